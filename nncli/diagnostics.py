@@ -1,0 +1,119 @@
+"""Errors and warnings as data: a cause, a place and a remedy. Only the command line prints them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one line of a recipe, or of a command-line argument."""
+
+    file: str
+    line: int  # from 1
+    column: int  # from 1
+    length: int
+    text: str  # the whole line
+
+
+@dataclass(frozen=True)
+class Note:
+    """A second place that explains a diagnostic."""
+
+    span: Span
+    label: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    span: Span | None = None
+    help: str | None = None
+    notes: tuple[Note, ...] = ()
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        place = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
+        return place + self.message + (f" ({self.help})" if self.help else "")
+
+
+class NncliError(Exception):
+    """Bad input. It carries every diagnostic found, so that they all show at once."""
+
+    def __init__(
+        self,
+        message: str,
+        span: Span | None = None,
+        *,
+        help: str | None = None,
+        notes: Iterable[Note] = (),
+    ) -> None:
+        super().__init__(message)
+        self.diagnostics = [Diagnostic(message, span, help, tuple(notes))]
+
+    @classmethod
+    def of(cls, diagnostics: Iterable[Diagnostic]) -> NncliError:
+        error = cls("")
+        error.diagnostics = list(diagnostics)
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+@dataclass
+class Report:
+    """Gathers diagnostics, so that checking goes on past the first fault."""
+
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [each for each in self.diagnostics if each.severity == "error"]
+
+    def add(self, diagnostic: Diagnostic) -> None:
+        if diagnostic not in self.diagnostics:
+            self.diagnostics.append(diagnostic)
+
+    def error(self, message: str, span: Span | None = None, *, help: str | None = None) -> None:
+        self.add(Diagnostic(message, span, help))
+
+    def warn(self, message: str, span: Span | None = None, *, help: str | None = None) -> None:
+        self.add(Diagnostic(message, span, help, severity="warning"))
+
+    @contextmanager
+    def catching(self, span: Span | None = None) -> Iterator[None]:
+        """Record what the block raises and go on. Errors without a place get `span`."""
+        try:
+            yield
+        except NncliError as error:
+            for diagnostic in error.diagnostics:
+                self.add(replace(diagnostic, span=diagnostic.span or span))
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise NncliError.of(self.diagnostics)
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Help for an unknown name: the nearest choice, or else the first few of them."""
+    known = list(choices)
+    folded = {choice.casefold(): choice for choice in known}
+    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"did you mean `{folded[nearest[0]]}`?"
+    if not known:
+        return "remove it: there is nothing to choose from here"
+    listed = ", ".join(f"`{choice}`" for choice in known[:12])
+    return f"choose from {listed}" + (", ..." if len(known) > 12 else "")
+
+
+def missing_extra(feature: str, extra: str, span: Span | None = None) -> NncliError:
+    return NncliError(
+        f"{feature} needs the `{extra}` extra, which is not installed",
+        span,
+        help=f'in the nncli checkout, run: pip install ".[{extra}]"',
+    )

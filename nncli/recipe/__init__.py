@@ -1,0 +1,1 @@
+"""Recipe text to validated options: positions, includes, overrides, `$` and expressions."""
