@@ -1,0 +1,182 @@
+"""What `$name` means: vars, block arguments and facts about the data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, NamedTuple
+
+from nncli.diagnostics import NncliError, Span, suggest
+from nncli.recipe.tree import Item
+
+MAX_CHAIN = 32
+MAX_EXPANSION = 100_000
+
+_REFERENCE = re.compile(r"\$(?:\$|\{(?P<braced>[^{}]*)\}|(?P<bare>[^\W\d]\w*(?:\.\w+)*))")
+
+
+class _Failed(Enum):
+    FAILED = "failed"
+
+
+FAILED = _Failed.FAILED
+"""The value of a name whose cause of failure is reported already. Using it fails in silence."""
+
+
+class Reference(NamedTuple):
+    """A `$name` at `text[start:end]`. The name of `$$` is `$`."""
+
+    name: str
+    start: int
+    end: int
+
+
+@dataclass
+class _Allowance:
+    """What one use of a name may still expand to, so that doubling vars can't run for ever."""
+
+    left: int = MAX_EXPANSION
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """A scope of `$` values.
+
+    A value sees its own layer and those below, so a block's argument never changes a var.
+    Dotted names are facts about the data, which every layer sees whenever they were added.
+    """
+
+    _layers: tuple[Mapping[str, Any], ...] = ()
+    _facts: Mapping[str, Any] = field(default_factory=dict)
+    _trail: tuple[tuple[int, str], ...] = ()  # the layers and names being expanded
+    _allowance: _Allowance | None = None
+    verbatim: bool = False
+    """Whether a dollar is only a dollar."""
+
+    def with_values(self, values: Mapping[str, Any]) -> Names:
+        """This scope with more names on top: Items, or plain values taken as they are."""
+        facts = {name: value for name, value in values.items() if "." in name}
+        layer = {name: value for name, value in values.items() if name not in facts}
+        return Names((*self._layers, layer), {**self._facts, **facts})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(name for each in (*self._layers, self._facts) for name in each))
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in each for each in (*self._layers, self._facts))
+
+    def bind(self, item: Item) -> Item:
+        """`item` with its `$` names tied to this scope, wherever it is used later."""
+        value = item.value
+        if isinstance(value, dict):
+            value = {key: self.bind(each) for key, each in value.items()}
+        elif isinstance(value, list):
+            value = [self.bind(each) for each in value]
+        return replace(item, value=value, scope=item.scope or self)
+
+    def references(self, item: Item, start: int = 0, end: int | None = None) -> list[Reference]:
+        """The references in a text item, or in part of it."""
+        scope = item.scope or self
+        if scope.verbatim or not isinstance(item.value, str):
+            return []
+        found = []
+        for match in _REFERENCE.finditer(item.value, start, end or len(item.value)):
+            if name := match["bare"]:
+                # `$y.classes` is one name, while `$name.csv` is a name and some text.
+                head = name.partition(".")[0]
+                fact = ".".join(name.split(".")[:2])
+                name = head if head in scope and fact not in scope else fact
+                found.append(Reference(name, match.start(), match.start() + 1 + len(name)))
+            else:
+                name = "$" if match["braced"] is None else match["braced"].strip()
+                found.append(Reference(name, *match.span()))
+        return found
+
+    def lone_reference(self, item: Item) -> Reference | None:
+        """The reference that is the whole of `item`, if it is one."""
+        match self.references(item):
+            case [only] if only.name != "$" and (only.start, only.end) == (0, len(item.value)):
+                return only
+        return None
+
+    def look_up(self, item: Item, reference: Reference) -> Item:
+        """The value of one of `item`'s references, bound to the scope that defines it."""
+        span = item.locate(reference.start, reference.end)
+        found = (item.scope or self)._find(reference.name, span, item)
+        if found.value is FAILED:
+            raise NncliError.of([])
+        return found
+
+    def resolve(self, item: Item) -> Item:
+        """What `item` stands for if it is a lone `$name`, else itself. Raises NncliError."""
+        while reference := self.lone_reference(item):
+            item = replace(self.look_up(item, reference), key_span=item.key_span)
+        return item
+
+    def splice(self, item: Item, start: int = 0, end: int | None = None) -> str:
+        """A scalar, or part of one, as text with its references filled in."""
+        pieces = []
+        for reference in self.references(item, start, end):
+            pieces += [item.value[start : reference.start], self._text_of(item, reference)]
+            start = reference.end
+            if sum(map(len, pieces)) > MAX_EXPANSION:
+                raise _too_large(reference.name, item.span)
+        return "".join(pieces) + item.spelling[start:end]
+
+    def _text_of(self, item: Item, reference: Reference) -> str:
+        if reference.name == "$":
+            return "$"
+        found = self.resolve(self.look_up(item, reference))
+        if not found.is_scalar or found.value is None:
+            raise NncliError(
+                f"`${reference.name}` is {found.describe()}, so it can't be part of a text",
+                item.locate(reference.start, reference.end),
+                help=f"write `${reference.name}` alone, or give it a number or a text",
+            )
+        return self.splice(found)
+
+    def _find(self, name: str, span: Span, user: Item) -> Item:
+        if name not in self:
+            known = [f"${each}" for each in self]
+            advice = suggest(f"${name}", known) if known else "define it under `vars`"
+            if not advice.endswith("?"):
+                advice += "; for a dollar sign, write `$$`"
+            raise NncliError(f"unknown name `${name}`", span, help=advice)
+
+        holders = [depth for depth, layer in enumerate(self._layers) if name in layer]
+        depth = holders[-1] if holders else len(self._layers)
+        value = self._layers[depth][name] if holders else self._facts[name]
+        if not isinstance(value, Item):
+            return VERBATIM.bind(Item.of(value, span, user.folder))
+
+        trail = (*self._trail, (depth, name))
+        if trail[-1] in self._trail:
+            circle = " -> ".join(f"${each}" for _, each in trail[trail.index(trail[-1]) :])
+            raise NncliError(
+                f"`${name}` is defined by itself: {circle}",
+                span,
+                help="give one of these names a value of its own",
+            )
+        allowance = self._allowance or _Allowance()
+        allowance.left -= sum(1 for _ in value.walk())
+        if allowance.left < 0 or len(trail) > MAX_CHAIN:
+            raise _too_large(trail[0][1], value.span)
+
+        layers = self._layers[: depth + 1]
+        if len(holders) > 1:  # in `args: {width: 2 * $width}`, the second is the var
+            layers = (*layers[:-1], {k: v for k, v in layers[-1].items() if k != name})
+        return Names(layers, self._facts, trail, allowance).bind(value)
+
+
+VERBATIM = Names(verbatim=True)
+
+
+def _too_large(name: str, span: Span) -> NncliError:
+    return NncliError(
+        f"`${name}` expands too far",
+        span,
+        help=f"a name may pass through {MAX_CHAIN} others, "
+        f"and come to {MAX_EXPANSION:,} values or characters",
+    )

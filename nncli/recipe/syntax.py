@@ -1,0 +1,168 @@
+"""The syntax tree of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from nncli.diagnostics import Span
+from nncli.recipe.tree import NOWHERE
+
+# Python's precedence, loosest first.
+OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(9)
+PRECEDENCE = {
+    "or": OR,
+    "and": AND,
+    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARISON),
+    **dict.fromkeys(("+", "-"), SUM),
+    **dict.fromkeys(("*", "/", "//", "%", "@"), PRODUCT),
+    "**": POWER,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression:
+    """`str` spells it out with `$` names filled in; expressions that spell alike are equal."""
+
+    span: Span = field(default=NOWHERE, kw_only=True)
+    text: str = field(default="", kw_only=True)
+    """Its source, as written."""
+
+    @property
+    def precedence(self) -> int:
+        return ATOM
+
+    def _parts(self) -> list[str | Expression]:
+        raise NotImplementedError
+
+    def _within(self, precedence: int) -> list[str | Expression]:
+        return [self] if self.precedence >= precedence else ["(", self, ")"]
+
+    def __str__(self) -> str:
+        # A long sum is a deep tree, so this keeps its own stack.
+        pending: list[str | Expression] = [self]
+        written = []
+        while pending:
+            part = pending.pop()
+            if isinstance(part, str):
+                written.append(part)
+            else:
+                pending += reversed(part._parts())
+        return "".join(written)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]:
+    parts: list[str | Expression] = []
+    for entry in entries:
+        parts += [", ", *entry]
+    return parts[1:]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Expression):
+    value: int | float | bool | None
+
+    @property
+    def precedence(self) -> int:
+        return SIGN if repr(self.value).startswith("-") else ATOM
+
+    def _parts(self) -> list[str | Expression]:
+        return [repr(self.value).replace("inf", "1e999")]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Name(Expression):
+    path: str
+
+    def _parts(self) -> list[str | Expression]:
+        return [self.path]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ListOf(Expression):
+    items: tuple[Expression, ...]
+
+    def _parts(self) -> list[str | Expression]:
+        return ["[", *_listed([each] for each in self.items), "]"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unary(Expression):
+    operator: str
+    operand: Expression
+
+    @property
+    def precedence(self) -> int:
+        return NOT if self.operator == "not" else SIGN
+
+    def _parts(self) -> list[str | Expression]:
+        sign = "not " if self.operator == "not" else self.operator
+        return [sign, *self.operand._within(self.precedence)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Binary(Expression):
+    operator: str
+    left: Expression
+    right: Expression
+
+    @property
+    def precedence(self) -> int:
+        return PRECEDENCE[self.operator]
+
+    def _parts(self) -> list[str | Expression]:
+        own = self.precedence
+        left = own + 1 if own in (COMPARISON, POWER) else own
+        right = SIGN if own == POWER else own + 1
+        return [*self.left._within(left), f" {self.operator} ", *self.right._within(right)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Expression):
+    function: str
+    arguments: tuple[Expression, ...]
+    keywords: tuple[tuple[str, Expression], ...] = ()
+    function_span: Span = NOWHERE
+
+    def _parts(self) -> list[str | Expression]:
+        entries: list[list[str | Expression]] = [[each] for each in self.arguments]
+        entries += [[f"{name}=", value] for name, value in self.keywords]
+        return [f"{self.function}(", *_listed(entries), ")"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Index(Expression):
+    base: Expression
+    entries: tuple[Expression, ...]
+
+    def _parts(self) -> list[str | Expression]:
+        return [*self.base._within(ATOM), "[", *_listed([each] for each in self.entries), "]"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slice(Expression):
+    """An entry of an index. A bound that is left out is None."""
+
+    start: Expression | None
+    stop: Expression | None
+    step: Expression | None
+
+    def _parts(self) -> list[str | Expression]:
+        return [self.start or "", ":", self.stop or "", ":" if self.step else "", self.step or ""]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rest(Expression):
+    """The `...` of an index."""
+
+    def _parts(self) -> list[str | Expression]:
+        return ["..."]
