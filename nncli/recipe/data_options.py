@@ -1,0 +1,152 @@
+"""The `data` section of a recipe."""
+
+from __future__ import annotations
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import model_validator
+
+from nncli.diagnostics import suggest
+from nncli.recipe.field_options import FIELD_TYPES, AnyField
+from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options, Share, Text
+
+SPLITS = ("train", "valid", "test")
+
+
+class Download(Options):
+    """A file that is downloaded once into the user's cache."""
+
+    url: Text
+    """An http or https address. Its last part names the file, and so gives its format."""
+    sha256: Text
+    """The file's SHA-256 hash, as `sha256sum` prints it."""
+
+    @property
+    def file_name(self) -> str:
+        return PurePosixPath(urlsplit(self.url).path).name
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if urlsplit(self.url).scheme not in ("http", "https") or self.file_name in ("", ".."):
+            example = "write it as in `https://example.org/table.csv`"
+            raise OptionError("`url` must be the http or https address of a file", "url", example)
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", self.sha256):
+            advice = "run `sha256sum` on a copy of the file"
+            raise OptionError("`sha256` must be 64 hexadecimal digits", "sha256", advice)
+        return self
+
+
+SourceOption = FilePath | Download | dict[Text, FilePath | Download]
+
+
+class SplitOptions(Options):
+    """How to carve the splits that have no source of their own out of `train`."""
+
+    valid: Share = 0.0
+    """The share of the rows that are for validation."""
+    test: Share = 0.0
+    """The share of the rows that are for the final test."""
+    by: Literal["random", "order"] | None = None
+    """`random` (the default) is seeded and stratified; `order` takes train, valid, test in turn."""
+    folds: Annotated[int, Number(whole=True, at_least=2)] | None = None
+    """Cut the rows that are not for the test into this many folds."""
+    fold: Natural | None = None
+    """The fold that is for validation: 0 to `folds` - 1, or 1 to `folds`, whose last is fold 0."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.valid + self.test >= 1:
+            raise OptionError("`valid` and `test` leave no training rows", "test", "lower them")
+        if self.folds is None:
+            if self.fold is not None:
+                raise OptionError("`fold` needs `folds`", "fold", "add the number of `folds`")
+        elif self.valid:
+            raise OptionError("`folds` takes the place of `valid`", "valid", "remove one of them")
+        elif self.fold is None:
+            raise OptionError("`folds` needs `fold`", "folds", "add `fold: 0` for the first one")
+        elif self.fold > self.folds:
+            advice = f"count from 0 to {self.folds - 1}"
+            raise OptionError(f"there is no fold {self.fold} of {self.folds}", "fold", advice)
+        return self
+
+
+class DataOptions(Options):
+    """Where the rows come from, and how their columns become tensors."""
+
+    train: SourceOption
+    """A table, a glob of tables, an .npz, or a mapping of column name to .npy or IDX file."""
+    valid: SourceOption | None = None
+    """The source of the validation rows."""
+    test: SourceOption | None = None
+    """The source of the test rows."""
+    split: SplitOptions = SplitOptions.model_construct()
+    """How to carve the missing splits out of `train`."""
+    fields: dict[Text, AnyField]
+    """The tensors that the model sees, by name."""
+    group: Text | None = None
+    """The column that marks series or subjects. A random split keeps each group whole."""
+    order: Text | None = None
+    """The column to sort the rows by."""
+    blanks: Literal["error", "drop", "mask"] = "error"
+    """What a blank number or category does: stop, drop its row, or leave a target unscored."""
+    encoding: Text = "utf-8"
+    """The encoding of text files, such as `cp1252` or `utf-16`."""
+    separator: Text | None = None
+    """The character between cells. Default: the comma, semicolon, tab or bar that fits."""
+    decimal: Literal[".", ","] | None = None
+    """The mark that starts a fraction. The other one may group thousands."""
+    date_format: Text | None = None
+    """How dates are written when the year is not first, as in `%d/%m/%Y`."""
+
+    def sources(self) -> dict[str, SourceOption]:
+        """The splits that have a source of their own."""
+        return {split: source for split in SPLITS if (source := getattr(self, split)) is not None}
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        for split, source in self.sources().items():
+            if source == {}:
+                raise OptionError(f"`{split}` names no file", split, "give the path of a table")
+        if self.valid is not None and self.split.folds:
+            message = "`folds` makes the validation split, but `valid` names one"
+            raise OptionError(message, ("split", "folds"), "remove one of them")
+        return self
+
+    @model_validator(mode="after")
+    def _check_notation(self) -> Self:
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            advice = "common ones are `utf-8`, `cp1252`, `latin-1` and `utf-16`"
+            raise OptionError(f"unknown encoding `{self.encoding}`", "encoding", advice) from None
+        if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
+            advice = 'write it in double quotes, as in ";", or "\\t" for a tab'
+            raise OptionError("`separator` must be one ASCII character", "separator", advice)
+        if self.date_format is not None and "%" not in self.date_format:
+            advice = 'write it as for `strptime`, as in "%d/%m/%Y %H:%M"'
+            raise OptionError("`date_format` holds no `%` code", "date_format", advice)
+        return self
+
+    @model_validator(mode="after")
+    def _check_fields(self) -> Self:
+        if not self.fields:
+            raise OptionError("`fields` is empty", "fields", "add one, as in `x: {type: features}`")
+        for name, field in self.fields.items():
+            if field.like is None:
+                continue
+            key = ("fields", name, "like")
+            if (other := self.fields.get(field.like)) is None or other is field:
+                others = [each for each in self.fields if each != name]
+                message = f"`like` names `{field.like}`, which is no other field"
+                raise OptionError(message, key, suggest(field.like, others))
+            if type(other) is not type(field):
+                kind = next(kind for kind, cls in FIELD_TYPES.items() if cls is type(field))
+                message = f"`{name}` can't be like `{field.like}`, which is of another type"
+                raise OptionError(message, key, f"name a `{kind}` field")
+            if other.like is not None:
+                message = f"`{field.like}` is itself like `{other.like}`"
+                raise OptionError(message, key, "name a field that has no `like`")
+        return self

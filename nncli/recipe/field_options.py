@@ -1,0 +1,117 @@
+"""The options of each type of field."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from nncli.diagnostics import Span
+from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Options, Text, tagged
+
+ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
+
+
+class FieldOptions(Options):
+    """How columns become a tensor."""
+
+    learning_keys: ClassVar[tuple[str, ...]] = ()
+    """The options that `like` takes the place of."""
+
+    column: Text | None = None
+    """The column to read. Default: the field's name."""
+    columns: OneOrMany[Text] | None = None
+    """Several columns, which make one vector."""
+    like: Text | None = None
+    """Another field, whose classes or scaling this one shares."""
+
+    def named_columns(self, name: str) -> tuple[str, ...] | None:
+        """The columns that the field `name` reads; None if it takes those that are left."""
+        return self.columns or (name if self.column is None else self.column,)
+
+    def column_span(self, place: int) -> Span:
+        if self.columns:
+            return self.span("columns", place)
+        return self.key_span() if self.column is None else self.span("column")
+
+    def _refuse_both(self, key: str, other: str) -> None:
+        if all(getattr(self, each) not in (None, (), False, "none") for each in (key, other)):
+            raise OptionError(f"`{other}` can't go with `{key}`", other, "remove one of them")
+
+    def _refuse_empty_or_repeated(self, key: str) -> None:
+        if not isinstance(entries := getattr(self, key), tuple):
+            return
+        if not entries:
+            raise OptionError(f"`{key}` is empty", key, "list at least one, or remove it")
+        entry, count = Counter(entry.strip() for entry in entries).most_common(1)[0]
+        if count > 1:
+            raise OptionError(f"`{key}` lists `{entry}` {count} times", key, "list it once")
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        self._refuse_both("column", "columns")
+        self._refuse_empty_or_repeated("columns")
+        for key in self.learning_keys:
+            self._refuse_both("like", key)
+        return self
+
+
+class FeaturesOptions(FieldOptions):
+    """A vector of many columns: numbers standardised, text one-hot, dates expanded."""
+
+    learning_keys = ("categories",)
+
+    exclude: OneOrMany[Text] = ()
+    """Columns to leave out, when the field takes all that no other field uses."""
+    categories: OneOrMany[Text] = ()
+    """Columns to read as text, even if they look like numbers or dates."""
+
+    def named_columns(self, name: str) -> tuple[str, ...] | None:
+        return None if self.column is None and not self.columns else super().named_columns(name)
+
+    @model_validator(mode="after")
+    def _check_exclude(self) -> Self:
+        self._refuse_both("column", "exclude")
+        self._refuse_both("columns", "exclude")
+        return self
+
+
+class NumberOptions(FieldOptions):
+    """A scalar, an array column's row, or a vector of `columns`."""
+
+    learning_keys = ("normalize",)
+
+    shape: OneOrMany[Count] | None = None
+    """The shape to give each row's entries, in row-major order."""
+    normalize: Literal["none", "standard", "minmax"] = "none"
+    """Scale each entry over the training rows: to mean 0 and deviation 1, or to 0..1."""
+
+
+class CategoryOptions(FieldOptions):
+    """A class index."""
+
+    learning_keys = ("classes", "unknown")
+
+    classes: ClassCount | tuple[Text, ...] | None = None
+    """The labels in order, or N for the labels 0..N-1. Default: those of the training rows."""
+    balance: Bool = False
+    """Weight a target's loss by the inverse of each class's frequency."""
+    unknown: Bool = False
+    """Reserve a last class for labels that are not among the classes."""
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        self._refuse_empty_or_repeated("classes")
+        if isinstance(self.classes, tuple) and not all(map(str.strip, self.classes)):
+            raise OptionError("a class can't be blank", "classes", "see `data.blanks` for blanks")
+        return self
+
+
+FIELD_TYPES: dict[str, type[FieldOptions]] = {
+    "features": FeaturesOptions,
+    "number": NumberOptions,
+    "category": CategoryOptions,
+}
+
+AnyField = Annotated[FieldOptions, tagged(FIELD_TYPES)]
