@@ -1,0 +1,1 @@
+"""From files to batches: sources give columns, encoders make fields of them, splits pick rows."""

@@ -1,0 +1,135 @@
+"""Loading a recipe's data, or a file for a trained model. Bad input goes into the report."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+
+from nncli.data.chunks import Array
+from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
+from nncli.data.fields import column_names, declared_specs, is_masked, with_shared_classes
+from nncli.data.reader import FieldColumns, Reader
+from nncli.data.rows import Rows
+from nncli.data.selection import carve
+from nncli.data.sources.source import Source, folded
+from nncli.diagnostics import NncliError, Report
+from nncli.recipe.data_options import SPLITS, DataOptions
+from nncli.recipe.field_spec import FieldSpec
+
+__all__ = ["Dataset", "Rows", "declared_specs", "load_dataset", "read_rows"]
+
+
+@dataclass
+class Dataset:
+    specs: dict[str, FieldSpec]
+    """Every field, in the recipe's order. One that failed has what the recipe declares."""
+    encoders: dict[str, Encoder] = field(default_factory=dict)
+    splits: dict[str, Rows] = field(default_factory=dict)
+    """`train`, and `valid` and `test` where there are such. Empty after an error."""
+
+
+def load_dataset(
+    options: DataOptions,
+    *,
+    targets: Collection[str],
+    seed: int,
+    dtype: str,
+    report: Report,
+    preset: Mapping[str, Encoder] = MappingProxyType({}),
+) -> Dataset:
+    """`preset` gives the classes and scaling of some fields, which are then not learned."""
+    reader = Reader(options, targets, dtype)
+    dataset = Dataset(declared_specs(options, targets, reader.report))
+    sources = {}
+    for split, source in options.sources().items():
+        with reader.report.catching(options.span(split)):
+            sources[split] = reader.open(source, options.span(split))
+
+    splits: dict[str, Rows] = {}
+    if (train := sources.pop("train", None)) is not None:
+        with reader.report.catching(options.span("train")):
+            dataset.encoders, splits = _load_training_source(reader, train, seed, preset)
+    for split, opened in sources.items():
+        with reader.report.catching(options.span(split)):
+            splits[split] = reader.read(opened, dataset.encoders, sort=True)
+
+    for name, encoder in dataset.encoders.items():
+        dataset.specs[name] = encoder.spec(name, is_masked(name, options, targets))
+    if reader.finish(report):
+        dataset.splits = {split: splits[split] for split in SPLITS if split in splits}
+    return dataset
+
+
+def read_rows(
+    source: Path,
+    options: DataOptions,
+    encoders: Mapping[str, Encoder],
+    *,
+    targets: Collection[str],
+    dtype: str,
+    report: Report,
+    predicting: bool,
+    keep: Sequence[str] = (),
+) -> Rows:
+    """A file or glob, in its own order. It needs only the columns of `encoders`, and `keep`."""
+    reader = Reader(options, targets, dtype, predicting)
+    needed = {folded(name): name for encoder in encoders.values() for name in encoder.columns}
+    lone_column = next(iter(needed.values())) if len(needed) == 1 else None
+    rows = Rows.none()
+    with reader.report.catching():
+        opened = reader.open(source, None, lone_column)
+        rows = reader.read(opened, encoders, sort=False, keep=keep)
+    return rows if reader.finish(report) else Rows.none()
+
+
+def _load_training_source(
+    reader: Reader, source: Source, seed: int, preset: Mapping[str, Encoder]
+) -> tuple[dict[str, Encoder], dict[str, Rows]]:
+    options, report = reader.options, reader.report
+    columns: FieldColumns = {}
+    for name, field_options in options.fields.items():
+        with report.catching(field_options.key_span()):
+            given, wanted = preset.get(name), encoder_type(field_options)
+            if given is not None and type(given) is not wanted:
+                raise NncliError(
+                    f"`{name}` is a `{wanted.type_name}` field, but the preprocessing that is "
+                    f"loaded for it is of a `{given.type_name}`",
+                    help="give the field that type, or another name",
+                )
+            is_fixed = isinstance(given, FeaturesEncoder)  # its vector's layout is the saved one
+            names = given.columns if given and is_fixed else column_names(name, options, source)
+            columns[name] = reader.columns(source, name, names)
+
+    kinds = {name: encoder_type(options.fields[name]) for name in columns}
+    rows = reader.usable_rows(source, kinds, columns, sort=True)
+    class_columns = [
+        column
+        for name, found in columns.items()
+        if name in reader.targets and kinds[name] is CategoryEncoder
+        for column in found.values()
+        if column.width == 1
+    ]
+    carved = carve(source, rows, class_columns, options, seed, report)
+    if not len(carved["train"]):
+        return {}, {}
+    encoders = _learn(reader, columns, carved["train"], preset)
+    tensors = reader.encode(encoders, columns, rows)
+    encoders = {name: encoders[name] for name in options.fields if name in tensors}
+    return encoders, {split: reader.rows(source, tensors, at) for split, at in carved.items()}
+
+
+def _learn(
+    reader: Reader, columns: FieldColumns, rows: Array, preset: Mapping[str, Encoder]
+) -> dict[str, Encoder]:
+    fields = with_shared_classes(reader.options.fields, reader.report)
+    encoders: dict[str, Encoder] = {}
+    for name in sorted(columns, key=lambda name: fields[name].like is not None):
+        options, context = fields[name], reader.context(name)
+        with reader.report.catching(context.span):
+            if lender := preset.get(name) or encoders.get(options.like or ""):
+                encoders[name] = lender.lend(options, columns[name], rows, context)
+            elif options.like is None:
+                encoders[name] = encoder_type(options).learn(options, columns[name], rows, context)
+    return encoders

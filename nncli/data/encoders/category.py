@@ -1,0 +1,149 @@
+"""The `category` field."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nncli.data.chunks import Array, rows_where
+from nncli.data.column import Column
+from nncli.data.encoders import base
+from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.labels import class_indices, in_order
+from nncli.data.pieces import Indices, Known
+from nncli.data.rows import Tensor
+from nncli.diagnostics import NncliError, suggest
+from nncli.recipe.field_options import CategoryOptions
+from nncli.recipe.field_spec import FieldSpec
+from nncli.unknown import UNKNOWN
+
+UNKNOWN_LABEL = "<unknown>"
+
+
+@dataclass(frozen=True)
+class CategoryEncoder(Encoder):
+    type_name = "category"
+
+    columns: tuple[str, ...]
+    shape: tuple[int, ...]
+    classes: tuple[tuple[str, ...], ...]
+    """One list of labels for all the columns, or a list for each, numbered one after another."""
+    unknown: bool
+    weights: tuple[float, ...] | None = None
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """One for each class index."""
+        reserved = [UNKNOWN_LABEL] * self.unknown
+        return (*(label for labels in self.classes for label in labels), *reserved)
+
+    @classmethod
+    def declare(
+        cls, name: str, options: CategoryOptions, scalar_cells: bool, masked: bool
+    ) -> FieldSpec:
+        given = len(options.classes) if isinstance(options.classes, tuple) else options.classes
+        classes = UNKNOWN if given is None else given + options.unknown
+        shape = base.declared_shape(options.columns, scalar_cells)
+        return FieldSpec(name, "category", shape, classes, masked=masked)
+
+    @classmethod
+    def blank_rows(cls, column: Column) -> Array:
+        labels = column.labels
+        return rows_where(labels.values, np.arange(len(labels.values)), labels.blank())
+
+    @classmethod
+    def learn(
+        cls, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
+        if options.classes is None:
+            classes = tuple(in_order(column.labels.seen(rows)) for column in columns.values())
+            if not any(classes):
+                raise base.nothing_to_learn(context)
+        elif isinstance(options.classes, int):
+            classes = (tuple(map(str, range(options.classes))),)
+        else:
+            classes = (tuple(label.strip() for label in options.classes),)
+        return cls((), (), classes, options.unknown).lend(options, columns, rows, context)
+
+    def lend(
+        self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
+        if len(self.classes) not in (1, len(columns)):
+            raise NncliError(
+                f"`{context.name}` shares the classes of {len(self.classes)} columns, "
+                f"but reads {len(columns)}",
+                help="give it as many `columns`, or list `classes` that suit them all",
+            )
+        shape = base.natural_shape(columns.values(), bool(options.columns))
+        other = replace(self, columns=tuple(columns), shape=shape)
+        if not options.balance:
+            return replace(other, weights=None)
+        if other == self and self.weights:
+            return self
+        return replace(other, weights=other._balanced(list(columns.values()), rows))
+
+    def _balanced(self, columns: Sequence[Column], rows: Array) -> tuple[float, ...]:
+        """Rows / (classes seen x the class's rows). A class without rows weighs 1."""
+        counts = np.zeros(len(self.labels))
+        for place, column in enumerate(columns):
+            table = self._table(place, column)
+            np.add.at(counts, table[table >= 0], column.labels.count(rows)[table >= 0])
+        weights = np.ones(len(counts))
+        seen = counts > 0
+        weights[seen] = counts.sum() / (seen.sum() * counts[seen])
+        return tuple(weights.tolist())
+
+    def _table(self, place: int, column: Column) -> Array:
+        """The class index of each of the column's texts; -1 for a blank, or one with no class."""
+        place = min(place, len(self.classes) - 1)
+        found = class_indices(column.labels.texts, self.classes[place])
+        first = sum(map(len, self.classes[:place]))
+        table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
+        return np.where(column.labels.is_blank, -1, table)
+
+    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+        def piece(place: int, column: Column) -> Indices:
+            labels, table = column.labels, self._table(place, column)
+            if labels.is_blank.any():
+                base.check_blanks(column, labels.values, rows, labels.blank(), context)
+            unseen = (table < 0) & ~labels.is_blank
+            if unseen.any() and (fault := column.find(labels.values, rows, labels.among(unseen))):
+                raise fault.error(
+                    f"is not among the classes of `{context.name}`",
+                    "correct it, or train with it in `classes` or with `unknown: true`; "
+                    + suggest(fault.value, self.labels),
+                )
+            return Indices(labels, np.maximum(table, 0))
+
+        base.check_shape(columns, self.shape)
+        pieces = base.each(piece, range(len(columns)), columns)
+        known = [Known(column.labels.values, column.labels.blank()) for column in columns]
+        spec = self.spec(context.name, context.masked)
+        return base.tensors(columns, spec, context, pieces, known)
+
+    def spec(self, name: str, masked: bool) -> FieldSpec:
+        return FieldSpec(name, "category", self.shape, len(self.labels), self.weights, masked)
+
+    def state(self) -> State:
+        return {
+            "type": self.type_name,
+            "columns": list(self.columns),
+            "shape": list(self.shape),
+            "classes": [list(labels) for labels in self.classes],
+            "unknown": self.unknown,
+            "weights": None if self.weights is None else list(self.weights),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(
+            tuple(state["columns"]),
+            tuple(map(int, state["shape"])),
+            tuple(tuple(map(str, labels)) for labels in state["classes"]),
+            bool(state["unknown"]),
+            None if state["weights"] is None else tuple(map(float, state["weights"])),
+        )

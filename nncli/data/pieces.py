@@ -1,0 +1,93 @@
+"""The stretches of an encoded row. Each is computed from one column, for any rows on demand."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.data.chunks import Array, EntryTest, flat_rows
+from nncli.data.column import Labels
+from nncli.data.scaling import Scaling
+
+
+class Piece(ABC):
+    def __init__(self, values: Array, *, spread: int = 1) -> None:
+        """Each entry of `values` gives `spread` encoded ones."""
+        self.values = values
+        self.width = math.prod(values.shape[1:]) * spread
+
+    def fill(self, rows: Array, out: Array) -> None:
+        """Write the encoded `rows` into the matrix `out`."""
+        self._encode(flat_rows(self.values, rows), out)
+
+    @abstractmethod
+    def _encode(self, batch: Array, out: Array) -> None: ...
+
+
+class Scaled(Piece):
+    """Numbers after scaling. A blank is 0."""
+
+    def __init__(self, values: Array, scaling: Scaling, *, has_blanks: bool) -> None:
+        super().__init__(values)
+        self._is_plain = scaling == Scaling()
+        self._offset, self._scale = np.array(scaling.offset), np.array(scaling.scale)
+        self._has_blanks = has_blanks
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        if not self._is_plain:
+            # Rounding to float32 first would lose the variation of values that are far from zero.
+            batch = batch.astype(np.float64, copy=False)
+            batch -= self._offset
+            batch /= self._scale
+        out[...] = batch
+        if self._has_blanks:
+            out[np.isnan(out)] = 0
+
+
+class Cycles(Piece):
+    """The sine and cosine of each date's phase in each period. A blank is 0."""
+
+    def __init__(self, days: Array, periods: Sequence[float]) -> None:
+        super().__init__(days, spread=2 * len(periods))
+        self._periods = np.array(periods)
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        angles = 2 * np.pi * (batch[..., None] / self._periods % 1)
+        waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+        out[...] = np.nan_to_num(waves).reshape(out.shape)
+
+
+class Indices(Piece):
+    """Class indices. `table` has one for each distinct text."""
+
+    def __init__(self, labels: Labels, table: Array, *, spread: int = 1) -> None:
+        super().__init__(labels.values, spread=spread)
+        self._labels = labels
+        self._table = table
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        out[...] = self._table[self._labels.places(batch)]
+
+
+class OneHot(Indices):
+    """`spread` entries for each class index, all 0 where the index is -1."""
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        indices = self._table[self._labels.places(batch)]
+        rows, entries = np.nonzero(indices >= 0)
+        out[...] = 0
+        out[rows, entries * (self.width // batch.shape[1]) + indices[rows, entries]] = 1
+
+
+class Known(Piece):
+    """False where an entry is blank."""
+
+    def __init__(self, values: Array, is_blank: EntryTest) -> None:
+        super().__init__(values)
+        self._is_blank = is_blank
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        out[...] = ~self._is_blank(batch)

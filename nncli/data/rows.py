@@ -1,0 +1,94 @@
+"""Encoded rows, from which batches are gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nncli.data.chunks import Array, slices
+from nncli.data.column import Origin
+from nncli.data.pieces import Piece
+
+SMALL_BYTES = 1 << 26
+"""A tensor up to this size is encoded in advance, however much smaller its columns are."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """How to compute a field for any rows of its source."""
+
+    pieces: Sequence[Piece]
+    shape: tuple[int, ...]
+    dtype: str
+    mapped: bool
+
+    @property
+    def width(self) -> int:
+        return sum(piece.width for piece in self.pieces)
+
+    def fill(self, rows: Array, out: Array) -> None:
+        matrix = out.reshape(len(rows), self.width)
+        start = 0
+        for piece in self.pieces:
+            piece.fill(rows, matrix[:, start : start + piece.width])
+            start += piece.width
+
+    def of_rows(self, rows: Array) -> Array | _PerBatch:
+        if self._is_better_left(len(rows)):
+            return _PerBatch(self, rows)
+        encoded = np.empty((len(rows), *self.shape), self.dtype)
+        for part in slices(len(rows), self.width):
+            self.fill(rows[part], encoded[part])
+        return encoded
+
+    def _is_better_left(self, rows: int) -> bool:
+        if self.width == 1:  # it costs no more than the numbers of its rows do
+            return False
+        encoded = self.width * np.dtype(self.dtype).itemsize
+        raw = sum(piece.values[:1].nbytes for piece in self.pieces)
+        return self.mapped or (rows * encoded > SMALL_BYTES and encoded > 2 * raw)
+
+
+@dataclass(frozen=True)
+class _PerBatch:
+    """Stands in for an encoded array, and encodes only the rows that are taken."""
+
+    tensor: Tensor
+    rows: Array
+
+    def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
+        self.tensor.fill(self.rows.take(indices, axis, None, mode), out)
+
+
+@dataclass(eq=False)
+class Rows:
+    """One split, or one file given to a command."""
+
+    _arrays: Mapping[str, Array | _PerBatch]
+    _origin: Origin
+    _rows: Array
+    kept: dict[str, Array] = field(default_factory=dict)
+    """Columns to copy into predictions, as the file has them."""
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor], origin: Origin, rows: Array) -> Rows:
+        return cls({name: tensor.of_rows(rows) for name, tensor in tensors.items()}, origin, rows)
+
+    @classmethod
+    def none(cls) -> Rows:
+        """What is returned in place of rows that could not be read."""
+        return cls({}, Origin([]), np.arange(0))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def gather(self, name: str, indices: Array, out: Array) -> None:
+        """Write a field, or `FIELD.known`, into `out`: C-contiguous, `[len(indices), *shape]`."""
+        self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
+
+    def describe(self, index: int) -> str:
+        """Where the user finds a row, as in "row 17 of penguins.csv"."""
+        return self._origin.describe(int(self._rows[index]))

@@ -1,0 +1,120 @@
+"""Which rows of a source are used, in what order, and in which split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nncli.data.chunks import Array
+from nncli.data.column import Column
+from nncli.data.encoders import Encoder
+from nncli.data.sources.source import Source
+from nncli.data.splits import Shares, carve_at_random, carve_in_order
+from nncli.diagnostics import NncliError, Report
+from nncli.recipe.data_options import SPLITS, DataOptions
+
+
+def filled_rows(
+    source: Source,
+    fields: Iterable[tuple[type[Encoder], Iterable[Column]]],
+    options: DataOptions,
+    report: Report,
+) -> Array:
+    """The rows that `data.blanks` keeps."""
+    if options.blanks != "drop":
+        return np.arange(len(source))
+    dropped = np.zeros(len(source), bool)
+    causes: dict[str, None] = {}
+    for encoder, columns in fields:
+        for column in columns:
+            if (blank := encoder.blank_rows(column)) is not None and blank.any():
+                dropped |= blank
+                causes[f"`{column.name}`"] = None
+    where = f"a blank in {' or '.join(list(causes)[:5])}{' or others' * (len(causes) > 5)}"
+    if dropped.all():
+        message = f"every row of {source.name} has {where}"
+        raise NncliError(message, options.span("blanks"), help="fill the column, or leave it out")
+    if dropped.any():
+        report.warn(
+            f"dropped {dropped.sum():,} of the {len(source):,} rows of {source.name} for {where}",
+            options.span("blanks"),
+            help=f"the first is {source.origin.describe(int(dropped.argmax()))}",
+        )
+    return np.flatnonzero(~dropped)
+
+
+def sorted_rows(source: Source, name: str, rows: Array) -> Array:
+    """`rows` by rising value of a column: numbers, dates or text. Ties keep their order."""
+    column = _one_value_a_row(source, name)
+    if (kind := column.kind(rows)) == "text":
+        texts = column.labels.texts
+        ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
+        keys = ranks[_filled_codes(column, rows)]
+    else:
+        values = column.values(kind, rows)
+        if fault := column.find(values, rows, np.isnan):
+            raise fault.error("is blank", "fill it in: every row needs its place in the order")
+        keys = values[rows].ravel()
+    return rows[keys.argsort(kind="stable")]
+
+
+def carve(
+    source: Source,
+    rows: Array,
+    targets: Sequence[Column],
+    options: DataOptions,
+    seed: int,
+    report: Report,
+) -> dict[str, Array]:
+    """The training rows, and those of each split that `data.split` asks for and has no source."""
+    split = options.split
+    shares = Shares(
+        split.valid if options.valid is None else 0.0,
+        split.test if options.test is None else 0.0,
+        split.folds or 0,
+        (split.fold or 0) % (split.folds or 1),
+    )
+    in_order = split.by == "order"
+    groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
+    if options.group is not None:
+        with report.catching(options.span("group")):
+            groups = _filled_codes(_one_value_a_row(source, options.group), rows)
+    if shares == Shares():
+        return {"train": rows}
+    if in_order:
+        places = carve_in_order(groups, shares)
+    else:
+        places = carve_at_random(groups, [_codes(each, rows) for each in targets], shares, seed)
+
+    is_wanted = (True, shares.valid or shares.folds, shares.test)
+    carved = {name: rows[places == at] for at, name in enumerate(SPLITS) if is_wanted[at]}
+    for name, found in carved.items():
+        if not len(found):
+            whole = "" if options.group is None else f" in {len(np.unique(groups)):,} groups"
+            reason = "; each class keeps a training row" if targets and not in_order else ""
+            report.error(
+                f"the {name} split gets none of the {len(rows):,} rows{whole} of {source.name}",
+                options.span("split", name),
+                help=f"change `data.split`, or use more data{reason}",
+            )
+    return carved
+
+
+def _one_value_a_row(source: Source, name: str) -> Column:
+    column = source.column(name)
+    if column.width != 1:
+        raise NncliError(
+            f"column `{name}` has {column.width} entries a row", help="name a column that has one"
+        )
+    return column
+
+
+def _codes(column: Column, rows: Array) -> Array:
+    return column.labels.places(column.labels.values[rows]).ravel()
+
+
+def _filled_codes(column: Column, rows: Array) -> Array:
+    if fault := column.find(column.labels.values, rows, column.labels.blank()):
+        raise fault.error("is blank", "fill it in: `group` and `order` need a value in every row")
+    return _codes(column, rows)

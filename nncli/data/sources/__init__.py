@@ -1,0 +1,83 @@
+"""Opening a source. A reader is imported only when a file needs it, to keep start-up short."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nncli.data.sources.arrays import ArraySource
+from nncli.data.sources.download import download
+from nncli.data.sources.files import expand, no_rows, suffix
+from nncli.data.sources.source import Source
+from nncli.diagnostics import NncliError, Report
+from nncli.recipe.data_options import DataOptions, Download, SourceOption
+
+if TYPE_CHECKING:
+    from nncli.data.sources.tables import Sheet
+
+DELIMITED = (".csv", ".tsv")
+TABLES = (*DELIMITED, ".jsonl", ".ndjson", ".parquet")
+
+
+def open_source(
+    source: SourceOption, options: DataOptions, report: Report, lone_column: str | None = None
+) -> Source:
+    """`lone_column` names the array of a .npy or IDX file that is given by itself."""
+    if isinstance(source, dict):
+        files = {column: _one_file(file) for column, file in source.items()}
+        return ArraySource("the mapping of columns to files", files, options.date_format)
+    paths = _paths(source)
+    if all(suffix(path) in TABLES for path in paths):
+        from nncli.data.sources.tables import TableSource
+
+        sheets = [_read_table(path, options, report) for path in paths]
+        name = paths[0].name if len(paths) == 1 else file_name(source)
+        table = TableSource(name, sheets, options.date_format)
+        if not len(table):
+            raise no_rows(name)
+        return table
+    path = next(path for path in paths if suffix(path) not in TABLES)
+    if len(paths) == 1 and suffix(path) == ".npz":
+        return ArraySource.of_archive(path, options.date_format)
+    is_array = suffix(path) == ".npy" or "idx" in path.name.lower()
+    if len(paths) == 1 and is_array and lone_column:
+        return ArraySource(path.name, {lone_column: path}, options.date_format)
+    if len(paths) == 1 and is_array:
+        raise NncliError(
+            f"{path.name} holds one array, with no column name",
+            help=f"in a recipe, map each column to its file, as in `train: {{x: {path.name}}}`; "
+            "on the command line, give an .npz that holds every column",
+        )
+    raise NncliError(
+        f"cannot read {path.name} as a table",
+        help=f"give a {', '.join(TABLES)} or .npz file, or a glob that matches only tables",
+    )
+
+
+def file_name(file: Path | Download) -> str:
+    return file.file_name if isinstance(file, Download) else file.name
+
+
+def _paths(file: Path | Download) -> list[Path]:
+    return [download(file)] if isinstance(file, Download) else expand(file)
+
+
+def _one_file(file: Path | Download) -> Path:
+    first, *others = _paths(file)
+    if others:
+        raise NncliError(f"{file} matches several files", help="give one file for each column")
+    return first
+
+
+def _read_table(path: Path, options: DataOptions, report: Report) -> Sheet:
+    if suffix(path) in DELIMITED:
+        from nncli.data.sources.delimited import read_delimited
+
+        return read_delimited(path, options, report)
+    if suffix(path) == ".parquet":
+        from nncli.data.sources.tables import read_parquet
+
+        return read_parquet(path)
+    from nncli.data.sources.json_lines import read_json_lines
+
+    return read_json_lines(path, options.encoding)

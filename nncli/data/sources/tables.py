@@ -1,0 +1,140 @@
+"""Sources made of Arrow tables: one file, or all those that a glob matches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nncli.data.arrow import Cells, from_numpy, to_numpy, whole
+from nncli.data.chunks import Array
+from nncli.data.column import ArrayColumn, Column, FileRows, Origin
+from nncli.data.sources.files import reading
+from nncli.data.sources.source import Source, find_column, folded
+from nncli.data.text_column import TextColumn
+from nncli.diagnostics import NncliError
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What a table reader returns for one file."""
+
+    name: str
+    table: Any
+    lines: Array | None = None
+    decimal: str | None = None
+
+
+def read_parquet(path: Path) -> Sheet:
+    from pyarrow.parquet import ParquetFile
+
+    with reading(path, pa.ArrowException), ParquetFile(path) as file:
+        return Sheet(path.name, unnested(file.read()))
+
+
+def unnested(table: Any) -> Any:
+    """Records within records become columns such as `address.city`."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
+
+
+class TableSource(Source):
+    def __init__(self, name: str, sheets: Sequence[Sheet], date_format: str | None) -> None:
+        names: list[str] = []
+        for sheet in sheets:
+            earlier = set(map(folded, names))
+            names += [each for each in sheet.table.column_names if folded(each) not in earlier]
+        super().__init__(name, names)
+        self._sheets = [(sheet, sheet.table.column_names) for sheet in sheets]
+        self._origin = Origin([FileRows(each.name, len(each.table), each.lines) for each in sheets])
+        self._date_format = date_format
+        marks = {sheet.decimal for sheet in sheets} - {None}
+        self._decimal = marks.pop() if len(marks) == 1 else None
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def _read(self, name: str) -> Column:
+        parts = [
+            sheet.table.column(find_column(name, names, sheet.name))
+            for sheet, names in self._sheets
+        ]
+        try:
+            return self._typed(name, _joined(parts))
+        except pa.ArrowException as error:
+            raise NncliError(
+                f"cannot read column `{name}` of {self.name}, of type {parts[0].type}: {error}",
+                help="store it as numbers, text, dates or lists of those, or leave it out",
+            ) from error
+
+    def _typed(self, name: str, cells: Cells) -> Column:
+        shape: tuple[int, ...] = (len(cells),)
+        if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
+            shape += tuple(cells.type.shape)
+            cells = whole(cells).storage.flatten()
+        while _is_list(cells.type):
+            cells, length = self._unlisted(name, whole(cells), shape)
+            shape += (length,)
+        kind = cells.type
+        if pa.types.is_boolean(kind) or pa.types.is_floating(kind):
+            boolean = pa.types.is_boolean(kind)
+            array = to_numpy(cells.cast(pa.float32()) if boolean else cells, np.nan)
+            return ArrayColumn(name, self.origin, array.reshape(shape), boolean=boolean)
+        if pa.types.is_integer(kind) and not cells.null_count:
+            return ArrayColumn(name, self.origin, to_numpy(cells).reshape(shape))
+        if pa.types.is_timestamp(kind):
+            cells = cells.cast(pa.timestamp(kind.unit))  # UTC, with no need of a zone database
+        return TextColumn(
+            name,
+            self.origin,
+            cells.cast(pa.string()),
+            shape,
+            decimal=self._decimal,
+            date_format=self._date_format,
+        )
+
+    def _unlisted(self, name: str, lists: Cells, shape: tuple[int, ...]) -> tuple[Cells, int]:
+        """The entries of lists of one length, and that length. A null list is all blanks."""
+        lengths = to_numpy(pc.list_value_length(lists), null=-1)
+        present = lengths >= 0
+        length = max(0, int(lengths[present.argmax()]))
+        if len(uneven := np.flatnonzero(present & (lengths != length))):
+            row = int(np.unravel_index(uneven[0], shape)[0])
+            raise NncliError(
+                f"{self.origin.describe(row)}: column `{name}` holds a list of "
+                f"{lengths[uneven[0]]}, where those before it hold {length}",
+                help="pad or cut the lists to one length",
+            )
+        entries = lists.flatten()
+        if lists.null_count:
+            filled = present.repeat(length)
+            places = np.where(filled, filled.cumsum() - 1, len(entries))
+            entries = pa.concat_arrays([entries, pa.nulls(1, entries.type)]).take(
+                from_numpy(places)
+            )
+        return entries, length
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
+
+
+def _joined(parts: list[Cells]) -> Cells:
+    """One column from each file's, in a type that holds them all."""
+    parts = [
+        part.cast(part.type.value_type) if pa.types.is_dictionary(part.type) else part
+        for part in parts
+    ]
+    try:
+        schemas = [pa.schema([("column", part.type)]) for part in parts]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowTypeError:
+        kind = pa.string()
+    return pa.chunked_array([chunk for part in parts for chunk in part.cast(kind).chunks], kind)

@@ -1,0 +1,89 @@
+import pytest
+
+from nncli.data.dataset import declared_specs, load_dataset
+from nncli.diagnostics import Report
+from nncli.recipe.data_options import DataOptions
+from nncli.recipe.options import check, restore
+from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
+from nncli.unknown import UNKNOWN
+
+MINIMAL = {"train": "t.csv", "fields": {"x": "number"}}
+
+
+def field(**options):
+    return {"fields": {"x": options, "other": "number"}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"split": {"valid": 0.5, "test": 0.5}}, "no training rows"),
+        ({"split": {"folds": 3}}, "needs `fold`"),
+        ({"split": {"fold": 0}}, "needs `folds`"),
+        ({"split": {"folds": 3, "fold": 4}}, "no fold 4"),
+        ({"split": {"folds": 3, "fold": 0, "valid": 0.1}}, "takes the place"),
+        ({"split": {"folds": 3, "fold": 0}, "valid": "v.csv"}, "`valid` names one"),
+        ({"train": {}}, "names no file"),
+        ({"train": {"url": "https://example.org/t.csv"}}, "needs `sha256`"),
+        ({"train": {"url": "https://example.org/t.csv", "sha256": "ab"}}, "64 hexadecimal"),
+        ({"train": {"x": {"url": "t.npy", "sha256": "a" * 64}}}, "http or https"),
+        ({"encoding": "base64"}, "unknown encoding"),
+        ({"separator": "\\t"}, "one ASCII character"),
+        ({"date_format": "dd/mm/yyyy"}, "no `%` code"),
+        ({"fields": {}}, "is empty"),
+        (field(type="number", column="a", columns=["b"]), "can't go with"),
+        (field(type="number", columns=["a", "a"]), "2 times"),
+        (field(type="features", columns=["a"], exclude=["b"]), "can't go with"),
+        (field(type="number", like="other", normalize="standard"), "can't go with"),
+        (field(type="number", like="othr"), "did you mean `other`"),
+        (field(type="category", like="other"), "another type"),
+        (field(type="category", classes=[]), "is empty"),
+    ],
+)
+def test_faulty_options(keys, words):
+    report = Report()
+    check(DataOptions, Item.of(MINIMAL | keys), Names(), report)
+    (error,) = report.errors
+    assert words in str(error)
+
+
+def test_options_read_back_from_their_dump():
+    download = {"url": "https://example.org/y.npy", "sha256": "0" * 64}
+    options = DataOptions(
+        train={"x": "x.npy", "y": download},
+        fields={"x": "features", "y": {"type": "category", "classes": 3}},
+    )
+    assert restore(DataOptions, options.dump()) == options
+
+
+FIELDS = {
+    "x": "features",
+    "n": "number",
+    "pair": {"type": "number", "columns": ["a", "b"]},
+    "grid": {"type": "number", "columns": ["a", "b"], "shape": [1, 2]},
+    "y": {"type": "category", "classes": ["p", "q"], "unknown": True},
+    "z": {"type": "category", "like": "y"},
+    "seen": "category",
+}
+
+
+@pytest.mark.parametrize(
+    ("train", "shapes"),
+    [
+        ("t.csv.gz", "[(?,), (), (2,), (1, 2), (), (), ()]"),
+        ("t.npz", "[(?,), None, (?,), (1, 2), None, None, None]"),
+    ],
+)
+def test_what_is_known_without_data(train, shapes):
+    options = DataOptions(train=train, fields=FIELDS, blanks="mask")
+    specs = declared_specs(options, ["y"])
+    assert repr([spec.shape for spec in specs.values()]) == shapes
+    assert repr([specs["y"].classes, specs["z"].classes]) == "[3, 3]"
+    assert specs["seen"].classes is UNKNOWN
+    assert [name for name, spec in specs.items() if spec.masked] == ["y"]
+
+    report = Report()
+    dataset = load_dataset(options, targets=["y"], seed=0, dtype="float32", report=report)
+    assert repr(dataset.specs) == repr(specs)
+    assert "there is no file" in report.errors[0].message

@@ -1,0 +1,112 @@
+import gzip
+
+import pytest
+
+FIELDS = {"x": "number", "y": "category"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y\n1.5,a\n-2,é\n",
+        "x,y\n1.5,a\n-2,é",
+        "\ufeffx,y\r\n1.5,a\r\n-2,é\r\n",
+        "x,y\r1.5,a\r-2,é\r",
+        "x;y\n1,5;a\n-2;é\n",
+        "x;y\n1.5;a\n-2;é\n",
+        "x\ty\n1.5\ta\n-2\té\n",
+        "x|y\n1.5|a\n-2|é\n",
+        "sep=;\nx;y\n1,5;a\n-2;é\n",
+        "\n,\nx,y\n\n1.5,a\n,\n-2,é\n\n\n",
+        "x,y\n1.5,a\n  \n,,,\n-2,é\n",
+        " X , Y \n 1.5 , a \n\N{MINUS SIGN}2\xa0,é \n",
+        '"x", "y"\n"1.5", "a"\n"-2", "é"\n',
+        ",x,y\n0,1.5,a\n1,-2,é\n",
+        "x,y,,\n1.5,a,,\n-2,é,,\n",
+        'x,y,note\n15e-1,a,"two\nlines, ""quoted"""\n-2.,é,5" nail\n',
+        "x,y,z,z\n1.5,a,0,0\n-2,é,0,0\n",
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved(load, content):
+    data = load(content, FIELDS)
+    assert data("x").tolist() == [1.5, -2]
+    assert data.labels("y") == ["a", "é"]
+    assert not data.warnings
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", ["train.csv has no rows"]),
+        ("x,y\n,\n", ["train.csv has no rows"]),
+        ("x,y\n1,a\n\n2\n", ["row 4 of train.csv has 1 cell,", "header has 2"]),
+        ("x,y\n1,5,a\n", ["row 2 of", "3 cells", "data.separator"]),
+        ("Sales\nx,y\n1,a\n", ["title"]),
+        ('x,y\n1,a\n2,"b\n3,c\n', ["row 3 of", "quote"]),
+        ('x,y\n1,"a\n2,b\n3,"c"\n', ["row 2 of", "quote"]),
+        ('x,y\n"1,a\n2,b\n', ["row 2 of", "quote"]),
+        ("x,x,y\n1,2,a\n", ["2 columns named `x`"]),
+        ("x,yy\n1,a\n", ["no column `y`", "did you mean `yy`"]),
+        ('x,y\n\n1,"a\nb"\noops,c\n', ["row 5 of train.csv", "`oops` in column `x`"]),
+        ("x,y\n0x10,a\n", ["`0x10`", "not a number"]),
+        ("x,y\n1,a\n-inf,a\n", ["row 3 of", "`-inf`", "infinite"]),
+        ('x,y\n"1,234",a\n', ["`1,234`", "data.decimal"]),
+        ("x;y\n1,234;a\n", ["`1,234`", "data.decimal"]),
+        ("x,y\n1,é\n".encode("cp1252"), ["row 2 of", "data.encoding"]),
+        ("x,y\n1,a\n".encode("utf-16"), ["data.encoding"]),
+        ("x,y\n1,a\n".encode("utf-16-le"), ["data.encoding"]),
+        (gzip.compress(b"x,y\n1,a\n")[:-9], ["cannot read"]),
+    ],
+)
+def test_a_faulty_table_names_its_cause(load, content, words):
+    error = load(content, FIELDS).error
+    assert all(word in error for word in words), error
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "expected"),
+    [
+        ('x\n"1,234"\n', {"decimal": ","}, [1.234]),
+        ('x\n"1,234"\n', {"decimal": "."}, [1234]),
+        ('x\n"1,234"\n"1,000.5"\n', {}, [1234, 1000.5]),
+        ("x;z\n1.234;0,5\n", {}, [1234]),
+        ("x;z\n1.234,5;0\n1 000;0\n", {}, [1234.5, 1000]),
+        ("x:z\n3:4\n", {"separator": ":"}, [3]),
+        ("x,é\n3,4\n".encode("utf-16"), {"encoding": "utf-16"}, [3]),
+        ("x,é\n3,4\n".encode("cp1252"), {"encoding": "cp1252"}, [3]),
+    ],
+)
+def test_notation_is_settled_by_a_key_or_by_other_cells(load, content, keys, expected):
+    assert load(content, {"x": "number"}, **keys)("x").tolist() == expected
+
+
+def test_a_lone_column_keeps_its_blanks(load):
+    assert "row 3 of train.csv: column `x` is blank" in load("x\n1\n\n2\n\n", {"x": "number"}).error
+
+
+def test_a_title_that_is_padded_with_commas_is_pointed_out(load):
+    (warning,) = load("Sales,\nx,y\n1,a\n", FIELDS).warnings
+    assert "title" in warning
+
+
+def test_a_cell_of_megabytes(load):
+    assert load(f'x,y\n1,"{"a" * 3_000_000}\nb"\n2,c\n', FIELDS)("x").tolist() == [1, 2]
+
+
+def test_a_glob_joins_files_by_column_name(load, write):
+    write("x,y\n1,a\n", "run[1]/1.csv")
+    write("x,y\n", "run[1]/2.csv")
+    path = write(gzip.compress(b"Y\tX\nb\t2\nb\t3\n"), "run[1]/3.tsv.gz")
+    data = load(path.with_name("*"), FIELDS)
+    assert data("x").tolist() == [1, 2, 3]
+    assert data.dataset.splits["train"].describe(2) == "row 3 of 3.tsv.gz"
+    write("y\na\n", "run[1]/4.csv")
+    assert "4.csv has no column `x`" in load(path.with_name("*"), FIELDS).error
+
+
+def test_paths_that_name_no_table(load, write):
+    path = write("x,y\n1,a\n", "sales.csv")
+    assert "did you mean `sales.csv`" in load(path.with_name("sale.csv"), FIELDS).error
+    assert "no file matches" in load(path.with_name("*.tsv"), FIELDS).error
+    assert "as a table" in load(path.parent, FIELDS).error
+    assert "as a table" in load(write("", "sales.doc"), FIELDS).error
