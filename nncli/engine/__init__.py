@@ -1,0 +1,1 @@
+"""Graph to running code: rewrites, the buffer plan, and the three engines."""

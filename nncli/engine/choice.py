@@ -1,0 +1,72 @@
+"""What `auto` means. It reads the graph and the run's length, never a stopwatch or the cache."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import os
+from dataclasses import dataclass
+
+from nncli.diagnostics import missing_extra
+from nncli.engine.program import EngineName
+from nncli.engine.simplify import simplify
+from nncli.ir.graph import Graph, Node
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.views import View
+
+_SECONDS_A_CALL = 1.5e-6
+_SECONDS_AN_ENTRY = 4e-10
+_SECONDS_TO_COMPILE = 1.5  # between a start from the cache and a cold one
+_MULTIPLIES_A_THREAD = 2_000_000  # in smaller products, waking a thread costs more than it saves
+
+
+@dataclass(frozen=True)
+class Work:
+    """A graph and how it will be used."""
+
+    graph: Graph
+    rows: int
+    runs: int
+
+    def nodes(self) -> list[Node]:
+        return [n for n in simplify(self.graph).nodes if n.inputs and not isinstance(n.op, View)]
+
+
+def choose_engine(asked: str, works: list[Work]) -> EngineName:
+    """`fused` if it is likely to save more time than compiling takes."""
+    available = importlib.util.find_spec("numba") is not None
+    match asked:
+        case "fused" if not available:
+            raise missing_extra("`engine: fused`", "fast")
+        case "reference" | "numpy" | "fused":
+            return asked
+    saving = sum(
+        work.runs * (_SECONDS_A_CALL + _SECONDS_AN_ENTRY * _entries(node, work.rows))
+        for work in works
+        for node in work.nodes()
+        if not isinstance(node.op, Contract)
+    )
+    return "fused" if available and saving > _SECONDS_TO_COMPILE else "numpy"
+
+
+def choose_threads(work: Work) -> int:
+    """As many BLAS threads as the largest product keeps busy, up to the cores that we may use."""
+    products = [node for node in work.nodes() if isinstance(node.op, Contract)]
+    largest = max((_multiplies(node, work.rows) for node in products), default=0)
+    return max(1, min(usable_cores(), largest // _MULTIPLIES_A_THREAD))
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _entries(node: Node, rows: int) -> int:
+    return max(math.prod(value.type.array_shape(rows)) for value in node.inputs + node.outputs)
+
+
+def _multiplies(node: Node, rows: int) -> int:
+    """Each axis stands in two of a plain product's three arrays."""
+    arrays = node.inputs + node.outputs
+    return math.isqrt(math.prod(math.prod(value.type.array_shape(rows)) for value in arrays))

@@ -1,0 +1,187 @@
+"""The source of one kernel, with its shapes and strides built in so that LLVM can vectorise it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
+from nncli.engine.layout import ONE, Buffer, Extent, Layout
+from nncli.engine.steps import Pointer, Rows, Step
+from nncli.ir.graph import Node, Value
+from nncli.ir.primitives.constant import Constant, number_in
+from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.reductions import ArgMax, Reduction
+from nncli.ir.types import Origin, Type
+
+
+def kernel_step(
+    call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
+) -> Step:
+    writer = _KernelWriter(call, operands, outs)
+    source = writer.source()
+    writes = (*(out.buffer for out in outs), *writer.scratch)
+    reads = tuple(operand.buffer for operand in operands)
+    return Step("kernel", source, (Rows(), *map(Pointer, writer.pointers)), reads, writes, origin)
+
+
+@dataclass
+class _Pass:
+    """One sweep along the last axis. A reduction's readers belong to a later sweep than it."""
+
+    before: list[str] = field(default_factory=list)
+    inside: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+
+
+def _type_name(dtype: str) -> str:
+    return "boolean" if dtype == "bool" else dtype
+
+
+def _literal(number: float, dtype: str) -> str:
+    if math.isinf(number) and dtype == "int64":
+        number = -(2**63) + 1
+    text = repr(number) if math.isfinite(number) else repr(number).replace("inf", "math.inf")
+    return f"{_type_name(dtype)}({text.replace('nan', 'math.nan')})"
+
+
+class _KernelWriter:
+    def __init__(self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
+        self.pointers: dict[Buffer, str] = {}
+        self.scratch: list[Buffer] = []
+        self._nodes = [node for node in call.body.nodes if not isinstance(node.op, Constant)]
+        self._domain = call.domain
+        self._operands = dict(zip(call.body.inputs, operands, strict=True))
+        self._outs = dict(zip(call.body.outputs, outs, strict=True))
+        self._loops = self._merged_loops()
+        self._prologue: list[str] = []
+        self._passes: list[_Pass] = []
+        self._names: dict[Value, str] = {}
+        self._ready: dict[Value, int] = {}  # the first pass that may read it
+        self._spilled: dict[Value, str] = {}
+
+    def source(self) -> str:
+        for node in self._nodes:
+            self._write(node)
+        *outer, inner = self._loop_extents()
+        lines = list(self._prologue)
+        lines += ["    " * depth + f"for i{depth} in range({n}):" for depth, n in enumerate(outer)]
+        for each in self._passes:
+            sweep = [f"for j in range({inner}):", *(f"    {line}" for line in each.inside)]
+            block = [*each.before, *(sweep if each.inside else []), *each.after]
+            lines += ["    " * len(outer) + line for line in block]
+        types = ", ".join(_type_name(buffer.type.dtype) for buffer in self.pointers)
+        head = f"@compiled({types})\ndef kernel(rows, {', '.join(self.pointers.values())}):\n"
+        return head + "".join(f"    {line}\n" for line in lines)
+
+    def _is_wide(self, node: Node) -> bool:
+        return domain_of(looped_extents(node)) == self._domain
+
+    def _on_domain(self, layout: Layout, node: Node) -> Layout:
+        """`layout` as `node` sees it, with one stride for each axis of the domain."""
+        stretched = layout.broadcast(looped_extents(node))
+        pairs = zip(stretched.extents, stretched.strides, strict=True)
+        strides = [stride for extent, stride in pairs if extent != ONE]
+        strides += [0] * (len(self._domain) - len(strides))
+        return replace(layout, extents=self._domain, strides=tuple(strides))
+
+    def _out(self, node: Node) -> Layout:
+        layout = self._outs[node.outputs[0]]
+        if not isinstance(node.op, Elementwise | Reduction | ArgMax):  # a reshape of unit axes
+            layout = Layout.packed(layout.buffer, node.inputs[0].type)
+        return self._on_domain(layout, node)
+
+    def _merged_loops(self) -> list[list[int]]:
+        """The domain's axes, in groups that every access can walk as one."""
+        layouts = [self._out(node) for node in self._nodes if node.outputs[0] in self._outs]
+        for node in self._nodes:
+            layouts += [self._on_domain(self._operands[x], node) for x in node.inputs if x in self._operands]
+        by_row = any(reduces_last_axis(node) or not self._is_wide(node) for node in self._nodes)
+        loops: list[list[int]] = []
+        for axis in range(len(self._domain)):
+            alone = not loops or (by_row and axis == len(self._domain) - 1)
+            if not alone and all(layout.grouped([[*loops[-1], axis]]) for layout in layouts):
+                loops[-1].append(axis)
+            else:
+                loops.append([axis])
+        return loops or [[]]
+
+    def _loop_extents(self) -> list[Extent]:
+        return [math.prod((self._domain[axis] for axis in loop), start=ONE) for loop in self._loops]
+
+    def _pointer(self, buffer: Buffer) -> str:
+        return self.pointers.setdefault(buffer, f"a{len(self.pointers)}")
+
+    def _entry(self, layout: Layout) -> str:
+        grouped = layout.grouped(self._loops)
+        assert grouped is not None
+        counters = [*(f"i{depth}" for depth in range(len(self._loops) - 1)), "j"]
+        terms = [
+            counter if stride == 1 else f"{counter} * {stride}"
+            for counter, stride in zip(counters, grouped.strides, strict=True)
+            if stride
+        ]
+        terms += [str(layout.offset)] if layout.offset or not terms else []
+        return f"{self._pointer(layout.buffer)}[{' + '.join(terms)}]"
+
+    def _read(self, value: Value, reader: Node, at: int) -> str:
+        if (number := number_in(value)) is not None:
+            return _literal(number, value.type.dtype)
+        if value in self._operands:
+            return self._entry(self._on_domain(self._operands[value], reader))
+        is_wide = self._is_wide(value.node) and not reduces_last_axis(value.node)
+        if not is_wide or self._ready[value] == at:
+            return self._names[value]
+        if value not in self._spilled:
+            row = Buffer(Type((self._domain[-1].count,), value.type.dtype))
+            self.scratch.append(row)
+            self._spilled[value] = f"{self._pointer(row)}[j]"
+            line = f"{self._spilled[value]} = {self._names[value]}"
+            self._passes[self._ready[value]].inside.append(line)
+        return self._spilled[value]
+
+    def _write(self, node: Node) -> None:
+        result = node.outputs[0]
+        at = max(self._ready.get(value, 0) for value in node.inputs)
+        if at == len(self._passes):
+            self._passes.append(_Pass())
+        current = self._passes[at]
+        operands = [self._read(value, node, at) for value in node.inputs]
+        name = self._names[result] = f"x{len(self._names)}"
+        if isinstance(node.op, Reduction) and not reduces_last_axis(node):
+            self._accumulate(node.op, node, operands[0], current)
+            return
+        if isinstance(node.op, Reduction | ArgMax):
+            self._reduce(node, name, operands[0], current)
+            self._ready[result], lines = at + 1, current.after
+        else:
+            formula = node.op.scalar if isinstance(node.op, Elementwise) else "{0}"
+            self._ready[result] = at
+            lines = current.inside if self._is_wide(node) else current.before
+            lines.append(f"{name} = {formula.format(*operands, type=_type_name(result.type.dtype))}")
+        if result in self._outs:
+            lines.append(f"{self._entry(self._out(node))} = {name}")
+
+    def _reduce(self, node: Node, name: str, entry: str, current: _Pass) -> None:
+        dtype = node.inputs[0].type.dtype
+        if isinstance(node.op, Reduction):
+            current.before.append(f"{name} = {_literal(node.op.start, dtype)}")
+            current.inside.append(f"{name} = {node.op.scalar.format(name, entry)}")
+        else:
+            best = f"best_{name}"
+            current.before.append(f"{name}, {best} = 0, {_literal(-math.inf, dtype)}")
+            current.inside.append(f"{name} = select(beats({entry}, {best}), j, {name})")
+            current.inside.append(f"{best} = maximum({best}, {entry})")
+
+    def _accumulate(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
+        result, out = node.outputs[0], self._out(node)
+        self._prologue += [
+            f"for j in range({Extent(result.type.size, result.type.batched)}):",
+            f"    {self._pointer(out.buffer)}[j] = {_literal(op.start, result.type.dtype)}",
+        ]
+        place, lines = self._entry(out), current.inside
+        if not any(out.strides[-1:]):  # one place for the whole sweep: total it in a register
+            self._reduce(node, self._names[result], entry, current)
+            entry, lines = self._names[result], current.after
+        lines.append(f"{place} = {op.scalar.format(place, entry)}")

@@ -1,0 +1,151 @@
+"""The three engines, behind one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from nncli.engine.fused.grouping import fuse
+from nncli.engine.lowering import Lowering
+from nncli.engine.memory import aligned_zeros, plan_arena
+from nncli.engine.simplify import simplify
+from nncli.engine.source import HELPERS, Source
+from nncli.ir.graph import Graph
+from nncli.ir.interpreter import trace
+from nncli.ir.types import Array, Origin
+
+EngineName = Literal["reference", "numpy", "fused"]
+Clock = Callable[[float], None]
+
+
+class Program(Protocol):
+    origins: Sequence[Origin]
+    """What each step serves."""
+
+    def bind(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        rows: int,
+        clock: Clock | None = None,
+    ) -> Callable[[], None]:
+        """A function that reads those arrays and fills these, each time that it is called.
+
+        Arrays are contiguous, and batched ones have at least `rows` rows. A timed program calls
+        `clock` with the time before its first step and after each.
+        """
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: EngineName
+    timed: bool = False
+    """Whether to keep recipe nodes in kernels of their own, and read the clock between steps."""
+
+    def compile(
+        self, graph: Graph, capacity: int, overwrites: Mapping[int, int] | None = None
+    ) -> Program:
+        """`capacity` bounds the rows. `overwrites` maps outputs to inputs whose arrays they share."""
+        if self.name == "reference":
+            return InterpretedProgram(graph)
+        return CompiledProgram(graph, capacity, overwrites or {}, self)
+
+
+class InterpretedProgram:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.origins: Sequence[Origin] = [node.origin for node in graph.nodes]
+
+    def bind(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        rows: int,
+        clock: Clock | None = None,
+    ) -> Callable[[], None]:
+        graph, now = self._graph, HELPERS["now"]
+
+        def shaped(values: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
+            return [
+                np.ndarray(value.type.array_shape(rows), value.type.dtype, array)
+                for value, array in zip(values, arrays, strict=True)
+            ]
+
+        given, wanted = shaped(graph.inputs, inputs), shaped(graph.outputs, outputs)
+        tick = clock or (lambda _: None)
+
+        def run() -> None:
+            values = {x: array.copy() for x, array in zip(graph.inputs, given, strict=True)}
+            tick(now())
+            for _ in trace(graph, values, rows):
+                tick(now())
+            for value, out in zip(graph.outputs, wanted, strict=True):
+                np.copyto(out, values[value])
+
+        return run
+
+
+class CompiledProgram:
+    """`numpy` and `fused` are this one generator. The second first groups nodes into kernels."""
+
+    def __init__(
+        self, graph: Graph, capacity: int, overwrites: Mapping[int, int], engine: Engine
+    ) -> None:
+        self._graph, self._capacity = graph, capacity
+        graph = simplify(graph)
+        if engine.name == "fused":
+            graph = fuse(graph, across_origins=not engine.timed)
+        lowered = Lowering(graph, overwrites)
+        offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
+        self._source = Source(lowered.steps, offsets, engine.timed)
+        self._constants = lowered.constants
+        self._namespace: dict[str, Any] = {}
+        self.origins: Sequence[Origin] = [step.origin for step in lowered.steps]
+
+    @property
+    def code(self) -> str:
+        kernels = [
+            kernel.replace("def kernel(", f"def {name}(")
+            for kernel, name in self._source.functions.items()
+            if isinstance(kernel, str)
+        ]
+        return "\n\n".join([*kernels, self._source.text])
+
+    def bind(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        rows: int,
+        clock: Clock | None = None,
+    ) -> Callable[[], None]:
+        values = self._graph.inputs + self._graph.outputs
+        for value, array in zip(values, [*inputs, *outputs], strict=True):
+            # Kernels take bare addresses, so a wrong array would corrupt memory.
+            assert rows <= self._capacity and array.flags.c_contiguous
+            assert array.dtype == value.type.dtype
+            assert array.size >= value.type.size * value.type.array_shape(rows)[0]
+        if not self._namespace:
+            self._load()
+        run: Callable[[], None] = self._namespace["bind"](inputs, outputs, rows, clock)
+        vars(run)["arrays"] = (*inputs, *outputs)  # an address does not keep its array alive
+        return run
+
+    def _load(self) -> None:
+        namespace: dict[str, Any] = {
+            **HELPERS,
+            "arena": aligned_zeros(self.arena_bytes, "uint8"),
+            "constants": self._constants,
+        }
+        for function, name in self._source.functions.items():
+            namespace[name] = _load_kernel(function) if isinstance(function, str) else function
+        exec(compile(self._source.text, "<nncli program>", "exec"), namespace)
+        self._namespace = namespace
+
+
+def _load_kernel(source: str) -> Callable[..., None]:
+    from nncli.engine.fused.cache import load_kernel  # numba is slow to import
+
+    return load_kernel(source)

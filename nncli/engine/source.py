@@ -1,0 +1,86 @@
+"""Steps to straight-line Python. Views are made once, so a run allocates and looks up nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.engine.layout import Buffer, Layout
+from nncli.engine.steps import Argument, Pointer, Rows, Step
+from nncli.ir.types import Array, Origin, Shape
+
+
+def _view(memory: Array, dtype: str, offset: int, shape: Shape, strides: Shape) -> Array:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    size = np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, memory, offset * size, [stride * size for stride in strides])
+
+
+def _pointer(memory: Array, offset: int) -> ctypes.c_void_p:
+    return ctypes.c_void_p(memory.ctypes.data + offset)
+
+
+HELPERS = {"view": _view, "pointer": _pointer, "int64": ctypes.c_int64, "now": time.perf_counter}
+
+
+class Source:
+    """`text` defines `bind(inputs, outputs, rows, clock)`, which returns the function to run."""
+
+    def __init__(self, steps: Sequence[Step], offsets: Mapping[Buffer, int], timed: bool) -> None:
+        self.functions: dict[Callable[..., Any] | str, str] = {}
+        """What the text calls, and by which name."""
+        self._offsets = offsets
+        self._variables: dict[str, str] = {}
+        tick = ["clock(now())"] if timed else []
+        calls = [*tick, *(line for step in steps for line in (self._call(step), *tick))]
+        self.text = "\n".join(
+            [
+                "def bind(inputs, outputs, rows, clock):",
+                *(f"    {name} = {code}" for code, name in self._variables.items()),
+                "",
+                "    def run():",
+                *(f"        {line}" for line in calls or ["pass"]),
+                "",
+                "    return run",
+                "",
+            ]
+        )
+
+    def _call(self, step: Step) -> str:
+        if step.function not in self.functions:
+            name = step.name
+            if name in self.functions.values() or isinstance(step.function, str):
+                name += f"_{len(self.functions)}"
+            self.functions[step.function] = name
+        arguments = [self._argument(argument) for argument in step.arguments]
+        if step.out:
+            arguments.append(f"out={self._argument(step.out)}")
+        return f"{self.functions[step.function]}({', '.join(arguments)}){_comment(step.origin)}"
+
+    def _argument(self, argument: Argument) -> str:
+        match argument:
+            case Rows():
+                return self._variable("n", "int64(rows)")
+            case Pointer(buffer):
+                place = f"{buffer.source or 'arena'}, {self._offsets.get(buffer, 0)}"
+                return self._variable("p", f"pointer({place})")
+            case Layout(buffer, extents, strides, offset):
+                dtype = buffer.type.dtype
+                offset += self._offsets.get(buffer, 0) // np.dtype(dtype).itemsize
+                shape = f"[{', '.join(map(str, extents))}]"
+                place = f"{buffer.source or 'arena'}, {dtype!r}, {offset}"
+                return self._variable("v", f"view({place}, {shape}, {list(strides)})")
+        return self._variable("t", f"[{', '.join(map(self._argument, argument))}]")
+
+    def _variable(self, prefix: str, code: str) -> str:
+        return self._variables.setdefault(code, f"{prefix}{len(self._variables)}")
+
+
+def _comment(origin: Origin) -> str:
+    # A path is the user's text: `ascii` keeps it from ending the comment.
+    return f"  # {ascii(origin.path)[1:-1]}{', backward' * origin.backward}" if origin.path else ""

@@ -1,0 +1,72 @@
+"""Reverse-mode differentiation from graph to graph, so a gradient has a gradient too."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nncli.ir import ops
+from nncli.ir.graph import Value, rewrite, upstream
+from nncli.ir.primitives.reductions import Sum
+from nncli.ir.types import ORIGIN, Type, is_one, using
+
+
+def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
+    """The cotangent of each source, given (output, its cotangent) pairs.
+
+    Only nodes between the sources and the outputs are visited, so a tensor that is left out of
+    `sources` costs no backward work.
+    """
+    nodes = upstream(output for output, _ in seeds)
+    live = set(sources)
+    for node in nodes:
+        if not live.isdisjoint(node.inputs):
+            live.update(value for value in node.outputs if value.type.is_float)
+
+    cotangents: dict[Value, Value] = {}
+
+    def accumulate(value: Value, part: Value) -> None:
+        part = _fitted(part, value.type)
+        cotangents[value] = cotangents[value] + part if value in cotangents else part
+
+    for output, seed in seeds:
+        accumulate(output, seed)
+    for node in reversed(nodes):
+        given = [cotangents.get(value) for value in node.outputs]
+        wanted = [value in live for value in node.inputs]
+        if any(wanted) and any(each is not None for each in given):
+            with using(ORIGIN, replace(node.origin, backward=True)):
+                parts = node.op.backward(node, given, wanted)
+                for value, part, needed in zip(node.inputs, parts, wanted, strict=True):
+                    if needed and part is not None:
+                        accumulate(value, part)
+    return [cotangents.get(source) or ops.full(source.type, 0) for source in sources]
+
+
+def gradients(y: Value, sources: Sequence[Value]) -> list[Value]:
+    """The derivative of the sum of `y`, over its entries and rows, by each source."""
+    return pull_back([(y, ops.full(y.type, 1))], sources)
+
+
+def row_gradient(y: Value, x: Value) -> Value:
+    """The derivative of one row's `sum(y)` by `x`."""
+    if y.type.batched and not x.type.batched:
+        # Without a copy for each row, the rows' derivatives would be added up.
+        copies: Mapping[Value, Value] = {x: ops.for_each_row(x)}
+        (y,), x = rewrite([y], copies), copies[x]
+    return gradients(y, [x])[0]
+
+
+def _fitted(cotangent: Value, type: Type) -> Value:
+    """Undo broadcasting: add up what the operand was repeated over, then take its type."""
+    shape = cotangent.shape
+    axes = tuple(
+        axis
+        for axis in range(-len(shape), 0)
+        if not is_one(shape[axis]) and (-axis > len(type.shape) or is_one(type.shape[axis]))
+    )
+    rows = cotangent.type.batched and not type.batched
+    if axes or rows:
+        cotangent = Sum(axes, rows)(cotangent)
+    extra = len(shape) - len(type.shape)
+    if extra > 0:
+        cotangent = ops.reshape(cotangent, cotangent.shape[extra:])
+    return ops.broadcast(ops.cast(cotangent, type.dtype), type.shape, type.batched)

@@ -1,0 +1,121 @@
+"""Activations, normalisers and losses, defined by primitives. The maths is PyTorch's."""
+
+from __future__ import annotations
+
+import math
+
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.ops.reducing import Axes
+from nncli.ir.types import ShapeError, show
+
+
+def square(x: Value) -> Value:
+    return x * x
+
+
+def leaky_relu(x: Value, negative_slope: float = 0.01) -> Value:
+    return ops.where(x > 0, x, x * negative_slope)
+
+
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    positive = x > 0
+    # The mask keeps exp finite on the side that is not taken, and so its gradient.
+    return ops.where(positive, x, (ops.exp(ops.mask(ops.logical_not(positive), x)) - 1) * alpha)
+
+
+def silu(x: Value) -> Value:
+    return x * ops.sigmoid(x)
+
+
+def gelu(x: Value) -> Value:
+    return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
+
+
+def gelu_tanh(x: Value) -> Value:
+    return x * 0.5 * (1 + ops.tanh(x * (1 + 0.044715 * x * x) * math.sqrt(2 / math.pi)))
+
+
+def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    x = x if min is None else ops.where(x < min, min, x)
+    return x if max is None else ops.where(x > max, max, x)
+
+
+def reduce_min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    return -ops.reduce_max(-x, axis, keepdims)
+
+
+def norm(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    squares = ops.reduce_sum(square(ops.real(x)), axis, keepdims)
+    # At the origin the gradient is 0, not NaN.
+    return ops.sqrt(ops.mask(ops.logical_not(ops.equal(squares, 0)), squares))
+
+
+def _peak(x: Value, axis: Axes) -> Value:
+    """What to subtract before `exp`. It cancels, so it needs no gradient."""
+    return ops.stop_gradient(ops.reduce_max(ops.real(x), axis, keepdims=True))
+
+
+def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    peak = _peak(x, axis)
+    peak = ops.mask(ops.absolute(peak) < math.inf, peak)  # inf - inf would be NaN
+    result = peak + ops.log(ops.reduce_sum(ops.exp(x - peak), axis, keepdims=True))
+    return result if keepdims else ops.squeeze(result, ops.axes_of(x, axis))
+
+
+def softmax(x: Value, axis: Axes = -1) -> Value:
+    powers = ops.exp(x - _peak(x, axis))
+    return powers * (1 / ops.reduce_sum(powers, axis, keepdims=True))
+
+
+def log_softmax(x: Value, axis: Axes = -1) -> Value:
+    shifted = x - _peak(x, axis)
+    return shifted - ops.log(ops.reduce_sum(ops.exp(shifted), axis, keepdims=True))
+
+
+def cross_entropy(logits: Value, index: Value, smoothing: float = 0) -> Value:
+    if not logits.shape or logits.shape[:-1] != index.shape:
+        raise ShapeError(
+            f"logits {show(logits.shape)} do not fit class indices {show(index.shape)}",
+            help="logits have the indices' shape and one more axis, of classes",
+        )
+    if not 0 <= smoothing <= 1:
+        raise ShapeError(f"`smoothing` is {smoothing}", help="give a share from 0 to 1")
+    shifted = logits - _peak(logits, -1)
+    score = ops.reduce_sum(ops.mask(ops.matches(index, logits.shape[-1]), shifted), -1)
+    if smoothing:
+        score = score * (1 - smoothing) + ops.mean(shifted, -1) * smoothing
+    return ops.log(ops.reduce_sum(ops.exp(shifted), -1)) - score
+
+
+def paired(prediction: Value, target: Value) -> tuple[Value, Value]:
+    """Both in one shape. Broadcasting is refused, as it would hide a wrong shape in a mean."""
+    if prediction.shape == target.shape:
+        return ops.real(prediction), ops.real(target)
+    for shape, longer in ((target.shape, prediction.shape), (prediction.shape, target.shape)):
+        if longer == (*shape, 1):
+            return ops.reshape(ops.real(prediction), shape), ops.reshape(ops.real(target), shape)
+    raise ShapeError(
+        f"a prediction of shape {show(prediction.shape)} "
+        f"does not fit a target of shape {show(target.shape)}",
+        help="make the shapes equal: a loss does not broadcast",
+    )
+
+
+def binary_cross_entropy(logit: Value, y: Value) -> Value:
+    logit, y = paired(logit, y)
+    return ops.softplus(logit) - logit * y
+
+
+def mse(prediction: Value, target: Value) -> Value:
+    return square(ops.subtract(*paired(prediction, target)))
+
+
+def mae(prediction: Value, target: Value) -> Value:
+    return ops.absolute(ops.subtract(*paired(prediction, target)))
+
+
+def huber(prediction: Value, target: Value, delta: float = 1.0) -> Value:
+    error = ops.subtract(*paired(prediction, target))
+    size = ops.absolute(error)
+    return ops.where(size < delta, square(error) * 0.5, (size - delta / 2) * delta)

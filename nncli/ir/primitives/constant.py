@@ -1,0 +1,40 @@
+"""Numbers that are known when the graph is built."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nncli.ir.graph import Primitive, Value
+from nncli.ir.types import Array, Type
+
+
+@dataclass(frozen=True)
+class Constant(Primitive):
+    type: Type
+    content: bytes = field(repr=False)  # not an array, so that equal constants hash alike
+
+    @classmethod
+    def of(cls, array: Array) -> Constant:
+        is_index = array.dtype == np.int64 and array.size > 0 and array.min() >= 0
+        classes = int(array.max()) + 1 if is_index else None
+        return cls(Type(array.shape, array.dtype.name, classes=classes), array.tobytes())
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.content, self.type.dtype).reshape(self.type.shape)
+
+    def infer(self) -> Type:
+        return self.type
+
+    def compute(self, out: Array) -> None:
+        out[0] = self.array
+
+
+def number_in(value: Value) -> float | None:
+    """The value as a Python number, if it is a constant with one entry."""
+    if isinstance(value.op, Constant) and value.type.size == 1:
+        number: float = value.op.array.item()
+        return number
+    return None

@@ -1,0 +1,196 @@
+"""Operations on matching entries, with NumPy's broadcasting within a row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nncli.ir import ops
+from nncli.ir.graph import Primitive, Value
+from nncli.ir.types import Array, Type, broadcast_shapes
+
+Cotangents = Sequence[Value | None]
+
+
+def aligned(x: Array, rank: int) -> Array:
+    """`x` with unit axes after its row axis, so that NumPy lines up row axis with row axis."""
+    return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
+
+
+@dataclass(frozen=True)
+class Elementwise(Primitive):
+    """Operands come with one dtype, which `ops` sees to."""
+
+    array: ClassVar[Callable[..., Any]]
+    """The NumPy rule, called as a ufunc is: (*operands, out=out). `out` may be an operand."""
+    scalar: ClassVar[str]
+    """The same for one entry, as source for a fused kernel."""
+    result: ClassVar[str | None] = None
+    """The result's dtype, unless it is the last operand's."""
+
+    def infer(self, *operands: Type) -> Type:
+        shape = broadcast_shapes(*(operand.shape for operand in operands))
+        batched = any(operand.batched for operand in operands)
+        return Type(shape, self.result or operands[-1].dtype, batched)
+
+    def compute(self, out: Array, *operands: Array) -> None:
+        type(self).array(*(aligned(operand, out.ndim) for operand in operands), out=out)
+
+
+class Add(Elementwise):
+    array, scalar = np.add, "{0} + {1}"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy, dy
+
+
+class Subtract(Elementwise):
+    array, scalar = np.subtract, "{0} - {1}"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy, -dy
+
+
+class Multiply(Elementwise):
+    array, scalar = np.multiply, "{0} * {1}"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy * b, dy * a
+
+
+class Divide(Elementwise):
+    array, scalar = np.divide, "{0} / {1}"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        share = dy / b
+        return share, -(share * y)
+
+
+class FloorDivide(Elementwise):
+    array, scalar = np.floor_divide, "np.floor_divide({0}, {1})"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return None, None
+
+
+class Remainder(Elementwise):
+    array, scalar = np.remainder, "np.remainder({0}, {1})"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy, -(dy * FloorDivide()(a, b))
+
+
+class Power(Elementwise):
+    array, scalar = np.power, "{0} ** {1}"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        # The guards keep 0 * inf out of the derivatives of a**0 and 0**b.
+        lowered = ops.where(ops.equal(b, 0), 0, b - 1)
+        base = ops.where(ops.equal(a, 0), 1, a)
+        return dy * b * Power()(a, lowered), dy * y * ops.log(base)
+
+
+class Abs(Elementwise):
+    array, scalar = np.absolute, "abs({0})"
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (ops.mask(x > 0, dy) - ops.mask(x < 0, dy),)
+
+
+class Maximum(Elementwise):
+    array, scalar = np.maximum, "maximum({0}, {1})"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        share = ops.where(ops.equal(a, b), dy * 0.5, dy)  # a tie is split, as in PyTorch
+        return ops.mask(a >= b, share), ops.mask(b >= a, share)
+
+
+class Relu(Elementwise):
+    scalar = "select({0} < 0, {type}(0), {0})"
+
+    @staticmethod
+    def array(x: Array, out: Array) -> None:
+        np.maximum(x, 0, out=out)
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (ops.mask(y > 0, dy),)  # by y, so that x need not be kept
+
+
+class Less(Elementwise):
+    array, scalar, result = np.less, "{0} < {1}", "bool"
+
+
+class LessEqual(Elementwise):
+    array, scalar, result = np.less_equal, "{0} <= {1}", "bool"
+
+
+class Equal(Elementwise):
+    array, scalar, result = np.equal, "{0} == {1}", "bool"
+
+
+class And(Elementwise):
+    array, scalar = np.logical_and, "{0} & {1}"
+
+
+class Or(Elementwise):
+    array, scalar = np.logical_or, "{0} | {1}"
+
+
+class Not(Elementwise):
+    array, scalar = np.logical_not, "not {0}"
+
+
+class Where(Elementwise):
+    scalar = "select({0}, {1}, {2})"
+
+    @staticmethod
+    def array(condition: Array, a: Array, b: Array, out: Array) -> None:
+        out[...] = np.where(condition, a, b)
+
+    def gradient(self, dy: Value, y: Value, condition: Value, a: Value, b: Value) -> Cotangents:
+        return None, ops.mask(condition, dy), ops.mask(Not()(condition), dy)
+
+
+class Mask(Elementwise):
+    """`x` where the condition holds and 0 elsewhere, even where `x` is infinite or NaN."""
+
+    scalar = "select({0}, {1}, {type}(0))"
+
+    @staticmethod
+    def array(condition: Array, x: Array, out: Array) -> None:
+        bits = f"i{out.itemsize}"  # multiplying bit patterns selects, far faster than np.where
+        np.multiply(x.view(bits), condition, out=out.view(bits))
+
+    def gradient(self, dy: Value, y: Value, condition: Value, x: Value) -> Cotangents:
+        return None, ops.mask(condition, dy)
+
+
+class Copy(Elementwise):
+    scalar = "{0}"
+
+    @staticmethod
+    def array(x: Array, out: Array) -> None:
+        np.copyto(out, x, "unsafe")
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (dy,)
+
+
+@dataclass(frozen=True)
+class Cast(Copy):
+    dtype: str
+    scalar = "{type}({0})"
+
+    def infer(self, *operands: Type) -> Type:
+        return Type(operands[0].shape, self.dtype, operands[0].batched)
+
+
+class StopGradient(Copy):
+    def infer(self, *operands: Type) -> Type:
+        return operands[0]
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (None,)

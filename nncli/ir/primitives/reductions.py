@@ -1,0 +1,91 @@
+"""Operations along axes. Reductions keep each reduced axis, with length 1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nncli.ir import ops
+from nncli.ir.graph import Primitive, Value
+from nncli.ir.types import Array, Type
+
+
+@dataclass(frozen=True)
+class Reduction(Primitive):
+    axes: tuple[int, ...]
+    rows: bool = False
+    """Whether the rows at hand are reduced too."""
+
+    ufunc: ClassVar[np.ufunc]
+    scalar: ClassVar[str]
+    """Source that folds an entry {1} into a running result {0}."""
+    start: ClassVar[float]
+
+    @property
+    def array_axes(self) -> tuple[int, ...]:
+        return (0, *self.axes) if self.rows else self.axes
+
+    def infer(self, x: Type) -> Type:
+        rank = len(x.shape)
+        shape = tuple(1 if axis - rank in self.axes else n for axis, n in enumerate(x.shape))
+        return Type(shape, x.dtype, x.batched and not self.rows)
+
+    def compute(self, out: Array, x: Array) -> None:
+        self.ufunc.reduce(x, self.array_axes, None, out, True)
+
+
+class Sum(Reduction):
+    ufunc, scalar, start = np.add, "add_in_any_order({0}, {1})", 0
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (dy,)
+
+
+class Max(Reduction):
+    ufunc, scalar, start = np.maximum, "maximum({0}, {1})", -np.inf
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        winners = ops.equal(x, y)
+        ties = Sum(self.axes, self.rows)(ops.cast(winners, x.type.dtype))
+        return (ops.mask(winners, dy / ties),)
+
+
+@dataclass(frozen=True)
+class ArgMax(Primitive):
+    axis: int
+
+    def infer(self, x: Type) -> Type:
+        return Type(x.resized(self.axis, 1).shape, "int64", x.batched, x.shape[self.axis])
+
+    def compute(self, out: Array, x: Array) -> None:
+        x.argmax(self.axis, out, keepdims=True)
+
+
+@dataclass(frozen=True)
+class CumSum(Primitive):
+    axis: int
+
+    def infer(self, x: Type) -> Type:
+        return Type(x.shape, x.dtype, x.batched)
+
+    def compute(self, out: Array, x: Array) -> None:
+        x.cumsum(self.axis, None, out)
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (ops.flip(self(ops.flip(dy, [self.axis])), [self.axis]),)
+
+
+@dataclass(frozen=True)
+class AcrossShards(Primitive):
+    """The sum of a value over all shards of the batch. With one shard, the value itself."""
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def compute(self, out: Array, x: Array) -> None:
+        np.copyto(out, x)
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (self(dy),)  # every shard's loss read the total
