@@ -168,10 +168,12 @@ class _Tagged:
         return core_schema.union_schema(members, auto_collapse=False)
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        while "choices" not in schema:  # under the validators of its field
+            schema = schema["schema"]
         forms: list[dict[str, Any]] = []
         bare = []
         for name, member in zip(self.classes, schema["choices"], strict=False):
-            form = dict(handler.resolve_ref_schema(handler(member)), type="object")
+            form: dict[str, Any] = dict(handler.resolve_ref_schema(handler(member)), type="object")
             form["properties"] = {"type": _loosen({"const": name}), **form["properties"]}
             if not form.get("required"):
                 bare.append(name)
@@ -310,10 +312,7 @@ class _Reader:
 
         mismatches: list[Mismatch] = []
         errors: list[NncliError] = []
-        # Text takes any scalar, so it has the last turn; a named choice has the first.
-        for member in sorted(
-            members, key=lambda m: (get_origin(m) is not Literal, m in (Text, str))
-        ):
+        for member in sorted(members, key=_turn):
             try:
                 return self.read(member, item, label)
             except Mismatch as mismatch:
@@ -441,6 +440,12 @@ class _Reader:
         check_keys(item, [*types, "type"] if is_tagged else [*types], required, label, report)
         given = {key: (types[key], v, f"`{key}`") for key, v in item.value.items() if key in types}
         return _Checked(self.each(given, report))
+
+
+def _turn(member: Any) -> tuple[bool, bool]:
+    """Text takes any scalar, so it is a union's last try. A named choice is its first."""
+    origin: object = get_origin(member)
+    return origin is not Literal, member in (Text, str)
 
 
 def _is_model(annotation: Any) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 from nncli.diagnostics import NncliError, Span, suggest
-from nncli.recipe.tree import Item
+from nncli.recipe.tree import Item, Spelt
 
 MAX_CHAIN = 32
 MAX_EXPANSION = 100_000
@@ -171,6 +171,68 @@ class Names:
 
 
 VERBATIM = Names(verbatim=True)
+
+
+def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
+    """Plain data with the vars filled in, that means the same when read again without them.
+
+    Facts about the data and the names in `keep` stay as written. Paths stay relative; for those,
+    use `Options.dump`. Raises NncliError.
+    """
+
+    def stays(item: Item, reference: Reference) -> bool:
+        # Inside a var, a name is another var even if an argument is called the same.
+        name = reference.name
+        return name == "$" or "." in name or (name in keep and item.scope is None)
+
+    def plain(item: Item) -> Any:
+        if isinstance(item.value, dict):
+            return {key: plain(each) for key, each in item.value.items()}
+        if isinstance(item.value, list):
+            return [plain(each) for each in item.value]
+        if not isinstance(item.value, str):
+            return Spelt.keep(item.value, item.spelling)
+        if (item.scope or names).verbatim:
+            return item.value.replace("$", "$$")
+        if (lone := names.lone_reference(item)) and not stays(item, lone):
+            return plain(names.look_up(item, lone))
+
+        text, rest = item.value, len(item.value)
+        written = ""  # built from the right, to see what will follow each reference
+        for reference in reversed(names.references(item)):
+            written = text[reference.end : rest] + written
+            piece = text[reference.start : reference.end]
+            if not stays(item, reference):
+                value = plain(names.look_up(item, reference))
+                piece = _inline(value, text[: reference.start], written)
+            written, rest = _joined(piece, written), reference.start
+            if len(written) > MAX_EXPANSION:
+                raise _too_large(reference.name, item.span)
+        return text[:rest] + written
+
+    return plain(item)
+
+
+def _inline(value: Any, before: str, after: str) -> str:
+    """A value as part of a text. If that is an expression, the value stays one operand."""
+    if isinstance(value, list):
+        return f"[{', '.join(_inline(each, '', '') for each in value)}]"
+    text = "None" if value is None else Item.of(value).spelling
+    if isinstance(value, str):
+        is_compound = re.search(r"[-+*/@%<>=\s]", text)
+        is_part_of_word = re.search(r"[\w.}]\Z", before) or re.match(r"[\w.$]", after)
+        is_in_path = re.fullmatch(r"[\w${}~./-]*\.[A-Za-z]\w*", before + after)
+        needs_brackets = is_compound and not (is_part_of_word or (is_in_path and "+" not in text))
+    else:
+        needs_brackets = text.startswith("-") and after.lstrip().startswith("**")
+    return f"({text})" if needs_brackets and (before or after) else text
+
+
+def _joined(left: str, right: str) -> str:
+    """`left + right`, with braces round a last `$name` that would otherwise run on."""
+    if re.match(r"\w", right):
+        left = re.sub(r"(?<!\$)\$([^\W\d][\w.]*)\Z", r"${\1}", left)
+    return left + right
 
 
 def _too_large(name: str, span: Span) -> NncliError:

@@ -17,6 +17,28 @@ if TYPE_CHECKING:
 NOWHERE = Span("<options>", 1, 1, 0, "")
 
 
+class Spelt:
+    """A number in plain data that is written back as it was read, since it may be a label."""
+
+    spelling: str
+
+    @staticmethod
+    def keep(value: Any, spelling: str) -> Any:
+        if type(value) not in (int, float) or spelling == str(value):
+            return value
+        spelt = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
+        spelt.spelling = spelling
+        return spelt
+
+
+class _SpeltInt(Spelt, int):
+    pass
+
+
+class _SpeltFloat(Spelt, float):
+    pass
+
+
 @dataclass(frozen=True)
 class Item:
     """A scalar, a `list[Item]` or a `dict[str, Item]`. Items with equal values are equal."""
@@ -44,7 +66,7 @@ class Item:
             data = [cls.of(each, span, folder) for each in data]
         elif isinstance(data, os.PathLike):
             data = os.fspath(data)
-        return cls(data, span, None, folder, getattr(data, "spelling", None))
+        return cls(data, span, None, folder, data.spelling if isinstance(data, Spelt) else None)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):

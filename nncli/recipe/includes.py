@@ -1,0 +1,102 @@
+"""Reading recipe files, and the files that they include."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from nncli.diagnostics import NncliError, Report, Span, suggest
+from nncli.locations import shipped
+from nncli.recipe.options import FilePath, Text, check
+from nncli.recipe.substitution import VERBATIM
+from nncli.recipe.tree import Item
+from nncli.recipe.yaml_io import MAX_CHARACTERS, parse_yaml
+
+MAX_INCLUDES = 100
+SHIPPED = "nncli:"
+
+
+class Layers:
+    """Turns files into the mappings to merge, in order: what a file includes comes before it.
+
+    A fault here leaves nothing worth checking, so it raises NncliError with the report so far.
+    """
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._included = 0
+        self._open: dict[Path, str] = {}
+
+    def of_file(self, path: Path, name: str, span: Span | None = None) -> list[Item]:
+        real = Path(os.path.realpath(path))
+        if real in self._open:
+            names = [*self._open.values()][[*self._open].index(real) :]
+            circle = " -> ".join([*names, name])
+            raise self._stop(f"`{name}` includes itself: {circle}", span, "remove this `include`")
+        self._open[real] = name
+        layers = self.of_text(self._read(path, name, span), name, path.absolute().parent)
+        del self._open[real]
+        return layers
+
+    def of_text(self, text: str, name: str, folder: Path) -> list[Item]:
+        tree = parse_yaml(text, name, folder, self._report)
+        if tree is None:
+            raise NncliError.of(self._report.diagnostics)
+        if tree.value is None:
+            return [Item({}, tree.span, folder=folder)]
+        if not isinstance(tree.value, dict):
+            raise self._stop(
+                f"a recipe must be a mapping, not {tree.describe()}",
+                tree.span,
+                "write sections such as `data:` and `model:`; `nncli init` drafts them",
+            )
+        return self.of_tree(tree)
+
+    def of_tree(self, tree: Item) -> list[Item]:
+        layers = []
+        if (include := tree.get("include")) and include.value is not None:
+            for entry in include.value if isinstance(include.value, list) else [include]:
+                layers += self.of_file(*self._locate(entry), entry.span)
+        return [*layers, tree.without("include")]
+
+    def _locate(self, entry: Item) -> tuple[Path, str]:
+        """The file that an entry of `include` means, and its name in messages."""
+        self._included += 1
+        if self._included > MAX_INCLUDES:
+            message = f"more than {MAX_INCLUDES} files are included"
+            raise self._stop(message, entry.span, "include each file once")
+        path = check(FilePath, entry, VERBATIM, self._report)
+        if path is None:
+            raise NncliError.of(self._report.diagnostics)
+        text = check(Text, entry, VERBATIM, self._report)
+        if not text.startswith(SHIPPED):
+            return path, str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
+
+        folder = shipped("configs")
+        known = {
+            SHIPPED + each.relative_to(folder).with_suffix("").as_posix(): each
+            for each in sorted(folder.rglob("*.yaml"))
+        }
+        if text not in known:
+            names = [each.removeprefix(SHIPPED) for each in known]
+            advice = suggest(text.removeprefix(SHIPPED), names)
+            raise self._stop(f"nncli ships no `{text}`", entry.span, advice)
+        return known[text], text
+
+    def _read(self, path: Path, name: str, span: Span | None) -> str:
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                return file.read(MAX_CHARACTERS + 1)
+        except FileNotFoundError:
+            nearest = suggest(path.name, (each.name for each in path.parent.glob("*.y*ml")))
+            advice = nearest if nearest.endswith("?") else f"looked in {path.absolute().parent}"
+            raise self._stop(f"there is no file `{name}`", span, advice) from None
+        except OSError as error:
+            message = f"can't read `{name}`: {str(error.strerror).lower()}"
+            raise self._stop(message, span, "name a YAML file that you may read") from None
+        except UnicodeDecodeError:
+            raise self._stop(f"`{name}` is not UTF-8 text", span, "save it as UTF-8") from None
+
+    def _stop(self, message: str, span: Span | None, help: str) -> NncliError:
+        self._report.error(message, span, help=help)
+        return NncliError.of(self._report.diagnostics)

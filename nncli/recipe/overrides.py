@@ -1,0 +1,56 @@
+"""`--set a.b=VALUE`: one argument as a tree to merge over the recipe."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from nncli.diagnostics import NncliError, Report, Span
+from nncli.recipe.tree import Item, merge
+from nncli.recipe.yaml_io import MAX_DEPTH, parse_yaml
+
+
+def read_override(argument: str, tree: Item, report: Report) -> Item | None:
+    """What to merge over `tree` for this argument, or None if it has a fault."""
+    path, equals, text = argument.partition("=")
+    whole = Span("--set", 1, 1, len(argument), argument)
+    names = path.split(".")
+    if not equals or not all(name.strip() for name in names) or len(names) > MAX_DEPTH:
+        report.error(
+            f"`--set` takes KEY=VALUE, not `{argument}`",
+            whole,
+            help="write, for example, `--set train.epochs=10`",
+        )
+        return None
+
+    keys = []
+    column = 1
+    for name in names:
+        keys.append((name.strip(), replace(whole, column=column, length=len(name))))
+        column += len(name) + 1
+    if value := parse_yaml(text, "--set", Path.cwd(), report, prefix=path + equals):
+        with report.catching():
+            return _nest(tree, keys, value, None)
+    return None
+
+
+def _nest(base: Item | None, keys: list[tuple[str, Span]], value: Item, at: Span | None) -> Item:
+    """`value` under `keys`. A merge replaces lists, so one that is indexed is written out whole."""
+    if not keys:
+        return replace(value, key_span=at)
+    (key, span), rest = keys[0], keys[1:]
+    if base is None or not isinstance(base.value, list):
+        inner = _nest(base.get(key) if base else None, rest, value, span)
+        return Item({key: inner}, at or span, at, value.folder)
+
+    entries = list(base.value)
+    if key not in map(str, range(len(entries))):
+        raise NncliError(
+            f"a list of {len(entries)} has no entry `{key}`",
+            span,
+            help="number its entries from 0, or set the whole list",
+        )
+    index = int(key)
+    inner = _nest(entries[index], rest, value, span)
+    entries[index : index + 1] = [] if inner.value is None else [merge(entries[index], inner)]
+    return replace(base, value=entries)
