@@ -37,8 +37,8 @@ class Scaling:
                 offset, scale = low, high - low
             # The deviation of equal values is seldom exactly 0, so compare the extremes.
             varies = (high - low > 4 * np.spacing(np.abs(high))) & (scale > 0)
-        offset = np.where(varies, offset, np.nan_to_num(low))
-        return cls(tuple(offset.tolist()), tuple(np.where(varies, scale, 1.0).tolist()))
+        offset, scale = np.where(varies, offset, np.nan_to_num(low)), np.where(varies, scale, 1.0)
+        return cls(tuple(map(float, offset)), tuple(map(float, scale)))
 
     @classmethod
     def joined(cls, parts: Iterable[Scaling]) -> Scaling:

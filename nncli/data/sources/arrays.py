@@ -20,6 +20,7 @@ from nncli.diagnostics import NncliError
 
 _NPY_MAGIC = b"\x93NUMPY"
 _NPY_FAULTS = (ValueError, SyntaxError, TokenError)
+_ZIP_FAULTS = (KeyError, RuntimeError, ValueError)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
@@ -34,7 +35,7 @@ class ArraySource(Source):
 
     @classmethod
     def of_archive(cls, path: Path, date_format: str | None) -> ArraySource:
-        with reading(path), zipfile.ZipFile(path) as archive:
+        with reading(path, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise no_rows(path.name)
@@ -80,8 +81,7 @@ class ArraySource(Source):
 
 
 def _read_member(path: Path, key: str) -> Array:
-    faults = (*_NPY_FAULTS, KeyError, RuntimeError)
-    with reading(path, *faults), zipfile.ZipFile(path) as archive:
+    with reading(path, *_NPY_FAULTS, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
         try:
             with archive.open(f"{key}.npy") as member:
                 return np.asarray(np.lib.format.read_array(member, allow_pickle=False))

@@ -33,8 +33,10 @@ class Sheet:
 def read_parquet(path: Path) -> Sheet:
     from pyarrow.parquet import ParquetFile
 
-    with reading(path, pa.ArrowException), ParquetFile(path) as file:
-        return Sheet(path.name, unnested(file.read()))
+    with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
+        table = file.read()
+        table.validate(full=True)  # Parquet has no checksums by default
+        return Sheet(path.name, unnested(table))
 
 
 def unnested(table: Any) -> Any:
