@@ -30,8 +30,9 @@ def expand(pattern: Path) -> list[Path]:
         folder = next(parent for parent in pattern.parents if parent.is_dir())
         rest = pattern.relative_to(folder)
         if not glob.has_magic(str(rest)):
-            names = sorted(entry.name for entry in folder.iterdir())
-            remedy = suggest(rest.parts[0], names) if names else "check the path"
+            remedy = suggest(rest.parts[0], sorted(entry.name for entry in folder.iterdir()))
+            if not remedy.endswith("?"):
+                remedy = "check the path; in a recipe, it starts from the recipe's folder"
             raise NncliError(f"there is no file {pattern}", help=remedy)
         found = glob.glob(str(rest), root_dir=folder, recursive=True)  # noqa: PTH207 (skips dotfiles)
         if files := [folder / name for name in sorted(found) if (folder / name).is_file()]:
