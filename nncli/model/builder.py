@@ -1,0 +1,281 @@
+"""Walks a recipe's nodes, checks each one's options, and builds its part of the graph."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import Field
+
+from nncli.diagnostics import NncliError, Note, Report, Span, suggest
+from nncli.ir import noise, ops
+from nncli.ir.graph import Value
+from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
+from nncli.model.functions import ACTIVATIONS
+from nncli.model.layers.containers import BlockDefinition, BlockInstance
+from nncli.model.namespace import Level, Namespace
+from nncli.model.parts import Part, Tensor, fed, joined
+from nncli.model.registry import LAYERS, Layer
+from nncli.model.scope import Scope
+from nncli.recipe.options import Expr, Options, Raw, Text, check
+from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
+
+_NAME = re.compile(r"[^\W\d]\w*|\d+")
+_MOST_NODES = 50_000
+_DEEPEST = 40
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Training, evaluation and each choice of frozen nodes are different graphs."""
+
+    training: bool = False
+    frozen: frozenset[str] = frozenset()
+    """Paths of tensors."""
+    cut: frozenset[str] = frozenset()
+    """Paths of the nodes that pass no gradient to their inputs."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A layer with the scope that it was written in, which is all that `use` needs."""
+
+    layer: Layer
+    scope: Scope
+    repeats: int | None
+
+
+class Use(Options):
+    """An earlier layer or container, applied again with the same parameters."""
+
+    use: Text
+    """Its path."""
+    from_: Raw | None = Field(None, alias="from")
+    """Its input: an expression, or a list for several. Default: the node above."""
+
+
+class Builder:
+    def __init__(self, names: Names, mode: Mode, report: Report) -> None:
+        self.names, self.mode, self.report = names, mode, report
+        self.tensors: dict[str, Tensor] = {}
+        self.updates: list[tuple[Tensor, Callable[[Value], Value], Value]] = []
+        self.draws: Counter[str] = Counter()
+        self.totals_allowed = False
+        self.has_failed = False
+        self.blocks: dict[str, BlockDefinition | None] = {}
+        self.used_blocks: set[str] = set()
+        self.built_ins = self._built_ins()
+        self._notes: tuple[Note, ...] = ()
+        self._faulted: dict[Span | None, str] = {}
+        self._count = 0
+
+    def _built_ins(self) -> Namespace:
+        training = self.mode.training
+        progress = fed("run", "progress", Type((), FLOAT.get())) if training else ops.constant(1.0)
+        values = {"pi": ops.constant(math.pi), "training": ops.constant(training)}
+        level = Level(None)
+        for name, value in {**values, "progress": progress}.items():
+            level.add(name, Part(name, "built-in", None, value, "result"))
+        return level.so_far()
+
+    def root(self) -> Scope:
+        key = fed("run", "seed", Type((), "int64"))
+        key = noise.derive(key, fed("run", "step", Type((), "int64")))
+        key = noise.derive(key, fed("run", "row", Type((), "int64", batched=True)))
+        return Scope(self, Part("", "model", None), "", self.built_ins, self.names, key)
+
+    def define_blocks(self, section: Item | None) -> None:
+        for name, item in self.mapping(section, self.names, "blocks").items():
+            if name in LAYERS:
+                advice = "give the block another name"
+                self.report.error(f"`{name}` is a built-in layer", item.key_span, help=advice)
+            self.blocks[name] = check(BlockDefinition, item, self.names, self.report)
+
+    def mapping(self, item: Item | None, names: Names, what: str) -> dict[str, Item]:
+        with self.report.catching():
+            if item is not None and (item := names.resolve(item)).value is not None:
+                if isinstance(item.value, dict):
+                    return {key: each for key, each in item.value.items() if each.value is not None}
+                message = f"`{what}` must be a mapping, not {item.describe()}"
+                raise NncliError(message, item.span, help="write `name: ...`, one to a line")
+        return {}
+
+    @contextmanager
+    def noting(self, note: Note) -> Iterator[None]:
+        """Errors inside a named block also show where the block was asked for."""
+        outer, self._notes = self._notes, (note,)
+        try:
+            yield
+        finally:
+            self._notes = outer
+
+    @contextmanager
+    def attempt(self, path: str, span: Span | None) -> Iterator[None]:
+        """Build one thing. If it fails, record why and go on."""
+        try:
+            with using(ORIGIN, Origin(path, span)):
+                yield
+        except NncliError as error:
+            self.has_failed = True
+            for fault in error.diagnostics:
+                if isinstance(error, ShapeError):
+                    fault = replace(fault, message=f"in `{path}`: {fault.message}")
+                fault = replace(fault, span=fault.span or span, notes=fault.notes + self._notes)
+                if self._faulted.setdefault(fault.span, path) == path:  # once for all instances
+                    self.report.add(fault)
+
+    def checked(self, annotation: Any, item: Item, names: Names) -> Any:
+        report = Report()
+        value = check(annotation, item, names, report)
+        if value is None:
+            raise NncliError.of(report.diagnostics)
+        return value
+
+    def body(self, scope: Scope, nodes: Item, given: Mapping[str, Value | None]) -> Value:
+        level = Level(scope.visible)
+        for name, value in given.items():
+            path = joined(scope.part.path, name)
+            level.add(name, Part(path, "input", None, value, "result", reads=[scope.part]))
+        last = self.nodes(scope, nodes, level)
+        if last is None or last.value is None:
+            raise NncliError.of([])
+        return last.value
+
+    def nodes(self, scope: Scope, nodes: Item, given: Level) -> Part | None:
+        """Build a body into `scope`. Its first node reads the first name of `given`."""
+        entries = self.mapping(nodes, scope.names, "body" if scope.part.path else "model")
+        if nodes.value in (None, {}):
+            advice = "add one, such as `hidden: {type: dense, units: 32}`"
+            self.report.error("there are no nodes here", nodes.key_span or nodes.span, help=advice)
+        level = Level(given.so_far(), entries)
+        previous, last = next((part for _, part in given.entries.values()), None), None
+        for name, item in entries.items():
+            inner = replace(scope, visible=level.so_far()).member(name, "?", item.key_span)
+            with self.attempt(inner.part.path, item.key_span):
+                self._check_name(name, inner)
+                self._node(inner, scope.names.resolve(item), previous)
+            level.add(name, inner.part)
+            previous = last = inner.part
+        return last
+
+    def _check_name(self, name: str, scope: Scope) -> None:
+        if not _NAME.fullmatch(name):
+            advice = "use letters, digits and `_`, or a whole number"
+            raise NncliError(f"`{name}` cannot name a node", help=advice)
+        taken = scope.visible.get(name)
+        if taken and taken.kind == "field" and scope.part.path == name:
+            raise NncliError(f"`{name}` is a field already", help="give the node another name")
+
+    def _node(self, scope: Scope, item: Item, previous: Part | None) -> None:
+        part = scope.part
+        if not isinstance(item.value, dict):
+            part.type = "expression"
+            part.value = self.expression(scope, item)
+            return
+        inputs = self._inputs(scope, item.get("from"))
+        if item.get("use") and not item.get("type"):
+            definition = self._used(scope, item)
+            origin = definition.scope
+            scope = replace(origin, part=part, key=scope.key, cut=scope.cut)
+        else:
+            layer = self._layer(scope, item)
+            definition = Definition(layer, scope, layer.repeat)
+        counts = definition.layer.accepts()
+        if inputs is None:
+            is_ready = previous is not None and previous.value is not None
+            default = scope.value_of(previous) if previous and is_ready and any(counts) else None
+            inputs = [default] * any(counts)
+        if len(inputs) not in counts:
+            wanted = " or ".join(map(str, counts))
+            raise NncliError(
+                f"`{part.type}` takes {wanted} input{'s' * (wanted != '1')}, not {len(inputs)}",
+                (item.get("from") or item).span,
+                help='join several into one with `from: "concat(a, b)"`'
+                if counts == (1,)
+                else f"list {wanted} under `from`",
+            )
+        self._instantiate(definition, scope, inputs)
+
+    def expression(self, scope: Scope, item: Item) -> Value:
+        return scope.evaluate(self.checked(Expr, item, scope.names))
+
+    def _inputs(self, scope: Scope, source: Item | None) -> list[Value | None] | None:
+        if source is None or (source := scope.names.resolve(source)).value is None:
+            return None
+        inputs: list[Value | None] = []
+        for item in source.value if isinstance(source.value, list) else [source]:
+            inputs.append(None)
+            with self.attempt(scope.part.path, item.span):
+                inputs[-1] = self.expression(scope, item)
+        return inputs
+
+    def _used(self, scope: Scope, item: Item) -> Definition:
+        options = self.checked(Use, item, scope.names)
+        target = scope.visible.find(options.use, options.span("use"))
+        if target.value is None:
+            raise NncliError.of([])
+        if target.definition is None:
+            raise NncliError(
+                f"`{options.use}` is no layer or container, so there is nothing to `use`",
+                options.span("use"),
+                help="to read its value, name it in an expression",
+            )
+        scope.part.type, scope.part.uses = target.type, target.definition.scope.owner
+        return target.definition
+
+    def _layer(self, scope: Scope, item: Item) -> Layer:
+        if (named := item.get("type")) is None:
+            odd = [key for key in item.value if suggest(key, ["type", "use"]).endswith("?")]
+            raise NncliError(
+                f"unknown key `{odd[0]}`" if odd else f"`{scope.part.path}` needs a `type`",
+                item.value[odd[0]].key_span if odd else None,
+                help=suggest(odd[0], ["type", "use"]) if odd else "`nncli layers` lists the types",
+            )
+        name = scope.part.type = self.checked(Text, named, scope.names)
+        if name in LAYERS:
+            return self.checked(LAYERS[name], item.without("type"), scope.names)
+        if name not in self.blocks:
+            advice = suggest(name, [*self.blocks, *LAYERS])
+            if name in ACTIVATIONS:
+                advice = f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
+            raise NncliError(f"unknown layer type `{name}`", named.span, help=advice)
+        if (definition := self.blocks[name]) is None:
+            raise NncliError.of([])
+        self.used_blocks.add(name)
+        instance = self.checked(BlockInstance, item, scope.names)
+        instance.define(name, definition, item)
+        return instance
+
+    def _instantiate(
+        self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
+    ) -> None:
+        part = scope.part
+        self._count += 1
+        if self._count + (definition.repeats or 0) > _MOST_NODES or part.path.count(".") > _DEEPEST:
+            self._count = _MOST_NODES
+            raise NncliError(
+                "the model is too large",
+                help=f"it may have {_MOST_NODES:,} layers, nested {_DEEPEST} deep",
+            )
+        part.definition = definition
+        if definition.repeats is None:
+            part.value = definition.layer.apply(scope, inputs)
+            return
+        last = part
+        for number in range(definition.repeats):
+            inner = scope.member(str(number), part.type, part.span)
+            inner.part.reads.append(last)
+            if inner.cut != scope.cut:
+                inputs = [value and TrainingCut()(value) for value in inputs]
+            with self.attempt(inner.part.path, part.span):
+                self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
+            last = inner.part
+            inputs = [last.value, *inputs[1:]] if inputs else []
+        part.value = last.value

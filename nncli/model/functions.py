@@ -1,0 +1,176 @@
+"""The functions that expressions can call. Their signatures are the recipe's too."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.ir import composites, noise, ops
+from nncli.ir.autodiff import row_gradient
+from nncli.ir.graph import Value, upstream
+from nncli.ir.ops.reducing import Axes
+from nncli.ir.primitives.reductions import AcrossShards
+from nncli.ir.types import FLOAT, Shape, ShapeError, Type, show
+
+if TYPE_CHECKING:
+    from nncli.model.scope import Scope
+
+_MOST_CONSTANT_ENTRIES = 10**8
+
+
+def _sizes(shape: Sequence[int]) -> Shape:
+    if any(size < 1 for size in shape) or math.prod(shape) > _MOST_CONSTANT_ENTRIES:
+        advice = f"sizes are 1 or more, and make {_MOST_CONSTANT_ENTRIES:,} entries at most"
+        raise ShapeError(f"{show(shape)} is no shape to make", help=advice)
+    return tuple(shape)
+
+
+def flatten(x: Value) -> Value:
+    return ops.reshape(x, [-1])
+
+
+def concat(*parts: Value, axis: int = -1) -> Value:
+    return ops.concat(parts, axis)
+
+
+def stack(*parts: Value, axis: int = 0) -> Value:
+    return ops.stack(parts, axis)
+
+
+def flip(x: Value, axis: Axes = None) -> Value:
+    return ops.flip(x, ops.axes_of(x, axis))
+
+
+def one_hot(i: Value, n: int) -> Value:
+    return ops.real(ops.matches(i, *_sizes([n])))
+
+
+def arange(start: float, stop: float | None = None, step: float = 1) -> Value:
+    if stop is None and isinstance(start, int) and step == 1:
+        return ops.arange(*_sizes([start]))
+    first, end = (0, start) if stop is None else (start, stop)
+    _sizes([math.ceil((end - first) / step) if step else 0])
+    return ops.constant(np.arange(first, end, step))
+
+
+def zeros(shape: Sequence[int]) -> Value:
+    return ops.full(Type(_sizes(shape), FLOAT.get()), 0)
+
+
+def ones(shape: Sequence[int]) -> Value:
+    return ops.full(Type(_sizes(shape), FLOAT.get()), 1)
+
+
+def random_normal(scope: Scope, shape: Sequence[int] = ()) -> Value:
+    return noise.normal(scope.fresh_key(), _sizes(shape))
+
+
+def random_uniform(scope: Scope, shape: Sequence[int] = ()) -> Value:
+    return noise.uniform(scope.fresh_key(), _sizes(shape))
+
+
+def grad(y: Value, x: Value) -> Value:
+    if not x.type.is_float:
+        raise NncliError("`grad` is by real numbers, not indices", help="take it by a later node")
+    reached = {x}
+    for node in upstream([y]):
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            if any(v.type.batched for v in node.inputs) and not node.outputs[0].type.batched:
+                raise NncliError(
+                    f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",
+                    help="freeze a `batch_norm`, or use `layer_norm` in its place",
+                )
+    return row_gradient(ops.real(y), x)
+
+
+def sum_rows(scope: Scope, x: Value) -> Value:
+    if not scope.builder.totals_allowed:
+        raise NncliError(
+            "a total over rows belongs in `loss` or `metrics`",
+            help="a row's result never depends on other rows",
+        )
+    if any(isinstance(node.op, AcrossShards) for node in upstream([x])):
+        raise NncliError(
+            "totals over rows do not nest",
+            help="expand the formula: a variance is `mean_rows(x**2) - mean_rows(x)**2`",
+        )
+    return ops.sum_rows(x)
+
+
+def mean_rows(scope: Scope, x: Value) -> Value:
+    return sum_rows(scope, x) / ops.sum_rows(ops.constant(1.0))
+
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "abs": ops.absolute,
+    "sqrt": ops.sqrt,
+    "square": composites.square,
+    "exp": ops.exp,
+    "log": ops.log,
+    "log1p": ops.log1p,
+    "sin": ops.sin,
+    "cos": ops.cos,
+    "tanh": ops.tanh,
+    "sigmoid": ops.sigmoid,
+    "softplus": ops.softplus,
+    "relu": ops.relu,
+    "leaky_relu": composites.leaky_relu,
+    "elu": composites.elu,
+    "silu": composites.silu,
+    "gelu": composites.gelu,
+    "gelu_tanh": composites.gelu_tanh,
+    "erf": ops.erf,
+    "sum": ops.reduce_sum,
+    "mean": ops.mean,
+    "max": ops.reduce_max,
+    "min": composites.reduce_min,
+    "argmax": ops.argmax,
+    "logsumexp": composites.logsumexp,
+    "norm": composites.norm,
+    "softmax": composites.softmax,
+    "log_softmax": composites.log_softmax,
+    "cumsum": ops.cumsum,
+    "flatten": flatten,
+    "transpose": ops.transpose,
+    "flip": flip,
+    "stop_gradient": ops.stop_gradient,
+}
+"""The functions that need only one argument."""
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **ACTIVATIONS,
+    "minimum": ops.minimum,
+    "maximum": ops.maximum,
+    "clip": composites.clip,
+    "where": ops.where,
+    "reshape": ops.reshape,
+    "concat": concat,
+    "stack": stack,
+    "one_hot": one_hot,
+    "arange": arange,
+    "zeros": zeros,
+    "ones": ones,
+    "cross_entropy": composites.cross_entropy,
+    "binary_cross_entropy": composites.binary_cross_entropy,
+    "mse": composites.mse,
+    "mae": composites.mae,
+    "huber": composites.huber,
+    "random_normal": random_normal,
+    "random_uniform": random_uniform,
+    "grad": grad,
+    "sum_rows": sum_rows,
+    "mean_rows": mean_rows,
+}
+
+
+def usage(name: str) -> str:
+    """How a recipe calls a function, as in `sum(x, axis=None, keepdims=False)`."""
+    parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
+    shown = [str(p.replace(annotation=p.empty)) for p in parameters if p.name != "scope"]
+    return f"{name}({', '.join(shown)})"

@@ -1,0 +1,72 @@
+"""Learned maps and tables."""
+
+from nncli.diagnostics import NncliError
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.types import ShapeError
+from nncli.model.initialisers import Init, Normal, by_fan_in
+from nncli.model.registry import ActivatedLayer, Layer, layer
+from nncli.model.scope import Scope
+from nncli.recipe.options import Bool, Count, OneOrMany
+
+
+@layer("dense")
+class Dense(ActivatedLayer):
+    """An affine map of the last axis, as `torch.nn.Linear`."""
+
+    units: Count
+    """Entries in the result's last axis."""
+    bias: Bool = True
+    """Whether to add a learned offset."""
+    init: Init | None = None
+    """How the weight starts. Default: uniform within 1 / sqrt(inputs)."""
+
+    def build(self, scope: Scope, x: Value) -> Value:
+        if not x.shape:
+            raise ShapeError(
+                "`dense` needs a vector, but got the scalar shape []",
+                help="give a number field `shape: [1]`, and a category an `embedding` or `one_hot`",
+            )
+        default = by_fan_in(x.shape[-1])
+        init = default if self.init is None else self.init
+        weight = scope.param("weight", (self.units, x.shape[-1]), init)
+        bias = scope.param("bias", (self.units,), default) if self.bias else None
+        return ops.linear(x, weight, bias)
+
+
+@layer("embedding")
+class Embedding(Layer):
+    """A learned vector for each index, as `torch.nn.Embedding`."""
+
+    units: Count
+    """Entries in each vector."""
+    count: Count | None = None
+    """How many vectors. Default: the classes of the field that the indices come from."""
+    init: Init | None = None
+    """How the table starts. Default: standard normal."""
+
+    def build(self, scope: Scope, index: Value) -> Value:
+        count = self.count or index.type.classes
+        if count is None:
+            raise NncliError(
+                "`embedding` cannot tell how many vectors it needs",
+                help="give it a `category` or `tokens` field, or set `count`",
+            )
+        init = Normal() if self.init is None else self.init
+        table = scope.param("weight", (count, self.units), init)
+        return ops.lookup(table, index)
+
+
+@layer("param")
+class Param(Layer):
+    """A learned tensor, named by the node's path. It takes no input."""
+
+    shape: OneOrMany[Count] = ()
+    """Default: a scalar."""
+    init: Init = 0
+    """How it starts."""
+
+    input_counts = (0,)
+
+    def build(self, scope: Scope) -> Value:
+        return scope.param("", self.shape, self.init)

@@ -1,0 +1,149 @@
+"""A whole recipe to a model: fields, nodes and objective."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nncli.diagnostics import NncliError, Report
+from nncli.ir.graph import Value, upstream
+from nncli.ir.types import FLOAT, ORIGIN, Type, using
+from nncli.model.builder import Builder, Mode
+from nncli.model.namespace import Level
+from nncli.model.objective import Objective, build_objective, detached
+from nncli.model.parts import Part, Tensor, fed
+from nncli.model.scope import Scope
+from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.recipe import Recipe
+from nncli.recipe.stages import staged
+from nncli.recipe.substitution import FAILED, Names
+from nncli.recipe.tree import Item
+from nncli.unknown import UNKNOWN
+
+_LIKELY_RANKS = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
+_MOST_GUESSES = 30
+
+
+@dataclass(frozen=True)
+class Model:
+    root: Part
+    fields: dict[str, Part]
+    tensors: dict[str, Tensor]
+    objective: Objective
+    dtype: str
+    scope: Scope
+    is_whole: bool
+    """Whether everything in it could be built."""
+
+    def expression(self, name: str, item: Item) -> Value:
+        """A further value of this model, such as one that a command line asks for."""
+        builder = self.scope.builder
+        builder.report = report = Report()
+        with using(FLOAT, self.dtype), builder.attempt(name, item.span):
+            return builder.expression(detached(self.scope, name), item)
+        raise NncliError.of(report.diagnostics)
+
+    def updates(self, computed: list[Value]) -> dict[str, Value]:
+        """The buffers' new values after a training step that computes these values."""
+        running = set(upstream(computed))
+        latest: dict[str, Value] = {}
+        with using(FLOAT, self.dtype):
+            for tensor, change, trigger in self.scope.builder.updates:
+                if trigger.node in running:
+                    with using(ORIGIN, trigger.node.origin):
+                        latest[tensor.path] = change(latest.get(tensor.path, tensor.value))
+        return latest
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A recipe with what its data tells. It builds a model for each mode."""
+
+    recipe: Recipe
+    specs: Mapping[str, FieldSpec]
+
+    @property
+    def names(self) -> Names:
+        facts: dict[str, Any] = {}
+        for name in self.recipe.field_names:
+            if (spec := self.specs.get(name)) is None:
+                facts |= {f"{name}.size": FAILED, f"{name}.classes": FAILED}
+                continue
+            facts[f"{name}.size"] = UNKNOWN if spec.shape is None else math.prod(spec.shape)
+            if spec.classes is not None:
+                facts[f"{name}.classes"] = spec.classes
+        return self.recipe.names.with_values(facts)
+
+    def build(self, report: Report, mode: Mode = Mode(), stage: Item | None = None) -> Model:  # noqa: B008
+        """Faults go into `report`. A stage may bring its own `loss` and `metrics`.
+
+        Without data a field's rank may be unknown. Then only what is wrong for every likely
+        rank is a fault.
+        """
+        attempts = []
+        for specs in itertools.islice(self._guesses(), _MOST_GUESSES):
+            found = Report()
+            attempts.append((found, self._build(specs, found, mode, stage)))
+            if not found.errors:
+                break
+        found, model = min(attempts, key=lambda attempt: len(attempt[0].errors))
+        for diagnostic in found.diagnostics:
+            report.add(diagnostic)
+        return model
+
+    def _guesses(self) -> Iterator[dict[str, FieldSpec]]:
+        open_specs = [spec for spec in self.specs.values() if spec.shape is None]
+        for ranks in itertools.product(*(_LIKELY_RANKS[spec.kind] for spec in open_specs)):
+            pairs = zip(open_specs, ranks, strict=True)
+            guessed = {spec.name: replace(spec, shape=(UNKNOWN,) * rank) for spec, rank in pairs}
+            yield {**self.specs, **guessed}
+
+    def _build(
+        self, specs: Mapping[str, FieldSpec], report: Report, mode: Mode, stage: Item | None
+    ) -> Model:
+        recipe = self.recipe
+        with using(FLOAT, recipe.dtype):
+            builder = Builder(self.names, mode, report)
+            builder.define_blocks(recipe.section("blocks"))
+            scope = builder.root()
+            fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
+            level = Level(scope.visible)
+            for name, part in fields.items():
+                level.add(name, part)
+            if nodes := recipe.section("model"):
+                builder.nodes(scope, nodes, level)
+            top = Level(level.so_far())
+            for name, part in scope.part.members.items():
+                if name not in fields:
+                    top.add(name, part)
+            scope = replace(scope, visible=top.so_far())
+            sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
+            targets = {name: specs.get(name) or FieldSpec(name, "number", ()) for name in fields}
+            objective = build_objective(scope, targets, sections)
+        is_whole = nodes is not None and not report.errors and not builder.has_failed
+        return Model(scope.part, fields, builder.tensors, objective, recipe.dtype, scope, is_whole)
+
+
+def _field(name: str, spec: FieldSpec | None) -> Part:
+    part = Part(name, "field", None, kind="field")
+    if spec is None:
+        return part
+    dtype = "int64" if spec.kind == "category" else FLOAT.get()
+    type = Type(spec.shape or (), dtype, batched=True, classes=spec.classes)
+    part.value = fed("field", name, type)
+    if spec.masked:
+        known = fed("field", f"{name}.known", Type(type.shape, "bool", batched=True))
+        part.members["known"] = Part(f"{name}.known", "field", None, known, "result")
+    return part
+
+
+def output_names(recipe: Recipe) -> list[str]:
+    """Those that are fields are the targets, which the data must know before the model is built."""
+    with Report().catching():  # building reports any fault
+        outputs = recipe.names.resolve(recipe.section("outputs") or Item({}))
+        if isinstance(outputs.value, dict):
+            return [name for name, item in outputs.value.items() if item.value is not None]
+    return []

@@ -1,0 +1,90 @@
+"""What building leaves behind: a tree of named parts, and a table of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from nncli.diagnostics import Span
+from nncli.ir.graph import Input, Value
+from nncli.ir.noise import digest
+from nncli.ir.types import Array, Type
+from nncli.model.initialisers import Initialiser
+
+if TYPE_CHECKING:
+    from nncli.model.builder import Definition
+
+Feed = Literal["field", "tensor", "run"]
+
+
+def fed(kind: Feed, name: str, type: Type) -> Value:
+    """An input of the model's graph. Its label tells whoever runs it what to put there."""
+    return Input(f"{kind}:{name}", type)()
+
+
+def feed_of(value: Value) -> tuple[str, str]:
+    assert isinstance(value.op, Input)
+    kind, _, name = value.op.label.partition(":")
+    return kind, name
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    path: str
+    value: Value
+    init: Initialiser | float
+    role: Literal["parameter", "buffer", "counter"]
+    """Gradients train parameters. A counter is a buffer that is saved as an integer."""
+
+    @property
+    def size(self) -> int:
+        return self.value.type.size
+
+    def draw(self, seed: int, generation: int) -> Array:
+        """Keyed by the path, so that adding a layer changes no other layer's start."""
+        if not isinstance(self.init, Initialiser):
+            return np.full(self.value.shape, self.init)
+        random = np.random.default_rng([seed, digest(self.path), generation])
+        return self.init.draw(self.value.shape, random)
+
+
+@dataclass(eq=False)
+class Part:
+    """Anything that a path can name."""
+
+    path: str
+    type: str
+    span: Span | None
+    value: Value | None = None
+    """None if building it failed. That is reported once, and its readers stay silent."""
+    kind: Literal["node", "field", "tensor", "result"] = "node"
+    """A result is a further value of a node or field, such as `NAME.last`."""
+    members: dict[str, Part] = field(default_factory=dict)
+    tensor: Tensor | None = None
+    definition: Definition | None = None
+    uses: str | None = None
+    """The path of the node whose parameters this one shares."""
+    reads: list[Part] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[Part]:
+        return [member for member in self.members.values() if member.kind == "node"]
+
+    def walk(self) -> Iterator[Part]:
+        yield self
+        for member in self.members.values():
+            yield from member.walk()
+
+    def tensors(self) -> list[Tensor]:
+        """All that are inside it, each once."""
+        return list(dict.fromkeys(part.tensor for part in self.walk() if part.tensor))
+
+    def parameters(self) -> list[Tensor]:
+        return [tensor for tensor in self.tensors() if tensor.role == "parameter"]
+
+
+def joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name

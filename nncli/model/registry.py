@@ -1,0 +1,64 @@
+"""The layer types. A layer is one pydantic model: its schema, its manual and its builder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+
+from pydantic import Field
+
+from nncli.diagnostics import NncliError
+from nncli.ir.graph import Value
+from nncli.model.functions import ACTIVATIONS
+from nncli.recipe.options import Count, Options, Raw
+
+if TYPE_CHECKING:
+    from nncli.model.scope import Scope
+
+    Activation = str
+else:
+    Activation = Literal[tuple(ACTIVATIONS)]
+
+
+class Layer(Options):
+    """Subclasses define `build(self, scope, *inputs) -> Value`, for one row."""
+
+    from_: Raw | None = Field(None, alias="from")
+    """Its input: an expression, or a list for several. Default: the node above."""
+    repeat: Count | None = None
+    """Chain this many instances, each with its own parameters."""
+
+    input_counts: ClassVar[tuple[int, ...]] = (1,)
+    if TYPE_CHECKING:
+        build: Callable[..., Value]
+
+    def accepts(self) -> tuple[int, ...]:
+        """How many inputs it can take."""
+        return self.input_counts
+
+    def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
+        """An input is None if it failed. A container goes on, to check its body."""
+        if None in inputs:
+            raise NncliError.of([])
+        return self.build(scope, *inputs)
+
+
+class ActivatedLayer(Layer):
+    activation: Activation | None = None
+    """A function of one argument to apply last, such as `relu`."""
+
+    def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
+        y = super().apply(scope, inputs)
+        return ACTIVATIONS[self.activation](y) if self.activation else y
+
+
+LAYERS: dict[str, type[Layer]] = {}
+L = TypeVar("L", bound=type[Layer])
+
+
+def layer(name: str) -> Callable[[L], L]:
+    def register(cls: L) -> L:
+        LAYERS[name] = cls
+        return cls
+
+    return register

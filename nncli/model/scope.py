@@ -1,0 +1,122 @@
+"""All that a layer may ask for while it builds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from nncli.diagnostics import NncliError, Span
+from nncli.ir import noise
+from nncli.ir.graph import Value
+from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.types import FLOAT, Shape, Type, show
+from nncli.model.initialisers import Initialiser
+from nncli.model.namespace import Namespace
+from nncli.model.parts import Part, Tensor, fed, joined
+from nncli.recipe.substitution import Names
+from nncli.recipe.syntax import Expression
+from nncli.recipe.tree import Item
+
+if TYPE_CHECKING:
+    from nncli.model.builder import Builder
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One node while it is being built."""
+
+    builder: Builder
+    part: Part
+    owner: str
+    """The path that its tensors are named under: its own, unless it is a `use`."""
+    visible: Namespace
+    names: Names
+    key: Value
+    """Where this row's randomness in this step comes from."""
+    cut: str | None = None
+    """The path of the innermost node around here that passes no gradient to its inputs."""
+    blocks: tuple[str, ...] = ()
+    """The named blocks that it is inside."""
+
+    @property
+    def training(self) -> bool:
+        return self.builder.mode.training
+
+    def is_frozen(self) -> bool:
+        """Whether all the parameters that the node has so far are frozen."""
+        return all(tensor.path in self.builder.mode.frozen for tensor in self.part.parameters())
+
+    def param(self, name: str, shape: Shape, init: Initialiser | float) -> Value:
+        """A tensor that gradients train. With an empty name, it is named as the node is."""
+        return self._tensor(name, shape, init, "parameter").value
+
+    def buffer(self, name: str, shape: Shape, init: float, *, counter: bool = False) -> Value:
+        """A tensor that is saved with the model, and that only `update` changes."""
+        return self._tensor(name, shape, init, "counter" if counter else "buffer").value
+
+    def update(self, name: str, change: Callable[[Value], Value], *, if_used: Value) -> None:
+        """Change a buffer after each training step that computes `if_used`."""
+        tensor = self.builder.tensors[joined(self.owner, name)]
+        self.builder.updates.append((tensor, change, if_used))
+
+    def result(self, name: str, value: Value) -> None:
+        """A further value of this node, read as `NODE.name`."""
+        path = joined(self.part.path, name)
+        self.part.members[name] = Part(path, name, self.part.span, value, "result")
+
+    def fresh_key(self) -> Value:
+        """A key that no other draw, row or step has."""
+        draws = self.builder.draws
+        draws[self.part.path] += 1
+        return noise.derive(self.key, noise.digest(f"{self.part.path} {draws[self.part.path]}"))
+
+    def read(self, path: str, span: Span | None) -> Value:
+        return self.value_of(self.visible.find(path, span))
+
+    def value_of(self, part: Part) -> Value:
+        if part.value is None:
+            raise NncliError.of([])
+        self.part.reads.append(part)
+        is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut}.")
+        return part.value if is_inside else TrainingCut()(part.value)
+
+    def evaluate(self, expression: Expression) -> Value:
+        from nncli.model.expressions import evaluate  # whose functions take a scope
+
+        return evaluate(expression, self)
+
+    def body(self, nodes: Item, given: Mapping[str, Value | None]) -> Value:
+        """Build a container's nodes as members of this one. The first reads the first given."""
+        return self.builder.body(self, nodes, given)
+
+    def member(self, name: str, type: str, span: Span | None) -> Scope:
+        """The scope of a new node inside this one."""
+        path = joined(self.part.path, name)
+        part = self.part.members[name] = Part(path, type, span)
+        cut = path if path in self.builder.mode.cut else self.cut
+        return replace(self, part=part, owner=joined(self.owner, name), cut=cut)
+
+    def _tensor(
+        self,
+        name: str,
+        shape: Sequence[int],
+        init: Initialiser | float,
+        role: Literal["parameter", "buffer", "counter"],
+    ) -> Tensor:
+        path, tensors = joined(self.owner, name), self.builder.tensors
+        if path not in tensors:
+            value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))
+            tensors[path] = Tensor(path, value, init, role)
+        tensor = tensors[path]
+        if tensor.value.shape != tuple(shape):
+            raise NncliError(
+                f"the shared `{path}` is {show(tensor.value.shape)}, "
+                f"but this input needs {show(shape)}",
+                help="give it an input of the size that it first had",
+            )
+        if name:
+            member = joined(self.part.path, name)
+            self.part.members[name] = Part(member, role, self.part.span, tensor.value, "tensor")
+        self.part.members.get(name, self.part).tensor = tensor
+        return tensor

@@ -1,0 +1,44 @@
+"""Choosing parts of a model by path, glob or type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from nncli.diagnostics import NncliError, Span, suggest
+from nncli.model.parts import Part
+
+
+def select(root: Part, selector: str, span: Span | None = None) -> list[Part]:
+    """The parts that match. What is inside a part that a path or glob matches is not listed."""
+    parts = [part for part in root.walk() if part is not root and part.kind != "result"]
+    if selector.replace(" ", "").startswith("type="):
+        wanted = selector.partition("=")[2].strip()
+        found = [part for part in parts if part.kind == "node" and part.type == wanted]
+        known = [f"type={part.type}" for part in parts if part.kind == "node"]
+    else:
+        found = list(_outermost(root, selector))
+        known = [part.path for part in parts]
+    if found:
+        return found
+    failed = [part.path for part in parts if part.value is None]
+    is_path = not any(sign in selector for sign in "*?[=")
+    if any(not is_path or selector.startswith(f"{path}.") for path in failed):
+        raise NncliError.of([])  # it may be meant for what could not be built
+    advice = suggest(selector, dict.fromkeys(known))
+    raise NncliError(f"the selector `{selector}` matches nothing", span, help=advice)
+
+
+def select_tensors(root: Part, selector: str, span: Span | None = None) -> list[str]:
+    return [tensor.path for part in select(root, selector, span) for tensor in part.tensors()]
+
+
+def _outermost(part: Part, pattern: str) -> Iterator[Part]:
+    for member in part.members.values():
+        if member.kind == "result":
+            continue
+        # A tensor's own name may have dots, as `out_proj.weight` has.
+        if fnmatchcase(member.path, pattern) or member.path.startswith(f"{pattern}."):
+            yield member
+        else:
+            yield from _outermost(member, pattern)
