@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import math
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from nncli.diagnostics import missing_extra
 from nncli.engine.program import EngineName
@@ -53,13 +57,16 @@ def choose_threads(work: Work) -> int:
     """As many BLAS threads as the largest product keeps busy, up to the cores that we may use."""
     products = [node for node in work.nodes() if isinstance(node.op, Contract)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
-    return max(1, min(usable_cores(), largest // _MULTIPLIES_A_THREAD))
+    # BLAS has sized its pool by the cores that this process may use, and by OMP_NUM_THREADS.
+    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return max(1, min(max(pools, default=1), largest // _MULTIPLIES_A_THREAD))
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+@contextmanager
+def computing(threads: int | None = None) -> Iterator[None]:
+    """Programs run inside this. They are watched for NaN, so NumPy need not warn of it."""
+    with threadpool_limits(threads, "blas"), np.errstate(all="ignore"):
+        yield
 
 
 def _entries(node: Node, rows: int) -> int:

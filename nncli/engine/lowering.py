@@ -30,7 +30,9 @@ class Lowering:
         inputs = [Buffer(x.type, f"inputs[{place}]") for place, x in enumerate(graph.inputs)]
         self._layouts = dict(zip(graph.inputs, map(Layout.packed, inputs), strict=True))
         destinations = [
-            inputs[overwrites[place]] if place in overwrites else Buffer(y.type, f"outputs[{place}]")
+            inputs[overwrites[place]]
+            if place in overwrites
+            else Buffer(y.type, f"outputs[{place}]")
             for place, y in enumerate(graph.outputs)
         ]
         self._homes = _homes(graph, destinations, overwrites)
@@ -56,7 +58,9 @@ class Lowering:
             assert layout is not None
             self._layouts[result] = layout
         else:
-            outs = [Layout.packed(self._homes.get(y) or Buffer(y.type), y.type) for y in node.outputs]
+            outs = [
+                Layout.packed(self._homes.get(y) or Buffer(y.type), y.type) for y in node.outputs
+            ]
             self._layouts.update(zip(node.outputs, outs, strict=True))
             self.steps.append(self._step(node, operands, outs))
 
@@ -68,7 +72,9 @@ class Lowering:
             return _elementwise_step(op, operands, outs[0], origin)
         writes = _buffers(outs)
         if isinstance(op, Contract):
-            a, b, out = as_matmul(op, operands[0], operands[1], outs[0], partial(self._copy, origin))
+            a, b, out = as_matmul(
+                op, operands[0], operands[1], outs[0], partial(self._copy, origin)
+            )
             return Step("matmul", np.matmul, (a, b), _buffers([a, b]), writes, origin, out)
         if hasattr(op, "compute"):
             return Step(op.name, op.compute, (*outs, *operands), _buffers(operands), writes, origin)
@@ -88,7 +94,9 @@ def _elementwise_step(
 ) -> Step:
     stretched = [operand.broadcast(out.extents) for operand in operands]
     # NumPy's quickest path takes equal shapes and 0-d scalars.
-    arguments = tuple(x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched)
+    arguments = tuple(
+        x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched
+    )
     same = out.broadcast(out.extents)
     crossing = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
     aligned = tuple(

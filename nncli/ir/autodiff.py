@@ -9,8 +9,8 @@ from nncli.ir.primitives.reductions import Sum
 from nncli.ir.types import ORIGIN, Type, is_one, using
 
 
-def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
-    """The cotangent of each source, given (output, its cotangent) pairs.
+def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[Value, Value]:
+    """The cotangent of each source that any reaches, given (output, its cotangent) pairs.
 
     Only nodes between the sources and the outputs are visited, so a tensor that is left out of
     `sources` costs no backward work.
@@ -38,12 +38,13 @@ def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) ->
                 for value, part, needed in zip(node.inputs, parts, wanted, strict=True):
                     if needed and part is not None:
                         accumulate(value, part)
-    return [cotangents.get(source) or ops.full(source.type, 0) for source in sources]
+    return {source: cotangents[source] for source in sources if source in cotangents}
 
 
 def gradients(y: Value, sources: Sequence[Value]) -> list[Value]:
     """The derivative of the sum of `y`, over its entries and rows, by each source."""
-    return pull_back([(y, ops.full(y.type, 1))], sources)
+    found = pull_back([(y, ops.full(y.type, 1))], sources)
+    return [found.get(source) or ops.full(source.type, 0) for source in sources]
 
 
 def row_gradient(y: Value, x: Value) -> Value:

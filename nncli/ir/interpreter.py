@@ -18,8 +18,13 @@ def trace(graph: Graph, values: dict[Value, Array], rows: int) -> Iterator[Node]
         yield node
 
 
-def interpret(graph: Graph, inputs: Sequence[Array], rows: int) -> list[Array]:
+def interpret_all(graph: Graph, inputs: Sequence[Array], rows: int) -> dict[Value, Array]:
     values = dict(zip(graph.inputs, inputs, strict=True))
     for _ in trace(graph, values, rows):
         pass
+    return values
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], rows: int) -> list[Array]:
+    values = interpret_all(graph, inputs, rows)
     return [values[value] for value in graph.outputs]

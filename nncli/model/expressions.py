@@ -164,7 +164,9 @@ class _Evaluator:
             expression = expression.left
         left, *rights = _each(self.result, [expression, *(link.right for link in links)])
         for link, right in zip(links, rights, strict=True):
-            left = self._binary(link, self._operand(left, link.left), self._operand(right, link.right))
+            left = self._binary(
+                link, self._operand(left, link.left), self._operand(right, link.right)
+            )
         return left
 
     def _binary(self, link: syntax.Binary, left: Result, right: Result) -> Result:

@@ -60,6 +60,14 @@ class Recipe:
         item = self.tree.get(key)
         return None if item is None or item.value is None else item
 
+    @property
+    def field_names(self) -> list[str]:
+        """Known even if `data` has errors, so that the model can still be checked."""
+        if self.data is not None:
+            return list(self.data.fields)
+        fields = (self.section("data") or Item({})).get("fields")
+        return list(fields.value) if fields and isinstance(fields.value, dict) else []
+
 
 def read_recipe(
     path: Path, report: Report, *, sets: Sequence[str] = (), withs: Sequence[Path] = ()
@@ -69,7 +77,26 @@ def read_recipe(
     Faults go to `report`. NncliError is raised only when they leave nothing to check.
     """
     layers = Layers(report)
-    own = layers.of_file(path, str(path))
+    return _overridden(layers.of_file(path, str(path)), layers, report, sets, withs)
+
+
+def recipe_from_text(
+    text: str,
+    file: str,
+    folder: Path,
+    report: Report,
+    *,
+    sets: Sequence[str] = (),
+    withs: Sequence[Path] = (),
+) -> Recipe:
+    """Like `read_recipe`, for text that is called `file` and whose paths start at `folder`."""
+    layers = Layers(report)
+    return _overridden(layers.of_text(text, file, folder), layers, report, sets, withs)
+
+
+def _overridden(
+    own: list[Item], layers: Layers, report: Report, sets: Sequence[str], withs: Sequence[Path]
+) -> Recipe:
     tree = reduce(merge, [*own, *(layer for w in withs for layer in layers.of_file(w, str(w)))])
     declared = _var_names(tree)
     for argument in sets:
@@ -77,12 +104,6 @@ def read_recipe(
             tree = reduce(merge, layers.of_tree(override), tree)
     _check_set_vars(tree, declared, report)
     return _checked(tree, own[-1].span, report)
-
-
-def recipe_from_text(text: str, file: str, folder: Path, report: Report) -> Recipe:
-    """Like `read_recipe`, for text that is called `file` and whose paths start at `folder`."""
-    own = Layers(report).of_text(text, file, folder)
-    return _checked(reduce(merge, own), own[-1].span, report)
 
 
 def _checked(tree: Item, start: Span, report: Report) -> Recipe:

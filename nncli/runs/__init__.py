@@ -1,0 +1,1 @@
+"""Running a model on rows, and what is saved: formats, the run folder, loading, prediction."""

@@ -1,0 +1,1 @@
+"""Stages, optimisers, schedules and scores."""

@@ -79,7 +79,8 @@ class _Group:
             return False
         if len(self.nodes) + len(earlier.nodes) > _MOST_NODES:
             return False
-        if not across_origins and len({node.origin for node in self.nodes | earlier.nodes}) > 1:
+        served = {(node.origin.path, node.origin.backward) for node in self.nodes | earlier.nodes}
+        if len(served) > 1 and not across_origins:
             return False
         narrow, wide = sorted((self, earlier), key=lambda group: len(group.domain))
         if narrow.domain != wide.domain and not narrow.fits_outside(wide.domain):

@@ -96,7 +96,9 @@ class _KernelWriter:
         """The domain's axes, in groups that every access can walk as one."""
         layouts = [self._out(node) for node in self._nodes if node.outputs[0] in self._outs]
         for node in self._nodes:
-            layouts += [self._on_domain(self._operands[x], node) for x in node.inputs if x in self._operands]
+            layouts += [
+                self._on_domain(self._operands[x], node) for x in node.inputs if x in self._operands
+            ]
         by_row = any(reduces_last_axis(node) or not self._is_wide(node) for node in self._nodes)
         loops: list[list[int]] = []
         for axis in range(len(self._domain)):
@@ -159,7 +161,9 @@ class _KernelWriter:
             formula = node.op.scalar if isinstance(node.op, Elementwise) else "{0}"
             self._ready[result] = at
             lines = current.inside if self._is_wide(node) else current.before
-            lines.append(f"{name} = {formula.format(*operands, type=_type_name(result.type.dtype))}")
+            lines.append(
+                f"{name} = {formula.format(*operands, type=_type_name(result.type.dtype))}"
+            )
         if result in self._outs:
             lines.append(f"{self._entry(self._out(node))} = {name}")
 

@@ -11,7 +11,7 @@ library's. No fast-math flag that assumes finite numbers is set: NaN and infinit
 import math
 
 import numpy as np
-from numba import boolean, cfunc, float32, float64, int64, njit, types
+from numba import boolean, cfunc, float32, int64, njit, types
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 

@@ -33,13 +33,13 @@ def cast(x: Operand, dtype: str) -> Value:
 def unify(*operands: Operand, least: str = "bool") -> list[Value]:
     """The operands in one dtype, which is `least` or wider: bool, int64 or float."""
     dtypes = {x.type.dtype for x in operands if isinstance(x, Value)}
-    kinds = {type(x) for x in operands}
+    numbers = [x for x in operands if not isinstance(x, Value | bool)]
     if floats := sorted(dtype for dtype in dtypes if dtype.startswith("float")):
         dtype = floats[-1]
-    elif least == "float" or any(issubclass(kind, float) for kind in kinds):
+    elif least == "float" or any(isinstance(x, float) for x in numbers):
         dtype = FLOAT.get()
     else:
-        dtype = "int64" if int in kinds or "int64" in dtypes else least
+        dtype = "int64" if numbers or "int64" in dtypes else least
     return [cast(x, dtype) for x in operands]
 
 

@@ -57,9 +57,14 @@ def shard_total(x: Value) -> Value:
     return reshape(Sum(axes_of(x, None), rows=True)(for_each_row(real(x))), ())
 
 
+def shard_sum(x: Value) -> Value:
+    """The sum over the rows at hand, entry by entry."""
+    return Sum((), rows=True)(for_each_row(real(x)))
+
+
 def sum_rows(x: Value) -> Value:
     """The sum over the rows of the whole batch, on all shards."""
-    return AcrossShards()(Sum((), rows=True)(for_each_row(real(x))))
+    return AcrossShards()(shard_sum(x))
 
 
 def matmul(a: Value, b: Value) -> Value:

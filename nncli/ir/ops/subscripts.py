@@ -95,3 +95,8 @@ def _gather(x: Value, picks: dict[int, int | Value]) -> Value:
         return result
     new, before = len(flat.shape), len(flat.shape) + min(picks)
     return transpose(result, [*range(new, before), *range(new), *range(before, len(result.shape))])
+
+
+def lookup(table: Value, index: Value) -> Value:
+    """`table[index]`, where a negative index is an error."""
+    return Gather()(table, as_index(index, table.shape[0]))

@@ -24,7 +24,9 @@ class Call(Primitive):
 
     def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array]) -> None:
         lengths = {len(array) for array in (*inputs, *outs)} - {1}
-        for out, result in zip(outs, interpret(self.body, inputs, min(lengths, default=1)), strict=True):
+        for out, result in zip(
+            outs, interpret(self.body, inputs, min(lengths, default=1)), strict=True
+        ):
             np.copyto(out, result)
 
     def backward(
@@ -35,6 +37,7 @@ class Call(Primitive):
         seeds = [(y, Input("cotangent", dy.type)()) for y, dy in given]
         sources = [x for x, needed in zip(self.body.inputs, wanted, strict=True) if needed]
         inputs = (*self.body.inputs, *(seed for _, seed in seeds))
-        adjoint = Call(Graph(inputs, tuple(pull_back(seeds, sources))))
-        results = iter(Node(adjoint, (*node.inputs, *(dy for _, dy in given))).outputs)
-        return [next(results) if needed else None for needed in wanted]
+        found = pull_back(seeds, sources)
+        adjoint = Call(Graph(inputs, tuple(found.values())))
+        results = Node(adjoint, (*node.inputs, *(dy for _, dy in given))).outputs
+        return list(map(dict(zip(found, results, strict=True)).get, self.body.inputs))

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
-from nncli.ir.types import Array, Type, broadcast_shapes
+from nncli.ir.types import DESCENDING, Array, Type, broadcast_shapes
 
 Cotangents = Sequence[Value | None]
 
@@ -194,3 +194,10 @@ class StopGradient(Copy):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (None,)
+
+
+class TrainingCut(StopGradient):
+    """Stops only the gradient that trains, so that `train.stop_gradient` leaves `grad()` alone."""
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (None if DESCENDING.get() else dy,)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class CheckIndex(Primitive):
     size: int
     from_end: bool
     """Whether negative numbers count from the end."""
-    origin: Origin
+    origin: Origin = field(repr=False)
 
     def infer(self, x: Type) -> Type:
         return Type(x.shape, "int64", x.batched, self.size)

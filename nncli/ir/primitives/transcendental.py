@@ -11,7 +11,15 @@ from nncli.ir.types import Array
 
 # erf(x) = tanh(x * P(x * x)) to float32's precision: P's coefficients, highest power first,
 # from a weighted least-squares fit on 0..ERF_LIMIT, beyond which erf rounds to 1.
-ERF_SERIES = (1.41952101e-07, -5.66995013e-06, 8.76447625e-05, -0.000619800222, -0.00019181771, 0.102769052, 1.12837927)
+ERF_SERIES = (
+    1.41952101e-07,
+    -5.66995013e-06,
+    8.76447625e-05,
+    -0.000619800222,
+    -0.00019181771,
+    0.102769052,
+    1.12837927,
+)
 ERF_LIMIT = 4.0
 
 

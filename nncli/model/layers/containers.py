@@ -53,7 +53,9 @@ class BlockInstance(Layer):
             for argument, default in definition.args.items()
             if default.value is None
         }
-        check_keys(item, [*definition.args, "type", "from", "repeat"], required, f"`{name}`", report)
+        check_keys(
+            item, [*definition.args, "type", "from", "repeat"], required, f"`{name}`", report
+        )
         report.raise_errors()
 
     def accepts(self) -> tuple[int, ...]:

@@ -1,0 +1,3 @@
+from nncli.cli.main import main
+
+main()

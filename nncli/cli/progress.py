@@ -1,0 +1,101 @@
+"""A live bar on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from nncli.cli import errors
+from nncli.cli.terminal import err, number, plain
+from nncli.diagnostics import Diagnostic
+from nncli.training.events import Evaluated, Event, Notice, StageStarted, Stepped
+
+_MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
+_LONGEST_SILENCE = 30  # seconds
+_MOST_METRICS = 4
+
+
+class Progress:
+    """A listener. Use it in a `with`, which takes the bar down."""
+
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._stage = StageStarted("", 1, 1)
+        self._latest = Stepped(0, float("nan"), 0)
+        self._valid = ""
+        self._started = self._printed_at = time.monotonic()
+        self._printed_step = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self._end_stage()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Diagnostic():
+                errors.show([event])
+            case Notice(text):
+                self._end_stage()
+                err.print(plain(text), soft_wrap=True)
+            case StageStarted():
+                self._start_stage(event)
+            case Stepped():
+                self._latest = event
+                self._print_if(time.monotonic() - self._printed_at > _LONGEST_SILENCE)
+            case Evaluated(latest, record):
+                self._latest = latest
+                scores = list(record.get("valid", {}).items())[:_MOST_METRICS]
+                self._valid = "  ".join(f"{name} {number(score)}" for name, score in scores)
+                self._print_if(
+                    (latest.step - self._printed_step) * _MOST_LINES >= self._stage.steps
+                )
+
+    def _start_stage(self, stage: StageStarted) -> None:
+        self._end_stage()
+        self._stage, self._latest, self._valid = stage, Stepped(0, float("nan"), 0), ""
+        self._started = self._printed_at = time.monotonic()
+        self._printed_step = 0
+        if err.is_terminal and not err.is_dumb_terminal:
+            self._live = Live(console=err, get_renderable=self._bar, refresh_per_second=4)
+            self._live.start()
+
+    def _end_stage(self) -> None:
+        self._print_if(self._latest.step > self._printed_step)
+        if self._live:
+            self._live.stop()
+            self._live, self._printed_step = None, self._latest.step
+
+    def _print_if(self, is_due: bool) -> None:
+        if is_due and self._live is None:
+            parts = [self._epoch(), *self._figures(), self._valid and f"valid: {self._valid}"]
+            err.print(plain("  ".join(filter(None, parts))), soft_wrap=True)
+            self._printed_at, self._printed_step = time.monotonic(), self._latest.step
+
+    def _epoch(self) -> str:
+        stage = self._stage
+        now, last = (-(-step // stage.steps_per_epoch) for step in (self._latest.step, stage.steps))
+        return f"{stage.name} epoch {max(now, 1)}/{last}".strip()
+
+    def _figures(self) -> list[str]:
+        step, steps = self._latest.step, self._stage.steps
+        if not step:
+            return ["preparing"]
+        left = timedelta(seconds=round((time.monotonic() - self._started) * (steps - step) / step))
+        rate = self._latest.rows_per_second
+        return [f"loss {number(self._latest.loss)}", f"{rate:,.0f} rows/s", f"{left} left"]
+
+    def _bar(self) -> Group:
+        line = Table.grid(padding=(0, 2))
+        bar = ProgressBar(self._stage.steps, self._latest.step, width=20)
+        line.add_row(plain(self._epoch(), "bold"), bar, *map(Text, self._figures()))
+        return Group(line, *([plain(f"valid: {self._valid}", "cyan")] if self._valid else []))

@@ -1,0 +1,37 @@
+"""Cutting a graph at its totals over all shards, so that shards can run one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nncli.ir.graph import Input, Value, rewrite, upstream
+from nncli.ir.primitives.reductions import AcrossShards
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Each shard computes `parts`. Their sums are the `totals`, inputs of all that follows."""
+
+    parts: tuple[Value, ...]
+    totals: tuple[Value, ...]
+
+
+def split_phases(outputs: Sequence[Value]) -> tuple[list[Phase], tuple[Value, ...]]:
+    """The phases in order, and the outputs in terms of their totals."""
+    depths: dict[Value, int] = {}
+    by_depth: dict[int, list[Value]] = {}
+    for node in upstream(outputs):
+        depth = max((depths[value] for value in node.inputs), default=0)
+        if isinstance(node.op, AcrossShards):
+            by_depth.setdefault(depth, []).append(node.outputs[0])
+            depth += 1
+        depths.update(dict.fromkeys(node.outputs, depth))
+
+    phases = []
+    known: dict[Value, Value] = {}
+    for _, sums in sorted(by_depth.items()):
+        parts = rewrite([total.node.inputs[0] for total in sums], known)
+        known |= {total: Input("total", total.type)() for total in sums}
+        phases.append(Phase(parts, tuple(known[total] for total in sums)))
+    return phases, rewrite(outputs, known) if phases else tuple(outputs)

@@ -1,0 +1,118 @@
+"""A model as plain data: nodes with their shapes, sizes, states and times."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.inspection.subject import Subject
+from nncli.inspection.timing import Timings
+from nncli.ir.fingerprint import fingerprint
+from nncli.model.builder import Mode
+from nncli.model.parts import Part
+from nncli.model.selectors import select
+from nncli.runs.model_file import digest
+
+
+def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None) -> dict[str, Any]:
+    stage = subject.stage
+    model = stage.evaluation
+    parameters = model.root.parameters()
+    chosen = [part for selector in selectors for part in select(model.root, selector)]
+    wanted = {inner for part in chosen or [model.root] for inner in part.walk()}
+    nodes = [
+        part
+        for part in model.root.walk()
+        if part.kind == "node" and part.path and _is_chosen(part, wanted)
+    ]
+    description = {
+        "parameters": sum(tensor.size for tensor in parameters),
+        "trainable": sum(tensor.size for tensor in parameters if tensor.path not in stage.frozen),
+        "buffers": sum(t.size for t in model.tensors.values() if t.role != "parameter"),
+        "fingerprint": _fingerprint(subject),
+        "stage": stage.name or None,
+        "fields": [
+            {"name": name, "shape": list(part.value.shape), "classes": part.value.type.classes}
+            for name, part in model.fields.items()
+            if part.value
+        ],
+        "nodes": [_node(part, stage.frozen, timings) for part in nodes],
+        "outputs": {name: list(value.shape) for name, value in model.objective.outputs.items()},
+    }
+    if timings:
+        in_nodes = sum(sum(_times(part, timings)) for part in model.root.nodes)
+        description |= {
+            "loss_ms": max(0, sum(timings.by_origin.values()) - in_nodes),
+            "update_ms": timings.update_ms,
+            "step_ms": timings.step_ms,
+        }
+    return description
+
+
+def _is_chosen(part: Part, wanted: set[Part]) -> bool:
+    """A selector for a tensor shows the node that holds it."""
+    return part in wanted or any(m in wanted for m in part.members.values() if m.kind == "tensor")
+
+
+def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[str, Any]:
+    assert part.value
+    sizes = Counter[bool]()
+    for tensor in part.tensors():
+        sizes[tensor.role == "parameter"] += tensor.size
+    parameters = part.parameters()
+    described = {
+        "path": part.path,
+        "type": part.type,
+        "shape": list(part.value.shape),
+        "parameters": sizes[True],
+        "trainable": sum(tensor.size for tensor in parameters if tensor.path not in frozen),
+        "buffers": sizes[False],
+        "frozen": bool(parameters) and all(tensor.path in frozen for tensor in parameters),
+        "shared": part.uses,
+        "repeat": part.definition and part.definition.repeats,
+        "tensors": {
+            name: list(member.value.shape)
+            for name, member in part.members.items()
+            if member.kind == "tensor" and member.value
+        },
+        "activation_bytes": _activation_bytes(part),
+        "forward_ms": None,
+        "backward_ms": None,
+        "self_ms": None,
+    }
+    if timings:
+        forward, backward = _times(part, timings)
+        own = sum(timings.by_origin.get((part.path, each), 0) for each in (False, True))
+        described |= {"forward_ms": forward, "backward_ms": backward, "self_ms": own}
+    return described
+
+
+def _activation_bytes(part: Part) -> int:
+    """For one row: the values of the node and of all inside it, each once."""
+    values = {inner.value for inner in part.walk() if inner.kind == "node"}
+    types = (value.type for value in values if value and value.type.batched)
+    return sum(type.size * np.dtype(type.dtype).itemsize for type in types)
+
+
+def _times(part: Part, timings: Timings) -> tuple[float, float]:
+    paths = [inner.path for inner in part.walk() if inner.kind == "node"]
+    forward, backward = (
+        sum(timings.by_origin.get((path, each), 0.0) for path in paths) for each in (False, True)
+    )
+    return forward, backward
+
+
+def _fingerprint(subject: Subject) -> str:
+    """It covers the graphs of training and evaluation, but not what a stage freezes."""
+    stage = subject.plan.stages[-1]
+    models = (stage.evaluation, stage.rebuilt(Mode(training=True)))
+    values = []
+    for objective in (model.objective for model in models):
+        values += [value for _, value in sorted(objective.outputs.items())]
+        values += [objective.loss.total, objective.loss.weight] if objective.loss else []
+    values += [node.value for model in models for node in model.root.nodes[-1:] if node.value]
+    tensors = subject.plan.loaded.tensors if subject.is_run else {}
+    return digest(tensors, fingerprint(values))

@@ -1,0 +1,97 @@
+"""A recipe or a run, opened for inspection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nncli.data.dataset import Dataset
+from nncli.data.encoders import Encoder
+from nncli.diagnostics import NncliError, Report, suggest
+from nncli.ir.types import Array
+from nncli.recipe.recipe import read_recipe
+from nncli.runs.loading import Loaded
+from nncli.runs.runner import RowSource
+from nncli.runs.saved import SavedModel
+from nncli.training.options import ParallelOptions
+from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
+from nncli.training.stage import Stage
+
+
+class MadeUpRows:
+    """Stand-ins for the rows of a run whose data is not at hand. They serve for timing."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._fields = stage.training.fields
+        self._drawn: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return 1024
+
+    def gather(self, name: str, indices: Array, out: Array) -> None:
+        if len(self._drawn.get(name, ())) < len(out):
+            field, _, member = name.partition(".")
+            part = self._fields[field].members.get(member, self._fields[field])
+            assert part.value
+            drawn = np.random.default_rng(0).random(out.shape)
+            self._drawn[name] = (drawn * (part.value.type.classes or 1)).astype(out.dtype)
+        out[...] = self._drawn[name][: len(out)]
+
+    def describe(self, index: int) -> str:
+        return f"made-up row {index}"
+
+
+@dataclass(frozen=True)
+class Subject:
+    plan: Plan
+    stage: Stage
+    is_run: bool
+
+    @property
+    def encoders(self) -> Mapping[str, Encoder]:
+        return self.plan.encoders
+
+    @property
+    def rows(self) -> RowSource:
+        return self.stage.splits.get("train") or MadeUpRows(self.stage)
+
+
+def open_subject(
+    path: Path,
+    report: Report,
+    *,
+    sets: Sequence[str],
+    withs: Sequence[Path],
+    stage: str | None,
+    with_data: bool,
+) -> Subject:
+    """`stage` defaults to the first. A run needs no data; a recipe does, for its shapes."""
+    is_run = path.is_dir() or path.suffix == ".safetensors"
+    if is_run:
+        plan = _plan_of_run(SavedModel.open(path, report, sets, withs), report, with_data)
+    else:
+        recipe = read_recipe(path, report, sets=sets, withs=withs)
+        plan = make_plan(recipe, report, with_data=True, to_train=False)
+    report.raise_errors()
+    stages = {each.name: each for each in plan.stages}
+    if stage is not None and stage not in stages:
+        advice = suggest(stage, filter(None, stages))
+        raise NncliError(f"there is no stage `{stage}`", help=advice)
+    return Subject(plan, plan.stages[0] if stage is None else stages[stage], is_run)
+
+
+def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
+    found = Report()
+    splits = saved.splits(found) if with_data else {}
+    if found.errors:
+        report.warn(
+            f"the run's data cannot be read, so its rows are made up: {found.errors[0].message}",
+            help="give its new place with `--set data.train=PATH`",
+        )
+    dataset = Dataset(dict(saved.blueprint.specs), dict(saved.encoders), splits)
+    stages = plan_stages(saved.blueprint, dataset, report, to_train=False)
+    parallel: ParallelOptions = parallel_options(saved.blueprint, report)
+    return Plan(saved.recipe, saved.encoders, stages, parallel, (), Loaded(saved.weights.saved()))

@@ -1,0 +1,29 @@
+"""A digest that is equal for equal graphs, wherever and in whatever order they were written."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from nncli.ir.graph import Graph, Value, upstream
+from nncli.ir.primitives.constant import Constant
+
+
+def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> str:
+    digests = {value: f"argument {place}" for place, value in enumerate(arguments)}
+    for node in upstream(outputs, arguments):
+        text = _describe(node.op) + "".join(digests[value] for value in node.inputs)
+        digests |= {value: _hash(f"{text} {place}") for place, value in enumerate(node.outputs)}
+    return _hash("".join(digests[value] for value in outputs))
+
+
+def _describe(op: Any) -> str:
+    if isinstance(op, Constant):
+        return f"{op.type.shape} {op.type.dtype} {op.content.hex()}"
+    options = [getattr(op, field.name) for field in dataclasses.fields(op) if field.repr]
+    described = [fingerprint(x.outputs, x.inputs) if isinstance(x, Graph) else x for x in options]
+    return f"{op.name} {described}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

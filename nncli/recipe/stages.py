@@ -1,0 +1,54 @@
+"""The stages of `train`, each merged over what they share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nncli.diagnostics import NncliError, Report
+from nncli.recipe.data_options import SPLITS, DataOptions
+from nncli.recipe.options import Raw, check, check_keys
+from nncli.recipe.recipe import Recipe
+from nncli.recipe.tree import Item, merge, merge_stage
+
+ONLY_STAGE = ""
+"""The name of the one stage of a recipe that lists none."""
+
+
+def stage_items(recipe: Recipe, report: Report) -> dict[str, Item]:
+    train = recipe.section("train") or replace(recipe.tree, value={})
+    with report.catching():
+        train = recipe.names.resolve(train)
+    listed = train.get("stages")
+    if listed is None:
+        return {ONLY_STAGE: train}
+    stages = check(dict[str, Raw] | None, listed, recipe.names, report) or {}
+    merged = {}
+    for name, stage in stages.items():
+        with report.catching():
+            merged[name] = merge_stage(train, recipe.names.resolve(stage))
+    return merged or {ONLY_STAGE: train.without("stages")}
+
+
+def staged(recipe: Recipe, stage: Item | None, key: str) -> Item | None:
+    """A top-level section, with the stage's own laid over it."""
+    base, own = recipe.section(key), stage and stage.get(key)
+    return merge(base, own) if base and own else own or base
+
+
+def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | None:
+    """The recipe's own options, unless the stage names other sources."""
+    own = stage.get("data")
+    if own is None or own.value is None or recipe.data is None:
+        return recipe.data
+    with report.catching():
+        own, base = recipe.names.resolve(own), recipe.names.resolve(recipe.tree.value["data"])
+        if not isinstance(own.value, dict):
+            advice = "write `data: {train: FILE}`"
+            raise NncliError("a stage's `data` must be a mapping", own.span, help=advice)
+        found = Report()
+        check_keys(own, [*SPLITS, "split"], {}, "a stage's `data`", found)
+        found.raise_errors()
+        merged = replace(base, value=base.value | own.value)
+        options: DataOptions | None = check(DataOptions, merged, recipe.names, report)
+        return options
+    return None

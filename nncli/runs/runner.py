@@ -1,0 +1,152 @@
+"""Graph values, compiled and tied to a model's weights, computed for batches of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from nncli.engine.memory import aligned_zeros
+from nncli.engine.phases import split_phases
+from nncli.engine.program import Clock, Engine
+from nncli.ir.graph import Graph, Value, inputs_of, upstream
+from nncli.ir.types import Array
+from nncli.model.parts import feed_of
+from nncli.runs.weights import Weights
+
+_EVALUATION_STEP = -1  # so that draws outside training are the same each time
+_CHUNK_ENTRIES = 1 << 20
+_CHUNK_ROWS = 1024
+
+
+class RowSource(Protocol):
+    def __len__(self) -> int: ...
+    def gather(self, name: str, indices: Array, out: Array) -> None: ...
+    def describe(self, index: int) -> str: ...
+
+
+Shard = tuple[Array, int]
+"""Row indices, and the place of the first of them in the whole batch."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    engine: Engine
+    weights: Weights
+    seed: int
+    clock: Clock | None = None
+
+
+@dataclass
+class Feeds:
+    """The arrays behind a graph's inputs."""
+
+    runtime: Runtime
+    capacity: int
+    step: Array = field(default_factory=lambda: np.full(1, _EVALUATION_STEP))
+    progress: Array = field(init=False)
+    _arrays: dict[Value, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.progress = np.ones(1, self.runtime.weights.flat.dtype)
+
+    def blank(self, value: Value) -> Array:
+        shape = value.type.array_shape(self.capacity)
+        return aligned_zeros(shape[0] * value.type.size, value.type.dtype).reshape(shape)
+
+    def __getitem__(self, value: Value) -> Array:
+        match feed_of(value):
+            case "tensor", path:
+                return self.runtime.weights[path][None]
+            case "run", "seed":
+                return np.full(1, self.runtime.seed)
+            case "run", "step":
+                return self.step
+            case "run", "progress":
+                return self.progress
+        if value not in self._arrays:
+            self._arrays[value] = self.blank(value)
+        return self._arrays[value]
+
+    def filler(
+        self, inputs: Sequence[Value], count: int
+    ) -> Callable[[RowSource, Array, int], None]:
+        """A function that puts a shard of `count` rows into the batched inputs."""
+        batched = [(*feed_of(value), self[value][:count]) for value in inputs if value.type.batched]
+        fields = [(name, array) for kind, name, array in batched if kind == "field"]
+        row_numbers = [array for kind, _, array in batched if kind == "run"]
+        counting = np.arange(count)
+
+        def fill(rows: RowSource, indices: Array, first: int) -> None:
+            for name, array in fields:
+                rows.gather(name, indices, array)
+            for array in row_numbers:
+                np.add(counting, first, out=array)
+
+        return fill
+
+
+class Runner:
+    """One program. `results` hold the last shard's values; `into` may give some of their arrays."""
+
+    def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
+        self.graph = Graph.of(outputs)
+        self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity)
+        self.results = [*into, *map(feeds.blank, outputs[len(into) :])]
+        self._feeds = feeds
+        self._bound: dict[int, tuple[Callable[..., None], Callable[[], None]]] = {}
+
+    def prepare(self, count: int) -> tuple[Callable[..., None], Callable[[], None]]:
+        feeds, inputs = self._feeds, self.graph.inputs
+        run = self.program.bind(
+            [feeds[x] for x in inputs], self.results, count, feeds.runtime.clock
+        )
+        self._bound[count] = feeds.filler(inputs, count), run
+        return self._bound[count]
+
+    def run(self, rows: RowSource, indices: Array, first: int = 0) -> None:
+        fill, run = self._bound.get(len(indices)) or self.prepare(len(indices))
+        fill(rows, indices, first)
+        run()
+
+
+class ShardedRunner:
+    """Runs a batch shard by shard, after as many passes as its totals over rows need."""
+
+    def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
+        phases, outputs = split_phases(outputs)
+        self._phases = [(Runner(p.parts, feeds), [feeds[x] for x in p.totals]) for p in phases]
+        self._last = Runner(outputs, feeds, into)
+        self.results = self._last.results
+
+    def each(self, rows: RowSource, shards: Sequence[Shard]) -> Iterator[int]:
+        """Yield each shard's row count, while `results` holds its values."""
+        for runner, totals in self._phases:
+            sums = [np.zeros(total.shape) for total in totals]
+            for shard in shards:
+                runner.run(rows, *shard)
+                for running, part in zip(sums, runner.results, strict=True):
+                    running += part
+            for total, running in zip(totals, sums, strict=True):
+                total[...] = running
+        for indices, first in shards:
+            self._last.run(rows, indices, first)
+            yield len(indices)
+
+
+def chunk_rows(outputs: Sequence[Value], rows: int) -> int:
+    """How many rows to evaluate at once: enough for large products, few enough for the cache."""
+    values = [value for node in upstream(outputs) for value in node.outputs if value.type.batched]
+    widest = max((value.type.size for value in values), default=1)
+    return max(1, min(rows, _CHUNK_ROWS, _CHUNK_ENTRIES // widest))
+
+
+def chunks(rows: int, size: int) -> list[Shard]:
+    return [(np.arange(first, min(first + size, rows)), first) for first in range(0, rows, size)]
+
+
+def fields_read(outputs: Sequence[Value]) -> set[str]:
+    feeds = map(feed_of, inputs_of(outputs))
+    return {name.partition(".")[0] for kind, name in feeds if kind == "field"}

@@ -1,0 +1,117 @@
+"""A trained model, opened from its file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nncli.data.dataset import Rows, load_dataset, read_rows
+from nncli.data.encoders import Encoder
+from nncli.data.fields import is_masked
+from nncli.diagnostics import NncliError, Report
+from nncli.engine.choice import Work, choose_engine
+from nncli.engine.program import Engine
+from nncli.ir.graph import Graph, Value
+from nncli.ir.types import show
+from nncli.model.model import Blueprint, Model, output_names
+from nncli.recipe.data_options import DataOptions
+from nncli.recipe.recipe import Recipe, recipe_from_text
+from nncli.recipe.stages import stage_items, staged_data
+from nncli.runs.model_file import MODEL_FILE, ModelFile
+from nncli.runs.runner import Runtime, chunk_rows, fields_read
+from nncli.runs.weights import Weights
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """Its loss, metrics and data are those of its last stage."""
+
+    blueprint: Blueprint
+    model: Model
+    weights: Weights
+    encoders: Mapping[str, Encoder]
+    data: DataOptions
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.blueprint.recipe
+
+    @classmethod
+    def open(
+        cls, path: Path, report: Report, sets: Sequence[str] = (), withs: Sequence[Path] = ()
+    ) -> SavedModel:
+        if not (path / MODEL_FILE if path.is_dir() else path).is_file() or path.suffix == ".yaml":
+            raise NncliError(
+                f"{path} is no trained run",
+                help=f"give the folder that `nncli train` made, or its {MODEL_FILE}",
+            )
+        file = ModelFile.read(path)
+        if file.recipe is None:
+            raise NncliError(f"{path} holds no recipe", help="name it under `load` in a recipe")
+        recipe = recipe_from_text(file.recipe, str(path), Path(), report, sets=sets, withs=withs)
+        *_, stage = stage_items(recipe, report).values()
+        data, targets = staged_data(recipe, stage, report), output_names(recipe)
+        report.raise_errors()
+        assert data is not None
+        specs = {
+            name: encoder.spec(name, is_masked(name, data, targets))
+            for name, encoder in file.encoders.items()
+        }
+        blueprint = Blueprint(recipe, specs)
+        model = blueprint.build(report, stage=stage)
+        for name, tensor in model.tensors.items():
+            if name not in file.tensors or file.tensors[name].shape != tensor.value.shape:
+                report.error(
+                    f"{path} has no `{name}` of shape {show(tensor.value.shape)}",
+                    help="a trained model's layers cannot change: `load` it into a new recipe",
+                )
+        report.raise_errors()
+        weights = Weights(model.tensors, recipe.dtype)
+        weights.assign({name: file.tensors[name] for name in model.tensors})
+        return cls(blueprint, model, weights, file.encoders, data)
+
+    def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
+        """A run that trained `fused` still opens without numba, and a short job skips compiling."""
+        size = chunk_rows(outputs, rows)
+        asked = self.recipe.engine
+        if asked == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:
+            asked = "auto"
+        name = choose_engine(asked, [Work(Graph.of(outputs), size, -(-rows // size))])
+        return Runtime(Engine(name), self.weights, self.recipe.seed)
+
+    def splits(self, report: Report) -> dict[str, Rows]:
+        """The rows that it was trained and scored on, read again."""
+        dataset = load_dataset(
+            self.data,
+            targets=self.model.objective.targets,
+            seed=self.recipe.seed,
+            dtype=self.recipe.dtype,
+            report=report,
+            preset=self.encoders,
+        )
+        return dataset.splits
+
+    def read(
+        self,
+        source: Path,
+        outputs: Sequence[Value],
+        report: Report,
+        *,
+        predicting: bool,
+        keep: Sequence[str] = (),
+    ) -> Rows:
+        """Only the fields that `outputs` depend on are read."""
+        needed: Collection[str] = fields_read(outputs)
+        rows = read_rows(
+            source,
+            self.data,
+            {name: encoder for name, encoder in self.encoders.items() if name in needed},
+            targets=self.model.objective.targets,
+            dtype=self.recipe.dtype,
+            report=report,
+            predicting=predicting,
+            keep=keep,
+        )
+        report.raise_errors()
+        return rows

@@ -1,0 +1,130 @@
+"""When numbers stop being finite: find the step and the node, and get the last good weights back.
+
+Steps are pure functions of their number, so none of this costs a healthy run anything but a copy
+now and then. After a failure, the steps since that copy run again, this time with checks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.data.dataset import Rows
+from nncli.diagnostics import NncliError
+from nncli.ir.graph import Graph, Node, Value, upstream
+from nncli.ir.interpreter import interpret_all
+from nncli.ir.primitives.elementwise import Where
+from nncli.ir.types import Array
+from nncli.runs.runner import Feeds
+from nncli.training.descent import Descent
+
+
+class Diverged(NncliError):
+    """The weights are the last good ones when this is raised."""
+
+
+class Guard:
+    def __init__(self, descent: Descent, rows: Rows, steps: int, steps_before: int) -> None:
+        self._descent, self._rows = descent, rows
+        self._steps, self._steps_before = steps, steps_before
+        self._weights = descent.feeds.runtime.weights.flat
+        self._live = [self._weights, *descent.update.state.values()]
+        self._saved = [array.copy() for array in self._live]
+        self._first = 0
+        self.rates: list[float] = []
+        """The learning rate of each step since the copy. The trainer adds them."""
+
+    def check_weights(self) -> None:
+        if not np.isfinite(self._weights).all():
+            raise self.explain()
+
+    def save(self) -> None:
+        """Call it between a step's `compute` and `apply`, so the copy has had a finite loss."""
+        self.check_weights()
+        self._descent.update.flush_tiny_state()
+        for saved, live in zip(self._saved, self._live, strict=True):
+            np.copyto(saved, live)
+        self._first += len(self.rates)
+        self.rates.clear()
+
+    def explain(self) -> Diverged:
+        descent, weights = self._descent, self._weights
+        for saved, live in zip(self._saved, self._live, strict=True):
+            np.copyto(live, saved)
+        good = weights.copy()
+        for step, lr in enumerate(self.rates, self._first):
+            if not math.isfinite(loss := descent.compute(step, step / self._steps)):
+                error = self._blame(f"the loss is {loss}", step, descent.graph.scores.sums[:2])
+                # If these weights fail on the batch before too, it is they that are bad.
+                if step and not math.isfinite(descent.compute(step - 1, (step - 1) / self._steps)):
+                    np.copyto(weights, good)
+                return error
+            if not np.isfinite(descent.gradients).all():
+                gradients = list(descent.graph.gradients.values())
+                return self._blame("a gradient is not finite", step, gradients)
+            np.copyto(good, weights)
+            descent.apply(step, lr)
+            if not np.isfinite(weights).all():
+                break
+        np.copyto(weights, good)
+        return Diverged(
+            f"the update of step {self._steps_before + step + 1} made the weights infinite or NaN",
+            help="lower `train.optimizer.lr`, or set `train.clip`",
+        )
+
+    def _blame(self, what: str, step: int, outputs: Sequence[Value]) -> Diverged:
+        own, indices = self._descent.feeds, self._descent.batches.indices(step)
+        feeds = Feeds(own.runtime, len(indices), own.step)
+        feeds.progress[:] = own.progress
+        return blame(
+            f"{what} at step {self._steps_before + step + 1}", outputs, feeds, self._rows, indices
+        )
+
+
+def blame(
+    what: str, outputs: Sequence[Value], feeds: Feeds, rows: Rows, indices: Array
+) -> Diverged:
+    """Run op by op, and follow what is not finite back to where it began."""
+    graph = Graph.of(outputs)
+    feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
+    values = interpret_all(graph, [feeds[value] for value in graph.inputs], len(indices))
+
+    def first_bad(candidates: Sequence[Value]) -> Value | None:
+        # A deliberate infinity, as in a mask, is a constant; it is no cause.
+        bad = [x for x in candidates if x.node.inputs and not np.isfinite(values[x]).all()]
+        return min(bad, key=lambda x: (not np.isnan(values[x]).any(), x.node.serial), default=None)
+
+    culprit = first_bad(outputs)
+    if culprit is None:  # only the engine's own order of sums overflowed
+        return Diverged(what, help="lower `train.optimizer.lr`, or set `train.clip`")
+    while earlier := first_bad(culprit.node.inputs):
+        culprit = earlier
+
+    node, array = culprit.node, values[culprit]
+    kind = "NaN" if np.isnan(array).any() else "infinite"
+    subject = (
+        f"the gradient of `{node.origin.path}`" if node.origin.backward else f"`{node.origin.path}`"
+    )
+    message = f"{what}: {subject} is the first to become {kind}"
+    if culprit.type.batched:
+        row = int(np.argmin(np.isfinite(array).reshape(len(array), -1).all(1)))
+        message += f", on {rows.describe(int(indices[row]))}"
+    return Diverged(message, node.origin.span, help=_advice(node, graph, values))
+
+
+def _advice(node: Node, graph: Graph, values: dict[Value, Array]) -> str:
+    largest = max(float(np.abs(values[value]).max()) for value in node.inputs)
+    if largest > 1e12 or node.op.name in ("exp", "contract"):
+        return (
+            "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or normalize the inputs"
+        )
+    wheres = [each for each in graph.nodes if isinstance(each.op, Where)]
+    sides = upstream(value for each in wheres for value in each.inputs[1:])
+    if node.origin.backward and node.origin.span in {each.origin.span for each in sides}:
+        return (
+            "`where` computes both sides, and a NaN on the unused one spoils the gradient: "
+            "use a `switch`, or keep that side's argument in range with `maximum`"
+        )
+    return "keep its argument in range, as in `log(maximum(x, 1e-12))`"

@@ -1,0 +1,41 @@
+"""What a running command tells its caller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nncli.diagnostics import Diagnostic
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class StageStarted:
+    name: str
+    steps: int
+    steps_per_epoch: int
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """Sent a few times a second at most."""
+
+    step: int
+    loss: float
+    rows_per_second: float
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    progress: Stepped
+    record: dict[str, Any]
+    """The line of `metrics.jsonl`."""
+
+
+Event = Notice | StageStarted | Stepped | Evaluated | Diagnostic
+Listener = Callable[[Event], None]

@@ -1,0 +1,165 @@
+"""`torch.optim`'s formulas, written in the IR for one entry so that every engine can run them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import model_validator
+
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.recipe.options import Bool, NonNegative, OptionError, Options, Share
+
+State = dict[str, Value]
+Rates = Mapping[str, Value]
+
+
+class Optimizer(Options):
+    lr: NonNegative = 1e-3
+    """The learning rate."""
+    weight_decay: NonNegative = 0
+    """The share of a weight that is added to its gradient; in `adamw`, taken off the weight."""
+
+    def slots(self) -> dict[str, float]:
+        """What it keeps for each entry, and how that starts."""
+        raise NotImplementedError
+
+    def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        """The numbers that change from step to step, which counts from 1."""
+        return {"lr": lr, "decay": decay}
+
+    def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
+        """The new weight. It puts the new state into `state`."""
+        if self.weight_decay:
+            gradient = gradient + rates["decay"] * weight
+        return weight - rates["lr"] * self.direction(gradient, state, rates)
+
+    def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        raise NotImplementedError
+
+
+def _blend(state: State, slot: str, new: Value, keep: float) -> Value:
+    state[slot] = state[slot] * keep + new * (1 - keep)
+    return state[slot]
+
+
+class Sgd(Optimizer):
+    """Gradient descent, as `torch.optim.SGD`."""
+
+    momentum: NonNegative = 0
+    dampening: NonNegative = 0
+    nesterov: Bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.nesterov and (not self.momentum or self.dampening):
+            advice = "set `momentum`, such as 0.9, and no `dampening`"
+            raise OptionError("`nesterov` needs undamped momentum", "nesterov", advice)
+        return self
+
+    def slots(self) -> dict[str, float]:
+        return {"momentum_buffer": 0} if self.momentum else {}
+
+    def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        return {"lr": lr, "decay": decay, "intake": 1 if step == 1 else 1 - self.dampening}
+
+    def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        if not self.momentum:
+            return gradient
+        velocity = state["momentum_buffer"] * self.momentum + gradient * rates["intake"]
+        state["momentum_buffer"] = velocity
+        return gradient + velocity * self.momentum if self.nesterov else velocity
+
+
+class Adam(Optimizer):
+    """As `torch.optim.Adam`."""
+
+    betas: tuple[Share, Share] = (0.9, 0.999)
+    eps: NonNegative = 1e-8
+    amsgrad: Bool = False
+
+    def slots(self) -> dict[str, float]:
+        return {"exp_avg": 0, "exp_avg_sq": 0} | ({"max_exp_avg_sq": 0} if self.amsgrad else {})
+
+    def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        # Both bias corrections move into these numbers, which saves a pass over the entries.
+        first, second = self.betas
+        root = math.sqrt(1 - second**step)
+        return {
+            "lr": lr * root / (1 - first**step),
+            "eps": self.eps * root,
+            "decay": decay,
+            "kept": 1 - lr * decay,
+        }
+
+    def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        mean = _blend(state, "exp_avg", gradient, self.betas[0])
+        square = _blend(state, "exp_avg_sq", gradient * gradient, self.betas[1])
+        if self.amsgrad:
+            square = state["max_exp_avg_sq"] = ops.maximum(state["max_exp_avg_sq"], square)
+        return mean / (ops.sqrt(square) + rates["eps"])
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay, as `torch.optim.AdamW`."""
+
+    weight_decay: NonNegative = 0.01
+    """Each step takes `lr * weight_decay` of a weight off it."""
+
+    def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
+        return weight * rates["kept"] - rates["lr"] * self.direction(gradient, state, rates)
+
+
+class RmsProp(Optimizer):
+    """As `torch.optim.RMSprop`."""
+
+    lr: NonNegative = 0.01
+    """The learning rate."""
+    alpha: Share = 0.99
+    eps: NonNegative = 1e-8
+    momentum: NonNegative = 0
+    centered: Bool = False
+
+    def slots(self) -> dict[str, float]:
+        needed = {"square_avg": True, "grad_avg": self.centered, "momentum_buffer": self.momentum}
+        return {slot: 0 for slot, is_needed in needed.items() if is_needed}
+
+    def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        spread = _blend(state, "square_avg", gradient * gradient, self.alpha)
+        if self.centered:
+            spread = spread - _blend(state, "grad_avg", gradient, self.alpha) ** 2
+        scaled = gradient / (ops.sqrt(spread) + self.eps)
+        if self.momentum:
+            scaled = state["momentum_buffer"] = state["momentum_buffer"] * self.momentum + scaled
+        return scaled
+
+
+class Adagrad(Optimizer):
+    """As `torch.optim.Adagrad`."""
+
+    lr: NonNegative = 0.01
+    """The learning rate."""
+    lr_decay: NonNegative = 0
+    initial_accumulator_value: NonNegative = 0
+    eps: NonNegative = 1e-10
+
+    def slots(self) -> dict[str, float]:
+        return {"sum": self.initial_accumulator_value}
+
+    def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        return {"lr": lr / (1 + (step - 1) * self.lr_decay), "decay": decay}
+
+    def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        state["sum"] = state["sum"] + gradient * gradient
+        return gradient / (ops.sqrt(state["sum"]) + self.eps)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "sgd": Sgd,
+    "adam": Adam,
+    "adamw": AdamW,
+    "rmsprop": RmsProp,
+    "adagrad": Adagrad,
+}

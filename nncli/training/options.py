@@ -1,0 +1,124 @@
+"""The `train` and `parallel` sections of a recipe."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nncli.recipe.options import (
+    Bool,
+    Count,
+    Float,
+    Natural,
+    NonNegative,
+    OneOrMany,
+    OptionError,
+    Options,
+    Positive,
+    Raw,
+    Text,
+    tagged,
+)
+from nncli.training.optimizers import OPTIMIZERS, Adam, Optimizer
+from nncli.training.schedules import SCHEDULES, Schedule
+
+
+class Monitor(Options):
+    """The score that decides which weights are best."""
+
+    shorthand = "metric"
+
+    metric: Text = "loss"
+    """`loss`, a target's metric such as `species.accuracy`, or a name under `metrics`."""
+    goal: Literal["min", "max"] | None = None
+    """Built-in metrics know theirs; for others the default is `min`."""
+
+
+class TrainOptions(Options):
+    """How to train, for the whole run or for one stage."""
+
+    epochs: Natural | None = None
+    """Passes over the training rows."""
+    steps: Natural | None = None
+    """Updates, in place of `epochs`."""
+    batch: Count | Literal["all"] = 32
+    """Rows a step."""
+    shuffle: Bool = True
+    """Whether each epoch has a new order."""
+    last_batch: Literal["keep", "drop", "wrap"] = "keep"
+    """What becomes of an epoch's short last batch."""
+    optimizer: Annotated[Optimizer, tagged(OPTIMIZERS, default="adam")] = Adam.model_construct()
+    schedule: Annotated[Schedule, tagged(SCHEDULES, default="constant")] = (
+        Schedule.model_construct()
+    )
+    clip: Positive | None = None
+    """The limit on the norm of all gradients together."""
+    freeze: OneOrMany[Text] = ()
+    """Selectors: these stay untouched."""
+    unfreeze: OneOrMany[Text] = ()
+    """Selectors: exceptions to `freeze`."""
+    grad_scale: dict[Text, Float] = Field(default_factory=dict)
+    """Selector to a factor on gradients, before clipping. The last match wins."""
+    lr_scale: dict[Text, NonNegative] = Field(default_factory=dict)
+    """Selector to a factor on the learning rate. The last match wins."""
+    decay_scale: dict[Text, NonNegative] = Field(default_factory=dict)
+    """Selector to a factor on the weight decay. The last match wins."""
+    stop_gradient: OneOrMany[Text] = ()
+    """Selectors: these nodes train, but pass no gradient to their inputs."""
+    reset: OneOrMany[Text] = ()
+    """Selectors: these start afresh when the stage does."""
+    reduce: Literal["mean", "sum"] = "mean"
+    """With `sum`, the objective is not divided by the sum of the weights."""
+    evaluate_every: Count | None = None
+    """Steps between evaluations. Default: an epoch."""
+    monitor: Monitor = Monitor.model_construct()
+    patience: Count | None = None
+    """Stop after this many evaluations without a better `monitor`."""
+    keep: Literal["best", "last"] | None = None
+    """Which weights to keep. Default: `best` where there is a validation split."""
+    stages: dict[Text, Raw] | None = None
+    """Named stages in order, each laid over these settings."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.epochs is not None and self.steps is not None:
+            raise OptionError("`epochs` and `steps` both set the length", "steps", "remove one")
+        return self
+
+
+class StageOptions(TrainOptions):
+    """One stage. It starts from the weights kept so far, with a fresh optimizer."""
+
+    loss: Raw | None = None
+    """In place of the recipe's."""
+    metrics: Raw | None = None
+    """Laid over the recipe's."""
+    data: Raw | None = None
+    """Other sources: `train`, `valid`, `test` or `split`. The fields keep their scaling."""
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if self.stages:
+            raise OptionError("stages do not nest", "stages", "list them all under `train.stages`")
+        return self
+
+
+class ParallelOptions(Options):
+    """How the work is divided."""
+
+    backend: Literal["auto", "none", "processes", "mpi"] = "auto"
+    workers: Count | None = None
+    """Processes."""
+    threads: Count | None = None
+    """Threads for matrix products. Default: by the model's size and the cores."""
+    shards: Count = 1
+    """Pieces that each batch is cut into. Their gradients add up, so memory is a shard's."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.backend in ("processes", "mpi") or (self.workers or 1) > 1:
+            key = "backend" if self.backend in ("processes", "mpi") else "workers"
+            advice = "remove `backend` and `workers`; `threads` and `shards` work"
+            raise OptionError("this version of nncli trains in one process", key, advice)
+        return self

@@ -1,0 +1,109 @@
+"""The loss and all metrics, gathered over batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nncli.data.encoders import Encoder
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
+from nncli.model.model import Model
+from nncli.model.objective import Objective
+from nncli.runs.runner import Feeds, RowSource, Runtime, ShardedRunner, chunk_rows, chunks
+from nncli.training.metrics import CategoryTally, NumberTally, metric_names, observed_values
+
+_PENDING_ENTRIES = 1 << 15
+
+
+def score_names(objective: Objective) -> list[str]:
+    built_in = (f"{name}.{m}" for name, t in objective.targets.items() for m in metric_names(t))
+    return [*(["loss"] if objective.loss else []), *built_in, *objective.metrics]
+
+
+class Scores:
+    """A program computes `sums` and `observed`. They wait here, to be tallied many at a time."""
+
+    def __init__(self, model: Model, encoders: Mapping[str, Encoder]) -> None:
+        self._objective = objective = model.objective
+        self._encoders = encoders
+        self._averages = ({"loss": objective.loss} if objective.loss else {}) | objective.metrics
+        self.sums = [x for each in self._averages.values() for x in (each.total, each.weight)]
+        """Scalars; those of the loss come first."""
+        with using(FLOAT, model.dtype), using(ORIGIN, Origin("metrics")):
+            self._observed = {
+                (name, role): ops.for_each_row(value)
+                for name, target in objective.targets.items()
+                for role, value in observed_values(target).items()
+            }
+        self.observed = list(self._observed.values())
+        self._most_pending = _PENDING_ENTRIES // max(1, sum(x.type.size for x in self.observed))
+        self.reset()
+
+    def reset(self) -> None:
+        self._totals = np.zeros(len(self.sums))
+        self._pending_sums: list[Sequence[float]] = []
+        self._pending: list[list[Array]] = []
+        self._pending_rows = 0
+        self._tallies = {
+            name: NumberTally(self._encoders[name])
+            if target.spec.classes is None
+            else CategoryTally(target.spec.classes)
+            for name, target in self._objective.targets.items()
+        }
+
+    def add(self, sums: Sequence[float], observed: Sequence[Array], rows: int) -> None:
+        self._pending_sums.append(sums)
+        self._pending.append([array[:rows].copy() for array in observed])
+        self._pending_rows += rows
+        if self._pending_rows > self._most_pending:
+            self._tally()
+
+    def _tally(self) -> None:
+        if not self._pending:
+            return
+        self._totals += np.sum(self._pending_sums, axis=0)
+        arrays = map(np.concatenate, zip(*self._pending, strict=True))
+        observed = dict(zip(self._observed, arrays, strict=True))
+        for name, tally in self._tallies.items():
+            tally.add(**{role: array for (of, role), array in observed.items() if of == name})
+        self._pending_sums, self._pending, self._pending_rows = [], [], 0
+
+    def result(self) -> dict[str, float]:
+        self._tally()
+        pairs = zip(self._averages, self._totals.reshape(-1, 2).tolist(), strict=True)
+        found = {name: total / weight if weight else math.nan for name, (total, weight) in pairs}
+        for name, tally in self._tallies.items():
+            found |= {f"{name}.{metric}": score for metric, score in tally.result().items()}
+        return {name: found.get(name, math.nan) for name in score_names(self._objective)}
+
+
+class Evaluator:
+    """Scores whole splits. `extras` are added up over the rows too, into `extra_sums`."""
+
+    def __init__(
+        self, model: Model, encoders: Mapping[str, Encoder], extras: Sequence[Value] = ()
+    ) -> None:
+        self._scores = Scores(model, encoders)
+        with using(FLOAT, "float64"):
+            self._extras = [ops.shard_sum(ops.cast(value, "float64")) for value in extras]
+        self.outputs = [*self._scores.sums, *self._scores.observed, *self._extras]
+        self.extra_sums: list[Array] = []
+
+    def start(self, runtime: Runtime, most_rows: int) -> None:
+        self._feeds = Feeds(runtime, chunk_rows(self.outputs, most_rows))
+        self._runner = ShardedRunner(self.outputs, self._feeds)
+
+    def __call__(self, rows: RowSource) -> dict[str, float]:
+        scores, results = self._scores, self._runner.results
+        middle, end = len(scores.sums), len(scores.sums) + len(scores.observed)
+        scores.reset()
+        self.extra_sums = [np.zeros(value.shape) for value in self._extras]
+        for count in self._runner.each(rows, chunks(len(rows), self._feeds.capacity)):
+            scores.add([x.item() for x in results[:middle]], results[middle:end], count)
+            for total, part in zip(self.extra_sums, results[end:], strict=True):
+                total += part[0]
+        return scores.result()

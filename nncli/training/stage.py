@@ -1,0 +1,154 @@
+"""One stage's settings, resolved against the model and the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nncli.data.batches import BatchOrder
+from nncli.data.dataset import Rows
+from nncli.diagnostics import NncliError, Report, suggest
+from nncli.ir.graph import inputs_of
+from nncli.model.builder import Mode
+from nncli.model.model import Blueprint, Model
+from nncli.model.selectors import select, select_tensors
+from nncli.recipe.data_options import DataOptions
+from nncli.recipe.tree import Item
+from nncli.training.metrics import HIGHER_IS_BETTER
+from nncli.training.options import TrainOptions
+from nncli.training.scores import score_names
+
+
+class Scales(NamedTuple):
+    gradient: float
+    lr: float
+    decay: float
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    options: TrainOptions
+    data: DataOptions | None
+    splits: Mapping[str, Rows]
+    """Empty if no data was read."""
+    evaluation: Model
+    training: Model
+    frozen: frozenset[str]
+    trainable: dict[str, Scales]
+    """The parameters that are not frozen and that the loss depends on."""
+    reset: list[str]
+    seed: int
+    rebuilt: Callable[[Mode], Model]
+
+    def batches(self, rows: int | None = None) -> BatchOrder:
+        rows, options = rows or len(self.splits["train"]), self.options
+        batch = rows if options.batch == "all" else options.batch
+        if options.last_batch == "keep":
+            batch = min(batch, rows)
+        return BatchOrder(
+            rows, batch, shuffle=options.shuffle, last_batch=options.last_batch, seed=self.seed
+        )
+
+    def steps(self, rows: int | None = None) -> int:
+        if not self.trainable:
+            return 0
+        return self.options.steps or (self.options.epochs or 0) * self.batches(rows).steps_per_epoch
+
+    @property
+    def maximises(self) -> bool:
+        monitor = self.options.monitor
+        field, _, metric = monitor.metric.rpartition(".")
+        is_built_in = field in self.evaluation.objective.targets
+        return monitor.goal == "max" if monitor.goal else is_built_in and metric in HIGHER_IS_BETTER
+
+    def check(self, report: Report) -> None:
+        """What only training cares for."""
+        with report.catching():
+            self._check_length(report)
+        names, monitor = score_names(self.evaluation.objective), self.options.monitor
+        if self.trainable and monitor.metric not in names:
+            message = f"there is no metric `{monitor.metric}` to monitor"
+            report.error(message, monitor.span("metric"), help=suggest(monitor.metric, names))
+        if self.splits and not self.batches().steps_per_epoch:
+            report.error(
+                f"`last_batch: drop` leaves no batch of {self.options.batch} "
+                f"among {len(self.splits['train'])} training rows",
+                self.options.span("last_batch"),
+                help="lower `batch`, or `keep` the short one",
+            )
+
+    def _check_length(self, report: Report) -> None:
+        options = self.options
+        what = f"the stage `{self.name}`" if self.name else "`train`"
+        length = options.epochs if options.steps is None else options.steps
+        if self.trainable and length is None:
+            advice = "add `epochs: 10`, say" if self.name else "add `train: {epochs: 10}`, say"
+            raise NncliError(f"{what} needs `epochs` or `steps`", options.key_span(), help=advice)
+        if self.trainable or not length:
+            return
+        message, span = f"{what} has nothing to train", options.key_span()
+        if not self.training.root.parameters():
+            report.warn(f"{message}: the model has no parameters", span, help="remove its length")
+        elif self.training.objective.loss is None:
+            fields = ", ".join(f"`{name}`" for name in self.training.fields)
+            advice = f"name an output after the field that it predicts ({fields}), or add `loss`"
+            raise NncliError(f"{message}: there is no loss", span, help=advice)
+        elif self.frozen:
+            message += ": every parameter that the loss depends on is frozen"
+            raise NncliError(message, options.span("freeze"), help="`unfreeze` some of them")
+        else:
+            advice = "compute `outputs` or `loss` from the model's nodes"
+            raise NncliError(f"{message}: the loss depends on no parameter", span, help=advice)
+
+
+def resolve_stage(
+    name: str,
+    item: Item,
+    options: TrainOptions,
+    blueprint: Blueprint,
+    data: tuple[DataOptions | None, Mapping[str, Rows]],
+    seed: int,
+    report: Report,
+) -> Stage:
+    def build(mode: Mode) -> Model:
+        return blueprint.build(report, mode, item)
+
+    evaluation = build(Mode())
+    root = evaluation.root
+
+    def tensors(key: str) -> list[str]:
+        found = []
+        for place, selector in enumerate(getattr(options, key)):
+            with report.catching():
+                found += select_tensors(root, selector, options.span(key, place))
+        return found
+
+    def factors(key: str) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for selector, factor in getattr(options, key).items():
+            with report.catching():
+                paths = select_tensors(root, selector, options.key_span(key, selector))
+                found |= dict.fromkeys(paths, factor)
+        return found
+
+    frozen = frozenset(tensors("freeze")) - frozenset(tensors("unfreeze"))
+    cut: set[str] = set()
+    for place, selector in enumerate(options.stop_gradient):
+        with report.catching(span := options.span("stop_gradient", place)):
+            if not (nodes := [part.path for part in select(root, selector) if part.kind == "node"]):
+                raise NncliError(f"`{selector}` matches no node", span, help="name a layer")
+            cut.update(nodes)
+
+    training = build(Mode(True, frozen, frozenset(cut)))
+    loss = training.objective.loss
+    reached = set(inputs_of([loss.total])) if loss else set()
+    scales = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]
+    trainable = {
+        path: Scales(*(each.get(path, 1) for each in scales))
+        for path, tensor in training.tensors.items()
+        if tensor.role == "parameter" and tensor.value in reached and path not in frozen
+    }
+    reset = tensors("reset")
+    return Stage(name, options, *data, evaluation, training, frozen, trainable, reset, seed, build)
