@@ -108,4 +108,5 @@ def as_annotation(record: dict[str, Any]) -> str:
         return "".join(f"%{ord(each):02X}" if each in special else each for each in text)
 
     file, message = escaped(record["file"], "%\r\n:,"), escaped(record["message"], "%\r\n")
-    return f"::{record['severity']} file={file},line={record['line']},col={record['column']}::{message}"
+    place = f"file={file},line={record['line']},col={record['column']}"
+    return f"::{record['severity']} {place}::{message}"

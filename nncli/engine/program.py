@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -48,7 +49,7 @@ class Engine:
     def compile(
         self, graph: Graph, capacity: int, overwrites: Mapping[int, int] | None = None
     ) -> Program:
-        """`capacity` bounds the rows. `overwrites` maps outputs to inputs whose arrays they share."""
+        """`capacity` bounds the rows. `overwrites` maps outputs to the inputs they replace."""
         if self.name == "reference":
             return InterpretedProgram(graph)
         return CompiledProgram(graph, capacity, overwrites or {}, self)
@@ -66,7 +67,7 @@ class InterpretedProgram:
         rows: int,
         clock: Clock | None = None,
     ) -> Callable[[], None]:
-        graph, now = self._graph, HELPERS["now"]
+        graph, now = self._graph, time.perf_counter
 
         def shaped(values: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
             return [

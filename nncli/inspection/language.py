@@ -45,7 +45,7 @@ def _layer(name: str) -> dict[str, Any]:
 
 def schema() -> dict[str, Any]:
     """Every key is optional, as an included file may bring it."""
-    stages = (dict[Text, StageOptions] | None, None)
+    stages: Any = (dict[Text, StageOptions] | None, None)
     sections: dict[str, Any] = {
         "include": OneOrMany[FilePath],
         "vars": dict[Text, Raw],

@@ -46,8 +46,9 @@ class Bench:
         self.engine, self.threads = choose_computing(plan, graphs, len(self._rows))
         self._runtime = Runtime(self.engine, plan.initial_weights(), plan.recipe.seed)
         model = stage.evaluation
-        forward = [*model.objective.outputs.values()] or [n.value for n in model.root.nodes[-1:]]
-        self._outputs = self._graph.outputs if self._graph else [x for x in forward if x]
+        last = [node.value for node in model.root.nodes[-1:] if node.value]
+        forward = [*model.objective.outputs.values()] or last
+        self._outputs = self._graph.outputs if self._graph else forward
 
     def program(self) -> CompiledProgram:
         """`reference` generates no code, so in its place this is the `numpy` engine's."""

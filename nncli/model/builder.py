@@ -240,7 +240,8 @@ class Builder:
             )
         name = scope.part.type = self.checked(Text, named, scope.names)
         if name in LAYERS:
-            return self.checked(LAYERS[name], item.without("type"), scope.names)
+            layer: Layer = self.checked(LAYERS[name], item.without("type"), scope.names)
+            return layer
         if name not in self.blocks:
             advice = suggest(name, [*self.blocks, *LAYERS])
             if name in ACTIVATIONS:
@@ -249,7 +250,7 @@ class Builder:
         if (definition := self.blocks[name]) is None:
             raise NncliError.of([])
         self.used_blocks.add(name)
-        instance = self.checked(BlockInstance, item, scope.names)
+        instance: BlockInstance = self.checked(BlockInstance, item, scope.names)
         instance.define(name, definition, item)
         return instance
 

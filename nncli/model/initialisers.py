@@ -103,7 +103,7 @@ class Orthogonal(Initialiser):
         rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
         q, r = np.linalg.qr(random.normal(size=(max(rows, columns), min(rows, columns))))
         q *= np.sign(np.diag(r))  # without this the draw is not uniform over rotations
-        return self.gain * (q if rows >= columns else q.T).reshape(shape)
+        return np.reshape(self.gain * (q if rows >= columns else q.T), shape)
 
 
 INITIALISERS: dict[str, type[Initialiser]] = {

@@ -159,4 +159,5 @@ def _default_loss(objective: Objective) -> Value:
 
 def _custom_loss(scope: Scope, item: Item) -> Average:
     loss: Loss = scope.builder.checked(Loss, item, scope.names)
-    return Average.of(scope.evaluate(loss.value), loss.weight and scope.evaluate(loss.weight))
+    weight = scope.evaluate(loss.weight) if loss.weight else None
+    return Average.of(scope.evaluate(loss.value), weight)

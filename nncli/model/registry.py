@@ -30,7 +30,7 @@ class Layer(Options):
 
     input_counts: ClassVar[tuple[int, ...]] = (1,)
     if TYPE_CHECKING:
-        build: Callable[..., Value]
+        build: ClassVar[Callable[..., Value]]
 
     def accepts(self) -> tuple[int, ...]:
         """How many inputs it can take."""

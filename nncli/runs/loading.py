@@ -81,11 +81,12 @@ class Loaded:
         taken = {path: offered[path] for path in model.tensors if path in wanted & offered.keys()}
         for path, array in taken.items():
             if array.shape != (shape := model.tensors[path].value.shape):
+                node = path.rpartition(".")[0] or path
                 report.error(
                     f"`{path}` is {show(shape)} in the model, "
                     f"but {show(array.shape)} in {load.source}",
                     load.span("source"),
-                    help=f"make the sizes equal, or leave it out: `skip: [{path.rpartition('.')[0] or path}]`",
+                    help=f"make the sizes equal, or leave it out with `skip: [{node}]`",
                 )
         if not taken and len(report.errors) == errors:
             report.error(

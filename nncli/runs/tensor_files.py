@@ -18,7 +18,7 @@ _KINDS = {"F": "<f", "I": "<i", "U": "<u"}
 def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """The tensors by name, and the metadata."""
     try:
-        entries = safetensors.deserialize(path.read_bytes())
+        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
         with safetensors.safe_open(path, "numpy") as opened:
             metadata = opened.metadata() or {}
     except OSError as error:

@@ -22,7 +22,7 @@ from nncli.training.update import Update
 
 
 class StepGraph:
-    """All that a shard computes. Frozen tensors are not asked for, so they cost no backward work."""
+    """All that a shard computes. Frozen tensors are left out, so they cost no backward work."""
 
     def __init__(self, stage: Stage, encoders: Mapping[str, Encoder]) -> None:
         model, objective = stage.training, stage.training.objective

@@ -1,4 +1,4 @@
-"""A recipe checked against its data: all that `validate` knows, and all that `train` starts from."""
+"""A recipe checked against its data: what `validate` knows and `train` starts from."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.stages import ONLY_STAGE, stage_items, staged_data
 from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
 from nncli.runs.loading import Load, Loaded, compare_preprocessing
 from nncli.runs.model_file import ModelFile
 from nncli.runs.weights import Weights

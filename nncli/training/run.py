@@ -161,7 +161,7 @@ class Run:
 
 @contextmanager
 def _noting_signals(history: History) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM lets the step finish and the model be saved; a second does not."""
+    """Ctrl-C or SIGTERM lets the step finish and the model be saved; a second one does not."""
 
     def note(number: int, _: object) -> None:
         history.signal = number

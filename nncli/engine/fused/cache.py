@@ -27,7 +27,7 @@ _HEADER = "from nncli.engine.fused.scalars import *\n\n\n"
 @functools.cache
 def _callees() -> str:
     """numba notices no change outside a kernel's own file, so these go into the kernel's name."""
-    return numba.__version__ + "".join(map(inspect.getsource, (scalars, random, transcendental)))
+    return "".join([numba.__version__, *map(inspect.getsource, (scalars, random, transcendental))])
 
 
 @functools.cache

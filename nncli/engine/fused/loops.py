@@ -39,6 +39,10 @@ def _type_name(dtype: str) -> str:
     return "boolean" if dtype == "bool" else dtype
 
 
+def _loaded(entry: str, value: Value) -> str:
+    return f"({entry} != 0)" if value.type.dtype == "bool" else entry  # a byte in memory
+
+
 def _literal(number: float, dtype: str) -> str:
     if math.isinf(number) and dtype == "int64":
         number = -(2**63) + 1
@@ -131,7 +135,7 @@ class _KernelWriter:
         if (number := number_in(value)) is not None:
             return _literal(number, value.type.dtype)
         if value in self._operands:
-            return self._entry(self._on_domain(self._operands[value], reader))
+            return _loaded(self._entry(self._on_domain(self._operands[value], reader)), value)
         is_wide = self._is_wide(value.node) and not reduces_last_axis(value.node)
         if not is_wide or self._ready[value] == at:
             return self._names[value]
@@ -141,7 +145,7 @@ class _KernelWriter:
             self._spilled[value] = f"{self._pointer(row)}[j]"
             line = f"{self._spilled[value]} = {self._names[value]}"
             self._passes[self._ready[value]].inside.append(line)
-        return self._spilled[value]
+        return _loaded(self._spilled[value], value)
 
     def _write(self, node: Node) -> None:
         result = node.outputs[0]

@@ -11,18 +11,17 @@ library's. No fast-math flag that assumes finite numbers is set: NaN and infinit
 import math
 
 import numpy as np
-from numba import boolean, cfunc, float32, int64, njit, types
+from numba import boolean, cfunc, float32, float64, int64, njit, types
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
 from nncli.ir.primitives import random
 from nncli.ir.primitives.transcendental import ERF_LIMIT, ERF_SERIES
 
-__all__ = [
-    *("boolean", "float32", "float64", "int64", "math", "np", "compiled"),
-    *("add_in_any_order", "beats", "maximum", "select", "derive_key", "draw_uniform"),
-    *("erf_float32", "erf_float64", "exp_float32", "exp_float64", "tanh_float32", "tanh_float64"),
-]
+__all__ = ["boolean", "compiled", "float32", "float64", "int64", "math", "np"]
+__all__ += ["add_in_any_order", "beats", "derive_key", "draw_uniform", "maximum", "select"]
+__all__ += ["erf_float32", "exp_float32", "tanh_float32"]
+__all__ += ["erf_float64", "exp_float64", "tanh_float64"]
 
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
 _helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -38,7 +37,8 @@ class _DistinctPointers(Compiler):
 
 def compiled(*dtypes):
     """The decorator of a kernel, which takes the row count and a pointer to each dtype."""
-    signature = types.void(int64, *map(types.CPointer, dtypes))
+    stored = (types.uint8 if dtype == boolean else dtype for dtype in dtypes)
+    signature = types.void(int64, *map(types.CPointer, stored))
     return cfunc(signature, cache=True, pipeline_class=_DistinctPointers, **_OPTIONS)
 
 

@@ -90,7 +90,7 @@ def minimum(a: Operand, b: Operand) -> Value:
 
 def power(base: Operand, exponent: Operand) -> Value:
     number = number_in(exponent) if isinstance(exponent, Value) else exponent
-    if not (isinstance(exponent, Value) and exponent.shape):
+    if number is not None and not (isinstance(exponent, Value) and exponent.shape):
         if number == 0.5:
             return sqrt(base)
         if number in range(1, _LARGEST_MULTIPLIED_POWER + 1):  # far faster than pow()

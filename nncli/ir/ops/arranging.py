@@ -9,7 +9,8 @@ import numpy as np
 
 from nncli.ir.graph import Operand, Value
 from nncli.ir.ops.arithmetic import constant, unify
-from nncli.ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose
+from nncli.ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, Unslice
+from nncli.ir.primitives.windows import Windows
 from nncli.ir.types import Shape, ShapeError, Type, broadcast_shapes, is_one, negative_axis, show
 from nncli.unknown import Unknown
 
@@ -118,3 +119,21 @@ def stack(parts: Sequence[Operand], axis: int = 0) -> Value:
                 help="their shapes must be equal",
             )
     return concat([expand_dims(part, axis) for part in values], axis)
+
+
+def pad(x: Value, axis: int, width: int, fill: float = 0) -> Value:
+    """`width` more entries at each end of an axis."""
+    axis = negative_axis(axis, x.shape)
+    size = x.shape[axis]
+    return Unslice(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
+
+
+def windows(x: Value, axis: int, size: int, stride: int) -> Value:
+    """One axis as two: the windows that fit, and their entries."""
+    axis = negative_axis(axis, x.shape)
+    count = (x.shape[axis] - size) // stride + 1
+    op = Windows(axis, count, size, stride)
+    if size != stride:
+        return op(x)
+    # Windows that tile the axis are a reshape, whose gradient costs nothing.
+    return reshape(slice_axis(x, axis, slice(count * size)), op.infer(x.type).shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -149,6 +149,11 @@ class Where(Elementwise):
     @staticmethod
     def array(condition: Array, a: Array, b: Array, out: Array) -> None:
         out[...] = np.where(condition, a, b)
+
+    def infer(self, *operands: Type) -> Type:
+        _, a, b = operands
+        classes = a.classes and b.classes and max(a.classes, b.classes)
+        return replace(super().infer(*operands), classes=classes)
 
     def gradient(self, dy: Value, y: Value, condition: Value, a: Value, b: Value) -> Cotangents:
         return None, ops.mask(condition, dy), ops.mask(Not()(condition), dy)

@@ -33,7 +33,7 @@ class Reduction(Primitive):
         return Type(shape, x.dtype, x.batched and not self.rows)
 
     def compute(self, out: Array, x: Array) -> None:
-        self.ufunc.reduce(x, self.array_axes, None, out, True)
+        self.ufunc.reduce(x, self.array_axes, out=out, keepdims=True)
 
 
 class Sum(Reduction):
@@ -50,6 +50,17 @@ class Max(Reduction):
         winners = ops.equal(x, y)
         ties = Sum(self.axes, self.rows)(ops.cast(winners, x.type.dtype))
         return (ops.mask(winners, dy / ties),)
+
+
+class FirstMax(Max):
+    """Of equal maxima only the first gets the gradient, as in PyTorch's pooling."""
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        rank = len(x.shape)
+        shape = [size if axis - rank in self.axes else 1 for axis, size in enumerate(x.shape)]
+        precedence = ops.constant(np.arange(np.prod(shape), 0, -1).reshape(shape), x.type.dtype)
+        claims = ops.mask(ops.equal(x, y), precedence)
+        return (ops.mask(ops.equal(Max(self.axes, self.rows)(claims), precedence), dy),)
 
 
 @dataclass(frozen=True)

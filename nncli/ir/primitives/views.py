@@ -86,16 +86,17 @@ class Slice(View):
 
 @dataclass(frozen=True)
 class Unslice(Primitive):
-    """Zeros, `size` long on the slice's axis, with the operand in the slice's place."""
+    """`fill`, `size` long on the slice's axis, with the operand in the slice's place."""
 
     place: Slice
     size: int
+    fill: float = 0
 
     def infer(self, x: Type) -> Type:
         return x.resized(self.place.axis, self.size)
 
     def compute(self, out: Array, x: Array) -> None:
-        out.fill(0)
+        out.fill(self.fill)
         np.copyto(self.place.view(out), x)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
@@ -108,7 +109,9 @@ class Concat(Primitive):
 
     def infer(self, *parts: Type) -> Type:
         joined = parts[0].resized(self.axis, sum(part.shape[self.axis] for part in parts))
-        return Type(joined.shape, joined.dtype, any(part.batched for part in parts))
+        bounds = [part.classes or 0 for part in parts]
+        classes = max(bounds) if all(bounds) else None
+        return Type(joined.shape, joined.dtype, any(part.batched for part in parts), classes)
 
     def compute(self, out: Array, *parts: Array) -> None:
         for place, part in zip(self._places([part.shape for part in parts]), parts, strict=True):

@@ -1,5 +1,21 @@
 """One file a family. Importing this package fills the registry."""
 
-from nncli.model.layers import containers, linear, stochastic
+from nncli.model.layers import (
+    attention,
+    containers,
+    convolution,
+    linear,
+    normalisation,
+    pooling,
+    stochastic,
+)
 
-__all__ = ["containers", "linear", "stochastic"]
+__all__ = [
+    "attention",
+    "containers",
+    "convolution",
+    "linear",
+    "normalisation",
+    "pooling",
+    "stochastic",
+]
