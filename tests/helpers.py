@@ -1,0 +1,59 @@
+"""A user's folder: write data and a recipe into it, train, and read what was saved."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import dedent
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from nncli import api
+
+
+@dataclass
+class Trained:
+    folder: Path
+    summary: dict
+    events: list
+
+    @property
+    def tensors(self):
+        return load_file(self.folder / "model.safetensors")
+
+    @property
+    def log(self):
+        return list(map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines()))
+
+
+@dataclass
+class Project:
+    """A recipe is YAML text, a dict or a path; `sets` are the arguments of `--set`."""
+
+    folder: Path
+
+    def data(self, name="data.npz", /, **columns):
+        np.savez(self.folder / name, **{key: np.asarray(x) for key, x in columns.items()})
+        return self.folder / name
+
+    def weights(self, tensors, name="start.safetensors"):
+        save_file({key: np.asarray(x, order="C") for key, x in tensors.items()}, self.folder / name)
+        return self.folder / name
+
+    def recipe(self, recipe, name="net.yaml"):
+        if isinstance(recipe, Path):
+            return recipe
+        text = dedent(recipe).lstrip("\n") if isinstance(recipe, str) else json.dumps(recipe)
+        (self.folder / name).write_text(text, encoding="utf-8")
+        return self.folder / name
+
+    def train(self, recipe, *sets, out=None):
+        events = []
+        out = out and self.folder / out
+        summary = api.train(
+            self.recipe(recipe), api.Overrides(sets), out=out, listener=events.append
+        )
+        return Trained(Path(summary["run"]).resolve(), summary, events)
+
+    def faults(self, recipe, *sets, data=True):
+        return api.validate(self.recipe(recipe), api.Overrides(sets), data=data)
