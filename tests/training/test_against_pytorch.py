@@ -1,0 +1,16 @@
+import pytest
+
+from tests.oracles.stored import read_cases
+
+CASES = read_cases("training")
+
+
+@pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
+@pytest.mark.parametrize("name", CASES)
+def test_training_follows_pytorch(project, name, engine):
+    CASES[name].assert_followed_by(CASES[name].train(project, f"engine={engine}"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_shards_leave_the_result_as_it_is(project, name):
+    CASES[name].assert_followed_by(CASES[name].train(project, "engine=numpy", "parallel.shards=3"))
