@@ -46,14 +46,26 @@ def from_numpy(values: Array) -> Cells:
 
 
 def from_texts(texts: Sequence[str] | Array) -> Cells:
+    if not isinstance(texts, np.ndarray):
+        return from_long_texts(texts).cast(pa.string())
     array = np.ravel(texts)
     encoded = array if array.dtype.kind == "S" else np.strings.encode(array.astype(str), "utf-8")
     lengths = np.strings.str_len(encoded)
     padded = encoded.view(np.uint8).reshape(len(encoded), encoded.itemsize)
     data = padded[np.arange(encoded.itemsize) < lengths[:, None]]
+    return _joined_texts(data, lengths).cast(pa.string())
+
+
+def from_long_texts(texts: Sequence[str]) -> Cells:
+    """They may add up to any size."""
+    encoded = [text.encode(errors="replace") for text in texts]  # a file's name may be no Unicode
+    return _joined_texts(b"".join(encoded), np.fromiter(map(len, encoded), np.int64))
+
+
+def _joined_texts(data: bytes | Array, lengths: Array) -> Cells:
     offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
+    return pa.Array.from_buffers(pa.large_string(), len(lengths), buffers)
 
 
 def matches(texts: Cells, pattern: str) -> Array:

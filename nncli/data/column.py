@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +24,16 @@ class FileRows:
     count: int
     lines: Array | None = None
     """In a text file, the line on which each row starts."""
+    folder: Path = Path()
+    """Where the paths in its cells start."""
+    row_names: Sequence[str] = ()
+    """In a folder, each row's file."""
+
+    def describe(self, row: int) -> str:
+        if self.row_names:
+            return f"{self.row_names[row]} in {self.name}"
+        place = f"{row} (counting from 0)" if self.lines is None else self.lines[row]
+        return f"row {place} of {self.name}"
 
 
 @dataclass(frozen=True)
@@ -32,10 +43,14 @@ class Origin:
     files: Sequence[FileRows]
 
     def describe(self, row: int) -> str:
+        file, place = self.locate(row)
+        return file.describe(place)
+
+    def locate(self, row: int) -> tuple[FileRows, int]:
+        """A row's file, and its place there."""
         for file in self.files:
             if row < file.count:
-                place = f"{row} (counting from 0)" if file.lines is None else file.lines[row]
-                return f"row {place} of {file.name}"
+                return file, row
             row -= file.count
         raise IndexError(row)
 

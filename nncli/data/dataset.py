@@ -73,7 +73,7 @@ def read_rows(
     predicting: bool,
     keep: Sequence[str] = (),
 ) -> Rows:
-    """A file or glob, in its own order. It needs only the columns of `encoders`, and `keep`."""
+    """A file, glob or folder, in its own order. It needs only `keep` and `encoders`' columns."""
     reader = Reader(options, targets, dtype, predicting)
     needed = {folded(name): name for encoder in encoders.values() for name in encoder.columns}
     lone_column = next(iter(needed.values())) if len(needed) == 1 else None

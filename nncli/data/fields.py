@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from nncli.data.encoders import encoder_type
-from nncli.data.sources import DELIMITED, file_name
-from nncli.data.sources.files import suffix
+from nncli.data.sources import has_scalar_cells
 from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
@@ -19,8 +18,7 @@ def declared_specs(
 ) -> dict[str, FieldSpec]:
     """What is known without opening a file. `report` gets the faults that show even so."""
     report = report or Report()
-    source = options.train
-    scalar_cells = not isinstance(source, dict) and suffix(file_name(source)) in DELIMITED
+    scalar_cells = has_scalar_cells(options.train)
     specs = {}
     for name, field in with_shared_classes(options.fields, report).items():
         declare, masked = encoder_type(field).declare, is_masked(name, options, targets)

@@ -82,6 +82,23 @@ class OneHot(Indices):
         out[rows, entries * (self.width // batch.shape[1]) + indices[rows, entries]] = 1
 
 
+class Padded(Piece):
+    """Each text's indices, then zeros. `indices` has the distinct texts', one after another."""
+
+    def __init__(self, labels: Labels, indices: Array, lengths: Array, length: int) -> None:
+        super().__init__(labels.values, spread=length)
+        self._labels = labels
+        self._indices = indices
+        self._lengths = lengths
+        self._starts = lengths.cumsum() - lengths
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        texts, steps = self._labels.places(batch), np.arange(self.width)
+        is_real = steps < self._lengths[texts]
+        out[...] = 0
+        out[is_real] = self._indices[(self._starts[texts] + steps)[is_real]]
+
+
 class Known(Piece):
     """False where an entry is blank."""
 

@@ -23,7 +23,8 @@ class Tensor:
     pieces: Sequence[Piece]
     shape: tuple[int, ...]
     dtype: str
-    mapped: bool
+    per_batch: bool
+    """Whether to encode only what a batch takes, whatever the size: mapped arrays and pictures."""
 
     @property
     def width(self) -> int:
@@ -49,7 +50,7 @@ class Tensor:
             return False
         encoded = self.width * np.dtype(self.dtype).itemsize
         raw = sum(piece.values[:1].nbytes for piece in self.pieces)
-        return self.mapped or (rows * encoded > SMALL_BYTES and encoded > 2 * raw)
+        return self.per_batch or (rows * encoded > SMALL_BYTES and encoded > 2 * raw)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Rows:
         return len(self._rows)
 
     def gather(self, name: str, indices: Array, out: Array) -> None:
-        """Write a field, or `FIELD.known`, into `out`: C-contiguous, `[len(indices), *shape]`."""
+        """Write a field, `FIELD.known` or `FIELD.length` into the C-contiguous batch `out`."""
         self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
 
     def describe(self, index: int) -> str:

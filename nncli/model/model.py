@@ -137,6 +137,10 @@ def _field(name: str, spec: FieldSpec | None) -> Part:
     if spec.masked:
         known = fed("field", f"{name}.known", Type(type.shape, "bool", batched=True))
         part.members["known"] = Part(f"{name}.known", "field", None, known, "result")
+    if spec.padded:
+        counts = Type((), "int64", batched=True, classes=type.shape[0] + 1)
+        length = fed("field", f"{name}.length", counts)
+        part.members["length"] = Part(f"{name}.length", "field", None, length, "result")
     return part
 
 

@@ -77,7 +77,7 @@ class DataOptions(Options):
     """Where the rows come from, and how their columns become tensors."""
 
     train: SourceOption
-    """A table, a glob of tables, an .npz, or a mapping of column name to .npy or IDX file."""
+    """A table, a glob, an .npz, a folder of pictures, or column names to .npy or IDX files."""
     valid: SourceOption | None = None
     """The source of the validation rows."""
     test: SourceOption | None = None

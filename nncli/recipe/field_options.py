@@ -11,6 +11,7 @@ from nncli.diagnostics import Span
 from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Options, Text, tagged
 
 ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
+Side = Annotated[int, Number(whole=True, at_least=1, at_most=16_384)]
 
 
 class FieldOptions(Options):
@@ -24,7 +25,7 @@ class FieldOptions(Options):
     columns: OneOrMany[Text] | None = None
     """Several columns, which make one vector."""
     like: Text | None = None
-    """Another field, whose classes or scaling this one shares."""
+    """Another field, whose classes, vocabulary, scaling or size this one shares."""
 
     def named_columns(self, name: str) -> tuple[str, ...] | None:
         """The columns that the field `name` reads; None if it takes those that are left."""
@@ -108,10 +109,49 @@ class CategoryOptions(FieldOptions):
         return self
 
 
+class _OneColumnOptions(FieldOptions):
+    @model_validator(mode="after")
+    def _check_one_column(self) -> Self:
+        if self.columns and len(self.columns) > 1:
+            advice = "give each column a field of its own, or read them all as a `number`"
+            raise OptionError("this type of field reads one column", "columns", advice)
+        return self
+
+
+class TokensOptions(_OneColumnOptions):
+    """A text as `length` indices: 0 is padding, and 1 is a token outside the vocabulary."""
+
+    learning_keys = ("vocabulary",)
+
+    length: Annotated[int, Number(whole=True, at_least=1, at_most=1_000_000)] | None = None
+    """How many tokens to keep. Default: those of the longest training text, up to 512."""
+    unit: Literal["word", "char"] | None = None
+    """`word` (the default) gives lower-case words and punctuation marks; `char` keeps case."""
+    vocabulary: Annotated[int, Number(whole=True, at_least=3)] | None = None
+    """The most indices to use, counting the two reserved ones. The rarest tokens go first."""
+
+
+class ImageOptions(_OneColumnOptions):
+    """A picture as `[H, W, C]` in 0..1, from pixels or from a picture file."""
+
+    learning_keys = ("size", "channels")
+
+    size: Side | tuple[Side, Side] | None = None
+    """N or `[H, W]`: resize to cover it, then crop the centre. Default: the pictures' own."""
+    channels: Literal[1, 3, 4] | None = None
+    """Grey, RGB or RGBA. Default: those of a pixel array; for files, 1 if all are grey, else 3."""
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+
 FIELD_TYPES: dict[str, type[FieldOptions]] = {
     "features": FeaturesOptions,
     "number": NumberOptions,
     "category": CategoryOptions,
+    "tokens": TokensOptions,
+    "image": ImageOptions,
 }
 
 AnyField = Annotated[FieldOptions, tagged(FIELD_TYPES)]

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from nncli.data.dataset import Dataset, load_dataset, read_rows
 from nncli.diagnostics import Report
@@ -20,6 +21,10 @@ class Loaded:
         """A whole field, of a split or of `Rows`."""
         assert not self.report.errors
         rows = self.dataset.splits[split] if isinstance(split, str) else split
+        if name.endswith(".length"):
+            out = np.full(len(rows), 7, np.int64)
+            rows.gather(name, np.arange(len(rows)), out)
+            return out
         spec = self.dataset.specs[name.removesuffix(".known")]
         dtype = "int64" if spec.kind == "category" else self.dtype
         out = np.full((len(rows), *spec.shape), 7, bool if name.endswith(".known") else dtype)
@@ -58,7 +63,7 @@ class Loaded:
 def write(tmp_path):
     def write(content, name="t.csv"):
         path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
@@ -90,3 +95,18 @@ def npz(tmp_path):
         return tmp_path / name
 
     return npz
+
+
+@pytest.fixture
+def picture(write):
+    """Write a picture file from a Pillow image, from pixels, or from one grey value."""
+
+    def picture(name, content=0, **options):
+        if isinstance(content, int):
+            content = np.full((2, 2), content, np.uint8)
+        path = write(b"", name)
+        image = Image.fromarray(content) if isinstance(content, np.ndarray) else content
+        image.save(path, **options)
+        return path
+
+    return picture

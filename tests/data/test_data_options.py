@@ -39,6 +39,10 @@ def field(**options):
         (field(type="number", like="othr"), "did you mean `other`"),
         (field(type="category", like="other"), "another type"),
         (field(type="category", classes=[]), "is empty"),
+        (field(type="tokens", columns=["a", "b"]), "reads one column"),
+        (field(type="tokens", vocabulary=2), "3"),
+        (field(type="image", channels=2), "`channels`"),
+        (field(type="image", size=[8, 8, 3]), "`size`"),
     ],
 )
 def test_faulty_options(keys, words):
@@ -87,3 +91,19 @@ def test_what_is_known_without_data(train, shapes):
     dataset = load_dataset(options, targets=["y"], seed=0, dtype="float32", report=report)
     assert repr(dataset.specs) == repr(specs)
     assert "there is no file" in report.errors[0].message
+
+
+@pytest.mark.parametrize("train", ["pictures", "pictures-v1.2", "pictures/*/*.jpg"])
+def test_what_is_known_of_pictures_and_texts_without_data(train):
+    fields = {
+        "image": "image",
+        "sized": {"type": "image", "column": "image", "size": [4, 6], "channels": 3},
+        "file": "tokens",
+        "short": {"type": "tokens", "column": "file", "length": 5},
+        "label": "category",
+    }
+    options = DataOptions(train=train, fields=fields)
+    specs = declared_specs(options, ["label"]).values()
+    assert repr([spec.shape for spec in specs]) == "[(?, ?, ?), (4, 6, 3), (?,), (5,), ()]"
+    assert repr([spec.classes for spec in specs]) == "[None, None, ?, ?, ?]"
+    assert restore(DataOptions, options.dump()) == options

@@ -108,5 +108,5 @@ def test_paths_that_name_no_table(load, write):
     path = write("x,y\n1,a\n", "sales.csv")
     assert "did you mean `sales.csv`" in load(path.with_name("sale.csv"), FIELDS).error
     assert "no file matches" in load(path.with_name("*.tsv"), FIELDS).error
-    assert "as a table" in load(path.parent, FIELDS).error
+    assert "as a table" in load(write("x,y", "sales.doc"), FIELDS).error
     assert "as a table" in load(write("", "sales.doc"), FIELDS).error

@@ -5,7 +5,9 @@ from typing import Any
 from nncli.data.encoders.base import Encoder
 from nncli.data.encoders.category import CategoryEncoder
 from nncli.data.encoders.features import FeaturesEncoder
+from nncli.data.encoders.image import ImageEncoder
 from nncli.data.encoders.number import NumberEncoder
+from nncli.data.encoders.tokens import TokensEncoder
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import FIELD_TYPES, FieldOptions
 
@@ -13,7 +15,9 @@ __all__ = [
     "CategoryEncoder",
     "Encoder",
     "FeaturesEncoder",
+    "ImageEncoder",
     "NumberEncoder",
+    "TokensEncoder",
     "encoder_from_state",
     "encoder_type",
 ]
@@ -22,6 +26,8 @@ _ENCODERS: dict[str, type[Encoder]] = {
     FeaturesEncoder.type_name: FeaturesEncoder,
     NumberEncoder.type_name: NumberEncoder,
     CategoryEncoder.type_name: CategoryEncoder,
+    TokensEncoder.type_name: TokensEncoder,
+    ImageEncoder.type_name: ImageEncoder,
 }
 
 

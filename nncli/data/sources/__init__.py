@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nncli.data.sources.arrays import ArraySource
 from nncli.data.sources.download import download
-from nncli.data.sources.files import expand, no_rows, suffix
+from nncli.data.sources.files import expand, fixed_folder, no_rows, suffix
+from nncli.data.sources.folder import FolderSource, is_picture, pictures_under
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions, Download, SourceOption
@@ -22,11 +24,16 @@ TABLES = (*DELIMITED, ".jsonl", ".ndjson", ".parquet")
 def open_source(
     source: SourceOption, options: DataOptions, report: Report, lone_column: str | None = None
 ) -> Source:
-    """`lone_column` names the array of a .npy or IDX file that is given by itself."""
+    """`lone_column` names the array of a lone .npy or IDX file, or the pictures of a folder."""
     if isinstance(source, dict):
         files = {column: _one_file(file) for column, file in source.items()}
         return ArraySource("the mapping of columns to files", files, options.date_format)
     paths = _paths(source)
+    if paths[0].is_dir():
+        return FolderSource(paths[0], pictures_under(paths[0]), report, lone_column)
+    if pictures := list(filter(is_picture, paths)):
+        root = fixed_folder(source if isinstance(source, Path) else paths[0])
+        return FolderSource(root, pictures, report, lone_column)
     if all(suffix(path) in TABLES for path in paths):
         from nncli.data.sources.tables import TableSource
 
@@ -50,8 +57,19 @@ def open_source(
         )
     raise NncliError(
         f"cannot read {path.name} as a table",
-        help=f"give a {', '.join(TABLES)} or .npz file, or a glob that matches only tables",
+        help=f"give a {', '.join(TABLES)} or .npz file, a glob that matches only tables, "
+        "or a folder of pictures",
     )
+
+
+def has_scalar_cells(source: SourceOption) -> bool:
+    """Whether its name shows that a source holds no arrays. Any other name must be a folder's."""
+    if isinstance(source, dict):
+        return False
+    name = file_name(source)
+    if suffix(name) in DELIMITED or is_picture(Path(name)):
+        return True
+    return suffix(name) not in (*TABLES, ".npz", ".npy") and not glob.has_magic(name)
 
 
 def file_name(file: Path | Download) -> str:

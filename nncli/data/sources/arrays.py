@@ -61,7 +61,7 @@ class ArraySource(Source):
         return column
 
     def _typed(self, name: str, path: Path, array: Array) -> Column:
-        origin = Origin([FileRows(path.name, len(array))])
+        origin = Origin([FileRows(path.name, len(array), folder=path.parent)])
         if array.dtype.kind in "biuf":
             return ArrayColumn(name, origin, array)
         if array.dtype.kind not in "SUM":

@@ -55,7 +55,7 @@ def read_delimited(path: Path, options: DataOptions, report: Report) -> Sheet:
         decimal = infer_decimal([cell for row in _sample(head, separator)[1:] for cell in row])
         # Between commas, `"1,2"` is as likely a list as a number.
         decimal = None if decimal == separator else decimal
-    return Sheet(path.name, table.rename_columns(names), lines, decimal)
+    return Sheet(path, table.rename_columns(names), lines, decimal)
 
 
 def _reader(data: bytes, separator: str, *, strict: bool = False) -> Any:

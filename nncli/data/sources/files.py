@@ -26,8 +26,7 @@ def expand(pattern: Path) -> list[Path]:
     with reading(pattern):
         if pattern.exists():
             return [pattern]
-        # Brackets in the name of a real folder are not part of the pattern.
-        folder = next(parent for parent in pattern.parents if parent.is_dir())
+        folder = fixed_folder(pattern)
         rest = pattern.relative_to(folder)
         if not glob.has_magic(str(rest)):
             remedy = suggest(rest.parts[0], sorted(entry.name for entry in folder.iterdir()))
@@ -38,6 +37,11 @@ def expand(pattern: Path) -> list[Path]:
         if files := [folder / name for name in sorted(found) if (folder / name).is_file()]:
             return files
     raise NncliError(f"no file matches {pattern}", help="check the folder and the pattern")
+
+
+def fixed_folder(pattern: Path) -> Path:
+    """Where a glob starts. Brackets in the name of a real folder are not part of the pattern."""
+    return next(parent for parent in pattern.parents if parent.is_dir())
 
 
 @contextmanager

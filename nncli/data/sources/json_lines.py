@@ -28,7 +28,7 @@ def read_json_lines(path: Path, encoding: str) -> Sheet:
             table = None
         if table is None or len(table) != len(lines):
             table = _parse(_with_values_as_text(data, path))
-    return Sheet(path.name, unnested(table), lines)
+    return Sheet(path, unnested(table), lines)
 
 
 def _parse(data: bytes) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from nncli.data.arrow import Cells, from_numpy, to_numpy, whole
 from nncli.data.chunks import Array
 from nncli.data.column import ArrayColumn, Column, FileRows, Origin
+from nncli.data.pictures.files import PictureColumn
 from nncli.data.sources.files import reading
 from nncli.data.sources.source import Source, find_column, folded
 from nncli.data.text_column import TextColumn
@@ -24,10 +25,14 @@ from nncli.diagnostics import NncliError
 class Sheet:
     """What a table reader returns for one file."""
 
-    name: str
+    path: Path
     table: Any
     lines: Array | None = None
     decimal: str | None = None
+
+    @property
+    def rows(self) -> FileRows:
+        return FileRows(self.path.name, len(self.table), self.lines, self.path.parent)
 
 
 def read_parquet(path: Path) -> Sheet:
@@ -36,14 +41,32 @@ def read_parquet(path: Path) -> Sheet:
     with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
         table = file.read()
         table.validate(full=True)  # Parquet has no checksums by default
-        return Sheet(path.name, unnested(table))
+        return Sheet(path, unnested(table))
 
 
 def unnested(table: Any) -> Any:
     """Records within records become columns such as `address.city`."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return table
+
+    def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+        if not pa.types.is_struct(cells.type) or _is_picture_record(cells.type):
+            yield name, cells
+            return
+        for field, part in zip(cells.type, cells.flatten(), strict=True):
+            yield from leaves(f"{name}.{field.name}", part)
+
+    found = [leaf for each in map(leaves, table.column_names, table.columns) for leaf in each]
+    return pa.Table.from_arrays([cells for _, cells in found], [name for name, _ in found])
+
+
+def _is_binary(kind: Any) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _is_picture_record(kind: Any) -> bool:
+    """Hugging Face stores a picture as `{bytes, path}`, and either may be null."""
+    if not pa.types.is_struct(kind) or sorted(field.name for field in kind) != ["bytes", "path"]:
+        return False
+    return _is_binary(kind["bytes"].type) or pa.types.is_null(kind["bytes"].type)
 
 
 class TableSource(Source):
@@ -54,7 +77,7 @@ class TableSource(Source):
             names += [each for each in sheet.table.column_names if folded(each) not in earlier]
         super().__init__(name, names)
         self._sheets = [(sheet, sheet.table.column_names) for sheet in sheets]
-        self._origin = Origin([FileRows(each.name, len(each.table), each.lines) for each in sheets])
+        self._origin = Origin([sheet.rows for sheet in sheets])
         self._date_format = date_format
         marks = {sheet.decimal for sheet in sheets} - {None}
         self._decimal = marks.pop() if len(marks) == 1 else None
@@ -65,7 +88,7 @@ class TableSource(Source):
 
     def _read(self, name: str) -> Column:
         parts = [
-            sheet.table.column(find_column(name, names, sheet.name))
+            sheet.table.column(find_column(name, names, sheet.path.name))
             for sheet, names in self._sheets
         ]
         try:
@@ -77,6 +100,14 @@ class TableSource(Source):
             ) from error
 
     def _typed(self, name: str, cells: Cells) -> Column:
+        if _is_picture_record(cells.type):
+            contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
+            return PictureColumn(name, self.origin, [str(each or "") for each in paths], contents)
+        if _is_binary(cells.type):
+            try:
+                cells = cells.cast(pa.string())  # some writers do not mark text as such
+            except pa.ArrowInvalid:
+                return PictureColumn(name, self.origin, [""] * len(cells), cells.to_pylist())
         shape: tuple[int, ...] = (len(cells),)
         if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
             shape += tuple(cells.type.shape)

@@ -1,0 +1,156 @@
+"""The `tokens` field."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nncli.data.chunks import Array
+from nncli.data.column import Column, Fault
+from nncli.data.encoders import base
+from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.category import UNKNOWN_LABEL
+from nncli.data.pieces import Indices, Padded
+from nncli.data.rows import Tensor
+from nncli.data.tokens import UNITS, Tokens
+from nncli.diagnostics import NncliError
+from nncli.recipe.field_options import TokensOptions
+from nncli.recipe.field_spec import FieldSpec
+from nncli.unknown import UNKNOWN
+
+RESERVED = ("<pad>", UNKNOWN_LABEL)
+UNSEEN = RESERVED.index(UNKNOWN_LABEL)
+LONGEST_DEFAULT = 512
+
+
+@dataclass(frozen=True)
+class TokensEncoder(Encoder):
+    type_name = "tokens"
+
+    columns: tuple[str, ...]
+    length: int
+    unit: str
+    vocabulary: tuple[str, ...]
+    """The most frequent first, without the reserved indices."""
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """One for each index."""
+        return (*RESERVED, *self.vocabulary)
+
+    @classmethod
+    def declare(
+        cls, name: str, options: TokensOptions, scalar_cells: bool, masked: bool
+    ) -> FieldSpec:
+        return FieldSpec(name, "category", (options.length or UNKNOWN,), UNKNOWN, padded=True)
+
+    @classmethod
+    def blank_rows(cls, column: Column) -> None:
+        return None
+
+    @classmethod
+    def learn(
+        cls, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
+        (column,), unit = columns.values(), options.unit or "word"
+        tokens = _tokens(column, unit)
+        counts = zip(tokens.count(column.labels.count(rows)).tolist(), tokens.distinct, strict=True)
+        ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
+        if not ranked:
+            raise base.nothing_to_learn(context)
+        if options.vocabulary:
+            del ranked[options.vocabulary - len(RESERVED) :]
+        length = options.length or _default_length(tokens, column, rows, context)
+        return cls(tuple(columns), length, unit, tuple(ranked))
+
+    def lend(
+        self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
+        if options.unit not in (None, self.unit):
+            raise NncliError(
+                f"`{context.name}` shares a vocabulary whose unit is `{self.unit}`",
+                options.span("unit"),
+                help="remove `unit`, or give the field a vocabulary of its own",
+            )
+        (column,), length = columns.values(), options.length
+        if length is None and tuple(columns) != self.columns:
+            length = _default_length(_tokens(column, self.unit), column, rows, context)
+        return replace(self, columns=tuple(columns), length=length or self.length)
+
+    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+        (column,) = columns
+        tokens = _tokens(column, self.unit).cut(self.length)
+        known = {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
+        table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
+        indices = table[tokens.places]
+        _warn_of_unseen(column, rows, tokens, indices == UNSEEN, context)
+        padded = Padded(column.labels, indices, tokens.lengths, self.length)
+        lengths = Tensor([Indices(column.labels, tokens.lengths)], (), "int64", per_batch=False)
+        found = base.tensors(columns, self.spec(context.name, False), context, [padded])
+        return found | {f"{context.name}.length": lengths}
+
+    def spec(self, name: str, masked: bool) -> FieldSpec:
+        return FieldSpec(name, "category", (self.length,), len(self.labels), padded=True)
+
+    def state(self) -> State:
+        return {
+            "type": self.type_name,
+            "columns": list(self.columns),
+            "length": self.length,
+            "unit": self.unit,
+            "vocabulary": list(self.vocabulary),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        (column,), unit = state["columns"], state["unit"]
+        if unit not in UNITS:
+            raise ValueError(f"unknown unit {unit}")
+        return cls((column,), int(state["length"]), unit, tuple(map(str, state["vocabulary"])))
+
+
+def _tokens(column: Column, unit: str) -> Tokens:
+    """Those of the column's distinct texts."""
+    if column.width != 1:
+        raise NncliError(
+            f"column `{column.name}` has {column.width} entries a row, but `tokens` reads one text",
+            help="read text that is already cut into tokens as a `category`",
+        )
+    return UNITS[unit](column.labels.texts)
+
+
+def _default_length(tokens: Tokens, column: Column, rows: Array, context: Context) -> int:
+    longest = int(tokens.lengths[column.labels.count(rows) > 0].max())
+    if longest > LONGEST_DEFAULT:
+        context.warn(
+            f"`{context.name}` keeps the first {LONGEST_DEFAULT} tokens of each text, "
+            f"and the longest has {longest:,}",
+            "set `length` to choose how many",
+        )
+    return min(max(longest, 1), LONGEST_DEFAULT)
+
+
+def _warn_of_unseen(
+    column: Column, rows: Array, tokens: Tokens, is_unseen: Array, context: Context
+) -> None:
+    """Held-out rows always bring a few new words, so when scoring only a flood of them is news."""
+    labels = column.labels
+    uses = labels.count(rows).repeat(tokens.lengths)
+    unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
+    if unseen <= (0 if context.predicting else total / 2):
+        return
+    owners = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
+    texts = labels.places(labels.values[rows]).ravel()
+    has_unseen = np.isin(texts, owners)
+    first = has_unseen.argmax()
+    token = tokens.distinct[tokens.places[is_unseen][owners.searchsorted(texts[first])]]
+    fault = Fault(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
+    context.warn(
+        fault.message(f"is unseen text, outside the vocabulary of `{context.name}`"),
+        f"{unseen:,} of {total:,} tokens are read as `{UNKNOWN_LABEL}`: "
+        "if that is many, train on more such text, or raise `vocabulary`",
+    )

@@ -1,0 +1,73 @@
+"""Sources made of picture files: a folder, a glob or a single one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nncli.data.column import Column, FileRows, Origin
+from nncli.data.pictures.files import SUFFIXES, PictureColumn
+from nncli.data.sources.files import reading
+from nncli.data.sources.source import Source, folded
+from nncli.diagnostics import NncliError, Report
+
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+class FolderSource(Source):
+    """A picture's class is the first folder on its path from `root`."""
+
+    def __init__(
+        self, root: Path, pictures: Iterable[Path], report: Report, alias: str | None = None
+    ) -> None:
+        """`alias` is another name for `image`: the column that a trained model reads."""
+        paths = sorted(picture.relative_to(root).parts for picture in pictures)
+        if not paths:
+            raise NncliError(
+                f"the folder {root} holds no pictures",
+                help=f"give a folder of CLASS/picture files, or a glob such as {root / '*.csv'}",
+            )
+        self._texts = {"file": ["/".join(parts) for parts in paths]}
+        if any(labels := [parts[0] if len(parts) > 1 else "" for parts in paths]):
+            self._texts["label"] = labels
+        names = ["image", *self._texts]
+        if alias is not None and folded(alias) not in names:
+            names.append(alias)
+        super().__init__(str(root), names)
+        files = self._texts["file"]
+        self._origin = Origin([FileRows(self.name, len(files), folder=root, row_names=files)])
+        if len(classes := set(labels)) > 1 and set(map(folded, classes)) <= _SPLIT_NAMES:
+            report.warn(
+                f"the classes of {root} are named like splits: {', '.join(sorted(classes))}",
+                help="name each split's own folder, as in `train: pictures/train`",
+            )
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def _read(self, name: str) -> Column:
+        if name not in self._texts:
+            return PictureColumn(name, self.origin, self._texts["file"])
+        from nncli.data.arrow import from_texts
+        from nncli.data.text_column import TextColumn
+
+        return TextColumn(name, self.origin, from_texts(self._texts[name]), (len(self),))
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """At any depth. Links are followed, unless they lead back to a folder `above`."""
+    with reading(folder):
+        if (real := folder.resolve()) in above:
+            return
+        for entry in folder.iterdir():
+            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
+                continue
+            if entry.is_dir():
+                yield from pictures_under(entry, above | {real})
+            elif is_picture(entry):
+                yield entry
