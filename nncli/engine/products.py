@@ -55,7 +55,7 @@ def as_matmul(
         own = "".join(label for label in result.present if label not in other.present)
         if not _suits_blas(operand.grouped(own[-1:], inner)):
             stacks = "".join(label for label in operand.present if label not in own + inner)
-            order = stacks + (inner + own if ROW in inner else own + inner)
+            order = inner + stacks + own if ROW in inner else stacks + own + inner
             operand = operand.repacked(order, copy)
         merged = (own[start:] for start in range(len(own) + 1))
         return operand, next(

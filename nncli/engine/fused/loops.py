@@ -32,6 +32,8 @@ class _Pass:
 
     before: list[str] = field(default_factory=list)
     inside: list[str] = field(default_factory=list)
+    stores: list[str] = field(default_factory=list)
+    """They follow all loads, as an output may take an input's place."""
     after: list[str] = field(default_factory=list)
 
 
@@ -72,7 +74,10 @@ class _KernelWriter:
         lines = list(self._prologue)
         lines += ["    " * depth + f"for i{depth} in range({n}):" for depth, n in enumerate(outer)]
         for each in self._passes:
-            sweep = [f"for j in range({inner}):", *(f"    {line}" for line in each.inside)]
+            sweep = [
+                f"for j in range({inner}):",
+                *(f"    {line}" for line in each.inside + each.stores),
+            ]
             block = [*each.before, *(sweep if each.inside else []), *each.after]
             lines += ["    " * len(outer) + line for line in block]
         types = ", ".join(_type_name(buffer.type.dtype) for buffer in self.pointers)
@@ -81,6 +86,9 @@ class _KernelWriter:
 
     def _is_wide(self, node: Node) -> bool:
         return domain_of(looped_extents(node)) == self._domain
+
+    def _varies_along_sweep(self, value: Value) -> bool:
+        return self._is_wide(value.node) and not reduces_last_axis(value.node)
 
     def _on_domain(self, layout: Layout, node: Node) -> Layout:
         """`layout` as `node` sees it, with one stride for each axis of the domain."""
@@ -136,8 +144,7 @@ class _KernelWriter:
             return _literal(number, value.type.dtype)
         if value in self._operands:
             return _loaded(self._entry(self._on_domain(self._operands[value], reader)), value)
-        is_wide = self._is_wide(value.node) and not reduces_last_axis(value.node)
-        if not is_wide or self._ready[value] == at:
+        if not self._varies_along_sweep(value) or self._ready[value] == at:
             return self._names[value]
         if value not in self._spilled:
             row = Buffer(Type((self._domain[-1].count,), value.type.dtype))
@@ -160,7 +167,7 @@ class _KernelWriter:
             return
         if isinstance(node.op, Reduction | ArgMax):
             self._reduce(node, name, operands[0], current)
-            self._ready[result], lines = at + 1, current.after
+            self._ready[result] = at + 1
         else:
             formula = node.op.scalar if isinstance(node.op, Elementwise) else "{0}"
             self._ready[result] = at
@@ -169,6 +176,7 @@ class _KernelWriter:
                 f"{name} = {formula.format(*operands, type=_type_name(result.type.dtype))}"
             )
         if result in self._outs:
+            lines = current.stores if self._varies_along_sweep(result) else current.after
             lines.append(f"{self._entry(self._out(node))} = {name}")
 
     def _reduce(self, node: Node, name: str, entry: str, current: _Pass) -> None:

@@ -102,15 +102,15 @@ def power(base: Operand, exponent: Operand) -> Value:
 
 
 def logical_and(a: Operand, b: Operand) -> Value:
-    return elementwise.And()(truth(a), truth(b))
+    return elementwise.LogicalAnd()(truth(a), truth(b))
 
 
 def logical_or(a: Operand, b: Operand) -> Value:
-    return elementwise.Or()(truth(a), truth(b))
+    return elementwise.LogicalOr()(truth(a), truth(b))
 
 
 def logical_not(x: Operand) -> Value:
-    return elementwise.Not()(truth(x))
+    return elementwise.LogicalNot()(truth(x))
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Value:

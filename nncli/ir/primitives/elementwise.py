@@ -131,15 +131,15 @@ class Equal(Elementwise):
     array, scalar, result = np.equal, "{0} == {1}", "bool"
 
 
-class And(Elementwise):
+class LogicalAnd(Elementwise):
     array, scalar = np.logical_and, "{0} & {1}"
 
 
-class Or(Elementwise):
+class LogicalOr(Elementwise):
     array, scalar = np.logical_or, "{0} | {1}"
 
 
-class Not(Elementwise):
+class LogicalNot(Elementwise):
     array, scalar = np.logical_not, "not {0}"
 
 
@@ -156,7 +156,7 @@ class Where(Elementwise):
         return replace(super().infer(*operands), classes=classes)
 
     def gradient(self, dy: Value, y: Value, condition: Value, a: Value, b: Value) -> Cotangents:
-        return None, ops.mask(condition, dy), ops.mask(Not()(condition), dy)
+        return None, ops.mask(condition, dy), ops.mask(LogicalNot()(condition), dy)
 
 
 class Mask(Elementwise):
