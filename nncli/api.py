@@ -9,6 +9,8 @@ from typing import Any
 
 from nncli.diagnostics import Diagnostic, NncliError, Report, Span, suggest
 from nncli.engine.choice import computing
+from nncli.export import diagrams
+from nncli.inspection import gradient_check, tracing
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject, open_subject
 from nncli.inspection.timing import Bench
@@ -144,11 +146,35 @@ def inspect(
 ) -> dict[str, Any]:
     bench = Bench(subject)
     return describe(subject, selectors, bench.measure() if timings else None) | {
+        "trains": bench.graph is not None,
         "batch": bench.rows,
         "engine": bench.engine.name,
         "threads": bench.threads,
         "buffer_bytes": bench.program().arena_bytes,
     }
+
+
+def diagram(subject: Subject, format: str, *, selectors: Sequence[str] = ()) -> str:
+    draw = {"mermaid": diagrams.mermaid, "dot": diagrams.dot}[format]
+    return draw(describe(subject, selectors, None))
+
+
+def trace(
+    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
+) -> dict[str, Any]:
+    """`rows` are places in the training split. Default: the first batch."""
+    return tracing.trace(subject, selectors, rows)
+
+
+def check_gradients(
+    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
+) -> dict[str, Any]:
+    """`rows` are places in the training split. Default: a few of the first batch."""
+    if subject.plan.recipe.dtype != "float64":
+        raise NncliError(
+            "differences need float64", help="open it with the setting `dtype=float64`"
+        )
+    return gradient_check.check_gradients(subject, selectors, rows)
 
 
 def generated_code(subject: Subject) -> str:

@@ -9,11 +9,20 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from nncli.cli.terminal import err, plain
-from nncli.diagnostics import Diagnostic, Span
+from nncli.diagnostics import Diagnostic, NncliError, Span
 
 _SCREEN = 40  # lines
 _EXCERPT = 110  # characters of a long line
 _COLOURS = {"error": "bold red", "warning": "bold yellow"}
+
+
+def diagnostics_of(error: NncliError | OSError | MemoryError) -> list[Diagnostic]:
+    if isinstance(error, NncliError):
+        return error.diagnostics
+    if isinstance(error, MemoryError):
+        advice = "use a smaller model, a smaller `train.batch`, or more `parallel.shards`"
+        return [Diagnostic(f"out of memory. {error}".strip(), help=advice)]
+    return [Diagnostic(f"{error.filename}: {error.strerror}" if error.filename else str(error))]
 
 
 def show(diagnostics: Sequence[Diagnostic]) -> None:

@@ -1,37 +1,50 @@
 """The commands and their options. Each imports its work when it runs, so `--help` is quick."""
 
-import os
+import io
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from nncli import __version__
-from nncli.diagnostics import Diagnostic, NncliError
+from nncli.cli.inspect_command import inspect
+from nncli.cli.options import AsJson, RunPath, Sets, Withs, print_json, repeatable
+from nncli.diagnostics import NncliError
+
+_CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> None:
+        """What the user can mend is reported without a traceback."""
+        try:
+            try:
+                super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            from nncli.cli.terminal import discard
+
+            discard(sys.stdout)
+            raise typer.Exit(_CLOSED_PIPE) from None
+        except (NncliError, OSError, MemoryError) as error:
+            from nncli.cli import errors
+
+            errors.show(errors.diagnostics_of(error))
+            raise typer.Exit(1) from None
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Train neural networks from YAML.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def _repeatable(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
-Sets = Annotated[
-    list[str] | None, _repeatable("--set", "KEY=VALUE", "Change one setting: train.epochs=5.")
-]
-Withs = Annotated[list[Path] | None, _repeatable("--with", "FILE", "Merge a file over the recipe.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-RunPath = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A run folder, or its model.safetensors.")
-]
 
 
 class ReportFormat(StrEnum):
@@ -44,12 +57,6 @@ def _print_version(asked: bool) -> None:
     if asked:
         print(f"nncli {__version__}")
         raise typer.Exit
-
-
-def _print_json(data: Any) -> None:
-    from nncli.runs.folder import to_json
-
-    print(to_json(data, indent=2))
 
 
 @app.callback()
@@ -79,7 +86,7 @@ def train(
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
         summary = api.train(recipe, overrides, out=out, listener=progress)
-    (_print_json if as_json else show_summary)(summary)
+    (print_json if as_json else show_summary)(summary)
     if "signal" in summary:
         raise typer.Exit(128 + summary["signal"])
 
@@ -95,7 +102,7 @@ def validate(
     """Check keys, names, selectors, shapes and data, and report every error at once."""
     from nncli import api
     from nncli.cli import errors
-    from nncli.cli.terminal import out, plain
+    from nncli.cli.terminal import say
 
     records, found = [], []
     for recipe in recipes:
@@ -103,41 +110,17 @@ def validate(
         found += diagnostics
         records += [errors.as_record(each, str(recipe)) for each in diagnostics]
         if format == "text" and all(each.severity == "warning" for each in diagnostics):
-            out.print(plain(f"{recipe}: ok"), soft_wrap=True)
+            say(f"{recipe}: ok")
     if format == "text":
         errors.show(list(dict.fromkeys(found)))
     elif format == "json":
-        _print_json(records)
+        print_json(records)
     else:
         sys.stdout.writelines(f"{errors.as_annotation(record)}\n" for record in records)
-    raise typer.Exit(any(each.severity == "error" for each in found))
+    raise typer.Exit(int(any(each.severity == "error" for each in found)))
 
 
-@app.command()
-def inspect(
-    path: Annotated[Path, typer.Argument(metavar="RECIPE|RUN", help="A recipe or a run.")],
-    no_timings: Annotated[bool, typer.Option("--no-timings", help="Run nothing.")] = False,
-    select: Annotated[
-        list[str] | None, _repeatable("--select", "SELECTOR", "Show only these nodes.")
-    ] = None,
-    stage: Annotated[str | None, typer.Option(help="Default: the first.")] = None,
-    code: Annotated[bool, typer.Option("--code", help="Print the generated step.")] = False,
-    sets: Sets = None,
-    withs: Withs = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show the graph: shapes, parameters, and measured forward and backward times."""
-    from nncli import api
-    from nncli.cli.model_tree import show_model
-    from nncli.cli.progress import Progress
-
-    overrides, runs = api.Overrides(sets or (), withs or ()), not (no_timings or code)
-    subject = api.open_for_inspection(path, overrides, stage=stage, data=runs, listener=Progress())
-    if code:
-        print(api.generated_code(subject), end="")
-        return
-    model = api.inspect(subject, selectors=select or (), timings=not no_timings)
-    (_print_json if as_json else show_model)(model)
+app.command()(inspect)
 
 
 @app.command()
@@ -148,7 +131,7 @@ def evaluate(
     ] = None,
     split: Annotated[str | None, typer.Option(help="train, valid or test.")] = None,
     sums: Annotated[
-        list[str] | None, _repeatable("--sum", "NAME=EXPR", "Add an expression up over the rows.")
+        list[str] | None, repeatable("--sum", "NAME=EXPR", "Add an expression up over the rows.")
     ] = None,
     sets: Sets = None,
     withs: Withs = None,
@@ -163,7 +146,7 @@ def evaluate(
         raise typer.BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
     result = api.evaluate(run, data, overrides, split=split, sums=sums or (), listener=Progress())
-    (_print_json if as_json else show_evaluation)(result)
+    (print_json if as_json else show_evaluation)(result)
 
 
 @app.command()
@@ -175,10 +158,10 @@ def predict(
         typer.Option(metavar="FILE", help="A .csv, .parquet or .npz. Default: CSV on stdout."),
     ] = None,
     keep: Annotated[
-        list[str] | None, _repeatable("--keep", "COLUMN", "Copy a column into the result.")
+        list[str] | None, repeatable("--keep", "COLUMN", "Copy a column into the result.")
     ] = None,
     outputs: Annotated[
-        list[str] | None, _repeatable("--output", "NAME=EXPR", "Read any node, not the outputs.")
+        list[str] | None, repeatable("--output", "NAME=EXPR", "Read any node, not the outputs.")
     ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give every class's, not only the winner's.")
@@ -210,15 +193,18 @@ def predict(
 @app.command()
 def layers(
     type: Annotated[str | None, typer.Argument(help="Show this layer's options.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a reference page.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the layer types."""
-    from nncli.cli.tables import show_layer, show_layers
+    from nncli.cli.tables import layers_page, show_layer, show_layers
     from nncli.inspection import language
 
     found = language.layers(type)
     if as_json:
-        _print_json(found)
+        print_json(found)
+    elif markdown:
+        print(layers_page(found))
     elif type:
         show_layer(found[0])
     else:
@@ -230,25 +216,12 @@ def schema() -> None:
     """Print the JSON Schema of recipes, for editors."""
     from nncli.inspection import language
 
-    _print_json(language.schema())
+    print_json(language.schema())
 
 
 def main() -> None:
-    # OpenBLAS's idle threads otherwise spin for so long that they slow the start of a command.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
-    try:
-        app(prog_name="nncli")
-    except (NncliError, OSError, MemoryError) as error:
-        from nncli.cli import errors
-
-        errors.show(_diagnostics(error))
-        sys.exit(1)
-
-
-def _diagnostics(error: NncliError | OSError | MemoryError) -> list[Diagnostic]:
-    if isinstance(error, NncliError):
-        return error.diagnostics
-    if isinstance(error, MemoryError):
-        advice = "use a smaller model, a smaller `train.batch`, or more `parallel.shards`"
-        return [Diagnostic(f"out of memory. {error}".strip(), help=advice)]
-    return [Diagnostic(f"{error.filename}: {error.strerror}" if error.filename else str(error))]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Files and pipes get UTF-8 in any locale, so that a label is written as it was read.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    app(prog_name="nncli")

@@ -5,120 +5,153 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.filesize import decimal
 from rich.text import Text
 
-from nncli.cli.tables import table
-from nncli.cli.terminal import out, plain
+from nncli.cli.tables import narrowest, show_table
+from nncli.cli.terminal import out, plain, say
 
 Described = Mapping[str, Any]
+_LETTERS = {"frozen": "F", "part frozen": "f", "shared": "S"}
 
 
 def show_model(model: Described) -> None:
-    nodes, timed = model["nodes"], "step_ms" in model
-    columns = {
-        "params": True,
-        "buffers": any(node["buffers"] for node in nodes),
-        "memory": True,
-        "fwd ms": timed,
-        "bwd ms": timed,
-        "own ms": timed and any("." in node["path"] for node in nodes),
-    }
-    tree = table("node", "type", "shape", right=[name for name, shown in columns.items() if shown])
-    tree.collapse_padding = True
+    tree = _Tree(model, is_compact=False)
+    if narrowest([*tree.left, *tree.right], tree.rows) > out.width:
+        tree = _Tree(model, is_compact=True)
+    show_table(tree.left, tree.right, tree.rows)
+    say()
+    for line in [*tree.legend(), *_totals(model)]:
+        out.print(plain(line))
+    say(f"Fingerprint {model['fingerprint']}")
 
-    def add(name: Text, type: Text, shape: str, figures: Sequence[str] = ()) -> None:
-        shown = [
-            cell for cell, is_shown in zip(figures, columns.values(), strict=False) if is_shown
+
+class _Tree:
+    """The compact form, for a narrow terminal, rounds counts and has letters for marks."""
+
+    def __init__(self, model: Described, *, is_compact: bool) -> None:
+        self._model, self._is_compact = model, is_compact
+        self._children: dict[str | None, list[Described]] = {}
+        for node in model["nodes"]:
+            self._children.setdefault(node["parent"], []).append(node)
+        self._sharing = {node["path"]: node["shared"] for node in model["nodes"] if node["shared"]}
+        self._marked: set[str] = set()
+
+        branches = list(self._branches("", None))
+        figures = [self._figures(node) for _, _, node in branches]
+        self.left = ["node", "type", "shape"]
+        self.right = [key for key in figures[0] if any(each[key] for each in figures)]
+        self.rows: list[list[Text | str]] = [
+            [plain(each["name"], "dim"), plain("field", "dim"), self._shape(each["shape"])]
+            for each in model["fields"]
         ]
-        tree.add_row(name, type, shape, *shown)
+        for (guide, name, node), each in zip(branches, figures, strict=True):
+            label = Text.assemble((guide, "dim"), plain(name))
+            cells = [each[key] for key in self.right]
+            self.rows.append([label, self._type(node), self._shape(node["shape"]), *cells])
 
-    for field in model["fields"]:
-        kind = f"{field['classes']:,} classes" if field["classes"] else "field"
-        add(plain(field["name"], "dim"), plain(kind, "dim"), _shape(field["shape"]))
-    children = _by_parent(nodes)
-    for guide, name, node in _branches(children, "", None):
-        own = node["self_ms"] if node["path"] in children else None
-        figures = [
-            *(f"{node[key]:,}" if node[key] else "" for key in ("parameters", "buffers")),
-            decimal(node["activation_bytes"] * model["batch"]).replace("bytes", "B"),
-            *map(_ms, (node["forward_ms"], node["backward_ms"], own)),
-        ]
-        add(Text.assemble((guide, "dim"), plain(name)), _type(node), _shape(node["shape"]), figures)
-    out.print(tree)
-    out.print()
-    for line in _totals(model):
-        out.print(plain(line), soft_wrap=True)
+    def _branches(
+        self, indent: str, parent: Described | None
+    ) -> Iterator[tuple[str, str, Described]]:
+        folded: list[list[Described]] = []
+        for node in self._children.get(parent["path"] if parent else None, []):
+            is_instance = parent and parent["repeat"] and folded
+            if is_instance and self._outline(node) == self._outline(folded[-1][0]):
+                folded[-1].append(node)
+            else:
+                folded.append([node])
+        prefix, gap = f"{parent['path']}." if parent else "", "" if self._is_compact else " "
+        fork, pipe, corner = "||`" if out.options.ascii_only else "├│└"
+        for run in folded:
+            first, last = (node["path"].removeprefix(prefix) for node in (run[0], run[-1]))
+            guides = (corner, " ") if run is folded[-1] else (fork, pipe)
+            here, below = (guide + gap if parent else "" for guide in guides)
+            yield indent + here, first if len(run) == 1 else f"{first}..{last}, each", run[0]
+            yield from self._branches(indent + below, run[0])
 
+    def _outline(self, node: Described) -> list[Any]:
+        """Instances fold into one line only if this is equal."""
+        inner = [self._outline(each) for each in self._children.get(node["path"], [])]
+        return [node["shape"], node["parameters"], node["trainable"], self._marks(node), inner]
 
-def _by_parent(nodes: Sequence[Described]) -> dict[str, list[Described]]:
-    """Under `--select`, a node whose parent is not shown hangs from the nearest one that is."""
-    shown = {node["path"] for node in nodes}
-    children: dict[str, list[Described]] = {}
-    for node in nodes:
-        parent = node["path"].rpartition(".")[0]
-        while parent and parent not in shown:
-            parent = parent.rpartition(".")[0]
-        children.setdefault(parent, []).append(node)
-    return children
+    def _marks(self, node: Described) -> list[str]:
+        is_shared = node["path"] in self._sharing or node["path"] in self._sharing.values()
+        frozen = "frozen" if node["frozen"] else "part frozen"
+        return ["shared"] * is_shared + [frozen] * (node["trainable"] < node["parameters"])
 
+    def _type(self, node: Described) -> Text:
+        name = "expr" if self._is_compact and node["type"] == "expression" else node["type"]
+        text = plain(name + (f" x{node['repeat']}" if node["repeat"] else ""))
+        self._marked.update(marks := self._marks(node))
+        if marks:
+            shown = "".join(map(_LETTERS.__getitem__, marks)) if self._is_compact else None
+            text.append(f" {shown or ', '.join(marks)}", "cyan")
+        return text
 
-def _branches(
-    children: Mapping[str, list[Described]], indent: str, parent: Described | None
-) -> Iterator[tuple[str, str, Described]]:
-    prefix = f"{parent['path']}." if parent else ""
-    folded: list[list[Described]] = []
-    for node in children.get(prefix[:-1], []):
-        is_instance = parent and parent["repeat"] and folded
-        if is_instance and _outline(children, node) == _outline(children, folded[-1][0]):
-            folded[-1].append(node)
+    def _shape(self, shape: Sequence[int]) -> str:
+        listed = ",".join(map(str, shape))
+        return listed if self._is_compact and shape else f"[{listed}]"
+
+    def _figures(self, node: Described) -> dict[str, str]:
+        size = node["activation_bytes"] * self._model["batch"]
+        own = node["self_ms"] if node["path"] in self._children else None
+        times = [_ms(each) for each in (node["forward_ms"], node["backward_ms"], own)]
+        if self._is_compact:
+            counts = map(_rounded, (node["parameters"], node["buffers"], size))
+            names = ("params", "bufs", "bytes", "fwd", "bwd", "own")
         else:
-            folded.append([node])
-    for run in folded:
-        first, last = (node["path"].removeprefix(prefix) for node in (run[0], run[-1]))
-        fork, below = (
-            ("", "") if not parent else ("└ ", "  ") if run is folded[-1] else ("├ ", "│ ")
-        )
-        yield indent + fork, first if len(run) == 1 else f"{first}..{last}, each", run[0]
-        yield from _branches(children, indent + below, run[0])
+            counts = map(_exact, (node["parameters"], node["buffers"]))
+            times.insert(0, _bytes(size) if size else "")
+            names = ("params", "buffers", "memory", "fwd ms", "bwd ms", "own ms")
+        return dict(zip(names, [*counts, *times], strict=True))
+
+    def legend(self) -> Iterator[str]:
+        if self._is_compact:
+            keys = [
+                f"{letter}: {mark}." for mark, letter in _LETTERS.items() if mark in self._marked
+            ]
+            keys += ["Times are in ms."] * ("step_ms" in self._model)
+            yield from [" ".join(keys)] * bool(keys)
+        for path, owner in self._sharing.items():
+            yield f"{path} shares the parameters of {owner}."
 
 
-def _outline(children: Mapping[str, list[Described]], node: Described) -> list[Any]:
-    """Instances fold into one line only if this is equal."""
-    inner = [_outline(children, each) for each in children.get(node["path"], [])]
-    return [node["shape"], node["parameters"], node["trainable"], inner]
+def _exact(count: int) -> str:
+    return f"{count:,}" if count else ""
 
 
-def _type(node: Described) -> Text:
-    text = plain(node["type"] + (f" x{node['repeat']}" if node["repeat"] else ""))
-    if node["shared"]:
-        text.append_text(plain(f" shares {node['shared']}", "magenta"))
-    if node["trainable"] < node["parameters"]:
-        text.append(" frozen" if node["frozen"] else " part frozen", "cyan")
-    return text
+def _rounded(count: float, separator: str = "") -> str:
+    for prefix in ("", "k", "M", "G", "T"):  # noqa: B007 (the last one is the result)
+        if count < 999.5:
+            break
+        count /= 1000
+    return f"{count:.3g}{separator}{prefix}" if count else ""
 
 
-def _shape(shape: Sequence[int]) -> str:
-    return f"[{','.join(map(str, shape))}]"
+def _bytes(count: int) -> str:
+    return f"{_rounded(count, ' ') or '0 '}B"
 
 
 def _ms(time: float | None) -> str:
-    return "" if not time else f"{time:.3f}" if time < 10 else f"{time:.1f}"
+    if not time:
+        return ""
+    return f"{time:.{3 if time < 1 else 2 if time < 10 else 1 if time < 100 else 0}f}"
 
 
 def _totals(model: Described) -> Iterator[str]:
     stage = f" in the stage {model['stage']}" if model["stage"] else ""
-    yield f"{model['parameters']:,} parameters, {model['trainable']:,} trainable{stage}."
+    buffers = f"; {model['buffers']:,} in buffers" if model["buffers"] else ""
+    yield f"{model['parameters']:,} parameters, {model['trainable']:,} trainable{stage}{buffers}."
+    work = "A training step" if model["trains"] else "There is nothing to train. A forward pass"
     threads = f"{model['threads']} thread{'s' * (model['threads'] > 1)}"
     yield (
-        f"A step of {model['batch']:,} rows needs {decimal(model['buffer_bytes'])} for activations "
+        f"{work} of {model['batch']:,} rows needs {_bytes(model['buffer_bytes'])} "
         f"({model['engine']} engine, {threads})."
     )
     if "step_ms" in model:
-        yield (
-            f"It takes {_ms(model['step_ms'])} ms, with {model['loss_ms']:.3f} for the loss and "
-            f"metrics, and {model['update_ms']:.3f} for the update."
+        shares = {"rows": "data_ms", "nodes": "nodes_ms", "loss": "loss_ms", "update": "update_ms"}
+        listed = ", ".join(
+            f"{name} {_ms(model[key])}" for name, key in shares.items() if model[key]
         )
+        yield f"It takes {_ms(model['step_ms'])} ms; apart: {listed}."
         if model["engine"] == "fused":
             yield "Nodes are timed with kernels cut at their borders; the real step fuses across."
-    yield f"Fingerprint {model['fingerprint']}"

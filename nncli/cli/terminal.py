@@ -1,20 +1,35 @@
 """Consoles on which users' text stays text."""
 
+import os
 import re
+from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
-# Without these settings rich reads `x[i]` as markup and `:a:` as an emoji.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 200
 
-for _console in (out, err):
-    if not _console.is_terminal:
-        _console.width = max(_console.width, _PIPED_WIDTH)
+
+def discard(stream: IO[str]) -> None:
+    """Once its reader has gone, or else Python fails again when it flushes it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Console(Console):
+    def __init__(self, *, stderr: bool) -> None:
+        # Without these settings rich reads `x[i]` as markup and `:a:` as an emoji.
+        super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr)
+        if not self.is_terminal and "COLUMNS" not in os.environ:
+            self.width = _PIPED_WIDTH
+
+    def on_broken_pipe(self) -> None:
+        if not self.stderr:
+            raise BrokenPipeError
+        discard(self.file)  # Ctrl-C also ends a `tee`, and the model is yet to be saved
+
+
+out, err = _Console(stderr=False), _Console(stderr=True)
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -23,7 +38,12 @@ def plain(text: object, style: str = "") -> Text:
     return Text(shown, style)
 
 
-def number(value: float | None) -> str:
+def say(text: str = "", style: str = "") -> None:
+    """One line of a result, left for the terminal to wrap so that it can be copied."""
+    out.print(plain(text, style), soft_wrap=True)
+
+
+def number(value: float | None, nan: str = "-") -> str:
     if value is None or value != value:
-        return "-"
+        return nan
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")

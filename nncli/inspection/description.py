@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Timings
+from nncli.inspection.wiring import Wiring
 from nncli.ir.fingerprint import fingerprint
 from nncli.model.builder import Mode
 from nncli.model.parts import Part
@@ -21,12 +22,10 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
     stage = subject.stage
     model = stage.evaluation
     parameters = model.root.parameters()
-    chosen = [part for selector in selectors for part in select(model.root, selector)]
-    wanted = {inner for part in chosen or [model.root] for inner in part.walk()}
+    chosen, wiring = chosen_parts(model.root, selectors), Wiring(model)
     nodes = [
-        part
-        for part in model.root.walk()
-        if part.kind == "node" and part.path and _is_chosen(part, wanted)
+        _node(part, stage.frozen, timings) | {"parent": parent, "reads": wiring.of_node(part)}
+        for part, parent in _shown(model.root, chosen, None)
     ]
     description = {
         "parameters": sum(tensor.size for tensor in parameters),
@@ -39,12 +38,17 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
             for name, part in model.fields.items()
             if part.value
         ],
-        "nodes": [_node(part, stage.frozen, timings) for part in nodes],
-        "outputs": {name: list(value.shape) for name, value in model.objective.outputs.items()},
+        "nodes": nodes,
+        "outputs": {
+            name: {"shape": list(value.shape), "reads": wiring.of_value(value)}
+            for name, value in model.objective.outputs.items()
+        },
     }
     if timings:
         in_nodes = sum(sum(_times(part, timings)) for part in model.root.nodes)
         description |= {
+            "data_ms": timings.data_ms,
+            "nodes_ms": in_nodes,
             "loss_ms": max(0, sum(timings.by_origin.values()) - in_nodes),
             "update_ms": timings.update_ms,
             "step_ms": timings.step_ms,
@@ -52,9 +56,24 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
     return description
 
 
-def _is_chosen(part: Part, wanted: set[Part]) -> bool:
-    """A selector for a tensor shows the node that holds it."""
-    return part in wanted or any(m in wanted for m in part.members.values() if m.kind == "tensor")
+def chosen_parts(root: Part, selectors: Sequence[str]) -> set[Part]:
+    """What the selectors match and all inside it; without any, everything."""
+    matches = [part for selector in selectors for part in select(root, selector)]
+    return {inner for part in matches or [root] for inner in part.walk()}
+
+
+def is_frozen(part: Part, frozen: frozenset[str]) -> bool:
+    parameters = part.parameters()
+    return bool(parameters) and all(tensor.path in frozen for tensor in parameters)
+
+
+def _shown(part: Part, chosen: set[Part], above: str | None) -> Iterator[tuple[Part, str | None]]:
+    """Each with the nearest container that is shown too. A chosen tensor shows its node."""
+    for node in part.nodes:
+        tensors = (member for member in node.members.values() if member.kind == "tensor")
+        if is_shown := not chosen.isdisjoint([node, *tensors]):
+            yield node, above
+        yield from _shown(node, chosen, node.path if is_shown else above)
 
 
 def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[str, Any]:
@@ -70,7 +89,7 @@ def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[s
         "parameters": sizes[True],
         "trainable": sum(tensor.size for tensor in parameters if tensor.path not in frozen),
         "buffers": sizes[False],
-        "frozen": bool(parameters) and all(tensor.path in frozen for tensor in parameters),
+        "frozen": is_frozen(part, frozen),
         "shared": part.uses,
         "repeat": part.definition and part.definition.repeats,
         "tensors": {
@@ -107,12 +126,14 @@ def _times(part: Part, timings: Timings) -> tuple[float, float]:
 
 def _fingerprint(subject: Subject) -> str:
     """It covers the graphs of training and evaluation, but not what a stage freezes."""
-    stage = subject.plan.stages[-1]
-    models = (stage.evaluation, stage.rebuilt(Mode(training=True)))
-    values = []
-    for objective in (model.objective for model in models):
-        values += [value for _, value in sorted(objective.outputs.items())]
-        values += [objective.loss.total, objective.loss.weight] if objective.loss else []
-    values += [node.value for model in models for node in model.root.nodes[-1:] if node.value]
+    graphs = []
+    for stage in subject.plan.stages:
+        for model in (stage.evaluation, stage.rebuilt(Mode(training=True))):
+            objective = model.objective
+            values = [value for _, value in sorted(objective.outputs.items())]
+            values += [objective.loss.total, objective.loss.weight] if objective.loss else []
+            values = values or [node.value for node in model.root.nodes if node.value]
+            values += [value for _, value in sorted(model.updates(values).items())]
+            graphs.append(fingerprint(values))
     tensors = subject.plan.loaded.tensors if subject.is_run else {}
-    return digest(tensors, fingerprint(values))
+    return digest(tensors, sorted(set(graphs)))

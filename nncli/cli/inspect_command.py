@@ -1,0 +1,88 @@
+"""`nncli inspect`, which has several views."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nncli.cli.options import AsJson, Sets, Withs, print_json, repeatable
+
+
+class GraphFormat(StrEnum):
+    tree = "tree"
+    mermaid = "mermaid"
+    dot = "dot"
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="RECIPE|RUN", help="A recipe or a run.")],
+    no_timings: Annotated[bool, typer.Option("--no-timings", help="Run nothing.")] = False,
+    select: Annotated[
+        list[str] | None, repeatable("--select", "SELECTOR", "Show only these nodes.")
+    ] = None,
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first.")] = None,
+    format: Annotated[GraphFormat, typer.Option(help="How to draw the graph.")] = GraphFormat.tree,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Show values and gradients on one batch.")
+    ] = False,
+    gradcheck: Annotated[
+        bool, typer.Option("--gradcheck", help="Check gradients by finite differences.")
+    ] = False,
+    rows: Annotated[
+        str | None,
+        typer.Option(metavar="3,20-25", help="Training rows, from 0, for --trace or --gradcheck."),
+    ] = None,
+    code: Annotated[bool, typer.Option("--code", help="Print the generated step.")] = False,
+    sets: Sets = None,
+    withs: Withs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the graph: shapes, parameters, and measured forward and backward times."""
+    is_diagram = format != "tree"
+    if trace + gradcheck + code + is_diagram > 1:
+        raise typer.BadParameter("give only one of --format, --trace, --gradcheck and --code")
+    if as_json and (code or is_diagram):
+        raise typer.BadParameter("--json does not go with --format or --code")
+    if code and select:
+        raise typer.BadParameter("--select does not go with --code")
+    if rows is not None and not (trace or gradcheck):
+        raise typer.BadParameter("--rows needs --trace or --gradcheck")
+    ranges = () if rows is None else list(map(_range, rows.split(",")))
+
+    from nncli import api
+    from nncli.cli import inspection_tables, model_tree
+    from nncli.cli.progress import Progress
+
+    is_timed = not (no_timings or code or is_diagram)
+    subject = api.open_for_inspection(
+        path,
+        api.Overrides([*(sets or ()), *["dtype=float64"] * gradcheck], withs or ()),
+        stage=stage,
+        data=is_timed or trace or gradcheck,
+        listener=Progress(),
+    )
+    selectors = select or ()
+    if code:
+        print(api.generated_code(subject), end="")
+    elif format != GraphFormat.tree:
+        print(api.diagram(subject, format.value, selectors=selectors), end="")
+    elif trace:
+        traced = api.trace(subject, selectors=selectors, rows=ranges)
+        (print_json if as_json else inspection_tables.show_trace)(traced)
+    elif gradcheck:
+        checked = api.check_gradients(subject, selectors=selectors, rows=ranges)
+        (print_json if as_json else inspection_tables.show_gradient_check)(checked)
+        raise typer.Exit(0 if checked["passed"] else 1)
+    else:
+        model = api.inspect(subject, selectors=selectors, timings=is_timed)
+        (print_json if as_json else model_tree.show_model)(model)
+
+
+def _range(text: str) -> range:
+    found = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", text)
+    if found and (rows := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        return rows
+    message = f"{text!r} is no row or rising range; write, for example, 3,17,20-25"
+    raise typer.BadParameter(message, param_hint="--rows")

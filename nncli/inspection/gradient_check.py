@@ -1,0 +1,121 @@
+"""A stage's gradients, from the engine that would train it, against central differences."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.engine.choice import computing
+from nncli.inspection.description import chosen_parts
+from nncli.inspection.probe import Probe
+from nncli.inspection.subject import Subject
+from nncli.inspection.timing import Bench
+from nncli.ir.graph import Graph, Value, upstream
+from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.elementwise import StopGradient
+from nncli.ir.types import Array
+
+TOLERANCE = 1e-5
+_ROWS = 4
+_DIRECTIONS = 3
+_STEPS = (1e-5, 1e-6, 1e-7, 1e-8, 1e-4)  # a step across a kink is wrong, so others are tried
+_ROUNDING = 1e-9  # of a difference quotient, for a loss of 1
+_JITTER = 1e-3
+
+
+def check_gradients(
+    subject: Subject, selectors: Sequence[str], rows: Sequence[range]
+) -> dict[str, Any]:
+    """`subject` is in float64."""
+    stage, bench = subject.stage, Bench(subject)
+    if (step := bench.graph) is None:
+        advice = "it needs a loss that depends on a parameter that is not frozen"
+        raise NncliError("there is no gradient to check", help=advice)
+    chosen = {part.tensor for part in chosen_parts(stage.training.root, selectors)}
+    tensors = [tensor for tensor in stage.training.root.parameters() if tensor in chosen]
+    probe, random = Probe(subject, bench.engine, rows, _ROWS), np.random.default_rng(0)
+    # A zero weight or bias may sit exactly on a kink, or hide the gradients before it.
+    for path in stage.trainable:
+        weight = probe.weights[path]
+        weight += _JITTER * (np.abs(weight).mean() or 1) * random.standard_normal(weight.shape)
+
+    entries = []
+    with computing(bench.threads):
+        computed, base = probe.compute(step.outputs), probe.interpret(step.loss)
+        total_weight = computed[step.scores.sums[1]].item() or 1
+        divisor = total_weight if stage.options.reduce == "mean" else 1
+        for tensor in tensors:
+            entry: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}
+            found: dict[str, Any] = {"norm": None, "error": None, "cut": False}
+            if gradient := step.gradients.get(tensor.path):
+                loss = _LossOf(tensor.value, step.loss, base, len(probe.indices))
+                found = _compared(loss, computed[gradient], random)
+                found["norm"] /= abs(divisor)
+            else:
+                entry["status"] = "frozen" if tensor.path in stage.frozen else "no gradient"
+            entries.append(entry | found)
+    return {
+        "passed": all(entry["status"] != "failed" for entry in entries),
+        "stage": stage.name or None,
+        "engine": bench.engine.name,
+        "tolerance": TOLERANCE,
+        **probe.described(),
+        "tensors": entries,
+    }
+
+
+class _LossOf:
+    """The loss as a function of one tensor, op by op."""
+
+    def __init__(self, tensor: Value, loss: Value, base: Mapping[Value, Array], rows: int) -> None:
+        self._tensor, self._loss, self._base, self._rows = tensor, loss, base, rows
+        self.rounding = _ROUNDING * abs(base[loss].item())
+        self._scale = max(1, np.abs(base[tensor]).max())
+
+    def slope(self, direction: Array, step: float, *, holding: bool = True) -> float:
+        """`holding` keeps what passes `stop_gradient` at its value, as the gradient assumes."""
+        changed, fixed = {self._tensor}, set[Value]()
+        for node in upstream([self._loss]):
+            is_held = holding and isinstance(node.op, StopGradient)
+            if not is_held and not changed.isdisjoint(node.inputs):
+                changed.update(node.outputs)
+                fixed.update(value for value in node.inputs if value not in changed)
+        graph = Graph((self._tensor, *fixed), (self._loss,))
+        start, *others = (self._base[value] for value in graph.inputs)
+        step *= self._scale
+        ahead, behind = (
+            interpret(graph, [start + signed * direction, *others], self._rows)[0].item()
+            for signed in (step, -step)
+        )
+        return float(ahead - behind) / (2 * step)
+
+
+def _compared(loss: _LossOf, gradient: Array, random: np.random.Generator) -> dict[str, Any]:
+    norm = float(np.linalg.norm(gradient))
+    # The slope in a random direction may be near 0 by chance, so errors are relative to its usual
+    # size. A true gradient of 0, as of a bias before `batch_norm`, is measured against rounding.
+    floor = max(norm / math.sqrt(gradient.size), loss.rounding / TOLERANCE) or 1
+
+    def error(direction: Array, *, holding: bool = True) -> float:
+        expected, least = float(np.vdot(gradient, direction)), math.inf
+        for step in _STEPS:
+            slope = loss.slope(direction, step, holding=holding)
+            least = min(least, abs(slope - expected) / max(abs(slope), floor))  # NaN stays inf
+            if least < TOLERANCE:
+                break
+        return least
+
+    drawn = random.standard_normal((_DIRECTIONS, *gradient.shape))
+    directions = [each / np.linalg.norm(each) for each in drawn]
+    worst = max(map(error, directions))
+    is_right = worst < TOLERANCE
+    return {
+        "status": "ok" if is_right else "failed",
+        "norm": norm,
+        "error": worst,
+        "cut": is_right and error(directions[0], holding=False) >= TOLERANCE,
+    }

@@ -1,0 +1,55 @@
+"""One batch of training rows with a copy of the weights, on which to compute without changing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.engine.program import Engine
+from nncli.inspection.subject import Subject
+from nncli.ir.graph import Graph, Value
+from nncli.ir.interpreter import interpret_all
+from nncli.ir.types import Array
+from nncli.runs.runner import Feeds, Runner, Runtime
+
+_MOST_DESCRIBED = 12
+
+
+class Probe:
+    """It draws as the stage's first step does. `rows` defaults to that step's, up to `most`."""
+
+    def __init__(
+        self, subject: Subject, engine: Engine, rows: Sequence[range], most: int | None = None
+    ) -> None:
+        stage, self._rows = subject.stage, subject.rows
+        count = len(self._rows)
+        if (last := max((each[-1] for each in rows), default=0)) >= count:
+            advice = f"its {count:,} rows count from 0"
+            raise NncliError(f"the training split has no row {last}", help=advice)
+        if rows:
+            self.indices = np.concatenate([np.arange(each.start, each.stop) for each in rows])
+        elif (batches := stage.batches(count)).steps_per_epoch:
+            self.indices = batches.indices(0)[:most]
+        else:
+            self.indices = np.arange(count)[:most]
+        self.weights = subject.plan.initial_weights()
+        self._feeds = Feeds(Runtime(engine, self.weights, stage.seed), len(self.indices))
+        self._feeds.step[0] = self._feeds.progress[0] = 0
+
+    def described(self) -> dict[str, object]:
+        few = self.indices.tolist() if len(self.indices) <= _MOST_DESCRIBED else []
+        return {"rows": self.indices.tolist(), "sources": list(map(self._rows.describe, few))}
+
+    def compute(self, values: Sequence[Value]) -> dict[Value, Array]:
+        distinct = list(dict.fromkeys(values))
+        runner = Runner(distinct, self._feeds)
+        runner.run(self._rows, self.indices)
+        return dict(zip(distinct, runner.results, strict=True))
+
+    def interpret(self, value: Value) -> dict[Value, Array]:
+        """Op by op: `value` and all that it is computed from."""
+        graph, count = Graph.of([value]), len(self.indices)
+        self._feeds.filler(graph.inputs, count)(self._rows, self.indices, 0)
+        return interpret_all(graph, [self._feeds[each] for each in graph.inputs], count)

@@ -1,0 +1,77 @@
+"""Statistics of every value and gradient in one training step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.engine.choice import computing
+from nncli.engine.program import Engine
+from nncli.inspection.description import chosen_parts, is_frozen
+from nncli.inspection.probe import Probe
+from nncli.inspection.subject import Subject
+from nncli.ir import ops
+from nncli.ir.autodiff import pull_back
+from nncli.ir.graph import Value, upstream
+from nncli.ir.types import DESCENDING, FLOAT, Array, using
+from nncli.training.stage import Stage
+
+
+def trace(subject: Subject, selectors: Sequence[str], rows: Sequence[range]) -> dict[str, Any]:
+    stage, model = subject.stage, subject.stage.training
+    chosen = chosen_parts(model.root, selectors)
+    parts = [] if selectors else list(model.fields.values())
+    parts += [part for part in model.root.walk() if part in chosen and part.kind != "result"]
+    values = {part: part.value for part in parts if part.value}
+    gradients = _gradients(stage, list(values.values()))
+    loss = model.objective.loss
+    sums = [loss.total, loss.weight] if loss else []
+
+    # Every value is kept, so there is nothing to fuse and no reason to wait for a compiler.
+    is_reference = subject.plan.recipe.engine == "reference"
+    probe = Probe(subject, Engine("reference" if is_reference else "numpy"), rows)
+    with computing():
+        arrays = probe.compute([*values.values(), *gradients.values(), *sums])
+        entries = [
+            {
+                "path": part.path,
+                "kind": part.tensor.role if part.tensor else part.kind,
+                "shape": list(value.shape),
+                "value": statistics(arrays[value]),
+                "gradient": statistics(arrays[gradients[value]]) if value in gradients else None,
+                "frozen": is_frozen(part, stage.frozen),
+            }
+            for part, value in values.items()
+        ]
+        mean_loss = (arrays[sums[0]] / arrays[sums[1]]).item() if sums else None
+    return {"stage": stage.name or None, "loss": mean_loss, **probe.described(), "parts": entries}
+
+
+def _gradients(stage: Stage, values: list[Value]) -> dict[Value, Value]:
+    """Only those that training computes, which lie between a trainable tensor and the loss."""
+    model, objective = stage.training, stage.training.objective
+    if not (objective.loss and objective.summed_loss):
+        return {}
+    is_summed = stage.options.reduce == "sum"
+    loss = objective.summed_loss if is_summed else objective.loss.total
+    trained = [model.tensors[path].value for path in stage.trainable]
+    live = set(trained)
+    for node in upstream([loss]):
+        if not live.isdisjoint(node.inputs):
+            live.update(value for value in node.outputs if value.type.is_float)
+    with using(FLOAT, model.dtype), using(DESCENDING, True):
+        weight = objective.loss.weight
+        seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
+        found = pull_back([(loss, seed)], [*trained, *live.intersection(values)])
+    return {value: found[value] for value in values if value in found}
+
+
+def statistics(array: Array) -> dict[str, float]:
+    """Of the finite entries, so that one NaN does not hide the rest. `zeros` is a share of all."""
+    finite = array[np.isfinite(array)].astype(np.float64)
+    moments = ("mean", "std", "min", "max")
+    found = {name: float(getattr(finite, name)()) if finite.size else math.nan for name in moments}
+    return found | {"zeros": float(np.mean(array == 0)), "non_finite": array.size - finite.size}

@@ -1,0 +1,47 @@
+"""Which nodes and fields each node reads, seen through the inputs of containers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from nncli.ir.graph import Value, upstream
+from nncli.model.model import Model
+from nncli.model.parts import Part
+
+
+class Wiring:
+    def __init__(self, model: Model) -> None:
+        parts = [*model.fields.values(), *model.root.walk()]
+        self._parent = {member: part for part in parts for member in part.members.values()}
+        self._named = [part for part in parts if part.kind in ("node", "field")]
+
+    def of_node(self, node: Part) -> list[str]:
+        assert node.value
+        return self._reached(node.value, dict.fromkeys(self._candidates(node)))
+
+    def of_value(self, value: Value) -> list[str]:
+        """Where several nodes have one value, as dropout has outside training, the last."""
+        return self._reached(value, {part.value: part for part in self._named}.values())
+
+    def _candidates(self, node: Part) -> Iterator[Part]:
+        parent = self._parent.get(node)
+        for read in node.reads:
+            if read.type == "input" and read.kind == "result":
+                for container in read.reads:
+                    yield from self._candidates(container)
+            elif read is not parent:
+                yield read
+        if parent and parent.definition and parent.definition.repeats:
+            yield from self._candidates(parent)  # only the first input is chained
+
+    def _reached(self, value: Value, candidates: Iterable[Part]) -> list[str]:
+        """A container may have several inputs. The graph tells which of them a node uses."""
+        parts = [part for part in candidates if part.value]
+        nodes = upstream([value], [part.value for part in parts if part.value])
+        reached = {value, *(operand for node in nodes for operand in node.inputs)}
+        owners = (
+            part if part.kind in ("node", "field") else self._parent.get(part)
+            for part in parts
+            if part.value in reached
+        )
+        return list(dict.fromkeys(owner.path for owner in owners if owner))
