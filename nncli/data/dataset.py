@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
 from nncli.data.chunks import Array
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
-from nncli.data.fields import column_names, declared_specs, is_masked, with_shared_classes
+from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
 from nncli.data.reader import FieldColumns, Reader
 from nncli.data.rows import Rows
-from nncli.data.selection import carve
+from nncli.data.selection import carve, last_rows
 from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
@@ -56,7 +56,7 @@ def load_dataset(
             splits[split] = reader.read(opened, dataset.encoders, sort=True)
 
     for name, encoder in dataset.encoders.items():
-        dataset.specs[name] = encoder.spec(name, is_masked(name, options, targets))
+        dataset.specs[name] = field_spec(name, encoder, options, targets)
     if reader.finish(report):
         dataset.splits = {split: splits[split] for split in SPLITS if split in splits}
     return dataset
@@ -73,7 +73,10 @@ def read_rows(
     predicting: bool,
     keep: Sequence[str] = (),
 ) -> Rows:
-    """A file, glob or folder, in its own order. It needs only `keep` and `encoders`' columns."""
+    """A file, glob or folder, in its own order. It needs only `keep` and `encoders`' columns.
+
+    Windows also need `data.group` and `data.order`, and come in the order that those give.
+    """
     reader = Reader(options, targets, dtype, predicting)
     needed = {folded(name): name for encoder in encoders.values() for name in encoder.columns}
     lone_column = next(iter(needed.values())) if len(needed) == 1 else None
@@ -114,19 +117,29 @@ def _load_training_source(
     carved = carve(source, rows, class_columns, options, seed, report)
     if not len(carved["train"]):
         return {}, {}
-    encoders = _learn(reader, columns, carved["train"], preset)
+    encoders = _learn(reader, source, columns, carved["train"], preset)
     tensors = reader.encode(encoders, columns, rows)
     encoders = {name: encoders[name] for name in options.fields if name in tensors}
-    return encoders, {split: reader.rows(source, tensors, at) for split, at in carved.items()}
+    return encoders, reader.rows(source, tensors, carved)
 
 
 def _learn(
-    reader: Reader, columns: FieldColumns, rows: Array, preset: Mapping[str, Encoder]
+    reader: Reader,
+    source: Source,
+    columns: FieldColumns,
+    rows: Array,
+    preset: Mapping[str, Encoder],
 ) -> dict[str, Encoder]:
     fields = with_shared_classes(reader.options.fields, reader.report)
     encoders: dict[str, Encoder] = {}
+    group_ends = None
+    if reader.options.is_padded and (group := reader.options.group):
+        with Report().catching():  # carving has reported any fault
+            group_ends = last_rows(source, group, rows)
     for name in sorted(columns, key=lambda name: fields[name].like is not None):
         options, context = fields[name], reader.context(name)
+        if not options.window:
+            context = replace(context, example_rows=group_ends)
         with reader.report.catching(context.span):
             if lender := preset.get(name) or encoders.get(options.like or ""):
                 encoders[name] = lender.lend(options, columns[name], rows, context)

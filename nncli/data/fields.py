@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from nncli.data.encoders import encoder_type
+from nncli.data.encoders import Encoder, encoder_type
 from nncli.data.sources import has_scalar_cells
 from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report, suggest
@@ -22,10 +23,28 @@ def declared_specs(
     specs = {}
     for name, field in with_shared_classes(options.fields, report).items():
         declare, masked = encoder_type(field).declare, is_masked(name, options, targets)
-        specs[name] = declare(name, field, False, masked)
+        spec = declare(name, field, False, masked)
         with report.catching():
-            specs[name] = declare(name, field, scalar_cells, masked)
+            spec = declare(name, field, scalar_cells, masked)
+        specs[name] = _of_example(spec, field, name in targets)
     return specs
+
+
+def field_spec(
+    name: str, encoder: Encoder, options: DataOptions, targets: Collection[str]
+) -> FieldSpec:
+    """An encoder knows one row of the source. Windows are the recipe's."""
+    spec = encoder.spec(name, is_masked(name, options, targets))
+    return _of_example(spec, options.fields.get(name), name in targets)
+
+
+def _of_example(spec: FieldSpec, field: FieldOptions | None, is_target: bool) -> FieldSpec:
+    if field and field.window:
+        shape = None if spec.shape is None else (field.window, *spec.shape)
+        axis = int(spec.padded and not field.pad)
+        spec = replace(spec, shape=shape, window_shape=(field.window,))
+        spec = replace(spec, padded=spec.padded or field.pad, padded_axis=axis)
+    return replace(spec, masked=spec.masked or (is_target and spec.padded))
 
 
 def is_masked(name: str, options: DataOptions, targets: Collection[str]) -> bool:

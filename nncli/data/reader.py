@@ -12,10 +12,12 @@ from nncli.data.column import Column
 from nncli.data.encoders import Encoder
 from nncli.data.encoders.base import Context, each
 from nncli.data.fields import is_masked
-from nncli.data.rows import Rows, Tensor
+from nncli.data.rows import Rows, encode_rows
 from nncli.data.selection import filled_rows, sorted_rows
+from nncli.data.series import Examples, Series, as_series, padded_examples, sliding_examples
 from nncli.data.sources import open_source
 from nncli.data.sources.source import Source
+from nncli.data.windows import FieldTensors, flattened, windowed_rows
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.data_options import DataOptions, SourceOption
 
@@ -80,17 +82,59 @@ class Reader:
 
     def encode(
         self, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
-    ) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
+    ) -> FieldTensors:
+        tensors: FieldTensors = {}
         for name, found in columns.items():
             context = self.context(name)
             if name in encoders:
                 with self.report.catching(context.span):
-                    tensors |= encoders[name].encode(list(found.values()), rows, context)
+                    tensors[name] = encoders[name].encode(list(found.values()), rows, context)
+                    twin = next(one for one in tensors if encoders[one].encodes_as(encoders[name]))
+                    tensors[name][name] = tensors[twin][twin]
         return tensors
 
-    def rows(self, source: Source, tensors: Mapping[str, Tensor], rows: Array) -> Rows:
-        return Rows.none() if self.report.errors else Rows.of(tensors, source.origin, rows)
+    def rows(
+        self, source: Source, tensors: FieldTensors, splits: Mapping[str, Array]
+    ) -> dict[str, Rows]:
+        """The examples in each split of a source. Any split but `train` is for evaluation."""
+        found = dict.fromkeys(splits, Rows.none())
+        if self.report.errors:
+            return found
+        if not self._needs_series(tensors):
+            flat, origin = flattened(tensors), source.origin
+            return {split: Rows(encode_rows(flat, at), origin, at) for split, at in splits.items()}
+        all_series = as_series(source, list(splits.values()), self.options, self.report)
+        if self.report.errors:
+            return found
+        for split, series in zip(splits, all_series, strict=True):
+            name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
+            with self.report.catching(self._window_span()):
+                examples = self._examples(series, tensors, split == "train", name)
+                found[split] = windowed_rows(tensors, self.options.fields, examples, source.origin)
+        return found
+
+    def _needs_series(self, names: Collection[str]) -> bool:
+        if not self.predicting or self.options.is_padded:
+            return self.options.is_series
+        return any(self.options.fields[name].reads_series for name in names)
+
+    def _examples(
+        self, series: Series, names: Collection[str], training: bool, name: str
+    ) -> Examples:
+        """A prediction needs room for the fields that it reads; a score, for them all."""
+        options, predicting = self.options, self.predicting
+        fields = [options.fields[each] for each in (names if predicting else options.fields)]
+        if options.is_padded:
+            return padded_examples(series, fields, name)
+        windows = [each.window or 1 for key, each in options.fields.items() if key in self.targets]
+        stride = options.stride if training else options.evaluate_stride or min(windows, default=1)
+        stride = 1 if predicting else stride
+        return sliding_examples(
+            series, fields, stride, predicting=predicting, name=name, report=self.report
+        )
+
+    def _window_span(self) -> Span:
+        return max(self.options.fields.values(), key=lambda each: each.end).span("window")
 
     def read(
         self, source: Source, encoders: Mapping[str, Encoder], sort: bool, keep: Sequence[str] = ()
@@ -102,7 +146,8 @@ class Reader:
                 columns[name] = self.columns(source, name, encoder.columns)
         kinds = {name: type(encoder) for name, encoder in encoders.items()}
         chosen = self.usable_rows(source, kinds, columns, sort)
-        rows = self.rows(source, self.encode(encoders, columns, chosen), chosen)
-        kept = each(lambda name: source.column(name).spelt()[chosen], keep)
+        tensors = self.encode(encoders, columns, chosen)
+        (rows,) = self.rows(source, tensors, {"test": chosen}).values()
+        kept = each(lambda name: source.column(name).spelt()[rows.source_rows], keep)
         rows.kept = dict(zip(keep, kept, strict=True))
         return rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,7 +16,13 @@ SMALL_BYTES = 1 << 26
 """A tensor up to this size is encoded in advance, however much smaller its columns are."""
 
 
-@dataclass(frozen=True)
+class Encoded(Protocol):
+    """An array, or what stands in for one."""
+
+    def take(self, indices: Array, axis: int, out: Array, mode: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     """How to compute a field for any rows of its source."""
 
@@ -37,7 +43,7 @@ class Tensor:
             piece.fill(rows, matrix[:, start : start + piece.width])
             start += piece.width
 
-    def of_rows(self, rows: Array) -> Array | _PerBatch:
+    def of_rows(self, rows: Array) -> Encoded:
         if self._is_better_left(len(rows)):
             return _PerBatch(self, rows)
         encoded = np.empty((len(rows), *self.shape), self.dtype)
@@ -61,22 +67,26 @@ class _PerBatch:
     rows: Array
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
-        self.tensor.fill(self.rows.take(indices, axis, None, mode), out)
+        self.tensor.fill(self.rows.take(indices, axis, None, mode).ravel(), out)
+
+
+def encode_rows(tensors: Mapping[str, Tensor], rows: Array) -> dict[str, Encoded]:
+    """Fields that have the same tensor share one copy."""
+    encoded = {tensor: tensor.of_rows(rows) for tensor in dict.fromkeys(tensors.values())}
+    return {name: encoded[tensor] for name, tensor in tensors.items()}
 
 
 @dataclass(eq=False)
 class Rows:
-    """One split, or one file given to a command."""
+    """One split, or one file given to a command. With windows, a row here is an example."""
 
-    _arrays: Mapping[str, Array | _PerBatch]
+    _arrays: Mapping[str, Encoded]
     _origin: Origin
-    _rows: Array
+    source_rows: Array
+    """The row of the source that each stands for."""
+    is_windowed: bool = False
     kept: dict[str, Array] = field(default_factory=dict)
     """Columns to copy into predictions, as the file has them."""
-
-    @classmethod
-    def of(cls, tensors: Mapping[str, Tensor], origin: Origin, rows: Array) -> Rows:
-        return cls({name: tensor.of_rows(rows) for name, tensor in tensors.items()}, origin, rows)
 
     @classmethod
     def none(cls) -> Rows:
@@ -84,7 +94,7 @@ class Rows:
         return cls({}, Origin([]), np.arange(0))
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.source_rows)
 
     def gather(self, name: str, indices: Array, out: Array) -> None:
         """Write a field, `FIELD.known` or `FIELD.length` into the C-contiguous batch `out`."""
@@ -92,4 +102,5 @@ class Rows:
 
     def describe(self, index: int) -> str:
         """Where the user finds a row, as in "row 17 of penguins.csv"."""
-        return self._origin.describe(int(self._rows[index]))
+        row = self._origin.describe(int(self.source_rows[index]))
+        return f"the example that ends at {row}" if self.is_windowed else row

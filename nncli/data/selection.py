@@ -75,17 +75,20 @@ def carve(
         split.folds or 0,
         (split.fold or 0) % (split.folds or 1),
     )
-    in_order = split.by == "order"
+    in_order = options.splits_in_order
     groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
     if options.group is not None:
         with report.catching(options.span("group")):
-            groups = _filled_codes(_one_value_a_row(source, options.group), rows)
+            groups = group_codes(source, options.group, rows)
     if shares == Shares():
         return {"train": rows}
     if in_order:
         places = carve_in_order(groups, shares)
     else:
-        places = carve_at_random(groups, [_codes(each, rows) for each in targets], shares, seed)
+        classes = [_codes(each, rows) for each in targets]
+        if options.is_padded and classes:  # a group's class is that of its last row
+            classes.insert(0, classes[0][_group_ends(groups)[groups]])
+        places = carve_at_random(groups, classes, shares, seed, count_groups=options.is_padded)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     carved = {name: rows[places == at] for at, name in enumerate(SPLITS) if is_wanted[at]}
@@ -99,6 +102,25 @@ def carve(
                 help=f"change `data.split`, or use more data{reason}",
             )
     return carved
+
+
+def group_codes(source: Source, name: str, rows: Array) -> Array:
+    """For each of `rows`, a number that stands for its group."""
+    return _filled_codes(_one_value_a_row(source, name), rows)
+
+
+def last_rows(source: Source, group: str, rows: Array) -> Array:
+    """The last of `rows` in each group."""
+    ends = _group_ends(group_codes(source, group, rows))
+    found: Array = rows[ends[ends >= 0]]
+    return found
+
+
+def _group_ends(groups: Array) -> Array:
+    """The last place of each number in `groups`, or -1."""
+    ends = np.full(groups.max() + 1, -1)
+    np.maximum.at(ends, groups, np.arange(len(groups)))
+    return ends
 
 
 def _one_value_a_row(source: Source, name: str) -> Column:

@@ -31,14 +31,17 @@ def carve_in_order(groups: Array, shares: Shares) -> Array:
     return np.where(place >= rest, TEST, np.where(is_valid, VALID, TRAIN))
 
 
-def carve_at_random(groups: Array, targets: Sequence[Array], shares: Shares, seed: int) -> Array:
+def carve_at_random(
+    groups: Array, targets: Sequence[Array], shares: Shares, seed: int, count_groups: bool = False
+) -> Array:
     """Each row's split, keeping groups whole. Without a group column, each row is a group.
 
     `groups` and each of `targets` give each row a number from 0. The splits are stratified on
-    the first target, and every class of every target keeps a training row.
+    the first target, and every class of every target keeps a training row. The shares are of
+    the rows, or with `count_groups` of the groups.
     """
     groups = np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(groups)
+    sizes = np.ones(groups.max() + 1, np.int64) if count_groups else np.bincount(groups)
     strata = _strata(groups, targets[0]) if targets else np.zeros(len(sizes), np.int64)
     # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
     noise, offsets = np.random.PCG64(seed % 2**64).random_raw((2, len(sizes))) / 2.0**64
@@ -51,7 +54,7 @@ def carve_at_random(groups: Array, targets: Sequence[Array], shares: Shares, see
 
     splits = np.full(len(sizes), TRAIN)
     for split, share in ((TEST, shares.test), (VALID, shares.valid)):
-        if wanted := _rounded(len(groups) * share):
+        if wanted := _rounded(sizes.sum() * share):
             middles = sizes[queue].cumsum() - sizes[queue] / 2
             taken = max(1, int(middles.searchsorted(wanted)))
             splits[queue[:taken]] = split

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import model_validator
 
 from nncli.diagnostics import suggest
-from nncli.recipe.field_options import FIELD_TYPES, AnyField
+from nncli.recipe.field_options import FIELD_TYPES, AnyField, RowCount
 from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options, Share, Text
 
 SPLITS = ("train", "valid", "test")
@@ -50,7 +50,8 @@ class SplitOptions(Options):
     test: Share = 0.0
     """The share of the rows that are for the final test."""
     by: Literal["random", "order"] | None = None
-    """`random` (the default) is seeded and stratified; `order` takes train, valid, test in turn."""
+    """`random` is seeded and stratified. `order`, the default with sliding windows, takes train,
+    valid and test in turn."""
     folds: Annotated[int, Number(whole=True, at_least=2)] | None = None
     """Cut the rows that are not for the test into this many folds."""
     fold: Natural | None = None
@@ -77,7 +78,7 @@ class DataOptions(Options):
     """Where the rows come from, and how their columns become tensors."""
 
     train: SourceOption
-    """A table, a glob, an .npz, a folder of pictures, or column names to .npy or IDX files."""
+    """A table, a glob, an .npz, a .txt, a folder of pictures, or column names to array files."""
     valid: SourceOption | None = None
     """The source of the validation rows."""
     test: SourceOption | None = None
@@ -87,9 +88,13 @@ class DataOptions(Options):
     fields: dict[Text, AnyField]
     """The tensors that the model sees, by name."""
     group: Text | None = None
-    """The column that marks series or subjects. A random split keeps each group whole."""
+    """The column that marks series or subjects. No window or random split cuts across one."""
     order: Text | None = None
     """The column to sort the rows by."""
+    stride: RowCount = 1
+    """The rows from the start of one training example to the start of the next."""
+    evaluate_stride: RowCount | None = None
+    """The same, in validation and test. Default: the target's window, else 1."""
     blanks: Literal["error", "drop", "mask"] = "error"
     """What a blank number or category does: stop, drop its row, or leave a target unscored."""
     encoding: Text = "utf-8"
@@ -104,6 +109,54 @@ class DataOptions(Options):
     def sources(self) -> dict[str, SourceOption]:
         """The splits that have a source of their own."""
         return {split: source for split in SPLITS if (source := getattr(self, split)) is not None}
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether an example is a whole group."""
+        return any(field.pad for field in self.fields.values())
+
+    @property
+    def is_series(self) -> bool:
+        """Whether it matters which row follows which."""
+        strides = self.stride > 1 or (self.evaluate_stride or 1) > 1
+        return strides or any(field.reads_series for field in self.fields.values())
+
+    @property
+    def splits_in_order(self) -> bool:
+        slides = self.is_series and not self.is_padded
+        return self.split.by == "order" if self.split.by else slides
+
+    @model_validator(mode="after")
+    def _check_series(self) -> Self:
+        split = self.split
+        carves = (split.valid and not self.valid) or (split.test and not self.test) or split.folds
+        if self.is_series and carves and split.by == "random" and self.group is None:
+            message = "a random split would scatter the rows that windows and offsets need in turn"
+            advice = "split `by: order`, or name a `group` column, whose series are kept whole"
+            raise OptionError(message, ("split", "by"), advice)
+        return self
+
+    @model_validator(mode="after")
+    def _check_padding(self) -> Self:
+        padded = next((name for name, field in self.fields.items() if field.pad), None)
+        if padded is None:
+            return self
+        if self.group is None:
+            advice = "name the column that marks each sequence, as in `data.group: id`"
+            raise OptionError("`pad` needs `data.group`", ("fields", padded, "pad"), advice)
+        cause = f"`{padded}` has `pad`, so an example is a whole group"
+        for key in ("stride", "evaluate_stride"):
+            if getattr(self, key) not in (None, 1):
+                raise OptionError(f"{cause} and takes no `{key}`", key, "remove one of them")
+        for name, field in self.fields.items():
+            if field.offset:
+                message = f"{cause} and takes no `offset`"
+                advice = "remove it: a field without a window takes the group's last row"
+                raise OptionError(message, ("fields", name, "offset"), advice)
+            if field.window and not field.pad:
+                message = f"{cause}, but the window of `{name}` slides"
+                raise OptionError(message, ("fields", name, "window"), "add `pad: true` to it")
+        return self
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:

@@ -12,6 +12,12 @@ from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Op
 
 ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
 Side = Annotated[int, Number(whole=True, at_least=1, at_most=16_384)]
+RowCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
+
+
+def trimmed(label: str) -> str:
+    """Without its outer spaces. A lone space or newline stays: it is a label in a .txt source."""
+    return label if len(label) == 1 else label.strip()
 
 
 class FieldOptions(Options):
@@ -26,6 +32,21 @@ class FieldOptions(Options):
     """Several columns, which make one vector."""
     like: Text | None = None
     """Another field, whose classes, vocabulary, scaling or size this one shares."""
+    window: RowCount | None = None
+    """How many consecutive rows an example holds, along a new first axis."""
+    offset: Annotated[int, Number(whole=True, at_least=-10_000_000, at_most=10_000_000)] = 0
+    """Example i holds row i + `offset`, or the window that starts there."""
+    pad: Bool = False
+    """Make one example of each group: its last `window` rows, then zeros."""
+
+    @property
+    def end(self) -> int:
+        """The offset of the row after the last that the field holds."""
+        return self.offset + (self.window or 1)
+
+    @property
+    def reads_series(self) -> bool:
+        return bool(self.window or self.offset)
 
     def named_columns(self, name: str) -> tuple[str, ...] | None:
         """The columns that the field `name` reads; None if it takes those that are left."""
@@ -45,7 +66,7 @@ class FieldOptions(Options):
             return
         if not entries:
             raise OptionError(f"`{key}` is empty", key, "list at least one, or remove it")
-        entry, count = Counter(entry.strip() for entry in entries).most_common(1)[0]
+        entry, count = Counter(map(trimmed, entries)).most_common(1)[0]
         if count > 1:
             raise OptionError(f"`{key}` lists `{entry}` {count} times", key, "list it once")
 
@@ -55,6 +76,8 @@ class FieldOptions(Options):
         self._refuse_empty_or_repeated("columns")
         for key in self.learning_keys:
             self._refuse_both("like", key)
+        if self.pad and not self.window:
+            raise OptionError("`pad` needs `window`", "pad", "add the most rows to keep of a group")
         return self
 
 
@@ -104,7 +127,7 @@ class CategoryOptions(FieldOptions):
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
         self._refuse_empty_or_repeated("classes")
-        if isinstance(self.classes, tuple) and not all(map(str.strip, self.classes)):
+        if isinstance(self.classes, tuple) and not all(map(trimmed, self.classes)):
             raise OptionError("a class can't be blank", "classes", "see `data.blanks` for blanks")
         return self
 

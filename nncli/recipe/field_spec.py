@@ -15,6 +15,10 @@ class FieldSpec:
     class_weights: tuple[float, ...] | None = None
     """With `balance`, each class's weight in the loss."""
     masked: bool = False
-    """Whether the data also gives `NAME.known`, which is false where the target is blank."""
+    """Whether the data also gives `NAME.known`, which is false at a target's blanks and padding."""
     padded: bool = False
-    """Whether the data also gives `NAME.length`: how much of the first axis is not padding."""
+    """Whether the data also gives `NAME.length`: how much of `padded_axis` is not padding."""
+    padded_axis: int = 0
+    """`NAME.length` has the shape of the axes before it: a window of texts has a length each."""
+    window_shape: tuple[int, ...] = ()
+    """The axis that a window puts first in `shape`. It is known even when the rest is not."""

@@ -34,6 +34,8 @@ class Context:
     predicting: bool
     report: Report
     span: Span
+    example_rows: Array | None = None
+    """The training rows that `balance` counts, where the examples hold only a few of them."""
 
     def warn(self, message: str, help: str) -> None:
         self.report.warn(message, self.span, help=help)
@@ -68,6 +70,10 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
         """Check `rows`, and give the field's tensors by name."""
+
+    def encodes_as(self, other: Encoder) -> bool:
+        """Whether the two turn a source into the same values."""
+        return self == other
 
     @abstractmethod
     def spec(self, name: str, masked: bool) -> FieldSpec: ...

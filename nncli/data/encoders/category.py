@@ -17,7 +17,7 @@ from nncli.data.encoders.labels import class_indices, in_order
 from nncli.data.pieces import Indices, Known
 from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, suggest
-from nncli.recipe.field_options import CategoryOptions
+from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import UNKNOWN
 
@@ -66,7 +66,7 @@ class CategoryEncoder(Encoder):
         elif isinstance(options.classes, int):
             classes = (tuple(map(str, range(options.classes))),)
         else:
-            classes = (tuple(label.strip() for label in options.classes),)
+            classes = (tuple(map(trimmed, options.classes)),)
         return cls((), (), classes, options.unknown).lend(options, columns, rows, context)
 
     def lend(
@@ -84,7 +84,11 @@ class CategoryEncoder(Encoder):
             return replace(other, weights=None)
         if other == self and self.weights:
             return self
-        return replace(other, weights=other._balanced(list(columns.values()), rows))
+        counted = rows if context.example_rows is None else context.example_rows
+        return replace(other, weights=other._balanced(list(columns.values()), counted))
+
+    def encodes_as(self, other: Encoder) -> bool:
+        return isinstance(other, CategoryEncoder) and replace(self, weights=other.weights) == other
 
     def _balanced(self, columns: Sequence[Column], rows: Array) -> tuple[float, ...]:
         """Rows / (classes seen x the class's rows). A class without rows weighs 1."""

@@ -91,7 +91,8 @@ class TokensEncoder(Encoder):
         padded = Padded(column.labels, indices, tokens.lengths, self.length)
         lengths = Tensor([Indices(column.labels, tokens.lengths)], (), "int64", per_batch=False)
         found = base.tensors(columns, self.spec(context.name, False), context, [padded])
-        return found | {f"{context.name}.length": lengths}
+        is_real = Tensor([padded], (self.length,), "bool", per_batch=True)  # only padding is 0
+        return found | {f"{context.name}.length": lengths, f"{context.name}.known": is_real}
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         return FieldSpec(name, "category", (self.length,), len(self.labels), padded=True)

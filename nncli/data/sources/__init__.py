@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nncli.data.sources.arrays import ArraySource
+from nncli.data.sources.characters import CharacterSource
 from nncli.data.sources.download import download
 from nncli.data.sources.files import expand, fixed_folder, no_rows, suffix
 from nncli.data.sources.folder import FolderSource, is_picture, pictures_under
@@ -34,11 +35,13 @@ def open_source(
     if pictures := list(filter(is_picture, paths)):
         root = fixed_folder(source if isinstance(source, Path) else paths[0])
         return FolderSource(root, pictures, report, lone_column)
+    name = paths[0].name if len(paths) == 1 else file_name(source)
+    if all(suffix(path) == ".txt" for path in paths):
+        return CharacterSource(name, paths, options.encoding)
     if all(suffix(path) in TABLES for path in paths):
         from nncli.data.sources.tables import TableSource
 
         sheets = [_read_table(path, options, report) for path in paths]
-        name = paths[0].name if len(paths) == 1 else file_name(source)
         table = TableSource(name, sheets, options.date_format)
         if not len(table):
             raise no_rows(name)
@@ -57,7 +60,7 @@ def open_source(
         )
     raise NncliError(
         f"cannot read {path.name} as a table",
-        help=f"give a {', '.join(TABLES)} or .npz file, a glob that matches only tables, "
+        help=f"give a {', '.join(TABLES)}, .txt or .npz file, a glob that matches only tables, "
         "or a folder of pictures",
     )
 
@@ -67,7 +70,7 @@ def has_scalar_cells(source: SourceOption) -> bool:
     if isinstance(source, dict):
         return False
     name = file_name(source)
-    if suffix(name) in DELIMITED or is_picture(Path(name)):
+    if suffix(name) in (*DELIMITED, ".txt") or is_picture(Path(name)):
         return True
     return suffix(name) not in (*TABLES, ".npz", ".npy") and not glob.has_magic(name)
 
