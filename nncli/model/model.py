@@ -98,7 +98,10 @@ class Blueprint:
         open_specs = [spec for spec in self.specs.values() if spec.shape is None]
         for ranks in itertools.product(*(_LIKELY_RANKS[spec.kind] for spec in open_specs)):
             pairs = zip(open_specs, ranks, strict=True)
-            guessed = {spec.name: replace(spec, shape=(UNKNOWN,) * rank) for spec, rank in pairs}
+            guessed = {
+                spec.name: replace(spec, shape=spec.window_shape + (UNKNOWN,) * rank)
+                for spec, rank in pairs
+            }
             yield {**self.specs, **guessed}
 
     def _build(
@@ -138,7 +141,8 @@ def _field(name: str, spec: FieldSpec | None) -> Part:
         known = fed("field", f"{name}.known", Type(type.shape, "bool", batched=True))
         part.members["known"] = Part(f"{name}.known", "field", None, known, "result")
     if spec.padded:
-        counts = Type((), "int64", batched=True, classes=type.shape[0] + 1)
+        *outer, size = type.shape[: spec.padded_axis + 1]
+        counts = Type(tuple(outer), "int64", batched=True, classes=size + 1)
         length = fed("field", f"{name}.length", counts)
         part.members["length"] = Part(f"{name}.length", "field", None, length, "result")
     return part

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.dataset import Rows
-from nncli.data.encoders import CategoryEncoder, NumberEncoder
+from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
 from nncli.diagnostics import NncliError
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
@@ -38,7 +38,7 @@ def output_readings(saved: SavedModel, probabilities: bool) -> list[Reading]:
     readings = []
     for name, value in objective.outputs.items():
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
-        if target and isinstance(encoder, CategoryEncoder):
+        if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
             with using(FLOAT, saved.model.dtype):
                 readings += _decoded(name, target.prediction, encoder, probabilities)
         elif target and isinstance(encoder, NumberEncoder):
@@ -52,7 +52,9 @@ def _restored(name: str, prediction: Value, encoder: NumberEncoder) -> Reading:
     return Reading(prediction, lambda rows: {name: encoder.restore(rows)})
 
 
-def _decoded(name: str, logits: Value, encoder: CategoryEncoder, every: bool) -> list[Reading]:
+def _decoded(
+    name: str, logits: Value, encoder: CategoryEncoder | TokensEncoder, every: bool
+) -> list[Reading]:
     def by_class(rows: Array) -> Columns:
         labels = enumerate(encoder.labels)
         return {f"{name}_probability_{label}": rows[..., place] for place, label in labels}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nncli.data.dataset import Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
-from nncli.data.fields import is_masked
+from nncli.data.fields import field_spec
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work, choose_engine
 from nncli.engine.program import Engine
@@ -55,7 +55,7 @@ class SavedModel:
         report.raise_errors()
         assert data is not None
         specs = {
-            name: encoder.spec(name, is_masked(name, data, targets))
+            name: field_spec(name, encoder, data, targets)
             for name, encoder in file.encoders.items()
         }
         blueprint = Blueprint(recipe, specs)
