@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import json
+import re
+from collections.abc import Iterator
+from itertools import count
 from typing import Annotated, Any
 
 from pydantic import create_model
@@ -18,6 +22,9 @@ from nncli.recipe.recipe import Header
 from nncli.runs.loading import Load
 from nncli.training.options import ParallelOptions, StageOptions, TrainOptions
 
+_REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
+_LONG_SCHEMA = 200  # characters
+
 
 def layers(name: str | None = None) -> list[dict[str, Any]]:
     if name is not None and name not in LAYERS:
@@ -28,23 +35,28 @@ def layers(name: str | None = None) -> list[dict[str, Any]]:
 def _layer(name: str) -> dict[str, Any]:
     cls = LAYERS[name]
     cls.model_rebuild()
+    descriptions = cls.descriptions()
     own_first = sorted(cls.model_fields.items(), key=lambda pair: pair[0] in Layer.model_fields)
     options = [
         {
             "name": field.alias or key,
             "required": field.is_required(),
-            "default": None
-            if field.is_required()
-            else field.get_default(call_default_factory=True),
-            "description": field.description or "",
+            "default": None if field.is_required() else _as_written(field.get_default()),
+            "description": descriptions[field.alias or key],
         }
         for key, field in sorted(own_first, key=lambda pair: not pair[1].is_required())
     ]
     return {"type": name, "description": inspect.cleandoc(cls.__doc__ or ""), "options": options}
 
 
+def _as_written(default: Any) -> Any:
+    if isinstance(default, Options):
+        return default.dump()
+    return default[0] if isinstance(default, tuple) and len(default) == 1 else default
+
+
 def schema() -> dict[str, Any]:
-    """Every key is optional, as an included file may bring it."""
+    """Sections, and the keys of `data`, are optional, as an included file may bring them."""
     stages: Any = (dict[Text, StageOptions] | None, None)
     sections: dict[str, Any] = {
         "include": OneOrMany[FilePath],
@@ -62,14 +74,22 @@ def schema() -> dict[str, Any]:
     }
     optional: dict[str, Any] = {key: (kind | None, None) for key, kind in sections.items()}
     recipe: type[Options] = create_model("Recipe", __base__=Header, **optional)
-    found = recipe.model_json_schema()
+    found = json.loads(json.dumps(recipe.model_json_schema()))  # no part is in two places
+    found["$defs"]["DataOptions"].pop("required", None)
 
     # Bodies stay raw until their block has arguments, so their type is written in here.
-    named_block = {"type": "object", "properties": {"type": {"not": {"enum": list(LAYERS)}}}}
+    named_block = {
+        "type": "object",
+        "properties": {"type": {"not": {"enum": list(LAYERS)}}, "use": {"not": {}}},
+    }
     found["$defs"]["Node"] = {"anyOf": [found["properties"].pop("node"), named_block]}
-    body = {"type": ["object", "string"], "additionalProperties": {"$ref": "#/$defs/Node"}}
+    body = {"type": ["object", "string", "null"], "additionalProperties": {"$ref": "#/$defs/Node"}}
     found["properties"]["model"] = body
-    _replace_bodies(found, body)
+    for key, option in _options(found):
+        if key == "body":
+            option |= body
+    _drop_unused(found)
+    _share_repeats(found)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **found,
@@ -78,12 +98,31 @@ def schema() -> dict[str, Any]:
     }
 
 
-def _replace_bodies(schema: Any, body: dict[str, Any]) -> None:
+def _options(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each key that a recipe may have, with its schema, innermost first."""
+    if isinstance(schema, dict | list):
+        for each in schema.values() if isinstance(schema, dict) else schema:
+            yield from _options(each)
     if isinstance(schema, dict):
-        if "body" in schema.get("properties", ()):
-            schema["properties"]["body"] |= body
-        for each in schema.values():
-            _replace_bodies(each, body)
-    elif isinstance(schema, list):
-        for each in schema:
-            _replace_bodies(each, body)
+        yield from schema.get("properties", {}).items()
+
+
+def _drop_unused(schema: dict[str, Any]) -> None:
+    while unused := set(schema["$defs"]) - set(_REFERENCE.findall(json.dumps(schema))):
+        for name in unused:
+            del schema["$defs"][name]
+
+
+def _share_repeats(schema: dict[str, Any]) -> None:
+    """Choices such as those of `init` are spelt out wherever they are offered. Name them once."""
+    places: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+    for key, option in _options(schema):
+        places.setdefault(json.dumps(option.get("anyOf")), []).append((key, option))
+    for text, found in places.items():
+        if len(found) > 1 and len(text) > _LONG_SCHEMA:
+            key = found[0][0]
+            name = next(n for i in count(1) if (n := f"{key}{i}") not in schema["$defs"])
+            schema["$defs"][name] = {"anyOf": found[0][1]["anyOf"]}
+            for _, option in found:
+                del option["anyOf"]
+                option["$ref"] = f"#/$defs/{name}"

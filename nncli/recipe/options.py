@@ -26,6 +26,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
 from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, suggest
+from nncli.recipe.docstrings import attribute_docstrings
 from nncli.recipe.scalars import (
     FOR_PLAIN_TYPE,
     Bool,
@@ -97,7 +98,6 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
         defer_build=True,
         populate_by_name=True,
     )
@@ -107,6 +107,15 @@ class Options(BaseModel):
 
     _item: Item = PrivateAttr(default_factory=lambda: Item({}))
     _type_name: str | None = PrivateAttr(None)
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """What each option means, by its key: the docstring under its attribute."""
+        written = attribute_docstrings(cls)
+        return {
+            field.alias or name: field.description or written.get(name, "")
+            for name, field in cls.model_fields.items()
+        }
 
     def span(self, *keys: Key) -> Span:
         """Where the value at this path of keys was written, or else the nearest one around it."""
@@ -152,7 +161,7 @@ class Options(BaseModel):
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: Any) -> dict[str, Any]:
         found: dict[str, Any] = handler(schema)
         own = handler.resolve_ref_schema(found)
-        own["properties"] = {key: _loosen(each) for key, each in own["properties"].items()}
+        own["properties"] = _published(cls, own["properties"])
         if cls.shorthand:  # the other keywords bind only objects
             own["type"] = ["object", "string", "number", "array"]
         return found
@@ -174,7 +183,8 @@ class _Tagged:
         bare = []
         for name, member in zip(self.classes, schema["choices"], strict=False):
             form: dict[str, Any] = dict(handler.resolve_ref_schema(handler(member)), type="object")
-            form["properties"] = {"type": _loosen({"const": name}), **form["properties"]}
+            properties = {"type": {"const": name}, **form["properties"]}
+            form["properties"] = _published(self.classes[name], properties)
             if not form.get("required"):
                 bare.append(name)
             if name != self.default:
@@ -432,9 +442,9 @@ class _Reader:
             )
         )
         required = {
-            key: f"add `{key}`" + (f". {field.description}" if field.description else "")
+            key: f"add `{key}`" + (f". {text}" if (text := cls.descriptions().get(key)) else "")
             for key, field in fields.items()
-            if field.is_required()
+            if field.is_required() and key not in item.value
         }
         report = Report()
         check_keys(item, [*types, "type"] if is_tagged else [*types], required, label, report)
@@ -511,6 +521,11 @@ def _dump(value: Any, annotation: Any, defaults: bool) -> Any:
 
 
 _ANY_VALUE = {"type": ["string", "null"], "pattern": r"\$"}
+
+
+def _published(cls: type[Options], properties: dict[str, Any]) -> dict[str, Any]:
+    about = {key: {"description": text} for key, text in cls.descriptions().items() if text}
+    return {key: _loosen(each | about.get(key, {})) for key, each in properties.items()}
 
 
 def _loosen(schema: Any) -> Any:
