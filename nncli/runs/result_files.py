@@ -23,10 +23,10 @@ def writer_for(path: Path, data: Path) -> Callable[[Columns, Path], None]:
     """Checks `path` before any work is done on `data`."""
     if path.exists() and data.exists() and path.samefile(data):
         raise NncliError(f"the result would overwrite the data in {path}", help="give another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
     writers = {".csv": _save_csv, ".parquet": _save_parquet, ".npz": _save_npz}
     if path.suffix.lower() not in writers:
         raise NncliError(f"cannot write {path}", help="end its name in .csv, .parquet or .npz")
+    path.parent.mkdir(parents=True, exist_ok=True)
     return writers[path.suffix.lower()]
 
 
