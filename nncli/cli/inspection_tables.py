@@ -29,6 +29,8 @@ def show_trace(trace: Described) -> None:
     loss = trace["loss"]
     shown = "There is no loss" if loss is None else f"The loss is {number(loss, nan='NaN')}"
     say(f"{shown} on {_rows(trace)}.")
+    for row, source in zip(trace["rows"], trace["sources"], strict=False):
+        say(f"  {row} is {source}", "dim")
     if bad := _first_non_finite(trace):
         say(f"The first that is not finite is {bad}.", "bold red")
 
@@ -60,8 +62,7 @@ def _first_non_finite(trace: Described) -> str | None:
 def _rows(result: Described) -> str:
     count = len(result["rows"])
     stage = f" in the stage {result['stage']}" if result["stage"] else ""
-    sources = f" ({', '.join(result['sources'])})" if result["sources"] else ""
-    return f"{count:,} training row{'s' * (count > 1)}{stage}{sources}"
+    return f"{count:,} training row{'s' * (count > 1)}{stage}"
 
 
 def show_gradient_check(check: Described) -> None:

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so `--help` is quick."""
 
+import gc
 import io
 import sys
 from enum import StrEnum
@@ -224,4 +225,9 @@ def main() -> None:
         # Files and pipes get UTF-8 in any locale, so that a label is written as it was read.
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    app(prog_name="nncli")
+    # Imports and graphs make many objects and little garbage, so collecting often is wasted time.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="nncli")
+    finally:
+        gc.freeze()  # nor need the exit search them

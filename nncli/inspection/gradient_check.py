@@ -74,7 +74,7 @@ class _LossOf:
     def __init__(self, tensor: Value, loss: Value, base: Mapping[Value, Array], rows: int) -> None:
         self._tensor, self._loss, self._base, self._rows = tensor, loss, base, rows
         self.rounding = _ROUNDING * abs(base[loss].item())
-        self._scale = max(1, np.abs(base[tensor]).max())
+        self._scale = max(1, float(np.abs(base[tensor]).max()))
 
     def slope(self, direction: Array, step: float, *, holding: bool = True) -> float:
         """`holding` keeps what passes `stop_gradient` at its value, as the gradient assumes."""

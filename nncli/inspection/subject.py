@@ -78,7 +78,7 @@ def open_subject(
     report.raise_errors()
     stages = {each.name: each for each in plan.stages}
     if stage is not None and stage not in stages:
-        advice = suggest(stage, filter(None, stages))
+        advice = suggest(stage, stages) if any(stages) else "the recipe has no `train.stages`"
         raise NncliError(f"there is no stage `{stage}`", help=advice)
     return Subject(plan, plan.stages[0] if stage is None else stages[stage], is_run)
 
