@@ -61,6 +61,15 @@ class Use(Options):
     """Its input: an expression, or a list for several. Default: the node above."""
 
 
+def _entries(item: Item | None, names: Names, what: str) -> dict[str, Item]:
+    if item is None or (item := names.resolve(item)).value is None:
+        return {}
+    if not isinstance(item.value, dict):
+        message = f"`{what}` must be a mapping, not {item.describe()}"
+        raise NncliError(message, item.span, help="write `name: ...`, one to a line")
+    return {key: each for key, each in item.value.items() if each.value is not None}
+
+
 class Builder:
     def __init__(self, names: Names, mode: Mode, report: Report) -> None:
         self.names, self.mode, self.report = names, mode, report
@@ -68,7 +77,8 @@ class Builder:
         self.updates: list[tuple[Tensor, Callable[[Value], Value], Value]] = []
         self.draws: Counter[str] = Counter()
         self.totals_allowed = False
-        self.has_failed = False
+        self.failures = 0
+        """How many things could not be built, those that stay silent included."""
         self.blocks: dict[str, BlockDefinition | None] = {}
         self.used_blocks: set[str] = set()
         self.built_ins = self._built_ins()
@@ -100,11 +110,7 @@ class Builder:
 
     def mapping(self, item: Item | None, names: Names, what: str) -> dict[str, Item]:
         with self.report.catching():
-            if item is not None and (item := names.resolve(item)).value is not None:
-                if isinstance(item.value, dict):
-                    return {key: each for key, each in item.value.items() if each.value is not None}
-                message = f"`{what}` must be a mapping, not {item.describe()}"
-                raise NncliError(message, item.span, help="write `name: ...`, one to a line")
+            return _entries(item, names, what)
         return {}
 
     @contextmanager
@@ -123,7 +129,7 @@ class Builder:
             with using(ORIGIN, Origin(path, span)):
                 yield
         except NncliError as error:
-            self.has_failed = True
+            self.failures += 1
             for fault in error.diagnostics:
                 if isinstance(error, ShapeError):
                     fault = replace(fault, message=f"in `{path}`: {fault.message}")
@@ -150,10 +156,12 @@ class Builder:
 
     def nodes(self, scope: Scope, nodes: Item, given: Level) -> Part | None:
         """Build a body into `scope`. Its first node reads the first name of `given`."""
-        entries = self.mapping(nodes, scope.names, "body" if scope.part.path else "model")
-        if nodes.value in (None, {}):
-            advice = "add one, such as `hidden: {type: dense, units: 32}`"
-            self.report.error("there are no nodes here", nodes.key_span or nodes.span, help=advice)
+        entries: dict[str, Item] = {}
+        with self.attempt(scope.part.path, nodes.key_span or nodes.span):
+            entries = _entries(nodes, scope.names, "body" if scope.part.path else "model")
+            if not entries:
+                advice = "add one, such as `hidden: {type: dense, units: 32}`"
+                raise NncliError("there are no nodes here", help=advice)
         level = Level(given.so_far(), entries)
         previous, last = next((part for _, part in given.entries.values()), None), None
         for name, item in entries.items():
@@ -189,9 +197,7 @@ class Builder:
             definition = Definition(layer, scope, layer.repeat)
         counts = definition.layer.accepts()
         if inputs is None:
-            is_ready = previous is not None and previous.value is not None
-            default = scope.value_of(previous) if previous and is_ready and any(counts) else None
-            inputs = [default] * any(counts)
+            inputs = [self._default_input(scope, previous)] if any(counts) else []
         if len(inputs) not in counts:
             wanted = " or ".join(map(str, counts))
             raise NncliError(
@@ -215,6 +221,13 @@ class Builder:
             with self.attempt(scope.part.path, item.span):
                 inputs[-1] = self.expression(scope, item)
         return inputs
+
+    def _default_input(self, scope: Scope, previous: Part | None) -> Value | None:
+        if previous is None:
+            message = f"`{scope.part.path}` has no input, and nothing above it"
+            raise NncliError(message, help="give it `from`")
+        scope.part.reads.append(previous)
+        return previous.value and scope.entering(previous)
 
     def _used(self, scope: Scope, item: Item) -> Definition:
         options = self.checked(Use, item, scope.names)
@@ -250,6 +263,7 @@ class Builder:
         if (definition := self.blocks[name]) is None:
             raise NncliError.of([])
         self.used_blocks.add(name)
+        item = replace(item, value=_entries(item, scope.names, name))  # `null` keeps a default
         instance: BlockInstance = self.checked(BlockInstance, item, scope.names)
         instance.define(name, definition, item)
         return instance
@@ -273,7 +287,7 @@ class Builder:
         for number in range(definition.repeats):
             inner = scope.member(str(number), part.type, part.span)
             inner.part.reads.append(last)
-            if inner.cut != scope.cut:
+            if inner.cut is inner.part:
                 inputs = [value and TrainingCut()(value) for value in inputs]
             with self.attempt(inner.part.path, part.span):
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, upstream
@@ -23,8 +22,7 @@ from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
 from nncli.unknown import UNKNOWN
 
-_LIKELY_RANKS = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
-_MOST_GUESSES = 30
+_LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
 
 
 @dataclass(frozen=True)
@@ -80,29 +78,30 @@ class Blueprint:
     def build(self, report: Report, mode: Mode = Mode(), stage: Item | None = None) -> Model:  # noqa: B008
         """Faults go into `report`. A stage may bring its own `loss` and `metrics`.
 
-        Without data a field's rank may be unknown. Then only what is wrong for every likely
-        rank is a fault.
+        Without data a field's rank may be unknown. Then only what is wrong for the ranks that fit
+        best is a fault. They are searched for by changing one field's, or all at once.
         """
-        attempts = []
-        for specs in itertools.islice(self._guesses(), _MOST_GUESSES):
-            found = Report()
-            attempts.append((found, self._build(specs, found, mode, stage)))
-            if not found.errors:
-                break
-        found, model = min(attempts, key=lambda attempt: len(attempt[0].errors))
-        for diagnostic in found.diagnostics:
-            report.add(diagnostic)
-        return model
+        likely = {
+            name: _LIKELY_RANKS[spec.kind]
+            for name, spec in self.specs.items()
+            if spec.shape is None
+        }
 
-    def _guesses(self) -> Iterator[dict[str, FieldSpec]]:
-        open_specs = [spec for spec in self.specs.values() if spec.shape is None]
-        for ranks in itertools.product(*(_LIKELY_RANKS[spec.kind] for spec in open_specs)):
-            pairs = zip(open_specs, ranks, strict=True)
-            guessed = {
-                spec.name: replace(spec, shape=spec.window_shape + (UNKNOWN,) * rank)
-                for spec, rank in pairs
-            }
-            yield {**self.specs, **guessed}
+        def attempt(ranks: dict[str, int]) -> _Attempt:
+            guessed = {k: replace(self.specs[k], shape=(UNKNOWN,) * n) for k, n in ranks.items()}
+            found = Report()
+            model = self._build({**self.specs, **guessed}, found, mode, stage)
+            return _Attempt(model.scope.builder.failures, ranks, found, model)
+
+        best = attempt({name: ranks[0] for name, ranks in likely.items()})
+        while best.failures:
+            others = map(attempt, _neighbours(best.ranks, likely))
+            if not (better := next((x for x in others if x.failures < best.failures), None)):
+                break
+            best = better
+        for diagnostic in best.report.diagnostics:
+            report.add(diagnostic)
+        return best.model
 
     def _build(
         self, specs: Mapping[str, FieldSpec], report: Report, mode: Mode, stage: Item | None
@@ -126,8 +125,24 @@ class Blueprint:
             sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
             targets = {name: specs.get(name) or FieldSpec(name, "number", ()) for name in fields}
             objective = build_objective(scope, targets, sections)
-        is_whole = nodes is not None and not report.errors and not builder.has_failed
+        is_whole = nodes is not None and not report.errors and not builder.failures
         return Model(scope.part, fields, builder.tensors, objective, recipe.dtype, scope, is_whole)
+
+
+class _Attempt(NamedTuple):
+    failures: int
+    ranks: dict[str, int]
+    report: Report
+    model: Model
+
+
+def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list[dict[str, int]]:
+    singly = [ranks | {name: rank} for name in ranks for rank in likely[name]]
+    together = [
+        ranks | {name: rank for name in ranks if rank in likely[name]}
+        for rank in _LIKELY_RANKS["number"]
+    ]
+    return [each for each in singly + together if each != ranks]
 
 
 def _field(name: str, spec: FieldSpec | None) -> Part:

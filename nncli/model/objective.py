@@ -75,6 +75,12 @@ class Target:
         logits = ops.real(output)
         return cls(spec, logits, actual, known, composites.cross_entropy(logits, actual), weights)
 
+    @property
+    def metrics(self) -> list[str]:
+        if self.spec.kind == "number":
+            return ["rmse", "mae", "r2"]
+        return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
+
     def row_loss(self) -> Value:
         """One number a row, whose mean over the batch is this target's loss."""
         if self.weights is None:
@@ -92,6 +98,12 @@ class Objective:
     summed_loss: Value | None = None
     """What `reduce: sum` descends on."""
     metrics: dict[str, Average] = field(default_factory=dict)
+
+    @property
+    def built_in_metrics(self) -> list[str]:
+        return [
+            f"{name}.{each}" for name, target in self.targets.items() for each in target.metrics
+        ]
 
 
 def build_objective(
@@ -127,8 +139,8 @@ def build_objective(
             objective.summed_loss = objective.loss.total
     for name, item in builder.mapping(sections["metrics"], scope.names, "metrics").items():
         with builder.attempt(path := f"metrics.{name}", item.span):
-            if name == "loss":
-                raise NncliError("`loss` is reported already", item.key_span, help="rename this")
+            if name == "loss" or name in objective.built_in_metrics:
+                raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
             objective.metrics[name] = Average.of(builder.expression(detached(scope, path), item))
     builder.totals_allowed = False
     return objective
@@ -159,5 +171,15 @@ def _default_loss(objective: Objective) -> Value:
 
 def _custom_loss(scope: Scope, item: Item) -> Average:
     loss: Loss = scope.builder.checked(Loss, item, scope.names)
+    value = scope.evaluate(loss.value)
     weight = scope.evaluate(loss.weight) if loss.weight else None
-    return Average.of(scope.evaluate(loss.value), weight)
+    try:
+        return Average.of(value, weight)
+    except ShapeError:
+        assert weight is not None
+        raise NncliError(
+            f"a `weight` of shape {show(weight.shape)} does not broadcast to "
+            f"the loss's {show(value.shape)}",
+            loss.span("weight"),
+            help="counting from the last axis, its sizes must equal the loss's or be 1",
+        ) from None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from nncli.diagnostics import NncliError, Span
 from nncli.ir import noise
-from nncli.ir.graph import Value
+from nncli.ir.graph import Input, Value, rewrite, upstream
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.initialisers import Initialiser
@@ -20,6 +21,8 @@ from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
     from nncli.model.builder import Builder
+
+_MOST_ENTRIES = 10**10
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Scope:
     names: Names
     key: Value
     """Where this row's randomness in this step comes from."""
-    cut: str | None = None
-    """The path of the innermost node around here that passes no gradient to its inputs."""
+    cut: Part | None = None
+    """The innermost node around here that passes no gradient to its inputs."""
     blocks: tuple[str, ...] = ()
     """The named blocks that it is inside."""
 
@@ -78,13 +81,28 @@ class Scope:
         if part.value is None:
             raise NncliError.of([])
         self.part.reads.append(part)
-        is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut}.")
+        return part.value
+
+    def entering(self, part: Part) -> Value:
+        """A part's value as this node's input: cut off, if it comes from outside `cut`."""
+        assert part.value is not None
+        is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut.path}.")
         return part.value if is_inside else TrainingCut()(part.value)
 
     def evaluate(self, expression: Expression) -> Value:
         from nncli.model.expressions import evaluate  # whose functions take a scope
 
-        return evaluate(expression, self)
+        known = len(self.part.reads)
+        value = evaluate(expression, self)
+        if self.cut is None:
+            return value
+        # The cuts go in afterwards, or `grad(y, x)` would not find its `x` behind `y`.
+        cuts = {part.value: self.entering(part) for part in self.part.reads[known:] if part.value}
+        own = {tensor.value for tensor in self.cut.tensors()}
+        for node in upstream([value], cuts):  # a derivative uses tensors that it does not name
+            if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
+                cuts[source] = TrainingCut()(source)
+        return rewrite([value], cuts)[0]
 
     def body(self, nodes: Item, given: Mapping[str, Value | None]) -> Value:
         """Build a container's nodes as members of this one. The first reads the first given."""
@@ -94,7 +112,7 @@ class Scope:
         """The scope of a new node inside this one."""
         path = joined(self.part.path, name)
         part = self.part.members[name] = Part(path, type, span)
-        cut = path if path in self.builder.mode.cut else self.cut
+        cut = part if path in self.builder.mode.cut else self.cut
         return replace(self, part=part, owner=joined(self.owner, name), cut=cut)
 
     def _tensor(
@@ -105,6 +123,9 @@ class Scope:
         role: Literal["parameter", "buffer", "counter"],
     ) -> Tensor:
         path, tensors = joined(self.owner, name), self.builder.tensors
+        if math.prod(shape) > _MOST_ENTRIES:
+            advice = f"a tensor may have {_MOST_ENTRIES:,} entries"
+            raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
             value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))
             tensors[path] = Tensor(path, value, init, role)

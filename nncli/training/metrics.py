@@ -15,18 +15,12 @@ from nncli.model.objective import Target
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
 
 
-def metric_names(target: Target) -> list[str]:
-    if target.spec.kind == "number":
-        return ["rmse", "mae", "r2"]
-    return ["accuracy", "f1", *(["auc"] if target.spec.classes == 2 else [])]
-
-
 def observed_values(target: Target) -> dict[str, Value]:
     """What the metrics need of each row. It is little, as every training step copies it."""
     observed = {"actual": target.actual, "predicted": target.prediction}
     if target.spec.kind == "category":
         observed["predicted"] = ops.argmax(target.prediction, -1)
-    if "auc" in metric_names(target):
+    if "auc" in target.metrics:
         negative, positive = (ops.subscript(target.prediction, [..., place]) for place in (0, 1))
         observed["margin"] = positive - negative
     return observed | ({"known": target.known} if target.known else {})

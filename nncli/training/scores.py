@@ -14,14 +14,13 @@ from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective import Objective
 from nncli.runs.runner import Feeds, RowSource, Runtime, ShardedRunner, chunk_rows, chunks
-from nncli.training.metrics import CategoryTally, NumberTally, metric_names, observed_values
+from nncli.training.metrics import CategoryTally, NumberTally, observed_values
 
 _PENDING_ENTRIES = 1 << 15
 
 
 def score_names(objective: Objective) -> list[str]:
-    built_in = (f"{name}.{m}" for name, t in objective.targets.items() for m in metric_names(t))
-    return [*(["loss"] if objective.loss else []), *built_in, *objective.metrics]
+    return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
 
 
 class Scores:

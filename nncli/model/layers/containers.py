@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, model_validator
 
 from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir.graph import Value
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
-from nncli.recipe.options import OneOrMany, Options, Raw, Text, check_keys
+from nncli.recipe.options import OneOrMany, OptionError, Options, Raw, Text, check_keys
 from nncli.recipe.tree import Item
+
+_NODE_KEYS = ("type", "from", "repeat")
 
 
 @layer("block")
@@ -36,6 +39,15 @@ class BlockDefinition(Options):
     body: Raw
     """Nodes, as in `model`. The last one is the block's value."""
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in self.args.keys() & _NODE_KEYS:
+            message = f"`{name}` cannot name an argument: every node has that key"
+            raise OptionError(message, ("args", name), "rename it")
+        if len(set(self.inputs)) < len(self.inputs):
+            raise OptionError("`inputs` has a name twice", "inputs", "give each its own")
+        return self
+
 
 class BlockInstance(Layer):
     """A node whose `type` is a named block. Its further keys are the block's arguments."""
@@ -53,9 +65,7 @@ class BlockInstance(Layer):
             for argument, default in definition.args.items()
             if default.value is None
         }
-        check_keys(
-            item, [*definition.args, "type", "from", "repeat"], required, f"`{name}`", report
-        )
+        check_keys(item, [*definition.args, *_NODE_KEYS], required, f"`{name}`", report)
         report.raise_errors()
 
     def accepts(self) -> tuple[int, ...]:

@@ -96,6 +96,9 @@ class ConvTranspose(_Convolution):
         sizes = spatial_sizes(x)
         reach, stride = self.reach(sizes), per_axis(self, "stride", sizes)
         if self.padding == "same":
+            if any(self.output_padding):
+                message = "`same` settles the size, so it takes no `output_padding`"
+                raise NncliError(message, self.span("output_padding"), help="remove it")
             before = tuple(max(0, r - s + 1) // 2 for r, s in zip(reach, stride, strict=True))
             result = [size * step for size, step in zip(sizes, stride, strict=True)]
         else:

@@ -52,6 +52,12 @@ class Embedding(Layer):
                 "`embedding` cannot tell how many vectors it needs",
                 help="give it a `category` or `tokens` field, or set `count`",
             )
+        if count < (index.type.classes or 0):
+            raise NncliError(
+                f"`count` is {count}, but the indices have {index.type.classes} classes",
+                self.span("count"),
+                help="raise it, or remove it",
+            )
         init = Normal() if self.init is None else self.init
         table = scope.param("weight", (count, self.units), init)
         return ops.lookup(table, index)
