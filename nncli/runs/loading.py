@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, missing_extra, suggest
 from nncli.ir.types import Array, show
@@ -74,27 +76,38 @@ class Loaded:
     """For each source: its name, and the tensors that it `loaded` and that were `left_over`."""
 
     def take(self, load: Load, file: ModelFile, model: Model, report: Report) -> None:
-        errors = len(report.errors)
-        wanted = load.wanted(model, report)
+        found = Report()
+        wanted = load.wanted(model, found)
         offered = {load.renamed(name): array for name, array in file.tensors.items()}
-        _check_renames(load, file, offered, report)
-        taken = {path: offered[path] for path in model.tensors if path in wanted & offered.keys()}
+        _check_renames(load, file, offered, found)
+        taken = {
+            path: offered[path] for path in model.tensors if path in wanted and path in offered
+        }
         for path, array in taken.items():
             if array.shape != (shape := model.tensors[path].value.shape):
                 node = path.rpartition(".")[0] or path
-                report.error(
+                found.error(
                     f"`{path}` is {show(shape)} in the model, "
                     f"but {show(array.shape)} in {load.source}",
                     load.span("source"),
                     help=f"make the sizes equal, or leave it out with `skip: [{node}]`",
                 )
-        if not taken and len(report.errors) == errors:
-            report.error(
+        largest = np.finfo(model.dtype).max
+        if bad := [path for path, array in taken.items() if not (abs(array) <= largest).all()]:
+            found.error(
+                f"{load.source} has numbers that are not finite in {model.dtype}, in {some(bad)}",
+                load.span("source"),
+                help="load weights from before they diverged, or `skip` these",
+            )
+        if not taken and not found.errors:
+            found.error(
                 f"{load.source} loads nothing: no tensor of it has a path that the model wants",
                 load.span("source"),
                 help=f"it has {some(list(offered))}; the model wants {some(sorted(wanted))}; "
                 "`rename` maps one to the other",
             )
+        for diagnostic in found.diagnostics:
+            report.add(diagnostic)
         self.tensors |= taken
         left_over = [name for name in file.tensors if load.renamed(name) not in taken]
         self.sources.append(
@@ -153,7 +166,8 @@ def _fetch(source: str) -> Path:
     try:
         return Path(hf_hub_download(named[1], MODEL_FILE, revision=named[2]))
     except Exception as error:  # the client raises its own, its transport's and the system's
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise NncliError(
-            f"cannot get {MODEL_FILE} of `{source}`: {str(error).strip().splitlines()[0]}",
+            f"cannot get {MODEL_FILE} of `{source}`: {cause}",
             help="check the name and the network, or download the file and give its path",
         ) from None

@@ -107,10 +107,15 @@ class Descent:
         pieces = np.array_split(indices, min(self._shards, len(indices)))
         firsts = np.cumsum([0, *map(len, pieces[:-1])]).tolist()
         shards: list[Shard] = list(zip(pieces, firsts, strict=True))
-        self._total.fill(0)
-        for count in runner.each(self.rows, shards):
+        buffers = self._message[self._first_buffer :]
+        for number, count in enumerate(runner.each(self.rows, shards)):
             self.graph.scores.add(self._message[self._sums].tolist(), self._observed, count)
-            self._message[self._first_buffer :] *= count / len(indices)
+            if number == 0:
+                self._total[:] = self._message
+                origin = buffers.copy()
+                continue
+            buffers -= origin  # so that the average of equal numbers, such as counters, is exact
+            buffers *= count / len(indices)
             self._total += self._message
         sums: list[float] = self._total[self._sums].tolist()
         return sums

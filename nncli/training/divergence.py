@@ -12,17 +12,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncli.data.dataset import Rows
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import Diagnostic, NncliError
 from nncli.ir.graph import Graph, Node, Value, upstream
 from nncli.ir.interpreter import interpret_all
 from nncli.ir.primitives.elementwise import Where
 from nncli.ir.types import Array
-from nncli.runs.runner import Feeds
+from nncli.runs.runner import Feeds, chunks
 from nncli.training.descent import Descent
+
+_SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 
 
 class Diverged(NncliError):
-    """The weights are the last good ones when this is raised."""
+    """When this is raised, the weights are the last good ones: those after `good_steps`."""
+
+    def __init__(self, fault: Diagnostic, good_steps: int) -> None:
+        super().__init__(fault.message, fault.span, help=fault.help)
+        self.good_steps = good_steps
 
 
 class Guard:
@@ -53,39 +59,46 @@ class Guard:
         descent, weights = self._descent, self._weights
         for saved, live in zip(self._saved, self._live, strict=True):
             np.copyto(live, saved)
-        good = weights.copy()
+        previous = weights.copy()
         for step, lr in enumerate(self.rates, self._first):
+            done = self._steps_before + step
             if not math.isfinite(loss := descent.compute(step, step / self._steps)):
-                error = self._blame(f"the loss is {loss}", step, descent.graph.scores.sums[:2])
+                fault = self._blame(f"the loss is {loss}", step, descent.graph.scores.sums[:2])
                 # If these weights fail on the batch before too, it is they that are bad.
                 if step and not math.isfinite(descent.compute(step - 1, (step - 1) / self._steps)):
-                    np.copyto(weights, good)
-                return error
+                    np.copyto(weights, previous)
+                    done -= 1
+                return Diverged(fault, done)
             if not np.isfinite(descent.gradients).all():
-                gradients = list(descent.graph.gradients.values())
-                return self._blame("a gradient is not finite", step, gradients)
-            np.copyto(good, weights)
+                gradients = [*descent.graph.gradients.values(), descent.graph.loss]
+                return Diverged(self._blame("a gradient is not finite", step, gradients), done)
+            np.copyto(previous, weights)
             descent.apply(step, lr)
             if not np.isfinite(weights).all():
                 break
-        np.copyto(weights, good)
-        return Diverged(
-            f"the update of step {self._steps_before + step + 1} made the weights infinite or NaN",
-            help="lower `train.optimizer.lr`, or set `train.clip`",
-        )
+        np.copyto(weights, previous)
+        message = f"the update of step {done + 1} made the weights infinite or NaN"
+        return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
 
-    def _blame(self, what: str, step: int, outputs: Sequence[Value]) -> Diverged:
+    def check_validation(self, total: Value, rows: Rows, loss: float, done: int) -> None:
+        """A loss is also NaN, and then harmless, where no row has any weight."""
+        own, what = self._descent.feeds, f"the validation loss is {loss} at step {done}"
+        for indices, _ in () if math.isfinite(loss) else chunks(len(rows), own.capacity):
+            if fault := _trace_back(what, [total], Feeds(own.runtime, len(indices)), rows, indices):
+                raise Diverged(fault, done)
+
+    def _blame(self, what: str, step: int, outputs: Sequence[Value]) -> Diagnostic:
         own, indices = self._descent.feeds, self._descent.batches.indices(step)
         feeds = Feeds(own.runtime, len(indices), own.step)
         feeds.progress[:] = own.progress
-        return blame(
-            f"{what} at step {self._steps_before + step + 1}", outputs, feeds, self._rows, indices
-        )
+        what += f" at step {self._steps_before + step + 1}"
+        found = _trace_back(what, outputs, feeds, self._rows, indices)
+        return found or Diagnostic(what, help=_SLOW_DOWN)  # the engine's order of sums overflowed
 
 
-def blame(
+def _trace_back(
     what: str, outputs: Sequence[Value], feeds: Feeds, rows: Rows, indices: Array
-) -> Diverged:
+) -> Diagnostic | None:
     """Run op by op, and follow what is not finite back to where it began."""
     graph = Graph.of(outputs)
     feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
@@ -97,8 +110,8 @@ def blame(
         return min(bad, key=lambda x: (not np.isnan(values[x]).any(), x.node.serial), default=None)
 
     culprit = first_bad(outputs)
-    if culprit is None:  # only the engine's own order of sums overflowed
-        return Diverged(what, help="lower `train.optimizer.lr`, or set `train.clip`")
+    if culprit is None:
+        return None
     while earlier := first_bad(culprit.node.inputs):
         culprit = earlier
 
@@ -111,7 +124,7 @@ def blame(
     if culprit.type.batched:
         row = int(np.argmin(np.isfinite(array).reshape(len(array), -1).all(1)))
         message += f", on {rows.describe(int(indices[row]))}"
-    return Diverged(message, node.origin.span, help=_advice(node, graph, values))
+    return Diagnostic(message, node.origin.span, help=_advice(node, graph, values))
 
 
 def _advice(node: Node, graph: Graph, values: dict[Value, Array]) -> str:
@@ -120,9 +133,10 @@ def _advice(node: Node, graph: Graph, values: dict[Value, Array]) -> str:
         return (
             "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or normalize the inputs"
         )
-    wheres = [each for each in graph.nodes if isinstance(each.op, Where)]
+    wheres = [x for x in graph.nodes if isinstance(x.op, Where) and not x.origin.backward]
     sides = upstream(value for each in wheres for value in each.inputs[1:])
-    if node.origin.backward and node.origin.span in {each.origin.span for each in sides}:
+    is_of_gradient = any(each.origin.backward for each in graph.nodes)
+    if is_of_gradient and node.origin.span in {each.origin.span for each in sides}:
         return (
             "`where` computes both sides, and a NaN on the unused one spoils the gradient: "
             "use a `switch`, or keep that side's argument in range with `maximum`"

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.runs.runner import Feeds, chunks
 from nncli.training.descent import Descent
-from nncli.training.divergence import Guard, blame
+from nncli.training.divergence import Guard
 from nncli.training.events import Evaluated, Listener, Notice, StageStarted, Stepped
 from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
@@ -48,7 +47,7 @@ class StageLoop:
     ) -> None:
         self._stage, self._descent, self._evaluator = stage, descent, evaluator
         self._history, self._log, self._listener = history, log, listener
-        self._steps, self._steps_before = stage.steps(), history.steps
+        self._steps = stage.steps()
         self._weights = descent.feeds.runtime.weights.flat
         self._guard = Guard(descent, stage.splits["train"], self._steps, history.steps)
         self._keeps_best = (
@@ -124,8 +123,9 @@ class StageLoop:
         }
         self._log(record)
         self._listener(Evaluated(self._progress(done, history.train_scores["loss"]), record))
-        if "valid" in found and not math.isfinite(found["valid"]["loss"]):
-            self._check_validation_loss(found["valid"]["loss"])
+        if "valid" in found and (loss := stage.evaluation.objective.loss):
+            rows, mean = stage.splits["valid"], found["valid"]["loss"]
+            self._guard.check_validation(loss.total, rows, mean, history.steps)
 
         score = found.get("valid", found["train"])[stage.options.monitor.metric]
         score = math.inf if math.isnan(score) else -score if stage.maximises else score
@@ -135,17 +135,6 @@ class StageLoop:
             self._best_place = len(self._monitored) - 1
             if self._keeps_best:
                 self.best, history.kept_step = self._weights.copy(), history.steps
-
-    def _check_validation_loss(self, loss: float) -> None:
-        """It is also NaN, and then harmless, where no validation row has any weight."""
-        rows, objective = self._stage.splits["valid"], self._stage.evaluation.objective
-        assert objective.loss
-        what = f"the validation loss is {loss} at step {self._history.steps}"
-        for indices, _ in chunks(len(rows), self._descent.feeds.capacity):
-            feeds = Feeds(self._descent.feeds.runtime, len(indices))
-            error = blame(what, [objective.loss.total], feeds, rows, indices)
-            if error.diagnostics[0].message != what:
-                raise error
 
     def _is_out_of_patience(self) -> bool:
         options = self._stage.options

@@ -19,7 +19,7 @@ Rates = Mapping[str, Value]
 class Optimizer(Options):
     lr: NonNegative = 1e-3
     """The learning rate."""
-    weight_decay: NonNegative = 0
+    weight_decay: NonNegative = 0.0
     """The share of a weight that is added to its gradient; in `adamw`, taken off the weight."""
 
     def slots(self) -> dict[str, float]:
@@ -48,8 +48,8 @@ def _blend(state: State, slot: str, new: Value, keep: float) -> Value:
 class Sgd(Optimizer):
     """Gradient descent, as `torch.optim.SGD`."""
 
-    momentum: NonNegative = 0
-    dampening: NonNegative = 0
+    momentum: NonNegative = 0.0
+    dampening: NonNegative = 0.0
     nesterov: Bool = False
 
     @model_validator(mode="after")
@@ -119,7 +119,7 @@ class RmsProp(Optimizer):
     """The learning rate."""
     alpha: Share = 0.99
     eps: NonNegative = 1e-8
-    momentum: NonNegative = 0
+    momentum: NonNegative = 0.0
     centered: Bool = False
 
     def slots(self) -> dict[str, float]:
@@ -141,8 +141,8 @@ class Adagrad(Optimizer):
 
     lr: NonNegative = 0.01
     """The learning rate."""
-    lr_decay: NonNegative = 0
-    initial_accumulator_value: NonNegative = 0
+    lr_decay: NonNegative = 0.0
+    initial_accumulator_value: NonNegative = 0.0
     eps: NonNegative = 1e-10
 
     def slots(self) -> dict[str, float]:

@@ -79,7 +79,7 @@ def plan_stages(
         data, own = staged_data(recipe, item, report), dataset
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
-        seed = recipe.seed + (number << 32)  # each stage has its own order of rows
+        seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
         stages.append(
             resolve_stage(name, item, options, blueprint, (data, own.splits), seed, report)
         )

@@ -32,7 +32,7 @@ def resolved_recipe(plan: Plan, engine: str, threads: int) -> str:
     data |= {
         "load": [load.dump() for load in plan.loads],
         "train": stages.get(ONLY_STAGE) or {"stages": stages},
-        "parallel": plan.parallel.dump() | {"threads": threads},
+        "parallel": plan.parallel.model_copy(update={"threads": threads}).dump(),
     }
     return dump_yaml(_without_empty(data))
 
@@ -54,7 +54,16 @@ def _block(plan: Plan, item: Item) -> Any:
     defaults = names.resolve(item.get("args") or Item({})).value or {}
     block = resolve_plain(item.without("args"), names, defaults)
     args = {name: resolve_plain(x, names, defaults.keys() - {name}) for name, x in defaults.items()}
-    return _without_empty({"args": args, **block})
+    return {"args": args, **block} if args else block
+
+
+def _overlay(plan: Plan, key: str, item: Item) -> Any:
+    """A stage's own section. A `$var` replaces or is replaced, but a mapping written out merges."""
+    base, names = plan.recipe.section(key) or Item({}), plan.recipe.names
+    under, over = resolve_plain(base, names), resolve_plain(item, names)
+    if (base.is_scalar or item.is_scalar) and isinstance(under, dict) and isinstance(over, dict):
+        return dict.fromkeys(under) | over
+    return over
 
 
 def _stage(plan: Plan, stage: Stage) -> dict[str, Any]:
@@ -62,7 +71,7 @@ def _stage(plan: Plan, stage: Stage) -> dict[str, Any]:
     if isinstance(options, StageOptions):
         for key, item in (("loss", options.loss), ("metrics", options.metrics)):
             if item:
-                data[key] = resolve_plain(item, plan.recipe.names)
+                data[key] = _overlay(plan, key, item)
         if options.data and stage.data:
             dumped = stage.data.dump()
             data["data"] = {key: dumped.get(key) for key in (*SPLITS, "split")}

@@ -82,7 +82,8 @@ class Run:
         weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1)
         evaluator = Evaluator(stage.evaluation, plan.encoders)
         held_out = [len(rows) for name, rows in stage.splits.items() if name != "train"]
-        evaluator.start(self._runtime, max(held_out, default=1))
+        if held_out:
+            evaluator.start(self._runtime, max(held_out))
         if graph := self._graphs.get(stage.name):
             runtime = replace(self._runtime, seed=stage.seed)
             rows, shards = stage.splits["train"], plan.parallel.shards
@@ -97,6 +98,7 @@ class Run:
         return evaluator
 
     def _salvaged(self, error: Diverged, loop: StageLoop) -> Diverged:
+        self._history.kept_step = error.good_steps
         self._save(self._folder.model)
         kept = f"The last good weights are in {self._folder.model}"
         if loop.best is not None:
@@ -128,7 +130,8 @@ class Run:
         """A path to try `predict` on, if a source is one."""
         data = self._plan.stages[-1].data
         source = data and (data.test or data.train)
-        if not isinstance(source, Path):
+        can_predict = self._plan.model.objective.outputs and data and data.blanks != "drop"
+        if not (can_predict and isinstance(source, Path)):
             return "DATA"
         return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)
 

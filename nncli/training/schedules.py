@@ -34,7 +34,7 @@ def _cosine(start: float, end: float, share: float) -> float:
 
 
 class _Falling(Schedule):
-    min_lr: NonNegative = 0
+    min_lr: NonNegative = 0.0
     """The lowest rate."""
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from nncli.data.batches import BatchOrder
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.ir.graph import inputs_of
+from nncli.ir.graph import Value, upstream
+from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.builder import Mode
 from nncli.model.model import Blueprint, Model
 from nncli.model.selectors import select, select_tensors
@@ -37,7 +38,7 @@ class Stage:
     training: Model
     frozen: frozenset[str]
     trainable: dict[str, Scales]
-    """The parameters that are not frozen and that the loss depends on."""
+    """The parameters that are not frozen and that the loss's gradient reaches."""
     reset: list[str]
     seed: int
     rebuilt: Callable[[Mode], Model]
@@ -96,11 +97,19 @@ class Stage:
             advice = f"name an output after the field that it predicts ({fields}), or add `loss`"
             raise NncliError(f"{message}: there is no loss", span, help=advice)
         elif self.frozen:
-            message += ": every parameter that the loss depends on is frozen"
+            message += ": every parameter that the gradient reaches is frozen"
             raise NncliError(message, options.span("freeze"), help="`unfreeze` some of them")
         else:
-            advice = "compute `outputs` or `loss` from the model's nodes"
-            raise NncliError(f"{message}: the loss depends on no parameter", span, help=advice)
+            advice = "compute the loss from layers; `stop_gradient` and comparisons pass none"
+            raise NncliError(f"{message}: no gradient reaches a parameter", span, help=advice)
+
+
+def _reached_by_gradient(loss: Value) -> set[Value]:
+    reached = {loss}
+    for node in reversed(upstream([loss])):
+        if not reached.isdisjoint(node.outputs) and not isinstance(node.op, StopGradient):
+            reached.update(value for value in node.inputs if value.type.is_float)
+    return reached
 
 
 def resolve_stage(
@@ -143,7 +152,7 @@ def resolve_stage(
 
     training = build(Mode(True, frozen, frozenset(cut)))
     loss = training.objective.loss
-    reached = set(inputs_of([loss.total])) if loss else set()
+    reached = _reached_by_gradient(loss.total) if loss else set()
     scales = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]
     trainable = {
         path: Scales(*(each.get(path, 1) for each in scales))

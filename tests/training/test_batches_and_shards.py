@@ -1,0 +1,101 @@
+"""Means over uneven batches and shards, and the layers that could suffer from them."""
+
+import numpy as np
+import pytest
+
+ONE_STEP = """
+dtype: float64
+data: {train: data.npz, valid: data.npz, fields: {x: {type: number}}}
+model: {w: {type: param, init: 1}}
+loss: w * x
+train: {steps: 1, batch: all, shuffle: false, optimizer: {type: sgd, lr: 1}}
+"""
+NORM = """
+dtype: float64
+data: {train: data.npz, fields: {x: {type: number}}}
+model: {norm: {type: batch_norm, momentum: 1, eps: 0}}
+loss: norm
+train: {epochs: 1, batch: 32, shuffle: false, optimizer: {type: sgd, lr: 0}}
+"""
+
+
+@pytest.mark.parametrize("shards", [1, 2, 5, 8])
+def test_the_loss_is_the_mean_of_the_rows(project, shards):
+    project.data(x=[1.0, 2, 3, 4, 10])
+    run = project.train(ONE_STEP, f"parallel.shards={shards}")
+    assert (run.log[0]["train"]["loss"], run.tensors["w"]) == (4, 1 - 4)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_weights_count_across_shards(project, shards):
+    project.data(x=[[4.0, -1, -1], [0, 0, 0]])
+    run = project.train(
+        ONE_STEP, "loss={value: w * x, weight: x >= 0}", f"parallel.shards={shards}"
+    )
+    assert (run.log[0]["train"]["loss"], run.tensors["w"]) == (1, 1 - 1)
+
+
+def test_an_epochs_loss_weighs_the_short_batch_by_its_rows(project):
+    project.data(x=[1.0, 2, 3, 4, 10])
+    run = project.train(ONE_STEP, "train={epochs: 1, batch: 4, optimizer: {lr: 0}}")
+    assert run.summary["metrics"]["train"]["loss"] == 4
+
+
+def test_a_total_over_rows_in_evaluation_covers_the_whole_split(project):
+    x = np.arange(3000.0)
+    project.data(x=x)
+    run = project.train(ONE_STEP, "metrics.variance=(x - mean_rows(x))**2")
+    assert run.summary["metrics"]["valid"]["variance"] == pytest.approx(x.var())
+
+
+def test_rows_without_weight_give_no_step_and_no_score(project):
+    project.data(x=[1.0, 2])
+    run = project.train(ONE_STEP, "loss={value: w * x, weight: 0}")
+    assert run.tensors["w"] == 1
+    assert run.log[0]["valid"]["loss"] is None
+
+
+def test_a_last_batch_of_one_row_uses_the_running_statistics(project):
+    x = np.arange(33.0)
+    project.data(x=x[:, None])
+    run = project.train(NORM)
+    mean, variance = x[:32].mean(), x[:32].var(ddof=1)
+    assert run.tensors["norm.running_mean"] == pytest.approx(mean)
+    assert run.tensors["norm.running_var"] == pytest.approx(variance)
+    assert run.tensors["norm.num_batches_tracked"] == 1
+    assert run.log[0]["train"]["loss"] == pytest.approx((32 - mean) / np.sqrt(variance) / 33)
+
+
+def test_running_statistics_average_the_shards_by_rows(project):
+    project.data(x=[[0.0], [1], [2], [10], [14]])
+    tensors = project.train(NORM, "parallel.shards=2").tensors
+    assert tensors["norm.running_mean"] == pytest.approx(0.6 * 1 + 0.4 * 12)
+    assert tensors["norm.running_var"] == pytest.approx(0.6 * 1 + 0.4 * 8)
+
+
+def test_the_batch_counter_does_not_drift_across_shards(project):
+    project.data(x=np.arange(21.0)[:, None])
+    project.weights({"norm.num_batches_tracked": np.array(3_000_000)})
+    sets = ("dtype=float32", "load=start.safetensors", "parallel.shards=7", "train.epochs=50")
+    assert project.train(NORM, *sets).tensors["norm.num_batches_tracked"] == 3_000_050
+
+
+@pytest.mark.parametrize("engine", ["numpy", "fused"])
+def test_attention_over_nothing_gives_its_bias(project, engine):
+    project.data(x=np.ones((2, 3, 2)), n=[0, 0])
+    recipe = """
+    data: {train: data.npz, fields: {x: {type: number}, n: {type: number}}}
+    model: {attend: {type: attention, lengths: n, init: 1}}
+    loss: attend
+    train: {steps: 1, optimizer: {type: sgd, lr: 1}}
+    """
+    run = project.train(recipe, f"engine={engine}")
+    assert run.log[0]["train"]["loss"] == 0
+    assert run.tensors["attend.out_proj.bias"] == pytest.approx([-0.5, -0.5])
+    assert (run.tensors["attend.in_proj_weight"] == 1).all()
+
+
+def test_the_largest_seeds_work(project):
+    project.data(x=[1.0, 3])
+    sets = ("loss=w * x + 0 * random_uniform()", "train.stages={a: {}, b: {}}")
+    assert project.train(ONE_STEP, f"seed={2**63 - 1}", *sets).tensors["w"] == 1 - 2 * 2
