@@ -25,9 +25,13 @@ def diagnostics_of(error: NncliError | OSError | MemoryError) -> list[Diagnostic
     return [Diagnostic(f"{error.filename}: {error.strerror}" if error.filename else str(error))]
 
 
+def in_order(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+    return sorted(diagnostics, key=lambda each: (each.severity == "warning", _place(each.span)))
+
+
 def show(diagnostics: Sequence[Diagnostic]) -> None:
     """In the fullest form that fits a screen."""
-    ordered = sorted(diagnostics, key=lambda each: (each.severity == "warning", _place(each.span)))
+    ordered = in_order(diagnostics)
     for form in (_in_full, _in_brief, _in_one_line):
         lines = [line for each in ordered for line in form(each)]
         if len(lines) <= _SCREEN:

@@ -109,7 +109,7 @@ def validate(
     for recipe in recipes:
         diagnostics = api.validate(recipe, api.Overrides(sets or (), withs or ()), data=not no_data)
         found += diagnostics
-        records += [errors.as_record(each, str(recipe)) for each in diagnostics]
+        records += [errors.as_record(each, str(recipe)) for each in errors.in_order(diagnostics)]
         if format == "text" and all(each.severity == "warning" for each in diagnostics):
             say(f"{recipe}: ok")
     if format == "text":

@@ -11,7 +11,6 @@ from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
-from rich.text import Text
 
 from nncli.cli import errors
 from nncli.cli.terminal import err, number, plain
@@ -95,7 +94,9 @@ class Progress:
         return [f"loss {number(self._latest.loss)}", f"{rate:,.0f} rows/s", f"{left} left"]
 
     def _bar(self) -> Group:
-        line = Table.grid(padding=(0, 2))
-        bar = ProgressBar(self._stage.steps, self._latest.step, width=20)
-        line.add_row(plain(self._epoch(), "bold"), bar, *map(Text, self._figures()))
-        return Group(line, *([plain(f"valid: {self._valid}", "cyan")] if self._valid else []))
+        heading = Table.grid(padding=(0, 2))
+        heading.add_column(overflow="fold")
+        bar = ProgressBar(self._stage.steps, self._latest.step, width=30)
+        heading.add_row(plain(self._epoch(), "bold"), bar)
+        valid = [plain(f"valid: {self._valid}", "cyan")] if self._valid else []
+        return Group(heading, plain("  ".join(self._figures())), *valid)

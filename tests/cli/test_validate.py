@@ -27,7 +27,7 @@ def test_every_error_shows_its_place_its_line_and_a_remedy(nncli, recipe, faulty
 def test_json_lists_the_faults_of_all_recipes(nncli, recipe, faulty):
     assert nncli("validate", recipe, "--format", "json").json() == []
     records = nncli("validate", faulty, "gone.yaml", "--format", "json", status=1).json()
-    assert sorted((r["file"], r["line"], r["column"], r["severity"]) for r in records) == [
+    assert [(r["file"], r["line"], r["column"], r["severity"]) for r in records] == [
         (faulty, 8, 25, "error"),
         (faulty, 11, 9, "error"),
         ("gone.yaml", 1, 1, "error"),
