@@ -59,7 +59,7 @@ def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool
     parallel = parallel_options(blueprint, report)
 
     model, loaded = stages[-1].evaluation, Loaded()
-    for load in loads:
+    for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:
         compare_preprocessing(load, file, dataset.encoders, report)

@@ -31,7 +31,7 @@ def resolved_recipe(plan: Plan, engine: str, threads: int) -> str:
     stages = {stage.name: _stage(plan, stage) for stage in plan.stages}
     data |= {
         "load": [load.dump() for load in plan.loads],
-        "train": stages.get(ONLY_STAGE) or {"stages": stages},
+        "train": stages[ONLY_STAGE] if [*stages] == [ONLY_STAGE] else {"stages": stages},
         "parallel": plan.parallel.model_copy(update={"threads": threads}).dump(),
     }
     return dump_yaml(_without_empty(data))

@@ -49,9 +49,7 @@ def case(node, layer, shape, call=channels_first, *, ties=False, data=(), after=
         "train": {"steps": 3, "batch": 3, "optimizer": {"type": "sgd", "lr": 1}},
     }
     optimizer = torch.optim.SGD(net.parameters(), 1)
-    made = descend(recipe, net, data, lambda rows: (forward(rows) + places).sin().mean(), optimizer)
-    made.answers["shape"] = list(places.shape)
-    return made
+    return descend(recipe, net, data, lambda rows: (forward(rows) + places).sin().mean(), optimizer)
 
 
 def conv(shape, filters, kernel, *, transposed=False, **options):

@@ -76,6 +76,13 @@ def test_which_tensors_load(project, load, expected):
     assert loaded(project, load) == expected
 
 
+def test_an_empty_prefix_moves_tensors_into_or_out_of_a_block(project):
+    project.weights({"1": 1.0, "10": 2.0}, "bare.safetensors")
+    assert loaded(project, "{source: bare.safetensors, rename: {'': net}}") == [1, 2, 0, 0]
+    project.weights({"module.head": [3.0, 4.0]}, "wrapped.safetensors")
+    assert loaded(project, "{source: wrapped.safetensors, rename: {module: ''}}") == [0, 0, 3, 4]
+
+
 def test_the_summary_tells_what_became_of_each_tensor(project):
     report = project.train(NET, "load={source: a.safetensors, skip: head}").summary["load"]
     assert report["sources"][0]["loaded"] == ["net.1", "net.10"]

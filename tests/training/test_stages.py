@@ -131,3 +131,17 @@ def test_a_built_in_metric_knows_its_goal(project, metric):
     project.data(x=[1.0, 2, 3])
     sets = ("data.valid=data.npz", "outputs.x=w", "loss=-w", f"train.monitor=x.{metric}")
     assert project.train(LINE, *sets, "train={batch: all, epochs: 4}").tensors["w"] == 2
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("{type: one_cycle, warmup: 3, min_lr: 0}", [1 / 3, 2 / 3, 1, 0.75, 0.25, 0]),
+        ("{type: plateau, warmup: 2, patience: 1, factor: 0.5}", [0.5, 1, 1, 0.5, 0.5, 0.25]),
+        ("{type: step, min_lr: 0.05}", [1, 1, 0.1, 0.1, 0.05, 0.05]),
+        ("{type: cosine, warmup: 12}", np.arange(1, 7) / 12),
+    ],
+)
+def test_schedules_that_pytorch_has_no_twin_for(project, schedule, rates):
+    run = scripted(project, [1] * 6, f"train.schedule={schedule}")
+    assert [record["lr"] for record in run.log] == pytest.approx(rates)
