@@ -16,8 +16,11 @@ from nncli.engine.program import EngineName
 from nncli.engine.simplify import simplify
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
 from nncli.ir.primitives.views import View
+from nncli.ir.subgraphs import Control
 
+_PRODUCTS = (Contract, Convolve, Spread, Correlate)
 _SECONDS_A_CALL = 1.5e-6
 _SECONDS_AN_ENTRY = 4e-10
 _SECONDS_TO_COMPILE = 1.5  # between a start from the cache and a cold one
@@ -32,8 +35,15 @@ class Work:
     rows: int
     runs: int
 
-    def nodes(self) -> list[Node]:
-        return [n for n in simplify(self.graph).nodes if n.inputs and not isinstance(n.op, View)]
+    def nodes(self) -> Iterator[tuple[Node, int]]:
+        """Those that do work, each with how often it runs at most."""
+        pending = [(simplify(self.graph), self.runs)]
+        for graph, runs in pending:
+            for node in graph.nodes:
+                if isinstance(node.op, Control):
+                    pending.append((node.op.body, runs * node.inputs[0].type.size))
+                elif node.inputs and not isinstance(node.op, View):
+                    yield node, runs
 
 
 def choose_engine(asked: str, works: list[Work]) -> EngineName:
@@ -45,17 +55,17 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
         case "reference" | "numpy" | "fused":
             return asked
     saving = sum(
-        work.runs * (_SECONDS_A_CALL + _SECONDS_AN_ENTRY * _entries(node, work.rows))
+        runs * (_SECONDS_A_CALL + _SECONDS_AN_ENTRY * _entries(node, work.rows))
         for work in works
-        for node in work.nodes()
-        if not isinstance(node.op, Contract)
+        for node, runs in work.nodes()
+        if not isinstance(node.op, _PRODUCTS)
     )
     return "fused" if available and saving > _SECONDS_TO_COMPILE else "numpy"
 
 
 def choose_threads(work: Work) -> int:
     """As many BLAS threads as the largest product keeps busy, up to the cores that we may use."""
-    products = [node for node in work.nodes() if isinstance(node.op, Contract)]
+    products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
     # BLAS has sized its pool by the cores that this process may use, and by OMP_NUM_THREADS.
     pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]

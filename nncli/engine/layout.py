@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,14 @@ def extents_of(type: Type) -> tuple[Extent, ...]:
     return (Extent(1, type.batched), *map(Extent, type.shape))
 
 
+class Drift(NamedTuple):
+    """A loop's slice moves by `stride` at each of its `steps`. `depth` tells which loop."""
+
+    depth: int
+    steps: int
+    stride: int
+
+
 @dataclass(frozen=True)
 class Layout:
     """Offset and strides count entries."""
@@ -53,6 +62,7 @@ class Layout:
     extents: tuple[Extent, ...]
     strides: tuple[int, ...]
     offset: int = 0
+    drift: tuple[Drift, ...] = ()
 
     @classmethod
     def packed(cls, buffer: Buffer, type: Type | None = None) -> Layout:
@@ -70,7 +80,14 @@ class Layout:
         if not 0 <= offset < len(memory):
             return None
         row_stride = viewed.strides[0] if len(viewed) > 1 else 0
-        return Layout(self.buffer, extents_of(type), (row_stride, *viewed.strides[1:]), offset)
+        strides = (row_stride, *viewed.strides[1:])
+        return replace(self, extents=extents_of(type), strides=strides, offset=offset)
+
+    def sliced_by_loop(self, depth: int) -> Layout:
+        """The entry along a row's first axis that the loop at `depth` has come to."""
+        (rows, steps, *extents), (row_stride, stride, *strides) = self.extents, self.strides
+        drift = (*self.drift, Drift(depth, steps.count, stride))
+        return replace(self, extents=(rows, *extents), strides=(row_stride, *strides), drift=drift)
 
     def broadcast(self, extents: Sequence[Extent]) -> Layout:
         """Stretched as an elementwise operand is: row axis to row axis, the rest from the end."""

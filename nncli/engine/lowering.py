@@ -2,45 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from nncli.engine.cases import CaseRunner
 from nncli.engine.fused.grouping import FusedCall
 from nncli.engine.fused.loops import kernel_step
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.products import as_matmul
-from nncli.engine.steps import Step
+from nncli.engine.steps import Step, Timer
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Copy, Elementwise
+from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.views import Reshape, View
-from nncli.ir.types import Array, Origin
+from nncli.ir.primitives.when import When
+from nncli.ir.types import Array, Origin, Type
 
 
 class Lowering:
     """Views become layouts and the rest become steps, which write into the outputs if they can."""
 
-    def __init__(self, graph: Graph, overwrites: Mapping[int, int]) -> None:
+    def __init__(
+        self, graph: Graph, overwrites: Mapping[int, int], for_case: Callable[[When], CaseRunner]
+    ) -> None:
         self.steps: list[Step] = []
         self.constants: list[Array] = []
-        inputs = [Buffer(x.type, f"inputs[{place}]") for place, x in enumerate(graph.inputs)]
-        self._layouts = dict(zip(graph.inputs, map(Layout.packed, inputs), strict=True))
-        destinations = [
-            inputs[overwrites[place]]
-            if place in overwrites
-            else Buffer(y.type, f"outputs[{place}]")
-            for place, y in enumerate(graph.outputs)
-        ]
-        self._homes = _homes(graph, destinations, overwrites)
+        self._for_case = for_case
+        self._layouts: dict[Value, Layout] = {}
+        self._homes: dict[Value, Layout] = {}
+        self._depth = 0
+        inputs, outputs = (
+            [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]
+            for name, values in (("inputs", graph.inputs), ("outputs", graph.outputs))
+        )
+        for output, replaced in overwrites.items():
+            outputs[output] = inputs[replaced]
+        self._lower_graph(graph, inputs, outputs, Origin())
+
+    def _lower_graph(
+        self, graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout], origin: Origin
+    ) -> None:
+        """An output may be an input's layout too, and then takes its place."""
+        self._layouts.update(zip(graph.inputs, inputs, strict=True))
+        replaced = dict(zip(inputs, graph.inputs, strict=True))
+        pairs = list(zip(graph.outputs, outputs, strict=True))
+        passed_on = {value for value, layout in pairs if layout in replaced}
+        unplaced = []
+        for value, layout in pairs:
+            if value in self._layouts and layout not in replaced:  # before anything replaces it
+                self._copy(origin, self._layouts[value], layout)
+                continue
+            source, old = _unreshaped(value), replaced.get(layout)
+            home = layout.viewed(Reshape(source.shape), source.type)
+            is_free = not old or (old not in passed_on and _is_last_use(graph, old, source.node))
+            if home and is_free and source not in self._homes and _can_write(source, home):
+                self._homes[source] = home
+            else:
+                unplaced.append((value, layout))
         for node in graph.nodes:
             self._lower(node)
-        for value, buffer in zip(graph.outputs, destinations, strict=True):
-            if self._homes.get(_unreshaped(value)) is not buffer:
-                self._copy(value.node.origin, self._layouts[value], Layout.packed(buffer))
+
+        # Inputs are replaced last, and if one takes another's old entries, by way of a copy.
+        changing = {layout.buffer for _, layout in unplaced if layout in replaced}
+        copies = []
+        for value, layout in sorted(unplaced, key=lambda pair: pair[1] in replaced):
+            held = self._layouts[value]
+            if layout in replaced and held.buffer in changing and held != layout:
+                held = self._repacked(origin, held, value.type)
+            copies += [(value.node.origin, held, layout)] * (held != layout)
+        for copy in copies:
+            self._copy(*copy)
 
     def _lower(self, node: Node) -> None:
         op, result = node.op, node.outputs[0]
@@ -52,17 +88,53 @@ class Lowering:
         elif isinstance(op, View):
             layout = operands[0].viewed(op, result.type)
             if layout is None:
-                packed = Layout.packed(Buffer(node.inputs[0].type))
-                self._copy(node.origin, operands[0], packed)
+                packed = self._repacked(node.origin, operands[0], node.inputs[0].type)
                 layout = packed.viewed(op, result.type)
             assert layout is not None
             self._layouts[result] = layout
         else:
-            outs = [
-                Layout.packed(self._homes.get(y) or Buffer(y.type), y.type) for y in node.outputs
-            ]
+            outs = [self._homes.get(y) or Layout.packed(Buffer(y.type)) for y in node.outputs]
             self._layouts.update(zip(node.outputs, outs, strict=True))
-            self.steps.append(self._step(node, operands, outs))
+            if isinstance(op, Loop):
+                self._lower_loop(op, operands, outs, node.origin)
+            else:
+                self.steps.append(self._step(node, operands, outs))
+
+    def _lower_loop(
+        self, loop: Loop, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
+    ) -> None:
+        """The body's steps stand once, inside a `for`, and slices are views that drift."""
+        (active, *given), (*results, taken) = operands, outs
+        carries, stacks = results[: loop.carries], results[loop.carries :]
+        for start, carry in zip(given, carries, strict=False):
+            self._copy(origin, start, carry)
+        self.steps.append(
+            Step(
+                "steps",
+                loop.steps,
+                (active, taken),
+                (active.buffer,),
+                _buffers(outs),
+                origin,
+                role="open",
+            )
+        )
+        inputs = [
+            x.sliced_by_loop(self._depth) if loop.is_sequence(place) else x
+            for place, x in enumerate(given)
+        ]
+        go_on = [Layout.packed(Buffer(y.type)) for y in loop.body.outputs[-1:] if loop.ends_early]
+        outputs = [*carries, *(stack.sliced_by_loop(self._depth) for stack in stacks), *go_on]
+        self._depth += 1
+        self._lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
+        self._depth -= 1
+        alive = _buffers([*operands, *outs, *go_on])  # the next step reads them again
+        self.steps.append(Step("", loop.steps, tuple(go_on), alive, (), origin, role="close"))
+        if stacks:
+            touched = _buffers([taken, *stacks])
+            self.steps.append(
+                Step("clear_skipped", _clear_skipped, (taken, *stacks), touched, (), origin)
+            )
 
     def _step(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> Step:
         op, origin = node.op, node.origin
@@ -72,17 +144,36 @@ class Lowering:
             return _elementwise_step(op, operands, outs[0], origin)
         writes = _buffers(outs)
         if isinstance(op, Contract):
-            a, b, out = as_matmul(
-                op, operands[0], operands[1], outs[0], partial(self._copy, origin)
-            )
+            copy = partial(self._copy, origin)
+            a, b, out = as_matmul(op, operands[0], operands[1], outs[0], copy)
             return Step("matmul", np.matmul, (a, b), _buffers([a, b]), writes, origin, out)
-        if hasattr(op, "compute"):
-            return Step(op.name, op.compute, (*outs, *operands), _buffers(operands), writes, origin)
-        arguments = (tuple(outs), tuple(operands))
-        return Step(op.name, op.compute_all, arguments, _buffers(operands), writes, origin)
+        if isinstance(op, When):
+            operands = [
+                x if _is_packed(x, value.type) else self._repacked(origin, x, value.type)
+                for x, value in zip(operands, node.inputs, strict=True)
+            ]
+            arguments = (tuple(outs), tuple(operands), Timer())
+            return Step("case", self._for_case(op), arguments, _buffers(operands), writes, origin)
+        return Step(op.name, op.compute, (*outs, *operands), _buffers(operands), writes, origin)
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
         self.steps.append(_elementwise_step(Copy(), [source], destination, origin))
+
+    def _repacked(self, origin: Origin, source: Layout, type: Type) -> Layout:
+        packed = Layout.packed(Buffer(type))
+        self._copy(origin, source, packed)
+        return packed
+
+
+def _clear_skipped(taken: Array, *stacks: Array) -> None:
+    if not taken.all():
+        for stack in stacks:
+            stack[:, ~taken[0]] = 0
+
+
+def _is_packed(layout: Layout, type: Type) -> bool:
+    packed = Layout.packed(layout.buffer, type)
+    return layout.broadcast(layout.extents) == packed.broadcast(layout.extents)
 
 
 def _buffers(layouts: Sequence[Layout]) -> tuple[Buffer, ...]:
@@ -113,31 +204,22 @@ def _unreshaped(value: Value) -> Value:
     return value.node.inputs[0] if isinstance(value.op, Reshape) else value
 
 
-def _homes(
-    graph: Graph, destinations: Sequence[Buffer], overwrites: Mapping[int, int]
-) -> dict[Value, Buffer]:
-    """The values that are computed straight into the caller's arrays. The rest are copied there."""
-    homes: dict[Value, Buffer] = {}
-    for place, (output, buffer) in enumerate(zip(graph.outputs, destinations, strict=True)):
-        value = _unreshaped(output)
-        computed = bool(value.node.inputs) and not isinstance(value.op, View)
-        if place in overwrites:
-            computed = computed and _is_last_use(graph, graph.inputs[overwrites[place]], value.node)
-        if computed:
-            homes.setdefault(value, buffer)
-    return homes
+def _can_write(value: Value, home: Layout) -> bool:
+    """Whether the step that makes `value` can put it straight there."""
+    op = value.op
+    if not value.node.inputs or isinstance(op, View):
+        return False
+    if isinstance(op, FusedCall):
+        op = op.body.outputs[value.node.outputs.index(value)].op
+    return isinstance(op, Elementwise | Contract | Reshape) or _is_packed(home, value.type)
 
 
 def _is_last_use(graph: Graph, old: Value, writer: Node) -> bool:
     """Whether `writer` can write over `old` without any reader seeing the new entries."""
     body = writer.op.body.nodes if isinstance(writer.op, FusedCall) else [writer]
     entry_by_entry = all(isinstance(node.op, Elementwise | Constant) for node in body)
-    return (
-        old not in graph.outputs
-        and (entry_by_entry or old not in writer.inputs)
-        and all(
-            node.serial <= writer.serial and not isinstance(node.op, View)
-            for node in graph.nodes
-            if old in node.inputs
-        )
+    return (entry_by_entry or old not in writer.inputs) and all(
+        node.serial <= writer.serial and not isinstance(node.op, View)
+        for node in graph.nodes
+        if old in node.inputs
     )

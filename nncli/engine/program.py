@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from nncli.engine.cases import CaseRunner
 from nncli.engine.fused.grouping import fuse
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
@@ -16,16 +16,15 @@ from nncli.engine.simplify import simplify
 from nncli.engine.source import HELPERS, Source
 from nncli.ir.graph import Graph
 from nncli.ir.interpreter import trace
+from nncli.ir.primitives.when import When
+from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array, Origin
 
 EngineName = Literal["reference", "numpy", "fused"]
-Clock = Callable[[float], None]
+Clock = Callable[[Origin | None], None]
 
 
 class Program(Protocol):
-    origins: Sequence[Origin]
-    """What each step serves."""
-
     def bind(
         self,
         inputs: Sequence[Array],
@@ -36,7 +35,7 @@ class Program(Protocol):
         """A function that reads those arrays and fills these, each time that it is called.
 
         Arrays are contiguous, and batched ones have at least `rows` rows. A timed program calls
-        `clock` with the time before its first step and after each.
+        `clock` with None as it starts, and after each step with what the step served.
         """
 
 
@@ -57,8 +56,7 @@ class Engine:
 
 class InterpretedProgram:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self.origins: Sequence[Origin] = [node.origin for node in graph.nodes]
+        self._graph = prune(graph)
 
     def bind(
         self,
@@ -67,7 +65,7 @@ class InterpretedProgram:
         rows: int,
         clock: Clock | None = None,
     ) -> Callable[[], None]:
-        graph, now = self._graph, time.perf_counter
+        graph = self._graph
 
         def shaped(values: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
             return [
@@ -80,9 +78,9 @@ class InterpretedProgram:
 
         def run() -> None:
             values = {x: array.copy() for x, array in zip(graph.inputs, given, strict=True)}
-            tick(now())
-            for _ in trace(graph, values, rows):
-                tick(now())
+            tick(None)
+            for node in trace(graph, values, rows):
+                tick(node.origin)
             for value, out in zip(graph.outputs, wanted, strict=True):
                 np.copyto(out, values[value])
 
@@ -99,12 +97,17 @@ class CompiledProgram:
         graph = simplify(graph)
         if engine.name == "fused":
             graph = fuse(graph, across_origins=not engine.timed)
-        lowered = Lowering(graph, overwrites)
+        self._cases: list[CompiledProgram] = []
+
+        def for_case(case: When) -> CaseRunner:
+            self._cases.append(program := CompiledProgram(case.body, capacity, {}, engine))
+            return CaseRunner(case, program.bind, capacity)
+
+        lowered = Lowering(graph, overwrites, for_case)
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
         self._source = Source(lowered.steps, offsets, engine.timed)
         self._constants = lowered.constants
         self._namespace: dict[str, Any] = {}
-        self.origins: Sequence[Origin] = [step.origin for step in lowered.steps]
 
     @property
     def code(self) -> str:
@@ -113,7 +116,7 @@ class CompiledProgram:
             for kernel, name in self._source.functions.items()
             if isinstance(kernel, str)
         ]
-        return "\n\n".join([*kernels, self._source.text])
+        return "\n\n".join([*(case.code for case in self._cases), *kernels, self._source.text])
 
     def bind(
         self,
@@ -139,6 +142,7 @@ class CompiledProgram:
             **HELPERS,
             "arena": aligned_zeros(self.arena_bytes, "uint8"),
             "constants": self._constants,
+            "origins": self._source.origins,
         }
         for function, name in self._source.functions.items():
             namespace[name] = _load_kernel(function) if isinstance(function, str) else function

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
+from nncli.engine.loop_rewrites import move_work_out
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
@@ -18,8 +20,10 @@ from nncli.ir.primitives.elementwise import (
     Subtract,
     Where,
 )
+from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import AcrossShards, Reduction
 from nncli.ir.primitives.views import Broadcast, Reshape
+from nncli.ir.subgraphs import Control, prune
 
 _NEUTRAL: dict[Primitive, float] = {Add(): 0, Subtract(): 0, Multiply(): 1, Divide(): 1}
 _LARGEST_FOLDED = 1 << 20
@@ -27,7 +31,10 @@ _LARGEST_FOLDED = 1 << 20
 
 def simplify(graph: Graph) -> Graph:
     """Merge equal nodes, fold constants, drop identities, and postpone broadcasts."""
-    return graph.rewritten(_Simplifier().rule)
+    graph = prune(graph).rewritten(_Simplifier().rule)
+    if any(isinstance(node.op, Loop) for node in graph.nodes):
+        graph = prune(graph.rewritten(move_work_out)).rewritten(_Simplifier().rule)
+    return graph
 
 
 class _Simplifier:
@@ -35,8 +42,9 @@ class _Simplifier:
         self._made: dict[Hashable, Sequence[Value]] = {}
 
     def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        if len(node.outputs) > 1:
-            return self._shared(node.op, inputs)
+        if isinstance(node.op, Control):
+            body = node.op.body.rewritten(_Simplifier().rule)
+            return Node(replace(node.op, body=body), inputs).outputs
         return [self._apply(node.op, *inputs)]
 
     def _shared(self, op: Primitive, inputs: Sequence[Value]) -> Sequence[Value]:

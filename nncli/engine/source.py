@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.steps import Argument, Pointer, Rows, Step
+from nncli.engine.steps import Argument, LoopStep, Pointer, Rows, Step, Timer
 from nncli.ir.types import Array, Origin, Shape
 
 
@@ -25,7 +24,7 @@ def _pointer(memory: Array, offset: int) -> ctypes.c_void_p:
     return ctypes.c_void_p(memory.ctypes.data + offset)
 
 
-HELPERS = {"view": _view, "pointer": _pointer, "int64": ctypes.c_int64, "now": time.perf_counter}
+HELPERS = {"view": _view, "pointer": _pointer, "int64": ctypes.c_int64}
 
 
 class Source:
@@ -36,8 +35,13 @@ class Source:
         """What the text calls, and by which name."""
         self._offsets = offsets
         self._variables: dict[str, str] = {}
-        tick = ["clock(now())"] if timed else []
-        calls = [*tick, *(line for step in steps for line in (self._call(step), *tick))]
+        self.origins = [step.origin for step in steps]
+        self._depth = 0
+        calls = ["clock(None)"] * timed
+        for place, step in enumerate(steps):
+            indent = "    " * self._depth
+            calls += [indent + line for line in self._lines(step)]
+            calls += ["    " * self._depth + f"clock(origins[{place}])"] * timed
         self.text = "\n".join(
             [
                 "def bind(inputs, outputs, rows, clock):",
@@ -51,6 +55,21 @@ class Source:
             ]
         )
 
+    def _lines(self, step: Step) -> list[str]:
+        if step.role == "open":
+            self._depth += 1
+            counter = self._argument(LoopStep(self._depth - 1))
+            head = f"for t{self._depth - 1} in {self._call(step)}:"
+            return [head + _comment(step.origin), f"    {counter}.value = t{self._depth - 1}"]
+        if step.role == "close":
+            self._depth -= 1
+            return [
+                line
+                for x in step.arguments
+                for line in (f"if not {self._argument(x)}:", "    break")
+            ]
+        return [self._call(step) + _comment(step.origin)]
+
     def _call(self, step: Step) -> str:
         if step.function not in self.functions:
             name = step.name
@@ -60,22 +79,29 @@ class Source:
         arguments = [self._argument(argument) for argument in step.arguments]
         if step.out:
             arguments.append(f"out={self._argument(step.out)}")
-        return f"{self.functions[step.function]}({', '.join(arguments)}){_comment(step.origin)}"
+        return f"{self.functions[step.function]}({', '.join(arguments)})"
 
     def _argument(self, argument: Argument) -> str:
         match argument:
             case Rows():
                 return self._variable("n", "int64(rows)")
+            case Timer():
+                return "clock"
             case Pointer(buffer):
                 place = f"{buffer.source or 'arena'}, {self._offsets.get(buffer, 0)}"
                 return self._variable("p", f"pointer({place})")
-            case Layout(buffer, extents, strides, offset):
+            case LoopStep(depth):
+                return self._variable("c", f"int64({depth})")
+            case Layout(buffer, extents, strides, offset, drift):
                 dtype = buffer.type.dtype
                 offset += self._offsets.get(buffer, 0) // np.dtype(dtype).itemsize
-                shape = f"[{', '.join(map(str, extents))}]"
+                shape = ", ".join(map(str, [*(each.steps for each in drift), *extents]))
+                steps = [*(each.stride for each in drift), *strides]
                 place = f"{buffer.source or 'arena'}, {dtype!r}, {offset}"
-                return self._variable("v", f"view({place}, {shape}, {list(strides)})")
-        return self._variable("t", f"[{', '.join(map(self._argument, argument))}]")
+                name = self._variable("v", f"view({place}, [{shape}], {steps})")
+                slices = "".join(f"t{each.depth}, " for each in drift)
+                return f"{name}[{slices}...]" if drift else name
+        return self._variable("l", f"[{', '.join(map(self._argument, argument))}]")
 
     def _variable(self, prefix: str, code: str) -> str:
         return self._variables.setdefault(code, f"{prefix}{len(self._variables)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from nncli.engine.layout import Buffer, Layout
 from nncli.ir.types import Origin
@@ -22,7 +22,19 @@ class Rows:
     """The row count, for a kernel."""
 
 
-Argument = Layout | Pointer | Rows | tuple["Argument", ...]
+@dataclass(frozen=True)
+class LoopStep:
+    """Where the loop at `depth` has come to, for a kernel."""
+
+    depth: int
+
+
+@dataclass(frozen=True)
+class Timer:
+    """The program's clock, for a program inside it."""
+
+
+Argument = Layout | Pointer | Rows | LoopStep | Timer | tuple["Argument", ...]
 
 
 @dataclass(frozen=True)
@@ -38,3 +50,5 @@ class Step:
     """Passed as `out=`."""
     may_overwrite: tuple[Buffer, ...] = ()
     """Buffers that are read entry by entry in step with the writing, so may be written over."""
+    role: Literal["call", "open", "close"] = "call"
+    """A loop opens on the steps that its function yields. It closes on whether to go on, if so."""

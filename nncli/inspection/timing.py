@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from nncli.engine.choice import computing
 from nncli.engine.program import CompiledProgram, Engine
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
+from nncli.ir.types import Origin
 from nncli.runs.runner import Feeds, Runner, Runtime
 from nncli.training.descent import Descent, StepGraph
 from nncli.training.run import choose_computing
@@ -65,13 +68,18 @@ class Bench:
 
     def measure(self) -> Timings:
         """Its parts take turns, so that a change in the machine's load meets all of them alike."""
-        rows, ticks = self._rows, list[float]()
+        rows, stopwatch = self._rows, _Stopwatch()
         batches = BatchOrder(len(rows), self.rows, shuffle=True, last_batch="keep", seed=0)
         indices = batches.indices(0)
-        timed = replace(self._runtime, engine=replace(self.engine, timed=True), clock=ticks.append)
+        timed = replace(self._runtime, engine=replace(self.engine, timed=True), clock=stopwatch)
         runner = Runner(self._outputs, Feeds(timed, self.rows))
         fill, run_timed = runner.prepare(self.rows)
-        turns: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), run_timed]
+
+        def by_node() -> None:
+            run_timed()
+            stopwatch.end_round()
+
+        turns: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
         if self.graph:
             descent = Descent(self._subject.stage, self.graph, self._runtime, rows, batches, 1)
             turns += [lambda: descent.compute(0, 0), lambda: descent.apply(0, lr=0)]
@@ -80,13 +88,30 @@ class Bench:
             turns.append(lambda: forward.run(rows, indices))
         with computing(self.threads):
             data_ms, _, computing_ms, *update_ms = _medians_ms(turns)
+        step_ms = computing_ms + sum(update_ms)
+        return Timings(stopwatch.medians_ms(), step_ms, sum(update_ms), data_ms)
 
-        origins = runner.program.origins
-        by_step = np.median(np.diff(np.reshape(ticks, (-1, len(origins) + 1))[1:]), axis=0)
-        by_origin: defaultdict[tuple[str, bool], float] = defaultdict(float)
-        for origin, seconds in zip(origins, by_step.tolist(), strict=True):
-            by_origin[origin.path, origin.backward] += 1e3 * seconds
-        return Timings(dict(by_origin), computing_ms + sum(update_ms), sum(update_ms), data_ms)
+
+class _Stopwatch:
+    """A program's clock. It adds the ticks up only afterwards, so as to disturb little."""
+
+    def __init__(self) -> None:
+        self._ticks: list[tuple[Origin | None, float]] = []
+        self._rounds: list[defaultdict[tuple[str, bool], float]] = []
+
+    def __call__(self, origin: Origin | None) -> None:
+        self._ticks.append((origin, time.perf_counter()))
+
+    def end_round(self) -> None:
+        self._rounds.append(seconds := defaultdict[tuple[str, bool], float](float))
+        for (_, start), (origin, end) in pairwise(self._ticks):
+            if origin:
+                seconds[origin.path, origin.backward] += end - start
+        self._ticks.clear()
+
+    def medians_ms(self) -> dict[tuple[str, bool], float]:
+        warm = self._rounds[1:]
+        return {key: 1e3 * median([each[key] for each in warm]) for key in list(warm[0])}
 
 
 def _medians_ms(turns: Sequence[Callable[[], object]]) -> list[float]:

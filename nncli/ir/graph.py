@@ -38,7 +38,12 @@ class Primitive:
     def infer_all(self, *types: Type) -> Sequence[Type]:
         return (self.infer(*types),)
 
-    def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array]) -> None:
+    def fitted(self, *types: Type) -> Primitive:
+        """The operation for operands of just these types. Only one that holds a graph differs."""
+        return self
+
+    def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array], rows: int) -> None:
+        """`outs` start as zeros."""
         self.compute(outs[0], *inputs)
 
     def backward(
@@ -53,10 +58,10 @@ class Node:
     _serials = itertools.count()
 
     def __init__(self, op: Primitive, inputs: Iterable[Value]) -> None:
-        self.op = op
         self.inputs = tuple(inputs)
-        types = op.infer_all(*(value.type for value in self.inputs))
-        self.outputs = tuple(Value(self, type) for type in types)
+        types = [value.type for value in self.inputs]
+        self.op = op.fitted(*types)
+        self.outputs = tuple(Value(self, type) for type in self.op.infer_all(*types))
         self.origin: Origin = ORIGIN.get()
         self.serial = next(self._serials)  # creation order is a good order to run in
 

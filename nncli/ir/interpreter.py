@@ -13,7 +13,7 @@ def trace(graph: Graph, values: dict[Value, Array], rows: int) -> Iterator[Node]
     for node in graph.nodes:
         outs = [value.type.zeros(rows) for value in node.outputs]
         with np.errstate(all="ignore"):
-            node.op.compute_all(outs, [values[value] for value in node.inputs])
+            node.op.compute_all(outs, [values[value] for value in node.inputs], rows)
         values.update(zip(node.outputs, outs, strict=True))
         yield node
 

@@ -19,11 +19,12 @@ from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
 from nncli.model.functions import ACTIVATIONS
 from nncli.model.layers.containers import BlockDefinition, BlockInstance
+from nncli.model.layers.loop import Course
 from nncli.model.namespace import Level, Namespace
 from nncli.model.parts import Part, Tensor, fed, joined
 from nncli.model.registry import LAYERS, Layer
 from nncli.model.scope import Scope
-from nncli.recipe.options import Expr, Options, Raw, Text, check
+from nncli.recipe.options import Expr, Raw, Text, check
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
@@ -52,7 +53,7 @@ class Definition:
     repeats: int | None
 
 
-class Use(Options):
+class Use(Course):
     """An earlier layer or container, applied again with the same parameters."""
 
     use: Text
@@ -190,8 +191,8 @@ class Builder:
         inputs = self._inputs(scope, item.get("from"))
         if item.get("use") and not item.get("type"):
             definition = self._used(scope, item)
-            origin = definition.scope
-            scope = replace(origin, part=part, key=scope.key, cut=scope.cut)
+            old = definition.scope  # it gives the names; this place gives the rows and the step
+            scope = replace(scope, owner=old.owner, visible=old.visible, names=old.names)
         else:
             layer = self._layer(scope, item)
             definition = Definition(layer, scope, layer.repeat)
@@ -230,7 +231,8 @@ class Builder:
         return previous.value and scope.entering(previous)
 
     def _used(self, scope: Scope, item: Item) -> Definition:
-        options = self.checked(Use, item, scope.names)
+        changes = item.without(*(key for key in item.value if key not in Course.model_fields))
+        options = self.checked(Use, item.without(*changes.value), scope.names)
         target = scope.visible.find(options.use, options.span("use"))
         if target.value is None:
             raise NncliError.of([])
@@ -241,7 +243,9 @@ class Builder:
                 help="to read its value, name it in an expression",
             )
         scope.part.type, scope.part.uses = target.type, target.definition.scope.owner
-        return target.definition
+        if not changes.value:
+            return target.definition
+        return replace(target.definition, layer=target.definition.layer.reused(changes, scope))
 
     def _layer(self, scope: Scope, item: Item) -> Layer:
         if (named := item.get("type")) is None:

@@ -14,7 +14,7 @@ from nncli.ir import composites, noise, ops
 from nncli.ir.autodiff import row_gradient
 from nncli.ir.graph import Value, upstream
 from nncli.ir.ops.reducing import Axes
-from nncli.ir.primitives.reductions import AcrossShards
+from nncli.ir.primitives.reductions import AcrossShards, Sum
 from nncli.ir.types import FLOAT, Shape, ShapeError, Type, show
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def grad(y: Value, x: Value) -> Value:
     for node in upstream([y]):
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)
-            if any(v.type.batched for v in node.inputs) and not node.outputs[0].type.batched:
+            if isinstance(node.op, Sum) and node.op.rows:
                 raise NncliError(
                     f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",
                     help="freeze a `batch_norm`, or use `layer_norm` in its place",

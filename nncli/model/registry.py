@@ -11,6 +11,7 @@ from nncli.diagnostics import NncliError
 from nncli.ir.graph import Value
 from nncli.model.functions import ACTIVATIONS
 from nncli.recipe.options import Count, Options, Raw
+from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
     from nncli.model.scope import Scope
@@ -35,6 +36,11 @@ class Layer(Options):
     def accepts(self) -> tuple[int, ...]:
         """How many inputs it can take."""
         return self.input_counts
+
+    def reused(self, changes: Item, site: Scope) -> Layer:
+        """The layer with the options that a `use` at `site` gives it again."""
+        key, entry = next(iter(changes.value.items()))
+        raise NncliError(f"only a `use` of a loop takes `{key}`", entry.key_span, help="remove it")
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
         """An input is None if it failed. A container goes on, to check its body."""

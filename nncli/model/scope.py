@@ -41,6 +41,10 @@ class Scope:
     """The innermost node around here that passes no gradient to its inputs."""
     blocks: tuple[str, ...] = ()
     """The named blocks that it is inside."""
+    alive: Value | None = None
+    """In a loop whose rows end at different steps: which of them take this one."""
+    enclosure: Literal["loop", "switch"] | None = None
+    """What it is inside, if only some rows or steps may come here."""
 
     @property
     def training(self) -> bool:
@@ -75,7 +79,14 @@ class Scope:
         return noise.derive(self.key, noise.digest(f"{self.part.path} {draws[self.part.path]}"))
 
     def read(self, path: str, span: Span | None) -> Value:
-        return self.value_of(self.visible.find(path, span))
+        part, head = self.visible.find(path, span), self.visible.get(path.partition(".")[0])
+        if head and head.is_enclosed and not part.tensor:
+            raise NncliError(
+                f"`{self.part.path}` reads `{path}`, which exists only in its loop or case",
+                span,
+                help="hand it in with `from`, to `use` this part elsewhere",
+            )
+        return self.value_of(part)
 
     def value_of(self, part: Part) -> Value:
         if part.value is None:

@@ -6,11 +6,12 @@ import numpy as np
 
 from nncli.engine.program import Engine
 from nncli.ir import composites, noise, ops
-from nncli.ir.graph import Graph, Input, Node
-from nncli.ir.primitives.call import Call
+from nncli.ir.graph import Graph, Input
+from nncli.ir.looping import LoopBuilder
 from nncli.ir.primitives.convolution import Convolve, Geometry, Spread
 from nncli.ir.primitives.elementwise import Copy, TrainingCut
 from nncli.ir.primitives.reductions import FirstMax
+from nncli.ir.primitives.when import only_where
 from nncli.ir.types import Type
 
 ROWS = 3  # as long as some axes, so that mixing up the row axis with one of them would pass shapes
@@ -21,10 +22,43 @@ def positive(x):
     return x * x + 0.5
 
 
-def called(a, b):
-    x, y = Input("x", a.type)(), Input("y", b.type)()
-    product, angle = Node(Call(Graph((x, y), (x * y, ops.sin(x)))), (a, b)).outputs
-    return product * angle
+def looped(x, w, **options):
+    """A gated sum, whose product with the slice can leave the loop."""
+    loop = LoopBuilder(x.shape[0], [ops.reduce_sum(w, 0) * 0.1], [x], **options)
+    ((x_t,), (h,)) = loop.slices, loop.states
+    weight = ops.concat([w, w * w], 1)
+    h_new = ops.tanh(ops.linear(ops.concat([x_t, h]), weight)) * 0.5 + h * ops.sin(h)
+    until = ops.reduce_sum(x_t) > 0.5 if options.get("ends_early") else None
+    results = loop.finish([h_new], [ops.linear(h_new, w)], until)
+    return results.stacks[0] * results.states[0] + results.steps
+
+
+def ragged(x, w, **options):
+    return looped(x, w, lengths=ops.remainder(ops.argmax(x), 4), **options)
+
+
+def switched(a, w):
+    picked = ops.reduce_sum(a) > 0.2  # the root is NaN for some of the other rows
+    (root,) = only_where(picked, lambda: [ops.sqrt(ops.reduce_sum(a)) * ops.matmul(a, w * w)])
+    (wave,) = only_where(ops.logical_not(picked), lambda: [ops.sin(ops.matmul(w, a))])
+    return root + wave
+
+
+def nested(x, w):
+    """A loop in a case in a loop, beside a switch, and with two states that swap."""
+    zeros = ops.constant(np.zeros(2))
+    loop = LoopBuilder(x.shape[0], [zeros, zeros + 1], [x], ends_early=True)
+    ((x_t,), (a, b)) = loop.slices, loop.states
+    picked = ops.logical_and(loop.alive, ops.reduce_max(x_t) > 0.3)
+    (inner,) = only_where(picked, lambda: [ops.mean(ragged(x_t + a, w), 0)])
+    results = loop.finish([b, ops.tanh(a + inner)], [a], until=ops.reduce_sum(x_t) > 1)
+    return results.stacks[0] + results.states[0] * results.states[1]
+
+
+def twice_looped(x, w):
+    loop = LoopBuilder(x.shape[0], [ops.constant(np.ones(2))], [x])
+    inner = looped(loop.slices[0] * loop.states[0], w)
+    return loop.finish([ops.mean(inner, 0) * 0.2], [inner]).stacks[0]
 
 
 # name: (function, the shapes of its operands)
@@ -75,7 +109,12 @@ CASES = {
     "convolve": (Convolve(GEOMETRY), [GEOMETRY.image, GEOMETRY.filters]),
     "spread": (Spread(GEOMETRY), [GEOMETRY.features, GEOMETRY.filters]),
     "noise": (lambda a: a * noise.normal(noise.derive(ops.argmax(a), 7), (3,)), [(3,)]),
-    "call": (called, [(3,), ()]),
+    "loop": (looped, [(4, 2), (2, 2)]),
+    "ragged loop": (ragged, [(4, 2), (2, 2)]),
+    "reversed loop": (lambda x, w: ragged(x, w, reverse=True, ends_early=True), [(4, 2), (2, 2)]),
+    "switch": (switched, [(3,), (3, 3)]),
+    "loop in a case in a loop": (nested, [(3, 3, 2), (2, 2)]),
+    "loop in a loop": (twice_looped, [(2, 3, 2), (2, 2)]),
 }
 
 

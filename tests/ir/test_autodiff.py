@@ -66,10 +66,10 @@ def test_the_cases_use_every_primitive():
         inputs, _ = next(operands(name))
         output = function(*inputs)
         used |= {type(node.op).__name__ for node in upstream([output, *gradients(output, inputs)])}
-    assert defined - used == {"Elementwise", "Reduction", "View"}  # the bases
+    assert defined - used == {"Elementwise", "Reduction", "View", "Call"}  # bases, and kernels
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"totals over rows", "call"}))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"totals over rows"}))
 def test_a_gradient_by_a_tensor_is_each_rows_own(name):
     for inputs, arrays in operands(name):
         output = CASES[name][0](*inputs)

@@ -156,5 +156,5 @@ def test_a_faulty_expression_is_explained_at_its_place(project, expression, said
 
 
 def test_an_index_that_is_out_of_range_in_the_data_is_an_error(project):
-    with pytest.raises(api.NncliError, match="`e0` got the index 3 for 3 entries"):
+    with pytest.raises(api.NncliError, match="`e0` got the index 3, which is no whole number from"):
         predicted(project, ["a[k + 1]"])

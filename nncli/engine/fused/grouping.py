@@ -9,13 +9,14 @@ pattern covers activations, softmax, losses, norms, their gradients and the opti
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nncli.engine.layout import ONE, Extent, extents_of
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.primitives.call import Call
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import ArgMax, Reduction
 from nncli.ir.primitives.views import Reshape, View
 from nncli.ir.types import ORIGIN, using
@@ -128,7 +129,10 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
             continue
         for node in nodes:  # NumPy does one operation as fast as a kernel would
             with using(ORIGIN, node.origin):
-                copied = Node(node.op, [new[value] for value in node.inputs])
+                op = node.op
+                if isinstance(op, Loop):
+                    op = replace(op, body=fuse(op.body, across_origins=across_origins))
+                copied = Node(op, [new[value] for value in node.inputs])
             new.update(zip(node.outputs, copied.outputs, strict=True))
     return Graph(graph.inputs, tuple(new[value] for value in graph.outputs))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.steps import Pointer, Rows, Step
+from nncli.engine.steps import LoopStep, Pointer, Rows, Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
@@ -23,7 +23,8 @@ def kernel_step(
     source = writer.source()
     writes = (*(out.buffer for out in outs), *writer.scratch)
     reads = tuple(operand.buffer for operand in operands)
-    return Step("kernel", source, (Rows(), *map(Pointer, writer.pointers)), reads, writes, origin)
+    arguments = (Rows(), *map(LoopStep, sorted(writer.depths)), *map(Pointer, writer.pointers))
+    return Step("kernel", source, arguments, reads, writes, origin)
 
 
 @dataclass
@@ -56,6 +57,7 @@ class _KernelWriter:
     def __init__(self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         self.pointers: dict[Buffer, str] = {}
         self.scratch: list[Buffer] = []
+        self.depths: set[int] = set()
         self._nodes = [node for node in call.body.nodes if not isinstance(node.op, Constant)]
         self._domain = call.domain
         self._operands = dict(zip(call.body.inputs, operands, strict=True))
@@ -81,7 +83,9 @@ class _KernelWriter:
             block = [*each.before, *(sweep if each.inside else []), *each.after]
             lines += ["    " * len(outer) + line for line in block]
         types = ", ".join(_type_name(buffer.type.dtype) for buffer in self.pointers)
-        head = f"@compiled({types})\ndef kernel(rows, {', '.join(self.pointers.values())}):\n"
+        counts = ["rows", *(f"t{depth}" for depth in sorted(self.depths))]
+        parameters = ", ".join([*counts, *self.pointers.values()])
+        head = f"@compiled({len(counts)}, {types})\ndef kernel({parameters}):\n"
         return head + "".join(f"    {line}\n" for line in lines)
 
     def _is_wide(self, node: Node) -> bool:
@@ -101,7 +105,11 @@ class _KernelWriter:
     def _out(self, node: Node) -> Layout:
         layout = self._outs[node.outputs[0]]
         if not isinstance(node.op, Elementwise | Reduction | ArgMax):  # a reshape of unit axes
-            layout = Layout.packed(layout.buffer, node.inputs[0].type)
+            spans = zip(layout.extents, layout.strides, strict=True)
+            strides = iter([stride for extent, stride in spans if extent != ONE])
+            extents = looped_extents(node)
+            moved = tuple(0 if extent == ONE else next(strides) for extent in extents)
+            layout = replace(layout, extents=extents, strides=moved)
         return self._on_domain(layout, node)
 
     def _merged_loops(self) -> list[list[int]]:
@@ -136,6 +144,8 @@ class _KernelWriter:
             for counter, stride in zip(counters, grouped.strides, strict=True)
             if stride
         ]
+        terms += [f"t{depth} * {stride}" for depth, _, stride in layout.drift]
+        self.depths.update(drift.depth for drift in layout.drift)
         terms += [str(layout.offset)] if layout.offset or not terms else []
         return f"{self._pointer(layout.buffer)}[{' + '.join(terms)}]"
 

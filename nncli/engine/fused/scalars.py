@@ -35,10 +35,10 @@ class _DistinctPointers(Compiler):
         return super().define_pipelines()
 
 
-def compiled(*dtypes):
-    """The decorator of a kernel, which takes the row count and a pointer to each dtype."""
+def compiled(counts, *dtypes):
+    """The decorator of a kernel, which takes some whole numbers and a pointer to each dtype."""
     stored = (types.uint8 if dtype == boolean else dtype for dtype in dtypes)
-    signature = types.void(int64, *map(types.CPointer, stored))
+    signature = types.void(*[int64] * counts, *map(types.CPointer, stored))
     return cfunc(signature, cache=True, pipeline_class=_DistinctPointers, **_OPTIONS)
 
 

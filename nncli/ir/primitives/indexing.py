@@ -19,6 +19,7 @@ class CheckIndex(Primitive):
     from_end: bool
     """Whether negative numbers count from the end."""
     origin: Origin = field(repr=False)
+    noun: str = "index"
 
     def infer(self, x: Type) -> Type:
         return Type(x.shape, "int64", x.batched, self.size)
@@ -27,12 +28,16 @@ class CheckIndex(Primitive):
         np.copyto(out, x, "unsafe")
         wrong = (out != x) | (out >= self.size) | (out < (-self.size if self.from_end else 0))
         if wrong.any():
-            raise NncliError(
-                f"`{self.origin.path}` got the index {x[wrong][0]:g} for {self.size} entries",
-                self.origin.span,
-                help=f"an index here is a whole number from 0 to {self.size - 1}",
-            )
+            raise self.refusal(x[wrong][0])
         np.remainder(out, self.size, out=out)
+
+    def refusal(self, number: float) -> NncliError:
+        return NncliError(
+            f"`{self.origin.path}` got the {self.noun} {number:g}, "
+            f"which is no whole number from 0 to {self.size - 1}",
+            self.origin.span,
+            help="correct the data, or keep it in range with `clip`",
+        )
 
 
 def _row_numbers(table: Array, index: Array) -> Array:

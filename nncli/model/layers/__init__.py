@@ -1,21 +1,14 @@
 """One file a family. Importing this package fills the registry."""
 
-from nncli.model.layers import (
+from nncli.model.layers import (  # noqa: F401
     attention,
     containers,
     convolution,
     linear,
+    loop,
     normalisation,
     pooling,
+    recurrent,
     stochastic,
+    switch,
 )
-
-__all__ = [
-    "attention",
-    "containers",
-    "convolution",
-    "linear",
-    "normalisation",
-    "pooling",
-    "stochastic",
-]

@@ -7,6 +7,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model.initialisers import Init, XavierUniform, by_fan_in
+from nncli.model.layers.stepping import row_lengths
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, Expr
@@ -77,11 +78,7 @@ class Attention(Layer):
         if self.causal:
             visible = places <= ops.expand_dims(ops.arange(queries), -1)
         if self.lengths:
-            length = scope.evaluate(self.lengths)
-            if length.type.size != 1:
-                message = f"`lengths` must be one number a row, but is {show(length.shape)}"
-                raise NncliError(message, self.span("lengths"), help="use `FIELD.length`, say")
-            real = places < ops.as_index(ops.reshape(length, ()), keys + 1)
+            real = places < row_lengths(scope, self.lengths, keys)
             visible = ops.logical_and(visible, real) if self.causal else real
         return visible
 

@@ -46,7 +46,8 @@ class Embedding(Layer):
     """How the table starts. Default: standard normal."""
 
     def build(self, scope: Scope, index: Value) -> Value:
-        count = self.count or index.type.classes
+        shared = scope.builder.tensors.get(f"{scope.owner}.weight")  # a `use` may get any indices
+        count = shared.value.shape[0] if shared else self.count or index.type.classes
         if count is None:
             raise NncliError(
                 "`embedding` cannot tell how many vectors it needs",

@@ -94,6 +94,11 @@ class BatchNorm(_CentredNorm):
         variance = scope.buffer("running_var", x.shape[-1:], 1)
         scope.buffer("num_batches_tracked", (), 0, counter=True)
         if scope.training and not scope.is_frozen():
+            if scope.enclosure:
+                raise NncliError(
+                    f"`{scope.part.path}` trains on a whole batch, so cannot be in a {scope.enclosure}",
+                    help="use `layer_norm`, or `freeze` it",
+                )
             centred, variance = self._by_batch(scope, ops.for_each_row(ops.real(x)), mean, variance)
         else:
             centred = x - mean

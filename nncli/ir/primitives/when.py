@@ -1,0 +1,113 @@
+"""A body run on only some of the rows: gather, body, scatter. A `switch` adds up one a case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncli.ir import ops
+from nncli.ir.autodiff import pull_back
+from nncli.ir.graph import Graph, Node, Value
+from nncli.ir.interpreter import interpret
+from nncli.ir.subgraphs import (
+    Control,
+    Pruned,
+    argument,
+    captured_by,
+    closed,
+    inner_values,
+    inputs_read,
+    made_after,
+    prune,
+)
+from nncli.ir.types import Array, Type
+
+
+@dataclass(frozen=True)
+class When(Control):
+    """The first operand picks the rows. The others get zeros, and with no rows all results do.
+
+    A *packed* operand or result holds the picked rows at its start, and anything after them. Such
+    values only pass between a `When` and its gradients, and need no gathering or scattering.
+    """
+
+    packed_inputs: tuple[bool, ...]
+    packed_outputs: tuple[bool, ...]
+
+    @classmethod
+    def exposing(cls, body: Graph, inputs: Sequence[bool], outputs: Sequence[bool]) -> When:
+        more = [value for value in inner_values(body) if value not in body.outputs]
+        whole = Graph(body.inputs, (*body.outputs, *more))
+        return cls(whole, tuple(inputs), (*outputs, *[True] * len(more)))
+
+    def body_types(self, operands: Sequence[Type]) -> Sequence[Type]:
+        return operands
+
+    def infer_all(self, *types: Type) -> Sequence[Type]:
+        return [value.type for value in self.body.outputs]
+
+    def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array], rows: int) -> None:
+        picked = np.flatnonzero(inputs[0])
+        if not len(picked):
+            return
+
+        def rows_of(value: Value, is_packed: bool) -> Array | slice:
+            return picked if value.type.batched and not is_packed else slice(len(picked))
+
+        given = zip(inputs[1:], map(rows_of, self.body.inputs, self.packed_inputs), strict=True)
+        results = interpret(self.body, [array[place] for array, place in given], len(picked))
+        places = map(rows_of, self.body.outputs, self.packed_outputs)
+        for out, place, result in zip(outs, places, results, strict=True):
+            out[place] = result
+
+    def pruned(self, used: Sequence[bool]) -> Pruned:
+        outputs = [place for place, is_used in enumerate(used) if is_used]
+        body = prune(Graph(self.body.inputs, tuple(self.body.outputs[at] for at in outputs)))
+        read = inputs_read(body)
+        inputs = [place for place, value in enumerate(body.inputs) if value in read]
+        op = When(
+            Graph(tuple(body.inputs[at] for at in inputs), body.outputs),
+            tuple(self.packed_inputs[at] for at in inputs),
+            tuple(self.packed_outputs[at] for at in outputs),
+        )
+        return Pruned(op, [0, *(place + 1 for place in inputs)], outputs)
+
+    def backward(
+        self, node: Node, cotangents: Sequence[Value | None], wanted: Sequence[bool]
+    ) -> Sequence[Value | None]:
+        body, start = self.body, ops.constant(0)
+        seeds, operands = [], {}
+        for value, cotangent, packed in zip(
+            body.outputs, cotangents, self.packed_outputs, strict=True
+        ):
+            if cotangent is not None:
+                seeds.append((value, argument(value.type)))
+                operands[seeds[-1][1]] = cotangent, packed
+        sources = [x for x, needed in zip(body.inputs, wanted[1:], strict=True) if needed]
+        found = pull_back(seeds, sources)
+        if not found:
+            return [None] * len(node.inputs)
+
+        outer = zip(
+            node.outputs + node.inputs[1:], self.packed_outputs + self.packed_inputs, strict=True
+        )
+        kept = dict(zip(body.outputs + body.inputs, outer, strict=True))
+        outputs = list(found.values())
+        operands |= {x: kept[x] for x in captured_by(outputs, list(operands), made_after(start))}
+        values, packed_inputs = zip(*operands.values(), strict=True)
+        adjoint = When.exposing(
+            closed(list(operands), outputs), packed_inputs, [kept[x][1] for x in found]
+        )
+        results = dict(zip(found, Node(adjoint, (node.inputs[0], *values)).outputs, strict=False))
+        return [None, *map(results.get, body.inputs)]
+
+
+def only_where(picked: Value, build: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+    """The values that `build` makes, computed for the picked rows alone. Nothing is hoisted."""
+    start = ops.constant(0)
+    outputs = [ops.for_each_row(value) for value in build()]
+    captures = captured_by(outputs, [], made_after(start))
+    op = When.exposing(closed(captures, outputs), [False] * len(captures), [False] * len(outputs))
+    return Node(op, (ops.for_each_row(picked), *captures)).outputs[: len(outputs)]
