@@ -76,7 +76,7 @@ def _hoisted(loop: Loop, operands: Sequence[Value]) -> tuple[Loop, list[Value]]:
     """Products that need no carry become sequences. Cheap work stays, and fuses in the body."""
     body, first = loop.body, loop.carries
     outer = dict(zip(body.inputs[first:], operands[1 + first :], strict=True))
-    products = []
+    products: list[Value] = []
     for node in body.nodes:
         if all(value in outer for value in node.inputs) and len(node.outputs) == 1:
             given = [outer[value] for value in node.inputs]

@@ -41,7 +41,9 @@ def _layer(name: str) -> dict[str, Any]:
         {
             "name": field.alias or key,
             "required": field.is_required(),
-            "default": None if field.is_required() else _as_written(field.get_default()),
+            "default": None
+            if field.is_required()
+            else _as_written(field.get_default(call_default_factory=True)),
             "description": descriptions[field.alias or key],
         }
         for key, field in sorted(own_first, key=lambda pair: not pair[1].is_required())

@@ -68,7 +68,7 @@ class Part:
     uses: str | None = None
     """The path of the node whose parameters this one shares."""
     is_enclosed: bool = False
-    """Whether it is of a loop or case that has been built. Then `value` is the view from outside."""
+    """Whether it is in a finished loop or case. Then `value` is the view from outside."""
     reads: list[Part] = field(default_factory=list)
 
     @property

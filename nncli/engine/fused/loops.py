@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.steps import LoopStep, Pointer, Rows, Step
+from nncli.engine.steps import Argument, LoopStep, Pointer, Rows, Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
@@ -23,7 +23,8 @@ def kernel_step(
     source = writer.source()
     writes = (*(out.buffer for out in outs), *writer.scratch)
     reads = tuple(operand.buffer for operand in operands)
-    arguments = (Rows(), *map(LoopStep, sorted(writer.depths)), *map(Pointer, writer.pointers))
+    counts: list[Argument] = [Rows(), *map(LoopStep, sorted(writer.depths))]
+    arguments = (*counts, *map(Pointer, writer.pointers))
     return Step("kernel", source, arguments, reads, writes, origin)
 
 

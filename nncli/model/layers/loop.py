@@ -104,7 +104,7 @@ class Loop(Course, Layer):
             for name, x in zip([*over, *states], values, strict=True)
         }
         key = noise.derive(scope.key, loop.position) if loop else scope.key
-        inside = replace(scope, key=key, alive=loop and loop.alive, enclosure="loop")
+        inside = replace(scope, key=key, alive=loop.alive if loop else None, enclosure="loop")
         last = scope.builder.nodes(inside, self.body, Level(_with(scope.visible, own)))
         nodes = dict(scope.part.members)
 
@@ -203,10 +203,11 @@ class Loop(Course, Layer):
         value, before = self._at(scope, state.next, parts).evaluate(state.next), parts[name].value
         if before and value.shape != before.shape:
             start: Span = state.span("size" if state.size is not None else "init")
+            after = show(value.shape)
             raise NncliError(
-                f"the state `{name}` is {show(before.shape)}, but its `next` is {show(value.shape)}",
+                f"the state `{name}` is {show(before.shape)}, but its `next` is {after}",
                 state.next.span,
-                help=f"a state keeps its shape: give it `size: {show(value.shape)}`, or change `next`",
+                help=f"a state keeps its shape: give it `size: {after}`, or change `next`",
                 notes=[Note(start, "it starts here")],
             )
         return value

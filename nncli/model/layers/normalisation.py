@@ -96,7 +96,7 @@ class BatchNorm(_CentredNorm):
         if scope.training and not scope.is_frozen():
             if scope.enclosure:
                 raise NncliError(
-                    f"`{scope.part.path}` trains on a whole batch, so cannot be in a {scope.enclosure}",
+                    f"`{scope.part.path}` needs a whole batch, which a {scope.enclosure} has not",
                     help="use `layer_norm`, or `freeze` it",
                 )
             centred, variance = self._by_batch(scope, ops.for_each_row(ops.real(x)), mean, variance)
