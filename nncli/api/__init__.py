@@ -1,0 +1,17 @@
+"""What each command does. These return values, report through a listener, and never print.
+
+One module holds a group of commands. `name as name` marks a name as public, on one line.
+"""
+
+from nncli.api.common import Overrides as Overrides
+from nncli.api.inspecting import check_gradients as check_gradients
+from nncli.api.inspecting import diagram as diagram
+from nncli.api.inspecting import generated_code as generated_code
+from nncli.api.inspecting import inspect as inspect
+from nncli.api.inspecting import open_for_inspection as open_for_inspection
+from nncli.api.inspecting import trace as trace
+from nncli.api.recipes import train as train
+from nncli.api.recipes import validate as validate
+from nncli.api.results import evaluate as evaluate
+from nncli.api.results import predict as predict
+from nncli.diagnostics import NncliError as NncliError
