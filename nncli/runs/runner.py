@@ -14,6 +14,7 @@ from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, upstream
 from nncli.ir.types import Array
 from nncli.model.parts import feed_of
+from nncli.parallel.team import Team
 from nncli.runs.weights import Weights
 
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
@@ -37,6 +38,11 @@ class Runtime:
     weights: Weights
     seed: int
     clock: Clock | None = None
+
+    @property
+    def team(self) -> Team:
+        """Those who hold these weights."""
+        return self.weights.team
 
 
 @dataclass

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
-from nncli.engine.memory import aligned_zeros
 from nncli.ir.types import Array
 from nncli.model.parts import Tensor
+from nncli.parallel.team import ALONE, Team
+
+T = TypeVar("T")
 
 
 class Weights:
-    def __init__(self, tensors: Mapping[str, Tensor], dtype: str) -> None:
-        self.tensors = tensors
+    """Every member of `team` makes them together, and writes to them only inside `alter`."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], dtype: str, team: Team = ALONE) -> None:
+        self.tensors, self.team = tensors, team
         self.places: dict[str, slice] = {}
         end = 0
         for tensor in sorted(tensors.values(), key=lambda tensor: tensor.role != "parameter"):
             self.places[tensor.path] = slice(end, end := end + tensor.size)
-        self.flat = aligned_zeros(end, dtype)
+        self.flat = team.zeros(end, dtype)
+
+    def alter(self, change: Callable[[], T]) -> T:
+        """Every member calls this. Member 0 runs `change`, and all see what it wrote."""
+        return self.team.alter(self.flat, change)
 
     def __getitem__(self, path: str) -> Array:
         return self.flat[self.places[path]].reshape(self.tensors[path].value.shape)
