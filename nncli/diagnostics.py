@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return "remove it: there is nothing to choose from here"
     listed = ", ".join(f"`{choice}`" for choice in known[:12])
     return f"choose from {listed}" + (", ..." if len(known) > 12 else "")
+
+
+def printable(text: str) -> str:
+    """Characters that could drive a terminal, break a line or reorder it become escapes."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def missing_extra(feature: str, extra: str, span: Span | None = None) -> NncliError:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from nncli.cli.terminal import err, plain
-from nncli.diagnostics import Diagnostic, NncliError, Span
+from nncli.diagnostics import Diagnostic, NncliError, Span, printable
 
 _SCREEN = 40  # lines
 _EXCERPT = 110  # characters of a long line
@@ -118,7 +118,7 @@ def as_record(diagnostic: Diagnostic, recipe: str) -> dict[str, Any]:
 
 def as_annotation(record: dict[str, Any]) -> str:
     def escaped(text: str, special: str) -> str:
-        return "".join(f"%{ord(each):02X}" if each in special else each for each in text)
+        return printable("".join(f"%{ord(c):02X}" if c in special else c for c in text))
 
     file, message = escaped(record["file"], "%\r\n:,"), escaped(record["message"], "%\r\n")
     place = f"file={file},line={record['line']},col={record['column']}"

@@ -1,13 +1,13 @@
 """Consoles on which users' text stays text."""
 
 import os
-import re
 from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from nncli.diagnostics import printable
+
 _PIPED_WIDTH = 200
 
 
@@ -34,8 +34,7 @@ out, err = _Console(stderr=False), _Console(stderr=True)
 
 def plain(text: object, style: str = "") -> Text:
     """Control characters, which could drive the terminal, show as spaces or escapes."""
-    shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\t", " "))
-    return Text(shown, style)
+    return Text(printable(str(text).replace("\t", " ")), style)
 
 
 def say(text: str = "", style: str = "") -> None:

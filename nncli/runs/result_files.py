@@ -6,16 +6,18 @@ import csv
 import re
 import zipfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import NncliError, printable
 from nncli.ir.types import Array
 
 Columns = Mapping[str, Array]
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")  # full-width signs too
+_NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
 _ROWS_AT_ONCE = 10_000
 
 
@@ -37,21 +39,36 @@ def write_csv(columns: Columns, file: TextIO) -> None:
         for name, array in columns.items()
         for entry in np.ndindex(array.shape[1:])
     ]
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_inert(name) for name, _ in flat)
+    as_cell = (lambda text: printable(_inert(text))) if file.isatty() else _inert
+    # The writer quotes only the characters that end its lines, and readers end one at `\r` too.
+    writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
+    writer.writerow(as_cell(name) for name, _ in flat)
     for start in range(0, len(flat[0][1]), _ROWS_AT_ONCE):
-        cells = (_cells(column[start : start + _ROWS_AT_ONCE]) for _, column in flat)
+        cells = (_cells(column[start : start + _ROWS_AT_ONCE], as_cell) for _, column in flat)
         writer.writerows(zip(*cells, strict=True))
 
 
-def _cells(column: Array) -> list[Any]:
+@dataclass(frozen=True)
+class _UnixLines:
+    file: TextIO
+
+    def write(self, line: str) -> None:
+        self.file.write(line[:-2] + "\n")
+
+
+def _cells(column: Array, as_cell: Callable[[str], str]) -> list[Any]:
     texts: list[Any] = column.astype(str).tolist()  # a float32 prints no more digits than it has
-    return texts if column.dtype.kind in "biuf" else list(map(_inert, texts))
+    return texts if column.dtype.kind in "biuf" else list(map(as_cell, texts))
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula, unless a quote leads it."""
-    is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text)
+    """A spreadsheet would run text that starts like a formula, unless a quote leads it.
+
+    A number is no formula, nor is a lone sign, such as a character model predicts.
+    """
+    is_formula = (
+        _FORMULA_START.match(text) and len(text.strip()) > 1 and not _NUMBER.fullmatch(text)
+    )
     return f"'{text}" if is_formula else text
 
 
