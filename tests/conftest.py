@@ -1,5 +1,7 @@
 import pytest
 
+from nncli.model import plugins
+from nncli.model.registry import LAYERS
 from tests.helpers import Project
 
 
@@ -17,3 +19,14 @@ def kernel_cache(request, tmp_path_factory):
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
+
+
+@pytest.fixture
+def no_plugins(monkeypatch):
+    """For a test that loads plug-ins: it starts with none, and leaves none behind."""
+    built_in = dict(LAYERS)
+    monkeypatch.setattr(plugins, "_modules", {})
+    plugins.load_installed.cache_clear()
+    yield
+    LAYERS.clear()
+    LAYERS.update(built_in)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nncli.cli.options import AsJson, Sets, Withs, print_json, repeatable
+from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json, repeatable
 
 
 class GraphFormat(StrEnum):
@@ -37,6 +37,7 @@ def inspect(
     code: Annotated[bool, typer.Option("--code", help="Print the generated step.")] = False,
     sets: Sets = None,
     withs: Withs = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the graph: shapes, parameters, and measured forward and backward times."""

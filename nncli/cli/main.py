@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from nncli import __version__
 from nncli.cli.inspect_command import inspect
-from nncli.cli.options import AsJson, RunPath, Sets, Withs, print_json, repeatable
+from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
 from nncli.diagnostics import NncliError
 
 _CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
@@ -42,7 +42,6 @@ app = typer.Typer(
     cls=_Commands,
     help="Train neural networks from YAML.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -77,6 +76,7 @@ def train(
     ] = None,
     sets: Sets = None,
     withs: Withs = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe into a run folder."""
@@ -99,6 +99,7 @@ def validate(
     format: Annotated[ReportFormat, typer.Option(help="How to report.")] = ReportFormat.text,
     sets: Sets = None,
     withs: Withs = None,
+    plugins: Plugins = None,
 ) -> None:
     """Check keys, names, selectors, shapes and data, and report every error at once."""
     from nncli import api
@@ -136,6 +137,7 @@ def evaluate(
     ] = None,
     sets: Sets = None,
     withs: Withs = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a trained model."""
@@ -169,6 +171,7 @@ def predict(
     ] = False,
     sets: Sets = None,
     withs: Withs = None,
+    plugins: Plugins = None,
 ) -> None:
     """Give one result for each row, in input order."""
     from nncli import api
@@ -195,6 +198,7 @@ def predict(
 def layers(
     type: Annotated[str | None, typer.Argument(help="Show this layer's options.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a reference page.")] = False,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """List the layer types."""
@@ -213,7 +217,7 @@ def layers(
 
 
 @app.command()
-def schema() -> None:
+def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of recipes, for editors."""
     from nncli.inspection import language
 

@@ -10,10 +10,24 @@ def repeatable(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, show_default=False)
 
 
+def _load_plugins(context: typer.Context, files: list[Path] | None) -> None:
+    if files and not context.resilient_parsing:  # as it is while a shell completes a word
+        from nncli.model import plugins
+
+        plugins.load_files(files)
+
+
 Sets = Annotated[
     list[str] | None, repeatable("--set", "KEY=VALUE", "Change one setting: train.epochs=5.")
 ]
 Withs = Annotated[list[Path] | None, repeatable("--with", "FILE", "Merge a file over the recipe.")]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Run a file of custom layers.", callback=_load_plugins
+    ),
+]
+"""Parsing the option loads the files, so a command only has to declare it."""
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 RunPath = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, or its model.safetensors.")

@@ -77,7 +77,7 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
 
 def show_layers(layers: Sequence[Mapping[str, Any]]) -> None:
     rows: Cells = [
-        [plain(each["type"], "bold"), each["description"].splitlines()[0]] for each in layers
+        [plain(each["type"], "bold"), each["description"].split("\n")[0]] for each in layers
     ]
     show_table(["type", "what it is"], [], rows)
     say()

@@ -15,6 +15,7 @@ from nncli.diagnostics import NncliError, suggest
 from nncli.model.builder import Use
 from nncli.model.layers.containers import BlockDefinition
 from nncli.model.objective import Loss
+from nncli.model.plugins import load_installed
 from nncli.model.registry import LAYERS, Layer
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
@@ -27,6 +28,7 @@ _LONG_SCHEMA = 200  # characters
 
 
 def layers(name: str | None = None) -> list[dict[str, Any]]:
+    load_installed()
     if name is not None and name not in LAYERS:
         raise NncliError(f"unknown layer type `{name}`", help=suggest(name, LAYERS))
     return [_layer(each) for each in ([name] if name else sorted(LAYERS))]
@@ -59,6 +61,7 @@ def _as_written(default: Any) -> Any:
 
 def schema() -> dict[str, Any]:
     """Sections, and the keys of `data`, are optional, as an included file may bring them."""
+    load_installed()
     stages: Any = (dict[Text, StageOptions] | None, None)
     sections: dict[str, Any] = {
         "include": OneOrMany[FilePath],

@@ -22,6 +22,7 @@ from nncli.model.layers.containers import BlockDefinition, BlockInstance
 from nncli.model.layers.loop import Course
 from nncli.model.namespace import Level, Namespace
 from nncli.model.parts import Part, Tensor, fed, joined
+from nncli.model.plugins import HOW_TO_LOAD, load_installed
 from nncli.model.registry import LAYERS, Layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Expr, Raw, Text, check
@@ -82,6 +83,7 @@ class Builder:
         """How many things could not be built, those that stay silent included."""
         self.blocks: dict[str, BlockDefinition | None] = {}
         self.used_blocks: set[str] = set()
+        self.unknown_types: set[str] = set()
         self.built_ins = self._built_ins()
         self._notes: tuple[Note, ...] = ()
         self._faulted: dict[Span | None, str] = {}
@@ -256,11 +258,16 @@ class Builder:
                 help=suggest(odd[0], ["type", "use"]) if odd else "`nncli layers` lists the types",
             )
         name = scope.part.type = self.checked(Text, named, scope.names)
+        if name not in LAYERS and name not in self.blocks:
+            load_installed()
         if name in LAYERS:
             layer: Layer = self.checked(LAYERS[name], item.without("type"), scope.names)
             return layer
         if name not in self.blocks:
+            self.unknown_types.add(name)
             advice = suggest(name, [*self.blocks, *LAYERS])
+            if not advice.endswith("?"):
+                advice = f"`nncli layers` lists the types; {HOW_TO_LOAD}"
             if name in ACTIVATIONS:
                 advice = f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
             raise NncliError(f"unknown layer type `{name}`", named.span, help=advice)

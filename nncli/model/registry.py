@@ -10,6 +10,7 @@ from pydantic import Field
 from nncli.diagnostics import NncliError
 from nncli.ir.graph import Value
 from nncli.model.functions import ACTIVATIONS
+from nncli.model.plugins import blaming
 from nncli.recipe.options import Count, Options, Raw
 from nncli.recipe.tree import Item
 
@@ -46,7 +47,12 @@ class Layer(Options):
         """An input is None if it failed. A container goes on, to check its body."""
         if None in inputs:
             raise NncliError.of([])
-        return self.build(scope, *inputs)
+        if (module := type(self).__module__).startswith("nncli."):
+            return self.build(scope, *inputs)
+        with blaming(f"the plug-in layer of `{scope.part.path}`", module):
+            if not isinstance(value := self.build(scope, *inputs), Value):
+                raise TypeError(f"`build` must return a Value, not {type(value).__name__}")
+        return value
 
 
 class ActivatedLayer(Layer):
@@ -63,7 +69,14 @@ L = TypeVar("L", bound=type[Layer])
 
 
 def layer(name: str) -> Callable[[L], L]:
+    if not isinstance(name, str):
+        raise TypeError('name the type, as in `@layer("scale")`')
+
     def register(cls: L) -> L:
+        if not issubclass(cls, Layer):
+            raise TypeError(f"`{cls.__name__}` must derive from `Layer`")
+        if LAYERS.get(name, cls).__module__ != cls.__module__:  # its own module may be run again
+            raise ValueError(f"there is a layer `{name}` already")
         LAYERS[name] = cls
         return cls
 

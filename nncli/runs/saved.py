@@ -15,6 +15,7 @@ from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import show
 from nncli.model.model import Blueprint, Model, output_names
+from nncli.model.plugins import HOW_TO_LOAD
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import stage_items, staged_data
@@ -60,6 +61,9 @@ class SavedModel:
         }
         blueprint = Blueprint(recipe, specs)
         model = blueprint.build(report, stage=stage)
+        if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
+            message = f"{path} has layers of a type that is not built in: `{unknown}`"
+            raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
         for name, tensor in model.tensors.items():
             if name not in file.tensors or file.tensors[name].shape != tensor.value.shape:
                 report.error(
