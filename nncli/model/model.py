@@ -88,7 +88,7 @@ class Blueprint:
         }
 
         def attempt(ranks: dict[str, int]) -> _Attempt:
-            guessed = {k: replace(self.specs[k], shape=(UNKNOWN,) * n) for k, n in ranks.items()}
+            guessed = {name: self.specs[name].of_rank(rank) for name, rank in ranks.items()}
             found = Report()
             model = self._build({**self.specs, **guessed}, found, mode, stage)
             return _Attempt(model.scope.builder.failures, ranks, found, model)

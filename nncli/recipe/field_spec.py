@@ -1,7 +1,9 @@
 """What the model builder knows of a field. The data package fills it in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from nncli.unknown import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,7 @@ class FieldSpec:
     """`NAME.length` has the shape of the axes before it: a window of texts has a length each."""
     window_shape: tuple[int, ...] = ()
     """The axis that a window puts first in `shape`. It is known even when the rest is not."""
+
+    def of_rank(self, rank: int) -> "FieldSpec":
+        """With a guess at the number of axes in a row of the source."""
+        return replace(self, shape=self.window_shape + (UNKNOWN,) * rank)
