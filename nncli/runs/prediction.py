@@ -81,7 +81,11 @@ def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:
     columns: Columns = {}
     for reading, whole in zip(readings, gathered, strict=True):
         columns |= reading.columns(whole)
-    return _beside(rows.kept, columns)
+    columns = _beside(rows.kept, columns)
+    if not rows.is_windowed:
+        return columns
+    as_in_file = rows.source_rows.argsort(kind="stable")  # windows come series by series
+    return {name: column[as_in_file] for name, column in columns.items()}
 
 
 def _beside(kept: Mapping[str, Array], columns: Columns) -> Columns:

@@ -34,6 +34,16 @@ def test_a_forecast_is_scored_and_predicted_in_the_columns_units(project):
     np.testing.assert_allclose(columns["y"], 10.0 * np.arange(2, 9).repeat(2).reshape(7, 2))
 
 
+def test_windows_are_predicted_in_the_files_order(project):
+    project.data(v=np.arange(12.0), t=np.arange(12), g=np.zeros(12, int))
+    run = project.train(PERSISTENCE, "data.order=t", "data.group=g")
+    # Two series, interleaved and newest first. The last two steps of each end a window of three.
+    t, g = np.array([3, 3, 2, 2, 1, 1, 0, 0]), np.array([0, 1] * 4)
+    columns = api.predict(run.folder, project.data("new.npz", v=10 * g + t, t=t, g=g), keep=["t"])
+    assert columns["t"].tolist() == [3, 3, 2, 2]
+    np.testing.assert_allclose(columns["y"][:, 0], [3, 13, 2, 12])
+
+
 def test_padding_is_left_out_of_a_tokens_targets_scores(project):
     (project.folder / "t.csv").write_text("y\na a b\na\n")
     run = project.train("""
