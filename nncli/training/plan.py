@@ -10,6 +10,7 @@ from nncli.data.dataset import Dataset, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import Report
 from nncli.model.model import Blueprint, Model, output_names
+from nncli.model.unused_blocks import check_unused_blocks
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import Recipe
@@ -59,6 +60,7 @@ def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool
     parallel = parallel_options(blueprint, report)
 
     model, loaded = stages[-1].evaluation, Loaded()
+    check_unused_blocks(recipe, model, report)
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:
