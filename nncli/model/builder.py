@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,11 +17,12 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
+from nncli.model.fitted import Site
 from nncli.model.functions import ACTIVATIONS
 from nncli.model.layers.containers import BlockDefinition, BlockInstance
 from nncli.model.layers.loop import Course
 from nncli.model.namespace import Level, Namespace
-from nncli.model.parts import Part, Tensor, fed, joined
+from nncli.model.parts import Part, Tensor, Update, fed, joined
 from nncli.model.plugins import HOW_TO_LOAD, load_installed
 from nncli.model.registry import LAYERS, Layer
 from nncli.model.scope import Scope
@@ -43,6 +44,8 @@ class Mode:
     """Paths of tensors."""
     cut: frozenset[str] = frozenset()
     """Paths of the nodes that pass no gradient to their inputs."""
+    copies: tuple[tuple[str, bool], ...] = ()
+    """Clones, by family, whose `copies` the stages so far have set."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,13 @@ def _entries(item: Item | None, names: Names, what: str) -> dict[str, Item]:
 
 
 class Builder:
-    def __init__(self, names: Names, mode: Mode, report: Report) -> None:
-        self.names, self.mode, self.report = names, mode, report
+    def __init__(self, names: Names, mode: Mode, report: Report, sizes: Mapping[str, int]) -> None:
+        self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
+        self.fields: dict[str, Part] = {}
+        self.sites: list[Site] = []
+        self.copy_counts: dict[str, int] = {}
         self.tensors: dict[str, Tensor] = {}
-        self.updates: list[tuple[Tensor, Callable[[Value], Value], Value]] = []
+        self.updates: list[Update] = []
         self.draws: Counter[str] = Counter()
         self.totals_allowed = False
         self.failures = 0
@@ -194,7 +200,8 @@ class Builder:
         if item.get("use") and not item.get("type"):
             definition = self._used(scope, item)
             old = definition.scope  # it gives the names; this place gives the rows and the step
-            scope = replace(scope, owner=old.owner, visible=old.visible, names=old.names)
+            scope = replace(scope, owner=old.owner, family=old.family, copies=old.copies)
+            scope = replace(scope, visible=old.visible, names=old.names)
         else:
             layer = self._layer(scope, item)
             definition = Definition(layer, scope, layer.repeat)
@@ -293,9 +300,16 @@ class Builder:
         part.definition = definition
         if definition.repeats is None:
             part.value = definition.layer.apply(scope, inputs)
-            return
-        last = part
-        for number in range(definition.repeats):
+        else:
+            part.value = self._repeated(definition, scope, inputs)
+        if inputs and inputs[0] and part.value:
+            part.ends = inputs[0], part.value
+
+    def _repeated(
+        self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
+    ) -> Value | None:
+        last = part = scope.part
+        for number in range(definition.repeats or 0):
             inner = scope.member(str(number), part.type, part.span)
             inner.part.reads.append(last)
             if inner.cut is inner.part:
@@ -304,4 +318,4 @@ class Builder:
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
             last = inner.part
             inputs = [last.value, *inputs[1:]] if inputs else []
-        part.value = last.value
+        return last.value

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, upstream
 from nncli.ir.types import FLOAT, ORIGIN, Type, using
 from nncli.model.builder import Builder, Mode
+from nncli.model.fitted import Site
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
 from nncli.model.parts import Part, Tensor, fed
@@ -35,6 +36,11 @@ class Model:
     scope: Scope
     is_whole: bool
     """Whether everything in it could be built."""
+
+    @property
+    def sites(self) -> list[Site]:
+        """Its fitted layers, each after those that feed it."""
+        return self.scope.builder.sites
 
     def expression(self, name: str, item: Item) -> Value:
         """A further value of this model, such as one that a command line asks for."""
@@ -62,6 +68,8 @@ class Blueprint:
 
     recipe: Recipe
     specs: Mapping[str, FieldSpec]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """By family, the units of the fitted layers that leave their number to the data."""
 
     @property
     def names(self) -> Names:
@@ -108,10 +116,11 @@ class Blueprint:
     ) -> Model:
         recipe = self.recipe
         with using(FLOAT, recipe.dtype):
-            builder = Builder(self.names, mode, report)
+            builder = Builder(self.names, mode, report, self.sizes)
             builder.define_blocks(recipe.section("blocks"))
             scope = builder.root()
             fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
+            builder.fields = fields
             level = Level(scope.visible)
             for name, part in fields.items():
                 level.add(name, part)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from nncli.model.builder import Definition
 
 Feed = Literal["field", "tensor", "run"]
+Role = Literal["parameter", "buffer", "counter", "fitted"]
+Copies = tuple[tuple[str, int], ...]
+"""For each clone with copies around something: its family, and which copy this is in."""
 
 
 def fed(kind: Feed, name: str, type: Type) -> Value:
@@ -36,8 +39,11 @@ class Tensor:
     path: str
     value: Value
     init: Initialiser | float
-    role: Literal["parameter", "buffer", "counter"]
+    role: Role
     """Gradients train parameters. A counter is a buffer that is saved as an integer."""
+    family: str = ""
+    """Its path if no clone had copies."""
+    copies: Copies = ()
 
     @property
     def size(self) -> int:
@@ -49,6 +55,10 @@ class Tensor:
             return np.full(self.value.shape, self.init)
         random = np.random.default_rng([seed, digest(self.path), generation])
         return self.init.draw(self.value.shape, random)
+
+
+Update = tuple[Tensor, Callable[[Value], Value], Value]
+"""A buffer, its new value from the old one, and the value whose computing sets that off."""
 
 
 @dataclass(eq=False)
@@ -68,8 +78,12 @@ class Part:
     uses: str | None = None
     """The path of the node whose parameters this one shares."""
     is_enclosed: bool = False
-    """Whether it is in a finished loop or case. Then `value` is the view from outside."""
+    """Whether it is in a finished loop, case or clone. Then `value` is the view from outside."""
     reads: list[Part] = field(default_factory=list)
+    ends: tuple[Value, Value] | None = None
+    """A layer's first input and its value, as it built them."""
+    body_ends: tuple[Value, Value] | None = None
+    """The same for one slice of a clone."""
 
     @property
     def nodes(self) -> list[Part]:
@@ -83,6 +97,12 @@ class Part:
     def tensors(self) -> list[Tensor]:
         """All that are inside it, each once."""
         return list(dict.fromkeys(part.tensor for part in self.walk() if part.tensor))
+
+    def own(self, name: str) -> Value:
+        """One of its own tensors."""
+        tensor = self.members[name].tensor
+        assert tensor
+        return tensor.value
 
     def parameters(self) -> list[Tensor]:
         return [tensor for tensor in self.tensors() if tensor.role == "parameter"]

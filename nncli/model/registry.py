@@ -15,6 +15,7 @@ from nncli.recipe.options import Count, Options, Raw
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
+    from nncli.model.parts import Part
     from nncli.model.scope import Scope
 
     Activation = str
@@ -42,6 +43,10 @@ class Layer(Options):
         """The layer with the options that a `use` at `site` gives it again."""
         key, entry = next(iter(changes.value.items()))
         raise NncliError(f"only a `use` of a loop takes `{key}`", entry.key_span, help="remove it")
+
+    def invert(self, part: Part, y: Value) -> Value | None:
+        """The input that `part` would turn into `y`, or the nearest. None without an inverse."""
+        return None
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
         """An input is None if it failed. A container goes on, to check its body."""

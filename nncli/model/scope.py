@@ -14,7 +14,7 @@ from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.initialisers import Initialiser
 from nncli.model.namespace import Namespace
-from nncli.model.parts import Part, Tensor, fed, joined
+from nncli.model.parts import Copies, Part, Role, Tensor, fed, joined
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
@@ -45,6 +45,9 @@ class Scope:
     """In a loop whose rows end at different steps: which of them take this one."""
     enclosure: Literal["loop", "switch"] | None = None
     """What it is inside, if only some rows or steps may come here."""
+    family: str = ""
+    """`owner` as it would be if no clone had copies."""
+    copies: Copies = ()
 
     @property
     def training(self) -> bool:
@@ -61,6 +64,10 @@ class Scope:
     def buffer(self, name: str, shape: Shape, init: float, *, counter: bool = False) -> Value:
         """A tensor that is saved with the model, and that only `update` changes."""
         return self._tensor(name, shape, init, "counter" if counter else "buffer").value
+
+    def fitted(self, name: str, shape: Shape) -> Value:
+        """A tensor that its layer's `solve` fills."""
+        return self._tensor(name, shape, 0, "fitted").value
 
     def update(self, name: str, change: Callable[[Value], Value], *, if_used: Value) -> None:
         """Change a buffer after each training step that computes `if_used`."""
@@ -82,7 +89,7 @@ class Scope:
         part, head = self.visible.find(path, span), self.visible.get(path.partition(".")[0])
         if head and head.is_enclosed and not part.tensor:
             raise NncliError(
-                f"`{self.part.path}` reads `{path}`, which exists only in its loop or case",
+                f"`{self.part.path}` reads `{path}`, which exists only in its loop, case or clone",
                 span,
                 help="hand it in with `from`, to `use` this part elsewhere",
             )
@@ -124,14 +131,21 @@ class Scope:
         path = joined(self.part.path, name)
         part = self.part.members[name] = Part(path, type, span)
         cut = part if path in self.builder.mode.cut else self.cut
-        return replace(self, part=part, owner=joined(self.owner, name), cut=cut)
+        owner, family = joined(self.owner, name), joined(self.family, name)
+        return replace(self, part=part, owner=owner, family=family, cut=cut)
+
+    def copy(self, number: int) -> Scope:
+        """The scope of one copy of this clone's body."""
+        inner = self.member(str(number), "copy", self.part.span)
+        inner.part.reads.append(self.part)
+        return replace(inner, family=self.family, copies=(*self.copies, (self.family, number)))
 
     def _tensor(
         self,
         name: str,
         shape: Sequence[int],
         init: Initialiser | float,
-        role: Literal["parameter", "buffer", "counter"],
+        role: Role,
     ) -> Tensor:
         path, tensors = joined(self.owner, name), self.builder.tensors
         if math.prod(shape) > _MOST_ENTRIES:
@@ -139,7 +153,7 @@ class Scope:
             raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
             value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))
-            tensors[path] = Tensor(path, value, init, role)
+            tensors[path] = Tensor(path, value, init, role, joined(self.family, name), self.copies)
         tensor = tensors[path]
         if tensor.value.shape != tuple(shape):
             raise NncliError(

@@ -16,7 +16,7 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
     """A fault in an included file is only a warning: its blocks may need another recipe's vars."""
     built, found = model.scope.builder, Report()
     with using(FLOAT, recipe.dtype):
-        builder = Builder(built.names, Mode(), found)
+        builder = Builder(built.names, Mode(), found, {})
         builder.blocks = built.blocks
         for name, block in built.blocks.items():
             if block is None or name in built.used_blocks:

@@ -2,12 +2,18 @@
 
 from nncli.model.layers import (  # noqa: F401
     attention,
+    clone,
+    components,
     containers,
     convolution,
+    expand,
+    inverse,
     linear,
     loop,
     normalisation,
+    patches,
     pooling,
+    predictors,
     recurrent,
     stochastic,
     switch,

@@ -10,6 +10,8 @@ from pydantic import ConfigDict, model_validator
 
 from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir.graph import Value
+from nncli.model.layers.inverse import back_through
+from nncli.model.parts import Part
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import OneOrMany, OptionError, Options, Raw, Text, check_keys
@@ -18,8 +20,13 @@ from nncli.recipe.tree import Item
 _NODE_KEYS = ("type", "from", "repeat")
 
 
+class _Group(Layer):
+    def invert(self, part: Part, y: Value) -> Value | None:
+        return part.ends and back_through(part, part.ends, y)
+
+
 @layer("block")
-class Block(Layer):
+class Block(_Group):
     """Nodes grouped under one name. They see the names around them, and `input`."""
 
     body: Raw
@@ -49,7 +56,7 @@ class BlockDefinition(Options):
         return self
 
 
-class BlockInstance(Layer):
+class BlockInstance(_Group):
     """A node whose `type` is a named block. Its further keys are the block's arguments."""
 
     model_config = ConfigDict(extra="allow")

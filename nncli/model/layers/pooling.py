@@ -8,6 +8,7 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.types import ShapeError, show
 from nncli.model.layers.spatial import check_fit, per_axis, spatial_sizes
+from nncli.model.parts import Part
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Count, Natural, OneOrMany
@@ -87,3 +88,9 @@ class Flatten(Layer):
     def build(self, scope: Scope, x: Value) -> Value:
         order = [-1, *range(len(x.shape) - 1)] if x.shape else []
         return ops.reshape(ops.transpose(x, order), [-1])
+
+    def invert(self, part: Part, y: Value) -> Value:
+        assert part.ends
+        shape = part.ends[0].shape
+        order = [*range(1, len(shape)), 0] if shape else []
+        return ops.transpose(ops.reshape(y, shape[-1:] + shape[:-1]), order)

@@ -1,0 +1,120 @@
+"""What fitted layers gather from rows. Two sets merge without loss, however far from zero.
+
+Arrays have a first axis for the copies of a layer, so that all copies gather in one operation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.ir.types import Array
+
+_PIVOT_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows as a fitted layer sees them: `[copies, samples, entries]`, in float64."""
+
+    x: Array
+    target: Array | None = None
+    known: Array | None = None
+    """`[copies, samples]`: false where the target is blank."""
+    earlier: Array | None = None
+    """For a layer that reads time: `x` at the row before."""
+    follows: Array | None = None
+    """`[samples]`: whether there is such a row."""
+
+
+class Moments(NamedTuple):
+    count: Array  # type: ignore[assignment]  # in place of a tuple's method
+    mean: Array
+    scatter: Array
+    """Summed products of deviations from `mean`: a matrix, or only its diagonal."""
+
+    @classmethod
+    def of(cls, x: Array, keep: Array | None = None, *, diagonal: bool = False) -> Moments:
+        if keep is not None and not (keep == keep[:1]).all():
+            each = (cls.of(x[[at]], keep[[at]], diagonal=diagonal) for at in range(len(x)))
+            return cls(*map(np.concatenate, zip(*each, strict=True)))
+        if keep is not None and not keep.all():
+            x = x[:, keep[0]]
+        count = x.shape[1]
+        if not count:
+            return cls.about_zero(x, 0, diagonal=diagonal)
+        # Deviations from a point near the mean lose no digits, and a constant's are exactly 0.
+        few = x[:, :: max(1, count // _PIVOT_SAMPLES)]
+        pivot = x[:, :1] + (few - x[:, :1]).mean(axis=1, keepdims=True)
+        deviations = x - pivot
+        shift = np.ones(count) @ deviations / count
+        scatter = _products(deviations, diagonal)
+        scatter -= _outer(shift * count, shift, diagonal)
+        return cls(np.full(len(x), float(count)), pivot[:, 0] + shift, scatter)
+
+    @classmethod
+    def about_zero(cls, x: Array, count: int, *, diagonal: bool = False) -> Moments:
+        """Uncentred. Samples of zeros need not be counted."""
+        mean = np.zeros((len(x), x.shape[2]))
+        return cls(np.full(len(x), float(count)), mean, _products(x, diagonal))
+
+    @classmethod
+    def of_steps(cls, sample: Sample) -> Moments:
+        assert sample.earlier is not None and sample.follows is not None
+        steps = sample.x - sample.earlier
+        steps[:, ~sample.follows] = 0
+        return cls.about_zero(steps, int(sample.follows.sum()))
+
+    @classmethod
+    def of_classes(cls, sample: Sample, classes: int, *, diagonal: bool = False) -> Moments:
+        """With an axis for the classes after that of the copies."""
+        assert sample.target is not None
+        labels = sample.target[..., 0]
+        if sample.known is not None:
+            labels = np.where(sample.known, labels, -1)
+        each = (cls.of(sample.x, labels == label, diagonal=diagonal) for label in range(classes))
+        return cls(*(np.stack(arrays, axis=1) for arrays in zip(*each, strict=True)))
+
+    def merged(self, other: Moments) -> Moments:
+        """By the update of Chan, Golub and LeVeque."""
+        count = self.count + other.count
+        share = (other.count / np.maximum(count, 1))[..., None]
+        gap = other.mean - self.mean
+        scatter = self.scatter + other.scatter
+        if gap.any():
+            diagonal = scatter.ndim == gap.ndim
+            scatter += _outer(gap * (self.count[..., None] * share), gap, diagonal)
+        return Moments(count, self.mean + gap * share, scatter)
+
+    def at(self, place: int) -> Moments:
+        """One copy, or one class."""
+        return Moments(*(array[place] for array in self))
+
+    def pooled(self) -> Moments:
+        """All classes as one."""
+        whole = self.at(0)
+        for place in range(1, len(self.count)):
+            whole = whole.merged(self.at(place))
+        return whole
+
+    @property
+    def covariance(self) -> Array:
+        return np.asarray(self.scatter / (self.count - 1))
+
+
+Statistics = tuple[Moments, ...]
+
+
+def arrays_of(statistics: Iterable[Statistics]) -> list[Array]:
+    return [array for each in statistics for moments in each for array in moments]
+
+
+def _products(x: Array, diagonal: bool) -> Array:
+    return np.asarray(np.einsum("gnd,gnd->gd", x, x) if diagonal else x.swapaxes(1, 2) @ x)
+
+
+def _outer(a: Array, b: Array, diagonal: bool) -> Array:
+    return np.asarray(a * b if diagonal else a[..., :, None] * b[..., None, :])
