@@ -47,11 +47,11 @@ class Project:
         (self.folder / name).write_text(text, encoding="utf-8")
         return self.folder / name
 
-    def train(self, recipe, *sets, out=None):
+    def train(self, recipe, *sets, out=None, html=False):
         events = []
         out = out and self.folder / out
         summary = api.train(
-            self.recipe(recipe), api.Overrides(sets), out=out, listener=events.append
+            self.recipe(recipe), api.Overrides(sets), out=out, html=html, listener=events.append
         )
         return Trained(Path(summary["run"]).resolve(), summary, events)
 

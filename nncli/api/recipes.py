@@ -7,6 +7,7 @@ from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.diagnostics import Diagnostic, Report
+from nncli.export.report.writing import write_report
 from nncli.recipe.recipe import read_recipe
 from nncli.training.descent import StepGraph
 from nncli.training.events import Listener
@@ -31,12 +32,16 @@ def train(
     overrides: Overrides = NO_OVERRIDES,
     *,
     out: Path | None = None,
+    html: bool = True,
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     report = Report()
     plan = _plan(recipe, overrides, report, with_data=True)
     settle(report, listener)
-    return Run(plan, out, listener).train()
+    summary = Run(plan, out, listener).train()
+    if html:
+        write_report(plan, summary, listener)
+    return summary
 
 
 def _plan(path: Path, overrides: Overrides, report: Report, *, with_data: bool) -> Plan:

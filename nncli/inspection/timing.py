@@ -66,7 +66,7 @@ class Bench:
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
         return CompiledProgram(Graph.of(self._outputs), self.rows, {}, engine)
 
-    def measure(self) -> Timings:
+    def measure(self, seconds: float = _SECONDS) -> Timings:
         """Its parts take turns, so that a change in the machine's load meets all of them alike."""
         rows, stopwatch = self._rows, _Stopwatch()
         batches = BatchOrder(len(rows), self.rows, shuffle=True, last_batch="keep", seed=0)
@@ -87,7 +87,7 @@ class Bench:
             forward = Runner(self._outputs, Feeds(self._runtime, self.rows))
             turns.append(lambda: forward.run(rows, indices))
         with computing(self.threads):
-            data_ms, _, computing_ms, *update_ms = _medians_ms(turns)
+            data_ms, _, computing_ms, *update_ms = _medians_ms(turns, seconds)
         step_ms = computing_ms + sum(update_ms)
         return Timings(stopwatch.medians_ms(), step_ms, sum(update_ms), data_ms)
 
@@ -114,11 +114,11 @@ class _Stopwatch:
         return {key: 1e3 * median([each[key] for each in warm]) for key in list(warm[0])}
 
 
-def _medians_ms(turns: Sequence[Callable[[], object]]) -> list[float]:
+def _medians_ms(turns: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     for run in turns:
         run()  # compiles, and touches the memory
     ticks, rounds = [time.perf_counter()], 0
-    while rounds < _LEAST_ROUNDS or ticks[-1] - ticks[0] < _SECONDS:
+    while rounds < _LEAST_ROUNDS or ticks[-1] - ticks[0] < seconds:
         rounds += 1
         for run in turns:
             run()

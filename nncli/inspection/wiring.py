@@ -28,7 +28,8 @@ class Wiring:
         for read in node.reads:
             if read.type == "input" and read.kind == "result":
                 for container in read.reads:
-                    yield from self._candidates(container)
+                    if container is not node:  # a `when` or `until` reads its own container's
+                        yield from self._candidates(container)
             elif read is not parent:
                 yield read
         if parent and parent.definition and parent.definition.repeats:

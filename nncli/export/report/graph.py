@@ -1,0 +1,95 @@
+"""The graph: a node to a line, with arcs for what each reads and bars for its times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from nncli.export.report.markup import clipped, note, svg, tag, text
+
+Described = Mapping[str, Any]
+
+_UNTIMED = "nncli inspect measures its times."
+_MOST_LINES = 80
+_LINE, _TOP, _ARCS, _INDENT = 22, 36, 70, 14
+_TYPE, _SHAPE, _PARAMETERS, _BARS, _LONGEST_BAR, _WIDTH = 300, 470, 670, 690, 190, 1000
+
+
+def graph_section(model: Described, timed: str | None) -> Iterator[Element]:
+    """`model` is a description. `timed` says how its times were measured, if it has any."""
+    yield tag("h2", "Graph")
+    depths: dict[str | None, int] = {None: -1}
+    for node in model["nodes"]:
+        depths[node["path"]] = depths[node["parent"]] + 1
+    deepest = max(depths.values())
+    while deepest and sum(depth <= deepest for depth in depths.values()) > _MOST_LINES:
+        deepest -= 1
+    nodes = [node for node in model["nodes"] if depths[node["path"]] <= deepest][:_MOST_LINES]
+    fields = [{**each, "path": each["name"], "type": "field"} for each in model["fields"]]
+    lines = [*fields, *nodes]
+    places = {each["path"]: _TOP + _LINE * place for place, each in enumerate(lines)}
+
+    if timed:
+        yield tag("p", *(tag("span", way, class_=f"key {way}") for way in ("forward", "backward")))
+    parts = [*_headings(timed is not None), *_arcs(model["nodes"], places)]
+    slowest = max((sum(_times(node)) for node in nodes), default=0)
+    for each in lines:
+        parts += _line(each, places[each["path"]], depths.get(each["path"], 0), slowest)
+    yield svg(_WIDTH, _TOP + _LINE * (len(lines) - 0.5), "the model's graph", *parts)
+    hidden = len(model["nodes"]) - len(nodes)
+    more = f" {hidden:,} more nodes are not drawn; nncli inspect shows all." * bool(hidden)
+    yield note(f"An arc joins a node to one above that it reads. {timed or _UNTIMED}{more}")
+
+
+def _headings(is_timed: bool) -> Iterator[Element]:
+    for x, name in ((_ARCS + 12, "node"), (_TYPE, "type"), (_SHAPE, "shape")):
+        yield text(x, 14, name, class_="heading")
+    yield text(_PARAMETERS, 14, "parameters", "end", class_="heading")
+    if is_timed:
+        yield text(_BARS, 14, "ms, forward + backward", class_="heading")
+
+
+def _arcs(nodes: Sequence[Described], places: Mapping[str, int]) -> Iterator[Element]:
+    """What is not drawn is stood for by the container around it."""
+    standing: dict[str | None, int | None] = {None: None}
+    standing.update(places.items())
+    for node in nodes:
+        standing.setdefault(node["path"], standing[node["parent"]])
+    ends = (
+        (standing.get(read), standing[each["path"]]) for each in nodes for read in each["reads"]
+    )
+    for start, end in dict.fromkeys(ends):
+        if start and end and start != end:
+            bulge = _ARCS - min(_ARCS + 15, 6 + abs(end - start) // 3)
+            yield tag(
+                "path",
+                d=f"M{_ARCS} {start}C{bulge} {start} {bulge} {end} {_ARCS} {end}",
+                class_="arc",
+            )
+
+
+def _times(node: Described) -> tuple[float, float]:
+    return node.get("forward_ms") or 0, node.get("backward_ms") or 0
+
+
+def _line(node: Described, y: int, depth: int, slowest: float) -> Iterator[Element]:
+    name = node["path"].removeprefix(f"{node.get('parent')}.")
+    kind = node["type"] + (f" x{node['repeat']}" if node.get("repeat") else "")
+    kind += ", frozen" * bool(node.get("frozen")) + ", shared" * bool(node.get("shared"))
+    indent = _INDENT * min(depth, 8)
+    yield tag("circle", cx=_ARCS, cy=y, r=3, class_="joint")
+    room = (_TYPE - _ARCS - indent) // 8
+    yield clipped(_ARCS + 12 + indent, y + 4, name, room, "start", class_="in")
+    yield clipped(_TYPE, y + 4, kind, 26, "start")
+    yield clipped(_SHAPE, y + 4, str(node["shape"]), 20, "start")
+    if node.get("parameters"):
+        yield text(_PARAMETERS, y + 4, f"{node['parameters']:,}", "end")
+    if any(times := _times(node)):
+        x = float(_BARS)
+        for way, time in zip(("forward", "backward"), times, strict=True):
+            width = _LONGEST_BAR * time / slowest
+            yield tag("rect", x=x, y=y - 6, width=width, height=12, class_=way)
+            x += width
+        shown = (f"{time:.{3 if time < 1 else 1}f}" for time in times[: 1 + bool(times[1])])
+        yield text(x + 6, y + 4, " + ".join(shown))

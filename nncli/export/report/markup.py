@@ -1,0 +1,79 @@
+"""HTML and SVG as a tree. Text only enters it as text, so the serialiser escapes all of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element, tostring
+
+from nncli.diagnostics import printable
+
+Child = Element | str | None
+
+
+def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
+    """`class_` is `class`, and `text_anchor` is `text-anchor`."""
+    element = Element(name)
+    for key, value in attributes.items():
+        text = value if isinstance(value, str) else f"{round(value, 2):g}"
+        element.set(key.rstrip("_").replace("_", "-"), text)
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif child and len(element):
+            element[-1].tail = (element[-1].tail or "") + child
+        elif child:
+            element.text = (element.text or "") + child
+    return element
+
+
+def document(html: Element) -> bytes:
+    lines = tostring(html, encoding="unicode", method="html").split("\n")
+    return "\n".join(["<!doctype html>", *map(printable, lines), ""]).encode(errors="replace")
+
+
+def svg(width: float, height: float, title: str, *children: Child) -> Element:
+    box = f"0 0 {width:g} {height:g}"
+    return tag("svg", *children, viewBox=box, width=width, role="img", aria_label=title)
+
+
+def text(x: float, y: float, content: str, anchor: str = "start", **more: str | float) -> Element:
+    return tag("text", content, x=x, y=y, text_anchor=anchor, **more)
+
+
+def clipped(x: float, y: float, content: str, most: int, anchor: str, **more: str) -> Element:
+    """SVG does not wrap, so long text is cut, and shows whole under the pointer."""
+    element = text(x, y, shortened(content, most), anchor, **more)
+    if len(content) > most:
+        element.append(tag("title", content))
+    return element
+
+
+def shortened(content: str, most: int) -> str:
+    return content if len(content) <= most else f"{content[: most - 1]}…"
+
+
+def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str]]) -> Element:
+    """Text on the left, and figures on the right."""
+
+    def row(kind: str, cells: Sequence[str]) -> Element:
+        words = (tag(kind, cell) for cell in cells[: len(left)])
+        return tag("tr", *words, *(tag(kind, each, class_="n") for each in cells[len(left) :]))
+
+    body = (row("td", cells) for cells in rows)
+    return tag("div", tag("table", row("th", [*left, *right]), *body), class_="wide")
+
+
+def note(content: str) -> Element:
+    return tag("p", content, class_="note")
+
+
+def label(content: str) -> str:
+    """A character model's space or line break would not be seen."""
+    return "␣" if content == " " else printable(content)
+
+
+def figure(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "-"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
