@@ -16,6 +16,7 @@ from nncli.ir.primitives.indexing import CheckIndex, Gather
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.primitives.views import Concat
+from nncli.ir.primitives.when import When, repacked
 from nncli.ir.subgraphs import Control, argument, captured_by, closed, made_after
 from nncli.ir.types import Type
 
@@ -79,7 +80,8 @@ class LoopBuilder:
         self, nexts: Sequence[Value], stacked: Sequence[Value], until: Value | None = None
     ) -> LoopResults:
         nexts = [ops.for_each_row(ops.real(value)) for value in nexts]
-        outputs = self._rebuilt([*nexts, *stacked, *filter(None, [until])], self._split_product())
+        outputs = repacked([*nexts, *stacked, *filter(None, [until])], self._first)
+        outputs = self._rebuilt(outputs, self._split_product())
         if self._is_guarded:
             outputs = self._rebuilt(outputs, self._guard)
         nexts, stacked = outputs[: len(nexts)], outputs[len(nexts) :][: len(stacked)]
@@ -160,6 +162,8 @@ class LoopBuilder:
         op, result = node.op, node.outputs[0]
         if isinstance(op, CheckIndex):
             return [op(self._mask(inputs[0]))]
+        if isinstance(op, When):  # one that `repacked` copied does not know of ended rows
+            inputs = [ops.logical_and(inputs[0], self.alive or True), *inputs[1:]]
         if isinstance(op, Control):  # it leaves ended rows out, so what it shares is safe
             given = [self._mask(x) if x.type.batched and self._enters(x) else x for x in inputs]
             return copy_node(node, given)

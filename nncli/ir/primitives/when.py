@@ -9,7 +9,7 @@ import numpy as np
 
 from nncli.ir import ops
 from nncli.ir.autodiff import pull_back
-from nncli.ir.graph import Graph, Node, Value
+from nncli.ir.graph import Graph, Node, Value, rewrite
 from nncli.ir.interpreter import interpret
 from nncli.ir.subgraphs import (
     Control,
@@ -104,10 +104,29 @@ class When(Control):
         return [None, *map(results.get, body.inputs)]
 
 
+def repacked(outputs: Sequence[Value], first: Value) -> Sequence[Value]:
+    """A body's outputs, with its own copy of each outer `When` whose packed results it reads.
+
+    `grad` in a body reads them, but they fit only the rows that the outer `When` was given.
+    """
+    is_new, copied = made_after(first), set[Node]()
+    while True:
+        outer = captured_by(outputs, [], lambda node: is_new(node) or node in copied)
+        if not (packers := {value.node for value in outer if _is_packed(value)}):
+            break
+        copied.update(packers)
+    outer += [value for node in copied for value in node.outputs if not _is_packed(value)]
+    return rewrite(outputs, {value: value for value in outer}) if copied else outputs
+
+
+def _is_packed(value: Value) -> bool:
+    return isinstance(value.op, When) and value.op.packed_outputs[value.node.outputs.index(value)]
+
+
 def only_where(picked: Value, build: Callable[[], Sequence[Value]]) -> Sequence[Value]:
     """The values that `build` makes, computed for the picked rows alone. Nothing is hoisted."""
     start = ops.constant(0)
-    outputs = [ops.for_each_row(value) for value in build()]
+    outputs = repacked([ops.for_each_row(value) for value in build()], start)
     captures = captured_by(outputs, [], made_after(start))
     op = When.exposing(closed(captures, outputs), [False] * len(captures), [False] * len(outputs))
     return Node(op, (ops.for_each_row(picked), *captures)).outputs[: len(outputs)]
