@@ -13,11 +13,11 @@ import numpy as np
 
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError
-from nncli.ir.graph import Graph, Node, Value, upstream
-from nncli.ir.interpreter import interpret_all
-from nncli.ir.primitives.elementwise import Where
+from nncli.ir.graph import Graph, Value
+from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
 from nncli.runs.runner import Feeds, chunks
+from nncli.training.blame import Culprit, find_culprit, sides_of_wheres
 from nncli.training.descent import Descent
 
 _SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
@@ -99,44 +99,29 @@ class Guard:
 def _trace_back(
     what: str, outputs: Sequence[Value], feeds: Feeds, rows: Rows, indices: Array
 ) -> Diagnostic | None:
-    """Run op by op, and follow what is not finite back to where it began."""
-    graph = Graph.of(outputs)
+    graph = prune(Graph.of(outputs))
     feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
-    values = interpret_all(graph, [feeds[value] for value in graph.inputs], len(indices))
-
-    def first_bad(candidates: Sequence[Value]) -> Value | None:
-        # A deliberate infinity, as in a mask, is a constant; it is no cause.
-        bad = [x for x in candidates if x.node.inputs and not np.isfinite(values[x]).all()]
-        return min(bad, key=lambda x: (not np.isnan(values[x]).any(), x.node.serial), default=None)
-
-    culprit = first_bad(outputs)
+    culprit = find_culprit(graph, [feeds[value] for value in graph.inputs], len(indices))
     if culprit is None:
         return None
-    while earlier := first_bad(culprit.node.inputs):
-        culprit = earlier
-
-    node, array = culprit.node, values[culprit]
-    kind = "NaN" if np.isnan(array).any() else "infinite"
-    subject = (
-        f"the gradient of `{node.origin.path}`" if node.origin.backward else f"`{node.origin.path}`"
-    )
-    message = f"{what}: {subject} is the first to become {kind}"
-    if culprit.type.batched:
-        row = int(np.argmin(np.isfinite(array).reshape(len(array), -1).all(1)))
-        message += f", on {rows.describe(int(indices[row]))}"
-    return Diagnostic(message, node.origin.span, help=_advice(node, graph, values))
+    origin = culprit.node.origin
+    subject = f"the gradient of `{origin.path}`" if origin.backward else f"`{origin.path}`"
+    message = f"{what}: {subject} is the first to become {'NaN' if culprit.is_nan else 'infinite'}"
+    if culprit.steps:
+        message += f", at position {', '.join(map(str, culprit.steps))} of its loop"
+    if culprit.row is not None:
+        message += f", on {rows.describe(int(indices[culprit.row]))}"
+    return Diagnostic(message, origin.span, help=_advice(culprit, graph))
 
 
-def _advice(node: Node, graph: Graph, values: dict[Value, Array]) -> str:
-    largest = max(float(np.abs(values[value]).max()) for value in node.inputs)
-    if largest > 1e12 or node.op.name in ("exp", "contract"):
+def _advice(culprit: Culprit, graph: Graph) -> str:
+    node = culprit.node
+    if culprit.largest_operand > 1e12 or node.op.name in ("exp", "contract"):
         return (
             "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or normalize the inputs"
         )
-    wheres = [x for x in graph.nodes if isinstance(x.op, Where) and not x.origin.backward]
-    sides = upstream(value for each in wheres for value in each.inputs[1:])
     is_of_gradient = any(each.origin.backward for each in graph.nodes)
-    if is_of_gradient and node.origin.span in {each.origin.span for each in sides}:
+    if is_of_gradient and node.origin.span in {each.origin.span for each in sides_of_wheres(graph)}:
         return (
             "`where` computes both sides, and a NaN on the unused one spoils the gradient: "
             "use a `switch`, or keep that side's argument in range with `maximum`"

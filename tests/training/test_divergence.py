@@ -97,3 +97,29 @@ def test_clipping_tames_a_gradient_whose_square_overflows(project):
     project.data(x=[1.0])
     run = project.train(COUNTING, "loss=-1e30 * w", "train={steps: 1, clip: 2}")
     assert run.tensors["w"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("step", "blamed", "advice"),
+    [
+        ("log(x_t + w)", "`risky.pick.late.bad` is the first to become NaN", "in range"),
+        ("sqrt(x_t + w + 1)", "the gradient of `risky.pick.late.bad`", "in range"),
+        ("where(x_t > 0, sqrt(x_t + w), 0)", "`risky.pick.late.bad`", "`switch`"),
+    ],
+)
+def test_the_node_is_named_inside_loops_and_cases(project, step, blamed, advice):
+    cases = {
+        "early": {"when": "x_t > 1", "body": {"fine": "x_t"}},
+        "late": {"body": {"bad": step, "scaled": "2 * bad"}},
+    }
+    loop = {
+        "type": "loop",
+        "over": {"x_t": "x"},
+        "state": {"h": {"next": "h + pick"}},
+        "body": {"pick": {"type": "switch", "from": "h", "cases": cases}},
+    }
+    sets = (f"model.risky={json.dumps(loop)}", "loss=risky.h", "train.batch=3")
+    fault, _, _ = failure(project, *sets, x=[[2.0, 2, 2, 2], [1, 1, 1, 1], [2, 1, -1, 1]])
+    assert blamed in fault.message
+    assert "at position 2 of its loop, on row 2 " in fault.message
+    assert advice in fault.help
