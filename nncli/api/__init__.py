@@ -5,6 +5,7 @@ One module holds a group of commands. `name as name` marks a name as public, on 
 
 from nncli.api.common import Overrides as Overrides
 from nncli.api.inspecting import check_gradients as check_gradients
+from nncli.api.inspecting import curvature as curvature
 from nncli.api.inspecting import diagram as diagram
 from nncli.api.inspecting import generated_code as generated_code
 from nncli.api.inspecting import inspect as inspect

@@ -10,6 +10,7 @@ from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.diagnostics import NncliError, Report
 from nncli.export import diagrams
 from nncli.inspection import gradient_check, tracing
+from nncli.inspection.curvature import measure_curvature
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject, open_subject
 from nncli.inspection.timing import Bench
@@ -67,6 +68,13 @@ def check_gradients(
             "differences need float64", help="open it with the setting `dtype=float64`"
         )
     return gradient_check.check_gradients(subject, selectors, rows)
+
+
+def curvature(
+    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
+) -> dict[str, Any]:
+    """`rows` are places in the training split. Default: all, or a sample of 1,024."""
+    return measure_curvature(subject, selectors, rows)
 
 
 def generated_code(subject: Subject) -> str:

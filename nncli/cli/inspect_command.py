@@ -30,9 +30,12 @@ def inspect(
     gradcheck: Annotated[
         bool, typer.Option("--gradcheck", help="Check gradients by finite differences.")
     ] = False,
+    curvature: Annotated[
+        bool, typer.Option("--curvature", help="Find the loss's leading Hessian eigenvalues.")
+    ] = False,
     rows: Annotated[
         str | None,
-        typer.Option(metavar="3,20-25", help="Training rows, from 0, for --trace or --gradcheck."),
+        typer.Option(metavar="3,20-25", help="Training rows, from 0, for the three views above."),
     ] = None,
     code: Annotated[bool, typer.Option("--code", help="Print the generated step.")] = False,
     sets: Sets = None,
@@ -41,15 +44,16 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show the graph: shapes, parameters, and measured forward and backward times."""
-    is_diagram = format != "tree"
-    if trace + gradcheck + code + is_diagram > 1:
-        raise typer.BadParameter("give only one of --format, --trace, --gradcheck and --code")
+    is_diagram, reads_rows = format != "tree", trace or gradcheck or curvature
+    if trace + gradcheck + curvature + code + is_diagram > 1:
+        views = "--format, --trace, --gradcheck, --curvature and --code"
+        raise typer.BadParameter(f"give only one of {views}")
     if as_json and (code or is_diagram):
         raise typer.BadParameter("--json does not go with --format or --code")
     if code and select:
         raise typer.BadParameter("--select does not go with --code")
-    if rows is not None and not (trace or gradcheck):
-        raise typer.BadParameter("--rows needs --trace or --gradcheck")
+    if rows is not None and not reads_rows:
+        raise typer.BadParameter("--rows needs --trace, --gradcheck or --curvature")
     ranges = () if rows is None else list(map(_range, rows.split(",")))
 
     from nncli import api
@@ -61,7 +65,7 @@ def inspect(
         path,
         api.Overrides([*(sets or ()), *["dtype=float64"] * gradcheck], withs or ()),
         stage=stage,
-        data=is_timed or trace or gradcheck,
+        data=is_timed or reads_rows,
         listener=Progress(),
     )
     selectors = select or ()
@@ -76,6 +80,9 @@ def inspect(
         checked = api.check_gradients(subject, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_gradient_check)(checked)
         raise typer.Exit(0 if checked["passed"] else 1)
+    elif curvature:
+        found = api.curvature(subject, selectors=selectors, rows=ranges)
+        (print_json if as_json else inspection_tables.show_curvature)(found)
     else:
         model = api.inspect(subject, selectors=selectors, timings=is_timed)
         (print_json if as_json else model_tree.show_model)(model)

@@ -1,4 +1,4 @@
-"""Traces and gradient checks as tables."""
+"""Traces, gradient checks and curvatures as tables."""
 
 from __future__ import annotations
 
@@ -63,6 +63,19 @@ def _rows(result: Described) -> str:
     count = len(result["rows"])
     stage = f" in the stage {result['stage']}" if result["stage"] else ""
     return f"{count:,} training row{'s' * (count > 1)}{stage}"
+
+
+def show_curvature(found: Described) -> None:
+    pairs = zip(found["eigenvalues"], found["errors"], strict=True)
+    rows: list[list[Text | str]] = [
+        [str(place), number(value), _short(error)] for place, (value, error) in enumerate(pairs, 1)
+    ]
+    show_table([""], ["eigenvalue", "within"], rows)
+    say()
+    say(f"The loss is {number(found['loss'])} on {_rows(found)}.")
+    say(f"Its Hessian by {found['parameters']:,} parameters took {found['products']} products.")
+    if (sharpest := max(found["eigenvalues"])) > 0:
+        say(f"Plain gradient descent is stable here with lr below {_short(2 / sharpest)}.")
 
 
 def show_gradient_check(check: Described) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from nncli.inspection.description import chosen_parts
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench
-from nncli.ir.graph import Graph, Value, upstream
+from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.elementwise import StopGradient
-from nncli.ir.types import Array
+from nncli.ir.subgraphs import Control, prune
+from nncli.ir.types import Array, Type
 
 TOLERANCE = 1e-5
 _ROWS = 4
@@ -45,15 +47,14 @@ def check_gradients(
 
     entries = []
     with computing(bench.threads):
-        computed, base = probe.compute(step.outputs), probe.interpret(step.loss)
+        computed, loss = probe.compute(step.outputs), _Loss(step.loss, probe)
         total_weight = computed[step.scores.sums[1]].item() or 1
         divisor = total_weight if stage.options.reduce == "mean" else 1
         for tensor in tensors:
             entry: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}
             found: dict[str, Any] = {"norm": None, "error": None, "cut": False}
             if gradient := step.gradients.get(tensor.path):
-                loss = _LossOf(tensor.value, step.loss, base, len(probe.indices))
-                found = _compared(loss, computed[gradient], random)
+                found = _compared(loss, tensor.value, computed[gradient], random)
                 found["norm"] /= abs(divisor)
             else:
                 entry["status"] = "frozen" if tensor.path in stage.frozen else "no gradient"
@@ -68,33 +69,62 @@ def check_gradients(
     }
 
 
-class _LossOf:
-    """The loss as a function of one tensor, op by op."""
+class _Held(Primitive):
+    """In place of a `stop_gradient`: each run gives what the first did, call by call."""
 
-    def __init__(self, tensor: Value, loss: Value, base: Mapping[Value, Array], rows: int) -> None:
-        self._tensor, self._loss, self._base, self._rows = tensor, loss, base, rows
-        self.rounding = _ROUNDING * abs(base[loss].item())
-        self._scale = max(1, float(np.abs(base[tensor]).max()))
+    def __init__(self) -> None:
+        self._recorded: list[Array] = []
+        self._replay: Iterator[Array] | None = None
 
-    def slope(self, direction: Array, step: float, *, holding: bool = True) -> float:
+    def rewind(self) -> None:
+        self._replay = iter(self._recorded)
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def compute(self, out: Array, x: Array) -> None:
+        if self._replay is None:
+            self._recorded.append(x.copy())
+        held = next(self._replay or iter(()), x)
+        out[...] = held if held.shape == x.shape else np.nan  # a row took another case
+
+
+class _Loss:
+    """The loss as a function of the tensors, op by op."""
+
+    def __init__(self, loss: Value, probe: Probe) -> None:
+        self._whole, self._rows = prune(Graph.of([loss])), len(probe.indices)
+        self._inputs = dict(zip(self._whole.inputs, probe.inputs(self._whole), strict=True))
+        self._held: list[_Held] = []
+        self._holding = self._whole.rewritten(self._hold)
+        at_start = interpret(self._holding, list(self._inputs.values()), self._rows)[0]
+        self.rounding = _ROUNDING * abs(at_start.item())
+
+    def _hold(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        op = node.op
+        if isinstance(op, Control):
+            op = replace(op, body=op.body.rewritten(self._hold))
+        elif isinstance(op, StopGradient):
+            self._held.append(op := _Held())
+        return Node(op, inputs).outputs
+
+    def slope(self, tensor: Value, direction: Array, step: float, *, holding: bool) -> float:
         """`holding` keeps what passes `stop_gradient` at its value, as the gradient assumes."""
-        changed, fixed = {self._tensor}, set[Value]()
-        for node in upstream([self._loss]):
-            is_held = holding and isinstance(node.op, StopGradient)
-            if not is_held and not changed.isdisjoint(node.inputs):
-                changed.update(node.outputs)
-                fixed.update(value for value in node.inputs if value not in changed)
-        graph = Graph((self._tensor, *fixed), (self._loss,))
-        start, *others = (self._base[value] for value in graph.inputs)
-        step *= self._scale
-        ahead, behind = (
-            interpret(graph, [start + signed * direction, *others], self._rows)[0].item()
-            for signed in (step, -step)
-        )
-        return float(ahead - behind) / (2 * step)
+        graph, start = self._holding if holding else self._whole, self._inputs[tensor]
+
+        def loss(distance: float) -> float:
+            for each in self._held:
+                each.rewind()
+            inputs = self._inputs | {tensor: start + distance * direction}
+            return float(interpret(graph, list(inputs.values()), self._rows)[0].item())
+
+        step *= max(1, float(np.abs(start).max()))
+        return (loss(step) - loss(-step)) / (2 * step)
 
 
-def _compared(loss: _LossOf, gradient: Array, random: np.random.Generator) -> dict[str, Any]:
+def _compared(
+    loss: _Loss, tensor: Value, gradient: Array, random: np.random.Generator
+) -> dict[str, Any]:
     norm = float(np.linalg.norm(gradient))
     # The slope in a random direction may be near 0 by chance, so errors are relative to its usual
     # size. A true gradient of 0, as of a bias before `batch_norm`, is measured against rounding.
@@ -103,7 +133,7 @@ def _compared(loss: _LossOf, gradient: Array, random: np.random.Generator) -> di
     def error(direction: Array, *, holding: bool = True) -> float:
         expected, least = float(np.vdot(gradient, direction)), math.inf
         for step in _STEPS:
-            slope = loss.slope(direction, step, holding=holding)
+            slope = loss.slope(tensor, direction, step, holding=holding)
             least = min(least, abs(slope - expected) / max(abs(slope), floor))  # NaN stays inf
             if least < TOLERANCE:
                 break

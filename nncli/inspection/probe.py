@@ -10,11 +10,17 @@ from nncli.diagnostics import NncliError
 from nncli.engine.program import Engine
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph, Value
-from nncli.ir.interpreter import interpret_all
 from nncli.ir.types import Array
 from nncli.runs.runner import Feeds, Runner, Runtime
 
 _MOST_DESCRIBED = 12
+
+
+def named_rows(rows: Sequence[range], count: int) -> Array:
+    if (last := max(each[-1] for each in rows)) >= count:
+        advice = f"its {count:,} rows count from 0"
+        raise NncliError(f"the training split has no row {last}", help=advice)
+    return np.concatenate([np.arange(each.start, each.stop) for each in rows])
 
 
 class Probe:
@@ -25,11 +31,8 @@ class Probe:
     ) -> None:
         stage, self._rows = subject.stage, subject.rows
         count = len(self._rows)
-        if (last := max((each[-1] for each in rows), default=0)) >= count:
-            advice = f"its {count:,} rows count from 0"
-            raise NncliError(f"the training split has no row {last}", help=advice)
         if rows:
-            self.indices = np.concatenate([np.arange(each.start, each.stop) for each in rows])
+            self.indices = named_rows(rows, count)
         elif (batches := stage.batches(count)).steps_per_epoch:
             self.indices = batches.indices(0)[:most]
         else:
@@ -48,8 +51,6 @@ class Probe:
         runner.run(self._rows, self.indices)
         return dict(zip(distinct, runner.results, strict=True))
 
-    def interpret(self, value: Value) -> dict[Value, Array]:
-        """Op by op: `value` and all that it is computed from."""
-        graph, count = Graph.of([value]), len(self.indices)
-        self._feeds.filler(graph.inputs, count)(self._rows, self.indices, 0)
-        return interpret_all(graph, [self._feeds[each] for each in graph.inputs], count)
+    def inputs(self, graph: Graph) -> list[Array]:
+        self._feeds.filler(graph.inputs, len(self.indices))(self._rows, self.indices, 0)
+        return [self._feeds[each] for each in graph.inputs]

@@ -84,3 +84,29 @@ def test_selectors_and_rows_narrow_it(opened):
 def test_float32_is_refused(opened):
     with pytest.raises(NncliError, match="float64"):
         api.check_gradients(opened(NET, "dtype=float32"))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "model.run.truncate=2",
+        "model.run.body.new=tanh(mix) * stop_gradient(h + 1)",
+        "train.stop_gradient=run.mix",
+    ],
+)
+def test_a_cut_inside_a_loop_is_checked_as_written(opened, setting):
+    recipe = """
+        dtype: float64
+        data: {train: data.npz, fields: {x: {type: number}, y: {type: category, classes: 3}}}
+        model:
+          run:
+            type: loop
+            over: {x_t: "x[:, :, 0]"}
+            lengths: 5 + y
+            state: {h: {size: 3, next: new}}
+            body: {mix: {type: dense, from: "concat(x_t, h)", units: 3}, new: tanh(mix)}
+        outputs: {y: run.h}
+        train: {steps: 1}
+    """
+    check = api.check_gradients(opened(recipe, setting))
+    assert [(each["status"], each["cut"]) for each in check["tensors"]] == [("ok", True)] * 2
