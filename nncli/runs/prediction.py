@@ -72,12 +72,19 @@ def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:
     values = [ops.for_each_row(reading.value) for reading in readings]
     feeds = Feeds(saved.runtime(values, len(rows)), chunk_rows(values, len(rows)))
     runner = ShardedRunner(values, feeds)
-    gathered = [value.type.zeros(len(rows)) for value in values]
-    done = 0
-    for count in runner.each(rows, chunks(len(rows), feeds.capacity)):
-        for whole, part in zip(gathered, runner.results, strict=True):
-            whole[done : done + count] = part[:count]
-        done += count
+    team, pieces = feeds.runtime.team, chunks(len(rows), feeds.capacity)
+    runner.add_up_rows(rows, pieces)
+    gathered = [value.type.zeros(0 if team.rank else len(rows)) for value in values]
+    for first in range(0, len(pieces), team.size):
+        dealt = pieces[first : first + team.size]
+        if is_busy := team.rank < len(dealt):
+            runner.run(rows, *dealt[team.rank])
+        found = team.collect(runner.results if is_busy else [])
+        for (indices, start), results in zip(dealt, found, strict=False):
+            for whole, part in zip(gathered, results, strict=True):
+                whole[start : start + len(indices)] = part[: len(indices)]
+    if team.rank:
+        return {}
     columns: Columns = {}
     for reading, whole in zip(readings, gathered, strict=True):
         columns |= reading.columns(whole)

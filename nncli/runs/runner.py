@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
 from nncli.engine.memory import aligned_zeros
-from nncli.engine.phases import split_phases
+from nncli.engine.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, upstream
 from nncli.ir.types import Array
@@ -119,27 +120,56 @@ class Runner:
 
 
 class ShardedRunner:
-    """Runs a batch shard by shard, after as many passes as its totals over rows need."""
+    """Runs a batch shard by shard, after as many passes as its totals over rows need.
+
+    Every member of the runtime's team makes it, and each takes its share of those passes.
+    """
 
     def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
         phases, outputs = split_phases(outputs)
-        self._phases = [(Runner(p.parts, feeds), [feeds[x] for x in p.totals]) for p in phases]
-        self._last = Runner(outputs, feeds, into)
-        self.results = self._last.results
+        self._phases = [_Totals(phase, feeds) for phase in phases]
+        last = Runner(outputs, feeds, into)
+        self.results, self.run = last.results, last.run
+
+    def add_up_rows(self, rows: RowSource, shards: Sequence[Shard]) -> None:
+        """Afterwards `run` can compute any of these shards."""
+        for phase in self._phases:
+            phase.add_up(rows, shards)
 
     def each(self, rows: RowSource, shards: Sequence[Shard]) -> Iterator[int]:
         """Yield each shard's row count, while `results` holds its values."""
-        for runner, totals in self._phases:
-            sums = [np.zeros(total.shape) for total in totals]
-            for shard in shards:
-                runner.run(rows, *shard)
-                for running, part in zip(sums, runner.results, strict=True):
-                    running += part
-            for total, running in zip(totals, sums, strict=True):
-                total[...] = running
+        self.add_up_rows(rows, shards)
         for indices, first in shards:
-            self._last.run(rows, indices, first)
+            self.run(rows, indices, first)
             yield len(indices)
+
+
+class _Totals:
+    def __init__(self, phase: Phase, feeds: Feeds) -> None:
+        self._runner, self._team = Runner(phase.parts, feeds), feeds.runtime.team
+        self._totals = [feeds[total].reshape(-1) for total in phase.totals]
+        self._ends = np.cumsum([len(total) for total in self._totals])
+        self._own = np.zeros(self._ends[-1])
+        self._post = self._team.board(len(self._own), "float64")
+
+    def add_up(self, rows: RowSource, shards: Sequence[Shard]) -> None:
+        team, sums = self._team, np.zeros_like(self._own)
+        for first in range(0, len(shards), team.size):
+            dealt = shards[first : first + team.size]
+            if team.rank < len(dealt):
+                self._runner.run(rows, *dealt[team.rank])
+                np.concatenate(self._runner.results, axis=None, out=self._own)
+            for part in self._post(self._own)[: len(dealt)]:
+                sums += part
+        for total, end in zip(self._totals, self._ends, strict=True):
+            total[:] = sums[end - len(total) : end]
+
+
+def split(indices: Array, count: int) -> list[Shard]:
+    """As `numpy.array_split` cuts them, without the empty pieces."""
+    size, longer = divmod(len(indices), count)
+    starts = [place * size + min(place, longer) for place in range(min(count, len(indices)) + 1)]
+    return [(indices[start:end], start) for start, end in pairwise(starts)]
 
 
 def chunk_rows(outputs: Sequence[Value], rows: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -55,7 +56,10 @@ def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, never part of either."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could keep the new name and lose its bytes
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

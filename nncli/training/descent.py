@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from nncli.data.batches import BatchOrder
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
-from nncli.engine.memory import aligned_zeros
 from nncli.ir import ops
 from nncli.ir.autodiff import pull_back
 from nncli.ir.types import DESCENDING, FLOAT, ORIGIN, Array, Origin, using
-from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner
+from nncli.runs.checkpoint import prefixed, under
+from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
+from nncli.training.blocks import Blocks
 from nncli.training.scores import Scores
 from nncli.training.stage import Stage
 from nncli.training.update import Update
@@ -46,6 +50,12 @@ class StepGraph:
 
 
 class Descent:
+    """Shard `s` goes to member `s % size`, in round `s // size`.
+
+    Each member adds up its own slice of the gradients in shard order, and every member adds up the
+    few other sums in that order too. So the bits do not depend on the size of the team.
+    """
+
     def __init__(
         self,
         stage: Stage,
@@ -56,66 +66,162 @@ class Descent:
         shards: int,
     ) -> None:
         self.graph, self.rows, self.batches = graph, rows, batches
+        self.team = team = runtime.team
         self._shards = shards = min(shards, batches.batch)
         self._is_mean = stage.options.reduce == "mean"
         self.feeds = Feeds(runtime, -(-batches.batch // shards))
+        self.scores = {
+            shard: graph.scores.fresh() for shard in range(shards)[team.rank :: team.size]
+        }
+        """Of this member's shards."""
+        self.alarm = 0
+        """A number that each member may set. `compute` replaces it by the team's highest."""
+        self.exchanged = 0.0
+        """Seconds spent on the other members' gradients and on the update, without waiting."""
 
         # One flat message holds all that shards add up: gradients, scores' sums, new buffers.
         weights = runtime.weights
+        dtype = weights.flat.dtype.name
+        trainable = {path: stage.trainable[path] for path in graph.gradients}
+        self.blocks = blocks = Blocks(trainable, weights, shards)
         ends = np.cumsum([value.type.size for value in graph.summed])
-        self._message = aligned_zeros(ends[-1], weights.flat.dtype.name)
-        self._total = self._message if shards == 1 else np.zeros_like(self._message)
-        into = np.split(self._message, ends[:-1])
-        self.runner = (Runner if shards == 1 else ShardedRunner)(graph.outputs, self.feeds, into)
+        self._messages = team.messages(ends[-1] + 1, dtype, blocks.borders)
+        into = np.split(self._messages.own, ends)[:-1]
+        self._is_plain = shards == team.size == 1
+        runner = Runner if self._is_plain else ShardedRunner
+        self.runner = runner(graph.outputs, self.feeds, into)
         self._observed = self.runner.results[len(into) :]
 
-        first_sum = ends[len(graph.gradients) - 1]
-        self._first_buffer = first_sum + len(graph.scores.sums)
-        self._sums = slice(first_sum, self._first_buffer)
-        self.gradients = self._total[:first_sum]
-        new = np.split(self._total, ends[:-1])[len(into) - len(graph.buffers) :]
+        self._notice = self._messages.own[blocks.entries :]  # the sums, the buffers, the alarm
+        self._post = team.board(len(self._notice), dtype)
+        self._totals = self._notice if self._is_plain else np.zeros_like(self._notice)
+        self._sums = self._notice[: len(graph.scores.sums)]
+        buffer_ends = ends[len(into) - len(graph.buffers) - 1 :] - blocks.entries
         self._buffers = [
-            (weights[k].reshape(-1), x) for k, x in zip(graph.buffers, new, strict=True)
+            (weights[path].reshape(-1), slice(*place))
+            for path, place in zip(graph.buffers, pairwise(buffer_ends), strict=True)
         ]
-        trainable = {path: stage.trainable[path] for path in graph.gradients}
+
+        # The update's kernel adds the last shard to the rest itself, which saves a pass. It is
+        # the same kernel for any team, or else a compiler might round the two differently.
+        self._total = blocks.zeros()
+        in_last_round = (shards - 1) % team.size + 1
+        self._terms = [self._total] * (shards > team.size) + [
+            *self._messages.slices[:in_last_round]
+        ]
         options, engine = stage.options, replace(runtime.engine, timed=False)
-        self.update = Update(
-            options.optimizer, options.clip, trainable, weights, self.gradients, engine
-        )
+        kept = 0 if options.clip else 1
+        self._folded = self._terms[: len(self._terms) - kept] if len(self._terms) > 1 + kept else []
+        terms = [self._total] * bool(self._folded) + self._terms[len(self._folded) :]
+        self.update = Update(options.optimizer, options.clip, blocks, terms, engine)
         self._divisor = 1.0
 
     def compute(self, step: int, progress: float) -> float:
         """The loss of that step's batch. The gradients are then ready for `apply`."""
         self.feeds.step[0], self.feeds.progress[0] = step, progress
         indices = self.batches.indices(step)
-        if isinstance(self.runner, Runner):
+        if self._is_plain:
             self.runner.run(self.rows, indices)
-            sums = self._message[self._sums].tolist()
-            self.graph.scores.add(sums, self._observed, len(indices))
+            sums = self._sums.tolist()
+            self.scores[0].add(sums, self._observed, len(indices))
         else:
-            sums = self._add_shards(self.runner, indices)
+            sums = self._add_shards(indices)
         divisor: float = sums[1] or 1.0  # a batch of no weight has no gradient either
         self._divisor = divisor if self._is_mean else 1.0
         return float(sums[0] / divisor) if math.isfinite(divisor) else math.nan
 
     def apply(self, step: int, lr: float) -> None:
+        if self._is_plain:
+            self.update(self._divisor, lr, step + 1)
+            self._commit_buffers()
+            return
+        started = self._busy_seconds()
+        self._fold(self._folded)
         self.update(self._divisor, lr, step + 1)
-        for buffer, new in self._buffers:
-            buffer[:] = new
+        self._commit_buffers()
+        self.blocks.publish()
+        self.exchanged += self._busy_seconds() - started
 
-    def _add_shards(self, runner: ShardedRunner, indices: Array) -> list[float]:
-        pieces = np.array_split(indices, min(self._shards, len(indices)))
-        firsts = np.cumsum([0, *map(len, pieces[:-1])]).tolist()
-        shards: list[Shard] = list(zip(pieces, firsts, strict=True))
-        buffers = self._message[self._first_buffer :]
-        for number, count in enumerate(runner.each(self.rows, shards)):
-            self.graph.scores.add(self._message[self._sums].tolist(), self._observed, count)
-            if number == 0:
-                self._total[:] = self._message
-                origin = buffers.copy()
-                continue
-            buffers -= origin  # so that the average of equal numbers, such as counters, is exact
-            buffers *= count / len(indices)
-            self._total += self._message
-        sums: list[float] = self._total[self._sums].tolist()
+    def own_gradients(self) -> Array:
+        """This member's slice of the sums, between `compute` and `apply`."""
+        total: Array = functools.reduce(np.add, self._terms[1:], self._terms[0].copy())
+        self.team.wait()  # or a member's next `compute` could overwrite what this one reads
+        return total
+
+    def train_scores(self) -> dict[str, float]:
+        """Since `reset_scores`."""
+        own = {shard: scores.state() for shard, scores in self.scores.items()}
+        states = {shard: x for each in self.team.gather(own) for shard, x in each.items()}
+        merged = self.graph.scores.fresh()
+        for shard in sorted(states):
+            merged.absorb(states[shard])
+        return merged.result()
+
+    def reset_scores(self) -> None:
+        for scores in self.scores.values():
+            scores.reset()
+
+    def state(self) -> dict[str, Array]:
+        """On member 0, all that a checkpoint needs, in a form that suits a team of any size."""
+        found = {f"optimizer/{k}": self.blocks.joined(x) for k, x in self.update.state.items()}
+        for own in self.team.collect({shard: x.state() for shard, x in self.scores.items()}):
+            for shard, state in own.items():
+                found |= prefixed(f"scores/{shard}", state)
+        return found
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        for slot, own in self.update.state.items():
+            own[:] = state[f"optimizer/{slot}"][self.blocks.slice]
+        for shard, scores in self.scores.items():
+            scores.absorb(under(f"scores/{shard}", state))
+
+    def _commit_buffers(self) -> None:
+        for buffer, place in self._buffers if self.team.keeps_copy else ():
+            buffer[:] = self._totals[place]
+
+    def _add_shards(self, indices: Array) -> list[float]:
+        team, shards = self.team, split(indices, self._shards)
+        assert isinstance(self.runner, ShardedRunner)
+        self.runner.add_up_rows(self.rows, shards)
+        for first in range(0, self._shards, team.size):
+            self._compute_shard(first + team.rank, shards)
+            started = self._busy_seconds()
+            senders = min(team.size, self._shards - first)
+            self._notice[-1] = self.alarm
+            notices = self._post(self._notice)
+            self.alarm = int(max(notices[:, -1].tolist()))
+            if not first:
+                self._totals[:] = notices[0]
+            for notice in notices[0 if first else 1 : senders]:
+                self._totals += notice
+            self._messages.deliver(senders)
+            if first + team.size < self._shards:
+                self._fold([self._total] * bool(first) + [*self._messages.slices])
+                team.wait()
+            self.exchanged += self._busy_seconds() - started
+        for buffer, place in self._buffers if team.keeps_copy and self._shards > 1 else ():
+            self._totals[place] = buffer + self._totals[place] / len(indices)
+        sums: list[float] = self._totals[: len(self._sums)].tolist()
         return sums
+
+    def _compute_shard(self, number: int, shards: Sequence[Shard]) -> None:
+        if number >= len(shards):
+            if number < self._shards:  # a short batch leaves it empty
+                self._messages.own.fill(0)
+            return
+        indices, first = shards[number]
+        self.runner.run(self.rows, indices, first)
+        self.scores[number].add(self._sums.tolist(), self._observed, len(indices))
+        for buffer, place in self._buffers if self._shards > 1 else ():
+            # Shards average their changes, so that equal ones, as of a counter, stay exact.
+            self._notice[place] = (self._notice[place] - buffer) * len(indices)
+
+    def _fold(self, terms: Sequence[Array]) -> None:
+        """Put their sum, from left to right, into the total."""
+        if len(terms) == 1:
+            self._total[:] = terms[0]
+        for place, term in enumerate(terms[1:]):
+            np.add(self._total if place else terms[0], term, out=self._total)
+
+    def _busy_seconds(self) -> float:
+        return time.perf_counter() - self.team.waited

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,18 +33,23 @@ class Diverged(NncliError):
 
 
 class Guard:
-    def __init__(self, descent: Descent, rows: Rows, steps: int, steps_before: int) -> None:
-        self._descent, self._rows = descent, rows
+    """Every member of the team uses it in step. Member 0 keeps the copies of the weights."""
+
+    def __init__(
+        self, descent: Descent, rows: Rows, steps: int, steps_before: int, first: int = 0
+    ) -> None:
+        self._descent, self._rows, self._team = descent, rows, descent.team
         self._steps, self._steps_before = steps, steps_before
-        self._weights = descent.feeds.runtime.weights.flat
-        self._live = [self._weights, *descent.update.state.values()]
+        self._weights = descent.feeds.runtime.weights
+        self._watched = self._weights.flat[: 0 if self._team.rank else None]
+        self._live = [self._watched, *descent.update.state.values()]
         self._saved = [array.copy() for array in self._live]
-        self._first = 0
+        self._first = first
         self.rates: list[float] = []
         """The learning rate of each step since the copy. The trainer adds them."""
 
     def check_weights(self) -> None:
-        if not np.isfinite(self._weights).all():
+        if not self._are_finite(self._watched):
             raise self.explain()
 
     def save(self) -> None:
@@ -52,39 +58,48 @@ class Guard:
         self._descent.update.flush_tiny_state()
         for saved, live in zip(self._saved, self._live, strict=True):
             np.copyto(saved, live)
+        self._team.wait()
         self._first += len(self.rates)
         self.rates.clear()
 
     def explain(self) -> Diverged:
-        descent, weights = self._descent, self._weights
-        for saved, live in zip(self._saved, self._live, strict=True):
+        descent, previous = self._descent, self._saved[0].copy()
+
+        def go_back() -> None:
+            self._weights.alter(lambda: np.copyto(self._watched, previous))
+
+        go_back()
+        for saved, live in zip(self._saved[1:], self._live[1:], strict=True):
             np.copyto(live, saved)
-        previous = weights.copy()
         for step, lr in enumerate(self.rates, self._first):
             done = self._steps_before + step
             if not math.isfinite(loss := descent.compute(step, step / self._steps)):
                 fault = self._blame(f"the loss is {loss}", step, descent.graph.scores.sums[:2])
                 # If these weights fail on the batch before too, it is they that are bad.
                 if step and not math.isfinite(descent.compute(step - 1, (step - 1) / self._steps)):
-                    np.copyto(weights, previous)
+                    go_back()
                     done -= 1
                 return Diverged(fault, done)
-            if not np.isfinite(descent.gradients).all():
+            np.copyto(previous, self._watched)
+            if not self._are_finite(descent.own_gradients()):
                 gradients = [*descent.graph.gradients.values(), descent.graph.loss]
                 return Diverged(self._blame("a gradient is not finite", step, gradients), done)
-            np.copyto(previous, weights)
             descent.apply(step, lr)
-            if not np.isfinite(weights).all():
+            if not self._are_finite(self._watched):
                 break
-        np.copyto(weights, previous)
+        go_back()
         message = f"the update of step {done + 1} made the weights infinite or NaN"
         return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
+
+    def _are_finite(self, own: Array) -> bool:
+        return all(self._team.gather(bool(np.isfinite(own).all())))
 
     def check_validation(self, total: Value, rows: Rows, loss: float, done: int) -> None:
         """A loss is also NaN, and then harmless, where no row has any weight."""
         own, what = self._descent.feeds, f"the validation loss is {loss} at step {done}"
         for indices, _ in () if math.isfinite(loss) else chunks(len(rows), own.capacity):
-            if fault := _trace_back(what, [total], Feeds(own.runtime, len(indices)), rows, indices):
+            trace = partial(_trace_back, what, [total], Feeds(own.runtime, len(indices)), rows)
+            if fault := self._team.once(partial(trace, indices)):
                 raise Diverged(fault, done)
 
     def _blame(self, what: str, step: int, outputs: Sequence[Value]) -> Diagnostic:
@@ -92,7 +107,7 @@ class Guard:
         feeds = Feeds(own.runtime, len(indices), own.step)
         feeds.progress[:] = own.progress
         what += f" at step {self._steps_before + step + 1}"
-        found = _trace_back(what, outputs, feeds, self._rows, indices)
+        found = self._team.once(lambda: _trace_back(what, outputs, feeds, self._rows, indices))
         return found or Diagnostic(what, help=_SLOW_DOWN)  # the engine's order of sums overflowed
 
 

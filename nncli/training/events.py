@@ -19,6 +19,8 @@ class StageStarted:
     name: str
     steps: int
     steps_per_epoch: int
+    done: int = 0
+    """Steps taken before the run was resumed."""
 
 
 @dataclass(frozen=True)

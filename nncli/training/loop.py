@@ -1,25 +1,29 @@
-"""The training loop of one stage."""
+"""The training loop of one stage. Every member of the team runs it, in step."""
 
 from __future__ import annotations
 
 import math
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nncli.ir.types import Array
+from nncli.parallel.team import Team
 from nncli.training.descent import Descent
 from nncli.training.divergence import Guard
 from nncli.training.events import Evaluated, Listener, Notice, StageStarted, Stepped
+from nncli.training.schedules import Peak
 from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
 
 _SAVE_EVERY = 128  # steps
 _REPORT_EVERY = 0.1  # seconds
+_CHECKPOINT_EVERY = 60  # seconds
+_CHECKPOINT_DUE = 1  # as an alarm; the higher ones are signals
 
 
 @dataclass
@@ -28,11 +32,37 @@ class History:
 
     started: float = field(default_factory=time.perf_counter)
     steps: int = 0
-    step_seconds: array[float] = field(default_factory=lambda: array("d"))
     train_scores: dict[str, float] = field(default_factory=dict)
     kept_step: int = 0
+    step_seconds: array[float] = field(default_factory=lambda: array("d"))
+    exchanged: float = 0
+    """The seconds of those steps that went on the exchange."""
+    waited: float = 0
+    moved: int = 0
+    heard: int = 0
+    """The number of a signal that this member has had."""
     signal: int = 0
-    """The number of a signal that asks the run to stop."""
+    """The same, once the whole team knows of it and stops."""
+
+    def share_signal(self, team: Team) -> None:
+        self.signal = max(team.gather(self.heard))
+
+
+@dataclass
+class Position:
+    """How far a stage has come. A step's rows and random draws follow from its number alone."""
+
+    peak: Peak
+    done: int = 0
+    evaluated: int = 0
+    """The step of the last evaluation."""
+    lr: float = 0
+    best_score: float = math.inf
+    """Of the monitor, with lower being better."""
+    since_best: int = 0
+    """Evaluations."""
+    has_best: bool = False
+    """Whether weights were put by."""
 
 
 class StageLoop:
@@ -47,103 +77,139 @@ class StageLoop:
     ) -> None:
         self._stage, self._descent, self._evaluator = stage, descent, evaluator
         self._history, self._log, self._listener = history, log, listener
-        self._steps = stage.steps()
-        self._weights = descent.feeds.runtime.weights.flat
-        self._guard = Guard(descent, stage.splits["train"], self._steps, history.steps)
+        self._steps, self._team = stage.steps(), descent.team
+        self._weights = descent.feeds.runtime.weights
         self._keeps_best = (
             stage.options.keep or ("best" if "valid" in stage.splits else "last")
         ) == "best"
-        self._monitored: list[float] = []  # lower is better
-        self._best_place = 0
-        self.best: Array | None = None
-        self._started = time.perf_counter()
+        self.at = Position(Peak(stage.options.optimizer.lr))
+        self._best: Array = self._weights.flat[:0]  # member 0 holds them
 
-    def run(self) -> None:
+    def state(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        """What `restore` takes. The arrays are whole on member 0 only."""
+        return self._descent.state() | {"best/weights": self._best}, dict(vars(self.at))
+
+    def restore(self, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
+        self._descent.restore(arrays)
+        self._best = self._best if self._team.rank else arrays["best/weights"]
+        self.at = Position(**{**about, "peak": Peak(*about["peak"])})
+
+    def run(self, checkpoint: Callable[[], None]) -> None:
         """Afterwards the weights are the kept ones."""
-        stage, descent, guard, history = self._stage, self._descent, self._guard, self._history
-        options, steps, scores = stage.options, self._steps, descent.graph.scores
-        epoch = descent.batches.steps_per_epoch
-        evaluate_every = options.evaluate_every or epoch
-        self._listener(StageStarted(stage.name, steps, epoch))
-        peak, rate, now = options.optimizer.lr, options.schedule.rate, time.perf_counter
-        reported = 0.0
-        for step in range(steps):
-            if step % epoch == 0:
-                scores.reset()
+        stage, history, at, steps = self._stage, self._history, self.at, self._steps
+        epoch = self._descent.batches.steps_per_epoch
+        evaluate_every = stage.options.evaluate_every or epoch
+        checkpoint_every = stage.options.checkpoint_every or steps
+        rows, before = stage.splits["train"], history.steps - at.done
+        self._guard = Guard(self._descent, rows, steps, before, at.done)
+        self._started, self._first = time.perf_counter(), at.done
+        self._reported, self._checkpointed = 0.0, self._started
+        self._listener(StageStarted(stage.name, steps, epoch, at.done))
+        while at.done < steps and not history.signal and not self._is_out_of_patience():
+            if at.done % epoch == 0:
+                self._descent.reset_scores()
+            periods = (epoch, evaluate_every, checkpoint_every)
+            alarm = self._descend(min(steps, *((at.done // x + 1) * x for x in periods)))
+            if at.done % evaluate_every == 0:
+                self._evaluate()
+            history.share_signal(self._team)
+            if (
+                (alarm or at.done % checkpoint_every == 0)
+                and at.done < steps
+                and not history.signal
+            ):
+                self._guard.check_weights()
+                checkpoint()
+                self._checkpointed = time.perf_counter()
+
+        # A longer run would not evaluate here, so the checkpoint must not know of it.
+        self._guard.check_weights()
+        checkpoint()
+        if history.signal:
+            history.train_scores = self._descent.train_scores()
+        elif at.evaluated < at.done:
+            self._evaluate()
+        if at.done < steps and not history.signal:
+            self._listener(Notice(self._early_stop()))
+        if at.has_best:
+            self.take_best()
+        else:
+            history.kept_step = history.steps
+
+    def take_best(self) -> None:
+        self._weights.alter(lambda: np.copyto(self._weights.flat, self._best))
+
+    def _descend(self, until: int) -> int:
+        """Train up to that step, or to the end of one in which a member raised an alarm."""
+        descent, guard, history, team = self._descent, self._guard, self._history, self._team
+        options, steps, peak = self._stage.options, self._steps, self.at.peak.lr
+        rate, now, step_seconds = options.schedule.rate, time.perf_counter, history.step_seconds
+        due = math.inf if options.checkpoint_every else self._checkpointed + _CHECKPOINT_EVERY
+        waited, moved, descent.exchanged = team.waited, team.moved, 0
+        for step in range(self.at.done, until):
             start = now()
+            descent.alarm = history.heard or (_CHECKPOINT_DUE if start > due else 0)
             loss, lr = descent.compute(step, step / steps), rate(peak, step, steps)
             if not math.isfinite(loss):
                 guard.rates.append(lr)
                 raise guard.explain()
-            if len(guard.rates) == _SAVE_EVERY:
+            if step % _SAVE_EVERY == 0 and step:
                 guard.save()
             guard.rates.append(lr)
             descent.apply(step, lr)
             end = now()
-            history.step_seconds.append(end - start)
-            history.steps += 1
-
-            done = step + 1
-            if done % evaluate_every == 0 or done == steps:
-                self._evaluate(done, lr)
-                peak = options.schedule.peak(options.optimizer.lr, self._monitored)
-                if self._is_out_of_patience() and done < steps:
-                    break
-            elif end - reported > _REPORT_EVERY:
-                reported = end
-                self._listener(self._progress(done, loss))
-            if history.signal:
-                guard.check_weights()
-                history.train_scores = scores.result()
+            step_seconds.append(end - start)
+            if descent.alarm:
                 break
-        if self.best is None:
-            history.kept_step = history.steps
-        else:
-            np.copyto(self._weights, self.best)
+            if end - self._reported > _REPORT_EVERY and step + 1 < until:
+                self._reported = end
+                self._listener(self._progress(step + 1, loss))
+        history.steps += step + 1 - self.at.done
+        history.exchanged += descent.exchanged
+        history.waited += team.waited - waited
+        history.moved += team.moved - moved
+        self.at.done, self.at.lr = step + 1, lr
+        return descent.alarm
 
     def _progress(self, done: int, loss: float) -> Stepped:
         batches = self._descent.batches
-        rows_a_step = min(batches.batch, batches.rows / batches.steps_per_epoch)
-        return Stepped(done, loss, done * rows_a_step / (time.perf_counter() - self._started))
+        rows = (done - self._first) * min(batches.batch, batches.rows / batches.steps_per_epoch)
+        return Stepped(done, loss, rows / (time.perf_counter() - self._started))
 
-    def _evaluate(self, done: int, lr: float) -> None:
-        stage, history = self._stage, self._history
+    def _evaluate(self) -> None:
+        stage, history, at = self._stage, self._history, self.at
         self._guard.check_weights()
-        history.train_scores = self._descent.graph.scores.result()
+        history.train_scores = self._descent.train_scores()
         found = {"train": history.train_scores}
         if "valid" in stage.splits:
             found["valid"] = self._evaluator(stage.splits["valid"])
         record = {
             **({"stage": stage.name} if stage.name else {}),
             "step": history.steps,
-            "epoch": -(-done // self._descent.batches.steps_per_epoch),
+            "epoch": -(-at.done // self._descent.batches.steps_per_epoch),
             "seconds": round(time.perf_counter() - history.started, 4),
-            "lr": lr,
+            "lr": at.lr,
             **found,
         }
         self._log(record)
-        self._listener(Evaluated(self._progress(done, history.train_scores["loss"]), record))
+        self._listener(Evaluated(self._progress(at.done, history.train_scores["loss"]), record))
         if "valid" in found and (loss := stage.evaluation.objective.loss):
             rows, mean = stage.splits["valid"], found["valid"]["loss"]
             self._guard.check_validation(loss.total, rows, mean, history.steps)
 
         score = found.get("valid", found["train"])[stage.options.monitor.metric]
         score = math.inf if math.isnan(score) else -score if stage.maximises else score
-        self._monitored.append(score)
-        best_score = self._monitored[self._best_place]
-        if len(self._monitored) == 1 or score < best_score or best_score == math.inf:
-            self._best_place = len(self._monitored) - 1
+        at.evaluated, at.peak = at.done, stage.options.schedule.observe(at.peak, score)
+        at.since_best += 1
+        if score < at.best_score or at.best_score == math.inf:
+            at.best_score, at.since_best, at.has_best = score, 0, self._keeps_best
             if self._keeps_best:
-                self.best, history.kept_step = self._weights.copy(), history.steps
+                history.kept_step = history.steps
+                self._best = self._best if self._team.rank else self._weights.flat.copy()
 
     def _is_out_of_patience(self) -> bool:
-        options = self._stage.options
-        if options.patience and len(self._monitored) - 1 - self._best_place >= options.patience:
-            self._listener(
-                Notice(
-                    f"Stopped early: no better {options.monitor.metric} "
-                    f"in {options.patience} evaluation{'s' * (options.patience > 1)}."
-                )
-            )
-            return True
-        return False
+        return self.at.since_best >= (self._stage.options.patience or math.inf)
+
+    def _early_stop(self) -> str:
+        metric, count = self._stage.options.monitor.metric, self.at.since_best
+        return f"Stopped early: no better {metric} in {count} evaluation{'s' * (count > 1)}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -48,6 +49,20 @@ class CategoryTally:
         if margin is not None:
             self._margins.append((scored(margin), actual))
 
+    def state(self) -> dict[str, Array]:
+        found = {"counts": np.stack([self._hits, self._actual, self._predicted])}
+        if self._margins:
+            found["margin"], found["actual"] = map(np.concatenate, zip(*self._margins, strict=True))
+        return found
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        hits, actual, predicted = state["counts"]
+        self._hits += hits
+        self._actual += actual
+        self._predicted += predicted
+        if "margin" in state:
+            self._margins.append((state["margin"], state["actual"]))
+
     def result(self) -> dict[str, float]:
         """`f1` averages the classes that occur or are predicted, as scikit-learn does."""
         counts = self._actual + self._predicted
@@ -81,6 +96,20 @@ class NumberTally:
         error, offset = predicted - actual, actual - self._origin
         terms = (counted, error * error, np.abs(error), offset, offset * offset)
         self._sums = self._sums + [term.sum(0, where=counted) for term in terms]
+
+    def state(self) -> dict[str, Array]:
+        return {} if self._origin is None else {"origin": self._origin, "sums": self._sums}
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        if not state:
+            return
+        if self._origin is None:
+            self._origin = state["origin"]
+        count, squares, sizes, offsets, offset_squares = state["sums"]
+        shift = np.where(count > 0, state["origin"] - self._origin, 0)
+        offset_squares = offset_squares + shift * (2 * offsets + count * shift)
+        moved = [count, squares, sizes, offsets + count * shift, offset_squares]
+        self._sums = self._sums + np.stack(moved)
 
     def result(self) -> dict[str, float]:
         """With several entries, `r2` sets all the errors against each entry's own mean."""

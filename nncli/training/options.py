@@ -72,6 +72,8 @@ class TrainOptions(Options):
     """With `sum`, the objective is not divided by the sum of the weights."""
     evaluate_every: Count | None = None
     """Steps between evaluations. Default: an epoch."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints. Default: about one a minute."""
     monitor: Monitor = Monitor.model_construct()
     patience: Count | None = None
     """Stop after this many evaluations without a better `monitor`."""

@@ -92,7 +92,7 @@ class Run:
                 stage, descent, evaluator, self._history, self._folder.log, self._listener
             )
             try:
-                loop.run()
+                loop.run(checkpoint=lambda: None)
             except Diverged as error:
                 raise self._salvaged(error, loop) from None
         return evaluator
@@ -101,8 +101,8 @@ class Run:
         self._history.kept_step = error.good_steps
         self._save(self._folder.model)
         kept = f"The last good weights are in {self._folder.model}"
-        if loop.best is not None:
-            self._runtime.weights.flat[:] = loop.best
+        if loop.at.has_best:
+            loop.take_best()
             self._save(self._folder.path / _BEST_FILE)
             kept += f", and the best in {_BEST_FILE} beside it"
         fault = error.diagnostics[0]
@@ -167,7 +167,7 @@ def _noting_signals(history: History) -> Iterator[None]:
     """Ctrl-C or SIGTERM lets the step finish and the model be saved; a second one does not."""
 
     def note(number: int, _: object) -> None:
-        history.signal = number
+        history.heard = number
         signal.signal(number, before[signal.Signals(number)])
 
     may_listen = threading.current_thread() is threading.main_thread()

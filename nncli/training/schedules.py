@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from nncli.recipe.options import Count, Natural, NonNegative, Number, Options
+
+
+class Peak(NamedTuple):
+    """The `lr` to give to `rate`, and what `plateau` remembers of the monitored values."""
+
+    lr: float
+    best: float = math.inf
+    waited: int = 0
 
 
 class Schedule(Options):
@@ -24,9 +31,9 @@ class Schedule(Options):
     def after_warmup(self, lr: float, step: int, steps: int) -> float:
         return lr
 
-    def peak(self, lr: float, history: Sequence[float]) -> float:
-        """The `lr` to give to `rate`, after the monitored values so far (lower is better)."""
-        return lr
+    def observe(self, peak: Peak, value: float) -> Peak:
+        """After an evaluation. A lower `value` is better."""
+        return peak
 
 
 def _cosine(start: float, end: float, share: float) -> float:
@@ -87,16 +94,14 @@ class Plateau(_Falling):
     patience: Natural = 10
     """How many evaluations without a gain of 0.01% it puts up with."""
 
-    def peak(self, lr: float, history: Sequence[float]) -> float:
-        best, waited = math.inf, 0
-        for value in history:
-            waited += 1
-            if math.isinf(best) or value < best - 1e-4 * abs(best):
-                best, waited = value, 0
-            elif waited > self.patience:
-                lower, waited = max(lr * self.factor, self.min_lr), 0
-                lr = lower if lr - lower > 1e-8 else lr
-        return lr
+    def observe(self, peak: Peak, value: float) -> Peak:
+        lr, best, waited = peak
+        if math.isinf(best) or value < best - 1e-4 * abs(best):
+            return Peak(lr, value)
+        if waited < self.patience:
+            return Peak(lr, best, waited + 1)
+        lower = max(lr * self.factor, self.min_lr)
+        return Peak(lower if lr - lower > 1e-8 else lr, best)
 
 
 SCHEDULES: dict[str, type[Schedule]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +14,8 @@ from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective import Objective
-from nncli.runs.runner import Feeds, RowSource, Runtime, ShardedRunner, chunk_rows, chunks
+from nncli.runs.checkpoint import prefixed, under
+from nncli.runs.runner import Feeds, RowSource, Runtime, Shard, ShardedRunner, chunk_rows, chunks
 from nncli.training.metrics import CategoryTally, NumberTally, observed_values
 
 _PENDING_ENTRIES = 1 << 15
@@ -42,6 +44,12 @@ class Scores:
         self._most_pending = _PENDING_ENTRIES // max(1, sum(x.type.size for x in self.observed))
         self.reset()
 
+    def fresh(self) -> Scores:
+        """Another, with nothing added yet, for the same program."""
+        other = copy.copy(self)
+        other.reset()
+        return other
+
     def reset(self) -> None:
         self._totals = np.zeros(len(self.sums))
         self._pending_sums: list[Sequence[float]] = []
@@ -61,10 +69,32 @@ class Scores:
         if self._pending_rows > self._most_pending:
             self._tally()
 
+    def state(self) -> dict[str, Array]:
+        """What waits is kept apart, so that taking the state never changes how sums round."""
+        found = {"totals": self._totals}
+        for place, tally in enumerate(self._tallies.values()):
+            found |= prefixed(str(place), tally.state())
+        if self._pending:
+            arrays = map(np.concatenate, zip(*self._pending, strict=True))
+            found |= {f"pending/{place}": array for place, array in enumerate(arrays)}
+            found |= {"sums": np.array(self._pending_sums), "rows": np.array(self._pending_rows)}
+        return found
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        self._totals = self._totals + state["totals"]
+        for place, tally in enumerate(self._tallies.values()):
+            tally.absorb(under(str(place), state))
+        if "sums" in state:
+            self._pending_sums += state["sums"].tolist()
+            self._pending.append([state[f"pending/{x}"] for x in range(len(self.observed))])
+            self._pending_rows += int(state["rows"])
+            if self._pending_rows > self._most_pending:
+                self._tally()
+
     def _tally(self) -> None:
         if not self._pending:
             return
-        self._totals += np.sum(self._pending_sums, axis=0)
+        self._totals = self._totals + np.sum(self._pending_sums, axis=0)
         arrays = map(np.concatenate, zip(*self._pending, strict=True))
         observed = dict(zip(self._observed, arrays, strict=True))
         for name, tally in self._tallies.items():
@@ -97,12 +127,20 @@ class Evaluator:
         self._runner = ShardedRunner(self.outputs, self._feeds)
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
-        scores, results = self._scores, self._runner.results
+        scores, runner = self._scores.fresh(), self._runner
         middle, end = len(scores.sums), len(scores.sums) + len(scores.observed)
-        scores.reset()
+
+        def score(chunk: Shard) -> tuple[dict[str, Array], list[Array]]:
+            runner.run(rows, *chunk)
+            own, results = scores.fresh(), runner.results
+            own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
+            return own.state(), results[end:]
+
         self.extra_sums = [np.zeros(value.shape) for value in self._extras]
-        for count in self._runner.each(rows, chunks(len(rows), self._feeds.capacity)):
-            scores.add([x.item() for x in results[:middle]], results[middle:end], count)
-            for total, part in zip(self.extra_sums, results[end:], strict=True):
+        pieces = chunks(len(rows), self._feeds.capacity)
+        runner.add_up_rows(rows, pieces)
+        for state, parts in self._feeds.runtime.team.in_order(score, pieces):
+            scores.absorb(state)
+            for total, part in zip(self.extra_sums, parts, strict=True):
                 total += part[0]
         return scores.result()

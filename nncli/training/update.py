@@ -1,76 +1,73 @@
-"""The second half of a step: summed gradients to new weights, in place, on flat arrays."""
+"""The second half of a step: gradients to new weights, in place, on this member's blocks."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nncli.engine.memory import aligned_zeros
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.runs.weights import Weights
+from nncli.training.blocks import LARGEST_BLOCK, Blocks
 from nncli.training.optimizers import Optimizer
-from nncli.training.stage import Scales
-
-_BLOCK = 1 << 15  # entries; NumPy's passes over one block stay in the cache
 
 
 def _rates(optimizer: Optimizer, factor: float, lr: float, decay: float, step: int) -> list[float]:
     return [factor, *optimizer.rates(lr, decay, step).values()]
 
 
-def update_graph(optimizer: Optimizer, dtype: str) -> Graph:
-    """(weight, *state, gradient, factor, *rates) to (weight, *state). An entry is a row."""
+def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1) -> Graph:
+    """(weight, *state, *gradients, factor, *rates) to (weight, *state). An entry is a row."""
     entry, number = Type((), dtype, batched=True), Type((), dtype)
     with using(FLOAT, dtype), using(ORIGIN, Origin("optimizer")):
-        weight, gradient = Input("weight", entry)(), Input("gradient", entry)()
+        weight = Input("weight", entry)()
+        gradients = [Input(f"gradient{place or ''}", entry)() for place in range(terms)]
         state = {slot: Input(slot, entry)() for slot in optimizer.slots()}
         factor = Input("factor", number)()
         rates = {name: Input(name, number)() for name in optimizer.rates(0, 0, 1)}
-        inputs = (weight, *state.values(), gradient, factor, *rates.values())
-        updated = optimizer.update(weight, gradient * factor, state, rates)
+        inputs = (weight, *state.values(), *gradients, factor, *rates.values())
+        gradient = functools.reduce(operator.add, gradients) * factor
+        updated = optimizer.update(weight, gradient, state, rates)
     return Graph(inputs, (updated, *state.values()))
 
 
 class Update:
-    """`gradients` holds those of the `trainable` tensors, one after another."""
+    """The gradient of this member's slice is the sum of `terms`. With `clip` there is one."""
 
     def __init__(
         self,
         optimizer: Optimizer,
         clip: float | None,
-        trainable: Mapping[str, Scales],
-        weights: Weights,
-        gradients: Array,
+        blocks: Blocks,
+        terms: Sequence[Array],
         engine: Engine,
     ) -> None:
         self._optimizer, self._clip = optimizer, clip
-        dtype, slots = gradients.dtype.name, optimizer.slots()
-        self.state = {slot: aligned_zeros(len(gradients), dtype) for slot in slots}
+        weights, slots = blocks.weights, optimizer.slots()
+        dtype = weights.flat.dtype.name
+        self.state = {slot: blocks.zeros() for slot in slots}
+        """The optimizer's, for this member's slice."""
         for slot, start in slots.items():
             self.state[slot].fill(start)
         in_place = {place: place for place in range(1 + len(slots))}
-        self.program = engine.compile(update_graph(optimizer, dtype), _BLOCK, in_place)
+        graph = update_graph(optimizer, dtype, len(terms))
+        self.program = engine.compile(graph, LARGEST_BLOCK, in_place)
 
         count = len(_rates(optimizer, 1, 0, 0, 1))
-        self._rates = {scales: np.zeros(count, dtype) for scales in trainable.values()}
-        self._blocks: list[tuple[float, Array]] = []
+        self._rates = {block.scales: np.zeros(count, dtype) for block in blocks.own}
         self._runs: list[Callable[[], None]] = []
-        done = 0
-        for scales, place in _stretches(trainable, weights):
-            for start in range(place.start, place.stop, _BLOCK):
-                size = min(_BLOCK, place.stop - start)
-                own = slice(done, done := done + size)
-                changed = [
-                    weights.flat[start : start + size],
-                    *(x[own] for x in self.state.values()),
-                ]
-                inputs = [*changed, gradients[own], *self._rates[scales][:, None]]
-                self._runs.append(self.program.bind(inputs, changed, size))
-                self._blocks.append((scales.gradient, gradients[own]))
+        for scales, place, own in blocks.own:
+            changed = [weights.flat[place], *(x[own] for x in self.state.values())]
+            inputs = [*changed, *(x[own] for x in terms), *self._rates[scales][:, None]]
+            self._runs.append(self.program.bind(inputs, changed, own.stop - own.start))
+
+        self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in blocks.own]
+        self._squares = np.zeros(max(map(len, blocks.by_rank)))
+        self._post = weights.team.board(len(self._squares), "float64")
 
     def __call__(self, divisor: float, lr: float, step: int) -> None:
         """`step` counts from 1."""
@@ -84,7 +81,9 @@ class Update:
             run()
 
     def _norm(self) -> float:
-        return math.sqrt(sum(scale**2 * _sum_of_squares(block) for scale, block in self._blocks))
+        squares = [scale**2 * _sum_of_squares(block) for scale, block in self._gradients]
+        self._squares[: len(squares)] = squares
+        return math.sqrt(sum(self._post(self._squares).ravel().tolist()))  # in block order
 
     def flush_tiny_state(self) -> None:
         """A moment whose gradient is 0 decays to a denormal and stays there, which is slow."""
@@ -96,14 +95,3 @@ def _sum_of_squares(block: Array) -> float:
     total = float(block @ block)
     # Just the gradients that most need clipping overflow a float32 when they are squared.
     return total if math.isfinite(total) else float(np.square(block, dtype=np.float64).sum())
-
-
-def _stretches(trainable: Mapping[str, Scales], weights: Weights) -> list[tuple[Scales, slice]]:
-    """Neighbouring tensors with equal scales, joined."""
-    found: list[tuple[Scales, slice]] = []
-    for path, scales in trainable.items():
-        place = weights.places[path]
-        if found and found[-1][0] == scales and found[-1][1].stop == place.start:
-            place = slice(found.pop()[1].start, place.stop)
-        found.append((scales, place))
-    return found
