@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from nncli import __version__
+from nncli.cli.export_command import export
 from nncli.cli.inspect_command import inspect
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
 from nncli.diagnostics import NncliError
@@ -192,6 +193,9 @@ def predict(
         save(columns, out)
     else:
         write_csv(columns, sys.stdout)
+
+
+app.command()(export)
 
 
 @app.command()

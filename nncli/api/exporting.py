@@ -1,0 +1,28 @@
+"""`export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.diagnostics import Report
+from nncli.export.onnx.model import write_onnx
+from nncli.runs.saved import SavedModel
+from nncli.training.events import Listener
+
+
+def export_onnx(
+    run: Path,
+    file: Path,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    probabilities: bool = False,
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """Write the file, and describe its inputs and outputs as its metadata does."""
+    report = Report()
+    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    description = write_onnx(saved, file, report, probabilities=probabilities)
+    settle(report, listener)
+    return description

@@ -1,0 +1,69 @@
+"""An IR graph as an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from nncli import __version__
+from nncli.diagnostics import NncliError
+from nncli.export.onnx.table import RULES
+from nncli.export.onnx.writer import Tensor, Writer, declared_row
+from nncli.ir.graph import Graph, Value
+
+OPSET, IR_VERSION = 18, 9  # onnx's own defaults run ahead of the runtimes
+BATCH = "batch"
+_MOST_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
+
+
+def onnx_model(
+    inputs: Mapping[str, Value], outputs: Mapping[str, Value], row_numbers: Value | None = None
+) -> onnx.ModelProto:
+    """One input at least is batched. `row_numbers` is given each row's place in the batch."""
+    write = Writer(RULES)
+    first = next(name for name, value in inputs.items() if value.type.batched)
+    write = replace(write, rows=write("Shape", first, end=1))
+    given = {value: Tensor(name, value.type) for name, value in inputs.items()}
+    if row_numbers:
+        counting = write("Range", np.array(0), write("Squeeze", write.rows), np.array(1))
+        given[row_numbers] = Tensor(counting, row_numbers.type)
+    results = write.translate(Graph(tuple(given), tuple(outputs.values())), list(given.values()))
+    write.refusals.raise_errors()
+
+    graph = write.subgraph(
+        [declared_row(name, value.type, BATCH) for name, value in inputs.items()],
+        [(x, declared_row(name, x.type, BATCH)) for name, x in zip(outputs, results, strict=True)],
+    )
+    read = _sweep(graph)
+    kept = {key: x for key, x in write.constants.items() if x.name in read}
+    if (size := sum(len(content) for *_, content in kept)) > _MOST_BYTES:
+        raise NncliError(
+            f"the tensors take {size / 2**30:.1f} GiB, and an ONNX file holds 2",
+            help="export a smaller model, or this one with `--set dtype=float32`",
+        )
+    graph.initializer.extend(kept.values())
+    return helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="nncli",
+        producer_version=__version__,
+    )
+
+
+def _sweep(graph: onnx.GraphProto) -> set[str]:
+    """Drop the nodes that no output needs, and give the names that the others read."""
+    read = {output.name for output in graph.output}
+    for place, node in reversed(list(enumerate(graph.node))):
+        if read.isdisjoint(node.output):
+            del graph.node[place]
+            continue
+        read.update(node.input)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                read |= _sweep(attribute.g)
+    return read

@@ -1,0 +1,169 @@
+"""A trained model as a closed graph from raw fields to outputs, with its description."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
+from nncli.diagnostics import NncliError, Report, missing_extra
+from nncli.engine.simplify import simplify
+from nncli.export.onnx import fields
+from nncli.ir import composites, ops
+from nncli.ir.graph import Graph, Node, Value, copy_node, inputs_of, rewrite
+from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.elementwise import Multiply
+from nncli.ir.subgraphs import Control, argument, prune
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
+from nncli.model.parts import feed_of
+from nncli.runs.runner import Feeds
+from nncli.runs.saved import SavedModel
+from nncli.runs.tensor_files import write_whole
+
+Description = dict[str, Any]
+METADATA_KEY = "nncli"
+_METADATA_VERSION = 1
+
+
+def write_onnx(
+    saved: SavedModel, path: Path, report: Report, *, probabilities: bool
+) -> Description:
+    """Write the file, and give what its metadata holds."""
+    try:
+        from nncli.export.onnx.graphs import BATCH, OPSET, onnx_model
+    except ModuleNotFoundError:
+        raise missing_extra("export to ONNX", "onnx") from None
+    if path.exists() and (path.is_dir() or path.suffix.lower() != ".onnx"):
+        raise NncliError(f"{path} exists, and is no .onnx file", help="give another name")
+
+    with using(FLOAT, saved.model.dtype):
+        outputs, described = _outputs(saved, probabilities)
+        feeding = _Feeding(saved)
+        graph = feeding.closed(list(outputs.values()))
+    inputs = {name: value for name, value in feeding.raw.items() if value in graph.inputs}
+    if not inputs:
+        raise NncliError("the outputs read no field, so nothing would give the batch its size")
+    if feeding.row_numbers in graph.inputs:
+        report.warn(
+            "the outputs draw random numbers, which depend only on a row's place in its batch",
+            help="multiply the noise by `training`, or make it a field to draw it yourself",
+        )
+    names = {name: _unshared(name, [*inputs, *outputs.keys() - {name}]) for name in outputs}
+    results = dict(zip(names.values(), graph.outputs, strict=True))
+    model = onnx_model(inputs, results, feeding.row_numbers)
+
+    def typed(value: Value) -> Description:
+        return {"dtype": value.type.dtype, "shape": [BATCH, *value.shape]}
+
+    metadata = {
+        "version": _METADATA_VERSION,
+        "inputs": {name: typed(value) | feeding.describe(name) for name, value in inputs.items()},
+        "outputs": {names[name]: typed(x) | described[name] for name, x in outputs.items()},
+    }
+    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, model.SerializeToString())
+    return {"file": str(path), "bytes": path.stat().st_size, "opset": OPSET} | metadata
+
+
+def _unshared(name: str, taken: Sequence[str]) -> str:
+    """An ONNX output cannot have an input's name, as an autoencoder's would."""
+    return _unshared(f"{name}_output", taken) if name in taken else name
+
+
+def _outputs(saved: SavedModel, chances: bool) -> tuple[dict[str, Value], dict[str, Description]]:
+    objective = saved.model.objective
+    if not objective.outputs:
+        advice = "name a node: `--set outputs.NAME=NODE`"
+        raise NncliError("the recipe has no `outputs` to export", help=advice)
+    values, described = {}, {}
+    for name, value in objective.outputs.items():
+        target, encoder = objective.targets.get(name), saved.encoders.get(name)
+        value, described[name] = target.prediction if target else value, {"holds": "values"}
+        with using(ORIGIN, Origin(f"outputs.{name}")):
+            if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
+                value = composites.softmax(value) if chances else value
+                described[name] = {"holds": "probabilities" if chances else "logits"}
+                described[name] |= fields.description(encoder)
+            elif target and isinstance(encoder, NumberEncoder):
+                value = fields.restored(encoder, value)
+                described[name] |= fields.description(encoder)
+            values[name] = ops.for_each_row(value)
+    return values, described
+
+
+@dataclass
+class _Feeding:
+    """Puts raw fields and constants in the place of the model's inputs."""
+
+    saved: SavedModel
+    raw: dict[str, Value] = field(default_factory=dict)
+    row_numbers: Value = field(default_factory=lambda: argument(Type((), "int64", batched=True)))
+
+    def closed(self, outputs: Sequence[Value]) -> Graph:
+        feeds = Feeds(self.saved.runtime(outputs, 1), 1)
+        given = {}
+        for value in inputs_of(outputs):
+            kind, name = feed_of(value)
+            with using(ORIGIN, Origin(name)):
+                if kind == "field":
+                    given[value] = self._field(name, value.type)
+                elif value.type.batched:
+                    given[value] = self.row_numbers
+                else:
+                    given[value] = Constant(value.type, feeds[value].tobytes())()
+        outputs = rewrite(prune(Graph.of(outputs)).outputs, given)
+        graph = simplify(Graph.of(outputs).rewritten(_without_zero_terms))
+        return Graph.of(graph.outputs)
+
+    def describe(self, name: str) -> Description:
+        own, _, part = name.partition(".")
+        if part:
+            return {"holds": "lengths" if part == "length" else "flags", "of": own}
+        options = self.saved.data.fields[name]
+        window = {"window": options.window, "offset": options.offset, "pad": options.pad}
+        encoder = self.saved.encoders[name]
+        described = {"holds": fields.HOLDS[encoder.type_name]} | fields.description(encoder)
+        return described | (window if options.reads_series else {})
+
+    def _input(self, name: str, type: Type) -> Value:
+        return self.raw.setdefault(name, argument(type))
+
+    def _field(self, name: str, type: Type) -> Value:
+        own, _, part = name.partition(".")
+        encoder, is_padded = self.saved.encoders[own], self.saved.data.fields[own].pad
+        if part and isinstance(encoder, TokensEncoder) and not is_padded:
+            shape = self.saved.blueprint.specs[own].shape or ()
+            is_real = self._input(own, Type(shape, "int64", batched=True)) > 0
+            return is_real if part == "known" else ops.reduce_sum(is_real, -1)
+        if part:
+            return self._input(name, type)
+        raw = self._input(name, fields.raw_type(encoder, type))
+        value = fields.encoded(encoder, raw, type.dtype, self.saved.blueprint.specs[name].masked)
+        if not is_padded:
+            return value
+        length = self._input(f"{name}.length", Type((), "int64", batched=True))
+        steps = ops.reshape(ops.arange(type.shape[0]), (-1, *(1,) * (len(type.shape) - 1)))
+        return ops.mask(steps < length, value)
+
+
+def _without_zero_terms(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """`training * noise` is 0 here, and the noise need not be in the file."""
+    if isinstance(node.op, Control):
+        return Node(
+            replace(node.op, body=node.op.body.rewritten(_without_zero_terms)), inputs
+        ).outputs
+    if isinstance(node.op, Multiply) and any(map(_is_zero, inputs)):
+        return [ops.full(node.outputs[0].type, 0)]
+    return copy_node(node, inputs)
+
+
+def _is_zero(x: Value) -> bool:
+    while x.op.name in ("broadcast", "cast", "reshape"):
+        (x,) = x.node.inputs
+    return isinstance(x.op, Constant) and not np.any(x.op.array)

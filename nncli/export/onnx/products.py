@@ -1,0 +1,168 @@
+"""Matrix products and convolutions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.export.onnx.writer import Tensor, Writer
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.convolution import Convolve, Correlate, Geometry, Spread
+from nncli.ir.primitives.indexing import Gather, ScatterAdd
+from nncli.ir.types import Shape, Type
+
+_CHANNELS_FIRST, _CHANNELS_LAST = (2, 0, 1), (1, 2, 0)
+
+
+def contract(write: Writer, op: Contract, a: Tensor, b: Tensor) -> Tensor | str:
+    """By `MatMul`, which runtimes make fast, as they do not `Einsum`."""
+    left, right = op.left, op.right
+    if b.batched and not a.batched:
+        a, b, left, right = b, a, right, left
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    stacks = [label for label in op.result if label in left and label in right]
+    tall = [label for label in left if label not in right]
+    wide = [label for label in right if label not in left]
+    inner = [label for label in left if label not in op.result]
+
+    def shape(groups: Sequence[Sequence[str]]) -> Shape:
+        return tuple(math.prod(sizes[label] for label in group) for group in groups)
+
+    def grouped(x: Tensor, labels: str, *groups: Sequence[str]) -> Tensor:
+        order = [labels.index(label) for group in groups for label in group]
+        return write.reshaped(write.transposed(x, order), shape(groups))
+
+    if stacks or b.batched:
+        matrices = grouped(a, left, *stacks, tall, inner), grouped(b, right, *stacks, inner, wide)
+        product, found = write("MatMul", *matrices), shape([*stacks, tall, wide])
+    else:
+        weight = write.bare(grouped(b, right, inner, wide))
+        product = write("MatMul", grouped(a, left, *tall, inner), weight)
+        found = shape([*tall, wide])
+    labels = [*stacks, *tall, *wide]
+    result = write.reshaped(Tensor(product, Type(found, a.dtype, a.batched)), shape(labels))
+    result = write.transposed(result, [labels.index(label) for label in op.result])
+    return write("ReduceSum", result, [0]) if op.rows else result
+
+
+def convolve(write: Writer, op: Convolve, image: Tensor, filters: Tensor) -> Tensor:
+    geometry = op.geometry
+
+    def plainly(image: Value, filters: Value) -> Value:
+        pair = _windows(geometry, image), _by_group(geometry, filters)
+        return ops.reshape(Contract("wtgc", "gftc", "wgf")(*pair), geometry.features)
+
+    if not _is_native(filters):
+        return write.lower(plainly, image, filters)
+    sides = zip(geometry.image, geometry.before, _reach(geometry), strict=False)
+    spare = [size + before - reach for size, before, reach in sides]
+    found = [
+        count + max(left, 0) // stride
+        for count, left, stride in zip(geometry.features, spare, geometry.stride, strict=False)
+    ]
+    after = [max(-left, 0) for left in spare]
+    return _native(write, "Conv", geometry, image, filters, after, found, geometry.features)
+
+
+def spread(write: Writer, op: Spread, features: Tensor, filters: Tensor) -> Tensor:
+    geometry = op.geometry
+    height, width, channels = geometry.image
+
+    def plainly(features: Value, filters: Value) -> Value:
+        pair = _by_window(geometry, features), _by_group(geometry, filters)
+        parts = Contract("wgf", "gftc", "wtgc")(*pair)
+        sums = ScatterAdd(height * width + 1, rows=False)(parts, _pixels(geometry))
+        return ops.reshape(ops.slice_axis(sums, 0, slice(-1)), (height, width, channels))
+
+    sides = [
+        reach - before for reach, before in zip(_reach(geometry), geometry.before, strict=True)
+    ]
+    if not _is_native(filters) or min(sides) < 1:
+        return write.lower(plainly, features, filters)
+    after = [max(side - size, 0) for side, size in zip(sides, (height, width), strict=True)]
+    found = list(map(min, sides, (height, width)))
+    return _native(
+        write, "ConvTranspose", geometry, features, filters, after, found, geometry.image
+    )
+
+
+def correlate(write: Writer, op: Correlate, image: Tensor, features: Tensor) -> Tensor:
+    geometry = op.geometry
+
+    def plainly(image: Value, features: Value) -> Value:
+        pair = _windows(geometry, image), _by_window(geometry, features)
+        return ops.reshape(Contract("wtgc", "wgf", "gftc", op.rows)(*pair), geometry.filters)
+
+    return write.lower(plainly, image, features)
+
+
+def _is_native(filters: Tensor) -> bool:
+    """ONNX has one set of filters for all rows, and onnxruntime convolves only float32."""
+    return filters.dtype == "float32" and not filters.batched
+
+
+def _native(
+    write: Writer,
+    kind: str,
+    geometry: Geometry,
+    x: Tensor,
+    filters: Tensor,
+    after: Sequence[int],
+    found: Sequence[int],
+    wanted: Shape,
+) -> Tensor:
+    """With the padding `after`, the result's sides are `found`; they are then cut or filled."""
+    result = write(
+        kind,
+        write.transposed(x, _CHANNELS_FIRST),
+        write.bare(write.transposed(filters, (0, 3, 1, 2))),
+        kernel_shape=geometry.filters[1:3],
+        strides=geometry.stride,
+        dilations=geometry.dilation,
+        group=geometry.groups,
+        pads=[*geometry.before, *after],
+    )
+    missing = [size - side for size, side in zip(wanted, found, strict=False)]
+    if any(missing):
+        result = write("Pad", result, [0] * 6 + missing)
+    type = Type((wanted[2], *wanted[:2]), x.dtype, x.batched)
+    return write.transposed(Tensor(result, type), _CHANNELS_LAST)
+
+
+def _reach(geometry: Geometry) -> list[int]:
+    """The height and width that the windows cover together."""
+    axes = geometry.features, geometry.stride, geometry.filters[1:], geometry.dilation
+    return [
+        (n - 1) * stride + (size - 1) * gap + 1 for n, stride, size, gap in zip(*axes, strict=False)
+    ]
+
+
+def _pixels(geometry: Geometry) -> Value:
+    """`[windows, taps]`: the number of each tap's pixel, or one past the last for padding."""
+    height, width, _ = geometry.image
+    top, left, down, across = np.indices(geometry.features[:2] + geometry.filters[1:3])
+    y = top * geometry.stride[0] + down * geometry.dilation[0] - geometry.before[0]
+    x = left * geometry.stride[1] + across * geometry.dilation[1] - geometry.before[1]
+    is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    numbers = np.where(is_inside, y * width + x, height * width)
+    return ops.constant(numbers.reshape(math.prod(geometry.features[:2]), -1))
+
+
+def _windows(geometry: Geometry, image: Value) -> Value:
+    """`[windows, taps, groups, channels of a group]`."""
+    pixels = ops.reshape(image, (-1, geometry.groups, geometry.filters[3]))
+    blank = ops.constant(np.zeros((1, *pixels.shape[1:])), image.type.dtype)
+    return Gather()(ops.concat([pixels, blank], 0), _pixels(geometry))
+
+
+def _by_group(geometry: Geometry, filters: Value) -> Value:
+    count, _, _, channels = geometry.filters
+    return ops.reshape(filters, (geometry.groups, count // geometry.groups, -1, channels))
+
+
+def _by_window(geometry: Geometry, features: Value) -> Value:
+    return ops.reshape(features, (-1, geometry.groups, geometry.filters[0] // geometry.groups))

@@ -1,0 +1,175 @@
+"""Writing ONNX nodes. As in the engines, every tensor has a leading row axis, of 1 if unbatched."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from nncli.diagnostics import NncliError, Report
+from nncli.ir.graph import Graph, Node, Primitive, Value
+from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.views import Broadcast, View
+from nncli.ir.subgraphs import argument
+from nncli.ir.types import ORIGIN, Array, Shape, Type, using
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    source: str | Array
+    """Its name in the file, or its entries if they are known now."""
+    type: Type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def batched(self) -> bool:
+        return self.type.batched
+
+
+Source = str | Array
+Operand = Tensor | Source | Sequence[int]
+Rule = Callable[..., Any]
+"""(writer, op, *operands) -> the result as a `Tensor` or a `Source`; a list of several."""
+
+
+def element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def declared(name: str, dtype: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
+def declared_row(name: str, type: Type, rows: str | None = None) -> onnx.ValueInfoProto:
+    return declared(name, type.dtype, [rows if type.batched else 1, *type.shape])
+
+
+@dataclass(frozen=True)
+class Writer:
+    """One ONNX graph in the making. Its subgraphs share its names and constants."""
+
+    rules: Mapping[type[Primitive], Rule]
+    rows: str = ""
+    """The tensor whose one entry counts the rows at hand."""
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    constants: dict[tuple[str, Shape, bytes], onnx.TensorProto] = field(default_factory=dict)
+    serials: Iterator[int] = field(default_factory=itertools.count)
+    refusals: Report = field(default_factory=Report)
+
+    def inner(self, rows: str | None = None) -> Writer:
+        return replace(self, rows=rows or self.rows, nodes=[])
+
+    def fresh(self, kind: str) -> str:
+        """A name that tells the recipe's node, in a viewer and in a runtime's errors."""
+        return f"{ORIGIN.get().path}/{kind}_{next(self.serials)}"
+
+    def name(self, x: Operand) -> str:
+        source = x.source if isinstance(x, Tensor) else x
+        if isinstance(source, str):
+            return source
+        array = source if isinstance(source, np.ndarray) else np.array(source, np.int64)
+        key = array.dtype.name, array.shape, array.tobytes()
+        if key not in self.constants:
+            self.constants[key] = numpy_helper.from_array(array, self.fresh("constant"))
+        return self.constants[key].name
+
+    def several(
+        self, kind: str, inputs: Sequence[Operand], outputs: list[str], **attributes: Any
+    ) -> list[str]:
+        names = list(map(self.name, inputs))
+        self.nodes.append(helper.make_node(kind, names, outputs, self.fresh(kind), **attributes))
+        return outputs
+
+    def __call__(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
+        return self.several(kind, inputs, [self.fresh(kind)], **attributes)[0]
+
+    def subgraph(
+        self,
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[tuple[Operand, onnx.ValueInfoProto]],
+    ) -> onnx.GraphProto:
+        for value, info in outputs:  # an output must be made by a node of its own graph
+            self.several("Identity", [value], [info.name])
+        return helper.make_graph(self.nodes, self.fresh("graph"), inputs, [x for _, x in outputs])
+
+    def translate(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        made = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            with using(ORIGIN, node.origin):
+                results = self._results(node, [made[value] for value in node.inputs])
+            for value, result in zip(node.outputs, results, strict=True):
+                source = result.source if isinstance(result, Tensor) else result
+                made[value] = Tensor(source, value.type)
+        return [made[value] for value in graph.outputs]
+
+    def _results(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | Source]:
+        op, known = node.op, [x.source for x in inputs if not isinstance(x.source, str)]
+        is_light = isinstance(op, View | Elementwise) and not isinstance(op, Broadcast)
+        if is_light and len(known) == len(inputs):
+            arguments = tuple(argument(x.type) for x in inputs)
+            return interpret(Graph(arguments, Node(op, arguments).outputs), known, rows=1)
+        with self.refusals.catching(node.origin.span):
+            if type(op) not in self.rules:  # a subclass may compute anything
+                raise NncliError(
+                    f"cannot export `{node.origin.path}`: its operation `{op.name}` "
+                    "has no ONNX form",
+                    help="build the node from other layers, or keep it out of `outputs`",
+                )
+            result = self.rules[type(op)](self, op, *inputs)
+            return result if isinstance(result, list) else [result]
+        return [self.fresh("refused") for _ in node.outputs]
+
+    def lower(self, function: Callable[..., Value], *inputs: Tensor) -> Tensor:
+        """Write a function of IR values: one operation in terms of others."""
+        arguments = tuple(argument(x.type) for x in inputs)
+        return self.translate(Graph(arguments, (function(*arguments),)), inputs)[0]
+
+    def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        type = x.type.reshaped(shape)
+        if not isinstance(x.source, str):
+            return Tensor(x.source.reshape(1, *shape), type)
+        return x if type == x.type else Tensor(self("Reshape", x, [0, *shape]), type)
+
+    def transposed(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        type = x.type.reshaped([x.shape[axis] for axis in order])
+        axes = [0, *(axis + 1 for axis in order)]
+        if not isinstance(x.source, str):
+            return Tensor(x.source.transpose(axes), type)
+        return x if axes == sorted(axes) else Tensor(self("Transpose", x, perm=axes), type)
+
+    def aligned(self, x: Tensor, rank: int) -> Tensor:
+        """So that broadcasting lines up row axis with row axis."""
+        return self.reshaped(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+    def bare(self, x: Tensor) -> Source:
+        """An unbatched tensor without its row axis."""
+        return self("Squeeze", x, [0]) if isinstance(x.source, str) else x.source[0, ...]
+
+    def full_shape(self, type: Type, before: Sequence[Operand] = ()) -> str:
+        rows: Operand = self.rows if type.batched else [1]
+        return self("Concat", *before, rows, *filter(None, [type.shape]), axis=0)
+
+    def expanded(self, x: Tensor, shape: Shape, batched: bool) -> Tensor:
+        type = Type(shape, x.dtype, batched or x.batched)
+        if type == x.type:
+            return x
+        return Tensor(self("Expand", self.aligned(x, len(shape)), self.full_shape(type)), type)
+
+    def zeros(self, type: Type, before: Sequence[Operand] = ()) -> str:
+        return self("Expand", np.zeros((), type.dtype), self.full_shape(type, before))
+
+    def cast(self, x: Operand, dtype: str) -> str:
+        return self("Cast", x, to=element_type(dtype))
