@@ -4,6 +4,7 @@ One module holds a group of commands. `name as name` marks a name as public, on 
 """
 
 from nncli.api.common import Overrides as Overrides
+from nncli.api.drafts import init as init
 from nncli.api.exporting import export_onnx as export_onnx
 from nncli.api.inspecting import check_gradients as check_gradients
 from nncli.api.inspecting import curvature as curvature
@@ -17,3 +18,4 @@ from nncli.api.recipes import validate as validate
 from nncli.api.results import evaluate as evaluate
 from nncli.api.results import predict as predict
 from nncli.diagnostics import NncliError as NncliError
+from nncli.drafting.profile import Wishes as Wishes

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from nncli import __version__
 from nncli.cli.export_command import export
+from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
 from nncli.diagnostics import NncliError
@@ -67,6 +68,9 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+app.command()(init)
 
 
 @app.command()

@@ -132,6 +132,10 @@ class Column(ABC):
         """How much of a text column looks like numbers."""
         return 0.0
 
+    def has_leading_zeros(self, rows: Array) -> bool:
+        """Whether its numbers are spelt as codes are: whole, and some like `010`."""
+        return False
+
     def find(self, values: Array, rows: Array, test: EntryTest) -> Fault | None:
         """The first entry in `rows` that passes `test`."""
         found = rows[rows_where(values, rows, test)]

@@ -50,6 +50,13 @@ class TextColumn(Column):
     def numeric_share(self, rows: Array) -> float:
         return self._share(rows, matches(self._distinct, notation.AMOUNT))
 
+    def has_leading_zeros(self, rows: Array) -> bool:
+        plain = self._plain_numbers
+        if plain is not None and np.any(plain[rows] != plain[rows].round(), where=plain[rows] > 0):
+            return False
+        padded, fractions = (matches(self._distinct, form) for form in (r"0\d+", r".*\d[.,]\d.*"))
+        return self._share(rows, padded) > 0 and not self._share(rows, fractions)
+
     def values(self, kind: Kind, rows: Array) -> Array:
         if kind == "number" and self._plain_numbers is not None:
             return self._plain_numbers

@@ -14,6 +14,8 @@ from nncli.recipe.field_options import FIELD_TYPES, AnyField, RowCount
 from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options, Share, Text
 
 SPLITS = ("train", "valid", "test")
+READING_KEYS = ("encoding", "separator", "decimal", "date_format")
+"""Those that say how to read a table."""
 
 
 class Download(Options):

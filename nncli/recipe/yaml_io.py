@@ -333,6 +333,14 @@ def dump_yaml(data: Any) -> str:
     return text
 
 
+def flow_yaml(scalar: Any) -> str:
+    """A scalar on one line, quoted as it must be inside `{...}` or `[...]`."""
+    text: str = yaml.dump(
+        [scalar], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=MAX_CHARACTERS
+    )
+    return text[1:-2]
+
+
 def _choose_styles(node: Any, depth: int) -> None:
     if isinstance(node, yaml.ScalarNode):
         return

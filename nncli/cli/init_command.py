@@ -1,0 +1,108 @@
+"""`nncli init`, which drafts a recipe or copies one."""
+
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nncli.cli.options import repeatable
+
+if TYPE_CHECKING:
+    from nncli.drafting.profile import Profile
+
+_MOST_NAMES = 8
+_ROLES = {"number": "numbers", "date": "dates", "text": "text", "codes": "codes", "prose": "prose"}
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+def init(
+    data: Annotated[Path | None, typer.Argument(help="A table.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
+    task: Annotated[Task | None, typer.Option(help="Default: by the target's values.")] = None,
+    exclude: Annotated[
+        list[str] | None, repeatable("--exclude", "COLUMN", "Leave a column out.")
+    ] = None,
+    categories: Annotated[
+        list[str] | None, repeatable("--category", "COLUMN", "Read a column as labels.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None, repeatable("--set", "KEY=VALUE", "How to read: data.encoding=cp1252.")
+    ] = None,
+    example: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Copy a shipped recipe with its data.")
+    ] = None,
+    list_examples: Annotated[bool, typer.Option("--list", help="List the examples.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A folder, or a .yaml file. Default: this folder."),
+    ] = None,
+) -> None:
+    """Draft a recipe for a table, or copy an example."""
+    if list_examples or example:
+        if data or target or task or exclude or categories or sets:
+            raise typer.BadParameter("--example and --list go with no DATA, nor its options")
+        if list_examples or example == "list":
+            _list_examples()
+        elif example:
+            _copy_example(example, out or Path())
+        return
+    if data is None or target is None:
+        raise typer.BadParameter("give DATA and --target COLUMN, or --example NAME, or --list")
+
+    from nncli import api
+    from nncli.cli.progress import Progress
+
+    wishes = api.Wishes(target, task.value if task else None, exclude or (), categories or ())
+    draft = api.init(data, wishes, out=out, sets=sets or (), listener=Progress())
+    _show_profile(draft.profile)
+    _show_next([draft.path])
+
+
+def _list_examples() -> None:
+    from nncli.cli.terminal import say
+    from nncli.drafting.examples import examples
+
+    found = examples()
+    for name, summary in found.items():
+        say(f"{name:{max(map(len, found))}}  {summary}")
+
+
+def _copy_example(name: str, folder: Path) -> None:
+    from nncli.drafting.examples import copy_example
+
+    if folder.suffix in (".yaml", ".yml"):
+        raise typer.BadParameter("an example has several files: name a folder", param_hint="--out")
+    _show_next(copy_example(name, folder))
+
+
+def _show_profile(profile: "Profile") -> None:
+    from nncli.cli.terminal import say
+
+    target = profile.target
+    is_class = target.task == "classification"
+    classes = f" into {len(target.class_sizes):,} classes" if is_class else ""
+    other = "regression" if is_class else "classification"
+    advice = f" For {other}, add `--task {other}`." * target.is_guess
+    rows = f"{len(target.rows):,} rows"
+    say(f"{target.task.capitalize()} of `{target.name}`{classes}, from {rows}.{advice}")
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in sorted(profile.inputs, key=lambda column: column.role == "unused"):
+        groups.setdefault((_ROLES.get(column.role, "left out"), column.reason), []).append(
+            column.name
+        )
+    for (role, reason), names in groups.items():
+        more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+        say(f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{f' ({reason})' * bool(reason)}")
+
+
+def _show_next(files: list[Path]) -> None:
+    from nncli.cli.terminal import say
+
+    say(f"Wrote {', '.join(map(str, files))}. Next:")
+    say(f"  nncli train {shlex.quote(str(files[0]))}", "bold")

@@ -1,0 +1,1 @@
+"""First recipes: one drafted for a table, or a copy of a shipped one."""

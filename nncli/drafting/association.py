@@ -1,0 +1,34 @@
+"""How well one column alone foretells a target."""
+
+import numpy as np
+
+from nncli.data.chunks import Array
+
+_FEWEST_PAIRS = 20
+
+
+def association(keys: Array, target: Array, *, keys_are_ordered: bool, classes: bool) -> float:
+    """About 0 for no relation, and 1 where the target follows from `keys`, in whatever way.
+
+    Rows are sorted by key, and the targets of neighbours are compared with those of strangers.
+    The rows must come in random order. Among labels, only equal ones are neighbours.
+    """
+    if not classes:  # by rank, so that a few huge values don't decide
+        ordered = np.sort(target)
+        target = (ordered.searchsorted(target) + ordered.searchsorted(target, "right")) / 2
+    order = keys.argsort(kind="stable")
+    steps = np.diff(target[order])
+    if not keys_are_ordered:
+        steps = steps[np.diff(keys[order]) == 0]
+    if len(steps) < max(_FEWEST_PAIRS, len(keys) / 2):
+        return 0.0
+    if classes:
+        shares = np.bincount(target) / len(target)
+        borders = np.count_nonzero(shares) - 1 if keys_are_ordered else 0  # even a copy has these
+        changes = int(np.count_nonzero(steps) - borders)
+        near, far = max(0, changes) / len(steps), 1 - shares @ shares
+        if far * len(steps) < max(_FEWEST_PAIRS / 2, 2 * borders):  # chance would do as well
+            return 0.0
+    else:
+        near, far = np.mean(steps**2), 2 * target.var()
+    return float(1 - near / far) if far else 0.0

@@ -1,0 +1,82 @@
+"""From a table to a recipe that is known to train."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nncli.data.sources import open_source
+from nncli.diagnostics import NncliError, Report
+from nncli.drafting.profile import Profile, Wishes, profile_table
+from nncli.drafting.recipe_text import recipe_text
+from nncli.recipe.data_options import READING_KEYS, DataOptions
+from nncli.recipe.recipe import recipe_from_text
+from nncli.training.plan import make_plan
+
+_BARE_RECIPE = "data: {train: table.csv, fields: {x: {type: features}}}\nmodel: {y: x}"
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    text: str
+    profile: Profile
+
+
+def draft_recipe(
+    table: Path, wishes: Wishes, out: Path | None, sets: Sequence[str], report: Report
+) -> Draft:
+    """Nothing is written. `sets` may give the keys that say how to read a table."""
+    path = _recipe_path(table, out)
+    options = _reading_options(sets)
+    table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
+    profile = profile_table(open_source(table, options, report), wishes, report)
+    reading = {
+        key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set
+    }
+    text = recipe_text(profile, _path_from(path.parent, table), reading)
+
+    checked = Report()
+    with checked.catching():
+        recipe = recipe_from_text(text, path.name, path.absolute().parent, checked)
+        make_plan(recipe, checked, with_data=True)
+    for diagnostic in checked.diagnostics:
+        report.add(replace(diagnostic, span=None))  # its file is yet to be written
+    return Draft(path, text, profile)
+
+
+def _recipe_path(table: Path, out: Path | None) -> Path:
+    stem = Path(table.name.removesuffix(".gz")).stem.translate(dict.fromkeys(map(ord, "*?[]")))
+    path = out or Path()
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        if path.suffix and not path.is_dir():
+            raise NncliError(f"{path} is no name for a recipe", help="end it in .yaml")
+        path /= f"{stem.strip('-_.') or 'recipe'}.yaml"
+    if path.exists():
+        raise NncliError(f"{path} exists already", help="remove it, or give another with `--out`")
+    return path
+
+
+def _reading_options(sets: Sequence[str]) -> DataOptions:
+    allowed = [f"data.{key}" for key in READING_KEYS]
+    for argument in sets:
+        if (key := argument.partition("=")[0].strip()) not in allowed:
+            raise NncliError(
+                f"`init` can't set `{key}`",
+                help=f"it takes {', '.join(allowed)}; change the rest in the recipe that it writes",
+            )
+    report = Report()
+    recipe = recipe_from_text(_BARE_RECIPE, "init", Path.cwd(), report, sets=sets)
+    report.raise_errors()
+    assert recipe.data
+    return recipe.data
+
+
+def _path_from(folder: Path, table: Path) -> str:
+    """Relative where the two lie close, so that they can be moved together."""
+    shared = set(table.parents) & {folder.absolute(), *folder.absolute().parents[:2]}
+    is_close = any(each.name for each in shared)  # more than a root in common
+    text = Path(os.path.relpath(table, folder) if is_close else table).as_posix()
+    return f"./{text}" if text.startswith("~") else text

@@ -1,0 +1,71 @@
+"""What a recipe needs to know of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nncli.data.encoders.base import each
+from nncli.data.sources.source import Source, find_column
+from nncli.diagnostics import NncliError, Report
+from nncli.drafting.inputs import Input, Profiler, Role
+from nncli.drafting.target import Target, Task, profile_target
+
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has settled."""
+
+    target: str
+    task: Task | None = None
+    exclude: Sequence[str] = ()
+    categories: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    target: Target
+    inputs: list[Input]
+
+    def having(self, *roles: Role) -> list[Input]:
+        return [column for column in self.inputs if column.role in roles]
+
+
+def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
+    def spelt(name: str) -> str:
+        return source.names[find_column(name, source.names, source.name)]
+
+    column = source.column(wishes.target)
+    target = profile_target(column, np.arange(len(source)), wishes.task, report)
+    if len(target.rows) < FEWEST_ROWS:
+        raise NncliError(
+            f"{source.name} has {len(target.rows)} rows with a `{target.name}`, "
+            "too few to train on and to test",
+            help=f"give at least {FEWEST_ROWS}",
+        )
+    excluded, as_text = set(map(spelt, wishes.exclude)), set(map(spelt, wishes.categories))
+    profiler = Profiler(target, report)
+
+    def profile(name: str) -> Input:
+        if name in excluded:
+            return Input(name, "unused", "as asked")
+        try:
+            return profiler.profile(source.column(name), as_text=name in as_text)
+        except NncliError as error:
+            flags = "with `init`, pass `--category COLUMN` or `--exclude COLUMN`"
+            raise NncliError.of(
+                replace(one, help=f"{one.help}; {flags}") for one in error.diagnostics
+            ) from None
+
+    inputs = each(profile, [name for name in source.data_names() if name != target.name])
+    if all(column.role == "unused" for column in inputs):
+        causes = "; ".join(f"`{column.name}`: {column.reason}" for column in inputs[:5])
+        raise NncliError(
+            f"{source.name} has no column to predict `{target.name}` from",
+            help=causes or "check `data.separator`: the table has one column",
+        )
+    return Profile(target, inputs)

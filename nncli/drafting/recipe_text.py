@@ -1,0 +1,140 @@
+"""A commented recipe for a profiled table."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+
+from nncli.diagnostics import printable
+from nncli.drafting.inputs import Input
+from nncli.drafting.profile import Profile
+from nncli.drafting.target import Target
+from nncli.recipe.yaml_io import flow_yaml
+
+
+def recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> str:
+    """`table` is its path from the recipe's folder, and `reading` has further keys of `data`."""
+    target = profile.target
+    names = _Names(target.name)
+    lines = [
+        _comment(f"{target.task.capitalize()} of `{target.name}`, drafted by `nncli init`."),
+        "data:",
+        f"  train: {_value(table)}",
+        *(f"  {key}: {_value(value)}" for key, value in reading.items()),
+        *_split(profile),
+        "  fields:",
+        *(f"    {line}" for line in _fields(profile, names)),
+        "model:",
+        *(f"  {line}" for line in _model(profile, names)),
+        f"outputs: {{{flow_yaml(target.name)}: {names['result']}}}",
+        "train:",
+        *(f"  {line}" for line in _training(len(target.rows))),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+class _Names:
+    """Names for fields and nodes, none of which is the target's."""
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def __getitem__(self, wanted: str) -> str:
+        return f"{wanted}_" if wanted == self._target else wanted
+
+    def numbered(self, wanted: str, things: int) -> list[str]:
+        suffixes = map(str, count(1)) if things > 1 else [""]
+        return [self[wanted + suffix] for suffix, _ in zip(suffixes, range(things), strict=False)]
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
+
+
+def _value(value: object) -> str:
+    return flow_yaml(value.replace("$", "$$") if isinstance(value, str) else value)
+
+
+def _names(columns: Iterable[Input]) -> str:
+    return f"[{', '.join(_value(column.name) for column in columns)}]"
+
+
+def _split(profile: Profile) -> Iterator[str]:
+    share = 0.15 if len(profile.target.rows) < 200_000 else 0.05
+    if profile.having("date"):
+        yield "  # To test on the latest rows, add `by: order` here, and `order: COLUMN` to `data`."
+    yield f"  split: {{valid: {share}, test: {share}}}"
+    if blanks := profile.target.blanks:
+        yield f"  blanks: drop    # the target is blank in {blanks:,} row{'s' * (blanks > 1)}"
+
+
+def _fields(profile: Profile, names: _Names) -> Iterator[str]:
+    if profile.having("number", "date", "text", "codes"):
+        yield f"{names['inputs']}:"
+        yield "  type: features    # numbers are standardised, text is one-hot, dates are expanded"
+        for column in profile.inputs:
+            if column.gives_away:
+                yield "  " + _comment(
+                    f"`{column.name}` gives the target away. Is it known in time?"
+                )
+        yield from (f"  {line}" for line in _listed("exclude", profile.having("unused")))
+        yield from (f"  {line}" for line in _listed("categories", profile.having("codes")))
+    prose = profile.having("prose")
+    for name, column in zip(names.numbered("text", len(prose)), prose, strict=True):
+        options = f"column: {_value(column.name)}, length: {column.words}, vocabulary: 20000"
+        yield f"{name}: {{type: tokens, {options}}}"
+    yield from _target(profile.target)
+
+
+def _listed(key: str, columns: list[Input]) -> Iterator[str]:
+    by_reason: dict[str, list[Input]] = {}
+    for column in columns:
+        by_reason.setdefault(column.reason, []).append(column)
+    if len(by_reason) == 1:
+        yield f"{key}: {_names(columns)}    {_comment(columns[0].reason)}"
+    elif columns:
+        yield f"{key}: ["
+        for reason, alike in by_reason.items():
+            yield f"  {_names(alike)[1:-1]},    {_comment(reason)}"
+        yield "]"
+
+
+def _target(target: Target) -> Iterator[str]:
+    key = flow_yaml(target.name)
+    if target.task == "regression":
+        yield f"{key}: {{type: number, normalize: standard}}"
+        return
+    sizes = target.class_sizes
+    if sizes.max() > 10 * sizes.min():
+        yield "# Some classes are rare. `balance: true` finds more of them, at a cost in accuracy."
+    yield f"{key}: {{type: category}}    # {len(sizes):,} classes"
+
+
+def _model(profile: Profile, names: _Names) -> Iterator[str]:
+    target, prose = profile.target, profile.having("prose")
+    parts = [names["inputs"]] if profile.having("number", "date", "text", "codes") else []
+    stems = (names.numbered(stem, len(prose)) for stem in ("text", "words", "gist"))
+    for text, words, gist in zip(*stems, strict=True):
+        start = "init: {type: normal, std: 0.1}"
+        yield f"{words}: {{type: embedding, from: {text}, units: 64, {start}}}"
+        yield f"{gist}: sum({words} * ({text} > 0)[:, None], axis=0) / sqrt({text}.length + 1)"
+        parts.append(gist)
+    if len(parts) > 1:
+        yield f"{names['joined']}: concat({', '.join(parts)})"
+    units = "1"
+    if target.task == "classification":
+        is_plain = re.fullmatch(r"[^\W\d]\w*", target.name)
+        units = f"${target.name}.classes" if is_plain else str(len(target.class_sizes))
+    yield f"{names['hidden']}: {{type: dense, units: 128, activation: relu, repeat: 2}}"
+    yield f"{names['result']}: {{type: dense, units: {units}}}"
+
+
+def _training(rows: int) -> Iterator[str]:
+    batch = 2 ** min(max(round(math.log2(rows) / 2), 5), 9)
+    yield "epochs: 200"
+    yield f"batch: {batch}"
+    yield "optimizer: {type: adamw, lr: 3e-3}"
+    yield "schedule: {type: plateau, factor: 0.3, patience: 5}"
+    yield "patience: 20    # stop when validation stalls, and keep the best weights"

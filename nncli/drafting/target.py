@@ -1,0 +1,103 @@
+"""Whether a table's target is a class or a quantity."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from nncli.data.chunks import Array
+from nncli.data.column import Column
+from nncli.diagnostics import NncliError, Report
+
+Task = Literal["classification", "regression"]
+
+_FEW_CLASSES = 12
+_ROWS_A_CLASS = 5
+_CLASS_NAME = re.compile(r"class|label|categor|type|cluster|code", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    task: Task
+    rows: Array
+    """Those in which it is filled."""
+    values: Array
+    """For every row of the table, its number, or a number that stands for its class."""
+    is_guess: bool
+    """Whether the other task would suit it too."""
+
+    @property
+    def blanks(self) -> int:
+        return len(self.values) - len(self.rows)
+
+    @property
+    def class_sizes(self) -> Array:
+        sizes = np.bincount(self.values[self.rows])
+        return sizes[sizes > 0]
+
+
+def profile_target(column: Column, every: Array, task: Task | None, report: Report) -> Target:
+    if column.row_shape:
+        raise NncliError(
+            f"column `{column.name}` holds an array in each row",
+            help="name a column of single values, or write a recipe by hand",
+        )
+    kind, is_guess = column.kind(every), False
+    if task is None and kind == "date":
+        raise NncliError(
+            f"column `{column.name}` holds dates, which can't be a target",
+            help="predict a number, such as the days from a start",
+        )
+    if task is None and kind == "number" and not column.has_leading_zeros(every):
+        task, is_guess = _task_for_numbers(column.name, column.values("number", every))
+    if task == "regression":
+        values = column.values("number", every)
+        target = Target(column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess)
+    else:
+        codes = column.labels.places(column.labels.values)
+        filled = np.flatnonzero(~column.labels.is_blank[codes])
+        target = Target(column.name, "classification", filled, codes, is_guess)
+        _check_classes(column, target, is_chosen=task is not None, report=report)
+    if not len(target.rows) or np.ptp(target.values[target.rows]) == 0:
+        state = "has one value" if len(target.rows) else "is blank"
+        raise NncliError(
+            f"column `{column.name}` {state} in every row, so there is nothing to learn",
+            help="name another `--target`",
+        )
+    return target
+
+
+def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) <= 2:
+        return "classification", False
+    if not np.isfinite(distinct).all() or np.any(distinct % 1):
+        return "regression", False
+    if len(distinct) * _ROWS_A_CLASS > len(values):
+        return "regression", False
+    if len(distinct) <= _FEW_CLASSES or _CLASS_NAME.search(name):
+        return "classification", True
+    return "regression", len(distinct) <= 100
+
+
+def _check_classes(column: Column, target: Target, is_chosen: bool, report: Report) -> None:
+    count, rows = len(target.class_sizes), len(target.rows)
+    if not is_chosen and count > _FEW_CLASSES and column.numeric_share(target.rows) > 0.5:
+        column.values("number", target.rows)  # it names the first cell that is no number
+    if not is_chosen and count > max(_FEW_CLASSES, rows / 2):
+        raise NncliError(
+            f"column `{column.name}` has {count:,} different texts in {rows:,} rows, "
+            "so they are hardly classes",
+            help="name another `--target`, or insist with `--task classification`",
+        )
+    if column.kind(target.rows) == "number" and (fault := _first_missing(column, target.rows)):
+        report.warn(fault, help="if it means that the class is unknown, leave such cells empty")
+
+
+def _first_missing(column: Column, rows: Array) -> str | None:
+    fault = column.find(column.missing(), rows, lambda missing: missing)
+    return fault.message("counts as a class") if fault else None
