@@ -1,3 +1,22 @@
 """Train neural networks from YAML, fast, on a CPU."""
 
+from typing import TYPE_CHECKING
+
+from nncli.diagnostics import Diagnostic, NncliError
+
 __version__ = "0.1.0"
+__all__ = ["Diagnostic", "NncliError", "NncliWarning", "Run", "load", "train", "validate"]
+
+if TYPE_CHECKING:
+    from nncli.api.library import NncliWarning, Run, load, train, validate
+else:  # on first use, as `nncli --help` must not wait for NumPy
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'nncli' has no attribute '{name}'")
+        from nncli.api import library
+
+        return getattr(library, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

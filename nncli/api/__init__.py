@@ -15,6 +15,7 @@ from nncli.api.inspecting import open_for_inspection as open_for_inspection
 from nncli.api.inspecting import trace as trace
 from nncli.api.recipes import train as train
 from nncli.api.recipes import validate as validate
+from nncli.api.results import compare as compare
 from nncli.api.results import evaluate as evaluate
 from nncli.api.results import predict as predict
 from nncli.diagnostics import NncliError as NncliError

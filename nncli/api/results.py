@@ -1,4 +1,4 @@
-"""`evaluate` and `predict`."""
+"""`evaluate`, `predict` and `compare`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.data.dataset import Given
 from nncli.diagnostics import NncliError, Report, Span, suggest
 from nncli.engine.choice import computing
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
-from nncli.runs import prediction
+from nncli.runs import comparison, prediction
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 from nncli.training.scores import Evaluator
+
+
+def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:
+    report = Report()
+    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    settle(report, listener)
+    return saved
 
 
 def evaluate(
@@ -27,8 +35,20 @@ def evaluate(
     sums: Sequence[str] = (),
     listener: Listener = ignore,
 ) -> dict[str, Any]:
+    saved = open_run(run, overrides, listener)
+    scored = evaluate_with(saved, data, split=split, sums=sums, listener=listener)
+    return {"data": data and str(data)} | scored
+
+
+def evaluate_with(
+    saved: SavedModel,
+    data: Given | None,
+    *,
+    split: str | None,
+    sums: Sequence[str] = (),
+    listener: Listener,
+) -> dict[str, Any]:
     report = Report()
-    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
     extras = _named_values(saved, "--sum", sums)
     evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
     if not evaluator.outputs:
@@ -48,7 +68,6 @@ def evaluate(
         evaluator.start(saved.runtime(evaluator.outputs, len(rows)), len(rows))
         metrics = evaluator(rows)
     return {
-        "data": data and str(data),
         "split": split,
         "rows": len(rows),
         "metrics": metrics,
@@ -66,8 +85,19 @@ def predict(
     probabilities: bool = False,
     listener: Listener = ignore,
 ) -> prediction.Columns:
+    saved = open_run(run, overrides, listener)
+    return predict_with(saved, data, keep, outputs, probabilities, listener)
+
+
+def predict_with(
+    saved: SavedModel,
+    data: Given,
+    keep: Sequence[str],
+    outputs: Sequence[str],
+    probabilities: bool,
+    listener: Listener,
+) -> prediction.Columns:
     report = Report()
-    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
     asked = _named_values(saved, "--output", outputs)
     readings = [prediction.as_computed(name, value) for name, value in asked.items()]
     readings = readings or prediction.output_readings(saved, probabilities)
@@ -76,6 +106,13 @@ def predict(
     settle(report, listener)
     with computing():
         return prediction.predict(saved, readings, rows)
+
+
+def compare(runs: Sequence[Path], *, listener: Listener = ignore) -> list[dict[str, Any]]:
+    report = Report()
+    found = comparison.compare(runs, report)
+    settle(report, listener)
+    return found
 
 
 def _named_values(saved: SavedModel, option: str, arguments: Sequence[str]) -> dict[str, Value]:

@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from nncli import __version__
+from nncli.cli.compare_command import compare
 from nncli.cli.export_command import export
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
@@ -199,6 +200,7 @@ def predict(
         write_csv(columns, sys.stdout)
 
 
+app.command()(compare)
 app.command()(export)
 
 

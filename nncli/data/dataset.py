@@ -18,7 +18,16 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
 
-__all__ = ["Dataset", "Rows", "declared_specs", "load_dataset", "read_rows"]
+__all__ = ["Dataset", "Given", "InMemory", "Rows", "declared_specs", "load_dataset", "read_rows"]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    data: object
+
+
+Given = Path | InMemory
+"""Rows for a trained model."""
 
 
 @dataclass
@@ -63,7 +72,7 @@ def load_dataset(
 
 
 def read_rows(
-    source: Path,
+    source: Given,
     options: DataOptions,
     encoders: Mapping[str, Encoder],
     *,
@@ -82,7 +91,12 @@ def read_rows(
     lone_column = next(iter(needed.values())) if len(needed) == 1 else None
     rows = Rows.none()
     with reader.report.catching():
-        opened = reader.open(source, None, lone_column)
+        if isinstance(source, InMemory):
+            from nncli.data.sources.memory import MemorySource  # Arrow is slow to import
+
+            opened: Source = MemorySource(source.data, list(needed.values()), options)
+        else:
+            opened = reader.open(source, None, lone_column)
         rows = reader.read(opened, encoders, sort=False, keep=keep)
     return rows if reader.finish(report) else Rows.none()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nncli.diagnostics import NncliError
-from nncli.runs.model_file import MODEL_FILE
+from nncli.runs.model_file import MODEL_FILE, ModelFile
 from nncli.runs.tensor_files import write_whole
 
 _RECIPE, _METRICS, _SUMMARY = "recipe.yaml", "metrics.jsonl", "summary.json"
@@ -28,6 +28,37 @@ def to_json(data: Any, indent: int | None = None) -> str:
         return None if isinstance(each, float) and not math.isfinite(each) else each
 
     return json.dumps(finite(data), indent=indent)
+
+
+def read_model(run: Path) -> tuple[ModelFile, str]:
+    """With its recipe. Here and below, `run` is a run folder or a model file."""
+    if not (run / MODEL_FILE if run.is_dir() else run).is_file() or run.suffix == ".yaml":
+        raise NncliError(
+            f"{run} is no trained run",
+            help=f"give the folder that `nncli train` made, or its {MODEL_FILE}",
+        )
+    file = ModelFile.read(run)
+    if file.recipe is None:
+        raise NncliError(f"{run} holds no recipe", help="name it under `load` in a recipe")
+    return file, file.recipe
+
+
+def read_recipe_text(run: Path) -> str:
+    """The model's own copy comes first, as people edit `recipe.yaml` to train it again."""
+    if (run / _RECIPE).is_file() and not (run / MODEL_FILE).exists():
+        return (run / _RECIPE).read_text(encoding="utf-8", errors="replace")
+    return read_model(run)[1]
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    path = (run.parent if run.name == MODEL_FILE else run) / _SUMMARY
+    if not path.is_file():
+        return {}
+    with suppress(ValueError):
+        if isinstance(summary := json.loads(path.read_bytes()), dict):
+            return summary
+    raise NncliError(f"{path} is damaged", help="copy it again, or remove it")
 
 
 class RunFolder:

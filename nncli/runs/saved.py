@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nncli.data.dataset import Rows, load_dataset, read_rows
+from nncli.data.dataset import Given, Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
 from nncli.diagnostics import NncliError, Report
@@ -19,7 +19,7 @@ from nncli.model.plugins import HOW_TO_LOAD
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import stage_items, staged_data
-from nncli.runs.model_file import MODEL_FILE, ModelFile
+from nncli.runs.folder import read_model
 from nncli.runs.runner import Runtime, chunk_rows, fields_read
 from nncli.runs.weights import Weights
 
@@ -42,15 +42,8 @@ class SavedModel:
     def open(
         cls, path: Path, report: Report, sets: Sequence[str] = (), withs: Sequence[Path] = ()
     ) -> SavedModel:
-        if not (path / MODEL_FILE if path.is_dir() else path).is_file() or path.suffix == ".yaml":
-            raise NncliError(
-                f"{path} is no trained run",
-                help=f"give the folder that `nncli train` made, or its {MODEL_FILE}",
-            )
-        file = ModelFile.read(path)
-        if file.recipe is None:
-            raise NncliError(f"{path} holds no recipe", help="name it under `load` in a recipe")
-        recipe = recipe_from_text(file.recipe, str(path), Path(), report, sets=sets, withs=withs)
+        file, text = read_model(path)
+        recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
         *_, stage = stage_items(recipe, report).values()
         data, targets = staged_data(recipe, stage, report), output_names(recipe)
         report.raise_errors()
@@ -98,7 +91,7 @@ class SavedModel:
 
     def read(
         self,
-        source: Path,
+        source: Given,
         outputs: Sequence[Value],
         report: Report,
         *,

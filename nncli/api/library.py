@@ -1,0 +1,162 @@
+"""The Python API, as `nncli` exports it. Unlike the rest of this package, it is stable."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from nncli.api import recipes, results
+from nncli.api.common import Overrides
+from nncli.data.dataset import Given, InMemory
+from nncli.diagnostics import Diagnostic
+from nncli.model.plugins import load_files
+from nncli.runs.folder import read_summary
+from nncli.runs.saved import SavedModel
+from nncli.training.events import Evaluated, Event
+
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+FileName = str | os.PathLike[str]
+Files = FileName | Iterable[FileName]
+
+
+class Frame(Protocol):
+    """A table of pandas, Polars or Arrow."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Data = FileName | Frame | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, Any]
+
+
+class NncliWarning(UserWarning):
+    """What a command would print as a warning."""
+
+
+class Run:
+    """A trained model, held in memory. It also serves as the path that it was loaded from."""
+
+    def __init__(self, path: Path, saved: SavedModel) -> None:
+        self.path = path
+        self.summary: dict[str, Any] = read_summary(path)
+        """`summary.json`. Empty for a model file on its own."""
+        self._saved = saved
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<nncli.Run {str(self.path)!r}>"
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        keep: str | Sequence[str] = (),
+        outputs: Mapping[str, str] | None = None,
+        probabilities: bool = False,
+    ) -> dict[str, np.ndarray[Any, Any]]:
+        """An array for each column that `nncli predict` gives, with one entry a row.
+
+        `outputs` maps names to expressions, which are read in place of the recipe's outputs.
+        """
+        return results.predict_with(
+            self._saved,
+            _source(data),
+            keep=[keep] if isinstance(keep, str) else keep,
+            outputs=[f"{name}={text}" for name, text in (outputs or {}).items()],
+            probabilities=probabilities,
+            listener=_warn,
+        )
+
+    def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
+        """The scores on `data` or a split. Default: the first there is of test, valid and train."""
+        if data is not None and split:
+            raise TypeError("give `data` or `split`, not both")
+        given = None if data is None else _source(data)
+        scored = results.evaluate_with(self._saved, given, split=split, listener=_warn)
+        return dict(scored["metrics"])
+
+
+def train(
+    recipe: FileName,
+    out: FileName | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    merge: Files = (),
+    plugins: Files = (),
+    on_evaluation: Callable[[dict[str, Any]], object] | None = None,
+) -> Run:
+    """Train a recipe into a run folder, as `nncli train` does.
+
+    `settings` is `--set`, as in `{"train.epochs": 5}`, and `merge` is `--with`. `on_evaluation`
+    gets each line of `metrics.jsonl` as it is written.
+    """
+
+    def listen(event: Event) -> None:
+        _warn(event)
+        if on_evaluation and isinstance(event, Evaluated):
+            on_evaluation(event.record)
+
+    load_files(_paths(plugins))
+    folder = None if out is None else Path(out)
+    summary = recipes.train(Path(recipe), _overrides(settings, merge), out=folder, listener=listen)
+    if "signal" in summary:  # it was held back until the model was saved
+        signal.raise_signal(summary["signal"])
+    return load(summary["run"])
+
+
+def load(run: FileName, *, settings: Mapping[str, Any] | None = None, plugins: Files = ()) -> Run:
+    """Open a run folder, or its `model.safetensors`."""
+    load_files(_paths(plugins))
+    return Run(Path(run), results.open_run(Path(run), _overrides(settings, ()), _warn))
+
+
+def validate(
+    recipe: FileName,
+    *,
+    data: bool = True,
+    settings: Mapping[str, Any] | None = None,
+    merge: Files = (),
+    plugins: Files = (),
+) -> list[Diagnostic]:
+    """Every error and warning of a recipe. With `data=False`, no data file is opened."""
+    load_files(_paths(plugins))
+    return recipes.validate(Path(recipe), _overrides(settings, merge), data=data)
+
+
+def _source(data: Data) -> Given:
+    return Path(data) if isinstance(data, str | os.PathLike) else InMemory(data)
+
+
+def _paths(files: Files) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
+
+
+def _overrides(settings: Mapping[str, Any] | None, merge: Files) -> Overrides:
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
+
+    sets = [  # JSON is YAML
+        f"{key}={json.dumps(value, ensure_ascii=False, default=plain)}"
+        for key, value in (settings or {}).items()
+    ]
+    return Overrides(sets, _paths(merge))
+
+
+def _warn(event: Event) -> None:
+    """At the caller's line. `skip_file_prefixes` would find it, from Python 3.12 on."""
+    if isinstance(event, Diagnostic):
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        depth = next(n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE))
+        warnings.warn(str(event), NncliWarning, stacklevel=depth)
