@@ -20,7 +20,8 @@ from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
 from nncli.runs.runner import Feeds, Runner, Runtime
-from nncli.training.descent import Descent, StepGraph
+from nncli.training.descent import StepGraph
+from nncli.training.lbfgs import descent_type
 from nncli.training.run import choose_computing
 
 _SECONDS = 0.6
@@ -81,7 +82,8 @@ class Bench:
 
         turns: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
         if self.graph:
-            descent = Descent(self._subject.stage, self.graph, self._runtime, rows, batches, 1)
+            stage = self._subject.stage
+            descent = descent_type(stage)(stage, self.graph, self._runtime, rows, batches, 1)
             turns += [lambda: descent.compute(0, 0), lambda: descent.apply(0, lr=0)]
         else:
             forward = Runner(self._outputs, Feeds(self._runtime, self.rows))

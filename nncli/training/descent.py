@@ -14,12 +14,14 @@ import numpy as np
 from nncli.data.batches import BatchOrder
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
+from nncli.engine.program import Engine
 from nncli.ir import ops
 from nncli.ir.autodiff import pull_back
 from nncli.ir.types import DESCENDING, FLOAT, ORIGIN, Array, Origin, using
 from nncli.runs.checkpoint import prefixed, under
 from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
 from nncli.training.blocks import Blocks
+from nncli.training.optimizers import Lbfgs
 from nncli.training.scores import Scores
 from nncli.training.stage import Stage
 from nncli.training.update import Update
@@ -45,7 +47,9 @@ class StepGraph:
                 help="`stop_gradient`, `argmax` and comparisons pass none",
             )
         self.buffers = model.updates([*self.scores.sums, *self.scores.observed])
-        self.summed = [*self.gradients.values(), *self.scores.sums, *self.buffers.values()]
+        searched = [self.loss] * isinstance(stage.options.optimizer, Lbfgs)
+        sums = [*self.scores.sums, *searched]
+        self.summed = [*self.gradients.values(), *sums, *self.buffers.values()]
         self.outputs = [*self.summed, *self.scores.observed]
 
 
@@ -109,12 +113,19 @@ class Descent:
         self._terms = [self._total] * (shards > team.size) + [
             *self._messages.slices[:in_last_round]
         ]
-        options, engine = stage.options, replace(runtime.engine, timed=False)
+        self._divisor = 1.0
+        self._prepare_update(stage, replace(runtime.engine, timed=False))
+
+    def _prepare_update(self, stage: Stage, engine: Engine) -> None:
+        options = stage.options
         kept = 0 if options.clip else 1
         self._folded = self._terms[: len(self._terms) - kept] if len(self._terms) > 1 + kept else []
         terms = [self._total] * bool(self._folded) + self._terms[len(self._folded) :]
-        self.update = Update(options.optimizer, options.clip, blocks, terms, engine)
-        self._divisor = 1.0
+        self.update = Update(options.optimizer, options.clip, self.blocks, terms, engine)
+        self.optimizer_state = self.update.state
+
+    def flush_tiny_state(self) -> None:
+        self.update.flush_tiny_state()
 
     def compute(self, step: int, progress: float) -> float:
         """The loss of that step's batch. The gradients are then ready for `apply`."""
@@ -163,17 +174,23 @@ class Descent:
 
     def state(self) -> dict[str, Array]:
         """On member 0, all that a checkpoint needs, in a form that suits a team of any size."""
-        found = {f"optimizer/{k}": self.blocks.joined(x) for k, x in self.update.state.items()}
+        found = prefixed("optimizer", self._saved_optimizer())
         for own in self.team.collect({shard: x.state() for shard, x in self.scores.items()}):
             for shard, state in own.items():
                 found |= prefixed(f"scores/{shard}", state)
         return found
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        for slot, own in self.update.state.items():
-            own[:] = state[f"optimizer/{slot}"][self.blocks.slice]
+        self._restore_optimizer(under("optimizer", state))
         for shard, scores in self.scores.items():
             scores.absorb(under(f"scores/{shard}", state))
+
+    def _saved_optimizer(self) -> dict[str, Array]:
+        return {slot: self.blocks.joined(own) for slot, own in self.optimizer_state.items()}
+
+    def _restore_optimizer(self, saved: Mapping[str, Array]) -> None:
+        for slot, own in self.optimizer_state.items():
+            own[:] = saved[slot][self.blocks.slice]
 
     def _commit_buffers(self) -> None:
         for buffer, place in self._buffers if self.team.keeps_copy else ():

@@ -42,7 +42,7 @@ class Guard:
         self._steps, self._steps_before = steps, steps_before
         self._weights = descent.feeds.runtime.weights
         self._watched = self._weights.flat[: 0 if self._team.rank else None]
-        self._live = [self._watched, *descent.update.state.values()]
+        self._live = [self._watched, *descent.optimizer_state.values()]
         self._saved = [array.copy() for array in self._live]
         self._first = first
         self.rates: list[float] = []
@@ -55,7 +55,7 @@ class Guard:
     def save(self) -> None:
         """Call it between a step's `compute` and `apply`, so the copy has had a finite loss."""
         self.check_weights()
-        self._descent.update.flush_tiny_state()
+        self._descent.flush_tiny_state()
         for saved, live in zip(self._saved, self._live, strict=True):
             np.copyto(saved, live)
         self._team.wait()

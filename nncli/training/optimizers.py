@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.recipe.options import Bool, NonNegative, OptionError, Options, Share
+from nncli.recipe.options import Bool, Count, NonNegative, OptionError, Options, Share
 
 State = dict[str, Value]
 Rates = Mapping[str, Value]
@@ -156,10 +156,27 @@ class Adagrad(Optimizer):
         return gradient / (ops.sqrt(state["sum"]) + self.eps)
 
 
+class Lbfgs(Optimizer):
+    """As `torch.optim.LBFGS` with `max_iter=1` and a strong Wolfe line search."""
+
+    lr: NonNegative = 1.0
+    """The length that each line search tries first."""
+    history_size: Count = 100
+    """How many past steps to keep. Each takes twice the parameters' memory."""
+    max_eval: Count = 25
+    """The most evaluations in one line search."""
+    tolerance_grad: NonNegative = 1e-7
+    """A step changes nothing if no entry of the gradient is larger."""
+    tolerance_change: NonNegative = 1e-9
+    """A step changes nothing if the loss falls more slowly along its direction."""
+    line_search_fn: Literal["strong_wolfe"] = "strong_wolfe"
+
+
 OPTIMIZERS: dict[str, type[Optimizer]] = {
     "sgd": Sgd,
     "adam": Adam,
     "adamw": AdamW,
     "rmsprop": RmsProp,
     "adagrad": Adagrad,
+    "lbfgs": Lbfgs,
 }

@@ -19,10 +19,12 @@ from nncli.runs.folder import RunFolder
 from nncli.runs.loading import some
 from nncli.runs.model_file import ModelFile
 from nncli.runs.runner import Runtime
-from nncli.training.descent import Descent, StepGraph
+from nncli.training.descent import StepGraph
 from nncli.training.divergence import Diverged
 from nncli.training.events import Listener, Notice
+from nncli.training.lbfgs import descent_type
 from nncli.training.loop import History, StageLoop
+from nncli.training.optimizers import Lbfgs
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_recipe
 from nncli.training.scores import Evaluator
@@ -43,8 +45,8 @@ def choose_computing(
             rows, steps = -(-stage.batches(count).batch // shards), stage.steps(count)
             entries = sum(gradient.type.size for gradient in graph.gradients.values())
             works.append(Work(Graph.of(graph.outputs), rows, steps * shards))
-            update = update_graph(stage.options.optimizer, plan.recipe.dtype)
-            works.append(Work(update, entries, steps))
+            if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
+                works.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
     threads = plan.parallel.threads or max(map(choose_threads, works), default=1)
     return Engine(choose_engine(plan.recipe.engine, works)), threads
 
@@ -87,7 +89,7 @@ class Run:
         if graph := self._graphs.get(stage.name):
             runtime = replace(self._runtime, seed=stage.seed)
             rows, shards = stage.splits["train"], plan.parallel.shards
-            descent = Descent(stage, graph, runtime, rows, stage.batches(), shards)
+            descent = descent_type(stage)(stage, graph, runtime, rows, stage.batches(), shards)
             loop = StageLoop(
                 stage, descent, evaluator, self._history, self._folder.log, self._listener
             )

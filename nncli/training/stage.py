@@ -17,6 +17,7 @@ from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.metrics import HIGHER_IS_BETTER
+from nncli.training.optimizers import Lbfgs
 from nncli.training.options import TrainOptions
 from nncli.training.scores import score_names
 
@@ -72,6 +73,10 @@ class Stage:
         if self.trainable and monitor.metric not in names:
             message = f"there is no metric `{monitor.metric}` to monitor"
             report.error(message, monitor.span("metric"), help=suggest(monitor.metric, names))
+        for key in ("clip", "grad_scale") if isinstance(self.options.optimizer, Lbfgs) else ():
+            if getattr(self.options, key):
+                message = f"`lbfgs` ignores `{key}`: its line search needs the true gradient"
+                report.warn(message, self.options.key_span(key), help=f"set `{key}: null` there")
         if self.splits and not self.batches().steps_per_epoch:
             report.error(
                 f"`last_batch: drop` leaves no batch of {self.options.batch} "

@@ -41,11 +41,16 @@ def descend(recipe, net, data, loss, optimizer, *, after_backward=None, after_st
     losses = {"valid": []}
     for step in range(options["steps"]):
         rows = batches[step % len(batches)]
-        net.train().zero_grad()
-        both({name: column[rows] for name, column in columns.items()})[1].backward()
-        if after_backward:
-            after_backward()
-        optimizer.step()
+
+        def evaluate(rows=rows):
+            net.train().zero_grad()
+            objective = both({name: column[rows] for name, column in columns.items()})[1]
+            objective.backward()
+            if after_backward:
+                after_backward()
+            return objective
+
+        optimizer.step(evaluate)
         net.eval()
         losses["valid"].append(both(columns)[0].item())
         if after_step:
