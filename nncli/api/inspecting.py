@@ -28,7 +28,13 @@ def open_for_inspection(
     """`path` is a recipe or a run. Without `data`, a run's own files are all that is read."""
     report = Report()
     subject = open_subject(
-        path, report, sets=overrides.sets, withs=overrides.withs, stage=stage, with_data=data
+        path,
+        report,
+        sets=overrides.sets,
+        withs=overrides.withs,
+        stage=stage,
+        with_data=data,
+        listener=listener,
     )
     settle(report, listener)
     return subject

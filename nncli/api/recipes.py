@@ -22,7 +22,7 @@ def validate(
     with report.catching():
         plan = _plan(recipe, overrides, report, with_data=data)
         for stage in plan.stages:
-            if stage.splits and stage.steps() and not report.errors:
+            if stage.splits and stage.steps() and plan.model.is_sized and not report.errors:
                 StepGraph(stage, plan.encoders)  # it finds a loss that no gradient leaves
     return report.diagnostics
 

@@ -15,7 +15,7 @@ from rich.table import Table
 from nncli.cli import errors
 from nncli.cli.terminal import err, number, plain
 from nncli.diagnostics import Diagnostic
-from nncli.training.events import Evaluated, Event, Notice, StageStarted, Stepped
+from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, Stepped
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
 _LONGEST_SILENCE = 30  # seconds
@@ -29,6 +29,7 @@ class Progress:
         self._live: Live | None = None
         self._stage = StageStarted("", 1, 1)
         self._latest = Stepped(0, float("nan"), 0)
+        self._pass = Fitting(0, 0, [], 0, 1)
         self._valid = ""
         self._started = self._printed_at = time.monotonic()
         self._printed_step = 0
@@ -46,6 +47,8 @@ class Progress:
             case Notice(text):
                 self._end_stage()
                 err.print(plain(text), soft_wrap=True)
+            case Fitting():
+                self._show_pass(event)
             case StageStarted():
                 self._start_stage(event)
             case Stepped():
@@ -58,6 +61,32 @@ class Progress:
                 self._print_if(
                     (latest.step - self._printed_step) * _MOST_LINES >= self._stage.steps
                 )
+
+    def _show_pass(self, event: Fitting) -> None:
+        if not event.done:
+            self._end_stage()
+            self._started = self._printed_at = time.monotonic()
+        self._pass, now = event, time.monotonic()
+        if event.done == event.rows:
+            self._end_stage()
+            text = f"{self._pass_title()}: {event.rows:,} rows in {now - self._started:.1f} s"
+            err.print(plain(text), soft_wrap=True)
+        elif not event.done and err.is_terminal and not err.is_dumb_terminal:
+            self._live = Live(console=err, get_renderable=self._pass_bar, transient=True)
+            self._live.start()
+        elif self._live is None and now - self._printed_at > _LONGEST_SILENCE:
+            err.print(plain(f"{self._pass_title()}: {event.done / event.rows:.0%}"), soft_wrap=True)
+            self._printed_at = now
+
+    def _pass_title(self) -> str:
+        return f"pass {self._pass.number}/{self._pass.passes} solves {', '.join(self._pass.layers)}"
+
+    def _pass_bar(self) -> Table:
+        line = Table.grid(padding=(0, 2))
+        line.add_column(overflow="fold")
+        bar = ProgressBar(self._pass.rows, self._pass.done, width=30)
+        line.add_row(plain(self._pass_title(), "bold"), bar)
+        return line
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()

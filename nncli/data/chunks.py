@@ -1,6 +1,7 @@
 """Passes over arrays a chunk at a time, so that a memory map is never held whole."""
 
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ Array = NDArray[Any]
 EntryTest = Callable[[Array], Array]
 
 CHUNK_ENTRIES = 1 << 20
+_LARGE_MAP = 1 << 26  # bytes
+_READ_AROUND = 1 << 21  # reading one page may map its neighbours too
 
 
 def slices(rows: int, width: int) -> Iterator[slice]:
@@ -21,7 +24,21 @@ def slices(rows: int, width: int) -> Iterator[slice]:
 def flat_rows(values: Array, rows: Array) -> Array:
     """A copy of the chosen rows, as a matrix."""
     # `take` would first copy the whole of an array that is not in C order.
-    return values[rows].reshape(len(rows), math.prod(values.shape[1:]))
+    copy = values[rows].reshape(len(rows), math.prod(values.shape[1:]))
+    if values.nbytes > _LARGE_MAP and len(rows) > 1 and (rows[1:] >= rows[:-1]).all():
+        _unmap(values[rows[0] : rows[-1] + 1])
+    return copy
+
+
+def _unmap(passed: Array) -> None:
+    """Pages that a scan has passed stay in the system's cache, but leave this process."""
+    owner: Any = passed
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and passed.flags.c_contiguous:
+        end = passed.ctypes.data + passed.nbytes - np.frombuffer(owner, np.uint8).ctypes.data
+        start = max(end - passed.nbytes - _READ_AROUND, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+        owner.madvise(mmap.MADV_DONTNEED, start, end - start)
 
 
 def chunks(values: Array, rows: Array) -> Iterator[Array]:

@@ -102,7 +102,11 @@ class Reader:
             return found
         if not self._needs_series(tensors):
             flat, origin = flattened(tensors), source.origin
-            return {split: Rows(encode_rows(flat, at), origin, at) for split, at in splits.items()}
+            found = {split: Rows(encode_rows(flat, at), origin, at) for split, at in splits.items()}
+            if self.options.reads_time and "train" in splits:
+                (series,) = as_series(source, [splits["train"]], self.options, self.report)
+                found["train"].timeline = series.timeline_of_rows(splits["train"])
+            return found
         all_series = as_series(source, list(splits.values()), self.options, self.report)
         if self.report.errors:
             return found
@@ -111,6 +115,10 @@ class Reader:
             with self.report.catching(self._window_span()):
                 examples = self._examples(series, tensors, split == "train", name)
                 found[split] = windowed_rows(tensors, self.options.fields, examples, source.origin)
+                if self.options.reads_time and split == "train":
+                    indices = np.arange(len(examples.anchors))
+                    places = examples.anchors + examples.last
+                    found[split].timeline = series.timeline(places, indices, self.options.stride)
         return found
 
     def _needs_series(self, names: Collection[str]) -> bool:

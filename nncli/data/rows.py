@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -76,6 +76,13 @@ def encode_rows(tensors: Mapping[str, Tensor], rows: Array) -> dict[str, Encoded
     return {name: encoded[tensor] for name, tensor in tensors.items()}
 
 
+class Timeline(NamedTuple):
+    order: Array
+    """The indices of a split's rows, series by series, each in time order."""
+    follows: Array
+    """For each of them, whether it comes right after the one before."""
+
+
 @dataclass(eq=False)
 class Rows:
     """One split, or one file given to a command. With windows, a row here is an example."""
@@ -87,6 +94,8 @@ class Rows:
     is_windowed: bool = False
     kept: dict[str, Array] = field(default_factory=dict)
     """Columns to copy into predictions, as the file has them."""
+    timeline: Timeline | None = None
+    """Only if the model reads time."""
 
     @classmethod
     def none(cls) -> Rows:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.chunks import Array
+from nncli.data.rows import Timeline
 from nncli.data.selection import group_codes, sorted_rows
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError, Report
@@ -34,6 +35,16 @@ class Series:
         before = np.concatenate([[0], self.is_dropped.cumsum()])
         whole: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
         return whole
+
+    def timeline(self, places: Array, indices: Array, stride: int = 1) -> Timeline:
+        """Of the examples at these rising `places`, which have those `indices` in their split."""
+        runs = self.starts.searchsorted(places, "right")
+        follows = (np.diff(places, prepend=0) == stride) & (np.diff(runs, prepend=-1) == 0)
+        return Timeline(indices, follows)
+
+    def timeline_of_rows(self, split: Array) -> Timeline:
+        places, order = np.flatnonzero(~self.is_dropped), split.argsort()
+        return self.timeline(places, order[split.searchsorted(self.rows[places], sorter=order)])
 
 
 @dataclass(frozen=True)

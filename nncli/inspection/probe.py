@@ -37,7 +37,7 @@ class Probe:
             self.indices = batches.indices(0)[:most]
         else:
             self.indices = np.arange(count)[:most]
-        self.weights = subject.plan.initial_weights()
+        self.weights = subject.plan.initial_weights(subject.stage)
         self._feeds = Feeds(Runtime(engine, self.weights, stage.seed), len(self.indices))
         self._feeds.step[0] = self._feeds.progress[0] = 0
 

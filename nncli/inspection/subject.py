@@ -11,11 +11,14 @@ import numpy as np
 from nncli.data.dataset import Dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, suggest
+from nncli.engine.choice import computing
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
 from nncli.runs.loading import Loaded
 from nncli.runs.runner import RowSource
 from nncli.runs.saved import SavedModel
+from nncli.training.events import Listener
+from nncli.training.fitting.stages import fitted
 from nncli.training.options import ParallelOptions
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
@@ -67,8 +70,12 @@ def open_subject(
     withs: Sequence[Path],
     stage: str | None,
     with_data: bool,
+    listener: Listener,
 ) -> Subject:
-    """`stage` defaults to the first. A run needs no data; a recipe does, for its shapes."""
+    """`stage` defaults to the first, and for a run to the first with the copies that it saved.
+
+    A run needs no data; a recipe does, for its shapes and to solve its fitted layers.
+    """
     is_run = path.is_dir() or path.suffix == ".safetensors"
     if is_run:
         plan = _plan_of_run(SavedModel.open(path, report, sets, withs), report, with_data)
@@ -76,11 +83,16 @@ def open_subject(
         recipe = read_recipe(path, report, sets=sets, withs=withs)
         plan = make_plan(recipe, report, with_data=True, to_train=False)
     report.raise_errors()
+    if not is_run:
+        with computing(plan.parallel.threads):
+            plan = fitted(plan, listener)
     stages = {each.name: each for each in plan.stages}
     if stage is not None and stage not in stages:
         advice = suggest(stage, stages) if any(stages) else "the recipe has no `train.stages`"
         raise NncliError(f"there is no stage `{stage}`", help=advice)
-    return Subject(plan, plan.stages[0] if stage is None else stages[stage], is_run)
+    shown = plan.stages[-1] if is_run else plan.stages[0]
+    first = next(each for each in plan.stages if each.copies == shown.copies)
+    return Subject(plan, first if stage is None else stages[stage], is_run)
 
 
 def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
@@ -94,4 +106,5 @@ def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
     dataset = Dataset(dict(saved.blueprint.specs), dict(saved.encoders), splits)
     stages = plan_stages(saved.blueprint, dataset, report, to_train=False)
     parallel: ParallelOptions = parallel_options(saved.blueprint, report)
-    return Plan(saved.recipe, saved.encoders, stages, parallel, (), Loaded(saved.weights.saved()))
+    loaded, blueprint = Loaded(saved.weights.saved()), saved.blueprint
+    return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, blueprint, saved.model)

@@ -56,7 +56,7 @@ class Bench:
                     graphs[each.name] = StepGraph(each, plan.encoders)
         self.graph = graphs.get(stage.name)
         self.engine, self.threads = choose_computing(plan, graphs, len(self._rows))
-        self._runtime = Runtime(self.engine, plan.initial_weights(), plan.recipe.seed)
+        self._runtime = Runtime(self.engine, plan.initial_weights(subject.stage), plan.recipe.seed)
         model = stage.evaluation
         last = [node.value for node in model.root.nodes[-1:] if node.value]
         forward = [*model.objective.outputs.values()] or last

@@ -80,6 +80,8 @@ class Builder:
         self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
         self.fields: dict[str, Part] = {}
         self.sites: list[Site] = []
+        self.clones: set[str] = set()
+        """Their families."""
         self.copy_counts: dict[str, int] = {}
         self.tensors: dict[str, Tensor] = {}
         self.updates: list[Update] = []

@@ -16,7 +16,12 @@ def varying(moments: Moments, dtype: str) -> Array:
     """Which entries differ by more than the rounding of the dtype that they were computed in."""
     variance = moments.covariance
     variance = variance.diagonal() if variance.ndim == 2 else variance
-    return np.asarray(variance > (2 * float(np.finfo(dtype).eps) * moments.mean) ** 2)
+    return np.asarray(variance > 4 * rounding(moments, dtype))
+
+
+def rounding(moments: Moments, dtype: str) -> Array:
+    """A bound on the variance that rounding alone gives each entry, far from zero."""
+    return np.asarray((float(np.finfo(dtype).eps) * moments.mean) ** 2)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,13 @@ class Directions:
     """This times its own transpose is the covariance."""
 
     @classmethod
-    def of(cls, covariance: Array, varies: Array) -> Directions:
+    def of(cls, covariance: Array, varies: Array, noise: Array) -> Directions:
         deviation = np.sqrt(covariance.diagonal()[varies])[:, None]
         values, vectors = np.linalg.eigh(
             covariance[np.ix_(varies, varies)] / deviation / deviation.T
         )
         spanned = values > _LEAST_EIGENVALUE * values.max(initial=0)
+        spanned &= values > noise[varies] @ (vectors / deviation) ** 2
         roots, vectors = np.sqrt(values[spanned]), vectors[:, spanned]
         whitening, factor = np.zeros((2, len(covariance), len(roots)))
         whitening[varies], factor[varies] = vectors / roots / deviation, vectors * roots * deviation

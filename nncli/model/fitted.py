@@ -11,7 +11,7 @@ from nncli.diagnostics import NncliError, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array, ShapeError, show
-from nncli.model.directions import Directions, varying
+from nncli.model.directions import Directions, rounding, varying
 from nncli.model.registry import Layer
 from nncli.model.statistics import Moments, Sample, Statistics
 from nncli.recipe.options import Bool, Expr
@@ -71,7 +71,8 @@ class Problem:
 
     def directions(self, moments: Moments) -> Directions:
         self.check_rows(moments)
-        found = Directions.of(moments.covariance, varying(moments, self.dtype))
+        varies, noise = varying(moments, self.dtype), rounding(moments, self.dtype)
+        found = Directions.of(moments.covariance, varies, noise)
         if found.rank < (self.units or 1):
             wanted = f"{self.units} units" if (self.units or 1) > 1 else "an input that varies"
             cause = "constant columns, and those that others determine, add nothing"

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, upstream
-from nncli.ir.types import FLOAT, ORIGIN, Type, using
+from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
 from nncli.model.builder import Builder, Mode
-from nncli.model.fitted import Site
+from nncli.model.fitted import FittedLayer, Site
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
 from nncli.model.parts import Part, Tensor, fed
+from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.stages import staged
 from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
-from nncli.unknown import UNKNOWN
+from nncli.unknown import UNKNOWN, Unknown
 
 _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
 
@@ -41,6 +42,36 @@ class Model:
     def sites(self) -> list[Site]:
         """Its fitted layers, each after those that feed it."""
         return self.scope.builder.sites
+
+    @property
+    def is_sized(self) -> bool:
+        """False while a fitted layer that leaves its size to the data is unsolved."""
+        return not any(isinstance(self.units(site.owners[0]), Unknown) for site in self.sites)
+
+    def units(self, owner: str) -> int | None:
+        """The rows of a fitted layer's `weight`."""
+        weight = self.tensors.get(f"{owner}.weight")
+        return weight.value.shape[0] if weight and weight.value.shape else None
+
+    def sizes_in(self, arrays: Mapping[str, Array]) -> dict[str, int]:
+        """For `Blueprint.sizes`: those that these tensors tell, and that it does not know yet."""
+        return {
+            site.family: len(weight)
+            for site in self.sites
+            for owner in site.owners
+            if isinstance(self.units(owner), Unknown)
+            and (weight := arrays.get(f"{owner}.weight")) is not None
+            and weight.ndim == 2
+            and len(weight)
+        }
+
+    def fitted_tensors(self) -> dict[str, list[str]]:
+        """The names of each fitted layer's tensors, by its path."""
+        found: dict[str, list[str]] = {}
+        for path in (path for path, tensor in self.tensors.items() if tensor.role == "fitted"):
+            owner, _, name = path.rpartition(".")
+            found.setdefault(owner, []).append(name)
+        return found
 
     def expression(self, name: str, item: Item) -> Value:
         """A further value of this model, such as one that a command line asks for."""
@@ -82,6 +113,12 @@ class Blueprint:
             if spec.classes is not None:
                 facts[f"{name}.classes"] = spec.classes
         return self.recipe.names.with_values(facts)
+
+    def reads_time(self) -> bool:
+        """Whether a layer needs the rows in order. Building tells that even where it fails."""
+        if not (kinds := _kinds_that_read_time(self.recipe.tree)):
+            return False
+        return any(part.type in kinds for part in self.build(Report()).root.walk())
 
     def build(self, report: Report, mode: Mode = Mode(), stage: Item | None = None) -> Model:  # noqa: B008
         """Faults go into `report`. A stage may bring its own `loss` and `metrics`.
@@ -136,6 +173,15 @@ class Blueprint:
             objective = build_objective(scope, targets, sections)
         is_whole = nodes is not None and not report.errors and not builder.failures
         return Model(scope.part, fields, builder.tensors, objective, recipe.dtype, scope, is_whole)
+
+
+def _kinds_that_read_time(item: Item) -> set[str]:
+    """Those that are named anywhere in it. Most recipes name none, and so need no building."""
+    if isinstance(item.value, dict | list):
+        inner = item.value.values() if isinstance(item.value, dict) else item.value
+        return set().union(*map(_kinds_that_read_time, inner))
+    kind = LAYERS.get(item.value)
+    return {item.value} if kind and issubclass(kind, FittedLayer) and kind.reads_time else set()
 
 
 class _Attempt(NamedTuple):

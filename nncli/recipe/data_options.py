@@ -52,8 +52,8 @@ class SplitOptions(Options):
     test: Share = 0.0
     """The share of the rows that are for the final test."""
     by: Literal["random", "order"] | None = None
-    """`random` is seeded and stratified. `order`, the default with sliding windows, takes train,
-    valid and test in turn."""
+    """`random` is seeded and stratified. `order`, the default with sliding windows or `sfa`,
+    takes train, valid and test in turn."""
     folds: Annotated[int, Number(whole=True, at_least=2)] | None = None
     """Cut the rows that are not for the test into this many folds."""
     fold: Natural | None = None
@@ -122,6 +122,19 @@ class DataOptions(Options):
         """Whether it matters which row follows which."""
         strides = self.stride > 1 or (self.evaluate_stride or 1) > 1
         return strides or any(field.reads_series for field in self.fields.values())
+
+    _reads_time: bool = False
+
+    @property
+    def reads_time(self) -> bool:
+        """Whether the model asks which row follows which."""
+        return self._reads_time
+
+    def in_time(self) -> Self:
+        split = self.split.model_copy(update={"by": self.split.by or "order"})
+        options = self.model_copy(update={"split": split})
+        options._reads_time = True
+        return options
 
     @property
     def splits_in_order(self) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
-from nncli.recipe.options import Raw, check, check_keys
+from nncli.recipe.options import Bool, Raw, Text, check, check_keys
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item, merge, merge_stage
 
+Copies = dict[Text, Bool]
 ONLY_STAGE = ""
 """The name of the one stage of a recipe that lists none."""
 
@@ -27,6 +29,15 @@ def stage_items(recipe: Recipe, report: Report) -> dict[str, Item]:
         with report.catching():
             merged[name] = merge_stage(train, recipe.names.resolve(stage))
     return merged or {ONLY_STAGE: train.without("stages")}
+
+
+def copies_after(recipe: Recipe, stages: Iterable[Item]) -> tuple[tuple[str, bool], ...]:
+    """A clone stays as the last stage that named it left it. Checking a stage reports faults."""
+    found: dict[str, bool] = {}
+    for stage in stages:
+        if item := stage.get("copies"):
+            found |= check(Copies, item, recipe.names, Report()) or {}
+    return tuple(found.items())
 
 
 def staged(recipe: Recipe, stage: Item | None, key: str) -> Item | None:
@@ -50,5 +61,5 @@ def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | No
         found.raise_errors()
         merged = replace(base, value=base.value | own.value)
         options: DataOptions | None = check(DataOptions, merged, recipe.names, report)
-        return options
+        return options and (options.in_time() if recipe.data.reads_time else options)
     return None

@@ -114,6 +114,21 @@ class Loaded:
             {"source": str(load.source), "loaded": list(taken), "left_over": left_over}
         )
 
+    def complete(self, model: Model, report: Report) -> None:
+        """A fitted layer is loaded whole or solved. What merely follows from it may be missing."""
+        names = model.fitted_tensors()
+        for site in model.sites:
+            for owner in site.owners:
+                own = {name: self.tensors.get(f"{owner}.{name}") for name in names.get(owner, ())}
+                given = {name: array for name, array in own.items() if array is not None}
+                missing = [name for name in own if name not in (*given, *site.layer.optional)]
+                if given and missing:
+                    message = f"`{owner}` is solved afresh, as `load` has no {some(missing)} for it"
+                    report.warn(message, site.span, help="`skip` it, or load all its tensors")
+                elif given and len(given) < len(own):
+                    found = site.layer.completed(given) | given
+                    self.tensors |= {f"{owner}.{name}": array for name, array in found.items()}
+
 
 def compare_preprocessing(
     load: Load, file: ModelFile, encoders: Mapping[str, Encoder], report: Report

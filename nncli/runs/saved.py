@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.data.dataset import Given, Rows, load_dataset, read_rows
@@ -14,11 +14,12 @@ from nncli.engine.choice import Work, choose_engine
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import show
+from nncli.model.builder import Mode
 from nncli.model.model import Blueprint, Model, output_names
 from nncli.model.plugins import HOW_TO_LOAD
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
-from nncli.recipe.stages import stage_items, staged_data
+from nncli.recipe.stages import copies_after, stage_items, staged_data
 from nncli.runs.folder import read_model
 from nncli.runs.runner import Runtime, chunk_rows, fields_read
 from nncli.runs.weights import Weights
@@ -44,7 +45,8 @@ class SavedModel:
     ) -> SavedModel:
         file, text = read_model(path)
         recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
-        *_, stage = stage_items(recipe, report).values()
+        stages = stage_items(recipe, report).values()
+        *_, stage = stages
         data, targets = staged_data(recipe, stage, report), output_names(recipe)
         report.raise_errors()
         assert data is not None
@@ -53,7 +55,11 @@ class SavedModel:
             for name, encoder in file.encoders.items()
         }
         blueprint = Blueprint(recipe, specs)
-        model = blueprint.build(report, stage=stage)
+        mode = Mode(copies=copies_after(recipe, stages))
+        model = blueprint.build(report, mode, stage)
+        if sizes := model.sizes_in(file.tensors):
+            blueprint = replace(blueprint, sizes=sizes)
+            model = blueprint.build(report, mode, stage)
         if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
             message = f"{path} has layers of a type that is not built in: `{unknown}`"
             raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")

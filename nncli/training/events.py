@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nncli.diagnostics import Diagnostic
 
@@ -39,5 +39,15 @@ class Evaluated:
     """The line of `metrics.jsonl`."""
 
 
-Event = Notice | StageStarted | Stepped | Evaluated | Diagnostic
+class Fitting(NamedTuple):
+    """A pass over the training rows: as it starts, a few times a second, and once it is solved."""
+
+    number: int
+    passes: int
+    layers: list[str]
+    done: int
+    rows: int
+
+
+Event = Notice | Fitting | StageStarted | Stepped | Evaluated | Diagnostic
 Listener = Callable[[Event], None]

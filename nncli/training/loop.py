@@ -16,6 +16,7 @@ from nncli.parallel.team import Team
 from nncli.training.descent import Descent
 from nncli.training.divergence import Guard
 from nncli.training.events import Evaluated, Listener, Notice, StageStarted, Stepped
+from nncli.training.fitting.online import Online
 from nncli.training.schedules import Peak
 from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
@@ -74,7 +75,9 @@ class StageLoop:
         history: History,
         log: Callable[[dict[str, Any]], None],
         listener: Listener,
+        online: Online | None = None,
     ) -> None:
+        self._online = online
         self._stage, self._descent, self._evaluator = stage, descent, evaluator
         self._history, self._log, self._listener = history, log, listener
         self._steps, self._team = stage.steps(), descent.team
@@ -87,10 +90,13 @@ class StageLoop:
 
     def state(self) -> tuple[dict[str, Array], dict[str, Any]]:
         """What `restore` takes. The arrays are whole on member 0 only."""
-        return self._descent.state() | {"best/weights": self._best}, dict(vars(self.at))
+        gathered = self._online.state() if self._online else {}
+        return self._descent.state() | gathered | {"best/weights": self._best}, dict(vars(self.at))
 
     def restore(self, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
         self._descent.restore(arrays)
+        if self._online:
+            self._online.restore(arrays)
         self._best = self._best if self._team.rank else arrays["best/weights"]
         self.at = Position(**{**about, "peak": Peak(*about["peak"])})
 
@@ -110,6 +116,12 @@ class StageLoop:
                 self._descent.reset_scores()
             periods = (epoch, evaluate_every, checkpoint_every)
             alarm = self._descend(min(steps, *((at.done // x + 1) * x for x in periods)))
+            if self._online and at.done % epoch == 0:
+                self._guard.check_weights()
+                self._online.solve(self._listener)
+                self._guard = Guard(
+                    self._descent, rows, steps, before, at.done
+                )  # it cannot replay that
             if at.done % evaluate_every == 0:
                 self._evaluate()
             history.share_signal(self._team)
@@ -149,6 +161,8 @@ class StageLoop:
         for step in range(self.at.done, until):
             start = now()
             descent.alarm = history.heard or (_CHECKPOINT_DUE if start > due else 0)
+            if self._online:
+                self._online.gather(descent.batches.indices(step))
             loss, lr = descent.compute(step, step / steps), rate(peak, step, steps)
             if not math.isfinite(loss):
                 guard.rates.append(lr)

@@ -20,6 +20,7 @@ from nncli.recipe.options import (
     Text,
     tagged,
 )
+from nncli.recipe.stages import Copies
 from nncli.training.optimizers import OPTIMIZERS, Adam, Optimizer
 from nncli.training.schedules import SCHEDULES, Schedule
 
@@ -68,6 +69,10 @@ class TrainOptions(Options):
     """Selectors: these nodes train, but pass no gradient to their inputs."""
     reset: OneOrMany[Text] = ()
     """Selectors: these start afresh when the stage does."""
+    fit: OneOrMany[Text] = ()
+    """Selectors: these fitted layers are solved again when the stage starts."""
+    copies: Copies = Field(default_factory=dict)
+    """A clone's path, to whether its slices have parameters of their own from this stage on."""
     reduce: Literal["mean", "sum"] = "mean"
     """With `sum`, the objective is not divided by the sum of the weights."""
     evaluate_every: Count | None = None

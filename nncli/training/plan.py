@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from nncli.data.dataset import Dataset, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import Report
+from nncli.ir.types import Array, show
+from nncli.model.copies import recopied
 from nncli.model.model import Blueprint, Model, output_names
 from nncli.model.unused_blocks import check_unused_blocks
+from nncli.parallel.team import ALONE, Team
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import Recipe
-from nncli.recipe.stages import ONLY_STAGE, stage_items, staged_data
+from nncli.recipe.stages import ONLY_STAGE, copies_after, stage_items, staged_data
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.runs.loading import Load, Loaded, compare_preprocessing
@@ -22,6 +27,7 @@ from nncli.runs.model_file import ModelFile
 from nncli.runs.weights import Weights
 from nncli.training.options import ParallelOptions, StageOptions, TrainOptions
 from nncli.training.stage import Stage, resolve_stage
+from nncli.unknown import Unknown
 
 
 @dataclass(frozen=True)
@@ -34,16 +40,64 @@ class Plan:
     parallel: ParallelOptions
     loads: tuple[Load, ...]
     loaded: Loaded
+    blueprint: Blueprint
+    start: Model
+    """The model that is drawn and loaded, before a stage changes what has copies."""
+    solved: Mapping[str, Array] = field(default_factory=dict)
+    """The first stage's fitted tensors."""
 
     @property
     def model(self) -> Model:
         return self.stages[-1].evaluation
 
-    def initial_weights(self) -> Weights:
-        weights = Weights(self.model.tensors, self.recipe.dtype)
-        weights.initialise(self.model.tensors.keys() - self.loaded.tensors, self.recipe.seed)
-        weights.assign(self.loaded.tensors)
+    def initial_tensors(self, stage: Stage) -> dict[str, Array]:
+        """As that stage has them, but for those whose size is not known yet."""
+        start, loaded, seed = self.start.tensors, self.loaded.tensors, self.recipe.seed
+        drawn = {
+            path: np.asarray(tensor.draw(seed, 0), self.recipe.dtype)
+            for path, tensor in start.items()
+            if path not in loaded and not isinstance(tensor.size, Unknown)
+        }
+        first, wanted = self.stages[0].evaluation.tensors, stage.evaluation.tensors
+        return recopied(drawn | loaded, start, wanted) | recopied(self.solved, first, wanted)
+
+    def initial_weights(self, stage: Stage | None = None, team: Team = ALONE) -> Weights:
+        """`stage` defaults to the last."""
+        stage = stage or self.stages[-1]
+        weights = Weights(stage.evaluation.tensors, self.recipe.dtype, team)
+        weights.alter(lambda: weights.assign(self.initial_tensors(stage)))
         return weights
+
+    def trained(self, tensors: Mapping[str, Array]) -> Plan:
+        """With the tensors of a saved model in place of those that it starts from."""
+        plan = self.resized(self.model.sizes_in(tensors), Report())
+        return replace(plan, loaded=Loaded(dict(tensors)), start=plan.model, solved={})
+
+    def resized(self, sizes: Mapping[str, int], report: Report) -> Plan:
+        """With further sizes of fitted layers known."""
+        if not sizes:
+            return self
+        blueprint = replace(self.blueprint, sizes={**self.blueprint.sizes, **sizes})
+        stages = [
+            resolve_stage(
+                s.name, s.item, s.options, blueprint, (s.data, s.splits), s.seed, s.copies, report
+            )
+            for s in self.stages
+        ]
+        start = _start(blueprint, stages, report)
+        for path, array in self.loaded.tensors.items() if start.is_whole else ():
+            if array.shape != (shape := start.tensors[path].value.shape):
+                report.error(
+                    f"`{path}` is {show(shape)} in the model, but {show(array.shape)} as loaded",
+                    self.loads[-1].span("source"),
+                    help="give the fitted layer before it `units`, or load that layer too",
+                )
+        return replace(self, blueprint=blueprint, stages=stages, start=start)
+
+
+def _start(blueprint: Blueprint, stages: list[Stage], report: Report) -> Model:
+    first = stages[0]
+    return blueprint.build(report, stage=first.item) if first.copies else first.evaluation
 
 
 def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool = True) -> Plan:
@@ -54,12 +108,13 @@ def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool
         with report.catching(load.span("source")):
             files.append((load, load.open()))
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
+    recipe = _in_time(recipe)
     dataset = _dataset(recipe, recipe.data, preset, with_data, report)
     blueprint = Blueprint(recipe, dataset.specs)
     stages = plan_stages(blueprint, dataset, report, to_train)
     parallel = parallel_options(blueprint, report)
 
-    model, loaded = stages[-1].evaluation, Loaded()
+    model, loaded = _start(blueprint, stages, report), Loaded()
     check_unused_blocks(recipe, model, report)
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
@@ -67,14 +122,28 @@ def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool
         compare_preprocessing(load, file, dataset.encoders, report)
         if model.is_whole and dataset.splits:
             loaded.take(load, file, model, report)
-    return Plan(recipe, dataset.encoders, stages, parallel, loads, loaded)
+    plan = Plan(recipe, dataset.encoders, stages, parallel, loads, loaded, blueprint, model)
+    if loaded.tensors and not report.errors:
+        plan = plan.resized(model.sizes_in(loaded.tensors), report)
+        loaded.complete(plan.start, report)
+    return plan
+
+
+def _in_time(recipe: Recipe) -> Recipe:
+    """Whether a layer reads time decides how the data is split, so it must be known first."""
+    if recipe.data is None:
+        return recipe
+    specs = declared_specs(recipe.data, output_names(recipe), Report())
+    reads_time = Blueprint(recipe, specs).reads_time()
+    return replace(recipe, data=recipe.data.in_time()) if reads_time else recipe
 
 
 def plan_stages(
     blueprint: Blueprint, dataset: Dataset, report: Report, to_train: bool
 ) -> list[Stage]:
     recipe, stages = blueprint.recipe, []
-    for number, (name, item) in enumerate(stage_items(recipe, report).items()):
+    items = stage_items(recipe, report)
+    for number, (name, item) in enumerate(items.items()):
         kind = TrainOptions if name == ONLY_STAGE else StageOptions
         checked = check(kind, item, blueprint.names, report)
         options = checked or _sound_part(kind, item, blueprint.names)
@@ -82,8 +151,9 @@ def plan_stages(
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
         seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
+        copies = copies_after(recipe, [*items.values()][: number + 1])
         stages.append(
-            resolve_stage(name, item, options, blueprint, (data, own.splits), seed, report)
+            resolve_stage(name, item, options, blueprint, (data, own.splits), seed, copies, report)
         )
         if to_train and checked and stages[-1].training.is_whole:
             stages[-1].check(report)

@@ -22,6 +22,8 @@ from nncli.runs.runner import Runtime
 from nncli.training.descent import StepGraph
 from nncli.training.divergence import Diverged
 from nncli.training.events import Listener, Notice
+from nncli.training.fitting.online import Online
+from nncli.training.fitting.stages import begin_stage, final_tensors, fitted, fitting_works
 from nncli.training.lbfgs import descent_type
 from nncli.training.loop import History, StageLoop
 from nncli.training.optimizers import Lbfgs
@@ -47,23 +49,30 @@ def choose_computing(
             works.append(Work(Graph.of(graph.outputs), rows, steps * shards))
             if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
                 works.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
-    threads = plan.parallel.threads or max(map(choose_threads, works), default=1)
+    threads = plan.parallel.threads or max(
+        map(choose_threads, works + fitting_works(plan)), default=1
+    )
     return Engine(choose_engine(plan.recipe.engine, works)), threads
+
+
+def step_graphs(plan: Plan) -> dict[str, StepGraph]:
+    """Of the stages that train. There are none yet while fitting has still to tell a size."""
+    stages = plan.stages if plan.model.is_sized else []
+    return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
 class Run:
     def __init__(self, plan: Plan, out: Path | None, listener: Listener) -> None:
         self._plan, self._listener, self._history = plan, listener, History()
-        self._graphs = {s.name: StepGraph(s, plan.encoders) for s in plan.stages if s.steps()}
-        engine, self._threads = choose_computing(plan, self._graphs)
-        self._runtime = Runtime(engine, plan.initial_weights(), plan.recipe.seed)
-        self._recipe = resolved_recipe(plan, engine.name, self._threads)
+        self._graphs = step_graphs(plan)
+        self._engine, self._threads = choose_computing(plan, self._graphs)
+        self._recipe = resolved_recipe(plan, self._engine.name, self._threads)
         self._folder = RunFolder.create(out, Path(plan.recipe.path).stem, self._recipe)
 
     def train(self) -> dict[str, Any]:
         """The summary. If a signal stopped the run, its number is under `signal`."""
-        self._announce()
         try:
+            self._begin()
             with computing(self._threads), _noting_signals(self._history):
                 for number, stage in enumerate(self._plan.stages):
                     evaluator = self._train_stage(number, stage)
@@ -79,19 +88,33 @@ class Run:
         self._folder.summarise(summary)
         return summary
 
+    def _begin(self) -> None:
+        with computing(self._threads):
+            self._plan = plan = fitted(self._plan, self._listener)
+        self._graphs = self._graphs or step_graphs(plan)
+        weights = plan.initial_weights(plan.stages[0])
+        self._runtime = Runtime(self._engine, weights, plan.recipe.seed)
+        self._announce()
+
     def _train_stage(self, number: int, stage: Stage) -> Evaluator:
-        plan, weights = self._plan, self._runtime.weights
-        weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1)
-        evaluator = Evaluator(stage.evaluation, plan.encoders)
-        held_out = [len(rows) for name, rows in stage.splits.items() if name != "train"]
-        if held_out:
-            evaluator.start(self._runtime, max(held_out))
-        if graph := self._graphs.get(stage.name):
+        plan = self._plan
+        weights = begin_stage(plan, number, self._runtime.weights, self._listener)
+        self._runtime = replace(self._runtime, weights=weights)
+        evaluator, graph = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
+        # Where layers are only solved, no epoch gives a training score.
+        is_solved = not graph and stage.evaluation.sites and evaluator.outputs
+        scored = [len(rows) for name, rows in stage.splits.items() if name != "train" or is_solved]
+        if scored:
+            evaluator.start(self._runtime, max(scored))
+        if is_solved:
+            self._history.train_scores = evaluator(stage.splits["train"])
+        if graph:
             runtime = replace(self._runtime, seed=stage.seed)
             rows, shards = stage.splits["train"], plan.parallel.shards
             descent = descent_type(stage)(stage, graph, runtime, rows, stage.batches(), shards)
+            online = Online.of(stage, plan.encoders, self._runtime, shards)
             loop = StageLoop(
-                stage, descent, evaluator, self._history, self._folder.log, self._listener
+                stage, descent, evaluator, self._history, self._folder.log, self._listener, online
             )
             try:
                 loop.run(checkpoint=lambda: None)
@@ -113,7 +136,8 @@ class Run:
         return error
 
     def _save(self, path: Path) -> None:
-        ModelFile(self._runtime.weights.saved(), self._recipe, self._plan.encoders).write(path)
+        tensors = final_tensors(self._plan, self._runtime.weights)
+        ModelFile(tensors, self._recipe, self._plan.encoders).write(path)
 
     def _announce(self) -> None:
         plan, engine = self._plan, self._runtime.engine.name
@@ -138,7 +162,7 @@ class Run:
         return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)
 
     def _initialised(self) -> list[str]:
-        return [path for path in self._plan.model.tensors if path not in self._plan.loaded.tensors]
+        return [path for path in self._plan.start.tensors if path not in self._plan.loaded.tensors]
 
     def _parameters(self) -> int:
         return sum(tensor.size for tensor in self._plan.model.root.parameters())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nncli.data.batches import BatchOrder
@@ -16,6 +16,7 @@ from nncli.model.model import Blueprint, Model
 from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
+from nncli.training.fitting.solving import check_memory
 from nncli.training.metrics import HIGHER_IS_BETTER
 from nncli.training.optimizers import Lbfgs
 from nncli.training.options import TrainOptions
@@ -41,7 +42,11 @@ class Stage:
     trainable: dict[str, Scales]
     """The parameters that are not frozen and that the loss's gradient reaches."""
     reset: list[str]
+    fit: list[str]
+    """The fitted tensors to solve again."""
     seed: int
+    item: Item
+    copies: tuple[tuple[str, bool], ...]
     rebuilt: Callable[[Mode], Model]
 
     def batches(self, rows: int | None = None) -> BatchOrder:
@@ -69,6 +74,8 @@ class Stage:
         """What only training cares for."""
         with report.catching():
             self._check_length(report)
+        with report.catching():
+            check_memory(self.evaluation)
         names, monitor = score_names(self.evaluation.objective), self.options.monitor
         if self.trainable and monitor.metric not in names:
             message = f"there is no metric `{monitor.metric}` to monitor"
@@ -124,10 +131,11 @@ def resolve_stage(
     blueprint: Blueprint,
     data: tuple[DataOptions | None, Mapping[str, Rows]],
     seed: int,
+    copies: tuple[tuple[str, bool], ...],
     report: Report,
 ) -> Stage:
     def build(mode: Mode) -> Model:
-        return blueprint.build(report, mode, item)
+        return blueprint.build(report, replace(mode, copies=copies), item)
 
     evaluation = build(Mode())
     root = evaluation.root
@@ -164,5 +172,43 @@ def resolve_stage(
         for path, tensor in training.tensors.items()
         if tensor.role == "parameter" and tensor.value in reached and path not in frozen
     }
-    reset = tensors("reset")
-    return Stage(name, options, *data, evaluation, training, frozen, trainable, reset, seed, build)
+    roles = {path: evaluation.tensors[path].role for path in tensors("reset")}
+    reset = [path for path, role in roles.items() if role != "fitted"]
+    fit = [*_to_fit(evaluation, options, report), *(roles.keys() - reset)]
+    _check_copies(evaluation, options, report)
+    return Stage(
+        name,
+        options,
+        *data,
+        evaluation,
+        training,
+        frozen,
+        trainable,
+        reset,
+        fit,
+        seed,
+        item,
+        copies,
+        build,
+    )
+
+
+def _to_fit(model: Model, options: TrainOptions, report: Report) -> list[str]:
+    found = []
+    for place, selector in enumerate(options.fit):
+        with report.catching(span := options.span("fit", place)):
+            paths = select_tensors(model.root, selector)
+            fitted = [path for path in paths if model.tensors[path].role == "fitted"]
+            if model.is_whole and not fitted:
+                advice = "name one such as a `pca`; `reset` starts other layers afresh"
+                raise NncliError(f"`{selector}` matches no fitted layer", span, help=advice)
+            found += fitted
+    return found
+
+
+def _check_copies(model: Model, options: TrainOptions, report: Report) -> None:
+    clones = sorted(model.scope.builder.clones)
+    for path in options.copies:
+        if model.is_whole and path not in clones:
+            span = options.key_span("copies", path)
+            report.error(f"`{path}` is no clone", span, help=suggest(path, clones))

@@ -16,7 +16,6 @@ from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
-from nncli.runs.loading import Loaded
 from nncli.runs.model_file import ModelFile
 from nncli.runs.runner import Runtime
 from nncli.runs.tensor_files import write_whole
@@ -46,7 +45,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     is_long = summary["seconds"] > _SECONDS_TO_FUSE
     engine = Engine(summary["engine"] if is_long else "numpy")
     recipe = replace(plan.recipe, engine=engine.name)
-    plan = replace(plan, recipe=recipe, loaded=Loaded(dict(saved.tensors)))
+    plan = replace(plan, recipe=recipe).trained(saved.tensors)
     subject = Subject(plan, plan.stages[-1], is_run=False)
     seconds = min(max(_SHARE * summary["seconds"], _LEAST_SECONDS), _MOST_SECONDS)
 

@@ -56,6 +56,7 @@ class Clone(Layer):
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
         (x,) = inputs
+        scope.builder.clones.add(scope.family)
         if x is None or not x.shape:
             self._build(scope, None, scope.key)  # for its faults
             advice = "cut a picture into fields with `patches`"

@@ -12,7 +12,7 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import Array
-from nncli.model.directions import Directions, varying
+from nncli.model.directions import Directions, rounding, varying
 from nncli.model.fitted import FittedLayer, Problem, Site, Solution, Target, vector
 from nncli.model.registry import layer
 from nncli.model.scope import Scope
@@ -55,7 +55,9 @@ class Ridge(FittedLayer):
         (moments,), width = statistics, problem.site.width
         problem.check_rows(moments)
         penalised = moments.scatter[:width, :width] + self.alpha * np.eye(width)
-        whitening = Directions.of(penalised, varying(moments, problem.dtype)[:width]).whitening
+        varies = varying(moments, problem.dtype)[:width]
+        noise = rounding(moments, problem.dtype)[:width] * (moments.count - 1)
+        whitening = Directions.of(penalised, varies, noise).whitening
         weight = (moments.scatter[width:, :width] @ whitening) @ whitening.T
         stored = weight.astype(problem.dtype)  # so that the bias makes up for its rounding
         return {"weight": weight, "bias": moments.mean[width:] - stored @ moments.mean[:width]}

@@ -1,0 +1,52 @@
+"""Tensors carried between two builds of a model that differ in which clones have copies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nncli.ir.types import Array
+from nncli.model.parts import Tensor
+
+Table = Mapping[str, Tensor]
+
+
+def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, Array]:
+    """A shared tensor is copied and copies are averaged, as far as `arrays` has them."""
+    found = {}
+    for path, sources in _sources(old, new).items():
+        if all(source in arrays for source in sources):
+            first = arrays[sources[0]]
+            # The mean of solutions solves nothing, so one stands in until the layer is solved.
+            if len(sources) == 1 or new[path].role == "fitted":
+                found[path] = first
+            else:
+                mean = np.mean([arrays[source] for source in sources], axis=0, dtype=np.float64)
+                found[path] = np.asarray(mean, first.dtype)
+    return found
+
+
+def tied(old: Table, new: Table) -> list[str]:
+    """The fitted tensors that take the place of several copies."""
+    sources = _sources(old, new)
+    return [path for path in new if new[path].role == "fitted" and len(sources[path]) > 1]
+
+
+def _sources(old: Table, new: Table) -> dict[str, list[str]]:
+    families: dict[str, list[Tensor]] = {}
+    for tensor in old.values():
+        families.setdefault(tensor.family, []).append(tensor)
+
+    def sources(tensor: Tensor) -> list[str]:
+        same = old.get(tensor.path)
+        if same and (same.family, same.copies) == (tensor.family, tensor.copies):
+            return [tensor.path]
+        own = dict(tensor.copies)
+        return [
+            other.path
+            for other in families[tensor.family]
+            if all(own.get(clone, number) == number for clone, number in other.copies)
+        ]
+
+    return {path: sources(tensor) for path, tensor in new.items()}

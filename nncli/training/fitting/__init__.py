@@ -1,0 +1,1 @@
+"""Solving fitted layers from statistics of the training rows."""

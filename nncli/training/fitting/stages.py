@@ -1,0 +1,106 @@
+"""What happens to the weights as a stage begins: `copies`, then `reset`, then fitting."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from nncli.diagnostics import Report
+from nncli.engine.choice import Work
+from nncli.engine.program import Engine
+from nncli.ir.graph import Graph
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.types import FLOAT, Array, using
+from nncli.model.copies import recopied, tied
+from nncli.model.fitted import FittedLayer
+from nncli.model.model import Model
+from nncli.parallel.team import ALONE, Team
+from nncli.runs.runner import chunk_rows
+from nncli.runs.weights import Weights
+from nncli.training.events import Listener
+from nncli.training.fitting.planner import Planner
+from nncli.training.plan import Plan
+from nncli.training.stage import Stage
+
+
+def fitting_engine(plan: Plan) -> Engine:
+    """Not `fused`: products dominate, and a run's recorded engine must not change the bits."""
+    return Engine("reference" if plan.recipe.engine == "reference" else "numpy")
+
+
+def fitting_works(plan: Plan) -> list[Work]:
+    """For choosing threads: the products that gather statistics, with all that feeds them."""
+    model, rows = plan.stages[0].evaluation, len(plan.stages[0].splits.get("train", ()))
+    inputs = [site.values["x"] for site in model.sites]
+    if not (inputs and rows):
+        return []
+    with using(FLOAT, model.dtype):
+        products = [Contract("csa", "csb", "cab", rows=True)(x, x) for x in inputs]
+    block = chunk_rows(inputs, rows)
+    return [Work(Graph.of(products), block, -(-rows // block))]
+
+
+def unsolved(plan: Plan) -> set[str]:
+    """The layers to solve before the first stage."""
+    stage = plan.stages[0]
+    model = stage.evaluation
+    filled = recopied(plan.loaded.tensors, plan.start.tensors, model.tensors)
+    missing = [
+        f"{owner}.{name}"
+        for owner, names in model.fitted_tensors().items()
+        for name in names
+        if f"{owner}.{name}" not in filled and name not in FittedLayer.optional
+    ]
+    return _owners([*missing, *stage.fit, *tied(plan.start.tensors, model.tensors)])
+
+
+def fitted(plan: Plan, listener: Listener, team: Team = ALONE) -> Plan:
+    """The plan with its first stage's layers solved, and so with every size known."""
+    if not (wanted := unsolved(plan)):
+        return plan
+
+    def resized(sizes: dict[str, int]) -> Model:
+        nonlocal plan
+        plan = plan.resized(sizes, report := Report())
+        report.raise_errors()
+        tensors.update(_first_tensors(plan))
+        return plan.stages[0].evaluation
+
+    stage, tensors = plan.stages[0], _first_tensors(plan)
+    solved = _planner(plan, stage, team, listener).fit(stage.evaluation, tensors, wanted, resized)
+    return replace(plan, solved=solved)
+
+
+def begin_stage(plan: Plan, number: int, weights: Weights, listener: Listener) -> Weights:
+    """The weights that the stage starts from: `weights`, unless it changes what has copies."""
+    stage, old = plan.stages[number], weights
+    model = stage.evaluation
+    if model.tensors.keys() != old.tensors.keys():
+        weights = Weights(model.tensors, model.dtype, old.team)
+        weights.alter(lambda: weights.assign(recopied(old.saved(), old.tensors, model.tensors)))
+    weights.alter(lambda: weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1))
+    if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
+        solved = _planner(plan, stage, weights.team, listener).fit(model, weights.saved(), wanted)
+        weights.alter(lambda: weights.assign(solved))
+    return weights
+
+
+def final_tensors(plan: Plan, weights: Weights) -> Mapping[str, Array]:
+    """As the last stage has them, which a saved model must, even if the run stopped before."""
+    return recopied(weights.saved(), weights.tensors, plan.model.tensors)
+
+
+def _first_tensors(plan: Plan) -> dict[str, Array]:
+    stage = plan.stages[0]
+    tensors, table = plan.initial_tensors(stage), stage.evaluation.tensors
+    reset = (path for path in stage.reset if path in tensors)
+    return tensors | {path: table[path].draw(plan.recipe.seed, 1) for path in reset}
+
+
+def _planner(plan: Plan, stage: Stage, team: Team, listener: Listener) -> Planner:
+    engine, seed, shards = fitting_engine(plan), plan.recipe.seed, plan.parallel.shards or 1
+    return Planner(stage.splits["train"], plan.encoders, engine, seed, shards, team, listener)
+
+
+def _owners(paths: Collection[str]) -> set[str]:
+    return {path.rpartition(".")[0] for path in paths}
