@@ -6,6 +6,8 @@ One module holds a group of commands. `name as name` marks a name as public, on 
 from nncli.api.common import Overrides as Overrides
 from nncli.api.drafts import init as init
 from nncli.api.exporting import export_onnx as export_onnx
+from nncli.api.generating import forecast as forecast
+from nncli.api.generating import generate_text as generate_text
 from nncli.api.inspecting import check_gradients as check_gradients
 from nncli.api.inspecting import curvature as curvature
 from nncli.api.inspecting import diagram as diagram

@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from nncli import __version__
 from nncli.cli.compare_command import compare
 from nncli.cli.export_command import export
+from nncli.cli.generate_command import generate
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
@@ -201,6 +202,7 @@ def predict(
 
 
 app.command()(compare)
+app.command()(generate)
 app.command()(export)
 
 

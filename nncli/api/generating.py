@@ -1,0 +1,76 @@
+"""`generate`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.diagnostics import NncliError, Report
+from nncli.engine.choice import computing
+from nncli.runs.generation import forecast as forecasting
+from nncli.runs.generation.sampling import Sampling
+from nncli.runs.generation.text import continue_text
+from nncli.runs.prediction import Columns
+from nncli.runs.saved import SavedModel
+from nncli.training.events import Listener
+
+_TEXT_STEPS = 500
+
+
+def generate_text(
+    run: Path,
+    prompt: str = "",
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    steps: int | None = None,
+    temperature: float = 1,
+    top_k: int | None = None,
+    seed: int | None = None,
+    listener: Listener = ignore,
+) -> Iterator[str]:
+    """What follows the prompt, a character or word at a time."""
+    report = Report()
+    saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
+    pieces = continue_text(saved, prompt, steps or _TEXT_STEPS, sampling, report)
+    settle(report, listener)
+
+    def computed() -> Iterator[str]:
+        with computing():
+            yield from pieces
+
+    return computed()
+
+
+def forecast(
+    run: Path,
+    data: Path,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    steps: int | None = None,
+    temperature: float = 0,
+    top_k: int | None = None,
+    seed: int | None = None,
+    listener: Listener = ignore,
+) -> Columns:
+    report = Report()
+    saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
+    with computing():
+        columns = forecasting.forecast(saved, data, steps, sampling, report)
+    settle(report, listener)
+    return columns
+
+
+def _open(
+    run: Path,
+    overrides: Overrides,
+    report: Report,
+    steps: int | None,
+    temperature: float,
+    top_k: int | None,
+    seed: int | None,
+) -> tuple[SavedModel, Sampling]:
+    if steps is not None and steps < 1:
+        raise NncliError(f"cannot generate {steps} steps", help="give 1 or more")
+    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    return saved, Sampling(saved.recipe.seed if seed is None else seed, temperature, top_k)

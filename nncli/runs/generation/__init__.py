@@ -1,0 +1,1 @@
+"""Feeding predictions back into the windows that they follow."""
