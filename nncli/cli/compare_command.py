@@ -9,7 +9,7 @@ import typer
 
 from nncli.cli.options import AsJson, print_json
 
-_WIDEST_CELL = 24  # a wider one wraps
+_WIDEST_CELL = 20  # a wider one wraps, if that lets more runs stand side by side
 
 
 def compare(
@@ -27,19 +27,27 @@ def compare(
 
 def _show(runs: Sequence[Mapping[str, Any]]) -> None:
     """A run is a column. Those that don't fit the terminal go into a further table."""
-    from nncli.cli.tables import show_table
+    from rich.table import Column, Table
+
     from nncli.cli.terminal import out, plain, say
 
-    names, lines = [run["run"] for run in runs], _lines(runs)
-    widest = max(plain(cell).cell_len for line in (["", *names], *lines) for cell in line[1:])
-    room = out.width - max(plain(line[0]).cell_len for line in lines)
-    at_once = max(2, room // (min(widest, _WIDEST_CELL) + 2))
+    lines = [["", *(run["run"] for run in runs)], *_lines(runs)]
+    keys, *columns = ([*map(plain, column)] for column in zip(*lines, strict=True))
+    left = min(max(key.cell_len for key in keys), out.width // 2)
+    widest = max(cell.cell_len for column in columns for cell in column)
+    room = out.width - left
+    at_once = min(len(runs), max(1, room // (min(widest, _WIDEST_CELL) + 2)))
     for first in range(0, len(runs), at_once):
-        shown = slice(first, first + at_once)
-        rows = [[plain(cell) for cell in (line[0], *line[1:][shown])] for line in lines]
+        shown = columns[first : first + at_once]
+        table = Table(Column(width=left, overflow="fold"), box=None, padding=(0, 0, 0, 2))
+        table.pad_edge, most = False, room // at_once - 2
+        for name, *_ in shown:
+            table.add_column(name, justify="right", overflow="fold", max_width=most)
+        for row in list(zip(keys, *shown, strict=True))[1:]:
+            table.add_row(*row)
         if first:
             say()
-        show_table([""], names[shown], rows)
+        out.print(table)
     if len(runs) > 1 and not runs[0]["settings"]:
         say()
         say("Their settings are the same.")

@@ -165,7 +165,6 @@ def test_plugins_are_loaded(recipe, no_plugins):
     settings = {"model.wave": {"type": "snake"}, "outputs.y": "wave"}
     assert nncli.validate(recipe, settings=settings)
     run = nncli.train(recipe, settings=settings, plugins=["snake.py"])
-    assert (
-        run.summary["parameters"]
-        == 2 * run.predict("rows.csv", outputs={"x": "x"})["x"][0].size + 4
-    )
+    seen = run.predict("rows.csv", outputs={"x": "logits", "y": "wave", "a": "wave.a"})
+    x, y, a = seen.values()
+    np.testing.assert_allclose(y, x + np.sin(a * x) ** 2 / a, atol=1e-6)

@@ -26,13 +26,18 @@ REPORT_FILE = "report.html"
 _SHARE = 0.02  # of the training time, for predicting rows and again for timing nodes
 _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest that a measurement takes
+_SECONDS_TO_TIME = 1  # what they may take in any run
 _SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report would be felt
 
 
-def write_report(plan: Plan, summary: Mapping[str, Any], listener: Listener) -> None:
-    """The model is saved by now, so a fault here must not make the run look failed."""
+def write_report(plan: Plan, summary: dict[str, Any], listener: Listener) -> None:
+    """The model is saved by now, so a fault here must not make the run look failed.
+
+    `summary` gains the page's path.
+    """
     try:
         _write(plan, summary)
+        summary["report"] = str(Path(summary["run"], REPORT_FILE))
     except Exception as error:
         message = f"{REPORT_FILE} was not written: {type(error).__name__}: {error}"
         listener(Diagnostic(message, help="the rest of the run is whole", severity="warning"))
@@ -55,7 +60,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
             found = list(
                 findings(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
             )
-        if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < seconds:
+        if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
             timings, timed = _timed(subject, seconds)
     lines = (folder / "metrics.jsonl").read_bytes().splitlines()
     contents = Contents(
