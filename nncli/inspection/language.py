@@ -87,7 +87,11 @@ def schema() -> dict[str, Any]:
         "type": "object",
         "properties": {"type": {"not": {"enum": list(LAYERS)}}, "use": {"not": {}}},
     }
-    found["$defs"]["Node"] = {"anyOf": [found["properties"].pop("node"), named_block]}
+    found["$defs"]["Node"] = {
+        "anyOf": [found["properties"].pop("node"), named_block],
+        # Editors complete from the choices that fit best, which are not those with a required key.
+        "properties": {"type": {"examples": sorted(LAYERS)}},
+    }
     body = {"type": ["object", "string", "null"], "additionalProperties": {"$ref": "#/$defs/Node"}}
     found["properties"]["model"] = body
     for key, option in _options(found):
