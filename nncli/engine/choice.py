@@ -48,7 +48,7 @@ class Work:
 
 def choose_engine(asked: str, works: list[Work]) -> EngineName:
     """`fused` if it is likely to save more time than compiling takes."""
-    available = importlib.util.find_spec("numba") is not None
+    available = importlib.util.find_spec("llvmlite") is not None
     match asked:
         case "fused" if not available:
             raise missing_extra("`engine: fused`", "fast")

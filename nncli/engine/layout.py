@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.ir.primitives.views import View
+from nncli.ir.primitives.views import Slice, View
 from nncli.ir.types import Array, Type
 
 
@@ -82,6 +82,12 @@ class Layout:
         row_stride = viewed.strides[0] if len(viewed) > 1 else 0
         strides = (row_stride, *viewed.strides[1:])
         return replace(self, extents=extents_of(type), strides=strides, offset=offset)
+
+    def sliced(self, op: Slice) -> Layout:
+        extents, strides = list(self.extents), list(self.strides)
+        offset = self.offset + op.start * strides[op.axis]
+        extents[op.axis], strides[op.axis] = Extent(op.count), strides[op.axis] * op.step
+        return replace(self, extents=tuple(extents), strides=tuple(strides), offset=offset)
 
     def sliced_by_loop(self, depth: int) -> Layout:
         """The entry along a row's first axis that the loop at `depth` has come to."""

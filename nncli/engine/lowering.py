@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from nncli.engine.cases import CaseRunner
 from nncli.engine.fused.grouping import FusedCall
-from nncli.engine.fused.loops import kernel_step
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.products import as_matmul
 from nncli.engine.steps import Step, Timer
@@ -24,18 +23,30 @@ from nncli.ir.primitives.when import When
 from nncli.ir.types import Array, Origin, Type
 
 
+@dataclass
+class _OpenLoop:
+    opening: Step
+    prepared: list[Buffer] = field(default_factory=list)
+    """What was made before it for its body's sake."""
+
+
 class Lowering:
     """Views become layouts and the rest become steps, which write into the outputs if they can."""
 
     def __init__(
-        self, graph: Graph, overwrites: Mapping[int, int], for_case: Callable[[When], CaseRunner]
+        self,
+        graph: Graph,
+        capacity: int,
+        overwrites: Mapping[int, int],
+        for_case: Callable[[When], CaseRunner],
     ) -> None:
         self.steps: list[Step] = []
         self.constants: list[Array] = []
         self._for_case = for_case
         self._layouts: dict[Value, Layout] = {}
         self._homes: dict[Value, Layout] = {}
-        self._depth = 0
+        self._capacity = capacity
+        self._loops: list[_OpenLoop] = []
         inputs, outputs = (
             [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]
             for name, values in (("inputs", graph.inputs), ("outputs", graph.outputs))
@@ -98,7 +109,7 @@ class Lowering:
             if isinstance(op, Loop):
                 self._lower_loop(op, operands, outs, node.origin)
             else:
-                self.steps.append(self._step(node, operands, outs))
+                self._compute(node, operands, outs)
 
     def _lower_loop(
         self, loop: Loop, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
@@ -108,27 +119,22 @@ class Lowering:
         carries, stacks = results[: loop.carries], results[loop.carries :]
         for start, carry in zip(given, carries, strict=False):
             self._copy(origin, start, carry)
-        self.steps.append(
-            Step(
-                "steps",
-                loop.steps,
-                (active, taken),
-                (active.buffer,),
-                _buffers(outs),
-                origin,
-                role="open",
-            )
+        buffers = (active.buffer,), _buffers(outs)
+        opening = Step(
+            "steps", loop.steps, (active, taken), *buffers, origin, role="open", loop=loop
         )
+        self.steps.append(opening)
+        depth = len(self._loops)
         inputs = [
-            x.sliced_by_loop(self._depth) if loop.is_sequence(place) else x
+            x.sliced_by_loop(depth) if loop.is_sequence(place) else x
             for place, x in enumerate(given)
         ]
         go_on = [Layout.packed(Buffer(y.type)) for y in loop.body.outputs[-1:] if loop.ends_early]
-        outputs = [*carries, *(stack.sliced_by_loop(self._depth) for stack in stacks), *go_on]
-        self._depth += 1
+        outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *go_on]
+        self._loops.append(_OpenLoop(opening))
         self._lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
-        self._depth -= 1
-        alive = _buffers([*operands, *outs, *go_on])  # the next step reads them again
+        # The next step reads them again.
+        alive = (*_buffers([*operands, *outs, *go_on]), *self._loops.pop().prepared)
         self.steps.append(Step("", loop.steps, tuple(go_on), alive, (), origin, role="close"))
         if stacks:
             touched = _buffers([taken, *stacks])
@@ -136,10 +142,28 @@ class Lowering:
                 Step("clear_skipped", _clear_skipped, (taken, *stacks), touched, (), origin)
             )
 
+    def _is_fixed(self, layout: Layout) -> bool:
+        """Whether its entries are the same at every step of the loop being lowered."""
+        if not self._loops or any(drift.depth == len(self._loops) - 1 for drift in layout.drift):
+            return False
+        return all(layout.buffer not in step.writes for step in self.steps[self._opened_at() :])
+
+    def _opened_at(self) -> int:
+        return next(at for at, step in enumerate(self.steps) if step is self._loops[-1].opening)
+
+    def _add_early(self, steps: Sequence[Step], source: Layout) -> None:
+        """Steps that read only `source` go before the loop, if that does not change it."""
+        place = len(self.steps)
+        if self._is_fixed(source):
+            place = self._opened_at()
+            self._loops[-1].prepared += [buffer for step in steps for buffer in step.writes]
+        self.steps[place:place] = steps
+
+    def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
+        self.steps.append(self._step(node, operands, outs))
+
     def _step(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> Step:
         op, origin = node.op, node.origin
-        if isinstance(op, FusedCall):
-            return kernel_step(op, operands, outs, origin)
         if isinstance(op, Elementwise):
             return _elementwise_step(op, operands, outs[0], origin)
         writes = _buffers(outs)

@@ -9,10 +9,13 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from nncli.engine.cases import CaseRunner
+from nncli.engine.fused.chaining import chained
+from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
+from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
-from nncli.engine.simplify import simplify
+from nncli.engine.simplify import restated, simplify
 from nncli.engine.source import HELPERS, Source
 from nncli.ir.graph import Graph
 from nncli.ir.interpreter import trace
@@ -96,16 +99,17 @@ class CompiledProgram:
         self._graph, self._capacity = graph, capacity
         graph = simplify(graph)
         if engine.name == "fused":
-            graph = fuse(graph, across_origins=not engine.timed)
+            graph = fuse(restated(graph, expand), across_origins=not engine.timed)
         self._cases: list[CompiledProgram] = []
 
         def for_case(case: When) -> CaseRunner:
             self._cases.append(program := CompiledProgram(case.body, capacity, {}, engine))
             return CaseRunner(case, program.bind, capacity)
 
-        lowered = Lowering(graph, overwrites, for_case)
+        lowering = KernelLowering if engine.name == "fused" else Lowering
+        lowered = lowering(graph, capacity, overwrites, for_case)
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
-        self._source = Source(lowered.steps, offsets, engine.timed)
+        self._source = Source(chained(lowered.steps, not engine.timed), offsets, engine.timed)
         self._constants = lowered.constants
         self._namespace: dict[str, Any] = {}
 
@@ -145,12 +149,11 @@ class CompiledProgram:
             "origins": self._source.origins,
         }
         for function, name in self._source.functions.items():
-            namespace[name] = _load_kernel(function) if isinstance(function, str) else function
+            if isinstance(function, str):
+                from nncli.engine.native import cache, chains  # LLVM is an extra
+
+                namespace |= {name: cache.load_kernel(function), "chain": chains.chain}
+            else:
+                namespace[name] = function
         exec(compile(self._source.text, "<nncli program>", "exec"), namespace)
         self._namespace = namespace
-
-
-def _load_kernel(source: str) -> Callable[..., None]:
-    from nncli.engine.fused.cache import load_kernel  # numba is slow to import
-
-    return load_kernel(source)

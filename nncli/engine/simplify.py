@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nncli.engine.loop_rewrites import move_work_out
 from nncli.ir import ops
-from nncli.ir.graph import Graph, Node, Primitive, Value
+from nncli.ir.graph import Graph, Node, Primitive, Rule, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import (
@@ -35,6 +35,11 @@ def simplify(graph: Graph) -> Graph:
     if any(isinstance(node.op, Loop) for node in graph.nodes):
         graph = prune(graph.rewritten(move_work_out)).rewritten(_Simplifier().rule)
     return graph
+
+
+def restated(graph: Graph, rule: Rule) -> Graph:
+    """Rewritten and then tidied, with the work of loops left where it is."""
+    return graph.rewritten(rule).rewritten(_Simplifier().rule)
 
 
 class _Simplifier:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.steps import Argument, LoopStep, Pointer, Rows, Step, Timer
+from nncli.engine.steps import Argument, LoopStep, Pointer, Step, Timer
 from nncli.ir.types import Array, Origin, Shape
 
 
@@ -20,11 +19,15 @@ def _view(memory: Array, dtype: str, offset: int, shape: Shape, strides: Shape) 
     return np.ndarray(shape, dtype, memory, offset * size, [stride * size for stride in strides])
 
 
-def _pointer(memory: Array, offset: int) -> ctypes.c_void_p:
-    return ctypes.c_void_p(memory.ctypes.data + offset)
+def _address(memory: Array, offset: int) -> int:
+    return memory.ctypes.data + offset
 
 
-HELPERS = {"view": _view, "pointer": _pointer, "int64": ctypes.c_int64}
+def _counter(depth: int) -> Array:
+    return np.zeros(1, np.int64)
+
+
+HELPERS = {"view": _view, "address": _address, "counter": _counter}
 
 
 class Source:
@@ -42,6 +45,7 @@ class Source:
             indent = "    " * self._depth
             calls += [indent + line for line in self._lines(step)]
             calls += ["    " * self._depth + f"clock(origins[{place}])"] * timed
+        kept = ", ".join(name for name in self._variables.values() if name[0] == "c")
         self.text = "\n".join(
             [
                 "def bind(inputs, outputs, rows, clock):",
@@ -50,6 +54,7 @@ class Source:
                 "    def run():",
                 *(f"        {line}" for line in calls or ["pass"]),
                 "",
+                *[f"    run.counters = [{kept}]"] * bool(kept),  # kernels hold their addresses
                 "    return run",
                 "",
             ]
@@ -58,9 +63,9 @@ class Source:
     def _lines(self, step: Step) -> list[str]:
         if step.role == "open":
             self._depth += 1
-            counter = self._argument(LoopStep(self._depth - 1))
+            counter = self._counter(self._depth - 1)
             head = f"for t{self._depth - 1} in {self._call(step)}:"
-            return [head + _comment(step.origin), f"    {counter}.value = t{self._depth - 1}"]
+            return [head + _comment(step.origin), f"    {counter}[0] = t{self._depth - 1}"]
         if step.role == "close":
             self._depth -= 1
             return [
@@ -68,30 +73,41 @@ class Source:
                 for x in step.arguments
                 for line in (f"if not {self._argument(x)}:", "    break")
             ]
+        if step.links:
+            links = [
+                f"        [{', '.join([self._name(each), *map(self._argument, each.arguments)])}],"
+                + _comment(each.origin)
+                for each in step.links
+            ]
+            return [
+                self._variable("k", "\n".join(["chain(", "        rows,", *links, "    )"])) + "()"
+            ]
         return [self._call(step) + _comment(step.origin)]
 
-    def _call(self, step: Step) -> str:
+    def _name(self, step: Step) -> str:
         if step.function not in self.functions:
             name = step.name
             if name in self.functions.values() or isinstance(step.function, str):
                 name += f"_{len(self.functions)}"
             self.functions[step.function] = name
+        return self.functions[step.function]
+
+    def _call(self, step: Step) -> str:
         arguments = [self._argument(argument) for argument in step.arguments]
         if step.out:
             arguments.append(f"out={self._argument(step.out)}")
-        return f"{self.functions[step.function]}({', '.join(arguments)})"
+        return f"{self._name(step)}({', '.join(arguments)})"
 
     def _argument(self, argument: Argument) -> str:
         match argument:
-            case Rows():
-                return self._variable("n", "int64(rows)")
             case Timer():
                 return "clock"
-            case Pointer(buffer):
-                place = f"{buffer.source or 'arena'}, {self._offsets.get(buffer, 0)}"
-                return self._variable("p", f"pointer({place})")
+            case Pointer(buffer, offset):
+                offset *= np.dtype(buffer.type.dtype).itemsize
+                offset += self._offsets.get(buffer, 0)
+                return self._variable("p", f"address({buffer.source or 'arena'}, {offset})")
             case LoopStep(depth):
-                return self._variable("c", f"int64({depth})")
+                return self._variable("p", f"address({self._counter(depth)}, 0)")
             case Layout(buffer, extents, strides, offset, drift):
                 dtype = buffer.type.dtype
                 offset += self._offsets.get(buffer, 0) // np.dtype(dtype).itemsize
@@ -102,6 +118,9 @@ class Source:
                 slices = "".join(f"t{each.depth}, " for each in drift)
                 return f"{name}[{slices}...]" if drift else name
         return self._variable("l", f"[{', '.join(map(self._argument, argument))}]")
+
+    def _counter(self, depth: int) -> str:
+        return self._variable("c", f"counter({depth})")
 
     def _variable(self, prefix: str, code: str) -> str:
         return self._variables.setdefault(code, f"{prefix}{len(self._variables)}")

@@ -7,19 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nncli.engine.layout import Buffer, Layout
+from nncli.ir.primitives.loop import Loop
 from nncli.ir.types import Origin
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """The address of a buffer, for a kernel that has its offsets and strides built in."""
+    """The address of an entry, for a kernel that has its strides built in."""
 
     buffer: Buffer
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The row count, for a kernel."""
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Timer:
     """The program's clock, for a program inside it."""
 
 
-Argument = Layout | Pointer | Rows | LoopStep | Timer | tuple["Argument", ...]
+Argument = Layout | Pointer | LoopStep | Timer | tuple["Argument", ...]
 
 
 @dataclass(frozen=True)
@@ -52,3 +49,6 @@ class Step:
     """Buffers that are read entry by entry in step with the writing, so may be written over."""
     role: Literal["call", "open", "close"] = "call"
     """A loop opens on the steps that its function yields. It closes on whether to go on, if so."""
+    loop: Loop | None = None
+    links: tuple[Step, ...] = ()
+    """The kernels that this step runs, one after another."""

@@ -75,7 +75,7 @@ class SavedModel:
         return cls(blueprint, model, weights, file.encoders, data)
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
-        """A run that trained `fused` still opens without numba, and a short job skips compiling."""
+        """A run that trained `fused` still opens without llvmlite, and a short job skips compiling."""
         size = chunk_rows(outputs, rows)
         asked = self.recipe.engine
         if asked == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:

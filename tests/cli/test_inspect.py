@@ -88,7 +88,7 @@ def test_what_is_not_there_is_an_error(nncli, recipe, options, message):
 @pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
 def test_the_code_is_python(nncli, recipe, engine):
     if engine == "fused":
-        pytest.importorskip("numba")
+        pytest.importorskip("llvmlite")
     code = nncli("inspect", recipe, "--code", "--set", f"engine={engine}").stdout
     assert "bind" in compile(code, "step", "exec").co_names
 

@@ -98,12 +98,12 @@ def test_a_usage_error_exits_with_2(nncli, arguments):
     ("arguments", "unwanted"),
     [
         (["--help"], {"numpy", "yaml", "nncli.api"}),
-        (["validate", "net.yaml"], {"numba", "pandas", "pooch", "PIL", "scipy"}),
-        (["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"], {"numba"}),
+        (["validate", "net.yaml"], {"llvmlite", "pandas", "pooch", "PIL", "scipy"}),
+        (["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"], {"nncli.engine.native.cache"}),
     ],
 )
 def test_a_command_imports_no_slow_library_that_it_does_not_need(recipe, arguments, unwanted):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     command = [sys.executable, "-X", "importtime", "-m", "nncli", *arguments]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}

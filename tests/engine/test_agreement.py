@@ -36,7 +36,7 @@ def test_values_and_gradients(name, engine):
                 assert_agrees(engine, inputs, outputs, arrays, rows)
 
 
-@pytest.mark.parametrize(("engine", "count"), [("numpy", 150), ("fused", 6)])
+@pytest.mark.parametrize(("engine", "count"), [("numpy", 150), ("fused", 30)])
 def test_random_graphs(engine, count):
     for seed in range(count):
         assert_agrees(engine, *random_graph(seed), tolerance=1e-8)

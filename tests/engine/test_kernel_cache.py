@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
-from nncli.engine.fused import cache
+from nncli.engine.native import cache
 from nncli.ir import ops
 from nncli.ir.graph import Input
 from nncli.ir.types import Type
@@ -21,29 +24,45 @@ def compute_afresh():
     return run("fused", [x], [ops.relu(x) * 3 + 1], [np.array([2.0])])[0].item()
 
 
-def test_a_second_start_compiles_nothing(kernels):
-    assert compute_afresh() == 7
-    written = {path: path.stat().st_mtime_ns for path in kernels.rglob("*.nb?")}
-    assert compute_afresh() == 7
-    assert written
-    assert written == {path: path.stat().st_mtime_ns for path in kernels.rglob("*.nb?")}
+def contents(kernels):
+    return {path: path.read_bytes() for path in kernels.iterdir()}
 
 
-@pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi", "*.py"])
-def test_a_damaged_entry_is_rebuilt(kernels, pattern):
+def test_a_second_start_compiles_nothing(kernels, monkeypatch):
+    assert compute_afresh() == 7
+    monkeypatch.delattr(cache.compiler, "object_code")
+    assert compute_afresh() == 7
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda code: b"", lambda code: code[:60], lambda code: code[:100] + b"\xcc" + code[101:]],
+)
+def test_a_damaged_entry_is_rebuilt(kernels, damage):
     compute_afresh()
-    (path,) = kernels.rglob(pattern)
-    path.write_bytes(path.read_bytes()[:60])
+    whole = contents(kernels)
+    for path, code in whole.items():
+        path.write_bytes(damage(code))
     assert compute_afresh() == 7
+    assert contents(kernels) == whole
 
 
-def test_changing_a_callee_gives_a_new_entry(kernels, monkeypatch):
+def test_changing_a_callee_gives_new_entries(kernels, monkeypatch):
     compute_afresh()
-    monkeypatch.setattr(cache, "_callees", lambda: "another version of the scalar functions")
+    before = len(contents(kernels))
+    monkeypatch.setattr(cache, "_callees", lambda: "another version of the generators")
     assert compute_afresh() == 7
-    assert len(list(kernels.iterdir())) == 2
+    assert len(contents(kernels)) == 2 * before
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(kernels):
     kernels.write_text("a file in the folder's place")
     assert compute_afresh() == 7
+
+
+def test_runs_that_start_together_share_a_cold_cache(kernels):
+    script = f"from {__name__} import compute_afresh; print(compute_afresh())"
+    command = [sys.executable, "-c", script]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert [each.communicate()[0] for each in runs] == ["7.0\n"] * 3
+    assert all(path.name.startswith("kernel_") for path in kernels.iterdir())

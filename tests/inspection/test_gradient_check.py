@@ -45,7 +45,7 @@ def by_node(check, key):
 @pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
 def test_right_gradients_pass_despite_ties_kinks_and_dropout(opened, engine):
     if engine == "fused":
-        pytest.importorskip("numba")
+        pytest.importorskip("llvmlite")
     check = api.check_gradients(opened(NET, f"engine={engine}"))
     assert check["passed"] and check["engine"] == engine
     assert [each["status"] for each in check["tensors"]] == ["ok"] * 7

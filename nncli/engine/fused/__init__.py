@@ -1,1 +1,1 @@
-"""Kernels generated for numba, one for each run of operations between matrix products."""
+"""The `fused` engine's planning: which kernels a graph needs, and the source of each."""

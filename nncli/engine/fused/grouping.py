@@ -17,12 +17,12 @@ from nncli.ir.primitives.call import Call
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.reductions import ArgMax, Reduction
+from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.primitives.views import Reshape, View
 from nncli.ir.types import ORIGIN, using
 
 Domain = tuple[Extent, ...]
-_MOST_NODES = 96  # numba's compile time grows faster than a kernel's length
+_MOST_NODES = 96  # more would not fit the registers
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def looped_extents(node: Node) -> tuple[Extent, ...]:
 
 
 def reduces_last_axis(node: Node) -> bool:
-    if not isinstance(node.op, Reduction | ArgMax):
+    if not isinstance(node.op, Reduction):
         return False
     before, after = looped_extents(node), extents_of(node.outputs[0].type)
     reduced = [axis for axis, extent in enumerate(before) if extent != after[axis]]
@@ -51,7 +51,7 @@ def reduces_last_axis(node: Node) -> bool:
 def _fusible(node: Node) -> bool:
     if isinstance(node.op, Reshape):
         return domain_of(looped_extents(node)) == domain_of(extents_of(node.outputs[0].type))
-    return isinstance(node.op, Elementwise | Reduction) or reduces_last_axis(node)
+    return isinstance(node.op, Elementwise | Reduction) and node.op.scalar is not None
 
 
 def _lines_up(value: Value, reader: Node) -> bool:
@@ -72,7 +72,7 @@ class _Group:
     has_reduction: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.has_reduction = any(isinstance(node.op, Reduction | ArgMax) for node in self.nodes)
+        self.has_reduction = any(isinstance(node.op, Reduction) for node in self.nodes)
 
     def absorb(self, earlier: _Group, across_origins: bool) -> bool:
         """Take in the nodes of a group that may be put off until this one, if they fit."""
@@ -117,7 +117,7 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
     for group in groups:
         nodes = sorted(group.nodes, key=lambda node: node.serial)
         working = [node for node in nodes if not isinstance(node.op, View)]
-        if len(working) > 1 or (working and group.fusible and group.has_reduction):
+        if working and group.fusible:
             results = [
                 value
                 for node in nodes
@@ -127,7 +127,7 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
             with using(ORIGIN, working[0].origin):
                 new.update(zip(results, _call(nodes, results, group.domain, new), strict=True))
             continue
-        for node in nodes:  # NumPy does one operation as fast as a kernel would
+        for node in nodes:
             with using(ORIGIN, node.origin):
                 op = node.op
                 if isinstance(op, Loop):

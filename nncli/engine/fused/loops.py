@@ -1,4 +1,4 @@
-"""The source of one kernel, with its shapes and strides built in so that LLVM can vectorise it."""
+"""The source of a kernel for a group of nodes, with its shapes and strides built in."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
+from nncli.engine.fused.kernel import Kernel
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.steps import Argument, LoopStep, Pointer, Rows, Step
+from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
-from nncli.ir.primitives.reductions import ArgMax, Reduction
+from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.types import Origin, Type
 
 
@@ -20,12 +21,9 @@ def kernel_step(
     call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
 ) -> Step:
     writer = _KernelWriter(call, operands, outs)
-    source = writer.source()
+    lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
-    reads = tuple(operand.buffer for operand in operands)
-    counts: list[Argument] = [Rows(), *map(LoopStep, sorted(writer.depths))]
-    arguments = (*counts, *map(Pointer, writer.pointers))
-    return Step("kernel", source, arguments, reads, writes, origin)
+    return writer.kernel.step("kernel", lines, writes, origin)
 
 
 @dataclass
@@ -43,22 +41,16 @@ def _type_name(dtype: str) -> str:
     return "boolean" if dtype == "bool" else dtype
 
 
-def _loaded(entry: str, value: Value) -> str:
-    return f"({entry} != 0)" if value.type.dtype == "bool" else entry  # a byte in memory
-
-
 def _literal(number: float, dtype: str) -> str:
     if math.isinf(number) and dtype == "int64":
         number = -(2**63) + 1
-    text = repr(number) if math.isfinite(number) else repr(number).replace("inf", "math.inf")
-    return f"{_type_name(dtype)}({text.replace('nan', 'math.nan')})"
+    return f"{_type_name(dtype)}({number!r})"
 
 
 class _KernelWriter:
     def __init__(self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
-        self.pointers: dict[Buffer, str] = {}
+        self.kernel = Kernel()
         self.scratch: list[Buffer] = []
-        self.depths: set[int] = set()
         self._nodes = [node for node in call.body.nodes if not isinstance(node.op, Constant)]
         self._domain = call.domain
         self._operands = dict(zip(call.body.inputs, operands, strict=True))
@@ -70,24 +62,20 @@ class _KernelWriter:
         self._ready: dict[Value, int] = {}  # the first pass that may read it
         self._spilled: dict[Value, str] = {}
 
-    def source(self) -> str:
+    def lines(self) -> list[str]:
         for node in self._nodes:
             self._write(node)
         *outer, inner = self._loop_extents()
         lines = list(self._prologue)
-        lines += ["    " * depth + f"for i{depth} in range({n}):" for depth, n in enumerate(outer)]
+        lines += ["    " * depth + f"for i{depth} in count({n}):" for depth, n in enumerate(outer)]
         for each in self._passes:
             sweep = [
-                f"for j in range({inner}):",
+                f"for j in sweep({inner}):",
                 *(f"    {line}" for line in each.inside + each.stores),
             ]
             block = [*each.before, *(sweep if each.inside else []), *each.after]
             lines += ["    " * len(outer) + line for line in block]
-        types = ", ".join(_type_name(buffer.type.dtype) for buffer in self.pointers)
-        counts = ["rows", *(f"t{depth}" for depth in sorted(self.depths))]
-        parameters = ", ".join([*counts, *self.pointers.values()])
-        head = f"@compiled({len(counts)}, {types})\ndef kernel({parameters}):\n"
-        return head + "".join(f"    {line}\n" for line in lines)
+        return lines
 
     def _is_wide(self, node: Node) -> bool:
         return domain_of(looped_extents(node)) == self._domain
@@ -105,7 +93,7 @@ class _KernelWriter:
 
     def _out(self, node: Node) -> Layout:
         layout = self._outs[node.outputs[0]]
-        if not isinstance(node.op, Elementwise | Reduction | ArgMax):  # a reshape of unit axes
+        if not isinstance(node.op, Elementwise | Reduction):  # a reshape of unit axes
             spans = zip(layout.extents, layout.strides, strict=True)
             strides = iter([stride for extent, stride in spans if extent != ONE])
             extents = looped_extents(node)
@@ -133,9 +121,6 @@ class _KernelWriter:
     def _loop_extents(self) -> list[Extent]:
         return [math.prod((self._domain[axis] for axis in loop), start=ONE) for loop in self._loops]
 
-    def _pointer(self, buffer: Buffer) -> str:
-        return self.pointers.setdefault(buffer, f"a{len(self.pointers)}")
-
     def _entry(self, layout: Layout) -> str:
         grouped = layout.grouped(self._loops)
         assert grouped is not None
@@ -145,25 +130,22 @@ class _KernelWriter:
             for counter, stride in zip(counters, grouped.strides, strict=True)
             if stride
         ]
-        terms += [f"t{depth} * {stride}" for depth, _, stride in layout.drift]
-        self.depths.update(drift.depth for drift in layout.drift)
-        terms += [str(layout.offset)] if layout.offset or not terms else []
-        return f"{self._pointer(layout.buffer)}[{' + '.join(terms)}]"
+        return f"{self.kernel.start(layout)}[{' + '.join(terms) or 0}]"
 
     def _read(self, value: Value, reader: Node, at: int) -> str:
         if (number := number_in(value)) is not None:
             return _literal(number, value.type.dtype)
         if value in self._operands:
-            return _loaded(self._entry(self._on_domain(self._operands[value], reader)), value)
+            return self._entry(self._on_domain(self._operands[value], reader))
         if not self._varies_along_sweep(value) or self._ready[value] == at:
             return self._names[value]
         if value not in self._spilled:
             row = Buffer(Type((self._domain[-1].count,), value.type.dtype))
             self.scratch.append(row)
-            self._spilled[value] = f"{self._pointer(row)}[j]"
+            self._spilled[value] = f"{self.kernel.start(Layout.packed(row))}[j]"
             line = f"{self._spilled[value]} = {self._names[value]}"
             self._passes[self._ready[value]].inside.append(line)
-        return _loaded(self._spilled[value], value)
+        return self._spilled[value]
 
     def _write(self, node: Node) -> None:
         result = node.outputs[0]
@@ -176,11 +158,12 @@ class _KernelWriter:
         if isinstance(node.op, Reduction) and not reduces_last_axis(node):
             self._accumulate(node.op, node, operands[0], current)
             return
-        if isinstance(node.op, Reduction | ArgMax):
-            self._reduce(node, name, operands[0], current)
+        if isinstance(node.op, Reduction):
+            self._reduce(node.op, node, operands[0], current)
             self._ready[result] = at + 1
         else:
             formula = node.op.scalar if isinstance(node.op, Elementwise) else "{0}"
+            assert formula is not None
             self._ready[result] = at
             lines = current.inside if self._is_wide(node) else current.before
             lines.append(
@@ -190,25 +173,21 @@ class _KernelWriter:
             lines = current.stores if self._varies_along_sweep(result) else current.after
             lines.append(f"{self._entry(self._out(node))} = {name}")
 
-    def _reduce(self, node: Node, name: str, entry: str, current: _Pass) -> None:
-        dtype = node.inputs[0].type.dtype
-        if isinstance(node.op, Reduction):
-            current.before.append(f"{name} = {_literal(node.op.start, dtype)}")
-            current.inside.append(f"{name} = {node.op.scalar.format(name, entry)}")
-        else:
-            best = f"best_{name}"
-            current.before.append(f"{name}, {best} = 0, {_literal(-math.inf, dtype)}")
-            current.inside.append(f"{name} = select(beats({entry}, {best}), j, {name})")
-            current.inside.append(f"{best} = maximum({best}, {entry})")
+    def _reduce(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
+        name, start = self._names[node.outputs[0]], _literal(op.start, node.inputs[0].type.dtype)
+        fold = f"lambda a, b: {op.scalar.format('a', 'b')}, {start}, {self._loop_extents()[-1]}"
+        current.before.append(f"{name} = Fold({fold})")
+        current.inside.append(f"{name}.take({entry}, j)")
+        current.after.append(f"{name} = {name}.result()")
 
     def _accumulate(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
         result, out = node.outputs[0], self._out(node)
         self._prologue += [
-            f"for j in range({Extent(result.type.size, result.type.batched)}):",
-            f"    {self._pointer(out.buffer)}[j] = {_literal(op.start, result.type.dtype)}",
+            f"for j in sweep({Extent(result.type.size, result.type.batched)}):",
+            f"    {self.kernel.start(out)}[j] = {_literal(op.start, result.type.dtype)}",
         ]
         place, lines = self._entry(out), current.inside
         if not any(out.strides[-1:]):  # one place for the whole sweep: total it in a register
-            self._reduce(node, self._names[result], entry, current)
+            self._reduce(op, node, entry, current)
             entry, lines = self._names[result], current.after
         lines.append(f"{place} = {op.scalar.format(place, entry)}")

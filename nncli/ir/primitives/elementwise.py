@@ -26,8 +26,8 @@ class Elementwise(Primitive):
 
     array: ClassVar[Callable[..., Any]]
     """The NumPy rule, called as a ufunc is: (*operands, out=out). `out` may be an operand."""
-    scalar: ClassVar[str]
-    """The same for one entry, as source for a fused kernel."""
+    scalar: ClassVar[str | None]
+    """The same for one entry, as source for a fused kernel, if it is worth having there."""
     result: ClassVar[str | None] = None
     """The result's dtype, unless it is the last operand's."""
 
@@ -70,21 +70,21 @@ class Divide(Elementwise):
 
 
 class FloorDivide(Elementwise):
-    array, scalar = np.floor_divide, "np.floor_divide({0}, {1})"
+    array, scalar = np.floor_divide, None
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return None, None
 
 
 class Remainder(Elementwise):
-    array, scalar = np.remainder, "np.remainder({0}, {1})"
+    array, scalar = np.remainder, None
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, -(dy * FloorDivide()(a, b))
 
 
 class Power(Elementwise):
-    array, scalar = np.power, "{0} ** {1}"
+    array, scalar = np.power, "pow({0}, {1})"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         # The guards keep 0 * inf out of the derivatives of a**0 and 0**b.
@@ -109,7 +109,7 @@ class Maximum(Elementwise):
 
 
 class Relu(Elementwise):
-    scalar = "select({0} < 0, {type}(0), {0})"
+    scalar = "select({0} < 0, 0, {0})"
 
     @staticmethod
     def array(x: Array, out: Array) -> None:
@@ -140,7 +140,7 @@ class LogicalOr(Elementwise):
 
 
 class LogicalNot(Elementwise):
-    array, scalar = np.logical_not, "not {0}"
+    array, scalar = np.logical_not, "~{0}"
 
 
 class Where(Elementwise):
@@ -162,7 +162,7 @@ class Where(Elementwise):
 class Mask(Elementwise):
     """`x` where the condition holds and 0 elsewhere, even where `x` is infinite or NaN."""
 
-    scalar = "select({0}, {1}, {type}(0))"
+    scalar = "select({0}, {1}, 0)"
 
     @staticmethod
     def array(condition: Array, x: Array, out: Array) -> None:

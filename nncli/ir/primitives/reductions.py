@@ -37,7 +37,7 @@ class Reduction(Primitive):
 
 
 class Sum(Reduction):
-    ufunc, scalar, start = np.add, "add_in_any_order({0}, {1})", 0
+    ufunc, scalar, start = np.add, "{0} + {1}", 0
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy,)

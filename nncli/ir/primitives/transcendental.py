@@ -24,56 +24,56 @@ ERF_LIMIT = 4.0
 
 
 class Sqrt(Elementwise):
-    array, scalar = np.sqrt, "math.sqrt({0})"
+    array, scalar = np.sqrt, "sqrt({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * 0.5 / y,)
 
 
 class Exp(Elementwise):
-    array, scalar = np.exp, "exp_{type}({0})"
+    array, scalar = np.exp, "exp({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * y,)
 
 
 class Log(Elementwise):
-    array, scalar = np.log, "math.log({0})"
+    array, scalar = np.log, "log({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy / x,)
 
 
 class Log1p(Elementwise):
-    array, scalar = np.log1p, "math.log1p({0})"
+    array, scalar = np.log1p, "log1p({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy / (1 + x),)
 
 
 class Sin(Elementwise):
-    array, scalar = np.sin, "math.sin({0})"
+    array, scalar = np.sin, "sin({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * Cos()(x),)
 
 
 class Cos(Elementwise):
-    array, scalar = np.cos, "math.cos({0})"
+    array, scalar = np.cos, "cos({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (-(dy * Sin()(x)),)
 
 
 class Tanh(Elementwise):
-    array, scalar = np.tanh, "tanh_{type}({0})"
+    array, scalar = np.tanh, "tanh({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * (1 - y * y),)
 
 
 class Sigmoid(Elementwise):
-    scalar = "{type}(1) / ({type}(1) + exp_{type}(-{0}))"
+    scalar = "1 / (1 + exp(-{0}))"
 
     @staticmethod
     def array(x: Array, out: Array) -> None:
@@ -85,7 +85,7 @@ class Sigmoid(Elementwise):
 
 
 class Softplus(Elementwise):
-    scalar = "maximum({0}, {type}(0)) + math.log1p(exp_{type}(-abs({0})))"
+    scalar = "maximum({0}, 0) + log1p(exp(-abs({0})))"
 
     @staticmethod
     def array(x: Array, out: Array) -> None:
@@ -96,7 +96,7 @@ class Softplus(Elementwise):
 
 
 class Erf(Elementwise):
-    scalar = "erf_{type}({0})"
+    scalar = "erf({0})"
 
     @staticmethod
     def array(x: Array, out: Array) -> None:

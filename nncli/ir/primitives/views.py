@@ -114,13 +114,13 @@ class Concat(Primitive):
         return Type(joined.shape, joined.dtype, any(part.batched for part in parts), classes)
 
     def compute(self, out: Array, *parts: Array) -> None:
-        for place, part in zip(self._places([part.shape for part in parts]), parts, strict=True):
+        for place, part in zip(self.places([part.shape for part in parts]), parts, strict=True):
             np.copyto(place.view(out), part)
 
     def gradient(self, dy: Value, y: Value, *parts: Value) -> list[Value]:
-        return [place(dy) for place in self._places([part.shape for part in parts])]
+        return [place(dy) for place in self.places([part.shape for part in parts])]
 
-    def _places(self, shapes: list[Shape]) -> list[Slice]:
+    def places(self, shapes: list[Shape]) -> list[Slice]:
         places, start = [], 0
         for shape in shapes:
             places.append(Slice(self.axis, start, shape[self.axis]))

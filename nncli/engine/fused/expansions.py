@@ -1,0 +1,124 @@
+"""Primitives restated in those that have kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.ir import ops
+from nncli.ir.graph import Node, Value, copy_node
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.convolution import Convolve, Correlate, Geometry, Spread
+from nncli.ir.primitives.loop import Loop
+from nncli.ir.primitives.reductions import ArgMax, Max
+from nncli.ir.primitives.views import Slice, Unslice
+from nncli.ir.primitives.windows import OverlapAdd, Windows
+
+# g: group, y x: window, i j: place in a window, c: channel in a group, f: filter in a group
+_WINDOWS, _FILTERS, _FEATURES = "yixjgc", "gfijc", "yxgf"
+
+
+def expand(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """A rule for `rewrite`."""
+    match op := node.op:
+        case Loop():
+            return Node(replace(op, body=op.body.rewritten(expand)), inputs).outputs
+        case Convolve(geometry):
+            image, filters = _windows(inputs[0], geometry), _grouped(inputs[1], 0, geometry)
+            result = Contract(_WINDOWS, _FILTERS, _FEATURES)(image, filters)
+        case Correlate(geometry, rows):
+            image, features = _windows(inputs[0], geometry), _grouped(inputs[1], 2, geometry)
+            result = Contract(_WINDOWS, _FEATURES, _FILTERS, rows)(image, features)
+        case Spread(geometry):
+            result = _spread(inputs[0], _grouped(inputs[1], 0, geometry), geometry)
+        case OverlapAdd(windows, size) if windows.size == windows.stride:  # none overlap
+            covered = node.outputs[0].type.resized(windows.axis, windows.count * windows.size)
+            result = _stretch(ops.reshape(inputs[0], covered.shape), windows.axis, 0, size)
+        case ArgMax(axis):
+            result = _first_greatest(inputs[0], axis)
+        case _:
+            return copy_node(node, inputs)
+    return [ops.reshape(result, node.outputs[0].shape)]
+
+
+def _grouped(x: Value, axis: int, geometry: Geometry) -> Value:
+    groups, shape = geometry.groups, x.shape
+    return ops.reshape(x, (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
+
+
+def _stretch(x: Value, axis: int, start: int, length: int) -> Value:
+    """`length` entries from `start`, with zeros where they lie beyond `x`."""
+    size = x.shape[axis]
+    first, end = max(start, 0), min(start + length, size)
+    if first >= end:
+        return ops.full(x.type.resized(axis, length), 0)
+    if end - first < size:
+        x = Slice(axis, first, end - first)(x)
+    return (
+        x if end - first == length else Unslice(Slice(axis, first - start, end - first), length)(x)
+    )
+
+
+def _slide(x: Value, slides: Sequence[tuple[int, int, int, int, int]]) -> Value:
+    """`[H, W, C]` as a view `[y, i, x, j, C]`. A slide is (start, count, stride, taps, spacing)."""
+    reaches = [(taps - 1) * spacing + 1 for *_, taps, spacing in slides]
+    for axis, (start, count, stride, _, _) in zip((-3, -2), slides, strict=True):
+        x = _stretch(x, axis, start, (count - 1) * stride + reaches[axis + 3])
+    for axis, (_, count, stride, taps, spacing) in zip((-3, -2), slides, strict=True):
+        x = Slice(axis, 0, taps, spacing)(Windows(axis, count, reaches[axis + 3], stride)(x))
+    return x
+
+
+def _windows(image: Value, geometry: Geometry) -> Value:
+    """Windows are strides over the padded image, so nothing is copied for each of them."""
+    g = geometry
+    slides = [
+        (-g.before[at], g.features[at], g.stride[at], g.filters[1 + at], g.dilation[at])
+        for at in (0, 1)
+    ]
+    return _grouped(_slide(image, slides), 4, geometry)
+
+
+def _spread(features: Value, filters: Value, geometry: Geometry) -> Value:
+    """Pixels whose places agree modulo the stride meet the same taps, as in a plain convolution."""
+    counts = [
+        -(-size // stride) for size, stride in zip(geometry.image, geometry.stride, strict=False)
+    ]
+    parts = []
+    for phase in itertools.product(*map(range, geometry.stride)):
+        taps, slides = filters, []
+        for at in (0, 1):
+            stride, dilation = geometry.stride[at], geometry.dilation[at]
+            place = phase[at] + geometry.before[at]
+            met = [
+                n for n in range(geometry.filters[1 + at]) if (place - n * dilation) % stride == 0
+            ]
+            if met:
+                shared = math.gcd(stride, dilation)
+                taps = Slice(at - 3, met[0], len(met), stride // shared)(taps)
+                start = (place - met[-1] * dilation) // stride
+                slides.append((start, counts[at], 1, len(met), dilation // shared))
+        if len(slides) == 2:
+            windows = _grouped(ops.flip(_slide(features, slides), [-4, -2]), 4, geometry)
+            parts.append(Contract("yixjgf", _FILTERS, "yxgc")(windows, taps))
+        else:
+            parts.append(ops.full(features.type.reshaped((*counts, geometry.image[2])), 0))
+    parts = [ops.reshape(part, (*counts, -1)) for part in parts]
+    across = geometry.stride[1]
+    lines = [ops.stack(parts[at : at + across], 2) for at in range(0, len(parts), across)]
+    image = ops.reshape(
+        ops.stack(lines, 1), (counts[0] * geometry.stride[0], counts[1] * across, -1)
+    )
+    return _stretch(_stretch(image, -3, 0, geometry.image[0]), -2, 0, geometry.image[1])
+
+
+def _first_greatest(x: Value, axis: int) -> Value:
+    """NaN counts as the greatest, as it does in NumPy."""
+    size = x.shape[axis]
+    wins = ops.logical_or(ops.equal(x, Max((axis,))(x)), ops.logical_not(ops.equal(x, x)))
+    precedence = ops.constant(np.arange(size, 0, -1).reshape(-1, *[1] * (-1 - axis)))
+    return size - Max((axis,))(ops.mask(wins, precedence))

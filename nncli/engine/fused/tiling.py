@@ -1,0 +1,83 @@
+"""How to cut a product into tiles, by a count of cycles that reads shapes and strides alone.
+
+Any axis of the result can lie along the vectors. A factor that is not contiguous along it is first
+copied into panels, and a result that is not is copied out afterwards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nncli.engine.fused.kernel import Axis
+from nncli.engine.layout import ONE
+from nncli.engine.native.host import host
+
+NO_AXIS = Axis(ONE, (0, 0, 0))
+_MOST_ROWS, _MOST_VECTORS = 12, 4
+_LATENCY = 4  # cycles from one multiply-add into a total until the next can start
+_CYCLES_TO_REPACK = 0.5  # for one entry
+
+
+@dataclass(frozen=True)
+class Cut:
+    down: Axis
+    across: Axis
+    height: int
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Shapes:
+    kept: Sequence[Axis]
+    summed: Sequence[Axis]
+    rows: int
+    lanes: int
+    reused: Sequence[bool]
+    """For each array, whether one copy would serve all the steps of a loop."""
+
+    def length(self, *axes: Axis) -> int:
+        return math.prod(n.count * (self.rows if n.per_row else 1) for n, _ in axes)
+
+    def entries(self, array: int) -> int:
+        return self.length(*(axis for axis in (*self.kept, *self.summed) if axis.strides[array]))
+
+    def best_cut(self) -> Cut:
+        return min(self._cuts(), key=self._cycles)
+
+    def _cuts(self) -> Iterable[Cut]:
+        for across in [axis for axis in self.kept if not axis.extent.per_row] or [NO_AXIS]:
+            for down in [axis for axis in self.kept if axis is not across] or [NO_AXIS]:
+                for vectors in range(1, _MOST_VECTORS + 1):
+                    spare = host().registers - vectors - 1  # the factors take registers too
+                    for height in range(1, min(_MOST_ROWS, spare // vectors) + 1):
+                        yield Cut(down, across, height, vectors)
+
+    def _cycles(self, cut: Cut) -> float:
+        depth = self.length(*self.summed)
+        strips = self.length(*self.kept) / self.length(cut.down, cut.across)
+        tiles = sum(
+            down * across * self._tile_cycles(cut, height, vectors, depth)
+            for down, height in _pieces(self.length(cut.down), cut.height)
+            for across, vectors in _pieces(-(-self.length(cut.across) // self.lanes), cut.vectors)
+        )
+        repacked = sum(
+            self.entries(array) * (0.05 if self.reused[array] else 1)
+            for array, stride in enumerate(cut.across.strides)
+            if stride not in (0, 1)
+        )
+        return strips * tiles + repacked * _CYCLES_TO_REPACK
+
+    def _tile_cycles(self, cut: Cut, height: int, vectors: int, depth: int) -> float:
+        loads = sum(
+            (height if down else 1) * (vectors if across else 0.5)
+            for down, across in zip(cut.down.strides[1:], cut.across.strides[1:], strict=True)
+        )
+        step = max(height * vectors / 2, loads / 2, _LATENCY) + loads / 3
+        return depth * step + height * vectors + 10
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """(how many, how long)."""
+    return [(total // size, size), (int(total % size > 0), total % size)]

@@ -1,0 +1,27 @@
+"""Kernels with their arguments, to be run one after another by a single call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nncli.engine.native.cache import load_kernel
+
+_FOLLOW = '@taking("int64")\ndef kernel(rows, table):\n    follow(table)\n'
+
+
+def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
+    """Each call is a kernel's address, and then those of its arrays."""
+    table = np.zeros(2 * len(calls) + 2 + sum(map(len, calls)) + 2, np.int64)
+    address, place = table.ctypes.data, 2 * len(calls) + 2
+    for number, (kernel, *arrays) in enumerate(calls):
+        table[2 * number : 2 * number + 2] = kernel, address + 8 * place
+        table[place : place + 1 + len(arrays)] = rows, *arrays
+        place += 1 + len(arrays)
+    table[-1] = address
+    # Without declared argument types, ctypes passes its own objects on at a third of the cost.
+    follow = ctypes.CFUNCTYPE(None)(load_kernel(_FOLLOW))
+    return functools.partial(follow, table[-2:].ctypes.data_as(ctypes.c_void_p))

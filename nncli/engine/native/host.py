@@ -1,0 +1,36 @@
+"""The processor that kernels are made for."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+
+class Host(NamedTuple):
+    name: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @property
+    def lanes(self) -> int:
+        """The entries that a sweep takes at once: one register of float32."""
+        return self.vector_bytes // 4
+
+
+def host() -> Host:
+    return _detected()
+
+
+@functools.cache
+def _detected() -> Host:
+    from llvmlite import binding  # slow to import
+
+    features = binding.get_host_cpu_features()
+    if features.get("avx512f"):
+        vectors = 64, 32
+    elif features.get("avx"):
+        vectors = 32, 16
+    else:
+        vectors = 16, 16 if features.get("sse2") else 32
+    return Host(binding.get_host_cpu_name(), features.flatten(), *vectors)
