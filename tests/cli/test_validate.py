@@ -99,7 +99,10 @@ def test_a_usage_error_exits_with_2(nncli, arguments):
     [
         (["--help"], {"numpy", "yaml", "nncli.api"}),
         (["validate", "net.yaml"], {"llvmlite", "pandas", "pooch", "PIL", "scipy"}),
-        (["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"], {"nncli.engine.native.cache"}),
+        (
+            ["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"],
+            {"nncli.engine.native.cache"},
+        ),
     ],
 )
 def test_a_command_imports_no_slow_library_that_it_does_not_need(recipe, arguments, unwanted):

@@ -129,6 +129,7 @@ def test_nan_propagates():
     x = batched(array)
     functions = [ops.exp, ops.tanh, ops.erf, ops.sigmoid, ops.softplus, ops.relu, ops.reduce_max]
     functions += [lambda x: ops.maximum(x, 0), lambda x: ops.maximum(0, x)]
+    functions += [lambda x: ops.reduce_max(ops.pad(x, 0, 4, -np.inf))]
     assert_agrees([x], [function(x) for function in functions], [array], 1e-6)
 
 

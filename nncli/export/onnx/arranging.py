@@ -17,6 +17,7 @@ from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Array
 
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
+_SHORT = 4  # along such an axis, as in pooling, onnxruntime compares slices faster than it reduces
 
 
 def _reduced(write: Writer, kind: str, op: Reduction, x: Tensor) -> str:
@@ -33,6 +34,13 @@ def total(write: Writer, op: Reduction, x: Tensor) -> str:
 
 
 def greatest(write: Writer, op: Reduction, x: Tensor) -> str:
+    if x.type.is_float and not op.rows and all(x.shape[axis] <= _SHORT for axis in op.axes):
+        found = write.name(x)
+        for axis in op.axes:
+            names = [write.fresh("part") for _ in range(x.shape[axis])]
+            parts = write.several("Split", [found], names, axis=axis, num_outputs=len(names))
+            found = write("Max", *parts)
+        return found
     found = _reduced(write, "ReduceMax", op, _numeric(write, x))
     if not x.type.is_float:
         return write.cast(found, x.dtype)

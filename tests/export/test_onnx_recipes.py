@@ -1,0 +1,49 @@
+"""onnxruntime against `predict`, for every shipped recipe. Made-up rows replace downloads."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+QUICK = {"auto-mpg", "digits-vae", "encoder-decoder", "experts", "oscillator", "ponder"}
+WORDS = ["my", "Card", "was", "lost", "top", "up", "fee", "why", "?", "£"]
+
+
+def made_up(name):
+    random = np.random.default_rng(0)
+    labels = np.arange(40) % 4
+    if name == "banking77":
+        texts = [" ".join(random.choice(WORDS, length)) for length in range(40)]
+        return {"text": texts, "category": labels}
+    if name in ("char-gpt", "next-character"):
+        return {"char": random.choice(list("abcde."), 700)}
+    shape = (224, 224, 3) if name == "resnet18" else (28, 28)
+    return {"image": random.integers(0, 256, (40, *shape), np.uint8), "label": labels}
+
+
+def recipes():
+    for path in sorted(RECIPES.glob("*.yaml")):
+        yield pytest.param(path, id=path.stem, marks=[] if path.stem in QUICK else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("path", list(recipes()))
+def test_onnxruntime_reproduces_predict(project, exported, path):
+    recipe = yaml.safe_load(path.read_text())
+    source, train = recipe["data"]["train"], recipe.get("train")
+    stages = [f"train.stages.{stage}" for stage in (train or {}).get("stages", [])]
+    steps = 2 if path.stem in ("resnet18", "char-gpt") else 20
+    sets = [f"{key}.steps={steps}" for key in stages or ["train"] * bool(train)]
+    sets += ["engine=numpy", "parallel.backend=none", "parallel.workers=null"]
+    if isinstance(source, str) and (data := RECIPES / source).is_file():
+        if data.suffix == ".csv":
+            header, *rows = csv.reader(data.read_text().splitlines())
+            columns = dict(zip(header, np.transpose(rows), strict=True))
+        else:
+            columns = np.load(data)
+    else:
+        data = project.data(**(columns := made_up(path.stem)))
+        sets += [f"data.train={data}", "data.test=null", "load=null"]
+    exported(project.train(path, *sets).folder).check(data, columns)
