@@ -5,19 +5,23 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError
 from nncli.model import layers  # noqa: F401 (built-in names are taken first)
+from nncli.model.fitted import FittedLayer
 from nncli.model.initialisers import Init, by_fan_in
 from nncli.model.registry import ActivatedLayer, Layer, layer
 from nncli.model.scope import Scope
+from nncli.model.statistics import Moments
 from nncli.recipe.options import Bool, Count, Float, Int, Positive, Share, Text
 
 __all__ = [
     "ActivatedLayer",
     "Bool",
     "Count",
+    "FittedLayer",
     "Float",
     "Init",
     "Int",
     "Layer",
+    "Moments",
     "NncliError",
     "Positive",
     "Scope",

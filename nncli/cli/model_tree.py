@@ -11,6 +11,7 @@ from nncli.cli.tables import narrowest, show_table
 from nncli.cli.terminal import out, plain, say
 
 Described = Mapping[str, Any]
+_MOST_SOLUTIONS, _MOST_VALUES = 12, 5
 _LETTERS = {"frozen": "F", "part frozen": "f", "shared": "S"}
 
 
@@ -54,7 +55,7 @@ class _Tree:
     ) -> Iterator[tuple[str, str, Described]]:
         folded: list[list[Described]] = []
         for node in self._children.get(parent["path"] if parent else None, []):
-            is_instance = parent and parent["repeat"] and folded
+            is_instance = parent and (parent["repeat"] or node["type"] == "copy") and folded
             if is_instance and self._outline(node) == self._outline(folded[-1][0]):
                 folded[-1].append(node)
             else:
@@ -113,6 +114,22 @@ class _Tree:
             yield from [" ".join(keys)] * bool(keys)
         for path, owner in self._sharing.items():
             yield f"{path} shares the parameters of {owner}."
+        solved = [node for node in self._model["nodes"] if node.get("solution")]
+        for node in solved[:_MOST_SOLUTIONS]:
+            yield f"{node['path']}: {_solution(node['solution'])}."
+        if hidden := solved[_MOST_SOLUTIONS:]:
+            yield f"{len(hidden):,} more are solved: `--select` or `--json` shows them."
+
+
+def _solution(solution: Described) -> str:
+    def listed(name: str, values: Any) -> str:
+        if not isinstance(values, list):
+            return f"{name} {values}"
+        shown = ", ".join(f"{value:.3g}" for value in values[:_MOST_VALUES])
+        total = f" ({sum(values):.1%} in all)" if name == "explained_variance" else ""
+        return f"{name.replace('_', ' ')} {shown}{', ...' * (len(values) > _MOST_VALUES)}{total}"
+
+    return "; ".join(listed(*entry) for entry in solution.items() if entry[0] != "spectrum")
 
 
 def _exact(count: int) -> str:

@@ -53,7 +53,8 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     verb = "Stopped after" if "signal" in summary else "Trained"
     which = "the weights" if kept == steps else f"the best weights, of step {kept:,},"
     say()
-    say(f"{verb} {steps:,} steps in {summary['seconds']:.1f} s, and saved {which} in {run}")
+    done = f"{verb} {steps:,} steps" if steps or "signal" in summary else "Finished"
+    say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
     if "report" in summary:
         say(f"Report: {summary['report']}")
     say(f"Next: nncli {_next_command(summary, run)}", "bold")

@@ -27,6 +27,9 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
         _node(part, stage.frozen, timings) | {"parent": parent, "reads": wiring.of_node(part)}
         for part, parent in _shown(model.root, chosen, None)
     ]
+    solutions = _solutions(subject)
+    for node in nodes:
+        node |= solutions.get(str(node["path"]), {})
     description = {
         "parameters": sum(tensor.size for tensor in parameters),
         "trainable": sum(tensor.size for tensor in parameters if tensor.path not in stage.frozen),
@@ -54,6 +57,19 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
             "step_ms": timings.step_ms,
         }
     return description
+
+
+def _solutions(subject: Subject) -> dict[str, dict[str, Any]]:
+    """What each fitted layer tells of itself, such as its spectrum."""
+    model, found = subject.stage.evaluation, {}
+    tensors = subject.plan.initial_tensors(subject.stage) if model.sites else {}
+    names = model.fitted_tensors()
+    for site in model.sites:
+        for owner in site.owners:
+            own = {name: tensors[f"{owner}.{name}"] for name in names.get(owner, ())}
+            if "spectrum" not in own or own["spectrum"].any():  # a `load` need not bring it
+                found[owner] = {"solution": site.layer.summary(own)}
+    return found
 
 
 def chosen_parts(root: Part, selectors: Sequence[str]) -> set[Part]:

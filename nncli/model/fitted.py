@@ -69,12 +69,12 @@ class Problem:
             message = f"needs at least 2 training rows, but has {moments.count:.0f}"
             raise self.error(message, "give it more data")
 
-    def directions(self, moments: Moments) -> Directions:
+    def directions(self, moments: Moments, units: int | None = None) -> Directions:
         self.check_rows(moments)
         varies, noise = varying(moments, self.dtype), rounding(moments, self.dtype)
         found = Directions.of(moments.covariance, varies, noise)
-        if found.rank < (self.units or 1):
-            wanted = f"{self.units} units" if (self.units or 1) > 1 else "an input that varies"
+        if found.rank < (units or 1):
+            wanted = f"{units} units" if (units or 1) > 1 else "an input that varies"
             cause = "constant columns, and those that others determine, add nothing"
             if moments.count <= len(moments.mean):
                 cause = f"there are only {moments.count:.0f} training rows"
@@ -104,6 +104,7 @@ class FittedLayer(Layer):
         return site.width**2
 
     def merge(self, a: Statistics, b: Statistics) -> Statistics:
+        """The default serves if all are `Moments`."""
         return tuple(map(Moments.merged, a, b))
 
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:

@@ -5,9 +5,9 @@ Arrays have a first axis for the copies of a layer, so that all copies gather in
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,11 +105,28 @@ class Moments(NamedTuple):
         return np.asarray(self.scatter / (self.count - 1))
 
 
-Statistics = tuple[Moments, ...]
+Statistics = tuple[Any, ...]
+"""Each is `Moments` or an array."""
 
 
-def arrays_of(statistics: Iterable[Statistics]) -> list[Array]:
-    return [array for each in statistics for moments in each for array in moments]
+def of_copy(statistics: Statistics, copy: int) -> Statistics:
+    return tuple(x.at(copy) if isinstance(x, Moments) else x[copy] for x in statistics)
+
+
+def as_arrays(statistics: Statistics) -> dict[str, Array]:
+    return {
+        f"{place}/{name}": array
+        for place, x in enumerate(statistics)
+        for name, array in (x._asdict() if isinstance(x, Moments) else {"array": x}).items()
+    }
+
+
+def from_arrays(arrays: Mapping[str, Array]) -> Statistics:
+    grouped: dict[int, dict[str, Array]] = {}
+    for key, array in arrays.items():
+        place, name = key.split("/")
+        grouped.setdefault(int(place), {})[name] = array
+    return tuple(x["array"] if "array" in x else Moments(**x) for _, x in sorted(grouped.items()))
 
 
 def _products(x: Array, diagonal: bool) -> Array:

@@ -93,7 +93,9 @@ class Pca(_Projection):
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:
         (moments,) = statistics
         # The factor's singular values keep twice the digits of the covariance's eigenvalues.
-        axes, deviations, _ = np.linalg.svd(problem.directions(moments).factor, full_matrices=False)
+        axes, deviations, _ = np.linalg.svd(
+            problem.directions(moments, problem.units).factor, full_matrices=False
+        )
         spectrum = np.zeros(len(moments.mean))
         spectrum[: len(deviations)] = deviations**2
         units = problem.units or len(deviations)
@@ -159,7 +161,7 @@ class Sfa(_Oblique):
                 "has no time difference: no training row follows another",
                 "rows follow one another within a group and a split: check `data.group`",
             )
-        directions = problem.directions(moments)
+        directions = problem.directions(moments, problem.units)
         return self.solution(problem, moments.mean, directions, steps.scatter / steps.count)
 
     def summary(self, tensors: Solution) -> dict[str, Any]:
@@ -193,7 +195,9 @@ class Fda(_Oblique):
                 f"all are of {problem.label(int(classes.count.argmax()))}: check `target`",
             )
         gaps = (classes.mean - moments.mean) * np.sqrt(classes.count / (moments.count - 1))[:, None]
-        return self.solution(problem, moments.mean, problem.directions(moments), -gaps.T @ gaps)
+        return self.solution(
+            problem, moments.mean, problem.directions(moments, problem.units), -gaps.T @ gaps
+        )
 
     def summary(self, tensors: Solution) -> dict[str, Any]:
         return dict.fromkeys(("spectrum", "separation"), tensors["spectrum"].tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
-from nncli.model.statistics import Moments
+from nncli.model.statistics import as_arrays, from_arrays
 from nncli.runs.checkpoint import prefixed, under
 from nncli.runs.runner import Runtime, split
 from nncli.training.events import Listener, Notice
@@ -86,19 +86,14 @@ class Online:
         found: dict[str, Array] = {}
         for shard, gathered in self._collected().items():
             for site, statistics in enumerate(gathered or ()):
-                for place, moments in enumerate(statistics):
-                    found |= prefixed(f"online/{shard}/{site}/{place}", moments._asdict())
+                found |= prefixed(f"online/{shard}/{site}", as_arrays(statistics))
         return found
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        def statistics(arrays: Mapping[str, Array]) -> tuple[Moments, ...]:
-            places = range(len(arrays) // len(Moments._fields))
-            return tuple(Moments(**under(str(place), arrays)) for place in places)
-
         for shard in range(self._shards)[self._team.rank :: self._team.size]:
             if own := under(f"online/{shard}", state):
                 sites = range(len(self._sites))
-                self._gathered[shard] = [statistics(under(str(site), own)) for site in sites]
+                self._gathered[shard] = [from_arrays(under(str(site), own)) for site in sites]
 
     def _collected(self) -> dict[int, Gathered | None]:
         return {shard: x for own in self._team.collect(self._gathered) for shard, x in own.items()}

@@ -13,7 +13,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.ir.types import Array
 from nncli.model.fitted import Problem, Site, Solution
 from nncli.model.model import Model
-from nncli.model.statistics import Statistics, arrays_of
+from nncli.model.statistics import Statistics, as_arrays, of_copy
 from nncli.training.fitting.gathering import Gathered
 from nncli.unknown import Unknown
 
@@ -57,9 +57,7 @@ def solve(
         labels = encoder.labels if isinstance(encoder, CategoryEncoder) else ()
         units = None if isinstance(size := model.units(site.owners[0]), Unknown) else size
         copies = {
-            Problem(site, owner, model.dtype, units, labels): tuple(
-                moments.at(number) for moments in statistics
-            )
+            Problem(site, owner, model.dtype, units, labels): of_copy(statistics, number)
             for number, owner in enumerate(site.owners)
             if owner in wanted
         }
@@ -80,7 +78,7 @@ def _of_one_size(copies: Mapping[Problem, Statistics]) -> list[Solution]:
 
 
 def _solution(problem: Problem, statistics: Statistics) -> Solution:
-    if not all(np.isfinite(array).all() for array in arrays_of([statistics])):
+    if not all(np.isfinite(array).all() for array in as_arrays(statistics).values()):
         raise problem.error(
             "gets numbers that are not finite from some training rows",
             "look for a `log`, `sqrt` or division before it, or `standardize` before an `expand`",

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from nncli import api
+from tests.oracles.stored import read_cases
+
+CASES = read_cases("fitted")
+HIERARCHIES = [name for name in CASES if "hierarchy" in name]
+
+
+def check(project, case, *sets, shift=0.0):
+    data = case.data | {"x": case.data["x"].astype(float) + shift}
+    path = project.data(**data)
+    run = project.train({"dtype": "float64", **case.recipe}, *sets)
+    found = api.predict(run.folder, path)["out"][:: case.answers["every"]]
+    expected = case.end["out"] + shift * case.answers["shifts"]
+    if not case.answers["signed"]:
+        found = found * np.sign((found * expected).sum(axis=0))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+    return run
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_outputs_equal_the_oracles(project, name):
+    check(project, CASES[name])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_they_still_do_in_three_shards_far_from_zero(project, name):
+    check(project, CASES[name], "parallel.shards=3", shift=1e7)
+
+
+@pytest.mark.parametrize("name", HIERARCHIES)
+def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
+    monkeypatch.setattr("nncli.runs.runner._CHUNK_ROWS", 7)
+    check(project, CASES[name], "parallel.shards=2", "engine=reference")
