@@ -22,7 +22,7 @@ def show_trace(trace: Described) -> None:
         rows.append([name, *_statistics(part["value"])])
         if part["gradient"]:
             rows.append([plain("  gradient", "dim"), *_statistics(part["gradient"])])
-        elif part["kind"] in ("node", "parameter"):
+        elif part["kind"] in ("node", "parameter") and not _has_gradient_inside(part, trace):
             rows.append([plain("  no gradient" + ": frozen" * part["frozen"], "dim")])
     show_table(["value"], [*_MOMENTS, "zeros", "nan/inf"], rows)
     say()
@@ -33,6 +33,11 @@ def show_trace(trace: Described) -> None:
         say(f"  {row} is {source}", "dim")
     if bad := _first_non_finite(trace):
         say(f"The first that is not finite is {bad}.", "bold red")
+
+
+def _has_gradient_inside(part: Described, trace: Described) -> bool:
+    """As in a loop of which only the final state is read."""
+    return any(x["gradient"] and x["path"].startswith(f"{part['path']}.") for x in trace["parts"])
 
 
 def _statistics(found: Described) -> list[Text | str]:

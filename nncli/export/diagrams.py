@@ -26,11 +26,13 @@ class Box:
     lines: list[str]
     kind: Kind
     inner: list[Box] = field(default_factory=list)
+    is_switch: bool = False
 
     @property
-    def last(self) -> Box:
-        """A container's value is its last node's."""
-        return self.inner[-1].last if self.inner else self
+    def ends(self) -> list[Box]:
+        """A container's value is its last node's, and a switch's is that of any case."""
+        last = self.inner if self.is_switch else self.inner[-1:]
+        return [end for box in last for end in box.ends] or [self]
 
 
 class Diagram:
@@ -50,14 +52,16 @@ class Diagram:
                 self._add(key := f"output {name}", [name, _shape(output["shape"])], "output")
                 readers[key] = output["reads"]
         edges = (
-            (self._source(path).id, self._boxes[reader].id)
+            (end.id, self._boxes[reader].id)
             for reader, paths in readers.items()
             for path in paths
+            for end in self._source(path).ends
         )
         self.edges = list(dict.fromkeys(edges))
 
     def _add(self, key: str, lines: list[str], kind: Kind, node: Described | None = None) -> None:
         box = self._boxes[key] = Box(f"n{len(self._boxes)}", lines, kind)
+        box.is_switch = node is not None and node["type"] == "switch"
         (self._boxes[node["parent"]].inner if node and node["parent"] else self.top).append(box)
 
     def _source(self, path: str) -> Box:
@@ -66,7 +70,7 @@ class Diagram:
                 self._add(path, [path, _shape(read["shape"])], "field")
             else:  # it was not selected
                 self._add(path, [path], "elsewhere")
-        return self._boxes[path].last
+        return self._boxes[path]
 
 
 def _shape(shape: Sequence[int]) -> str:

@@ -11,12 +11,14 @@ import numpy as np
 from nncli.engine.choice import computing
 from nncli.engine.program import Engine
 from nncli.inspection.description import chosen_parts, is_frozen
+from nncli.inspection.inner_gradients import inner_gradients
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
 from nncli.ir import ops
 from nncli.ir.autodiff import pull_back
 from nncli.ir.graph import Value, upstream
 from nncli.ir.types import DESCENDING, FLOAT, Array, using
+from nncli.model.model import Model
 from nncli.training.stage import Stage
 
 
@@ -24,9 +26,10 @@ def trace(subject: Subject, selectors: Sequence[str], rows: Sequence[range]) -> 
     stage, model = subject.stage, subject.stage.training
     chosen = chosen_parts(model.root, selectors)
     parts = [] if selectors else list(model.fields.values())
-    parts += [part for part in model.root.walk() if part in chosen and part.kind != "result"]
+    parts += [part for part in model.root.walk() if part in chosen]
     values = {part: part.value for part in parts if part.value}
-    gradients = _gradients(stage, list(values.values()))
+    enclosed = {part.path for part in parts if part.is_enclosed and part.kind == "node"}
+    gradients = _gradients(stage, model, list(values.values()))
     loss = model.objective.loss
     sums = [loss.total, loss.weight] if loss else []
 
@@ -35,13 +38,18 @@ def trace(subject: Subject, selectors: Sequence[str], rows: Sequence[range]) -> 
     probe = Probe(subject, Engine("reference" if is_reference else "numpy"), rows)
     with computing():
         arrays = probe.compute([*values.values(), *gradients.values(), *sums])
+        found = {x.path: arrays[gradients[y]] for x, y in values.items() if y in gradients}
+        if enclosed and gradients:
+            found |= inner_gradients(
+                stage, enclosed, probe, lambda model: [*_gradients(stage, model).values()]
+            )
         entries = [
             {
                 "path": part.path,
                 "kind": part.tensor.role if part.tensor else part.kind,
                 "shape": list(value.shape),
                 "value": statistics(arrays[value]),
-                "gradient": statistics(arrays[gradients[value]]) if value in gradients else None,
+                "gradient": statistics(found[part.path]) if part.path in found else None,
                 "frozen": is_frozen(part, stage.frozen),
             }
             for part, value in values.items()
@@ -50,9 +58,12 @@ def trace(subject: Subject, selectors: Sequence[str], rows: Sequence[range]) -> 
     return {"stage": stage.name or None, "loss": mean_loss, **probe.described(), "parts": entries}
 
 
-def _gradients(stage: Stage, values: list[Value]) -> dict[Value, Value]:
-    """Only those that training computes, which lie between a trainable tensor and the loss."""
-    model, objective = stage.training, stage.training.objective
+def _gradients(stage: Stage, model: Model, values: Sequence[Value] = ()) -> dict[Value, Value]:
+    """Only those that training computes, which lie between a trainable tensor and the loss.
+
+    `values` defaults to the trainable tensors.
+    """
+    objective = model.objective
     if not (objective.loss and objective.summed_loss):
         return {}
     is_summed = stage.options.reduce == "sum"
@@ -66,7 +77,7 @@ def _gradients(stage: Stage, values: list[Value]) -> dict[Value, Value]:
         weight = objective.loss.weight
         seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
         found = pull_back([(loss, seed)], [*trained, *live.intersection(values)])
-    return {value: found[value] for value in values if value in found}
+    return {value: found[value] for value in values or trained if value in found}
 
 
 def statistics(array: Array) -> dict[str, float]:

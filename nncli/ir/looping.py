@@ -75,6 +75,8 @@ class LoopBuilder:
             )
             states = [ops.where(is_cut, ops.stop_gradient(state), state) for state in states]
         self.states, self.slices = states, slices
+        self.sources = [*sequences[1:], *starts]
+        """The outer value behind each slice and each state."""
 
     def finish(
         self, nexts: Sequence[Value], stacked: Sequence[Value], until: Value | None = None

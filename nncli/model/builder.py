@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,6 +46,8 @@ class Mode:
     """Paths of the nodes that pass no gradient to their inputs."""
     copies: tuple[tuple[str, bool], ...] = ()
     """Clones, by family, whose `copies` the stages so far have set."""
+    watch: Callable[[Scope, Value], Value] | None = None
+    """Gives each node's value in its place, so that it can be observed where it stands."""
 
 
 @dataclass(frozen=True)
@@ -180,9 +182,14 @@ class Builder:
             with self.attempt(inner.part.path, item.key_span):
                 self._check_name(name, inner)
                 self._node(inner, scope.names.resolve(item), previous)
+                self._watch(inner)
             level.add(name, inner.part)
             previous = last = inner.part
         return last
+
+    def _watch(self, scope: Scope) -> None:
+        if self.mode.watch and scope.part.value:
+            scope.part.value = self.mode.watch(scope, scope.part.value)
 
     def _check_name(self, name: str, scope: Scope) -> None:
         if not _NAME.fullmatch(name):
@@ -318,6 +325,7 @@ class Builder:
                 inputs = [value and TrainingCut()(value) for value in inputs]
             with self.attempt(inner.part.path, part.span):
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
+                self._watch(inner)
             last = inner.part
             inputs = [last.value, *inputs[1:]] if inputs else []
         return last.value

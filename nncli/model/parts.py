@@ -79,7 +79,11 @@ class Part:
     """The path of the node whose parameters this one shares."""
     is_enclosed: bool = False
     """Whether it is in a finished loop, case or clone. Then `value` is the view from outside."""
+    inner_values: list[Value] = field(default_factory=list)
+    """What `value` was inside each of those, innermost first."""
     reads: list[Part] = field(default_factory=list)
+    sources: list[Value] = field(default_factory=list)
+    """For a slice or a state of a loop: the sequence, or the first and the next value."""
     ends: tuple[Value, Value] | None = None
     """A layer's first input and its value, as it built them."""
     body_ends: tuple[Value, Value] | None = None

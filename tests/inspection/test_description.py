@@ -136,3 +136,35 @@ def test_a_runs_fingerprint_covers_its_tensors(opened, project):
     first, twin, other = (project.train(NET, f"seed={seed}").folder for seed in (0, 0, 1))
     assert fingerprint(opened(first)) == fingerprint(opened(twin / "model.safetensors"))
     assert len({fingerprint(opened(each)) for each in (first, other, NET)}) == 3
+
+
+def test_reads_are_followed_through_slices_states_and_cases(opened, project):
+    project.data("steps.npz", x=np.ones((2, 3)), v=np.ones(2))
+    recipe = """
+        data: {train: steps.npz, fields: {x: {type: number}, v: {type: number}}}
+        model:
+          start: 2 * v
+          run:
+            type: loop
+            over: {x_t: x}
+            until: h > 5
+            state: {h: {init: start, next: pick}}
+            body:
+              seen: 2 * x_t
+              mixed: seen + h
+              pick:
+                type: switch
+                cases:
+                  up: {when: input > 0, body: {k: input + v}}
+                  down: {body: {k: -input, m: 2 * k}}
+          end: run.h + 1
+    """
+    nodes = api.inspect(opened(recipe), timings=False)["nodes"]
+    reads = {node["path"]: set(node["reads"]) for node in nodes}
+    assert reads["run"] == {"x", "start"}
+    assert reads["run.seen"] == {"x"}
+    assert reads["run.mixed"] == {"run.seen", "start", "run.pick"}
+    assert reads["run.pick.up.k"] == {"run.mixed", "v"}
+    assert reads["run.pick.down.k"] == {"run.mixed"}
+    assert reads["run.pick.down.m"] == {"run.pick.down.k"}
+    assert reads["end"] == {"run"}

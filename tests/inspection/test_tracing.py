@@ -76,3 +76,15 @@ def test_it_is_the_first_training_step_and_changes_nothing(opened, project):
     assert parts_of(first)["fit.norm.num_batches_tracked"]["value"]["mean"] == 1
     assert "x" not in parts_of(first)
     assert api.trace(subject, selectors=["fit.norm"]) == first
+
+
+def test_gradients_inside_loops_and_cases_include_what_passes_through_the_state(opened):
+    """Each of three steps doubles, so a step's result counts 4, 2 and 1 times."""
+    cases = "{never: {when: x > 9, body: {k: input}}, all: {body: {half: h + w, k: 2 * half}}}"
+    body = f"{{pick: {{type: switch, from: h, cases: {cases}}}}}"
+    loop = f"model.fit={{type: loop, steps: 3, state: {{h: {{next: pick}}}}, body: {body}}}"
+    parts = parts_of(api.trace(opened(LINE, loop, "outputs=null", "loss=fit.h"), rows=[range(1)]))
+    assert parts["fit.h"]["gradient"] == summary(np.ones(1))
+    assert parts["fit.pick"]["gradient"] == summary(np.array([4, 2, 1]))
+    assert parts["fit.pick.all.half"]["gradient"] == summary(np.array([8, 4, 2]))
+    assert parts["fit.pick.never.k"]["gradient"] is None

@@ -119,6 +119,10 @@ class Loop(Course, Layer):
         if not (loop and last) or scope.builder.failures > failures:
             raise NncliError.of([])
 
+        for part, source in zip(own.values(), loop.sources, strict=True):
+            part.sources.append(source)
+        for name, value in zip(states, nexts, strict=True):
+            own[name].sources.append(value)
         parts = stepping.inner_parts(nodes.values())
         results = loop.finish(nexts, [*stepping.values_of([*parts, last])], until)
         stepping.seen_from_outside(parts, results.stacks[:-1])

@@ -59,4 +59,5 @@ def values_of(parts: Iterable[Part]) -> list[Value]:
 
 def seen_from_outside(parts: Iterable[Part], values: Iterable[Value]) -> None:
     for part, value in zip(parts, values, strict=True):
+        part.inner_values += values_of([part])
         part.value, part.is_enclosed = value, True
