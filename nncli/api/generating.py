@@ -15,7 +15,7 @@ from nncli.runs.prediction import Columns
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 
-_TEXT_STEPS = 500
+_TEXT_STEPS, _MOST_STEPS = 500, 10_000_000
 
 
 def generate_text(
@@ -70,7 +70,7 @@ def _open(
     top_k: int | None,
     seed: int | None,
 ) -> tuple[SavedModel, Sampling]:
-    if steps is not None and steps < 1:
-        raise NncliError(f"cannot generate {steps} steps", help="give 1 or more")
+    if steps is not None and not 1 <= steps <= _MOST_STEPS:
+        raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MOST_STEPS:,}")
     saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
     return saved, Sampling(saved.recipe.seed if seed is None else seed, temperature, top_k)

@@ -39,4 +39,5 @@ def test_a_forecast_is_a_table(nncli, run):
 def test_wrong_options_are_refused(nncli, run):
     for options in (["--prompt", "g", "--data", "t.txt"], ["--out", "a.csv"], ["--steps", 0]):
         assert not nncli("generate", run, *options, status=2).stdout
+    assert "give 1 to" in nncli("generate", run, "--steps", 10**20, status=1).stderr
     assert "cannot be inf" in nncli("generate", run, "--temperature", "inf", status=1).stderr
