@@ -140,6 +140,7 @@ def test_outputs_can_be_chosen_and_noise_is_warned_of(project, exported):
         "fixed": [3, 3],
     }
     assert not plain.events
+    assert exported(run, "outputs.a=0 * x")(x=[1, 4])["a"].tolist() == [0, 0]
 
 
 def test_an_unknown_operation_is_refused_by_node(project, no_plugins):

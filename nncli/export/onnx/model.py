@@ -46,6 +46,7 @@ def write_onnx(
         feeding = _Feeding(saved)
         graph = feeding.closed(list(outputs.values()))
     inputs = {name: value for name, value in feeding.raw.items() if value in graph.inputs}
+    inputs = inputs or feeding.raw  # one that only met zeros can still count the rows
     if not inputs:
         raise NncliError("the outputs read no field, so nothing would give the batch its size")
     if feeding.row_numbers in graph.inputs:
