@@ -15,6 +15,7 @@ from rich.table import Table
 from nncli.cli import errors
 from nncli.cli.terminal import err, number, plain
 from nncli.diagnostics import Diagnostic
+from nncli.engine.native.watching import ON_COMPILE
 from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, Stepped
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
@@ -32,12 +33,14 @@ class Progress:
         self._pass = Fitting(0, 0, [], 0, 1)
         self._valid = ""
         self._started = self._printed_at = time.monotonic()
-        self._printed_step = 0
+        self._printed_step = self._compiled = 0
 
     def __enter__(self) -> Self:
+        self._watching = ON_COMPILE.set(self._show_compiling)
         return self
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        ON_COMPILE.reset(self._watching)
         self._end_stage()
 
     def __call__(self, event: Event) -> None:
@@ -61,6 +64,11 @@ class Progress:
                 self._print_if(
                     (latest.step - self._printed_step) * _MOST_LINES >= self._stage.steps
                 )
+
+    def _show_compiling(self) -> None:
+        if not self._compiled:
+            err.print("Compiling kernels. Later runs find them in the cache.", soft_wrap=True)
+        self._compiled += 1
 
     def _show_pass(self, event: Fitting) -> None:
         if not event.done:
@@ -117,7 +125,7 @@ class Progress:
     def _figures(self) -> list[str]:
         step, steps = self._latest.step, self._stage.steps
         if not step:
-            return ["preparing"]
+            return [f"compiled {self._compiled} kernels" if self._compiled else "preparing"]
         left = timedelta(seconds=round((time.monotonic() - self._started) * (steps - step) / step))
         rate = self._latest.rows_per_second
         return [f"loss {number(self._latest.loss)}", f"{rate:,.0f} rows/s", f"{left} left"]

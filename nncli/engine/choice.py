@@ -5,15 +5,13 @@ from __future__ import annotations
 import importlib.util
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-
-import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from nncli.diagnostics import missing_extra
 from nncli.engine.program import EngineName
 from nncli.engine.simplify import simplify
+from nncli.engine.threads import MULTIPLIES_A_THREAD, usable_threads
+from nncli.engine.threads import computing as computing
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
@@ -23,8 +21,7 @@ from nncli.ir.subgraphs import Control
 _PRODUCTS = (Contract, Convolve, Spread, Correlate)
 _SECONDS_A_CALL = 1.5e-6
 _SECONDS_AN_ENTRY = 4e-10
-_SECONDS_TO_COMPILE = 1.5  # between a start from the cache and a cold one
-_MULTIPLIES_A_THREAD = 2_000_000  # in smaller products, waking a thread costs more than it saves
+_SECONDS_TO_COMPILE = 0.5  # between a start from the cache and a cold one
 
 
 @dataclass(frozen=True)
@@ -64,19 +61,10 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
 
 
 def choose_threads(work: Work) -> int:
-    """As many BLAS threads as the largest product keeps busy, up to the cores that we may use."""
+    """As many threads as the largest product keeps busy, up to the cores that we may use."""
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
-    # BLAS has sized its pool by the cores that this process may use, and by OMP_NUM_THREADS.
-    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return max(1, min(max(pools, default=1), largest // _MULTIPLIES_A_THREAD))
-
-
-@contextmanager
-def computing(threads: int | None = None) -> Iterator[None]:
-    """Programs run inside this. They are watched for NaN, so NumPy need not warn of it."""
-    with threadpool_limits(threads, "blas"), np.errstate(all="ignore"):
-        yield
+    return max(1, min(usable_threads(), largest // MULTIPLIES_A_THREAD))
 
 
 def _entries(node: Node, rows: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.engine.cases import CaseRunner
 from nncli.engine.fused.grouping import FusedCall
-from nncli.engine.layout import Buffer, Layout
+from nncli.engine.layout import Buffer, Layout, extents_of
 from nncli.engine.products import as_matmul
 from nncli.engine.steps import Step, Timer
 from nncli.ir.graph import Graph, Node, Value
@@ -46,6 +46,7 @@ class Lowering:
         self._layouts: dict[Value, Layout] = {}
         self._homes: dict[Value, Layout] = {}
         self._capacity = capacity
+        self._sliced: set[Value] = set()
         self._loops: list[_OpenLoop] = []
         inputs, outputs = (
             [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]
@@ -75,6 +76,7 @@ class Lowering:
                 self._homes[source] = home
             else:
                 unplaced.append((value, layout))
+        self._sliced.update(value for node in graph.nodes for value in _sliced_by(node))
         for node in graph.nodes:
             self._lower(node)
 
@@ -104,7 +106,7 @@ class Lowering:
             assert layout is not None
             self._layouts[result] = layout
         else:
-            outs = [self._homes.get(y) or Layout.packed(Buffer(y.type)) for y in node.outputs]
+            outs = [self._homes.get(y) or self._fresh(y) for y in node.outputs]
             self._layouts.update(zip(node.outputs, outs, strict=True))
             if isinstance(op, Loop):
                 self._lower_loop(op, operands, outs, node.origin)
@@ -141,6 +143,18 @@ class Lowering:
             self.steps.append(
                 Step("clear_skipped", _clear_skipped, (taken, *stacks), touched, (), origin)
             )
+
+    def _fresh(self, value: Value) -> Layout:
+        """What a loop slices lies step by step, so that each step touches one piece of memory."""
+        type = value.type
+        if value in self._sliced and type.batched and self._capacity > 1:
+            steps, *shape = type.shape
+            buffer = Buffer(Type((steps, self._capacity, *shape), type.dtype))
+            _, step, row, *strides = Layout.packed(buffer).strides
+            layout = Layout(buffer, extents_of(type), (row, step, *strides))
+            if isinstance(value.op, Loop) or _can_write(value, layout):
+                return layout
+        return Layout.packed(Buffer(type))
 
     def _is_fixed(self, layout: Layout) -> bool:
         """Whether its entries are the same at every step of the loop being lowered."""
@@ -189,6 +203,12 @@ class Lowering:
         return packed
 
 
+def _sliced_by(node: Node) -> Sequence[Value]:
+    if not isinstance(loop := node.op, Loop):
+        return ()
+    return (*node.inputs[1 + loop.carries :][: loop.sequences], *node.outputs[loop.carries : -1])
+
+
 def _clear_skipped(taken: Array, *stacks: Array) -> None:
     if not taken.all():
         for stack in stacks:
@@ -214,11 +234,7 @@ def _elementwise_step(
     )
     same = out.broadcast(out.extents)
     crossing = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
-    aligned = tuple(
-        buffer
-        for buffer in _buffers(operands)
-        if buffer not in crossing and buffer.type.dtype == out.buffer.type.dtype
-    )
+    aligned = tuple((out.buffer, read) for read in _buffers(operands) if read not in crossing)
     return Step(
         op.name, type(op).array, arguments, _buffers(operands), (out.buffer,), origin, out, aligned
     )

@@ -35,7 +35,10 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
     for at, step in enumerate(steps):
         ending = {b for b in step.reads + step.writes if last_use[b] == at and not b.source}
         for buffer in (b for b in step.writes if not b.source and b not in offsets):
-            if donor := next((b for b in step.may_overwrite if b in ending), None):
+            donors = (read for written, read in step.may_overwrite if written is buffer)
+            if donor := next(
+                (b for b in donors if b in ending and _is_alike(b, buffer, rows)), None
+            ):
                 ending.remove(donor)
                 offsets[buffer] = offsets[donor]
                 continue
@@ -46,6 +49,10 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
         for buffer in ending:
             taken.remove(block(buffer))
     return offsets, size
+
+
+def _is_alike(a: Buffer, b: Buffer, rows: int) -> bool:
+    return a.type.dtype == b.type.dtype and a.bytes(rows) >= b.bytes(rows)
 
 
 def _first_gap(taken: Sequence[tuple[int, int]], length: int) -> int:

@@ -13,10 +13,12 @@ from nncli.engine.fused.chaining import chained
 from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
+from nncli.engine.fused.recomputing import recompute_for_backward
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
 from nncli.engine.simplify import restated, simplify
 from nncli.engine.source import HELPERS, Source
+from nncli.engine.tables_first import TableFirst
 from nncli.ir.graph import Graph
 from nncli.ir.interpreter import trace
 from nncli.ir.primitives.when import When
@@ -97,9 +99,10 @@ class CompiledProgram:
         self, graph: Graph, capacity: int, overwrites: Mapping[int, int], engine: Engine
     ) -> None:
         self._graph, self._capacity = graph, capacity
-        graph = simplify(graph)
+        graph = restated(simplify(graph), TableFirst(capacity).rule)
         if engine.name == "fused":
-            graph = fuse(restated(graph, expand), across_origins=not engine.timed)
+            graph = recompute_for_backward(restated(graph, expand))
+            graph = fuse(graph, across_origins=not engine.timed)
         self._cases: list[CompiledProgram] = []
 
         def for_case(case: When) -> CaseRunner:
@@ -152,7 +155,8 @@ class CompiledProgram:
             if isinstance(function, str):
                 from nncli.engine.native import cache, chains  # LLVM is an extra
 
-                namespace |= {name: cache.load_kernel(function), "chain": chains.chain}
+                namespace[name] = cache.load_kernel(function)
+                namespace |= {"chain": chains.chain, "shared": chains.shared}
             else:
                 namespace[name] = function
         exec(compile(self._source.text, "<nncli program>", "exec"), namespace)

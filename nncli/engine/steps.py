@@ -45,10 +45,12 @@ class Step:
     origin: Origin
     out: Layout | None = None
     """Passed as `out=`."""
-    may_overwrite: tuple[Buffer, ...] = ()
-    """Buffers that are read entry by entry in step with the writing, so may be written over."""
+    may_overwrite: tuple[tuple[Buffer, Buffer], ...] = ()
+    """(written, read) that are walked entry by entry in step, and so may be one piece of memory."""
     role: Literal["call", "open", "close"] = "call"
     """A loop opens on the steps that its function yields. It closes on whether to go on, if so."""
     loop: Loop | None = None
+    parts: int = 1
+    """The most threads that may share this kernel. If several, its last array says which part."""
     links: tuple[Step, ...] = ()
     """The kernels that this step runs, one after another."""

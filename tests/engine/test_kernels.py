@@ -6,6 +6,7 @@ import pytest
 from nncli.engine.native import cache
 from nncli.engine.native import host as hosts
 from nncli.engine.program import Engine
+from nncli.engine.threads import computing
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
@@ -87,3 +88,32 @@ def test_sweeps_and_moves(rng, width):
 
     x, table = Type((18, width), "float32", True), Type((7, width), "float32")
     assert_agrees(rng, mixed, x, table, Type((18,), "int64", True, classes=7))
+
+
+def test_a_layer_on_looked_up_rows(rng):
+    def embedded(table, index, a, b):
+        rows = ops.lookup(table, index)
+        return ops.linear(rows, a) * ops.linear(rows, b)
+
+    table, weight = Type((7, 5), "float64"), Type((20, 5), "float64")
+    assert_agrees(rng, embedded, table, Type((9,), "int64", True, classes=7), weight, weight)
+
+
+@pytest.mark.parametrize("shapes", [[(70, 300), (300, 90)], [(5, 60, 64), (5, 64, 70)]])
+def test_threads_change_no_bit(shapes):
+    a, b = (
+        Input("x", Type(shape, "float32", len(shapes[0]) == 3 or not at))()
+        for at, shape in enumerate(shapes)
+    )
+    graph = Graph((a, b), (y := ops.matmul(a, b), *gradients(y * y, [a, b])))
+    program = Engine("fused").compile(graph, CAPACITY)
+    assert "shared(" in program.code
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=x.type.array_shape(17)).astype("float32") for x in (a, b)]
+    results = [[y.type.zeros(17) for y in graph.outputs] for _ in range(3)]
+    for threads, into in enumerate(results, 1):
+        with computing(threads):
+            program.bind(arrays, into, 17)()
+    np.testing.assert_allclose(results[0][0], arrays[0] @ arrays[1], atol=1e-3)
+    for into in results[1:]:
+        assert all(map(np.array_equal, into, results[0]))

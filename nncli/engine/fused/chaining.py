@@ -18,7 +18,7 @@ def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
     for step in _with_native_loops(iter(steps), 0) if joining else steps:
         if not isinstance(step.function, str):
             result.append(step)
-        elif joining and result and result[-1].links:
+        elif joining and result and result[-1].links and step.parts == result[-1].parts == 1:
             result[-1] = replace(result[-1], links=(*result[-1].links, step))
         else:
             result.append(replace(step, links=(step,)))
@@ -34,7 +34,7 @@ def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
                 return
             continue
         *body, close = _with_native_loops(steps, depth + 1)
-        if all(isinstance(each.function, str) for each in body):
+        if all(isinstance(each.function, str) and each.parts == 1 for each in body):
             yield from _native_loop(step, body, close, LoopStep(depth))
         else:
             yield from (step, *body, close)

@@ -48,7 +48,7 @@ def reduces_last_axis(node: Node) -> bool:
     return len(reduced) == 1 and reduced[0] > 0 and not domain_of(before[reduced[0] + 1 :])
 
 
-def _fusible(node: Node) -> bool:
+def is_fusible(node: Node) -> bool:
     if isinstance(node.op, Reshape):
         return domain_of(looped_extents(node)) == domain_of(extents_of(node.outputs[0].type))
     return isinstance(node.op, Elementwise | Reduction) and node.op.scalar is not None
@@ -144,7 +144,7 @@ def _join_first_readers(
     groups: list[_Group] = []  # last to run first
     places: dict[Node, int] = {}
     for node in reversed(graph.nodes):
-        fusible = _fusible(node)
+        fusible = is_fusible(node)
         group = _Group(domain_of(looped_extents(node)) if fusible else (), {node}, fusible)
         first = max((places[each] for each in readers.get(node.outputs[0], ())), default=None)
         if first is not None and groups[first].absorb(group, across_origins):

@@ -56,24 +56,41 @@ class Kernel:
         return self._parameters.setdefault(argument, f"a{len(self._parameters)}")
 
     def step(
-        self, name: str, lines: Sequence[str], writes: Sequence[Buffer], origin: Origin
+        self,
+        name: str,
+        lines: Sequence[str],
+        writes: Sequence[Buffer],
+        origin: Origin,
+        parts: int = 1,
     ) -> Step:
         pointers = [x for x in self._parameters if isinstance(x, Pointer)]
         dtypes = [
             x.buffer.type.dtype if isinstance(x, Pointer) else "int64" for x in self._parameters
         ]
-        head = f"@taking({', '.join(map(repr, dtypes))})\n"
-        head += f"def kernel({', '.join(['rows', *self._parameters.values()])}):\n"
+        names = ["rows", *self._parameters.values(), *["share"] * (parts > 1)]
+        head = f"@taking({', '.join(map(repr, dtypes + ['int64'] * (parts > 1)))})\n"
+        head += f"def kernel({', '.join(names)}):\n"
         starts = [f"{start} = {code}" for code, start in self._starts.items()]
         source = head + "".join(f"    {line}\n" for line in [*starts, *lines])
         reads = tuple(pointer.buffer for pointer in pointers)
-        return Step(name, source, tuple(self._parameters), reads, tuple(writes), origin)
+        return Step(
+            name, source, tuple(self._parameters), reads, tuple(writes), origin, parts=parts
+        )
 
 
 def generated(
-    generator: str, origin: Origin, arrays: Sequence[Layout], *options: object, written: int = 0
+    generator: str,
+    origin: Origin,
+    arrays: Sequence[Layout],
+    *options: object,
+    written: int = 0,
+    parts: int = 1,
 ) -> Step:
     """A kernel that is one call of a generator."""
     kernel = Kernel()
-    arguments = ", ".join([*map(kernel.start, arrays), *map(str, options)])
-    return kernel.step(generator, [f"{generator}({arguments})"], [arrays[written].buffer], origin)
+    arguments = ", ".join(
+        [*map(kernel.start, arrays), *map(str, options), *["share"] * (parts > 1)]
+    )
+    return kernel.step(
+        generator, [f"{generator}({arguments})"], [arrays[written].buffer], origin, parts
+    )

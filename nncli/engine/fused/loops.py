@@ -23,7 +23,8 @@ def kernel_step(
     writer = _KernelWriter(call, operands, outs)
     lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
-    return writer.kernel.step("kernel", lines, writes, origin)
+    step = writer.kernel.step("kernel", lines, writes, origin)
+    return replace(step, may_overwrite=writer.in_step())
 
 
 @dataclass
@@ -61,6 +62,8 @@ class _KernelWriter:
         self._names: dict[Value, str] = {}
         self._ready: dict[Value, int] = {}  # the first pass that may read it
         self._spilled: dict[Value, str] = {}
+        self._loads: list[tuple[Layout, int]] = []  # each with its pass
+        self._stores: list[tuple[Layout, int]] = []
 
     def lines(self) -> list[str]:
         for node in self._nodes:
@@ -76,6 +79,19 @@ class _KernelWriter:
             block = [*each.before, *(sweep if each.inside else []), *each.after]
             lines += ["    " * len(outer) + line for line in block]
         return lines
+
+    def in_step(self) -> tuple[tuple[Buffer, Buffer], ...]:
+        """Outputs, each with an operand whose entry it meets only after the last load of it."""
+        return tuple(
+            (out.buffer, buffer)
+            for out, stored in self._stores
+            for buffer in dict.fromkeys(x.buffer for x, _ in self._loads)
+            if all(
+                at <= stored and x == replace(out, buffer=buffer)
+                for x, at in self._loads
+                if x.buffer is buffer
+            )
+        )
 
     def _is_wide(self, node: Node) -> bool:
         return domain_of(looped_extents(node)) == self._domain
@@ -136,7 +152,8 @@ class _KernelWriter:
         if (number := number_in(value)) is not None:
             return _literal(number, value.type.dtype)
         if value in self._operands:
-            return self._entry(self._on_domain(self._operands[value], reader))
+            self._loads.append((self._on_domain(self._operands[value], reader), at))
+            return self._entry(self._loads[-1][0])
         if not self._varies_along_sweep(value) or self._ready[value] == at:
             return self._names[value]
         if value not in self._spilled:
@@ -172,6 +189,7 @@ class _KernelWriter:
         if result in self._outs:
             lines = current.stores if self._varies_along_sweep(result) else current.after
             lines.append(f"{self._entry(self._out(node))} = {name}")
+            self._stores += [(self._out(node), at)] * (lines is current.stores)
 
     def _reduce(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
         name, start = self._names[node.outputs[0]], _literal(op.start, node.inputs[0].type.dtype)

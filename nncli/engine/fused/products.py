@@ -14,12 +14,15 @@ from nncli.engine.fused.tiling import NO_AXIS, Shapes
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.native.host import host
 from nncli.engine.steps import Step
+from nncli.engine.threads import MULTIPLIES_A_THREAD
 from nncli.ir.primitives.contract import ROW, Contract
 from nncli.ir.types import Origin, Type
 
-_PANEL_BYTES = 64 << 10
+_PANEL_BYTES = 128 << 10
+_LEAST_DEPTH = 128
 _MOST_UNROLLED = 9
-_LEAST_REUSE = 48
+_LEAST_REUSE = 256
+_FAR_APART = 4096
 
 
 def product_axes(op: Contract, arrays: Sequence[Layout]) -> tuple[list[Axis], list[Axis]]:
@@ -36,7 +39,7 @@ def product_axes(op: Contract, arrays: Sequence[Layout]) -> tuple[list[Axis], li
         axis = Axis(extent, tuple(0 if n == ONE else stride for n, stride in spans))
         (kept if spans[0][0] != ONE else summed).append(axis)
     kept.sort(key=lambda axis: -abs(axis.strides[0]))
-    summed.sort(key=lambda axis: (not axis.extent.per_row, -abs(axis.strides[1])))
+    summed.sort(key=lambda axis: -sum(map(abs, axis.strides)))
     return merged(kept), merged(summed)
 
 
@@ -57,7 +60,8 @@ class Product:
         fixed = [False, *map(is_fixed, arrays[1:])]
         self._shapes = Shapes(kept, summed, rows, lanes, fixed)
         cut = self._shapes.best_cut()
-        self._height, self._width = cut.height, min(cut.vectors * lanes, cut.across.extent.count)
+        self._height = cut.height
+        self._width = min(cut.vectors * lanes, self._shapes.length(cut.across))
         others = [axis for axis in kept if axis is not cut.down and axis is not cut.across]
         stacks = [axis for axis in others if all(axis.strides)]
         rest = [axis for axis in others if not all(axis.strides)]
@@ -68,20 +72,19 @@ class Product:
             (arrays[at], self._repack(at) if self._wants_panels(at) else []) for at in (1, 2)
         ]
         """For each factor, the steps that copy it."""
-        after = self._repack(0) if cut.across.strides[0] not in (0, 1) else []
+        after = self._repack(0) if not self._shapes.is_contiguous(cut.across, 0) else []
         self.steps = [self._multiply(), *after]
 
     def _wants_panels(self, array: int) -> bool:
         """Contiguous panels are also kinder to the cache, which pays if they are read often."""
         stride, shapes = self._across.strides[array], self._shapes
-        if stride != 1:
+        if not stride or not shapes.is_contiguous(self._across, array):
             return stride != 0
-        reuse = shapes.length(*shapes.kept, *shapes.summed) // shapes.entries(array)
-        is_wide = self._across.extent.count > self._width
-        overlaps = shapes.entries(array) * self._entry_bytes > self._arrays[array].buffer.bytes(
-            shapes.rows
-        )
-        return is_wide and not overlaps and (shapes.reused[array] or reuse >= _LEAST_REUSE)
+        entries = shapes.entries(array)
+        spacing = max((axis.strides[array] for axis in shapes.summed), default=0)
+        overlaps = entries * self._entry_bytes > self._arrays[array].buffer.bytes(shapes.rows)
+        is_scattered = spacing * self._entry_bytes >= _FAR_APART and not overlaps
+        return is_scattered and shapes.multiplies >= _LEAST_REUSE * entries
 
     def _repack(self, array: int) -> list[Step]:
         """Point the product at panels, `[panel, the array's other axes, width]`, in its place."""
@@ -94,17 +97,17 @@ class Product:
                 self._axes[place] = _with_stride(axis, array, size)
                 size *= self._shapes.length(axis)
         given, stride, width = self._arrays[array], self._across.strides[array], self._width
-        whole, left = divmod(self._across.extent.count, width)
+        whole, left = divmod(self._shapes.length(self._across), width)
         packed = Layout.packed(
             Buffer(Type((size * (whole + (left > 0)),), given.buffer.type.dtype))
         )
         self._arrays[array], self._across = packed, _with_stride(self._across, array, size)
 
-        steps = []
+        steps, extent = [], self._across.extent
         for first, panels, columns in ((0, whole, width), (whole, 1, left)):
             if columns:
                 axes = [*own, Axis(Extent(panels), (size, width * stride))]
-                axes.append(Axis(Extent(columns), (1, stride)))
+                axes.append(Axis(extent if extent.per_row else Extent(columns), (1, stride)))
                 ends = [replace(packed, offset=first * size)]
                 ends.append(replace(given, offset=given.offset + first * width * stride))
                 if array == 0:
@@ -117,14 +120,19 @@ class Product:
         down, *summed = self._axes[stacks + rest :]
         summed = merged(summed) or [NO_AXIS]
         length = self._shapes.length
-        most = max(1, _PANEL_BYTES // (self._width * self._entry_bytes * length(*summed[1:])))
+        # Lines that lie far apart crowd into few of the cache's sets, so fewer of them fit.
+        spacing = max(self._width, *map(abs, summed[-1].strides)) * self._entry_bytes
+        depth = max(_LEAST_DEPTH, _PANEL_BYTES // spacing)
+        most = max(1, depth // length(*summed[1:]))
         blocks = math.ceil(length(summed[0]) / most)
         unrolled = sum(length(*summed[at:]) <= _MOST_UNROLLED for at in range(len(summed)))
-        plan = [down, self._across, self._height, self._width, self._shapes.lanes, length(down)]
+        across = Axis(Extent(length(self._across)), self._across.strides)
+        plan = [down, across, self._height, self._width, self._shapes.lanes, length(down)]
         plan += [summed, math.ceil(length(summed[0]) / blocks), unrolled]
         options = self._axes[:stacks], self._axes[stacks : stacks + rest]
+        parts = max(1, self._shapes.multiplies // MULTIPLIES_A_THREAD)
         tiling = f"Tiling({', '.join(map(str, plan))})"
-        return generated("multiply", self._origin, self._arrays, *options, tiling)
+        return generated("multiply", self._origin, self._arrays, *options, tiling, parts=parts)
 
 
 def _with_stride(axis: Axis, array: int, stride: int) -> Axis:

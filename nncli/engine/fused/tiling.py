@@ -40,6 +40,10 @@ class Shapes:
     def length(self, *axes: Axis) -> int:
         return math.prod(n.count * (self.rows if n.per_row else 1) for n, _ in axes)
 
+    @property
+    def multiplies(self) -> int:
+        return self.length(*self.kept, *self.summed)
+
     def entries(self, array: int) -> int:
         return self.length(*(axis for axis in (*self.kept, *self.summed) if axis.strides[array]))
 
@@ -47,12 +51,21 @@ class Shapes:
         return min(self._cuts(), key=self._cycles)
 
     def _cuts(self) -> Iterable[Cut]:
-        for across in [axis for axis in self.kept if not axis.extent.per_row] or [NO_AXIS]:
+        for across in [axis for axis in self.kept if self._may_lie_across(axis)] or [NO_AXIS]:
             for down in [axis for axis in self.kept if axis is not across] or [NO_AXIS]:
-                for vectors in range(1, _MOST_VECTORS + 1):
+                least = -(-self.length(across) // self.lanes) if across.extent.per_row else 1
+                for vectors in range(least, _MOST_VECTORS + 1):
                     spare = host().registers - vectors - 1  # the factors take registers too
                     for height in range(1, min(_MOST_ROWS, spare // vectors) + 1):
                         yield Cut(down, across, height, vectors)
+
+    def _may_lie_across(self, axis: Axis) -> bool:
+        """Rows do so at the length of a full batch, which must be short: it is never cut."""
+        return not axis.extent.per_row or self.length(axis) <= _MOST_VECTORS * self.lanes
+
+    def is_contiguous(self, axis: Axis, array: int) -> bool:
+        """Whether vectors along the axis can use the array as it lies."""
+        return axis.strides[array] in ((0,) if axis.extent.per_row else (0, 1))
 
     def _cycles(self, cut: Cut) -> float:
         depth = self.length(*self.summed)
@@ -64,14 +77,16 @@ class Shapes:
         )
         repacked = sum(
             self.entries(array) * (0.05 if self.reused[array] else 1)
-            for array, stride in enumerate(cut.across.strides)
-            if stride not in (0, 1)
+            for array in range(3)
+            if not self.is_contiguous(cut.across, array)
         )
-        return strips * tiles + repacked * _CYCLES_TO_REPACK
+        # Of cuts that are otherwise equal, take the one whose rows lie close together.
+        spread = 1 + math.log2(1 + max(map(abs, cut.down.strides))) / 2000
+        return strips * tiles * spread + repacked * _CYCLES_TO_REPACK
 
     def _tile_cycles(self, cut: Cut, height: int, vectors: int, depth: int) -> float:
         loads = sum(
-            (height if down else 1) * (vectors if across else 0.5)
+            (height if down else 1) * (vectors if across else 1)
             for down, across in zip(cut.down.strides[1:], cut.across.strides[1:], strict=True)
         )
         step = max(height * vectors / 2, loads / 2, _LATENCY) + loads / 3

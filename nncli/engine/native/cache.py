@@ -16,6 +16,7 @@ from llvmlite import binding
 from nncli import locations
 from nncli.engine.native import compiler
 from nncli.engine.native.host import host
+from nncli.engine.native.watching import ON_COMPILE
 from nncli.ir.primitives import random, transcendental
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -41,6 +42,7 @@ def load_kernel(source: str) -> int:
     name = "kernel_" + hashlib.sha256((_callees() + source).encode()).hexdigest()[:32]
     path = locations.cache("kernels") / name
     if not (code := _read(path)):
+        ON_COMPILE.get()()
         code = compiler.object_code(source, name)
         _write(path, code)
     _linker().add_object_file(binding.ObjectFileRef.from_data(code))

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nncli.engine.native.cache import load_kernel
+from nncli.engine.threads import THREADS, run_together
+from nncli.ir.types import Array
 
 _FOLLOW = '@taking("int64")\ndef kernel(rows, table):\n    follow(table)\n'
 
@@ -25,3 +27,14 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
     # Without declared argument types, ctypes passes its own objects on at a third of the cost.
     follow = ctypes.CFUNCTYPE(None)(load_kernel(_FOLLOW))
     return functools.partial(follow, table[-2:].ctypes.data_as(ctypes.c_void_p))
+
+
+def shared(rows: int, most: int, call: Sequence[int]) -> Callable[[], None]:
+    """One kernel, in as many parts as there are threads when it runs."""
+
+    @functools.cache
+    def cut(parts: int) -> tuple[list[Callable[[], None]], Array]:
+        shares = np.array([(part, parts) for part in range(parts)], np.int64)
+        return [chain(rows, [*call, share.ctypes.data]) for share in shares], shares
+
+    return lambda: run_together(cut(min(most, THREADS.get()))[0])

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nncli.engine.native.control import Axis, count, moved, nest, pieces
+from nncli.engine.native.functions import clamp
 from nncli.engine.native.lanes import Lanes, cast, multiply_add, select
 from nncli.engine.native.memory import Cell, Memory, Run, Whole
 
@@ -31,10 +32,20 @@ class Tiling:
 
 
 def multiply(
-    out: Memory, a: Memory, b: Memory, stacks: Sequence[Axis], rest: Sequence[Axis], plan: Tiling
+    out: Memory,
+    a: Memory,
+    b: Memory,
+    stacks: Sequence[Axis],
+    rest: Sequence[Axis],
+    plan: Tiling,
+    share: Memory | None = None,
 ) -> None:
     """The result's other axes are `stacks`, and the `rest`, along which a panel is used again."""
-    for arrays in nest([out, a, b], stacks):
+    whole, axes = [out, a, b], [*stacks, *rest, plan.down]
+    if share:
+        whole, axes[0] = _part(whole, axes[0], plan.height if len(axes) == 1 else 1, share)
+    stacks, (*rest, down) = axes[: len(stacks)], axes[len(stacks) :]
+    for arrays in nest(whole, stacks):
         for start, summed in _blocks(plan):
             block = moved(arrays, plan.summed[0], start)
             for column, width in pieces(plan.across.extent, plan.width):
@@ -44,8 +55,19 @@ def multiply(
                     for x, s in zip(block, strides, strict=True)
                 ]
                 for strip in nest(panel, rest):
-                    for row, height in pieces(plan.down.extent, plan.height, plan.likely_height):
-                        _tile(moved(strip, plan.down, row), height, width, summed, start, plan)
+                    for row, height in pieces(down.extent, plan.height, plan.likely_height):
+                        _tile(moved(strip, down, row), height, width, summed, start, plan)
+
+
+def _part(
+    arrays: Sequence[Memory], axis: Axis, unit: int, share: Memory
+) -> tuple[list[Memory], Axis]:
+    """Part `share[0]` of `share[1]`, in whole units. Each entry is summed as it would be alone."""
+    units = (axis.extent + unit - 1) // unit
+    start, end = (
+        clamp((share[0] + at) * units // share[1] * unit, 0, axis.extent) for at in (0, 1)
+    )
+    return moved(arrays, axis, start), Axis(end - start, axis.strides)
 
 
 def _blocks(plan: Tiling) -> Iterator[tuple[Whole, list[Axis]]]:
