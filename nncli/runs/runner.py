@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
+from nncli.diagnostics import NncliError
 from nncli.engine.memory import aligned_zeros
 from nncli.engine.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, upstream
+from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import Array
 from nncli.model.parts import feed_of
 from nncli.parallel.team import Team
@@ -116,7 +118,16 @@ class Runner:
     def run(self, rows: RowSource, indices: Array, first: int = 0) -> None:
         fill, run = self._bound.get(len(indices)) or self.prepare(len(indices))
         fill(rows, indices, first)
-        run()
+        try:
+            run()
+        except OutOfRange as error:
+            (fault,) = error.diagnostics
+            if len(indices) == 1:
+                message = f"{fault.message}, on {rows.describe(int(indices[0]))}"
+                raise NncliError.of([replace(fault, message=message)]) from None
+            for half, place in split(indices, 2):  # to find the row
+                self.run(rows, half, first + place)
+            raise
 
 
 class ShardedRunner:

@@ -141,4 +141,4 @@ def test_a_length_out_of_range_names_its_row_and_its_place(project, engine, leng
         project.train(RAGGED, *sets)
     (fault,) = raised.value.diagnostics
     assert (fault.span.line, fault.span.column) == (4, 49)
-    assert str(length) in fault.message and "6" in str(fault)
+    assert str(length) in fault.message and "from 0 to 6, on row 1 " in fault.message

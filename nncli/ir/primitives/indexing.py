@@ -11,6 +11,10 @@ from nncli.ir.graph import Primitive, Value
 from nncli.ir.types import Array, Origin, Type
 
 
+class OutOfRange(NncliError):
+    """It does not say on which row: a kernel knows none."""
+
+
 @dataclass(frozen=True)
 class CheckIndex(Primitive):
     """Whole numbers in range, as indices from 0. Anything else stops the run."""
@@ -31,8 +35,8 @@ class CheckIndex(Primitive):
             raise self.refusal(x[wrong][0])
         np.remainder(out, self.size, out=out)
 
-    def refusal(self, number: float) -> NncliError:
-        return NncliError(
+    def refusal(self, number: float) -> OutOfRange:
+        return OutOfRange(
             f"`{self.origin.path}` got the {self.noun} {number:g}, "
             f"which is no whole number from 0 to {self.size - 1}",
             self.origin.span,
