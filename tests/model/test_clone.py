@@ -15,7 +15,10 @@ LOOP = {"type": "loop", "over": {"step": "input"}, "state": {"h": {"size": 2, "n
 CASES = {"up": {"when": "sum(input) > 0", "body": {"a": DENSE}}, "down": {"body": {"a": DENSE}}}
 BODIES = {
     "dense": {"a": DENSE, "b": {"type": "layer_norm", "from": "flatten(a)"}},
-    "conv": {"a": {"type": "conv", "filters": 3, "kernel": 2}, "b": {"type": "max_pool", "size": 2}},
+    "conv": {
+        "a": {"type": "conv", "filters": 3, "kernel": 2},
+        "b": {"type": "max_pool", "size": 2},
+    },
     "embedding": {"a": {"type": "embedding", "units": 2, "count": 5}},
     "attention": {"a": {"type": "attention", "heads": 2, "causal": True}},
     "gru": {"a": {"type": "gru", "units": 2, "bidirectional": True}},

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from nncli.data.chunks import Array, EntryTest
+from nncli.data.chunks import Array, EntryTest, chunks
 from nncli.data.column import Column
 from nncli.data.pieces import Known, Piece
 from nncli.data.rows import Tensor
@@ -133,7 +133,7 @@ def check_finite(column: Column, values: Array, rows: Array, dtype: str) -> bool
     if values.dtype.kind != "f":
         return False
     limit = np.float64(min(float(np.finfo(dtype).max), 1e150))  # its square must be finite too
-    if not column.find(values, rows, lambda batch: ~(np.abs(batch) <= limit)):
+    if all(-limit <= x.min(initial=0) and x.max(initial=0) <= limit for x in chunks(values, rows)):
         return False
     if fault := column.find(values, rows, lambda batch: np.abs(batch) > limit):
         raise fault.error(f"is infinite, or too large for {dtype}", "correct it or leave it blank")
