@@ -70,21 +70,21 @@ class Run:
 
         `outputs` maps names to expressions, which are read in place of the recipe's outputs.
         """
-        return results.predict_with(
+        return results.predicting(
             self._saved,
             _source(data),
             keep=[keep] if isinstance(keep, str) else keep,
             outputs=[f"{name}={text}" for name, text in (outputs or {}).items()],
             probabilities=probabilities,
             listener=_warn,
-        )
+        ).perform()
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
         """The scores on `data` or a split. Default: the first there is of test, valid and train."""
         if data is not None and split:
             raise TypeError("give `data` or `split`, not both")
         given = None if data is None else _source(data)
-        scored = results.evaluate_with(self._saved, given, split=split, listener=_warn)
+        scored = results.evaluation(self._saved, given, split=split, listener=_warn).perform()
         return dict(scored["metrics"])
 
 
@@ -95,6 +95,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     merge: Files = (),
     plugins: Files = (),
+    resume: bool = False,
     on_evaluation: Callable[[dict[str, Any]], object] | None = None,
 ) -> Run:
     """Train a recipe into a run folder, as `nncli train` does.
@@ -110,7 +111,9 @@ def train(
 
     load_files(_paths(plugins))
     folder = None if out is None else Path(out)
-    summary = recipes.train(Path(recipe), _overrides(settings, merge), out=folder, listener=listen)
+    summary = recipes.train(
+        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, listener=listen
+    )
     if "signal" in summary:  # it was held back until the model was saved
         signal.raise_signal(summary["signal"])
     return load(summary["run"])

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.common import NO_OVERRIDES, Overrides, ignore
 from nncli.diagnostics import Diagnostic, Report
 from nncli.export.report.writing import write_report
-from nncli.recipe.recipe import read_recipe
+from nncli.recipe.recipe import Recipe, read_recipe
 from nncli.training.descent import StepGraph
 from nncli.training.events import Listener
-from nncli.training.plan import Plan, make_plan
-from nncli.training.run import Run
+from nncli.training.launch import launch
+from nncli.training.plan import make_plan
 
 
 def validate(
@@ -20,7 +21,7 @@ def validate(
 ) -> list[Diagnostic]:
     report = Report()
     with report.catching():
-        plan = _plan(recipe, overrides, report, with_data=data)
+        plan = make_plan(_read(recipe, overrides, report), report, with_data=data)
         for stage in plan.stages:
             if stage.splits and stage.steps() and plan.model.is_sized and not report.errors:
                 StepGraph(stage, plan.encoders)  # it finds a loss that no gradient leaves
@@ -32,18 +33,16 @@ def train(
     overrides: Overrides = NO_OVERRIDES,
     *,
     out: Path | None = None,
+    resume: bool = False,
     html: bool = True,
     listener: Listener = ignore,
 ) -> dict[str, Any]:
-    report = Report()
-    plan = _plan(recipe, overrides, report, with_data=True)
-    settle(report, listener)
-    summary = Run(plan, out, listener).train()
-    if html:
+    """Under MPI, the other ranks' summaries have a `rank`, and they write and tell nothing."""
+    plan, summary = launch(partial(_read, recipe, overrides), out, resume, listener)
+    if html and "rank" not in summary:
         write_report(plan, summary, listener)
     return summary
 
 
-def _plan(path: Path, overrides: Overrides, report: Report, *, with_data: bool) -> Plan:
-    recipe = read_recipe(path, report, sets=overrides.sets, withs=overrides.withs)
-    return make_plan(recipe, report, with_data=with_data)
+def _read(path: Path, overrides: Overrides, report: Report) -> Recipe:
+    return read_recipe(path, report, sets=overrides.sets, withs=overrides.withs)

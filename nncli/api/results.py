@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
-from nncli.data.dataset import Given
+from nncli.data.dataset import Given, Rows
 from nncli.diagnostics import NncliError, Report, Span, suggest
-from nncli.engine.choice import computing
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
 from nncli.runs import comparison, prediction
+from nncli.runs.errands import Errand, perform_launched
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 from nncli.training.scores import Evaluator
@@ -35,19 +36,24 @@ def evaluate(
     sums: Sequence[str] = (),
     listener: Listener = ignore,
 ) -> dict[str, Any]:
-    saved = open_run(run, overrides, listener)
-    scored = evaluate_with(saved, data, split=split, sums=sums, listener=listener)
-    return {"data": data and str(data)} | scored
+    """Empty on the other ranks of an MPI job."""
+
+    def prepare() -> Errand[dict[str, Any]]:
+        saved = open_run(run, overrides, listener)
+        return evaluation(saved, data, split=split, sums=sums, listener=listener)
+
+    scored = perform_launched(prepare, overrides.sets, overrides.withs)
+    return {"data": data and str(data)} | scored if scored else {}
 
 
-def evaluate_with(
+def evaluation(
     saved: SavedModel,
     data: Given | None,
     *,
     split: str | None,
     sums: Sequence[str] = (),
     listener: Listener,
-) -> dict[str, Any]:
+) -> Errand[dict[str, Any]]:
     report = Report()
     extras = _named_values(saved, "--sum", sums)
     evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
@@ -64,9 +70,16 @@ def evaluate_with(
             raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
         rows = splits[split]
     settle(report, listener)
-    with computing():
-        evaluator.start(saved.runtime(evaluator.outputs, len(rows)), len(rows))
-        metrics = evaluator(rows)
+    return Errand(saved, rows, evaluator.outputs, partial(_scored, split, sums))
+
+
+def _scored(
+    split: str | None, sums: Sequence[str], saved: SavedModel, rows: Rows
+) -> dict[str, Any]:
+    extras = _named_values(saved, "--sum", sums)
+    evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
+    evaluator.start(saved.runtime(evaluator.outputs, len(rows)), len(rows))
+    metrics = evaluator(rows)
     return {
         "split": split,
         "rows": len(rows),
@@ -85,27 +98,42 @@ def predict(
     probabilities: bool = False,
     listener: Listener = ignore,
 ) -> prediction.Columns:
-    saved = open_run(run, overrides, listener)
-    return predict_with(saved, data, keep, outputs, probabilities, listener)
+    """Empty on the other ranks of an MPI job."""
+
+    def prepare() -> Errand[prediction.Columns]:
+        saved = open_run(run, overrides, listener)
+        return predicting(saved, data, keep, outputs, probabilities, listener)
+
+    return perform_launched(prepare, overrides.sets, overrides.withs) or {}
 
 
-def predict_with(
+def predicting(
     saved: SavedModel,
     data: Given,
     keep: Sequence[str],
     outputs: Sequence[str],
     probabilities: bool,
     listener: Listener,
-) -> prediction.Columns:
+) -> Errand[prediction.Columns]:
     report = Report()
-    asked = _named_values(saved, "--output", outputs)
-    readings = [prediction.as_computed(name, value) for name, value in asked.items()]
-    readings = readings or prediction.output_readings(saved, probabilities)
-    values = [reading.value for reading in readings]
+    values = [reading.value for reading in _readings(saved, outputs, probabilities)]
     rows = saved.read(data, values, report, predicting=True, keep=keep)
     settle(report, listener)
-    with computing():
-        return prediction.predict(saved, readings, rows)
+    return Errand(saved, rows, values, partial(_predicted, outputs, probabilities))
+
+
+def _predicted(
+    outputs: Sequence[str], probabilities: bool, saved: SavedModel, rows: Rows
+) -> prediction.Columns:
+    return prediction.predict(saved, _readings(saved, outputs, probabilities), rows)
+
+
+def _readings(
+    saved: SavedModel, outputs: Sequence[str], probabilities: bool
+) -> list[prediction.Reading]:
+    asked = _named_values(saved, "--output", outputs)
+    readings = [prediction.as_computed(name, value) for name, value in asked.items()]
+    return readings or prediction.output_readings(saved, probabilities)
 
 
 def compare(runs: Sequence[Path], *, listener: Listener = ignore) -> list[dict[str, Any]]:

@@ -20,7 +20,9 @@ def diagnostics_of(error: NncliError | OSError | MemoryError) -> list[Diagnostic
     if isinstance(error, NncliError):
         return error.diagnostics
     if isinstance(error, MemoryError):
-        advice = "use a smaller model, a smaller `train.batch`, or more `parallel.shards`"
+        advice = (
+            "use a smaller model, a smaller `train.batch`, or more `parallel.shards` than workers"
+        )
         return [Diagnostic(f"out of memory. {error}".strip(), help=advice)]
     return [Diagnostic(f"{error.filename}: {error.strerror}" if error.filename else str(error))]
 

@@ -81,6 +81,9 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: a new folder under runs/.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the folder's checkpoint, if it has one.")
+    ] = False,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -93,8 +96,9 @@ def train(
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
-        summary = api.train(recipe, overrides, out=out, listener=progress)
-    (print_json if as_json else show_summary)(summary)
+        summary = api.train(recipe, overrides, out=out, resume=resume, listener=progress)
+    if "rank" not in summary:
+        (print_json if as_json else show_summary)(summary)
     if "signal" in summary:
         raise typer.Exit(128 + summary["signal"])
 
@@ -156,7 +160,8 @@ def evaluate(
         raise typer.BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
     result = api.evaluate(run, data, overrides, split=split, sums=sums or (), listener=Progress())
-    (print_json if as_json else show_evaluation)(result)
+    if result:
+        (print_json if as_json else show_evaluation)(result)
 
 
 @app.command()
@@ -195,9 +200,9 @@ def predict(
         probabilities=probabilities,
         listener=Progress(),
     )
-    if save and out:
+    if columns and save and out:
         save(columns, out)
-    else:
+    elif columns:
         write_csv(columns, sys.stdout)
 
 

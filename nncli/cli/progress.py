@@ -98,9 +98,9 @@ class Progress:
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()
-        self._stage, self._latest, self._valid = stage, Stepped(0, float("nan"), 0), ""
+        self._stage, self._latest, self._valid = stage, Stepped(stage.done, float("nan"), 0), ""
         self._started = self._printed_at = time.monotonic()
-        self._printed_step = 0
+        self._printed_step = stage.done
         if err.is_terminal and not err.is_dumb_terminal:
             self._live = Live(console=err, get_renderable=self._bar, refresh_per_second=4)
             self._live.start()
@@ -124,9 +124,9 @@ class Progress:
 
     def _figures(self) -> list[str]:
         step, steps = self._latest.step, self._stage.steps
-        if not step:
+        if not (taken := step - self._stage.done):
             return [f"compiled {self._compiled} kernels" if self._compiled else "preparing"]
-        left = timedelta(seconds=round((time.monotonic() - self._started) * (steps - step) / step))
+        left = timedelta(seconds=round((time.monotonic() - self._started) * (steps - step) / taken))
         rate = self._latest.rows_per_second
         return [f"loss {number(self._latest.loss)}", f"{rate:,.0f} rows/s", f"{left} left"]
 

@@ -55,6 +55,12 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     say()
     done = f"{verb} {steps:,} steps" if steps or "signal" in summary else "Finished"
     say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
+    if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
+        shares = (f"{each / total:.0%} {name}" for name, each in summary["step_seconds"].items())
+        members = "MPI ranks" if summary["backend"] == "mpi" else "workers"
+        say(f"The steps of {summary['workers']} {members} were {', '.join(shares)}")
+    if "signal" in summary:
+        say(f"To go on, train again with: --out {run} --resume")
     if "report" in summary:
         say(f"Report: {summary['report']}")
     say(f"Next: nncli {_next_command(summary, run)}", "bold")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nncli.diagnostics import missing_extra
@@ -21,6 +22,7 @@ from nncli.ir.subgraphs import Control
 _PRODUCTS = (Contract, Convolve, Spread, Correlate)
 _SECONDS_A_CALL = 1.5e-6
 _SECONDS_AN_ENTRY = 4e-10
+_SECONDS_A_MULTIPLY = 2.5e-11
 _SECONDS_TO_COMPILE = 0.5  # between a start from the cache and a cold one
 
 
@@ -65,6 +67,19 @@ def choose_threads(work: Work) -> int:
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
     return max(1, min(usable_threads(), largest // MULTIPLIES_A_THREAD))
+
+
+def estimator(work: Work) -> Callable[[int], float]:
+    """Roughly the seconds that all its runs take on one core, given their rows."""
+    nodes = [(node, runs, isinstance(node.op, _PRODUCTS)) for node, runs in work.nodes()]
+
+    @functools.cache
+    def seconds(rows: int) -> float:
+        entries = sum(runs * _entries(node, rows) for node, runs, _ in nodes)
+        multiplies = sum(runs * _multiplies(node, rows) for node, runs, counts in nodes if counts)
+        return entries * _SECONDS_AN_ENTRY + multiplies * _SECONDS_A_MULTIPLY
+
+    return seconds
 
 
 def _entries(node: Node, rows: int) -> int:

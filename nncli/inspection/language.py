@@ -20,8 +20,9 @@ from nncli.model.registry import LAYERS, Layer
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
 from nncli.recipe.recipe import Header
+from nncli.runs.crew import ParallelOptions
 from nncli.runs.loading import Load
-from nncli.training.options import ParallelOptions, StageOptions, TrainOptions
+from nncli.training.options import StageOptions, TrainOptions
 
 _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
 _LONG_SCHEMA = 200  # characters

@@ -14,12 +14,12 @@ from nncli.diagnostics import NncliError, Report, suggest
 from nncli.engine.choice import computing
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
+from nncli.runs.crew import ParallelOptions
 from nncli.runs.loading import Loaded
 from nncli.runs.runner import RowSource
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 from nncli.training.fitting.stages import fitted
-from nncli.training.options import ParallelOptions
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
 

@@ -20,9 +20,9 @@ from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
 from nncli.runs.runner import Feeds, Runner, Runtime
+from nncli.training.computing import choose_computing
 from nncli.training.descent import StepGraph
 from nncli.training.lbfgs import descent_type
-from nncli.training.run import choose_computing
 
 _SECONDS = 0.6
 _LEAST_ROUNDS = 3
@@ -48,14 +48,15 @@ class Bench:
         plan, stage = subject.plan, subject.stage
         self._subject, self._rows = subject, subject.rows
         batch = min(stage.batches(len(self._rows)).batch, len(self._rows))
-        self.rows = -(-batch // plan.parallel.shards)
         graphs = {}
         for each in plan.stages:
             if each.trainable:
                 with suppress(NncliError):  # no gradient leaves its loss
                     graphs[each.name] = StepGraph(each, plan.encoders)
         self.graph = graphs.get(stage.name)
-        self.engine, self.threads = choose_computing(plan, graphs, len(self._rows))
+        chosen = choose_computing(plan, graphs, len(self._rows))
+        self.engine, self.threads = Engine(chosen.engine), chosen.threads
+        self.rows = -(-batch // chosen.shards)
         self._runtime = Runtime(self.engine, plan.initial_weights(subject.stage), plan.recipe.seed)
         model = stage.evaluation
         last = [node.value for node in model.root.nodes[-1:] if node.value]

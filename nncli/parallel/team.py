@@ -39,6 +39,8 @@ class Team:
     rank = 0
     """Member 0 alone prints and writes files."""
     size = 1
+    host = 0
+    """Members with the same number share memory."""
     keeps_copy = True
     """Whether this member is the one that writes to its copy of an array from `zeros`."""
     waited = 0.0
@@ -85,6 +87,14 @@ class Team:
                 place = f"on rank {rank}: " if rank else ""
                 raise NncliError.of(replace(x, message=place + x.message) for x in faults)
         return cast("T", result)
+
+    def share(self, value: T | None) -> T:
+        """The value of the member that `keeps_copy` on this host. Its arrays are shared."""
+        return cast("T", value)
+
+    def spread(self, value: T | None) -> T:
+        """As `share`, but it is member 0's value on every host."""
+        return self.share(value)
 
     def zeros(self, count: int, dtype: str) -> Array:
         """A flat array that is the same on every member, such as the weights."""

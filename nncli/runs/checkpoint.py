@@ -30,13 +30,7 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         about = {"format": FORMAT, "nncli": __version__, **self.about}
         about["sha256"] = digest(self.arrays, about)
-        try:
-            write_tensors(path, self.arrays, {_KEY: json.dumps(about)})
-        except OSError as error:
-            advice = "mend that, and then train again with `--resume`"
-            whole = "the checkpoint before it is whole: " if path.exists() else ""
-            message = f"cannot write {path}: {error.strerror}"
-            raise NncliError(message, help=whole + advice) from None
+        write_tensors(path, self.arrays, {_KEY: json.dumps(about)})
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:

@@ -5,14 +5,22 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Mapping
-from contextlib import suppress
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from nncli.diagnostics import NncliError
+from nncli.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
 from nncli.runs.model_file import MODEL_FILE, ModelFile
 from nncli.runs.tensor_files import write_whole
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 _RECIPE, _METRICS, _SUMMARY = "recipe.yaml", "metrics.jsonl", "summary.json"
 
@@ -61,41 +69,126 @@ def read_summary(run: Path) -> dict[str, Any]:
     raise NncliError(f"{path} is damaged", help="copy it again, or remove it")
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.model = path / MODEL_FILE
+class RunFolder(ExitStack):
+    """Use it in a `with`. From `reopen` or `begin` on, no other process can train into it."""
 
-    @classmethod
-    def create(cls, path: Path | None, name: str, recipe: str) -> RunFolder:
-        """Without a path: `runs/NAME`, or else the first free one of `runs/NAME-2` and so on."""
-        numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(2))
-        for candidate in [path] if path else itertools.chain([Path("runs", name)], numbered):
-            if (path or not candidate.exists()) and cls(candidate)._claim(recipe):
-                return cls(candidate)
-        raise NncliError(f"{path} holds a run already", help="give `--out` a new folder")
+    def __init__(self, path: Path | None, name: str) -> None:
+        """Without a path: `runs/NAME`, then `runs/NAME-2` and so on."""
+        super().__init__()
+        self.path, self._is_named = path or Path("runs", name), path is not None
+        self._log: BinaryIO | None = None
+        self._records = 0
 
-    def _claim(self, recipe: str) -> bool:
-        self.path.mkdir(parents=True, exist_ok=True)
-        if any((self.path / name).exists() for name in (MODEL_FILE, _METRICS, _SUMMARY)):
-            return False
-        with suppress(FileExistsError), (self.path / _RECIPE).open("x", encoding="utf-8") as file:
-            file.write(recipe)
-            (self.path / _METRICS).touch()
-            return True
-        return False
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    def reopen(self) -> Checkpoint | None:
+        """For `--resume`. Without a path, it is the last of the numbered folders."""
+        for path in itertools.takewhile(Path.exists, self._candidates()):
+            self.path = path
+        if not self._holds(CHECKPOINT_FILE, _METRICS):
+            return None
+        self._lock()
+        if self._holds(CHECKPOINT_FILE):
+            return Checkpoint.read(self.path / CHECKPOINT_FILE)
+        if self._holds(MODEL_FILE):
+            advice = "train into a new folder that starts from this run with `load`"
+            raise NncliError(f"{self.path} holds a run without a checkpoint", help=advice)
+        return None
+
+    def begin(self, recipe: str, records: int = 0) -> None:
+        """A reopened folder keeps that many lines of its log."""
+        if not self._log:
+            self._claim()
+        assert self._log
+        self._log.seek(0)
+        kept = self._log.read().split(b"\n")[:-1][:records]
+        self._log.truncate(sum(map(len, kept)) + len(kept))
+        self._records = len(kept)
+        (self.path / _SUMMARY).unlink(missing_ok=True)
+        self.push(self._release_if_unused)
+        write_whole(self.path / _RECIPE, recipe.encode())
 
     def log(self, record: Mapping[str, Any]) -> None:
-        with (self.path / _METRICS).open("a", encoding="utf-8") as file:
-            file.write(to_json(record) + "\n")
+        assert self._log
+        with writing(self.path / _METRICS):
+            line = to_json(record).encode() + b"\n"
+            while line:  # a disk that fills up takes a part first
+                line = line[self._log.write(line) :]
+        self._records += 1
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        """It learns how long the log is, so that a resumed run can cut off what came after."""
+        assert self._log
+        with writing(self.path / CHECKPOINT_FILE):
+            os.fsync(self._log.fileno())
+            about = {**checkpoint.about, "records": self._records}
+            Checkpoint(checkpoint.arrays, about).write(self.path / CHECKPOINT_FILE)
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
-        write_whole(self.path / _SUMMARY, (to_json(summary, indent=2) + "\n").encode())
+        with writing(self.path / _SUMMARY):
+            write_whole(self.path / _SUMMARY, (to_json(summary, indent=2) + "\n").encode())
 
-    def release_if_unused(self) -> None:
+    def _candidates(self) -> Iterator[Path]:
+        yield (first := self.path)
+        for number in () if self._is_named else itertools.count(2):
+            yield first.with_name(f"{first.name}-{number}")
+
+    def _claim(self) -> None:
+        for path in self._candidates():
+            self.path = path
+            with suppress(FileExistsError):
+                self.path.mkdir(parents=True, exist_ok=self._is_named)
+                if not self._holds(_RECIPE, _METRICS, _SUMMARY, MODEL_FILE, CHECKPOINT_FILE):
+                    self._lock()
+                    return
+        if not self.path.is_dir():
+            raise NncliError(f"{self.path} is a file", help="give `--out` a folder")
+        if self._holds(_METRICS):
+            with suppress(PermissionError):
+                self._lock()  # a live run has its own message
+        advice = "give `--out` a new folder, or go on with `--resume`"
+        raise NncliError(f"{self.path} holds a run already", help=advice)
+
+    def _holds(self, *names: str) -> bool:
+        return any((self.path / name).exists() for name in names)
+
+    def _lock(self) -> None:
+        """The lock is on the open log, so the system lifts it however this process ends."""
+        self._log = self.enter_context((self.path / _METRICS).open("a+b", buffering=0))
+        try:
+            if sys.platform == "win32":
+                self._log.seek(1 << 30)  # far past the end, as a locked byte cannot be read
+                msvcrt.locking(self._log.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            advice = "wait for it to end, or give `--out` another folder"
+            raise NncliError(f"another run is training into {self.path}", help=advice) from None
+        except OSError:
+            pass  # some cluster file systems have no locks
+
+    def _release_if_unused(self, failure: type[BaseException] | None, *_: object) -> None:
         """After a failure that left nothing of worth, let the same command use the folder again."""
-        if not self.model.exists() and not (self.path / _METRICS).stat().st_size:
+        if (
+            failure
+            and self._log
+            and not (self._records or self._holds(MODEL_FILE, CHECKPOINT_FILE))
+        ):
+            self._log.close()
             for name in (_RECIPE, _METRICS):
-                (self.path / name).unlink()
+                (self.path / name).unlink(missing_ok=True)
             with suppress(OSError):  # it may hold the user's own files
                 self.path.rmdir()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """For the files of a run, when the disk may be full."""
+    try:
+        yield
+    except OSError as error:
+        whole = "the last checkpoint is whole: " * path.with_name(CHECKPOINT_FILE).exists()
+        advice = f"{whole}mend that, and then train again with `--resume`"
+        raise NncliError(f"cannot write {path}: {error.strerror}", help=advice) from None

@@ -13,10 +13,11 @@ from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work, choose_engine
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
-from nncli.ir.types import show
+from nncli.ir.types import Array, show
 from nncli.model.builder import Mode
 from nncli.model.model import Blueprint, Model, output_names
 from nncli.model.plugins import HOW_TO_LOAD
+from nncli.parallel.team import ALONE, Team
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
@@ -45,37 +46,48 @@ class SavedModel:
     ) -> SavedModel:
         file, text = read_model(path)
         recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
+        return cls.of(recipe, file.tensors, file.encoders, report)
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        tensors: Mapping[str, Array],
+        encoders: Mapping[str, Encoder],
+        report: Report,
+        team: Team = ALONE,
+    ) -> SavedModel:
+        path = recipe.path
         stages = stage_items(recipe, report).values()
         *_, stage = stages
         data, targets = staged_data(recipe, stage, report), output_names(recipe)
         report.raise_errors()
         assert data is not None
         specs = {
-            name: field_spec(name, encoder, data, targets)
-            for name, encoder in file.encoders.items()
+            name: field_spec(name, encoder, data, targets) for name, encoder in encoders.items()
         }
         blueprint = Blueprint(recipe, specs)
         mode = Mode(copies=copies_after(recipe, stages))
         model = blueprint.build(report, mode, stage)
-        if sizes := model.sizes_in(file.tensors):
+        if sizes := model.sizes_in(tensors):
             blueprint = replace(blueprint, sizes=sizes)
             model = blueprint.build(report, mode, stage)
         if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
             message = f"{path} has layers of a type that is not built in: `{unknown}`"
             raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
         for name, tensor in model.tensors.items():
-            if name not in file.tensors or file.tensors[name].shape != tensor.value.shape:
+            if name not in tensors or tensors[name].shape != tensor.value.shape:
                 report.error(
                     f"{path} has no `{name}` of shape {show(tensor.value.shape)}",
                     help="a trained model's layers cannot change: `load` it into a new recipe",
                 )
         report.raise_errors()
-        weights = Weights(model.tensors, recipe.dtype)
-        weights.assign({name: file.tensors[name] for name in model.tensors})
-        return cls(blueprint, model, weights, file.encoders, data)
+        weights = Weights(model.tensors, recipe.dtype, team)
+        weights.alter(lambda: weights.assign({name: tensors[name] for name in model.tensors}))
+        return cls(blueprint, model, weights, encoders, data)
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
-        """A run that trained `fused` still opens without llvmlite, and a short job skips compiling."""
+        """A `fused` run still opens without llvmlite, and a short job skips compiling."""
         size = chunk_rows(outputs, rows)
         asked = self.recipe.engine
         if asked == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:

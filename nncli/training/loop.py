@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from array import array
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from nncli.training.schedules import Peak
 from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
 
+BEST = "best/weights"
 _SAVE_EVERY = 128  # steps
 _REPORT_EVERY = 0.1  # seconds
 _CHECKPOINT_EVERY = 60  # seconds
@@ -36,6 +38,9 @@ class History:
     train_scores: dict[str, float] = field(default_factory=dict)
     kept_step: int = 0
     step_seconds: array[float] = field(default_factory=lambda: array("d"))
+    """Since this process started."""
+    earlier_step: float = 0
+    """Their median before the run was resumed."""
     exchanged: float = 0
     """The seconds of those steps that went on the exchange."""
     waited: float = 0
@@ -47,6 +52,25 @@ class History:
 
     def share_signal(self, team: Team) -> None:
         self.signal = max(team.gather(self.heard))
+
+    def costs(self) -> list[float]:
+        """This member's seconds of compute, exchange and waiting, and its bytes a step."""
+        compute = sum(self.step_seconds) - self.exchanged - self.waited
+        return [compute, self.exchanged, self.waited, self.moved / max(1, len(self.step_seconds))]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "seconds": time.perf_counter() - self.started,
+            "steps": self.steps,
+            "train_scores": self.train_scores,
+            "kept_step": self.kept_step,
+            "step": statistics.median(self.step_seconds[-1000:] or [self.earlier_step]),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.started -= state["seconds"]
+        self.steps, self.kept_step = state["steps"], state["kept_step"]
+        self.train_scores, self.earlier_step = state["train_scores"], state["step"]
 
 
 @dataclass
@@ -91,13 +115,13 @@ class StageLoop:
     def state(self) -> tuple[dict[str, Array], dict[str, Any]]:
         """What `restore` takes. The arrays are whole on member 0 only."""
         gathered = self._online.state() if self._online else {}
-        return self._descent.state() | gathered | {"best/weights": self._best}, dict(vars(self.at))
+        return self._descent.state() | gathered | {BEST: self._best}, dict(vars(self.at))
 
     def restore(self, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
         self._descent.restore(arrays)
         if self._online:
             self._online.restore(arrays)
-        self._best = self._best if self._team.rank else arrays["best/weights"]
+        self._best = self._best if self._team.rank else arrays[BEST]
         self.at = Position(**{**about, "peak": Peak(*about["peak"])})
 
     def run(self, checkpoint: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""The `train` and `parallel` sections of a recipe."""
+"""The `train` section of a recipe."""
 
 from __future__ import annotations
 
@@ -108,24 +108,4 @@ class StageOptions(TrainOptions):
     def _check_depth(self) -> Self:
         if self.stages:
             raise OptionError("stages do not nest", "stages", "list them all under `train.stages`")
-        return self
-
-
-class ParallelOptions(Options):
-    """How the work is divided."""
-
-    backend: Literal["auto", "none", "processes", "mpi"] = "auto"
-    workers: Count | None = None
-    """Processes."""
-    threads: Count | None = None
-    """Threads for matrix products. Default: by the model's size and the cores."""
-    shards: Count = 1
-    """Pieces that each batch is cut into. Their gradients add up, so memory is a shard's."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.backend in ("processes", "mpi") or (self.workers or 1) > 1:
-            key = "backend" if self.backend in ("processes", "mpi") else "workers"
-            advice = "remove `backend` and `workers`; `threads` and `shards` work"
-            raise OptionError("this version of nncli trains in one process", key, advice)
         return self

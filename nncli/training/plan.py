@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.dataset import Dataset, declared_specs, load_dataset
+from nncli.data.dataset import Dataset, Rows, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import Report
 from nncli.ir.types import Array, show
@@ -22,10 +22,11 @@ from nncli.recipe.recipe import Recipe
 from nncli.recipe.stages import ONLY_STAGE, copies_after, stage_items, staged_data
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
+from nncli.runs.crew import ParallelOptions
 from nncli.runs.loading import Load, Loaded, compare_preprocessing
 from nncli.runs.model_file import ModelFile
 from nncli.runs.weights import Weights
-from nncli.training.options import ParallelOptions, StageOptions, TrainOptions
+from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.stage import Stage, resolve_stage
 from nncli.unknown import Unknown
 
@@ -68,6 +69,11 @@ class Plan:
         weights.alter(lambda: weights.assign(self.initial_tensors(stage)))
         return weights
 
+    def adopt(self, shared: Rebuilding) -> None:
+        """Use its copy of the rows from now on, so that this process's own is freed."""
+        for stage, splits in zip(self.stages, shared.splits, strict=True):
+            stage.splits.update(splits)
+
     def trained(self, tensors: Mapping[str, Array]) -> Plan:
         """With the tensors of a saved model in place of those that it starts from."""
         plan = self.resized(self.model.sizes_in(tensors), Report())
@@ -100,16 +106,53 @@ def _start(blueprint: Blueprint, stages: list[Stage], report: Report) -> Model:
     return blueprint.build(report, stage=first.item) if first.copies else first.evaluation
 
 
-def make_plan(recipe: Recipe, report: Report, *, with_data: bool, to_train: bool = True) -> Plan:
-    """Every fault goes into `report`. Without data, no file is opened."""
+@dataclass(frozen=True)
+class Rebuilding:
+    """The part of a plan that comes from files, from which another process makes the rest."""
+
+    blueprint: Blueprint
+    encoders: Mapping[str, Encoder]
+    splits: list[dict[str, Rows]]
+    parallel: ParallelOptions
+    loads: tuple[Load, ...]
+    loaded: Loaded
+
+    @classmethod
+    def of(cls, plan: Plan) -> Rebuilding:
+        splits = [stage.splits for stage in plan.stages]
+        return cls(plan.blueprint, plan.encoders, splits, plan.parallel, plan.loads, plan.loaded)
+
+    def plan(self) -> Plan:
+        blueprint, report = self.blueprint, Report()
+        dataset = Dataset(dict(blueprint.specs), dict(self.encoders))
+        bare = plan_stages(blueprint, dataset, report, to_train=False)
+        stages = [replace(x, splits=own) for x, own in zip(bare, self.splits, strict=True)]
+        given = self.encoders, stages, self.parallel, self.loads, self.loaded
+        plan = Plan(blueprint.recipe, *given, blueprint, _start(blueprint, stages, report))
+        report.raise_errors()
+        return plan
+
+
+def make_plan(
+    recipe: Recipe,
+    report: Report,
+    *,
+    with_data: bool,
+    to_train: bool = True,
+    resumed: Mapping[str, Encoder] | None = None,
+) -> Plan:
+    """Every fault goes into `report`. Without data, no file is opened.
+
+    A `resumed` run has its preprocessing already, and loads nothing.
+    """
     loads = _section(recipe, "load", OneOrMany[Load], recipe.names, report) or ()
     files: list[tuple[Load, ModelFile]] = []
-    for load in loads if with_data else ():
+    for load in loads if with_data and resumed is None else ():
         with report.catching(load.span("source")):
             files.append((load, load.open()))
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
     recipe = _in_time(recipe)
-    dataset = _dataset(recipe, recipe.data, preset, with_data, report)
+    dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report)
     blueprint = Blueprint(recipe, dataset.specs)
     stages = plan_stages(blueprint, dataset, report, to_train)
     parallel = parallel_options(blueprint, report)

@@ -8,20 +8,21 @@ from nncli.recipe.data_options import SPLITS
 from nncli.recipe.stages import ONLY_STAGE
 from nncli.recipe.substitution import resolve_plain
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import dump_yaml
+from nncli.training.computing import Computing
 from nncli.training.options import StageOptions
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage
 
 
-def resolved_recipe(plan: Plan, engine: str, threads: int) -> str:
+def resolved_settings(plan: Plan, computing: Computing) -> dict[str, Any]:
+    """It names no backend or workers, so the same run gives the same files on any."""
     recipe = plan.recipe
     assert recipe.data is not None
     data: dict[str, Any] = {
         "version": recipe.version,
         "seed": recipe.seed,
         "dtype": recipe.dtype,
-        "engine": engine,
+        "engine": computing.engine,
         "data": recipe.data.dump(),
         "blocks": {name: _block(plan, item) for name, item in _entries(plan, "blocks").items()},
     }
@@ -32,13 +33,9 @@ def resolved_recipe(plan: Plan, engine: str, threads: int) -> str:
     data |= {
         "load": [load.dump() for load in plan.loads],
         "train": stages[ONLY_STAGE] if [*stages] == [ONLY_STAGE] else {"stages": stages},
-        "parallel": plan.parallel.model_copy(update={"threads": threads}).dump(),
+        "parallel": {"threads": computing.threads, "shards": computing.shards},
     }
-    return dump_yaml(_without_empty(data))
-
-
-def _without_empty(data: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in data.items() if value not in ([], {})}
+    return data
 
 
 def _entries(plan: Plan, key: str) -> dict[str, Item]:
@@ -75,4 +72,4 @@ def _stage(plan: Plan, stage: Stage) -> dict[str, Any]:
         if options.data and stage.data:
             dumped = stage.data.dump()
             data["data"] = {key: dumped.get(key) for key in (*SPLITS, "split")}
-    return _without_empty(data)
+    return {key: value for key, value in data.items() if value not in ([], {})}

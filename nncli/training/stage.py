@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Stage:
     name: str
     options: TrainOptions
     data: DataOptions | None
-    splits: Mapping[str, Rows]
+    splits: dict[str, Rows]
     """Empty if no data was read."""
     evaluation: Model
     training: Model
@@ -129,7 +129,7 @@ def resolve_stage(
     item: Item,
     options: TrainOptions,
     blueprint: Blueprint,
-    data: tuple[DataOptions | None, Mapping[str, Rows]],
+    data: tuple[DataOptions | None, dict[str, Rows]],
     seed: int,
     copies: tuple[tuple[str, bool], ...],
     report: Report,

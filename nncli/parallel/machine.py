@@ -1,0 +1,55 @@
+"""What this process was given: its cores, and its place under an MPI launcher."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from nncli.parallel.team import Team
+
+_LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def launched_ranks() -> int:
+    """How many copies of this command a launcher started, or 0 if none did."""
+    sizes = [*map(_number, _LAUNCHER_SIZES)]
+    tasks = _number("SLURM_STEP_NUM_TASKS")  # srun also starts programs that know nothing of MPI
+    return max(sizes) or (tasks if tasks > 1 else 0)
+
+
+def cores_of(team: Team) -> int:
+    """How many cores the team can keep busy if each member takes as many as any other."""
+    members = team.gather((team.host, _own_cores(), _quota()))
+    shares = []
+    for host in {host for host, _, _ in members}:
+        near = [(cores, quota) for at, cores, quota in members if at == host]
+        together = min(len(set().union(*(cores for cores, _ in near))), near[0][1])
+        shares += [together // len(near), *(len(cores) for cores, _ in near)]
+    return int(max(1, min(shares))) * team.size
+
+
+def core_limit() -> float:
+    """With OMP_NUM_THREADS, people leave room for other programs."""
+    return _number("OMP_NUM_THREADS") or math.inf
+
+
+def _own_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _quota() -> float:
+    """A container may see all the cores, and have time on only a few."""
+    with suppress(OSError, ValueError):
+        allowed, period = map(int, _QUOTA.read_text().split())
+        return max(1, allowed // period)
+    return math.inf
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0

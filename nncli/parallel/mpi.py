@@ -1,0 +1,194 @@
+"""The `mpi` backend. Ranks on one host share memory, and MPI carries what crosses hosts.
+
+MPI only ever moves numbers. Its own sums have no fixed order.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nncli.diagnostics import NncliError, missing_extra
+from nncli.engine.memory import aligned_zeros
+from nncli.ir.types import Array
+from nncli.parallel.host import HostTeam, meeting_bytes
+from nncli.parallel.machine import launched_ranks
+from nncli.parallel.memory import CACHE_LINE, mapped, offered
+from nncli.parallel.team import Messages, Team
+
+T = TypeVar("T")
+
+_GRACE = 2  # seconds for the other ranks to fail in the same way
+_OWN_LIBRARY = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
+
+
+@contextmanager
+def joined() -> Iterator[Team]:
+    """If all ranks fail, rank 0 alone gives the cause. One that fails alone ends the others."""
+    mpi = _library()
+    world, launched = mpi.COMM_WORLD.Dup(), launched_ranks()
+    if launched and launched != world.size:
+        raise NncliError(
+            f"the launcher started {launched} ranks, but MPI sees {world.size}",
+            help=f"they belong to different MPIs: {_OWN_LIBRARY}, or give srun its `--mpi` option",
+        )
+    failing = world.Dup()
+    try:
+        yield _team(mpi, world)
+    except BaseException as error:
+        everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE
+        while not (together := everyone.Test()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if not together:
+            atexit.register(_abort, world)
+        if not (world.rank and isinstance(error, NncliError)):
+            raise
+        faults = () if together else error.diagnostics
+        place = f"on rank {world.rank}: "
+        raise NncliError.of(replace(x, message=place + x.message) for x in faults) from None
+
+
+def _library() -> Any:
+    try:
+        import mpi4py
+
+        mpi4py.rc.thread_level = "serialized"
+        from mpi4py import MPI
+    except ModuleNotFoundError:
+        raise missing_extra("running under MPI", "mpi") from None
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        advice = f"load the site's MPI, or {_OWN_LIBRARY}; on a laptop, `pip install mpich`"
+        raise NncliError(f"mpi4py finds no MPI: {cause}", help=advice) from None
+    return MPI
+
+
+def _abort(world: Any) -> None:
+    sys.stderr.flush()
+    time.sleep(0.2)  # for the launcher to pass the message on
+    world.Abort(1)
+    os._exit(1)  # `Abort` may return
+
+
+def _team(mpi: Any, world: Any) -> Team:
+    # Ranks in containers of their own cannot open each other's memory.
+    node, space = world.Split_type(mpi.COMM_TYPE_SHARED), Path("/proc/self/ns/pid")
+    spaces = node.allgather(space.exists() and space.stat().st_ino)
+    near = node.Split(spaces.index(spaces[node.rank]))
+    offer: Any = nullcontext() if near.rank else offered(meeting_bytes(near.size))
+    with offer as path:
+        host = HostTeam("mpi", near.rank, near.size, mapped(near.bcast(path)))
+        host.wait()
+    if near.size == world.size:
+        return host
+    return Cluster(mpi, world, world.Split(mpi.UNDEFINED if near.rank else 0), host)
+
+
+class Cluster(Team):
+    """Ranks on several hosts. The first rank of each host keeps its copy of the weights."""
+
+    backend = "mpi"
+
+    def __init__(self, mpi: Any, world: Any, firsts: Any, host: HostTeam) -> None:
+        from mpi4py.util.pkl5 import Intracomm  # its pickles may pass 2 GB
+
+        self._mpi, self._world, self._near = mpi, Intracomm(world), host
+        self._firsts = Intracomm(firsts)
+        self.rank, self.size, self.keeps_copy = world.rank, world.size, host.keeps_copy
+        self.host = host.gather(firsts.rank if host.keeps_copy else 0)[0]
+
+    def gather(self, value: T) -> list[T]:
+        return self._world.allgather(value)
+
+    def collect(self, value: T) -> list[T]:
+        return self._world.gather(value) or []
+
+    def share(self, value: T | None) -> T:
+        return self._near.share(value)
+
+    def spread(self, value: T | None) -> T:
+        if self.keeps_copy:
+            sent = self._firsts.bcast(value)
+            value = sent if self.rank else value
+        return self.share(value)
+
+    def zeros(self, count: int, dtype: str) -> Array:
+        return self._near.zeros(count, dtype)
+
+    def alter(self, array: Array, change: Callable[[], T]) -> T:
+        self._near.wait()
+        result = self.once(change)
+        if self.keeps_copy:
+            self._firsts.Bcast(array)
+        self._near.wait()
+        return result
+
+    def wait(self) -> None:
+        before = self._near.waited
+        self._near.wait()
+        self.waited += self._near.waited - before
+
+    def board(self, count: int, dtype: str) -> Callable[[Array], Array]:
+        rows = np.zeros((self.size, count), dtype)
+
+        def post(own: Array) -> Array:
+            started = time.perf_counter()
+            self._world.Allgather(own, rows)
+            self.waited += time.perf_counter() - started
+            self.moved += rows.nbytes - own.nbytes
+            return rows
+
+        return post
+
+    def messages(self, count: int, dtype: str, borders: Sequence[int]) -> Messages:
+        own, lengths = aligned_zeros(count, dtype), np.diff(borders).tolist()
+        # A slice lies across cache lines as it does at its sender, for BLAS's bits depend on that.
+        line, length = CACHE_LINE // own.itemsize, lengths[self.rank]
+        stride, skipped = (length // line + 2) * line, borders[self.rank] % line
+        received = aligned_zeros(self.size * stride, dtype)
+        starts = [*range(skipped, len(received), stride)]
+
+        def deliver(senders: int) -> None:
+            sent = lengths if self.rank < senders else [0] * self.size
+            taken = [length] * senders + [0] * (self.size - senders)
+            self._world.Alltoallv([own, (sent, borders[:-1])], [received, (taken, starts)])
+            self.moved += (senders - (self.rank < senders)) * length * own.itemsize
+
+        return Messages(own, [received[start : start + length] for start in starts], deliver)
+
+    def publisher(self, array: Array, places: Sequence[Sequence[slice]]) -> Callable[[], None]:
+        hosts = self.gather(self.host)
+        by_host: list[list[Array]] = [[] for _ in set(hosts)]
+        for host, own in zip(hosts, places, strict=True):
+            by_host[host] += [array[place] for place in own]
+        lengths = [sum(map(len, parts)) for parts in by_host]
+        packed = np.zeros(sum(lengths) if self.keeps_copy else 0, array.dtype)
+        outward, inward, end = [], [], 0
+        for host, parts in enumerate(by_host if self.keeps_copy else ()):
+            for part in parts:
+                there = packed[end : (end := end + len(part))]
+                outward += [(there, part)] * (host == self.host)
+                inward += [(part, there)] * (host != self.host)
+        taken = sum(lengths) * array.itemsize - sum(array[x].nbytes for x in places[self.rank])
+
+        def publish() -> None:
+            self.wait()
+            if self.keeps_copy:
+                for to, source in outward:
+                    to[:] = source
+                self._firsts.Allgatherv(self._mpi.IN_PLACE, [packed, lengths])
+                for to, source in inward:
+                    to[:] = source
+            self._near.wait()  # this is part of the exchange, so it does not count as waiting
+            self.moved += taken
+
+        return publish

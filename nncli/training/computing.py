@@ -1,0 +1,91 @@
+"""How a run computes: its engine, threads, shards and workers, with every `auto` settled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nncli.engine.choice import Work, choose_engine, choose_threads
+from nncli.engine.program import EngineName
+from nncli.ir.graph import Graph
+from nncli.parallel.machine import cores_of
+from nncli.parallel.team import ALONE, Team
+from nncli.runs.crew import ParallelOptions
+from nncli.runs.workers import Job, choose_workers
+from nncli.training.descent import StepGraph
+from nncli.training.fitting.stages import fitting_works
+from nncli.training.optimizers import Lbfgs
+from nncli.training.plan import Plan
+from nncli.training.update import update_graph
+
+
+@dataclass(frozen=True)
+class Computing:
+    """The first three decide the bits, so a run keeps them for good."""
+
+    engine: EngineName
+    threads: int
+    shards: int
+    backend: str
+    workers: int
+
+    def settled(self, asked: ParallelOptions) -> ParallelOptions:
+        return asked.model_copy(update={"threads": self.threads, "shards": self.shards})
+
+    def __str__(self) -> str:
+        member = "MPI rank" if self.backend == "mpi" else "worker"
+        members = f"{_counted(self.workers, member)} of " * (self.backend != "none")
+        shards = f", {_counted(self.shards, 'shard')}" * (self.shards != self.workers)
+        return f"{self.engine} engine, {members}{_counted(self.threads, 'thread')}{shards}"
+
+
+def choose_computing(
+    plan: Plan,
+    graphs: Mapping[str, StepGraph],
+    rows_at_hand: int | None = None,
+    team: Team = ALONE,
+    cores: int = 0,
+    kept: Computing | None = None,
+) -> Computing:
+    """`graphs` has the steps of the stages that train. `team` is MPI's, with all its `cores`.
+
+    A resumed run takes whatever the recipe leaves open from `kept`.
+    """
+    asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(ALONE)
+    if kept:
+        given = {"threads": asked.threads or kept.threads, "shards": asked.shards or kept.shards}
+        asked, engine = asked.model_copy(update=given), kept.engine if engine == "auto" else engine
+    jobs, updates = [], []
+    for stage in plan.stages:
+        if graph := graphs.get(stage.name):
+            count = len(stage.splits.get("train", ())) or rows_at_hand
+            batch, steps = stage.batches(count).batch, stage.steps(count)
+            entries = sum(gradient.type.size for gradient in graph.gradients.values())
+            jobs.append(Job(Work(Graph.of(graph.outputs), batch, steps), entries))
+            if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
+                updates.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
+
+    fitting = fitting_works(plan)
+    if team.backend == "mpi":
+        backend, workers = "mpi", team.size
+    else:
+        passes = [Job(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
+        may_cut = asked.shards or not normalises_batches(plan)
+        workers = choose_workers(asked, jobs + passes if may_cut else [], cores)
+        backend = "processes" if workers > 1 else "none"
+    shards = asked.shards or workers
+    works = [job.of_shards(shards) for job in jobs] + updates
+    # Once the shards are set, the threads must not depend on how many workers take them.
+    share = max(1, cores // max(shards, workers))
+    wanted = map(choose_threads, works + fitting if share > 1 else [])
+    threads = asked.threads or min(share, max(wanted, default=1))
+    return Computing(choose_engine(engine, works), threads, shards, backend, workers)
+
+
+def normalises_batches(plan: Plan) -> bool:
+    """Whether a `batch_norm` trains, so that cutting a batch changes more than the rounding."""
+    return any(stage.trainable and stage.training.scope.builder.updates for stage in plan.stages)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count > 1)}"
