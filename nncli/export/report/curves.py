@@ -15,7 +15,7 @@ Record = Mapping[str, Any]
 Curve = list[tuple[float, float]]
 
 _SPLITS = ("train", "valid")
-_MOST_POINTS = 300
+_FEW_POINTS, _MOST_POINTS = 4, 300
 _MOST_CHARTS = 12  # of a stage
 _MOST_DOTS = 20
 
@@ -37,7 +37,8 @@ def learning_curves(log: Sequence[Record], kept_step: int) -> Iterator[Element]:
         marked = kept_step if records[0]["step"] <= kept_step < records[-1]["step"] else None
         stride = -(-len(records) // _MOST_POINTS)
         yield tag("div", *_charts([*records[:-1:stride], records[-1]], marked), class_="charts")
-    yield note("Training scores are running means of the epoch, with any dropout at work.")
+    advice = " For more points, set train.evaluate_every." * (len(log) < _FEW_POINTS)
+    yield note(f"Training scores are running means of the epoch, with any dropout at work.{advice}")
 
 
 def _charts(records: Sequence[Record], marked: int | None) -> Iterator[Element]:
