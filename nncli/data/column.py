@@ -110,8 +110,16 @@ class Column(ABC):
         """What most of the cells are."""
 
     @abstractmethod
-    def values(self, kind: Kind, rows: Array) -> Array:
-        """Every row as numbers, or as days for dates. A blank is NaN; a misfit is an error."""
+    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
+        """Every row as numbers, or as days for dates. A blank is NaN; a misfit is an error.
+
+        `day_first` serves if the column's own is unsettled.
+        """
+
+    @cached_property
+    def day_first(self) -> bool | None:
+        """Whether `01/02/2024` is in February, if anything shows it."""
+        return None
 
     @abstractmethod
     def missing(self) -> Array:
@@ -178,7 +186,7 @@ class ArrayColumn(Column):
         # A lone flag is text, as it is once the table is saved as CSV.
         return "text" if self._boolean and not self.row_shape else "number"
 
-    def values(self, kind: Kind, rows: Array) -> Array:
+    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
         if kind == "date" and (fault := self.find(self._array, rows, np.isfinite)):
             raise fault.error("is not a date", "give dates, as the training rows did")
         return self._array

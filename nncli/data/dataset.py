@@ -88,7 +88,6 @@ def read_rows(
     """
     reader = Reader(options, targets, dtype, predicting)
     needed = {folded(name): name for encoder in encoders.values() for name in encoder.columns}
-    lone_column = next(iter(needed.values())) if len(needed) == 1 else None
     rows = Rows.none()
     with reader.report.catching():
         if isinstance(source, InMemory):
@@ -96,7 +95,7 @@ def read_rows(
 
             opened: Source = MemorySource(source.data, list(needed.values()), options)
         else:
-            opened = reader.open(source, None, lone_column)
+            opened = reader.open(source, None, list(needed.values()))
         rows = reader.read(opened, encoders, sort=False, keep=keep)
     return rows if reader.finish(report) else Rows.none()
 

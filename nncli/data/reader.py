@@ -46,12 +46,10 @@ class Reader:
         span = self.options.key_span("fields", name)
         return Context(name, self.dtype, masked, self.predicting, self.report, span)
 
-    def open(
-        self, source: SourceOption, span: Span | None, lone_column: str | None = None
-    ) -> Source:
+    def open(self, source: SourceOption, span: Span | None, needed: Sequence[str] = ()) -> Source:
         warnings = Report()
         try:
-            return open_source(source, self.options, warnings, lone_column)
+            return open_source(source, self.options, warnings, needed)
         finally:
             for warning in warnings.diagnostics:
                 self.report.add(replace(warning, span=span))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.data.sources import open_source
+from nncli.data.sources.arrays import ArraySource
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.profile import Profile, Wishes, profile_table
 from nncli.drafting.recipe_text import recipe_text
@@ -32,7 +33,7 @@ def draft_recipe(
     path = _recipe_path(table, out)
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
-    profile = profile_table(open_source(table, options, report), wishes, report)
+    profile = _profile(table, options, wishes, report)
     reading = {
         key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set
     }
@@ -45,6 +46,21 @@ def draft_recipe(
     for diagnostic in checked.diagnostics:
         report.add(replace(diagnostic, span=None))  # its file is yet to be written
     return Draft(path, text, profile)
+
+
+def _profile(table: Path, options: DataOptions, wishes: Wishes, report: Report) -> Profile:
+    from nncli.data.sources.tables import TableSource  # Arrow is slow to import
+
+    source = open_source(
+        table, options, report, [wishes.target, *wishes.exclude, *wishes.categories]
+    )
+    if not isinstance(source, TableSource | ArraySource):
+        raise NncliError(
+            f"{source.name} is not a table",
+            help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
+            "and pictures, start from an example: `nncli init --list`",
+        )
+    return profile_table(source, wishes, report)
 
 
 def _recipe_path(table: Path, out: Path | None) -> Path:

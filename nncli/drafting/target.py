@@ -14,6 +14,7 @@ from nncli.diagnostics import NncliError, Report
 
 Task = Literal["classification", "regression"]
 
+_SAMPLE_ROWS = 100_000
 _FEW_CLASSES = 12
 _ROWS_A_CLASS = 5
 _CLASS_NAME = re.compile(r"class|label|categor|type|cluster|code", re.IGNORECASE)
@@ -52,7 +53,7 @@ def profile_target(column: Column, every: Array, task: Task | None, report: Repo
             f"column `{column.name}` holds dates, which can't be a target",
             help="predict a number, such as the days from a start",
         )
-    if task is None and kind == "number" and not column.has_leading_zeros(every):
+    if task is None and kind == "number" and not column.has_leading_zeros(every[:_SAMPLE_ROWS]):
         task, is_guess = _task_for_numbers(column.name, column.values("number", every))
     if task == "regression":
         values = column.values("number", every)

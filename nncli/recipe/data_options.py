@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 from pydantic import model_validator
 
 from nncli.diagnostics import suggest
-from nncli.recipe.field_options import FIELD_TYPES, AnyField, RowCount
+from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
 from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options, Share, Text
 
 SPLITS = ("train", "valid", "test")
-READING_KEYS = ("encoding", "separator", "decimal", "date_format")
+READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
 """Those that say how to read a table."""
 
 
@@ -106,7 +106,18 @@ class DataOptions(Options):
     decimal: Literal[".", ","] | None = None
     """The mark that starts a fraction. The other one may group thousands."""
     date_format: Text | None = None
-    """How dates are written when the year is not first, as in `%d/%m/%Y`."""
+    """How dates are written, where they don't show it themselves, as in `%d/%m/%Y`."""
+    sheet: Text | None = None
+    """The sheet of a workbook. Default: the one that has the recipe's columns."""
+
+    def named_columns(self) -> list[str]:
+        """Every column that the section names."""
+        names = [name for name in (self.group, self.order) if name]
+        for name, field in self.fields.items():
+            names += field.named_columns(name) or ()
+            if isinstance(field, FeaturesOptions):
+                names += [*field.exclude, *field.categories]
+        return names
 
     def sources(self) -> dict[str, SourceOption]:
         """The splits that have a source of their own."""

@@ -2,6 +2,8 @@ import gzip
 
 import pytest
 
+from nncli.data.sources import delimited, text_table
+
 FIELDS = {"x": "number", "y": "category"}
 
 
@@ -24,6 +26,17 @@ FIELDS = {"x": "number", "y": "category"}
         ",x,y\n0,1.5,a\n1,-2,é\n",
         "x,y,,\n1.5,a,,\n-2,é,,\n",
         'x,y,note\n15e-1,a,"two\nlines, ""quoted"""\n-2.,é,5" nail\n',
+        "Sales\nx,y\n1.5,a\n-2,é\n",
+        "Sales,\n,\nx,y\n1.5,a\n-2,é\n",
+        "Sales, by region, 2024\r\n\r\nx;y\r\n1,5;a\r\n-2;é\r\n",
+        '"A title\nof two lines"\nExported,2024-01-31\nBy,us\n\nx,y\n1.5,a\n-2,é\n',
+        "X\nx,y,z\n1.5,a,0\n-2,é,0\n",
+        "Amount,Kind\nx,y\n1.5,a\n-2,é\n",
+        "x,y\n1.5,a,\n-2,é,\n",
+        "x,y,\n1.5,a\n-2,é\n",
+        "x,y\n$1.50,a\n($2.00),é\n",
+        "x;y\n1,50 €;a\n-2,00\xa0€;é\n",
+        "x,y\n150%,a\n-200 %,é\n",
         "x,y,z,z\n1.5,a,0,0\n-2,é,0,0\n",
     ],
 )
@@ -41,7 +54,11 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         ("x,y\n,\n", ["train.csv has no rows"]),
         ("x,y\n1,a\n\n2\n", ["row 4 of train.csv has 1 cell,", "header has 2"]),
         ("x,y\n1,5,a\n", ["row 2 of", "3 cells", "data.separator"]),
-        ("Sales\nx,y\n1,a\n", ["title"]),
+        ("Sales\n\nx,y\n1,a\noops,b\n", ["row 5 of", "`oops`"]),
+        ("x,y\n1,a\nSource: our shop\n", ["row 3 of", "note under the table"]),
+        ("x,y\n$1,a\n$2,a\n€3,a\n", ["row 4 of", "`€3`", "as the other numbers"]),
+        ("x,y\n1%,a\n2%,a\n3,a\n", ["row 4 of", "`3`"]),
+        ("x,y\n1,a\n2,a\n3%,a\n", ["row 4 of", "`3%`"]),
         ('x,y\n1,a\n2,"b\n3,c\n', ["row 3 of", "quote"]),
         ('x,y\n1,"a\n2,b\n3,"c"\n', ["row 2 of", "quote"]),
         ('x,y\n"1,a\n2,b\n', ["row 2 of", "quote"]),
@@ -84,9 +101,48 @@ def test_a_lone_column_keeps_its_blanks(load):
     assert "row 3 of train.csv: column `x` is blank" in load("x\n1\n\n2\n\n", {"x": "number"}).error
 
 
-def test_a_title_that_is_padded_with_commas_is_pointed_out(load):
-    (warning,) = load("Sales,\nx,y\n1,a\n", FIELDS).warnings
-    assert "title" in warning
+def test_a_header_is_found_by_its_shape_where_the_recipe_names_no_column(load):
+    data = load("Sales,,,\nYear,2024,,\na,b,c,d\n1,2,3,4\n", {"x": "features"})
+    assert data.dataset.encoders["x"].columns == ("a", "b", "c", "d")
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(load):
+    assert "no column `y`" in load("x,z\n1,y\n2,n\n", FIELDS).error
+    data = load("x,,,\n1,2,3,4\n5,6,7,8\n", {"all": "features"})
+    assert data("all").tolist() == [[-1], [1]]
+    assert "column 2 of train.csv has no name" in data.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected", "warning"),
+    [
+        ("1,a\n2,b\n3,Total\n,\n", [1, 2], "row 4 of train.csv is a total"),
+        ("1,a\n2,b\n9,Total\n", [1, 2, 9], "is read as data"),
+        ("1,total\n2,b\n3,total\n", [1, 2, 3], ""),
+    ],
+)
+def test_a_total_is_left_out_if_it_adds_up(load, rows, expected, warning):
+    data = load("x,y\n" + rows, FIELDS)
+    assert data("x").tolist() == expected
+    assert [warning in each for each in data.warnings] == [True] * bool(warning)
+
+
+def test_a_point_that_may_group_thousands_is_pointed_out(load):
+    assert "data.decimal" in load("x;y\n1.234;a\n980;b\n", FIELDS).warnings[0]
+
+
+def test_a_table_in_a_txt_file_needs_its_separator(load, write):
+    assert load(write("x\ty\n3\ta\n", "t.txt"), FIELDS, separator="\t")("x").tolist() == [3]
+
+
+def test_a_table_of_many_blocks_that_leaves_memory(load, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(text_table, "IN_MEMORY_BYTES", 512)
+    rows = "Title\nx,y\n" + "".join(f"{n},0{n % 3}\n" + ",\n" * (n == 70) for n in range(500))
+    data = load(rows + f"{499 * 250},Total\n" + ",\n" * 300, FIELDS)
+    assert data("x").tolist() == list(range(500))
+    assert data.labels("y") == ["00", "01", "02"]
+    assert "row 504 of train.csv: `5O` in column `x`" in load(rows + "5O,00\n", FIELDS).error
 
 
 def test_a_cell_of_megabytes(load):

@@ -183,7 +183,7 @@ def test_dates_become_a_trend_and_cycles(load):
     assert_allclose(at_six[0, -2:], [1, 0], atol=1e-9)
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "5 Jan 2024", "2023-02-29"])
+@pytest.mark.parametrize("cell", ["01/02/2024", "24-03-01", "2023-02-29"])
 def test_a_doubtful_date_is_not_guessed(load, cell):
     error = load(column("d", cell), {"x": "features"}).error
     assert cell in error

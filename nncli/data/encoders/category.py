@@ -13,7 +13,7 @@ from nncli.data.chunks import Array, rows_where
 from nncli.data.column import Column
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.labels import class_indices, in_order
+from nncli.data.encoders.labels import class_indices, learn_labels
 from nncli.data.pieces import Indices, Known
 from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, suggest
@@ -60,7 +60,7 @@ class CategoryEncoder(Encoder):
         cls, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         if options.classes is None:
-            classes = tuple(in_order(column.labels.seen(rows)) for column in columns.values())
+            classes = tuple(learn_labels(column, rows, context) for column in columns.values())
             if not any(classes):
                 raise base.nothing_to_learn(context)
         elif isinstance(options.classes, int):

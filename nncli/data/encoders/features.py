@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from nncli.data.chunks import Array
 from nncli.data.column import Column, Fault, Kind
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.labels import class_indices, in_order
+from nncli.data.encoders.labels import class_indices, learn_labels
 from nncli.data.pieces import Cycles, OneHot, Piece, Scaled
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
@@ -37,6 +37,8 @@ class Feature:
     periods: tuple[float, ...] = ()
     """In days. A date gives its scaled day count, then a sine and a cosine for each period."""
     labels: tuple[str, ...] = ()
+    day_first: bool | None = field(default=None, compare=False)
+    """How the training file wrote its dates, for a file that has too few to show it."""
 
     @property
     def width(self) -> int:
@@ -48,7 +50,8 @@ class Feature:
         if self.kind == "text":
             return state | {"labels": list(self.labels)}
         periods = {"periods": list(self.periods)} if self.kind == "date" else {}
-        return state | self.scaling.state() | periods
+        order = {} if self.day_first is None else {"day_first": self.day_first}
+        return state | self.scaling.state() | periods | order
 
     @classmethod
     def from_state(cls, state: State) -> Feature:
@@ -58,7 +61,8 @@ class Feature:
         scaling = Scaling.from_state(state, math.prod(shape))
         if state["kind"] == "number":
             return cls("number", shape, scaling)
-        return cls("date", shape, scaling, tuple(map(float, state["periods"])))
+        periods = tuple(map(float, state["periods"]))
+        return cls("date", shape, scaling, periods, day_first=state.get("day_first"))
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,7 @@ class FeaturesEncoder(Encoder):
                 if feature.labels and (fault := column.find(labels.values, rows, is_unseen)):
                     unseen.append(fault)
                 return [OneHot(labels, table, spread=len(feature.labels))]
-            values = column.values(feature.kind, rows)
+            values = column.values(feature.kind, rows, feature.day_first)
             has_blanks = base.check_finite(column, values, rows, context.dtype)
             scaled = Scaled(values, feature.scaling, has_blanks=has_blanks)
             return [scaled, Cycles(values, feature.periods)] if feature.periods else [scaled]
@@ -165,14 +169,15 @@ class FeaturesEncoder(Encoder):
 
 def _learn_numbers(column: Column, kind: Kind, rows: Array) -> Feature:
     values = column.values(kind, rows)
-    periods: tuple[float, ...] = ()
-    if kind == "date":
-        periods = (YEAR, WEEK, DAY) if np.any(values[rows] % 1 > 0) else (YEAR, WEEK)
-    return Feature(kind, column.row_shape, Scaling.learn(values, rows, "standard"), periods)
+    scaling = Scaling.learn(values, rows, "standard")
+    if kind == "number":
+        return Feature(kind, column.row_shape, scaling)
+    periods = (YEAR, WEEK, DAY) if np.any(values[rows] % 1 > 0) else (YEAR, WEEK)
+    return Feature(kind, column.row_shape, scaling, periods, day_first=column.day_first)
 
 
 def _learn_text(column: Column, rows: Array, context: Context) -> Feature:
-    labels = column.labels.seen(rows)
+    labels = learn_labels(column, rows, context)
     variety = f"column `{column.name}` has {len(labels):,} different texts in {len(rows):,} rows"
     advice = "leave it out with `exclude`, or make it a `category` field for an `embedding`"
     if len(labels) > MOST_LABELS:
@@ -184,4 +189,4 @@ def _learn_text(column: Column, rows: Array, context: Context) -> Feature:
             f"column `{column.name}` is blank in every training row, so it adds nothing",
             "leave it out with `exclude`",
         )
-    return Feature("text", column.row_shape, labels=in_order(labels))
+    return Feature("text", column.row_shape, labels=labels)

@@ -1,19 +1,40 @@
 """Ordering labels, and matching them to classes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from nncli.data.chunks import Array
+from nncli.data.column import Column
+from nncli.data.encoders.base import Context
 
 _WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _FLAGS = {"false": "0", "true": "1"}
 
 
+def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ...]:
+    """The labels of `rows`, in order. Of spellings that look the same, the commonest stands."""
+    counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
+    by_look: dict[str, str] = {}
+    by_letters: dict[str, str] = {}
+    slip = None
+    for text in sorted(column.labels.seen(rows), key=lambda text: (-counts[text], text)):
+        if by_look.setdefault(_look(text), text) == text and len(text) > 2:
+            usual = by_letters.setdefault(_letters(text), text)
+            slip = slip or (usual != text and (text, usual))
+    if slip:
+        context.warn(
+            f"column `{column.name}` has both `{slip[0]}` and `{slip[1]}`, as two labels",
+            "if they mean the same, spell them alike",
+        )
+    return in_order(list(by_look.values()))
+
+
 def in_order(labels: Sequence[str]) -> tuple[str, ...]:
     """Sorted, by value if all are integers."""
-    ordered = sorted(labels)
+    ordered = sorted(labels, key=_look)
     if all(map(_WHOLE.fullmatch, ordered)):
         ordered.sort(key=lambda label: int(label.partition(".")[0]))
     return tuple(ordered)
@@ -33,4 +54,13 @@ def class_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
 
 def _plain(label: str) -> str:
     whole = _WHOLE.fullmatch(label)
-    return whole[1] if whole else _FLAGS.get(label.lower(), label)
+    return whole[1] if whole else _FLAGS.get(label.lower(), _look(label))
+
+
+def _look(label: str) -> str:
+    """The same however accents and spaces are stored. A lone character is itself, as in a .txt."""
+    return label if len(label) == 1 else unicodedata.normalize("NFC", label).replace("\xa0", " ")
+
+
+def _letters(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")

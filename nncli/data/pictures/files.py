@@ -63,7 +63,7 @@ class PictureColumn(Column):
     def kind(self, rows: Array) -> NoReturn:
         self._refuse()
 
-    def values(self, kind: Kind, rows: Array) -> NoReturn:
+    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> NoReturn:
         self._refuse()
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from nncli.data.sources.characters import CharacterSource
 from nncli.data.sources.download import download
 from nncli.data.sources.files import expand, fixed_folder, no_rows, suffix
 from nncli.data.sources.folder import FolderSource, is_picture, pictures_under
-from nncli.data.sources.source import Source
+from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions, Download, SourceOption
 
@@ -19,13 +20,18 @@ if TYPE_CHECKING:
     from nncli.data.sources.tables import Sheet
 
 DELIMITED = (".csv", ".tsv")
-TABLES = (*DELIMITED, ".jsonl", ".ndjson", ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm")
+TABLES = (*DELIMITED, *WORKBOOKS, ".jsonl", ".ndjson", ".parquet")
 
 
 def open_source(
-    source: SourceOption, options: DataOptions, report: Report, lone_column: str | None = None
+    source: SourceOption, options: DataOptions, report: Report, needed: Sequence[str] = ()
 ) -> Source:
-    """`lone_column` names the array of a lone .npy or IDX file, or the pictures of a folder."""
+    """The columns that are `needed`, and those that `options` names, help to find a header.
+
+    If only one is, it names the array of a lone .npy or IDX file, or the pictures of a folder.
+    """
+    lone_column = needed[0] if len(needed) == 1 else None
     if isinstance(source, dict):
         files = {column: _one_file(file) for column, file in source.items()}
         return ArraySource("the mapping of columns to files", files, options.date_format)
@@ -36,12 +42,14 @@ def open_source(
         root = fixed_folder(source if isinstance(source, Path) else paths[0])
         return FolderSource(root, pictures, report, lone_column)
     name = paths[0].name if len(paths) == 1 else file_name(source)
-    if all(suffix(path) == ".txt" for path in paths):
+    if all(suffix(path) == ".txt" for path in paths) and options.separator is None:
         return CharacterSource(name, paths, options.encoding)
-    if all(suffix(path) in TABLES for path in paths):
+    tables = TABLES if options.separator is None else (*TABLES, ".txt")
+    if all(suffix(path) in tables for path in paths):
         from nncli.data.sources.tables import TableSource
 
-        sheets = [_read_table(path, options, report) for path in paths]
+        wanted = set(map(folded, [*needed, *options.named_columns()]))
+        sheets = [_read_table(path, options, wanted, report) for path in paths]
         table = TableSource(name, sheets, options.date_format)
         if not len(table):
             raise no_rows(name)
@@ -70,7 +78,7 @@ def has_scalar_cells(source: SourceOption) -> bool:
     if isinstance(source, dict):
         return False
     name = file_name(source)
-    if suffix(name) in (*DELIMITED, ".txt") or is_picture(Path(name)):
+    if suffix(name) in (*DELIMITED, *WORKBOOKS, ".txt") or is_picture(Path(name)):
         return True
     return suffix(name) not in (*TABLES, ".npz", ".npy") and not glob.has_magic(name)
 
@@ -90,11 +98,15 @@ def _one_file(file: Path | Download) -> Path:
     return first
 
 
-def _read_table(path: Path, options: DataOptions, report: Report) -> Sheet:
-    if suffix(path) in DELIMITED:
+def _read_table(path: Path, options: DataOptions, wanted: Collection[str], report: Report) -> Sheet:
+    if suffix(path) in (*DELIMITED, ".txt"):
         from nncli.data.sources.delimited import read_delimited
 
-        return read_delimited(path, options, report)
+        return read_delimited(path, options, wanted, report)
+    if suffix(path) in WORKBOOKS:
+        from nncli.data.sources.workbook import read_workbook
+
+        return read_workbook(path, options, wanted, report)
     if suffix(path) == ".parquet":
         from nncli.data.sources.tables import read_parquet
 

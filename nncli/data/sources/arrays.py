@@ -77,7 +77,7 @@ class ArraySource(Source):
         with reading(path, ValueError):
             cells = from_texts(array)
             cells.validate(full=True)
-        return TextColumn(name, origin, cells, array.shape, date_format=self._date_format)
+        return TextColumn(name, origin, lambda: cells, array.shape, date_format=self._date_format)
 
 
 def _read_member(path: Path, key: str) -> Array:

@@ -21,7 +21,7 @@ class CharacterColumn(ArrayColumn):
     def kind(self, rows: Array) -> Kind:
         return "text"
 
-    def values(self, kind: Kind, rows: Array) -> Array:
+    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
         raise NncliError(
             f"column `{self.name}` of {self.origin.files[0].name} holds characters, not {kind}s",
             help="read it as a `category`; if the file is a table, end its name in .csv",

@@ -8,12 +8,13 @@ import gzip
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, suggest
 
 GZIP_MAGIC = b"\x1f\x8b"
+_PIECE_BYTES = 1 << 20
 
 
 def suffix(file: Path | str) -> str:
@@ -68,16 +69,24 @@ def read_utf8(path: Path, encoding: str) -> bytes:
     """A text file as UTF-8, without a byte order mark."""
     data = read_bytes(path)
     remedy = "set `data.encoding`: Windows programs write `cp1252` or `utf-16`"
-    if not (data.isascii() and encoding == "utf-8"):
+    if encoding != "utf-8" or not (data.isascii() or _is_utf8(data)):
         try:
-            data = data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+            data = data.decode(encoding).encode()
         except UnicodeError as error:
             line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             message = f"row {line} of {path.name} is not {encoding} text"
             raise NncliError(message, help=remedy) from error
-    if b"\0" in data[:1000]:
+    if 8 * data.count(0, 0, 1000) > min(len(data), 1000):  # as UTF-16 has, unlike a stray one
         raise NncliError(f"{path.name} is not {encoding} text", help=remedy)
-    return data
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _is_utf8(data: bytes) -> bool:
+    """A piece at a time, as the whole text could take four times the room."""
+    pieces = (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+    with suppress(UnicodeError):
+        return all(codecs.iterdecode(pieces, "utf-8"))
+    return False
 
 
 def no_rows(name: str) -> NncliError:

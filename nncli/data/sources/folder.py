@@ -52,7 +52,7 @@ class FolderSource(Source):
         from nncli.data.arrow import from_texts
         from nncli.data.text_column import TextColumn
 
-        return TextColumn(name, self.origin, from_texts(self._texts[name]), (len(self),))
+        return TextColumn(name, self.origin, lambda: from_texts(self._texts[name]), (len(self),))
 
 
 def is_picture(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -13,8 +14,8 @@ _SAVED_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
 
 
 def folded(name: str) -> str:
-    """Column names match whatever their case and outer spaces."""
-    return name.strip().casefold()
+    """Column names match whatever their case and outer spaces, and however accents are stored."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def find_column(name: str, names: Sequence[str], file: str) -> int:

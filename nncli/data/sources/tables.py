@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from nncli.data.column import ArrayColumn, Column, FileRows, Origin
 from nncli.data.pictures.files import PictureColumn
 from nncli.data.sources.files import reading
 from nncli.data.sources.source import Source, find_column, folded
+from nncli.data.sources.text_table import TextTable
 from nncli.data.text_column import TextColumn
 from nncli.diagnostics import NncliError
 
@@ -27,6 +28,7 @@ class Sheet:
 
     path: Path
     table: Any
+    """Arrow's, or a `TextTable`."""
     lines: Array | None = None
     decimal: str | None = None
 
@@ -87,10 +89,13 @@ class TableSource(Source):
         return self._origin
 
     def _read(self, name: str) -> Column:
-        parts = [
-            sheet.table.column(find_column(name, names, sheet.path.name))
+        places = [
+            (sheet.table, find_column(name, names, sheet.path.name))
             for sheet, names in self._sheets
         ]
+        if all(isinstance(table, TextTable) for table, _ in places):
+            return self._text(name, lambda: _joined(_parts(places)), (len(self),))
+        parts = _parts(places)
         try:
             return self._typed(name, _joined(parts))
         except pa.ArrowException as error:
@@ -124,13 +129,12 @@ class TableSource(Source):
             return ArrayColumn(name, self.origin, to_numpy(cells).reshape(shape))
         if pa.types.is_timestamp(kind):
             cells = cells.cast(pa.timestamp(kind.unit))  # UTC, with no need of a zone database
+        texts = cells.cast(pa.string())
+        return self._text(name, lambda: texts, shape)
+
+    def _text(self, name: str, cells: Callable[[], Cells], shape: tuple[int, ...]) -> Column:
         return TextColumn(
-            name,
-            self.origin,
-            cells.cast(pa.string()),
-            shape,
-            decimal=self._decimal,
-            date_format=self._date_format,
+            name, self.origin, cells, shape, decimal=self._decimal, date_format=self._date_format
         )
 
     def _unlisted(self, name: str, lists: Cells, shape: tuple[int, ...]) -> tuple[Cells, int]:
@@ -157,6 +161,10 @@ class TableSource(Source):
 
 def _is_list(kind: Any) -> bool:
     return isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
+
+
+def _parts(places: list[tuple[Any, int]]) -> list[Cells]:
+    return [table.column(place) for table, place in places]
 
 
 def _joined(parts: list[Cells]) -> Cells:
