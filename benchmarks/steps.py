@@ -1,6 +1,6 @@
-"""Time a training step in nncli and in its peers, side by side, and print the ratios.
+"""Time a training step in nncli and in its peers, side by side, and print the table.
 
-    pip install ".[fast]" torch jax optax
+    pip install ".[fast]" torch jax optax psutil
     python benchmarks/steps.py [WORKLOAD ...] [--rounds N]
 
 Every measurement is a process of its own, and they take turns, so that all meet the same machine.
@@ -8,61 +8,113 @@ nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written.
 """
 
 import argparse
+import contextlib
 import json
+import os
 import statistics
-import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
-import peers
-from rich.console import Console
-from rich.table import Table
+import psutil
+from shapes import WORKLOADS, make_data
 
 HERE = Path(__file__).parent
+PEERS = ["torch", "torch-compile", "jax"]
 
 
-def step_ms(*arguments: object) -> float:
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, arguments))} failed:\n{done.stderr}")
-    return float(json.loads(done.stdout)["step_ms"])
+def run(*arguments, cache=None):
+    """What the command prints, when it started, and the most memory that its processes held."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | ({"NNCLI_CACHE": str(cache)} if cache else {})
+    started, megabytes = time.time(), 0
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(command, stdout=out, stderr=log, env=environment)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):  # shared pages count once for each process
+                held = sum(x.memory_info().rss for x in [process, *process.children(True)])
+                megabytes = max(megabytes, held / 1e6)
+            time.sleep(0.1)
+        out.seek(0)
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+        return json.load(out) | {"started": started, "megabytes": megabytes}
 
 
-def measure(workload: str, rivals: list[str], rounds: int, engine: str) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in ("nncli", *rivals)}
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "data.npz")
-        x, y = peers.make_data(workload)
-        np.savez(data, x=x, y=y)
-        train = ["-m", "nncli", "train", HERE / "workloads" / f"{workload}.yaml", "--json"]
-        train += ["--set", f"data.train={data}", "--set", f"engine={engine}"]
-        for number in range(rounds):
-            times["nncli"].append(step_ms(*train, "--out", Path(folder, str(number))))
-            for rival in rivals:
-                times[rival].append(step_ms(HERE / "peers.py", rival, workload))
-    return {name: statistics.median(each) for name, each in times.items()}
+def run_nncli(workload, folder, engine, *settings):
+    out = Path(tempfile.mkdtemp(dir=folder), "run")
+    command = ["-m", "nncli", "train", HERE / "workloads" / f"{workload}.yaml", "--json"]
+    for setting in (f"data.train={folder / 'data.npz'}", f"engine={engine}", *settings):
+        command += ["--set", setting]
+    result = run(*command, "--out", out, cache=folder / "cache")
+    return result | {"first_step_at": (out / "metrics.jsonl").stat().st_mtime}
 
 
-def main() -> None:
+def first_step(result):
+    return result["first_step_at"] - result["started"]
+
+
+def measure(workload, peers, rounds, engine):
+    """Each contender's results by round, and nncli's seconds to one step, cold and then cached."""
+    results = {name: [] for name in ("nncli", *peers)}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        np.savez(folder / "data.npz", **make_data(workload))
+        forced = engine.replace("auto", "fused")  # `auto` would not compile for a single step
+        starts = [first_step(run_nncli(workload, folder, forced, "train.steps=1")) for _ in "12"]
+        for _ in range(rounds):
+            results["nncli"].append(run_nncli(workload, folder, engine))
+            for peer in peers:
+                results[peer].append(run(HERE / "peers.py", peer, workload))
+    return results, starts
+
+
+def peak_flops():
+    """The best of ten large float32 products by NumPy's BLAS, on all cores."""
+    side, seconds = 3072, []
+    a, b, out = np.ones((3, side, side), np.float32)
+    for _ in range(10):
+        start = time.perf_counter()
+        np.matmul(a, b, out)
+        seconds.append(time.perf_counter() - start)
+    return 2 * side**3 / min(seconds)
+
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(peers.WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engine", default="auto")
-    parser.add_argument("--peers", nargs="+", default=["torch", "jax"], help="or torch-compile")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(peers.WORKLOADS):
-        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(peers.WORKLOADS)}")
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
 
-    table = Table(
-        "workload", "nncli ms", *(f"{name} ms" for name in args.peers), "over the fastest"
-    )
+    peak, names = peak_flops(), ["nncli", *args.peers]
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s. Lists are in the order {', '.join(names)}.\n")
+    heads = ["Workload", *(f"{name}, ms" for name in names), "Over the fastest", "Share of peak"]
+    heads += ["Memory, MB", "To the first step, s (nncli cold)"]
+    print_row(*heads)
+    print_row(*["---"] * len(heads))
     for workload in args.workloads:
-        times = measure(workload, args.peers, args.rounds, args.engine)
-        ratio = min(times[name] for name in args.peers) / times["nncli"]
-        table.add_row(workload, *(f"{time:.3g}" for time in times.values()), f"{ratio:.2f}x")
-    Console().print(table)
+        results, (cold, cached) = measure(workload, args.peers, args.rounds, args.engine)
+        own, *others = (statistics.median(x["step_ms"] for x in results[name]) for name in names)
+        starts = [cached, *(min(map(first_step, results[peer])) for peer in args.peers)]
+        print_row(
+            workload,
+            *(f"{ms:.3g}" for ms in (own, *others)),
+            f"{min(others) / own:.2f}x",
+            f"{WORKLOADS[workload].flops / (own / 1e3) / peak:.0%}",
+            " / ".join(f"{max(x['megabytes'] for x in results[name]):.0f}" for name in names),
+            " / ".join(f"{seconds:.1f}" for seconds in starts) + f" ({cold:.1f})",
+        )
 
 
 if __name__ == "__main__":
