@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from nncli.diagnostics import NncliError, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.types import Array, ShapeError, show
+from nncli.ir.types import Array, show
 from nncli.model.directions import Directions, rounding, varying
 from nncli.model.registry import Layer
 from nncli.model.statistics import Moments, Sample, Statistics
@@ -140,13 +140,9 @@ class FittedLayer(Layer):
         scope.builder.sites.append(site)
 
 
-def vector(scope: Scope, x: Value) -> Value:
-    if not x.shape:
-        raise ShapeError(
-            f"`{scope.part.type}` needs a vector, but got the scalar shape []",
-            help="give a number field `shape: [1]`, `columns` or a `window`",
-        )
-    return ops.real(x)
+def vector(x: Value) -> Value:
+    """A scalar counts as one entry."""
+    return ops.real(ops.reshape(x, x.shape or (1,)))
 
 
 @dataclass(frozen=True)

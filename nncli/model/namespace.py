@@ -53,7 +53,7 @@ class Namespace:
         while rest:
             name = rest if rest in part.members else rest.partition(".")[0]
             if name not in part.members:
-                if part.value is None:
+                if part.is_incomplete:
                     raise NncliError.of([])
                 known = path.removesuffix(rest)
                 advice = suggest(known + name, [known + member for member in part.members])

@@ -13,6 +13,7 @@ from nncli.ir.graph import Input, Value
 from nncli.ir.noise import digest
 from nncli.ir.types import Array, Type
 from nncli.model.initialisers import Initialiser
+from nncli.unknown import Unknown
 
 if TYPE_CHECKING:
     from nncli.model.builder import Definition
@@ -92,6 +93,12 @@ class Part:
     @property
     def nodes(self) -> list[Part]:
         return [member for member in self.members.values() if member.kind == "node"]
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether it may lack members: it failed, or only the data could tell its copies."""
+        has_copies = any(node.type == "copy" for node in self.nodes)
+        return self.value is None or (has_copies and isinstance(self.value.shape[0], Unknown))
 
     def walk(self) -> Iterator[Part]:
         yield self

@@ -21,7 +21,7 @@ def select(root: Part, selector: str, span: Span | None = None) -> list[Part]:
         known = [part.path for part in parts]
     if found:
         return found
-    failed = [part.path for part in parts if part.value is None]
+    failed = [part.path for part in parts if part.is_incomplete]
     is_path = not any(sign in selector for sign in "*?[=")
     if any(not is_path or selector.startswith(f"{path}.") for path in failed):
         raise NncliError.of([])  # it may be meant for what could not be built

@@ -56,7 +56,8 @@ class Desk:
             text = f"Loaded {len(loaded)} tensors from {source['source']}"
             self.listener(Notice(f"{text}; left over: {some(left_over)}."))
         if plan.loads and not self._earlier:
-            drawn = [path for path in plan.start.tensors if path not in plan.loaded.tensors]
+            given = plan.loaded.tensors.keys() | plan.solved
+            drawn = [path for path in plan.start.tensors if path not in given]
             self._about["loaded"] = {"sources": plan.loaded.sources, "initialised": drawn}
             self.listener(Notice(f"Newly initialised: {some(drawn)}."))
         rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())

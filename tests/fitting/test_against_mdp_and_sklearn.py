@@ -27,10 +27,25 @@ def test_outputs_equal_the_oracles(project, name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_they_still_do_in_three_shards_far_from_zero(project, name):
-    check(project, CASES[name], "parallel.shards=3", shift=1e7)
+    check(project, CASES[name], "parallel={backend: none, shards: 3}", shift=1e7)
 
 
 @pytest.mark.parametrize("name", HIERARCHIES)
 def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
     monkeypatch.setattr("nncli.runs.runner._CHUNK_ROWS", 7)
     check(project, CASES[name], "parallel.shards=2", "engine=reference")
+
+
+@pytest.mark.parametrize(
+    ("name", "workers"),
+    [
+        pytest.param(name, n, marks=[pytest.mark.slow] * ((name, n) != (HIERARCHIES[1], 2)))
+        for name in CASES
+        for n in (2, 3)
+    ],
+)
+def test_workers_give_the_same_bits_as_one_process(project, name, workers):
+    team = check(project, CASES[name], f"parallel={{workers: {workers}, threads: 1}}", shift=1e7)
+    settings = f"parallel={{backend: none, shards: {workers}, threads: 1}}"
+    for path, tensor in check(project, CASES[name], settings, shift=1e7).tensors.items():
+        np.testing.assert_array_equal(team.tensors[path], tensor)

@@ -154,3 +154,28 @@ def test_copies_start_from_the_shared_tensors_and_are_tied_by_averaging_or_solvi
 )
 def test_a_wrong_target_is_a_fault(project, setting, message):
     assert [x.message for x in project.faults(HEAD + TILES, "train.epochs=1", setting)] == [message]
+
+
+def test_resuming_in_mid_epoch_keeps_copies_and_what_online_has_gathered(project):
+    stages = "{shared: {steps: 1}, apart: {copies: {tiles: true}, steps: 7}}"
+    recipe = project.recipe(HEAD + TILES + f"train: {{batch: 16, stages: {stages}}}")
+    sets = ["model.tiles.body.slow={type: sfa, online: true}"]
+    whole = project.train(recipe, *sets).tensors
+    broken = project.train(recipe, *sets, "train.stages.apart.steps=4")
+    api.train(recipe, api.Overrides(sets), out=broken.folder, resume=True, html=False)
+    for name, tensor in broken.tensors.items():
+        np.testing.assert_array_equal(tensor, whole[name])
+
+
+def test_without_data_any_copy_may_be_named(project):
+    model = (
+        "model: {tiles: {type: clone, copies: true, from: 'x[:, None]', body: {a: {type: pca}}},"
+    )
+    recipe = HEAD + model + " out: tiles.2.a}\ntrain: {fit: tiles.3}"
+    assert project.faults(recipe, data=False) == project.faults(recipe) == []
+
+
+def test_ridge_takes_a_scalar(project):
+    project.data(x=Y, y=2 * Y + 1)
+    tensors = project.train(HEAD + "model: {out: {type: ridge, target: y, alpha: 0}}").tensors
+    assert (tensors["out.weight"].item(), tensors["out.bias"].item()) == pytest.approx((2, 1))

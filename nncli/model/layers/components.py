@@ -26,7 +26,7 @@ class Standardize(FittedLayer):
     """Gives each entry of the last axis zero mean and unit variance. A constant becomes 0."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        entries = ops.reshape(x, x.shape or (1,))
+        entries = vector(x)
         self.observe(scope, entries)
         mean, weight = (scope.fitted(name, entries.shape[-1:]) for name in ("mean", "weight"))
         return ops.reshape((entries - mean) * weight, x.shape)
@@ -83,7 +83,7 @@ class Pca(_Projection):
         return self
 
     def build(self, scope: Scope, x: Value) -> Value:
-        self.observe(scope, x := vector(scope, x))
+        self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units, spectrum=True)
 
     def invert(self, part: Part, y: Value) -> Value:
@@ -145,7 +145,7 @@ class Sfa(_Oblique):
     reads_time = True
 
     def build(self, scope: Scope, x: Value) -> Value:
-        self.observe(scope, x := vector(scope, x))
+        self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units)
 
     def statistics(self, sample: Sample, site: Site) -> Statistics:
@@ -178,7 +178,7 @@ class Fda(_Oblique):
     """The category field to tell apart."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(scope, x), Target.of(scope, self.target)
+        x, target = vector(x), Target.of(scope, self.target)
         classes = target.check_category(scope, x, self.span("target"))
         self.observe(scope, x, target)
         return self.project(scope, x, self.units or min(max(classes - 1, 1), x.shape[-1]))

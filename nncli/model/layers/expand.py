@@ -27,7 +27,7 @@ class Expand(Layer):
     """The highest degree. There is no constant."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x = vector(scope, ops.reshape(x, x.shape or (1,)))
+        x = vector(x)
         *outer, width = x.shape
         if isinstance(width, Unknown):
             return ops.reshape(x, (*outer, UNKNOWN))

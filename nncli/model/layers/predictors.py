@@ -33,7 +33,7 @@ class Ridge(FittedLayer):
     """The factor on the squared weights, beside the summed squared error. The bias is free."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(scope, x), Target.of(scope, self.target)
+        x, target = vector(x), Target.of(scope, self.target)
         shape = (*target.own_shape(x), *filter(None, [target.classes])) or (1,)
         self.observe(scope, x, target)
         units = math.prod(shape)
@@ -74,7 +74,7 @@ class Gaussian(FittedLayer):
     """The category field to predict."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(scope, x), Target.of(scope, self.target)
+        x, target = vector(x), Target.of(scope, self.target)
         classes, width = target.check_category(scope, x, self.span("target")), x.shape[-1]
         self.observe(scope, x, target)
         centred = ops.expand_dims(x, -2) - scope.fitted("mean", (classes, width))
