@@ -66,7 +66,7 @@ def _lines(runs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
         [f"{split} {name}", *(number(run["metrics"].get(split, {}).get(name)) for run in runs)]
         for split, name in scores
     ]
-    for fact, form in (("parameters", ","), ("steps", ","), ("seconds", ",.1f")):
+    for fact, form in (("parameters", ","), ("steps", ","), ("workers", ","), ("seconds", ",.1f")):
         lines.append([fact, *("-" if r[fact] is None else format(r[fact], form) for r in runs)])
     if settings := runs[0]["settings"]:
         lines.append([""] * (1 + len(runs)))

@@ -10,7 +10,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.yaml_io import parse_yaml
 from nncli.runs.folder import read_recipe_text, read_summary
 
-_FACTS = ("parameters", "steps", "seconds")
+_FACTS = ("parameters", "steps", "workers", "seconds")
 _ORDERED = ("model", "body", "cases", "fields", "stages")
 
 

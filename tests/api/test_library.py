@@ -1,6 +1,5 @@
 """The Python API. What it makes of data in memory is checked against the same rows in a file."""
 
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import nncli
+from tests.manual import first_example
 
 ROOT = Path(__file__).parents[2]
 TABLE = """
@@ -51,7 +51,7 @@ def run(recipe):
 
 def test_the_manuals_example_runs(project, capsys):
     shutil.copytree(ROOT / "recipes", "recipes")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    code = first_example("python.md", "python")
     exec(code, names := {})
     right = (names["result"]["species"] == names["birds"]["species"]).mean()
     assert float(capsys.readouterr().out.splitlines()[1]) == pytest.approx(right) and right > 0.9
@@ -160,7 +160,7 @@ def test_ctrl_c_saves_the_model_and_stops_the_caller(recipe):
 
 
 def test_plugins_are_loaded(recipe, no_plugins):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
+    code = first_example("plugins.md", "python")
     Path("snake.py").write_text(code)
     settings = {"model.wave": {"type": "snake"}, "outputs.y": "wave"}
     assert nncli.validate(recipe, settings=settings)

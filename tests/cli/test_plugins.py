@@ -12,9 +12,10 @@ from jsonschema import Draft202012Validator
 
 from nncli.cli.main import app
 from nncli.model import plugins
+from tests.manual import first_example
 
 ROOT = Path(__file__).parents[2]
-BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S))
+BLOCKS = {each: first_example("plugins.md", each) for each in ("python", "yaml", "sh")}
 NET = """
 data: {train: data.npz, fields: {x: {type: number}, y: {type: number}}}
 model: {wave: {type: snake, frequency: 2}}
@@ -53,6 +54,14 @@ def test_a_layer_trains_and_computes_what_its_code_says(nncli, project, net):
     assert plugins.loaded_files() == [Path("snake.py").resolve()]
 
 
+def test_workers_load_it_too(nncli, project, net):
+    plugins.load_files([Path("snake.py")])
+    alone = project.train(net, "parallel={backend: none, shards: 2, threads: 1}")
+    shared = project.train(net, "parallel={workers: 2, shards: 2, threads: 1}")
+    assert shared.summary["workers"] == 2
+    np.testing.assert_array_equal(shared.tensors["wave.a"], alone.tensors["wave.a"])
+
+
 def test_a_saved_model_does_not_load_its_plugin(nncli, spawn, net):
     assert "--plugin FILE.py" in nncli("validate", net, status=1).stderr
     nncli("train", net, "--plugin", "snake.py", "--out", "run")
@@ -86,7 +95,7 @@ def test_a_layer_needs_no_docstring(nncli, net):
 def test_every_command_that_reads_a_recipe_takes_plugins():
     for name, command in typer.main.get_command(app).commands.items():
         options = {option for parameter in command.params for option in parameter.opts}
-        assert "--plugin" in options or "--set" not in options, name
+        assert "--plugin" in options or "--with" not in options, name
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,7 @@
 import os
 import re
 import runpy
-import shlex
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,37 +24,11 @@ from nncli.diagnostics import Report
 from nncli.inspection.language import schema
 from nncli.recipe.recipe import read_recipe
 from nncli.recipe.yaml_io import parse_yaml
+from tests.manual import FENCE, blocks
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK = ("README.md", "tutorial.md")
-FENCE = re.compile(r"([^\n]*)\n+```(\w*)\n(.*?)^```", re.S | re.M)
-
-
-@dataclass
-class Block:
-    lead: str
-    language: str
-    text: str
-
-    @property
-    def file(self):
-        named = re.search(r"`([\w./-]+\.\w+)`:$", self.lead)
-        return Path(named[1]) if named and self.language not in ("sh", "console") else None
-
-    def commands(self):
-        """The words of each, and the output that is shown for it."""
-        text = self.text.replace("\\\n", " ")
-        if self.language == "console":
-            for part in re.split(r"^\$ ", text, flags=re.M)[1:]:
-                line, _, shown = part.partition("\n")
-                yield shlex.split(line, comments=True), shown
-        elif self.language == "sh":
-            yield from ((shlex.split(line, comments=True), None) for line in text.splitlines())
-
-
-def blocks(page):
-    return [Block(*found) for found in FENCE.findall(page.read_text(encoding="utf-8"))]
 
 
 def needs_a_download(recipe):

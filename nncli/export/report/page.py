@@ -58,6 +58,7 @@ def page(run: Contents) -> bytes:
 def _facts(summary: Mapping[str, Any]) -> Iterator[Element]:
     rows = ", ".join(f"{count:,} {split}" for split, count in summary["rows"].items())
     step = f", at {summary['step_ms']:.3g} ms each on the {summary['engine']} engine"
+    step += f" with {summary['workers']} workers" * (summary["workers"] > 1)
     work = f"{summary['steps']:,} steps in {summary['seconds']:,.2f} s"
     work += step * bool(summary["steps"])
     yield tag("p", f"{summary['parameters']:,} parameters. Rows: {rows}. {work}.")
