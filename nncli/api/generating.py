@@ -7,7 +7,6 @@ from pathlib import Path
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.diagnostics import NncliError, Report
-from nncli.engine.choice import computing
 from nncli.runs.generation import forecast as forecasting
 from nncli.runs.generation.sampling import Sampling
 from nncli.runs.generation.text import continue_text
@@ -34,12 +33,7 @@ def generate_text(
     saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
     pieces = continue_text(saved, prompt, steps or _TEXT_STEPS, sampling, report)
     settle(report, listener)
-
-    def computed() -> Iterator[str]:
-        with computing():
-            yield from pieces
-
-    return computed()
+    return pieces
 
 
 def forecast(
@@ -55,8 +49,7 @@ def forecast(
 ) -> Columns:
     report = Report()
     saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
-    with computing():
-        columns = forecasting.forecast(saved, data, steps, sampling, report)
+    columns = forecasting.forecast(saved, data, steps, sampling, report)
     settle(report, listener)
     return columns
 

@@ -125,6 +125,16 @@ def test_other_columns_come_from_the_rows_that_follow(project):
         api.forecast(run, new, steps=4)
 
 
+def test_dates_are_read_as_in_training(project):
+    table("t.csv", "day,v", ("13/01/2024", 0), ("15/01/2024", 0))  # the deviation is one day
+    day = {"type": "features", "column": "day", "offset": 1}
+    run = trained(
+        project, "t.csv", {"x": number(), "d": day, "y": number(offset=1)}, {"y": "x + d[0]"}
+    )
+    new = table("new.csv", "day,v", ("01/02/2024", 0), ("02/02/2024", ""), ("03/02/2024", ""))
+    assert api.forecast(run, new)["v"].tolist() == [19, 19 + 20]
+
+
 def test_faults_name_their_cause(project, ramp):
     fields = {"x": number(window=3), "y": number(offset=3)}
     run = trained(project, ramp.name, fields, {"y": "x[-1]**2"})

@@ -23,8 +23,7 @@ def forecast(
     """A row for each step of each series: its group, its `step`, and the predicted columns."""
     feedback, options = Feedback.of(saved), saved.data
     reader = Reader(options, (), saved.recipe.dtype, predicting=True, report=report)
-    first, *others = feedback.read.values()
-    source = reader.open(data, None, None if others else first)
+    source = reader.open(data, None, list(dict.fromkeys(feedback.read.values())))
     (series,) = as_series(source, [np.arange(len(source))], options, report)
     report.raise_errors()
     timeline = Timeline(feedback, source, series, steps)

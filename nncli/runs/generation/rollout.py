@@ -12,7 +12,10 @@ from nncli.data.encoders import CategoryEncoder, NumberEncoder
 from nncli.data.encoders.base import Context
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
+from nncli.engine.choice import Work, choose_threads
+from nncli.engine.threads import computing
 from nncli.ir import ops
+from nncli.ir.graph import Graph
 from nncli.ir.types import Array
 from nncli.runs.generation.feedback import Field, Track
 from nncli.runs.generation.sampling import Sampling
@@ -31,26 +34,28 @@ def roll_out(
     passes = range(0, timeline.steps, feedback.stride)
     runtime = saved.runtime(values, count * len(passes))
     feeds = Feeds(replace(runtime, seed=sampling.seed % 2**63), chunk_rows(values, count))
-    runner = Runner(values, feeds)
-    results = [value.type.zeros(count) for value in values]
-    for step in passes:
-        rows = _examples(saved, timeline, step, report)
-        for indices, first in chunks(count, feeds.capacity):
-            runner.run(rows, indices, first)
-            for whole, part in zip(results, runner.results, strict=True):
-                whole[indices] = part[: len(indices)]
-        feeds.step -= 1  # so that a model's own noise is drawn afresh
+    # The products of a lone row are brief, and threads would mostly wait for each other.
+    with computing(min(count, choose_threads(Work(Graph.of(values), feeds.capacity, 1)))):
+        runner = Runner(values, feeds)
+        results = [value.type.zeros(count) for value in values]
+        for step in passes:
+            rows = _examples(saved, timeline, step, report)
+            for indices, first in chunks(count, feeds.capacity):
+                runner.run(rows, indices, first)
+                for whole, part in zip(results, runner.results, strict=True):
+                    whole[indices] = part[: len(indices)]
+            feeds.step -= 1  # so that a model's own noise is drawn afresh
 
-        offsets = step - timeline.first_places(step) + feedback.ahead
-        wanted = np.add.outer(offsets, np.arange(min(feedback.stride, timeline.steps - step)))
-        new: dict[Track, Array] = {}
-        for number, (field, result) in enumerate(zip(feedback.targets, results, strict=True)):
-            windows = result if field.options.window else result[:, None]
-            chosen = windows[np.arange(count)[:, None], wanted - field.options.offset]
-            cells = _decoded(field, chosen, sampling, step, number)
-            new |= _by_track(field, cells, timeline)
-        timeline.extend(step, new)
-        yield new
+            offsets = step - timeline.first_places(step) + feedback.ahead
+            wanted = np.add.outer(offsets, np.arange(min(feedback.stride, timeline.steps - step)))
+            new: dict[Track, Array] = {}
+            for number, (field, result) in enumerate(zip(feedback.targets, results, strict=True)):
+                windows = result if field.options.window else result[:, None]
+                chosen = windows[np.arange(count)[:, None], wanted - field.options.offset]
+                cells = _decoded(field, chosen, sampling, step, number)
+                new |= _by_track(field, cells, timeline)
+            timeline.extend(step, new)
+            yield new
 
 
 def _examples(saved: SavedModel, timeline: Timeline, step: int, report: Report) -> Rows:

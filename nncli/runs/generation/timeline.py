@@ -21,7 +21,7 @@ from nncli.runs.generation.feedback import Feedback, Field, Track
 class Cells(ArrayColumn):
     """Numbers, days or texts that have been read already."""
 
-    def values(self, kind: Kind, rows: Array) -> Array:
+    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
         return self._array
 
     def _label(self, value: Any) -> str:
@@ -64,7 +64,10 @@ class Timeline:
         bounds = series.starts[:, None], (series.starts + series.sizes - 1)[:, None]
         self.rows: Array = series.rows[places.clip(*bounds)]
         """The source's row at each place, or the nearest in the series."""
-        self.tracks = {track: _cells(x, track, self.rows) for track, x in columns.items()}
+        self.tracks = {
+            track: _cells(x, track, self.rows, feedback.day_first(track))
+            for track, x in columns.items()
+        }
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -129,8 +132,8 @@ def _blank(column: Column, track: Track) -> Array:
     return CategoryEncoder.blank_rows(column) if track[1] == "text" else column.missing()
 
 
-def _cells(column: Column, track: Track, rows: Array) -> Array:
+def _cells(column: Column, track: Track, rows: Array, day_first: bool | None) -> Array:
     if track[1] != "text":
-        return np.array(column.values(track[1], np.unique(rows))[rows], np.float64)
+        return np.array(column.values(track[1], np.unique(rows), day_first)[rows], np.float64)
     labels = column.labels
     return np.asarray(np.array(labels.texts, object)[labels.places(labels.values[rows])])
