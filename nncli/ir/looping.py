@@ -166,6 +166,8 @@ class LoopBuilder:
             return [op(self._mask(inputs[0]))]
         if isinstance(op, When):  # one that `repacked` copied does not know of ended rows
             inputs = [ops.logical_and(inputs[0], self.alive or True), *inputs[1:]]
+        if isinstance(op, Loop) and node.origin.backward:  # nor does `grad` through an outer loop
+            return list(map(self._mask_rows, copy_node(node, list(map(self._mask_rows, inputs)))))
         if isinstance(op, Control):  # it leaves ended rows out, so what it shares is safe
             given = [self._mask(x) if x.type.batched and self._enters(x) else x for x in inputs]
             return copy_node(node, given)
@@ -184,6 +186,9 @@ class LoopBuilder:
         return (
             x.type.is_float and not isinstance(x.op, Constant) and (is_outer or not x.type.batched)
         )
+
+    def _mask_rows(self, x: Value) -> Value:
+        return self._mask(x) if x.type.batched else x
 
     def _mask(self, x: Value) -> Value:
         assert self.alive

@@ -328,4 +328,7 @@ class Builder:
                 self._watch(inner)
             last = inner.part
             inputs = [last.value, *inputs[1:]] if inputs else []
+        for name, member in list(last.members.items()):
+            if member.kind == "result" and member.value:
+                scope.result(name, member.value)
         return last.value

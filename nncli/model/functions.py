@@ -15,7 +15,8 @@ from nncli.ir.autodiff import row_gradient
 from nncli.ir.graph import Value, upstream
 from nncli.ir.ops.reducing import Axes
 from nncli.ir.primitives.reductions import AcrossShards, Sum
-from nncli.ir.types import FLOAT, Shape, ShapeError, Type, show
+from nncli.ir.subgraphs import Control
+from nncli.ir.types import FLOAT, ORIGIN, Shape, ShapeError, Type, show
 
 if TYPE_CHECKING:
     from nncli.model.scope import Scope
@@ -74,11 +75,11 @@ def random_uniform(scope: Scope, shape: Sequence[int] = ()) -> Value:
     return noise.uniform(scope.fresh_key(), _sizes(shape))
 
 
-def grad(y: Value, x: Value) -> Value:
+def grad(scope: Scope, y: Value, x: Value) -> Value:
     if not x.type.is_float:
         raise NncliError("`grad` is by real numbers, not indices", help="take it by a later node")
-    reached = {x}
-    for node in upstream([y]):
+    reached, nodes = {x}, upstream([y])
+    for node in nodes:
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)
             if isinstance(node.op, Sum) and node.op.rows:
@@ -86,6 +87,13 @@ def grad(y: Value, x: Value) -> Value:
                     f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",
                     help="freeze a `batch_norm`, or use `layer_norm` in its place",
                 )
+    if y not in reached and isinstance(x.op, Control) and x.node in nodes:
+        scope.builder.report.warn(
+            f"`grad` is 0 in `{scope.part.path}`: it is by a result of `{x.node.origin.path}` "
+            "that the first argument does not read",
+            ORIGIN.get().span,
+            help="take it inside the body, or by a value that enters the loop or the case",
+        )
     return row_gradient(ops.real(y), x)
 
 

@@ -317,7 +317,7 @@ def blocks_around_and_inside(net, row):
             "lengths": "minimum(n, 2)",
             "state": {"h": {"init": "rnn.h"}},
         },
-        "first": {"use": "rnn", "steps": 1, "lengths": 1},
+        "first": {"use": "rnn", "steps": 1, "lengths": None},
         "once": {"use": "rnn.mix", "from": "concat(x[0], again.h)"},
         "out": "sum(once) + sum(first)",
     },
@@ -441,6 +441,44 @@ def derivative_in_a_body_through_an_earlier_switch(net, row):
     first = net.first.up.a(v).tanh() if v[0] > 0 else net.first.down.a(v).sin()
     steps = sum(slope(first * x_t[0], v).sum() for x_t in row["x"][: row["n"]])
     return (slope(first, v).square().sum() if row["n"] > 2 else first.sum()) + steps / T
+
+
+@case(
+    {
+        "rnn": cell(),
+        "again": {
+            "type": "loop",
+            "over": {"p_t": "p"},
+            "lengths": "n",
+            "body": {"a": "sum(grad(rnn.h * log(p_t), x))"},
+        },
+        "out": "sum(again)",
+    },
+    rnn__mix=mixer(),
+)
+def derivative_in_a_ragged_body_through_an_earlier_loop(net, row):
+    h = run_cell(net.rnn.mix, row["x"], range(T))[0]
+    return slope(h * row["p"][: row["n"]].log().sum(), row["x"]).sum()
+
+
+@case(
+    {
+        "left": {"type": "gru", "from": "x", "units": H, "lengths": "n", "repeat": 2},
+        "rest": "5 - n",
+        "right": {"use": "left", "from": "flip(x, 0)", "lengths": "rest"},
+        "all": {"use": "left", "from": "x", "lengths": None},
+        "out": "sum(left.last + 2 * right.last - all.last)",
+    },
+    left__0=nn.GRU(C, H),
+    left__1=nn.GRU(H, H),
+)
+def stacked_gru_used_with_other_lengths(net, row):
+    def last(x):
+        first, second = net.left.children()
+        return second(first(x)[0])[1].sum() if len(x) else 0
+
+    x, n = row["x"], row["n"]
+    return last(x[:n]) + 2 * last(x.flip(0)[: T - n]) - last(x)
 
 
 def dice_loss(chances, rows):

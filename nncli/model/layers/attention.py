@@ -7,14 +7,14 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model.initialisers import Init, XavierUniform, by_fan_in
-from nncli.model.layers.stepping import row_lengths
-from nncli.model.registry import Layer, layer
+from nncli.model.layers.stepping import RaggedLayer
+from nncli.model.registry import layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, Expr
 
 
 @layer("attention")
-class Attention(Layer):
+class Attention(RaggedLayer):
     """Attention on `[T, C]`, as `torch.nn.MultiheadAttention`.
 
     With `from: [queries, memory]` it is cross-attention. A query that may see no key, as in an
@@ -77,8 +77,8 @@ class Attention(Layer):
         visible, places = ops.constant(True), ops.arange(keys)
         if self.causal:
             visible = places <= ops.expand_dims(ops.arange(queries), -1)
-        if self.lengths:
-            real = places < row_lengths(scope, self.lengths, keys)
+        if lengths := self.row_lengths(scope, keys):
+            real = places < lengths
             visible = ops.logical_and(visible, real) if self.causal else real
         return visible
 

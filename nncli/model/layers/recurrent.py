@@ -9,14 +9,14 @@ from nncli.ir.looping import LoopBuilder, LoopResults
 from nncli.ir.types import ShapeError, show
 from nncli.model.initialisers import Init, by_fan_in
 from nncli.model.layers import stepping
-from nncli.model.registry import Layer, layer
+from nncli.model.registry import layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, Expr
 
 Values = Sequence[Value]
 
 
-class _Recurrent(Layer):
+class _Recurrent(stepping.RaggedLayer):
     units: Count
     """Entries in the hidden state, in each direction."""
     bidirectional: Bool = False
@@ -42,8 +42,7 @@ class _Recurrent(Layer):
                 f"the input must be a sequence [T, C], but is {show(x.shape)}",
                 help="pass indices through an `embedding`; give numbers a channel: `x[:, None]`",
             )
-        lengths = stepping.row_lengths(scope, self.lengths, x.shape[0]) if self.lengths else None
-        lengths = stepping.steps_taken(scope, lengths, x.shape[0])
+        lengths = stepping.steps_taken(scope, self.row_lengths(scope, x.shape[0]), x.shape[0])
         if lengths:  # so that nothing in the padding can matter
             x = ops.mask(ops.expand_dims(ops.arange(x.shape[0]) < lengths, -1), ops.real(x))
         runs = [

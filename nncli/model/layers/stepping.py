@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import PrivateAttr
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
@@ -11,9 +14,13 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.indexing import CheckIndex
 from nncli.ir.types import ORIGIN, show
+from nncli.model.namespace import Namespace
 from nncli.model.parts import Part
+from nncli.model.registry import Layer
 from nncli.model.scope import Scope
+from nncli.recipe.options import Expr, Options
 from nncli.recipe.syntax import Expression
+from nncli.recipe.tree import Item
 
 
 def one_number(scope: Scope, expression: Expression, key: str) -> Value:
@@ -36,6 +43,31 @@ def row_lengths(scope: Scope, expression: Expression, steps: int) -> Value:
     if (known := number_in(lengths)) is not None and (known > steps or known < 0 or known % 1):
         raise check.refusal(known)
     return check(lengths)
+
+
+class RaggedLayer(Layer):
+    """A layer with the option `lengths`, which a `use` on another sequence may give again."""
+
+    if TYPE_CHECKING:  # each describes its own
+        lengths: Expression | None
+    _site: Namespace | None = PrivateAttr(None)
+
+    def reused(self, changes: Item, site: Scope) -> Layer:
+        if (others := changes.without("lengths")).value:
+            return super().reused(others, site)
+        lengths = site.builder.checked(_Lengths, changes, site.names).lengths
+        copy = self.model_copy(update={"lengths": lengths})
+        copy._site = site.visible
+        return copy
+
+    def row_lengths(self, scope: Scope, steps: int) -> Value | None:
+        if self.lengths is None:
+            return None
+        return row_lengths(replace(scope, visible=self._site or scope.visible), self.lengths, steps)
+
+
+class _Lengths(Options):
+    lengths: Expr | None = None
 
 
 def steps_taken(scope: Scope, lengths: Value | None, steps: int) -> Value | None:
