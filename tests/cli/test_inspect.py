@@ -132,6 +132,12 @@ def test_a_wrong_gradient_fails_the_check(nncli, recipe, monkeypatch):
     assert [each["status"] for each in tensors] == ["failed", "failed", "ok", "ok"]
 
 
+def test_curvature_shows_eigenvalues_by_falling_size(nncli, recipe):
+    sizes = list(map(abs, nncli("inspect", recipe, "--curvature", "--json").json()["eigenvalues"]))
+    assert len(sizes) == 5 and sizes == sorted(sizes, reverse=True)
+    assert "on 3 training rows" in nncli("inspect", recipe, "--curvature", "--rows", "0-2").stdout
+
+
 @pytest.mark.parametrize(("format", "start"), [("mermaid", "flowchart"), ("dot", "digraph")])
 def test_a_diagram_is_alone_on_stdout(nncli, recipe, format, start):
     text = nncli("inspect", recipe, "--format", format, "--select", "hidden").stdout

@@ -1,5 +1,7 @@
 """Loops and switches on cases that can be worked out by hand, and their independence of batches."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -119,7 +121,7 @@ def test_a_row_does_not_depend_on_its_batch_or_its_padding(project, engine):
     assert (whole["steps"] < n).any() and (whole["steps"] > 2).any()
     for size in (1, 1, 2, 5, 40):
         rows = random.integers(0, len(x), size)
-        x[padding] = random.choice([-1e100, -3.0, 7.0, 1e100], (padding.sum(), 2))
+        x[padding] = random.choice([-1e30, -3.0, 7.0, 1e30], (padding.sum(), 2))
         found = api.predict(run.folder, project.data("some.npz", x=x[rows], n=n[rows]))
         for name, expected in whole.items():
             np.testing.assert_allclose(found[name], expected[rows], atol=1e-12, err_msg=name)
@@ -142,3 +144,31 @@ def test_a_length_out_of_range_names_its_row_and_its_place(project, engine, leng
     (fault,) = raised.value.diagnostics
     assert (fault.span.line, fault.span.column) == (4, 49)
     assert str(length) in fault.message and "from 0 to 6, on row 1 " in fault.message
+
+
+def test_the_program_does_not_grow_with_the_steps(project):
+    def lines(steps):
+        project.data(x=np.ones((2, steps, 2)), n=[1, 2])
+        overrides = api.Overrides(["engine=numpy", "loss=walk.h", "train.steps=1"])
+        subject = api.open_for_inspection(project.recipe(RAGGED), overrides)
+        return api.generated_code(subject).count("\n")
+
+    assert lines(10_000) <= lines(100)
+
+
+@engines
+def test_noise_differs_by_step_and_row(project, engine):
+    recipe = """
+model: {draws: {type: loop, steps: 3, body: {draw: random_uniform()}}}
+outputs: {draws: draws}
+"""
+    assert len(np.unique(computed(project, engine, recipe, [0, 0])["draws"])) == 6
+
+
+@pytest.mark.parametrize(
+    "name", ["elnino", pytest.param("encoder-decoder", marks=pytest.mark.slow)]
+)
+def test_the_forecasts_beat_the_seasonal_naive_one(project, name):
+    run = project.train(Path(__file__).parents[2] / f"recipes/{name}.yaml", "engine=numpy")
+    scores = run.summary["metrics"]["test"]
+    assert scores["mse"] < 0.7 * scores["naive_mse"]

@@ -62,3 +62,13 @@ def test_the_oscillator_recipe_finds_the_sine(project):
     times = np.linspace(0, 3, 301)
     found = api.predict(run.folder, project.data(t=times))["u"]
     np.testing.assert_allclose(found.ravel(), np.sin(times), rtol=0, atol=2e-3)
+
+
+def test_a_run_that_is_resumed_on_two_workers_has_the_bits_of_an_unbroken_one(project):
+    case, sets = CASES["plain"], ["engine=numpy", "parallel={shards: 2, threads: 1}"]
+    unbroken = case.train(project, *sets, "parallel.workers=1")
+    first = case.train(project, *sets, "parallel.workers=1", "train.steps=5")
+    overrides = api.Overrides([*sets, "parallel.workers=2"])
+    api.train(project.folder / "net.yaml", overrides, out=first.folder, resume=True)
+    for name, tensor in unbroken.tensors.items():
+        np.testing.assert_array_equal(first.tensors[name], tensor)
