@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,19 +45,55 @@ class Tensor:
             start += piece.width
 
     def of_rows(self, rows: Array) -> Encoded:
-        if self._is_better_left(len(rows)):
+        if self.width == 1:  # it costs no more than the numbers of its rows do
+            return self._in_advance(rows)
+        if self.per_batch:
             return _PerBatch(self, rows)
+        is_early = list(map(self._stays_small, self.pieces))
+        if all(is_early) or len(rows) * self.width * np.dtype(self.dtype).itemsize <= SMALL_BYTES:
+            return self._in_advance(rows)
+        return self._in_two_parts(rows, is_early) if any(is_early) else _PerBatch(self, rows)
+
+    def _stays_small(self, piece: Piece) -> bool:
+        return piece.width * np.dtype(self.dtype).itemsize <= 2 * piece.values[:1].nbytes
+
+    def _in_advance(self, rows: Array) -> Array:
         encoded = np.empty((len(rows), *self.shape), self.dtype)
-        for part in slices(len(rows), self.width):
+        for part in slices(len(rows), 4 * self.width):  # pieces take turns, so stay in the cache
             self.fill(rows[part], encoded[part])
         return encoded
 
-    def _is_better_left(self, rows: int) -> bool:
-        if self.width == 1:  # it costs no more than the numbers of its rows do
-            return False
-        encoded = self.width * np.dtype(self.dtype).itemsize
-        raw = sum(piece.values[:1].nbytes for piece in self.pieces)
-        return self.per_batch or (rows * encoded > SMALL_BYTES and encoded > 2 * raw)
+    def _in_two_parts(self, rows: Array, is_early: list[bool]) -> Encoded:
+        early = list(compress(self.pieces, is_early))
+        packed = Tensor(early, (sum(piece.width for piece in early),), self.dtype, False)
+        widths = [piece.width for piece in self.pieces]
+        ends = accumulate(widths)
+        late = [
+            (piece, slice(end - piece.width, end))
+            for piece, end, skipped in zip(self.pieces, ends, is_early, strict=True)
+            if not skipped
+        ]
+        places = np.flatnonzero(np.repeat(is_early, widths))
+        return _TwoParts(packed._in_advance(rows), places, late, rows, self.width)
+
+
+@dataclass(frozen=True)
+class _TwoParts:
+    """A large table's numbers are encoded in advance, and its wide pieces a batch at a time."""
+
+    early: Array
+    places: Array
+    """Those of `early`'s entries in a row."""
+    late: Sequence[tuple[Piece, slice]]
+    rows: Array
+    width: int
+
+    def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
+        matrix, indices = out.reshape(indices.size, self.width), indices.ravel()
+        matrix[:, self.places] = self.early.take(indices, 0, None, mode)
+        rows = self.rows.take(indices, 0, None, mode)
+        for piece, stretch in self.late:
+            piece.fill(rows, matrix[:, stretch])
 
 
 @dataclass(frozen=True)
