@@ -65,6 +65,7 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         ("x,x,y\n1,2,a\n", ["2 columns named `x`"]),
         ("x,yy\n1,a\n", ["no column `y`", "did you mean `yy`"]),
         ('x,y\n\n1,"a\nb"\noops,c\n', ["row 5 of train.csv", "`oops` in column `x`"]),
+        ("x,y\n\n,,,\n1,a\n \noops,c\n", ["row 6 of train.csv", "`oops`"]),
         ("x,y\n0x10,a\n", ["`0x10`", "not a number"]),
         ("x,y\n1,a\n-inf,a\n", ["row 3 of", "`-inf`", "infinite"]),
         ('x,y\n"1,234",a\n', ["`1,234`", "data.decimal"]),
@@ -138,7 +139,7 @@ def test_a_table_in_a_txt_file_needs_its_separator(load, write):
 def test_a_table_of_many_blocks_that_leaves_memory(load, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
     monkeypatch.setattr(text_table, "IN_MEMORY_BYTES", 512)
-    rows = "Title\nx,y\n" + "".join(f"{n},0{n % 3}\n" + ",\n" * (n == 70) for n in range(500))
+    rows = "Title\nx,y\n" + "".join(f"{n},0{n % 3}\n" + ",,\n" * (n == 70) for n in range(500))
     data = load(rows + f"{499 * 250},Total\n" + ",\n" * 300, FIELDS)
     assert data("x").tolist() == list(range(500))
     assert data.labels("y") == ["00", "01", "02"]

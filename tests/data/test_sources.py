@@ -224,3 +224,16 @@ def test_heavy_libraries_are_imported_only_when_needed(write, npz, parquet):
     ]
     for banned, paths in [("pandas pooch", tables), ("pyarrow pooch", [npz(a=np.eye(2))])]:
         subprocess.run([sys.executable, "-c", IMPORT_WATCH, banned, *paths], check=True)
+
+
+def test_a_large_table_gives_the_same_rows_as_a_small_one(load, monkeypatch):
+    table = "a,t,d,u,b\n" + "".join(
+        f"{n},t{n % 7},2024-01-{n + 1:02},u{n % 4},{n % 5 or ''}\n" for n in range(30)
+    )
+    for field in ({"type": "features"}, {"type": "features", "window": 3}):
+        monkeypatch.setattr(rows, "SMALL_BYTES", 1 << 26)
+        small = load(table, {"x": field}, split={"test": 0.3})
+        monkeypatch.setattr(rows, "SMALL_BYTES", 0)
+        large = load(table, {"x": field}, split={"test": 0.3})
+        sent = pickle.loads(pickle.dumps(large.dataset.splits["test"]))
+        np.testing.assert_array_equal(large("x", sent), small("x", "test"))

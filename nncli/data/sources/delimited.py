@@ -102,22 +102,33 @@ def _parse(data: bytes, top: _Top, file: str) -> tuple[TextTable, Array]:
     quoted = data.find(b'"', start) >= 0
     if not (quoted and data.find(f'{top.separator} "'.encode(), start) >= 0):
         with suppress(pa.ArrowInvalid):
-            table = TextTable(top.header, _blocks(memoryview(data)[start:], top, quoted))
-            if len(table.kept) == data.count(b"\n", start) + (not data.endswith(b"\n")):
-                return table, top.last_line + 1 + np.arange(len(table.kept))
+            skipped: list[int] = []
+            table = TextTable(top.header, _blocks(memoryview(data)[start:], top, quoted, skipped))
+            count = data.count(b"\n", start) + (not data.endswith(b"\n"))
+            if len(table.kept) + len(skipped) == count:
+                return table, top.last_line + 1 + np.delete(np.arange(count), skipped)
     tidy, lines = _tidied(data, top, file)
-    return TextTable(top.header, _blocks(tidy, top, quoted=True)), lines
+    return TextTable(top.header, _blocks(tidy, top, quoted=True, skipped=[])), lines
 
 
-def _blocks(text: memoryview, top: _Top, quoted: bool) -> Iterator[list[Cells]]:
+def _blocks(text: memoryview, top: _Top, quoted: bool, skipped: list[int]) -> Iterator[list[Cells]]:
+    """`skipped` gets the places of empty rows that have the wrong number of cells."""
+
+    def skip_if_empty(row: Any) -> str:
+        skipped.append(row.number - 1)
+        return "error" if row.text.replace(top.separator, "").strip() else "skip"
+
     if not text:
         return
     names = [str(place) for place in range(len(top.header))]
     with pyarrow.csv.open_csv(
         pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter=top.separator, newlines_in_values=quoted, ignore_empty_lines=False
+            delimiter=top.separator,
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,
+            invalid_row_handler=skip_if_empty,
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -133,7 +144,7 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
     """The slow way, when lines are not simply rows: it finds each row's line, or the fault."""
     separator, width = top.separator, len(top.header)
     named = max(place + 1 for place, name in enumerate(top.header) if name.strip())
-    tidy = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+    tidy = io.TextIOWrapper(io.BufferedWriter(io.BytesIO()), "utf-8", newline="")
     writer = csv.writer(tidy, delimiter=separator)
     lines = []
     reader = _reader(data, separator)
@@ -158,7 +169,7 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
         start = reader.line_num + 1
     if top.last_line + len(lines) < reader.line_num:
         _check_quotes(data, separator, file, last_line=start)
-    return tidy.detach().getbuffer(), np.array(lines, np.int64)
+    return tidy.detach().detach().getbuffer(), np.array(lines, np.int64)
 
 
 def _check_quotes(data: bytes, separator: str, file: str, last_line: int) -> None:
