@@ -144,7 +144,7 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
     """The slow way, when lines are not simply rows: it finds each row's line, or the fault."""
     separator, width = top.separator, len(top.header)
     named = max(place + 1 for place, name in enumerate(top.header) if name.strip())
-    tidy = io.TextIOWrapper(io.BufferedWriter(io.BytesIO()), "utf-8", newline="")
+    tidy = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
     writer = csv.writer(tidy, delimiter=separator)
     lines = []
     reader = _reader(data, separator)
@@ -169,7 +169,8 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
         start = reader.line_num + 1
     if top.last_line + len(lines) < reader.line_num:
         _check_quotes(data, separator, file, last_line=start)
-    return tidy.detach().detach().getbuffer(), np.array(lines, np.int64)
+    tidy.detach().detach()  # it flushes, and leaves `content` open
+    return content.getbuffer(), np.array(lines, np.int64)
 
 
 def _check_quotes(data: bytes, separator: str, file: str, last_line: int) -> None:
