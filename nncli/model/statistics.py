@@ -14,6 +14,7 @@ import numpy as np
 from nncli.ir.types import Array
 
 _PIVOT_SAMPLES = 32
+_RUN, _PANEL, _NARROW = 192, 16, 128  # samples, entries, entries
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,19 @@ def from_arrays(arrays: Mapping[str, Array]) -> Statistics:
 
 
 def _products(x: Array, diagonal: bool) -> Array:
-    return np.asarray(np.einsum("gnd,gnd->gd", x, x) if diagonal else x.swapaxes(1, 2) @ x)
+    if diagonal:
+        return np.asarray(np.einsum("gnd,gnd->gd", x, x))
+    copies, count, width = x.shape
+    whole = count - count % _RUN if 2 * _PANEL <= width <= _NARROW else 0
+    products: Array = x[:, whole:].swapaxes(1, 2) @ x[:, whole:]
+    if not whole:
+        return products
+    # BLAS spends a third of a tall, narrow product on packing, which it skips for small ones.
+    runs = x[:, :whole].reshape(copies, -1, _RUN, width)
+    for start in range(0, width, _PANEL):
+        panel, end = slice(start, start + _PANEL), max(start + _PANEL, _PANEL * 3 // 2)
+        products[:, panel, :end] += (runs[..., panel].swapaxes(2, 3) @ runs[..., :end]).sum(axis=1)
+    return np.where(np.tri(width, dtype=bool), products, products.swapaxes(1, 2))
 
 
 def _outer(a: Array, b: Array, diagonal: bool) -> Array:

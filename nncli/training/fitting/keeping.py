@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile, gettempdir
 
 import numpy as np
 
+from nncli.diagnostics import NncliError
 from nncli.ir.fingerprint import fingerprint
 from nncli.ir.graph import Input, Value, upstream
+from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.types import Array
 from nncli.model.parts import feed_of
 from nncli.runs.runner import RowSource
 
-KEPT_BYTES = 1 << 28
+KEPT_BYTES = 1 << 30
 """For all rows, over all members of a team."""
+_IN_MEMORY = 1 << 24  # bytes of one store; a larger one moves to a temporary file
 
 
 def name_of(value: Value) -> str:
@@ -33,7 +37,7 @@ def find(names: Collection[str], outputs: Sequence[Value]) -> dict[Value, str]:
 def worth_keeping(
     now: Sequence[Value], later: Sequence[Value], at_hand: Collection[Value], rows: int
 ) -> list[Value]:
-    """The last results of weights that both `now` and `later` need, as far as they fit."""
+    """The last products with weights that both `now` and `later` need, as far as they fit."""
     nodes = upstream(now, at_hand)
     computed = {value for node in nodes for value in node.outputs} | {*at_hand}
     weights: set[Value] = set()
@@ -41,7 +45,8 @@ def worth_keeping(
         is_tensor = isinstance(node.op, Input) and feed_of(node.outputs[0])[0] == "tensor"
         if is_tensor or not weights.isdisjoint(node.inputs):
             weights.update(value for value in node.outputs if not value.type.batched)
-    fits = {value for value in computed if not weights.isdisjoint(value.node.inputs)} | {*at_hand}
+    costly = (value for value in computed if not isinstance(value.op, Elementwise))
+    fits = {value for value in costly if not weights.isdisjoint(value.node.inputs)} | {*at_hand}
     while True:
         readers = upstream(later, fits)
         read = dict.fromkeys([*later, *(value for node in readers for value in node.inputs)])
@@ -55,6 +60,29 @@ def _bytes(value: Value) -> int:
     return value.type.size * np.dtype(value.type.dtype).itemsize
 
 
+class Store:
+    """One value of consecutive rows."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it outlives its pass)
+
+    def write(self, first: int, rows: Array) -> None:
+        try:
+            self._file.seek(first * rows[0].nbytes)
+            self._file.write(rows.reshape(-1).view(np.uint8).data)
+            self._file.flush()
+        except OSError as error:
+            message = f"cannot keep a pass's results in {gettempdir()}: {error.strerror}"
+            raise NncliError(message, help="set TMPDIR to a folder with 2 GB free") from None
+
+    def read(self, first: int, out: Array) -> None:
+        self._file.seek(first * out[0].nbytes)
+        self._file.readinto(out.reshape(-1).view(np.uint8).data)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
 @dataclass
 class Stretch:
     """One shard of the rows in time order, with what has been kept for it."""
@@ -65,14 +93,14 @@ class Stretch:
     follows: Array
     first: int
     """The place of `indices[0]` among all rows."""
-    kept: dict[str, Array]
+    kept: dict[str, Store]
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def gather(self, name: str, indices: Array, out: Array) -> None:
         if name in self.kept:
-            self.kept[name].take(indices, 0, out, "clip")
+            self.kept[name].read(int(indices[0]), out)
         else:
             self.rows.gather(name, self.indices[indices], out)
 

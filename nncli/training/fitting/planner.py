@@ -136,16 +136,13 @@ class _Pass:
 
     def _gathered(self, stretch: Stretch) -> Gathered | None:
         gatherer, total = self._gatherer, None
-        kept = {
-            name: np.empty((len(stretch), *value.shape), value.type.dtype)
-            for name, value in self._newly_kept.items()
-        }
+        kept = {name: keeping.Store() for name in self._newly_kept}
         # Blocks overlap by a row, which the later one reads only for its first difference.
         for start in range(0, len(stretch) - 1, gatherer.block - 1):
             places = np.arange(start, min(start + gatherer.block, len(stretch)))
             arrays = gatherer.computed(stretch, places, stretch.first + start)
             for store, array in zip(kept.values(), arrays[len(arrays) - len(kept) :], strict=True):
-                store[start : start + len(places)] = array
+                store.write(start, array)
             now, before = [x[1:] for x in arrays], [x[:-1] for x in arrays]
             block = gatherer.statistics(now, before, stretch.follows[places[1:]])
             total = merged(self._sites, total, block)
