@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nncli.diagnostics import Report
 from nncli.engine.choice import Work, choose_engine, choose_threads
 from nncli.engine.program import EngineName
 from nncli.ir.graph import Graph
+from nncli.model.model import Model
 from nncli.parallel.machine import cores_of
 from nncli.parallel.team import ALONE, Team
 from nncli.runs.crew import ParallelOptions
@@ -15,8 +17,11 @@ from nncli.runs.workers import Job, choose_workers
 from nncli.training.descent import StepGraph
 from nncli.training.fitting.stages import fitting_works
 from nncli.training.optimizers import Lbfgs
-from nncli.training.plan import Plan
+from nncli.training.plan import Plan, step_graphs
 from nncli.training.update import update_graph
+from nncli.unknown import Unknown
+
+_LIKELY_UNITS = 32
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ def choose_computing(
 
     A resumed run takes whatever the recipe leaves open from `kept`.
     """
+    if not plan.model.is_sized:
+        plan, graphs = _guessed(plan)
     asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(ALONE)
     if kept:
         given = {"threads": asked.threads or kept.threads, "shards": asked.shards or kept.shards}
@@ -65,7 +72,7 @@ def choose_computing(
             if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
                 updates.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
 
-    fitting = fitting_works(plan)
+    fitting = fitting_works(plan) if plan.model.is_sized else []
     if team.backend == "mpi":
         backend, workers = "mpi", team.size
     else:
@@ -80,6 +87,23 @@ def choose_computing(
     wanted = map(choose_threads, works + fitting if share > 1 else [])
     threads = asked.threads or min(share, max(wanted, default=1))
     return Computing(choose_engine(engine, works), threads, shards, backend, workers)
+
+
+def _guessed(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
+    """With likely sizes where only fitting will tell, if the model can be built with those."""
+    guess, report = plan, Report()
+    with report.catching():
+        while sizes := _likely_sizes(guess.model):
+            guess = guess.resized(sizes, report)
+            report.raise_errors()
+        return guess, step_graphs(guess)
+    return plan, {}
+
+
+def _likely_sizes(model: Model) -> dict[str, int]:
+    unsized = (x for x in model.sites if isinstance(model.units(x.owners[0]), Unknown))
+    widths = {site.family: site.values["x"].shape[-1] for site in unsized}
+    return {name: min(x, _LIKELY_UNITS) for name, x in widths.items() if type(x) is int}
 
 
 def normalises_batches(plan: Plan) -> bool:

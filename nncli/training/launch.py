@@ -17,9 +17,9 @@ from nncli.runs.folder import RunFolder
 from nncli.training.computing import Computing, choose_computing, normalises_batches
 from nncli.training.desk import Desk
 from nncli.training.events import Listener, Notice
-from nncli.training.plan import Plan, Rebuilding, make_plan
+from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
 from nncli.training.resuming import Identity, check_resumable
-from nncli.training.run import Run, step_graphs
+from nncli.training.run import Run
 
 
 def launch(

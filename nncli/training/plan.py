@@ -26,6 +26,7 @@ from nncli.runs.crew import ParallelOptions
 from nncli.runs.loading import Load, Loaded, compare_preprocessing
 from nncli.runs.model_file import ModelFile
 from nncli.runs.weights import Weights
+from nncli.training.descent import StepGraph
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.stage import Stage, resolve_stage
 from nncli.unknown import Unknown
@@ -99,6 +100,12 @@ class Plan:
                     help="give the fitted layer before it `units`, or load that layer too",
                 )
         return replace(self, blueprint=blueprint, stages=stages, start=start)
+
+
+def step_graphs(plan: Plan) -> dict[str, StepGraph]:
+    """Of the stages that train. There are none yet while fitting has still to tell a size."""
+    stages = plan.stages if plan.model.is_sized else []
+    return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
 def _start(blueprint: Blueprint, stages: list[Stage], report: Report) -> Model:

@@ -27,14 +27,8 @@ from nncli.training.fitting.online import Online
 from nncli.training.fitting.stages import begin_stage, final_tensors, fitted
 from nncli.training.lbfgs import descent_type
 from nncli.training.loop import BEST, History, StageLoop
-from nncli.training.plan import Plan
+from nncli.training.plan import Plan, step_graphs
 from nncli.training.scores import Evaluator
-
-
-def step_graphs(plan: Plan) -> dict[str, StepGraph]:
-    """Of the stages that train. There are none yet while fitting has still to tell a size."""
-    stages = plan.stages if plan.model.is_sized else []
-    return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
 class Run:

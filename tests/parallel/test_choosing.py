@@ -1,0 +1,118 @@
+"""What `auto` picks, on machines of a given size."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from benchmarks.peers import make_data
+from nncli.diagnostics import Report
+from nncli.model.registry import LAYERS
+from nncli.parallel.machine import cores_of, launched_ranks
+from nncli.recipe.recipe import read_recipe
+from nncli.runs.crew import ParallelOptions
+from nncli.training.computing import choose_computing
+from nncli.training.plan import make_plan, step_graphs
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def chooser(project, monkeypatch, no_plugins):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+    def chooser(name, *sets):
+        path = ROOT / "recipes" / f"{name}.yaml"
+        if not path.exists():
+            path, (x, y) = ROOT / "benchmarks/workloads" / path.name, make_data(name, 128)
+            sets = (f"data.train={project.data(x=x, y=y)}", *sets)
+        plan = make_plan(read_recipe(path, Report(), sets=sets), Report(), with_data=True)
+        graphs = step_graphs(plan)
+
+        def choose(cores=2, **asked):
+            wanted = replace(plan, parallel=ParallelOptions(**asked))
+            chosen = choose_computing(wanted, graphs, cores=cores)
+            return chosen.workers, chosen.threads, chosen.shards
+
+        return choose
+
+    return chooser
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "lstm", "gpt", "cell"])
+def test_heavy_models_get_a_worker_for_each_core(chooser, name):
+    assert chooser(name)() == (2, 1, 2)
+
+
+@pytest.mark.parametrize("name", ["tabular", "digits"])
+def test_light_models_stay_in_one_process(chooser, name):
+    assert chooser(name)(cores=64) == (1, 1, 1)
+
+
+def test_a_size_that_fitting_will_tell_is_guessed(chooser):
+    assert chooser("mlp", "model.narrow={type: pca, variance: 0.9}", "train.steps=10000")()[0] == 2
+
+
+def test_a_short_run_does_not_wait_for_workers(chooser):
+    assert chooser("cnn", "train.steps=5")()[0] == 1
+
+
+def test_threads_fit_the_cores_and_follow_the_shards_alone(chooser):
+    choose = chooser("mlp")
+    for cores in (1, 2, 3, 16, 200):
+        workers, threads, _ = choose(cores)
+        assert workers * threads <= cores
+    assert choose(threads=2) == (1, 2, 1)
+    assert choose(shards=8) == (2, 1, 8)
+    assert choose(shards=2, backend="none") == (1, 1, 2)
+    assert choose(8, shards=4, workers=1)[1] == choose(8, shards=4, workers=4)[1]
+
+
+def test_a_batch_norm_is_cut_only_when_asked(chooser):
+    choose = chooser("cnn", "blocks.stage.body.norm={type: batch_norm}")
+    assert (choose()[::2], choose(shards=2)[::2], choose(workers=2)[::2]) == (
+        (1, 1),
+        (2, 2),
+        (2, 2),
+    )
+
+
+def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(chooser, monkeypatch):
+    choose = chooser("mlp")
+    with monkeypatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        assert choose()[0] == 1
+    LAYERS["own"] = type("Own", (), {"__module__": "__main__"})
+    assert choose()[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("members", "cores"),
+    [
+        ([(0, range(8), np.inf)] * 2, 8),
+        ([(0, range(8), 2)] * 2, 2),  # a container's quota
+        ([(0, [0], np.inf), (0, [1], np.inf)], 2),  # bound by the launcher
+        ([(0, range(8), np.inf), (1, range(4), np.inf)], 8),  # the smaller host decides
+        ([(0, [0], np.inf)] * 3, 3),  # each still needs a thread
+    ],
+)
+def test_ranks_share_out_their_hosts_cores(members, cores):
+    members = [(host, set(own), quota) for host, own, quota in members]
+    assert cores_of(SimpleNamespace(host=0, size=len(members), gather=lambda _: members)) == cores
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "ranks"),
+    [
+        ("PMI_SIZE", "1", 1),
+        ("OMPI_COMM_WORLD_SIZE", "4", 4),
+        ("SLURM_STEP_NUM_TASKS", "4", 4),
+        ("SLURM_STEP_NUM_TASKS", "1", 0),
+        ("SLURM_NTASKS", "4", 0),  # a batch script, before any srun
+    ],
+)
+def test_launchers_are_known_by_their_variables(monkeypatch, variable, value, ranks):
+    monkeypatch.setenv(variable, value)
+    assert launched_ranks() == ranks

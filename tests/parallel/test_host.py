@@ -1,0 +1,82 @@
+"""Shared memory and the team's calls, with threads for members."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from nncli.diagnostics import NncliError
+from nncli.parallel.host import HostTeam, meeting_bytes
+from nncli.parallel.memory import Parcel, mapped, offered
+
+
+@pytest.fixture(params=["nameless", "in files"])
+def together(request, monkeypatch):
+    if request.param == "in files":  # as on macOS and Windows
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+
+    def run(work, size=3):
+        failures = []
+
+        def member(rank):
+            try:
+                failure = lambda: next(iter(failures), None)  # noqa: E731
+                return work(HostTeam("processes", rank, size, mapped(path), failure))
+            except BaseException as error:
+                failures.append(error)
+                raise
+
+        with offered(meeting_bytes(size)) as path, ThreadPoolExecutor(size) as pool:
+            return list(pool.map(member, range(size)))
+
+    return run
+
+
+def test_values_of_any_length_reach_all_or_the_first(together):
+    values = [b"", os.urandom(1_000_000), os.urandom(300_000)]
+    assert together(lambda team: team.gather(values[team.rank])) == [values] * 3
+    assert together(lambda team: team.collect(values[team.rank])) == [values, [], []]
+
+
+def test_a_fast_member_never_overwrites_what_a_slow_one_reads(together):
+    def work(team):
+        post = team.board(1, "int64")
+        return [post(np.array([3 * turn + team.rank])).ravel().tolist() for turn in range(200)]
+
+    assert together(work) == [np.arange(600).reshape(200, 3).tolist()] * 3
+
+
+def test_members_see_one_copy_of_what_is_shared(together):
+    table = np.arange(20_000.0).reshape(-1, 2)
+
+    def work(team):
+        shared = team.share(None if team.rank else {"column": table[:, 1], "same": [table] * 2})
+        assert shared["same"][0] is shared["same"][1]
+        assert (shared["column"] == table[:, 1]).all()
+        team.wait()
+        shared["column"][team.rank] = -1
+        team.wait()
+        return shared["column"][:4].tolist()
+
+    assert together(work) == [[-1, -1, -1, 7]] * 3
+
+
+def test_a_mapped_file_is_mapped_again_and_not_copied(tmp_path):
+    np.save(tmp_path / "big.npy", whole := np.arange(30_000).reshape(-1, 3))
+    parcel, _ = Parcel.of(np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[5:, 1])
+    assert parcel.size == 0
+    assert (parcel.unpacked(np.zeros(0, np.uint8)) == whole[5:, 1]).all()
+
+
+def test_one_members_error_is_everyones(together):
+    def work(team):
+        def fail():
+            if team.rank == 2:
+                raise NncliError("no such file")
+
+        with pytest.raises(NncliError) as raised:
+            team.each(fail)
+        return str(raised.value)
+
+    assert together(work) == ["on rank 2: no such file"] * 3

@@ -1,0 +1,165 @@
+"""The shards decide the bits. The backend and the number of workers do not."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nncli import api
+from nncli.diagnostics import Diagnostic
+from tests.parallel.conftest import TWO_HOSTS, results
+
+slow = pytest.mark.slow
+PLAIN = """
+dtype: float64
+data: {train: data.npz, fields: {x: {type: number}}}
+model: {w: {type: param, init: 1}}
+loss: w * x
+train: {steps: 1, batch: all, shuffle: false, optimizer: {type: sgd, lr: 1}}
+parallel: {workers: 2}
+"""
+
+
+@pytest.mark.parametrize(
+    ("workers", "sets"),
+    [
+        (2, []),
+        (3, []),
+        pytest.param(2, ["engine=fused", "parallel.shards=2"], marks=slow),
+        pytest.param(3, ["engine=fused", "parallel.shards=7"], marks=slow),
+        pytest.param(3, ["parallel.shards=1"], marks=slow),
+        pytest.param(4, ["model.scaled={type: batch_norm}", "dtype=float64"], marks=slow),
+        pytest.param(3, ["engine=fused", "model.narrow.units=3001"], marks=slow),
+    ],
+)
+def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
+    alone = project.train(recipe, *sets, "parallel.backend=none")
+    team = project.train(recipe, *sets, f"parallel.workers={workers}")
+    assert (team.summary["backend"], team.summary["workers"]) == ("processes", workers)
+    assert results(team.folder) == results(alone.folder)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "env", "sets"),
+    [
+        (2, {}, []),
+        (3, TWO_HOSTS, []),
+        pytest.param(3, {}, [], marks=slow),
+        pytest.param(2, TWO_HOSTS, ["engine=fused", "parallel.shards=2"], marks=slow),
+        pytest.param(4, TWO_HOSTS, ["model.scaled={type: batch_norm}"], marks=slow),
+        pytest.param(2, TWO_HOSTS, ["model.narrow.units=3001", "parallel.shards=5"], marks=slow),
+    ],
+)
+def test_ranks_give_the_bytes_of_one_and_only_the_first_writes(
+    project, recipe, start, ranks, env, sets
+):
+    Path("elsewhere").mkdir()
+    options = [word for each in sets for word in ("--set", each)]
+    places = [["."], *[["elsewhere"]] * (ranks - 1)]
+    job = start("train", recipe, "--out", "run", "--json", *options, ranks=places, env=env)
+    alone = project.train(recipe, *sets, "parallel.backend=none")
+    summary = json.loads(job.finish().out)
+    assert (summary["backend"], summary["workers"]) == ("mpi", ranks)
+    assert results("run") == results(alone.folder)
+    assert job.err.count("parameters;") == 1
+    assert not list(Path("elsewhere").iterdir())
+
+
+@pytest.mark.parametrize("shards", [2, 5, 20])
+def test_shard_counts_agree_to_rounding(project, recipe, shards):
+    sets = ("dtype=float64", "parallel.backend=none")
+    whole = project.train(recipe, *sets, "parallel.shards=1").tensors
+    for path, tensor in project.train(recipe, *sets, f"parallel.shards={shards}").tensors.items():
+        np.testing.assert_allclose(tensor, whole[path], rtol=0, atol=1e-8)
+
+
+def test_workers_weigh_rows_and_tokens_and_draw_by_row(project):
+    """Each stage has a parameter of its own, and one step from 1 takes the mean of its slope."""
+    project.data(x=[1.0, 2, 3, 4, 10])
+    project.data("tokens.npz", x=[4.0, -1, -1, -1, 0, 0, 0, -1])
+    project.data("equal.npz", x=[1.0] * 2)
+    sets = [
+        "model={a: {type: param, init: 1}, b: {type: param, shape: 64, init: 1}}",
+        "model.drop={type: dropout, from: b * x, rate: 0.5}",
+        "train.stages.rows={}",
+        "train.stages.tokens={data: {train: tokens.npz}, loss: {value: a * x, weight: x >= 0}}",
+        "train.stages.masks={data: {train: equal.npz}, loss: sum(drop), steps: 2}",
+    ]
+    run = project.train(PLAIN, *sets)
+    assert [record["train"]["loss"] for record in run.log[:2]] == [4, 1]
+    assert (run.tensors["w"], run.tensors["a"]) == (1 - 4, 1 - 1)
+    # An entry falls by 1 for each of the four masks that keeps it. If the two rows or the two
+    # steps had equal masks, it could only fall by an even number.
+    assert set(1 - run.tensors["b"]) == {0, 1, 2, 3, 4}
+    assert (
+        run.tensors["b"] == project.train(PLAIN, *sets, "parallel.workers=1").tensors["b"]
+    ).all()
+
+
+@pytest.mark.parametrize("sets", [[], pytest.param(["parallel.workers=3"], marks=slow)])
+def test_workers_evaluate_and_predict_as_one_does(project, recipe, sets):
+    run, data = project.train(recipe).folder, Path("held.npz")
+    alone, team = (
+        api.Overrides(["parallel.threads=1", f"parallel.workers={count}", *more])
+        for count, more in ((1, []), (2, sets))
+    )
+    sums = ["spread=(wide - mean_rows(wide))**2"] if sets else ["total=wide"]
+    assert api.evaluate(run, data, team, sums=sums) == api.evaluate(run, data, alone, sums=sums)
+    np.testing.assert_equal(api.predict(run, data, team), api.predict(run, data, alone))
+
+
+@slow
+@pytest.mark.parametrize("env", [{}, TWO_HOSTS])
+@pytest.mark.parametrize("command", [["evaluate", "--json"], ["predict"]])
+def test_ranks_evaluate_and_predict_files_that_only_the_first_sees(
+    project, recipe, start, command, env
+):
+    project.train(recipe, out="run")
+    Path("elsewhere").mkdir()
+    words = [*command, "run", "held.npz", "--set", "parallel.threads=1"]
+    job = start(*words, ranks=[["."], ["elsewhere"], ["elsewhere"]], env=env)
+    assert job.finish().out == start(*words).finish().out
+
+
+@slow
+def test_ranks_may_keep_equal_data_in_different_places(project, recipe, start):
+    Path("copy").mkdir()
+    for name in ("data.npz", "held.npz", recipe.name):
+        shutil.copy(name, "copy")
+    start("train", recipe.name, "--out", "run", ranks=[["."], ["copy"]]).finish()
+    assert results("run") == results(project.train(recipe).folder)
+
+
+@slow
+def test_a_ranks_bytes_do_not_grow_with_the_ranks_or_count_frozen_tensors(project, start):
+    """Of N entries, each of P ranks takes (P - 1) / P of N gradients and as many weights."""
+    project.data(x=np.ones(8))
+    model = "model={w: {shape: 1000000}, still: {type: param, shape: 1000000, init: 1}}"
+    sets = ["--set", model, "--set", "loss=sum(w * still) * x", "--set", "train.freeze=still"]
+    for ranks in (2, 4, 8):
+        job = start("train", project.recipe(PLAIN), "--json", *sets, ranks=ranks, env=TWO_HOSTS)
+        taken = json.loads(job.finish().out)["step_bytes"]
+        assert taken == pytest.approx(2 * 8e6 * (ranks - 1) / ranks, rel=1e-3)
+
+
+@slow
+def test_workers_load_plugins_and_say_that_they_cut_a_batch_norm(project, no_plugins):
+    import nncli
+
+    Path("double.py").write_text(
+        "from nncli.plugin import Layer, layer\n"
+        "@layer('double')\n"
+        "class Double(Layer):\n"
+        "    '''Twice its input.'''\n"
+        "    def build(self, scope, x):\n"
+        "        return 2 * x\n"
+    )
+    nncli.validate(project.recipe(PLAIN), plugins="double.py", data=False)
+    project.data(x=[[0.0], [1], [2], [10], [14]])
+    model = "model={twice: {type: double, from: x}, norm: {type: batch_norm, momentum: 1}}"
+    run = project.train(PLAIN, model, "loss=norm")
+    assert run.tensors["norm.running_mean"] == pytest.approx(2 * (0.6 * 1 + 0.4 * 12))
+    (warning,) = (event for event in run.events if isinstance(event, Diagnostic))
+    assert "within each of the 2 shards" in warning.message
