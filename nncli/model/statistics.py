@@ -14,6 +14,7 @@ import numpy as np
 from nncli.ir.types import Array
 
 _PIVOT_SAMPLES = 32
+_NEAR = 7  # a squared mean of this many variances costs three bits
 _RUN, _PANEL, _NARROW = 192, 16, 128  # samples, entries, entries
 
 
@@ -50,11 +51,20 @@ class Moments(NamedTuple):
         # Deviations from a point near the mean lose no digits, and a constant's are exactly 0.
         few = x[:, :: max(1, count // _PIVOT_SAMPLES)]
         pivot = x[:, :1] + (few - x[:, :1]).mean(axis=1, keepdims=True)
-        deviations = x - pivot
+        if (pivot[:, 0] ** 2 <= _NEAR * few.var(axis=1)).all():  # zero may serve, and saves a pass
+            found = cls._centred(x, 0, diagonal)
+            squares = found.scatter if diagonal else found.scatter.diagonal(axis1=1, axis2=2)
+            if (count * found.mean**2 <= _NEAR * squares).all():
+                return found
+        return cls._centred(x - pivot, pivot[:, 0], diagonal)
+
+    @classmethod
+    def _centred(cls, deviations: Array, pivot: Array | float, diagonal: bool) -> Moments:
+        copies, count, _ = deviations.shape
         shift = np.ones(count) @ deviations / count
         scatter = _products(deviations, diagonal)
         scatter -= _outer(shift * count, shift, diagonal)
-        return cls(np.full(len(x), float(count)), pivot[:, 0] + shift, scatter)
+        return cls(np.full(copies, float(count)), pivot + shift, scatter)
 
     @classmethod
     def about_zero(cls, x: Array, count: int, *, diagonal: bool = False) -> Moments:

@@ -36,7 +36,7 @@ class Gatherer:
         # A merge costs a few passes over the statistics, so a block should outweigh them.
         entries = sum(len(site.owners) * site.layer.entries(site) for site in sites)
         a_row = sum(value.type.size for value in site_values(sites))
-        self.block = max(self._chunk, _FEWEST_ROWS, min(2 * entries, 1 << 25) // a_row)
+        self.block = max(self._chunk, _FEWEST_ROWS, min(entries, 1 << 25) // a_row)
         """How many rows are best computed at once."""
 
     def computed(self, rows: RowSource, indices: Array, first: int) -> list[Array]:
