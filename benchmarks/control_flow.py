@@ -9,6 +9,7 @@ turns, so that all meet the same machine.
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,10 @@ import numpy as np
 import yaml
 from rich.console import Console
 from rich.table import Table
+
+from nncli import api
+from nncli.inspection.timing import Bench
+from nncli.runs.runner import Feeds, Runner, Runtime
 
 LENGTHS = (100, 1_000, 10_000)
 CASES, SWITCH_BATCH, WIDTH = 8, 2048, 512
@@ -54,18 +59,24 @@ def switch_workload(cases: int) -> Workload:
     return recipe, {"x": x, "route": random.integers(cases, size=rows), "y": x[:, 0]}
 
 
-def train_here(recipe: str, engine: str) -> dict[str, float]:
-    import resource
+def compile_seconds(recipe: Path, overrides: api.Overrides) -> float:
+    """Processor time from the recipe's text to a training step that is ready to run."""
+    start = time.process_time()
+    subject = api.open_for_inspection(recipe, overrides)
+    bench = Bench(subject)
+    assert bench.graph
+    runtime = Runtime(bench.engine, subject.plan.initial_weights(), seed=0)
+    Runner(bench.graph.outputs, Feeds(runtime, bench.rows)).prepare(bench.rows)
+    return time.process_time() - start
 
-    from nncli import api
 
-    settings = [f"engine={engine}", "parallel={workers: 1, threads: 1}"]
-    start = time.perf_counter()
-    summary = api.train(Path(recipe), api.Overrides(settings), out=Path(recipe).with_name("run"))
-    stepping = summary["steps"] * summary["step_ms"] / 1e3
+def train_here(recipe: Path, engine: str) -> dict[str, float]:
+    overrides = api.Overrides([f"engine={engine}", "parallel={workers: 1, threads: 1}"])
+    compiling = compile_seconds(recipe, overrides)
+    summary = api.train(recipe, overrides, out=recipe.with_name("run"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
-        "set-up s": time.perf_counter() - start - stepping,
+        "compile s": compiling,
         "step ms": summary["step_ms"],
         "peak MB": peak / (1e6 if sys.platform == "darwin" else 1e3),
     }
@@ -102,7 +113,7 @@ def main() -> None:
     parser.add_argument("only", nargs="?", choices=["loop", "switch"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engine", default="fused")
-    parser.add_argument("--train", help=argparse.SUPPRESS)
+    parser.add_argument("--train", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.train:
         print(json.dumps(train_here(args.train, args.engine)))
