@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,6 +75,9 @@ def _library() -> Any:
 
 def _abort(world: Any) -> None:
     sys.stderr.flush()
+    with suppress(OSError):  # MPICH removes its own shared memory only when a job ends well
+        for name in re.findall(r"/dev/shm/mpich_shm_\w+", Path("/proc/self/maps").read_text()):
+            Path(name).unlink(missing_ok=True)
     time.sleep(0.2)  # for the launcher to pass the message on
     world.Abort(1)
     os._exit(1)  # `Abort` may return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 
@@ -37,6 +38,12 @@ class Layers:
         layers = self.of_text(self._read(path, name, span), name, path.absolute().parent)
         del self._open[real]
         return layers
+
+    def of_argument(self, path: Path) -> list[Item]:
+        """A file after `--with`, which may be a shipped one."""
+        if path.as_posix().startswith(SHIPPED):
+            return self.of_text(f"include: {json.dumps(path.as_posix())}", "--with", Path())
+        return self.of_file(path, str(path))
 
     def of_text(self, text: str, name: str, folder: Path) -> list[Item]:
         tree = parse_yaml(text, name, folder, self._report)

@@ -97,7 +97,7 @@ def recipe_from_text(
 def _overridden(
     own: list[Item], layers: Layers, report: Report, sets: Sequence[str], withs: Sequence[Path]
 ) -> Recipe:
-    tree = reduce(merge, [*own, *(layer for w in withs for layer in layers.of_file(w, str(w)))])
+    tree = reduce(merge, [*own, *(layer for w in withs for layer in layers.of_argument(w))])
     declared = _var_names(tree)
     for argument in sets:
         if override := read_override(argument, tree, report):

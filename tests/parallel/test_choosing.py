@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.peers import make_data
+from benchmarks.shapes import make_data
+from nncli import api
 from nncli.diagnostics import Report
 from nncli.model.registry import LAYERS
 from nncli.parallel.machine import cores_of, launched_ranks
@@ -26,8 +27,8 @@ def chooser(project, monkeypatch, no_plugins):
     def chooser(name, *sets):
         path = ROOT / "recipes" / f"{name}.yaml"
         if not path.exists():
-            path, (x, y) = ROOT / "benchmarks/workloads" / path.name, make_data(name, 128)
-            sets = (f"data.train={project.data(x=x, y=y)}", *sets)
+            path = ROOT / "benchmarks/workloads" / path.name
+            sets = (f"data.train={project.data(**make_data(name, 128))}", *sets)
         plan = make_plan(read_recipe(path, Report(), sets=sets), Report(), with_data=True)
         graphs = step_graphs(plan)
 
@@ -53,6 +54,14 @@ def test_light_models_stay_in_one_process(chooser, name):
 
 def test_a_size_that_fitting_will_tell_is_guessed(chooser):
     assert chooser("mlp", "model.narrow={type: pca, variance: 0.9}", "train.steps=10000")()[0] == 2
+
+
+@pytest.mark.parametrize(
+    "preset", sorted((ROOT / "configs/parallel").iterdir()), ids=lambda x: x.stem
+)
+def test_the_presets_are_valid(preset):
+    overrides = api.Overrides(withs=[Path(f"nncli:parallel/{preset.stem}")])
+    assert api.validate(ROOT / "recipes/digits.yaml", overrides, data=False) == []
 
 
 def test_a_short_run_does_not_wait_for_workers(chooser):

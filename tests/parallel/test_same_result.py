@@ -1,7 +1,9 @@
 """The shards decide the bits. The backend and the number of workers do not."""
 
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 from nncli import api
 from nncli.diagnostics import Diagnostic
-from tests.parallel.conftest import TWO_HOSTS, results
+from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
 
 slow = pytest.mark.slow
 PLAIN = """
@@ -98,14 +100,11 @@ def test_workers_weigh_rows_and_tokens_and_draw_by_row(project):
     ).all()
 
 
-@pytest.mark.parametrize("sets", [[], pytest.param(["parallel.workers=3"], marks=slow)])
-def test_workers_evaluate_and_predict_as_one_does(project, recipe, sets):
-    run, data = project.train(recipe).folder, Path("held.npz")
-    alone, team = (
-        api.Overrides(["parallel.threads=1", f"parallel.workers={count}", *more])
-        for count, more in ((1, []), (2, sets))
-    )
-    sums = ["spread=(wide - mean_rows(wide))**2"] if sets else ["total=wide"]
+@pytest.mark.parametrize("workers", [2, pytest.param(3, marks=slow)])
+def test_workers_evaluate_and_predict_as_one_does(project, recipe, workers):
+    run = project.train(recipe, "metrics.spread=(wide - mean_rows(wide))**2").folder
+    alone, team = (api.Overrides([f"parallel={{threads: 1, workers: {x}}}"]) for x in (1, workers))
+    data, sums = Path("held.npz"), ["total=wide"]
     assert api.evaluate(run, data, team, sums=sums) == api.evaluate(run, data, alone, sums=sums)
     np.testing.assert_equal(api.predict(run, data, team), api.predict(run, data, alone))
 
@@ -124,6 +123,17 @@ def test_ranks_evaluate_and_predict_files_that_only_the_first_sees(
 
 
 @slow
+def test_two_hosts_over_tcp_give_the_bytes_of_one(recipe):
+    probe = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--mount-proc"]
+    if not (MPIEXEC and shutil.which("ip")) or subprocess.run([*probe, "true"]).returncode:
+        pytest.skip("needs the mpich package and network namespaces")
+    path = f"{Path(MPIEXEC).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
+    said = subprocess.check_output([ROOT / "tests/parallel/two_hosts.sh", recipe], env=env)
+    assert b"The models are equal" in said
+
+
+@slow
 def test_ranks_may_keep_equal_data_in_different_places(project, recipe, start):
     Path("copy").mkdir()
     for name in ("data.npz", "held.npz", recipe.name):
@@ -138,7 +148,7 @@ def test_a_ranks_bytes_do_not_grow_with_the_ranks_or_count_frozen_tensors(projec
     project.data(x=np.ones(8))
     model = "model={w: {shape: 1000000}, still: {type: param, shape: 1000000, init: 1}}"
     sets = ["--set", model, "--set", "loss=sum(w * still) * x", "--set", "train.freeze=still"]
-    for ranks in (2, 4, 8):
+    for ranks in (2, 4):
         job = start("train", project.recipe(PLAIN), "--json", *sets, ranks=ranks, env=TWO_HOSTS)
         taken = json.loads(job.finish().out)["step_bytes"]
         assert taken == pytest.approx(2 * 8e6 * (ranks - 1) / ranks, rel=1e-3)

@@ -1,0 +1,2 @@
+# One process on one core: for many runs side by side.
+parallel: {backend: none, threads: 1}
