@@ -11,6 +11,9 @@ from nncli.data.chunks import Array
 
 TRAIN, VALID, TEST = range(3)
 
+_OWN_STREAM = int.from_bytes(b"split")
+"""With the bare seed, data drawn by `default_rng(seed)` would be split by its values."""
+
 
 @dataclass(frozen=True)
 class Shares:
@@ -44,7 +47,9 @@ def carve_at_random(
     sizes = np.ones(groups.max() + 1, np.int64) if count_groups else np.bincount(groups)
     strata = _strata(groups, targets[0]) if targets else np.zeros(len(sizes), np.int64)
     # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
-    noise, offsets = np.random.PCG64(seed % 2**64).random_raw((2, len(sizes))) / 2.0**64
+    noise, offsets = (
+        np.random.PCG64([seed % 2**64, _OWN_STREAM]).random_raw((2, len(sizes))) / 2.0**64
+    )
     shuffled = noise.argsort(kind="stable")
 
     # Each stratum is spread evenly along the queue, so any stretch of it is stratified.

@@ -42,7 +42,9 @@ class Input:
 class Profiler:
     def __init__(self, target: Target, report: Report) -> None:
         self._target, self._rows, self._report = target, target.rows, report
-        self._sample = np.random.default_rng(0).permutation(target.rows)[:_SAMPLE_ROWS]
+        self._sample = np.random.default_rng(list(b"profile")).permutation(target.rows)[
+            :_SAMPLE_ROWS
+        ]
 
     def profile(self, column: Column, *, as_text: bool) -> Input:
         kind = "text" if as_text else column.kind(self._rows)

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 FIELDS = {"id": "number", "y": "category"}
@@ -91,3 +92,9 @@ def test_an_empty_split_is_an_error(load):
         "valid split gets none of the 3" in load(table("aaa"), FIELDS, split={"valid": 0.1}).error
     )
     assert "train split" in load(table("a"), FIELDS, split={"test": 0.9, "by": "order"}).error
+
+
+def test_data_drawn_with_the_recipes_seed_is_split_at_random(load, npz):
+    path = npz(x=np.random.default_rng(0).random(2000))
+    test = load(path, {"x": "number"}, split={"test": 0.2})("x", "test")
+    assert abs(test.mean() - 0.5) < 4 * (1 / 12 / 400) ** 0.5
