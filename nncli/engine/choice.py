@@ -12,7 +12,6 @@ from nncli.diagnostics import missing_extra
 from nncli.engine.program import EngineName
 from nncli.engine.simplify import simplify
 from nncli.engine.threads import MULTIPLIES_A_THREAD, usable_threads
-from nncli.engine.threads import computing as computing
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Convolve, Correlate, Spread

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.choice import computing
 from nncli.engine.program import Engine
+from nncli.engine.threads import computing
 from nncli.inspection.description import chosen_parts
 from nncli.inspection.probe import named_rows
 from nncli.inspection.subject import MadeUpRows, Subject

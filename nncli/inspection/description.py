@@ -15,7 +15,7 @@ from nncli.ir.fingerprint import fingerprint
 from nncli.model.builder import Mode
 from nncli.model.parts import Part
 from nncli.model.selectors import select
-from nncli.runs.model_file import digest
+from nncli.runs.sealed_files import digest
 
 
 def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.choice import computing
+from nncli.engine.threads import computing
 from nncli.inspection.description import chosen_parts
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject

@@ -11,7 +11,7 @@ import numpy as np
 from nncli.data.dataset import Dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.engine.choice import computing
+from nncli.engine.threads import computing
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
 from nncli.runs.crew import ParallelOptions

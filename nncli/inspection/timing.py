@@ -14,8 +14,8 @@ import numpy as np
 
 from nncli.data.batches import BatchOrder
 from nncli.diagnostics import NncliError
-from nncli.engine.choice import computing
 from nncli.engine.program import CompiledProgram, Engine
+from nncli.engine.threads import computing
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nncli.engine.choice import computing
 from nncli.engine.program import Engine
+from nncli.engine.threads import computing
 from nncli.inspection.description import chosen_parts, is_frozen
 from nncli.inspection.inner_gradients import inner_gradients
 from nncli.inspection.probe import Probe

@@ -5,21 +5,16 @@ The weights go by their paths, so that `load` can read a checkpoint. All other n
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nncli import __version__
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
-from nncli.runs.model_file import digest
-from nncli.runs.tensor_files import read_tensors, write_tensors
+from nncli.runs.sealed_files import read_sealed, write_sealed
 
-FORMAT = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
-_KEY = "nncli.checkpoint"
 
 
 @dataclass(frozen=True)
@@ -28,24 +23,14 @@ class Checkpoint:
     about: Mapping[str, Any]
 
     def write(self, path: Path) -> None:
-        about = {"format": FORMAT, "nncli": __version__, **self.about}
-        about["sha256"] = digest(self.arrays, about)
-        write_tensors(path, self.arrays, {_KEY: json.dumps(about)})
+        write_sealed(path, "nncli.checkpoint", self.arrays, self.about)
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        arrays, metadata = read_tensors(path)
-        try:
-            about = json.loads(metadata[_KEY])
-            if about["format"] > FORMAT:
-                message = f"{path} has format {about['format']}; this nncli reads up to {FORMAT}"
-                raise NncliError(message, help="upgrade nncli")
-            is_whole = about.pop("sha256") == digest(arrays, about)
-        except (ValueError, KeyError, TypeError):
-            is_whole = False
-        if not is_whole:
-            advice = "copy it again, or train into a new folder"
-            raise NncliError(f"{path} is damaged: its hash does not match", help=advice)
+        arrays, about = read_sealed(path, "nncli.checkpoint")
+        if about is None:
+            advice = "train into a new folder that starts from this file with `load`"
+            raise NncliError(f"{path} is no checkpoint", help=advice)
         return cls(arrays, about)
 
 

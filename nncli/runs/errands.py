@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
-from nncli.engine.choice import Work, computing
+from nncli.engine.choice import Work
+from nncli.engine.threads import computing
 from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.parallel.team import Team

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nncli.engine.choice import computing as limiting_threads
 from nncli.engine.program import Engine
+from nncli.engine.threads import computing as limiting_threads
 from nncli.ir.types import Array
 from nncli.parallel.team import Team
 from nncli.runs.checkpoint import Checkpoint

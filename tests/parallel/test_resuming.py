@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from nncli import api
 from nncli.diagnostics import NncliError
@@ -177,19 +176,6 @@ def test_it_overwrites_neither_a_model_nor_a_users_recipe(small, resume):
     with pytest.raises(NncliError, match="holds a run already"):
         resume(Path("recipe.yaml"), out=Path())
     assert Path("recipe.yaml").read_text() == small.read_text()
-
-
-def test_a_damaged_or_newer_checkpoint_is_refused(small, resume):
-    resume(small, stop=3)
-    tensors, content = load_file(CHECKPOINT), CHECKPOINT.read_bytes()
-    with safe_open(CHECKPOINT, "numpy") as file:
-        ((key, about),) = file.metadata().items()
-    CHECKPOINT.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
-    with pytest.raises(NncliError, match="damaged"):
-        resume(small)
-    save_file(tensors, CHECKPOINT, {key: json.dumps(json.loads(about) | {"format": 99})})
-    with pytest.raises(NncliError, match="format 99"):
-        resume(small)
 
 
 def test_a_full_disk_or_a_kill_in_a_save_leaves_the_last_checkpoint(

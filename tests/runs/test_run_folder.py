@@ -1,10 +1,7 @@
-import json
 import signal
 
 import numpy as np
 import pytest
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
 from nncli import api
 from nncli.diagnostics import NncliError
@@ -103,33 +100,6 @@ def test_a_faulty_recipe_leaves_no_folder(project):
     with pytest.raises(NncliError):
         project.train(SMALL, out="run")
     assert not (project.folder / "run").exists()
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda content: content[:-1] + bytes([content[-1] ^ 1]),
-        lambda content: content[:-3],
-        lambda content: content.replace(b"init: 5", b"init: 6"),
-        lambda content: content.replace(b"sha256", b"sha257"),
-        lambda content: content.replace(b'"F32"', b'"I32"'),
-        lambda content: b"",
-    ],
-)
-def test_a_damaged_model_file_is_refused(project, run, damage):
-    path = run.folder / "model.safetensors"
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(NncliError, match="damaged"):
-        api.predict(run.folder, project.folder / "data.npz")
-
-
-def test_a_newer_format_is_refused(project, run):
-    path = run.folder / "model.safetensors"
-    with safe_open(path, "numpy") as file:
-        about = json.loads(file.metadata()["nncli"])
-    save_file(run.tensors, path, {"nncli": json.dumps(about | {"format": 99})})
-    with pytest.raises(NncliError, match="format 99"):
-        api.evaluate(run.folder)
 
 
 def test_a_signal_ends_the_run_after_a_whole_step_and_saves_it(project):

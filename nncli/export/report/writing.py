@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from nncli.diagnostics import Diagnostic
-from nncli.engine.choice import computing
 from nncli.engine.program import Engine
+from nncli.engine.threads import computing
 from nncli.export.report.findings import findings
 from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
