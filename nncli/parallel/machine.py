@@ -15,9 +15,9 @@ _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 def launched_ranks() -> int:
     """How many copies of this command a launcher started, or 0 if none did."""
-    sizes = [*map(_number, _LAUNCHER_SIZES)]
-    tasks = _number("SLURM_STEP_NUM_TASKS")  # srun also starts programs that know nothing of MPI
-    return max(sizes) or (tasks if tasks > 1 else 0)
+    tasks = _number("SLURM_STEP_NUM_TASKS")
+    ranks = max(map(_number, _LAUNCHER_SIZES)) or tasks
+    return 0 if ranks == tasks == 1 else ranks  # srun starts ordinary programs too
 
 
 def cores_of(team: Team) -> int:

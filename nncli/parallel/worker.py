@@ -11,12 +11,16 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
-def _end_with_leader() -> None:
-    os.read(0, 1)
+def _end_with_leader(pipe: int, meeting: str) -> None:
+    os.read(pipe, 1)
+    with suppress(OSError):
+        Path(meeting).unlink()  # on macOS it is a real file
     os._exit(1)
 
 
@@ -32,10 +36,11 @@ def _work(path: str, rank: int, size: int) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the leader too, which decides
-    threading.Thread(target=_end_with_leader, daemon=True).start()
     gc.set_threshold(100_000)
-    to_leader = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    from_leader, to_leader = os.dup(0), os.fdopen(os.dup(1), "wb")
+    for stream in (0, 1):  # plug-ins may print, and on Windows imports block on a busy input
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    threading.Thread(target=_end_with_leader, args=(from_leader, sys.argv[1]), daemon=True).start()
     try:
         _work(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
     except Exception as error:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work
-from nncli.engine.threads import computing
+from nncli.engine.threads import computing, usable_threads
 from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.parallel.team import Team
@@ -44,7 +44,7 @@ class Errand(Generic[T]):
         chunks = -(-len(self.rows) // size)
         job = Job(Work(Graph.of(self.values), size * chunks, 1))
         team = crew.lead(min(chunks, choose_workers(asked, [job], cores)))
-        threads = asked.threads or (max(1, cores // team.size) if team.size > 1 else None)
+        threads = asked.threads or max(1, min(cores // team.size, usable_threads()))
         if team.size == 1:
             with computing(threads):
                 return self.work(self.saved, self.rows)

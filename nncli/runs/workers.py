@@ -47,6 +47,7 @@ def choose_workers(asked: ParallelOptions, jobs: Sequence[Job], cores: int) -> i
     if asked.workers:
         return asked.workers
     most = max(1, min(asked.shards or cores, cores // (asked.threads or 1)))
+    most = min(most, max((job.work.rows for job in jobs), default=most))
     if asked.backend == "processes":
         return most
     most = int(min(most, core_limit())) if layers_can_travel() and launched_ranks() < 2 else 1

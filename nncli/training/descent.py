@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -78,8 +78,9 @@ class Descent:
             shard: graph.scores.fresh() for shard in range(shards)[team.rank :: team.size]
         }
         """Of this member's shards."""
+        self.own_alarm: Callable[[], int] = lambda: 0
         self.alarm = 0
-        """A number that each member may set. `compute` replaces it by the team's highest."""
+        """The team's highest, as of the last `compute`. A member on its own has no need of it."""
         self.exchanged = 0.0
         """Seconds spent on the other members' gradients and on the update, without waiting."""
 
@@ -204,7 +205,7 @@ class Descent:
             self._compute_shard(first + team.rank, shards)
             started = self._busy_seconds()
             senders = min(team.size, self._shards - first)
-            self._notice[-1] = self.alarm
+            self._notice[-1] = self.own_alarm()
             notices = self._post(self._notice)
             self.alarm = int(max(notices[:, -1].tolist()))
             if not first:

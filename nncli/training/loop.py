@@ -175,16 +175,17 @@ class StageLoop:
     def take_best(self) -> None:
         self._weights.alter(lambda: np.copyto(self._weights.flat, self._best))
 
-    def _descend(self, until: int) -> int:
+    def _descend(self, until: int) -> bool:
         """Train up to that step, or to the end of one in which a member raised an alarm."""
         descent, guard, history, team = self._descent, self._guard, self._history, self._team
         options, steps, peak = self._stage.options, self._steps, self.at.peak.lr
         rate, now, step_seconds = options.schedule.rate, time.perf_counter, history.step_seconds
         due = math.inf if options.checkpoint_every else self._checkpointed + _CHECKPOINT_EVERY
+        descent.own_alarm = lambda: history.heard or (_CHECKPOINT_DUE if now() > due else 0)
+        is_alone = team.size == 1
         waited, moved, descent.exchanged = team.waited, team.moved, 0
         for step in range(self.at.done, until):
             start = now()
-            descent.alarm = history.heard or (_CHECKPOINT_DUE if start > due else 0)
             if self._online:
                 self._online.gather(descent.batches.indices(step))
             loss, lr = descent.compute(step, step / steps), rate(peak, step, steps)
@@ -197,7 +198,7 @@ class StageLoop:
             descent.apply(step, lr)
             end = now()
             step_seconds.append(end - start)
-            if descent.alarm:
+            if alarm := (history.heard or end > due) if is_alone else descent.alarm:
                 break
             if end - self._reported > _REPORT_EVERY and step + 1 < until:
                 self._reported = end
@@ -207,7 +208,7 @@ class StageLoop:
         history.waited += team.waited - waited
         history.moved += team.moved - moved
         self.at.done, self.at.lr = step + 1, lr
-        return descent.alarm
+        return bool(alarm)
 
     def _progress(self, done: int, loss: float) -> Stepped:
         batches = self._descent.batches

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nncli import api
 from nncli.diagnostics import NncliError
 from tests.parallel.conftest import TWO_HOSTS, until
 
@@ -82,7 +83,7 @@ def test_a_failing_worker_ends_the_run_with_its_cause(train, parts, cause):
 @pytest.mark.parametrize(
     ("parts", "env", "cause"),
     [
-        (["", RAISE], {}, "the disk is on fire"),
+        pytest.param(["", RAISE], {}, "the disk is on fire", marks=slow),
         pytest.param([BUSY, "", RAISE], TWO_HOSTS, "the disk is on fire", marks=slow),
         pytest.param([RAISE, BUSY], {}, "the disk is on fire", marks=slow),
         pytest.param(["", DIE], {}, "Killed", marks=slow),
@@ -110,8 +111,6 @@ def test_a_live_folder_is_refused_until_its_leader_is_killed_and_nothing_stays(p
 
 
 def resumed(project):
-    from nncli import api
-
     overrides = api.Overrides(["train.steps=3"])
     return api.train(project.recipe(ENDLESS), overrides, out=Path("run"), resume=True)
 

@@ -16,6 +16,8 @@ from safetensors.numpy import load_file
 
 from nncli import api
 from nncli.diagnostics import NncliError
+from nncli.runs.checkpoint import Checkpoint
+from nncli.training import loop
 from nncli.training.descent import Descent
 from nncli.training.events import Notice
 from tests.parallel.conftest import TWO_HOSTS, results, until
@@ -30,6 +32,12 @@ model:
   logits: {type: dense, units: 2}
 outputs: {y: logits}
 train: {steps: 20, batch: 10, optimizer: {type: adam, lr: 0.1}}
+"""
+HALVING = """
+data: {train: data.npz, fields: {x: {type: number}}}
+model: {w: {type: param, init: 10}}
+loss: (w - x)**2
+train: {steps: 1, optimizer: {type: sgd, lr: 0.25}}
 """
 CHECKPOINT = Path("run/checkpoint.safetensors")
 
@@ -65,7 +73,7 @@ def resume(monkeypatch):
 
 
 def test_stopping_in_mid_epoch_loses_nothing(project, small, resume):
-    assert resume(small, stop=6)["steps"] == 7  # the alarm is passed round in the next step
+    assert resume(small, stop=7)["steps"] == 7
     assert "Resuming after step 7." in resume(small)["told"]
     assert results("run") == results(project.train(small).folder)
     assert results("run")["steps"] == 20
@@ -73,15 +81,15 @@ def test_stopping_in_mid_epoch_loses_nothing(project, small, resume):
 
 def test_stopping_again_and_again_through_all_stages_loses_nothing(project, recipe, resume):
     stops = []
-    while "signal" in (summary := resume(recipe, stop=2)):
+    while "signal" in (summary := resume(recipe, stop=3)):
         stops.append(summary["steps"])
-    assert len(stops) >= 6
+    assert stops == [3, 6, 9, 12, 15, 18]
     assert results("run") == results(project.train(recipe).folder)
 
 
 def test_early_stopping_remembers_its_patience(project, small, resume):
     sets = ("train={steps: 500, patience: 4, evaluate_every: 2}",)
-    while "signal" in resume(small, *sets, stop=2):
+    while "signal" in resume(small, *sets, stop=3):
         pass
     assert results("run") == results(project.train(small, *sets).folder)
     assert results("run")["steps"] == results("run")["kept_step"] + 4 * 2
@@ -178,6 +186,28 @@ def test_it_overwrites_neither_a_model_nor_a_users_recipe(small, resume):
     assert Path("recipe.yaml").read_text() == small.read_text()
 
 
+def test_a_checkpoint_of_the_first_format_still_resumes(project, resume):
+    """It was saved after one step. Each step halves the distance from `w` to the mean of `x`."""
+    project.data(x=[1.0, 3])
+    Path("run").mkdir()
+    shutil.copy(Path(__file__).with_name("checkpoint-1.safetensors"), CHECKPOINT)
+    assert "after step 1." in resume(project.recipe(HALVING), "train.steps=3")["told"]
+    assert load_file("run/model.safetensors")["w"] == 2 + 8 / 2**3
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=slow)])
+def test_checkpoints_come_by_the_clock(small, resume, monkeypatch, workers):
+    steps, write = [], Checkpoint.write
+    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(
+        Checkpoint,
+        "write",
+        lambda x, path: steps.append(x.about["history"]["steps"]) or write(x, path),
+    )
+    resume(small, "train.steps=4", f"parallel.workers={workers}")
+    assert steps == [1, 2, 3, 4]
+
+
 def test_a_full_disk_or_a_kill_in_a_save_leaves_the_last_checkpoint(
     project, small, resume, monkeypatch
 ):
@@ -198,7 +228,7 @@ def test_a_full_disk_or_a_kill_in_a_save_leaves_the_last_checkpoint(
 
 
 def test_another_team_goes_on_with_the_shards_of_the_first(project, small, resume):
-    assert resume(small, "parallel.workers=2", stop=6)["steps"] == 7
+    assert resume(small, "parallel.workers=2", stop=7)["steps"] == 7
     assert resume(small)["shards"] == 2
     assert results("run") == results(project.train(small, "parallel.shards=2").folder)
 
@@ -221,7 +251,7 @@ def test_a_signal_to_a_team_saves_and_one_process_finishes(
     assert ranks or job.returncode == 128 + number
     sets = ("train.steps=10000000", "engine=numpy", "parallel.backend=none")
     steps = resume(small, *sets, stop=5)["steps"]
-    resume(small, *sets, "parallel.shards=3", stop=steps - 1, out=Path("whole"))
+    resume(small, *sets, "parallel.shards=3", stop=steps, out=Path("whole"))
     assert results("run") == results("whole")
 
 

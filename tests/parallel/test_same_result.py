@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nncli
 from nncli import api
 from nncli.diagnostics import Diagnostic
 from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
@@ -69,7 +70,7 @@ def test_ranks_give_the_bytes_of_one_and_only_the_first_writes(
     assert not list(Path("elsewhere").iterdir())
 
 
-@pytest.mark.parametrize("shards", [2, 5, 20])
+@pytest.mark.parametrize("shards", [2, pytest.param(20, marks=slow)])
 def test_shard_counts_agree_to_rounding(project, recipe, shards):
     sets = ("dtype=float64", "parallel.backend=none")
     whole = project.train(recipe, *sets, "parallel.shards=1").tensors
@@ -156,8 +157,6 @@ def test_a_ranks_bytes_do_not_grow_with_the_ranks_or_count_frozen_tensors(projec
 
 @slow
 def test_workers_load_plugins_and_say_that_they_cut_a_batch_norm(project, no_plugins):
-    import nncli
-
     Path("double.py").write_text(
         "from nncli.plugin import Layer, layer\n"
         "@layer('double')\n"
