@@ -13,6 +13,8 @@ from nncli.drafting.profile import Profile
 from nncli.drafting.target import Target
 from nncli.recipe.yaml_io import flow_yaml
 
+_LONG_EPOCH = 1000  # steps
+
 
 def recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> str:
     """`table` is its path from the recipe's folder, and `reading` has further keys of `data`."""
@@ -30,7 +32,7 @@ def recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> 
         *(f"  {line}" for line in _model(profile, names)),
         f"outputs: {{{flow_yaml(target.name)}: {names['result']}}}",
         "train:",
-        *(f"  {line}" for line in _training(len(target.rows))),
+        *(f"  {line}" for line in _training(len(target.rows), names)),
     ]
     return "\n".join(lines) + "\n"
 
@@ -127,14 +129,22 @@ def _model(profile: Profile, names: _Names) -> Iterator[str]:
     if target.task == "classification":
         is_plain = re.fullmatch(r"[^\W\d]\w*", target.name)
         units = f"${target.name}.classes" if is_plain else str(len(target.class_sizes))
-    yield f"{names['hidden']}: {{type: dense, units: 128, activation: relu, repeat: 2}}"
-    yield f"{names['result']}: {{type: dense, units: {units}}}"
+    deep, linear = names["deep"], names["linear"]
+    source = parts[0] if len(parts) == 1 else names["joined"]
+    yield f"{names['hidden']}: {{type: dense, units: 128, activation: silu, repeat: 2}}"
+    yield f"{deep}: {{type: dense, units: {units}, init: zeros}}"
+    yield f"{linear}: {{type: dense, from: {source}, units: {units}, bias: false, init: zeros}}"
+    yield f"{names['result']}: {linear} + {deep}    # the network learns what a linear model misses"
 
 
-def _training(rows: int) -> Iterator[str]:
+def _training(rows: int, names: _Names) -> Iterator[str]:
     batch = 2 ** min(max(round(math.log2(rows) / 2), 5), 9)
     yield "epochs: 200"
     yield f"batch: {batch}"
-    yield "optimizer: {type: adamw, lr: 3e-3}"
+    yield "optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.1}"
+    yield f"lr_scale: {{{names['linear']}: 5}}"
+    yield f"decay_scale: {{{names['linear']}: 0}}"
     yield "schedule: {type: plateau, factor: 0.3, patience: 5}"
+    if rows > _LONG_EPOCH * batch:
+        yield f"evaluate_every: {_LONG_EPOCH}"
     yield "patience: 20    # stop when validation stalls, and keep the best weights"
