@@ -54,7 +54,8 @@ def locate(name: str, folder: Path) -> tuple[Path, str]:
     path = Path(spec.origin).parent / file
     if path.suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
-            path = Path(archive.extract(path.stem, folder))
+            path = folder / path.stem
+            path.write_bytes(archive.read(archive.namelist()[0]))
     return path, target
 
 
