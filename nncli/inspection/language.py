@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from nncli.diagnostics import NncliError, suggest
-from nncli.model.builder import Use
+from nncli.model.definitions import Use
 from nncli.model.layers.containers import BlockDefinition
 from nncli.model.objective import Loss
 from nncli.model.plugins import load_installed

@@ -1,4 +1,4 @@
-"""Walks a recipe's nodes, checks each one's options, and builds its part of the graph."""
+"""Walks a recipe's nodes, and builds each one's part of the graph."""
 
 from __future__ import annotations
 
@@ -10,23 +10,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import Field
-
-from nncli.diagnostics import NncliError, Note, Report, Span, suggest
+from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
+from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
 from nncli.model.fitted import Site
-from nncli.model.functions import ACTIVATIONS
-from nncli.model.layers.containers import BlockDefinition, BlockInstance
-from nncli.model.layers.loop import Course
+from nncli.model.layers.containers import BlockDefinition
 from nncli.model.namespace import Level, Namespace
 from nncli.model.parts import Part, Tensor, Update, fed, joined
-from nncli.model.plugins import HOW_TO_LOAD, load_installed
-from nncli.model.registry import LAYERS, Layer
+from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope
-from nncli.recipe.options import Expr, Raw, Text, check
+from nncli.recipe.options import Expr, check
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
@@ -48,33 +44,6 @@ class Mode:
     """Clones, by family, whose `copies` the stages so far have set."""
     watch: Callable[[Scope, Value], Value] | None = None
     """Gives each node's value in its place, so that it can be observed where it stands."""
-
-
-@dataclass(frozen=True)
-class Definition:
-    """A layer with the scope that it was written in, which is all that `use` needs."""
-
-    layer: Layer
-    scope: Scope
-    repeats: int | None
-
-
-class Use(Course):
-    """An earlier layer or container, applied again with the same parameters."""
-
-    use: Text
-    """Its path."""
-    from_: Raw | None = Field(None, alias="from")
-    """Its input: an expression, or a list for several. Default: the node above."""
-
-
-def _entries(item: Item | None, names: Names, what: str) -> dict[str, Item]:
-    if item is None or (item := names.resolve(item)).value is None:
-        return {}
-    if not isinstance(item.value, dict):
-        message = f"`{what}` must be a mapping, not {item.describe()}"
-        raise NncliError(message, item.span, help="write `name: ...`, one to a line")
-    return {key: each for key, each in item.value.items() if each.value is not None}
 
 
 class Builder:
@@ -123,7 +92,7 @@ class Builder:
 
     def mapping(self, item: Item | None, names: Names, what: str) -> dict[str, Item]:
         with self.report.catching():
-            return _entries(item, names, what)
+            return entries_of(item, names, what)
         return {}
 
     @contextmanager
@@ -171,7 +140,7 @@ class Builder:
         """Build a body into `scope`. Its first node reads the first name of `given`."""
         entries: dict[str, Item] = {}
         with self.attempt(scope.part.path, nodes.key_span or nodes.span):
-            entries = _entries(nodes, scope.names, "body" if scope.part.path else "model")
+            entries = entries_of(nodes, scope.names, "body" if scope.part.path else "model")
             if not entries:
                 advice = "add one, such as `hidden: {type: dense, units: 32}`"
                 raise NncliError("there are no nodes here", help=advice)
@@ -207,12 +176,12 @@ class Builder:
             return
         inputs = self._inputs(scope, item.get("from"))
         if item.get("use") and not item.get("type"):
-            definition = self._used(scope, item)
+            definition = used_definition(scope, item)
             old = definition.scope  # it gives the names; this place gives the rows and the step
             scope = replace(scope, owner=old.owner, family=old.family, copies=old.copies)
             scope = replace(scope, visible=old.visible, names=old.names)
         else:
-            layer = self._layer(scope, item)
+            layer = named_layer(scope, item)
             definition = Definition(layer, scope, layer.repeat)
         counts = definition.layer.accepts()
         if inputs is None:
@@ -247,53 +216,6 @@ class Builder:
             raise NncliError(message, help="give it `from`")
         scope.part.reads.append(previous)
         return previous.value and scope.entering(previous)
-
-    def _used(self, scope: Scope, item: Item) -> Definition:
-        changes = item.without(*(key for key in item.value if key not in Course.model_fields))
-        options = self.checked(Use, item.without(*changes.value), scope.names)
-        target = scope.visible.find(options.use, options.span("use"))
-        if target.value is None:
-            raise NncliError.of([])
-        if target.definition is None:
-            raise NncliError(
-                f"`{options.use}` is no layer or container, so there is nothing to `use`",
-                options.span("use"),
-                help="to read its value, name it in an expression",
-            )
-        scope.part.type, scope.part.uses = target.type, target.definition.scope.owner
-        if not changes.value:
-            return target.definition
-        return replace(target.definition, layer=target.definition.layer.reused(changes, scope))
-
-    def _layer(self, scope: Scope, item: Item) -> Layer:
-        if (named := item.get("type")) is None:
-            odd = [key for key in item.value if suggest(key, ["type", "use"]).endswith("?")]
-            raise NncliError(
-                f"unknown key `{odd[0]}`" if odd else f"`{scope.part.path}` needs a `type`",
-                item.value[odd[0]].key_span if odd else None,
-                help=suggest(odd[0], ["type", "use"]) if odd else "`nncli layers` lists the types",
-            )
-        name = scope.part.type = self.checked(Text, named, scope.names)
-        if name not in LAYERS and name not in self.blocks:
-            load_installed()
-        if name in LAYERS:
-            layer: Layer = self.checked(LAYERS[name], item.without("type"), scope.names)
-            return layer
-        if name not in self.blocks:
-            self.unknown_types.add(name)
-            advice = suggest(name, [*self.blocks, *LAYERS])
-            if not advice.endswith("?"):
-                advice = f"`nncli layers` lists the types; {HOW_TO_LOAD}"
-            if name in ACTIVATIONS:
-                advice = f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
-            raise NncliError(f"unknown layer type `{name}`", named.span, help=advice)
-        if (definition := self.blocks[name]) is None:
-            raise NncliError.of([])
-        self.used_blocks.add(name)
-        item = replace(item, value=_entries(item, scope.names, name))  # `null` keeps a default
-        instance: BlockInstance = self.checked(BlockInstance, item, scope.names)
-        instance.define(name, definition, item)
-        return instance
 
     def _instantiate(
         self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]

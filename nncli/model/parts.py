@@ -16,7 +16,7 @@ from nncli.model.initialisers import Initialiser
 from nncli.unknown import Unknown
 
 if TYPE_CHECKING:
-    from nncli.model.builder import Definition
+    from nncli.model.definitions import Definition
 
 Feed = Literal["field", "tensor", "run"]
 Role = Literal["parameter", "buffer", "counter", "fitted"]

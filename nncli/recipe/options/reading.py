@@ -1,4 +1,4 @@
-"""Declaring options as pydantic models, and checking a recipe's tree against them.
+"""Checking a recipe's tree against declared options.
 
 pydantic sees only plain values, so it can't keep spellings, folders or places. `check` therefore
 walks the annotations beside the tree itself. pydantic holds the declarations and defaults, runs
@@ -7,204 +7,41 @@ the validators of mode "after", and writes the JSON Schema.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
-    PrivateAttr,
     TypeAdapter,
     ValidationError,
-    field_validator,
-    model_validator,
 )
 from pydantic.fields import FieldInfo
-from pydantic_core import CoreSchema, core_schema
 
-from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, suggest
-from nncli.recipe.docstrings import attribute_docstrings
+from nncli.diagnostics import Diagnostic, NncliError, Note, Report, suggest
+from nncli.recipe.options.declaring import (
+    AloneOrListed,
+    Declared,
+    OptionError,
+    Tagged,
+    nearest_item,
+)
 from nncli.recipe.scalars import (
     FOR_PLAIN_TYPE,
-    Bool,
-    Count,
-    Expr,
-    FilePath,
-    Float,
-    Int,
     Kind,
     Mismatch,
-    Natural,
-    NonNegative,
-    Number,
-    Positive,
     Raw,
-    Share,
     Text,
 )
 from nncli.recipe.substitution import VERBATIM, Names
-from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 from nncli.unknown import Unknown
 
-__all__ = [
-    "Bool",
-    "Count",
-    "Expr",
-    "FilePath",
-    "Float",
-    "Int",
-    "Natural",
-    "NonNegative",
-    "Number",
-    "OneOrMany",
-    "OptionError",
-    "Options",
-    "Positive",
-    "Raw",
-    "Share",
-    "Text",
-    "check",
-    "check_keys",
-    "restore",
-    "tagged",
-]
-
 T = TypeVar("T")
-Key = str | int
 
 
-class OptionError(ValueError):
-    """Raised by a validator. `key` is the option at fault, or a path of keys to it."""
-
-    def __init__(
-        self, message: str, key: Key | tuple[Key, ...] = (), help: str | None = None
-    ) -> None:
-        super().__init__(message)
-        self.keys = key if isinstance(key, tuple) else (key,)
-        self.help = help
-
-
-class _Checked(dict[str, Any]):
+class Checked(dict[str, Any]):
     """A model's values, once the walk has read them."""
-
-
-class Options(BaseModel):
-    """A mapping of a recipe. Built from Python, its values are checked but `$` is not special."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,
-        populate_by_name=True,
-    )
-
-    shorthand: ClassVar[str | None] = None
-    """The key that a value stands for when it is given in place of the mapping."""
-
-    _item: Item = PrivateAttr(default_factory=lambda: Item({}))
-    _type_name: str | None = PrivateAttr(None)
-
-    @classmethod
-    def descriptions(cls) -> dict[str, str]:
-        """What each option means, by its key: the docstring under its attribute."""
-        written = attribute_docstrings(cls)
-        return {
-            field.alias or name: field.description or written.get(name, "")
-            for name, field in cls.model_fields.items()
-        }
-
-    def span(self, *keys: Key) -> Span:
-        """Where the value at this path of keys was written, or else the nearest one around it."""
-        return _nearest(self._item, keys).span
-
-    def key_span(self, *keys: Key) -> Span:
-        """Like `span`, but the key rather than its value."""
-        item = _nearest(self._item, keys)
-        return item.key_span or item.span
-
-    def dump(self, *, defaults: bool = True) -> dict[str, Any]:
-        """Plain data that reads back as an equal model, from any folder and without vars."""
-        data: dict[str, Any] = {"type": self._type_name} if self._type_name else {}
-        for name, field in type(self).model_fields.items():
-            value = getattr(self, name)
-            is_absent = value is None and field.default is None
-            if not is_absent and (defaults or name in self.model_fields_set):
-                data[field.alias or name] = _dump(value, field.rebuild_annotation(), defaults)
-        return data | {key: _dump(v, Any, defaults) for key, v in (self.model_extra or {}).items()}
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and dict(self) == dict(other)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_python_values(cls, data: Any) -> Any:
-        if isinstance(data, _Checked | cls):
-            return data
-        if isinstance(data, Mapping):
-            aliases = {name: field.alias for name, field in cls.model_fields.items()}
-            data = {aliases.get(key) or key: value for key, value in data.items()}
-        item = _as_mapping(cls, Item.of(data))
-        if not isinstance(item.value, dict):
-            raise ValueError("expected a mapping")
-        return _Reader(VERBATIM).fields(cls, item, f"`{cls.__name__}`")
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _keep_checked_value(cls, value: Any, handler: Any) -> Any:
-        return value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: Any) -> dict[str, Any]:
-        found: dict[str, Any] = handler(schema)
-        own = handler.resolve_ref_schema(found)
-        own["properties"] = _published(cls, own["properties"])
-        if cls.shorthand:  # the other keywords bind only objects
-            own["type"] = ["object", "string", "number", "array"]
-        return found
-
-
-@dataclass(frozen=True, eq=False)
-class _Tagged:
-    classes: Mapping[str, type[Options]]
-    default: str | None
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
-        members = [handler.generate_schema(each) for each in self.classes.values()]
-        return core_schema.union_schema(members, auto_collapse=False)
-
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        while "choices" not in schema:  # under the validators of its field
-            schema = schema["schema"]
-        forms: list[dict[str, Any]] = []
-        bare = []
-        for name, member in zip(self.classes, schema["choices"], strict=False):
-            form: dict[str, Any] = dict(handler.resolve_ref_schema(handler(member)), type="object")
-            properties = {"type": {"const": name}, **form["properties"]}
-            form["properties"] = _published(self.classes[name], properties)
-            if not form.get("required"):
-                bare.append(name)
-            if name != self.default:
-                form["required"] = ["type", *form.get("required", ())]
-            forms.append(form)
-        return {"anyOf": [*forms, {"enum": bare}] if bare else forms}
-
-
-def tagged(classes: Mapping[str, type[Options]], default: str | None = None) -> Any:
-    """An `Annotated` marker: one of `classes`, chosen by the `type` key or by its name alone."""
-    return _Tagged(classes, default)
-
-
-class _OneOrMany:
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        many = handler(schema)
-        return {"anyOf": [many.get("items", {}), many]}
-
-
-OneOrMany = Annotated[tuple[T, ...], _OneOrMany()]
 
 
 def check(annotation: Any, item: Item, names: Names, report: Report) -> Any:
@@ -212,13 +49,13 @@ def check(annotation: Any, item: Item, names: Names, report: Report) -> Any:
     key = item.key_span
     label = f"`{key.text[key.column - 1 :][: key.length]}`" if key else "this"
     with report.catching(item.span):
-        return _Reader(names).value(annotation, item, label)
+        return Reader(names).value(annotation, item, label)
     return None
 
 
 def restore(annotation: Any, data: Any) -> Any:
     """Read back what `Options.dump` gave. Raises NncliError."""
-    return _Reader(Names()).value(annotation, Item.of(data), "a saved option")
+    return Reader(Names()).value(annotation, Item.of(data), "a saved option")
 
 
 def check_keys(
@@ -241,7 +78,7 @@ def check_keys(
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     """Reads Items by their annotations. `label` is how messages refer to the item."""
 
     names: Names
@@ -290,13 +127,13 @@ class _Reader:
         raise TypeError(f"an option can't have the type {annotation!r}")
 
     def annotated(self, base: Any, markers: tuple[Any, ...], item: Item, label: str) -> Any:
-        own = [each for each in markers if isinstance(each, Kind | _Tagged | _OneOrMany)]
+        own = [each for each in markers if isinstance(each, Kind | Tagged | AloneOrListed)]
         match own[-1] if own else None:
             case Kind() as kind:
                 value = kind.read(item, self.names)
-            case _Tagged() as choice:
+            case Tagged() as choice:
                 value = self.tagged(choice, self.names.resolve(item), label)
-            case _OneOrMany() if not isinstance(self.names.resolve(item).value, list):
+            case AloneOrListed() if not isinstance(self.names.resolve(item).value, list):
                 value = (self.read(get_args(base)[0], item, label),)
             case _:
                 value = self.read(base, item, label)
@@ -371,7 +208,7 @@ class _Reader:
             key: (key_type, Item(key, entry.key_span or entry.span), f"a key of {label}")
             for key, entry in item.value.items()
         }
-        read_keys = _Reader(VERBATIM).each(keys)
+        read_keys = Reader(VERBATIM).each(keys)
         values = self.each({key: (value_type, v, f"`{key}`") for key, v in item.value.items()})
         return {read_keys[key]: value for key, value in values.items()}
 
@@ -388,8 +225,8 @@ class _Reader:
             raise NncliError.of(found.diagnostics)
         return values
 
-    def tagged(self, choice: _Tagged, item: Item, label: str) -> Options:
-        if isinstance(item.value, Options):
+    def tagged(self, choice: Tagged, item: Item, label: str) -> Declared:
+        if isinstance(item.value, Declared):
             return item.value
         names: Any = Literal[tuple(choice.classes)]
         name = choice.default
@@ -407,13 +244,15 @@ class _Reader:
         options._type_name = name
         return options
 
-    def model(self, cls: type[Options], item: Item, label: str, is_tagged: bool = False) -> Options:
+    def model(
+        self, cls: type[Declared], item: Item, label: str, is_tagged: bool = False
+    ) -> Declared:
         if isinstance(item.value, cls):
             return item.value
         if cls.shorthand and not isinstance(item.value, dict):
             # A Mismatch goes up from here, so that a union can try its other members.
             self.read(_fields(cls)[cls.shorthand].rebuild_annotation(), item, label)
-        item = _as_mapping(cls, item)
+        item = as_mapping(cls, item)
         if not isinstance(item.value, dict):
             keys = ", ".join(f"`{key}`" for key in _fields(cls))
             raise Mismatch("a mapping", help=f"write a mapping with keys from {keys}")
@@ -425,8 +264,8 @@ class _Reader:
         return options
 
     def fields(
-        self, cls: type[Options], item: Item, label: str, is_tagged: bool = False
-    ) -> _Checked:
+        self, cls: type[Declared], item: Item, label: str, is_tagged: bool = False
+    ) -> Checked:
         fields = _fields(cls)
         types = {key: field.rebuild_annotation() for key, field in fields.items()}
         if cls.model_config.get("extra") == "allow":
@@ -449,7 +288,7 @@ class _Reader:
         report = Report()
         check_keys(item, [*types, "type"] if is_tagged else [*types], required, label, report)
         given = {key: (types[key], v, f"`{key}`") for key, v in item.value.items() if key in types}
-        return _Checked(self.each(given, report))
+        return Checked(self.each(given, report))
 
 
 def _turn(member: Any) -> tuple[bool, bool]:
@@ -459,26 +298,18 @@ def _turn(member: Any) -> tuple[bool, bool]:
 
 
 def _is_model(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Options)
+    return isinstance(annotation, type) and issubclass(annotation, Declared)
 
 
-def _fields(cls: type[Options]) -> dict[str, FieldInfo]:
+def _fields(cls: type[Declared]) -> dict[str, FieldInfo]:
     """The fields by the keys that recipes use."""
     cls.model_rebuild()  # settles forward references; at once if it is built
     return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
-def _as_mapping(cls: type[Options], item: Item) -> Item:
+def as_mapping(cls: type[Declared], item: Item) -> Item:
     if cls.shorthand and not isinstance(item.value, dict):
         return replace(item, value={cls.shorthand: item})
-    return item
-
-
-def _nearest(item: Item, keys: tuple[Key, ...]) -> Item:
-    for key in keys:
-        if (entry := item.get(key)) is None:
-            break
-        item = entry
     return item
 
 
@@ -488,54 +319,8 @@ def _located(error: ValidationError, item: Item, label: str) -> NncliError:
     for detail in error.errors():
         cause = detail.get("ctx", {}).get("error")
         keys, advice = (cause.keys, cause.help) if isinstance(cause, OptionError) else ((), None)
-        at = _nearest(item, (*detail["loc"], *keys))
+        at = nearest_item(item, (*detail["loc"], *keys))
         message = str(cause) if cause else f"{label} {detail['msg'].partition(' ')[2]}"
         span = (at.key_span or at.span) if keys or not at.is_scalar else at.span
         diagnostics.append(Diagnostic(message, span, advice or "change it, or remove it"))
     return NncliError.of(diagnostics)
-
-
-def _tags(annotation: Any) -> Iterator[tuple[str, type[Options]]]:
-    if isinstance(annotation, _Tagged):
-        yield from annotation.classes.items()
-    for argument in get_args(annotation):
-        yield from _tags(argument)
-
-
-def _dump(value: Any, annotation: Any, defaults: bool) -> Any:
-    match value:
-        case Options():  # a default was never read, so it doesn't know its own `type`
-            names = [name for name, cls in _tags(annotation) if cls is type(value)]
-            return ({"type": names[0]} if names else {}) | value.dump(defaults=defaults)
-        case Item():
-            return value.plain()
-        case Expression():
-            return str(value)
-        case str() | Path():
-            return str(value).replace("$", "$$")
-        case Mapping():
-            return {key: _dump(each, annotation, defaults) for key, each in value.items()}
-        case tuple() | list():
-            return [_dump(each, annotation, defaults) for each in value]
-    return value
-
-
-_ANY_VALUE = {"type": ["string", "null"], "pattern": r"\$"}
-
-
-def _published(cls: type[Options], properties: dict[str, Any]) -> dict[str, Any]:
-    about = {key: {"description": text} for key, text in cls.descriptions().items() if text}
-    return {key: _loosen(each | about.get(key, {})) for key, each in properties.items()}
-
-
-def _loosen(schema: Any) -> Any:
-    """A JSON Schema that also takes a `$name`, or the `null` that deletes, at every depth."""
-    if not isinstance(schema, dict):
-        return schema
-    about = {key: schema[key] for key in ("description", "default") if key in schema}
-    rules = {key: value for key, value in schema.items() if key not in (*about, "title")}
-    forms = [dict(form) for form in rules.get("anyOf", [rules]) if form != _ANY_VALUE]
-    for form in forms:
-        for key in form.keys() & {"items", "additionalProperties"}:
-            form[key] = _loosen(form[key])
-    return about | ({"anyOf": [*forms, _ANY_VALUE]} if rules else {})
