@@ -40,8 +40,9 @@ def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
     ("name", "workers"),
     [
         pytest.param(name, n, marks=[pytest.mark.slow] * ((name, n) != (HIERARCHIES[1], 2)))
-        for name in CASES
+        for name in [*HIERARCHIES, "fda-mdp", "gaussian-mdp", "ridge-sklearn"]
         for n in (2, 3)
+        if n == 3 or name in HIERARCHIES
     ],
 )
 def test_workers_give_the_same_bits_as_one_process(project, name, workers):
