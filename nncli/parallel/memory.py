@@ -70,18 +70,9 @@ class Parcel:
     @classmethod
     def of(cls, value: object) -> tuple[Parcel, list[Array]]:
         """The arrays are for `fill`."""
-        numbers: dict[int, int] = {}
-        arrays: list[Array] = []
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, each: object) -> int | None:
-                if not isinstance(each, np.ndarray) or each.nbytes < _SMALL or each.dtype.hasobject:
-                    return None
-                if numbers.setdefault(id(each), len(arrays)) == len(arrays):
-                    arrays.append(each)
-                return numbers[id(each)]
-
-        Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        pickler = _Pickler(file := io.BytesIO())
+        pickler.dump(value)
+        arrays = pickler.arrays
         places, size = [], 0
         for array in arrays:
             places.append(_in_file(array) or _Place(None, size, array.shape, array.dtype))
@@ -96,13 +87,30 @@ class Parcel:
     def unpacked(self, memory: Array) -> Any:
         files = {place.file for place in self.places}
         maps = {file: np.memmap(file, mode="r") if file else memory for file in files}
-        arrays = [place.within(maps[place.file]) for place in self.places]
+        unpickler = _Unpickler(io.BytesIO(self.pickled))
+        unpickler.arrays = [place.within(maps[place.file]) for place in self.places]
+        return unpickler.load()
 
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, number: int) -> Array:
-                return arrays[number]
 
-        return Unpickler(io.BytesIO(self.pickled)).load()
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.arrays: list[Array] = []
+        self._numbers: dict[int, int] = {}
+
+    def persistent_id(self, each: object) -> int | None:
+        if not isinstance(each, np.ndarray) or each.nbytes < _SMALL or each.dtype.hasobject:
+            return None
+        if self._numbers.setdefault(id(each), len(self.arrays)) == len(self.arrays):
+            self.arrays.append(each)
+        return self._numbers[id(each)]
+
+
+class _Unpickler(pickle.Unpickler):
+    arrays: list[Array]
+
+    def persistent_load(self, number: int) -> Array:
+        return self.arrays[number]
 
 
 def _in_file(array: Array) -> _Place | None:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +133,24 @@ def test_two_hosts_over_tcp_give_the_bytes_of_one(recipe):
     env = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
     said = subprocess.check_output([ROOT / "tests/parallel/two_hosts.sh", recipe], env=env)
     assert b"The models are equal" in said
+
+
+@slow
+def test_the_leader_lets_go_of_its_own_copy_of_the_rows(project):
+    project.data(x=np.ones((5000, 1000)))
+    held = []
+    tracemalloc.start()  # it sees NumPy's own arrays, and not the shared ones
+    try:
+        api.train(
+            project.recipe(PLAIN),
+            api.Overrides(["train.batch=2"]),
+            html=False,
+            listener=lambda _: held.append(tracemalloc.get_traced_memory()),
+        )
+    finally:
+        tracemalloc.stop()
+    now, most = held[-1]
+    assert now < 5000 * 1000 * 8 < most
 
 
 @slow
