@@ -9,6 +9,7 @@ import numpy as np
 from nncli.data.chunks import Array
 from nncli.data.column import Column
 from nncli.data.encoders import Encoder
+from nncli.data.encoders.labels import merged_places
 from nncli.data.sources.source import Source
 from nncli.data.splits import Shares, carve_at_random, carve_in_order
 from nncli.diagnostics import NncliError, Report
@@ -85,7 +86,7 @@ def carve(
     if in_order:
         places = carve_in_order(groups, shares)
     else:
-        classes = [_codes(each, rows) for each in targets]
+        classes = [merged_places(each.labels.texts)[_codes(each, rows)] for each in targets]
         if options.is_padded and classes:  # a group's class is that of its last row
             classes.insert(0, classes[0][_group_ends(groups)[groups]])
         places = carve_at_random(groups, classes, shares, seed, count_groups=options.is_padded)

@@ -68,6 +68,14 @@ def test_labels_that_look_the_same_are_one(load):
     assert data("d").tolist() == [0, 0, 0, 1, 1]
 
 
+def test_labels_that_look_the_same_are_split_as_one(load):
+    def test_rows(*labels):
+        data = load(column(*labels), {"d": "category"}, targets=["d"], split={"test": 0.5})
+        return data.dataset.splits["test"].source_rows.tolist()
+
+    assert test_rows("e\u0301", *"éaéa" * 9) == test_rows("é", *"éaéa" * 9)
+
+
 @pytest.mark.parametrize("slip", ["Low", "low."])
 def test_labels_that_nearly_agree_stay_apart_with_a_warning(load, slip):
     data = load(column("low", "low", slip), {"d": "category"})

@@ -32,6 +32,12 @@ def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ..
     return in_order(list(by_look.values()))
 
 
+def merged_places(texts: Sequence[str]) -> Array:
+    """For each text, the place of the first that looks the same."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(_look(text), at) for at, text in enumerate(texts)], np.int64)
+
+
 def in_order(labels: Sequence[str]) -> tuple[str, ...]:
     """Sorted, by value if all are integers."""
     ordered = sorted(labels, key=_look)
