@@ -94,3 +94,12 @@ def test_every_example_is_copied_with_each_file_that_it_names(nncli):
         nncli("init", "--example", name, "--out", name)
         text = Path(name, f"{name}.yaml").read_text(encoding="utf-8")
         assert all(Path(name, table).exists() for table in tables if f": {table}" in text)
+
+
+def test_prose_is_read_beside_the_other_columns(nncli):
+    moods = [("dull", "bad"), ("superb", "good")] * 50
+    rows = [[f"visit {n} was {word} all day", n % 7, y] for n, (word, y) in enumerate(moods)]
+    write_table("reviews.csv", ["review", "weekday", "text"], rows)
+    nncli("init", "reviews.csv", "--target", "text")
+    summary = nncli("train", "reviews.yaml", "--json", "--set", "train.epochs=10").json()
+    assert summary["metrics"]["test"]["text.accuracy"] == 1

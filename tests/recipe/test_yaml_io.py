@@ -153,3 +153,19 @@ def test_any_text_gives_a_tree_or_an_error(text):
 
 def test_labels_that_look_like_a_missed_quote_read_back():
     assert parse(dump_yaml(["sad(", "glad)"])).plain() == ["sad(", "glad)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "place"),
+    [
+        ("```yaml\nseed: 1\n```\n", "code fence", (1, 1)),
+        ("data:\n  train:\xa0a.csv\n  test: b.csv\n", "no-break space", (2, 9)),
+        ("seed: 1\ndtype:\xa0float64\nengine: numpy\n", "no-break space", (2, 7)),
+    ],
+)
+def test_what_comes_along_from_a_web_page_is_named(text, words, place):
+    report = Report()
+    parse_yaml(text, "net.yaml", Path(), report)
+    (error,) = report.errors
+    assert words in error.message
+    assert (error.span.line, error.span.column) == place

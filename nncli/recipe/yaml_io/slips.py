@@ -82,6 +82,16 @@ class Slips:
 
         if culprit == "\t":
             return NncliError("YAML doesn't allow a tab here", span, help="use spaces")
+        if span.text.startswith("```"):
+            fence = self.span(mark.line, 0, 3)
+            return NncliError("this is a Markdown code fence", fence, help="remove both fences")
+        for line in (mark.line, opened.line, max(mark.line - 1, 0)):
+            if found := re.match(r" *(?:-|[\w.]+:)?\xa0", self.span(line, 0, 1).text):
+                return NncliError(
+                    "this is a no-break space, which YAML reads as text",
+                    self.span(line, found.end() - 1, 1),
+                    help="type a plain space in its place",
+                )
         if "quoted scalar" in context:
             if "escape" in problem:
                 advice = "use single quotes, in which a backslash is only a backslash"
