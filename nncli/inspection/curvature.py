@@ -67,7 +67,8 @@ class _Hessian:
             first, *others = (ops.reduce_sum(gradient * part) for gradient, part in pairs)
             outputs = [loss.total, loss.weight, *gradients(sum(others, first), tensors)]
         engine = Engine("reference" if subject.plan.recipe.engine == "reference" else "numpy")
-        runtime = Runtime(engine, subject.plan.initial_weights(), subject.plan.recipe.seed)
+        weights = subject.plan.initial_weights(subject.stage)
+        runtime = Runtime(engine, weights, subject.plan.recipe.seed)
         feeds = Feeds(runtime, chunk_rows([loss.total], len(indices)))
         self._runner, self._rows = ShardedRunner(outputs, feeds), subject.rows
         self._shards = [(indices[at], first) for at, first in chunks(len(indices), feeds.capacity)]

@@ -68,3 +68,15 @@ def test_repeated_and_negative_eigenvalues_are_found():
 
 def test_a_loss_without_curvature_has_zeros(opened):
     assert api.curvature(opened(LINE, "loss=fit"))["eigenvalues"] == [0] * 5
+
+
+def test_it_is_of_the_stage_asked_for_when_a_later_one_has_copies(opened):
+    """With a weight each, the Hessian is 2 x x' / 12**2, where x is a row; shared, x is summed."""
+    sets = [
+        "model.fit={type: clone, from: x, body: {w: {type: param, init: 1}, p: w * input}}",
+        "outputs.y=mean(fit)",
+        "train.stages={shared: {}, apart: {copies: {fit: true}}}",
+    ]
+    for stage, x in {"shared": X.sum(axis=1, keepdims=True), "apart": X}.items():
+        found = api.curvature(opened(LINE, *sets, stage=stage))
+        assert found["eigenvalues"] == of_least_squares(x / 12)
