@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import NncliError, Span
 from nncli.ir import composites, ops
-from nncli.ir.graph import Value
+from nncli.ir.graph import Value, upstream
 from nncli.ir.types import ShapeError, show
 from nncli.model.namespace import Level
 from nncli.model.parts import Part
@@ -132,16 +132,26 @@ def build_objective(
         level.add(default.path, default)
     scope = replace(scope, visible=level.so_far())
 
+    def check_blanks(total: Value, path: str, span: Span | None) -> None:
+        for name in _unmasked_targets(total, objective, default.value):
+            builder.report.warn(
+                f"`{path}` reads `{name}` but not `{name}.known`, so a blank counts as 0",
+                span,
+                help=f"weight it by `{name}.known`, which is false at a blank",
+            )
+
     if (given := sections["loss"]) and given.value is not None:
         objective.loss = None
         with builder.attempt("loss", given.span):
             objective.loss = _custom_loss(detached(scope, "loss"), given)
             objective.summed_loss = objective.loss.total
+            check_blanks(objective.loss.total, "loss", given.span)
     for name, item in builder.mapping(sections["metrics"], scope.names, "metrics").items():
         with builder.attempt(path := f"metrics.{name}", item.span):
             if name == "loss" or name in objective.built_in_metrics:
                 raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
             objective.metrics[name] = Average.of(builder.expression(detached(scope, path), item))
+            check_blanks(objective.metrics[name].total, path, item.span)
     builder.totals_allowed = False
     return objective
 
@@ -156,6 +166,17 @@ def _target(scope: Scope, spec: FieldSpec, output: Value) -> Target:
     actual = scope.visible.get(spec.name)
     assert actual is not None
     return Target.of(spec, output, scope.value_of(actual), known)
+
+
+def _unmasked_targets(total: Value, objective: Objective, default: Value | None) -> list[str]:
+    """Those whose blanks enter it unmarked. Padding is left out, as it may be meant to count."""
+    read = set(upstream([total], [*objective.outputs.values(), *filter(None, [default])]))
+    return [
+        name
+        for name, target in objective.targets.items()
+        if target.known and not target.spec.padded
+        if target.actual.node in read and target.known.node not in read
+    ]
 
 
 def _default_loss(objective: Objective) -> Value:

@@ -63,10 +63,9 @@ def check_keys(
 ) -> None:
     """Report a mapping's unknown keys and missing ones. `required` holds the help for each."""
     missing = {key: advice for key, advice in required.items() if key not in item.value}
-    unused = [key for key in known if key not in item.value]
     for key, entry in item.value.items():
         if key not in known:
-            advice = suggest(key, unused)
+            advice = suggest(key, missing)
             if not advice.endswith("?"):
                 advice = suggest(key, known)
             report.error(
