@@ -116,7 +116,7 @@ class _Tree:
             yield f"{path} shares the parameters of {owner}."
         solved = [node for node in self._model["nodes"] if node.get("solution")]
         for node in solved[:_MOST_SOLUTIONS]:
-            yield f"{node['path']}: {_solution(node['solution'])}."
+            yield f"{node['path']}: {_solution(node['solution'])}"
         if hidden := solved[_MOST_SOLUTIONS:]:
             yield f"{len(hidden):,} more are solved: `--select` or `--json` shows them."
 

@@ -53,7 +53,9 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     verb = "Stopped after" if "signal" in summary else "Trained"
     which = "the weights" if kept == steps else f"the best weights, of step {kept:,},"
     say()
-    done = f"{verb} {steps:,} steps" if steps or "signal" in summary else "Finished"
+    done = (
+        f"{verb} {steps:,} step{'s' * (steps != 1)}" if steps or "signal" in summary else "Finished"
+    )
     say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
     if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
         shares = (f"{each / total:.0%} {name}" for name, each in summary["step_seconds"].items())
@@ -78,7 +80,7 @@ def _argument(path: str) -> str:
 
 def show_evaluation(result: Mapping[str, Any]) -> None:
     source = result["data"] or f"the {result['split']} split"
-    say(f"Scored {result['rows']:,} rows of {source}.")
+    say(f"Scored {result['rows']:,} row{'s' * (result['rows'] != 1)} of {source}.")
     _show_scores({result["split"] or "score": result["metrics"]})
     for name, total in result["sums"].items():
         say(f"sum of {name}: {json.dumps(total)}")

@@ -8,6 +8,16 @@ from dataclasses import dataclass, field
 from nncli.diagnostics import NncliError, Span, suggest
 from nncli.model.parts import Part
 
+# Members that users expect: NumPy's, and those that a field has only with certain options.
+_INSTEAD_OF = {
+    "T": "write `transpose({})`",
+    "shape": "shapes are fixed: write the number, or `$FIELD.size`",
+    "size": "for a field's number of entries, write `${}.size`",
+    "classes": "for a field's number of classes, write `${}.classes`",
+    "length": "only a `tokens` field has it, or a window with `pad: true`",
+    "known": "only a target has it, with padding or under `data.blanks: mask`",
+}
+
 
 @dataclass(eq=False)
 class Level:
@@ -56,7 +66,7 @@ class Namespace:
                 if part.is_incomplete:
                     raise NncliError.of([])
                 known = path.removesuffix(rest)
-                advice = suggest(known + name, [known + member for member in part.members])
+                advice = _advice_on_member(known[:-1], name, part)
                 raise NncliError(f"`{known[:-1]}` has no `{name}`", span, help=advice)
             part, rest = part.members[name], rest[len(name) + 1 :]
         return part
@@ -75,3 +85,9 @@ class Namespace:
         nested = next((path for path in inner if path.endswith(f".{name}")), None)
         advice = f"did you mean `{nested}`?" if nested else suggest(name, visible)
         return NncliError(f"unknown name `{name}`", span, help=advice)
+
+
+def _advice_on_member(path: str, name: str, part: Part) -> str:
+    if name in _INSTEAD_OF:
+        return _INSTEAD_OF[name].format(path)
+    return suggest(f"{path}.{name}", [f"{path}.{member}" for member in part.members])
