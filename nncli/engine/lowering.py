@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,9 +26,11 @@ from nncli.ir.types import Array, Origin, Type
 
 @dataclass
 class _OpenLoop:
-    opening: Step
-    prepared: list[Buffer] = field(default_factory=list)
-    """What was made before it for its body's sake."""
+    scanned: int
+    """The steps from its opening up to this place have their writes in `written`."""
+    written: set[Buffer] = field(default_factory=set)
+    early: list[Step] = field(default_factory=list)
+    """What will go before it, for its body's sake."""
 
 
 class Lowering:
@@ -64,14 +67,16 @@ class Lowering:
         replaced = dict(zip(inputs, graph.inputs, strict=True))
         pairs = list(zip(graph.outputs, outputs, strict=True))
         passed_on = {value for value, layout in pairs if layout in replaced}
-        unplaced = []
+        unplaced, last_reads = [], _last_reads(graph)
         for value, layout in pairs:
             if value in self._layouts and layout not in replaced:  # before anything replaces it
                 self._copy(origin, self._layouts[value], layout)
                 continue
             source, old = _unreshaped(value), replaced.get(layout)
             home = layout.viewed(Reshape(source.shape), source.type)
-            is_free = not old or (old not in passed_on and _is_last_use(graph, old, source.node))
+            is_free = not old or (
+                old not in passed_on and _may_replace(source.node, old, last_reads.get(old, -1))
+            )
             if home and is_free and source not in self._homes and _can_write(source, home):
                 self._homes[source] = home
             else:
@@ -125,18 +130,19 @@ class Lowering:
         opening = Step(
             "steps", loop.steps, (active, taken), *buffers, origin, role="open", loop=loop
         )
+        opened_at, depth = len(self.steps), len(self._loops)
         self.steps.append(opening)
-        depth = len(self._loops)
         inputs = [
             x.sliced_by_loop(depth) if loop.is_sequence(place) else x
             for place, x in enumerate(given)
         ]
         go_on = [Layout.packed(Buffer(y.type)) for y in loop.body.outputs[-1:] if loop.ends_early]
         outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *go_on]
-        self._loops.append(_OpenLoop(opening))
+        self._loops.append(_OpenLoop(opened_at))
         self._lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
-        # The next step reads them again.
-        alive = (*_buffers([*operands, *outs, *go_on]), *self._loops.pop().prepared)
+        self.steps[opened_at:opened_at] = early = self._loops.pop().early
+        prepared = (buffer for step in early for buffer in step.writes)
+        alive = (*_buffers([*operands, *outs, *go_on]), *prepared)  # the next step reads them again
         self.steps.append(Step("", loop.steps, tuple(go_on), alive, (), origin, role="close"))
         if stacks:
             touched = _buffers([taken, *stacks])
@@ -160,18 +166,14 @@ class Lowering:
         """Whether its entries are the same at every step of the loop being lowered."""
         if not self._loops or any(drift.depth == len(self._loops) - 1 for drift in layout.drift):
             return False
-        return all(layout.buffer not in step.writes for step in self.steps[self._opened_at() :])
-
-    def _opened_at(self) -> int:
-        return next(at for at, step in enumerate(self.steps) if step is self._loops[-1].opening)
+        loop = self._loops[-1]
+        loop.written.update(x for step in self.steps[loop.scanned :] for x in step.writes)
+        loop.scanned = len(self.steps)
+        return layout.buffer not in loop.written
 
     def _add_early(self, steps: Sequence[Step], source: Layout) -> None:
         """Steps that read only `source` go before the loop, if that does not change it."""
-        place = len(self.steps)
-        if self._is_fixed(source):
-            place = self._opened_at()
-            self._loops[-1].prepared += [buffer for step in steps for buffer in step.writes]
-        self.steps[place:place] = steps
+        (self._loops[-1].early if self._is_fixed(source) else self.steps).extend(steps)
 
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         self.steps.append(self._step(node, operands, outs))
@@ -254,12 +256,14 @@ def _can_write(value: Value, home: Layout) -> bool:
     return isinstance(op, Elementwise | Contract | Reshape) or _is_packed(home, value.type)
 
 
-def _is_last_use(graph: Graph, old: Value, writer: Node) -> bool:
+def _last_reads(graph: Graph) -> dict[Value, float]:
+    """The serial of each value's last reader. Through a view, it may be read at any later time."""
+    last: dict[Value, float] = {x: node.serial for node in graph.nodes for x in node.inputs}
+    return last | {node.inputs[0]: math.inf for node in graph.nodes if isinstance(node.op, View)}
+
+
+def _may_replace(writer: Node, old: Value, last_read: float) -> bool:
     """Whether `writer` can write over `old` without any reader seeing the new entries."""
     body = writer.op.body.nodes if isinstance(writer.op, FusedCall) else [writer]
     entry_by_entry = all(isinstance(node.op, Elementwise | Constant) for node in body)
-    return (entry_by_entry or old not in writer.inputs) and all(
-        node.serial <= writer.serial and not isinstance(node.op, View)
-        for node in graph.nodes
-        if old in node.inputs
-    )
+    return last_read < writer.serial or (last_read == writer.serial and entry_by_entry)

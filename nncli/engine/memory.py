@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,12 +27,7 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
     """Each inner buffer's offset, and the arena's size, in bytes."""
     last_use = {buffer: at for at, step in enumerate(steps) for buffer in step.reads + step.writes}
     offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int]] = []  # (start, end), in order
-    size = 0
-
-    def block(buffer: Buffer) -> tuple[int, int]:
-        return taken[bisect.bisect_left(taken, (offsets[buffer], 0))]
-
+    arena = _Arena()
     for at, step in enumerate(steps):
         ending = {b for b in step.reads + step.writes if last_use[b] == at and not b.source}
         for buffer in (b for b in step.writes if not b.source and b not in offsets):
@@ -42,23 +38,38 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
                 ending.remove(donor)
                 offsets[buffer] = offsets[donor]
                 continue
-            length = -(-buffer.bytes(rows) // _CACHE_LINE) * _CACHE_LINE
-            offsets[buffer] = start = _first_gap(taken, length)
-            bisect.insort(taken, (start, start + length))
-            size = max(size, start + length)
+            length = max(1, -(-buffer.bytes(rows) // _CACHE_LINE)) * _CACHE_LINE
+            offsets[buffer] = arena.take(length)
         for buffer in ending:
-            taken.remove(block(buffer))
-    return offsets, size
+            arena.release(offsets[buffer])
+    return offsets, arena.size
 
 
 def _is_alike(a: Buffer, b: Buffer, rows: int) -> bool:
     return a.type.dtype == b.type.dtype and a.bytes(rows) >= b.bytes(rows)
 
 
-def _first_gap(taken: Sequence[tuple[int, int]], length: int) -> int:
-    start = 0
-    for next_start, next_end in taken:
-        if start + length <= next_start:
-            break
-        start = next_end
-    return start
+class _Arena:
+    """First fit. It lists the gaps, which stay few while a deep model's live blocks pile up."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._gaps = [(0, sys.maxsize)]  # (start, end), in order
+        self._ends: dict[int, int] = {}  # of the blocks, by their starts
+
+    def take(self, length: int) -> int:
+        at = next(at for at, (start, end) in enumerate(self._gaps) if start + length <= end)
+        start, end = self._gaps[at]
+        self._gaps[at : at + 1] = [(start + length, end)] * (start + length < end)
+        self._ends[start] = start + length
+        self.size = max(self.size, start + length)
+        return start
+
+    def release(self, start: int) -> None:
+        end, gaps = self._ends.pop(start), self._gaps
+        at = bisect.bisect(gaps, (start, end))
+        if gaps[at][0] == end:
+            end = gaps.pop(at)[1]
+        if at and gaps[at - 1][1] == start:
+            start = gaps.pop(at := at - 1)[0]
+        gaps.insert(at, (start, end))

@@ -140,8 +140,10 @@ class CompiledProgram:
             assert array.size >= value.type.size * value.type.array_shape(rows)[0]
         if not self._namespace:
             self._load()
-        run: Callable[[], None] = self._namespace["bind"](inputs, outputs, rows, clock)
-        vars(run)["arrays"] = (*inputs, *outputs)  # an address does not keep its array alive
+        # `run` holds on to these, as an address does not keep its array alive.
+        given = {"inputs": tuple(inputs), "outputs": tuple(outputs), "rows": rows, "clock": clock}
+        exec(self._module, namespace := self._namespace | given)
+        run: Callable[[], None] = namespace.pop("run")
         return run
 
     def _load(self) -> None:
@@ -159,5 +161,5 @@ class CompiledProgram:
                 namespace |= {"chain": chains.chain, "shared": chains.shared}
             else:
                 namespace[name] = function
-        exec(compile(self._source.text, "<nncli program>", "exec"), namespace)
+        self._module = compile(self._source.text, "<nncli program>", "exec")
         self._namespace = namespace

@@ -31,7 +31,10 @@ HELPERS = {"view": _view, "address": _address, "counter": _counter}
 
 
 class Source:
-    """`text` defines `bind(inputs, outputs, rows, clock)`, which returns the function to run."""
+    """`text` is a module that defines `run()`, given `inputs`, `outputs`, `rows` and `clock`.
+
+    Its views are globals, as Python takes quadratic time to compile a closure over many.
+    """
 
     def __init__(self, steps: Sequence[Step], offsets: Mapping[Buffer, int], timed: bool) -> None:
         self.functions: dict[Callable[..., Any] | str, str] = {}
@@ -45,20 +48,9 @@ class Source:
             indent = "    " * self._depth
             calls += [indent + line for line in self._lines(step)]
             calls += ["    " * self._depth + f"clock(origins[{place}])"] * timed
-        kept = ", ".join(name for name in self._variables.values() if name[0] == "c")
-        self.text = "\n".join(
-            [
-                "def bind(inputs, outputs, rows, clock):",
-                *(f"    {name} = {code}" for code, name in self._variables.items()),
-                "",
-                "    def run():",
-                *(f"        {line}" for line in calls or ["pass"]),
-                "",
-                *[f"    run.counters = [{kept}]"] * bool(kept),  # kernels hold their addresses
-                "    return run",
-                "",
-            ]
-        )
+        variables = [f"{name} = {code}" for code, name in self._variables.items()]
+        body = [f"    {line}" for line in calls or ["pass"]]
+        self.text = "\n".join([*variables, "", "def run():", *body, ""])
 
     def _lines(self, step: Step) -> list[str]:
         if step.role == "open":
@@ -75,7 +67,7 @@ class Source:
             ]
         if step.links:
             head = "chain(rows," if step.parts == 1 else f"shared(rows, {step.parts},"
-            lines = [head, *(f"        {self._link(each)}" for each in step.links), "    )"]
+            lines = [head, *(f"    {self._link(each)}" for each in step.links), ")"]
             return [self._variable("k", "\n".join(lines)) + "()"]
         return [self._call(step) + _comment(step.origin)]
 

@@ -14,15 +14,20 @@ from nncli.ir.primitives.loop import Loop
 
 def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
     """Without `joining`, each kernel is a chain of its own, so that it can be timed."""
-    result: list[Step] = []
+    runs: list[list[Step]] = []
     for step in _with_native_loops(iter(steps), 0) if joining else steps:
-        if not isinstance(step.function, str):
-            result.append(step)
-        elif joining and result and result[-1].links and step.parts == result[-1].parts == 1:
-            result[-1] = replace(result[-1], links=(*result[-1].links, step))
+        if joining and runs and _can_link(runs[-1][0]) and _can_link(step):
+            runs[-1].append(step)
         else:
-            result.append(replace(step, links=(step,)))
-    return result
+            runs.append([step])
+    return [
+        replace(run[0], links=tuple(run)) if isinstance(run[0].function, str) else run[0]
+        for run in runs
+    ]
+
+
+def _can_link(step: Step) -> bool:
+    return isinstance(step.function, str) and step.parts == 1
 
 
 def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
@@ -34,7 +39,7 @@ def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
                 return
             continue
         *body, close = _with_native_loops(steps, depth + 1)
-        if all(isinstance(each.function, str) and each.parts == 1 for each in body):
+        if all(map(_can_link, body)):
             yield from _native_loop(step, body, close, LoopStep(depth))
         else:
             yield from (step, *body, close)

@@ -57,12 +57,12 @@ class Product:
         kept, summed = product_axes(op, arrays)
         self._entry_bytes = np.dtype(arrays[0].buffer.type.dtype).itemsize
         lanes = host().vector_bytes // self._entry_bytes
-        fixed = [False, *map(is_fixed, arrays[1:])]
-        self._shapes = Shapes(kept, summed, rows, lanes, fixed)
+        fixed = (False, *map(is_fixed, arrays[1:]))
+        self._shapes = Shapes(tuple(kept), tuple(summed), rows, lanes, host().registers, fixed)
         cut = self._shapes.best_cut()
         self._height = cut.height
         self._width = min(cut.vectors * lanes, self._shapes.length(cut.across))
-        others = [axis for axis in kept if axis is not cut.down and axis is not cut.across]
+        others = [axis for axis in kept if axis not in (cut.down, cut.across)]
         stacks = [axis for axis in others if all(axis.strides)]
         rest = [axis for axis in others if not all(axis.strides)]
         self._counts = len(stacks), len(rest)

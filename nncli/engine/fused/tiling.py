@@ -6,13 +6,13 @@ copied into panels, and a result that is not is copied out afterwards.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nncli.engine.fused.kernel import Axis
 from nncli.engine.layout import ONE
-from nncli.engine.native.host import host
 
 NO_AXIS = Axis(ONE, (0, 0, 0))
 _MOST_ROWS, _MOST_VECTORS = 12, 4
@@ -30,11 +30,12 @@ class Cut:
 
 @dataclass(frozen=True)
 class Shapes:
-    kept: Sequence[Axis]
-    summed: Sequence[Axis]
+    kept: tuple[Axis, ...]
+    summed: tuple[Axis, ...]
     rows: int
     lanes: int
-    reused: Sequence[bool]
+    registers: int
+    reused: tuple[bool, ...]
     """For each array, whether one copy would serve all the steps of a loop."""
 
     def length(self, *axes: Axis) -> int:
@@ -47,15 +48,16 @@ class Shapes:
     def entries(self, array: int) -> int:
         return self.length(*(axis for axis in (*self.kept, *self.summed) if axis.strides[array]))
 
+    @functools.lru_cache(1024)  # noqa: B019 (layers of one shape ask alike)
     def best_cut(self) -> Cut:
         return min(self._cuts(), key=self._cycles)
 
     def _cuts(self) -> Iterable[Cut]:
         for across in [axis for axis in self.kept if self._may_lie_across(axis)] or [NO_AXIS]:
-            for down in [axis for axis in self.kept if axis is not across] or [NO_AXIS]:
+            for down in [axis for axis in self.kept if axis != across] or [NO_AXIS]:
                 least = -(-self.length(across) // self.lanes) if across.extent.per_row else 1
                 for vectors in range(least, _MOST_VECTORS + 1):
-                    spare = host().registers - vectors - 1  # the factors take registers too
+                    spare = self.registers - vectors - 1  # the factors take registers too
                     for height in range(1, min(_MOST_ROWS, spare // vectors) + 1):
                         yield Cut(down, across, height, vectors)
 
