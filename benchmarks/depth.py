@@ -62,7 +62,9 @@ def measure(folder: Path, model: dict[str, Any]) -> list[float]:
     recipe = folder / "net.yaml"
     data = {"train": "data.npz", "fields": {"x": {"type": "number"}}}
     loss = f"{list(model)[-1]}**2"
-    recipe.write_text(json.dumps({"data": data, "model": model, "loss": loss, "train": {"steps": 1}}))
+    recipe.write_text(
+        json.dumps({"data": data, "model": model, "loss": loss, "train": {"steps": 1}})
+    )
     subject = api.open_for_inspection(recipe)
     compiles = [partial(compile_step, subject, engine) for engine in ("numpy", "fused")]
     return list(map(seconds, [partial(api.validate, recipe), *compiles]))
@@ -73,7 +75,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--layers", nargs="+", type=int, default=[100, 1000])
     arguments = parser.parse_args()
-    print("| Model | Layers | `validate` | Compile, `numpy` | Compile, `fused` |\n" + "|---" * 5 + "|")
+    print(
+        "| Model | Layers | `validate` | Compile, `numpy` | Compile, `fused` |\n" + "|---" * 5 + "|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NNCLI_CACHE"] = folder
         np.savez(Path(folder, "data.npz"), x=np.zeros((32, 8, 16), np.float32))

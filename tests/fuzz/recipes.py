@@ -93,7 +93,7 @@ class Writer:
         fields |= {"label": {"type": "category", "classes": 3}}
         recipe = {
             "dtype": self.pick(("float32", "float64")),
-            "data": {"train": "data.npz", "valid": "data.npz", "fields": fields},
+            "data": {"train": "data.npz", "fields": fields},
             "blocks": self.blocks,
             "model": top.nodes,
             "outputs": {self.pick(("y", "label")): "out"},
@@ -101,6 +101,7 @@ class Writer:
             "train": self.training(top, batch),
             "parallel": {"backend": "none", "threads": 1, "shards": self.pick((1, 1, 2, 3))},
         }
+        recipe["engine"] = self.pick(("numpy", "fused"))
         shapes = {path: shape for path, shape in top.visible if path in top.nodes}
         return Example(recipe, columns, shapes, "batch_norm" in self.kinds)
 
@@ -215,8 +216,7 @@ class Writer:
     def derivative(self, body, x):
         if "batch_norm" in self.kinds or body.depth or x.path == "x" or len(body.nodes) > 1:
             return None
-        first = body.visible[0]
-        return f"tanh(grad(sin({x.path}) * mean(x), x))", first.shape
+        return f"tanh(grad(sin({x.path}) * mean(x), x))", body.visible[0].shape
 
     def dense(self, body, x):
         if not x.shape:
@@ -353,7 +353,9 @@ class Writer:
         for left in reversed(range(self.pick((2, 2, 3)))):
             inner = body.inner(Known("input", x.shape), is_enclosed=True)
             self.ending_in(inner, self.random.randint(0, 1), shape)
-            cases[self.name()] = {"body": inner.nodes} | ({"when": self.pick(tests)} if left else {})
+            cases[self.name()] = {"body": inner.nodes} | (
+                {"when": self.pick(tests)} if left else {}
+            )
         return {"type": "switch", "cases": cases}, shape
 
     def clone(self, body, x):

@@ -42,9 +42,8 @@ def test_many_recipes(project, seed):
 def check(example, project):
     project.data(**example.columns)
     start = check_shapes_and_gradients(example, project)
-    runs = check_engines_agree(example, project, start)
-    engine = list(runs)[example.columns["count"].sum() % len(runs)]
-    check_saved_model(example, runs[engine], engine)
+    run = check_engines_agree(example, project, start)
+    check_saved_model(example, run)
 
 
 def check_shapes_and_gradients(example, project):
@@ -59,11 +58,17 @@ def check_shapes_and_gradients(example, project):
 
 
 def check_engines_agree(example, project, start):
-    """`reference` takes each batch whole, unless `batch_norm` would tell the difference."""
+    """`reference` takes each batch whole, unless `batch_norm` would tell the difference.
+
+    The run on the recipe's own engine is returned. It alone has a validation split.
+    """
     (initial, frozen), recipe = start, example.recipe
     whole = ["parallel.shards=1"] * (not example.normalises_batches)
     wanted = project.train(recipe, "engine=reference", *whole, out="reference")
-    runs = {name: project.train(recipe, f"engine={name}", out=name) for name in ("numpy", "fused")}
+    runs = {}
+    for engine in ("numpy", "fused"):
+        scored = [f"data.valid={project.folder / 'data.npz'}"] * (engine == recipe["engine"])
+        runs[engine] = project.train(recipe, f"engine={engine}", *scored, out=engine)
     expected, dtype = wanted.tensors, recipe["dtype"]
     tolerance, rounding = TOLERANCES[dtype], 8 * np.finfo(dtype).eps
     moves = {path: np.abs(expected[path] - initial[path]).max() for path in initial}
@@ -73,19 +78,22 @@ def check_engines_agree(example, project, start):
             allowed = tolerance * max(moves[path], usual) + rounding * np.abs(found).max()
             assert np.abs(found - expected[path]).max() <= allowed, (engine, path)
             assert path not in frozen or np.array_equal(found, initial[path].astype(dtype))
-        for split, scores in wanted.summary["metrics"].items():
-            loss = run.summary["metrics"][split]["loss"]
-            assert loss == pytest.approx(scores["loss"], rel=tolerance / 10), (engine, split)
-    return runs
+        losses = [each.summary["metrics"]["train"]["loss"] for each in (run, wanted)]
+        assert losses[0] == pytest.approx(losses[1], rel=tolerance / 10), engine
+    return runs[recipe["engine"]]
 
 
-def check_saved_model(example, run, engine):
+def check_saved_model(example, run):
     """It scores as it did in memory, and a row's result is the same in any company."""
-    saved, columns = nncli.load(run.folder, settings={"engine": engine}), example.columns
+    saved, plain = (
+        nncli.load(run.folder, settings={"engine": engine})
+        for engine in (example.recipe["engine"], "reference")
+    )
+    columns = example.columns
     assert saved.evaluate(columns) == pytest.approx(
         run.summary["metrics"]["valid"], rel=0, abs=0, nan_ok=True
     )
-    together = saved.predict(columns, outputs={"out": "out"})["out"]
+    together = plain.predict(columns, outputs={"out": "out"})["out"]
     rows = np.arange(len(together))[::-3]
     apart = saved.predict({key: x[rows] for key, x in columns.items()}, outputs={"out": "out"})
     tolerance = TOLERANCES[example.recipe["dtype"]] / 10
