@@ -14,6 +14,7 @@ from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.fused.recomputing import recompute_for_backward
+from nncli.engine.layout import Buffer
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
 from nncli.engine.simplify import restated, simplify
@@ -30,6 +31,9 @@ Clock = Callable[[Origin | None], None]
 
 
 class Program(Protocol):
+    arena_bytes: int
+    """The memory for its inner values."""
+
     def bind(
         self,
         inputs: Sequence[Array],
@@ -55,13 +59,15 @@ class Engine:
     ) -> Program:
         """`capacity` bounds the rows. `overwrites` maps outputs to the inputs they replace."""
         if self.name == "reference":
-            return InterpretedProgram(graph)
+            return InterpretedProgram(graph, capacity)
         return CompiledProgram(graph, capacity, overwrites or {}, self)
 
 
 class InterpretedProgram:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, capacity: int) -> None:
         self._graph = prune(graph)
+        values = (value for node in self._graph.nodes for value in node.outputs)
+        self.arena_bytes = sum(Buffer(value.type).bytes(capacity) for value in values)
 
     def bind(
         self,

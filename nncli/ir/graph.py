@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -64,6 +65,12 @@ class Node:
         self.outputs = tuple(Value(self, type) for type in self.op.infer_all(*types))
         self.origin: Origin = ORIGIN.get()
         self.serial = next(self._serials)  # creation order is a good order to run in
+        if watch := ON_NODE.get():
+            watch(self)
+
+
+ON_NODE: ContextVar[Callable[[Node], None] | None] = ContextVar("on_node", default=None)
+"""It sees each new node, and may refuse it."""
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:

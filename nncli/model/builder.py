@@ -15,6 +15,7 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
+from nncli.model.budget import Budget
 from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
 from nncli.model.fitted import Site
 from nncli.model.layers.containers import BlockDefinition
@@ -27,8 +28,6 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
 _NAME = re.compile(r"[^\W\d]\w*|\d+")
-_MOST_NODES = 50_000
-_DEEPEST = 40
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Builder:
         self.built_ins = self._built_ins()
         self._notes: tuple[Note, ...] = ()
         self._faulted: dict[Span | None, str] = {}
-        self._count = 0
+        self.budget = Budget(report)
 
     def _built_ins(self) -> Namespace:
         training = self.mode.training
@@ -109,6 +108,7 @@ class Builder:
         """Build one thing. If it fails, record why and go on."""
         try:
             with using(ORIGIN, Origin(path, span)):
+                self.budget.check_faults()
                 yield
         except NncliError as error:
             self.failures += 1
@@ -221,13 +221,7 @@ class Builder:
         self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
     ) -> None:
         part = scope.part
-        self._count += 1
-        if self._count + (definition.repeats or 0) > _MOST_NODES or part.path.count(".") > _DEEPEST:
-            self._count = _MOST_NODES
-            raise NncliError(
-                "the model is too large",
-                help=f"it may have {_MOST_NODES:,} layers, nested {_DEEPEST} deep",
-            )
+        self.budget.add_layer(part.path)
         part.definition = definition
         if definition.repeats is None:
             part.value = definition.layer.apply(scope, inputs)
@@ -240,7 +234,7 @@ class Builder:
         self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
     ) -> Value | None:
         last = part = scope.part
-        for number in range(definition.repeats or 0):
+        for number in self.budget.instances(definition.repeats or 1):
             inner = scope.member(str(number), part.type, part.span)
             inner.part.reads.append(last)
             if inner.cut is inner.part:

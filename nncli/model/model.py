@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, upstream
 from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
+from nncli.model.budget import Budget
 from nncli.model.builder import Builder, Mode
 from nncli.model.fitted import FittedLayer, Site
 from nncli.model.namespace import Level
@@ -77,7 +78,8 @@ class Model:
         """A further value of this model, such as one that a command line asks for."""
         builder = self.scope.builder
         builder.report = report = Report()
-        with using(FLOAT, self.dtype), builder.attempt(name, item.span):
+        builder.budget = Budget(report)
+        with using(FLOAT, self.dtype), builder.budget.enforced(), builder.attempt(name, item.span):
             return builder.expression(detached(self.scope, name), item)
         raise NncliError.of(report.diagnostics)
 
@@ -154,6 +156,7 @@ class Blueprint:
         recipe = self.recipe
         with using(FLOAT, recipe.dtype):
             builder = Builder(self.names, mode, report, self.sizes)
+        with using(FLOAT, recipe.dtype), builder.budget.enforced():
             builder.define_blocks(recipe.section("blocks"))
             scope = builder.root()
             fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}

@@ -12,6 +12,7 @@ from nncli.ir import noise
 from nncli.ir.graph import Input, Value, rewrite, upstream
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
+from nncli.model.budget import MOST_ENTRIES
 from nncli.model.initialisers import Initialiser
 from nncli.model.namespace import Namespace
 from nncli.model.parts import Copies, Part, Role, Tensor, fed, joined
@@ -21,8 +22,6 @@ from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
     from nncli.model.builder import Builder
-
-_MOST_ENTRIES = 10**10
 
 
 @dataclass(frozen=True)
@@ -148,8 +147,8 @@ class Scope:
         role: Role,
     ) -> Tensor:
         path, tensors = joined(self.owner, name), self.builder.tensors
-        if math.prod(shape) > _MOST_ENTRIES:
-            advice = f"a tensor may have {_MOST_ENTRIES:,} entries"
+        if math.prod(shape) > MOST_ENTRIES:
+            advice = f"a tensor may have {MOST_ENTRIES:,} entries"
             raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
             value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))

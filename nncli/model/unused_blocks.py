@@ -24,7 +24,7 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
             args = {key: FAILED if x.value is None else x for key, x in block.args.items()}
             scope = builder.root().member(name, name, block.span("body"))
             scope = replace(scope, names=built.names.with_values(args), blocks=(name,))
-            with builder.attempt(name, block.span("body")):
+            with builder.budget.enforced(), builder.attempt(name, block.span("body")):
                 scope.body(block.body, dict.fromkeys(block.inputs))
     known = {fault.span for fault in report.diagnostics}
     for fault in found.diagnostics:

@@ -1,9 +1,10 @@
-"""What this process was given: its cores, and its place under an MPI launcher."""
+"""What this process was given: its cores, its memory, and its place under an MPI launcher."""
 
 from __future__ import annotations
 
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from nncli.parallel.team import Team
 
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_MEMORY_QUOTA = Path("/sys/fs/cgroup/memory.max")
 
 
 def launched_ranks() -> int:
@@ -34,6 +36,26 @@ def cores_of(team: Team) -> int:
 def core_limit() -> float:
     """With OMP_NUM_THREADS, people leave room for other programs."""
     return _number("OMP_NUM_THREADS") or math.inf
+
+
+def memory_shortage(needed: int) -> str | None:
+    """The end of a sentence, if that many bytes cannot be had."""
+    if needed <= (present := _memory()):
+        return None
+    return f"needs {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f}"
+
+
+def _memory() -> float:
+    """The machine's, or less under `ulimit -v` or in a container."""
+    if sys.platform == "win32":  # it grants no more than it has, so asking fails cleanly
+        return math.inf
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    with suppress(OSError, ValueError):
+        limits.append(int(_MEMORY_QUOTA.read_text()))
+    return min(limit for limit in limits if limit != resource.RLIM_INFINITY)
 
 
 def _own_cores() -> set[int]:

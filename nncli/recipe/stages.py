@@ -12,6 +12,7 @@ from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item, merge, merge_stage
 
 Copies = dict[Text, Bool]
+MOST_STAGES = 1000
 ONLY_STAGE = ""
 """The name of the one stage of a recipe that lists none."""
 
@@ -24,6 +25,10 @@ def stage_items(recipe: Recipe, report: Report) -> dict[str, Item]:
     if listed is None:
         return {ONLY_STAGE: train}
     stages = check(dict[str, Raw] | None, listed, recipe.names, report) or {}
+    if len(stages) > MOST_STAGES:  # each builds the model anew
+        message = f"there are more than {MOST_STAGES} stages"
+        report.error(message, listed.span, help="a `schedule` changes the rate within a stage")
+        stages = {}
     merged = {}
     for name, stage in stages.items():
         with report.catching():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -17,6 +18,7 @@ from nncli.ir.graph import Graph, Value, inputs_of, upstream
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import Array
 from nncli.model.parts import feed_of
+from nncli.parallel.machine import memory_shortage
 from nncli.parallel.team import Team
 from nncli.runs.weights import Weights
 
@@ -103,6 +105,7 @@ class Runner:
     def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
         self.graph = Graph.of(outputs)
         self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity)
+        _check_room(self.program.arena_bytes, self.graph, feeds)
         self.results = [*into, *map(feeds.blank, outputs[len(into) :])]
         self._feeds = feeds
         self._bound: dict[int, tuple[Callable[..., None], Callable[[], None]]] = {}
@@ -128,6 +131,19 @@ class Runner:
             for half, place in split(indices, 2):  # to find the row
                 self.run(rows, half, first + place)
             raise
+
+
+def _check_room(arena_bytes: int, graph: Graph, feeds: Feeds) -> None:
+    """Memory is only taken when it is touched, and then a lack of it would kill the process."""
+    rows, runtime = feeds.capacity, feeds.runtime
+    sharers = runtime.team.size if runtime.team.backend == "processes" else 1
+    if shortage := memory_shortage(arena_bytes * sharers + runtime.weights.flat.nbytes):
+        widest = max(graph.nodes, key=lambda x: math.prod(x.outputs[0].type.array_shape(rows)))
+        raise NncliError(
+            f"the model is too large for memory: computing {rows * sharers:,} rows {shortage}",
+            widest.origin.span,
+            help="lower `train.batch`, or set more `parallel.shards` than workers",
+        )
 
 
 class ShardedRunner:

@@ -17,6 +17,7 @@ from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.fitting.solving import check_memory
+from nncli.training.footprint import check_footprint
 from nncli.training.metrics import HIGHER_IS_BETTER
 from nncli.training.optimizers import Lbfgs
 from nncli.training.options import TrainOptions
@@ -76,6 +77,7 @@ class Stage:
             self._check_length(report)
         with report.catching():
             check_memory(self.evaluation)
+            check_footprint(self.evaluation, self.trainable, self.options.optimizer)
         names, monitor = score_names(self.evaluation.objective), self.options.monitor
         if self.trainable and monitor.metric not in names:
             message = f"there is no metric `{monitor.metric}` to monitor"

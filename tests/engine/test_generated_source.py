@@ -51,7 +51,8 @@ def test_any_label_or_path_in_a_graph(sources, engine, timed):
         with using(ORIGIN, Origin(text)):
             x = Input(text, Type((), "float64"))()
             graph = Graph.of([ops.relu(x) * 3])
-        Engine(engine, timed).compile(graph, 1).bind([np.array([2.0])], [out := np.zeros(1)], 1)()
+        compiled, out = Engine(engine, timed).compile(graph, 1), np.zeros(1)
+        compiled.bind([np.array([2.0])], [out], 1, clock=[].append)()
         assert out == 6
     assert_only_in_comments(sources)
 

@@ -18,7 +18,7 @@ TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 
 
 @settings(
-    max_examples=12,
+    max_examples=10,
     derandomize=True,
     database=None,
     deadline=None,

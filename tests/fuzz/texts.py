@@ -7,7 +7,16 @@ from nncli.model.functions import FUNCTIONS
 from nncli.model.registry import LAYERS
 from nncli.recipe.yaml_io import dump_yaml
 
-SIGNS = [*"[]{}(),:-?&*!|>'\"#%@$.\\\n\t é²\0\u2028", ": ", "- ", "\n  ", "&a ", "*a", "<<: ", "---"]
+SIGNS = [
+    *"[]{}(),:-?&*!|>'\"#%@$.\\\n\t é²\0\u2028",
+    ": ",
+    "- ",
+    "\n  ",
+    "&a ",
+    "*a",
+    "<<: ",
+    "---",
+]
 SIGNS += ['"\\U00110000"', '"\\ud800"', '"\\0"', "%YAML 9.9\n---\n"]
 VALUES = [None, True, 0, 1, -1, 2, 0.5, 10**12, 2**63, 1e308, "", " ", "x", "$x.size", "$nope"]
 VALUES += ["1/0", "out", "*", "a.b", "same", "all", "\0", "\ud800", "words", "label", "input"]

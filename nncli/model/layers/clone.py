@@ -98,7 +98,7 @@ class Clone(Layer):
             message = f"`{scope.owner}` has {count} copies, but this input has {x.shape[0]} slices"
             raise NncliError(message, help="give it as many slices as it first had")
         alike: dict[Hashable, dict[int, _Built]] = {}
-        for number in range(x.shape[0]):
+        for number in scope.builder.budget.instances(x.shape[0]):
             inner = scope.copy(number)
             built = self._build(inner, TrainingCut()(one) if inner.cut is inner.part else one, key)
             alike.setdefault(built.manner, {})[number] = built

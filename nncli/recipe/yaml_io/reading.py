@@ -51,6 +51,7 @@ class _Builder(Slips):
         if len(self.text) > MAX_CHARACTERS:
             raise NncliError(
                 f"`{self.file}` is too large for a recipe",
+                Span(self.file, 1, 1, 0, ""),
                 help=f"the limit is {MAX_CHARACTERS:,} characters; data goes in a data file",
             )
         item = Item(None, self.span(0, 0, 1), folder=self.folder)

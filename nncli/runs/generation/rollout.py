@@ -71,7 +71,8 @@ def _examples(saved: SavedModel, timeline: Timeline, step: int, report: Report) 
             arrays[name] = np.empty((len(timeline), *window, *tensor.shape), tensor.dtype)
             tensor.fill(rows, arrays[name])
         if all(earlier.span != span for earlier in report.diagnostics):  # windows overlap
-            report.diagnostics += found.diagnostics
+            for diagnostic in found.diagnostics:
+                report.add(diagnostic)
     last_rows = timeline.rows[:, timeline.feedback.depth - 1]
     return Rows(arrays, timeline.source.origin, last_rows, is_windowed=True)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from nncli.ir.types import Array
 from nncli.model.fitted import Problem, Site, Solution
 from nncli.model.model import Model
 from nncli.model.statistics import Statistics, as_arrays, of_copy
+from nncli.parallel.machine import memory_shortage
 from nncli.training.fitting.gathering import Gathered
 from nncli.unknown import Unknown
 
@@ -27,14 +27,13 @@ def check_memory(model: Model) -> None:
 
 def _check_memory(site: Site, model: Model) -> None:
     needed = 8 * _HELD_AT_ONCE * len(site.owners) * site.layer.entries(site)
-    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > present:
+    if shortage := memory_shortage(needed):
         part = next(part for part in model.root.walk() if part.path == site.owners[0])
         feeders = [each for each in part.reads if each.type == "expand"]
         source = f"the expansion `{feeders[0].path}`" if feeders else "its input"
         raise NncliError(
             f"`{site.name}` is too large for memory: {source} has {site.width:,} entries, so "
-            f"solving needs about {needed / 1e9:,.0f} GB, and there are {present / 1e9:,.0f}",
+            f"solving {shortage}",
             site.span,
             help="lower `degree`, or put a `pca` or `sfa` with fewer `units` before the expansion"
             if feeders

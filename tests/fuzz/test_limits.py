@@ -1,0 +1,135 @@
+"""Each limit of docs/limits.md: past it, one located refusal."""
+
+import numpy as np
+import pytest
+
+from nncli.diagnostics import NncliError
+from nncli.model import budget
+from nncli.parallel import machine
+
+DATA = "data: {train: data.npz, fields: {x: {type: number}}}\n"
+DENSE = "{type: dense, units: 4}"
+
+
+@pytest.fixture(autouse=True)
+def data(project):
+    project.data(x=np.zeros((64, 4)))
+
+
+def around(node, train="{steps: 1}"):
+    return f"{DATA}model:\n  a: {node}\nloss: a**2\ntrain: {train}\n"
+
+
+def doubling(first, form):
+    """Thirty lines, each of which names the one before it twice."""
+    lines = (f"  b{n}: {form.replace('@', f'b{n - 1}')}\n" for n in range(1, 30))
+    return f"  b0: {first}\n" + "".join(lines)
+
+
+def nested(form, inner, depth):
+    return form.replace("@", nested(form, inner, depth - 1)) if depth else inner
+
+
+BEYOND = {
+    "characters": ("#" * 4_000_001, "too large for a recipe"),
+    "nesting": ("vars: " + "[" * 100, "more than 64 deep"),
+    "aliases": (
+        "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+        "200,000 values",
+    ),
+    "cycle": ("include: net.yaml", "includes itself"),
+    "arithmetic": (around("{type: dense, units: 9**9**9}"), "too large"),
+    "repeat": (around("{type: dense, units: 4, repeat: 10**9}"), "50,000 layers"),
+    "repeats of repeats": (
+        around("{type: block, repeat: 1000, body: {b: {type: dense, units: 4, repeat: 100}}}"),
+        "50,000 layers",
+    ),
+    "repeated expressions": (
+        around(f"{{type: block, repeat: 9999, body: {{b: {'+'.join(['input'] * 99)}}}}}"),
+        "300,000 operations",
+    ),
+    "copies": (
+        around("{type: clone, from: 'ones([10**6])', copies: true, body: {b: input}}"),
+        "50,000 layers",
+    ),
+    "depth": (
+        around("{type: b50}")
+        + f"blocks:\n  b0: {{body: {{a: {DENSE}}}}}\n"
+        + "".join(f"  b{n + 1}: {{body: {{a: {{type: b{n}}}}}}}\n" for n in range(50)),
+        "more than 40 deep",
+    ),
+    "entries": (around("{type: upsample, from: 'x[None]', size: 10**12}"), "is too large"),
+    "axes": (around(f"x[{'None, ' * 70}]"), "17 axes"),
+    "stages": (
+        around(DENSE, f"{{steps: 1, stages: {{{''.join(f's{n}: {{}}, ' for n in range(1001))}}}}}"),
+        "1000 stages",
+    ),
+}
+GROWING = {
+    "blocks": around("{type: b29}")
+    + "blocks:\n"
+    + doubling(f"{{body: {{a: {DENSE}}}}}", "{body: {a: {type: @}, b: {type: @}}}"),
+    "use": f"{DATA}model:\n" + doubling(DENSE, "{type: block, body: {p: {use: @}, q: {use: @}}}"),
+    "derivatives": around(nested("grad(@, x)", "tanh(x)", 40)),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND)
+def test_past_a_limit(project, name):
+    text, cause = BEYOND[name]
+    (fault,) = project.faults(text)
+    assert cause in fault.message and fault.span
+
+
+@pytest.mark.parametrize("name", GROWING)
+@pytest.mark.parametrize("most", [2000, pytest.param(None, marks=pytest.mark.slow)])
+def test_what_doubles_line_by_line_is_stopped(project, monkeypatch, name, most):
+    monkeypatch.setattr(budget, "MOST_OPERATIONS", most or budget.MOST_OPERATIONS)
+    (fault,) = project.faults(GROWING[name])
+    assert "the model is too large" in fault.message and fault.span
+
+
+def test_a_repeat_that_just_fits(project, monkeypatch):
+    monkeypatch.setattr(budget, "MOST_LAYERS", 21)  # the repeat, and ten blocks of one layer
+    recipe = around(f"{{type: block, repeat: 10, body: {{b: {DENSE}}}}}")
+    assert not project.faults(recipe)
+    assert project.faults(recipe, "model.a.repeat=11")
+
+
+def test_checking_stops_after_many_faults_and_keeps_them(project, monkeypatch):
+    monkeypatch.setattr(budget, "MOST_FAULTS", 5)
+    faults = project.faults(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
+    assert [each.message for each in faults[:-1]] == [f"unknown name `b{n}`" for n in range(5)]
+    assert faults[-1].message == "checking stops here, after 5 faults"
+
+
+def test_weights_gradients_and_optimiser_state_must_fit(project, monkeypatch):
+    """A million weights take 4 MB. Their gradients, and each of Adam's moments, take as much."""
+    recipe = around("{type: dense, units: 200000}")
+    monkeypatch.setattr(machine, "_memory", lambda: 16_000_000)
+    assert not project.faults(recipe)
+    monkeypatch.setattr(machine, "_memory", lambda: 15_999_999)
+    (fault,) = project.faults(recipe)
+    assert "1,000,000 weights" in fault.message and "`a`" in fault.help and fault.span.line == 3
+    assert not project.faults(recipe, "train.optimizer=sgd")
+
+
+@pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
+def test_a_batch_must_fit_and_shards_make_room(project, monkeypatch, engine):
+    """The layer's values take 40 kB a row, and so 2.56 MB a batch."""
+    recipe = around(
+        "{type: dense, from: 'ones([100, 1]) * x', units: 100}", "{steps: 1, batch: 64}"
+    )
+    monkeypatch.setattr(machine, "_memory", lambda: 2_000_000)
+    settings = f"engine={engine}", "parallel.backend=none"
+    with pytest.raises(NncliError, match="too large for memory: computing 64 rows"):
+        project.train(recipe, *settings)
+    assert project.train(recipe, *settings, "parallel.shards=32").summary["steps"] == 1
+
+
+def test_a_container_lowers_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_MEMORY_QUOTA", quota := tmp_path / "memory.max")
+    quota.write_text("max\n")
+    assert not machine.memory_shortage(200_000_000)
+    quota.write_text("100000000\n")
+    assert machine.memory_shortage(200_000_000) == "needs 0.2 GB, and there are 0.1"
