@@ -90,7 +90,7 @@ def test_the_code_is_python(nncli, recipe, engine):
     if engine == "fused":
         pytest.importorskip("llvmlite")
     code = nncli("inspect", recipe, "--code", "--set", f"engine={engine}").stdout
-    assert "bind" in compile(code, "step", "exec").co_names
+    assert "run" in compile(code, "step", "exec").co_names
 
 
 def test_a_run_whose_data_is_gone_can_be_inspected(nncli, run):
