@@ -105,3 +105,28 @@ def test_a_closed_pipe_ends_the_command_quietly(spawn, run, command):
     process.stdout.close()
     assert process.stderr.read() == b""
     assert process.wait() == 128 + 13
+
+
+def test_only_the_fields_that_a_result_needs_are_read(nncli, project):
+    project.data(a=[1.0, 2], b=[3.0, 4])
+    recipe = """
+        data: {train: data.npz, fields: {a: {type: number}, b: {type: number}}}
+        model: {twice: 2 * a, both: twice + b}
+        outputs: {both: both}
+    """
+    run, only_a = project.train(recipe).folder, project.data("a.npz", a=[5.0])
+    assert nncli("predict", run, only_a, "--output", "twice").stdout == "twice\n10.0\n"
+    assert "no column `b`" in nncli("predict", run, only_a, status=1).stderr
+
+
+def test_labels_like_numbers_survive_a_retraining_and_come_back_as_spelt(nncli, project):
+    labels = ["1e3", "08", "NA", "010", "10"]
+    Path("rows.csv").write_text("\n".join(["y", *labels]))
+    recipe = """
+        data: {train: rows.csv, fields: {y: {type: category, classes: ["1e3", "08", NA, 010, 10]}}}
+        model: {logits: "one_hot(y, 5)"}
+        outputs: {y: logits}
+    """
+    again = project.train(project.train(recipe).folder / "recipe.yaml").folder
+    lines = nncli("predict", again, "rows.csv").stdout.splitlines()
+    assert [line.partition(",")[0] for line in lines[1:]] == labels

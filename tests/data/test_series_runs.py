@@ -89,3 +89,18 @@ def test_a_padded_recipe_is_checked_without_its_data(project, source):
     assert project.faults(LENGTHS, field, f"data.train={source}", data=False) == []
     past_the_window = (field, f"data.train={source}", "model.out=gain * sum(text[4])")
     assert len(project.faults(LENGTHS, *past_the_window, data=False)) == 1
+
+
+def test_an_empty_text_trains_through_attention(project):
+    (project.folder / "texts.csv").write_text("text,y\n,a\nsome words,b\n")
+    recipe = """
+        data: {train: texts.csv, fields: {text: {type: tokens}, y: {type: category}}}
+        model:
+          words: {type: embedding, units: 2}
+          attend: {type: attention, lengths: text.length}
+        outputs: {y: "attend[0]"}
+        train: {steps: 2}
+    """
+    run = project.train(recipe)
+    assert run.summary["steps"] == 2 and np.isfinite(run.summary["metrics"]["train"]["loss"])
+    assert all(np.isfinite(tensor).all() for tensor in run.tensors.values())

@@ -108,3 +108,18 @@ def test_rows_with_a_blank_target_are_left_out(project):
         outputs: {y: line}
     """).tensors
     np.testing.assert_allclose([*tensors["line.weight"][0], *tensors["line.bias"]], [1, -2, 3, 4])
+
+
+def test_posteriors_stay_finite_far_from_every_class(project):
+    """Classes of variance 2 at -2 and 2 have the log odds 2 x, whose exponential overflows."""
+    project.data(x=[[-3.0], [-1], [1], [3]], label=[0, 0, 1, 1])
+    run = project.train(recipe({"out": {"type": "gaussian", "target": "label"}}))
+    found = api.predict(run.folder, project.data("far.npz", x=[[1e4]]), outputs=["out"])["out"]
+    assert found[0] == pytest.approx([-2e4, 0], abs=1e-3)
+
+
+def test_fda_may_have_more_units_than_the_classes_separate(project):
+    found = output(project, X, {"type": "fda", "target": "label", "units": 3})
+    np.testing.assert_allclose(np.cov(found.T), np.eye(3), atol=1e-9)
+    last_by_class = [found[label == LABEL, 2].mean() for label in range(3)]
+    assert last_by_class == pytest.approx([0, 0, 0], abs=1e-9)

@@ -1,11 +1,13 @@
 """How many passes there are, and what they read."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 
 from nncli.data.rows import Rows
+from nncli.parallel.team import Team
 from nncli.training.events import Fitting
 
 HEAD = "dtype: float64\ndata: {train: data.npz, fields: {x: {type: number}}}\n"
@@ -68,3 +70,17 @@ def test_memory_does_not_follow_the_size_of_a_mapped_source(project):
         tracemalloc.stop()
     assert peak < frames.nbytes / 4
     assert tensors["slow.mean"][:8] == pytest.approx(frames[:, :8].mean(axis=0) / 16)
+
+
+def test_only_the_statistics_of_the_layers_being_fitted_travel(project, monkeypatch):
+    sent, collect = [], Team.collect
+
+    def weighing(team, value):
+        sent.append(len(pickle.dumps(value)))
+        return collect(team, value)
+
+    monkeypatch.setattr(Team, "collect", weighing)
+    project.data(x=np.random.default_rng(0).normal(size=(2000, 50)))
+    project.train(HEAD + "model: {wide: {type: pca, units: 2}, narrow: {type: pca}}")
+    first, second = sent
+    assert second < 8 * 50 * 50 / 10 and 8 * 50 * 50 < first < 2 * 8 * 50 * 50

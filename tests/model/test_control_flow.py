@@ -172,3 +172,17 @@ def test_the_forecasts_beat_the_seasonal_naive_one(project, name):
     run = project.train(Path(__file__).parents[2] / f"recipes/{name}.yaml", "engine=numpy")
     scores = run.summary["metrics"]["test"]
     assert scores["mse"] < 0.7 * scores["naive_mse"]
+
+
+@engines
+def test_states_advance_together_and_one_may_persist(project, engine):
+    recipe = """
+model:
+  pair:
+    type: loop
+    steps: 5
+    state: {a: {init: 0, next: b}, b: {init: 1, next: new}, kept: {init: x, next: kept}}
+    body: {new: a + b}
+outputs: {all: "[pair.a, pair.b, pair.kept]"}
+"""
+    assert computed(project, engine, recipe, [7])["all"].tolist() == [[5, 8, 7]]
