@@ -10,6 +10,7 @@ from rich.text import Text
 
 from nncli.cli.tables import show_table
 from nncli.cli.terminal import number, plain, say
+from nncli.wording import counted
 
 Described = Mapping[str, Any]
 _MOMENTS = ("mean", "std", "min", "max")
@@ -67,7 +68,7 @@ def _first_non_finite(trace: Described) -> str | None:
 def _rows(result: Described) -> str:
     count = len(result["rows"])
     stage = f" in the stage {result['stage']}" if result["stage"] else ""
-    return f"{count:,} training row{'s' * (count > 1)}{stage}"
+    return f"{counted(count, 'training row')}{stage}"
 
 
 def show_curvature(found: Described) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from nncli.cli.tables import narrowest, show_table
 from nncli.cli.terminal import out, plain, say
+from nncli.wording import counted
 
 Described = Mapping[str, Any]
 _MOST_SOLUTIONS, _MOST_VALUES = 12, 5
@@ -159,7 +160,7 @@ def _totals(model: Described) -> Iterator[str]:
     buffers = f"; {model['buffers']:,} in buffers" if model["buffers"] else ""
     yield f"{model['parameters']:,} parameters, {model['trainable']:,} trainable{stage}{buffers}."
     work = "A training step" if model["trains"] else "There is nothing to train. A forward pass"
-    threads = f"{model['threads']} thread{'s' * (model['threads'] > 1)}"
+    threads = counted(model["threads"], "thread")
     yield (
         f"{work} of {model['batch']:,} rows needs {_bytes(model['buffer_bytes'])} "
         f"({model['engine']} engine, {threads})."

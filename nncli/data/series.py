@@ -14,6 +14,7 @@ from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
+from nncli.wording import counted
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def sliding_examples(
     if not counts.any():
         found = name if len(sizes) == 1 else f"the longest series in {name}"
         raise NncliError(
-            f"{found} has {sizes.max():,} row{'s' * int(sizes.max() != 1)}, "
+            f"{found} has {counted(sizes.max(), 'row')}, "
             f"but the windows and offsets need {needed:,}",
             help="give it more rows" + ("" if predicting else ", or shorten `window` or `offset`"),
         )

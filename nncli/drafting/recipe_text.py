@@ -12,6 +12,7 @@ from nncli.drafting.inputs import Input
 from nncli.drafting.profile import Profile
 from nncli.drafting.target import Target
 from nncli.recipe.yaml_io import flow_yaml
+from nncli.wording import counted
 
 _LONG_EPOCH = 1000  # steps
 
@@ -69,7 +70,7 @@ def _split(profile: Profile) -> Iterator[str]:
         yield "  # To test on the latest rows, add `by: order` here, and `order: COLUMN` to `data`."
     yield f"  split: {{valid: {share}, test: {share}}}"
     if blanks := profile.target.blanks:
-        yield f"  blanks: drop    # the target is blank in {blanks:,} row{'s' * (blanks > 1)}"
+        yield f"  blanks: drop    # the target is blank in {counted(blanks, 'row')}"
 
 
 def _fields(profile: Profile, names: _Names) -> Iterator[str]:

@@ -58,6 +58,10 @@ def read_recipe_text(run: Path) -> str:
     return read_model(run)[1]
 
 
+def read_log(folder: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, (folder / _METRICS).read_bytes().splitlines()))
+
+
 def read_summary(run: Path) -> dict[str, Any]:
     """Empty if there is none."""
     path = (run.parent if run.name == MODEL_FILE else run) / _SUMMARY

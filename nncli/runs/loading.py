@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +20,7 @@ from nncli.recipe.scalars import Kind, Mismatch
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.runs.model_file import MODEL_FILE, ModelFile
+from nncli.wording import some
 
 
 class _HubName(Kind):
@@ -145,11 +146,6 @@ def compare_preprocessing(
             load.span("source"),
             help="to take that run's, add `preprocessing: true` beside `source`",
         )
-
-
-def some(names: Sequence[str]) -> str:
-    listed = ", ".join(f"`{name}`" for name in names[:4]) or "none"
-    return listed + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _check_renames(

@@ -20,6 +20,7 @@ from nncli.training.optimizers import Lbfgs
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.update import update_graph
 from nncli.unknown import Unknown
+from nncli.wording import counted
 
 _LIKELY_UNITS = 32
 
@@ -39,9 +40,9 @@ class Computing:
 
     def __str__(self) -> str:
         member = "MPI rank" if self.backend == "mpi" else "worker"
-        members = f"{_counted(self.workers, member)} of " * (self.backend != "none")
-        shards = f", {_counted(self.shards, 'shard')}" * (self.shards != self.workers)
-        return f"{self.engine} engine, {members}{_counted(self.threads, 'thread')}{shards}"
+        members = f"{counted(self.workers, member)} of " * (self.backend != "none")
+        shards = f", {counted(self.shards, 'shard')}" * (self.shards != self.workers)
+        return f"{self.engine} engine, {members}{counted(self.threads, 'thread')}{shards}"
 
 
 def choose_computing(
@@ -109,7 +110,3 @@ def _likely_sizes(model: Model) -> dict[str, int]:
 def normalises_batches(plan: Plan) -> bool:
     """Whether a `batch_norm` trains, so that cutting a batch changes more than the rounding."""
     return any(stage.trainable and stage.training.scope.builder.updates for stage in plan.stages)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count > 1)}"

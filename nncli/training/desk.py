@@ -13,7 +13,6 @@ from nncli.ir.types import Array
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.runs.checkpoint import Checkpoint
 from nncli.runs.folder import RunFolder, writing
-from nncli.runs.loading import some
 from nncli.runs.model_file import MODEL_FILE, ModelFile
 from nncli.training.computing import Computing
 from nncli.training.events import Listener, Notice
@@ -21,6 +20,7 @@ from nncli.training.loop import History
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
 from nncli.training.resuming import Identity
+from nncli.wording import some
 
 
 class Desk:

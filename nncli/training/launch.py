@@ -20,6 +20,7 @@ from nncli.training.events import Listener, Notice
 from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
 from nncli.training.resuming import Identity, check_resumable
 from nncli.training.run import Run
+from nncli.wording import counted
 
 
 def launch(
@@ -104,6 +105,6 @@ def _warnings(computing: Computing, cores: int, keeps_whole: bool) -> Iterator[D
         )
     if computing.threads > 1 and (threads := computing.threads * computing.workers) > cores:
         yield Diagnostic(
-            f"{threads} threads share {cores} core{'s' * (cores > 1)}, which is slow",
+            f"{threads} threads share {counted(cores, 'core')}, which is slow",
             help="lower `parallel.workers`, or `parallel.threads` in a new run",
         )

@@ -21,6 +21,7 @@ from nncli.training.fitting.online import Online
 from nncli.training.schedules import Peak
 from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
+from nncli.wording import counted
 
 BEST = "best/weights"
 _SAVE_EVERY = 128  # steps
@@ -251,4 +252,4 @@ class StageLoop:
 
     def _early_stop(self) -> str:
         metric, count = self._stage.options.monitor.metric, self.at.since_best
-        return f"Stopped early: no better {metric} in {count} evaluation{'s' * (count > 1)}."
+        return f"Stopped early: no better {metric} in {counted(count, 'evaluation')}."

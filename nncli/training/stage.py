@@ -22,6 +22,7 @@ from nncli.training.metrics import HIGHER_IS_BETTER
 from nncli.training.optimizers import Lbfgs
 from nncli.training.options import TrainOptions
 from nncli.training.scores import score_names
+from nncli.wording import quoted
 
 
 class Scales(NamedTuple):
@@ -107,7 +108,7 @@ class Stage:
         if not self.training.root.parameters():
             report.warn(f"{message}: the model has no parameters", span, help="remove its length")
         elif self.training.objective.loss is None:
-            fields = ", ".join(f"`{name}`" for name in self.training.fields)
+            fields = quoted(self.training.fields)
             advice = f"name an output after the field that it predicts ({fields}), or add `loss`"
             raise NncliError(f"{message}: there is no loss", span, help=advice)
         elif self.frozen:

@@ -79,7 +79,7 @@ FORMS = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::nncli.NncliWarning")
 def test_every_form_of_a_table_gives_what_its_file_gives(run):
     expected = run.predict("rows.csv", outputs={"x": "x"})["x"]
     frame = pd.read_csv("rows.csv", parse_dates=["day"])

@@ -17,6 +17,7 @@ from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import UNKNOWN
+from nncli.wording import quoted
 
 T = TypeVar("T")
 State = dict[str, Any]
@@ -120,7 +121,7 @@ def check_shape(columns: Sequence[Column], *shapes: tuple[int, ...]) -> None:
     found = natural_shape(columns, len(columns) > 1)
     allowed = [*shapes, (math.prod(shapes[0]),)]
     if long_axes(found) not in map(long_axes, allowed):
-        names = ", ".join(f"`{column.name}`" for column in columns[:5])
+        names = quoted(column.name for column in columns[:5])
         raise NncliError(
             f"the rows of {names} in {columns[0].origin.files[0].name} have the shape "
             f"{list(found)}, but the training rows have {list(shapes[0])}",

@@ -22,6 +22,7 @@ from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import UNKNOWN
+from nncli.wording import quoted
 
 MOST_LABELS = 20_000
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
@@ -143,7 +144,7 @@ class FeaturesEncoder(Encoder):
 
         found = [piece for part in base.each(pieces, self.features, columns) for piece in part]
         if unseen:
-            others = ", ".join(f"`{fault.column}`" for fault in unseen[1:])
+            others = quoted(fault.column for fault in unseen[1:])
             context.warn(
                 unseen[0].message("was never seen in training, so it is encoded as zeros")
                 + (f"; so is some text in {others}" if others else ""),

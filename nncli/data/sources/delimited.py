@@ -24,6 +24,7 @@ from nncli.data.sources.tables import Sheet
 from nncli.data.sources.text_table import TextTable
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
+from nncli.wording import counted
 
 _SAMPLE_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 24  # no row may be longer
@@ -161,7 +162,7 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
         else:
             _check_quotes(data, separator, file, last_line=start)
             raise NncliError(
-                f"row {start} of {file} has {len(row)} cell{'s' * (len(row) != 1)}, "
+                f"row {start} of {file} has {counted(len(row), 'cell')}, "
                 f"but its header has {width}",
                 help=f"give every row all its cells, and remove any note under the table; quote "
                 f"a cell that holds {separator!r}, or set `data.separator` if that is wrong",

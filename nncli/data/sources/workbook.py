@@ -25,6 +25,7 @@ from nncli.data.sources.tables import Sheet
 from nncli.data.sources.text_table import TextTable
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
+from nncli.wording import quoted
 
 _ZERO_PADDED = re.compile("00+")
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, ParseError)  # what openpyxl lets through
@@ -75,7 +76,7 @@ def _chosen(
     if len(best) > 1:
         raise NncliError(
             f"{file} has {len(best)} sheets that could be the table",
-            help=f"set `data.sheet` to one of {', '.join(f'`{sheet.title}`' for sheet in best)}",
+            help=f"set `data.sheet` to one of {quoted(sheet.title for sheet in best)}",
         )
     return best[0]
 

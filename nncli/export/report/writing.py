@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
+from nncli.runs.folder import read_log
 from nncli.runs.model_file import ModelFile
 from nncli.runs.runner import Runtime
 from nncli.runs.tensor_files import write_whole
@@ -62,11 +62,10 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
             )
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
             timings, timed = _timed(subject, seconds)
-    lines = (folder / "metrics.jsonl").read_bytes().splitlines()
     contents = Contents(
         name=folder.resolve().name,
         summary=summary,
-        log=list(map(json.loads, lines)),
+        log=read_log(folder),
         recipe=saved.recipe or "",
         findings=found,
         graph=describe(subject, (), timings),

@@ -18,6 +18,7 @@ from nncli.model.registry import layer
 from nncli.model.scope import Scope
 from nncli.model.statistics import Moments, Sample, Statistics
 from nncli.recipe.options import Expr, NonNegative
+from nncli.wording import counted
 
 
 @layer("ridge")
@@ -104,7 +105,7 @@ class Gaussian(FittedLayer):
         """A class's covariance among the directions that all rows span."""
         rank, label = basis.shape[1], problem.label(number)
         if moments.count <= rank:
-            rows = f"{moments.count:.0f} training row{'s' * int(moments.count != 1)}"
+            rows = counted(moments.count, "training row")
             raise problem.error(
                 f"has too few rows of the class {label}: {rows}, and rank {rank} needs {rank + 1}",
                 "add rows of that class, or put a `pca` or `fda` with fewer `units` before it",

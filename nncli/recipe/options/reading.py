@@ -36,6 +36,7 @@ from nncli.recipe.scalars import (
 from nncli.recipe.substitution import VERBATIM, Names
 from nncli.recipe.tree import Item
 from nncli.unknown import Unknown
+from nncli.wording import quoted
 
 T = TypeVar("T")
 
@@ -253,7 +254,7 @@ class Reader:
             self.read(_fields(cls)[cls.shorthand].rebuild_annotation(), item, label)
         item = as_mapping(cls, item)
         if not isinstance(item.value, dict):
-            keys = ", ".join(f"`{key}`" for key in _fields(cls))
+            keys = quoted(_fields(cls))
             raise Mismatch("a mapping", help=f"write a mapping with keys from {keys}")
         try:
             options = cls.model_validate(self.fields(cls, item, label, is_tagged))

@@ -17,6 +17,7 @@ from nncli.runs.generation.rollout import roll_out
 from nncli.runs.generation.sampling import Sampling
 from nncli.runs.generation.timeline import Cells, Timeline
 from nncli.runs.saved import SavedModel
+from nncli.wording import quoted
 
 
 class _Prompt(Source):
@@ -40,7 +41,7 @@ def continue_text(
     encoders = [x.encoder for x in feedback.inputs if isinstance(x.encoder, CategoryEncoder)]
     (track, column), *others = feedback.read.items()
     if others or not encoders or encoders[0].shape:
-        names = ", ".join(f"`{name}`" for name in list(feedback.read.values())[:5])
+        names = quoted(list(feedback.read.values())[:5])
         raise NncliError(
             f"the model continues {names}, which is no single text to prompt",
             help="give the rows so far with `--data FILE`",

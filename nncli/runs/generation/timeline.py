@@ -16,6 +16,7 @@ from nncli.data.series import Series
 from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError
 from nncli.runs.generation.feedback import Feedback, Field, Track
+from nncli.wording import counted, quoted
 
 
 class Cells(ArrayColumn):
@@ -84,7 +85,7 @@ class Timeline:
 
         if self.past.min() < feedback.depth:
             raise NncliError(
-                f"{naming(self.past)} has {_rows(self.past.min())} to continue, "
+                f"{naming(self.past)} has {counted(self.past.min(), 'row')} to continue, "
                 f"but the model needs {feedback.depth:,}",
                 help="give it more rows" + (", or leave it out" if group else ""),
             )
@@ -94,12 +95,13 @@ class Timeline:
             for track, name in field.tracks.items():
                 is_given = track in feedback.predicted or track[0] == folded(group or "")
                 if not is_given and needed > self.future.min():
-                    blank = ", ".join(f"`{column}`" for column in feedback.predicted.values())
+                    blank = quoted(feedback.predicted.values())
+                    ahead = counted(self.future.min(), "row")
                     raise NncliError(
                         f"`{field.name}` reads the column `{name}`, which no target predicts, "
-                        f"and {naming(self.future)} gives it for {_rows(self.future.min())} ahead",
-                        help=f"end the series with {_rows(needed)} that give it and leave "
-                        f"{blank} blank, or lower `--steps`",
+                        f"and {naming(self.future)} gives it for {ahead} ahead",
+                        help=f"end the series with {counted(needed, 'row')} that give it and "
+                        f"leave {blank} blank, or lower `--steps`",
                     )
 
     def first_places(self, step: int) -> Array:
@@ -122,10 +124,6 @@ class Timeline:
         for track in rows.keys() & self.tracks.keys():
             room = self.tracks[track][:, start : start + rows[track].shape[1]]
             room[...] = rows[track].reshape(room.shape)
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"
 
 
 def _blank(column: Column, track: Track) -> Array:

@@ -1,0 +1,35 @@
+"""`layers` and `schema`."""
+
+from typing import Annotated
+
+import typer
+
+from nncli.cli.options import AsJson, Plugins, print_json
+
+
+def layers(
+    type: Annotated[str | None, typer.Argument(help="Show this layer's options.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a reference page.")] = False,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the layer types."""
+    from nncli.cli.tables import layers_page, show_layer, show_layers
+    from nncli.inspection import language
+
+    found = language.layers(type)
+    if as_json:
+        print_json(found)
+    elif markdown:
+        print(layers_page(found))
+    elif type:
+        show_layer(found[0])
+    else:
+        show_layers(found)
+
+
+def schema(plugins: Plugins = None) -> None:
+    """Print the JSON Schema of recipes, for editors."""
+    from nncli.inspection import language
+
+    print_json(language.schema())
