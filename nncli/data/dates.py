@@ -60,6 +60,15 @@ def has_either_order(texts: Cells) -> Array:
     return matches(texts, "|".join(_EITHER_ORDER))
 
 
+def cast_dates(texts: Cells) -> Array | None:
+    """The quick way: every text is plain ISO 8601 or null, or else the result is `None`."""
+    with suppress(pa.ArrowInvalid):
+        texts[:100].cast(pa.timestamp("s"))  # a failing cast is slow, so let it fail early
+        seconds = texts.cast(pa.timestamp("s")).cast(pa.int64()).cast(pa.float64())
+        return to_numpy(seconds, np.nan) / SECONDS_A_DAY
+    return None
+
+
 def parse_dates(texts: Cells, date_format: str | None, day_first: bool | None) -> Array:
     """Trimmed texts as days since 1970, with NaN for each that is not a date.
 
@@ -95,9 +104,8 @@ def _parse_year_first(texts: Cells) -> Array:
     days = np.full(len(texts), np.nan)
     chosen = matches(texts, r"\d{4}[-/.].+")
     texts = texts.filter(from_numpy(chosen))
-    with suppress(pa.ArrowInvalid):  # ISO 8601 is common, and Arrow is quick at it
-        texts[:100].cast(pa.timestamp("s"))
-        days[chosen] = to_numpy(texts.cast(pa.timestamp("s")).cast(pa.int64())) / SECONDS_A_DAY
+    if (plain := cast_dates(texts)) is not None:
+        days[chosen] = plain
         return days
 
     year, month, day, hour, minute, second, am, pm, zone_hours, zone_minutes = (

@@ -44,6 +44,8 @@ class TextColumn(Column):
             return "date"
         if self._plain_numbers is not None:
             return "text" if np.isnan(self._plain_numbers)[rows].all() else "number"
+        if self._plain_dates is not None:
+            return "text" if np.isnan(self._plain_dates)[rows].all() else "date"
         if self._share(rows, matches(self._distinct_bare, notation.ANY_NUMBER)) > MOST:
             return "number"
         share = self._share(rows, matches(self._distinct, dates.ANY_DATE))
@@ -59,11 +61,15 @@ class TextColumn(Column):
     @cached_property
     def day_first(self) -> bool | None:
         stated = dates.order_of_format(self._date_format)
-        return dates.proven_order(self._distinct) if stated is None else stated
+        if stated is not None or self._plain_dates is not None:
+            return stated
+        return dates.proven_order(self._distinct)
 
     def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
         if kind == "number" and self._plain_numbers is not None:
             return self._plain_numbers
+        if kind == "date" and self._plain_dates is not None:
+            return self._plain_dates
         parsed = self._distinct_dates(day_first) if kind == "date" else self._distinct_numbers
         misfits = np.isnan(parsed) & ~self._distinct_missing
         if misfits.any() and (fault := self.find(self._codes, rows, misfits.take)):
@@ -107,6 +113,12 @@ class TextColumn(Column):
         values = notation.cast_numbers(cells)
         if values is None and notation.cast_numbers(_tidied(cells[:100])) is not None:
             values = notation.cast_numbers(_tidied(cells))
+        return None if values is None else values.reshape(self._shape)
+
+    @cached_property
+    def _plain_dates(self) -> Array | None:
+        """Time stamps seldom repeat, so their distinct texts would be as many as the rows."""
+        values = None if self._date_format else dates.cast_dates(self._cells())
         return None if values is None else values.reshape(self._shape)
 
     @cached_property
