@@ -84,6 +84,9 @@ class Declared(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: Any) -> dict[str, Any]:
+        for field in cls.model_fields.values():
+            if isinstance(field.default, Declared):  # older pydantic cannot write it out unbuilt
+                type(field.default).model_rebuild()
         found: dict[str, Any] = handler(schema)
         own = handler.resolve_ref_schema(found)
         own["properties"] = published(cls.descriptions(), own["properties"])
