@@ -40,9 +40,9 @@ def core_limit() -> float:
 
 def memory_shortage(needed: int) -> str | None:
     """The end of a sentence, if that many bytes cannot be had."""
-    if needed <= (present := _memory()):
-        return None
-    return f"needs {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f}"
+    if needed > (present := _memory()):  # false for a size that only the data could tell
+        return f"needs {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f}"
+    return None
 
 
 def _memory() -> float:

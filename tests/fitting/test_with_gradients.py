@@ -63,6 +63,14 @@ def test_validate_passes_while_a_size_is_unknown(project):
     assert project.faults(HEAD + WHITENED) == project.faults(HEAD + WHITENED, data=False) == []
 
 
+def test_without_data_no_width_is_too_large(project):
+    recipe = """
+        data: {train: absent.csv, fields: {x: {type: features}}}
+        model: {wide: {type: expand}, parts: {type: pca, units: 3}}
+    """
+    assert project.faults(recipe, data=False) == []
+
+
 def test_inspect_gives_the_spectrum_of_a_recipe_and_of_a_run(project):
     variances = np.linalg.eigvalsh(np.cov(X.T))[::-1]
     for path in (project.recipe(HEAD + WHITENED), project.train(HEAD + WHITENED).folder):
