@@ -15,6 +15,8 @@ from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
 from nncli.runs import comparison, prediction
 from nncli.runs.errands import Errand, perform_launched
+from nncli.runs.folder import read_summary
+from nncli.runs.row_hashes import carved_hashes
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 from nncli.training.scores import Evaluator
@@ -63,14 +65,32 @@ def evaluation(
     if data is not None:
         rows = saved.read(data, evaluator.outputs, report, predicting=False)
     else:
-        splits = saved.splits(report)
-        report.raise_errors()
+        splits = _own_splits(saved, report)
         split = split or next(name for name in ("test", "valid", "train") if name in splits)
         if split not in splits:
             raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
         rows = splits[split]
+        _check_held_out(saved, split, rows, report)
     settle(report, listener)
     return Errand(saved, rows, evaluator.outputs, partial(_scored, split, sums))
+
+
+def _own_splits(saved: SavedModel, report: Report) -> dict[str, Rows]:
+    splits = saved.splits(report)
+    if report.errors:
+        advice = "give the rows as DATA, or the data's new place with `--set data.train=PATH`"
+        report.error("the run's own splits cannot be read again", help=advice)
+    report.raise_errors()
+    return splits
+
+
+def _check_held_out(saved: SavedModel, split: str, rows: Rows, report: Report) -> None:
+    then = read_summary(Path(saved.recipe.path)).get("carved", {}).get(split)
+    if then and then != carved_hashes(saved.model, saved.data, {split: rows}).get(split, then):
+        report.warn(
+            f"the {split} split is not what training held out, so it may hold training rows",
+            help="the data or its split has changed since: restore it, or score a file of new rows",
+        )
 
 
 def _scored(

@@ -14,6 +14,7 @@ from nncli.recipe.yaml_io import dump_yaml
 from nncli.runs.checkpoint import Checkpoint
 from nncli.runs.folder import RunFolder, writing
 from nncli.runs.model_file import MODEL_FILE, ModelFile
+from nncli.runs.row_hashes import carved_hashes
 from nncli.training.computing import Computing
 from nncli.training.events import Listener, Notice
 from nncli.training.loop import History
@@ -77,6 +78,8 @@ class Desk:
     ) -> dict[str, Any]:
         """`costs` are the members' means of `History.costs`."""
         *seconds, moved = costs
+        last = self._plan.stages[-1]
+        assert last.data
         summary = {
             "run": str(self._folder.path),
             "steps": history.steps,
@@ -86,7 +89,8 @@ class Desk:
             "data": self._example_data(),
             "kept_step": history.kept_step,
             "parameters": self._parameters(),
-            "rows": {name: len(rows) for name, rows in self._plan.stages[-1].splits.items()},
+            "rows": {name: len(rows) for name, rows in last.splits.items()},
+            "carved": carved_hashes(last.evaluation, last.data, last.splits),
             **asdict(self._computing),
             "step_seconds": dict(zip(("compute", "exchange", "waiting"), seconds, strict=True)),
             "step_bytes": round(moved),

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from nncli import __version__
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError, Span
-from nncli.ir.graph import Value, inputs_of
-from nncli.model.parts import feed_of
 from nncli.recipe.data_options import SPLITS
+from nncli.runs.row_hashes import fed_fields, field_hash
 from nncli.training.computing import Computing
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
-from nncli.training.stage import Stage
 
-_MOST_ENTRIES = 1 << 23  # of a field in a split; beyond that, evenly spaced rows stand for all
-_CHUNK_ENTRIES = 1 << 17
 _ORDERED = {"fields", "model", "body", "cases", "stages", "grad_scale", "lr_scale", "decay_scale"}
 _ABSENT = object()
 
@@ -50,10 +43,10 @@ class Identity:
         data = {}
         for stage in plan.stages:
             for split, rows in stage.splits.items():
-                for name, value in _fields(stage).items():
+                for name, value in fed_fields(stage.evaluation).items():
                     if (rows, name) not in hashes:
                         place = f" of the stage `{stage.name}`" * (stage.data != plan.recipe.data)
-                        found = hashes[rows, name] = _hash(rows, name, value)
+                        found = hashes[rows, name] = field_hash(rows, name, value)
                         data[f"`{name}` in the {split} rows{place}"] = found
         return cls(settings, {stage.name: stage.steps() for stage in plan.stages}, data)
 
@@ -96,25 +89,6 @@ def check_resumable(plan: Plan, now: Identity, about: Mapping[str, Any]) -> str:
         notice += f" The run is longer now, {steps:,} steps in place of {earlier:,},"
         notice += " and goes on along the new schedule."
     return notice
-
-
-def _fields(stage: Stage) -> dict[str, Value]:
-    values = [part.value for part in stage.evaluation.fields.values() if part.value]
-    feeds = {feed_of(value): value for value in inputs_of(values)}
-    return {name: value for (kind, name), value in feeds.items() if kind == "field"}
-
-
-def _hash(rows: Rows, name: str, value: Value) -> str:
-    size = max(1, value.type.size)
-    indices = np.arange(0, len(rows), -(-max(1, len(rows)) * size // _MOST_ENTRIES))
-    found, count = hashlib.sha256(str(len(rows)).encode()), max(1, _CHUNK_ENTRIES // size)
-    for start in range(0, len(indices), count):
-        batch = value.type.zeros(len(some := indices[start : start + count]))
-        rows.gather(name, some, batch)
-        if value.type.is_float:  # another kind of machine may round the last bits differently
-            batch = batch.astype(np.float32, copy=False).view(np.uint32) >> 4
-        found.update(batch.tobytes())
-    return found.hexdigest()[:16]
 
 
 def _differences(path: list[str], now: Any, before: Any) -> Iterator[tuple[list[str], str]]:

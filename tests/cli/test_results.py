@@ -27,6 +27,17 @@ def test_evaluate_says_which_rows_it_scores(nncli, run):
     assert "did you mean `valid`?" in nncli("evaluate", run, "--split", "vaild", status=1).stderr
 
 
+def test_evaluate_notices_when_the_split_is_no_longer_the_held_out_one(nncli, run):
+    head, *rows = Path("rows.csv").read_text(encoding="utf-8").splitlines()
+    Path("rows.csv").rename("moved.csv")
+    assert "--set data.train=PATH" in nncli("evaluate", run, status=1).stderr
+    moved = ("--set", "data.train=moved.csv")
+    assert not nncli("evaluate", run, *moved, "--set", "dtype=float64").stderr
+    Path("rows.csv").write_text("\n".join([head, *reversed(rows)]), encoding="utf-8")
+    assert "may hold training rows" in nncli("evaluate", run).stderr
+    assert not nncli("evaluate", run, "--set", "data.test=moved.csv").stderr
+
+
 def test_evaluate_falls_back_on_the_validation_split(nncli, project, recipe):
     run = project.train(Path(recipe), "data.split.test=null").folder
     assert nncli("evaluate", run, "--json").json()["split"] == "valid"
