@@ -79,7 +79,7 @@ def cross_entropy(logits: Value, index: Value, smoothing: float = 0) -> Value:
             f"logits {show(logits.shape)} do not fit class indices {show(index.shape)}",
             help="logits have the indices' shape and one more axis, of classes",
         )
-    if not 0 <= smoothing <= 1:
+    if smoothing < 0 or smoothing > 1:
         raise ShapeError(f"`smoothing` is {smoothing}", help="give a share from 0 to 1")
     shifted = logits - _peak(logits, -1)
     score = ops.reduce_sum(ops.mask(ops.matches(index, logits.shape[-1]), shifted), -1)

@@ -96,7 +96,9 @@ class Part:
 
     @property
     def is_incomplete(self) -> bool:
-        """Whether it may lack members: it failed, or only the data could tell its copies."""
+        """Whether it may lack members: it failed, or only the data could tell how many."""
+        if self.definition and isinstance(self.definition.repeats, Unknown):
+            return True
         has_copies = any(node.type == "copy" for node in self.nodes)
         return self.value is None or (has_copies and isinstance(self.value.shape[0], Unknown))
 

@@ -152,6 +152,8 @@ model:
         "{a: {type: embedding, from: y, units: 4}, b: {type: attention, heads: $y.classes}}",
         "{a: {type: dense, units: 3}, b: {use: a, from: u}, c: {type: param, shape: $x.size}}",
         "{a: {type: batch_norm}, b: {type: group_norm, groups: 7}, c: {type: flatten}}",
+        "{a: {type: dense, units: 2, repeat: $y.classes}, b: a.1}",
+        "{a: 'cross_entropy(x, y, smoothing=1 / $y.classes)'}",
     ],
 )
 def test_unknown_sizes_and_ranks_cause_no_false_fault(project, nodes):
