@@ -198,7 +198,14 @@ class Builder:
         self._instantiate(definition, scope, inputs)
 
     def expression(self, scope: Scope, item: Item) -> Value:
-        return scope.evaluate(self.checked(Expr, item, scope.names))
+        expression = self.checked(Expr, item, scope.names)
+        if expression.text.isdigit() and scope.visible.get(expression.text):
+            self.report.warn(
+                f"`{expression.text}` is the number here, not the node of that name",
+                expression.span,
+                help=f"to read the node, put it in a block `net` and write `net.{expression.text}`",
+            )
+        return scope.evaluate(expression)
 
     def _inputs(self, scope: Scope, source: Item | None) -> list[Value | None] | None:
         if source is None or (source := scope.names.resolve(source)).value is None:

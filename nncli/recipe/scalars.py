@@ -146,6 +146,9 @@ class _FilePath(Kind):
         text = names.splice(item) if isinstance(item.value, str | int | float) else ""
         if not text or "\0" in text:
             raise Mismatch("a path")
+        if text.startswith(("http://", "https://")):
+            advice = "a recipe's data may be a download, written `{url: ..., sha256: ...}`"
+            raise Mismatch("a path", help=advice)
         # `~nobody` makes pathlib raise, and resolving links would lose the name that was given.
         path = self._folder(item, names) / os.path.expanduser(text)  # noqa: PTH111
         return Path(os.path.abspath(path))  # noqa: PTH100

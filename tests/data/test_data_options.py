@@ -24,6 +24,7 @@ def field(**options):
         ({"split": {"folds": 3, "fold": 4}}, "no fold 4"),
         ({"split": {"folds": 3, "fold": 0, "valid": 0.1}}, "takes the place"),
         ({"split": {"folds": 3, "fold": 0}, "valid": "v.csv"}, "`valid` names one"),
+        ({"train": "https://example.org/t.csv"}, "{url: ..., sha256: ...}"),
         ({"train": {}}, "names no file"),
         ({"train": {"url": "https://example.org/t.csv"}}, "needs `sha256`"),
         ({"train": {"url": "https://example.org/t.csv", "sha256": "ab"}}, "64 hexadecimal"),

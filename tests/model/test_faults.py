@@ -182,3 +182,9 @@ def test_a_custom_score_that_would_count_masked_blanks_gets_a_warning(project, s
 def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
     (fault,) = project.faults(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
     assert fault.help == "did you mean `units`?"
+
+
+def test_a_bare_number_that_names_a_node_gets_a_warning(project):
+    recipe = HEAD + "model: {0: {type: dense, units: 2}}\noutputs: {node: 0, number: 1}"
+    (fault,) = project.faults(recipe)
+    assert fault.severity == "warning" and "`net.0`" in fault.help
