@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from nncli.data.dataset import Given, Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
@@ -19,11 +20,14 @@ from nncli.model.model import Blueprint, Model, output_names
 from nncli.model.plugins import HOW_TO_LOAD
 from nncli.parallel.team import ALONE, Team
 from nncli.recipe.data_options import DataOptions
+from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
 from nncli.runs.folder import read_model
 from nncli.runs.runner import Runtime, chunk_rows, fields_read
 from nncli.runs.weights import Weights
+
+_WINDOW_KEYS = ("window", "offset", "pad")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class SavedModel:
     ) -> SavedModel:
         file, text = read_model(path)
         recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
+        if sets or withs:
+            _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
         return cls.of(recipe, file.tensors, file.encoders, report)
 
     @classmethod
@@ -130,3 +136,22 @@ class SavedModel:
         )
         report.raise_errors()
         return rows
+
+
+def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
+    """The saved encoders read the data, so a change to a field would be ignored."""
+    if not (now.data and trained.data):
+        return
+
+    def encoding(field: FieldOptions | None) -> dict[str, Any]:
+        options = field.dump() if field else {}
+        return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
+
+    for name in now.data.fields | trained.data.fields:
+        if encoding(now.data.fields.get(name)) != encoding(trained.data.fields.get(name)):
+            report.error(
+                f"the field `{name}` cannot change in a trained model",
+                now.data.span("fields", name),
+                help="give the data the columns that it had in training, or `load` the model into "
+                "a new recipe",
+            )

@@ -38,6 +38,12 @@ def test_evaluate_notices_when_the_split_is_no_longer_the_held_out_one(nncli, ru
     assert not nncli("evaluate", run, "--set", "data.test=moved.csv").stderr
 
 
+@pytest.mark.parametrize("change", ["label.column=key", "x.exclude=[]", "id=number", "x=null"])
+def test_a_runs_fields_cannot_be_changed(nncli, run, change):
+    said = nncli("evaluate", run, "--set", f"data.fields.{change}", status=1).stderr
+    assert "cannot change in a trained model" in said
+
+
 def test_evaluate_falls_back_on_the_validation_split(nncli, project, recipe):
     run = project.train(Path(recipe), "data.split.test=null").folder
     assert nncli("evaluate", run, "--json").json()["split"] == "valid"
