@@ -54,7 +54,7 @@ def _show(runs: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _lines(runs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    from nncli.cli.terminal import number
+    from nncli.wording import number
 
     scores = dict.fromkeys(
         (split, name)

@@ -9,8 +9,8 @@ from typing import Any
 from rich.text import Text
 
 from nncli.cli.tables import show_table
-from nncli.cli.terminal import number, plain, say
-from nncli.wording import counted
+from nncli.cli.terminal import plain, say
+from nncli.wording import counted, number
 
 Described = Mapping[str, Any]
 _MOMENTS = ("mean", "std", "min", "max")

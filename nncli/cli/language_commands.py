@@ -14,7 +14,7 @@ def layers(
     as_json: AsJson = False,
 ) -> None:
     """List the layer types."""
-    from nncli.cli.tables import layers_page, show_layer, show_layers
+    from nncli.cli.layer_tables import layers_page, show_layer, show_layers
     from nncli.inspection import language
 
     found = language.layers(type)

@@ -13,10 +13,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nncli.cli import errors
-from nncli.cli.terminal import err, number, plain
+from nncli.cli.terminal import err, plain
 from nncli.diagnostics import Diagnostic
 from nncli.engine.native.watching import ON_COMPILE
 from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, Stepped
+from nncli.wording import number
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
 _LONGEST_SILENCE = 30  # seconds

@@ -32,7 +32,7 @@ def train(
     """Train a recipe into a run folder."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.cli.tables import show_summary
+    from nncli.cli.score_tables import show_summary
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())

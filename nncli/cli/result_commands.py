@@ -26,7 +26,7 @@ def evaluate(
     """Score a trained model."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.cli.tables import show_evaluation
+    from nncli.cli.score_tables import show_evaluation
 
     if data and split:
         raise typer.BadParameter("give DATA or --split, not both")

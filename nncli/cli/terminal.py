@@ -40,9 +40,3 @@ def plain(text: object, style: str = "") -> Text:
 def say(text: str = "", style: str = "") -> None:
     """One line of a result, left for the terminal to wrap so that it can be copied."""
     out.print(plain(text, style), soft_wrap=True)
-
-
-def number(value: float | None, nan: str = "-") -> str:
-    if value is None or value != value:
-        return nan
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")

@@ -15,7 +15,7 @@ from nncli.inspection.inner_gradients import inner_gradients
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
 from nncli.ir import ops
-from nncli.ir.autodiff import pull_back
+from nncli.ir.autodiff import moved_by, pull_back
 from nncli.ir.graph import Value, upstream
 from nncli.ir.types import DESCENDING, FLOAT, Array, using
 from nncli.model.model import Model
@@ -69,10 +69,7 @@ def _gradients(stage: Stage, model: Model, values: Sequence[Value] = ()) -> dict
     is_summed = stage.options.reduce == "sum"
     loss = objective.summed_loss if is_summed else objective.loss.total
     trained = [model.tensors[path].value for path in stage.trainable]
-    live = set(trained)
-    for node in upstream([loss]):
-        if not live.isdisjoint(node.inputs):
-            live.update(value for value in node.outputs if value.type.is_float)
+    live = moved_by(trained, upstream([loss]))
     with using(FLOAT, model.dtype), using(DESCENDING, True):
         weight = objective.loss.weight
         seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)

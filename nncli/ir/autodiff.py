@@ -1,12 +1,21 @@
 """Reverse-mode differentiation from graph to graph, so a gradient has a gradient too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nncli.ir import ops
-from nncli.ir.graph import Value, rewrite, upstream
+from nncli.ir.graph import Node, Value, rewrite, upstream
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.types import ORIGIN, Type, is_one, using
+
+
+def moved_by(sources: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
+    """The sources, and the floats among the results of `nodes` that depend on them."""
+    live = set(sources)
+    for node in nodes:
+        if not live.isdisjoint(node.inputs):
+            live.update(value for value in node.outputs if value.type.is_float)
+    return live
 
 
 def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[Value, Value]:
@@ -16,10 +25,7 @@ def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) ->
     `sources` costs no backward work.
     """
     nodes = upstream(output for output, _ in seeds)
-    live = set(sources)
-    for node in nodes:
-        if not live.isdisjoint(node.inputs):
-            live.update(value for value in node.outputs if value.type.is_float)
+    live = moved_by(sources, nodes)
 
     cotangents: dict[Value, Value] = {}
 

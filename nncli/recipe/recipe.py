@@ -26,6 +26,8 @@ _REQUIRED = {
 
 DType = Literal["float32", "float64"]
 EngineName = Literal["auto", "numpy", "fused", "reference"]
+ORDERED = {"fields", "model", "body", "cases", "stages", "grad_scale", "lr_scale", "decay_scale"}
+"""The keys of mappings whose order has a meaning."""
 
 
 class Header(Options):

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from nncli.diagnostics import NncliError, Report
+from nncli.recipe.recipe import ORDERED
 from nncli.recipe.yaml_io import parse_yaml
 from nncli.runs.folder import read_recipe_text, read_summary
 
 _FACTS = ("parameters", "steps", "workers", "seconds")
-_ORDERED = ("model", "body", "cases", "fields", "stages")
 
 
 def compare(runs: Sequence[Path], report: Report) -> list[dict[str, Any]]:
@@ -56,7 +56,7 @@ def _differences(values: list[Any], path: tuple[str, ...]) -> Iterator[tuple[str
     keys = dict.fromkeys(key for each in values for key in each)
     shared = {key for key in keys if all(key in each for each in values)}
     orders = {tuple(key for key in each if key in shared) for each in values}
-    if path and path[-1] in _ORDERED and len(orders) > 1:
+    if path and path[-1] in ORDERED and len(orders) > 1:
         yield f"order of {'.'.join(path)}", [list(each) for each in values]
     for key in keys:
         yield from _differences([each.get(key) for each in values], (*path, key))

@@ -11,12 +11,12 @@ from nncli import __version__
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError, Span
 from nncli.recipe.data_options import SPLITS
+from nncli.recipe.recipe import ORDERED
 from nncli.runs.row_hashes import fed_fields, field_hash
 from nncli.training.computing import Computing
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
 
-_ORDERED = {"fields", "model", "body", "cases", "stages", "grad_scale", "lr_scale", "decay_scale"}
 _ABSENT = object()
 
 
@@ -96,7 +96,7 @@ def _differences(path: list[str], now: Any, before: Any) -> Iterator[tuple[list[
     if isinstance(now, dict) and isinstance(before, dict) and now.get("type") == before.get("type"):
         for key in now | before:
             yield from _differences([*path, key], now.get(key, _ABSENT), before.get(key, _ABSENT))
-        if now == before and [*now] != [*before] and _ORDERED.intersection(path[-1:]):
+        if now == before and [*now] != [*before] and ORDERED.intersection(path[-1:]):
             yield path, f"{name} is in another order"
     elif isinstance(now, dict) and isinstance(before, dict):
         yield from _differences([*path, "type"], now.get("type"), before.get("type"))

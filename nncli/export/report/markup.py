@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, tostring
 
 from nncli.diagnostics import printable
+from nncli.wording import number
 
 Child = Element | str | None
 
@@ -74,6 +75,4 @@ def label(content: str) -> str:
 
 
 def figure(value: float | None) -> str:
-    if value is None or not math.isfinite(value):
-        return "-"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
+    return number(value if value is not None and math.isfinite(value) else None)
