@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
-from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 
 
@@ -22,7 +22,7 @@ def export_onnx(
 ) -> dict[str, Any]:
     """Write the file, and describe its inputs and outputs as its metadata does."""
     report = Report()
-    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    saved = open_run(run, overrides, listener)
     description = write_onnx(saved, file, report, probabilities=probabilities)
     settle(report, listener)
     return description

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.results import open_run
 from nncli.diagnostics import NncliError, Report
 from nncli.runs.generation import forecast as forecasting
 from nncli.runs.generation.sampling import Sampling
@@ -30,7 +31,7 @@ def generate_text(
 ) -> Iterator[str]:
     """What follows the prompt, a character or word at a time."""
     report = Report()
-    saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
+    saved, sampling = _open(run, overrides, listener, steps, temperature, top_k, seed)
     pieces = continue_text(saved, prompt, steps or _TEXT_STEPS, sampling, report)
     settle(report, listener)
     return pieces
@@ -48,7 +49,7 @@ def forecast(
     listener: Listener = ignore,
 ) -> Columns:
     report = Report()
-    saved, sampling = _open(run, overrides, report, steps, temperature, top_k, seed)
+    saved, sampling = _open(run, overrides, listener, steps, temperature, top_k, seed)
     columns = forecasting.forecast(saved, data, steps, sampling, report)
     settle(report, listener)
     return columns
@@ -57,7 +58,7 @@ def forecast(
 def _open(
     run: Path,
     overrides: Overrides,
-    report: Report,
+    listener: Listener,
     steps: int | None,
     temperature: float,
     top_k: int | None,
@@ -65,5 +66,5 @@ def _open(
 ) -> tuple[SavedModel, Sampling]:
     if steps is not None and not 1 <= steps <= _MOST_STEPS:
         raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MOST_STEPS:,}")
-    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    saved = open_run(run, overrides, listener)
     return saved, Sampling(saved.recipe.seed if seed is None else seed, temperature, top_k)

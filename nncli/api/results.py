@@ -19,12 +19,15 @@ from nncli.runs.folder import read_summary
 from nncli.runs.row_hashes import carved_hashes
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
+from nncli.training.plan import check_training_keys
 from nncli.training.scores import Evaluator
 
 
 def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:
     report = Report()
     saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    if overrides.sets or overrides.withs:
+        check_training_keys(saved.blueprint, report)
     settle(report, listener)
     return saved
 

@@ -194,7 +194,7 @@ def plan_stages(
     recipe, stages = blueprint.recipe, []
     items = stage_items(recipe, report)
     for number, (name, item) in enumerate(items.items()):
-        kind = TrainOptions if name == ONLY_STAGE else StageOptions
+        kind = _stage_kind(name)
         checked = check(kind, item, blueprint.names, report)
         options = checked or _sound_part(kind, item, blueprint.names)
         data, own = staged_data(recipe, item, report), dataset
@@ -208,6 +208,19 @@ def plan_stages(
         if to_train and checked and stages[-1].training.is_whole:
             stages[-1].check(report)
     return stages
+
+
+def check_training_keys(blueprint: Blueprint, report: Report) -> None:
+    """For a command that reads a run and needs none of them, so that a slip is still reported."""
+    recipe = blueprint.recipe
+    _section(recipe, "load", OneOrMany[Load], recipe.names, report)
+    for name, item in stage_items(recipe, report).items():
+        check(_stage_kind(name), item, blueprint.names, report)
+    parallel_options(blueprint, report)
+
+
+def _stage_kind(name: str) -> type[TrainOptions]:
+    return TrainOptions if name == ONLY_STAGE else StageOptions
 
 
 def _sound_part(kind: type[TrainOptions], item: Item, names: Names) -> TrainOptions:

@@ -44,6 +44,12 @@ def test_a_runs_fields_cannot_be_changed(nncli, run, change):
     assert "cannot change in a trained model" in said
 
 
+@pytest.mark.parametrize("slip", ["train.epohcs=3", "load.sorce=x", "parallel.worker=2"])
+def test_a_slip_in_set_is_an_error_on_a_run_too(nncli, run, slip):
+    for command in (["evaluate"], ["export", "--onnx", "net.onnx"]):
+        assert "did you mean" in nncli(*command, run, "--set", slip, status=1).stderr
+
+
 def test_evaluate_falls_back_on_the_validation_split(nncli, project, recipe):
     run = project.train(Path(recipe), "data.split.test=null").folder
     assert nncli("evaluate", run, "--json").json()["split"] == "valid"
