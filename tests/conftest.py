@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from nncli.model import plugins
 from nncli.model.registry import LAYERS
 from tests.helpers import Project
+
+gc.set_threshold(100_000)  # as the command line does
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -43,6 +43,7 @@ def squeezed(result):
     return [" ".join(line.split()) for line in result.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_a_deep_tree_fits_80_columns_one_line_a_node(nncli, deep):
     result = nncli("inspect", deep)
     assert max(map(len, result.stdout.splitlines())) <= 80 and "…" not in result.stdout

@@ -41,8 +41,14 @@ def central_differences(inputs, output, arrays, step=1e-6):
     return found
 
 
-@pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "order"),
+    [
+        pytest.param(name, order, marks=[pytest.mark.slow] * (order == 2 and " loop" in name))
+        for name in CASES
+        for order in (1, 2)
+    ],
+)
 def test_derivatives_match_finite_differences(name, order):
     for inputs, arrays in operands(name):
         output = scrambled([CASES[name][0](*inputs)])

@@ -44,7 +44,12 @@ def trained(project, nodes, *sets):
 
 @pytest.mark.parametrize(
     ("name", "copies"),
-    [(name, x) for name in BODIES for x in (False, True) if x or name != "fitted"],
+    [
+        pytest.param(name, x, marks=[pytest.mark.slow] * (name == "gru"))
+        for name in BODIES
+        for x in (False, True)
+        if x or name != "fitted"
+    ],
 )
 def test_a_clone_trains_as_its_slices_would(project, name, copies):
     project.data(**DATA)

@@ -8,7 +8,7 @@ RUNS = [
     pytest.param(name, engine, marks=[pytest.mark.slow] * is_slow)
     for name in CASES
     for engine in ("reference", "numpy", "fused")
-    for is_slow in [engine == "fused" and name not in QUICK_TO_COMPILE]
+    for is_slow in [engine != "numpy" and name not in QUICK_TO_COMPILE]
 ]
 
 

@@ -30,7 +30,7 @@ parallel: {workers: 2}
     ("workers", "sets"),
     [
         (2, []),
-        (3, []),
+        pytest.param(3, [], marks=slow),
         pytest.param(2, ["engine=fused", "parallel.shards=2"], marks=slow),
         pytest.param(3, ["engine=fused", "parallel.shards=7"], marks=slow),
         pytest.param(3, ["parallel.shards=1"], marks=slow),
@@ -49,7 +49,7 @@ def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
     ("ranks", "env", "sets"),
     [
         (2, {}, []),
-        (3, TWO_HOSTS, []),
+        pytest.param(3, TWO_HOSTS, [], marks=slow),
         pytest.param(3, {}, [], marks=slow),
         pytest.param(2, TWO_HOSTS, ["engine=fused", "parallel.shards=2"], marks=slow),
         pytest.param(4, TWO_HOSTS, ["model.scaled={type: batch_norm}"], marks=slow),

@@ -61,9 +61,13 @@ def test_unknown_passes_and_failed_is_silent():
     assert not report.diagnostics
 
 
-def test_cycles_and_runaway_growth_are_errors():
+def test_cycles_are_errors():
     assert "$a -> $b -> $a" in read(Int, "$a", scope("{a: $b + 1, b: $a}"))
     assert "by itself" in read(Expr, "$a", scope("{a: [$a]}"))
+
+
+@pytest.mark.slow
+def test_runaway_growth_is_an_error():
     doubling = scope("v0: ''\n" + "".join(f"v{n + 1}: $v{n}$v{n}$v{n}\n" for n in range(30)))
     assert "too far" in read(Text, "$v30", doubling)
 

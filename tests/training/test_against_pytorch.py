@@ -5,7 +5,9 @@ from tests.oracles.stored import read_cases
 CASES = read_cases("training")
 
 
-@pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
+@pytest.mark.parametrize(
+    "engine", [pytest.param("reference", marks=pytest.mark.slow), "numpy", "fused"]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_training_follows_pytorch(project, name, engine):
     CASES[name].assert_followed_by(CASES[name].train(project, f"engine={engine}"))
