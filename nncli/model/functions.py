@@ -55,7 +55,9 @@ def arange(start: float, stop: float | None = None, step: float = 1) -> Value:
     if stop is None and isinstance(start, int) and step == 1:
         return ops.arange(*_sizes([start]))
     first, end = (0, start) if stop is None else (start, stop)
-    _sizes([math.ceil((end - first) / step) if step else 0])
+    if not math.isfinite(count := (end - first) / step if step else 0):
+        raise ShapeError("`arange` has no end", help="give it finite numbers")
+    _sizes([math.ceil(count)])
     return ops.constant(np.arange(first, end, step))
 
 
