@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +53,7 @@ class _Arena:
 
     def __init__(self) -> None:
         self.size = 0
-        self._gaps = [(0, sys.maxsize)]  # (start, end), in order
+        self._gaps = [(0, 1 << 256)]  # (start, end), in order; the last has room for anything
         self._ends: dict[int, int] = {}  # of the blocks, by their starts
 
     def take(self, length: int) -> int:

@@ -147,8 +147,8 @@ class CompiledProgram:
         if not self._namespace:
             self._load()
         # `run` holds on to these, as an address does not keep its array alive.
-        namespace = dict(self._namespace, inputs=(*inputs,), outputs=(*outputs,))
-        namespace.update(rows=rows, clock=clock)
+        namespace = self._namespace.copy()
+        namespace.update(inputs=tuple(inputs), outputs=tuple(outputs), rows=rows, clock=clock)
         exec(self._module, namespace)
         run: Callable[[], None] = namespace.pop("run")
         return run

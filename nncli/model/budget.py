@@ -39,6 +39,9 @@ class Budget:
         self._layers += 1
         self._check(self._layers, self._operations, path.count("."))
 
+    def expect(self, layers: int) -> None:
+        self._check(self._layers + layers, self._operations)
+
     def instances(self, count: int) -> Iterator[int]:
         """As `range`, for like parts. What the first one takes tells whether all will fit."""
         layers, operations = self._layers, self._operations

@@ -60,6 +60,8 @@ class Builder:
         self.failures = 0
         """How many things could not be built, those that stay silent included."""
         self.blocks: dict[str, BlockDefinition | None] = {}
+        self.block_layers: dict[str, int] = {}
+        """How many layers each named block holds at least."""
         self.used_blocks: set[str] = set()
         self.unknown_types: set[str] = set()
         self.built_ins = self._built_ins()

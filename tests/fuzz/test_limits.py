@@ -52,6 +52,12 @@ BEYOND = {
         around("{type: clone, from: 'ones([10**6])', copies: true, body: {b: input}}"),
         "50,000 layers",
     ),
+    "blocks": (
+        around("{type: b29}")
+        + "blocks:\n"
+        + doubling(f"{{body: {{a: {DENSE}}}}}", "{body: {a: {type: @}, b: {type: @}}}"),
+        "50,000 layers",
+    ),
     "depth": (
         around("{type: b50}")
         + f"blocks:\n  b0: {{body: {{a: {DENSE}}}}}\n"
@@ -59,6 +65,7 @@ BEYOND = {
         "more than 40 deep",
     ),
     "entries": (around("{type: upsample, from: 'x[None]', size: 10**12}"), "is too large"),
+    "stride": (around("{type: max_pool, from: 'x[:, None]', stride: 2**62}"), "up to 10000000"),
     "axes": (around(f"x[{'None, ' * 70}]"), "17 axes"),
     "stages": (
         around(DENSE, f"{{steps: 1, stages: {{{''.join(f's{n}: {{}}, ' for n in range(1001))}}}}}"),
@@ -66,9 +73,6 @@ BEYOND = {
     ),
 }
 GROWING = {
-    "blocks": around("{type: b29}")
-    + "blocks:\n"
-    + doubling(f"{{body: {{a: {DENSE}}}}}", "{body: {a: {type: @}, b: {type: @}}}"),
     "use": f"{DATA}model:\n" + doubling(DENSE, "{type: block, body: {p: {use: @}, q: {use: @}}}"),
     "derivatives": around(nested("grad(@, x)", "tanh(x)", 40)),
 }
@@ -125,6 +129,23 @@ def test_a_batch_must_fit_and_shards_make_room(project, monkeypatch, engine):
     with pytest.raises(NncliError, match="too large for memory: computing 64 rows"):
         project.train(recipe, *settings)
     assert project.train(recipe, *settings, "parallel.shards=32").summary["steps"] == 1
+
+
+def test_a_batch_beyond_all_addresses(project):
+    with pytest.raises(NncliError, match="too large for memory"):
+        project.train(around(DENSE, "{steps: 1, batch: 2**62, last_batch: wrap}"), "engine=numpy")
+
+
+def test_a_stride_beyond_the_picture_adds_no_work(project):
+    """Only the first pixel is read, with any stride above 1."""
+    picture = "{type: dense, from: 'reshape(x + 1, [2, 2, 1])', units: 2}"
+    recipe = around(f"{{type: block, body: {{b: {picture}, c: {{type: conv, kernel: 1}}}}}}")
+    near, far = (
+        project.train(recipe, f"model.a.body.c={{filters: 2, stride: {n}}}", f"engine={engine}")
+        for n, engine in ((2, "reference"), (10**7, "fused"))
+    )
+    for path, tensor in near.tensors.items():
+        np.testing.assert_allclose(far.tensors[path], tensor, atol=1e-6)
 
 
 def test_a_container_lowers_the_memory(tmp_path, monkeypatch):

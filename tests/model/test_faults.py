@@ -71,6 +71,7 @@ FAULTS = {
         "nope",
     ),
     "huge repeat": ("model: {^a: {type: dense, units: 2, repeat: 1e9}}", "too large"),
+    "endless arange": ("model: {a: ^arange(1e999)}", "has no end"),
     "huge tensor": ("model: {^a: {type: dense, units: 1e13}}", "`a.weight`", "too large"),
     "selector": (DENSE + "train: {epochs: 1, freeze: [^b]}", "`b` matches nothing"),
     "type selector": (DENSE + "train: {epochs: 1, reset: ^type=dens}", "`type=dense`"),

@@ -89,7 +89,8 @@ def _spread(features: Value, filters: Value, geometry: Geometry) -> Value:
         -(-size // stride) for size, stride in zip(geometry.image, geometry.stride, strict=False)
     ]
     parts = []
-    for phase in itertools.product(*map(range, geometry.stride)):
+    down, across = map(min, geometry.stride, geometry.image)
+    for phase in itertools.product(range(down), range(across)):
         taps, slides = filters, []
         for at in (0, 1):
             stride, dilation = geometry.stride[at], geometry.dilation[at]
@@ -108,11 +109,8 @@ def _spread(features: Value, filters: Value, geometry: Geometry) -> Value:
         else:
             parts.append(ops.full(features.type.reshaped((*counts, geometry.image[2])), 0))
     parts = [ops.reshape(part, (*counts, -1)) for part in parts]
-    across = geometry.stride[1]
     lines = [ops.stack(parts[at : at + across], 2) for at in range(0, len(parts), across)]
-    image = ops.reshape(
-        ops.stack(lines, 1), (counts[0] * geometry.stride[0], counts[1] * across, -1)
-    )
+    image = ops.reshape(ops.stack(lines, 1), (counts[0] * down, counts[1] * across, -1))
     return _stretch(_stretch(image, -3, 0, geometry.image[0]), -2, 0, geometry.image[1])
 
 

@@ -86,7 +86,8 @@ def slice_axis(x: Value, axis: int, picked: slice) -> Value:
             f"the slice takes nothing from an axis of {size} in {show(x.shape)}",
             help="a slice runs from its start up to, but not including, its end",
         )
-    return x if entries == range(size) else Slice(axis, entries[0], len(entries), entries.step)(x)
+    step = entries.step if len(entries) > 1 else 1  # one beyond the axis could overflow a stride
+    return x if entries == range(size) else Slice(axis, entries[0], len(entries), step)(x)
 
 
 def flip(x: Value, axes: Iterable[int]) -> Value:

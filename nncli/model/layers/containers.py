@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -10,6 +10,7 @@ from pydantic import ConfigDict, model_validator
 
 from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir.graph import Value
+from nncli.model.budget import DEEPEST
 from nncli.model.layers.inverse import back_through
 from nncli.model.parts import Part
 from nncli.model.registry import Layer, layer
@@ -87,6 +88,7 @@ class BlockInstance(_Group):
                 self.span("type"),
                 help="to apply a block several times, use `repeat`",
             )
+        builder.budget.expect(_least_layers(self._name, builder.blocks, builder.block_layers))
         given = {name: scope.names.bind(item) for name, item in (self.model_extra or {}).items()}
         inner = replace(
             scope,
@@ -104,3 +106,17 @@ class BlockInstance(_Group):
             if name not in (self.model_extra or {})
         ]
         return Note(span, f"in `{path}`{''.join(defaults)}")
+
+
+def _least_layers(
+    name: str, blocks: Mapping[str, BlockDefinition | None], known: dict[str, int], depth: int = 0
+) -> int:
+    """Counted from the text, as blocks that double at each line would take long to build."""
+    if name not in known:
+        known[name] = 0  # for a block that contains itself
+        block = blocks.get(name)
+        nodes = block.body.value if block and depth < DEEPEST else None
+        for node in nodes.values() if isinstance(nodes, dict) else ():
+            if (kind := node.get("type")) and isinstance(kind.value, str):
+                known[name] += 1 + _least_layers(kind.value, blocks, known, depth + 1)
+    return known[name]

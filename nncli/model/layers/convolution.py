@@ -9,7 +9,7 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.convolution import Convolve, Geometry, Spread
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.model.initialisers import Init, by_fan_in
-from nncli.model.layers.spatial import check_fit, per_axis, spatial_sizes
+from nncli.model.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
 from nncli.model.registry import ActivatedLayer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, Natural, OneOrMany
@@ -20,11 +20,11 @@ class _Convolution(ActivatedLayer):
     """Channels of the result."""
     kernel: OneOrMany[Count]
     """The window's size: one number, or one for each spatial axis, as are the next three."""
-    stride: OneOrMany[Count] = (1,)
+    stride: OneOrMany[Spacing] = (1,)
     """How far apart the windows start."""
     padding: Literal["same"] | OneOrMany[Natural] = (0,)
     """Zeros at each end of an axis, or `same`, with which only `stride` changes the size."""
-    dilation: OneOrMany[Count] = (1,)
+    dilation: OneOrMany[Spacing] = (1,)
     """How far apart a window's entries are."""
     groups: Count = 1
     """Channels are convolved in this many separate groups."""

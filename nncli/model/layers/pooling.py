@@ -7,7 +7,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.types import ShapeError, show
-from nncli.model.layers.spatial import check_fit, per_axis, spatial_sizes
+from nncli.model.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
 from nncli.model.parts import Part
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
@@ -17,7 +17,7 @@ from nncli.recipe.options import Count, Natural, OneOrMany
 class _Pool(Layer):
     size: OneOrMany[Count] = (2,)
     """The window's size: one number, or one for each spatial axis, as are the next two."""
-    stride: OneOrMany[Count] | None = None
+    stride: OneOrMany[Spacing] | None = None
     """How far apart the windows start. Default: `size`."""
     padding: OneOrMany[Natural] = (0,)
     """Entries added at each end of an axis."""

@@ -1,9 +1,13 @@
 """What the layers on `[L, C]` sequences and `[H, W, C]` pictures share."""
 
+from typing import Annotated
+
 from nncli.diagnostics import NncliError
 from nncli.ir.graph import Value
 from nncli.ir.types import Shape, ShapeError, show
-from nncli.recipe.options import Options
+from nncli.recipe.options import Number, Options
+
+Spacing = Annotated[int, Number(whole=True, at_least=1, at_most=10**7)]
 
 
 def spatial_sizes(x: Value) -> Shape:
