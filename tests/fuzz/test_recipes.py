@@ -12,6 +12,7 @@ import nncli
 from nncli import api
 from nncli.recipe.yaml_io import dump_yaml
 from tests.fuzz.recipes import Writer, examples
+from tests.fuzz.seeds import MANY
 from tests.helpers import Project
 
 TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
@@ -32,7 +33,7 @@ def test_a_few_recipes(example):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2000))
+@pytest.mark.parametrize("seed", range(MANY))
 def test_many_recipes(project, seed):
     example = Writer(random.Random(seed)).example()
     print(dump_yaml(example.recipe))

@@ -7,12 +7,13 @@ import pytest
 
 from nncli.diagnostics import NncliError
 from tests.fuzz.recipes import Writer
+from tests.fuzz.seeds import MANY
 from tests.fuzz.texts import DAMAGES
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize(
-    "seeds", [range(25), pytest.param(range(25, 2000), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(25), pytest.param(range(25, MANY), marks=pytest.mark.slow)], ids=str
 )
 def test_nearly_recipes(project, damage, seeds):
     for seed in seeds:
