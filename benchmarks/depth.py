@@ -72,9 +72,10 @@ def measure(folder: Path, model: dict[str, Any]) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("models", nargs="*", default=["dense", "residual", "conv", "loop"])
     parser.add_argument("--layers", nargs="+", type=int, default=[100, 1000])
     arguments = parser.parse_args()
+    gc.set_threshold(100_000)  # as the command line sets it
     print(
         "| Model | Layers | `validate` | Compile, `numpy` | Compile, `fused` |\n" + "|---" * 5 + "|"
     )
