@@ -20,8 +20,8 @@ def made_up(name):
         return {"text": texts, "category": labels}
     if name in ("char-gpt", "next-character"):
         return {"char": random.choice(list("abcde."), 700)}
-    shape = (224, 224, 3) if name == "resnet18" else (28, 28)
-    return {"image": random.integers(0, 256, (40, *shape), np.uint8), "label": labels}
+    shape = (10, 224, 224, 3) if name == "resnet18" else (40, 28, 28)
+    return {"image": random.integers(0, 256, shape, np.uint8), "label": labels[: shape[0]]}
 
 
 def recipes():

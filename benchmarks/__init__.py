@@ -1,0 +1,1 @@
+"""A package, so that it wins over the `benchmarks` that some wheels of pyarrow install."""
