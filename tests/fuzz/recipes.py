@@ -269,7 +269,8 @@ class Writer:
         if not x.shape:
             return None
         kinds = ["layer_norm", "rms_norm", "group_norm"] + ["batch_norm"] * (not body.is_enclosed)
-        node = {"type": self.pick(kinds), "eps": 0.1, **self.some(activation="relu")}
+        # A constant normalises to 0 but for rounding, whose sign would decide a `relu`'s gradient.
+        node = {"type": self.pick(kinds), "eps": 0.1, **self.some(activation="silu")}
         groups = self.pick([n for n in (1, 2, x.shape[-1]) if x.shape[-1] % n == 0])
         return node | ({"groups": groups} if node["type"] == "group_norm" else {}), x.shape
 
