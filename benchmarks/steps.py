@@ -10,6 +10,7 @@ nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written.
 import argparse
 import contextlib
 import json
+import math
 import os
 import statistics
 import sys
@@ -23,9 +24,10 @@ from shapes import WORKLOADS, make_data
 
 HERE = Path(__file__).parent
 PEERS = ["torch", "torch-compile", "jax"]
+NO_RESULT = {"step_ms": math.inf, "megabytes": math.nan, "started": 0, "first_step_at": math.inf}
 
 
-def run(*arguments, cache=None):
+def run(*arguments, cache=None, limit=math.inf):
     """What the command prints, when it started, and the most memory that its processes held."""
     command = [sys.executable, *map(str, arguments)]
     environment = os.environ | ({"NNCLI_CACHE": str(cache)} if cache else {})
@@ -34,8 +36,12 @@ def run(*arguments, cache=None):
         process = psutil.Popen(command, stdout=out, stderr=log, env=environment)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):  # shared pages count once for each process
-                held = sum(x.memory_info().rss for x in [process, *process.children(True)])
-                megabytes = max(megabytes, held / 1e6)
+                family = [*process.children(recursive=True), process]
+                megabytes = max(megabytes, sum(x.memory_info().rss for x in family) / 1e6)
+                if time.time() - started > limit:
+                    for member in family:
+                        member.kill()
+                    return NO_RESULT
             time.sleep(0.1)
         out.seek(0)
         log.seek(0)
@@ -57,7 +63,7 @@ def first_step(result):
     return result["first_step_at"] - result["started"]
 
 
-def measure(workload, peers, rounds, engine):
+def measure(workload, peers, rounds, engine, limit):
     """Each contender's results by round, and nncli's seconds to one step, cold and then cached."""
     results = {name: [] for name in ("nncli", *peers)}
     with tempfile.TemporaryDirectory() as name:
@@ -68,7 +74,8 @@ def measure(workload, peers, rounds, engine):
         for _ in range(rounds):
             results["nncli"].append(run_nncli(workload, folder, engine))
             for peer in peers:
-                results[peer].append(run(HERE / "peers.py", peer, workload))
+                if NO_RESULT not in results[peer]:
+                    results[peer].append(run(HERE / "peers.py", peer, workload, limit=limit))
     return results, starts
 
 
@@ -93,6 +100,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engine", default="auto")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--limit", type=float, default=120, help="seconds for a peer; then `inf`")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
@@ -104,7 +112,9 @@ def main():
     print_row(*heads)
     print_row(*["---"] * len(heads))
     for workload in args.workloads:
-        results, (cold, cached) = measure(workload, args.peers, args.rounds, args.engine)
+        results, (cold, cached) = measure(
+            workload, args.peers, args.rounds, args.engine, args.limit
+        )
         own, *others = (statistics.median(x["step_ms"] for x in results[name]) for name in names)
         starts = [cached, *(min(map(first_step, results[peer])) for peer in args.peers)]
         print_row(
