@@ -35,14 +35,14 @@ def run(*arguments, cache=None, limit=math.inf):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(command, stdout=out, stderr=log, env=environment)
         while process.poll() is None:
-            with contextlib.suppress(psutil.Error):  # shared pages count once for each process
+            with contextlib.suppress(psutil.Error):  # a page that they share counts once
                 family = [*process.children(recursive=True), process]
-                megabytes = max(megabytes, sum(x.memory_info().rss for x in family) / 1e6)
+                megabytes = max(megabytes, sum(x.memory_full_info().pss for x in family) / 1e6)
                 if time.time() - started > limit:
                     for member in family:
                         member.kill()
                     return NO_RESULT
-            time.sleep(0.1)
+            time.sleep(0.25)
         out.seek(0)
         log.seek(0)
         if process.returncode:
@@ -79,17 +79,6 @@ def measure(workload, peers, rounds, engine, limit):
     return results, starts
 
 
-def peak_flops():
-    """The best of ten large float32 products by NumPy's BLAS, on all cores."""
-    side, seconds = 3072, []
-    a, b, out = np.ones((3, side, side), np.float32)
-    for _ in range(10):
-        start = time.perf_counter()
-        np.matmul(a, b, out)
-        seconds.append(time.perf_counter() - start)
-    return 2 * side**3 / min(seconds)
-
-
 def print_row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -105,7 +94,7 @@ def main():
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
 
-    peak, names = peak_flops(), ["nncli", *args.peers]
+    peak, names = run(HERE / "peak.py")["flops"], ["nncli", *args.peers]
     print(f"Peak: {peak / 1e9:.0f} GFLOP/s. Lists are in the order {', '.join(names)}.\n")
     heads = ["Workload", *(f"{name}, ms" for name in names), "Over the fastest", "Share of peak"]
     heads += ["Memory, MB", "To the first step, s (nncli cold)"]
