@@ -11,14 +11,14 @@ from nncli.engine.layout import Buffer
 from nncli.engine.steps import Step
 from nncli.ir.types import Array
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def aligned_zeros(count: int, dtype: str) -> Array:
     """A flat array that starts on a cache line, so that no vector load straddles two."""
     size = count * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype)
 
 
@@ -37,7 +37,7 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
                 ending.remove(donor)
                 offsets[buffer] = offsets[donor]
                 continue
-            length = max(1, -(-buffer.bytes(rows) // _CACHE_LINE)) * _CACHE_LINE
+            length = max(1, -(-buffer.bytes(rows) // CACHE_LINE)) * CACHE_LINE
             offsets[buffer] = arena.take(length)
         for buffer in ending:
             arena.release(offsets[buffer])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nncli.engine.memory import aligned_zeros
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
@@ -53,7 +54,9 @@ class Update:
         """The optimizer's, for this member's slice."""
         for slot, start in slots.items():
             self.state[slot].fill(start)
-        in_place = {place: place for place in range(1 + len(slots))}
+        streams = engine.name == "fused" and weights.team.size > 1
+        self._staged = aligned_zeros(LARGEST_BLOCK * streams, dtype)
+        in_place = {place: place for place in range(streams, 1 + len(slots))}
         graph = update_graph(optimizer, dtype, len(terms))
         self.program = engine.compile(graph, LARGEST_BLOCK, in_place)
 
@@ -63,7 +66,12 @@ class Update:
         for scales, place, own in blocks.own:
             changed = [weights.flat[place], *(x[own] for x in self.state.values())]
             inputs = [*changed, *(x[own] for x in terms), *self._rates[scales][:, None]]
-            self._runs.append(self.program.bind(inputs, changed, own.stop - own.start))
+            outputs = [self._staged, *changed[1:]] if streams else changed
+            self._runs.append(self.program.bind(inputs, outputs, own.stop - own.start))
+            if streams:
+                from nncli.engine.native.chains import streamer  # LLVM is an extra
+
+                self._runs.append(streamer(changed[0], self._staged))
 
         self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in blocks.own]
         self._squares = np.zeros(max(map(len, blocks.by_rank)))

@@ -5,6 +5,7 @@ import pytest
 
 from nncli.engine.native import cache
 from nncli.engine.native import host as hosts
+from nncli.engine.native.chains import streamer
 from nncli.engine.program import Engine
 from nncli.engine.threads import computing
 from nncli.ir import composites, ops
@@ -117,3 +118,15 @@ def test_threads_change_no_bit(shapes):
     np.testing.assert_allclose(results[0][0], arrays[0] @ arrays[1], atol=1e-3)
     for into in results[1:]:
         assert all(map(np.array_equal, into, results[0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_streaming_copies_just_its_entries_at_any_alignment(dtype):
+    source = np.arange(1, 101, dtype=dtype)
+    for start in range(17):
+        for length in (1, 5, 16, 33, 100):
+            target = np.zeros(120, dtype)
+            streamer(target[start : start + length], source)()
+            assert target.tolist() == [0] * start + [*range(1, length + 1)] + [0] * (
+                120 - start - length
+            )

@@ -29,6 +29,17 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
     return functools.partial(follow, table[-2:].ctypes.data_as(ctypes.c_void_p))
 
 
+def streamer(target: Array, source: Array) -> Callable[[], None]:
+    """Copies into a flat array that other cores read. The caller keeps both arrays alive.
+
+    An ordinary store first takes its line back from every cache that holds it, which is several
+    times slower where cores share no cache.
+    """
+    head = f"@taking{(target.dtype.name,) * 2}\ndef kernel(rows, target, source):\n"
+    kernel = load_kernel(head + "    stream(target, source, rows)\n")
+    return chain(len(target), [kernel, target.ctypes.data, source.ctypes.data])
+
+
 def shared(rows: int, most: int, call: Sequence[int]) -> Callable[[], None]:
     """One kernel, in as many parts as there are threads when it runs."""
 

@@ -17,7 +17,7 @@ from nncli.engine.native.memory import Memory
 from nncli.ir.types import using
 
 _GENERATORS: list[Any] = [control.Axis, control.Fold, control.count, control.sweep]
-_GENERATORS += [moving.copy, moving.fill, moving.look_up, moving.transpose]
+_GENERATORS += [moving.copy, moving.fill, moving.look_up, moving.stream, moving.transpose]
 _GENERATORS += [stepping.follow, stepping.next_step, tiles.Tiling, tiles.multiply]
 _NAMES = {each.__name__: each for each in _GENERATORS} | FUNCTIONS
 _NAMES |= {"inf": math.inf, "nan": math.nan}
