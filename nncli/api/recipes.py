@@ -8,11 +8,9 @@ from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore
 from nncli.diagnostics import Diagnostic, Report
-from nncli.export.report.writing import write_report
 from nncli.recipe.recipe import Recipe, read_recipe
 from nncli.training.descent import StepGraph
 from nncli.training.events import Listener
-from nncli.training.launch import launch
 from nncli.training.plan import make_plan
 
 
@@ -38,6 +36,10 @@ def train(
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     """Under MPI, the other ranks' summaries have a `rank`, and they write and tell nothing."""
+    # `validate` should not wait for these.
+    from nncli.export.report.writing import write_report
+    from nncli.training.launch import launch
+
     plan, summary = launch(partial(_read, recipe, overrides), out, resume, listener)
     if html and "rank" not in summary:
         write_report(plan, summary, listener)

@@ -98,7 +98,10 @@ def test_a_usage_error_exits_with_2(nncli, arguments):
     ("arguments", "unwanted"),
     [
         (["--help"], {"numpy", "yaml", "nncli.api"}),
-        (["validate", "net.yaml"], {"llvmlite", "pandas", "pooch", "PIL", "scipy"}),
+        (
+            ["validate", "net.yaml"],
+            {"llvmlite", "pandas", "pooch", "PIL", "nncli.export", "nncli.inspection"},
+        ),
         (
             ["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"],
             {"nncli.engine.native.cache"},
