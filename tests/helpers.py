@@ -57,3 +57,10 @@ class Project:
 
     def faults(self, recipe, *sets, data=True):
         return api.validate(self.recipe(recipe), api.Overrides(sets), data=data)
+
+    def marked_fault(self, recipe, data=True):
+        """The recipe's only fault, which must lie where its `^` stands."""
+        before = recipe.partition("^")[0].split("\n")
+        (fault,) = self.faults(recipe.replace("^", ""), data=data)
+        assert (fault.span.line, fault.span.column) == (len(before), len(before[-1]) + 1)
+        return fault

@@ -14,8 +14,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from nncli.engine.memory import CACHE_LINE
 from nncli.ir.types import Array
-from nncli.parallel.memory import CACHE_LINE, Parcel, mapped, offered, whole_lines
+from nncli.parallel.memory import Parcel, mapped, offered, whole_lines
 from nncli.parallel.team import Messages, Team
 
 T = TypeVar("T")

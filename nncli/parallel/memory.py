@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nncli.engine.memory import CACHE_LINE
 from nncli.ir.types import Array
 
-CACHE_LINE = 64
 _SMALL = 1 << 12  # bytes; such an array goes inside the pickle
 
 

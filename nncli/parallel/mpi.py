@@ -19,11 +19,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nncli.diagnostics import NncliError, missing_extra
-from nncli.engine.memory import aligned_zeros
+from nncli.engine.memory import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
 from nncli.parallel.host import HostTeam, meeting_bytes
 from nncli.parallel.machine import launched_ranks
-from nncli.parallel.memory import CACHE_LINE, mapped, offered
+from nncli.parallel.memory import mapped, offered
 from nncli.parallel.team import Messages, Team
 
 T = TypeVar("T")

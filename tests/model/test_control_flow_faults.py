@@ -57,8 +57,6 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_reported_once_at_its_place(project, name, with_data):
     recipe, *phrases = FAULTS[name]
-    before = (HEAD + recipe).partition("^")[0].split("\n")
-    (fault,) = project.faults(HEAD + recipe.replace("^", ""), data=with_data)
-    assert (fault.span.line, fault.span.column) == (len(before), len(before[-1]) + 1)
+    fault = project.marked_fault(HEAD + recipe, data=with_data)
     for phrase in phrases:
         assert phrase in str(fault)
