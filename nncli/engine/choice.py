@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from nncli.diagnostics import missing_extra
 from nncli.engine.program import EngineName
 from nncli.engine.simplify import simplify
-from nncli.engine.threads import MULTIPLIES_A_THREAD, usable_threads
+from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
@@ -19,6 +19,7 @@ from nncli.ir.primitives.views import View
 from nncli.ir.subgraphs import Control
 
 _PRODUCTS = (Contract, Convolve, Spread, Correlate)
+_MULTIPLIES_A_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
 _SECONDS_A_CALL = 1.5e-6
 _SECONDS_AN_ENTRY = 4e-10
 _SECONDS_A_MULTIPLY = 2.5e-11
@@ -65,7 +66,7 @@ def choose_threads(work: Work) -> int:
     """As many threads as the largest product keeps busy, up to the cores that we may use."""
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
-    return max(1, min(usable_threads(), largest // MULTIPLIES_A_THREAD))
+    return max(1, min(usable_threads(), largest // _MULTIPLIES_A_THREAD))
 
 
 def estimator(work: Work) -> Callable[[int], float]:

@@ -35,6 +35,9 @@ class Extent:
             return str(self.count)
         return "rows" if self.count == 1 else f"rows * {self.count}"
 
+    def length(self, rows: int) -> int:
+        return self.count * (rows if self.per_row else 1)
+
     def __mul__(self, other: Extent) -> Extent:
         return Extent(self.count * other.count, self.per_row or other.per_row)
 

@@ -14,6 +14,7 @@ from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.fused.recomputing import recompute_for_backward
+from nncli.engine.fused.sparsity import mark_sparse
 from nncli.engine.layout import Buffer
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
@@ -107,7 +108,7 @@ class CompiledProgram:
         self._graph, self._capacity = graph, capacity
         graph = restated(simplify(graph), TableFirst(capacity).rule)
         if engine.name == "fused":
-            graph = recompute_for_backward(restated(graph, expand))
+            graph = recompute_for_backward(restated(graph, expand).rewritten(mark_sparse))
             graph = fuse(graph, across_origins=not engine.timed)
         self._cases: list[CompiledProgram] = []
 
@@ -165,7 +166,7 @@ class CompiledProgram:
                 from nncli.engine.native import cache, chains  # LLVM is an extra
 
                 namespace[name] = cache.load_kernel(function)
-                namespace |= {"chain": chains.chain, "shared": chains.shared}
+                namespace["chain"] = chains.chain
             else:
                 namespace[name] = function
         self._module = compile(self._source.text, "<nncli program>", "exec")

@@ -66,13 +66,12 @@ class Source:
                 for line in (f"if not {self._argument(x)}:", "    break")
             ]
         if step.links:
-            head = "chain(rows," if step.parts == 1 else f"shared(rows, {step.parts},"
-            lines = [head, *(f"    {self._link(each)}" for each in step.links), ")"]
+            lines = ["chain(rows,", *(f"    {self._link(each)}" for each in step.links), ")"]
             return [self._variable("k", "\n".join(lines)) + "()"]
         return [self._call(step) + _comment(step.origin)]
 
     def _link(self, step: Step) -> str:
-        call = ", ".join([self._name(step), *map(self._argument, step.arguments)])
+        call = ", ".join([self._name(step), str(step.parts), *map(self._argument, step.arguments)])
         return f"[{call}],{_comment(step.origin)}"
 
     def _name(self, step: Step) -> str:

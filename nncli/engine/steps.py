@@ -51,6 +51,6 @@ class Step:
     """A loop opens on the steps that its function yields. It closes on whether to go on, if so."""
     loop: Loop | None = None
     parts: int = 1
-    """The most threads that may share this kernel. If several, its last array says which part."""
+    """The most threads that may share this kernel."""
     links: tuple[Step, ...] = ()
     """The kernels that this step runs, one after another."""

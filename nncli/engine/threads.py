@@ -1,20 +1,47 @@
-"""The threads of one process. They share large products, and no result depends on their number."""
+"""The threads of one process. They share steps by parts, and no sum depends on their number."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from nncli.engine.memory import CACHE_LINE, aligned_zeros
 from nncli.ir.types import using
 
-MULTIPLIES_A_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
-THREADS: ContextVar[int] = ContextVar("threads", default=1)
+DESK = 2 * CACHE_LINE // 8  # numbers on the board for each thread; cores fetch lines in pairs
+THREADS, PHASE = 0, 1  # places on the leader's desk
+BETWEEN_CHAINS, IN_CHAIN, OVER = 0, 1, 2
+
+
+class Pool:
+    """The calling thread, which leads, and helpers that start when they are first needed."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.board = aligned_zeros(threads * DESK, "int64")
+        """Where kernels are handed out, without Python. See `native/sharing.py`."""
+        self.board[THREADS] = threads
+        self.address = self.board.ctypes.data
+        self._executor = ThreadPoolExecutor(max(1, threads - 1), "nncli")
+        self._attending: dict[int, Future[None]] = {}
+
+    def summon(self, threads: int, attend: Callable[[int, int], None]) -> None:
+        """Have that many threads watch the board. A helper goes back to sleep when it is idle."""
+        for helper in range(1, min(threads, self.threads)):
+            if helper not in self._attending or self._attending[helper].done():
+                self._attending[helper] = self._executor.submit(attend, self.address, helper)
+
+    def close(self) -> None:
+        self.board[PHASE] = OVER
+        self._executor.shutdown()
+
+
+POOL: ContextVar[Pool] = ContextVar("pool", default=Pool(1))  # noqa: B039 (it has no helpers)
 
 
 def usable_threads() -> int:
@@ -28,19 +55,8 @@ def computing(threads: int | None = None) -> Iterator[None]:
     """Programs run inside this. They are watched for NaN, so NumPy need not warn of it."""
     with (
         threadpool_limits(threads, "blas"),
-        using(THREADS, threads or usable_threads()),
+        closing(Pool(threads or usable_threads())) as pool,
+        using(POOL, pool),
         np.errstate(all="ignore"),
     ):
         yield
-
-
-def run_together(calls: Sequence[Callable[[], None]]) -> None:
-    others = [_pool().submit(call) for call in calls[1:]]
-    calls[0]()
-    for other in others:
-        other.result()
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max_workers=1024)  # it starts only those that are needed

@@ -17,7 +17,7 @@ from nncli.ir.types import Array
 from nncli.runs.weights import Weights
 from nncli.training.stage import Scales
 
-LARGEST_BLOCK = 1 << 15  # entries; NumPy's passes over one block stay in the cache
+_LARGEST_BLOCK = 1 << 15  # entries; NumPy's passes over one block stay in the cache
 _LINE = 16  # entries; no two members write to one cache line
 
 
@@ -30,14 +30,21 @@ class Block(NamedTuple):
 class Blocks:
     """Gradients hold the `trainable` tensors one after another. Each member owns a slice."""
 
-    def __init__(self, trainable: Mapping[str, Scales], weights: Weights, shards: int) -> None:
+    def __init__(
+        self, trainable: Mapping[str, Scales], weights: Weights, shards: int, by_tensor: bool
+    ) -> None:
+        """`by_tensor` makes a block of each large tensor, for kernels that threads share.
+
+        A thread then updates the half of a matrix that it has just multiplied.
+        """
         self.weights, team = weights, weights.team
         self.entries = sum(weights.tensors[path].size for path in trainable)
-        count = shards * -(-self.entries // (shards * LARGEST_BLOCK))  # as many for every shard
+        count = shards * -(-self.entries // (shards * _LARGEST_BLOCK))  # as many for every shard
         size = max(_LINE, _LINE * -(-self.entries // (count * _LINE))) if count else _LINE
+        size = max(size, self.entries) if by_tensor else size
         self.by_rank: list[list[Block]] = [[] for _ in range(team.size)]
         done = 0
-        for scales, place in _stretches(trainable, weights):
+        for scales, place in _stretches(trainable, weights, by_tensor):
             for start in range(place.start, place.stop, size):
                 length = min(size, place.stop - start)
                 owner = self.by_rank[(done + length // 2) * team.size // self.entries]
@@ -68,12 +75,15 @@ class Blocks:
         return np.concatenate(self.weights.team.collect(own) or [own[:0]])
 
 
-def _stretches(trainable: Mapping[str, Scales], weights: Weights) -> list[tuple[Scales, slice]]:
+def _stretches(
+    trainable: Mapping[str, Scales], weights: Weights, by_tensor: bool
+) -> list[tuple[Scales, slice]]:
     """Neighbouring tensors with equal scales, joined."""
     found: list[tuple[Scales, slice]] = []
     for path, scales in trainable.items():
         place = weights.places[path]
-        if found and found[-1][0] == scales and found[-1][1].stop == place.start:
+        is_apart = by_tensor and place.stop - place.start > _LARGEST_BLOCK
+        if found and found[-1][0] == scales and found[-1][1].stop == place.start and not is_apart:
             place = slice(found.pop()[1].start, place.stop)
         found.append((scales, place))
     return found

@@ -88,7 +88,8 @@ class Descent:
         weights = runtime.weights
         dtype = weights.flat.dtype.name
         trainable = {path: stage.trainable[path] for path in graph.gradients}
-        self.blocks = blocks = Blocks(trainable, weights, shards)
+        by_tensor = shards == 1 and runtime.engine.name == "fused"
+        self.blocks = blocks = Blocks(trainable, weights, shards, by_tensor)
         ends = np.cumsum([value.type.size for value in graph.summed])
         self._messages = team.messages(ends[-1] + 1, dtype, blocks.borders)
         into = np.split(self._messages.own, ends)[:-1]

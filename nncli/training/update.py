@@ -13,7 +13,7 @@ from nncli.engine.memory import aligned_zeros
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.training.blocks import LARGEST_BLOCK, Blocks
+from nncli.training.blocks import Blocks
 from nncli.training.optimizers import Optimizer
 
 
@@ -55,10 +55,11 @@ class Update:
         for slot, start in slots.items():
             self.state[slot].fill(start)
         streams = engine.name == "fused" and weights.team.size > 1
-        self._staged = aligned_zeros(LARGEST_BLOCK * streams, dtype)
+        largest = max((x.weights.stop - x.weights.start for x in blocks.own), default=1)
+        self._staged = aligned_zeros(largest * streams, dtype)
         in_place = {place: place for place in range(streams, 1 + len(slots))}
         graph = update_graph(optimizer, dtype, len(terms))
-        self.program = engine.compile(graph, LARGEST_BLOCK, in_place)
+        self.program = engine.compile(graph, largest, in_place)
 
         count = len(_rates(optimizer, 1, 0, 0, 1))
         self._rates = {block.scales: np.zeros(count, dtype) for block in blocks.own}

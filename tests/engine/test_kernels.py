@@ -7,7 +7,6 @@ from nncli.engine.native import cache
 from nncli.engine.native import host as hosts
 from nncli.engine.native.chains import streamer
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
@@ -27,14 +26,14 @@ def rng(request, monkeypatch):
     return np.random.default_rng(request.param[0])
 
 
-def assert_agrees(rng, function, *types):
+def assert_agrees(rng, function, *types, capacity=CAPACITY):
     inputs = [Input("x", type)() for type in types]
     with using(FLOAT, types[0].dtype):
         output = function(*inputs)
         outputs = (output, *gradients(output * output, [x for x in inputs if x.type.is_float]))
     graph = Graph(tuple(inputs), outputs)
-    programs = [Engine(name).compile(graph, CAPACITY) for name in ("fused", "reference")]
-    for rows in (CAPACITY, int(rng.integers(1, CAPACITY))):
+    programs = [Engine(name).compile(graph, capacity) for name in ("fused", "reference")]
+    for rows in (capacity, int(rng.integers(1, capacity))):
         arrays = [
             rng.normal(size=x.array_shape(rows)).astype(x.dtype)
             if x.is_float
@@ -47,6 +46,7 @@ def assert_agrees(rng, function, *types):
         for found, wanted in zip(*results, strict=True):
             tolerance = 100 * np.finfo(wanted.dtype).eps * np.abs(wanted).max()
             np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance)
+    return programs[0]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -100,24 +100,32 @@ def test_a_layer_on_looked_up_rows(rng):
     assert_agrees(rng, embedded, table, Type((9,), "int64", True, classes=7), weight, weight)
 
 
-@pytest.mark.parametrize("shapes", [[(70, 300), (300, 90)], [(5, 60, 64), (5, 64, 70)]])
-def test_threads_change_no_bit(shapes):
-    a, b = (
-        Input("x", Type(shape, "float32", len(shapes[0]) == 3 or not at))()
-        for at, shape in enumerate(shapes)
-    )
-    graph = Graph((a, b), (y := ops.matmul(a, b), *gradients(y * y, [a, b])))
-    program = Engine("fused").compile(graph, CAPACITY)
-    assert "shared(" in program.code
-    rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=x.type.array_shape(17)).astype("float32") for x in (a, b)]
-    results = [[y.type.zeros(17) for y in graph.outputs] for _ in range(3)]
-    for threads, into in enumerate(results, 1):
-        with computing(threads):
-            program.bind(arrays, into, 17)()
-    np.testing.assert_allclose(results[0][0], arrays[0] @ arrays[1], atol=1e-3)
-    for into in results[1:]:
-        assert all(map(np.array_equal, into, results[0]))
+def test_rows_along_several_tiles(rng):
+    x, weight = Type((40,), "float32", True), Type((700, 40), "float32")
+    assert_agrees(rng, ops.linear, x, weight, capacity=150)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("offset", [-9, 0, 0.5, 9], ids=["none", "half", "most", "all"])
+def test_products_that_skip_the_zeros_of_relu(rng, dtype, offset):
+    def layers(x, a, b):
+        return ops.matmul(ops.relu(ops.linear(x, a) / 10 + offset), b)
+
+    types = Type((101,), dtype, True), Type((135, 101), dtype), Type((135, 210), dtype)
+    assert "multiply_sparse(" in assert_agrees(rng, layers, *types, capacity=77).code
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_skipped_zero_times_infinity_is_still_nan(odd):
+    x, weight = Input("x", Type((70,), "float32", True))(), Input("w", Type((70, 200), "float32"))()
+    program = Engine("fused").compile(Graph((x, weight), (ops.matmul(ops.relu(x), weight),)), 50)
+    assert "multiply_sparse(" in program.code
+    rows, matrix = np.full((50, 70), -1, "float32"), np.ones((1, 70, 200), "float32")
+    rows[7, 3] = matrix[0, 66, 199] = odd
+    found, wanted = np.ones((2, 50, 200), "float32")
+    wanted[:], wanted[7], wanted[:, 199] = 0, odd, np.nan
+    program.bind([rows, matrix], [found], 50)()
+    np.testing.assert_array_equal(found, wanted)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nncli.engine.fused.kernel import Kernel
-from nncli.engine.fused.moves import fill_step
+from nncli.engine.fused.moves import Moves
 from nncli.engine.layout import Layout
 from nncli.engine.steps import LoopStep, Step
 from nncli.ir.primitives.loop import Loop
@@ -20,14 +20,11 @@ def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
             runs[-1].append(step)
         else:
             runs.append([step])
-    return [
-        replace(run[0], links=tuple(run)) if isinstance(run[0].function, str) else run[0]
-        for run in runs
-    ]
+    return [replace(run[0], links=tuple(run)) if _can_link(run[0]) else run[0] for run in runs]
 
 
 def _can_link(step: Step) -> bool:
-    return isinstance(step.function, str) and step.parts == 1
+    return isinstance(step.function, str)
 
 
 def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
@@ -58,7 +55,7 @@ def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopStep) -
         assert isinstance(go_on, Layout)
         back = f"select({last.start(go_on)}[0], {back}, 1)"
     return [
-        fill_step(origin, taken, 0),
+        Moves(origin, 1).fill(taken, 0),
         first.step("open", [start], (), origin),
         each.step("step", [f"return next_step({', '.join(map(str, arguments))})"], (), origin),
         *body,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from nncli.engine.fused.splitting import Split
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.steps import LoopStep, Pointer, Step
 from nncli.ir.types import Origin
@@ -15,6 +16,9 @@ class Axis(NamedTuple):
 
     extent: Extent
     strides: tuple[int, ...]
+
+    def with_stride(self, array: int, stride: int) -> Axis:
+        return Axis(self.extent, (*self.strides[:array], stride, *self.strides[array + 1 :]))
 
     def __repr__(self) -> str:
         return f"Axis({self.extent}, {self.strides})"
@@ -61,36 +65,40 @@ class Kernel:
         lines: Sequence[str],
         writes: Sequence[Buffer],
         origin: Origin,
-        parts: int = 1,
+        split: Split | None = None,
     ) -> Step:
+        lines = split.around(lines) if split else lines
         pointers = [x for x in self._parameters if isinstance(x, Pointer)]
         dtypes = [
             x.buffer.type.dtype if isinstance(x, Pointer) else "int64" for x in self._parameters
         ]
-        names = ["rows", *self._parameters.values(), *["share"] * (parts > 1)]
-        head = f"@taking({', '.join(map(repr, dtypes + ['int64'] * (parts > 1)))})\n"
-        head += f"def kernel({', '.join(names)}):\n"
+        head = f"@taking({', '.join(map(repr, dtypes))})\n"
+        head += f"def kernel({', '.join(['rows', *self._parameters.values()])}):\n"
         starts = [f"{start} = {code}" for code, start in self._starts.items()]
         source = head + "".join(f"    {line}\n" for line in [*starts, *lines])
         reads = tuple(pointer.buffer for pointer in pointers)
-        return Step(
-            name, source, tuple(self._parameters), reads, tuple(writes), origin, parts=parts
-        )
+        arguments, parts = tuple(self._parameters), split.parts if split else 1
+        return Step(name, source, arguments, reads, tuple(writes), origin, parts=parts)
 
 
 def generated(
     generator: str,
     origin: Origin,
     arrays: Sequence[Layout],
-    *options: object,
+    options: Sequence[object],
+    split: Split | None = None,
+    moves: Sequence[int] = (),
     written: int = 0,
-    parts: int = 1,
 ) -> Step:
-    """A kernel that is one call of a generator."""
-    kernel = Kernel()
-    arguments = ", ".join(
-        [*map(kernel.start, arrays), *map(str, options), *["share"] * (parts > 1)]
-    )
-    return kernel.step(
-        generator, [f"{generator}({arguments})"], [arrays[written].buffer], origin, parts
-    )
+    """A kernel that is one call of a generator.
+
+    `moves` has each array's stride from one unit of the split to the next. For the first array of
+    a split sum, it is that from one piece to the next.
+    """
+    kernel, split = Kernel(), split if split and split.parts > 1 else None
+    starts = [kernel.start(array) for array in arrays]
+    for at, move in enumerate(moves) if split else ():
+        counter = "piece" if split and split.is_summed and not at else "first"
+        starts[at] += f" + {counter} * {move}" * bool(move)
+    call = f"{generator}({', '.join([*starts, *map(str, options)])})"
+    return kernel.step(generator, [call], [arrays[written].buffer], origin, split)

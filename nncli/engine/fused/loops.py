@@ -6,25 +6,35 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
 from nncli.engine.fused.kernel import Kernel
+from nncli.engine.fused.moves import Moves
+from nncli.engine.fused.splitting import ENTRIES_A_PART, MOST_PIECES, Split, piece_count
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
+from nncli.engine.native.host import host
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
-from nncli.ir.types import Origin, Type
+from nncli.ir.types import Type
+
+_LINE_PAIR = 128  # bytes; no two threads add into the same
+_ENTRIES_A_TOTAL = 64  # at least, so that adding up the pieces' totals costs little
+_SHORT_LINE, _TURNS = 64, 4  # adding into one short line would wait for the addition before
 
 
-def kernel_step(
-    call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
-) -> Step:
-    writer = _KernelWriter(call, operands, outs)
+def kernel_steps(
+    call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: Moves
+) -> list[Step]:
+    """The kernel, with steps that start and finish any totals that it adds into."""
+    writer = _KernelWriter(call, operands, outs, moves)
     lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
-    step = writer.kernel.step("kernel", lines, writes, origin)
-    return replace(step, may_overwrite=writer.in_step())
+    step = writer.kernel.step("kernel", lines, writes, moves.origin, writer.split)
+    return [*writer.starting, replace(step, may_overwrite=writer.in_step()), *writer.finishing]
 
 
 @dataclass
@@ -42,22 +52,28 @@ def _type_name(dtype: str) -> str:
     return "boolean" if dtype == "bool" else dtype
 
 
+def _number(number: float, dtype: str) -> float:
+    return -(2**63) + 1 if math.isinf(number) and dtype == "int64" else number
+
+
 def _literal(number: float, dtype: str) -> str:
-    if math.isinf(number) and dtype == "int64":
-        number = -(2**63) + 1
-    return f"{_type_name(dtype)}({number!r})"
+    return f"{_type_name(dtype)}({_number(number, dtype)!r})"
 
 
 class _KernelWriter:
-    def __init__(self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
-        self.kernel = Kernel()
+    def __init__(
+        self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: Moves
+    ) -> None:
+        self.kernel, self._moves = Kernel(), moves
+        self.starting: list[Step] = []
+        self.finishing: list[Step] = []
         self.scratch: list[Buffer] = []
         self._nodes = [node for node in call.body.nodes if not isinstance(node.op, Constant)]
         self._domain = call.domain
         self._operands = dict(zip(call.body.inputs, operands, strict=True))
         self._outs = dict(zip(call.body.outputs, outs, strict=True))
         self._loops = self._merged_loops()
-        self._prologue: list[str] = []
+        self.split = self._chosen_split()
         self._passes: list[_Pass] = []
         self._names: dict[Value, str] = {}
         self._ready: dict[Value, int] = {}  # the first pass that may read it
@@ -68,9 +84,12 @@ class _KernelWriter:
     def lines(self) -> list[str]:
         for node in self._nodes:
             self._write(node)
-        *outer, inner = self._loop_extents()
-        lines = list(self._prologue)
-        lines += ["    " * depth + f"for i{depth} in count({n}):" for depth, n in enumerate(outer)]
+        *outer, inner = map(str, self._loop_extents())
+        if self.split and outer:
+            outer[0] = "first + length, first"
+        elif self.split:
+            inner = f"length, first * {self.split.unit}"
+        lines = ["    " * depth + f"for i{depth} in count({n}):" for depth, n in enumerate(outer)]
         for each in self._passes:
             sweep = [
                 f"for j in sweep({inner}):",
@@ -92,6 +111,29 @@ class _KernelWriter:
                 if x.buffer is buffer
             )
         )
+
+    def _chosen_split(self) -> Split | None:
+        """Threads cut the outermost loop, unless a reduction's result is needed inside it."""
+        lengths = [extent.length(self._moves.rows) for extent in self._loop_extents()]
+        extent, entries = self._loop_extents()[0], math.prod(lengths)
+        parts = min(entries // ENTRIES_A_PART, lengths[0], MOST_PIECES)
+        if len(lengths) == 1:
+            is_plain = all(
+                self._is_wide(x) and not isinstance(x.op, Reduction) for x in self._nodes
+            )
+            return Split(extent, parts, host().lanes) if is_plain and parts > 1 else None
+        if totals := [node for node in self._nodes if self._sums_outermost_loop(node)]:
+            largest = max(self._result_entries(node) for node in totals)
+            parts = piece_count(min(parts, entries // (largest * _ENTRIES_A_TOTAL)))
+        return Split(extent, parts, is_summed=bool(totals)) if parts > 1 else None
+
+    def _result_entries(self, node: Node) -> int:
+        return math.prod(node.outputs[0].type.array_shape(self._moves.rows))
+
+    def _sums_outermost_loop(self, node: Node) -> bool:
+        if not isinstance(node.op, Reduction) or reduces_last_axis(node):
+            return False
+        return not self._strides(self._out(node))[0]
 
     def _is_wide(self, node: Node) -> bool:
         return domain_of(looped_extents(node)) == self._domain
@@ -137,16 +179,20 @@ class _KernelWriter:
     def _loop_extents(self) -> list[Extent]:
         return [math.prod((self._domain[axis] for axis in loop), start=ONE) for loop in self._loops]
 
-    def _entry(self, layout: Layout) -> str:
+    def _strides(self, layout: Layout) -> tuple[int, ...]:
+        """Along each loop."""
         grouped = layout.grouped(self._loops)
         assert grouped is not None
+        return grouped.strides
+
+    def _entry(self, layout: Layout, *offsets: str) -> str:
         counters = [*(f"i{depth}" for depth in range(len(self._loops) - 1)), "j"]
         terms = [
             counter if stride == 1 else f"{counter} * {stride}"
-            for counter, stride in zip(counters, grouped.strides, strict=True)
+            for counter, stride in zip(counters, self._strides(layout), strict=True)
             if stride
         ]
-        return f"{self.kernel.start(layout)}[{' + '.join(terms) or 0}]"
+        return f"{self.kernel.start(layout)}[{' + '.join([*offsets, *terms]) or 0}]"
 
     def _read(self, value: Value, reader: Node, at: int) -> str:
         if (number := number_in(value)) is not None:
@@ -157,12 +203,18 @@ class _KernelWriter:
         if not self._varies_along_sweep(value) or self._ready[value] == at:
             return self._names[value]
         if value not in self._spilled:
-            row = Buffer(Type((self._domain[-1].count,), value.type.dtype))
-            self.scratch.append(row)
-            self._spilled[value] = f"{self.kernel.start(Layout.packed(row))}[j]"
+            parts = self.split.parts if self.split else 1
+            rows = self._private_lines(parts, self._domain[-1].count, value.type.dtype)
+            place = f"share.part * {rows.type.shape[1]} + j" if self.split else "j"
+            self._spilled[value] = f"{self.kernel.start(Layout.packed(rows))}[{place}]"
             line = f"{self._spilled[value]} = {self._names[value]}"
             self._passes[self._ready[value]].inside.append(line)
         return self._spilled[value]
+
+    def _private_lines(self, count: int, size: int, dtype: str) -> Buffer:
+        padding = -size % (_LINE_PAIR // np.dtype(dtype).itemsize)
+        self.scratch.append(Buffer(Type((count, size + padding), dtype)))
+        return self.scratch[-1]
 
     def _write(self, node: Node) -> None:
         result = node.outputs[0]
@@ -200,11 +252,16 @@ class _KernelWriter:
 
     def _accumulate(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
         result, out = node.outputs[0], self._out(node)
-        self._prologue += [
-            f"for j in sweep({Extent(result.type.size, result.type.batched)}):",
-            f"    {self.kernel.start(out)}[j] = {_literal(op.start, result.type.dtype)}",
-        ]
-        place, lines = self._entry(out), current.inside
+        target, offsets = self._outs[result], []
+        if self.split and self._sums_outermost_loop(node):
+            size, last = self._result_entries(node), len(self._loops) - 2
+            turns = _TURNS if size <= _SHORT_LINE else 1
+            totals = self._private_lines(self.split.parts * turns, size, result.type.dtype)
+            self.finishing.append(self._moves.fold(target, totals, size, op.scalar))
+            target, out = Layout.packed(totals), replace(out, buffer=totals, offset=0, drift=())
+            offsets = [f"(piece * {turns} + (i{last} & {turns - 1})) * {totals.type.shape[1]}"]
+        self.starting.append(self._moves.fill(target, _number(op.start, result.type.dtype)))
+        place, lines = self._entry(out, *offsets), current.inside
         if not any(out.strides[-1:]):  # one place for the whole sweep: total it in a register
             self._reduce(op, node, entry, current)
             entry, lines = self._names[result], current.after

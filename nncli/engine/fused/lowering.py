@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nncli.engine.fused.grouping import FusedCall
-from nncli.engine.fused.loops import kernel_step
-from nncli.engine.fused.moves import copy_step, fill_step, look_up_step
+from nncli.engine.fused.loops import kernel_steps
+from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.products import Product
+from nncli.engine.fused.sparsity import SparseContract, sparse_steps
 from nncli.engine.layout import Layout
 from nncli.engine.lowering import Lowering
 from nncli.ir.graph import Node
@@ -21,11 +22,14 @@ from nncli.ir.types import Origin
 class KernelLowering(Lowering):
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         origin, out, steps = node.origin, outs[0], self.steps
+        moves = Moves(origin, self._capacity)
         match op := node.op:
             case FusedCall():
-                steps.append(kernel_step(op, operands, outs, origin))
+                steps += kernel_steps(op, operands, outs, moves)
+            case SparseContract() if found := sparse_steps(op, [out, *operands], moves):
+                steps += found
             case Contract() if node.outputs[0].type.is_float:
-                product = Product(op, [out, *operands], self._capacity, self._is_fixed, origin)
+                product = Product(op, [out, *operands], moves, self._is_fixed)
                 for factor, packing in product.packing:
                     self._add_early(packing, factor)
                 steps += product.steps
@@ -34,26 +38,26 @@ class KernelLowering(Lowering):
                 for place, part in zip(places, operands, strict=True):
                     self._copy(origin, part, out.sliced(place))
             case Unslice():
-                steps += [fill_step(origin, out.sliced(gap), op.fill) for gap in _gaps(op)]
+                steps += [moves.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
                 self._copy(origin, operands[0], out.sliced(op.place))
             case OverlapAdd():
                 windows = out.viewed(op.windows, node.inputs[0].type)
                 assert windows is not None
-                steps.append(fill_step(origin, out, 0))
+                steps.append(moves.fill(out, 0))
                 for offset in range(op.windows.size):  # a vector must not meet one place twice
                     place = Slice(op.windows.axis, offset, 1)
                     parts = windows.sliced(place), operands[0].sliced(place)
-                    steps.append(copy_step(origin, *parts, adding=True))
+                    steps.append(moves.copy(*parts, adding=True))
             case Gather():
-                steps.append(look_up_step(origin, out, operands[0], operands[1], adding=False))
+                steps.append(moves.look_up(out, operands[0], operands[1], adding=False))
             case ScatterAdd():
-                steps.append(fill_step(origin, out, 0))
-                steps.append(look_up_step(origin, operands[0], out, operands[1], adding=True))
+                steps.append(moves.fill(out, 0))
+                steps.append(moves.look_up(operands[0], out, operands[1], adding=True))
             case _:
                 super()._compute(node, operands, outs)
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
-        self.steps.append(copy_step(origin, destination, source))
+        self.steps.append(Moves(origin, self._capacity).copy(destination, source))
 
 
 def _gaps(op: Unslice) -> list[Slice]:

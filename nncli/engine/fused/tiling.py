@@ -39,7 +39,7 @@ class Shapes:
     """For each array, whether one copy would serve all the steps of a loop."""
 
     def length(self, *axes: Axis) -> int:
-        return math.prod(n.count * (self.rows if n.per_row else 1) for n, _ in axes)
+        return math.prod(axis.extent.length(self.rows) for axis in axes)
 
     @property
     def multiplies(self) -> int:
@@ -53,17 +53,12 @@ class Shapes:
         return min(self._cuts(), key=self._cycles)
 
     def _cuts(self) -> Iterable[Cut]:
-        for across in [axis for axis in self.kept if self._may_lie_across(axis)] or [NO_AXIS]:
+        for across in self.kept or [NO_AXIS]:
             for down in [axis for axis in self.kept if axis != across] or [NO_AXIS]:
-                least = -(-self.length(across) // self.lanes) if across.extent.per_row else 1
-                for vectors in range(least, _MOST_VECTORS + 1):
+                for vectors in range(1, _MOST_VECTORS + 1):
                     spare = self.registers - vectors - 1  # the factors take registers too
                     for height in range(1, min(_MOST_ROWS, spare // vectors) + 1):
                         yield Cut(down, across, height, vectors)
-
-    def _may_lie_across(self, axis: Axis) -> bool:
-        """Rows do so at the length of a full batch, which must be short: it is never cut."""
-        return not axis.extent.per_row or self.length(axis) <= _MOST_VECTORS * self.lanes
 
     def is_contiguous(self, axis: Axis, array: int) -> bool:
         """Whether vectors along the axis can use the array as it lies."""
@@ -72,10 +67,13 @@ class Shapes:
     def _cycles(self, cut: Cut) -> float:
         depth = self.length(*self.summed)
         strips = self.length(*self.kept) / self.length(cut.down, cut.across)
+        columns = -(-self.length(cut.across) // self.lanes)
+        if cut.across.extent.per_row and columns > cut.vectors:  # rows go in whole tiles only
+            columns += -columns % cut.vectors
         tiles = sum(
             down * across * self._tile_cycles(cut, height, vectors, depth)
             for down, height in _pieces(self.length(cut.down), cut.height)
-            for across, vectors in _pieces(-(-self.length(cut.across) // self.lanes), cut.vectors)
+            for across, vectors in _pieces(columns, cut.vectors)
         )
         repacked = sum(
             self.entries(array) * (0.05 if self.reused[array] else 1)

@@ -14,6 +14,7 @@ import llvmlite
 from llvmlite import binding
 
 from nncli import locations
+from nncli.engine import threads
 from nncli.engine.native import compiler
 from nncli.engine.native.host import host
 from nncli.engine.native.watching import ON_COMPILE
@@ -26,7 +27,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def _callees() -> str:
     """All that the machine code depends on, but for the kernel's own source."""
     own = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    outside = map(inspect.getsource, (random, transcendental))
+    outside = map(inspect.getsource, (random, transcendental, threads))
     target = [llvmlite.__version__, binding.get_process_triple(), repr(host())]
     return hashlib.sha256("".join([*target, *own, *outside]).encode()).hexdigest()
 

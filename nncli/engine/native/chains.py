@@ -4,29 +4,67 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nncli.engine.native.cache import load_kernel
-from nncli.engine.threads import THREADS, run_together
+from nncli.engine.native.stepping import LINK
+from nncli.engine.threads import POOL, Pool
 from nncli.ir.types import Array
 
-_FOLLOW = '@taking("int64")\ndef kernel(rows, table):\n    follow(table)\n'
+_FOLLOW = """@taking("int64", "int64")
+def kernel(give_way, table, board):
+    follow(table, board, give_way)
+"""
+_ATTEND = """@taking("int64")
+def kernel(give_way, board):
+    attend(board, give_way, share.part)
+"""
+_HEAD = 3  # the arguments of `_FOLLOW`, which stand before the table
+_ALONE = Pool(1)
 
 
 def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
-    """Each call is a kernel's address, and then those of its arrays."""
-    table = np.zeros(2 * len(calls) + 2 + sum(map(len, calls)) + 2, np.int64)
-    address, place = table.ctypes.data, 2 * len(calls) + 2
-    for number, (kernel, *arrays) in enumerate(calls):
-        table[2 * number : 2 * number + 2] = kernel, address + 8 * place
+    """Each call is a kernel's address, the most threads for it, and its arrays' addresses."""
+    place = _HEAD + LINK * (len(calls) + 1)
+    table = np.zeros(place + sum(len(call) - 1 for call in calls), np.int64)
+    address = table.ctypes.data
+    table[:_HEAD] = _give_way(), address + 8 * _HEAD, _ALONE.address
+    for number, (kernel, most, *arrays) in enumerate(calls):
+        table[_HEAD + LINK * number :][:LINK] = kernel, address + 8 * place, most
         table[place : place + 1 + len(arrays)] = rows, *arrays
         place += 1 + len(arrays)
-    table[-1] = address
     # Without declared argument types, ctypes passes its own objects on at a third of the cost.
     follow = ctypes.CFUNCTYPE(None)(load_kernel(_FOLLOW))
-    return functools.partial(follow, table[-2:].ctypes.data_as(ctypes.c_void_p))
+    run = functools.partial(follow, table.ctypes.data_as(ctypes.c_void_p))
+    if (threads := max(call[1] for call in calls)) == 1:
+        return run
+    attend = _attendance()
+
+    def run_in_pool() -> None:
+        pool = POOL.get()
+        table[_HEAD - 1] = pool.address
+        pool.summon(threads, attend)
+        run()
+
+    return run_in_pool
+
+
+def _attendance() -> Callable[[int, int], None]:
+    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_ATTEND))
+    return lambda board, helper: kernel((ctypes.c_int64 * 2)(_give_way(), board), helper)
+
+
+@functools.cache
+def _give_way() -> int:
+    """The address of the system's call that lets another thread run."""
+    if sys.platform == "win32":
+        call = ctypes.windll.kernel32.SwitchToThread
+    else:
+        call = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(call, ctypes.c_void_p).value or 0
 
 
 def streamer(target: Array, source: Array) -> Callable[[], None]:
@@ -37,15 +75,4 @@ def streamer(target: Array, source: Array) -> Callable[[], None]:
     """
     head = f"@taking{(target.dtype.name,) * 2}\ndef kernel(rows, target, source):\n"
     kernel = load_kernel(head + "    stream(target, source, rows)\n")
-    return chain(len(target), [kernel, target.ctypes.data, source.ctypes.data])
-
-
-def shared(rows: int, most: int, call: Sequence[int]) -> Callable[[], None]:
-    """One kernel, in as many parts as there are threads when it runs."""
-
-    @functools.cache
-    def cut(parts: int) -> tuple[list[Callable[[], None]], Array]:
-        shares = np.array([(part, parts) for part in range(parts)], np.int64)
-        return [chain(rows, [*call, share.ctypes.data]) for share in shares], shares
-
-    return lambda: run_together(cut(min(most, THREADS.get()))[0])
+    return chain(len(target), [kernel, 1, target.ctypes.data, source.ctypes.data])

@@ -9,15 +9,16 @@ from typing import Any
 
 from llvmlite import binding
 
-from nncli.engine.native import control, moving, stepping, tiles
+from nncli.engine.native import control, moving, sharing, sparse, stepping, tiles
 from nncli.engine.native.functions import FUNCTIONS
 from nncli.engine.native.host import host
-from nncli.engine.native.lanes import BODY, Body, cast, emit
+from nncli.engine.native.lanes import BODY, Body, Lanes, cast, emit
 from nncli.engine.native.memory import Memory
 from nncli.ir.types import using
 
 _GENERATORS: list[Any] = [control.Axis, control.Fold, control.count, control.sweep]
-_GENERATORS += [moving.copy, moving.fill, moving.look_up, moving.stream, moving.transpose]
+_GENERATORS += [moving.copy, moving.fill, moving.fold, moving.look_up, moving.stream]
+_GENERATORS += [moving.transpose, sharing.attend, sparse.multiply_sparse]
 _GENERATORS += [stepping.follow, stepping.next_step, tiles.Tiling, tiles.multiply]
 _NAMES = {each.__name__: each for each in _GENERATORS} | FUNCTIONS
 _NAMES |= {"inf": math.inf, "nan": math.nan}
@@ -34,7 +35,10 @@ _machine = functools.cache(target_machine)
 
 
 def object_code(source: str, name: str) -> bytes:
-    """It defines `int64 name(int64 *arguments)`: the rows, and then an address for each array."""
+    """It defines `int64 name(int64 *arguments, int64 part, int64 parts)`.
+
+    The arguments are the rows, and then an address for each array.
+    """
     module = binding.parse_assembly(_assembly(source, name))
     module.triple, module.data_layout = binding.get_process_triple(), str(_machine().target_data)
     passes = binding.create_new_module_pass_manager()
@@ -59,7 +63,8 @@ def _assembly(source: str, name: str) -> str:
 
         return trace
 
+    share = sharing.Share(Lanes("int64", 1, "%part"), Lanes("int64", 1, "%parts"))
     with using(BODY, body := Body()):
-        exec(source, {**_NAMES, "taking": taking})
-    head = f"define i64 @{name}(ptr %arguments) nounwind {{"
+        exec(source, {**_NAMES, "taking": taking, "share": share})
+    head = f"define i64 @{name}(ptr %arguments, i64 %part, i64 %parts) nounwind {{"
     return "\n".join([*sorted(body.declarations), head, *body.cells, *body.lines, "}"])

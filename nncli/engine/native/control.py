@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nncli.engine.native.host import host
-from nncli.engine.native.lanes import BODY, Lanes, cast, shuffle
+from nncli.engine.native.lanes import BODY, Lanes, cast, select, shuffle
 from nncli.engine.native.memory import Cell, Memory, Run, Whole
 
 
@@ -20,6 +20,14 @@ def repeat_while(condition: Callable[[], Lanes]) -> Iterator[None]:
     lines += [f"br label %{label}", f"{label}.end:"]
 
 
+def only_if(condition: Lanes) -> Iterator[None]:
+    lines = BODY.get().lines
+    label = f"if{len(lines)}"
+    lines += [f"br {condition.typed}, label %{label}, label %{label}.end", f"{label}:"]
+    yield
+    lines += [f"br label %{label}.end", f"{label}.end:"]
+
+
 def count(stop: Whole, start: Whole = 0, step: int = 1) -> Iterator[Whole]:
     if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
         yield from range(start, stop, step)
@@ -30,23 +38,37 @@ def count(stop: Whole, start: Whole = 0, step: int = 1) -> Iterator[Whole]:
         counter.value += step
 
 
-def pieces(total: Whole, size: int, likely: int = 0) -> Iterator[tuple[Whole, int]]:
-    """(start, length) of whole pieces, and then of the rest.
-
-    Where the total is only known at run time, the rest goes one by one, unless it is as long as
-    it would be if the total were `likely`.
-    """
-    sizes = {size, total % size} if isinstance(total, int) else {size, likely % size, 1}
+def pieces(total: Whole, sizes: Sequence[int]) -> Iterator[tuple[Whole, int]]:
+    """(start, length) of as many pieces as fit, of each size in turn."""
     start: Whole = 0
-    for length in sorted(sizes - {0}, reverse=True):
+    for length in dict.fromkeys(sizes):
         stop = start + (total - start) // length * length
         for place in count(stop, start, length):
             yield place, length
         start = stop
 
 
-def sweep(total: Whole) -> Iterator[Run]:
-    return (Run(start, length) for start, length in pieces(total, host().lanes))
+def blocks(total: Whole, size: int) -> Iterator[tuple[Whole, Whole]]:
+    """(start, length). There is one even if the total is 0, so that an empty sum is written."""
+    if isinstance(total, int) and total <= size:
+        yield 0, total
+        return
+    end = cast(total, "int64")
+    for start in count(select(end < 1, 1, end), 0, size):
+        left = end - start
+        yield (
+            start,
+            size
+            if isinstance(total, int) and not total % size
+            else select(left < size, left, size),
+        )
+
+
+def sweep(total: Whole, first: Whole = 0) -> Iterator[Run]:
+    """Whole vectors, and then the rest. That goes one by one if only the run will tell it."""
+    lanes = host().lanes
+    rest = total % lanes or 1 if isinstance(total, int) else 1
+    return (Run(first + start, length) for start, length in pieces(total, [lanes, rest]))
 
 
 class Axis(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from nncli.engine.memory import CACHE_LINE
 from nncli.engine.native.lanes import BODY, Lanes, Number, cast, emit, joined, type_name
 
 Whole = Lanes | int
@@ -66,6 +67,14 @@ class Memory:
             entries = value.resized(run.count) if run.stride == 1 else value.lane(lane)
             address = (self + part.start).address
             BODY.get().lines.append(f"store {entries.typed}, ptr {address}, align 1")
+
+
+def local_array(dtype: str, count: int) -> Memory:
+    """On the stack, so each thread has its own."""
+    cells = BODY.get().cells
+    address = f"%c{len(cells)}"
+    cells.append(f"{address} = alloca [{count} x {type_name(dtype)}], align {CACHE_LINE}")
+    return Memory(dtype, address)
 
 
 class Cell:

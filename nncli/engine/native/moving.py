@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from nncli.engine.native.control import Axis, count, moved, nest, pieces, sweep
 from nncli.engine.native.functions import clamp
 from nncli.engine.native.host import host
 from nncli.engine.native.lanes import BODY, Lanes, emit, shuffle
-from nncli.engine.native.memory import Memory, Run
+from nncli.engine.native.memory import Cell, Memory, Run
 
 
 def fill(target: Memory, axes: Sequence[Axis], number: float) -> None:
@@ -27,6 +27,21 @@ def copy(target: Memory, source: Memory, axes: Sequence[Axis], adding: bool = Fa
         for run in sweep(extent):
             entries = given[run * stride]
             to[run * to_stride] = to[run * to_stride] + entries if adding else entries
+
+
+def fold(
+    target: Memory,
+    parts: Memory,
+    size: int,
+    lines: int,
+    stride: int,
+    combine: Callable[[Lanes, Lanes], Lanes],
+) -> None:
+    for run in sweep(size):
+        total = Cell(parts[run])
+        for line in count(lines, 1):
+            total.value = combine(total.value, parts[run + line * stride])
+        target[run] = total.value
 
 
 def transpose(target: Memory, source: Memory, axes: Sequence[Axis]) -> None:
@@ -64,7 +79,7 @@ def stream(target: Memory, source: Memory, total: Lanes) -> None:
     head = clamp((-address & (CACHE_LINE - 1)) // size, 0, total)
     for place in count(head):
         target[place] = source[place]
-    for start, length in pieces(total - head, line):
+    for start, length in pieces(total - head, [line, 1]):
         run = Run(head + start, length)
         if length == 1:
             target[run] = source[run]

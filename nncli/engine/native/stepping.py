@@ -1,6 +1,6 @@
 """Kernels that run other kernels.
 
-A chain is a table of (kernel, arguments) addresses that ends in zeros. A kernel's result is how
+A chain is a table of (kernel, arguments, most threads) that ends in zeros. A kernel's result is how
 many entries to move on, so that a recipe's loop runs without Python between its steps.
 """
 
@@ -8,17 +8,22 @@ from __future__ import annotations
 
 from nncli.engine.native.control import repeat_while
 from nncli.engine.native.functions import clamp
-from nncli.engine.native.lanes import Lanes, cast, emit, select
+from nncli.engine.native.lanes import Lanes, cast, select
 from nncli.engine.native.memory import Cell, Memory
+from nncli.engine.native.sharing import publish, run_shared
+from nncli.engine.threads import BETWEEN_CHAINS, IN_CHAIN, PHASE, THREADS
+
+LINK = 3  # numbers in an entry of the table
 
 
-def follow(table: Memory) -> None:
+def follow(table: Memory, board: Memory, give_way: Lanes) -> None:
+    publish(board + PHASE, IN_CHAIN)
     place = Cell(cast(0, "int64"))
     for _ in repeat_while(lambda: table[place.value] != 0):
-        kernel, arguments = (
-            emit(f"inttoptr {table[place.value + at].typed} to ptr") for at in (0, 1)
-        )
-        place.value += Lanes("int64", 1, emit(f"call i64 {kernel}(ptr {arguments})")) * 2
+        kernel, arguments, most = (table[place.value + at] for at in range(LINK))
+        parts = clamp(most, 1, board[THREADS])
+        place.value += run_shared(board, give_way, kernel, arguments, parts) * LINK
+    publish(board + PHASE, BETWEEN_CHAINS)
 
 
 def next_step(

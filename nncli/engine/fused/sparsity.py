@@ -1,0 +1,85 @@
+"""Products with a factor that `relu` has left about half zeros, and their steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncli.engine.fused.kernel import Axis, generated
+from nncli.engine.fused.moves import Moves
+from nncli.engine.fused.products import product_axes
+from nncli.engine.fused.splitting import MULTIPLIES_A_PART, PORTION, Split
+from nncli.engine.layout import Buffer, Layout
+from nncli.engine.native.host import host
+from nncli.engine.steps import Step
+from nncli.ir.graph import Node, Value, copy_node
+from nncli.ir.primitives.constant import number_in
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.elementwise import Divide, Less, Mask, Multiply, Relu
+from nncli.ir.primitives.views import View
+from nncli.ir.types import Type
+
+_LOOK_BACK = 6  # nodes
+_PANEL_LINE = 384  # bytes; 64 of them leave room in the nearest cache
+_LEAST_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
+_LEAST_DEPTH = 32
+_LEAST_USES = 48  # of a panel, to repay copying it
+
+
+@dataclass(frozen=True)
+class SparseContract(Contract):
+    sparse: tuple[bool, ...] = ()
+    """For each factor, whether many of its entries are likely to be 0."""
+
+
+def mark_sparse(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """A rule for `rewrite`."""
+    if isinstance(op := node.op, Contract) and any(sparse := tuple(map(_has_zeros, inputs))):
+        return [SparseContract(op.left, op.right, op.result, op.rows, sparse)(*inputs)]
+    return copy_node(node, inputs)
+
+
+def _has_zeros(x: Value, look_back: int = _LOOK_BACK) -> bool:
+    match x.op:
+        case Relu():
+            return True
+        case View() | Divide() | Multiply() | Mask() if look_back:
+            operands = x.node.inputs[:1] if isinstance(x.op, Divide) else x.node.inputs
+            return any(_has_zeros(each, look_back - 1) for each in operands)
+        case Less() if look_back:  # as the gradient of `relu` asks
+            return number_in(x.node.inputs[0]) == 0 and _has_zeros(x.node.inputs[1], look_back - 1)
+    return False
+
+
+def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: Moves) -> list[Step]:
+    """None, unless it is a product of plain matrices that are large enough to gain."""
+    kept, summed = product_axes(op, arrays)
+    if len(kept) != 2 or len(summed) != 1:
+        return []
+    order = (0, 2, 1) if kept[1].strides[1] else (0, 1, 2)  # the factor that scales goes first
+    out, a, b = (arrays[at] for at in order)
+    down, across, inner = (Axis(n, tuple(s[at] for at in order)) for n, s in (*kept, *summed))
+    height, width, depth = (axis.extent.length(moves.rows) for axis in (down, across, inner))
+    entry_bytes = np.dtype(out.buffer.type.dtype).itemsize
+    lanes = host().vector_bytes // entry_bytes
+    is_plain = across.strides == (1, 0, 1) and not down.strides[2] and not across.extent.per_row
+    is_large = height >= _LEAST_USES and width >= _LEAST_VECTORS * lanes and depth >= _LEAST_DEPTH
+    if not (op.sparse[order[1] - 1] and is_plain and is_large):
+        return []
+
+    steps = []
+    if inner.strides[1] != 1:
+        packed = Layout.packed(Buffer(Type((height, depth), a.buffer.type.dtype)))
+        axes = [Axis(n, (stride, s[1])) for (n, s), stride in ((down, depth), (inner, 1))]
+        steps.append(moves.copy(packed, a, axes))
+        a, down, inner = packed, down.with_stride(1, depth), inner.with_stride(1, 1)
+    vectors = -(-width // lanes)
+    panels = -(-vectors // min(_PANEL_LINE // host().vector_bytes, host().registers - 2))
+    line = min(width, -(-vectors // panels) * lanes)
+    parts = min(height * width * depth // MULTIPLIES_A_PART, height // _LEAST_USES)
+    portion = Axis(PORTION, down.strides) if parts > 1 else down
+    options = portion, across, inner, [line, width % line or line], lanes
+    split, origin = Split(down.extent, parts), moves.origin
+    return [*steps, generated("multiply_sparse", origin, [out, a, b], options, split, down.strides)]
