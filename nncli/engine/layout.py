@@ -18,6 +18,8 @@ class Buffer:
     type: Type
     source: str | None = None
     """Code for the caller's array or the constant that it is. Otherwise it lies in the arena."""
+    is_published: bool = False
+    """Whether other cores will read what is written to it, and hold its old entries."""
 
     def bytes(self, rows: int) -> int:
         return math.prod(self.type.array_shape(rows)) * np.dtype(self.type.dtype).itemsize

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -36,13 +36,7 @@ class _OpenLoop:
 class Lowering:
     """Views become layouts and the rest become steps, which write into the outputs if they can."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        capacity: int,
-        overwrites: Mapping[int, int],
-        for_case: Callable[[When], CaseRunner],
-    ) -> None:
+    def __init__(self, capacity: int, for_case: Callable[[When], CaseRunner]) -> None:
         self.steps: list[Step] = []
         self.constants: list[Array] = []
         self._for_case = for_case
@@ -51,15 +45,8 @@ class Lowering:
         self._capacity = capacity
         self._sliced: set[Value] = set()
         self._loops: list[_OpenLoop] = []
-        inputs, outputs = (
-            [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]
-            for name, values in (("inputs", graph.inputs), ("outputs", graph.outputs))
-        )
-        for output, replaced in overwrites.items():
-            outputs[output] = inputs[replaced]
-        self._lower_graph(graph, inputs, outputs, Origin())
 
-    def _lower_graph(
+    def lower_graph(
         self, graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout], origin: Origin
     ) -> None:
         """An output may be an input's layout too, and then takes its place."""
@@ -139,7 +126,7 @@ class Lowering:
         go_on = [Layout.packed(Buffer(y.type)) for y in loop.body.outputs[-1:] if loop.ends_early]
         outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *go_on]
         self._loops.append(_OpenLoop(opened_at))
-        self._lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
+        self.lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
         self.steps[opened_at:opened_at] = early = self._loops.pop().early
         prepared = (buffer for step in early for buffer in step.writes)
         alive = (*_buffers([*operands, *outs, *go_on]), *prepared)  # the next step reads them again

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -15,13 +15,13 @@ from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.fused.recomputing import recompute_for_backward
 from nncli.engine.fused.sparsity import mark_sparse
-from nncli.engine.layout import Buffer
+from nncli.engine.layout import Buffer, Layout
 from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
 from nncli.engine.simplify import restated, simplify
 from nncli.engine.source import HELPERS, Source
 from nncli.engine.tables_first import TableFirst
-from nncli.ir.graph import Graph
+from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
 from nncli.ir.primitives.when import When
 from nncli.ir.subgraphs import prune
@@ -56,12 +56,19 @@ class Engine:
     """Whether to keep recipe nodes in kernels of their own, and read the clock between steps."""
 
     def compile(
-        self, graph: Graph, capacity: int, overwrites: Mapping[int, int] | None = None
+        self,
+        graph: Graph,
+        capacity: int,
+        overwrites: Mapping[int, int] | None = None,
+        published: Collection[int] = (),
     ) -> Program:
-        """`capacity` bounds the rows. `overwrites` maps outputs to the inputs they replace."""
+        """`capacity` bounds the rows. `overwrites` maps outputs to the inputs they replace.
+
+        The `published` outputs are read by other processes.
+        """
         if self.name == "reference":
             return InterpretedProgram(graph, capacity)
-        return CompiledProgram(graph, capacity, overwrites or {}, self)
+        return CompiledProgram(graph, capacity, self, overwrites or {}, published)
 
 
 class InterpretedProgram:
@@ -103,7 +110,12 @@ class CompiledProgram:
     """`numpy` and `fused` are this one generator. The second first groups nodes into kernels."""
 
     def __init__(
-        self, graph: Graph, capacity: int, overwrites: Mapping[int, int], engine: Engine
+        self,
+        graph: Graph,
+        capacity: int,
+        engine: Engine,
+        overwrites: Mapping[int, int],
+        published: Collection[int],
     ) -> None:
         self._graph, self._capacity = graph, capacity
         graph = restated(simplify(graph), TableFirst(capacity).rule)
@@ -113,11 +125,16 @@ class CompiledProgram:
         self._cases: list[CompiledProgram] = []
 
         def for_case(case: When) -> CaseRunner:
-            self._cases.append(program := CompiledProgram(case.body, capacity, {}, engine))
+            self._cases.append(program := CompiledProgram(case.body, capacity, engine, {}, ()))
             return CaseRunner(case, program.bind, capacity)
 
-        lowering = KernelLowering if engine.name == "fused" else Lowering
-        lowered = lowering(graph, capacity, overwrites, for_case)
+        inputs, outputs = _layouts("inputs", graph.inputs), _layouts("outputs", graph.outputs)
+        for output, replaced in overwrites.items():
+            outputs[output] = inputs[replaced]
+        for output in published:
+            outputs[output].buffer.is_published = True
+        lowered = (KernelLowering if engine.name == "fused" else Lowering)(capacity, for_case)
+        lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
         self._source = Source(chained(lowered.steps, not engine.timed), offsets, engine.timed)
         self._constants = lowered.constants
@@ -171,3 +188,7 @@ class CompiledProgram:
                 namespace[name] = function
         self._module = compile(self._source.text, "<nncli program>", "exec")
         self._namespace = namespace
+
+
+def _layouts(name: str, values: Sequence[Value]) -> list[Layout]:
+    return [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]

@@ -66,7 +66,7 @@ class Bench:
     def program(self) -> CompiledProgram:
         """`reference` generates no code, so in its place this is the `numpy` engine's."""
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
-        return CompiledProgram(Graph.of(self._outputs), self.rows, {}, engine)
+        return CompiledProgram(Graph.of(self._outputs), self.rows, engine, {}, ())
 
     def measure(self, seconds: float = _SECONDS) -> Timings:
         """Its parts take turns, so that a change in the machine's load meets all of them alike."""

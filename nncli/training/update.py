@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nncli.engine.memory import aligned_zeros
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
@@ -54,12 +53,10 @@ class Update:
         """The optimizer's, for this member's slice."""
         for slot, start in slots.items():
             self.state[slot].fill(start)
-        streams = engine.name == "fused" and weights.team.size > 1
         largest = max((x.weights.stop - x.weights.start for x in blocks.own), default=1)
-        self._staged = aligned_zeros(largest * streams, dtype)
-        in_place = {place: place for place in range(streams, 1 + len(slots))}
+        in_place = {place: place for place in range(1 + len(slots))}
         graph = update_graph(optimizer, dtype, len(terms))
-        self.program = engine.compile(graph, largest, in_place)
+        self.program = engine.compile(graph, largest, in_place, [0] * (weights.team.size > 1))
 
         count = len(_rates(optimizer, 1, 0, 0, 1))
         self._rates = {block.scales: np.zeros(count, dtype) for block in blocks.own}
@@ -67,12 +64,7 @@ class Update:
         for scales, place, own in blocks.own:
             changed = [weights.flat[place], *(x[own] for x in self.state.values())]
             inputs = [*changed, *(x[own] for x in terms), *self._rates[scales][:, None]]
-            outputs = [self._staged, *changed[1:]] if streams else changed
-            self._runs.append(self.program.bind(inputs, outputs, own.stop - own.start))
-            if streams:
-                from nncli.engine.native.chains import streamer  # LLVM is an extra
-
-                self._runs.append(streamer(changed[0], self._staged))
+            self._runs.append(self.program.bind(inputs, changed, own.stop - own.start))
 
         self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in blocks.own]
         self._squares = np.zeros(max(map(len, blocks.by_rank)))

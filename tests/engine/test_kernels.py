@@ -5,7 +5,6 @@ import pytest
 
 from nncli.engine.native import cache
 from nncli.engine.native import host as hosts
-from nncli.engine.native.chains import streamer
 from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
@@ -129,12 +128,12 @@ def test_a_skipped_zero_times_infinity_is_still_nan(odd):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_streaming_copies_just_its_entries_at_any_alignment(dtype):
-    source = np.arange(1, 101, dtype=dtype)
+def test_a_published_output_is_streamed_at_any_alignment(rng, dtype):
+    x = Input("x", Type((), dtype, True))()
+    program = Engine("fused").compile(Graph((x,), (x + x,)), 100, {0: 0}, published=[0])
+    assert "stream(" in program.code
     for start in range(17):
         for length in (1, 5, 16, 33, 100):
-            target = np.zeros(120, dtype)
-            streamer(target[start : start + length], source)()
-            assert target.tolist() == [0] * start + [*range(1, length + 1)] + [0] * (
-                120 - start - length
-            )
+            found, place = np.arange(120, dtype=dtype), slice(start, start + length)
+            program.bind([found[place]], [found[place]], length)()
+            assert found.tolist() == [n * (1 + (start <= n < place.stop)) for n in range(120)]

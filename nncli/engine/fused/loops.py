@@ -74,6 +74,7 @@ class _KernelWriter:
         self._outs = dict(zip(call.body.outputs, outs, strict=True))
         self._loops = self._merged_loops()
         self.split = self._chosen_split()
+        self._streamed = next(filter(self._may_stream, self._nodes), None)
         self._passes: list[_Pass] = []
         self._names: dict[Value, str] = {}
         self._ready: dict[Value, int] = {}  # the first pass that may read it
@@ -89,10 +90,13 @@ class _KernelWriter:
             outer[0] = "first + length, first"
         elif self.split:
             inner = f"length, first * {self.split.unit}"
+        walk = f"sweep({inner})"
+        if self._streamed:
+            walk = f"streaming_sweep({self.kernel.start(self._out(self._streamed))}, {inner})"
         lines = ["    " * depth + f"for i{depth} in count({n}):" for depth, n in enumerate(outer)]
         for each in self._passes:
             sweep = [
-                f"for j in sweep({inner}):",
+                f"for j in {walk}:",
                 *(f"    {line}" for line in each.inside + each.stores),
             ]
             block = [*each.before, *(sweep if each.inside else []), *each.after]
@@ -118,14 +122,23 @@ class _KernelWriter:
         extent, entries = self._loop_extents()[0], math.prod(lengths)
         parts = min(entries // ENTRIES_A_PART, lengths[0], MOST_PIECES)
         if len(lengths) == 1:
-            is_plain = all(
-                self._is_wide(x) and not isinstance(x.op, Reduction) for x in self._nodes
-            )
-            return Split(extent, parts, host().lanes) if is_plain and parts > 1 else None
+            return Split(extent, parts, host().lanes) if self._is_flat() and parts > 1 else None
         if totals := [node for node in self._nodes if self._sums_outermost_loop(node)]:
             largest = max(self._result_entries(node) for node in totals)
             parts = piece_count(min(parts, entries // (largest * _ENTRIES_A_TOTAL)))
         return Split(extent, parts, is_summed=bool(totals)) if parts > 1 else None
+
+    def _is_flat(self) -> bool:
+        """Whether the kernel is one sweep that treats each entry on its own."""
+        nodes = self._nodes
+        return len(self._loops) == 1 and all(
+            self._is_wide(x) and not isinstance(x.op, Reduction) for x in nodes
+        )
+
+    def _may_stream(self, node: Node) -> bool:
+        out = self._outs.get(node.outputs[0])
+        is_wanted = out is not None and out.buffer.is_published
+        return is_wanted and self._is_flat() and self._strides(self._out(node)) == (1,)
 
     def _result_entries(self, node: Node) -> int:
         return math.prod(node.outputs[0].type.array_shape(self._moves.rows))
@@ -240,7 +253,10 @@ class _KernelWriter:
             )
         if result in self._outs:
             lines = current.stores if self._varies_along_sweep(result) else current.after
-            lines.append(f"{self._entry(self._out(node))} = {name}")
+            if node is self._streamed:
+                lines.append(f"stream({self.kernel.start(self._out(node))}, j, {name})")
+            else:
+                lines.append(f"{self._entry(self._out(node))} = {name}")
             self._stores += [(self._out(node), at)] * (lines is current.stores)
 
     def _reduce(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:

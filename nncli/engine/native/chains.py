@@ -12,7 +12,6 @@ import numpy as np
 from nncli.engine.native.cache import load_kernel
 from nncli.engine.native.stepping import LINK
 from nncli.engine.threads import POOL, Pool
-from nncli.ir.types import Array
 
 _FOLLOW = """@taking("int64", "int64")
 def kernel(give_way, table, board):
@@ -65,14 +64,3 @@ def _give_way() -> int:
     else:
         call = ctypes.CDLL(None).sched_yield
     return ctypes.cast(call, ctypes.c_void_p).value or 0
-
-
-def streamer(target: Array, source: Array) -> Callable[[], None]:
-    """Copies into a flat array that other cores read. The caller keeps both arrays alive.
-
-    An ordinary store first takes its line back from every cache that holds it, which is several
-    times slower where cores share no cache.
-    """
-    head = f"@taking{(target.dtype.name,) * 2}\ndef kernel(rows, target, source):\n"
-    kernel = load_kernel(head + "    stream(target, source, rows)\n")
-    return chain(len(target), [kernel, 1, target.ctypes.data, source.ctypes.data])

@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from nncli.engine.native import control, moving, sharing, sparse, stepping, tiles
+from nncli.engine.native import control, moving, sharing, sparse, stepping, streaming, tiles
 from nncli.engine.native.functions import FUNCTIONS
 from nncli.engine.native.host import host
 from nncli.engine.native.lanes import BODY, Body, Lanes, cast, emit
@@ -17,8 +17,8 @@ from nncli.engine.native.memory import Memory
 from nncli.ir.types import using
 
 _GENERATORS: list[Any] = [control.Axis, control.Fold, control.count, control.sweep]
-_GENERATORS += [moving.copy, moving.fill, moving.fold, moving.look_up, moving.stream]
-_GENERATORS += [moving.transpose, sharing.attend, sparse.multiply_sparse]
+_GENERATORS += [moving.copy, moving.fill, moving.fold, moving.look_up, moving.transpose]
+_GENERATORS += [sharing.attend, sparse.multiply_sparse, streaming.stream, streaming.streaming_sweep]
 _GENERATORS += [stepping.follow, stepping.next_step, tiles.Tiling, tiles.multiply]
 _NAMES = {each.__name__: each for each in _GENERATORS} | FUNCTIONS
 _NAMES |= {"inf": math.inf, "nan": math.nan}

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from nncli.engine.memory import CACHE_LINE
-from nncli.engine.native.control import Axis, count, moved, nest, pieces, sweep
+from nncli.engine.native.control import Axis, count, moved, nest, sweep
 from nncli.engine.native.functions import clamp
 from nncli.engine.native.host import host
-from nncli.engine.native.lanes import BODY, Lanes, emit, shuffle
-from nncli.engine.native.memory import Cell, Memory, Run
+from nncli.engine.native.lanes import Lanes, shuffle
+from nncli.engine.native.memory import Cell, Memory
 
 
 def fill(target: Memory, axes: Sequence[Axis], number: float) -> None:
@@ -69,24 +66,6 @@ def _turned(square: Sequence[Lanes]) -> list[Lanes]:
     for _ in range(half.bit_length()):
         rows = [shuffle(rows[at], rows[at + half], order) for at in range(half) for order in orders]
     return rows
-
-
-def stream(target: Memory, source: Memory, total: Lanes) -> None:
-    """A flat copy whose whole cache lines go straight to memory."""
-    size = np.dtype(target.dtype).itemsize
-    line = CACHE_LINE // size
-    address = Lanes("int64", 1, emit(f"ptrtoint ptr {target.address} to i64"))
-    head = clamp((-address & (CACHE_LINE - 1)) // size, 0, total)
-    for place in count(head):
-        target[place] = source[place]
-    for start, length in pieces(total - head, [line, 1]):
-        run = Run(head + start, length)
-        if length == 1:
-            target[run] = source[run]
-        else:
-            store = f"store {source[run].typed}, ptr {(target + run.start).address}"
-            BODY.get().lines.append(f"{store}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
-    BODY.get().lines.append("fence seq_cst")  # such stores keep no order by themselves
 
 
 def look_up(
