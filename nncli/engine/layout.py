@@ -76,6 +76,10 @@ class Layout:
         strides = tuple(math.prod(type.shape[axis:]) for axis in range(len(type.shape) + 1))
         return cls(buffer, extents_of(type), strides)
 
+    def is_packed(self, type: Type) -> bool:
+        packed = Layout.packed(self.buffer, type)
+        return self.broadcast(self.extents) == packed.broadcast(self.extents)
+
     def viewed(self, op: View, type: Type) -> Layout | None:
         """The layout of a view, or None if it needs a copy. NumPy works it out, on blank memory."""
         memory = np.empty(self.buffer.type.array_shape(2), np.uint8).reshape(-1)
@@ -120,6 +124,10 @@ class Layout:
             extents.append(extent)
             strides.append(stride)
         return replace(self, extents=tuple(extents), strides=tuple(strides))
+
+
+def buffers_of(layouts: Sequence[Layout]) -> tuple[Buffer, ...]:
+    return tuple(layout.buffer for layout in layouts)
 
 
 def _address(array: Array) -> int:

@@ -16,8 +16,8 @@ from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.fused.recomputing import recompute_for_backward
 from nncli.engine.fused.sparsity import mark_sparse
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.lowering import Lowering
 from nncli.engine.memory import aligned_zeros, plan_arena
+from nncli.engine.numpy_lowering import NumpyLowering
 from nncli.engine.simplify import restated, simplify
 from nncli.engine.source import HELPERS, Source
 from nncli.engine.tables_first import TableFirst
@@ -133,7 +133,7 @@ class CompiledProgram:
             outputs[output] = inputs[replaced]
         for output in published:
             outputs[output].buffer.is_published = True
-        lowered = (KernelLowering if engine.name == "fused" else Lowering)(capacity, for_case)
+        lowered = (KernelLowering if engine.name == "fused" else NumpyLowering)(capacity, for_case)
         lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
         self._source = Source(chained(lowered.steps, not engine.timed), offsets, engine.timed)

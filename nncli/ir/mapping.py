@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Geometry, Spread
+from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
 from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import ArgMax, CumSum, Reduction, Sum

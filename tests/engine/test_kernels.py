@@ -9,7 +9,8 @@ from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
-from nncli.ir.primitives.convolution import Convolve, Geometry
+from nncli.ir.primitives.convolution import Convolve
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.types import FLOAT, Type, using
 
 CAPACITY = 21

@@ -8,8 +8,9 @@ from nncli.engine.program import Engine
 from nncli.ir import composites, noise, ops
 from nncli.ir.graph import Graph, Input
 from nncli.ir.looping import LoopBuilder
-from nncli.ir.primitives.convolution import Convolve, Geometry, Spread
+from nncli.ir.primitives.convolution import Convolve, Spread
 from nncli.ir.primitives.elementwise import Copy, TrainingCut
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.primitives.when import only_where
 from nncli.ir.types import Type

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,7 +10,8 @@ import numpy as np
 from nncli.ir import ops
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Geometry, Spread
+from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import ArgMax, Max
 from nncli.ir.primitives.views import Slice, Unslice
@@ -84,26 +83,17 @@ def _windows(image: Value, geometry: Geometry) -> Value:
 
 
 def _spread(features: Value, filters: Value, geometry: Geometry) -> Value:
-    """Pixels whose places agree modulo the stride meet the same taps, as in a plain convolution."""
     counts = [
         -(-size // stride) for size, stride in zip(geometry.image, geometry.stride, strict=False)
     ]
     parts = []
     down, across = map(min, geometry.stride, geometry.image)
-    for phase in itertools.product(range(down), range(across)):
+    for _, met in geometry.phases():
         taps, slides = filters, []
-        for at in (0, 1):
-            stride, dilation = geometry.stride[at], geometry.dilation[at]
-            place = phase[at] + geometry.before[at]
-            met = [
-                n for n in range(geometry.filters[1 + at]) if (place - n * dilation) % stride == 0
-            ]
-            if met:
-                shared = math.gcd(stride, dilation)
-                taps = Slice(at - 3, met[0], len(met), stride // shared)(taps)
-                start = (place - met[-1] * dilation) // stride
-                slides.append((start, counts[at], 1, len(met), dilation // shared))
-        if len(slides) == 2:
+        for at, (places, start, spacing) in enumerate(met):
+            taps = Slice(at - 3, places.start, len(places), places.step)(taps)
+            slides.append((start, counts[at], 1, len(places), spacing))
+        if met:
             windows = _grouped(ops.flip(_slide(features, slides), [-4, -2]), 4, geometry)
             parts.append(Contract("yixjgf", _FILTERS, "yxgc")(windows, taps))
         else:

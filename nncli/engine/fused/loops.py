@@ -8,21 +8,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
+from nncli.engine.fused.grouping import FusedCall, reduces_last_axis
 from nncli.engine.fused.kernel import Kernel
 from nncli.engine.fused.moves import Moves
-from nncli.engine.fused.splitting import ENTRIES_A_PART, MOST_PIECES, Split, piece_count
-from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.native.host import host
+from nncli.engine.fused.nest import Nest
+from nncli.engine.layout import Buffer, Layout
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value
-from nncli.ir.primitives.constant import Constant, number_in
+from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.types import Type
 
 _LINE_PAIR = 128  # bytes; no two threads add into the same
-_ENTRIES_A_TOTAL = 64  # at least, so that adding up the pieces' totals costs little
 _SHORT_LINE, _TURNS = 64, 4  # adding into one short line would wait for the addition before
 
 
@@ -30,10 +28,11 @@ def kernel_steps(
     call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: Moves
 ) -> list[Step]:
     """The kernel, with steps that start and finish any totals that it adds into."""
-    writer = _KernelWriter(call, operands, outs, moves)
+    nest = Nest(call, operands, outs, moves.rows)
+    writer = _KernelWriter(nest, moves)
     lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
-    step = writer.kernel.step("kernel", lines, writes, moves.origin, writer.split)
+    step = writer.kernel.step("kernel", lines, writes, moves.origin, nest.split)
     return [*writer.starting, replace(step, may_overwrite=writer.in_step()), *writer.finishing]
 
 
@@ -61,20 +60,12 @@ def _literal(number: float, dtype: str) -> str:
 
 
 class _KernelWriter:
-    def __init__(
-        self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: Moves
-    ) -> None:
+    def __init__(self, nest: Nest, moves: Moves) -> None:
         self.kernel, self._moves = Kernel(), moves
         self.starting: list[Step] = []
         self.finishing: list[Step] = []
         self.scratch: list[Buffer] = []
-        self._nodes = [node for node in call.body.nodes if not isinstance(node.op, Constant)]
-        self._domain = call.domain
-        self._operands = dict(zip(call.body.inputs, operands, strict=True))
-        self._outs = dict(zip(call.body.outputs, outs, strict=True))
-        self._loops = self._merged_loops()
-        self.split = self._chosen_split()
-        self._streamed = next(filter(self._may_stream, self._nodes), None)
+        self._nest = nest
         self._passes: list[_Pass] = []
         self._names: dict[Value, str] = {}
         self._ready: dict[Value, int] = {}  # the first pass that may read it
@@ -83,16 +74,17 @@ class _KernelWriter:
         self._stores: list[tuple[Layout, int]] = []
 
     def lines(self) -> list[str]:
-        for node in self._nodes:
+        for node in self._nest.nodes:
             self._write(node)
-        *outer, inner = map(str, self._loop_extents())
-        if self.split and outer:
+        *outer, inner = map(str, self._nest.loop_extents())
+        if self._nest.split and outer:
             outer[0] = "first + length, first"
-        elif self.split:
-            inner = f"length, first * {self.split.unit}"
+        elif self._nest.split:
+            inner = f"length, first * {self._nest.split.unit}"
         walk = f"sweep({inner})"
-        if self._streamed:
-            walk = f"streaming_sweep({self.kernel.start(self._out(self._streamed))}, {inner})"
+        if self._nest.streamed:
+            target = self.kernel.start(self._nest.out(self._nest.streamed))
+            walk = f"streaming_sweep({target}, {inner})"
         lines = ["    " * depth + f"for i{depth} in count({n}):" for depth, n in enumerate(outer)]
         for each in self._passes:
             sweep = [
@@ -116,93 +108,11 @@ class _KernelWriter:
             )
         )
 
-    def _chosen_split(self) -> Split | None:
-        """Threads cut the outermost loop, unless a reduction's result is needed inside it."""
-        lengths = [extent.length(self._moves.rows) for extent in self._loop_extents()]
-        extent, entries = self._loop_extents()[0], math.prod(lengths)
-        parts = min(entries // ENTRIES_A_PART, lengths[0], MOST_PIECES)
-        if len(lengths) == 1:
-            return Split(extent, parts, host().lanes) if self._is_flat() and parts > 1 else None
-        if totals := [node for node in self._nodes if self._sums_outermost_loop(node)]:
-            largest = max(self._result_entries(node) for node in totals)
-            parts = piece_count(min(parts, entries // (largest * _ENTRIES_A_TOTAL)))
-        return Split(extent, parts, is_summed=bool(totals)) if parts > 1 else None
-
-    def _is_flat(self) -> bool:
-        """Whether the kernel is one sweep that treats each entry on its own."""
-        nodes = self._nodes
-        return len(self._loops) == 1 and all(
-            self._is_wide(x) and not isinstance(x.op, Reduction) for x in nodes
-        )
-
-    def _may_stream(self, node: Node) -> bool:
-        out = self._outs.get(node.outputs[0])
-        is_wanted = out is not None and out.buffer.is_published
-        return is_wanted and self._is_flat() and self._strides(self._out(node)) == (1,)
-
-    def _result_entries(self, node: Node) -> int:
-        return math.prod(node.outputs[0].type.array_shape(self._moves.rows))
-
-    def _sums_outermost_loop(self, node: Node) -> bool:
-        if not isinstance(node.op, Reduction) or reduces_last_axis(node):
-            return False
-        return not self._strides(self._out(node))[0]
-
-    def _is_wide(self, node: Node) -> bool:
-        return domain_of(looped_extents(node)) == self._domain
-
-    def _varies_along_sweep(self, value: Value) -> bool:
-        return self._is_wide(value.node) and not reduces_last_axis(value.node)
-
-    def _on_domain(self, layout: Layout, node: Node) -> Layout:
-        """`layout` as `node` sees it, with one stride for each axis of the domain."""
-        stretched = layout.broadcast(looped_extents(node))
-        pairs = zip(stretched.extents, stretched.strides, strict=True)
-        strides = [stride for extent, stride in pairs if extent != ONE]
-        strides += [0] * (len(self._domain) - len(strides))
-        return replace(layout, extents=self._domain, strides=tuple(strides))
-
-    def _out(self, node: Node) -> Layout:
-        layout = self._outs[node.outputs[0]]
-        if not isinstance(node.op, Elementwise | Reduction):  # a reshape of unit axes
-            spans = zip(layout.extents, layout.strides, strict=True)
-            strides = iter([stride for extent, stride in spans if extent != ONE])
-            extents = looped_extents(node)
-            moved = tuple(0 if extent == ONE else next(strides) for extent in extents)
-            layout = replace(layout, extents=extents, strides=moved)
-        return self._on_domain(layout, node)
-
-    def _merged_loops(self) -> list[list[int]]:
-        """The domain's axes, in groups that every access can walk as one."""
-        layouts = [self._out(node) for node in self._nodes if node.outputs[0] in self._outs]
-        for node in self._nodes:
-            layouts += [
-                self._on_domain(self._operands[x], node) for x in node.inputs if x in self._operands
-            ]
-        by_row = any(reduces_last_axis(node) or not self._is_wide(node) for node in self._nodes)
-        loops: list[list[int]] = []
-        for axis in range(len(self._domain)):
-            alone = not loops or (by_row and axis == len(self._domain) - 1)
-            if not alone and all(layout.grouped([[*loops[-1], axis]]) for layout in layouts):
-                loops[-1].append(axis)
-            else:
-                loops.append([axis])
-        return loops or [[]]
-
-    def _loop_extents(self) -> list[Extent]:
-        return [math.prod((self._domain[axis] for axis in loop), start=ONE) for loop in self._loops]
-
-    def _strides(self, layout: Layout) -> tuple[int, ...]:
-        """Along each loop."""
-        grouped = layout.grouped(self._loops)
-        assert grouped is not None
-        return grouped.strides
-
     def _entry(self, layout: Layout, *offsets: str) -> str:
-        counters = [*(f"i{depth}" for depth in range(len(self._loops) - 1)), "j"]
+        counters = [*(f"i{depth}" for depth in range(len(self._nest.loops) - 1)), "j"]
         terms = [
             counter if stride == 1 else f"{counter} * {stride}"
-            for counter, stride in zip(counters, self._strides(layout), strict=True)
+            for counter, stride in zip(counters, self._nest.strides(layout), strict=True)
             if stride
         ]
         return f"{self.kernel.start(layout)}[{' + '.join([*offsets, *terms]) or 0}]"
@@ -210,15 +120,15 @@ class _KernelWriter:
     def _read(self, value: Value, reader: Node, at: int) -> str:
         if (number := number_in(value)) is not None:
             return _literal(number, value.type.dtype)
-        if value in self._operands:
-            self._loads.append((self._on_domain(self._operands[value], reader), at))
+        if value in self._nest.operands:
+            self._loads.append((self._nest.on_domain(self._nest.operands[value], reader), at))
             return self._entry(self._loads[-1][0])
-        if not self._varies_along_sweep(value) or self._ready[value] == at:
+        if not self._nest.varies_along_sweep(value) or self._ready[value] == at:
             return self._names[value]
         if value not in self._spilled:
-            parts = self.split.parts if self.split else 1
-            rows = self._private_lines(parts, self._domain[-1].count, value.type.dtype)
-            place = f"share.part * {rows.type.shape[1]} + j" if self.split else "j"
+            parts = self._nest.split.parts if self._nest.split else 1
+            rows = self._private_lines(parts, self._nest.domain[-1].count, value.type.dtype)
+            place = f"share.part * {rows.type.shape[1]} + j" if self._nest.split else "j"
             self._spilled[value] = f"{self.kernel.start(Layout.packed(rows))}[{place}]"
             line = f"{self._spilled[value]} = {self._names[value]}"
             self._passes[self._ready[value]].inside.append(line)
@@ -247,32 +157,34 @@ class _KernelWriter:
             formula = node.op.scalar if isinstance(node.op, Elementwise) else "{0}"
             assert formula is not None
             self._ready[result] = at
-            lines = current.inside if self._is_wide(node) else current.before
+            lines = current.inside if self._nest.is_wide(node) else current.before
             lines.append(
                 f"{name} = {formula.format(*operands, type=_type_name(result.type.dtype))}"
             )
-        if result in self._outs:
-            lines = current.stores if self._varies_along_sweep(result) else current.after
-            if node is self._streamed:
-                lines.append(f"stream({self.kernel.start(self._out(node))}, j, {name})")
+        if result in self._nest.outs:
+            lines = current.stores if self._nest.varies_along_sweep(result) else current.after
+            if node is self._nest.streamed:
+                lines.append(f"stream({self.kernel.start(self._nest.out(node))}, j, {name})")
             else:
-                lines.append(f"{self._entry(self._out(node))} = {name}")
-            self._stores += [(self._out(node), at)] * (lines is current.stores)
+                lines.append(f"{self._entry(self._nest.out(node))} = {name}")
+            self._stores += [(self._nest.out(node), at)] * (lines is current.stores)
 
     def _reduce(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
         name, start = self._names[node.outputs[0]], _literal(op.start, node.inputs[0].type.dtype)
-        fold = f"lambda a, b: {op.scalar.format('a', 'b')}, {start}, {self._loop_extents()[-1]}"
+        fold = (
+            f"lambda a, b: {op.scalar.format('a', 'b')}, {start}, {self._nest.loop_extents()[-1]}"
+        )
         current.before.append(f"{name} = Fold({fold})")
         current.inside.append(f"{name}.take({entry}, j)")
         current.after.append(f"{name} = {name}.result()")
 
     def _accumulate(self, op: Reduction, node: Node, entry: str, current: _Pass) -> None:
-        result, out = node.outputs[0], self._out(node)
-        target, offsets = self._outs[result], []
-        if self.split and self._sums_outermost_loop(node):
-            size, last = self._result_entries(node), len(self._loops) - 2
+        result, out = node.outputs[0], self._nest.out(node)
+        target, offsets = self._nest.outs[result], []
+        if self._nest.split and self._nest.sums_outermost_loop(node):
+            size, last = self._nest.result_entries(node), len(self._nest.loops) - 2
             turns = _TURNS if size <= _SHORT_LINE else 1
-            totals = self._private_lines(self.split.parts * turns, size, result.type.dtype)
+            totals = self._private_lines(self._nest.split.parts * turns, size, result.type.dtype)
             self.finishing.append(self._moves.fold(target, totals, size, op.scalar))
             target, out = Layout.packed(totals), replace(out, buffer=totals, offset=0, drift=())
             offsets = [f"(piece * {turns} + (i{last} & {turns - 1})) * {totals.type.shape[1]}"]

@@ -10,7 +10,7 @@ from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.products import Product
 from nncli.engine.fused.sparsity import SparseContract, sparse_steps
 from nncli.engine.layout import Layout
-from nncli.engine.lowering import Lowering
+from nncli.engine.numpy_lowering import NumpyLowering
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
@@ -19,7 +19,7 @@ from nncli.ir.primitives.windows import OverlapAdd
 from nncli.ir.types import Origin
 
 
-class KernelLowering(Lowering):
+class KernelLowering(NumpyLowering):
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         origin, out, steps = node.origin, outs[0], self.steps
         moves = Moves(origin, self._capacity)

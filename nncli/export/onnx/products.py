@@ -11,7 +11,8 @@ from nncli.export.onnx.writer import Tensor, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Geometry, Spread
+from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 from nncli.ir.types import Shape, Type
 

@@ -11,6 +11,8 @@ from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.types import Array, Type
 
+_LARGE = 1 << 12  # entries
+
 
 @dataclass(frozen=True)
 class Reduction(Primitive):
@@ -33,7 +35,11 @@ class Reduction(Primitive):
         return Type(shape, x.dtype, x.batched and not self.rows)
 
     def compute(self, out: Array, x: Array) -> None:
-        self.ufunc.reduce(x, self.array_axes, out=out, keepdims=True)
+        axes = sorted(axis % x.ndim for axis in self.array_axes)
+        # NumPy is slow along short lines. With one axis at a time, all inside it is one line.
+        while len(axes) > 1 and x.size > _LARGE and out.shape[-1] > 1:
+            x = self.ufunc.reduce(x, axes.pop(0), out.dtype, keepdims=True)
+        self.ufunc.reduce(x, tuple(axes), out=out, keepdims=True)
 
 
 class Sum(Reduction):

@@ -6,7 +6,8 @@ from typing import Literal
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.primitives.convolution import Convolve, Geometry, Spread
+from nncli.ir.primitives.convolution import Convolve, Spread
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.model.initialisers import Init, by_fan_in
 from nncli.model.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes

@@ -1,4 +1,4 @@
-"""Steps that are large enough for threads to share."""
+"""Steps that are large enough for threads to share, and for NumPy's lines to be lengthened."""
 
 import re
 import threading
@@ -12,7 +12,8 @@ from nncli.engine.threads import computing
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
-from nncli.ir.primitives.convolution import Convolve, Geometry
+from nncli.ir.primitives.convolution import Convolve
+from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.types import FLOAT, Type, using
 
@@ -66,6 +67,15 @@ def test_shared_kernels_are_right_and_threads_change_no_bit(case):
             np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-12 * np.abs(wanted).max())
         for threads in (2, 3, 7):
             assert all(map(np.array_equal, run(program, graph, rows, threads, times=3), alone))
+
+
+@pytest.mark.parametrize("case", ["channels", "convolution", "pooling"])
+def test_numpy_takes_long_lines_to_the_same_results(case):
+    graph = graph_of(case)
+    rows = 37
+    results = [run(Engine(x).compile(graph, rows), graph, rows, 1) for x in ("numpy", "fused")]
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-12 * np.abs(wanted).max())
 
 
 def test_callers_on_several_threads_have_helpers_of_their_own_that_end_with_them():
