@@ -30,12 +30,14 @@ class _OpenLoop:
 class Lowering(ABC):
     """Views become layouts and the rest become steps, which write into the outputs if they can."""
 
+    _nests_parts = False
+
     def __init__(self, capacity: int, for_case: Callable[[When], CaseRunner]) -> None:
         self.steps: list[Step] = []
         self.constants: list[Array] = []
         self._for_case = for_case
         self._layouts: dict[Value, Layout] = {}
-        self._placement = Placement(capacity)
+        self._placement = Placement(capacity, self._nests_parts)
         self._capacity = capacity
         self._loops: list[_OpenLoop] = []
 

@@ -12,13 +12,16 @@ from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.views import Reshape, View
+from nncli.ir.primitives.views import Concat, Reshape, Slice, Unslice, View
 from nncli.ir.types import Type
+
+_LEAST_RUN = 16
 
 
 class Placement:
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, nests: bool) -> None:
+        """With `nests`, the parts of a padded or joined value may be written straight into it."""
+        self._capacity, self._nests = capacity, nests
         self._homes: dict[Value, Layout] = {}
         self._sliced: set[Value] = set()
 
@@ -40,7 +43,27 @@ class Placement:
                 self._homes[source] = home
             else:
                 unplaced.append((value, layout))
+        # An output's home may be an input's, which must not change before the node's own turn.
+        free = [node for node in graph.nodes if node.outputs[0] not in self._homes]
+        for node in reversed(free) if self._nests else ():
+            self._nest_parts(node)
         return unplaced
+
+    def _nest_parts(self, node: Node) -> None:
+        if (
+            isinstance(node.op, Unslice) and node.op.place.step != 1
+        ):  # it fills all, and then copies
+            return
+        for part, place in parts_of(node):
+            whole = self._homes.setdefault(node.outputs[0], self.home(node.outputs[0]))
+            source = _unreshaped(part)
+            home = whole.sliced(place).viewed(Reshape(source.shape), source.type)
+            is_free = source not in self._homes and source not in self._sliced
+            is_alike = part.type.batched == node.outputs[0].type.batched
+            if not (home and is_free and is_alike and _has_long_runs(home)):
+                continue
+            if parts_of(source.node) or _can_write(source, home):
+                self._homes[source] = home
 
     def home(self, value: Value) -> Layout:
         """What a loop slices lies step by step, so that each step touches one piece of memory."""
@@ -55,6 +78,21 @@ class Placement:
             if isinstance(value.op, Loop) or _can_write(value, layout):
                 return layout
         return Layout.packed(Buffer(type))
+
+
+def parts_of(node: Node) -> list[tuple[Value, Slice]]:
+    """The operands that stand in its result as they are, with their places."""
+    match op := node.op:
+        case Concat():
+            return list(zip(node.inputs, op.places([x.shape for x in node.inputs]), strict=True))
+        case Unslice():
+            return [(node.inputs[0], op.place)]
+    return []
+
+
+def _has_long_runs(layout: Layout) -> bool:
+    """Whether whole vectors can still be written and read."""
+    return layout.strides[-1] == 1 and layout.extents[-1].count >= _LEAST_RUN
 
 
 def _sliced_by(node: Node) -> Sequence[Value]:

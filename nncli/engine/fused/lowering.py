@@ -11,6 +11,7 @@ from nncli.engine.fused.products import Product
 from nncli.engine.fused.sparsity import SparseContract, sparse_steps
 from nncli.engine.layout import Layout
 from nncli.engine.numpy_lowering import NumpyLowering
+from nncli.engine.placement import parts_of
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
@@ -20,6 +21,8 @@ from nncli.ir.types import Origin
 
 
 class KernelLowering(NumpyLowering):
+    _nests_parts = True
+
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         origin, out, steps = node.origin, outs[0], self.steps
         moves = Moves(origin, self._capacity)
@@ -33,13 +36,12 @@ class KernelLowering(NumpyLowering):
                 for factor, packing in product.packing:
                     self._add_early(packing, factor)
                 steps += product.steps
-            case Concat():
-                places = op.places([part.shape for part in node.inputs])
-                for place, part in zip(places, operands, strict=True):
-                    self._copy(origin, part, out.sliced(place))
-            case Unslice():
-                steps += [moves.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
-                self._copy(origin, operands[0], out.sliced(op.place))
+            case Concat() | Unslice():
+                if isinstance(op, Unslice):
+                    steps += [moves.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
+                for (_, place), part in zip(parts_of(node), operands, strict=True):
+                    if not _is_same(part, out.sliced(place)):
+                        self._copy(origin, part, out.sliced(place))
             case OverlapAdd():
                 windows = out.viewed(op.windows, node.inputs[0].type)
                 assert windows is not None
@@ -58,6 +60,10 @@ class KernelLowering(NumpyLowering):
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
         self.steps.append(Moves(origin, self._capacity).copy(destination, source))
+
+
+def _is_same(a: Layout, b: Layout) -> bool:
+    return a.broadcast(b.extents) == b.broadcast(b.extents)
 
 
 def _gaps(op: Unslice) -> list[Slice]:
