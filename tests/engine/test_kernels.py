@@ -91,6 +91,15 @@ def test_sweeps_and_moves(rng, width):
     assert_agrees(rng, mixed, x, table, Type((18,), "int64", True, classes=7))
 
 
+def test_parts_that_are_written_straight_into_a_padded_or_joined_value(rng):
+    def joined(x, weight):
+        a, b = ops.tanh(x), ops.linear(x, weight)
+        padded = ops.pad(ops.pad(ops.concat([a, b, a], 1), 0, 1), 1, 2)
+        return ops.reshape(padded, [-1]) * ops.reduce_max(ops.reshape(a * b, [-1]), 0)
+
+    assert_agrees(rng, joined, Type((3, 19), "float64", True), Type((19, 19), "float64"))
+
+
 def test_a_layer_on_looked_up_rows(rng):
     def embedded(table, index, a, b):
         rows = ops.lookup(table, index)

@@ -81,7 +81,7 @@ class Shapes:
             if not self.is_contiguous(cut.across, array)
         )
         # Of cuts that are otherwise equal, take the one whose rows lie close together.
-        spread = 1 + math.log2(1 + max(map(abs, cut.down.strides))) / 2000
+        spread = 1 + math.log2(1 + max(map(abs, cut.down.strides))) / 300
         return strips * tiles * spread + repacked * _CYCLES_TO_REPACK
 
     def _tile_cycles(self, cut: Cut, height: int, vectors: int, depth: int) -> float:
