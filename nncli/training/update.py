@@ -15,6 +15,8 @@ from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
 from nncli.training.blocks import Blocks
 from nncli.training.optimizers import Optimizer
 
+_LINE = 4096  # entries; a longer product loses digits, and BLAS would cut it by its threads
+
 
 def _rates(optimizer: Optimizer, factor: float, lr: float, decay: float, step: int) -> list[float]:
     return [factor, *optimizer.rates(lr, decay, step).values()]
@@ -93,6 +95,8 @@ class Update:
 
 
 def _sum_of_squares(block: Array) -> float:
-    total = float(block @ block)
+    whole = len(block) - len(block) % _LINE
+    lines, rest = block[:whole].reshape(-1, _LINE), block[whole:]
+    total = float(np.vecdot(lines, lines).sum(dtype=np.float64)) + float(rest @ rest)
     # Just the gradients that most need clipping overflow a float32 when they are squared.
     return total if math.isfinite(total) else float(np.square(block, dtype=np.float64).sum())

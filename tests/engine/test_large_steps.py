@@ -7,15 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from nncli.engine import numpy_lowering, placement
+from nncli.engine.fused import moves, nest, products
 from nncli.engine.program import Engine
 from nncli.engine.threads import computing
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
+from nncli.ir.primitives import reductions
 from nncli.ir.primitives.convolution import Convolve
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.types import FLOAT, Type, using
+from tests.engine.random_graphs import random_graph
 
 CAPACITY = 50
 CONVOLVE = Convolve(Geometry((20, 22, 9), (18, 3, 3, 9), (20, 22, 18), (1, 1), (1, 1), (1, 1)))
@@ -69,6 +73,32 @@ def test_shared_kernels_are_right_and_threads_change_no_bit(case):
             assert all(map(np.array_equal, run(program, graph, rows, threads, times=3), alone))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graphs_with_every_step_taken_for_large(monkeypatch, seed):
+    graph = Graph(*map(tuple, random_graph(seed)[:2]))
+    reference = Engine("reference").compile(graph, CAPACITY)
+    expected = {rows: run(reference, graph, rows, 1) for rows in (CAPACITY, 2)}
+    for module, threshold in [
+        (moves, "ENTRIES_A_PART"),
+        (nest, "ENTRIES_A_PART"),
+        (nest, "_ENTRIES_A_TOTAL"),
+        (products, "MULTIPLIES_A_PART"),
+        (products, "_LEAST_PIECE_DEPTH"),
+        (placement, "_LEAST_RUN"),
+        (numpy_lowering, "_MANY_LINES"),
+        (reductions, "_LARGE"),
+    ]:
+        monkeypatch.setattr(module, threshold, 1)
+    for engine in ("numpy", "fused"):
+        program = Engine(engine).compile(graph, CAPACITY)
+        for rows, results in expected.items():
+            alone = run(program, graph, rows, 1)
+            for found, wanted in zip(alone, results, strict=True):
+                np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-8)
+            if engine == "fused":
+                assert all(map(np.array_equal, run(program, graph, rows, 3), alone))
+
+
 @pytest.mark.parametrize("case", ["channels", "convolution", "pooling"])
 def test_numpy_takes_long_lines_to_the_same_results(case):
     graph = graph_of(case)
@@ -86,3 +116,24 @@ def test_callers_on_several_threads_have_helpers_of_their_own_that_end_with_them
         for found in callers.map(lambda x: run(x, graph, CAPACITY, 2, times=10), programs):
             assert all(map(np.array_equal, found, alone))
     assert threading.active_count() == before
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_clipping_a_large_tensor_is_exact_to_rounding_on_any_threads(project, dtype):
+    """Each gradient is `x`, so one step of length 1 leaves `-x / |x|`. Equal terms round alike."""
+    x = np.full((1, 2_000_003), 1.1, dtype)
+    project.data(x=x)
+    recipe = """
+    data: {train: data.npz, fields: {x: {type: number}}}
+    model: {w: {type: param, shape: [2000003]}}
+    loss: sum(w * x)
+    engine: fused
+    train: {steps: 1, batch: 1, clip: 1, optimizer: {type: sgd, lr: 1}}
+    """
+    alone, shared = (
+        project.train(recipe, f"dtype={dtype}", f"parallel.threads={n}").tensors["w"]
+        for n in (1, 2)
+    )
+    wanted = -1 / (np.sqrt(x.size) + 1e-6 / 1.1)
+    np.testing.assert_allclose(alone, wanted, rtol=100 * np.finfo(dtype).eps)
+    assert np.array_equal(alone, shared)
