@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Protocol
@@ -102,9 +102,15 @@ class Feeds:
 class Runner:
     """One program. `results` hold the last shard's values; `into` may give some of their arrays."""
 
-    def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[Value],
+        feeds: Feeds,
+        into: Sequence[Array] = (),
+        published: Collection[int] = (),
+    ) -> None:
         self.graph = Graph.of(outputs)
-        self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity)
+        self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity, None, published)
         _check_room(self.program.arena_bytes, self.graph, feeds)
         self.results = [*into, *map(feeds.blank, outputs[len(into) :])]
         self._feeds = feeds
@@ -152,10 +158,16 @@ class ShardedRunner:
     Every member of the runtime's team makes it, and each takes its share of those passes.
     """
 
-    def __init__(self, outputs: Sequence[Value], feeds: Feeds, into: Sequence[Array] = ()) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[Value],
+        feeds: Feeds,
+        into: Sequence[Array] = (),
+        published: Collection[int] = (),
+    ) -> None:
         phases, outputs = split_phases(outputs)
         self._phases = [_Totals(phase, feeds) for phase in phases]
-        last = Runner(outputs, feeds, into)
+        last = Runner(outputs, feeds, into, published)
         self.results, self.run = last.results, last.run
 
     def add_up_rows(self, rows: RowSource, shards: Sequence[Shard]) -> None:

@@ -95,7 +95,8 @@ class Descent:
         into = np.split(self._messages.own, ends)[:-1]
         self._is_plain = shards == team.size == 1
         runner = Runner if self._is_plain else ShardedRunner
-        self.runner = runner(graph.outputs, self.feeds, into)
+        published = range(len(graph.gradients) if team.size > 1 else 0)
+        self.runner = runner(graph.outputs, self.feeds, into, published)
         self._observed = self.runner.results[len(into) :]
 
         self._notice = self._messages.own[blocks.entries :]  # the sums, the buffers, the alarm

@@ -137,6 +137,22 @@ def test_a_skipped_zero_times_infinity_is_still_nan(odd):
     np.testing.assert_array_equal(found, wanted)
 
 
+@pytest.mark.parametrize("activation", [ops.relu, ops.tanh])
+@pytest.mark.parametrize("width", [128, 131])
+def test_a_published_product_is_streamed_at_any_alignment(rng, activation, width):
+    x, weight = (Input("x", Type(shape, "float32"))() for shape in ((50, 40), (40, width)))
+    graph = Graph((x, weight), (ops.matmul(activation(x), weight),))
+    arrays = [rng.normal(size=(1, *each.shape)).astype("float32") for each in graph.inputs]
+    program, plain = (Engine("fused").compile(graph, 1, None, own) for own in ([0], []))
+    assert program.code != plain.code
+    wanted = np.zeros(50 * width, "float32")
+    plain.bind(arrays, [wanted], 1)()
+    for start in range(17):
+        found = np.zeros(len(wanted) + 20, "float32")
+        program.bind(arrays, [found[start:]], 1)()
+        assert np.array_equal(found, np.pad(wanted, (start, 20 - start)))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_published_output_is_streamed_at_any_alignment(rng, dtype):
     x = Input("x", Type((), dtype, True))()

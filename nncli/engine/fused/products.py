@@ -188,7 +188,8 @@ class Product:
         unrolled = sum(length(*summed[at:]) <= _MOST_UNROLLED for at in range(len(summed)))
         plan = [sorted(sizes - {0}, reverse=True) for sizes in (heights, widths)]
         block = math.ceil(length(summed[0]) / blocks)
-        return ", ".join(map(str, [*plan, is_padded, self._shapes.lanes, block, unrolled]))
+        streams = self._arrays[0].buffer.is_published and blocks == 1
+        return ", ".join(map(str, [*plan, is_padded, self._shapes.lanes, block, unrolled, streams]))
 
 
 def _rounded_up(length: int, unit: int) -> int:

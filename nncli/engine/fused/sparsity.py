@@ -13,6 +13,7 @@ from nncli.engine.fused.products import product_axes
 from nncli.engine.fused.splitting import MULTIPLIES_A_PART, PORTION, Split
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.native.host import host
+from nncli.engine.native.sparse import DEPTH
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.constant import number_in
@@ -22,7 +23,7 @@ from nncli.ir.primitives.views import View
 from nncli.ir.types import Type
 
 _LOOK_BACK = 6  # nodes
-_PANEL_LINE = 384  # bytes; 64 of them leave room in the nearest cache
+_PANEL_LINE = 384  # bytes; `DEPTH` of them leave room in the nearest cache
 _LEAST_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
 _LEAST_DEPTH = 32
 _LEAST_USES = 48  # of a panel, to repay copying it
@@ -80,6 +81,7 @@ def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: Moves) -> 
     line = min(width, -(-vectors // panels) * lanes)
     parts = min(height * width * depth // MULTIPLIES_A_PART, height // _LEAST_USES)
     portion = Axis(PORTION, down.strides) if parts > 1 else down
-    options = portion, across, inner, [line, width % line or line], lanes
+    streams = out.buffer.is_published and depth <= DEPTH
+    options = portion, across, inner, [line, width % line or line], lanes, streams
     split, origin = Split(down.extent, parts), moves.origin
     return [*steps, generated("multiply_sparse", origin, [out, a, b], options, split, down.strides)]

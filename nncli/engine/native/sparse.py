@@ -23,10 +23,11 @@ from nncli.engine.native.host import host
 from nncli.engine.native.lanes import BODY, Lanes, cast, emit, multiply_add
 from nncli.engine.native.memory import Cell, Memory, Run, Whole, local_array
 from nncli.engine.native.moving import copy
+from nncli.engine.native.streaming import end_streams
 from nncli.engine.native.tiles import Tiling, add_to_block, runs_of, tile
 
 _HEIGHT = 6  # rows that go one way or the other together
-_DEPTH = 64  # a bit for each line of a panel
+DEPTH = 64  # a bit for each line of a panel
 _DENSEST = 0.65  # with a greater share of the entries left, tiles are quicker
 
 
@@ -39,17 +40,22 @@ def multiply_sparse(
     summed: Axis,
     widths: Sequence[int],
     lanes: int,
+    streams: bool,
 ) -> None:
     """`a` is contiguous along `summed`, and the other two along `across`."""
     spacing = -(-widths[0] // lanes) * lanes
-    panel = local_array(out.dtype, _DEPTH * spacing)
+    panel = local_array(out.dtype, DEPTH * spacing)
     for column, width in pieces(across.extent, widths):
-        for start, depth in blocks(summed.extent, _DEPTH):
+        for start, depth in blocks(summed.extent, DEPTH):
             to, scales, given = moved(moved([out, a, b], across, column), summed, start)
             copy(panel, given, [Axis(depth, (spacing, summed.strides[2])), Axis(width, (1, 1))])
             lines = Axis(depth, (0, 1, spacing))
-            plan = Tiling(down, across, [lines], [_HEIGHT, 1], [width], False, lanes, _DEPTH, 0)
+            plan = Tiling(
+                down, across, [lines], [_HEIGHT, 1], [width], False, lanes, DEPTH, 0, streams
+            )
             _multiply_panel([to, scales, panel], start, plan)
+    if streams:
+        end_streams()
 
 
 def _multiply_panel(arrays: Sequence[Memory], block: Whole, plan: Tiling) -> None:
@@ -65,7 +71,7 @@ def _multiply_panel(arrays: Sequence[Memory], block: Whole, plan: Tiling) -> Non
         skips = may_skip & (left.value <= lines.extent * int(_DENSEST * 64 * height) // 64)
         for _ in only_if(skips):
             for row in count(height):
-                _scale_lines(moved(strip, down, row), wanted[row], lines, runs, block)
+                _scale_lines(moved(strip, down, row), wanted[row], runs, block, plan)
         for _ in only_if(~skips):
             for column, part in pieces(width, [tile_width, width % tile_width or 1]):
                 tile(moved(strip, plan.across, column), height, part, [lines], block, plan)
@@ -90,19 +96,18 @@ def _nonzero(scales: Memory, depth: Whole) -> Lanes:
 
 
 def _scale_lines(
-    arrays: Sequence[Memory], wanted: Lanes, lines: Axis, runs: Sequence[Run], block: Whole
+    arrays: Sequence[Memory], wanted: Lanes, runs: Sequence[Run], block: Whole, plan: Tiling
 ) -> None:
     """One row of the result, from the lines that have a bit in `wanted`."""
     totals, left = _zeros(arrays[0], runs), Cell(wanted)
     for _turn in repeat_while(lambda: left.value != 0):
-        _, scale, line = moved(arrays, lines, _count_bits("cttz", left.value, "i1 true"))
+        _, scale, line = moved(arrays, plan.summed[0], _count_bits("cttz", left.value, "i1 true"))
         left.value &= left.value - 1
         factor = scale[0]
         for run, total in zip(runs, totals, strict=True):
             total.value = multiply_add(factor, line[run], total.value)
-    add_to_block(
-        arrays[0], {run: total.value for run, total in zip(runs, totals, strict=True)}, block
-    )
+    sums = {run: total.value for run, total in zip(runs, totals, strict=True)}
+    add_to_block(arrays[0], sums, block, plan.streams)
 
 
 def _zeros(like: Memory, runs: Sequence[Run]) -> list[Cell]:

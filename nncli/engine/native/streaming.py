@@ -6,11 +6,11 @@ slower where cores share no cache.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nncli.engine.native.control import count, sweep
+from nncli.engine.native.control import count, only_if, sweep
 from nncli.engine.native.functions import clamp
 from nncli.engine.native.host import host
 from nncli.engine.native.lanes import BODY, Lanes, emit
@@ -19,12 +19,24 @@ from nncli.engine.native.memory import Memory, Run, Whole
 
 def streaming_sweep(target: Memory, total: Whole, first: Whole = 0) -> Iterator[Run]:
     """A sweep whose vectors are aligned in the flat `target`, as `stream` needs."""
-    address = Lanes("int64", 1, emit(f"ptrtoint ptr {(target + first).address} to i64"))
-    head = clamp((-address & host().vector_bytes - 1) // np.dtype(target.dtype).itemsize, 0, total)
+    head = clamp(_entries_to_alignment(target + first), 0, total)
     for place in count(head):
         yield Run(first + place, 1)
     yield from sweep(total - head, first + head)
-    BODY.get().lines.append("fence seq_cst")  # such stores keep no order by themselves
+    end_streams()
+
+
+def stream_tile(target: Memory, tile: Mapping[Run, Lanes]) -> None:
+    """Whole vectors are streamed if they are aligned. The runs start at plain numbers."""
+    lanes = host().vector_bytes // np.dtype(target.dtype).itemsize
+    is_aligned = _entries_to_alignment(target) == 0
+    for _ in only_if(is_aligned):
+        for run, entries in tile.items():
+            is_whole = run.count == lanes and isinstance(run.start, int) and not run.start % lanes
+            (stream if is_whole else Memory.__setitem__)(target, run, entries)
+    for _ in only_if(~is_aligned):
+        for run, entries in tile.items():
+            target[run] = entries
 
 
 def stream(target: Memory, run: Run, entries: Lanes) -> None:
@@ -33,3 +45,12 @@ def stream(target: Memory, run: Run, entries: Lanes) -> None:
         return
     store = f"store {entries.resized(run.count).typed}, ptr {(target + run.start).address}"
     BODY.get().lines.append(f"{store}, align {host().vector_bytes}, !nontemporal !{{i32 1}}")
+
+
+def end_streams() -> None:
+    BODY.get().lines.append("fence seq_cst")  # such stores keep no order by themselves
+
+
+def _entries_to_alignment(place: Memory) -> Lanes:
+    address = Lanes("int64", 1, emit(f"ptrtoint ptr {place.address} to i64"))
+    return (-address & host().vector_bytes - 1) // np.dtype(place.dtype).itemsize

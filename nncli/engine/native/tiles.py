@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from nncli.engine.native.control import Axis, blocks, moved, nest, only_if, pieces
 from nncli.engine.native.lanes import Lanes, cast, multiply_add
 from nncli.engine.native.memory import Cell, Memory, Run, Whole
+from nncli.engine.native.streaming import end_streams, stream_tile
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Tiling:
     block: int
     """The steps of the first summed axis that are taken while a panel stays in the cache."""
     unrolled: int
+    streams: bool
+    """Whether the result goes straight to memory. If so, the sum is one block."""
 
 
 def multiply(
@@ -49,14 +52,19 @@ def multiply(
                 for strip in nest(panel, rest):
                     for row, height in pieces(plan.down.extent, plan.heights):
                         tile(moved(strip, plan.down, row), height, width, summed, start, plan)
+    if plan.streams:
+        end_streams()
 
 
 def runs_of(width: int, lanes: int) -> list[Run]:
     return [Run(at, min(lanes, width - at)) for at in range(0, width, lanes)]
 
 
-def add_to_block(out: Memory, totals: Mapping[Run, Lanes], block: Whole) -> None:
+def add_to_block(out: Memory, totals: Mapping[Run, Lanes], block: Whole, streams: bool) -> None:
     """The block of a sum that starts at 0 sets the result, and the later ones add to it."""
+    if streams:
+        stream_tile(out, totals)
+        return
     is_later = cast(block, "int64") != 0
     for _ in only_if(~is_later):
         for place, total in totals.items():
@@ -88,4 +96,6 @@ def tile(
         for (row, run), total in totals.items():
             x, y = load(a, place(1, row, run)), load(b, place(2, row, run))
             total.value = multiply_add(x, y, total.value)
-    add_to_block(out, {place(0, *at): total.value for at, total in totals.items()}, block)
+    add_to_block(
+        out, {place(0, *at): total.value for at, total in totals.items()}, block, plan.streams
+    )
