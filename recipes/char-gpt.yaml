@@ -1,5 +1,5 @@
 # A small GPT that writes plays, a character at a time. Its validation loss, on the last 10% of
-# the text, ends at 1.70 with the default seed. After training:
+# the text, ends near 1.7 with the default seed. After training:
 #   nncli generate RUN --prompt "ROMEO:" --steps 500
 # Data: tiny Shakespeare, public-domain plays as collected by Andrej Karpathy for char-rnn.
 # It is downloaded once (1 MB). For a local copy, add --set data.train=FILE.
