@@ -76,9 +76,12 @@ class Layout:
         strides = tuple(math.prod(type.shape[axis:]) for axis in range(len(type.shape) + 1))
         return cls(buffer, extents_of(type), strides)
 
+    def is_same(self, other: Layout) -> bool:
+        """Whether both put each of this one's entries in the same place."""
+        return self.broadcast(self.extents) == other.broadcast(self.extents)
+
     def is_packed(self, type: Type) -> bool:
-        packed = Layout.packed(self.buffer, type)
-        return self.broadcast(self.extents) == packed.broadcast(self.extents)
+        return self.is_same(Layout.packed(self.buffer, type))
 
     def viewed(self, op: View, type: Type) -> Layout | None:
         """The layout of a view, or None if it needs a copy. NumPy works it out, on blank memory."""

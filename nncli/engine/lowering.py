@@ -113,10 +113,8 @@ class Lowering(ABC):
         self.lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
         self.steps[opened_at:opened_at] = early = self._loops.pop().early
         prepared = (buffer for step in early for buffer in step.writes)
-        alive = (
-            *buffers_of([*operands, *outs, *go_on]),
-            *prepared,
-        )  # the next step reads them again
+        # The next step reads these again.
+        alive = (*buffers_of([*operands, *outs, *go_on]), *prepared)
         self.steps.append(Step("", loop.steps, tuple(go_on), alive, (), origin, role="close"))
         if stacks:
             touched = buffers_of([taken, *stacks])

@@ -50,10 +50,8 @@ class Placement:
         return unplaced
 
     def _nest_parts(self, node: Node) -> None:
-        if (
-            isinstance(node.op, Unslice) and node.op.place.step != 1
-        ):  # it fills all, and then copies
-            return
+        if isinstance(node.op, Unslice) and node.op.place.step != 1:
+            return  # it fills all, and then copies
         for part, place in parts_of(node):
             whole = self._homes.setdefault(node.outputs[0], self.home(node.outputs[0]))
             source = _unreshaped(part)

@@ -1,4 +1,4 @@
-"""The threads of one process. They share steps by parts, and no sum depends on their number."""
+"""The threads of one process. They share kernels, whose bits do not depend on their number."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ class Pool:
         self._executor.shutdown()
 
 
-POOL: ContextVar[Pool] = ContextVar("pool", default=Pool(1))  # noqa: B039 (it has no helpers)
+NO_HELPERS = Pool(1)
+POOL: ContextVar[Pool] = ContextVar("pool", default=NO_HELPERS)
 
 
 def usable_threads() -> int:

@@ -13,6 +13,7 @@ from nncli.engine.fused.kernel import Kernel
 from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.nest import Nest
 from nncli.engine.layout import Buffer, Layout
+from nncli.engine.memory import CACHE_LINE
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import number_in
@@ -20,7 +21,7 @@ from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.types import Type
 
-_LINE_PAIR = 128  # bytes; no two threads add into the same
+_LINE_PAIR = 2 * CACHE_LINE  # bytes; no two threads add into the same
 _SHORT_LINE, _TURNS = 64, 4  # adding into one short line would wait for the addition before
 
 

@@ -40,7 +40,7 @@ class KernelLowering(NumpyLowering):
                 if isinstance(op, Unslice):
                     steps += [moves.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
                 for (_, place), part in zip(parts_of(node), operands, strict=True):
-                    if not _is_same(part, out.sliced(place)):
+                    if not out.sliced(place).is_same(part):
                         self._copy(origin, part, out.sliced(place))
             case OverlapAdd():
                 windows = out.viewed(op.windows, node.inputs[0].type)
@@ -60,10 +60,6 @@ class KernelLowering(NumpyLowering):
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
         self.steps.append(Moves(origin, self._capacity).copy(destination, source))
-
-
-def _is_same(a: Layout, b: Layout) -> bool:
-    return a.broadcast(b.extents) == b.broadcast(b.extents)
 
 
 def _gaps(op: Unslice) -> list[Slice]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nncli.engine.fused.kernel import Axis, axes_of, generated, merged
-from nncli.engine.fused.splitting import ENTRIES_A_PART, PORTION, Split
+from nncli.engine.fused.splitting import ENTRIES_A_PART, Split
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.native.host import host
 from nncli.engine.steps import Step
@@ -69,8 +69,7 @@ class Moves:
         at = max(range(len(axes)), key=lambda at: min(units[at], _ENOUGH_UNITS))
         extent, strides = axes[at]
         split = Split(extent, min(units[at], math.prod(lengths) // ENTRIES_A_PART), sizes[at])
-        if split.parts > 1:
-            axes[at] = Axis(PORTION, strides)
+        axes[at] = Axis(split.portion, strides)
         moves = [stride * split.unit for stride in strides]
         return generated(generator, self.origin, arrays, [axes, *options], split, moves)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.engine.fused.kernel import Axis, generated, merged
 from nncli.engine.fused.moves import Moves
-from nncli.engine.fused.splitting import MULTIPLIES_A_PART, PORTION, Split, piece_count
+from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split, piece_count
 from nncli.engine.fused.tiling import NO_AXIS, Shapes
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.native.host import host
@@ -102,9 +102,8 @@ class Product:
         given, stride, width = self._arrays[array], strides[array], self._width
         size = _rounded_up(width, self._shapes.lanes)
         if is_one_panel := extent.per_row and length > width:  # as the rows are only known later
-            size = (
-                _rounded_up(length, width) + self._shapes.lanes
-            )  # a power of two crowds the cache
+            # One vector more, as a power of two crowds the cache.
+            size = _rounded_up(length, width) + self._shapes.lanes
         own: list[Axis] = []
         for role in ("summed", "down", "rest", "stacks"):
             for place, axis in reversed(list(enumerate(self._loops[role]))):
@@ -168,8 +167,7 @@ class Product:
             moves[0] = result.strides[1]
             after.insert(0, self._moves.fold(result, result.buffer, moves[0], Sum.scalar))
         tiles = self._tiles()
-        if split.parts > 1:
-            self._loops[role][place] = Axis(PORTION, axis.strides)
+        self._loops[role][place] = Axis(split.portion, axis.strides)
         stacks, rest, (down,), summed, (across,) = self._loops.values()
         options = stacks, rest, f"Tiling({down}, {across}, {summed}, {tiles})"
         origin = self._moves.origin

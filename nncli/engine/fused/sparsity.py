@@ -10,7 +10,7 @@ import numpy as np
 from nncli.engine.fused.kernel import Axis, generated
 from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.products import product_axes
-from nncli.engine.fused.splitting import MULTIPLIES_A_PART, PORTION, Split
+from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.native.host import host
 from nncli.engine.native.sparse import DEPTH
@@ -80,8 +80,8 @@ def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: Moves) -> 
     panels = -(-vectors // min(_PANEL_LINE // host().vector_bytes, host().registers - 2))
     line = min(width, -(-vectors // panels) * lanes)
     parts = min(height * width * depth // MULTIPLIES_A_PART, height // _LEAST_USES)
-    portion = Axis(PORTION, down.strides) if parts > 1 else down
+    split, origin = Split(down.extent, parts), moves.origin
+    portion = Axis(split.portion, down.strides)
     streams = out.buffer.is_published and depth <= DEPTH
     options = portion, across, inner, [line, width % line or line], lanes, streams
-    split, origin = Split(down.extent, parts), moves.origin
     return [*steps, generated("multiply_sparse", origin, [out, a, b], options, split, down.strides)]

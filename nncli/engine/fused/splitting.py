@@ -12,14 +12,11 @@ MULTIPLIES_A_PART = 1 << 19
 MOST_PIECES = 32
 
 
-class Portion(Extent):
+class _Portion(Extent):
     """In a kernel's source, the length of the split axis that this call has."""
 
     def __str__(self) -> str:
         return "length"
-
-
-PORTION = Portion(0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,11 @@ class Split:
     unit: int = 1
     is_summed: bool = False
     """If so, there are always `parts` pieces. Their sums are added up in order."""
+
+    @property
+    def portion(self) -> Extent:
+        """The axis's extent for one call of the kernel."""
+        return _Portion(0) if self.parts > 1 else self.extent
 
     def around(self, lines: Sequence[str]) -> list[str]:
         """The lines may use `first`, which counts units, and `length`, and in a sum `piece`."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.engine.native.cache import load_kernel
 from nncli.engine.native.stepping import LINK
-from nncli.engine.threads import POOL, Pool
+from nncli.engine.threads import NO_HELPERS, POOL
 
 _FOLLOW = """@taking("int64", "int64")
 def kernel(give_way, table, board):
@@ -22,7 +22,6 @@ def kernel(give_way, board):
     attend(board, give_way, share.part)
 """
 _HEAD = 3  # the arguments of `_FOLLOW`, which stand before the table
-_ALONE = Pool(1)
 
 
 def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
@@ -30,7 +29,7 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
     place = _HEAD + LINK * (len(calls) + 1)
     table = np.zeros(place + sum(len(call) - 1 for call in calls), np.int64)
     address = table.ctypes.data
-    table[:_HEAD] = _give_way(), address + 8 * _HEAD, _ALONE.address
+    table[:_HEAD] = _give_way(), address + 8 * _HEAD, NO_HELPERS.address
     for number, (kernel, most, *arrays) in enumerate(calls):
         table[_HEAD + LINK * number :][:LINK] = kernel, address + 8 * place, most
         table[place : place + 1 + len(arrays)] = rows, *arrays

@@ -53,15 +53,10 @@ def blocks(total: Whole, size: int) -> Iterator[tuple[Whole, Whole]]:
     if isinstance(total, int) and total <= size:
         yield 0, total
         return
-    end = cast(total, "int64")
+    end, are_whole = cast(total, "int64"), isinstance(total, int) and not total % size
     for start in count(select(end < 1, 1, end), 0, size):
         left = end - start
-        yield (
-            start,
-            size
-            if isinstance(total, int) and not total % size
-            else select(left < size, left, size),
-        )
+        yield start, size if are_whole else select(left < size, left, size)
 
 
 def sweep(total: Whole, first: Whole = 0) -> Iterator[Run]:
