@@ -100,7 +100,7 @@ def test_a_usage_error_exits_with_2(nncli, arguments):
         (["--help"], {"numpy", "yaml", "nncli.api"}),
         (
             ["validate", "net.yaml"],
-            {"llvmlite", "pandas", "pooch", "PIL", "nncli.export", "nncli.inspection"},
+            {"llvmlite", "pandas", "pooch", "PIL", "scipy", "nncli.export", "nncli.inspection"},
         ),
         (
             ["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"],
