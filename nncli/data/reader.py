@@ -12,8 +12,9 @@ from nncli.data.column import Column
 from nncli.data.encoders import Encoder
 from nncli.data.encoders.base import Context, each
 from nncli.data.fields import is_masked
+from nncli.data.ordering import sorted_rows
 from nncli.data.rows import Rows, encode_rows
-from nncli.data.selection import filled_rows, sorted_rows
+from nncli.data.selection import filled_rows
 from nncli.data.series import Examples, Series, as_series, padded_examples, sliding_examples
 from nncli.data.sources import open_source
 from nncli.data.sources.source import Source

@@ -10,6 +10,7 @@ from nncli.data.chunks import Array
 from nncli.data.column import Column
 from nncli.data.encoders import Encoder
 from nncli.data.encoders.labels import merged_places
+from nncli.data.ordering import group_codes, label_codes
 from nncli.data.sources.source import Source
 from nncli.data.splits import Shares, carve_at_random, carve_in_order
 from nncli.diagnostics import NncliError, Report
@@ -45,21 +46,6 @@ def filled_rows(
     return np.flatnonzero(~dropped)
 
 
-def sorted_rows(source: Source, name: str, rows: Array) -> Array:
-    """`rows` by rising value of a column: numbers, dates or text. Ties keep their order."""
-    column = _one_value_a_row(source, name)
-    if (kind := column.kind(rows)) == "text":
-        texts = column.labels.texts
-        ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
-        keys = ranks[_filled_codes(column, rows)]
-    else:
-        values = column.values(kind, rows)
-        if fault := column.find(values, rows, np.isnan):
-            raise fault.error("is blank", "fill it in: every row needs its place in the order")
-        keys = values[rows].ravel()
-    return rows[keys.argsort(kind="stable")]
-
-
 def carve(
     source: Source,
     rows: Array,
@@ -86,7 +72,7 @@ def carve(
     if in_order:
         places = carve_in_order(groups, shares)
     else:
-        classes = [merged_places(each.labels.texts)[_codes(each, rows)] for each in targets]
+        classes = [merged_places(each.labels.texts)[label_codes(each, rows)] for each in targets]
         if options.is_padded and classes:  # a group's class is that of its last row
             classes.insert(0, classes[0][_group_ends(groups)[groups]])
         places = carve_at_random(groups, classes, shares, seed, count_groups=options.is_padded)
@@ -105,11 +91,6 @@ def carve(
     return carved
 
 
-def group_codes(source: Source, name: str, rows: Array) -> Array:
-    """For each of `rows`, a number that stands for its group."""
-    return _filled_codes(_one_value_a_row(source, name), rows)
-
-
 def last_rows(source: Source, group: str, rows: Array) -> Array:
     """The last of `rows` in each group."""
     ends = _group_ends(group_codes(source, group, rows))
@@ -122,22 +103,3 @@ def _group_ends(groups: Array) -> Array:
     ends = np.full(groups.max() + 1, -1)
     np.maximum.at(ends, groups, np.arange(len(groups)))
     return ends
-
-
-def _one_value_a_row(source: Source, name: str) -> Column:
-    column = source.column(name)
-    if column.width != 1:
-        raise NncliError(
-            f"column `{name}` has {column.width} entries a row", help="name a column that has one"
-        )
-    return column
-
-
-def _codes(column: Column, rows: Array) -> Array:
-    return column.labels.places(column.labels.values[rows]).ravel()
-
-
-def _filled_codes(column: Column, rows: Array) -> Array:
-    if fault := column.find(column.labels.values, rows, column.labels.blank()):
-        raise fault.error("is blank", "fill it in: `group` and `order` need a value in every row")
-    return _codes(column, rows)

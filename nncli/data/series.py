@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.chunks import Array
+from nncli.data.ordering import group_codes, sorted_rows
 from nncli.data.rows import Timeline
-from nncli.data.selection import group_codes, sorted_rows
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
