@@ -16,6 +16,8 @@ from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options
 SPLITS = ("train", "valid", "test")
 READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
 """Those that say how to read a table."""
+RULES = 2
+"""Under rules 1, `order` does not decide the split, and copies and gaps in time go unnoticed."""
 
 
 class Download(Options):
@@ -146,6 +148,24 @@ class DataOptions(Options):
         options = self.model_copy(update={"split": split})
         options._reads_time = True
         return options
+
+    _rules: int = RULES
+
+    @property
+    def rules(self) -> int:
+        """The version of the rules that choose the rows and examples of each split."""
+        return self._rules
+
+    def with_rules(self, rules: int) -> Self:
+        """A saved run keeps the rules that it began with, so that its splits stay the same."""
+        options = self.model_copy()
+        options._rules = rules
+        return options
+
+    @property
+    def checks_time(self) -> bool:
+        """Whether periods are read as times, and repeated times and gaps are looked for."""
+        return self._rules > 1
 
     @property
     def splits_in_order(self) -> bool:

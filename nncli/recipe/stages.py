@@ -66,5 +66,6 @@ def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | No
         found.raise_errors()
         merged = replace(base, value=base.value | own.value)
         options: DataOptions | None = check(DataOptions, merged, recipe.names, report)
+        options = options and options.with_rules(recipe.data.rules)
         return options and (options.in_time() if recipe.data.reads_time else options)
     return None
