@@ -37,6 +37,8 @@ class Context:
     span: Span
     example_rows: Array | None = None
     """The training rows that `balance` counts, where the examples hold only a few of them."""
+    is_target: bool = False
+    """A target keeps its values, even in a column that was constant in training."""
 
     def warn(self, message: str, help: str) -> None:
         self.report.warn(message, self.span, help=help)

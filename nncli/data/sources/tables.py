@@ -31,6 +31,8 @@ class Sheet:
     """Arrow's, or a `TextTable`."""
     lines: Array | None = None
     decimal: str | None = None
+    has_typed_numbers: bool = False
+    """Whether some of its text was numbers in the file, which the reader spelt with a point."""
 
     @property
     def rows(self) -> FileRows:
@@ -72,7 +74,14 @@ def _is_picture_record(kind: Any) -> bool:
 
 
 class TableSource(Source):
-    def __init__(self, name: str, sheets: Sequence[Sheet], date_format: str | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        sheets: Sequence[Sheet],
+        date_format: str | None,
+        decimal: str | None = None,
+    ) -> None:
+        """`date_format` and `decimal` are the recipe's."""
         names: list[str] = []
         for sheet in sheets:
             earlier = set(map(folded, names))
