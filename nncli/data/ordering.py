@@ -2,27 +2,181 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
+from functools import cached_property
+
 import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import Column
 from nncli.data.sources.source import Source
+from nncli.data.time_notations import (
+    YEAR,
+    Times,
+    number_readings,
+    text_readings,
+    version_readings,
+)
 from nncli.diagnostics import NncliError
+from nncli.recipe.data_options import DataOptions
+from nncli.wording import quoted
+
+_OWN_ORDER = "if the file is in order already, remove `data.order`"
+_MOST_VERSIONS = 10_000
 
 
-def sorted_rows(source: Source, name: str, rows: Array) -> Array:
-    """`rows` by rising value of a column: numbers, dates or text. Ties keep their order."""
-    column = _one_value_a_row(source, name)
+def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
+    """`rows` by rising `data.order`. Ties keep their order."""
+    return rows[read_times(source, options, rows).values.argsort(kind="stable")]
+
+
+def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
+    """The value of `data.order` in each of `rows`, which come in the file's order."""
+    assert options.order is not None
+    column = _one_value_a_row(source, options.order)
+    reader = _TimeReader(source, options, column, rows)
     if (kind := column.kind(rows)) == "text":
-        texts = column.labels.texts
-        ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
-        keys = ranks[_filled_codes(column, rows)]
-    else:
-        values = column.values(kind, rows)
-        if fault := column.find(values, rows, np.isnan):
-            raise fault.error("is blank", "fill it in: every row needs its place in the order")
-        keys = values[rows].ravel()
-    return rows[keys.argsort(kind="stable")]
+        return reader.from_text()
+    values = column.values(kind, rows)
+    if fault := column.find(values, rows, np.isnan):
+        raise fault.error("is blank", "fill it in: every row needs its place in the order")
+    values = values[rows].ravel()
+    if not options.checks_time:
+        return Times(values)
+    return reader.from_dates(values) if kind == "date" else reader.from_numbers(values)
+
+
+class _TimeReader:
+    """It chooses among the readings of a column, and refuses one whose order is in doubt."""
+
+    def __init__(self, source: Source, options: DataOptions, column: Column, rows: Array) -> None:
+        self._source, self._options, self._column, self._rows = source, options, column, rows
+
+    def from_text(self) -> Times:
+        texts, places = self._labels
+        if not self._options.checks_time:  # the splits of a saved run must stay as they were
+            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[places])
+        readings = [each.at(places) for each in text_readings(texts)]
+        readings = [x for x in readings if not x.is_guess or self._file_steps(x).min() >= 0]
+        if not readings:
+            raise self._error(
+                "has no known order",
+                "write numbers, dates, or labels that differ in one number, such as `week 2`",
+            )
+        times = self._chosen(readings, len(texts))
+        self._check_cycle(times)
+        return times
+
+    def from_numbers(self, values: Array) -> Times:
+        if _may_be_versions(values):
+            texts, places = self._labels
+            if readings := version_readings(texts):
+                return readings[0].at(places)
+        readings = number_readings(values)
+        return self._chosen(readings, None) if readings else Times(values)
+
+    def from_dates(self, days: Array) -> Times:
+        last = self._column.cell(int(self._rows[days.argmax()]), 0)
+        if days.min() < 10 * YEAR and days.max() > 90 * YEAR and not re.search(r"\d{4}", last):
+            days = np.where(days > _widest_gap(days), days - 36_525, days)
+        times = Times(days, day=1)
+        is_stated = self._options.date_format is not None
+        if not is_stated and re.match(r"\d\d?[-/]\d\d?[-/]", last):
+            # Most real dates have a day above 12. If few do, those may be the misspelt ones.
+            dates = np.unique(days.astype("datetime64[D]"))
+            proofs = np.count_nonzero((dates - dates.astype("datetime64[M]")).astype(int) >= 12)
+            is_weak = 0 < proofs < len(dates) / 4
+            if is_weak and not self._is_sorted(times) and not _is_even(dates.astype(int), None):
+                raise self._error(
+                    "may have its day or its month first",
+                    'set `data.date_format` to "%d/%m/%Y" or "%m/%d/%Y"',
+                )
+        return times
+
+    @cached_property
+    def _labels(self) -> tuple[list[str], Array]:
+        """The distinct texts, and each row's place among them."""
+        codes, places = np.unique(_filled_codes(self._column, self._rows), return_inverse=True)
+        texts = self._column.labels.texts
+        return [texts[code] for code in codes.tolist()], places
+
+    @cached_property
+    def _neighbours(self) -> tuple[Array, Array]:
+        """The places in `rows` of each two rows that follow one another in a group."""
+        groups = np.zeros_like(self._rows)
+        if self._options.group is not None:
+            with suppress(NncliError):  # it is reported where the groups are read
+                groups = group_codes(self._source, self._options.group, self._rows)
+        order = groups.argsort(kind="stable")
+        follows = np.diff(groups[order]) == 0
+        return order[:-1][follows], order[1:][follows]
+
+    def _file_steps(self, times: Times) -> Array:
+        before, after = self._neighbours
+        return np.append(times.values[after] - times.values[before], 0)
+
+    def _is_sorted(self, times: Times) -> bool:
+        steps = self._file_steps(times)
+        return bool(steps.min() >= 0 or steps.max() <= 0)
+
+    def _chosen(self, readings: list[Times], labels: int | None) -> Times:
+        """`Jan-15` may be a month or a day. The one that is evenly spaced or sorted is meant."""
+        if len(readings) == 1:
+            return readings[0]
+        even = [x for x in readings if x.has_distances and _is_even(np.unique(x.values), labels)]
+        for likely in (even, list(filter(self._is_sorted, even or readings)), readings):
+            ranks = [np.unique(each.values, return_inverse=True)[1] for each in likely]
+            if ranks and all(np.array_equal(ranks[0], each) for each in ranks[1:]):
+                return likely[0]
+        raise self._error(
+            "can be read in ways that differ in their order",
+            'write its dates in full, or set `data.date_format`, as in "%b-%y" for `Jan-15`',
+        )
+
+    def _check_cycle(self, times: Times) -> None:
+        """Sorting would put the hours after midnight first, or January before December."""
+        steps = self._file_steps(times)
+        if not times.cycle or steps.min() >= 0:
+            return
+        for forward in (steps, -steps):
+            if forward.min() < 0 and np.all(forward % times.cycle <= times.cycle / 4):
+                row = int(self._rows[self._neighbours[1][(forward < 0).argmax()]])
+                raise NncliError(
+                    f"{self._column.origin.describe(row)}: column `{self._column.name}` starts "
+                    f"again at `{self._column.cell(row, 0)}`, so its values don't tell the order",
+                    help="add the date or the year to it, or name separate series in "
+                    f"`data.group`; {_OWN_ORDER}",
+                )
+
+    def _error(self, problem: str, remedy: str) -> NncliError:
+        cells = (self._column.cell(row, 0)[:40] for row in self._rows[:100].tolist())
+        examples = quoted(list(dict.fromkeys(cells))[:3])
+        return NncliError(
+            f"column `{self._column.name}` of {self._source.name} {problem}: it holds {examples}",
+            help=f"{remedy}; {_OWN_ORDER}",
+        )
+
+
+def _may_be_versions(values: Array) -> bool:
+    """A test that spares most columns of numbers the search for their distinct texts."""
+    if values.dtype.kind != "f" or not np.array_equal(values, values.round(3)):
+        return False
+    with np.errstate(invalid="ignore"):
+        has_nine = np.isclose(values % 1, 0.9).any()
+    return bool(has_nine) and len(np.unique(values)) <= _MOST_VERSIONS
+
+
+def _is_even(distinct: Array, labels: int | None) -> bool:
+    """Whether sorted times have equal steps, as months nearly do, and one label each."""
+    steps = np.diff(distinct)
+    return len(steps) > 1 and labels in (None, len(distinct)) and steps.max() < 1.15 * steps.min()
+
+
+def _widest_gap(days: Array) -> float:
+    """Where it starts. Dates after it got the wrong century for their two-digit years."""
+    distinct = np.unique(days)
+    return float(distinct[np.diff(distinct).argmax()])
 
 
 def group_codes(source: Source, name: str, rows: Array) -> Array:

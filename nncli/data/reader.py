@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -76,7 +77,11 @@ class Reader:
         rows = filled_rows(source, fields, self.options, self.report)
         if sort and self.options.order is not None:
             with self.report.catching(self.options.span("order")):
-                rows = sorted_rows(source, self.options.order, rows)
+                # In a series a dropped row keeps its place, and helps to tell the notation.
+                is_series = self.options.is_series and len(rows) < len(source)
+                placed = np.arange(len(source)) if is_series else rows
+                placed = sorted_rows(source, self.options, placed)
+                rows = placed[np.isin(placed, rows)] if is_series else placed
         return rows
 
     def encode(
@@ -112,7 +117,7 @@ class Reader:
         for split, series in zip(splits, all_series, strict=True):
             name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
             with self.report.catching(self._window_span()):
-                examples = self._examples(series, tensors, split == "train", name)
+                examples = self._examples(source, series, tensors, split == "train", name)
                 found[split] = windowed_rows(tensors, self.options.fields, examples, source.origin)
                 if self.options.reads_time and split == "train":
                     indices = np.arange(len(examples.anchors))
@@ -126,7 +131,7 @@ class Reader:
         return any(self.options.fields[name].reads_series for name in names)
 
     def _examples(
-        self, series: Series, names: Collection[str], training: bool, name: str
+        self, source: Source, series: Series, names: Collection[str], training: bool, name: str
     ) -> Examples:
         """A prediction needs room for the fields that it reads; a score, for them all."""
         options, predicting = self.options, self.predicting
@@ -137,7 +142,13 @@ class Reader:
         stride = options.stride if training else options.evaluate_stride or min(windows, default=1)
         stride = 1 if predicting else stride
         return sliding_examples(
-            series, fields, stride, predicting=predicting, name=name, report=self.report
+            series,
+            fields,
+            stride,
+            predicting=predicting,
+            name=name,
+            describe_gap=partial(series.describe_gap, source, options.order),
+            report=self.report,
         )
 
     def _window_span(self) -> Span:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nncli.data.chunks import Array
-from nncli.data.ordering import group_codes, sorted_rows
+from nncli.data.ordering import group_codes, read_times
 from nncli.data.rows import Timeline
 from nncli.data.sources.source import Source
+from nncli.data.spacing import check_repeats, find_gaps
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
@@ -26,6 +27,8 @@ class Series:
     is_dropped: Array
     starts: Array
     """Where each run starts in `rows`."""
+    gaps: Array = field(default_factory=lambda: np.arange(0))
+    """The places in `rows` that follow a gap in time."""
 
     @property
     def sizes(self) -> Array:
@@ -37,9 +40,21 @@ class Series:
         whole: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
         return whole
 
+    def next_gap(self, places: Array) -> Array:
+        """For each place, the first later one that follows a gap, or else the end of `rows`."""
+        return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(places, "right")]
+
+    def describe_gap(self, source: Source, order: str | None, place: int) -> str:
+        column = source.column(order or "")
+        before, after = self.rows[place - 1 : place + 1].tolist()
+        return (
+            f"`{column.name}` jumps from `{column.cell(before, 0)}` to `{column.cell(after, 0)}` "
+            f"at {source.origin.describe(after)}"
+        )
+
     def timeline(self, places: Array, indices: Array, stride: int = 1) -> Timeline:
         """Of the examples at these rising `places`, which have those `indices` in their split."""
-        runs = self.starts.searchsorted(places, "right")
+        runs = self.starts.searchsorted(places, "right") + self.gaps.searchsorted(places, "right")
         follows = (np.diff(places, prepend=0) == stride) & (np.diff(runs, prepend=-1) == 0)
         return Timeline(indices, follows)
 
@@ -76,11 +91,19 @@ def as_series(
             codes = group_codes(source, options.group, rows)
             _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
             groups = firsts[places]  # so that groups come in the order of the file
+    times = None
     if options.order is not None:
         with report.catching(options.span("order")):
-            rows = sorted_rows(source, options.order, rows)
+            times = read_times(source, options, rows)
+            rows = times.values.argsort(kind="stable")
     rows = rows[groups[rows].argsort(kind="stable")]
     groups = groups[rows]
+
+    after_gap = np.zeros(len(rows), bool)
+    if times and options.checks_time and _slides(options) and not report.errors:
+        with report.catching(options.span("order")):
+            check_repeats(source, options, rows, groups, times.values[rows])
+            after_gap = find_gaps(times.at(rows), groups)
 
     owners = np.full(len(rows), -1)
     for number, split in enumerate(splits):
@@ -90,9 +113,17 @@ def as_series(
 
     def series(places: Array) -> Series:
         is_start = (np.diff(places, prepend=-2) > 1) | (np.diff(groups[places], prepend=-1) != 0)
-        return Series(rows[places], is_dropped[places], np.flatnonzero(is_start))
+        gaps = np.flatnonzero(after_gap[places] & ~is_start)
+        return Series(rows[places], is_dropped[places], np.flatnonzero(is_start), gaps)
 
     return [series(np.flatnonzero(owners[rows] == number)) for number in range(len(splits))]
+
+
+def _slides(options: DataOptions) -> bool:
+    """Whether the rows that follow one another in a series are taken to be a step apart."""
+    fields = options.fields.values()
+    span = max(each.end for each in fields) - min(each.offset for each in fields)
+    return (span > 1 or options.reads_time) and not options.is_padded
 
 
 def _stand_ins(is_dropped: Array, groups: Array) -> Array:
@@ -110,6 +141,7 @@ def sliding_examples(
     *,
     predicting: bool,
     name: str,
+    describe_gap: Callable[[int], str],
     report: Report,
 ) -> Examples:
     """One every `stride` rows of each run, as long as all `fields` fit. `name` is for messages."""
@@ -133,6 +165,22 @@ def sliding_examples(
         )
     numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     anchors = series.starts.repeat(counts) - first + numbers * stride
+    if len(series.gaps):
+        gaps = series.next_gap(anchors + min(each.offset for each in fields))
+        crosses = gaps < anchors + end
+        if crosses.all():
+            raise NncliError(
+                f"every example of {name} crosses a gap in time: {describe_gap(gaps[0])}",
+                help=f"give {counted(needed, 'row')} without a gap, or shorten `window` or "
+                "`offset`; to read across gaps, let `data.order` name a column that counts rows",
+            )
+        if crosses.any():
+            report.warn(
+                f"left out {counted(crosses.sum(), 'example')} of {name} "
+                "that would cross a gap in time",
+                help=f"the first gap is where {describe_gap(gaps[crosses.argmax()])}",
+            )
+        anchors = anchors[~crosses]
     whole = series.is_whole((anchors + each.offset, anchors + each.end) for each in fields)
     last = max((each.end for each in fields if each.window), default=end) - 1
     return Examples(series.rows, anchors[_checked(whole, name)], last=last)

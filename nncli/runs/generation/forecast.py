@@ -28,6 +28,7 @@ def forecast(
     report.raise_errors()
     timeline = Timeline(feedback, source, series, steps)
     timeline.check(options.group)
+    timeline.check_gaps(options.order)
 
     if not feedback.draws and (sampling.temperature or sampling.top_k):
         report.warn("temperature and top-k apply only to categories", help="leave them out")

@@ -48,7 +48,7 @@ class Timeline:
     def __init__(
         self, feedback: Feedback, source: Source, series: Series, steps: int | None
     ) -> None:
-        self.feedback, self.source = feedback, source
+        self.feedback, self.source, self._series = feedback, source, series
         read = feedback.read
         columns = dict(zip(read, each(source.column, read.values()), strict=True))
         is_blank = np.logical_and.reduce(
@@ -63,7 +63,8 @@ class Timeline:
         reach = max(feedback.ahead, *(x.options.end for x in feedback.inputs)) - feedback.ahead
         places = np.add.outer(ends, np.arange(-feedback.depth, self.steps + reach))
         bounds = series.starts[:, None], (series.starts + series.sizes - 1)[:, None]
-        self.rows: Array = series.rows[places.clip(*bounds)]
+        self._places = places.clip(*bounds)
+        self.rows: Array = series.rows[self._places]
         """The source's row at each place, or the nearest in the series."""
         self.tracks = {
             track: _cells(x, track, self.rows, feedback.day_first(track))
@@ -103,6 +104,17 @@ class Timeline:
                         help=f"end the series with {counted(needed, 'row')} that give it and "
                         f"leave {blank} blank, or lower `--steps`",
                     )
+
+    def check_gaps(self, order: str | None) -> None:
+        """Refuse a gap in time among the rows that are continued, or those given ahead."""
+        gaps = self._series.next_gap(self._places[:, 0])
+        if len(crossed := gaps[gaps <= self._places[:, -1]]):
+            raise NncliError(
+                "the rows to continue cross a gap in time: "
+                + self._series.describe_gap(self.source, order, crossed[0]),
+                help=f"end the series with {counted(self.feedback.depth, 'row')} that have no "
+                "gap, and let any rows ahead follow them directly",
+            )
 
     def first_places(self, step: int) -> Array:
         """Where each series' example starts: at its first row, while it is shorter than one."""
