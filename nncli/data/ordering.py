@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import Column
+from nncli.data.encoders.labels import merged_places
 from nncli.data.sources.source import Source
 from nncli.data.time_notations import (
     YEAR,
@@ -179,9 +180,11 @@ def _widest_gap(days: Array) -> float:
     return float(distinct[np.diff(distinct).argmax()])
 
 
-def group_codes(source: Source, name: str, rows: Array) -> Array:
-    """For each of `rows`, a number that stands for its group."""
-    return _filled_codes(_one_value_a_row(source, name), rows)
+def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
+    """For each of `rows`, a number for its group. If `merged`, `1` and `1.0` are one group."""
+    column = _one_value_a_row(source, name)
+    codes = _filled_codes(column, rows)
+    return merged_places(column.labels.texts)[codes] if merged else codes
 
 
 def _one_value_a_row(source: Source, name: str) -> Column:

@@ -46,7 +46,10 @@ class Reader:
     def context(self, name: str) -> Context:
         masked = is_masked(name, self.options, self.targets)
         span = self.options.key_span("fields", name)
-        return Context(name, self.dtype, masked, self.predicting, self.report, span)
+        is_target = name in self.targets
+        return Context(
+            name, self.dtype, masked, self.predicting, self.report, span, is_target=is_target
+        )
 
     def open(self, source: SourceOption, span: Span | None, needed: Sequence[str] = ()) -> Source:
         warnings = Report()

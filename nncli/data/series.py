@@ -88,7 +88,7 @@ def as_series(
     groups = np.zeros_like(rows)
     if options.group is not None:
         with report.catching(options.span("group")):
-            codes = group_codes(source, options.group, rows)
+            codes = group_codes(source, options.group, rows, options.checks_time)
             _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
             groups = firsts[places]  # so that groups come in the order of the file
     times = None

@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import Column
+from nncli.data.encoders.labels import merged_places
 from nncli.diagnostics import NncliError, Report
 
 Task = Literal["classification", "regression"]
@@ -59,7 +60,7 @@ def profile_target(column: Column, every: Array, task: Task | None, report: Repo
         values = column.values("number", every)
         target = Target(column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess)
     else:
-        codes = column.labels.places(column.labels.values)
+        codes = merged_places(column.labels.texts)[column.labels.places(column.labels.values)]
         filled = np.flatnonzero(~column.labels.is_blank[codes])
         target = Target(column.name, "classification", filled, codes, is_guess)
         _check_classes(column, target, is_chosen=task is not None, report=report)

@@ -1,0 +1,160 @@
+"""Refusing a model that is given the very cells that it must predict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncli.data.chunks import Array
+from nncli.data.encoders import Encoder
+from nncli.data.sources.source import folded
+from nncli.diagnostics import Report
+from nncli.ir.graph import Graph, Value
+from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.loop import Loop
+from nncli.model.model import Model
+from nncli.model.parts import feed_of
+from nncli.recipe.data_options import DataOptions
+from nncli.recipe.field_options import CategoryOptions, FieldOptions
+from nncli.runs.runner import fields_read
+
+_PROBE_ROWS = 4
+
+
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    options: FieldOptions
+    columns: dict[str, str]
+    """By their folded names."""
+    rows: range
+    """The offsets of its rows. With `pad` they count back from the end of a group."""
+    value: Value
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.value.shape[1:] if self.options.window else self.value.shape
+
+
+def check_target_leaks(
+    options: DataOptions, encoders: Mapping[str, Encoder], model: Model, report: Report
+) -> None:
+    """The data must have been read, so that every field has its columns and its shape."""
+    if not options.checks_time or not model.is_whole:
+        return
+    fields = {}
+    for name, encoder in encoders.items():
+        field, value = options.fields[name], model.fields[name].value
+        assert value is not None
+        start = -(field.window or 1) if options.is_padded else field.offset
+        columns = {folded(column): column for column in encoder.columns}
+        fields[name] = _Field(
+            name, field, columns, range(start, start + (field.window or 1)), value
+        )
+
+    for name, results in _targets(options, model).items():
+        target, read = fields[name], fields_read(results)
+        for given in fields.values():
+            if given.name not in read - {name} or given.columns.keys().isdisjoint(target.columns):
+                continue
+            if given.rows == target.rows and given.columns.keys() <= target.columns.keys():
+                # An autoencoder restores all that it reads. One value leaves nothing to encode.
+                is_alone = len(read) == 1 and not options.is_series and options.order is None
+                if target.value.type.size > 1 or is_alone:
+                    continue
+            if _leaks(given, target, results):
+                _report(given, target, report)
+
+
+def _targets(options: DataOptions, model: Model) -> dict[str, list[Value]]:
+    """Each target, with the values that predict it."""
+    objective = model.objective
+    if objective.targets or not objective.loss or not options.is_series:
+        return {name: [target.prediction] for name, target in objective.targets.items()}
+    # No output is named after a field, so the target is the field that only the loss reads.
+    outputs = list(objective.outputs.values())
+    names = fields_read([objective.loss.total]) - fields_read([*outputs, objective.loss.weight])
+    return dict.fromkeys(names, outputs) if len(names) == 1 else {}
+
+
+def _leaks(given: _Field, target: _Field, results: Sequence[Value]) -> bool:
+    rows = range(max(given.rows[0], target.rows[0]), min(given.rows.stop, target.rows.stop))
+    graph = Graph.of(results)
+    if not rows or given.value not in graph.inputs:  # only its length may be read
+        return False
+    if given.rows[0] == target.rows[0] and given.rows != target.rows:
+        return True  # the offset is forgotten
+    adds_noise = any(feed_of(value)[0] == "run" for value in graph.inputs)
+    is_centre = len(target.rows) == 1 and rows[0] < given.rows[-1]
+    if adds_noise and (is_centre or (given.rows == target.rows and len(rows) > 1)):
+        return False  # a denoiser
+    return any(_depends(graph, given, target, row) for row in {rows[0], rows[-1]})
+
+
+def _depends(graph: Graph, given: _Field, target: _Field, row: int) -> bool:
+    """Whether, with random weights, the prediction for a row changes with that row of the input.
+
+    It does not in a causal model, or in one that slices the target's cells out of its input.
+    """
+    random = np.random.default_rng(0)
+    inputs = [_random_input(value, random) for value in graph.inputs]
+    before = interpret(graph, inputs, _PROBE_ROWS)
+
+    cells = inputs[graph.inputs.index(given.value)]
+    index: tuple[slice | list[int], ...] = (slice(None),)
+    if given.options.window:
+        # A loop with random weights soon forgets a row, so there the later rows change too.
+        has_loop = any(isinstance(node.op, Loop) for node in graph.nodes)
+        place = given.rows.index(row)
+        index += (slice(place, None if has_loop else place + 1),)
+    if given.row_shape == (len(given.columns),):
+        index += ([at for at, name in enumerate(given.columns) if name in target.columns],)
+    classes = given.value.type.classes
+    cells[index] = (cells[index] + 1) % classes if classes else cells[index] + 1
+
+    after = interpret(graph, inputs, _PROBE_ROWS)
+    for result, old, new in zip(graph.outputs, before, after, strict=True):
+        with np.errstate(invalid="ignore"):
+            changed = np.abs(new.astype(float) - old) > 1e-6 * np.abs(old)
+        if result.type.batched and result.shape[:1] == (target.options.window,):
+            changed = changed[:, target.rows.index(row)]
+        if changed.any():
+            return True
+    return False
+
+
+def _random_input(value: Value, random: np.random.Generator) -> Array:
+    """Scales and variances are positive, weights keep the size of a row, and no row is padding."""
+    array = value.type.zeros(_PROBE_ROWS)
+    kind, name = feed_of(value)
+    if kind == "tensor" and array.ndim > 1:
+        array[...] = random.normal(0, max(1, array[:1].size) ** -0.5, array.shape)
+    elif value.type.is_float:
+        array[...] = random.uniform(0.1, 1, array.shape)
+    elif name.endswith(".known"):
+        array[...] = True
+    elif classes := value.type.classes:
+        array[...] = classes - 1 if "." in name else random.integers(classes, size=array.shape)
+    return array
+
+
+def _report(given: _Field, target: _Field, report: Report) -> None:
+    column = next(name for key, name in target.columns.items() if key in given.columns)
+    is_shifted = len(given.rows) == len(target.rows) and target.rows[0] > given.rows[0]
+    remedies = []
+    if not (given.options.pad or target.options.pad):
+        remedies.append(f"to forecast, set `offset: {given.rows.stop}` on `{target.name}`")
+    if is_shifted:
+        remedies.append("make the model causal, as `causal: true` makes `attention`")
+    else:
+        remedies.append(f"leave `{column}` out of `{given.name}`")
+    # A text model that is not causal still predicts its last row, which is all `generate` uses.
+    is_text = is_shifted and isinstance(target.options, CategoryOptions)
+    (report.warn if is_text else report.error)(
+        f"the model can copy its target: `{given.name}` holds cells of column `{column}` "
+        f"that `{target.name}` is to predict",
+        target.options.key_span(),
+        help="; or ".join(remedies),
+    )
