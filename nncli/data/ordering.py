@@ -87,7 +87,7 @@ class _TimeReader:
             # Most real dates have a day above 12. If few do, those may be the misspelt ones.
             dates = np.unique(days.astype("datetime64[D]"))
             proofs = np.count_nonzero((dates - dates.astype("datetime64[M]")).astype(int) >= 12)
-            is_weak = 0 < proofs < len(dates) / 4
+            is_weak = 0 < proofs <= max(1, len(dates) / 4)
             if is_weak and not self._is_sorted(times) and not _is_even(dates.astype(int), None):
                 raise self._error(
                     "may have its day or its month first",

@@ -13,22 +13,35 @@ def association(keys: Array, target: Array, *, keys_are_ordered: bool, classes: 
     Rows are sorted by key, and the targets of neighbours are compared with those of strangers.
     The rows must come in random order. Among labels, only equal ones are neighbours.
     """
-    if not classes:  # by rank, so that a few huge values don't decide
-        ordered = np.sort(target)
-        target = (ordered.searchsorted(target) + ordered.searchsorted(target, "right")) / 2
+    if not classes:
+        target = ranks(target)
     order = keys.argsort(kind="stable")
     steps = np.diff(target[order])
     if not keys_are_ordered:
         steps = steps[np.diff(keys[order]) == 0]
     if len(steps) < max(_FEWEST_PAIRS, len(keys) / 2):
         return 0.0
+    far = unlikeness(target, classes)
     if classes:
-        shares = np.bincount(target) / len(target)
-        borders = np.count_nonzero(shares) - 1 if keys_are_ordered else 0  # even a copy has these
+        borders = len(np.unique(target)) - 1 if keys_are_ordered else 0  # even a copy has these
         changes = int(np.count_nonzero(steps) - borders)
-        near, far = max(0, changes) / len(steps), 1 - shares @ shares
+        near = max(0, changes) / len(steps)
         if far * len(steps) < max(_FEWEST_PAIRS / 2, 2 * borders):  # chance would do as well
             return 0.0
     else:
-        near, far = np.mean(steps**2), 2 * target.var()
+        near = float(np.mean(steps**2))
     return float(1 - near / far) if far else 0.0
+
+
+def ranks(target: Array) -> Array:
+    """Targets are compared by rank, so that a few huge values don't decide."""
+    ordered = np.sort(target)
+    return np.asarray((ordered.searchsorted(target) + ordered.searchsorted(target, "right")) / 2)
+
+
+def unlikeness(target: Array, classes: bool) -> float:
+    """How often two random rows differ in class, or the mean square of their difference."""
+    if not classes:
+        return float(2 * target.var())
+    shares = np.bincount(target) / len(target)
+    return float(1 - shares @ shares)

@@ -15,7 +15,7 @@ from nncli.diagnostics import Report
 from nncli.drafting.association import association
 from nncli.drafting.target import Target
 
-Role = Literal["number", "date", "text", "codes", "prose", "unused"]
+Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 20  # below this, values that all differ prove nothing
@@ -42,9 +42,8 @@ class Input:
 class Profiler:
     def __init__(self, target: Target, report: Report) -> None:
         self._target, self._rows, self._report = target, target.rows, report
-        self._sample = np.random.default_rng(list(b"profile")).permutation(target.rows)[
-            :_SAMPLE_ROWS
-        ]
+        shuffled = np.random.default_rng(list(b"profile")).permutation(target.rows)
+        self.sample = shuffled[:_SAMPLE_ROWS]
 
     def profile(self, column: Column, *, as_text: bool) -> Input:
         kind = "text" if as_text else column.kind(self._rows)
@@ -52,7 +51,7 @@ class Profiler:
             return Input(column.name, kind)
         if kind == "text":
             return self._text(column, "as asked" if as_text else "")
-        if kind == "number" and column.has_leading_zeros(self._sample):
+        if kind == "number" and column.has_leading_zeros(self.sample):
             return self._text(column, "its numbers have leading zeros")
         values = column.values(kind, self._rows)
         filled = values[self._rows]
@@ -85,7 +84,7 @@ class Profiler:
             strength = self._association(codes, keys_are_ordered=False)
             return self._used(column, "codes" if why_codes else "text", strength, why_codes)
 
-        texts = filter(None, (labels.texts[code] for code in codes[self._sample].tolist()))
+        texts = filter(None, (labels.texts[code] for code in codes[self.sample].tolist()))
         words = [len(text.split()) for text in texts] or [0]
         if np.mean(words) >= _PROSE_WORDS:  # punctuation makes tokens too
             return Input(column.name, "prose", words=int(min(1.3 * np.quantile(words, 0.98), 256)))
@@ -102,20 +101,14 @@ class Profiler:
 
     def _association(self, keys: Array, *, keys_are_ordered: bool) -> float:
         return association(
-            keys[self._sample],
-            self._target.values[self._sample],
+            keys[self.sample],
+            self._target.values[self.sample],
             keys_are_ordered=keys_are_ordered,
             classes=self._target.task == "classification",
         )
 
     def _used(self, column: Column, role: Role, strength: float, reason: str = "") -> Input:
-        if gives_away := strength > _GIVES_AWAY[self._target.task]:
-            self._report.warn(
-                f"column `{column.name}` gives the target away: alone, it predicts "
-                f"`{self._target.name}` almost perfectly",
-                help="if it won't be known when you predict, add it to `exclude`",
-            )
-        return Input(column.name, role, reason, gives_away)
+        return Input(column.name, role, reason, strength > _GIVES_AWAY[self._target.task])
 
 
 def _is_identifier(name: str, whole_numbers: Array, strength: float) -> bool:

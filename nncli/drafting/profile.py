@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from nncli.data.encoders.base import each
 from nncli.data.sources.source import Source, find_column
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.inputs import Input, Profiler, Role
+from nncli.drafting.subjects import subject_columns
 from nncli.drafting.target import Target, Task, profile_target
 
 FEWEST_ROWS = 10
@@ -40,7 +42,7 @@ def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
         return source.names[find_column(name, source.names, source.name)]
 
     column = source.column(wishes.target)
-    target = profile_target(column, np.arange(len(source)), wishes.task, report)
+    target = profile_target(column, np.arange(len(source)), wishes.task)
     if len(target.rows) < FEWEST_ROWS:
         raise NncliError(
             f"{source.name} has {len(target.rows)} rows with a `{target.name}`, "
@@ -62,10 +64,44 @@ def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
             ) from None
 
     inputs = each(profile, [name for name in source.data_names() if name != target.name])
-    if all(column.role == "unused" for column in inputs):
+    others = []
+    for column_input in inputs:
+        with suppress(NncliError):  # an excluded column may be unreadable
+            if column_input.name not in as_text:
+                others.append(source.column(column_input.name))
+    if subjects := subject_columns(others, target, profiler.sample):
+        inputs = _grouped(inputs, subjects, source, target)
+    for column_input in inputs:
+        if column_input.gives_away:
+            report.warn(
+                f"column `{column_input.name}` gives the target away: alone, it predicts "
+                f"`{target.name}` almost perfectly",
+                help="if it won't be known when you predict, add it to `exclude`",
+            )
+    if all(column.role in ("group", "unused") for column in inputs):
         causes = "; ".join(f"`{column.name}`: {column.reason}" for column in inputs[:5])
         raise NncliError(
             f"{source.name} has no column to predict `{target.name}` from",
             help=causes or "check `data.separator`: the table has one column",
         )
     return Profile(target, inputs)
+
+
+def _grouped(inputs: list[Input], names: list[str], source: Source, target: Target) -> list[Input]:
+    """The first of `names` becomes the group. The others are left out, unless they are numbers."""
+    group, *aliases = names
+    column = source.column(group)
+    if fault := column.find(column.labels.values, target.rows, column.labels.blank()):
+        raise fault.error(
+            "is blank, but it marks subjects whose rows must stay in one split",
+            f"fill it in; if it marks no subjects, pass `--category {group}`",
+        )
+
+    def revised(each: Input) -> Input:
+        if each.name == group:
+            return Input(group, "group", "it marks subjects, so `group` keeps each in one split")
+        if each.name in aliases and each.role in ("text", "codes"):
+            return Input(each.name, "unused", f"an identifier, as `{group}` is")
+        return each
+
+    return list(map(revised, inputs))

@@ -66,9 +66,18 @@ def _names(columns: Iterable[Input]) -> str:
 
 def _split(profile: Profile) -> Iterator[str]:
     share = 0.15 if len(profile.target.rows) < 200_000 else 0.05
-    if profile.having("date"):
-        yield "  # To test on the latest rows, add `by: order` here, and `order: COLUMN` to `data`."
-    yield f"  split: {{valid: {share}, test: {share}}}"
+    shares = f"valid: {share}, test: {share}"
+    if groups := profile.having("group"):
+        name = groups[0].name
+        yield "  " + _comment(
+            f"The target hardly varies within one `{name}`, so the scores are of unseen ones."
+        )
+        yield "  # If you will predict only for those in this table, remove `group`."
+        yield f"  group: {_value(name)}"
+        shares += ", by: random"  # with an `order`, the default would cut each group in parts
+    elif profile.having("date"):
+        yield "  # To test on the latest rows, add `order: COLUMN` here."
+    yield f"  split: {{{shares}}}"
     if blanks := profile.target.blanks:
         yield f"  blanks: drop    # the target is blank in {counted(blanks, 'row')}"
 

@@ -11,7 +11,7 @@ import numpy as np
 from nncli.data.chunks import Array
 from nncli.data.column import Column
 from nncli.data.encoders.labels import merged_places
-from nncli.diagnostics import NncliError, Report
+from nncli.diagnostics import NncliError
 
 Task = Literal["classification", "regression"]
 
@@ -42,13 +42,13 @@ class Target:
         return sizes[sizes > 0]
 
 
-def profile_target(column: Column, every: Array, task: Task | None, report: Report) -> Target:
+def profile_target(column: Column, every: Array, task: Task | None) -> Target:
     if column.row_shape:
         raise NncliError(
             f"column `{column.name}` holds an array in each row",
             help="name a column of single values, or write a recipe by hand",
         )
-    kind, is_guess = column.kind(every), False
+    kind, is_guess, is_asked = column.kind(every), False, task is not None
     if task is None and kind == "date":
         raise NncliError(
             f"column `{column.name}` holds dates, which can't be a target",
@@ -63,7 +63,9 @@ def profile_target(column: Column, every: Array, task: Task | None, report: Repo
         codes = merged_places(column.labels.texts)[column.labels.places(column.labels.values)]
         filled = np.flatnonzero(~column.labels.is_blank[codes])
         target = Target(column.name, "classification", filled, codes, is_guess)
-        _check_classes(column, target, is_chosen=task is not None, report=report)
+        _check_classes(column, target, is_chosen=task is not None)
+        if kind == "number" and not is_asked:
+            _check_missing(column, filled)
     if not len(target.rows) or np.ptp(target.values[target.rows]) == 0:
         state = "has one value" if len(target.rows) else "is blank"
         raise NncliError(
@@ -86,7 +88,7 @@ def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:
     return "regression", len(distinct) <= 100
 
 
-def _check_classes(column: Column, target: Target, is_chosen: bool, report: Report) -> None:
+def _check_classes(column: Column, target: Target, is_chosen: bool) -> None:
     count, rows = len(target.class_sizes), len(target.rows)
     if not is_chosen and count > _FEW_CLASSES and column.numeric_share(target.rows) > 0.5:
         column.values("number", target.rows)  # it names the first cell that is no number
@@ -96,10 +98,12 @@ def _check_classes(column: Column, target: Target, is_chosen: bool, report: Repo
             "so they are hardly classes",
             help="name another `--target`, or insist with `--task classification`",
         )
-    if column.kind(target.rows) == "number" and (fault := _first_missing(column, target.rows)):
-        report.warn(fault, help="if it means that the class is unknown, leave such cells empty")
 
 
-def _first_missing(column: Column, rows: Array) -> str | None:
-    fault = column.find(column.missing(), rows, lambda missing: missing)
-    return fault.message("counts as a class") if fault else None
+def _check_missing(column: Column, rows: Array) -> None:
+    if fault := column.find(column.missing(), rows, lambda missing: missing):
+        raise fault.error(
+            "would count as a class",
+            "if the class is unknown, leave such cells empty; "
+            "if it is a class, add `--task classification`",
+        )

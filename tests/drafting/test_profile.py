@@ -99,6 +99,7 @@ def test_a_column_that_gives_the_target_away_is_kept_with_a_warning(draft, y, ce
         ([*AMOUNT[1:], "1O"], {}, "row 301 of t.csv: `1O` in column `y`"),
         ([f"{n} kg" for n in range(ROWS)], {}, "`0 kg` in column `y` is not a number"),
         ([f"u{n}" for n in range(ROWS)], {}, "hardly classes"),
+        (cycled("0", "1", "NA"), {}, "`NA` in column `y` would count as a class"),
         (["a"] * ROWS, {}, "one value in every row"),
         ([""] * ROWS, {}, "blank in every row"),
         (["a", "b"] * 2 + [""] * (ROWS - 4), {}, "4 rows with a `y`"),
