@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,12 +59,9 @@ def check_target_leaks(
         for given in fields.values():
             if given.name not in read - {name} or given.columns.keys().isdisjoint(target.columns):
                 continue
-            if given.rows == target.rows and given.columns.keys() <= target.columns.keys():
-                # An autoencoder restores all that it reads. One value leaves nothing to encode.
-                is_alone = len(read) == 1 and not options.is_series and options.order is None
-                if target.value.type.size > 1 or is_alone:
-                    continue
-            if _leaks(given, target, results):
+            is_alone = len(read) == 1 and not options.is_series and options.order is None
+            graph = Graph.of(results)
+            if not _is_autoencoder(graph, given, target, is_alone) and _leaks(graph, given, target):
                 _report(given, target, report)
 
 
@@ -79,9 +76,22 @@ def _targets(options: DataOptions, model: Model) -> dict[str, list[Value]]:
     return dict.fromkeys(names, outputs) if len(names) == 1 else {}
 
 
-def _leaks(given: _Field, target: _Field, results: Sequence[Value]) -> bool:
+def _is_autoencoder(graph: Graph, given: _Field, target: _Field, is_alone: bool) -> bool:
+    """An autoencoder restores all that it reads. `is_alone` is for a plain table's only input."""
+    if given.rows != target.rows or given.columns.keys() - target.columns.keys():
+        return False
+    if len(given.rows) == 1:
+        return target.value.type.size > 1 or is_alone
+    # Equal windows may also be a forecast without its offset. Only an autoencoder has a bottleneck.
+    wide, size = {given.value}, min(given.value.type.size, target.value.type.size)
+    for node in graph.nodes:
+        if not wide.isdisjoint(node.inputs):
+            wide.update(value for value in node.outputs if value.type.size >= size)
+    return given.options.pad or wide.isdisjoint(graph.outputs)
+
+
+def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
     rows = range(max(given.rows[0], target.rows[0]), min(given.rows.stop, target.rows.stop))
-    graph = Graph.of(results)
     if not rows or given.value not in graph.inputs:  # only its length may be read
         return False
     if given.rows[0] == target.rows[0] and given.rows != target.rows:
@@ -148,6 +158,8 @@ def _report(given: _Field, target: _Field, report: Report) -> None:
         remedies.append(f"to forecast, set `offset: {given.rows.stop}` on `{target.name}`")
     if is_shifted:
         remedies.append("make the model causal, as `causal: true` makes `attention`")
+    elif given.rows == target.rows and given.columns.keys() == target.columns.keys():
+        remedies.append(f"for an autoencoder, name the output `{given.name}`")
     else:
         remedies.append(f"leave `{column}` out of `{given.name}`")
     # A text model that is not causal still predicts its last row, which is all `generate` uses.
