@@ -50,7 +50,7 @@ def open_source(
 
         wanted = set(map(folded, [*needed, *options.named_columns()]))
         sheets = [_read_table(path, options, wanted, report) for path in paths]
-        table = TableSource(name, sheets, options.date_format)
+        table = TableSource(name, sheets, options.date_format, options.decimal)
         if not len(table):
             raise no_rows(name)
         return table

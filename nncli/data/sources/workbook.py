@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from decimal import Decimal
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.wording import quoted
 
 _ZERO_PADDED = re.compile("00+")
+_LITERAL_TEXT = re.compile(r'"[^"]*"|\\.')  # in a number format
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, ParseError)  # what openpyxl lets through
 
 
@@ -48,7 +50,8 @@ def read_workbook(
     lines, rows = zip(*numbered[start:], strict=True)
     columns = list(zip_longest(*rows, fillvalue=""))
     table = TextTable([cells[0] for cells in columns], [[_cells(each[1:]) for each in columns]])
-    return Sheet(path, table, table.tidy(path.name, np.array(lines[1:]), report), options.decimal)
+    kept = table.tidy(path.name, np.array(lines[1:]), report)
+    return Sheet(path, table, kept, options.decimal, has_typed_numbers=True)
 
 
 def _chosen(
@@ -94,6 +97,8 @@ def _text(cell: Any, decimal: str) -> str:
             return ""
         case bool():
             return str(value).lower()
+        case int() | float() if "%" in _LITERAL_TEXT.sub("", cell.number_format):
+            return f"{Decimal(repr(value)).scaleb(2):f}%".replace(".", decimal)
         case int() | float() if value % 1 == 0 and abs(value) < 1e16:
             width = len(cell.number_format) if _ZERO_PADDED.fullmatch(cell.number_format) else 0
             return f"{int(value):0{width}}"
@@ -101,6 +106,8 @@ def _text(cell: Any, decimal: str) -> str:
             return repr(value).replace(".", decimal)
         case datetime.datetime() if value.time() == datetime.time():
             return str(value.date())
+        case datetime.timedelta():
+            return f"{value.total_seconds()!r} s".replace(".", decimal)
     return str(value)
 
 
