@@ -9,6 +9,7 @@ from nncli.api.common import ignore, settle
 from nncli.diagnostics import Report
 from nncli.drafting.draft import Draft, draft_recipe
 from nncli.drafting.profile import Wishes
+from nncli.runs.atomic_files import open_output
 from nncli.training.events import Listener
 
 
@@ -24,7 +25,6 @@ def init(
     report = Report()
     draft = draft_recipe(table, wishes, out, sets, report)
     settle(report, listener)
-    draft.path.parent.mkdir(parents=True, exist_ok=True)
-    with draft.path.open("x", encoding="utf-8") as file:
-        file.write(draft.text)
+    with open_output(draft.path) as file:  # drafting has checked that the name is free
+        file.write(draft.text.encode())
     return draft

@@ -9,6 +9,7 @@ from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
+from nncli.runs.output_checks import check_output
 from nncli.training.events import Listener
 
 
@@ -22,6 +23,7 @@ def export_onnx(
 ) -> dict[str, Any]:
     """Write the file, and describe its inputs and outputs as its metadata does."""
     report = Report()
+    check_output(file, run, None, overrides.sets, overrides.withs)
     saved = open_run(run, overrides, listener)
     description = write_onnx(saved, file, report, probabilities=probabilities)
     settle(report, listener)

@@ -48,7 +48,7 @@ def generate(
     """Continue a text or a series, by feeding predictions back."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.runs.result_files import write_csv, writer_for
+    from nncli.cli.result_writer import result_writer
 
     if data and prompt is not None:
         raise typer.BadParameter("give --prompt or --data, not both")
@@ -62,12 +62,8 @@ def generate(
         pieces = api.generate_text(run, prompt or "", overrides, **options)
         _stream(itertools.chain([prompt or ""], pieces))
         return
-    save = writer_for(out, data) if out else None
-    columns = api.forecast(run, data, overrides, **options)
-    if save and out:
-        save(columns, out)
-    else:
-        write_csv(columns, sys.stdout)
+    write = result_writer(out, run, data, overrides.sets, overrides.withs)
+    write(api.forecast(run, data, overrides, **options))
 
 
 def _stream(pieces: Iterable[str]) -> None:

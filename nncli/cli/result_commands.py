@@ -1,6 +1,5 @@
 """`evaluate` and `predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -59,9 +58,9 @@ def predict(
     """Give one result for each row, in input order."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.runs.result_files import write_csv, writer_for
+    from nncli.cli.result_writer import result_writer
 
-    save = writer_for(out, data) if out else None
+    write = result_writer(out, run, data, sets or (), withs or ())
     columns = api.predict(
         run,
         data,
@@ -71,7 +70,5 @@ def predict(
         probabilities=probabilities,
         listener=Progress(),
     )
-    if columns and save and out:
-        save(columns, out)
-    elif columns:
-        write_csv(columns, sys.stdout)
+    if columns:
+        write(columns)

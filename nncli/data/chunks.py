@@ -31,11 +31,14 @@ def flat_rows(values: Array, rows: Array) -> Array:
 
 
 def _unmap(passed: Array) -> None:
-    """Pages that a scan has passed stay in the system's cache, but leave this process."""
+    """Pages that a scan has passed stay in the system's cache, but leave this process.
+
+    A writable map keeps them, as those of a private one may hold the only copy of its edits.
+    """
     owner: Any = passed
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if isinstance(owner, mmap.mmap) and passed.flags.c_contiguous:
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and passed.flags.c_contiguous:
         end = passed.ctypes.data + passed.nbytes - np.frombuffer(owner, np.uint8).ctypes.data
         start = max(end - passed.nbytes - _READ_AROUND, 0) // mmap.PAGESIZE * mmap.PAGESIZE
         owner.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -13,16 +13,23 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nncli.diagnostics import NncliError
+from nncli.runs.atomic_files import write_whole
 from nncli.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
 from nncli.runs.model_file import MODEL_FILE, ModelFile
-from nncli.runs.tensor_files import write_whole
+from nncli.runs.own_files import (
+    METRICS_FILE,
+    RECIPE_FILE,
+    REPLACED_FILES,
+    RUN_FILES,
+    SUMMARY_FILE,
+    is_foreign,
+    with_hash,
+)
 
 if sys.platform == "win32":
     import msvcrt
 else:
     import fcntl
-
-_RECIPE, _METRICS, _SUMMARY = "recipe.yaml", "metrics.jsonl", "summary.json"
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
@@ -53,18 +60,18 @@ def read_model(run: Path) -> tuple[ModelFile, str]:
 
 def read_recipe_text(run: Path) -> str:
     """The model's own copy comes first, as people edit `recipe.yaml` to train it again."""
-    if (run / _RECIPE).is_file() and not (run / MODEL_FILE).exists():
-        return (run / _RECIPE).read_text(encoding="utf-8", errors="replace")
+    if (run / RECIPE_FILE).is_file() and not (run / MODEL_FILE).exists():
+        return (run / RECIPE_FILE).read_text(encoding="utf-8", errors="replace")
     return read_model(run)[1]
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, (folder / _METRICS).read_bytes().splitlines()))
+    return list(map(json.loads, (folder / METRICS_FILE).read_bytes().splitlines()))
 
 
 def read_summary(run: Path) -> dict[str, Any]:
     """Empty if there is none."""
-    path = (run.parent if run.name == MODEL_FILE else run) / _SUMMARY
+    path = (run.parent if run.name == MODEL_FILE else run) / SUMMARY_FILE
     if not path.is_file():
         return {}
     with suppress(ValueError):
@@ -82,6 +89,7 @@ class RunFolder(ExitStack):
         self.path, self._is_named = path or Path("runs", name), path is not None
         self._log: BinaryIO | None = None
         self._records = 0
+        self._is_new = False
 
     @property
     def model(self) -> Path:
@@ -91,8 +99,11 @@ class RunFolder(ExitStack):
         """For `--resume`. Without a path, it is the last of the numbered folders."""
         for path in itertools.takewhile(Path.exists, self._candidates()):
             self.path = path
-        if not self._holds(CHECKPOINT_FILE, _METRICS):
+        if not self._holds(CHECKPOINT_FILE, METRICS_FILE):
             return None
+        self._check_own_files()
+        if not self._holds(METRICS_FILE):  # the lock would leave a log in a stranger's folder
+            Checkpoint.read(self.path / CHECKPOINT_FILE)
         self._lock()
         if self._holds(CHECKPOINT_FILE):
             return Checkpoint.read(self.path / CHECKPOINT_FILE)
@@ -110,13 +121,20 @@ class RunFolder(ExitStack):
         kept = self._log.read().split(b"\n")[:-1][:records]
         self._log.truncate(sum(map(len, kept)) + len(kept))
         self._records = len(kept)
-        (self.path / _SUMMARY).unlink(missing_ok=True)
+        (self.path / SUMMARY_FILE).unlink(missing_ok=True)
         self.push(self._release_if_unused)
-        write_whole(self.path / _RECIPE, recipe.encode())
+        if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
+            write_whole(self.path / RECIPE_FILE, with_hash(recipe.encode()))
+
+    def unused(self, name: str) -> Path:
+        """This gives the first free one of `best.safetensors`, `best-2.safetensors` and so on."""
+        first = self.path / name
+        others = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+        return next(path for path in itertools.chain([first], others) if not os.path.lexists(path))
 
     def log(self, record: Mapping[str, Any]) -> None:
         assert self._log
-        with writing(self.path / _METRICS):
+        with writing(self.path / METRICS_FILE):
             line = to_json(record).encode() + b"\n"
             while line:  # a disk that fills up takes a part first
                 line = line[self._log.write(line) :]
@@ -131,8 +149,8 @@ class RunFolder(ExitStack):
             Checkpoint(checkpoint.arrays, about).write(self.path / CHECKPOINT_FILE)
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
-        with writing(self.path / _SUMMARY):
-            write_whole(self.path / _SUMMARY, (to_json(summary, indent=2) + "\n").encode())
+        with writing(self.path / SUMMARY_FILE):
+            write_whole(self.path / SUMMARY_FILE, (to_json(summary, indent=2) + "\n").encode())
 
     def _candidates(self) -> Iterator[Path]:
         yield (first := self.path)
@@ -143,24 +161,39 @@ class RunFolder(ExitStack):
         for path in self._candidates():
             self.path = path
             with suppress(FileExistsError):
+                self._is_new = not self.path.exists()
                 self.path.mkdir(parents=True, exist_ok=self._is_named)
-                if not self._holds(_RECIPE, _METRICS, _SUMMARY, MODEL_FILE, CHECKPOINT_FILE):
+                if not self._holds(*RUN_FILES):
                     self._lock()
                     return
         if not self.path.is_dir():
             raise NncliError(f"{self.path} is a file", help="give `--out` a folder")
-        if self._holds(_METRICS):
+        if self._holds(METRICS_FILE):
             with suppress(PermissionError):
                 self._lock()  # a live run has its own message
-        advice = "give `--out` a new folder, or go on with `--resume`"
-        raise NncliError(f"{self.path} holds a run already", help=advice)
+        names = ", ".join(filter(self._holds, RUN_FILES))
+        raise NncliError(
+            f"{self.path} holds a run already, or files that one would overwrite: {names}",
+            help="give `--out` a new folder; to go on with a run, add `--resume`",
+        )
+
+    def _check_own_files(self) -> None:
+        """Training replaces only what it wrote. A run's edited recipe stays, and is no obstacle."""
+        log = self.path / METRICS_FILE
+        is_run = self._holds(CHECKPOINT_FILE) or (log.is_file() and log.stat().st_size)
+        for name in REPLACED_FILES:
+            if not (is_run and name == RECIPE_FILE) and is_foreign(self.path / name):
+                raise NncliError(
+                    f"resuming would overwrite {self.path / name}, which training did not write",
+                    help="move it, or give `--out` another folder",
+                )
 
     def _holds(self, *names: str) -> bool:
-        return any((self.path / name).exists() for name in names)
+        return any(os.path.lexists(self.path / name) for name in names)
 
     def _lock(self) -> None:
         """The lock is on the open log, so the system lifts it however this process ends."""
-        self._log = self.enter_context((self.path / _METRICS).open("a+b", buffering=0))
+        self._log = self.enter_context((self.path / METRICS_FILE).open("a+b", buffering=0))
         try:
             if sys.platform == "win32":
                 self._log.seek(1 << 30)  # far past the end, as a locked byte cannot be read
@@ -181,10 +214,12 @@ class RunFolder(ExitStack):
             and not (self._records or self._holds(MODEL_FILE, CHECKPOINT_FILE))
         ):
             self._log.close()
-            for name in (_RECIPE, _METRICS):
-                (self.path / name).unlink(missing_ok=True)
-            with suppress(OSError):  # it may hold the user's own files
-                self.path.rmdir()
+            for name in (RECIPE_FILE, METRICS_FILE):
+                if not is_foreign(self.path / name):
+                    (self.path / name).unlink(missing_ok=True)
+            if self._is_new:
+                with suppress(OSError):  # it may hold the user's own files by now
+                    self.path.rmdir()
 
 
 @contextmanager
@@ -193,6 +228,6 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        whole = "the last checkpoint is whole: " * path.with_name(CHECKPOINT_FILE).exists()
+        whole = "the last checkpoint is whole: " if path.with_name(CHECKPOINT_FILE).exists() else ""
         advice = f"{whole}mend that, and then train again with `--resume`"
         raise NncliError(f"cannot write {path}: {error.strerror}", help=advice) from None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from nncli.diagnostics import NncliError
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
+from nncli.runs.result_files import check_distinct, flat_columns
 from nncli.runs.runner import Feeds, ShardedRunner, chunk_rows, chunks
 from nncli.runs.saved import SavedModel
+from nncli.wording import counted
 
 Columns = dict[str, Array]
 
@@ -23,12 +25,15 @@ Columns = dict[str, Array]
 class Reading:
     """A value to compute, and how its rows become columns."""
 
+    name: str
     value: Value
     columns: Callable[[Array], Columns]
+    must_be_finite: bool = False
+    """A recipe's output must. An expression may show its NaN, as that is how a user finds one."""
 
 
 def as_computed(name: str, value: Value) -> Reading:
-    return Reading(value, lambda rows: {name: rows})
+    return Reading(name, value, lambda rows: {name: rows})
 
 
 def output_readings(saved: SavedModel, probabilities: bool) -> list[Reading]:
@@ -45,30 +50,48 @@ def output_readings(saved: SavedModel, probabilities: bool) -> list[Reading]:
             readings.append(_restored(name, target.prediction, encoder))
         else:
             readings.append(as_computed(name, target.prediction if target else value))
-    return readings
+    return [replace(reading, must_be_finite=True) for reading in readings]
 
 
 def _restored(name: str, prediction: Value, encoder: NumberEncoder) -> Reading:
-    return Reading(prediction, lambda rows: {name: encoder.restore(rows)})
+    return Reading(name, prediction, lambda rows: {name: encoder.restore(rows)})
 
 
 def _decoded(
     name: str, logits: Value, encoder: CategoryEncoder | TokensEncoder, every: bool
 ) -> list[Reading]:
     def by_class(rows: Array) -> Columns:
-        labels = enumerate(encoder.labels)
-        return {f"{name}_probability_{label}": rows[..., place] for place, label in labels}
+        found: Columns = {}
+        for place, label in enumerate(encoder.labels):  # a field's columns may share a label
+            column = f"{name}_probability_{label}"
+            found[column] = found.get(column, 0) + rows[..., place]
+        return found
 
     chances = composites.softmax(logits)
     return [
-        Reading(ops.argmax(logits, -1), lambda rows: {name: np.array(encoder.labels)[rows]}),
-        Reading(chances, by_class)
+        Reading(name, ops.argmax(logits, -1), lambda rows: {name: np.array(encoder.labels)[rows]}),
+        Reading(name, chances, by_class)
         if every
-        else as_computed(f"{name}_probability", ops.reduce_max(chances, -1)),
+        else Reading(name, ops.reduce_max(chances, -1), lambda rows: {f"{name}_probability": rows}),
     ]
 
 
+def _hidden_nans(reading: Reading) -> Iterator[Reading]:
+    """A class or a flag cannot show a NaN, so these readings watch the numbers that decide it."""
+    pending, seen = [reading.value], set()
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        if np.dtype(value.type.dtype).kind != "f":
+            pending += value.node.inputs
+        elif value is not reading.value:
+            nan_if_any = ops.reduce_sum(ops.where(ops.equal(value, value), 0, value))
+            yield Reading(reading.name, nan_if_any, lambda _: {}, must_be_finite=True)
+
+
 def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:
+    readings = [*readings, *(watch for reading in readings for watch in _hidden_nans(reading))]
     values = [ops.for_each_row(reading.value) for reading in readings]
     feeds = Feeds(saved.runtime(values, len(rows)), chunk_rows(values, len(rows)))
     runner = ShardedRunner(values, feeds)
@@ -85,16 +108,44 @@ def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:
                 whole[start : start + len(indices)] = part[: len(indices)]
     if team.rank:
         return {}
-    columns: Columns = {}
+    named: list[tuple[str, Array]] = []
     for reading, whole in zip(readings, gathered, strict=True):
-        columns |= reading.columns(whole)
-    columns = _beside(rows.kept, columns)
+        with np.errstate(over="ignore", invalid="ignore"):  # the check reports these
+            own = reading.columns(whole)
+        if reading.must_be_finite:
+            _check_finite(reading.name, own.values() or [whole], rows)
+        named += own.items()
+    check_distinct(name for name, _ in named)
+    columns = _beside(rows.kept, dict(named))
     if not rows.is_windowed:
         return columns
     as_in_file = rows.source_rows.argsort(kind="stable")  # windows come series by series
     return {name: column[as_in_file] for name, column in columns.items()}
 
 
+def _check_finite(name: str, arrays: Iterable[Array], rows: Rows) -> None:
+    is_faulty = np.zeros(len(rows), bool)
+    for array in arrays:
+        if array.dtype.kind == "f":
+            is_faulty |= ~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    if len(faulty := np.flatnonzero(is_faulty)):
+        first = rows.describe(int(faulty[rows.source_rows[faulty].argmin()]))
+        others = f" and {counted(len(faulty) - 1, 'other row')}" if len(faulty) > 1 else ""
+        raise NncliError(
+            f"the model computes a NaN or an infinity for `{name}` on {first}{others}",
+            help="check the inputs there; `--output NAME=NODE` shows any node's values as they are",
+        )
+
+
 def _beside(kept: Mapping[str, Array], columns: Columns) -> Columns:
-    """A kept target would share its prediction's name."""
-    return {f"{name}_actual" if name in columns else name: x for name, x in kept.items()} | columns
+    """A kept column takes `_actual` until no result, entry of one or other column has its name."""
+    if not kept:
+        return columns
+    results = {*columns, *(name for name, _ in flat_columns(columns))}
+    renamed: Columns = {}
+    for name, column in kept.items():
+        free = name
+        while free in results or free in renamed or (free != name and free in kept):
+            free += "_actual"
+        renamed[free] = column
+    return renamed | columns

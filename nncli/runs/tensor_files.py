@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import safetensors.numpy
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
+from nncli.runs.atomic_files import write_whole
 
 _KINDS = {"F": "<f", "I": "<i", "U": "<u"}
 
@@ -50,16 +50,3 @@ def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, 
     # safetensors would save a transposed array scrambled, and its own writer ignores the umask.
     ordered = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     write_whole(path, safetensors.numpy.save(ordered, metadata))
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never part of either."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could keep the new name and lose its bytes
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -9,10 +9,22 @@ import pytest
 
 from nncli.runs.result_files import write_csv, writer_for
 
-FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1+1", "\r=1+1", " =1+1", "\n=A1", "\uff1dA1"]
+FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1+1", "\uff1dA1"]
 NUMBERS = ["-1", "+1", "-1.5", "-.5", "-1,5", "-1e-3", "-1,234.50", "-5%", "010"]
 LONE = ["-", "+", "=", "@", "\t", "\r", "\n", " ", '"', ","]
-OTHERS = ["<script>", "[red]", "a=1", "a\r=1+1", "a\r\n", "'=1", "../up", "x.npy", "größe"]
+OTHERS = [
+    "<script>",
+    "[red]",
+    "a=1",
+    "a;-5;b",
+    "a;-;b",
+    "a;b",
+    "a\r\n",
+    "'=1",
+    "../up",
+    "x.npy",
+    "größe",
+]
 TEXTS = FORMULAS + NUMBERS + LONE + OTHERS
 
 
@@ -20,6 +32,19 @@ def test_csv_escapes_formulas_and_nothing_else():
     write_csv({text: np.array([text]) for text in TEXTS}, file := io.StringIO(newline=""))
     wanted = [f"'{text}" for text in FORMULAS] + NUMBERS + LONE + OTHERS
     assert list(csv.reader(io.StringIO(file.getvalue(), newline=""))) == [wanted, wanted]
+
+
+INNER = ["a;=1+1;b", "a\t=1+1", "a\r=1+1", "\n=A1", "\t=1+1", 'a;"@A1";b', "a; +A1", "a;=\tA1"]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(separator):
+    columns = {"id": np.zeros(len(INNER))} | dict.fromkeys(INNER, np.array(INNER))
+    write_csv(columns, file := io.StringIO(newline=""))
+    rows = csv.reader(io.StringIO(file.getvalue(), newline=""), delimiter=separator)
+    assert not [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))]
+    _, first, *_ = csv.reader(io.StringIO(file.getvalue(), newline=""))
+    assert first[1] == "a;'=1+1;b"
 
 
 def test_csv_has_unix_line_ends_and_plain_negative_numbers():
@@ -39,7 +64,7 @@ def test_csv_cannot_drive_a_terminal():
 @pytest.mark.parametrize("suffix", ["parquet", "npz"])
 def test_binary_files_keep_names_and_labels_exactly(tmp_path, suffix):
     path = tmp_path / f"out.{suffix}"
-    writer_for(path, tmp_path / "data")(dict.fromkeys(TEXTS, np.array(TEXTS)), path)
+    writer_for(path)(dict.fromkeys(TEXTS, np.array(TEXTS)))
     if suffix == "npz":
         with np.load(path, allow_pickle=False) as arrays:
             found = {name: array.tolist() for name, array in arrays.items()}

@@ -15,14 +15,14 @@ from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
+from nncli.runs.atomic_files import write_whole
 from nncli.runs.folder import read_log
 from nncli.runs.model_file import ModelFile
+from nncli.runs.own_files import REPORT_FILE, is_foreign
 from nncli.runs.runner import Runtime
-from nncli.runs.tensor_files import write_whole
 from nncli.training.events import Listener
 from nncli.training.plan import Plan
 
-REPORT_FILE = "report.html"
 _SHARE = 0.02  # of the training time, for predicting rows and again for timing nodes
 _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest that a measurement takes
@@ -71,6 +71,8 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
         graph=describe(subject, (), timings),
         timed=timed,
     )
+    if is_foreign(folder / REPORT_FILE):  # it came while training ran
+        raise FileExistsError("another file has that name")
     write_whole(folder / REPORT_FILE, page(contents))
 
 
