@@ -29,6 +29,7 @@ from nncli.runs.weights import Weights
 from nncli.training.descent import StepGraph
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.stage import Stage, resolve_stage
+from nncli.training.target_leaks import check_target_leaks
 from nncli.unknown import Unknown
 
 
@@ -166,6 +167,8 @@ def make_plan(
 
     model, loaded = _start(blueprint, stages, report), Loaded()
     check_unused_blocks(recipe, model, report)
+    if recipe.data and dataset.splits and not report.errors:
+        check_target_leaks(recipe.data, dataset.encoders, model, report)
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:

@@ -1,0 +1,100 @@
+"""A model must not be given the cells that it is to predict."""
+
+import numpy as np
+import pytest
+
+DENSE = {"out": {"type": "dense", "from": "flatten(x)", "units": "$y.size"}}
+NARROW = {"code": {"type": "dense", "units": 3}, "out": {"type": "dense", "units": 8}}
+GRU = {"rnn": {"type": "gru", "from": "x[:, None]", "units": 4}}
+LAST = GRU | {"out": {"type": "dense", "from": "rnn.last", "units": "$y.size"}}
+CAUSAL = GRU | {"each": {"type": "dense", "from": "rnn", "units": 1}, "out": "each[:, 0]"}
+
+
+def dense(source):
+    return {"out": DENSE["out"] | {"from": source}}
+
+
+def attention(causal):
+    wide = {"type": "dense", "from": "x[:, None]", "units": 4}
+    mixed = {"type": "attention", "heads": 1, "causal": causal}
+    return {
+        "wide": wide,
+        "mixed": mixed,
+        "each": {"type": "dense", "units": 1},
+        "out": "each[:, 0]",
+    }
+
+
+def v(**options):
+    return {"type": "number", "column": "v"} | options
+
+
+def both(**options):
+    return {"type": "features", "columns": ["w", "V"]} | options
+
+
+@pytest.fixture
+def faults(project):
+    noise = np.random.default_rng(0).normal(size=(2, 300))
+    project.data(v=noise[0], w=noise[1], g=np.arange(300) // 10, c=np.arange(300) % 3)
+
+    def faults(x, y, model, **keys):
+        data = {"train": "data.npz", "fields": {"x": x, "y": y}}
+        data |= {"group": "g"} if x.get("pad") else {}
+        recipe = {"data": data, "model": model, "outputs": {"y": "out"}, "train": {"steps": 1}}
+        return project.faults(recipe | keys)
+
+    return faults
+
+
+LEAKS = {
+    "no offset": (v(window=8), v(), DENSE),
+    "no offset on a horizon": (v(window=8), v(window=3), DENSE),
+    "no offset on an equal window": (v(window=8), v(window=8), DENSE),
+    "no offset on the next rows": (v(window=8), v(window=8), CAUSAL),
+    "an offset of 1": (v(window=200), v(offset=1), LAST),
+    "the window's last row": (v(window=8, offset=-7), v(), DENSE),
+    "partly inside": (v(window=8), v(window=4, offset=6), DENSE),
+    "shifted, but not causal": (v(window=8), v(window=8, offset=1), DENSE),
+    "attention that looks ahead": (v(window=8), v(window=8, offset=1), attention(False)),
+    "among features": (both(window=8), v(offset=7), DENSE),
+    "among the features of a table": (both(), v(), DENSE),
+    "a padded group": (v(window=8, pad=True), v(), DENSE),
+}
+ORDINARY = {
+    "a forecast": (v(window=8), v(offset=8), DENSE),
+    "a negative offset": (v(window=8, offset=-8), v(), DENSE),
+    "another column": (v(window=8, column="w"), v(), DENSE),
+    "an autoencoder": (v(window=8), v(window=8, normalize="minmax"), NARROW),
+    "a recurrent autoencoder": (v(window=8), v(window=8), LAST),
+    "a wide denoiser": (v(window=8), v(window=8), dense("x + random_normal([8])")),
+    "an autoencoder of a table": (both(), {"type": "number", "columns": ["v", "w"]}, DENSE),
+    "a denoiser": (v(window=9), v(offset=4), dense("x + random_normal([9])")),
+    "an interpolation": (v(window=3), v(offset=1), dense("x * [1, 0, 1]")),
+    "a causal recurrence": (v(window=8), v(window=8, offset=1), CAUSAL),
+    "causal attention": (v(window=8), v(window=8, offset=1), attention(True)),
+    "sliced out": (both(window=8), v(offset=7), dense("concat(x[:, 0], x[:7, 1])")),
+}
+
+
+@pytest.mark.parametrize("case", LEAKS.values(), ids=LEAKS)
+def test_a_target_among_the_inputs_is_refused(faults, case):
+    (fault,) = faults(*case)
+    assert fault.severity == "error"
+    assert "`x` holds cells of column `v` that `y` is to predict" in fault.message
+
+
+@pytest.mark.parametrize("case", ORDINARY.values(), ids=ORDINARY)
+def test_a_model_that_cannot_copy_its_target_passes(faults, case):
+    assert not faults(*case)
+
+
+def test_a_target_that_only_the_loss_names_is_checked(faults):
+    keys = {"outputs": {"forecast": "out"}, "loss": "(out - y)**2"}
+    (fault,) = faults(v(window=8), v(), DENSE, **keys)
+    assert "set `offset: 8` on `y`" in fault.help
+    assert not faults(v(window=8), v(offset=8), DENSE, **keys)
+
+
+def test_any_output_that_is_named_after_its_input_passes(faults):
+    assert not faults(v(window=8), v(window=8), DENSE, outputs={"x": "out"})
