@@ -8,14 +8,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from nncli.data import units
 from nncli.data.chunks import Array, EntryTest, chunks, flat_rows, rows_where
+from nncli.data.column_notation import Notation, Zone
 from nncli.diagnostics import NncliError
 
 Kind = Literal["number", "date", "text"]
+
+AS_TEXT = "to read the column as text, name it in a `features` field's `categories`"
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """What the recipe and the file tell of a column of text, apart from its cells."""
+
+    decimal: str | None = None
+    """The mark that the file was read with."""
+    stated_decimal: str | None = None
+    date_format: str | None = None
+    has_typed_numbers: bool = False
+    point_may_group: bool = False
+    """Whether the file is of a kind in which `1.234` is often a thousand and more."""
+    zone: Zone | None = None
+    """That of typed time stamps, which are spelt in UTC."""
+
+
+class Misfit(NamedTuple):
+    """Some of a column's distinct texts cannot be read, for one reason."""
+
+    flags: Array
+    problem: str
+    help: str
 
 
 @dataclass(frozen=True)
@@ -110,16 +137,15 @@ class Column(ABC):
         """What most of the cells are."""
 
     @abstractmethod
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Any = None, /) -> Array:
         """Every row as numbers, or as days for dates. A blank is NaN; a misfit is an error.
 
-        `day_first` serves if the column's own is unsettled.
+        The cells are read in the `trained` notation, or else in the column's own.
         """
 
-    @cached_property
-    def day_first(self) -> bool | None:
-        """Whether `01/02/2024` is in February, if anything shows it."""
-        return None
+    def notation(self, kind: Kind) -> Notation:
+        """The result is how the whole column writes its numbers or dates."""
+        return Notation()
 
     @abstractmethod
     def missing(self) -> Array:
@@ -139,6 +165,10 @@ class Column(ABC):
     def numeric_share(self, rows: Array) -> float:
         """How much of a text column looks like numbers."""
         return 0.0
+
+    def distinct_amounts(self, rows: Array) -> int:
+        """The result counts the different texts that look like numbers."""
+        return 0
 
     def has_leading_zeros(self, rows: Array) -> bool:
         """Whether its numbers are spelt as codes are: whole, and some like `010`."""
@@ -176,8 +206,12 @@ class Fault:
 class ArrayColumn(Column):
     """Numbers or booleans that their file has typed."""
 
-    def __init__(self, name: str, origin: Origin, array: Array, *, boolean: bool = False) -> None:
+    def __init__(
+        self, name: str, origin: Origin, array: Array, *, boolean: bool = False, unit: str = ""
+    ) -> None:
+        """Durations have a `unit`."""
         super().__init__(name, origin, array.shape[1:])
+        self._unit = unit
         self.mapped = isinstance(array, np.memmap)
         self._array = np.asarray(array)
         self._boolean = boolean or array.dtype == bool  # booleans with blanks come as floats
@@ -186,10 +220,19 @@ class ArrayColumn(Column):
         # A lone flag is text, as it is once the table is saved as CSV.
         return "text" if self._boolean and not self.row_shape else "number"
 
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Any = None, /) -> Array:
         if kind == "date" and (fault := self.find(self._array, rows, np.isfinite)):
             raise fault.error("is not a date", "give dates, as the training rows did")
+        if trained is None or not trained.is_recorded:
+            return self._array
+        if math.isfinite(factor := units.factor(self._unit, trained)):
+            return self._array if factor == 1 else self._array * factor
+        if fault := self.find(self._array, rows, lambda batch: np.abs(batch) > 0):
+            raise fault.error(*units.mismatch(trained, "the training rows"))
         return self._array
+
+    def notation(self, kind: Kind) -> Notation:
+        return Notation(unit=self._unit, needs_unit=bool(self._unit))
 
     def missing(self) -> Array:
         if self._array.dtype.kind != "f":

@@ -11,6 +11,7 @@ from nncli.data.arrow import Cells, from_numpy, matches, to_numpy
 from nncli.data.chunks import Array
 
 SECONDS_A_DAY = 86_400
+_YEAR_1000 = np.datetime64("1000-01-01").astype(int)
 
 _MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
@@ -69,25 +70,36 @@ def cast_dates(texts: Cells) -> Array | None:
     return None
 
 
-def parse_dates(texts: Cells, date_format: str | None, day_first: bool | None) -> Array:
+def parse_dates(
+    texts: Cells, date_format: str | None, day_first: bool | None, *, short_years: bool = True
+) -> Array:
     """Trimmed texts as days since 1970, with NaN for each that is not a date.
 
-    `01/02/2024` is none while `day_first` is unsettled. A time with a zone becomes UTC.
+    `01/02/2024` is none while `day_first` is unsettled. A time with a zone becomes UTC. With
+    `short_years`, a format's `%Y` also stands for a year of two digits.
     """
     days = _parse_year_first(texts)
     spellings = dict(_PLAIN)
     if day_first is not None:
         spellings |= dict.fromkeys(_EITHER_ORDER, _DAY_FIRST if day_first else _MONTH_FIRST)
     if date_format is not None:
-        stamps = pc.strptime(texts, format=date_format, unit="s", error_is_null=True)
-        fits = to_numpy(stamps.is_valid())
-        days = np.where(fits, to_numpy(stamps.cast(pa.int64())) / SECONDS_A_DAY, days)
+        stated = _parse_format(texts, date_format)
+        if short_years and (is_short := stated < _YEAR_1000).any():  # `%Y` takes `24` as it stands
+            stated[is_short] = _parse_format(texts, date_format.replace("%Y", "%y"))[is_short]
+            stated[stated < _YEAR_1000] = np.nan
+        days = np.where(np.isnan(stated), days, stated)
     for pattern, order in spellings.items():
         left = np.flatnonzero(np.isnan(days))
         if len(fitting := left[matches(texts.take(from_numpy(left)), pattern)]):
             found = texts.take(from_numpy(fitting))
             days[fitting] = _parse_year_first(_rewritten(found, pattern, order))
     return days
+
+
+def _parse_format(texts: Cells, date_format: str) -> Array:
+    stamps = pc.strptime(texts, format=date_format, unit="s", error_is_null=True)
+    days = to_numpy(stamps.cast(pa.int64())) / SECONDS_A_DAY
+    return np.where(to_numpy(stamps.is_valid()), days, np.nan)
 
 
 def _rewritten(texts: Cells, pattern: str, order: str) -> Cells:

@@ -12,7 +12,10 @@ import pyarrow.compute as pc
 from nncli.data import dates, notation
 from nncli.data.arrow import Cells, from_numpy, from_texts, matches, to_numpy, whole
 from nncli.data.chunks import Array
-from nncli.data.column import Column, Kind, Labels, Origin
+from nncli.data.column import Column, Kind, Labels, Origin, TextFormat
+from nncli.data.column_notation import Notation
+from nncli.data.date_texts import DateTexts
+from nncli.data.number_texts import NumberTexts
 
 MOST = 0.9
 """A column is numbers, or dates, when more than this share of its filled cells are."""
@@ -27,65 +30,62 @@ class TextColumn(Column):
         origin: Origin,
         cells: Callable[[], Cells],
         shape: tuple[int, ...],
-        *,
-        decimal: str | None = None,
-        date_format: str | None = None,
+        format: TextFormat = TextFormat(),  # noqa: B008 (it is frozen)
     ) -> None:
         """`cells` fetches the entries of an array of `shape`, row after row. They are not held."""
         super().__init__(name, origin, shape[1:])
         self._cells = cells
         self._shape = shape
-        self._decimal = decimal
-        self._date_format = date_format
-        self._dates: dict[bool | None, Array] = {}
+        self._format = format
 
     def kind(self, rows: Array) -> Kind:
-        if self._date_format and self._share(rows, ~np.isnan(self._distinct_dates())) > MOST:
-            return "date"
+        if self._format.date_format:
+            days = self._dates.days(self._dates.notation.day_first)
+            if self._share(rows, ~np.isnan(days)) > MOST:
+                return "date"
         if self._plain_numbers is not None:
             return "text" if np.isnan(self._plain_numbers)[rows].all() else "number"
         if self._plain_dates is not None:
             return "text" if np.isnan(self._plain_dates)[rows].all() else "date"
-        if self._share(rows, matches(self._distinct_bare, notation.ANY_NUMBER)) > MOST:
-            return "number"
-        share = self._share(rows, matches(self._distinct, dates.ANY_DATE))
-        return "date" if share > MOST else "text"
+        if self._share(rows, matches(self._distinct, dates.ANY_DATE)) > MOST:
+            return "date"
+        return "number" if self._share(rows, self._numbers.numbers()) > MOST else "text"
 
     def numeric_share(self, rows: Array) -> float:
-        return self._share(rows, matches(self._distinct, notation.AMOUNT))
+        return self._share(rows, self._numbers.lookalikes())
+
+    def distinct_amounts(self, rows: Array) -> int:
+        return int(np.count_nonzero(self._counts(rows)[self._numbers.lookalikes()]))
 
     def has_leading_zeros(self, rows: Array) -> bool:
         cells = pc.utf8_trim_whitespace(self._cells().take(from_numpy(rows)))
         return bool(matches(cells, r"0\d+").any() and not matches(cells, r".*\d[.,]\d.*").any())
 
-    @cached_property
-    def day_first(self) -> bool | None:
-        stated = dates.order_of_format(self._date_format)
-        if stated is not None or self._plain_dates is not None:
-            return stated
-        return dates.proven_order(self._distinct)
+    def notation(self, kind: Kind) -> Notation:
+        if kind == "date":
+            is_plain = self._plain_dates is not None
+            return Notation(zone=self._format.zone or "none") if is_plain else self._dates.notation
+        if self._plain_numbers is None:
+            return self._numbers.notation
+        if self._format.decimal or self._format.stated_decimal or self._format.has_typed_numbers:
+            return Notation(self._format.stated_decimal or self._format.decimal)
+        return Notation("." if pc.any(pc.match_substring(self._cells(), ".")).as_py() else None)
 
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
-        if kind == "number" and self._plain_numbers is not None:
-            return self._plain_numbers
-        if kind == "date" and self._plain_dates is not None:
-            return self._plain_dates
-        parsed = self._distinct_dates(day_first) if kind == "date" else self._distinct_numbers
-        misfits = np.isnan(parsed) & ~self._distinct_missing
-        if misfits.any() and (fault := self.find(self._codes, rows, misfits.take)):
-            is_unsettled = kind == "date" and self.day_first is None and day_first is None
-            if is_unsettled and dates.has_either_order(from_texts([fault.value]))[0]:
-                raise fault.error(
-                    "may have its day or its month first",
-                    'set `data.date_format` to "%d/%m/%Y" or "%m/%d/%Y"',
-                )
-            raise fault.error(f"is not a {kind}", self._remedy(kind, fault.value))
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
+        if (plain := self._plain(kind, trained or Notation())) is not None:
+            return plain
+        parsed, misfits = (self._dates if kind == "date" else self._numbers).read(trained)
+        for flags, problem, help in misfits:
+            if flags.any() and (fault := self.find(self._codes, rows, flags.take)):
+                raise fault.error(problem, help)
         values: Array = parsed[self._codes]
         return values
 
     def missing(self) -> Array:
-        plain = self._plain_numbers
-        blank = self._distinct_missing[self._codes] if plain is None else np.isnan(plain)
+        if self._plain_numbers is None:
+            blank = self._numbers.blanks(self._numbers.notation)[self._codes]
+        else:
+            blank = np.isnan(self._plain_numbers)
         return np.asarray(blank.reshape(self._shape[0], self.width).any(axis=1))
 
     @cached_property
@@ -100,6 +100,15 @@ class TextColumn(Column):
     def cell(self, row: int, entry: int) -> str:
         return (self._cells()[row * self.width + entry].as_py() or "").strip()
 
+    def _plain(self, kind: Kind, expected: Notation) -> Array | None:
+        """The quick way serves where the notation could not change a plain cell's meaning."""
+        format = self._format
+        if kind == "date":
+            return None if "offset" in (expected.zone, format.zone) else self._plain_dates
+        decimal = format.stated_decimal or expected.decimal
+        may_group = decimal == "," or (format.point_may_group and not (decimal or format.decimal))
+        return None if may_group or expected.needs_unit else self._plain_numbers
+
     @property
     def _filled(self) -> Cells:
         return pc.coalesce(self._cells(), from_texts([""])[0])
@@ -107,7 +116,7 @@ class TextColumn(Column):
     @cached_property
     def _plain_numbers(self) -> Array | None:
         """Most numeric columns are settled here, without a search for their distinct texts."""
-        if self._decimal == ",":
+        if "," in (self._format.decimal, self._format.stated_decimal):
             return None
         cells = self._cells()
         values = notation.cast_numbers(cells)
@@ -118,7 +127,7 @@ class TextColumn(Column):
     @cached_property
     def _plain_dates(self) -> Array | None:
         """Time stamps seldom repeat, so their distinct texts would be as many as the rows."""
-        values = None if self._date_format else dates.cast_dates(self._cells())
+        values = None if self._format.date_format else dates.cast_dates(self._cells())
         return None if values is None else values.reshape(self._shape)
 
     @cached_property
@@ -140,36 +149,24 @@ class TextColumn(Column):
         return matches(self._distinct, notation.MISSING)
 
     @cached_property
-    def _distinct_numbers(self) -> Array:
-        return notation.parse_numbers(self._distinct_bare, self._decimal)
+    def _numbers(self) -> NumberTexts:
+        counts = np.bincount(self._codes.ravel(), minlength=len(self._distinct))
+        return NumberTexts(self._distinct, counts, self._format)
 
     @cached_property
-    def _distinct_bare(self) -> Cells:
-        return notation.without_signs(self._distinct)
+    def _dates(self) -> DateTexts:
+        return DateTexts(self._distinct, self._format)
 
-    def _distinct_dates(self, day_first: bool | None = None) -> Array:
-        day_first = day_first if self.day_first is None else self.day_first
-        if day_first not in self._dates:
-            self._dates[day_first] = dates.parse_dates(self._distinct, self._date_format, day_first)
-        return self._dates[day_first]
+    def _counts(self, rows: Array) -> Array:
+        """The result has how often each distinct text occurs, or 0 for one that is a blank."""
+        counts = np.bincount(self._codes[rows].ravel(), minlength=len(self._distinct))
+        counts[self._distinct_missing] = 0
+        return counts
 
     def _share(self, rows: Array, chosen: Array) -> float:
         """The share of the filled cells whose text is `chosen`, which flags distinct texts."""
-        counts = np.bincount(self._codes[rows].ravel(), minlength=len(chosen))
-        counts[self._distinct_missing] = 0
+        counts = self._counts(rows)
         return float(counts[chosen].sum() / max(1, counts.sum()))
-
-    def _remedy(self, kind: Kind, value: str) -> str:
-        as_text = "to read the column as text, name it in a `features` field's `categories`"
-        if kind == "date":
-            return f'correct it, or set `data.date_format` to fit, as in "%d/%m/%Y"; {as_text}'
-        cell = notation.without_signs(from_texts([value]))
-        is_readable = matches(cell, notation.NUMBER[self._decimal])[0]
-        if not is_readable and matches(cell, notation.ANY_NUMBER)[0]:
-            return 'set `data.decimal` to the mark that starts a fraction: "," or "."'
-        if matches(cell, notation.AMOUNT)[0]:
-            return f"write it as the other numbers of the column are written; {as_text}"
-        return f"correct it or leave it blank; {as_text}"
 
 
 def _tidied(cells: Cells) -> Cells:

@@ -13,7 +13,7 @@ from tokenize import TokenError
 import numpy as np
 
 from nncli.data.chunks import Array
-from nncli.data.column import ArrayColumn, Column, FileRows, Origin
+from nncli.data.column import ArrayColumn, Column, FileRows, Origin, TextFormat
 from nncli.data.sources.files import no_rows, read_bytes, reading, suffix
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError
@@ -77,7 +77,8 @@ class ArraySource(Source):
         with reading(path, ValueError):
             cells = from_texts(array)
             cells.validate(full=True)
-        return TextColumn(name, origin, lambda: cells, array.shape, date_format=self._date_format)
+        format = TextFormat(date_format=self._date_format)
+        return TextColumn(name, origin, lambda: cells, array.shape, format)
 
 
 def _read_member(path: Path, key: str) -> Array:

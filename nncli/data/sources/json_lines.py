@@ -28,6 +28,7 @@ def read_json_lines(path: Path, encoding: str) -> Sheet:
             table = None
         if table is None or len(table) != len(lines):
             table = _parse(_with_values_as_text(data, path))
+            return Sheet(path, unnested(table), lines, has_typed_numbers=True)
     return Sheet(path, unnested(table), lines)
 
 

@@ -44,11 +44,16 @@ class MemorySource(Source):
         return self._origin
 
     def _read(self, name: str) -> Column:
-        cells = _typed(self._cells[name])
-        if isinstance(cells, np.ndarray):
+        given = self._cells[name]
+        if np.ma.isMaskedArray(given):
+            given = given.tolist()  # what is masked becomes None
+        if isinstance(cells := _typed(given), np.ndarray):
             return ArrayColumn(name, self._origin, cells)
-        sheet = Sheet(Path(_NAME), pa.table({name: cells}), decimal=self._options.decimal)
-        return TableSource(_NAME, [sheet], self._options.date_format).column(name)
+        if is_mixed := cells is None:  # a file would hold them as text
+            cells = pa.array([None if _is_blank(x) else str(x) for x in given], pa.string())
+        sheet = Sheet(Path(_NAME), pa.table({name: cells}), has_typed_numbers=is_mixed)
+        options = self._options
+        return TableSource(_NAME, [sheet], options.date_format, options.decimal).column(name)
 
 
 def _named_columns(data: Any, needed: Sequence[str]) -> list[tuple[Any, Any]]:
@@ -84,23 +89,26 @@ def _length(name: str, cells: Any) -> int:
 
 
 def _typed(cells: Any) -> Any:
-    """Numbers stay a NumPy array. All else goes through Arrow, which knows blanks and dates."""
+    """Numbers stay a NumPy array. All else goes through Arrow, which knows blanks and dates.
+
+    Mixed types give None.
+    """
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
-    if np.ma.isMaskedArray(cells):
-        cells = cells.tolist()  # what is masked becomes None
     if hasattr(cells, "__array__") and not hasattr(cells, "isna"):
         cells = np.asarray(cells)
         if cells.dtype.kind in "biuf":
             return cells
-        cells = cells if cells.dtype.kind == "M" else cells.tolist()
+        if cells.dtype.kind == "m" and not np.datetime_data(cells.dtype)[0].endswith("s"):
+            cells = cells.astype("timedelta64[s]")  # Arrow has no larger unit
+        cells = cells if cells.dtype.kind in "Mm" else cells.tolist()
     first = next(iter(cells))
     if isinstance(first, np.ndarray) and len({np.shape(row) for row in cells}) == 1:
         return _typed(np.stack(list(cells)))
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, which a file would hold as text
-        return pa.array([None if _is_blank(cell) else str(cell) for cell in cells], pa.string())
+    except (pa.ArrowException, OverflowError):
+        return None
 
 
 def _is_blank(cell: object) -> bool:

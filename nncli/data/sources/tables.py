@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 
 from nncli.data.arrow import Cells, from_numpy, to_numpy, whole
 from nncli.data.chunks import Array
-from nncli.data.column import ArrayColumn, Column, FileRows, Origin
+from nncli.data.column import ArrayColumn, Column, FileRows, Origin, TextFormat
+from nncli.data.column_notation import Zone
 from nncli.data.pictures.files import PictureColumn
 from nncli.data.sources.files import reading
 from nncli.data.sources.source import Source, find_column, folded
 from nncli.data.sources.text_table import TextTable
 from nncli.data.text_column import TextColumn
 from nncli.diagnostics import NncliError
+
+_UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Sheet:
     decimal: str | None = None
     has_typed_numbers: bool = False
     """Whether some of its text was numbers in the file, which the reader spelt with a point."""
+    point_may_group: bool = False
+    """Whether `1.234` is in doubt while nothing shows the mark, as it is between semicolons."""
 
     @property
     def rows(self) -> FileRows:
@@ -89,9 +94,11 @@ class TableSource(Source):
         super().__init__(name, names)
         self._sheets = [(sheet, sheet.table.column_names) for sheet in sheets]
         self._origin = Origin([sheet.rows for sheet in sheets])
-        self._date_format = date_format
         marks = {sheet.decimal for sheet in sheets} - {None}
-        self._decimal = marks.pop() if len(marks) == 1 else None
+        found = marks.pop() if len(marks) == 1 else None
+        has_typed_numbers = any(sheet.has_typed_numbers for sheet in sheets)
+        point_may_group = any(sheet.point_may_group for sheet in sheets)
+        self._format = TextFormat(found, decimal, date_format, has_typed_numbers, point_may_group)
 
     @property
     def origin(self) -> Origin:
@@ -103,7 +110,9 @@ class TableSource(Source):
             for sheet, names in self._sheets
         ]
         if all(isinstance(table, TextTable) for table, _ in places):
-            return self._text(name, lambda: _joined(_parts(places)), (len(self),))
+            return TextColumn(
+                name, self.origin, lambda: _joined(_parts(places)), (len(self),), self._format
+            )
         parts = _parts(places)
         try:
             return self._typed(name, _joined(parts))
@@ -136,15 +145,19 @@ class TableSource(Source):
             return ArrayColumn(name, self.origin, array.reshape(shape), boolean=boolean)
         if pa.types.is_integer(kind) and not cells.null_count:
             return ArrayColumn(name, self.origin, to_numpy(cells).reshape(shape))
+        if pa.types.is_duration(kind):
+            counts = cells.cast(pa.int64())
+            array = to_numpy(counts.cast(pa.float64(), safe=False), np.nan)
+            return ArrayColumn(name, self.origin, array.reshape(shape), unit=str(kind))
+        format = self._format
+        if pa.types.is_decimal(kind):
+            format = replace(format, decimal=".", stated_decimal=".")
         if pa.types.is_timestamp(kind):
+            zone: Zone = "none" if kind.tz is None else "utc" if kind.tz in _UTC else "offset"
+            format = replace(format, zone=zone)
             cells = cells.cast(pa.timestamp(kind.unit))  # UTC, with no need of a zone database
         texts = cells.cast(pa.string())
-        return self._text(name, lambda: texts, shape)
-
-    def _text(self, name: str, cells: Callable[[], Cells], shape: tuple[int, ...]) -> Column:
-        return TextColumn(
-            name, self.origin, cells, shape, decimal=self._decimal, date_format=self._date_format
-        )
+        return TextColumn(name, self.origin, lambda: texts, shape, format)
 
     def _unlisted(self, name: str, lists: Cells, shape: tuple[int, ...]) -> tuple[Cells, int]:
         """The entries of lists of one length, and that length. A null list is all blanks."""
