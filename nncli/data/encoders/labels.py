@@ -11,17 +11,19 @@ from nncli.data.column import Column
 from nncli.data.encoders.base import Context
 
 _WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
+_EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _FLAGS = {"false": "0", "true": "1"}
 
 
 def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ...]:
-    """The labels of `rows`, in order. Of spellings that look the same, the commonest stands."""
+    """The labels of `rows`, in order. Of the spellings of one label, the commonest stands."""
     counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
-    by_look: dict[str, str] = {}
+    by_meaning: dict[str, str] = {}
     by_letters: dict[str, str] = {}
     slip = None
     for text in sorted(column.labels.seen(rows), key=lambda text: (-counts[text], text)):
-        if by_look.setdefault(_look(text), text) == text and len(text) > 2:
+        if by_meaning.setdefault(_meaning(text), text) == text and len(text) > 2:
             usual = by_letters.setdefault(_letters(text), text)
             slip = slip or (usual != text and (text, usual))
     if slip:
@@ -29,13 +31,13 @@ def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ..
             f"column `{column.name}` has both `{slip[0]}` and `{slip[1]}`, as two labels",
             "if they mean the same, spell them alike",
         )
-    return in_order(list(by_look.values()))
+    return in_order(list(by_meaning.values()))
 
 
 def merged_places(texts: Sequence[str]) -> Array:
-    """For each text, the place of the first that looks the same."""
+    """For each text, the place of the first that spells the same label."""
     first: dict[str, int] = {}
-    return np.array([first.setdefault(_look(text), at) for at, text in enumerate(texts)], np.int64)
+    return np.array([first.setdefault(_meaning(x), at) for at, x in enumerate(texts)], np.int64)
 
 
 def in_order(labels: Sequence[str]) -> tuple[str, ...]:
@@ -58,9 +60,17 @@ def class_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
     return np.array(found, np.int64)
 
 
+def _meaning(label: str) -> str:
+    """This is `_plain`, but `1.000` may be a thousand, so training keeps it apart from `1`."""
+    return label if _THOUSANDS.fullmatch(label) else _plain(label)
+
+
 def _plain(label: str) -> str:
-    whole = _WHOLE.fullmatch(label)
-    return whole[1] if whole else _FLAGS.get(label.lower(), _look(label))
+    if whole := _WHOLE.fullmatch(label):
+        return whole[1]
+    if _EXPONENT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
+    return _FLAGS.get(label.lower(), _look(label))
 
 
 def _look(label: str) -> str:
