@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -28,13 +28,24 @@ class Piece(ABC):
 
 
 class Scaled(Piece):
-    """Numbers after scaling. A blank is 0."""
+    """Numbers after scaling. A blank is 0. An entry that has one of `constants` ignores its own."""
 
-    def __init__(self, values: Array, scaling: Scaling, *, has_blanks: bool) -> None:
+    def __init__(
+        self,
+        values: Array,
+        scaling: Scaling,
+        constants: Sequence[float | None] = (),
+        *,
+        has_blanks: bool,
+    ) -> None:
         super().__init__(values)
         self._is_plain = scaling == Scaling()
         self._offset, self._scale = np.array(scaling.offset), np.array(scaling.scale)
         self._has_blanks = has_blanks
+        given = np.array(constants or [None], float)
+        scaled = np.broadcast_to((given - self._offset) / self._scale, self.width)
+        self._places = np.flatnonzero(~np.isnan(scaled))
+        self._constants = scaled[self._places]
 
     def _encode(self, batch: Array, out: Array) -> None:
         if not self._is_plain:
@@ -43,6 +54,8 @@ class Scaled(Piece):
             batch -= self._offset
             batch /= self._scale
         out[...] = batch
+        if len(self._places):
+            out[:, self._places] = self._constants
         if self._has_blanks:
             out[np.isnan(out)] = 0
 
@@ -50,12 +63,20 @@ class Scaled(Piece):
 class Cycles(Piece):
     """The sine and cosine of each date's phase in each period. A blank is 0."""
 
-    def __init__(self, days: Array, periods: Sequence[float]) -> None:
+    def __init__(
+        self, days: Array, periods: Sequence[float], fixed: Mapping[float, float], *, fills: bool
+    ) -> None:
+        """A period in `fixed` takes the phase of that day: in blanks too, if it `fills`."""
         super().__init__(days, spread=2 * len(periods))
         self._periods = np.array(periods)
+        self._fixed = np.array([fixed.get(period) for period in periods], float)
+        self._fills = fills
 
     def _encode(self, batch: Array, out: Array) -> None:
-        angles = 2 * np.pi * (batch[..., None] / self._periods % 1)
+        days = batch[..., None]
+        if (is_fixed := ~np.isnan(self._fixed)).any():
+            days = np.where(is_fixed & (self._fills | ~np.isnan(days)), self._fixed, days)
+        angles = 2 * np.pi * (days / self._periods % 1)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
         out[...] = np.nan_to_num(waves).reshape(out.shape)
 
@@ -80,6 +101,22 @@ class OneHot(Indices):
         rows, entries = np.nonzero(indices >= 0)
         out[...] = 0
         out[rows, entries * (self.width // batch.shape[1]) + indices[rows, entries]] = 1
+
+
+class TrainedOneHot(OneHot):
+    """Only places that training used are set. An entry that sets none gets its `fallback` row."""
+
+    def __init__(self, labels: Labels, table: Array, is_used: Array, fallback: Array) -> None:
+        super().__init__(labels, table, spread=fallback.shape[1])
+        self._is_used = is_used.reshape(fallback.shape)
+        self._fallback = fallback
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        super()._encode(batch, out)
+        indices, spread = self._table[self._labels.places(batch)], self._fallback.shape[1]
+        is_set = (indices >= 0) & self._is_used[np.arange(batch.shape[1]), indices]
+        for entry in np.flatnonzero(~is_set.all(axis=0)).tolist():
+            out[~is_set[:, entry], entry * spread : (entry + 1) * spread] = self._fallback[entry]
 
 
 class Padded(Piece):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nncli.data.chunks import Array, chunks
+from nncli.data.ranges import varies
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Scaling:
                 offset, scale = mean, np.sqrt(squares / count)
             else:
                 offset, scale = low, high - low
-            # The deviation of equal values is seldom exactly 0, so compare the extremes.
-            varies = (high - low > 4 * np.spacing(np.abs(high))) & (scale > 0)
-        offset, scale = np.where(varies, offset, np.nan_to_num(low)), np.where(varies, scale, 1.0)
+            is_scaled = varies(low, high) & (scale > 0)
+        offset = np.where(is_scaled, offset, np.nan_to_num(low))
+        scale = np.where(is_scaled, scale, 1.0)
         return cls(tuple(map(float, offset)), tuple(map(float, scale)))
 
     @classmethod

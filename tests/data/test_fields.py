@@ -99,7 +99,7 @@ def test_unseen_text(load):
     assert (data("y", "test").tolist(), data.dataset.specs["y"].classes) == ([2, 1, 2], 3)
 
     data = load(train, {"x": "features"}, test=test)
-    assert data("x", "test").tolist() == [[0, 0], [0, 1], [0, 0]]
+    assert data("x", "test").tolist() == [[0.5, 0.5], [0, 1], [0.5, 0.5]]
     (warning,) = data.warnings
     assert "`c`" in warning
 
@@ -264,6 +264,26 @@ SAVED = {
         "weights": [1.0, 1.0],
     },
 }
+
+
+def history(low, high, **notation):
+    seen = {"low": [low], "high": [high], "has_blanks": False}
+    return {"notation": notation, "range": seen, "is_pinned": True}
+
+
+NUMBER, TEXT, DATE = SAVED["x"]["features"]
+RECORDED = {
+    "x": {
+        "type": "features",
+        "features": [
+            NUMBER | history(1, 3, decimal="."),
+            TEXT | {"shares": [0.5, 0.5], "is_pinned": True},
+            DATE | history(0, 2, zone="none") | {"fixed": [[365.2425, 0], [1, 0]]},
+        ],
+    },
+    "w": SAVED["w"] | {"histories": [history(0.1, 0.3, decimal=".")]},
+    "y": SAVED["y"],
+}
 SAVED_FIELDS = {
     "x": "features",
     "w": {"type": "number", "shape": [1], "normalize": "minmax"},
@@ -274,8 +294,11 @@ SAVED_FIELDS = {
 def test_the_saved_form_of_encoders(load):
     data = load("n,t,d,w,y\n1,p,1970-01-01,0.1,a\n3,q,1970-01-03,0.3,b\n", SAVED_FIELDS)
     for name, encoder in data.dataset.encoders.items():
-        assert json.loads(json.dumps(encoder.state())) == SAVED[name]
+        state = json.loads(json.dumps(encoder.state()))
+        assert state == RECORDED[name]
+        assert encoder_from_state(state).state() == state
         assert encoder_from_state(SAVED[name]) == encoder
+        assert encoder_from_state(SAVED[name]).state() == SAVED[name]
     with pytest.raises(NncliError, match="newer"):
         encoder_from_state({"type": "sound"})
 

@@ -58,7 +58,7 @@ def test_a_saved_model_reads_a_doubtful_date_as_its_training_file_did(load, writ
     data = load(column("13/01/2024", "01/02/2024"), FIELDS)
     expected = data("x")[1]
     data.dataset.encoders["x"] = FeaturesEncoder.from_state(data.dataset.encoders["x"].state())
-    for cells in (["01/02/2024"], ["02/01/2024", "02/20/2024"], ["2024-02-01"]):
+    for cells in (["01/02/2024"], ["01/02/2024", "20/02/2024"], ["2024-02-01"]):
         assert_allclose(data("x", data.read(write(column(*cells))))[0], expected)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from nncli.data.chunks import Array, EntryTest, chunks
 from nncli.data.column import Column
+from nncli.data.column_notation import Notation
 from nncli.data.pieces import Known, Piece
 from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, Report, Span
@@ -73,6 +74,14 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
         """Check `rows`, and give the field's tensors by name."""
+
+    def notation(self, column: str) -> Notation | None:
+        """The result is how the training rows wrote one of `columns`, if as numbers or dates."""
+        return None
+
+    def pinned(self, is_pinned: bool) -> Self:
+        """If the result is pinned, what never varied in training has no effect in other rows."""
+        return self
 
     def encodes_as(self, other: Encoder) -> bool:
         """Whether the two turn a source into the same values."""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from nncli.data.calendar_parts import DAY, WEEK, YEAR
 from nncli.data.chunks import Array
 from nncli.data.column import Column, Fault, Kind
+from nncli.data.column_notation import Notation
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.feature import Feature
+from nncli.data.encoders.history import History, check_filled, warn_of_strays
 from nncli.data.encoders.labels import class_indices, learn_labels
-from nncli.data.pieces import Cycles, OneHot, Piece, Scaled
+from nncli.data.pieces import Cycles, OneHot, Piece, Scaled, TrainedOneHot
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
 from nncli.data.sources.source import folded
@@ -25,45 +28,8 @@ from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
 
 MOST_LABELS = 20_000
-YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
-
-
-@dataclass(frozen=True)
-class Feature:
-    """What one column adds to the vector."""
-
-    kind: Kind
-    shape: tuple[int, ...]
-    scaling: Scaling = Scaling()  # noqa: RUF009 (it is frozen)
-    periods: tuple[float, ...] = ()
-    """In days. A date gives its scaled day count, then a sine and a cosine for each period."""
-    labels: tuple[str, ...] = ()
-    day_first: bool | None = field(default=None, compare=False)
-    """How the training file wrote its dates, for a file that has too few to show it."""
-
-    @property
-    def width(self) -> int:
-        spread = len(self.labels) if self.kind == "text" else 1 + 2 * len(self.periods)
-        return math.prod(self.shape) * spread
-
-    def state(self) -> State:
-        state = {"kind": self.kind, "shape": list(self.shape)}
-        if self.kind == "text":
-            return state | {"labels": list(self.labels)}
-        periods = {"periods": list(self.periods)} if self.kind == "date" else {}
-        order = {} if self.day_first is None else {"day_first": self.day_first}
-        return state | self.scaling.state() | periods | order
-
-    @classmethod
-    def from_state(cls, state: State) -> Feature:
-        shape = tuple(map(int, state["shape"]))
-        if state["kind"] == "text":
-            return cls("text", shape, labels=tuple(map(str, state["labels"])))
-        scaling = Scaling.from_state(state, math.prod(shape))
-        if state["kind"] == "number":
-            return cls("number", shape, scaling)
-        periods = tuple(map(float, state["periods"]))
-        return cls("date", shape, scaling, periods, day_first=state.get("day_first"))
+MOST_AMOUNTS = 12
+"""A text column that is mostly numbers may have this many different ones, as levels."""
 
 
 @dataclass(frozen=True)
@@ -101,15 +67,14 @@ class FeaturesEncoder(Encoder):
             kind = "text" if is_chosen else column.kind(rows)
             if kind != "text":
                 return _learn_numbers(column, kind, rows)
-            if not is_chosen and (share := column.numeric_share(rows)) > 0.5:
-                context.warn(
-                    f"column `{column.name}` is read as text, though {share:.0%} of it "
-                    "looks like numbers",
-                    "make every cell a plain number or a blank, or name it in `categories`",
-                )
+            if not is_chosen:
+                _check_text(column, rows, context)
             return _learn_text(column, rows, context)
 
-        features = tuple(base.each(feature, columns.values()))
+        def observed(column: Column) -> Feature:
+            return feature(column).observed(column, rows, context)
+
+        features = tuple(base.each(observed, columns.values()))
         if not any(feature.width for feature in features):
             raise base.nothing_to_learn(context)
         return cls(tuple(columns), features)
@@ -123,30 +88,46 @@ class FeaturesEncoder(Encoder):
                 f"but reads {len(columns)}",
                 help="list as many `columns`, in the same order",
             )
-        return type(self)(tuple(columns), self.features)
+
+        def lent(feature: Feature, name: str, column: Column) -> Feature:
+            base.check_shape([column], feature.shape)
+            update = feature.continued if folded(name) == folded(column.name) else feature.observed
+            return update(column, rows, context)
+
+        features = base.each(lent, self.features, self.columns, columns.values())
+        return type(self)(tuple(columns), tuple(features))
+
+    def notation(self, column: str) -> Notation:
+        return self.features[self.columns.index(column)].history.notation
+
+    def pinned(self, is_pinned: bool) -> Self:
+        return type(self)(self.columns, tuple(each.pinned(is_pinned) for each in self.features))
+
+    def encodes_as(self, other: Encoder) -> bool:
+        return (
+            isinstance(other, FeaturesEncoder)
+            and self == other
+            and [x.reading for x in self.features] == [x.reading for x in other.features]
+        )
 
     def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
         unseen: list[Fault] = []
+        read: list[tuple[Column, Array, History]] = []
 
         def pieces(feature: Feature, column: Column) -> list[Piece]:
             base.check_shape([column], feature.shape)
             if feature.kind == "text":
-                labels = column.labels
-                table = class_indices(labels.texts, feature.labels)
-                is_unseen = labels.among((table < 0) & ~labels.is_blank)
-                if feature.labels and (fault := column.find(labels.values, rows, is_unseen)):
-                    unseen.append(fault)
-                return [OneHot(labels, table, spread=len(feature.labels))]
-            values = column.values(feature.kind, rows, feature.day_first)
-            has_blanks = base.check_finite(column, values, rows, context.dtype)
-            scaled = Scaled(values, feature.scaling, has_blanks=has_blanks)
-            return [scaled, Cycles(values, feature.periods)] if feature.periods else [scaled]
+                return [_one_hot(feature, column, rows, context, unseen)]
+            values = column.values(feature.kind, rows, feature.history.notation)
+            read.append((column, values, feature.history))
+            return _numbers(feature, column, values, rows, context)
 
         found = [piece for part in base.each(pieces, self.features, columns) for piece in part]
+        warn_of_strays(read, rows, context)
         if unseen:
             others = quoted(fault.column for fault in unseen[1:])
             context.warn(
-                unseen[0].message("was never seen in training, so it is encoded as zeros")
+                unseen[0].message("was never seen in training, so it is read as a blank")
                 + (f"; so is some text in {others}" if others else ""),
                 "check the spelling, or train on rows that hold it",
             )
@@ -168,13 +149,61 @@ class FeaturesEncoder(Encoder):
         return cls(columns, tuple(map(Feature.from_state, state["features"])))
 
 
+def _one_hot(
+    feature: Feature, column: Column, rows: Array, context: Context, unseen: list[Fault]
+) -> Piece:
+    """`unseen` gets the first text that training did not have."""
+    labels = column.labels
+    table = class_indices(labels.texts, feature.labels)
+    is_unseen = labels.among((table < 0) & ~labels.is_blank)
+    if feature.labels and (fault := column.find(labels.values, rows, is_unseen)):
+        unseen.append(fault)
+    was_filled = feature.shares and feature.fallback.any(axis=1).all()
+    if was_filled and len(feature.labels) > 1 and labels.is_blank.any():
+        check_filled(column, labels.values, rows, labels.blank(), context)
+    if not feature.pinned_shares:
+        return OneHot(labels, table, spread=len(feature.labels))
+    return TrainedOneHot(labels, table, np.array(feature.shares) > 0, feature.fallback)
+
+
+def _numbers(
+    feature: Feature, column: Column, values: Array, rows: Array, context: Context
+) -> list[Piece]:
+    history = feature.history
+    was_filled = history.range is not None and not history.range.has_blanks
+    is_used = not history.constants or None in history.constants
+    has_blanks = base.check_finite(column, values, rows, context.dtype)
+    if has_blanks and was_filled and is_used:
+        check_filled(column, values, rows, np.isnan, context)
+    if feature.pinned_time is not None:
+        values = np.floor(values) + feature.pinned_time
+    scaled = Scaled(values, feature.scaling, history.constants, has_blanks=has_blanks)
+    if not feature.periods:
+        return [scaled]
+    return [scaled, Cycles(values, feature.periods, feature.pinned_parts, fills=was_filled)]
+
+
+def _check_text(column: Column, rows: Array, context: Context) -> None:
+    """One-hot entries would lose the sizes of a column that is mostly numbers."""
+    if (share := column.numeric_share(rows)) <= 0.5:
+        return
+    advice = "make every cell a plain number or a blank, or name it in `categories`"
+    if column.distinct_amounts(rows) > MOST_AMOUNTS:
+        column.values("number", rows)  # it names the first cell that is no number
+        raise NncliError(f"column `{column.name}` may hold numbers or codes", help=advice)
+    context.warn(
+        f"column `{column.name}` is read as text, though {share:.0%} of it looks like numbers",
+        advice,
+    )
+
+
 def _learn_numbers(column: Column, kind: Kind, rows: Array) -> Feature:
     values = column.values(kind, rows)
     scaling = Scaling.learn(values, rows, "standard")
     if kind == "number":
         return Feature(kind, column.row_shape, scaling)
     periods = (YEAR, WEEK, DAY) if np.any(values[rows] % 1 > 0) else (YEAR, WEEK)
-    return Feature(kind, column.row_shape, scaling, periods, day_first=column.day_first)
+    return Feature(kind, column.row_shape, scaling, periods)
 
 
 def _learn_text(column: Column, rows: Array, context: Context) -> Feature:

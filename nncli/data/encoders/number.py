@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Self
 
@@ -12,11 +12,14 @@ import numpy as np
 
 from nncli.data.chunks import Array, rows_where
 from nncli.data.column import Column
+from nncli.data.column_notation import Notation
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.history import History, warn_of_strays
 from nncli.data.pieces import Known, Scaled
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
+from nncli.data.sources.source import folded
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -31,6 +34,8 @@ class NumberEncoder(Encoder):
     source_shape: tuple[int, ...]
     """A row's shape before the `shape` option was applied."""
     scaling: Scaling
+    histories: tuple[History, ...] = field(compare=False)
+    """There is one for each column."""
 
     @classmethod
     def declare(
@@ -52,15 +57,24 @@ class NumberEncoder(Encoder):
             rows_where(each, rows, lambda batch: ~np.isnan(batch)).any() for each in values
         ):
             raise base.nothing_to_learn(context)
-        if (method := options.normalize) == "none":
-            return cls._over(options, columns, Scaling())
-        scaling = Scaling.joined(Scaling.learn(each, rows, method) for each in values)
-        return cls._over(options, columns, scaling)
+        scaling = Scaling()
+        if (method := options.normalize) != "none":
+            scaling = Scaling.joined(Scaling.learn(each, rows, method) for each in values)
+        histories = [_history(column, options, rows, context) for column in columns.values()]
+        return cls._over(options, columns, scaling, histories)
 
     def lend(
         self, options: NumberOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
-        other = self._over(options, columns, self.scaling)
+        known = dict(zip(map(folded, self.columns), self.histories, strict=True))
+
+        def history(column: Column) -> History:
+            if earlier := known.get(folded(column.name)):
+                values = column.values("number", rows, earlier.notation)
+                return earlier.continued(values, rows, context)
+            return _history(column, options, rows, context)
+
+        other = self._over(options, columns, self.scaling, base.each(history, columns.values()))
         if len(self.scaling.offset) not in (1, math.prod(other.shape)):
             raise NncliError(
                 f"`{context.name}` has the shape {list(other.shape)}, "
@@ -70,20 +84,59 @@ class NumberEncoder(Encoder):
         return other
 
     @classmethod
-    def _over(cls, options: NumberOptions, columns: dict[str, Column], scaling: Scaling) -> Self:
+    def _over(
+        cls,
+        options: NumberOptions,
+        columns: dict[str, Column],
+        scaling: Scaling,
+        histories: Sequence[History],
+    ) -> Self:
         source_shape = base.natural_shape(columns.values(), bool(options.columns))
-        return cls(tuple(columns), _reshaped(source_shape, options) or (), source_shape, scaling)
+        shape = _reshaped(source_shape, options) or ()
+        return cls(tuple(columns), shape, source_shape, scaling, tuple(histories))
+
+    @property
+    def constants(self) -> tuple[float | None, ...]:
+        """These are `History.constants` of the whole row."""
+        if len(self.histories) == 1 or not any(each.constants for each in self.histories):
+            return self.histories[0].constants
+        ranges = [each.range for each in self.histories if each.range]
+        found = tuple(x for each in ranges for x in each.constants or [None] * len(each.low))
+        return found if len(found) == math.prod(self.shape) else ()
+
+    def notation(self, column: str) -> Notation:
+        return self.histories[self.columns.index(column)].notation
+
+    def pinned(self, is_pinned: bool) -> Self:
+        histories = tuple(replace(each, is_pinned=is_pinned) for each in self.histories)
+        return replace(self, histories=histories)
+
+    def encodes_as(self, other: Encoder) -> bool:
+        return (
+            isinstance(other, NumberEncoder)
+            and (self, self.constants) == (other, other.constants)
+            and [x.notation for x in self.histories] == [x.notation for x in other.histories]
+        )
 
     def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
-        def piece(column: Column, end: int) -> Scaled:
-            values = column.values("number", rows)
+        def piece(column: Column, history: History, end: int) -> Scaled:
+            if history.range and not history.range.fits(column.width):
+                raise NncliError(
+                    f"column `{column.name}` has {column.width} entries a row, "
+                    f"but it had {len(history.range.low)} in training",
+                    help="give rows of the same shape",
+                )
+            values = column.values("number", rows, history.notation)
             if has_blanks := base.check_finite(column, values, rows, context.dtype):
                 base.check_blanks(column, values, rows, np.isnan, context)
             scaling = self.scaling.of_entries(end - column.width, end)
-            return Scaled(values, scaling, has_blanks=has_blanks)
+            return Scaled(values, scaling, history.constants, has_blanks=has_blanks)
 
         base.check_shape(columns, self.source_shape, self.shape)
-        pieces = base.each(piece, columns, accumulate(column.width for column in columns))
+        ends = accumulate(column.width for column in columns)
+        pieces = base.each(piece, columns, self.histories, ends)
+        values = [each.values for each in pieces]
+        warn_of_strays(zip(columns, values, self.histories, strict=True), rows, context)
         known = [Known(each.values, np.isnan) for each in pieces]
         spec = self.spec(context.name, context.masked)
         return base.tensors(columns, spec, context, pieces, known)
@@ -101,19 +154,30 @@ class NumberEncoder(Encoder):
         return FieldSpec(name, "number", self.shape, masked=masked)
 
     def state(self) -> State:
+        histories = [history.state() for history in self.histories]
         return {
             "type": self.type_name,
             "columns": list(self.columns),
             "shape": list(self.shape),
             "source_shape": list(self.source_shape),
             **self.scaling.state(),
+            **({"histories": histories} if any(histories) else {}),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         shape, source_shape = (tuple(map(int, state[key])) for key in ("shape", "source_shape"))
         scaling = Scaling.from_state(state, math.prod(shape))
-        return cls(tuple(state["columns"]), shape, source_shape, scaling)
+        columns = tuple(state["columns"])
+        saved = zip(columns, state.get("histories", [{}] * len(columns)), strict=True)
+        histories = tuple(History.from_state(each) for _, each in saved)
+        return cls(columns, shape, source_shape, scaling, histories)
+
+
+def _history(column: Column, options: NumberOptions, rows: Array, context: Context) -> History:
+    shape = options.shape or (() if options.columns else column.row_shape)
+    is_whole_row = math.prod(shape) == column.width
+    return History.learn(column, "number", rows, context, shape if is_whole_row else None)
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from nncli.data.encoders import (
     NumberEncoder,
     TokensEncoder,
 )
-from nncli.data.encoders.features import Feature
+from nncli.data.encoders.feature import Feature
 from nncli.data.scaling import Scaling
 from nncli.ir import ops
 from nncli.ir.graph import Value
@@ -50,6 +50,7 @@ def encoded(encoder: Encoder, raw: Value, dtype: str, masked: bool) -> Value:
     if isinstance(encoder, FeaturesEncoder):
         return ops.cast(_without_blanks(_features(encoder, raw)), dtype)
     if isinstance(encoder, NumberEncoder):
+        raw = _with_constants(raw, encoder.constants, encoder.shape)
         scaled = _scaled(raw, encoder.scaling, encoder.shape)
         return ops.cast(_without_blanks(scaled) if masked else scaled, dtype)
     return raw
@@ -71,6 +72,9 @@ def description(encoder: Encoder) -> dict[str, Any]:
         found["unknown"] = len(encoder.labels) - 1 if encoder.unknown else None
         if len(encoder.classes) > 1:
             found["labels_per_column"] = list(map(len, encoder.classes))
+    notations = {column: encoder.notation(column) for column in encoder.columns}
+    if units := {column: each.unit for column, each in notations.items() if each and each.unit}:
+        found["units"] = units
     if isinstance(encoder, TokensEncoder):
         found["unit"] = encoder.unit
     if isinstance(encoder, FeaturesEncoder):
@@ -105,27 +109,57 @@ def _without_blanks(x: Value) -> Value:
     return ops.mask(ops.equal(x, x), x)
 
 
+def _with_constants(x: Value, constants: Sequence[float | None], shape: Shape) -> Value:
+    if all(each is None for each in constants):
+        return x
+    given = np.array(constants, float).reshape(shape if len(constants) > 1 else ())
+    fixed = ops.constant(np.nan_to_num(given), x.type.dtype)
+    return ops.where(ops.constant(np.isnan(given)), x, fixed)
+
+
 def _features(encoder: FeaturesEncoder, raw: Value) -> Value:
-    """The whole vector is scaled at once, and each date's waves are then put in behind it."""
+    """The whole vector is scaled at once, and each date or text then takes its own place in it."""
     offset, scale = np.zeros(raw.shape[-1]), np.ones(raw.shape[-1])
-    waves = {}
+    constants = np.full(raw.shape[-1], None)
+    own = []
     for feature, start in _starts(encoder):
         place = slice(start, start + _raw_width(feature))
         offset[place], scale[place] = feature.scaling.offset, feature.scaling.scale
-        if feature.periods:
-            waves[place.stop] = _waves(ops.slice_axis(raw, -1, place), feature.periods)
+        constants[place] = feature.history.constants or None
+        if feature.periods or feature.pinned_shares:
+            encode = _date if feature.periods else _one_hot
+            own.append((place, encode(feature, ops.slice_axis(raw, -1, place))))
+    raw = _with_constants(raw, constants.tolist(), raw.shape[-1:])
     scaled = _scaled(raw, Scaling(tuple(offset), tuple(scale)), raw.shape[-1:])
     parts, done = [], 0
-    for stop, added in waves.items():
-        parts += [ops.slice_axis(scaled, -1, slice(done, stop)), added]
-        done = stop
+    for place, part in own:
+        if done < place.start:
+            parts.append(ops.slice_axis(scaled, -1, slice(done, place.start)))
+        parts.append(part)
+        done = place.stop
     if done < raw.shape[-1]:
         parts.append(ops.slice_axis(scaled, -1, slice(done, None)))
-    return ops.concat(parts, -1) if waves else scaled
+    return ops.concat(parts, -1)
 
 
-def _waves(days: Value, periods: tuple[float, ...]) -> Value:
-    turns = ops.expand_dims(days, -1) / ops.constant(periods, days.type.dtype)
-    angles = ops.remainder(turns, 1) * (2 * math.pi)
+def _one_hot(feature: Feature, raw: Value) -> Value:
+    fallback, dtype = feature.fallback, raw.type.dtype
+    is_used = ops.constant(np.reshape(feature.shares, fallback.shape) > 0, dtype)
+    entries = ops.reshape(_without_blanks(raw), (*raw.shape[:-1], *fallback.shape)) * is_used
+    rest = 1 - ops.reduce_sum(entries, -1, keepdims=True)
+    return ops.reshape(entries + rest * ops.constant(fallback, dtype), raw.shape)
+
+
+def _date(feature: Feature, days: Value) -> Value:
+    history, dtype, shape = feature.history, days.type.dtype, days.shape[-1:]
+    if feature.pinned_time is not None:
+        days = days - ops.remainder(days, 1) + ops.constant(feature.pinned_time, dtype)
+    trend = _scaled(_with_constants(days, history.constants, shape), feature.scaling, shape)
+    each = ops.expand_dims(days, -1)
+    fixed = [feature.pinned_parts.get(period) for period in feature.periods]
+    placed = _with_constants(each, fixed, (len(fixed),))
+    if history.range and history.range.has_blanks:
+        placed = ops.where(ops.equal(each, each), placed, each)
+    angles = ops.remainder(placed / ops.constant(feature.periods, dtype), 1) * (2 * math.pi)
     pairs = ops.stack([ops.sin(angles), ops.cos(angles)], -1)
-    return ops.reshape(pairs, (*days.shape[:-1], -1))
+    return ops.concat([trend, ops.reshape(pairs, (*days.shape[:-1], -1))], -1)

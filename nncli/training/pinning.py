@@ -1,0 +1,48 @@
+"""The choice of the fields that keep the constants of their training rows.
+
+Training cannot set the weight of a column that never varied. Such a column is therefore pinned to
+its training value, but only in a field that a trained weight acts on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from nncli.data.encoders import Encoder
+from nncli.ir.graph import Node, upstream
+from nncli.model.model import Model
+from nncli.training.stage import Stage
+
+
+def pinned_encoders(
+    encoders: Mapping[str, Encoder], stages: Sequence[Stage], loads_a_run: bool
+) -> dict[str, Encoder]:
+    """A target, a field that only the loss reads, and a plain factor all keep their own values.
+
+    So does the input of imported weights, which these rows never train.
+    """
+    model = stages[-1].evaluation
+    trained = {path for stage in stages if stage.steps() for path in stage.trainable}
+    trained |= {path for path, x in model.tensors.items() if loads_a_run or x.role == "fitted"}
+    weighted = _weighted_fields(model, trained).difference(model.objective.targets)
+    return {name: encoder.pinned(name in weighted) for name, encoder in encoders.items()}
+
+
+def _weighted_fields(model: Model, trained: Collection[str]) -> set[str]:
+    """These reach an operation whose other operand comes from tensors alone, a trained one too."""
+    fields: dict[Node, set[str]] = {
+        part.value.node: {name} for name, part in model.fields.items() if part.value
+    }
+    weights = {tensor.value.node for path, tensor in model.tensors.items() if path in trained}
+    named = [part.value for part in model.root.walk() if part.kind == "node" and part.value]
+    weighted: set[str] = set()
+    for node in upstream([*named, *model.objective.outputs.values()]):
+        read = set().union(*(fields.get(value.node, ()) for value in node.inputs))
+        has_weight = any(value.node in weights for value in node.inputs)
+        if read:
+            fields[node] = read
+            if has_weight:
+                weighted |= read
+        elif has_weight:
+            weights.add(node)
+    return weighted
