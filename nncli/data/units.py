@@ -83,6 +83,11 @@ def is_known(unit: str) -> bool:
     return unit in _UNITS or unit in _WITHOUT_FACTOR or is_currency(unit)
 
 
+def is_measure(unit: str) -> bool:
+    """Whether a unit is neither money nor a percent sign."""
+    return unit not in ("", "%") and not is_currency(unit)
+
+
 def is_multiplier(unit: str) -> bool:
     """A bare number beside these may or may not have been multiplied already."""
     return unit in _MULTIPLIERS
