@@ -33,7 +33,8 @@ def gelu(x: Value) -> Value:
 
 
 def gelu_tanh(x: Value) -> Value:
-    return x * 0.5 * (1 + ops.tanh(x * (1 + 0.044715 * x * x) * math.sqrt(2 / math.pi)))
+    near = ops.mask(ops.absolute(x) < 100, x)  # tanh is flat beyond, and the square may overflow
+    return x * 0.5 * (1 + ops.tanh(x * (1 + 0.044715 * near * near) * math.sqrt(2 / math.pi)))
 
 
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
@@ -46,9 +47,14 @@ def reduce_min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def norm(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    squares = ops.reduce_sum(square(ops.real(x)), axis, keepdims)
+    peak = _peak(ops.absolute(x), axis)
+    is_tiny = ops.logical_and(peak > 0, peak < 1e-15)  # its square would leave float32's range
+    is_huge = ops.logical_and(peak > 1e15, peak < math.inf)
+    scale = ops.where(ops.logical_or(is_tiny, is_huge), peak, 1)
+    squares = ops.reduce_sum(square(x / scale), axis, keepdims=True)
     # At the origin the gradient is 0, not NaN.
-    return ops.sqrt(ops.mask(ops.logical_not(ops.equal(squares, 0)), squares))
+    result = scale * ops.sqrt(ops.mask(ops.logical_not(ops.equal(squares, 0)), squares))
+    return result if keepdims else ops.squeeze(result, ops.axes_of(x, axis))
 
 
 def _peak(x: Value, axis: Axes) -> Value:

@@ -10,7 +10,7 @@ from nncli.ir.primitives.elementwise import Cotangents, Elementwise
 from nncli.ir.types import Array
 
 # erf(x) = tanh(x * P(x * x)) to float32's precision: P's coefficients, highest power first,
-# from a weighted least-squares fit on 0..ERF_LIMIT, beyond which erf rounds to 1.
+# from a weighted least-squares fit on 0..4, beyond which erf rounds to 1.
 ERF_SERIES = (
     1.41952101e-07,
     -5.66995013e-06,
@@ -20,7 +20,7 @@ ERF_SERIES = (
     0.102769052,
     1.12837927,
 )
-ERF_LIMIT = 4.0
+ERF_LIMIT = 5.0  # every tanh is exactly 1 by then, which gelu needs, as it multiplies 1 + erf by x
 
 
 class Sqrt(Elementwise):
