@@ -12,6 +12,7 @@ from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import (
     Add,
+    Alias,
     Divide,
     Elementwise,
     Mask,
@@ -76,7 +77,7 @@ class _Simplifier:
 
     def _shortcut(self, op: Primitive, inputs: Sequence[Value]) -> Value | None:
         """The result without any work, if there is such a way, perhaps yet to be broadcast."""
-        if isinstance(op, StopGradient | AcrossShards):
+        if isinstance(op, Alias | StopGradient | AcrossShards):
             return inputs[0]
         if op in _NEUTRAL:
             if number_in(inputs[1]) == _NEUTRAL[op]:

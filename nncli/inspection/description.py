@@ -12,6 +12,7 @@ from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Timings
 from nncli.inspection.wiring import Wiring
 from nncli.ir.fingerprint import fingerprint
+from nncli.ir.primitives.elementwise import unaliased
 from nncli.model.builder import Mode
 from nncli.model.parts import Part
 from nncli.model.selectors import select
@@ -127,8 +128,8 @@ def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[s
 
 def _activation_bytes(part: Part) -> int:
     """For one row: the values of the node and of all inside it, each once."""
-    values = {inner.value for inner in part.walk() if inner.kind == "node"}
-    types = (value.type for value in values if value and value.type.batched)
+    values = {unaliased(x.value) for x in part.walk() if x.kind == "node" and x.value}
+    types = (value.type for value in values if value.type.batched)
     return sum(type.size * np.dtype(type.dtype).itemsize for type in types)
 
 

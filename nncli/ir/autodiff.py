@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, rewrite, upstream
+from nncli.ir.graph import Node, Value, substitutions, upstream
+from nncli.ir.primitives.elementwise import unaliased
 from nncli.ir.primitives.reductions import Sum
+from nncli.ir.selection import guarded_backward, guarded_nodes
 from nncli.ir.types import ORIGIN, Type, is_one, using
 
 
@@ -25,12 +27,12 @@ def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) ->
     `sources` costs no backward work.
     """
     nodes = upstream(output for output, _ in seeds)
-    live = moved_by(sources, nodes)
+    live, guarded, asked = moved_by(sources, nodes), guarded_nodes(nodes), set(sources)
 
     cotangents: dict[Value, Value] = {}
 
     def accumulate(value: Value, part: Value) -> None:
-        part = _fitted(part, value.type)
+        value, part = unaliased(value, asked), _fitted(part, value.type)  # names change no sum
         cotangents[value] = cotangents[value] + part if value in cotangents else part
 
     for output, seed in seeds:
@@ -39,8 +41,11 @@ def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) ->
         given = [cotangents.get(value) for value in node.outputs]
         wanted = [value in live for value in node.inputs]
         if any(wanted) and any(each is not None for each in given):
-            with using(ORIGIN, replace(node.origin, backward=True)):
-                parts = node.op.backward(node, given, wanted)
+            origin, backward = replace(node.origin, backward=True), node.op.backward
+            if node in guarded:
+                origin, backward = replace(origin, role="guarded"), guarded_backward
+            with using(ORIGIN, origin):
+                parts = backward(node, given, wanted)
                 for value, part, needed in zip(node.inputs, parts, wanted, strict=True):
                     if needed and part is not None:
                         accumulate(value, part)
@@ -53,13 +58,20 @@ def gradients(y: Value, sources: Sequence[Value]) -> list[Value]:
     return [found.get(source) or ops.full(source.type, 0) for source in sources]
 
 
-def row_gradient(y: Value, x: Value) -> Value:
-    """The derivative of one row's `sum(y)` by `x`."""
-    if y.type.batched and not x.type.batched:
-        # Without a copy for each row, the rows' derivatives would be added up.
-        copies: Mapping[Value, Value] = {x: ops.for_each_row(x)}
-        (y,), x = rewrite([y], copies), copies[x]
-    return gradients(y, [x])[0]
+def row_gradient(y: Value, x: Value, equals: Mapping[Value, Value] | None = None) -> Value:
+    """This differentiates one row's `sum(y)`, which reads `equals` in place of its keys."""
+    if not equals and (x.type.batched or not y.type.batched):
+        return gradients(y, [x])[0]
+    # Without a copy for each row, the rows' derivatives would be added up.
+    copies = substitutions([y], equals or {x: ops.for_each_row(x)})
+    slope = row_gradient(copies.get(y, y), copies.get(x, x))
+    # It reads the original values again, so that a further derivative by one of them finds it.
+    originals = {
+        new: ops.broadcast(old, old.shape, new.type.batched)
+        for old, new in copies.items()
+        if old is not x
+    }
+    return substitutions([slope], originals).get(slope, slope)
 
 
 def _fitted(cotangent: Value, type: Type) -> Value:

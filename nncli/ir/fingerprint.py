@@ -7,11 +7,15 @@ from typing import Any
 
 from nncli.ir.graph import Graph, Value, upstream
 from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.elementwise import Alias
 
 
 def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> str:
     digests = {value: f"argument {place}" for place, value in enumerate(arguments)}
     for node in upstream(outputs, arguments):
+        if isinstance(node.op, Alias):
+            digests[node.outputs[0]] = digests[node.inputs[0]]
+            continue
         text = _describe(node.op) + "".join(digests[value] for value in node.inputs)
         digests |= {value: _hash(f"{text} {place}") for place, value in enumerate(node.outputs)}
     return _hash("".join(digests[value] for value in outputs))

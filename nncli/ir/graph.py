@@ -161,6 +161,20 @@ def rewrite(
     return tuple(new.get(value, value) for value in outputs)
 
 
+def substitutions(
+    outputs: Sequence[Value], replacements: Mapping[Value, Value]
+) -> dict[Value, Value]:
+    """This adds a copy of each value that depends on a replaced one. Other nodes are kept."""
+    new = dict(replacements)
+    for node in upstream(outputs, replacements):
+        if any(value in new for value in node.inputs):
+            with using(ORIGIN, node.origin):
+                results = copy_node(node, [new.get(value, value) for value in node.inputs])
+            for old, result in zip(node.outputs, results, strict=True):
+                new.setdefault(old, result)
+    return new
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A closed function. What no output needs is not part of it."""

@@ -17,7 +17,7 @@ from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.primitives.views import Concat
 from nncli.ir.primitives.when import When, repacked
-from nncli.ir.subgraphs import Control, argument, captured_by, closed, made_after
+from nncli.ir.subgraphs import Control, argument, captured_by, closed, drop_alias, made_after
 from nncli.ir.types import Type
 
 
@@ -77,6 +77,12 @@ class LoopBuilder:
         self.states, self.slices = states, slices
         self.sources = [*sequences[1:], *starts]
         """The outer value behind each slice and each state."""
+
+    def sliced(self, sequence: Value) -> Value:
+        """This step's slice of a further outer sequence."""
+        one = argument(sequence.type.reshaped(sequence.shape[1:]))
+        self._sequences[one] = sequence
+        return one
 
     def finish(
         self, nexts: Sequence[Value], stacked: Sequence[Value], until: Value | None = None
@@ -141,7 +147,7 @@ class LoopBuilder:
         def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
             op = node.op
             if not (isinstance(op, Contract) and inputs[0].op == Concat(-1)):
-                return copy_node(node, inputs)
+                return drop_alias(node, inputs)
             (joined, weight), label = inputs, op.left[-1]
             parts = joined.node.inputs
             recurrent = self._readers(parts, list(self._carries))

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from nncli.ir.graph import Graph, Input, Node, Primitive, Value, rewrite
+from nncli.ir.graph import Graph, Input, Node, Primitive, Value, copy_node, rewrite
 from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.elementwise import Alias
 from nncli.ir.types import ORIGIN, Type, using
 
 
@@ -69,7 +70,12 @@ def captured_by(
 def closed(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
     """A copy of what lies between these values, with arguments of its own."""
     arguments = tuple(argument(value.type) for value in inputs)
-    return Graph(arguments, rewrite(outputs, dict(zip(inputs, arguments, strict=True))))
+    given = dict(zip(inputs, arguments, strict=True))
+    return Graph(arguments, rewrite(outputs, given, drop_alias))
+
+
+def drop_alias(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    return inputs if isinstance(node.op, Alias) else copy_node(node, inputs)
 
 
 def inner_values(body: Graph) -> list[Value]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from nncli.unknown import Unknown
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 T = TypeVar("T")
+Role = Literal["", "partial", "selection", "guarded"]
 
 
 class ShapeError(NncliError):
@@ -64,6 +65,8 @@ class Origin:
     path: str = ""
     span: Span | None = None
     backward: bool = False
+    role: Role = ""
+    """It marks a function that may give NaN, one that may discard it, or a gradient between."""
 
 
 ORIGIN: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 (it is frozen)

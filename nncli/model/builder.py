@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
 from nncli.model.budget import Budget
 from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
@@ -21,6 +22,7 @@ from nncli.model.fitted import Site
 from nncli.model.layers.containers import BlockDefinition
 from nncli.model.namespace import Level, Namespace
 from nncli.model.parts import Part, Tensor, Update, fed, joined
+from nncli.model.perturbing import Construction, Perturbed
 from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope
 from nncli.recipe.options import Expr, check
@@ -56,6 +58,10 @@ class Builder:
         self.tensors: dict[str, Tensor] = {}
         self.updates: list[Update] = []
         self.draws: Counter[str] = Counter()
+        self.constructions: dict[Part, Construction] = {}
+        self.perturbed: dict[Part, Perturbed] = {}
+        self.is_strict = mode.training
+        """Whether to refuse a doubtful `grad`. A saved model is built for evaluation alone."""
         self.totals_allowed = False
         self.failures = 0
         """How many things could not be built, those that stay silent included."""
@@ -132,7 +138,8 @@ class Builder:
         level = Level(scope.visible)
         for name, value in given.items():
             path = joined(scope.part.path, name)
-            level.add(name, Part(path, "input", None, value, "result", reads=[scope.part]))
+            own = Alias()(value) if value and value.type.is_float else value
+            level.add(name, Part(path, "input", None, own, "result", reads=[scope.part]))
         last = self.nodes(scope, nodes, level)
         if last is None or last.value is None:
             raise NncliError.of([])
@@ -153,12 +160,14 @@ class Builder:
             with self.attempt(inner.part.path, item.key_span):
                 self._check_name(name, inner)
                 self._node(inner, scope.names.resolve(item), previous)
-                self._watch(inner)
+                self._finish(inner)
             level.add(name, inner.part)
             previous = last = inner.part
         return last
 
-    def _watch(self, scope: Scope) -> None:
+    def _finish(self, scope: Scope) -> None:
+        if scope.part.value and not scope.part.tensor:
+            scope.part.value = scope.named(scope.part.path, scope.part.value)
         if self.mode.watch and scope.part.value:
             scope.part.value = self.mode.watch(scope, scope.part.value)
 
@@ -233,7 +242,9 @@ class Builder:
         self.budget.add_layer(part.path)
         part.definition = definition
         if definition.repeats is None:
-            part.value = definition.layer.apply(scope, inputs)
+            build = partial(definition.layer.apply, inputs=inputs)
+            self.constructions[part] = Construction(scope, build, self.draws[part.path])
+            part.value = build(scope)
         else:
             part.value = self._repeated(definition, scope, inputs)
         if inputs and inputs[0] and part.value:
@@ -250,7 +261,7 @@ class Builder:
                 inputs = [value and TrainingCut()(value) for value in inputs]
             with self.attempt(inner.part.path, part.span):
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
-                self._watch(inner)
+                self._finish(inner)
             last = inner.part
             inputs = [last.value, *inputs[1:]] if inputs else []
         for name, member in list(last.members.items()):

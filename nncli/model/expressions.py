@@ -15,7 +15,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.ops.subscripts import Subscript
 from nncli.ir.types import ORIGIN, Origin, ShapeError, show, using
-from nncli.model.functions import FUNCTIONS, usage
+from nncli.model.functions import FUNCTIONS, usage, with_role
 from nncli.recipe import arithmetic, syntax
 from nncli.recipe.syntax import Expression
 
@@ -29,10 +29,10 @@ _OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Value]]] = {
     "+": ("add", ops.add),
     "-": ("subtract", ops.subtract),
     "*": ("multiply", ops.multiply),
-    "/": ("divide", ops.divide),
+    "/": ("divide", with_role("partial", ops.divide)),
     "//": ("divide", ops.floor_divide),
-    "%": ("divide", ops.remainder),
-    "**": ("take the power of", ops.power),
+    "%": ("divide", with_role("partial", ops.remainder)),
+    "**": ("take the power of", with_role("partial", ops.power)),
     "@": ("take the matrix product of", lambda a, b: ops.matmul(*ops.unify(a, b))),
     "<": ("compare", ops.less),
     "<=": ("compare", ops.less_equal),
@@ -230,7 +230,7 @@ class _Evaluator:
         base, *entries = _each(self._subscript, [index.base, *index.entries])
         base = self._lifted(base, index.base)
         with self._at(index, f"index {_named(index.base, base)}"):
-            return ops.subscript(base, entries)
+            return with_role("selection", ops.subscript)(base, entries)
 
     def _subscript(self, entry: Expression) -> Subscript:
         if isinstance(entry, syntax.Rest):

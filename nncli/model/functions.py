@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.ir import composites, noise, ops
-from nncli.ir.autodiff import row_gradient
 from nncli.ir.graph import Value, upstream
 from nncli.ir.ops.reducing import Axes
-from nncli.ir.primitives.reductions import AcrossShards, Sum
-from nncli.ir.subgraphs import Control
-from nncli.ir.types import FLOAT, ORIGIN, Shape, ShapeError, Type, show
+from nncli.ir.primitives.reductions import AcrossShards
+from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
+from nncli.model.derivatives import grad
 
 if TYPE_CHECKING:
     from nncli.model.scope import Scope
@@ -77,26 +78,15 @@ def random_uniform(scope: Scope, shape: Sequence[int] = ()) -> Value:
     return noise.uniform(scope.fresh_key(), _sizes(shape))
 
 
-def grad(scope: Scope, y: Value, x: Value) -> Value:
-    if not x.type.is_float:
-        raise NncliError("`grad` is by real numbers, not indices", help="take it by a later node")
-    reached, nodes = {x}, upstream([y])
-    for node in nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-            if isinstance(node.op, Sum) and node.op.rows:
-                raise NncliError(
-                    f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",
-                    help="freeze a `batch_norm`, or use `layer_norm` in its place",
-                )
-    if y not in reached and isinstance(x.op, Control) and x.node in nodes:
-        scope.builder.report.warn(
-            f"`grad` is 0 in `{scope.part.path}`: it is by a result of `{x.node.origin.path}` "
-            "that the first argument does not read",
-            ORIGIN.get().span,
-            help="take it inside the body, or by a value that enters the loop or the case",
-        )
-    return row_gradient(ops.real(y), x)
+def with_role(role: Role, function: Callable[..., Value]) -> Callable[..., Value]:
+    """This marks the function's nodes for `ir.selection`. Layers' own formulas need no guard."""
+
+    @functools.wraps(function)
+    def marked(*arguments: Any, **keywords: Any) -> Value:
+        with using(ORIGIN, replace(ORIGIN.get(), role=role)):
+            return function(*arguments, **keywords)
+
+    return marked
 
 
 def sum_rows(scope: Scope, x: Value) -> Value:
@@ -119,11 +109,11 @@ def mean_rows(scope: Scope, x: Value) -> Value:
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "abs": ops.absolute,
-    "sqrt": ops.sqrt,
+    "sqrt": with_role("partial", ops.sqrt),
     "square": composites.square,
-    "exp": ops.exp,
-    "log": ops.log,
-    "log1p": ops.log1p,
+    "exp": with_role("partial", ops.exp),
+    "log": with_role("partial", ops.log),
+    "log1p": with_role("partial", ops.log1p),
     "sin": ops.sin,
     "cos": ops.cos,
     "tanh": ops.tanh,
@@ -138,8 +128,8 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "erf": ops.erf,
     "sum": ops.reduce_sum,
     "mean": ops.mean,
-    "max": ops.reduce_max,
-    "min": composites.reduce_min,
+    "max": with_role("selection", ops.reduce_max),
+    "min": with_role("selection", composites.reduce_min),
     "argmax": ops.argmax,
     "logsumexp": composites.logsumexp,
     "norm": composites.norm,
@@ -155,10 +145,10 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **ACTIVATIONS,
-    "minimum": ops.minimum,
-    "maximum": ops.maximum,
-    "clip": composites.clip,
-    "where": ops.where,
+    "minimum": with_role("selection", ops.minimum),
+    "maximum": with_role("selection", ops.maximum),
+    "clip": with_role("selection", composites.clip),
+    "where": with_role("selection", ops.where),
     "reshape": ops.reshape,
     "concat": concat,
     "stack": stack,

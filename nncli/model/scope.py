@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Literal
 from nncli.diagnostics import NncliError, Span
 from nncli.ir import noise
 from nncli.ir.graph import Input, Value, rewrite, upstream
-from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.budget import MOST_ENTRIES
 from nncli.model.initialisers import Initialiser
 from nncli.model.namespace import Namespace
 from nncli.model.parts import Copies, Part, Role, Tensor, fed, joined
+from nncli.model.perturbing import Perturbation
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
@@ -47,6 +49,8 @@ class Scope:
     family: str = ""
     """`owner` as it would be if no clone had copies."""
     copies: Copies = ()
+    perturbation: Perturbation | None = None
+    """It is set while a container is built again for a derivative by a node inside it."""
 
     @property
     def training(self) -> bool:
@@ -76,7 +80,16 @@ class Scope:
     def result(self, name: str, value: Value) -> None:
         """A further value of this node, read as `NODE.name`."""
         path = joined(self.part.path, name)
-        self.part.members[name] = Part(path, name, self.part.span, value, "result")
+        self.part.members[name] = Part(
+            path, name, self.part.span, self.named(path, value), "result"
+        )
+
+    def named(self, path: str, value: Value) -> Value:
+        """A value that is only passed on gets a node of its own, so that `grad` can tell."""
+        if self.perturbation and self.perturbation.path == path:
+            return value + self.perturbation.zeros()
+        is_new = value.node.origin.path == self.part.path and not isinstance(value.op, Constant)
+        return value if is_new or not value.type.is_float else Alias()(value)
 
     def fresh_key(self) -> Value:
         """A key that no other draw, row or step has."""

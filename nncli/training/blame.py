@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.ir.graph import Graph, Input, Node, Value, upstream
+from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.interpreter import interpret, interpret_all
-from nncli.ir.primitives.elementwise import Where
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.when import When
-from nncli.ir.subgraphs import Control
-from nncli.ir.types import Array, Origin
+from nncli.ir.types import Array
 
 
 @dataclass(frozen=True)
@@ -133,12 +131,3 @@ class _Run:
             if place >= loop.carries:
                 break
         return self.first_bad([node.inputs[1 + place]], row)
-
-
-def sides_of_wheres(graph: Graph, own: Origin | None = None) -> Iterator[Node]:
-    """What a recipe's `where` chooses between. A loop has some of its `own`, for ended rows."""
-    wheres = [x for x in graph.nodes if isinstance(x.op, Where) and not x.origin.backward]
-    yield from upstream(value for x in wheres if x.origin != own for value in x.inputs[1:])
-    for node in graph.nodes:
-        if isinstance(node.op, Control):
-            yield from sides_of_wheres(node.op.body, node.origin)

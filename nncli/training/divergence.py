@@ -18,7 +18,7 @@ from nncli.ir.graph import Graph, Value
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
 from nncli.runs.runner import Feeds, chunks
-from nncli.training.blame import Culprit, find_culprit, sides_of_wheres
+from nncli.training.blame import Culprit, find_culprit
 from nncli.training.descent import Descent
 
 _SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
@@ -126,19 +126,13 @@ def _trace_back(
         message += f", at position {', '.join(map(str, culprit.steps))} of its loop"
     if culprit.row is not None:
         message += f", on {rows.describe(int(indices[culprit.row]))}"
-    return Diagnostic(message, origin.span, help=_advice(culprit, graph))
+    return Diagnostic(message, origin.span, help=_advice(culprit))
 
 
-def _advice(culprit: Culprit, graph: Graph) -> str:
+def _advice(culprit: Culprit) -> str:
     node = culprit.node
     if culprit.largest_operand > 1e12 or node.op.name in ("exp", "contract"):
         return (
             "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or normalize the inputs"
-        )
-    is_of_gradient = any(each.origin.backward for each in graph.nodes)
-    if is_of_gradient and node.origin.span in {each.origin.span for each in sides_of_wheres(graph)}:
-        return (
-            "`where` computes both sides, and a NaN on the unused one spoils the gradient: "
-            "use a `switch`, or keep that side's argument in range with `maximum`"
         )
     return "keep its argument in range, as in `log(maximum(x, 1e-12))`"

@@ -9,7 +9,7 @@ from nncli.ir import composites, noise, ops
 from nncli.ir.graph import Graph, Input
 from nncli.ir.looping import LoopBuilder
 from nncli.ir.primitives.convolution import Convolve, Spread
-from nncli.ir.primitives.elementwise import Copy, TrainingCut
+from nncli.ir.primitives.elementwise import Alias, Copy, TrainingCut
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.primitives.when import only_where
@@ -97,6 +97,7 @@ CASES = {
         [(2, 3), (2, 3)],
     ),
     "totals over rows": (lambda a, b: ops.sum_rows(a * b) * a, [(3,), ()]),
+    "alias": (lambda a: Alias()(a) * a, [(3,)]),
     "transpose, reshape": (lambda a: ops.reshape(ops.transpose(a, [2, 0, 1]), [4, 6]), [(2, 3, 4)]),
     "broadcast": (lambda a: ops.reshape(ops.broadcast(a, (2, 3, 2)), [-1]), [(3, 1)]),
     "slices": (lambda a: ops.subscript(a, [np.s_[::-2], None, 1]), [(5, 3)]),

@@ -44,7 +44,6 @@ FAULTS = {
         switch("up: {when: ^x > 0, body: {k: input}}, down: {body: {k: input}}"),
         "one number a row",
     ),
-    "grad by a sibling": (loop(OVER) + "\n  b: ^grad(a.h, a.new)", "`grad` is 0"),
     "use with until": (
         "model: {a: {type: gru, from: 'x[None]', units: 2}, b: {use: a, ^until: y}}",
         "takes `until`",

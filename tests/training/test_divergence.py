@@ -56,15 +56,6 @@ def test_a_bad_gradient_is_found_at_its_own_step(project, last_good):
     assert w == kept_step == last_good
 
 
-def test_where_does_not_hide_a_nan_gradient_and_the_error_suggests_switch(project):
-    risky = "model.risky=where(x + w > 0, sqrt(x + w), x + w)"
-    fault, w, _ = failure(project, risky, "train.batch=2", x=[-1.0, 4.0])
-    assert "at step 1: " in fault.message
-    assert "`risky`" in fault.message
-    assert "`switch`" in fault.help
-    assert w == 0
-
-
 def test_an_update_that_overflows_is_undone(project):
     fault, w, kept_step = failure(project, "train.optimizer.lr=2e38")
     assert "the update of step 2" in fault.message
@@ -104,7 +95,6 @@ def test_clipping_tames_a_gradient_whose_square_overflows(project):
     [
         ("log(x_t + w)", "`risky.pick.late.bad` is the first to become NaN", "in range"),
         ("sqrt(x_t + w + 1)", "the gradient of `risky.pick.late.bad`", "in range"),
-        ("where(x_t > 0, sqrt(x_t + w), 0)", "`risky.pick.late.bad`", "`switch`"),
     ],
 )
 def test_the_node_is_named_inside_loops_and_cases(project, step, blamed, advice):

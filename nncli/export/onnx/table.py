@@ -45,6 +45,7 @@ RULES: dict[type[Primitive], Rule] = {
     elementwise.Mask: defined(arithmetic.mask),
     elementwise.Cast: lambda write, op, x: write.cast(x, op.dtype),
     elementwise.Copy: lambda write, op, x: x,
+    elementwise.Alias: lambda write, op, x: x,
     elementwise.StopGradient: lambda write, op, x: x,
     elementwise.TrainingCut: lambda write, op, x: x,
     transcendental.Sqrt: same("Sqrt"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -191,6 +191,19 @@ class Cast(Copy):
 
     def infer(self, *operands: Type) -> Type:
         return Type(operands[0].shape, self.dtype, operands[0].batched)
+
+
+class Alias(Copy):
+    """The same entries under another name, so that a derivative can tell the two apart."""
+
+    def infer(self, *operands: Type) -> Type:
+        return operands[0]
+
+
+def unaliased(x: Value, kept: Collection[Value] = ()) -> Value:
+    while isinstance(x.op, Alias) and x not in kept:
+        x = x.node.inputs[0]
+    return x
 
 
 class StopGradient(Copy):

@@ -12,6 +12,7 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Value, rewrite, upstream
 from nncli.ir.mapping import Slices, stacks_of
 from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.primitives.indexing import Gather
 from nncli.ir.subgraphs import argument, made_after
 from nncli.ir.types import ShapeError, Type
 from nncli.model.fitted import Site
@@ -65,6 +66,9 @@ class Clone(Layer):
         key, given = noise.derive(scope.key, place), {one: x, place: ops.arange(x.shape[0])}
         if dict(scope.builder.mode.copies).get(scope.family, self.copies):
             return self._copied(scope, given, key)
+        if scope.perturbation:
+            own = scope.perturbation.narrowed(lambda zeros: Gather()(zeros, place))
+            scope = replace(scope, perturbation=own)
         built, slices = self._build(scope, one, key), _slices(given, pooled=True)
         _stack_parts(slices, stepping.inner_parts(scope.part.nodes))
         scope.builder.sites += [_pooled(site, slices) for site in built.sites]
@@ -92,7 +96,7 @@ class Clone(Layer):
         return built
 
     def _copied(self, scope: Scope, given: dict[Value, Value], key: Value) -> Value:
-        (one, x), _ = given.items()
+        (one, x), (place, _) = given.items()
         if scope.builder.copy_counts.setdefault(scope.owner, x.shape[0]) != x.shape[0]:
             count = scope.builder.copy_counts[scope.owner]
             message = f"`{scope.owner}` has {count} copies, but this input has {x.shape[0]} slices"
@@ -100,6 +104,9 @@ class Clone(Layer):
         alike: dict[Hashable, dict[int, _Built]] = {}
         for number in scope.builder.budget.instances(x.shape[0]):
             inner = scope.copy(number)
+            if scope.perturbation:
+                own = scope.perturbation.in_copy(scope.part.path, number, place)
+                inner = replace(inner, perturbation=own)
             built = self._build(inner, TrainingCut()(one) if inner.cut is inner.part else one, key)
             alike.setdefault(built.manner, {})[number] = built
         if len(alike) == 1:

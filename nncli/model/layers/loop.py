@@ -105,6 +105,8 @@ class Loop(Course, Layer):
         }
         key = noise.derive(scope.key, loop.position) if loop else scope.key
         inside = replace(scope, key=key, alive=loop.alive if loop else None, enclosure="loop")
+        if loop and scope.perturbation:
+            inside = replace(inside, perturbation=scope.perturbation.narrowed(loop.sliced))
         last = scope.builder.nodes(inside, self.body, Level(_with(scope.visible, own)))
         nodes = dict(scope.part.members)
 
