@@ -238,7 +238,7 @@ class StageLoop:
             self._guard.check_validation(loss.total, rows, mean, history.steps)
 
         score = found.get("valid", found["train"])[stage.options.monitor.metric]
-        score = math.inf if math.isnan(score) else -score if stage.maximises else score
+        score = (-score if stage.maximises else score) if math.isfinite(score) else math.inf
         at.evaluated, at.peak = at.done, stage.options.schedule.observe(at.peak, score)
         at.since_best += 1
         if score < at.best_score or at.best_score == math.inf:

@@ -33,7 +33,7 @@ class Monitor(Options):
     metric: Text = "loss"
     """`loss`, a target's metric such as `species.accuracy`, or a name under `metrics`."""
     goal: Literal["min", "max"] | None = None
-    """Built-in metrics know theirs; for others the default is `min`."""
+    """Whether lower or higher is better. A name under `metrics` needs it."""
 
 
 class TrainOptions(Options):

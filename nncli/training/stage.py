@@ -19,7 +19,7 @@ from nncli.recipe.tree import Item
 from nncli.training.fitting.solving import check_memory
 from nncli.training.footprint import check_footprint
 from nncli.training.metrics import HIGHER_IS_BETTER
-from nncli.training.optimizers import Lbfgs
+from nncli.training.optimizers import Lbfgs, Sgd
 from nncli.training.options import TrainOptions
 from nncli.training.scores import score_names
 from nncli.wording import quoted
@@ -67,10 +67,14 @@ class Stage:
 
     @property
     def maximises(self) -> bool:
-        monitor = self.options.monitor
-        field, _, metric = monitor.metric.rpartition(".")
-        is_built_in = field in self.evaluation.objective.targets
-        return monitor.goal == "max" if monitor.goal else is_built_in and metric in HIGHER_IS_BETTER
+        return (self.options.monitor.goal or self._built_in_goal) == "max"
+
+    @property
+    def _built_in_goal(self) -> str | None:
+        name = self.options.monitor.metric
+        if name in self.evaluation.objective.metrics:
+            return None
+        return "max" if name.rpartition(".")[2] in HIGHER_IS_BETTER else "min"
 
     def check(self, report: Report) -> None:
         """What only training cares for."""
@@ -83,10 +87,9 @@ class Stage:
         if self.trainable and monitor.metric not in names:
             message = f"there is no metric `{monitor.metric}` to monitor"
             report.error(message, monitor.span("metric"), help=suggest(monitor.metric, names))
-        for key in ("clip", "grad_scale") if isinstance(self.options.optimizer, Lbfgs) else ():
-            if getattr(self.options, key):
-                message = f"`lbfgs` ignores `{key}`: its line search needs the true gradient"
-                report.warn(message, self.options.key_span(key), help=f"set `{key}: null` there")
+        elif self.trainable and not (self.data and self.data.rules == 1):  # an old run resumes
+            self._check_goal(report)
+            self._check_ignored_options(report)
         if self.splits and not self.batches().steps_per_epoch:
             report.error(
                 f"`last_batch: drop` leaves no batch of {self.options.batch} "
@@ -94,6 +97,50 @@ class Stage:
                 self.options.span("last_batch"),
                 help="lower `batch`, or `keep` the short one",
             )
+
+    def _check_goal(self, report: Report) -> None:
+        monitor, goal = self.options.monitor, self._built_in_goal
+        if not (monitor.goal or goal):
+            report.error(
+                f"`monitor` needs to know whether a higher or a lower `{monitor.metric}` is better",
+                monitor.span("metric"),
+                help=f"write `monitor: {{metric: {monitor.metric}, goal: max}}`, or `goal: min`",
+            )
+        elif monitor.goal and goal and monitor.goal != goal:
+            report.error(
+                f"`goal: {monitor.goal}` would keep the weights with the worst `{monitor.metric}`",
+                monitor.span("goal"),
+                help=f"set `goal: {goal}`",
+            )
+
+    def _check_ignored_options(self, report: Report) -> None:
+        options, optimizer, scales = self.options, self.options.optimizer, self.trainable.values()
+        if isinstance(optimizer, Lbfgs):
+            is_scaled = any(each.gradient != 1 for each in scales)
+            for key, is_set in (("clip", options.clip), ("grad_scale", is_scaled)):
+                if is_set:
+                    report.error(
+                        f"`lbfgs` can't go with `{key}`: its line search needs the true gradient",
+                        options.key_span(key),
+                        help=f"remove it, or set `{key}: null` in this stage",
+                    )
+        scales_decay = any(each.decay not in (0, 1) for each in scales)
+        for key, is_set, owner, needed in (
+            ("decay_scale", scales_decay, options, "weight_decay"),
+            (
+                "dampening",
+                isinstance(optimizer, Sgd) and optimizer.dampening,
+                optimizer,
+                "momentum",
+            ),
+        ):
+            # A 0 that is written out, as in a sweep, turns the pair off on purpose.
+            if is_set and not (getattr(optimizer, needed) or needed in optimizer.model_fields_set):
+                report.error(
+                    f"`{key}` does nothing without `{needed}`",
+                    owner.key_span(key),
+                    help=f"give the optimizer a `{needed}`, or remove `{key}`",
+                )
 
     def _check_length(self, report: Report) -> None:
         options = self.options

@@ -52,11 +52,6 @@ def test_a_gradient_that_is_not_finite_is_reported(project):
         project.train(BOWL, "loss=sqrt(w - 1) + v")
 
 
-def test_clipping_is_said_to_be_ignored(project):
-    (fault,) = project.faults(BOWL, "train.clip=1")
-    assert fault.severity == "warning" and "`clip`" in fault.message
-
-
 def test_the_oscillator_recipe_finds_the_sine(project):
     run = project.train(Path(__file__).parents[2] / "recipes/oscillator.yaml", "engine=numpy")
     times = np.linspace(0, 3, 301)

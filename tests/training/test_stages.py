@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncli import api
+from nncli.diagnostics import NncliError
 
 LINE = """
 dtype: float64
@@ -110,7 +111,7 @@ def scripted(project, scores, *sets):
         ([3, 1, 1, 2, 0], "patience: 2", 4, 2),
         ([3, 4, 2, 5, 1], "patience: 2", 5, 5),
         ([3, 1, 2, 0], "patience: 1, keep: last", 3, 3),
-        ([1, 3, 2], "monitor: score", 3, 1),
+        ([1, 3, 2], "monitor: {metric: score, goal: min}", 3, 1),
         ([1, 3, 2], "monitor: {metric: score, goal: max}", 3, 2),
         ([0, 3, 0, 2, 4], "evaluate_every: 2", 5, 4),
     ],
@@ -119,6 +120,33 @@ def test_early_stopping_and_the_weights_kept(project, scores, options, steps, ke
     run = scripted(project, scores, f"train={{{options}}}")
     assert (run.summary["steps"], run.summary["kept_step"], run.tensors["w"]) == (steps, kept, kept)
     assert run.summary["metrics"]["valid"]["loss"] == scores[kept - 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("monitor: score", "whether a higher or a lower `score` is better"),
+        ("monitor: {metric: loss, goal: max}", "the worst `loss`"),
+        ("optimizer: lbfgs, clip: 1", "`lbfgs` can't go with `clip`"),
+        ("optimizer: lbfgs, grad_scale: {w: 0}", "`lbfgs` can't go with `grad_scale`"),
+        ("optimizer: adam, decay_scale: {w: 2}", "does nothing without `weight_decay`"),
+        ("optimizer: {type: sgd, dampening: 0.5}", "does nothing without `momentum`"),
+    ],
+)
+def test_an_option_that_would_mislead_is_refused(project, options, message):
+    with pytest.raises(NncliError, match=message):
+        scripted(project, [1], f"train={{{options}}}")
+
+
+def test_an_lbfgs_stage_can_drop_the_options_that_it_inherits(project):
+    finish = "{optimizer: lbfgs, clip: null, grad_scale: null}"
+    train = f"train={{steps: 3, clip: 1, grad_scale: {{w: 2}}, stages: {{a: {{}}, b: {finish}}}}}"
+    assert project.train(LINE, "loss=(w - 7)**2", train).tensors["w"] == pytest.approx(7)
+
+
+def test_a_score_that_is_not_finite_is_never_the_best(project):
+    monitor = "train.monitor={metric: odd, goal: max}"
+    assert scripted(project, [1, 1, 1], "metrics.odd=1 / (w - 2)", monitor).tensors["w"] == 3
 
 
 def test_the_next_stage_starts_from_the_kept_weights(project):
