@@ -179,11 +179,21 @@ def test_a_prompt_of_any_length_gets_the_last_window(project, digits, prompt):
     assert prompt + text(run, prompt, steps=8, temperature=0) == expected
 
 
-def test_a_short_prompt_is_padded_for_a_single_target(project, digits):
-    fields = {"x": character(window=4), "y": character(offset=4)}
-    run, events = trained(project, digits, fields, {"y": "one_hot(x[0], 11)"}), []
-    assert text(run, "12", steps=5, top_k=1, listener=events.append) == "\n\n12\n"
-    assert "preceded by 2 of '\\n'" in events[0].message
+@pytest.mark.parametrize(
+    ("target", "logits"),
+    [
+        ({"offset": 4}, "one_hot(x[0], 11)"),
+        ({"window": 4, "offset": 1}, "one_hot(flip(x), 11)"),
+        ({"window": 4, "offset": 1}, "one_hot(x[0] + 0 * x, 11) + 0.01 * one_hot(x[3], 11)"),
+    ],
+)
+def test_a_model_that_is_not_causal_needs_a_full_window(project, digits, target, logits):
+    fields = {"x": character(window=4), "y": character(**target)}
+    run = trained(project, digits, fields, {"y": logits})
+    assert text(run, "1234", steps=5, top_k=1) == "12341"
+    for prompt in ("", "12"):
+        with pytest.raises(NncliError, match="too short: the model needs 4 characters"):
+            api.generate_text(run, prompt)
     with pytest.raises(NncliError, match="character 2 of the prompt, 'é', was never seen"):
         api.generate_text(run, "1é23456")
 

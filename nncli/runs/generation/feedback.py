@@ -117,7 +117,7 @@ class Feedback:
     def least_rows(self) -> int:
         """A prompt may be shorter than `depth` where the targets cover the window too.
 
-        Each of their rows is taken to depend only on earlier ones, or it would have been copied.
+        The model must then be causal.
         """
         return max(1, self.depth - self.ahead + max(y.options.offset for y in self.targets))
 

@@ -12,12 +12,13 @@ from nncli.data.encoders.labels import class_indices
 from nncli.data.series import Series
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError, Report, suggest
+from nncli.runs.generation.causality import is_causal
 from nncli.runs.generation.feedback import Feedback
 from nncli.runs.generation.rollout import roll_out
 from nncli.runs.generation.sampling import Sampling
 from nncli.runs.generation.timeline import Cells, Timeline
 from nncli.runs.saved import SavedModel
-from nncli.wording import quoted
+from nncli.wording import counted, quoted
 
 
 class _Prompt(Source):
@@ -52,18 +53,11 @@ def continue_text(
     for encoder in encoders:
         _check_known(tokens, encoder, is_by_word)
 
-    fillers = [label for label in (" " if tokens else "\n", "\n", " ") if label in labels]
-    filler, missing = (*fillers, *tokens, *labels)[0], feedback.least_rows - len(tokens)
-    if tokens and missing > 0:
-        report.warn(
-            f"the model reads {feedback.least_rows:,} {'words' if is_by_word else 'characters'}, "
-            f"so the prompt is preceded by {missing:,} of {filler!r}",
-            help="give a longer prompt",
-        )
-    padded = [filler] * missing + tokens
-    rows = np.arange(len(padded))
+    tokens = tokens or [next(label for label in ("\n", " ", *labels) if label in labels)]
+    _check_length(saved, feedback, len(tokens), "word" if is_by_word else "character")
+    rows = np.arange(len(tokens))
     series = Series(rows, rows < 0, rows[:1])
-    timeline = Timeline(feedback, _Prompt(column, padded), series, steps)
+    timeline = Timeline(feedback, _Prompt(column, tokens), series, steps)
 
     def pieces() -> Iterator[str]:
         is_parted = is_by_word and bool(prompt[-1:].strip())
@@ -72,6 +66,23 @@ def continue_text(
             is_parted = is_by_word
 
     return pieces()
+
+
+def _check_length(saved: SavedModel, feedback: Feedback, given: int, unit: str) -> None:
+    """Refuse a short prompt if the prediction would depend on what fills the window."""
+    least, depth = feedback.least_rows, feedback.depth
+    if given >= depth:
+        return
+    if not (least < depth and is_causal(saved, feedback, max(given, least))):
+        least, reason = depth, "reads its whole window for each prediction"
+    elif given < least:
+        reason = "predicts nothing from fewer"
+    else:
+        return
+    raise NncliError(
+        f"the prompt is too short: the model needs {counted(least, unit)}, as it {reason}",
+        help="give a longer `--prompt`, or train a causal model with a target of `offset: 1`",
+    )
 
 
 def _check_known(tokens: Sequence[str], encoder: CategoryEncoder, is_by_word: bool) -> None:
