@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -43,16 +44,21 @@ def characters(texts: Sequence[str]) -> Tokens:
     return Tokens(list(map(chr, np.flatnonzero(is_used))), places, lengths)
 
 
-def words(texts: Sequence[str]) -> Tokens:
+def words(texts: Sequence[str], *, cuts_marks: bool = True, keeps_case: bool = False) -> Tokens:
     import pyarrow.compute as pc
 
     from nncli.data.arrow import from_long_texts, to_numpy
 
-    spaced = pc.replace_substring_regex(from_long_texts(texts), _OWN_TOKEN, r" \1 ")
+    spaced = from_long_texts(texts)
+    if cuts_marks:
+        spaced = pc.replace_substring_regex(spaced, _OWN_TOKEN, r" \1 ")
     lists = pc.utf8_split_whitespace(spaced)
     parts = lists.flatten().dictionary_encode()
     # Python folds the distinct spellings, as Arrow's lower case ignores a letter's place.
-    spellings = [unicodedata.normalize("NFC", each.lower()) for each in parts.dictionary.tolist()]
+    spellings = [
+        unicodedata.normalize("NFC", each if keeps_case else each.lower())
+        for each in parts.dictionary.tolist()
+    ]
     distinct = {word: place for place, word in enumerate(dict.fromkeys(filter(None, spellings)))}
     table = np.array([distinct.get(each, -1) for each in spellings], np.int32)
     places = table[to_numpy(parts.indices)]
@@ -61,4 +67,10 @@ def words(texts: Sequence[str]) -> Tokens:
     return Tokens(list(distinct), places[is_word], np.bincount(owners, minlength=len(texts)))
 
 
-UNITS = {"word": words, "char": characters}
+UNITS: dict[str, Callable[[Sequence[str]], Tokens]] = {
+    "word": words,
+    "char": characters,
+    "tag": partial(words, cuts_marks=False, keeps_case=True),
+    "spaced_word": partial(words, cuts_marks=False),
+}
+"""The last two are the forms that `word` takes in a tagger's target and input."""

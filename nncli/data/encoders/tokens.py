@@ -20,11 +20,13 @@ from nncli.data.tokens import UNITS, Tokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.tokens_spec import TokensSpec
 from nncli.unknown import UNKNOWN
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
 LONGEST_DEFAULT = 512
+_TARGET_KEYS = ("learns_end", "skips_blanks", "aligned_with")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class TokensEncoder(Encoder):
     unit: str
     vocabulary: tuple[str, ...]
     """The most frequent first, without the reserved indices."""
+    learns_end: bool = False
+    """This and the next two describe a target, as in `TokensSpec`."""
+    skips_blanks: bool = False
+    aligned_with: str | None = None
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -70,7 +76,7 @@ class TokensEncoder(Encoder):
     def lend(
         self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
-        if options.unit not in (None, self.unit):
+        if options.unit and (options.unit == "char") != (self.unit == "char"):
             raise NncliError(
                 f"`{context.name}` shares a vocabulary whose unit is `{self.unit}`",
                 options.span("unit"),
@@ -95,7 +101,16 @@ class TokensEncoder(Encoder):
         return found | {f"{context.name}.length": lengths, f"{context.name}.known": is_real}
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
-        return FieldSpec(name, "category", (self.length,), len(self.labels), padded=True)
+        return TokensSpec(
+            name,
+            "category",
+            (self.length,),
+            len(self.labels),
+            padded=True,
+            learns_end=self.learns_end,
+            skips_blanks=self.skips_blanks,
+            aligned_with=self.aligned_with,
+        )
 
     def state(self) -> State:
         return {
@@ -104,14 +119,16 @@ class TokensEncoder(Encoder):
             "length": self.length,
             "unit": self.unit,
             "vocabulary": list(self.vocabulary),
-        }
+        } | {key: x for key in _TARGET_KEYS if (x := getattr(self, key))}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         (column,), unit = state["columns"], state["unit"]
         if unit not in UNITS:
             raise ValueError(f"unknown unit {unit}")
-        return cls((column,), int(state["length"]), unit, tuple(map(str, state["vocabulary"])))
+        vocabulary = tuple(map(str, state["vocabulary"]))
+        as_target = {key: state[key] for key in _TARGET_KEYS if key in state}
+        return cls((column,), int(state["length"]), unit, vocabulary, **as_target)
 
 
 def _tokens(column: Column, unit: str) -> Tokens:
