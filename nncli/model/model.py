@@ -12,6 +12,7 @@ from nncli.ir.graph import Value, upstream
 from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
 from nncli.model.budget import Budget
 from nncli.model.builder import Builder, Mode
+from nncli.model.endings import with_end
 from nncli.model.fitted import FittedLayer, Site
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
@@ -105,6 +106,11 @@ class Blueprint:
     """By family, the units of the fitted layers that leave their number to the data."""
 
     @property
+    def is_literal(self) -> bool:
+        """Whether it is of a run of format 1, whose outputs and loss mean just what they say."""
+        return bool(self.recipe.data and self.recipe.data.rules == 1)
+
+    @property
     def names(self) -> Names:
         facts: dict[str, Any] = {}
         for name in self.recipe.field_names:
@@ -173,7 +179,7 @@ class Blueprint:
             scope = replace(scope, visible=top.so_far())
             sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
             targets = {name: specs.get(name) or FieldSpec(name, "number", ()) for name in fields}
-            objective = build_objective(scope, targets, sections)
+            objective = build_objective(scope, targets, sections, self.is_literal)
         is_whole = nodes is not None and not report.errors and not builder.failures
         return Model(scope.part, fields, builder.tensors, objective, recipe.dtype, scope, is_whole)
 
@@ -212,6 +218,7 @@ def _field(name: str, spec: FieldSpec | None) -> Part:
     part.value = fed("field", name, type)
     if spec.masked:
         known = fed("field", f"{name}.known", Type(type.shape, "bool", batched=True))
+        known = with_end(spec, known)
         part.members["known"] = Part(f"{name}.known", "field", None, known, "result")
     if spec.padded:
         *outer, size = type.shape[: spec.padded_axis + 1]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from nncli.diagnostics import NncliError, Span
+from nncli.diagnostics import NncliError, Report, Span
 from nncli.ir import composites, ops
-from nncli.ir.graph import Value, upstream
+from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
+from nncli.model import endings
 from nncli.model.namespace import Level
 from nncli.model.parts import Part
 from nncli.model.scope import Scope
+from nncli.model.written import Term, Weigher, class_weights
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import Expr, Options
+from nncli.recipe.tokens_spec import TokensSpec
 from nncli.recipe.tree import Item
 
 
@@ -43,6 +44,26 @@ class Average:
         weight = ops.broadcast(ops.stop_gradient(ops.real(weight)), value.shape)
         return cls(ops.shard_total(value * weight), ops.shard_total(weight))
 
+    @classmethod
+    def of_terms(cls, terms: Sequence[Term]) -> Average:
+        """One term divides once, at the end. Several each have a divisor of their own."""
+        return cls.of(*terms[0]) if len(terms) == 1 else cls.of(_row_sum(terms))
+
+
+def _row_mean(value: Value, weight: Value | None) -> Value:
+    """Give one number a row, whose mean over the batch is the weighted mean of `value`."""
+    if weight is None:
+        return ops.mean(value)
+    weight = ops.broadcast(ops.stop_gradient(ops.real(weight)), value.shape)
+    total = ops.sum_rows(ops.reduce_sum(weight))
+    scale = ops.sum_rows(ops.constant(1.0)) / ops.where(total > 0, total, 1)
+    return ops.reduce_sum(value * weight) * scale
+
+
+def _row_sum(terms: Sequence[Term]) -> Value:
+    first, *others = (_row_mean(*term) for term in terms)
+    return sum(others, first)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -69,8 +90,7 @@ class Target:
                 f"but got {show(output.shape)}",
                 help=f"end with a layer of `units: ${spec.name}.classes`",
             )
-        if spec.class_weights:
-            balance = ops.lookup(ops.constant(np.array(spec.class_weights)), actual)
+        if balance := class_weights(spec, actual):
             weights = balance * weights if weights else balance
         logits = ops.real(output)
         return cls(spec, logits, actual, known, composites.cross_entropy(logits, actual), weights)
@@ -81,14 +101,6 @@ class Target:
             return ["rmse", "mae", "r2"]
         return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
 
-    def row_loss(self) -> Value:
-        """One number a row, whose mean over the batch is this target's loss."""
-        if self.weights is None:
-            return ops.mean(self.losses)
-        total = ops.sum_rows(ops.reduce_sum(self.weights))
-        scale = ops.sum_rows(ops.constant(1.0)) / ops.where(total > 0, total, 1)
-        return ops.reduce_sum(self.losses * self.weights) * scale
-
 
 @dataclass
 class Objective:
@@ -98,6 +110,18 @@ class Objective:
     summed_loss: Value | None = None
     """What `reduce: sum` descends on."""
     metrics: dict[str, Average] = field(default_factory=dict)
+    weigher: Weigher | None = None
+
+    def set_loss(self, terms: Sequence[Term]) -> None:
+        self.loss = Average.of_terms(terms)
+        first, *others = [Average.of(*x).total for x in terms] if terms[1:] else [self.loss.total]
+        self.summed_loss = sum(others, first)
+
+    def without_blanks(self, value: Value) -> Value:
+        """Give a value to add up over rows, with 0 where it would read a blank or padding."""
+        terms = self.weigher.terms(value, balances=False) if self.weigher else [(value, None)]
+        first, *others = (term for term, _ in terms)
+        return sum(others, first)
 
     @property
     def built_in_metrics(self) -> list[str]:
@@ -107,9 +131,12 @@ class Objective:
 
 
 def build_objective(
-    scope: Scope, specs: Mapping[str, FieldSpec], sections: Mapping[str, Item | None]
+    scope: Scope,
+    specs: Mapping[str, FieldSpec],
+    sections: Mapping[str, Item | None],
+    is_literal: bool,
 ) -> Objective:
-    """`scope` sees the fields and the top-level nodes."""
+    """`scope` sees the fields and the top-level nodes. See `Blueprint.is_literal`."""
     builder, objective = scope.builder, Objective()
     outputs = builder.mapping(sections["outputs"], scope.names, "outputs")
     level = Level(scope.visible)
@@ -118,7 +145,7 @@ def build_objective(
         with builder.attempt(inner.part.path, item.span):
             value = builder.expression(inner, item)
             if name in specs:
-                objective.targets[name] = _target(inner, specs[name], value)
+                objective.targets[name] = _target(inner, specs[name], value, is_literal)
             inner.part.value = objective.outputs[name] = value
         if scope.visible.get(name) is None:
             level.add(name, inner.part)
@@ -132,26 +159,29 @@ def build_objective(
         level.add(default.path, default)
     scope = replace(scope, visible=level.so_far())
 
-    def check_blanks(total: Value, path: str, span: Span | None) -> None:
-        for name in _unmasked_targets(total, objective, default.value):
-            builder.report.warn(
-                f"`{path}` reads `{name}` but not `{name}.known`, so a blank counts as 0",
-                span,
-                help=f"weight it by `{name}.known`, which is false at a blank",
-            )
+    weigher = Weigher(specs, builder.fields, scope.part, objective.outputs, default.value)
+    objective.weigher = None if is_literal else weigher
+
+    def terms(term: Term, path: str, span: Span | None) -> list[Term]:
+        if is_literal:
+            _warn_of_weights(weigher, term, path, span, builder.report)
+            return [term]
+        return weigher.terms(*term, balances=path == "loss")
 
     if (given := sections["loss"]) and given.value is not None:
         objective.loss = None
         with builder.attempt("loss", given.span):
-            objective.loss = _custom_loss(detached(scope, "loss"), given)
-            objective.summed_loss = objective.loss.total
-            check_blanks(objective.loss.total, "loss", given.span)
+            written = _written_loss(detached(scope, "loss"), given)
+            objective.set_loss(terms(written, "loss", given.span))
     for name, item in builder.mapping(sections["metrics"], scope.names, "metrics").items():
         with builder.attempt(path := f"metrics.{name}", item.span):
             if name == "loss" or name in objective.built_in_metrics:
                 raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
-            objective.metrics[name] = Average.of(builder.expression(detached(scope, path), item))
-            check_blanks(objective.metrics[name].total, path, item.span)
+            value = builder.expression(detached(scope, path), item)
+            mean = Average.of_terms(terms((value, None), path, item.span))
+            if failures := weigher.failures(value):
+                mean = replace(mean, total=mean.total + ops.shard_total(failures))
+            objective.metrics[name] = mean
     builder.totals_allowed = False
     return objective
 
@@ -161,46 +191,51 @@ def detached(scope: Scope, path: str) -> Scope:
     return replace(scope, part=Part(path, "expression", None, kind="result"))
 
 
-def _target(scope: Scope, spec: FieldSpec, output: Value) -> Target:
+def _target(scope: Scope, spec: FieldSpec, output: Value, is_literal: bool) -> Target:
     known = scope.read(f"{spec.name}.known", None) if spec.masked else None
     actual = scope.visible.get(spec.name)
     assert actual is not None
-    return Target.of(spec, output, scope.value_of(actual), known)
-
-
-def _unmasked_targets(total: Value, objective: Objective, default: Value | None) -> list[str]:
-    """Those whose blanks enter it unmarked. Padding is left out, as it may be meant to count."""
-    read = set(upstream([total], [*objective.outputs.values(), *filter(None, [default])]))
-    return [
-        name
-        for name, target in objective.targets.items()
-        if target.known and not target.spec.padded
-        if target.actual.node in read and target.known.node not in read
-    ]
+    target = Target.of(spec, output, scope.value_of(actual), known)
+    if isinstance(spec, TokensSpec) and spec.learns_end:
+        return replace(target, prediction=endings.ended_by_itself(target.prediction))
+    if isinstance(spec, TokensSpec) and spec.aligned_with:
+        length = scope.read(f"{spec.aligned_with}.length", None)
+        return replace(target, prediction=endings.ended_at(target.prediction, length))
+    return target
 
 
 def _default_loss(objective: Objective) -> Value:
-    targets = list(objective.targets.values())
-    each = [Average.of(target.losses, target.weights) for target in targets]
-    first, *others = (target.row_loss() for target in targets)
-    row_loss = sum(others, first)
-    # One target divides once, at the end. Several may each have a divisor of their own.
-    objective.loss = Average.of(row_loss) if others else each[0]
-    objective.summed_loss = sum((average.total for average in each[1:]), each[0].total)
-    return row_loss
+    terms = [(target.losses, target.weights) for target in objective.targets.values()]
+    objective.set_loss(terms)
+    return _row_sum(terms)
 
 
-def _custom_loss(scope: Scope, item: Item) -> Average:
+def _written_loss(scope: Scope, item: Item) -> Term:
     loss: Loss = scope.builder.checked(Loss, item, scope.names)
     value = scope.evaluate(loss.value)
-    weight = scope.evaluate(loss.weight) if loss.weight else None
+    if not loss.weight:
+        return value, None
+    weight = scope.evaluate(loss.weight)
     try:
-        return Average.of(value, weight)
+        ops.broadcast(weight, value.shape)
     except ShapeError:
-        assert weight is not None
         raise NncliError(
             f"a `weight` of shape {show(weight.shape)} does not broadcast to "
             f"the loss's {show(value.shape)}",
             loss.span("weight"),
             help="counting from the last axis, its sizes must equal the loss's or be 1",
         ) from None
+    return value, weight
+
+
+def _warn_of_weights(
+    weigher: Weigher, term: Term, path: str, span: Span | None, report: Report
+) -> None:
+    with Report().catching():  # what cannot be weighted is warned of too
+        if weigher.terms(*term, balances=path == "loss") == [term]:
+            return
+    report.warn(
+        f"in this run of format 1, `{path}` counts blanks and padding as 0, and ignores `balance`",
+        span,
+        help="train its recipe again to weight them as the default loss does",
+    )

@@ -161,23 +161,6 @@ def test_unknown_sizes_and_ranks_cause_no_false_fault(project, nodes):
     assert project.faults(f"{recipe}model: {nodes}", data=False) == []
 
 
-@pytest.mark.parametrize(
-    ("setting", "warns"),
-    [
-        ("loss=cross_entropy(a, y)", True),
-        ("loss=target_loss + cross_entropy(a, y)", True),
-        ("metrics.hit=argmax(a) == y", True),
-        ("loss={value: 'cross_entropy(a, y)', weight: y.known}", False),
-        ("loss=target_loss + sum(a**2)", False),
-    ],
-)
-def test_a_custom_score_that_would_count_masked_blanks_gets_a_warning(project, setting, warns):
-    recipe = HEAD + DENSE + "train: {epochs: 1}"
-    faults = project.faults(recipe, "data.blanks=mask", setting)
-    assert [(x.severity, "`y.known`" in x.message) for x in faults] == [("warning", True)] * warns
-    assert not (warns and project.faults(recipe, setting))
-
-
 def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
     (fault,) = project.faults(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
     assert fault.help == "did you mean `units`?"

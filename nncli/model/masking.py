@@ -1,0 +1,202 @@
+"""Carrying the weights of a field's entries through an expression. A blank has the weight 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nncli.diagnostics import NncliError
+from nncli.ir import ops
+from nncli.ir.graph import Node, Value, copy_node, upstream
+from nncli.ir.primitives.constant import number_in
+from nncli.ir.primitives.elementwise import Divide, Elementwise
+from nncli.ir.primitives.indexing import CheckIndex, Gather
+from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Max, Sum
+from nncli.ir.primitives.views import Broadcast, Concat, Reshape, View
+from nncli.ir.types import ORIGIN, is_one, using
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A value with a weight for each entry. Entries of weight 0 hold no meaningful number."""
+
+    value: Value
+    weight: Value
+    """It broadcasts to `value`."""
+    fields: frozenset[str]
+    """The names of the fields that the weights come from."""
+
+    @property
+    def full_weight(self) -> Value:
+        return ops.broadcast(self.weight, self.value.shape)
+
+    @property
+    def product(self) -> Value:
+        return ops.mask(self.weight > 0, self.value * self.weight)
+
+    def varies_along(self, axes: Sequence[int]) -> bool:
+        shape = self.weight.shape
+        return any(-axis <= len(shape) and not is_one(shape[axis]) for axis in axes)
+
+
+def weighted(
+    value: Value,
+    sources: Mapping[Value, Weighted],
+    boundary: Collection[Value],
+    inputs: Collection[str],
+) -> Weighted | None:
+    """Rebuild `value` so that its reductions skip blanks. None means that it reads no source.
+
+    The fields named in `inputs` lose their weights at an operation that mixes their entries.
+    """
+    nodes, reductions = upstream([value], boundary), dict[object, Weighted]()
+    # The second pass lets `norm(p)` skip the entries that `norm(y)` skips, wherever it stands.
+    for _ in range(2):
+        rules = _Rules(dict(sources), reductions, inputs)
+        for node in nodes:
+            with using(ORIGIN, node.origin):
+                rules.apply(node)
+        if not reductions:
+            break
+    return rules.found.get(value)
+
+
+def combined_weight(parts: Sequence[Weighted]) -> tuple[Value, frozenset[str]]:
+    """An entry counts if it counts in every part. Each field's weights are applied once."""
+    first, *others = sorted(
+        parts, key=lambda x: (len(x.fields), x.weight.type.batched, x.weight.type.size)
+    )[::-1]
+    weight, fields = first.weight, first.fields
+    for part in others:
+        if fields.isdisjoint(part.fields):
+            weight = weight * part.weight
+        elif part.weight is not weight:
+            weight = ops.mask(part.weight > 0, weight)
+        fields |= part.fields
+    return weight, fields
+
+
+@dataclass
+class _Rules:
+    found: dict[Value, Weighted]
+    reductions: dict[object, Weighted]
+    """The weighted operand of each reduction that skips blanks, by its operation and shape."""
+    inputs: Collection[str]
+
+    def apply(self, node: Node) -> None:
+        parts = [self.found[x] for x in node.inputs if x in self.found]
+        if isinstance(node.op, Sum | Max | ArgMax):
+            if result := self._reduced(node):
+                self.found[node.outputs[0]] = result
+        elif parts and (mean := self._mean(node)):
+            self.found[node.outputs[0]] = mean
+        elif parts and (weight := self._weight(node, parts)):
+            operands = [self.found[x].value if x in self.found else x for x in node.inputs]
+            fields = frozenset().union(*(part.fields for part in parts))
+            for old, new in zip(node.outputs, copy_node(node, operands), strict=True):
+                self.found[old] = Weighted(new, weight, fields)
+
+    def _weight(self, node: Node, parts: list[Weighted]) -> Value | None:
+        op, first = node.op, parts[0]
+        if isinstance(op, Elementwise | CheckIndex | Broadcast | AcrossShards):
+            return combined_weight(parts)[0]
+        if isinstance(op, Concat):
+            return op(*(self._weight_of(x, first.weight.type.dtype) for x in node.inputs))
+        if all(is_one(part.weight.type.size) for part in parts):
+            return ops.reshape(combined_weight(parts)[0], ())
+        if isinstance(op, View):
+            return op(first.full_weight)
+        if isinstance(op, CumSum):
+            blanks = ops.cumsum(ops.equal(first.full_weight, 0), op.axis)
+            return ops.mask(ops.equal(blanks, 0), first.full_weight)
+        if isinstance(op, Gather):
+            return self._gathered(*node.inputs)
+        if names := sorted(name for x in parts for name in x.fields if name not in self.inputs):
+            raise NncliError(
+                f"`{node.origin.path}` mixes the entries of `{names[0]}` in a way that cannot "
+                "skip blanks or padding, or follow `balance`",
+                node.origin.span,
+                help="use elementwise operations with `sum` or `mean`, as in `sum(a * b)`",
+            )
+        return None
+
+    def _weight_of(self, value: Value, dtype: str) -> Value:
+        if value in self.found:
+            return self.found[value].full_weight
+        return ops.broadcast(ops.constant(1, dtype), value.shape)
+
+    def _gathered(self, table: Value, index: Value) -> Value:
+        parts = []
+        if picks := self.found.get(index):
+            shape = (*index.shape, *[1] * (len(table.shape) - 1))
+            parts.append(replace(picks, weight=ops.reshape(picks.full_weight, shape)))
+        if entries := self.found.get(table):
+            weight = Gather()(entries.full_weight, picks.value if picks else index)
+            parts.append(replace(entries, weight=weight))
+        return combined_weight(parts)[0]
+
+    def _operand(self, reduction: Node) -> Weighted | None:
+        (x,) = reduction.inputs
+        alike = self.reductions.get((reduction.op, x.shape)) if x.type.batched else None
+        own = self.found.get(x)
+        if alike and (own is None or (is_one(own.weight.type.size) and own.fields == alike.fields)):
+            return replace(alike, value=own.value if own else x)
+        return own
+
+    def _reduced(self, node: Node) -> Weighted | None:
+        op, x = node.op, self._operand(node)
+        assert isinstance(op, Sum | Max | ArgMax)
+        if x is None:
+            return None
+        axes = (op.axis,) if isinstance(op, ArgMax) else op.axes
+        is_total = isinstance(op, Sum) and op.rows
+        if not is_total and not x.varies_along(axes):
+            return replace(x, value=op(x.value))
+        if node.inputs[0] in self.found:
+            self.reductions.setdefault((op, x.value.shape), x)
+        if is_total:
+            return replace(x, value=op(ops.for_each_row(x.product)), weight=ops.constant(1.0))
+        counts = ops.reduce_max(x.full_weight, axes, keepdims=True) > 0
+        if not isinstance(op, Sum):
+            value = op(ops.where(x.weight > 0, ops.real(x.value), -math.inf))
+        else:
+            value = op(x.product if x.value.type.is_float else ops.mask(x.weight > 0, x.value))
+        value = ops.cast(ops.where(counts, value, 1), node.outputs[0].type.dtype)
+        return Weighted(value, ops.real(counts), x.fields)
+
+    def _mean(self, node: Node) -> Weighted | None:
+        """If the node divides a sum by its count, divide by the sum of the weights instead."""
+        if not isinstance(node.op, Divide):
+            return None
+        total, count = node.inputs
+        summing = _summing(total)
+        if summing is None or (x := self._operand(summing)) is None:
+            return None
+        op = summing.op
+        assert isinstance(op, Sum)
+        if op.rows:
+            if not _counts_rows(count):
+                return None
+            weight = ops.reshape(ops.sum_rows(x.full_weight), total.shape)
+            mean = self.found[total].value / ops.where(weight > 0, weight, 1)
+            return replace(x, value=mean, weight=ops.constant(1.0))
+        entries = math.prod(x.value.shape[axis] for axis in op.axes)
+        if number_in(count) != entries or count.shape or not x.varies_along(op.axes):
+            return None
+        weight = ops.reshape(op(x.full_weight), total.shape)
+        mean = self.found[total].value / ops.where(weight > 0, weight, 1)
+        return replace(x, value=mean, weight=weight / entries)
+
+
+def _summing(total: Value) -> Node | None:
+    while isinstance(total.op, Reshape | AcrossShards):
+        (total,) = total.node.inputs
+    return total.node if isinstance(total.op, Sum) else None
+
+
+def _counts_rows(value: Value) -> bool:
+    if (summing := _summing(value)) is None:
+        return False
+    (ones,) = summing.inputs
+    return isinstance(ones.op, Broadcast) and number_in(ones.node.inputs[0]) == 1
