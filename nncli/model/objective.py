@@ -12,6 +12,7 @@ from nncli.ir.types import ShapeError, show
 from nncli.model import endings
 from nncli.model.namespace import Level
 from nncli.model.parts import Part
+from nncli.model.probabilities import check_logits, logits_of
 from nncli.model.scope import Scope
 from nncli.model.written import Term, Weigher, class_weights
 from nncli.recipe.field_spec import FieldSpec
@@ -166,6 +167,7 @@ def build_objective(
         if is_literal:
             _warn_of_weights(weigher, term, path, span, builder.report)
             return [term]
+        check_logits([term[0]])
         return weigher.terms(*term, balances=path == "loss")
 
     if (given := sections["loss"]) and given.value is not None:
@@ -195,6 +197,8 @@ def _target(scope: Scope, spec: FieldSpec, output: Value, is_literal: bool) -> T
     known = scope.read(f"{spec.name}.known", None) if spec.masked else None
     actual = scope.visible.get(spec.name)
     assert actual is not None
+    if spec.kind == "category" and not is_literal:
+        output = logits_of(output)
     target = Target.of(spec, output, scope.value_of(actual), known)
     if isinstance(spec, TokensSpec) and spec.learns_end:
         return replace(target, prediction=endings.ended_by_itself(target.prediction))

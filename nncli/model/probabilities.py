@@ -1,0 +1,155 @@
+"""Finding probabilities where logits are expected, so that no softmax is applied twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from nncli.diagnostics import NncliError
+from nncli.ir.graph import Node, Value, upstream
+from nncli.ir.primitives import elementwise as each
+from nncli.ir.primitives.constant import Constant, number_in
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.indexing import Gather
+from nncli.ir.primitives.reductions import Max, Sum
+from nncli.ir.primitives.transcendental import Exp, Log, Sigmoid, Softplus
+from nncli.ir.primitives.views import Concat, Reshape, View
+from nncli.ir.subgraphs import Control
+
+Kinds = dict[Value, str]
+"""The values that hold probabilities, each with the function that made them."""
+_LARGEST_FACTOR = 2  # as after `dropout`; a larger one can make usable logits
+
+
+def logits_of(output: Value) -> Value:
+    """Give a category's logits: the output itself, or the input of the softmax that it ends in."""
+    probabilities, copies = output, []
+    while isinstance(probabilities.op, each.Copy):
+        copies.append(probabilities.op)
+        (probabilities,) = probabilities.node.inputs
+    if (normalised := _normalised(probabilities)) and normalised[1] == (-1,):
+        output = normalised[0]
+        for copy in reversed(copies):  # one may stop the gradient
+            output = copy(output)
+    if kind := _probabilities(upstream([output])).get(output):
+        raise NncliError(
+            "a category's output must be logits or end in one softmax over the classes, "
+            f"but this one is made of probabilities from a `{kind}`",
+            help=f"remove that `{kind}`, or output the `log` of the probabilities",
+        )
+    return output
+
+
+def check_logits(values: Iterable[Value]) -> None:
+    """Refuse a cross-entropy or softmax of probabilities anywhere in these values."""
+    _probabilities(upstream(values))
+
+
+def _probabilities(nodes: Sequence[Node], given: Kinds | None = None) -> Kinds:
+    """Find the results of a sigmoid or softmax, and the values that mix or rearrange them."""
+    found = given or {}
+    for node in nodes:
+        if isinstance(node.op, Control):
+            body = node.op.body
+            entering = zip(body.inputs, node.inputs[1:], strict=True)
+            inside = _probabilities(body.nodes, {y: found[x] for y, x in entering if x in found})
+            leaving = zip(body.outputs, node.outputs, strict=False)
+            found |= {y: inside[x] for x, y in leaving if x in inside}
+        elif found and (logits := _misread(node, found)):
+            raise NncliError(
+                f"`{node.origin.path}` takes logits here, but is given the result of a "
+                f"`{found[logits]}`, and would turn it into probabilities a second time",
+                node.origin.span,
+                help=f"remove that `{found[logits]}`, or pass the node before it",
+            )
+        elif kind := _kind(node, found):
+            found[node.outputs[0]] = kind
+    return found
+
+
+def _misread(node: Node, found: Kinds) -> Value | None:
+    """Give the probabilities that the node takes for logits. A gate's softmax may read sigmoids."""
+    if normalised := _normalised(node.outputs[0]):
+        return normalised[0] if found.get(normalised[0]) == "softmax" else None
+    logits = _logits_read(node)
+    return logits if logits in found else None
+
+
+def _kind(node: Node, found: Kinds) -> str | None:
+    op, inputs = node.op, node.inputs
+    if isinstance(op, Sigmoid):
+        return "sigmoid"
+    if _normalised(node.outputs[0]) or (isinstance(op, Exp) and _is_log_softmax(inputs[0])):
+        return "softmax"
+    if not (kinds := [found[x] for x in inputs if x in found]):
+        return None
+    kind = max(kinds)
+    if isinstance(op, View | each.Copy | Gather | Max):
+        passes = inputs[0] in found
+    elif isinstance(op, Sum | Contract):  # a sum of sigmoids has no bound
+        passes = kind == "softmax" and len(kinds) == len(inputs)
+    elif isinstance(op, each.Divide):
+        passes = (number_in(inputs[1]) or 0) * _LARGEST_FACTOR >= 1
+    elif isinstance(op, each.Subtract):
+        passes = number_in(inputs[0]) == 1
+    elif isinstance(op, each.Where | each.Mask):
+        passes = all(x in found or _is_small(x) for x in inputs[1:])
+    else:
+        mixes = isinstance(op, each.Add | each.Multiply | each.Maximum | Concat)
+        passes = mixes and all(x in found or _is_small(x) for x in inputs)
+    return kind if passes else None
+
+
+def _is_small(value: Value) -> bool:
+    op = value.op
+    return isinstance(op, Constant) and 0 <= op.array.min() <= op.array.max() <= _LARGEST_FACTOR
+
+
+def _normalised(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+    """If the value is a softmax, give its logits and the axes that it sums over."""
+    if not isinstance(value.op, each.Multiply | each.Divide):
+        return None
+    powers, total = value.node.inputs
+    if isinstance(value.op, each.Multiply):
+        if not isinstance(total.op, each.Divide) or number_in(total.node.inputs[0]) != 1:
+            return None
+        total = total.node.inputs[1]
+    if not total.shape:
+        total = _unreshaped(total)
+    if not (isinstance(powers.op, Exp) and isinstance(total.op, Sum)):
+        return None
+    summed = total.node.inputs[0]
+    is_same = isinstance(summed.op, Exp) and summed.node.inputs == powers.node.inputs
+    return (_unshifted(powers.node.inputs[0]), total.op.axes) if is_same else None
+
+
+def _unreshaped(value: Value) -> Value:
+    return value.node.inputs[0] if isinstance(value.op, Reshape) else value
+
+
+def _unshifted(value: Value) -> Value:
+    """Undo the subtraction of the maximum that precedes a stable `exp`."""
+    if isinstance(value.op, each.Subtract):
+        logits, peak = value.node.inputs
+        if isinstance(peak.op, each.StopGradient) and isinstance(peak.node.inputs[0].op, Max):
+            return logits
+    return value
+
+
+def _is_log_softmax(value: Value) -> bool:
+    if not isinstance(value.op, each.Subtract):
+        return False
+    shifted, normaliser = value.node.inputs
+    return _logits_read(normaliser.node) is _unshifted(shifted)
+
+
+def _logits_read(node: Node) -> Value | None:
+    """Give the logits if the node is the normaliser of a log-softmax, or a binary cross-entropy."""
+    if isinstance(node.op, Log) and isinstance((total := _unreshaped(node.inputs[0])).op, Sum):
+        (powers,) = total.node.inputs
+        return _unshifted(powers.node.inputs[0]) if isinstance(powers.op, Exp) else None
+    if isinstance(node.op, each.Subtract):
+        first, second = node.inputs
+        if isinstance(first.op, Softplus) and isinstance(second.op, each.Multiply):
+            (logit,) = first.node.inputs
+            return logit if logit in second.node.inputs else None
+    return None
