@@ -14,13 +14,16 @@ from nncli.ir.types import Array
 from nncli.model.objective import Target
 
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
+FAILED = -1
+"""It stands for the predicted class where the logits give no probabilities."""
 
 
 def observed_values(target: Target) -> dict[str, Value]:
     """What the metrics need of each row. It is little, as every training step copies it."""
     observed = {"actual": target.actual, "predicted": target.prediction}
     if target.spec.kind == "category":
-        observed["predicted"] = ops.argmax(target.prediction, -1)
+        is_sound = ops.equal(target.losses, target.losses)  # a NaN or +inf logit makes it NaN
+        observed["predicted"] = ops.where(is_sound, ops.argmax(target.prediction, -1), FAILED)
     if "auc" in target.metrics:
         negative, positive = (ops.subscript(target.prediction, [..., place]) for place in (0, 1))
         observed["margin"] = positive - negative
@@ -28,7 +31,9 @@ def observed_values(target: Target) -> dict[str, Value]:
 
 
 class CategoryTally:
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, unknown: int | None = None) -> None:
+        """`unknown` is a class that stands for many labels, so that to predict it is no hit."""
+        self._unknown = unknown
         self._hits, self._actual, self._predicted = np.zeros((3, classes))
         self._margins: list[tuple[Array, Array]] = []
 
@@ -43,7 +48,11 @@ class CategoryTally:
             return array.ravel() if known is None else array[known]
 
         actual, predicted, classes = scored(actual), scored(predicted), len(self._hits)
-        self._hits += np.bincount(actual[actual == predicted], minlength=classes)
+        if (predicted == FAILED).any():
+            self._hits += math.nan
+            predicted = np.maximum(predicted, 0)
+        hits = actual[actual == predicted]
+        self._hits += np.bincount(hits[hits != self._unknown], minlength=classes)
         self._actual += np.bincount(actual, minlength=classes)
         self._predicted += np.bincount(predicted, minlength=classes)
         if margin is not None:
@@ -63,8 +72,17 @@ class CategoryTally:
         if "margin" in state:
             self._margins.append((state["margin"], state["actual"]))
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(np.isnan(self._hits).any())
+
     def result(self) -> dict[str, float]:
-        """`f1` averages the classes that occur or are predicted, as scikit-learn does."""
+        """`f1` averages the classes that occur or are predicted, as scikit-learn does.
+
+        There are no scores after a failed prediction.
+        """
+        if self.has_failed:
+            return {}
         counts = self._actual + self._predicted
         f1 = 2 * self._hits[counts > 0] / counts[counts > 0]
         scores = {
@@ -111,8 +129,14 @@ class NumberTally:
         moved = [count, squares, sizes, offsets + count * shift, offset_squares]
         self._sums = self._sums + np.stack(moved)
 
+    @property
+    def has_failed(self) -> bool:
+        return not np.isfinite(self._sums[2]).all()
+
     def result(self) -> dict[str, float]:
         """With several entries, `r2` sets all the errors against each entry's own mean."""
+        if self.has_failed:
+            return {}
         count, squares, sizes, offsets, offset_squares = self._sums
         spread = (offset_squares - offsets**2 / np.maximum(count, 1)).sum()
         return {

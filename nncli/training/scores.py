@@ -8,14 +8,26 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nncli.data.encoders import Encoder
+from nncli.data.encoders import Encoder, TokensEncoder
+from nncli.data.encoders.tokens import UNSEEN
+from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective import Objective
+from nncli.recipe.field_spec import FieldSpec
 from nncli.runs.checkpoint import prefixed, under
-from nncli.runs.runner import Feeds, RowSource, Runtime, Shard, ShardedRunner, chunk_rows, chunks
+from nncli.runs.runner import (
+    Feeds,
+    RowSource,
+    Runtime,
+    Shard,
+    ShardedRunner,
+    chunk_rows,
+    chunks,
+    split,
+)
 from nncli.training.metrics import CategoryTally, NumberTally, observed_values
 
 _PENDING_ENTRIES = 1 << 15
@@ -23,6 +35,13 @@ _PENDING_ENTRIES = 1 << 15
 
 def score_names(objective: Objective) -> list[str]:
     return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
+
+
+def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryTally | NumberTally:
+    if spec.classes is None:
+        return NumberTally(encoder)
+    is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
+    return CategoryTally(spec.classes, UNSEEN if is_text else None)
 
 
 class Scores:
@@ -56,9 +75,7 @@ class Scores:
         self._pending: list[list[Array]] = []
         self._pending_rows = 0
         self._tallies = {
-            name: NumberTally(self._encoders[name])
-            if target.spec.classes is None
-            else CategoryTally(target.spec.classes)
+            name: _new_tally(target.spec, self._encoders[name])
             for name, target in self._objective.targets.items()
         }
 
@@ -91,6 +108,14 @@ class Scores:
             if self._pending_rows > self._most_pending:
                 self._tally()
 
+    def failure(self) -> str | None:
+        """Name a target whose predictions were not all finite, or else a loss that is NaN."""
+        self._tally()
+        for name, tally in self._tallies.items():
+            if tally.has_failed:
+                return f"the prediction of `{name}` is not finite"
+        return "the loss is NaN" if self._objective.loss and np.isnan(self._totals[0]) else None
+
     def _tally(self) -> None:
         if not self._pending:
             return
@@ -117,6 +142,8 @@ class Evaluator:
         self, model: Model, encoders: Mapping[str, Encoder], extras: Sequence[Value] = ()
     ) -> None:
         self._scores = Scores(model, encoders)
+        with using(FLOAT, model.dtype):
+            extras = [model.objective.without_blanks(value) for value in extras]
         with using(FLOAT, "float64"):
             self._extras = [ops.shard_sum(ops.cast(value, "float64")) for value in extras]
         self.outputs = [*self._scores.sums, *self._scores.observed, *self._extras]
@@ -127,14 +154,39 @@ class Evaluator:
         self._runner = ShardedRunner(self.outputs, self._feeds)
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
+        """Give the scores. One that reads a failed prediction is NaN."""
+        return self._gathered(rows).result()
+
+    def checked(self, rows: RowSource) -> dict[str, float]:
+        """Give the scores, or raise an error that names the first row whose prediction fails."""
+        scores = self._gathered(rows)
+        if not (failure := scores.failure()):
+            return scores.result()
+        suspects = chunks(len(rows), self._feeds.capacity)
+        while True:
+            failing = (x for x in suspects if self._score(rows, x).failure() == failure)
+            indices, first = next(failing, suspects[0])
+            if len(indices) == 1:
+                break
+            suspects = [(half, first + place) for half, place in split(indices, 2)]
+        raise NncliError(
+            f"{failure} on {rows.describe(int(indices[0]))}, so there is no score",
+            help="look for a value there that is out of a function's range, or far too large",
+        )
+
+    def _score(self, rows: RowSource, chunk: Shard) -> Scores:
+        self._runner.run(rows, *chunk)
+        own, results = self._scores.fresh(), self._runner.results
+        middle, end = len(own.sums), len(own.sums) + len(own.observed)
+        own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
+        return own
+
+    def _gathered(self, rows: RowSource) -> Scores:
         scores, runner = self._scores.fresh(), self._runner
-        middle, end = len(scores.sums), len(scores.sums) + len(scores.observed)
+        end = len(scores.sums) + len(scores.observed)
 
         def score(chunk: Shard) -> tuple[dict[str, Array], list[Array]]:
-            runner.run(rows, *chunk)
-            own, results = scores.fresh(), runner.results
-            own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
-            return own.state(), results[end:]
+            return self._score(rows, chunk).state(), runner.results[end:]
 
         self.extra_sums = [np.zeros(value.shape) for value in self._extras]
         pieces = chunks(len(rows), self._feeds.capacity)
@@ -143,4 +195,4 @@ class Evaluator:
             scores.absorb(state)
             for total, part in zip(self.extra_sums, parts, strict=True):
                 total += part[0]
-        return scores.result()
+        return scores
