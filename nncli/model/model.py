@@ -80,6 +80,7 @@ class Model:
         builder = self.scope.builder
         builder.report = report = Report()
         builder.budget = Budget(report)
+        builder.is_strict = True
         with using(FLOAT, self.dtype), builder.budget.enforced(), builder.attempt(name, item.span):
             return builder.expression(detached(self.scope, name), item)
         raise NncliError.of(report.diagnostics)
