@@ -109,7 +109,7 @@ def test_each_group_is_continued_in_its_order(project):
 
 def test_other_columns_come_from_the_rows_that_follow(project):
     past = [(f"2024-01-0{day}", "off", 0) for day in range(1, 5)]
-    table("t.csv", "day,sale,v", *past[:3], ("2024-01-04", "on", 0))
+    table("t.csv", "day,sale,v", *past[:3], ("2024-01-04", "on", 1))
     fields = {
         "x": number(window=2),
         "known": {"type": "features", "columns": ["sale", "day"], "offset": 2},
@@ -126,7 +126,7 @@ def test_other_columns_come_from_the_rows_that_follow(project):
 
 
 def test_dates_are_read_as_in_training(project):
-    table("t.csv", "day,v", ("13/01/2024", 0), ("15/01/2024", 0))  # the deviation is one day
+    table("t.csv", "day,v", ("13/01/2024", 0), ("15/01/2024", 1))  # the deviation is one day
     day = {"type": "features", "column": "day", "offset": 1}
     run = trained(
         project, "t.csv", {"x": number(), "d": day, "y": number(offset=1)}, {"y": "x + d[0]"}
