@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
-from nncli.data.dataset import Given, Rows
+from nncli.data.dataset import Dataset, Given, Rows
+from nncli.data.leaks import check_held_out
 from nncli.diagnostics import NncliError, Report, Span, suggest
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
 from nncli.runs import comparison, prediction
 from nncli.runs.errands import Errand, perform_launched
-from nncli.runs.folder import read_summary
-from nncli.runs.row_hashes import carved_hashes
+from nncli.runs.provenance import rows_of_run
 from nncli.runs.saved import SavedModel
 from nncli.training.events import Listener
 from nncli.training.plan import check_training_keys
@@ -26,6 +26,12 @@ from nncli.training.scores import Evaluator
 def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:
     report = Report()
     saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    if saved.diverged:
+        raise NncliError(
+            f"{run} diverged, so its weights are not a trained model: {saved.diverged}",
+            help="train it again, or use its best.safetensors if it has one; "
+            "`inspect` and `load` still read it",
+        )
     if overrides.sets or overrides.withs:
         check_training_keys(saved.blueprint, report)
     settle(report, listener)
@@ -68,32 +74,27 @@ def evaluation(
     if data is not None:
         rows = saved.read(data, evaluator.outputs, report, predicting=False)
     else:
-        splits = _own_splits(saved, report)
+        dataset = _own_data(saved, report)
+        splits = dataset.splits
         split = split or next(name for name in ("test", "valid", "train") if name in splits)
         if split not in splits:
             raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
         rows = splits[split]
-        _check_held_out(saved, split, rows, report)
+        scored = {name: dataset.origins[name] for name in ("train", split)}
+        advice = "its data or split has changed since: restore that, or score a file of new rows"
+        if not saved.data.allow_leaks:
+            check_held_out(scored, rows_of_run(saved, dataset), "the model", advice, report)
     settle(report, listener)
     return Errand(saved, rows, evaluator.outputs, partial(_scored, split, sums))
 
 
-def _own_splits(saved: SavedModel, report: Report) -> dict[str, Rows]:
-    splits = saved.splits(report)
+def _own_data(saved: SavedModel, report: Report) -> Dataset:
+    dataset = saved.dataset(report)
     if report.errors:
         advice = "give the rows as DATA, or the data's new place with `--set data.train=PATH`"
         report.error("the run's own splits cannot be read again", help=advice)
     report.raise_errors()
-    return splits
-
-
-def _check_held_out(saved: SavedModel, split: str, rows: Rows, report: Report) -> None:
-    then = read_summary(Path(saved.recipe.path)).get("carved", {}).get(split)
-    if then and then != carved_hashes(saved.model, saved.data, {split: rows}).get(split, then):
-        report.warn(
-            f"the {split} split is not what training held out, so it may hold training rows",
-            help="the data or its split has changed since: restore it, or score a file of new rows",
-        )
+    return dataset
 
 
 def _scored(

@@ -8,8 +8,10 @@ from pathlib import Path
 from types import MappingProxyType
 
 from nncli.data.chunks import Array
+from nncli.data.copies import HashedTable
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
+from nncli.data.leaks import SplitRows, check_separate_files, without_copies
 from nncli.data.reader import FieldColumns, Reader
 from nncli.data.rows import Rows
 from nncli.data.selection import carve, last_rows
@@ -37,6 +39,8 @@ class Dataset:
     encoders: dict[str, Encoder] = field(default_factory=dict)
     splits: dict[str, Rows] = field(default_factory=dict)
     """`train`, and `valid` and `test` where there are such. Empty after an error."""
+    origins: dict[str, SplitRows] = field(default_factory=dict)
+    """The source rows of each split. They keep the sources in memory."""
 
 
 def load_dataset(
@@ -55,19 +59,26 @@ def load_dataset(
     for split, source in options.sources().items():
         with reader.report.catching(options.span(split)):
             sources[split] = reader.open(source, options.span(split))
+            if split != "train" and "train" in sources and options.checks_leaks:
+                check_separate_files(options, split)
 
     splits: dict[str, Rows] = {}
     if (train := sources.pop("train", None)) is not None:
         with reader.report.catching(options.span("train")):
-            dataset.encoders, splits = _load_training_source(reader, train, seed, preset)
+            splits = _load_training_source(reader, train, sources, seed, preset, dataset)
     for split, opened in sources.items():
         with reader.report.catching(options.span(split)):
             splits[split] = reader.read(opened, dataset.encoders, sort=True)
 
     for name, encoder in dataset.encoders.items():
         dataset.specs[name] = field_spec(name, encoder, options, targets)
+    for split, rows in () if reader.report.errors else splits.items():
+        with reader.report.catching(options.span(split)):
+            rows.digest = dataset.origins[split].digest()
     if reader.finish(report):
         dataset.splits = {split: splits[split] for split in SPLITS if split in splits}
+    else:
+        dataset.origins = {}
     return dataset
 
 
@@ -101,8 +112,14 @@ def read_rows(
 
 
 def _load_training_source(
-    reader: Reader, source: Source, seed: int, preset: Mapping[str, Encoder]
-) -> tuple[dict[str, Encoder], dict[str, Rows]]:
+    reader: Reader,
+    source: Source,
+    others: Mapping[str, Source],
+    seed: int,
+    preset: Mapping[str, Encoder],
+    dataset: Dataset,
+) -> dict[str, Rows]:
+    """Give the splits that are carved out of `source`, and fill in the encoders and origins."""
     options, report = reader.options, reader.report
     columns: FieldColumns = {}
     for name, field_options in options.fields.items():
@@ -127,13 +144,23 @@ def _load_training_source(
         for column in found.values()
         if column.width == 1
     ]
-    carved = carve(source, rows, class_columns, options, seed, report)
+    table = HashedTable(source, options, columns, reader.targets)
+    tables = {
+        split: HashedTable(x, options, columns, reader.targets) for split, x in others.items()
+    }
+    carved = carve(table, rows, class_columns, seed, report)
     if not len(carved["train"]):
-        return {}, {}
+        return {}
+    if options.checks_leaks and not report.errors:
+        carved["train"] = without_copies(SplitRows(table, carved["train"]), tables, report)
+    dataset.origins = {split: SplitRows(table, at) for split, at in carved.items()}
     encoders = _learn(reader, source, columns, carved["train"], preset)
     tensors = reader.encode(encoders, columns, rows)
-    encoders = {name: encoders[name] for name in options.fields if name in tensors}
-    return encoders, reader.rows(source, tensors, carved)
+    dataset.encoders = {name: encoders[name] for name in options.fields if name in tensors}
+    for split, other in tables.items():
+        with Report().catching():  # reading the split reports any error
+            dataset.origins[split] = SplitRows(other, other.all_rows)
+    return reader.rows(source, tensors, carved)
 
 
 def _learn(

@@ -133,6 +133,8 @@ class Rows:
     """Columns to copy into predictions, as the file has them."""
     timeline: Timeline | None = None
     """Only if the model reads time."""
+    digest: str = ""
+    """For a split, a hash of all the cells that it was read from."""
 
     @classmethod
     def none(cls) -> Rows:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import Column
+from nncli.data.copies import HashedTable
 from nncli.data.encoders import Encoder
 from nncli.data.encoders.labels import merged_places
 from nncli.data.ordering import group_codes, label_codes
@@ -47,14 +48,10 @@ def filled_rows(
 
 
 def carve(
-    source: Source,
-    rows: Array,
-    targets: Sequence[Column],
-    options: DataOptions,
-    seed: int,
-    report: Report,
+    table: HashedTable, rows: Array, targets: Sequence[Column], seed: int, report: Report
 ) -> dict[str, Array]:
     """The training rows, and those of each split that `data.split` asks for and has no source."""
+    source, options = table.source, table.options
     split = options.split
     shares = Shares(
         split.valid if options.valid is None else 0.0,
@@ -69,13 +66,22 @@ def carve(
             groups = group_codes(source, options.group, rows)
     if shares == Shares():
         return {"train": rows}
+    copies = None
+    if options.groups_copies and not report.errors:
+        copies = _first_places(table.originals[rows])
     if in_order:
         places = carve_in_order(groups, shares)
+        places = places if copies is None else places[copies]
     else:
+        groups = groups if copies is None else _joined(groups, copies)
+        times = None
+        if options.order and options.holds_out_latest and not report.errors:
+            times = np.diff(label_codes(source.column(options.order), rows), prepend=-1) != 0
+            times = times.cumsum()
         classes = [merged_places(each.labels.texts)[label_codes(each, rows)] for each in targets]
         if options.is_padded and classes:  # a group's class is that of its last row
             classes.insert(0, classes[0][_group_ends(groups)[groups]])
-        places = carve_at_random(groups, classes, shares, seed, count_groups=options.is_padded)
+        places = carve_at_random(groups, classes, shares, seed, options.is_padded, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     carved = {name: rows[places == at] for at, name in enumerate(SPLITS) if is_wanted[at]}
@@ -83,6 +89,8 @@ def carve(
         if not len(found):
             whole = "" if options.group is None else f" in {len(np.unique(groups)):,} groups"
             reason = "; each class keeps a training row" if targets and not in_order else ""
+            if copies is not None and (copies != np.arange(len(rows))).any():
+                reason += "; copies of a row stay together"
             report.error(
                 f"the {name} split gets none of the {len(rows):,} rows{whole} of {source.name}",
                 options.span("split", name),
@@ -96,6 +104,25 @@ def last_rows(source: Source, group: str, rows: Array) -> Array:
     ends = _group_ends(group_codes(source, group, rows))
     found: Array = rows[ends[ends >= 0]]
     return found
+
+
+def _first_places(keys: Array) -> Array:
+    """For each key, the index of the first that equals it."""
+    firsts = np.full(keys.max() + 1, len(keys))
+    np.minimum.at(firsts, keys, np.arange(len(keys)))
+    found: Array = firsts[keys]
+    return found
+
+
+def _joined(groups: Array, copies: Array) -> Array:
+    """Merge the groups that share a set of copies, each into the one of the lowest number."""
+    while (groups != groups[copies]).any():
+        merged = np.arange(groups.max() + 1)
+        lower = np.minimum(groups, groups[copies])
+        np.minimum.at(merged, groups, lower)
+        np.minimum.at(merged, groups[copies], lower)
+        groups = merged[merged][groups]
+    return groups
 
 
 def _group_ends(groups: Array) -> Array:

@@ -35,13 +35,19 @@ def carve_in_order(groups: Array, shares: Shares) -> Array:
 
 
 def carve_at_random(
-    groups: Array, targets: Sequence[Array], shares: Shares, seed: int, count_groups: bool = False
+    groups: Array,
+    targets: Sequence[Array],
+    shares: Shares,
+    seed: int,
+    count_groups: bool = False,
+    times: Array | None = None,
 ) -> Array:
     """Each row's split, keeping groups whole. Without a group column, each row is a group.
 
     `groups` and each of `targets` give each row a number from 0. The splits are stratified on
     the first target, and every class of every target keeps a training row. The shares are of
-    the rows, or with `count_groups` of the groups.
+    the rows, or with `count_groups` of the groups. With the rows' `times`, the groups that start
+    last are held out, and chance only settles ties.
     """
     groups = np.unique(groups, return_inverse=True)[1]
     sizes = np.ones(groups.max() + 1, np.int64) if count_groups else np.bincount(groups)
@@ -55,6 +61,10 @@ def carve_at_random(
     # Each stratum is spread evenly along the queue, so any stretch of it is stratified.
     place, size = _places(strata[shuffled])
     queue = shuffled[((place + offsets[strata[shuffled]]) / size).argsort(kind="stable")]
+    if times is not None:
+        starts = np.full(len(sizes), times.max())
+        np.minimum.at(starts, groups, times)
+        queue = queue[(-starts[queue]).argsort(kind="stable")]
     queue = queue[~np.isin(queue, _last_of_each_class(queue, groups, targets))]
 
     splits = np.full(len(sizes), TRAIN)

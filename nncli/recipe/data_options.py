@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from nncli.diagnostics import suggest
 from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
-from nncli.recipe.options import FilePath, Natural, Number, OptionError, Options, Share, Text
+from nncli.recipe.options import Bool, FilePath, Natural, Number, OptionError, Options, Share, Text
 
 SPLITS = ("train", "valid", "test")
 READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
@@ -54,8 +54,8 @@ class SplitOptions(Options):
     test: Share = 0.0
     """The share of the rows that are for the final test."""
     by: Literal["random", "order"] | None = None
-    """`random` is seeded and stratified. `order`, the default with sliding windows or `sfa`,
-    takes train, valid and test in turn."""
+    """`random` is seeded and stratified. `order`, the default with `data.order`, sliding
+    windows or `sfa`, takes train, valid and test in turn."""
     folds: Annotated[int, Number(whole=True, at_least=2)] | None = None
     """Cut the rows that are not for the test into this many folds."""
     fold: Natural | None = None
@@ -94,7 +94,9 @@ class DataOptions(Options):
     group: Text | None = None
     """The column that marks series or subjects. No window or random split cuts across one."""
     order: Text | None = None
-    """The column to sort the rows by."""
+    """The column to sort the rows by. The latest rows, or groups, are held out."""
+    allow_leaks: Bool = False
+    """Accept validation and test rows that the weights were trained on. Their scores flatter."""
     stride: RowCount = 1
     """The rows from the start of one training example to the start of the next."""
     evaluate_stride: RowCount | None = None
@@ -168,9 +170,26 @@ class DataOptions(Options):
         return self._rules > 1
 
     @property
+    def groups_copies(self) -> bool:
+        """Whether the copies of a row stay on one side of a split."""
+        return self._rules > 1 and not self.is_series
+
+    @property
+    def checks_leaks(self) -> bool:
+        """Whether training looks for its rows among those that are held out."""
+        return self._rules > 1 and not self.allow_leaks
+
+    @property
+    def holds_out_latest(self) -> bool:
+        """Whether `order` decides the split, as it does unless `split.by` says otherwise."""
+        return self.order is not None and self.split.by is None and self._rules > 1
+
+    @property
     def splits_in_order(self) -> bool:
+        if self.split.by:
+            return self.split.by == "order"
         slides = self.is_series and not self.is_padded
-        return self.split.by == "order" if self.split.by else slides
+        return slides or (self.holds_out_latest and self.group is None)
 
     @model_validator(mode="after")
     def _check_series(self) -> Self:

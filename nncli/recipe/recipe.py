@@ -62,6 +62,9 @@ class Recipe:
         item = self.tree.get(key)
         return None if item is None or item.value is None else item
 
+    def with_data_rules(self, rules: int) -> Recipe:
+        return replace(self, data=self.data and self.data.with_rules(rules))
+
     @property
     def field_names(self) -> list[str]:
         """Known even if `data` has errors, so that the model can still be checked."""

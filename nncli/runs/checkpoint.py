@@ -27,8 +27,8 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        arrays, about = read_sealed(path, "nncli.checkpoint")
-        if about is None:
+        arrays, entries = read_sealed(path)
+        if (about := entries.get("nncli.checkpoint")) is None:
             advice = "train into a new folder that starts from this file with `load`"
             raise NncliError(f"{path} is no checkpoint", help=advice)
         return cls(arrays, about)

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, missing_extra, suggest
 from nncli.ir.types import Array, show
 from nncli.model.model import Model
@@ -51,7 +50,14 @@ class Load(Options):
     """From a run, also take the scaling and classes of the fields with the same names."""
 
     def open(self) -> ModelFile:
-        return ModelFile.read(self.source if isinstance(self.source, Path) else _fetch(self.source))
+        file = ModelFile.read(self.source if isinstance(self.source, Path) else _fetch(self.source))
+        if self.preprocessing and not file.encoders:
+            raise NncliError(
+                f"{self.source} holds no preprocessing",
+                self.span("preprocessing"),
+                help="remove `preprocessing`, or load a run",
+            )
+        return file
 
     def renamed(self, name: str) -> str:
         for old in sorted(self.rename, key=len, reverse=True):
@@ -129,23 +135,6 @@ class Loaded:
                 elif given and len(given) < len(own):
                     found = site.layer.completed(given) | given
                     self.tensors |= {f"{owner}.{name}": array for name, array in found.items()}
-
-
-def compare_preprocessing(
-    load: Load, file: ModelFile, encoders: Mapping[str, Encoder], report: Report
-) -> None:
-    if load.preprocessing and file.recipe is None:
-        advice = "remove `preprocessing`, or load a run"
-        report.error(
-            f"{load.source} holds no preprocessing", load.span("preprocessing"), help=advice
-        )
-    differing = [name for name, own in encoders.items() if file.encoders.get(name, own) != own]
-    if differing and not load.preprocessing:
-        report.warn(
-            f"the scaling or classes of {some(differing)} differ from those of {load.source}",
-            load.span("source"),
-            help="to take that run's, add `preprocessing: true` beside `source`",
-        )
 
 
 def _check_renames(

@@ -23,6 +23,11 @@ def fed_fields(model: Model) -> dict[str, Value]:
     return {name: value for (kind, name), value in feeds.items() if kind == "field"}
 
 
+def is_sampled(rows: Rows, value: Value) -> bool:
+    """Whether `field_hash` skips rows, since encoding them all would delay the start."""
+    return len(rows) * value.type.size > _MOST_ENTRIES
+
+
 def field_hash(rows: Rows, name: str, value: Value, most: int = _MOST_ENTRIES) -> str:
     size = max(1, value.type.size)
     indices = np.arange(0, len(rows), -(-max(1, len(rows)) * size // most))

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nncli.data.dataset import Given, Rows, load_dataset, read_rows
+from nncli.data.dataset import Dataset, Given, Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
+from nncli.data.leaks import RowSketch
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work, choose_engine
 from nncli.engine.program import Engine
@@ -23,7 +24,8 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
-from nncli.runs.folder import read_model
+from nncli.runs.folder import read_model, read_summary
+from nncli.runs.model_file import MODEL_FILE
 from nncli.runs.runner import Runtime, chunk_rows, fields_read
 from nncli.runs.weights import Weights
 
@@ -39,6 +41,9 @@ class SavedModel:
     weights: Weights
     encoders: Mapping[str, Encoder]
     data: DataOptions
+    trained_on: Sequence[RowSketch] | None = ()
+    """As in `ModelFile`."""
+    diverged: str | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -52,7 +57,11 @@ class SavedModel:
         recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
         if sets or withs:
             _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
-        return cls.of(recipe, file.tensors, file.encoders, report)
+        saved = cls.of(recipe.with_data_rules(file.data_rules), file.tensors, file.encoders, report)
+        diverged = file.diverged
+        if file.trained_on is None and (path.is_dir() or path.name == MODEL_FILE):
+            diverged = read_summary(path).get("error")  # all that tells of it in format 1
+        return replace(saved, trained_on=file.trained_on, diverged=diverged)
 
     @classmethod
     def of(
@@ -102,8 +111,11 @@ class SavedModel:
         return Runtime(Engine(name), self.weights, self.recipe.seed)
 
     def splits(self, report: Report) -> dict[str, Rows]:
-        """The rows that it was trained and scored on, read again."""
-        dataset = load_dataset(
+        return self.dataset(report).splits
+
+    def dataset(self, report: Report) -> Dataset:
+        """Read the data that it was trained and scored on again."""
+        return load_dataset(
             self.data,
             targets=self.model.objective.targets,
             seed=self.recipe.seed,
@@ -111,7 +123,6 @@ class SavedModel:
             report=report,
             preset=self.encoders,
         )
-        return dataset.splits
 
     def read(
         self,

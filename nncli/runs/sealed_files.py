@@ -10,15 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from nncli import __version__
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
 from nncli.runs.tensor_files import read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 Key = Literal["nncli", "nncli.checkpoint"]
 """A file has one entry, as several come in an order that varies from save to save."""
 
+_LONG_ENTRY = "nncli/entry"
+"""The tensor that holds the JSON as bytes, where it is too long for the header."""
+_LONGEST_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and escapes make it grow
 _OPENING = re.compile(r'\{"format": \d+, "nncli": "')
 
 
@@ -26,18 +31,30 @@ def write_sealed(
     path: Path, key: Key, tensors: Mapping[str, Array], about: Mapping[str, Any]
 ) -> None:
     about = {"format": FORMAT, "nncli": __version__, **about}
+    if len(text := json.dumps(about)) > _LONGEST_IN_HEADER:
+        tensors = {**tensors, _LONG_ENTRY: np.frombuffer(text.encode(), np.uint8)}
+        about = {"format": FORMAT, "nncli": __version__}
     write_tensors(path, tensors, {key: _sealed(tensors, about)})
 
 
-def read_sealed(path: Path, key: Key) -> tuple[dict[str, Array], dict[str, Any] | None]:
-    """The tensors, and the entry under `key`. Any file of ours is checked, whatever its key."""
+def read_sealed(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
+    """Read the tensors, and check and give the entry by its key. Another's file has none."""
     tensors, metadata = read_tensors(path)
     entries = {
         name: _unsealed(path, name, text, tensors)
         for name, text in metadata.items()
         if name in get_args(Key) or _OPENING.match(text)  # the damage may be in the key
     }
-    return tensors, entries.get(key)
+    if entries and _LONG_ENTRY in tensors:
+        entries = dict.fromkeys(entries, json.loads(tensors.pop(_LONG_ENTRY).tobytes()))
+    return tensors, {name: _migrated(about) for name, about in entries.items()}
+
+
+def _migrated(about: dict[str, Any]) -> dict[str, Any]:
+    """Give an entry of any format the keys of today's."""
+    if about["format"] == 1:
+        about |= {"data_rules": 1, "trained_on": None}
+    return about
 
 
 def digest(tensors: Mapping[str, Array], about: Any) -> str:

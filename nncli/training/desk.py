@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from nncli.data.leaks import RowSketch
 from nncli.ir.types import Array
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.runs.checkpoint import Checkpoint
@@ -38,7 +39,12 @@ class Desk:
         self.listener, self.log = listener, folder.log
         self._plan, self._computing, self._folder, self._earlier = plan, computing, folder, earlier
         settings = resolved_settings(plan, computing)
-        self._about = {
+        assert plan.recipe.data
+        before = map(RowSketch.from_state, earlier.get("trained_on") or ())
+        self._trained_on = list(dict.fromkeys([*before, *plan.trained_on]))
+        self._about: dict[str, Any] = {
+            "trained_on": [sketch.state() for sketch in self._trained_on],
+            "data_rules": plan.recipe.data.rules,
             "identity": asdict(identity),
             "computing": asdict(computing),
             "preprocessing": {name: encoder.state() for name, encoder in plan.encoders.items()},
@@ -68,9 +74,13 @@ class Desk:
         sizes = dict(self._plan.blueprint.sizes)
         self._folder.keep(Checkpoint(arrays, {**self._about, "sizes": sizes, **about}))
 
-    def save(self, tensors: Mapping[str, Array], name: str = MODEL_FILE) -> Path:
+    def save(
+        self, tensors: Mapping[str, Array], name: str = MODEL_FILE, diverged: str | None = None
+    ) -> Path:
+        encoders, rules = self._plan.encoders, self._about["data_rules"]
+        file = ModelFile(tensors, self._recipe, encoders, self._trained_on, rules, diverged)
         with writing(path := self._folder.path / name):
-            ModelFile(tensors, self._recipe, self._plan.encoders).write(path)
+            file.write(path)
         return path
 
     def summarise(

@@ -33,6 +33,8 @@ def launch(
         team, folder = crew.team, crew.enter_context(RunFolder(out, Path(recipe.path).stem))
         checkpoint = team.each(lambda: folder.reopen() if resume and not team.rank else None)
         earlier = team.gather(checkpoint.about if checkpoint else {})[0]
+        if earlier:
+            recipe = recipe.with_data_rules(earlier["data_rules"])
         plan = _plan_on_hosts(team, recipe, report, earlier)
         graphs, cores = team.each(lambda: step_graphs(plan)), cores_of(team)
         kept = Computing(**earlier["computing"]) if earlier else None

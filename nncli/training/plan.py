@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.dataset import Dataset, Rows, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
+from nncli.data.leaks import RowSketch, check_held_out
 from nncli.diagnostics import Report
 from nncli.ir.types import Array, show
 from nncli.model.copies import recopied
@@ -23,11 +24,14 @@ from nncli.recipe.stages import ONLY_STAGE, copies_after, stage_items, staged_da
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.runs.crew import ParallelOptions
-from nncli.runs.loading import Load, Loaded, compare_preprocessing
+from nncli.runs.loaded_fields import check_loaded_fields
+from nncli.runs.loading import Load, Loaded
 from nncli.runs.model_file import ModelFile
+from nncli.runs.provenance import rows_of_loaded
 from nncli.runs.weights import Weights
 from nncli.training.descent import StepGraph
 from nncli.training.options import StageOptions, TrainOptions
+from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, resolve_stage
 from nncli.training.target_leaks import check_target_leaks
 from nncli.unknown import Unknown
@@ -48,6 +52,8 @@ class Plan:
     """The model that is drawn and loaded, before a stage changes what has copies."""
     solved: Mapping[str, Array] = field(default_factory=dict)
     """The first stage's fitted tensors."""
+    trained_on: Sequence[RowSketch] = ()
+    """The training rows of every stage, and of the runs that it loads."""
 
     @property
     def model(self) -> Model:
@@ -162,7 +168,20 @@ def make_plan(
     recipe = _in_time(recipe)
     dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report)
     blueprint = Blueprint(recipe, dataset.specs)
-    stages = plan_stages(blueprint, dataset, report, to_train)
+    trained_on = {
+        sketch: str(load.source)
+        for load, file in files
+        for sketch in rows_of_loaded(load.source, file, recipe.data)
+    }
+    encoded_by = dataset.encoders
+    stages = plan_stages(blueprint, dataset, report, to_train, trained_on)
+    if resumed is None and dataset.splits and not report.errors:
+        loads_a_run = any(file.encoders for _, file in files)
+        dataset.encoders = pinned_encoders(dataset.encoders, stages, loads_a_run)
+        if not all(x.encodes_as(encoded_by[name]) for name, x in dataset.encoders.items()):
+            # A column that is constant in the first training rows counts after all.
+            dataset = _dataset(recipe, recipe.data, dataset.encoders, with_data, report)
+            stages = plan_stages(blueprint, dataset, report, to_train)
     parallel = parallel_options(blueprint, report)
 
     model, loaded = _start(blueprint, stages, report), Loaded()
@@ -172,10 +191,13 @@ def make_plan(
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:
-        compare_preprocessing(load, file, dataset.encoders, report)
         if model.is_whole and dataset.splits:
             loaded.take(load, file, model, report)
+    for (load, file), source in zip(files, () if report.errors else loaded.sources, strict=False):
+        trains = any(stage.steps() for stage in stages)
+        check_loaded_fields(load, file, source["loaded"], model, dataset.encoders, trains, report)
     plan = Plan(recipe, dataset.encoders, stages, parallel, loads, loaded, blueprint, model)
+    plan = replace(plan, trained_on=[*trained_on])
     if loaded.tensors and not report.errors:
         plan = plan.resized(model.sizes_in(loaded.tensors), report)
         loaded.complete(plan.start, report)
@@ -192,8 +214,13 @@ def _in_time(recipe: Recipe) -> Recipe:
 
 
 def plan_stages(
-    blueprint: Blueprint, dataset: Dataset, report: Report, to_train: bool
+    blueprint: Blueprint,
+    dataset: Dataset,
+    report: Report,
+    to_train: bool,
+    trained_on: dict[RowSketch, str] | None = None,
 ) -> list[Stage]:
+    """Each stage adds its rows to `trained_on`, which names what trained on each sketch."""
     recipe, stages = blueprint.recipe, []
     items = stage_items(recipe, report)
     for number, (name, item) in enumerate(items.items()):
@@ -203,6 +230,9 @@ def plan_stages(
         data, own = staged_data(recipe, item, report), dataset
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
+            dataset.encoders = dataset.encoders | own.encoders  # their ranges cover its rows too
+        if trained_on is not None and own.origins:
+            _track_rows(own, name, trained_on, report)
         seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
         copies = copies_after(recipe, [*items.values()][: number + 1])
         stages.append(
@@ -211,6 +241,18 @@ def plan_stages(
         if to_train and checked and stages[-1].training.is_whole:
             stages[-1].check(report)
     return stages
+
+
+def _track_rows(
+    dataset: Dataset, stage: str, trained_on: dict[RowSketch, str], report: Report
+) -> None:
+    """Refuse held-out rows that the weights have seen by this stage, and add its training rows."""
+    train = dataset.origins["train"]
+    advice = "hold out the same rows as it did, or name a file of new rows as `valid` or `test`"
+    with report.catching():
+        for sketch, trainer in trained_on.items() if train.table.options.checks_leaks else ():
+            check_held_out(dataset.origins, [sketch], trainer, advice, report)
+        trained_on.setdefault(train.sketch, f"the stage `{stage}`")
 
 
 def check_training_keys(blueprint: Blueprint, report: Report) -> None:

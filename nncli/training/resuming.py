@@ -12,7 +12,8 @@ from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError, Span
 from nncli.recipe.data_options import SPLITS
 from nncli.recipe.recipe import ORDERED
-from nncli.runs.row_hashes import fed_fields, field_hash
+from nncli.runs.row_hashes import fed_fields, field_hash, is_sampled
+from nncli.runs.sealed_files import FORMAT
 from nncli.training.computing import Computing
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
@@ -48,6 +49,8 @@ class Identity:
                         place = f" of the stage `{stage.name}`" * (stage.data != plan.recipe.data)
                         found = hashes[rows, name] = field_hash(rows, name, value)
                         data[f"`{name}` in the {split} rows{place}"] = found
+                        if is_sampled(rows, value):
+                            data[f"the cells of the {split} rows{place}"] = rows.digest
         return cls(settings, {stage.name: stage.steps() for stage in plan.stages}, data)
 
     def differences(self, other: Identity, *, lengths: bool = True) -> list[tuple[list[str], str]]:
@@ -65,9 +68,10 @@ class Identity:
 def check_resumable(plan: Plan, now: Identity, about: Mapping[str, Any]) -> str:
     """Raise what has changed since the checkpoint. The result tells the user where it goes on."""
     before = Identity(**about["identity"])
-    if about["nncli"] != __version__:  # a later release writes out the defaults of its new options
+    if (about["nncli"], about["format"]) != (__version__, FORMAT):
+        # A later release writes out the defaults of its new options, and may hash more.
         known = {key: _within(now.settings[key], before.settings[key]) for key in ("data", "train")}
-        now = replace(now, settings=now.settings | known)
+        now = replace(now, settings=now.settings | known, data=_within(now.data, before.data))
     changes = now.differences(before, lengths=False)
     for number, (name, steps) in enumerate(() if changes else before.lengths.items()):
         path, length = ["train", *(["stages", name] if name else [])], now.lengths[name]

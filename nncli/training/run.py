@@ -116,8 +116,8 @@ class Run:
 
     def _salvaged(self, error: Diverged, loop: StageLoop) -> Diverged:
         self._history.kept_step, fault = error.good_steps, error.diagnostics[0]
-        last = self._at_desk(lambda desk: desk.save(self._tensors()))
-        kept = f"The last good weights are in {last}"
+        last = self._at_desk(lambda desk: desk.save(self._tensors(), diverged=fault.message))
+        kept = f"The last finite weights are in {last}"
         if loop.at.has_best:
             loop.take_best()
             best = self._at_desk(lambda desk: desk.save(self._tensors(), "best.safetensors"))

@@ -27,15 +27,14 @@ def test_evaluate_says_which_rows_it_scores(nncli, run):
     assert "did you mean `valid`?" in nncli("evaluate", run, "--split", "vaild", status=1).stderr
 
 
-def test_evaluate_notices_when_the_split_is_no_longer_the_held_out_one(nncli, run):
-    head, *rows = Path("rows.csv").read_text(encoding="utf-8").splitlines()
+def test_evaluate_finds_its_splits_in_a_file_that_has_moved(nncli, run):
     Path("rows.csv").rename("moved.csv")
     assert "--set data.train=PATH" in nncli("evaluate", run, status=1).stderr
     moved = ("--set", "data.train=moved.csv")
     assert not nncli("evaluate", run, *moved, "--set", "dtype=float64").stderr
-    Path("rows.csv").write_text("\n".join([head, *reversed(rows)]), encoding="utf-8")
-    assert "may hold training rows" in nncli("evaluate", run).stderr
-    assert not nncli("evaluate", run, "--set", "data.test=moved.csv").stderr
+    leaky = (*moved, "--set", "data.test=moved.csv")
+    assert "also the test data" in nncli("evaluate", run, *leaky, status=1).stderr
+    assert not nncli("evaluate", run, *leaky, "--set", "data.allow_leaks=true").stderr
 
 
 @pytest.mark.parametrize("change", ["label.column=key", "x.exclude=[]", "id=number", "x=null"])

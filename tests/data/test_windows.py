@@ -60,7 +60,7 @@ def test_no_window_crosses_the_fold_that_is_held_out(load):
 )
 def test_evaluation_strides_by_the_targets_window(load, write, keys, starts):
     fields = {"x": number(window=3), "y": number(window=2, offset=3)}
-    data = load(counting(10), fields, valid=counting(10), **keys)
+    data = load(counting(10), fields, valid=counting(10), allow_leaks=True, **keys)
     assert data("x", "valid").tolist() == windows(starts, 3)
     assert data("x", data.read(write(counting(10)))).tolist() == windows(starts, 3)
 

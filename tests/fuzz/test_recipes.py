@@ -68,7 +68,8 @@ def check_engines_agree(example, project, start):
     wanted = project.train(recipe, "engine=reference", *whole, out="reference")
     runs = {}
     for engine in ("numpy", "fused"):
-        scored = [f"data.valid={project.folder / 'data.npz'}"] * (engine == recipe["engine"])
+        sets = [f"data.valid={project.folder / 'data.npz'}", "data.allow_leaks=true"]
+        scored = sets if engine == recipe["engine"] else []
         runs[engine] = project.train(recipe, f"engine={engine}", *scored, out=engine)
     expected, dtype = wanted.tensors, recipe["dtype"]
     tolerance, rounding = TOLERANCES[dtype], 8 * np.finfo(dtype).eps

@@ -55,7 +55,7 @@ def test_random_crop_gives_every_shift_of_the_padded_picture(project):
 def test_evaluation_sees_no_noise(project, kind):
     project.data(x=np.arange(24.0).reshape(4, 2, 3, 1))
     recipe = f"""
-    data: {{train: data.npz, valid: data.npz, fields: {{x: {{type: number}}}}}}
+    data: {{train: data.npz, valid: data.npz, allow_leaks: true, fields: {{x: {{type: number}}}}}}
     model: {{noisy: {{type: {kind}}}}}
     metrics: {{same: noisy == x}}
     """

@@ -28,6 +28,7 @@ class Case:
         data = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in self.data.items()}
         project.data(**data)
         loads = {"load": project.weights(self.start).name} if self.start else {}
+        sets = ("data.allow_leaks=true", *sets)  # the oracles score the training rows
         return project.train({"dtype": "float64", **self.recipe, **loads}, *sets)
 
     def assert_followed_by(self, run):

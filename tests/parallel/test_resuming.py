@@ -128,7 +128,7 @@ def test_a_longer_run_follows_the_new_schedule(small, resume):
         ("engine=reference", "`engine`"),
         ("parallel.shards=2", "`parallel.shards` is 2, not 1"),
         ("parallel.threads=2", "`parallel.threads` is 2, not 1"),
-        ("data.train=held.npz", "the data differs: `x` in the train rows"),
+        ("data={train: held.npz, valid: data.npz}", "the data differs: `x` in the train rows"),
         ("data.fields.x.normalize=standard", "`data.fields.x.normalize`"),
     ],
 )

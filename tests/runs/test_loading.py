@@ -157,7 +157,7 @@ def test_a_failed_download_is_an_error(project, monkeypatch):
 def test_fine_tuning_changes_the_head_and_the_thawed_layer_alone(project):
     x = np.random.default_rng(0).normal(size=(400, 6))
     project.data(x=x, y=x[:, :4].argmax(1))
-    project.data("target-task.npz", x=x, y=x[:, :2].argmax(1))
+    project.data("target-task.npz", x=-x, y=x[:, :2].argmax(1))
     from_scratch = "{data: {train: data.npz}, load: null, train: {epochs: 5, stages: , freeze: }}"
     project.recipe(FINE_TUNE)
     pretraining = project.recipe("{include: net.yaml, " + from_scratch[1:], "pretrain.yaml")

@@ -5,7 +5,7 @@ import pytest
 
 ONE_STEP = """
 dtype: float64
-data: {train: data.npz, valid: data.npz, fields: {x: {type: number}}}
+data: {train: data.npz, valid: data.npz, allow_leaks: true, fields: {x: {type: number}}}
 model: {w: {type: param, init: 1}}
 loss: w * x
 train: {steps: 1, batch: all, shuffle: false, optimizer: {type: sgd, lr: 1}}

@@ -70,7 +70,11 @@ def test_steps_count_on_through_the_stages(project):
 
 
 def test_the_best_weights_are_saved_too(project):
-    sets = ("data.valid=data.npz", "train.evaluate_every=1", "model.risky=0 * sqrt(5.5 - w)")
+    sets = (
+        "data={valid: data.npz, allow_leaks: true}",
+        "train.evaluate_every=1",
+        "model.risky=0 * sqrt(5.5 - w)",
+    )
     fault, _, _ = failure(project, *sets, "loss=where(training, risky - w, abs(w - 2))")
     assert "best.safetensors" in fault.help
     assert load_file(project.folder / "run/best.safetensors")["w"] == 2

@@ -63,7 +63,7 @@ def test_a_run_that_is_resumed_on_two_workers_has_the_bits_of_an_unbroken_one(pr
     case, sets = CASES["plain"], ["engine=numpy", "parallel={shards: 2, threads: 1}"]
     unbroken = case.train(project, *sets, "parallel.workers=1")
     first = case.train(project, *sets, "parallel.workers=1", "train.steps=5")
-    overrides = api.Overrides([*sets, "parallel.workers=2"])
+    overrides = api.Overrides([*sets, "parallel.workers=2", "data.allow_leaks=true"])
     api.train(project.folder / "net.yaml", overrides, out=first.folder, resume=True)
     for name, tensor in unbroken.tensors.items():
         np.testing.assert_array_equal(first.tensors[name], tensor)

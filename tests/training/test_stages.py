@@ -95,7 +95,7 @@ def scripted(project, scores, *sets):
     score = f"sum((arange({len(scores)}) + 1 == w) * {scores})"
     return project.train(
         LINE,
-        "data.valid=data.npz",
+        "data={valid: data.npz, allow_leaks: true}",
         f"loss='where(training, -w, {score})'",
         f"metrics.score='{score}'",
         f"train={{batch: all, epochs: {len(scores)}}}",
@@ -157,7 +157,12 @@ def test_the_next_stage_starts_from_the_kept_weights(project):
 @pytest.mark.parametrize("metric", ["r2", "rmse", "mae"])
 def test_a_built_in_metric_knows_its_goal(project, metric):
     project.data(x=[1.0, 2, 3])
-    sets = ("data.valid=data.npz", "outputs.x=w", "loss=-w", f"train.monitor=x.{metric}")
+    sets = (
+        "data={valid: data.npz, allow_leaks: true}",
+        "outputs.x=w",
+        "loss=-w",
+        f"train.monitor=x.{metric}",
+    )
     assert project.train(LINE, *sets, "train={batch: all, epochs: 4}").tensors["w"] == 2
 
 
