@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Zone = Literal["none", "utc", "offset"]
+FIRST_YEAR = 1969  # as `strptime` has it
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Notation:
     """Whether `-` is 0, as it is in accounts, and not a blank."""
     day_first: bool | None = None
     """Whether `01/02/2024` is in February."""
+    first_year: int = FIRST_YEAR
+    """Years of two digits fall in the century that starts with this one."""
     zone: Zone | None = None
     """Whether the times have no zone, are all in UTC, or have other offsets."""
     is_recorded: bool = True

@@ -10,7 +10,7 @@ from nncli.data import dates
 from nncli.data.arrow import Cells, matches
 from nncli.data.chunks import Array
 from nncli.data.column import AS_TEXT, Misfit, TextFormat
-from nncli.data.column_notation import Notation, Zone
+from nncli.data.column_notation import FIRST_YEAR, Notation, Zone
 from nncli.data.notation import MISSING
 
 _TIME = r".*\d:\d\d[\d:.,]*\s?(?i:[ap]m)? ?"
@@ -28,9 +28,12 @@ class DateTexts:
     def notation(self) -> Notation:
         stated = self._stated_order
         day_first = dates.proven_order(self._texts) if stated is None else stated
+        if day_first is None and matches(self._texts, r"\d\d?\. ?\d\d?\. ?\d\d.*").any():
+            day_first = True
         zones: list[Zone] = ["offset", "utc"]
         zone: Zone = next((zone for zone in zones if self._zones[zone].any()), "none")
-        return Notation(day_first=day_first, zone=zone)
+        first_year = dates.first_year(self.days(day_first), self._has_short_year)
+        return Notation(day_first=day_first, first_year=first_year, zone=zone)
 
     def days(self, day_first: bool | None, short_years: bool = True) -> Array:
         if (key := (day_first, short_years)) not in self._parsed:
@@ -45,6 +48,9 @@ class DateTexts:
         orders = (self._stated_order, notation.day_first, self.notation.day_first)
         day_first = next((order for order in orders if order is not None), None)
         days = self.days(day_first, notation.is_recorded)
+        if notation.first_year != FIRST_YEAR:
+            days, is_short = days.copy(), self._has_short_year & ~np.isnan(days)
+            days[is_short] = dates.in_century(days[is_short], notation.first_year)
         whose = "the other rows" if trained is None else "the training rows"
         misfits = []
         if (is_unread := np.isnan(days) & ~matches(self._texts, MISSING)).any():
@@ -68,6 +74,11 @@ class DateTexts:
             problem = f"has no time zone, but {whose} have one"
             misfits += [Misfit(self._zones["none"], problem, "add its offset, such as `+01:00`")]
         return days, misfits
+
+    @cached_property
+    def _has_short_year(self) -> Array:
+        is_stated = "%y" in (self._format.date_format or "")  # `%d%m%y` has six digits in a row
+        return ~matches(self._texts, r"\d{4}-.*" if is_stated else r"[^:]*\d{4}.*|.* \d{4}")
 
     @cached_property
     def _zones(self) -> dict[Zone, Array]:

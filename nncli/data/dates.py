@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from nncli.data.arrow import Cells, from_numpy, matches, to_numpy
 from nncli.data.chunks import Array
+from nncli.data.column_notation import FIRST_YEAR
 
 SECONDS_A_DAY = 86_400
 _YEAR_1000 = np.datetime64("1000-01-01").astype(int)
@@ -17,7 +18,7 @@ _MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
     *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
 )
-_MONTH = rf"((?i:{'|'.join(_MONTHS)}))\.?"
+MONTH = rf"((?i:{'|'.join(_MONTHS)}))\.?"
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"(\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(\d{4}|\d\d)"
@@ -28,9 +29,9 @@ _DAY_FIRST, _MONTH_FIRST = r"\3-\2-\1\4", r"\3-\1-\2\4"
 _PLAIN = {
     rf"(\d\d?)\. ?(\d\d?)\. ?(\d{{4}}){_TIME}": _DAY_FIRST,
     rf"([0-3]\d)\.([01]\d)\.(\d\d){_TIME}": _DAY_FIRST,
-    rf"{_WEEKDAY}{_DAY}[- /]?{_MONTH},?[- /]?{_YEAR}{_TIME}": _DAY_FIRST,
-    rf"{_WEEKDAY}{_MONTH}[- ]{_DAY},?[- ]{_YEAR}{_TIME}": _MONTH_FIRST,
-    rf"{_MONTH}[- ](\d{{4}})": r"\2-\1-1",
+    rf"{_WEEKDAY}{_DAY}[- /]?{MONTH},?[- /]?{_YEAR}{_TIME}": _DAY_FIRST,
+    rf"{_WEEKDAY}{MONTH}[- ]{_DAY},?[- ]{_YEAR}{_TIME}": _MONTH_FIRST,
+    rf"{MONTH}[- ](\d{{4}})": r"\2-\1-1",
     r"((?:19|20)\d\d)-(0[1-9]|1[0-2])": r"\1-\2-1",
 }
 _YEAR_FIRST = (
@@ -50,6 +51,35 @@ def proven_order(texts: Cells) -> bool | None:
     by_day = matches(texts, r"(?:1[3-9]|[23]\d)[-/]\d\d?[-/]\d\d.*").sum()
     by_month = matches(texts, r"\d\d?[-/](?:1[3-9]|[23]\d)[-/]\d\d.*").sum()
     return None if by_day == by_month else bool(by_day > by_month)
+
+
+def first_year(days: Array, is_short: Array) -> int:
+    """The result starts the century that a column's years of two digits fall in.
+
+    `days` have those in 1969..2068. That stands unless the column reaches back further, as one of
+    birthdays does: by full years, or by short ones that run on from 68 to 69.
+    """
+    years, is_short = _years(days[~np.isnan(days)]), is_short[~np.isnan(days)]
+    short = np.unique(years[is_short])
+    gaps, room = np.diff(short), 10
+    if len(gaps) and short[0] + 100 - short[-1] <= min(5, gaps.max() - 1):
+        years = np.where(is_short & (years > short[gaps.argmax()]), years - 100, years)
+        room = min(room, gaps.max() - 1)
+    if years.min(initial=FIRST_YEAR) >= FIRST_YEAR:
+        return FIRST_YEAR
+    return min(FIRST_YEAR, int(years.max() + room - 99))
+
+
+def in_century(days: Array, first: int) -> Array:
+    """Each date is moved by whole centuries into the hundred years from `first`."""
+    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")
+    moved = months - ((_years(days) - first) // 100 * 1200).astype("timedelta64[M]")
+    return np.asarray(days + (moved.astype("datetime64[D]") - months).astype(float))
+
+
+def _years(days: Array) -> Array:
+    years = np.floor(days).astype("datetime64[D]").astype("datetime64[Y]")
+    return np.asarray(years.astype(int) + 1970)
 
 
 def order_of_format(date_format: str | None) -> bool | None:
@@ -104,7 +134,7 @@ def _parse_format(texts: Cells, date_format: str) -> Array:
 
 def _rewritten(texts: Cells, pattern: str, order: str) -> Cells:
     texts = pc.replace_substring_regex(texts, f"^{pattern}$", order)
-    if _MONTH in pattern:
+    if MONTH in pattern:
         for number, month in enumerate(_MONTHS, 1):
             texts = pc.replace_substring_regex(texts, f"(?i)-{month}-", f"-{number}-")
     for century, years in (("20", r"[0-5]\d|6[0-8]"), ("19", r"\d\d")):  # as `strptime` has it

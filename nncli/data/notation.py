@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from nncli.data import units
 from nncli.data.arrow import Cells, from_numpy, from_texts, matches, to_numpy, whole
 from nncli.data.chunks import Array
+from nncli.data.dates import MONTH
 
 MISSING = r"(?i:|#?n/?a|<na>|[+-]?nan|nat|null|nil|none|\\n|\?|\.|--?)"
 
@@ -80,6 +81,7 @@ class Amounts:
         unit = _joined(before, after)
         is_dash = matches(number, DASH)
         is_sound = matches(marks, rf"{_SIGN}|\(\)") & ~(_is_filled(before) & _is_filled(after))
+        is_sound &= ~matches(after, rf"(?i:[ap]m)|{MONTH}")  # `9 AM` and `1 May` are no amounts
         is_sound &= ~is_dash | matches(unit, _CURRENCY)
 
         sign = pc.replace_substring(marks, "()", "-")

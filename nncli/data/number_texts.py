@@ -41,7 +41,7 @@ class NumberTexts:
     @cached_property
     def notation(self) -> Notation:
         """The unit is the commonest. Unless it is a currency, most numbers must have it."""
-        amounts, bare = self._amounts, self._amounts.bare
+        amounts = self._amounts
         counts = np.bincount(amounts.places, self._counts * self._is_number, len(amounts.units))
         counts[0] = 0
         unit = amounts.units[counts.argmax()]
@@ -52,7 +52,8 @@ class NumberTexts:
             unit, ratios = "", np.ones(1)
         decimal = self._format.stated_decimal or self._decimal
         if decimal is None and not self._format.has_typed_numbers:
-            decimal = "." if (self._is_number & matches(bare, r".*\..*")).any() else None
+            has_point = self._is_number & matches(self._texts, r".*\.\d.*|\W*[$£]\d+,\d{3}\)?")
+            decimal = "." if has_point.any() else None  # `$1,200` is written where points are
         return Notation(
             decimal,
             unit,
@@ -76,6 +77,11 @@ class NumberTexts:
     def lookalikes(self) -> Array:
         """The result flags the texts that look like quantities, whether or not they agree."""
         return np.asarray(matches(self._texts, AMOUNT) | self._amounts.having(units.is_known))
+
+    def sure_amounts(self) -> Array:
+        """The result leaves out the lookalikes that may be names, such as `12 Elm`."""
+        is_name = matches(self._texts, r"\d+ \pL+") & ~self._amounts.having(units.is_known)
+        return np.asarray(self.lookalikes() & ~is_name)
 
     def blanks(self, notation: Notation) -> Array:
         return np.asarray(matches(self._texts, MISSING) & ~(self._is_dash & notation.dash_is_zero))
@@ -165,4 +171,8 @@ class NumberTexts:
         if may_be_typed and not matches(bare, r".*,.*|.*\.\d\d0")[fits].any():
             return self._by(own), no_doubt
         disagrees = own == other or may_be_typed or bool((fits_other & ~fits).any())
+        if self._format.point_may_group and expected == "." and not self._format.stated_decimal:
+            disagrees |= bool(
+                matches(bare, ".*,.*")[is_either].any() and self.notation.decimal != "."
+            )
         return np.where(fits, self._by(expected), self._by(own)), is_either & disagrees

@@ -55,7 +55,7 @@ class TextColumn(Column):
         return self._share(rows, self._numbers.lookalikes())
 
     def distinct_amounts(self, rows: Array) -> int:
-        return int(np.count_nonzero(self._counts(rows)[self._numbers.lookalikes()]))
+        return int(np.count_nonzero(self._counts(rows)[self._numbers.sure_amounts()]))
 
     def has_leading_zeros(self, rows: Array) -> bool:
         cells = pc.utf8_trim_whitespace(self._cells().take(from_numpy(rows)))
@@ -63,8 +63,11 @@ class TextColumn(Column):
 
     def notation(self, kind: Kind) -> Notation:
         if kind == "date":
-            is_plain = self._plain_dates is not None
-            return Notation(zone=self._format.zone or "none") if is_plain else self._dates.notation
+            if (days := self._plain_dates) is None:
+                return self._dates.notation
+            ends = np.array([pick.reduce(days, None) for pick in (np.fmin, np.fmax)])
+            first_year = dates.first_year(ends, np.zeros(2, bool))
+            return Notation(first_year=first_year, zone=self._format.zone or "none")
         if self._plain_numbers is None:
             return self._numbers.notation
         if self._format.decimal or self._format.stated_decimal or self._format.has_typed_numbers:

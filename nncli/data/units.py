@@ -8,6 +8,7 @@ from nncli.data.column_notation import Notation
 CURRENCY_CODES = (
     *("USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "INR", "BRL", "MXN"),
     *("SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "ZAR", "SGD", "HKD", "KRW", "TRY", "RUB"),
+    *("kr", "zł", "Kč", "Rs"),
 )
 
 _DAY = 86_400

@@ -155,6 +155,41 @@ def test_a_year_of_two_digits_fits_a_format_for_four(trained, form, cell):
     assert_allclose(data("x")[0], data("x")[1])
 
 
+@pytest.mark.parametrize(
+    ("training", "cell", "meant"),
+    [
+        (["13/01/1940", "01/02/1990"], "1/3/55", "1955-03-01"),
+        (["1940-01-13", "1990-02-01"], "28/2/00", "2000-02-28"),
+        (["13/01/50", "13/01/67", "13/01/70", "13/01/85", "13/01/02"], "1/3/55", "1955-03-01"),
+        (["01/01/70", "13/01/24"], "1/3/25", "2025-03-01"),
+        (["01/01/1900", "13/01/2024"], "1/3/25", "2025-03-01"),
+        (["13.01.2023", "01.02.2023"], "01/03/2023", "2023-03-01"),
+    ],
+)
+def test_training_settles_the_century_and_the_order(trained, write, training, cell, meant):
+    data = trained(training, FEATURES)
+    assert_allclose(*(data("x", data.read(write(table([x])))) for x in (cell, meant)))
+
+
+def test_birthdays_of_two_digits_keep_their_order(load):
+    cells = [f"13/01/{year:02}" for year in (45, 68, 69, 99, 5)]
+    assert (np.diff(load(table(cells), FEATURES)("x")[:, 0]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("training", "cells", "expected"),
+    [
+        (["blue", "red"], ["RED", "Blue"], [[0, 1], [1, 0]]),
+        (["no", "yes"], ["True", "N", "0"], [[0, 1], [1, 0], [1, 0]]),
+        (["a", "b"], ["A"], [[0.5, 0.5]]),
+        (["F", "M"], ["0"], [[0.5, 0.5]]),
+    ],
+)
+def test_another_spelling_of_a_trained_text_is_that_text(trained, write, training, cells, expected):
+    data = trained(training, FEATURES)
+    assert data("x", data.read(write(table(cells)))).tolist() == expected
+
+
 def test_time_zones(trained, write, parquet):
     local = trained(["2024-01-01 10:00", "2024-01-02 15:00"], FEATURES)
     assert_allclose(local("x", local.read(write(table(["2024-01-01T10:00Z"]))))[0], local("x")[0])
@@ -189,6 +224,8 @@ def test_a_model_that_holds_no_notation_reads_a_file_by_its_own(trained, write):
         (["12.3 kg", "9kg", "500 g", "-1 Kg"], [12.3, 9, 0.5, -1]),
         (["1 room", "3 rooms", "8 Rooms"], [1, 3, 8]),
         (["3.3V", "5V", "12V"], [3.3, 5, 12]),
+        (["$1,200", "$300", "($2,000)"], [1200, 300, -2000]),
+        (["5 kr", "-", "6 kr."], [5, 0, 6]),
         (["CHF 5", "CHF 1'200"], [5, 1200]),
         (["0", "0", "0", "5%"], [0, 0, 0, 0.05]),
     ],
@@ -212,6 +249,9 @@ def test_a_dash_among_plain_numbers_is_a_blank(load):
         ["1st", "2nd", "3rd"],
         ["4th", "5th", "6th"],
         ["1", "2", "3 plus"],
+        ["9 AM", "10 AM", "11 AM"],
+        [f"{day} May" for day in range(1, 20)],
+        [f"{house} {street}" for house in range(1, 9) for street in ("Elm", "Oak")],
         ["500 g", "1 l", "2 m"],
         [f"{row}{seat}" for row in range(1, 9) for seat in "ABC"],
     ],

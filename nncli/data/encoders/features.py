@@ -16,7 +16,7 @@ from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.feature import Feature
 from nncli.data.encoders.history import History, check_filled, warn_of_strays
-from nncli.data.encoders.labels import class_indices, learn_labels
+from nncli.data.encoders.labels import class_indices, learn_labels, nearest_indices
 from nncli.data.pieces import Cycles, OneHot, Piece, Scaled, TrainedOneHot
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
@@ -154,7 +154,8 @@ def _one_hot(
 ) -> Piece:
     """`unseen` gets the first text that training did not have."""
     labels = column.labels
-    table = class_indices(labels.texts, feature.labels)
+    indices = nearest_indices if feature.shares else class_indices
+    table = indices(labels.texts, feature.labels)
     is_unseen = labels.among((table < 0) & ~labels.is_blank)
     if feature.labels and (fault := column.find(labels.values, rows, is_unseen)):
         unseen.append(fault)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _FLAGS = {"false": "0", "true": "1"}
+_ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
 
 
 def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ...]:
@@ -58,6 +60,24 @@ def class_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
     exact = {label: place for place, label in enumerate(classes)}
     found = [exact[text] if text in exact else places.get(_plain(text), -1) for text in texts]
     return np.array(found, np.int64)
+
+
+def nearest_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
+    """This is `class_indices`, but `RED` may also be `red`, and `Y` `true`, if only one fits."""
+    found = class_indices(texts, classes)
+    if (found < 0).any():
+        keys = list(map(_gist, classes))
+        counts = Counter(keys)
+        places = {key: place for place, key in enumerate(keys) if counts[key] == 1}
+        is_flag = set(keys) <= set(_ANSWERS.values())
+        for place in np.flatnonzero(found < 0).tolist():
+            if is_flag or len(texts[place]) > 2:
+                found[place] = places.get(_gist(texts[place]), -1)
+    return found
+
+
+def _gist(label: str) -> str:
+    return _ANSWERS.get(label.lower()) or _letters(_plain(label))
 
 
 def _meaning(label: str) -> str:
