@@ -16,6 +16,7 @@ from nncli.data.time_notations import (
     YEAR,
     Times,
     number_readings,
+    short_year_readings,
     text_readings,
     version_readings,
 )
@@ -25,6 +26,8 @@ from nncli.wording import quoted
 
 _OWN_ORDER = "if the file is in order already, remove `data.order`"
 _MOST_VERSIONS = 10_000
+_FEWEST_SORTED = 8
+"""Fewer values may be sorted by chance."""
 
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
@@ -67,7 +70,7 @@ class _TimeReader:
             )
         times = self._chosen(readings, len(texts))
         self._check_cycle(times)
-        return times
+        return times if times.day or times.cycle else self._unscrambled(times, times.values)
 
     def from_numbers(self, values: Array) -> Times:
         if _may_be_versions(values):
@@ -75,7 +78,8 @@ class _TimeReader:
             if readings := version_readings(texts):
                 return readings[0].at(places)
         readings = number_readings(values)
-        return self._chosen(readings, None) if readings else Times(values)
+        times = self._chosen(readings, None) if readings else Times(values)
+        return self._unscrambled(times, values)
 
     def from_dates(self, days: Array) -> Times:
         last = self._column.cell(int(self._rows[days.argmax()]), 0)
@@ -134,6 +138,17 @@ class _TimeReader:
             "can be read in ways that differ in their order",
             'write its dates in full, or set `data.date_format`, as in "%b-%y" for `Jan-15`',
         )
+
+    def _unscrambled(self, times: Times, numbers: Array) -> Times:
+        """A file that is sorted only if its numbers are dates, such as `12.14`, holds dates."""
+        if self._is_sorted(times) or np.count_nonzero(self._file_steps(times)) < _FEWEST_SORTED:
+            return times
+        readings = list(short_year_readings(numbers)) if times.has_distances else []
+        for dates in filter(self._is_sorted, readings):
+            return dates
+        for dates in readings:
+            self._check_cycle(dates)
+        return times
 
     def _check_cycle(self, times: Times) -> None:
         """Sorting would put the hours after midnight first, or January before December."""

@@ -76,11 +76,28 @@ def number_readings(values: Array) -> list[Times]:
     if not np.isfinite([low, high]).all() or low < 1:
         return []
     if high < 10_000:
-        return list(_dotted_periods(values, low, high))
+        return list(_dotted_periods(values))
     if high < 1e14 and (packed := list(_packed_dates(values))):
         return packed
     scales = (1, 1e3, 1e6, 1e9)
     return [Times(values, 24 * _HOUR * each) for each in scales if 3e8 < low / each < 4e9]
+
+
+def short_year_readings(values: Array) -> Iterator[Times]:
+    """Dates without a century, such as `311299`, `12.99` or `99`, which look like any number."""
+    if not 0 <= values.min() <= values.max() < 10**6 or (cents := _decimals(values, 100)) is None:
+        return
+    numbers = values.astype(np.int64)
+    if cents.any():
+        numbers = 100 * numbers + cents
+    first, second, third = numbers // 10_000, numbers // 100 % 100, numbers % 100
+    if first.any():
+        yield from _dates(_with_century(third), second, first)
+        yield from _dates(_with_century(third), first, second)
+    elif second.any():
+        yield from _calendar_periods(_Parts([], np.stack([second, third], 1), np.array([2, 2])))
+    else:
+        yield Times(_with_century(third))
 
 
 def version_readings(texts: Sequence[str]) -> list[Times]:
@@ -204,18 +221,26 @@ def _calendar_periods(parts: _Parts) -> Iterator[Times]:
                 yield replace(each, day=0, cycle=YEAR)
 
 
-def _dotted_periods(values: Array, low: float, high: float) -> Iterator[Times]:
-    if high >= 13 and not _are_years(np.array([low, high])):
-        return
+def _dotted_periods(values: Array) -> Iterator[Times]:
+    """`2015.01`, `2015.1` or `1.2015`. Within one year they are in order as numbers."""
     whole = np.floor(values)
-    for scale, count in ((10_000, 0), (100, 12), (10, 4)):
-        exact = (values - whole) * scale
-        if np.abs(exact - (fraction := exact.round())).max() > 1e-3:
-            return
-        if high < 13 and not count and _are_years(fraction) and np.ptp(whole):
-            yield _year_periods(fraction, whole, 12)
-        if high >= 13 and fraction.min() >= 1 and fraction.max() <= count and np.ptp(whole):
-            yield _year_periods(whole, fraction, count)
+    if not np.ptp(whole):
+        return
+    if _are_years(whole):
+        for scale, count in ((100, 12), (10, 4)):
+            periods = _decimals(values, scale)
+            if periods is not None and periods.min() >= 1 and periods.max() <= count:
+                yield _year_periods(whole, periods, count)
+    elif whole.max() <= 53:
+        years = _decimals(values, 10_000)
+        if years is not None and _are_years(years):
+            yield _year_periods(years, whole, 12)
+
+
+def _decimals(values: Array, scale: int) -> Array | None:
+    """The digits after the point, if they make a whole number at this scale."""
+    exact = values % 1 * scale
+    return exact.round().astype(np.int64) if np.abs(exact - exact.round()).max() < 1e-3 else None
 
 
 def _packed_dates(values: Array) -> Iterator[Times]:
@@ -240,6 +265,8 @@ def _packed_dates(values: Array) -> Iterator[Times]:
     rest, years = np.divmod(numbers, 10_000)
     if digits <= 6 and _are_years(years) and rest.max() <= 12:
         yield _year_periods(years, rest, 12)
+    elif digits == 6:
+        yield from _dates(_with_century(rest), years // 100, years % 100)
     elif digits <= 8:
         yield from _dates(years, rest % 100, rest // 100)
         yield from _dates(years, rest // 100, rest % 100)

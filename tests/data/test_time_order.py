@@ -32,7 +32,8 @@ EVEN = [
     *spelt(HOURS, "%Y%m%d%H", "%Y%m%d%H%M%S", "%Y-%m-%dT%Hh"),
     *spelt(HOURS[:24], "%H:%M", "%I:%M %p", "%I%p", "%H:%M:%S.%f"),
     *filled(QUARTERS, "Q{1} {0}", "{}Q{}", "{}-Q{}", "{1}Q{2:02}", "FY{2:02} Q{1}", "{}.{}"),
-    *filled(WEEKS, "{}-W{}", "{}W{:02}", "week {1}, {0}", "{}{:02}"),
+    *spelt(DAYS, "%y%m%d"),
+    *filled(WEEKS, "{1:02}.{0}", "{}-W{}", "{}W{:02}", "week {1}, {0}", "{}{:02}"),
     *filled([(n,) for n in range(1, 13)], "week {}", "t{}", "Day-{}", "{}:00", "run 3 step {}"),
     [f"day {n}" for n in range(-3, 4)],
     ["t-2", "t-1", "t+0", "t+1"],
@@ -69,6 +70,10 @@ def test_times_are_sorted_and_have_no_gaps(load, labels):
         ["S1E9", "S1E10", "S2E1"],
         ["v1.2", "v1.10", "v2.0"],
         ["0.05", "0.10", "0.9", "1"],
+        *spelt(MONTHS, "%m.%y", "%m%y", "%y%m", "%d%m%y", "%m%d%y"),
+        *spelt(DAYS, "%d.%m", "%d%m%y"),
+        *spelt([date(year, 1, 1) for year in range(1995, 2006)], "%y", "FY%y"),
+        [*range(11), *range(50, 100)],
     ],
 )
 def test_a_sorted_file_settles_what_could_be_read_in_two_ways(load, labels):
@@ -93,12 +98,21 @@ def test_a_sorted_file_settles_what_could_be_read_in_two_ways(load, labels):
         (["11:00", "12:00", "1:00"], "starts again at `1:00`"),
         (["Nov", "Dec", "Jan", "Feb"], "starts again at `Jan`"),
         (["Feb", "Jan", "Dec"], "starts again at `Dec`"),
+        ([*(f"{day}.12" for day in range(22, 32)), "01.01"], "starts again at `01.01`"),
         (["week 51", "week 52", "week 1"], "starts again"),
         ([*(f"{day:02}/03/2023" for day in range(1, 13)), "04/25/2023"], "day or its month first"),
     ],
 )
 def test_what_has_no_sure_order_is_refused(load, labels, words):
     assert words in load(table(labels), FIELDS, order="t", separator="\t").error
+
+
+@pytest.mark.parametrize("step", [1, 0.01, 0.25, 101])
+@pytest.mark.parametrize("start", [0, 1.01, 101, 100_101])
+def test_shuffled_numbers_are_sorted_as_numbers(load, start, step):
+    labels = (start + step * np.arange(30)).round(2)
+    data = load(table(labels, np.random.default_rng(0).permutation(30)), FIELDS, order="t")
+    assert data("v").tolist() == list(range(30))
 
 
 def test_date_format_settles_an_ambiguous_column(load):
