@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nncli.data import units
 from nncli.data.chunks import Array
 from nncli.data.column import Column
 from nncli.data.encoders.labels import merged_places
@@ -15,6 +16,7 @@ from nncli.data.sources.source import Source
 from nncli.data.time_notations import (
     YEAR,
     Times,
+    changes_order,
     number_readings,
     short_year_readings,
     text_readings,
@@ -40,7 +42,10 @@ def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
     assert options.order is not None
     column = _one_value_a_row(source, options.order)
     reader = _TimeReader(source, options, column, rows)
-    if (kind := column.kind(rows)) == "text":
+    kind = column.kind(rows)
+    unit = column.notation(kind).unit if kind == "number" else ""
+    is_label = changes_order(unit) if options.checks_time else units.is_measure(unit)
+    if kind == "text" or is_label:
         return reader.from_text()
     values = column.values(kind, rows)
     if fault := column.find(values, rows, np.isnan):

@@ -57,6 +57,11 @@ class Times:
         return replace(self, values=self.values[places])
 
 
+def changes_order(unit: str) -> bool:
+    """Whether numbers with this word after them are out of order, as `12 PM` and `1 PM` are."""
+    return unit.casefold() in ("am", "pm") or bool(_COUNTS_BACK.search(unit.casefold()))
+
+
 def text_readings(texts: Sequence[str]) -> list[Times]:
     texts = [text.casefold() for text in texts]
     if len(set(texts)) == 1:

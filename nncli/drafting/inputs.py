@@ -61,7 +61,8 @@ class Profiler:
                 return self._text(column, "it has one value, and blanks")
             return self._constant(column, len(filled))
         strength = self._association(values, keys_are_ordered=True)
-        if kind == "number" and np.array_equal(filled, filled.round()):
+        is_whole = kind == "number" and np.array_equal(filled, filled.round())
+        if is_whole and not column.notation(kind).unit:
             if _is_identifier(column.name, filled, strength):
                 return Input(column.name, "unused", "an identifier: its numbers hardly repeat")
             if _CODE.search(column.name):

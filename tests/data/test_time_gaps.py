@@ -147,8 +147,10 @@ def test_a_second_series_that_starts_late_is_noticed(load):
     assert "30 of the 115 rows" in data.error
 
 
-def test_a_run_under_the_first_rules_keeps_its_examples(load):
-    options = load(table(["t9", "t10", "t10", "t11", "t11"]), FORECAST, order="t").options
+@pytest.mark.parametrize("label", ["t{}", "{} d"])
+def test_a_run_under_the_first_rules_keeps_its_examples(load, label):
+    times = [label.format(time) for time in (9, 10, 10, 11, 11)]
+    options = load(table(times), FORECAST, order="t").options
     dataset = load_dataset(
         options.with_rules(1), targets=["y"], seed=0, dtype="float64", report=Report()
     )
@@ -169,6 +171,19 @@ def test_generate_refuses_to_continue_across_a_gap(project):
     Path("new.csv").write_text(table(months[:-1]))
     with pytest.raises(NncliError, match="cross a gap in time: `t` jumps from `Jan-15` to `Sep"):
         api.forecast(run, Path("new.csv"))
+
+
+def test_generate_reads_the_past_in_the_units_of_training(project):
+    Path("t.csv").write_text("v\n1 kg\n2 kg\n3 kg\n4 kg\n")
+    recipe = {
+        "data": {"train": "t.csv", "fields": FORECAST},
+        "model": {"unused": {"type": "param", "shape": [1]}},
+        "outputs": {"y": "sum(x) + 0 * unused[0]"},
+        "train": {"steps": 1},
+    }
+    run = project.train(recipe).folder
+    Path("new.csv").write_text("v\n500 g\n250 g\n250 g\n")
+    assert api.forecast(run, Path("new.csv"), steps=1)["v"].tolist() == [1]
 
 
 def test_sfa_takes_no_difference_across_a_gap(project):

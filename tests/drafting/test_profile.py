@@ -8,6 +8,7 @@ random = np.random.default_rng(0)
 NOISE = random.normal(size=ROWS).round(3)
 AMOUNT = random.lognormal(size=ROWS).round(3)
 CLASS = random.choice(["yes", "no"], ROWS)
+MIXED_UNITS = [f"{n} {'m' if n % 2 else 'kg'}" for n in range(ROWS)]
 
 
 @pytest.fixture
@@ -37,7 +38,8 @@ def cycled(*cells):
         ("n", ["7.0"] * ROWS, "unused", "constant"),
         ("n", ["a"] * ROWS, "unused", "constant"),
         ("n", [""] * ROWS, "unused", "empty"),
-        ("n", [f"{n} kg" for n in range(ROWS)], "unused", "numbers and text"),
+        ("n", MIXED_UNITS, "unused", "numbers and text"),
+        ("n", [f"{n} kg" for n in range(ROWS)], "number", ""),
         ("paid", random.choice(10**6, ROWS, replace=False), "number", ""),
         ("room number", cycled(1, 2, 3), "number", ""),
         ("n", cycled("010", "10", "7"), "codes", "leading zeros"),
@@ -97,7 +99,7 @@ def test_a_column_that_gives_the_target_away_is_kept_with_a_warning(draft, y, ce
     [
         (CLASS, {"c": [*AMOUNT[1:], "1O"]}, "row 301 of t.csv: `1O` in column `c`.*--category"),
         ([*AMOUNT[1:], "1O"], {}, "row 301 of t.csv: `1O` in column `y`"),
-        ([f"{n} kg" for n in range(ROWS)], {}, "`0 kg` in column `y` is not a number"),
+        (MIXED_UNITS, {}, "`1 m` in column `y` has a unit"),
         ([f"u{n}" for n in range(ROWS)], {}, "hardly classes"),
         (cycled("0", "1", "NA"), {}, "`NA` in column `y` would count as a class"),
         (["a"] * ROWS, {}, "one value in every row"),

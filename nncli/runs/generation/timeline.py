@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import ArrayColumn, Column, Kind, Origin
+from nncli.data.column_notation import Notation
 from nncli.data.encoders import CategoryEncoder
 from nncli.data.encoders.base import each
 from nncli.data.series import Series
@@ -22,7 +23,7 @@ from nncli.wording import counted, quoted
 class Cells(ArrayColumn):
     """Numbers, days or texts that have been read already."""
 
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         return self._array
 
     def _label(self, value: Any) -> str:
@@ -67,7 +68,7 @@ class Timeline:
         self.rows: Array = series.rows[self._places]
         """The source's row at each place, or the nearest in the series."""
         self.tracks = {
-            track: _cells(x, track, self.rows, feedback.day_first(track))
+            track: _cells(x, track, self.rows, _notation(feedback, track))
             for track, x in columns.items()
         }
 
@@ -142,8 +143,14 @@ def _blank(column: Column, track: Track) -> Array:
     return CategoryEncoder.blank_rows(column) if track[1] == "text" else column.missing()
 
 
-def _cells(column: Column, track: Track, rows: Array, day_first: bool | None) -> Array:
+def _notation(feedback: Feedback, track: Track) -> Notation | None:
+    """The result is how the training rows wrote the column."""
+    fields = (x for x in (*feedback.inputs, *feedback.targets) if track in x.tracks)
+    return next((field.encoder.notation(field.tracks[track]) for field in fields), None)
+
+
+def _cells(column: Column, track: Track, rows: Array, trained: Notation | None) -> Array:
     if track[1] != "text":
-        return np.array(column.values(track[1], np.unique(rows), day_first)[rows], np.float64)
+        return np.array(column.values(track[1], np.unique(rows), trained)[rows], np.float64)
     labels = column.labels
     return np.asarray(np.array(labels.texts, object)[labels.places(labels.values[rows])])
