@@ -21,7 +21,7 @@ from nncli.runs.runner import Feeds, chunks
 from nncli.training.blame import Culprit, find_culprit
 from nncli.training.descent import Descent
 
-_SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
+SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 
 
 class Diverged(NncliError):
@@ -89,7 +89,7 @@ class Guard:
                 break
         go_back()
         message = f"the update of step {done + 1} made the weights infinite or NaN"
-        return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
+        return Diverged(Diagnostic(message, help=SLOW_DOWN), done)
 
     def _are_finite(self, own: Array) -> bool:
         return all(self._team.gather(bool(np.isfinite(own).all())))
@@ -108,7 +108,7 @@ class Guard:
         feeds.progress[:] = own.progress
         what += f" at step {self._steps_before + step + 1}"
         found = self._team.once(lambda: _trace_back(what, outputs, feeds, self._rows, indices))
-        return found or Diagnostic(what, help=_SLOW_DOWN)  # the engine's order of sums overflowed
+        return found or Diagnostic(what, help=SLOW_DOWN)  # the engine's order of sums overflowed
 
 
 def _trace_back(

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from nncli.diagnostics import Diagnostic
 from nncli.ir.types import Array
 from nncli.parallel.team import Team
 from nncli.training.descent import Descent
-from nncli.training.divergence import Guard
+from nncli.training.divergence import SLOW_DOWN, Diverged, Guard
 from nncli.training.events import Evaluated, Listener, Notice, StageStarted, Stepped
 from nncli.training.fitting.online import Online
 from nncli.training.schedules import Peak
@@ -24,6 +25,7 @@ from nncli.training.stage import Stage
 from nncli.wording import counted
 
 BEST = "best/weights"
+_MOST_GROWTH = 1e4  # of the loss, in a run that has not diverged
 _SAVE_EVERY = 128  # steps
 _REPORT_EVERY = 0.1  # seconds
 _CHECKPOINT_EVERY = 60  # seconds
@@ -89,6 +91,8 @@ class Position:
     """Evaluations."""
     has_best: bool = False
     """Whether weights were put by."""
+    first_loss: float | None = None
+    """The loss of the stage's first batch, before any update."""
 
 
 class StageLoop:
@@ -172,6 +176,16 @@ class StageLoop:
             self.take_best()
         else:
             history.kept_step = history.steps
+        if at.first_loss is not None and not history.signal:
+            self._check_growth(at.first_loss)
+
+    def _check_growth(self, first_loss: float) -> None:
+        """Refuse kept weights that blew up, even though they are still finite."""
+        loss = self._descent.compute(0, 0.0)
+        if loss > _MOST_GROWTH * max(1.0, abs(first_loss)):
+            self.at.has_best = False
+            message = f"the loss of the first batch grew from {first_loss:.4g} to {loss:.4g}"
+            raise Diverged(Diagnostic(message, help=SLOW_DOWN), self._history.kept_step)
 
     def take_best(self) -> None:
         self._weights.alter(lambda: np.copyto(self._weights.flat, self._best))
@@ -193,8 +207,11 @@ class StageLoop:
             if not math.isfinite(loss):
                 guard.rates.append(lr)
                 raise guard.explain()
-            if step % _SAVE_EVERY == 0 and step:
-                guard.save()
+            if step % _SAVE_EVERY == 0:
+                if step:
+                    guard.save()
+                else:
+                    self.at.first_loss = loss
             guard.rates.append(lr)
             descent.apply(step, lr)
             end = now()

@@ -34,6 +34,17 @@ def test_a_diverged_run_is_refused_but_can_be_inspected_and_loaded(project):
         assert not project.faults(RECIPE, f"load={run}")
 
 
+@pytest.mark.parametrize("valid", [[], ["data.valid=other.npz"]])
+def test_a_run_that_blows_up_and_stays_finite_has_diverged_too(project, valid):
+    data = project.data(x=[1.0, 2, 3], y=[2.0, 4, 6])
+    project.data("other.npz", x=[4.0], y=[8.0])
+    with pytest.raises(NncliError, match="the loss of the first batch grew"):
+        project.train(RECIPE, "train={steps: 4, evaluate_every: 4}", *valid, out="run")
+    with pytest.raises(NncliError, match="run diverged"):
+        api.predict(Path("run"), data)
+    assert not Path("run/best.safetensors").exists()
+
+
 def test_classes_that_overflow_the_header_are_saved_beside_the_tensors(tmp_path):
     classes = tuple(f"{number:0>20000}" for number in range(1000))
     encoders = {"y": CategoryEncoder(("y",), (), (classes,), unknown=False)}
