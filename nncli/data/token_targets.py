@@ -34,12 +34,15 @@ def with_token_targets(
     """Give each `tokens` target its unit and its end. A field in `preset` keeps its tokens."""
     own = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
     fields = _Fields(own, reader, columns, rows, preset)
+    failed = set()
     for name, encoder in own.items():
         is_complete = reader.options.rules == 1 or encoder.learns_end or encoder.aligned_with in own
         if name in reader.targets and not is_complete:
+            failed.add(name)
             with reader.report.catching(reader.context(name).span):
                 fields.complete(name)
-    return {**encoders, **own}
+                failed.remove(name)
+    return {name: own.get(name, x) for name, x in encoders.items() if name not in failed}
 
 
 class _Cut(NamedTuple):
