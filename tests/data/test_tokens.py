@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import nncli
 from nncli.data.encoders import encoder_from_state
 
 
@@ -98,3 +99,16 @@ def test_a_saved_encoder_keeps_its_length_and_vocabulary(load):
 def test_what_is_no_text(load, npz):
     assert "reads one text" in load(npz(x=np.eye(2)), tokens()).error
     assert "blank in every training row" in load(table("", " "), tokens()).error
+
+
+def test_a_column_of_blanks_is_refused_if_training_had_none(project):
+    recipe = """
+    data: {train: data.npz, fields: {x: {type: tokens}}}
+    model: {count: x.length}
+    outputs: {count: count}
+    """
+    project.data(x=["a b", "c"])
+    run = nncli.load(project.train(recipe).folder)
+    assert run.predict({"x": ["", "a"]})["count"].tolist() == [0, 1]
+    with pytest.raises(nncli.NncliError, match=r"`x` .* has only blanks"):
+        run.predict({"x": ["", ""]})

@@ -14,6 +14,7 @@ from nncli.data.column import Column, Fault
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.category import UNKNOWN_LABEL
+from nncli.data.encoders.history import check_filled
 from nncli.data.pieces import Indices, Padded
 from nncli.data.rows import Tensor
 from nncli.data.tokens import UNITS, Tokens
@@ -26,7 +27,7 @@ from nncli.unknown import UNKNOWN
 RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
 LONGEST_DEFAULT = 512
-_TARGET_KEYS = ("learns_end", "skips_blanks", "aligned_with")
+_OPTIONAL_KEYS = ("was_filled", "learns_end", "skips_blanks", "aligned_with")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class TokensEncoder(Encoder):
     unit: str
     vocabulary: tuple[str, ...]
     """The most frequent first, without the reserved indices."""
+    was_filled: bool = False
+    """Whether every training row had a text."""
     learns_end: bool = False
     """This and the next two describe a target, as in `TokensSpec`."""
     skips_blanks: bool = False
@@ -71,7 +74,7 @@ class TokensEncoder(Encoder):
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
         length = options.length or _default_length(tokens, column, rows, context)
-        return cls(tuple(columns), length, unit, tuple(ranked))
+        return cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
 
     def lend(
         self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
@@ -85,11 +88,21 @@ class TokensEncoder(Encoder):
         (column,), length = columns.values(), options.length
         if length is None and tuple(columns) != self.columns:
             length = _default_length(_tokens(column, self.unit), column, rows, context)
-        return replace(self, columns=tuple(columns), length=length or self.length)
+        was_filled = self.was_filled and _is_filled(column, rows)
+        length = length or self.length
+        return replace(self, columns=tuple(columns), length=length, was_filled=was_filled)
+
+    def encodes_as(self, other: Encoder) -> bool:
+        keys = ("columns", "length", "unit", "vocabulary")
+        return type(other) is type(self) and all(
+            getattr(self, x) == getattr(other, x) for x in keys
+        )
 
     def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
         (column,) = columns
         tokens = _tokens(column, self.unit).cut(self.length)
+        if self.was_filled and not context.is_target and len(rows) > 1:
+            check_filled(column, column.labels.values, rows, column.labels.blank(), context)
         known = {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
         table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
         indices = table[tokens.places]
@@ -119,7 +132,7 @@ class TokensEncoder(Encoder):
             "length": self.length,
             "unit": self.unit,
             "vocabulary": list(self.vocabulary),
-        } | {key: x for key in _TARGET_KEYS if (x := getattr(self, key))}
+        } | {key: x for key in _OPTIONAL_KEYS if (x := getattr(self, key))}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -127,8 +140,8 @@ class TokensEncoder(Encoder):
         if unit not in UNITS:
             raise ValueError(f"unknown unit {unit}")
         vocabulary = tuple(map(str, state["vocabulary"]))
-        as_target = {key: state[key] for key in _TARGET_KEYS if key in state}
-        return cls((column,), int(state["length"]), unit, vocabulary, **as_target)
+        optional = {key: state[key] for key in _OPTIONAL_KEYS if key in state}
+        return cls((column,), int(state["length"]), unit, vocabulary, **optional)
 
 
 def _tokens(column: Column, unit: str) -> Tokens:
@@ -139,6 +152,10 @@ def _tokens(column: Column, unit: str) -> Tokens:
             help="read text that is already cut into tokens as a `category`",
         )
     return UNITS[unit](column.labels.texts)
+
+
+def _is_filled(column: Column, rows: Array) -> bool:
+    return not column.labels.count(rows)[column.labels.is_blank].any()
 
 
 def _default_length(tokens: Tokens, column: Column, rows: Array, context: Context) -> int:
