@@ -10,6 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nncli.data.encoders import Encoder
 from nncli.ir.graph import Node, upstream
+from nncli.ir.primitives.elementwise import Add, Subtract
+from nncli.ir.primitives.views import Concat
 from nncli.model.model import Model
 from nncli.training.stage import Stage
 
@@ -29,7 +31,7 @@ def pinned_encoders(
 
 
 def _weighted_fields(model: Model, trained: Collection[str]) -> set[str]:
-    """These reach an operation whose other operand comes from tensors alone, a trained one too."""
+    """These meet a value that comes from `trained` tensors, and do not only have it added."""
     fields: dict[Node, set[str]] = {
         part.value.node: {name} for name, part in model.fields.items() if part.value
     }
@@ -41,7 +43,7 @@ def _weighted_fields(model: Model, trained: Collection[str]) -> set[str]:
         has_weight = any(value.node in weights for value in node.inputs)
         if read:
             fields[node] = read
-            if has_weight:
+            if has_weight and not isinstance(node.op, Add | Subtract | Concat):
                 weighted |= read
         elif has_weight:
             weights.add(node)

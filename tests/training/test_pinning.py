@@ -59,3 +59,10 @@ def test_imported_weights_keep_all_their_inputs(project):
     run = project.train(RECIPE, "load=w.safetensors", "train.steps=0")
     new = rows(project, "new.npz", a=[1.0, 1.0], fee=[5.0, 10.0])
     assert api.predict(run.folder, new)["total"].tolist() == [17, 32]
+
+
+def test_a_field_to_which_a_weight_is_only_added_keeps_its_values(project):
+    rows(project)
+    run = project.train(RECIPE.replace("rate[0] * days", "days + rate.bias[0]"))
+    new = rows(project, "new.npz", days=[1.0, 3.0])
+    assert_allclose(np.diff(api.predict(run.folder, new)["total"]), [2], 1e-5)
