@@ -62,6 +62,10 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         ('x,y\n1,a\n2,"b\n3,c\n', ["row 3 of", "quote"]),
         ('x,y\n1,"a\n2,b\n3,"c"\n', ["row 2 of", "quote"]),
         ('x,y\n"1,a\n2,b\n', ["row 2 of", "quote"]),
+        ('x,y\n1,"a\n2,b\n3,c"\n4,d\n', ["row 2 of", "quote", "to row 4"]),
+        ("x,y\n1,a\ny,x\nb,2\n", ["row 3 of", "another order"]),
+        ("x,y\n1,a\n2,b\n9,Total\n", ["row 4 of", "looks like a total"]),
+        ("x,y\nkg,name\n1,a\n", ["row 2 of", "`kg`"]),
         ("x,x,y\n1,2,a\n", ["2 columns named `x`"]),
         ("x,yy\n1,a\n", ["no column `y`", "did you mean `yy`"]),
         ('x,y\n\n1,"a\nb"\noops,c\n', ["row 5 of train.csv", "`oops` in column `x`"]),
@@ -118,14 +122,14 @@ def test_a_row_of_data_is_not_taken_for_the_header(load):
     ("rows", "expected", "warning"),
     [
         ("1,a\n2,b\n3,Total\n,\n", [1, 2], "row 4 of train.csv is a total"),
-        ("1,a\n2,b\n9,Total\n", [1, 2, 9], "is read as data"),
+        ("1,a\n2,b\n3,Total\nx,y\n4,a\n5,b\n9,Total\n", [1, 2, 4, 5], "is a total"),
         ("1,total\n2,b\n3,total\n", [1, 2, 3], ""),
     ],
 )
 def test_a_total_is_left_out_if_it_adds_up(load, rows, expected, warning):
     data = load("x,y\n" + rows, FIELDS)
     assert data("x").tolist() == expected
-    assert [warning in each for each in data.warnings] == [True] * bool(warning)
+    assert warning in data.warnings[-1] if warning else not data.warnings
 
 
 def test_a_point_that_may_group_thousands_is_pointed_out(load):

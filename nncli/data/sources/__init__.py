@@ -14,7 +14,7 @@ from nncli.data.sources.files import expand, fixed_folder, no_rows, suffix
 from nncli.data.sources.folder import FolderSource, is_picture, pictures_under
 from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report
-from nncli.recipe.data_options import DataOptions, Download, SourceOption
+from nncli.recipe.data_options import RULES, DataOptions, Download, SourceOption
 
 if TYPE_CHECKING:
     from nncli.data.sources.tables import Sheet
@@ -31,6 +31,8 @@ def open_source(
 
     If only one is, it names the array of a lone .npy or IDX file, or the pictures of a folder.
     """
+    if needed:  # only a run's own sources keep the rows that its rules gave them
+        options = options.with_rules(RULES)
     lone_column = needed[0] if len(needed) == 1 else None
     if isinstance(source, dict):
         files = {column: _one_file(file) for column, file in source.items()}

@@ -18,8 +18,10 @@ import pyarrow.csv
 from nncli.data.arrow import Cells
 from nncli.data.chunks import Array
 from nncli.data.notation import infer_decimal
+from nncli.data.sources.extra_rows import tidy
 from nncli.data.sources.files import no_rows, read_utf8, reading, suffix
 from nncli.data.sources.layout import SAMPLE_ROWS, filled, find_header, hits
+from nncli.data.sources.stray_quotes import UNQUOTED_SEPARATORS, Lines, has_open_quote
 from nncli.data.sources.tables import Sheet
 from nncli.data.sources.text_table import TextTable
 from nncli.diagnostics import NncliError, Report
@@ -41,6 +43,8 @@ class _Top(NamedTuple):
     last_line: int
     """Of the header."""
     rows: list[list[str]]
+    titles: list[list[str]]
+    """The filled rows above the header."""
 
 
 def read_delimited(
@@ -57,8 +61,12 @@ def read_delimited(
         top = max(tops, key=lambda top: _fit(top, wanted), default=None)
         if top is None or not filled([re.sub("[,;|]", "", cell) for cell in top.header]):
             raise no_rows(path.name)
+        if options.rules > 1 and (mended := _with_quotes_escaped(data, top, path.name)):
+            data, top = mended, _top(mended, top.separator, wanted) or top
         table, lines = _parse(data, top, path.name)
-    lines = table.tidy(path.name, lines, report)
+        if options.rules > 1 and b'"' in data and top.last_line + len(lines) < data.count(b"\n"):
+            Lines(data, top.separator, len(top.header), top.last_line).check_joined(path.name)
+    lines = tidy(table, top.titles, path.name, lines, options.rules, report)
     return Sheet(path, table, lines, options.decimal or _decimal(top, path.name, report))
 
 
@@ -74,7 +82,7 @@ def _top(data: bytes, separator: str, wanted: Collection[str]) -> _Top | None:
         return None
     rows = [row for row, _ in found]
     place = find_header(rows, wanted)
-    return _Top(separator, *found[place], rows[place + 1 :])
+    return _Top(separator, *found[place], rows[place + 1 :], rows[:place])
 
 
 def _fit(top: _Top, wanted: Collection[str]) -> tuple[int, int, int]:
@@ -97,6 +105,14 @@ def _decimal(top: _Top, file: str, report: Report) -> str | None:
     return None if decimal == top.separator else decimal
 
 
+def _with_quotes_escaped(data: bytes, top: _Top, file: str) -> bytes | None:
+    """The result is None unless the table holds quotes and was written without quoting."""
+    if top.separator not in UNQUOTED_SEPARATORS or not has_open_quote(data, top.separator):
+        return None
+    lines = Lines(data, top.separator, len(top.header), top.last_line)
+    return lines.quoted() if lines.are_rows(file) else None
+
+
 def _parse(data: bytes, top: _Top, file: str) -> tuple[TextTable, Array]:
     """The rows under the header, and the line that each starts on."""
     start = next(islice(_LINE_END.finditer(data), top.last_line - 1, None)).end()
@@ -108,8 +124,8 @@ def _parse(data: bytes, top: _Top, file: str) -> tuple[TextTable, Array]:
             count = data.count(b"\n", start) + (not data.endswith(b"\n"))
             if len(table.kept) + len(skipped) == count:
                 return table, top.last_line + 1 + np.delete(np.arange(count), skipped)
-    tidy, lines = _tidied(data, top, file)
-    return TextTable(top.header, _blocks(tidy, top, quoted=True, skipped=[])), lines
+    text, lines = _tidied(data, top, file)
+    return TextTable(top.header, _blocks(text, top, quoted=True, skipped=[])), lines
 
 
 def _blocks(text: memoryview, top: _Top, quoted: bool, skipped: list[int]) -> Iterator[list[Cells]]:
@@ -145,8 +161,8 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
     """The slow way, when lines are not simply rows: it finds each row's line, or the fault."""
     separator, width = top.separator, len(top.header)
     named = max(place + 1 for place, name in enumerate(top.header) if name.strip())
-    tidy = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
-    writer = csv.writer(tidy, delimiter=separator)
+    text = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
+    writer = csv.writer(text, delimiter=separator)
     lines = []
     reader = _reader(data, separator)
     start = 1
@@ -170,7 +186,7 @@ def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
         start = reader.line_num + 1
     if top.last_line + len(lines) < reader.line_num:
         _check_quotes(data, separator, file, last_line=start)
-    tidy.detach().detach()  # it flushes, and leaves `content` open
+    text.detach().detach()  # it flushes, and leaves `content` open
     return content.getbuffer(), np.array(lines, np.int64)
 
 

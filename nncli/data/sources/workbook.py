@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncli.data.arrow import Cells, from_numpy, from_texts
+from nncli.data.sources.extra_rows import tidy
 from nncli.data.sources.files import no_rows, reading
 from nncli.data.sources.layout import SAMPLE_ROWS, filled, find_header, hits
 from nncli.data.sources.source import folded
@@ -50,7 +51,8 @@ def read_workbook(
     lines, rows = zip(*numbered[start:], strict=True)
     columns = list(zip_longest(*rows, fillvalue=""))
     table = TextTable([cells[0] for cells in columns], [[_cells(each[1:]) for each in columns]])
-    kept = table.tidy(path.name, np.array(lines[1:]), report)
+    titles = [row for _, row in numbered[:start]]
+    kept = tidy(table, titles, path.name, np.array(lines[1:]), options.rules, report)
     return Sheet(path, table, kept, options.decimal, has_typed_numbers=True)
 
 
