@@ -132,8 +132,8 @@ def test_a_total_is_left_out_if_it_adds_up(load, rows, expected, warning):
     assert warning in data.warnings[-1] if warning else not data.warnings
 
 
-def test_a_point_that_may_group_thousands_is_pointed_out(load):
-    assert "data.decimal" in load("x;y\n1.234;a\n980;b\n", FIELDS).warnings[0]
+def test_a_point_that_may_group_thousands_is_refused(load):
+    assert "data.decimal" in load("x;y\n1.234;a\n980;b\n", FIELDS).error
 
 
 def test_a_table_in_a_txt_file_needs_its_separator(load, write):

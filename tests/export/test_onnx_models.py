@@ -170,7 +170,7 @@ def test_an_unknown_operation_is_refused_by_node(project, no_plugins):
 def test_no_other_file_is_overwritten(project):
     data = project.data(x=np.arange(7.0))
     run, before = trained(project, "x: {type: number}", "a: x", "a: a"), data.read_bytes()
-    with pytest.raises(NncliError, match=r"is no \.onnx file"):
+    with pytest.raises(NncliError, match="would overwrite"):
         api.export_onnx(run, data)
     assert data.read_bytes() == before
 

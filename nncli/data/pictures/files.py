@@ -11,6 +11,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import Column, Kind, Origin
+from nncli.data.column_notation import Notation
 from nncli.diagnostics import NncliError
 
 SUFFIXES = (
@@ -63,7 +64,7 @@ class PictureColumn(Column):
     def kind(self, rows: Array) -> NoReturn:
         self._refuse()
 
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> NoReturn:
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> NoReturn:
         self._refuse()
 
     @property

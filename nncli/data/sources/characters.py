@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.chunks import Array
 from nncli.data.column import ArrayColumn, Column, FileRows, Kind, Origin
+from nncli.data.column_notation import Notation
 from nncli.data.sources.files import no_rows, read_utf8
 from nncli.data.sources.source import Source
 from nncli.diagnostics import NncliError
@@ -21,7 +22,7 @@ class CharacterColumn(ArrayColumn):
     def kind(self, rows: Array) -> Kind:
         return "text"
 
-    def values(self, kind: Kind, rows: Array, day_first: bool | None = None) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         raise NncliError(
             f"column `{self.name}` of {self.origin.files[0].name} holds characters, not {kind}s",
             help="read it as a `category`; if the file is a table, end its name in .csv",

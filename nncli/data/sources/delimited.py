@@ -32,7 +32,6 @@ _SAMPLE_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 24  # no row may be longer
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?(?=[\r\n])')
 _LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
-_GROUPED_BY_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 class _Top(NamedTuple):
@@ -67,7 +66,8 @@ def read_delimited(
         if options.rules > 1 and b'"' in data and top.last_line + len(lines) < data.count(b"\n"):
             Lines(data, top.separator, len(top.header), top.last_line).check_joined(path.name)
     lines = tidy(table, top.titles, path.name, lines, options.rules, report)
-    return Sheet(path, table, lines, options.decimal or _decimal(top, path.name, report))
+    decimal = options.decimal or _decimal(top)
+    return Sheet(path, table, lines, decimal, point_may_group=top.separator == ";")
 
 
 def _reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
@@ -92,15 +92,8 @@ def _fit(top: _Top, wanted: Collection[str]) -> tuple[int, int, int]:
     return hits(top.header, wanted), alike * (width > 1), width
 
 
-def _decimal(top: _Top, file: str, report: Report) -> str | None:
-    cells = [cell.strip() for row in top.rows for cell in row]
-    decimal = infer_decimal(cells)
-    doubtful = next(filter(_GROUPED_BY_POINT.fullmatch, cells), None)
-    if decimal is None and top.separator == ";" and doubtful:
-        report.warn(
-            f"`{doubtful}` in {file} is read as a fraction, but its point may group thousands",
-            help='set `data.decimal` to the mark that starts a fraction: "," or "."',
-        )
+def _decimal(top: _Top) -> str | None:
+    decimal = infer_decimal([cell.strip() for row in top.rows for cell in row])
     # Between commas, `"1,2"` is as likely a list as a number.
     return None if decimal == top.separator else decimal
 
