@@ -187,7 +187,7 @@ def make_plan(
     model, loaded = _start(blueprint, stages, report), Loaded()
     check_unused_blocks(recipe, model, report)
     if recipe.data and dataset.splits and not report.errors:
-        check_target_leaks(recipe.data, dataset.encoders, model, report)
+        check_target_leaks(recipe.data, dataset, model, report)
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:

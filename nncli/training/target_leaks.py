@@ -1,14 +1,13 @@
-"""Refusing a model that is given the very cells that it must predict."""
+"""This module refuses a model that is given the very cells that it must predict."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from nncli.data.chunks import Array
-from nncli.data.encoders import Encoder
+from nncli.data.dataset import Dataset
 from nncli.data.sources.source import folded
 from nncli.diagnostics import Report
 from nncli.ir.graph import Graph, Value
@@ -28,9 +27,9 @@ class _Field:
     name: str
     options: FieldOptions
     columns: dict[str, str]
-    """By their folded names."""
+    """Its keys are the folded names."""
     rows: range
-    """The offsets of its rows. With `pad` they count back from the end of a group."""
+    """These are the offsets of its rows. With `pad` they count back from the end of a group."""
     value: Value
 
     @property
@@ -39,13 +38,13 @@ class _Field:
 
 
 def check_target_leaks(
-    options: DataOptions, encoders: Mapping[str, Encoder], model: Model, report: Report
+    options: DataOptions, dataset: Dataset, model: Model, report: Report
 ) -> None:
     """The data must have been read, so that every field has its columns and its shape."""
     if not options.checks_time or not model.is_whole:
         return
     fields = {}
-    for name, encoder in encoders.items():
+    for name, encoder in dataset.encoders.items():
         field, value = options.fields[name], model.fields[name].value
         assert value is not None
         start = -(field.window or 1) if options.is_padded else field.offset
@@ -54,19 +53,28 @@ def check_target_leaks(
             name, field, columns, range(start, start + (field.window or 1)), value
         )
 
+    outputs = model.objective.outputs
+    unread = sorted(fields.keys() - outputs.keys() - fields_read([*outputs.values()]))
+    is_table = not options.is_series and options.order is None
     for name, results in _targets(options, model).items():
-        target, read = fields[name], fields_read(results)
-        for given in fields.values():
-            if given.name not in read - {name} or given.columns.keys().isdisjoint(target.columns):
+        target, read, graph = fields[name], fields_read(results), Graph.of(results)
+        may_be_autoencoder = target.value.type.size > 1 and target.rows[0] <= 0
+        if read == {name} and unread and not may_be_autoencoder and _leaks(graph, target, target):
+            report.error(
+                f"the model reads nothing but its own target, `{name}`",
+                target.options.key_span(),
+                help=f"a model starts from the first field, so put `{unread[0]}` first, "
+                f"or give the first node `from: {unread[0]}`",
+            )
+        for given in (fields[each] for each in sorted(read & fields.keys() - {name})):
+            if _is_autoencoder(graph, given, target, is_alone=is_table and len(read) == 1):
                 continue
-            is_alone = len(read) == 1 and not options.is_series and options.order is None
-            graph = Graph.of(results)
-            if not _is_autoencoder(graph, given, target, is_alone) and _leaks(graph, given, target):
-                _report(given, target, report)
+            if _leaks(graph, given, target):
+                _report(given, target, is_table, len(dataset.splits) > 1, report)
 
 
 def _targets(options: DataOptions, model: Model) -> dict[str, list[Value]]:
-    """Each target, with the values that predict it."""
+    """The result has each target, with the values that predict it."""
     objective = model.objective
     if objective.targets or not objective.loss or not options.is_series:
         return {name: [target.prediction] for name, target in objective.targets.items()}
@@ -92,7 +100,9 @@ def _is_autoencoder(graph: Graph, given: _Field, target: _Field, is_alone: bool)
 
 def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
     rows = range(max(given.rows[0], target.rows[0]), min(given.rows.stop, target.rows.stop))
-    if not rows or given.value not in graph.inputs:  # only its length may be read
+    if not rows or given.columns.keys().isdisjoint(target.columns):
+        return False
+    if given.value not in graph.inputs:  # only its length is read
         return False
     if given.rows[0] == target.rows[0] and given.rows != target.rows:
         return True  # the offset is forgotten
@@ -100,25 +110,27 @@ def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
     is_centre = len(target.rows) == 1 and rows[0] < given.rows[-1]
     if adds_noise and (is_centre or (given.rows == target.rows and len(rows) > 1)):
         return False  # a denoiser
-    return any(_depends(graph, given, target, row) for row in {rows[0], rows[-1]})
-
-
-def _depends(graph: Graph, given: _Field, target: _Field, row: int) -> bool:
-    """Whether, with random weights, the prediction for a row changes with that row of the input.
-
-    It does not in a causal model, or in one that slices the target's cells out of its input.
-    """
     random = np.random.default_rng(0)
     inputs = [_random_input(value, random) for value in graph.inputs]
     before = interpret(graph, inputs, _PROBE_ROWS)
+    return any(_depends(graph, inputs, before, given, target, row) for row in {rows[0], rows[-1]})
 
-    cells = inputs[graph.inputs.index(given.value)]
+
+def _depends(
+    graph: Graph, inputs: list[Array], before: list[Array], given: _Field, target: _Field, row: int
+) -> bool:
+    """This tests with random weights whether the prediction for a row changes with that row.
+
+    It does not in a causal model, or in one that slices the target's cells out of its input.
+    """
+    inputs, place = [*inputs], graph.inputs.index(given.value)
+    cells = inputs[place] = inputs[place].copy()
     index: tuple[slice | list[int], ...] = (slice(None),)
     if given.options.window:
         # A loop with random weights soon forgets a row, so there the later rows change too.
         has_loop = any(isinstance(node.op, Loop) for node in graph.nodes)
-        place = given.rows.index(row)
-        index += (slice(place, None if has_loop else place + 1),)
+        step = given.rows.index(row)
+        index += (slice(step, None if has_loop else step + 1),)
     if given.row_shape == (len(given.columns),):
         index += ([at for at, name in enumerate(given.columns) if name in target.columns],)
     classes = given.value.type.classes
@@ -150,21 +162,23 @@ def _random_input(value: Value, random: np.random.Generator) -> Array:
     return array
 
 
-def _report(given: _Field, target: _Field, report: Report) -> None:
+def _report(given: _Field, target: _Field, is_table: bool, is_scored: bool, report: Report) -> None:
     column = next(name for key, name in target.columns.items() if key in given.columns)
     is_shifted = len(given.rows) == len(target.rows) and target.rows[0] > given.rows[0]
     remedies = []
-    if not (given.options.pad or target.options.pad):
+    if not (is_table or given.options.pad or target.options.pad):
         remedies.append(f"to forecast, set `offset: {given.rows.stop}` on `{target.name}`")
     if is_shifted:
         remedies.append("make the model causal, as `causal: true` makes `attention`")
-    elif given.rows == target.rows and given.columns.keys() == target.columns.keys():
+    elif given.columns.keys() - target.columns.keys():
+        remedies.append(f"leave `{column}` out of `{given.name}`")
+    elif given.rows == target.rows and given.value.type.size > 1:
         remedies.append(f"for an autoencoder, name the output `{given.name}`")
     else:
-        remedies.append(f"leave `{column}` out of `{given.name}`")
+        remedies.append(f"keep `{given.name}` out of the model")
     # A text model that is not causal still predicts its last row, which is all `generate` uses.
     is_text = is_shifted and isinstance(target.options, CategoryOptions)
-    (report.warn if is_text else report.error)(
+    (report.warn if is_text and not is_scored else report.error)(
         f"the model can copy its target: `{given.name}` holds cells of column `{column}` "
         f"that `{target.name}` is to predict",
         target.options.key_span(),

@@ -38,8 +38,8 @@ def faults(project):
     noise = np.random.default_rng(0).normal(size=(2, 300))
     project.data(v=noise[0], w=noise[1], g=np.arange(300) // 10, c=np.arange(300) % 3)
 
-    def faults(x, y, model, **keys):
-        data = {"train": "data.npz", "fields": {"x": x, "y": y}}
+    def faults(x, y, model, data=(), **keys):
+        data = {"train": "data.npz", "fields": {"x": x, "y": y}} | dict(data)
         data |= {"group": "g"} if x.get("pad") else {}
         recipe = {"data": data, "model": model, "outputs": {"y": "out"}, "train": {"steps": 1}}
         return project.faults(recipe | keys)
@@ -59,6 +59,8 @@ LEAKS = {
     "attention that looks ahead": (v(window=8), v(window=8, offset=1), attention(False)),
     "among features": (both(window=8), v(offset=7), DENSE),
     "among the features of a table": (both(), v(), DENSE),
+    "behind dropout": (v(window=8), v(offset=3), {"d": {"type": "dropout"}} | dense("d")),
+    "behind a fitted layer": (v(window=8), v(offset=7), {"p": {"type": "pca"}} | dense("p")),
     "a padded group": (v(window=8, pad=True), v(), DENSE),
 }
 ORDINARY = {
@@ -94,6 +96,24 @@ def test_a_target_that_only_the_loss_names_is_checked(faults):
     (fault,) = faults(v(window=8), v(), DENSE, **keys)
     assert "set `offset: 8` on `y`" in fault.help
     assert not faults(v(window=8), v(offset=8), DENSE, **keys)
+
+
+@pytest.mark.parametrize("y", [v(offset=8), v(window=3, offset=8)])
+def test_a_model_that_starts_from_its_target_is_refused(faults, y):
+    data, model = {"fields": {"y": y, "x": v(window=8)}}, dense("flatten(y)")
+    (fault,) = faults(v(window=8), y, model, data)
+    assert "reads nothing but its own target, `y`" in fault.message
+    assert "`from: x`" in fault.help
+
+
+@pytest.mark.parametrize(
+    ("data", "severity"), [({}, "warning"), ({"split": {"valid": 0.2}}, "error")]
+)
+def test_a_text_model_that_looks_ahead_gets_no_held_out_score(faults, data, severity):
+    x = {"type": "category", "column": "c", "window": 4}
+    model = {"embed": {"type": "embedding", "units": 3}, "out": "embed + sum(embed, axis=0)"}
+    (fault,) = faults(x, x | {"offset": 1}, model, data)
+    assert (fault.severity, "causal" in fault.help) == (severity, True)
 
 
 def test_any_output_that_is_named_after_its_input_passes(faults):
