@@ -18,7 +18,8 @@ import numpy as np
 from nncli import locations
 from nncli.data.chunks import Array
 from nncli.data.pictures.files import PictureColumn, PictureFile
-from nncli.data.pictures.pixels import Pixels, Size, as_bytes
+from nncli.data.pictures.pixels import Pixels, Size, as_bytes, as_shares
+from nncli.data.pictures.scale import Levels, Scale, ScaleError
 from nncli.diagnostics import NncliError, missing_extra
 
 T = TypeVar("T")
@@ -55,36 +56,53 @@ def common_channels(column: PictureColumn, rows: Array) -> int:
     return 1 if all(_each_file(is_grey, column, _distinct_files(column, rows)).values()) else 3
 
 
-def decode_files(column: PictureColumn, rows: Array, size: Size, channels: int) -> Pixels:
+def common_scale(column: PictureColumn, rows: Array) -> Scale:
+    _need_pillow("reading picture files")
+    from nncli.data.pictures.decoding import extent
+
+    return Scale.learn(_each_file(extent, column, _distinct_files(column, rows)).values())
+
+
+def decode_files(
+    column: PictureColumn, rows: Array, size: Size, channels: int, scale: Scale
+) -> Pixels:
     """A file that several rows name is decoded and kept once."""
     _need_pillow("reading picture files")
     from nncli.data.pictures.decoding import decoded
 
     files = _distinct_files(column, rows)
     slot_of = {file: slot for slot, file in enumerate(files)}
-    store = _store((len(files), *size, channels))
+    store = _store((len(files), *size, channels), scale)
 
     def decode(file: PictureFile) -> None:
-        store[slot_of[file]] = decoded(file, size, channels)
+        store[slot_of[file]] = decoded(file, size, channels, scale)
 
     _each_file(decode, column, files)
     slots = np.zeros(rows.max() + 1, np.int64)
     slots[rows] = [slot_of[column.file(row)] for row in rows.tolist()]
-    return Pixels(store, 255, channels, slots)
+    return _stored(store, channels, slots)
 
 
-def resize_pixels(pictures: Array, rows: Array, white: int, size: Size) -> Array:
+def resize_pixels(
+    pictures: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: Scale
+) -> Pixels:
     _need_pillow("resizing pictures")
     from nncli.data.pictures.decoding import resized
 
-    store = _store((len(pictures), *size, pictures.shape[-1]))
+    store = _store((len(pictures), *size, pictures.shape[-1]), scale)
 
     def resize(some: Array) -> None:
         for row in some:
-            store[row] = resized(as_bytes(pictures[row], white), size)
+            own = pictures[row]
+            own = as_shares(own, levels) if scale.levels else as_bytes(own, levels[1])
+            store[row] = resized(own, size)
 
     _on_threads(resize, np.array_split(rows, 64))
-    return store
+    return _stored(store, channels)
+
+
+def _stored(store: Array, channels: int, slots: Array | None = None) -> Pixels:
+    return Pixels(store, (0, 255 if store.dtype == np.uint8 else 1), channels, slots)
 
 
 def _need_pillow(feature: str) -> None:
@@ -117,6 +135,11 @@ def _each_file(
 def _unreadable(column: PictureColumn, row: int, error: Exception) -> NncliError:
     file = column.file(row)
     what = file if isinstance(file, Path) else f"in column `{column.name}`"
+    if isinstance(error, ScaleError):
+        problem, advice = error.args
+        return NncliError(
+            f"{column.origin.describe(row)}: the picture {what} {problem}", help=advice
+        )
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     advice = "replace it with a whole JPEG or PNG, or remove it"
     if isinstance(error, FileNotFoundError):
@@ -131,16 +154,17 @@ def _on_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
         return list(pool.map(function, items))
 
 
-def _store(shape: tuple[int, ...]) -> Array:
-    if (size := math.prod(shape)) <= MOST_BYTES_IN_MEMORY:
-        return np.zeros(shape, np.uint8)
+def _store(shape: tuple[int, ...], scale: Scale) -> Array:
+    dtype = np.dtype(np.float32 if scale.levels else np.uint8)
+    if (size := math.prod(shape) * dtype.itemsize) <= MOST_BYTES_IN_MEMORY:
+        return np.zeros(shape, dtype)
     folder = locations.cache("pictures")  # the system's temporary folder is often memory itself
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if shutil.disk_usage(folder).free < size:  # a map that runs out of disk kills the process
             raise OSError("the disk has too little room")
         with tempfile.TemporaryFile(dir=folder) as file:
-            return np.memmap(file, np.uint8, "w+", shape=shape)
+            return np.memmap(file, dtype, "w+", shape=shape)
     except OSError as error:
         raise NncliError(
             f"cannot keep {size / 1e9:,.1f} GB of decoded pictures in {folder}: "

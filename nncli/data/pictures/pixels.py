@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nncli.data.chunks import Array
+from nncli.data.chunks import Array, rows_where
 from nncli.data.column import Column
+from nncli.data.pictures.scale import ROUNDING, Levels, is_16_bit
 from nncli.data.pieces import Piece
 from nncli.diagnostics import NncliError
 
@@ -16,28 +17,40 @@ Size = tuple[int, int]
 """Height and width."""
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
-_ROUNDING = 1e-6
 
 
 class Pixels(Piece):
     """Pictures `[N, H, W, C]` in their stored type, which become 0..1 only in a batch."""
 
     def __init__(
-        self, values: Array, white: int, channels: int, slots: Array | None = None
+        self, values: Array, levels: Levels, channels: int, slots: Array | None = None
     ) -> None:
         """`slots` gives each row's picture, where that is not the row's own number."""
         super().__init__(values)
         self.width = math.prod(values.shape[1:3]) * channels
-        self._white = white
+        self._black, self._white = levels
         self._channels = channels
         self._slots = slots
 
     def fill(self, rows: Array, out: Array) -> None:
-        self._encode(self.values[rows if self._slots is None else self._slots[rows]], out)
+        self._encode(self.values[self._pictures(rows)], out)
+
+    def far_rows(self, rows: Array) -> Array:
+        """These are the rows with a pixel that is outside 0..1 by more than 1."""
+        span = self._white - self._black
+        low, high = np.float64(self._black - span), np.float64(self._white + span)
+        is_far = rows_where(self.values, self._pictures(rows), lambda x: (x < low) | (x > high))
+        return np.asarray(rows[is_far])
+
+    def _pictures(self, rows: Array) -> Array:
+        return rows if self._slots is None else self._slots[rows]
 
     def _encode(self, batch: Array, out: Array) -> None:
-        batch = with_channels(batch, self._channels, self._white)
-        np.divide(batch.reshape(out.shape), self._white, out=out, dtype=out.dtype)
+        white = self._white
+        if self._black or (batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535):
+            batch, white = as_shares(batch, (self._black, self._white)), 1
+        batch = with_channels(batch, self._channels, white)
+        np.divide(batch.reshape(out.shape), white, out=out, dtype=out.dtype)
 
 
 def stored_shape(column: Column, size: Size | None, channels: int | None) -> tuple[int, int, int]:
@@ -78,14 +91,14 @@ def white_level(dtype: np.dtype[np.generic], parts: Iterable[Array]) -> int | No
 
 
 def is_no_share(values: Array) -> Array:
-    return ~((values >= -_ROUNDING) & (values <= 1 + _ROUNDING))
+    return ~((values >= -ROUNDING) & (values <= 1 + ROUNDING))
 
 
 def is_no_byte(values: Array) -> Array:
     return np.asarray((values < 0) | (values > 255) | (values != np.round(values)))
 
 
-def with_channels(pixels: Array, channels: int, white: int) -> Array:
+def with_channels(pixels: Array, channels: int, white: float) -> Array:
     """Grey, RGB or RGBA from any of them, in the same units. What is transparent becomes white."""
     if pixels.shape[-1] == channels:
         return pixels
@@ -99,7 +112,16 @@ def with_channels(pixels: Array, channels: int, white: int) -> Array:
     return coloured
 
 
-def as_bytes(pixels: Array, white: int) -> Array:
+def as_shares(pixels: Array, levels: Levels) -> Array:
+    """Opacity, which is no count of light, keeps the range of its type."""
+    black, white = levels
+    shares = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)
+    if pixels.shape[-1] == 4 and is_16_bit(pixels.dtype):
+        shares[..., 3] = pixels[..., 3] / 65535
+    return shares
+
+
+def as_bytes(pixels: Array, white: float) -> Array:
     if pixels.dtype == np.uint8:
         return pixels
     return np.asarray(np.rint(pixels * np.float32(255 / white)), np.uint8)
