@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nncli.engine.cases import CaseRunner
+from nncli.engine.exchange import Exchange
 from nncli.engine.layout import Buffer, Layout, buffers_of
 from nncli.engine.placement import Placement
 from nncli.engine.steps import Step
@@ -88,6 +89,10 @@ class Lowering(ABC):
                 self._lower_loop(op, operands, outs, node.origin)
             else:
                 self._compute(node, operands, outs)
+            if isinstance(op, Exchange):
+                held = buffers_of(outs)
+                pause = Step("", op.compute, tuple(outs), held, held, node.origin, role="pause")
+                self.steps.append(pause)
 
     def _lower_loop(
         self, loop: Loop, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin

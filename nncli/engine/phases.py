@@ -23,7 +23,7 @@ def split_phases(outputs: Sequence[Value]) -> tuple[list[Phase], tuple[Value, ..
     by_depth: dict[int, list[Value]] = {}
     for node in upstream(outputs):
         depth = max((depths[value] for value in node.inputs), default=0)
-        if isinstance(node.op, AcrossShards):
+        if node.op == AcrossShards():
             by_depth.setdefault(depth, []).append(node.outputs[0])
             depth += 1
         depths.update(dict.fromkeys(node.outputs, depth))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from nncli.engine.cases import CaseRunner
+from nncli.engine.exchange import Exchange, exchanged_sizes
 from nncli.engine.fused.chaining import chained
 from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
@@ -34,6 +36,11 @@ Clock = Callable[[Origin | None], None]
 class Program(Protocol):
     arena_bytes: int
     """The memory for its inner values."""
+    exchanges: list[int]
+    """The size of each array that it pauses on, in order."""
+
+    def copy(self) -> Program:
+        """The copy has memory of its own, so it can run while this one is paused."""
 
     def bind(
         self,
@@ -41,11 +48,12 @@ class Program(Protocol):
         outputs: Sequence[Array],
         rows: int,
         clock: Clock | None = None,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], Any]:
         """A function that reads those arrays and fills these, each time that it is called.
 
         Arrays are contiguous, and batched ones have at least `rows` rows. A timed program calls
-        `clock` with None as it starts, and after each step with what the step served.
+        `clock` with None as it starts, and after each step with what the step served. If it has
+        `exchanges`, the function is a generator of those arrays.
         """
 
 
@@ -76,6 +84,10 @@ class InterpretedProgram:
         self._graph = prune(graph)
         values = (value for node in self._graph.nodes for value in node.outputs)
         self.arena_bytes = sum(Buffer(value.type).bytes(capacity) for value in values)
+        self.exchanges = exchanged_sizes(self._graph)
+
+    def copy(self) -> Program:
+        return self
 
     def bind(
         self,
@@ -83,7 +95,7 @@ class InterpretedProgram:
         outputs: Sequence[Array],
         rows: int,
         clock: Clock | None = None,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], Any]:
         graph = self._graph
 
         def shaped(values: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
@@ -95,15 +107,17 @@ class InterpretedProgram:
         given, wanted = shaped(graph.inputs, inputs), shaped(graph.outputs, outputs)
         tick = clock or (lambda _: None)
 
-        def run() -> None:
+        def pauses() -> Iterator[Array]:
             values = {x: array.copy() for x, array in zip(graph.inputs, given, strict=True)}
             tick(None)
             for node in trace(graph, values, rows):
                 tick(node.origin)
+                if isinstance(node.op, Exchange):
+                    yield values[node.outputs[0]]
             for value, out in zip(graph.outputs, wanted, strict=True):
                 np.copyto(out, values[value])
 
-        return run
+        return pauses if self.exchanges else lambda: next(pauses(), None)
 
 
 class CompiledProgram:
@@ -122,6 +136,7 @@ class CompiledProgram:
         if engine.name == "fused":
             graph = recompute_for_backward(restated(graph, expand).rewritten(mark_sparse))
             graph = fuse(graph, across_origins=not engine.timed)
+        self.exchanges = exchanged_sizes(graph)
         self._cases: list[CompiledProgram] = []
 
         def for_case(case: When) -> CaseRunner:
@@ -140,6 +155,11 @@ class CompiledProgram:
         self._constants = lowered.constants
         self._namespace: dict[str, Any] = {}
 
+    def copy(self) -> Program:
+        other = copy.copy(self)
+        other._namespace = {}
+        return other
+
     @property
     def code(self) -> str:
         kernels = [
@@ -155,7 +175,7 @@ class CompiledProgram:
         outputs: Sequence[Array],
         rows: int,
         clock: Clock | None = None,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], Any]:
         values = self._graph.inputs + self._graph.outputs
         for value, array in zip(values, [*inputs, *outputs], strict=True):
             # Kernels take bare addresses, so a wrong array would corrupt memory.
@@ -168,7 +188,7 @@ class CompiledProgram:
         namespace = self._namespace.copy()
         namespace.update(inputs=tuple(inputs), outputs=tuple(outputs), rows=rows, clock=clock)
         exec(self._module, namespace)
-        run: Callable[[], None] = namespace.pop("run")
+        run: Callable[[], Any] = namespace.pop("run")
         return run
 
     def _load(self) -> None:

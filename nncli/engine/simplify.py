@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from nncli.engine.exchange import Exchange
 from nncli.engine.loop_rewrites import move_work_out
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Node, Primitive, Rule, Value
@@ -93,7 +94,7 @@ class _Simplifier:
     def _folded(self, op: Primitive, inputs: Sequence[Value]) -> Value:
         (result,) = self._shared(op, inputs)
         known = inputs and all(isinstance(value.op, Constant) for value in inputs)
-        if not known or isinstance(op, Broadcast) or result.type.size > _LARGEST_FOLDED:
+        if not known or isinstance(op, Broadcast | Exchange) or result.type.size > _LARGEST_FOLDED:
             return result
         (array,) = interpret(Graph((), (result,)), [], rows=1)
         return self._shared(Constant.of(array[0, ...]), ())[0]

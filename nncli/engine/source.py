@@ -65,6 +65,8 @@ class Source:
                 for x in step.arguments
                 for line in (f"if not {self._argument(x)}:", "    break")
             ]
+        if step.role == "pause":
+            return [f"yield {self._argument(step.arguments[0])}"]
         if step.links:
             lines = ["chain(rows,", *(f"    {self._link(each)}" for each in step.links), ")"]
             return [self._variable("k", "\n".join(lines)) + "()"]

@@ -47,8 +47,11 @@ class Step:
     """Passed as `out=`."""
     may_overwrite: tuple[tuple[Buffer, Buffer], ...] = ()
     """(written, read) that are walked entry by entry in step, and so may be one piece of memory."""
-    role: Literal["call", "open", "close"] = "call"
-    """A loop opens on the steps that its function yields. It closes on whether to go on, if so."""
+    role: Literal["call", "open", "close", "pause"] = "call"
+    """A loop opens on the steps that its function yields. It closes on whether to go on, if so.
+
+    A pause yields its argument to the program's caller.
+    """
     loop: Loop | None = None
     parts: int = 1
     """The most threads that may share this kernel."""

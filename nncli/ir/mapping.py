@@ -14,7 +14,7 @@ from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
 from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.reductions import ArgMax, CumSum, Reduction, Sum
+from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Reduction, Sum
 from nncli.ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, Unslice
 from nncli.ir.primitives.when import When
 from nncli.ir.primitives.windows import OverlapAdd, Windows
@@ -23,7 +23,7 @@ from nncli.ir.types import ORIGIN, Type, using
 
 _COUNTING_FROM_THE_END = (
     *(Slice, Unslice, Windows, OverlapAdd),
-    *(Reduction, ArgMax, CumSum, CheckIndex),
+    *(Reduction, ArgMax, CumSum, CheckIndex, AcrossShards),
 )
 
 

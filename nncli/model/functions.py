@@ -95,7 +95,7 @@ def sum_rows(scope: Scope, x: Value) -> Value:
             "a total over rows belongs in `loss` or `metrics`",
             help="a row's result never depends on other rows",
         )
-    if any(isinstance(node.op, AcrossShards) for node in upstream([x])):
+    if any(node.op == AcrossShards() for node in upstream([x])):
         raise NncliError(
             "totals over rows do not nest",
             help="expand the formula: a variance is `mean_rows(x**2) - mean_rows(x)**2`",

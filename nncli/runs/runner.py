@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.memory import aligned_zeros
+from nncli.engine.memory import CACHE_LINE, aligned_zeros
 from nncli.engine.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, upstream
@@ -108,15 +109,26 @@ class Runner:
         feeds: Feeds,
         into: Sequence[Array] = (),
         published: Collection[int] = (),
+        copies: int = 1,
     ) -> None:
+        """The memory must suffice for that many `copies`, this one included."""
         self.graph = Graph.of(outputs)
         self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity, None, published)
-        _check_room(self.program.arena_bytes, self.graph, feeds)
+        _check_room(self.program.arena_bytes, copies, self.graph, feeds)
         self.results = [*into, *map(feeds.blank, outputs[len(into) :])]
         self._feeds = feeds
-        self._bound: dict[int, tuple[Callable[..., None], Callable[[], None]]] = {}
+        self._bound: dict[int, tuple[Callable[..., None], Callable[[], Any]]] = {}
 
-    def prepare(self, count: int) -> tuple[Callable[..., None], Callable[[], None]]:
+    def copy(self) -> Runner:
+        """The copy has its own rows, inner values and results."""
+        other, feeds = copy.copy(self), self._feeds
+        other.program, other._bound = self.program.copy(), {}
+        other.results = [*map(_aligned_like, self.results)]
+        other._feeds = Feeds(feeds.runtime, feeds.capacity, feeds.step)
+        other._feeds.progress = feeds.progress
+        return other
+
+    def prepare(self, count: int) -> tuple[Callable[..., None], Callable[[], Any]]:
         feeds, inputs = self._feeds, self.graph.inputs
         run = self.program.bind(
             [feeds[x] for x in inputs], self.results, count, feeds.runtime.clock
@@ -128,27 +140,48 @@ class Runner:
         fill, run = self._bound.get(len(indices)) or self.prepare(len(indices))
         fill(rows, indices, first)
         try:
-            run()
+            for _ in run() or ():
+                pass
         except OutOfRange as error:
-            (fault,) = error.diagnostics
-            if len(indices) == 1:
-                message = f"{fault.message}, on {rows.describe(int(indices[0]))}"
-                raise NncliError.of([replace(fault, message=message)]) from None
-            for half, place in split(indices, 2):  # to find the row
-                self.run(rows, half, first + place)
+            self._name_row(error, rows, indices, first)
             raise
 
+    def pauses(self, rows: RowSource, indices: Array, first: int) -> Iterator[Array]:
+        """This is `run`, but it yields at each of the program's exchanges."""
+        fill, run = self._bound.get(len(indices)) or self.prepare(len(indices))
+        fill(rows, indices, first)
+        try:
+            yield from run() or ()
+        except OutOfRange as error:
+            self._name_row(error, rows, indices, first)
+            raise
 
-def _check_room(arena_bytes: int, graph: Graph, feeds: Feeds) -> None:
+    def _name_row(self, error: OutOfRange, rows: RowSource, indices: Array, first: int) -> None:
+        (fault,) = error.diagnostics
+        if len(indices) == 1:
+            message = f"{fault.message}, on {rows.describe(int(indices[0]))}"
+            raise NncliError.of([replace(fault, message=message)]) from None
+        for half, place in split(indices, 2):
+            self.run(rows, half, first + place)
+
+
+def _aligned_like(array: Array) -> Array:
+    """The zeros lie across cache lines as `array` does, for BLAS's bits depend on that."""
+    skipped = array.ctypes.data % CACHE_LINE // array.itemsize
+    return aligned_zeros(skipped + array.size, array.dtype.name)[skipped:].reshape(array.shape)
+
+
+def _check_room(arena_bytes: int, copies: int, graph: Graph, feeds: Feeds) -> None:
     """Memory is only taken when it is touched, and then a lack of it would kill the process."""
     rows, runtime = feeds.capacity, feeds.runtime
-    sharers = runtime.team.size if runtime.team.backend == "processes" else 1
+    sharers = copies * (runtime.team.size if runtime.team.backend == "processes" else 1)
     if shortage := memory_shortage(arena_bytes * sharers + runtime.weights.flat.nbytes):
         widest = max(graph.nodes, key=lambda x: math.prod(x.outputs[0].type.array_shape(rows)))
         raise NncliError(
             f"the model is too large for memory: computing {rows * sharers:,} rows {shortage}",
             widest.origin.span,
-            help="lower `train.batch`, or set more `parallel.shards` than workers",
+            help="lower `train.batch` or, unless a `batch_norm` trains, "
+            "set more `parallel.shards` than workers",
         )
 
 

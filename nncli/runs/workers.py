@@ -24,6 +24,8 @@ class Job:
 
     work: Work
     entries: int = 0
+    exchanges: int = 0
+    """How often the shards also meet for a layer's statistics."""
 
     def of_shards(self, shards: int) -> Work:
         return Work(self.work.graph, -(-self.work.rows // shards), self.work.runs * shards)
@@ -34,6 +36,7 @@ class Job:
         if workers > 1:
             meeting = _SECONDS_TO_MEET + workers * _SECONDS_A_MEMBER
             step += rounds * (meeting + self.entries * _SECONDS_TO_SEND)
+            step += self.exchanges * meeting / 2
         return rounds * self._estimate(-(-self.work.rows // shards)) + self.work.runs * step
 
     @cached_property

@@ -69,7 +69,7 @@ def choose_computing(
             count = len(stage.splits.get("train", ())) or rows_at_hand
             batch, steps = stage.batches(count).batch, stage.steps(count)
             entries = sum(gradient.type.size for gradient in graph.gradients.values())
-            jobs.append(Job(Work(Graph.of(graph.outputs), batch, steps), entries))
+            jobs.append(Job(Work(Graph.of(graph.outputs), batch, steps), entries, graph.exchanges))
             if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
                 updates.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
 
@@ -78,8 +78,7 @@ def choose_computing(
         backend, workers = "mpi", team.size
     else:
         passes = [Job(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
-        may_cut = asked.shards or not normalises_batches(plan)
-        workers = choose_workers(asked, jobs + passes if may_cut else [], cores)
+        workers = choose_workers(asked, jobs + passes, cores)
         backend = "processes" if workers > 1 else "none"
     shards = asked.shards or workers
     works = [job.of_shards(shards) for job in jobs] + updates
@@ -105,8 +104,3 @@ def _likely_sizes(model: Model) -> dict[str, int]:
     unsized = (x for x in model.sites if isinstance(model.units(x.owners[0]), Unknown))
     widths = {site.family: site.values["x"].shape[-1] for site in unsized}
     return {name: min(x, _LIKELY_UNITS) for name, x in widths.items() if type(x) is int}
-
-
-def normalises_batches(plan: Plan) -> bool:
-    """Whether a `batch_norm` trains, so that cutting a batch changes more than the rounding."""
-    return any(stage.trainable and stage.training.scope.builder.updates for stage in plan.stages)

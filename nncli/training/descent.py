@@ -17,8 +17,11 @@ from nncli.diagnostics import NncliError
 from nncli.engine.program import Engine
 from nncli.ir import ops
 from nncli.ir.autodiff import pull_back
+from nncli.ir.graph import upstream
+from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import DESCENDING, FLOAT, ORIGIN, Array, Origin, using
 from nncli.runs.checkpoint import prefixed, under
+from nncli.runs.lockstep import LockstepRunner
 from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
 from nncli.training.blocks import Blocks
 from nncli.training.optimizers import Lbfgs
@@ -51,6 +54,9 @@ class StepGraph:
         sums = [*self.scores.sums, *searched]
         self.summed = [*self.gradients.values(), *sums, *self.buffers.values()]
         self.outputs = [*self.summed, *self.scores.observed]
+        statistics = [x for x in upstream(self.outputs) if x.op == AcrossShards(in_layer=True)]
+        self.exchanges = len(statistics) if stage.data and stage.data.rules > 1 else 0
+        """How often the shards meet within a step. Under rules 1, each has its own statistics."""
 
 
 class Descent:
@@ -94,9 +100,15 @@ class Descent:
         self._messages = team.messages(ends[-1] + 1, dtype, blocks.borders)
         into = np.split(self._messages.own, ends)[:-1]
         self._is_plain = shards == team.size == 1
-        runner = Runner if self._is_plain else ShardedRunner
         published = range(len(graph.gradients) if team.size > 1 else 0)
-        self.runner = runner(graph.outputs, self.feeds, into, published)
+        given = graph.outputs, self.feeds, into, published
+        self.runner: Runner | ShardedRunner | LockstepRunner
+        if self._is_plain:
+            self.runner = Runner(*given)
+        elif graph.exchanges and shards > 1:
+            self.runner = LockstepRunner(*given, shards)
+        else:
+            self.runner = ShardedRunner(*given)
         self._observed = self.runner.results[len(into) :]
 
         self._notice = self._messages.own[blocks.entries :]  # the sums, the buffers, the alarm
@@ -201,7 +213,7 @@ class Descent:
 
     def _add_shards(self, indices: Array) -> list[float]:
         team, shards = self.team, split(indices, self._shards)
-        assert isinstance(self.runner, ShardedRunner)
+        assert not isinstance(self.runner, Runner)
         self.runner.add_up_rows(self.rows, shards)
         for first in range(0, self._shards, team.size):
             self._compute_shard(first + team.rank, shards)

@@ -14,7 +14,7 @@ from nncli.parallel.team import Team
 from nncli.recipe.recipe import Recipe
 from nncli.runs.crew import Crew
 from nncli.runs.folder import RunFolder
-from nncli.training.computing import Computing, choose_computing, normalises_batches
+from nncli.training.computing import Computing, choose_computing
 from nncli.training.desk import Desk
 from nncli.training.events import Listener, Notice
 from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
@@ -48,8 +48,7 @@ def launch(
                 listener(warning)
             if earlier:
                 listener(Notice(check_resumable(plan, identity, earlier)))
-            keeps_whole = not (kept or plan.parallel.shards) and normalises_batches(plan)
-            for warning in _warnings(computing, cores, keeps_whole):
+            for warning in _warnings(computing, cores):
                 listener(replace(warning, severity="warning"))
             return Desk(plan, computing, identity, folder, listener, earlier)
 
@@ -99,12 +98,7 @@ def _check_alike(team: Team, identity: Identity) -> None:
             raise NncliError(f"rank {rank} does not agree with rank 0: {found[0][1]}", help=advice)
 
 
-def _warnings(computing: Computing, cores: int, keeps_whole: bool) -> Iterator[Diagnostic]:
-    if keeps_whole and computing.shards > 1:
-        yield Diagnostic(
-            f"`batch_norm` normalises within each of the {computing.shards} shards of a batch",
-            help="set `parallel.shards`, and the result will not depend on the workers",
-        )
+def _warnings(computing: Computing, cores: int) -> Iterator[Diagnostic]:
     if computing.threads > 1 and (threads := computing.threads * computing.workers) > cores:
         yield Diagnostic(
             f"{threads} threads share {counted(cores, 'core')}, which is slow",

@@ -49,7 +49,6 @@ class Example:
     columns: dict = field(repr=False)
     shapes: dict[str, tuple] = field(repr=False)
     """Of the top-level nodes."""
-    normalises_batches: bool
 
 
 class Writer:
@@ -103,7 +102,7 @@ class Writer:
         }
         recipe["engine"] = self.pick(("numpy", "fused"))
         shapes = {path: shape for path, shape in top.visible if path in top.nodes}
-        return Example(recipe, columns, shapes, "batch_norm" in self.kinds)
+        return Example(recipe, columns, shapes)
 
     def loss(self):
         return self.pick(

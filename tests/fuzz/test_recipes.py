@@ -59,13 +59,12 @@ def check_shapes_and_gradients(example, project):
 
 
 def check_engines_agree(example, project, start):
-    """`reference` takes each batch whole, unless `batch_norm` would tell the difference.
+    """`reference` takes each batch whole.
 
     The run on the recipe's own engine is returned. It alone has a validation split.
     """
     (initial, frozen), recipe = start, example.recipe
-    whole = ["parallel.shards=1"] * (not example.normalises_batches)
-    wanted = project.train(recipe, "engine=reference", *whole, out="reference")
+    wanted = project.train(recipe, "engine=reference", "parallel.shards=1", out="reference")
     runs = {}
     for engine in ("numpy", "fused"):
         sets = [f"data.valid={project.folder / 'data.npz'}", "data.allow_leaks=true"]

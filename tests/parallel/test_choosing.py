@@ -79,13 +79,8 @@ def test_threads_fit_the_cores_and_follow_the_shards_alone(chooser):
     assert choose(8, shards=4, workers=1)[1] == choose(8, shards=4, workers=4)[1]
 
 
-def test_a_batch_norm_is_cut_only_when_asked(chooser):
-    choose = chooser("cnn", "blocks.stage.body.norm={type: batch_norm}")
-    assert (choose()[::2], choose(shards=2)[::2], choose(workers=2)[::2]) == (
-        (1, 1),
-        (2, 2),
-        (2, 2),
-    )
+def test_a_model_with_a_batch_norm_gets_workers_too(chooser):
+    assert chooser("cnn", "blocks.stage.body.norm={type: batch_norm}")() == (2, 1, 2)
 
 
 def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(chooser, monkeypatch):

@@ -12,10 +12,10 @@ import pytest
 
 import nncli
 from nncli import api
-from nncli.diagnostics import Diagnostic
 from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
 
 slow = pytest.mark.slow
+FUSED_NORM = ["engine=fused", "model.scaled={type: batch_norm}"]
 PLAIN = """
 dtype: float64
 data: {train: data.npz, fields: {x: {type: number}}}
@@ -30,6 +30,8 @@ parallel: {workers: 2}
     ("workers", "sets"),
     [
         (2, []),
+        (2, ["model.scaled={type: batch_norm}"]),
+        pytest.param(3, [*FUSED_NORM, "parallel.shards=8"], marks=slow),
         pytest.param(3, [], marks=slow),
         pytest.param(2, ["engine=fused", "parallel.shards=2"], marks=slow),
         pytest.param(3, ["engine=fused", "parallel.shards=7"], marks=slow),
@@ -51,6 +53,7 @@ def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
         (2, {}, []),
         pytest.param(3, TWO_HOSTS, [], marks=slow),
         pytest.param(3, {}, [], marks=slow),
+        pytest.param(2, TWO_HOSTS, [*FUSED_NORM, "parallel.shards=5"], marks=slow),
         pytest.param(2, TWO_HOSTS, ["engine=fused", "parallel.shards=2"], marks=slow),
         pytest.param(4, TWO_HOSTS, ["model.scaled={type: batch_norm}"], marks=slow),
         pytest.param(2, TWO_HOSTS, ["model.narrow.units=3001", "parallel.shards=5"], marks=slow),
@@ -175,7 +178,7 @@ def test_a_ranks_bytes_do_not_grow_with_the_ranks_or_count_frozen_tensors(projec
 
 
 @slow
-def test_workers_load_plugins_and_say_that_they_cut_a_batch_norm(project, no_plugins):
+def test_workers_load_plugins_and_share_a_batch_norms_statistics(project, no_plugins):
     Path("double.py").write_text(
         "from nncli.plugin import Layer, layer\n"
         "@layer('double')\n"
@@ -188,6 +191,4 @@ def test_workers_load_plugins_and_say_that_they_cut_a_batch_norm(project, no_plu
     project.data(x=[[0.0], [1], [2], [10], [14]])
     model = "model={twice: {type: double, from: x}, norm: {type: batch_norm, momentum: 1}}"
     run = project.train(PLAIN, model, "loss=norm")
-    assert run.tensors["norm.running_mean"] == pytest.approx(2 * (0.6 * 1 + 0.4 * 12))
-    (warning,) = (event for event in run.events if isinstance(event, Diagnostic))
-    assert "within each of the 2 shards" in warning.message
+    assert run.tensors["norm.running_mean"] == pytest.approx(2 * 27 / 5)

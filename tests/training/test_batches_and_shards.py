@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from nncli.diagnostics import NncliError
+
 ONE_STEP = """
 dtype: float64
 data: {train: data.npz, valid: data.npz, allow_leaks: true, fields: {x: {type: number}}}
@@ -55,10 +57,11 @@ def test_rows_without_weight_give_no_step_and_no_score(project):
     assert run.log[0]["valid"]["loss"] is None
 
 
-def test_a_last_batch_of_one_row_uses_the_running_statistics(project):
+@pytest.mark.parametrize("shards", [1, 8])
+def test_a_last_batch_of_one_row_uses_the_running_statistics(project, shards):
     x = np.arange(33.0)
     project.data(x=x[:, None])
-    run = project.train(NORM)
+    run = project.train(NORM, f"parallel.shards={shards}")
     mean, variance = x[:32].mean(), x[:32].var(ddof=1)
     assert run.tensors["norm.running_mean"] == pytest.approx(mean)
     assert run.tensors["norm.running_var"] == pytest.approx(variance)
@@ -66,11 +69,50 @@ def test_a_last_batch_of_one_row_uses_the_running_statistics(project):
     assert run.log[0]["train"]["loss"] == pytest.approx((32 - mean) / np.sqrt(variance) / 33)
 
 
-def test_running_statistics_average_the_shards_by_rows(project):
-    project.data(x=[[0.0], [1], [2], [10], [14]])
-    tensors = project.train(NORM, "parallel.shards=2").tensors
-    assert tensors["norm.running_mean"] == pytest.approx(0.6 * 1 + 0.4 * 12)
-    assert tensors["norm.running_var"] == pytest.approx(0.6 * 1 + 0.4 * 8)
+@pytest.mark.parametrize(
+    ("engine", "shards"), [("reference", 2), ("numpy", 2), ("numpy", 8), ("fused", 3)]
+)
+def test_batch_norm_uses_the_whole_batch_on_any_shards(project, engine, shards):
+    x, y = np.array([0.0, 1, 2, 10, 14]), np.array([1.0, -2, 0, 3, 5])
+    project.data(x=x[:, None], y=y)
+    recipe = """
+    dtype: float64
+    data: {train: data.npz, fields: {x: {type: number}, y: {type: number}}}
+    model:
+      w: {type: param, init: 0}
+      norm: {type: batch_norm, from: x + w * y, momentum: 1, eps: 0}
+    loss: norm * y
+    train: {steps: 1, batch: 8, optimizer: {type: sgd, lr: 1}}
+    """
+    tensors = project.train(recipe, f"engine={engine}", f"parallel.shards={shards}").tensors
+    # The loss is cov(x + w y, y) / std(x + w y).
+    covariance = np.cov(x, y, bias=True)[0, 1]
+    assert tensors["w"] == pytest.approx(covariance**2 / x.std() ** 3 - y.var() / x.std())
+    assert tensors["norm.weight"] == pytest.approx(1 - covariance / x.std())
+    assert tensors["norm.running_mean"] == pytest.approx(x.mean())
+    assert tensors["norm.running_var"] == pytest.approx(x.var(ddof=1))
+
+
+@pytest.mark.parametrize("copies", ["false", "true"])
+def test_shards_change_nothing_in_a_clone_or_under_totals(project, copies):
+    project.data(x=np.random.default_rng(0).normal(size=(11, 2, 3)))
+    body = "{a: {type: dense, units: 2}, n: {type: batch_norm, activation: tanh}}"
+    sets = [
+        f"model.each={{type: clone, from: x, copies: {copies}, body: {body}}}",
+        "model.last={type: batch_norm}",
+        "loss=sum(last * x[:, :2]) + mean_rows(sum(each))**2",
+        "train={batch: 8, epochs: 2, optimizer: {lr: 0.1}}",
+    ]
+    whole = project.train(NORM, *sets, "parallel.shards=1").tensors
+    for path, tensor in project.train(NORM, *sets, "parallel.shards=4").tensors.items():
+        np.testing.assert_allclose(tensor, whole[path], atol=1e-10)
+
+
+def test_an_index_out_of_range_names_its_row_while_shards_wait_for_each_other(project):
+    project.data(x=[[0.0], [1], [0], [7]])
+    sets = ["model.a={type: embedding, from: norm * 0 + x, count: 2, units: 1}", "loss=a"]
+    with pytest.raises(NncliError, match="on row 3 "):
+        project.train(NORM, *sets, "parallel.shards=2")
 
 
 def test_the_batch_counter_does_not_drift_across_shards(project):

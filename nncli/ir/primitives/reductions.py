@@ -98,6 +98,9 @@ class CumSum(Primitive):
 class AcrossShards(Primitive):
     """The sum of a value over all shards of the batch. With one shard, the value itself."""
 
+    in_layer: bool = False
+    """Whether it is a layer's statistic, on which the rows' further values depend."""
+
     def infer(self, x: Type) -> Type:
         return x
 

@@ -9,7 +9,7 @@ from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.ops.reducing import Axes
-from nncli.ir.primitives.reductions import Sum
+from nncli.ir.primitives.reductions import AcrossShards, Sum
 from nncli.ir.types import ShapeError
 from nncli.model.initialisers import Init
 from nncli.model.registry import ActivatedLayer, layer
@@ -107,12 +107,13 @@ class BatchNorm(_CentredNorm):
     def _by_batch(
         self, scope: Scope, x: Value, running_mean: Value, running_variance: Value
     ) -> tuple[Value, Value]:
-        count = ops.shard_total(ops.constant(math.prod(x.shape[:-1])))
+        across = AcrossShards(in_layer=True)
+        count = across(ops.shard_total(ops.constant(math.prod(x.shape[:-1]))))
         several = count > 1
 
         def average(values: Value) -> Value:
             total = Sum(tuple(range(-len(x.shape), -1)), rows=True)(values)
-            return ops.reshape(total, x.shape[-1:]) / count
+            return across(ops.reshape(total, x.shape[-1:])) / count
 
         mean = ops.where(several, average(x), running_mean)
         centred = x - mean

@@ -1,0 +1,23 @@
+"""The operation at which a program pauses, so that its caller can add up the shards."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncli.ir.graph import Graph, Primitive
+from nncli.ir.types import Array, Type
+
+
+@dataclass(frozen=True)
+class Exchange(Primitive):
+    """The program yields a copy of the operand, and goes on with what the caller leaves in it."""
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def compute(self, out: Array, x: Array) -> None:
+        np.copyto(out, x)
+
+
+def exchanged_sizes(graph: Graph) -> list[int]:
+    return [node.outputs[0].type.size for node in graph.nodes if isinstance(node.op, Exchange)]
