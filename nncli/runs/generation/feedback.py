@@ -101,13 +101,6 @@ class Feedback:
     def predicted(self) -> Mapping[Track, str]:
         return {track: name for field in self.targets for track, name in field.tracks.items()}
 
-    def day_first(self, track: Track) -> bool | None:
-        """How the training file wrote a column's dates."""
-        for field in self.inputs:
-            if isinstance(field.encoder, FeaturesEncoder) and track in field.tracks:
-                return field.encoder.features[list(field.tracks).index(track)].day_first
-        return None
-
     @property
     def depth(self) -> int:
         """How many rows before the next one the model looks at."""
