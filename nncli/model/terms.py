@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Value, copy_node, upstream
-from nncli.ir.primitives.elementwise import Add, Copy, Divide, Multiply, Subtract
+from nncli.ir.graph import Node, Value, copy_node, upstream
+from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.elementwise import Add, Copy, Divide, Mask, Multiply, Subtract, Where
+from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import Sum
-from nncli.ir.primitives.views import Reshape
+from nncli.ir.primitives.views import Reshape, View
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,16 @@ class _Term:
     value: Value
     fields: frozenset[str]
     predictions: frozenset[Value]
+    """The learned values that it reads."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """It splits sums. Parts that need each other, as in `exp(p) - y * p`, stay together."""
+    """It splits sums. Parts that need each other, as in `exp(p) - y * p`, stay together.
+
+    A part with no field joins a term in which a prediction that it reads multiplies a field.
+    So a penalty beside `mse(p, y)` stands alone, and covers the rows where `y` is blank.
+    """
 
     fields: Mapping[Value, str]
     """The names of the fields whose entries have weights."""
@@ -35,7 +42,7 @@ class Terms:
         """Give values that add up to this one."""
         if value in self.boundary or not self._described(value).fields:
             return [value]
-        if isinstance(value.op, Add | Subtract):
+        if _is_written_sum(value):
             parts = [
                 self._described(term if sign > 0 else -term, term)
                 for sign, addend in self._addends(value)
@@ -43,7 +50,7 @@ class Terms:
             ]
             terms = [
                 ops.broadcast(functools.reduce(ops.add, group), value.shape)
-                for group in _grouped(parts)
+                for group in self._grouped(parts)
             ]
         else:
             terms = self._distributed(value)
@@ -53,7 +60,7 @@ class Terms:
         found, pending = [], [(1, value)]
         while pending:
             sign, value = pending.pop()
-            is_sum = isinstance(value.op, Add | Subtract) and value not in self.boundary
+            is_sum = _is_written_sum(value) and value not in self.boundary
             if is_sum and self._described(value).fields:
                 left, right = value.node.inputs
                 pending += [(sign if isinstance(value.op, Add) else -sign, right), (sign, left)]
@@ -82,35 +89,59 @@ class Terms:
         fields = frozenset(self.fields[x] for x in read if x in self.fields)
         return _Term(value, fields, frozenset(x for x in read if x in self.learned))
 
+    def _factors(self, value: Value) -> frozenset[Value]:
+        """Find the learned values that multiply a field, other than inside a loss function."""
+        nodes, reached, found = upstream([value], self.boundary), set(self.fields), set[Value]()
+        calls = [node.origin for node in nodes if _is_inside_call(node)]
+        for node in nodes:
+            if reached.isdisjoint(node.inputs):
+                continue
+            reached.update(node.outputs)
+            is_product = isinstance(node.op, Multiply | Divide | Mask | Where | Gather)
+            if is_product and node.origin not in calls:
+                others = (self._described(x) for x in node.inputs if x not in reached)
+                found.update(*(other.predictions for other in others))
+        return frozenset(found)
 
-def _grouped(parts: list[_Term]) -> list[list[Value]]:
-    """Put the parts of the same fields together, each with the other parts that it needs."""
-    groups: dict[frozenset[str], list[Value]] = {}
-    hosts = [part for part in parts if part.fields]
-    for part in parts:
-        groups.setdefault(part.fields or _host_fields(part, hosts), []).append(part.value)
-    return list(groups.values())
+    def _grouped(self, parts: list[_Term]) -> list[list[Value]]:
+        """Put the parts of the same fields together, each with the other parts that it needs."""
+        groups: dict[frozenset[str], list[Value]] = {}
+        hosts = [part for part in parts if part.fields]
+        for part in parts:
+            groups.setdefault(part.fields or self._host_fields(part, hosts), []).append(part.value)
+        return list(groups.values())
+
+    def _host_fields(self, part: _Term, hosts: list[_Term]) -> frozenset[str]:
+        """Name the fields of the host whose latest factor the part reads, if there is one."""
+
+        def closeness(host: _Term) -> int:
+            if shared := self._factors(host.value) & part.predictions:
+                return 1 + max(value.node.serial for value in shared)
+            return -1 if host.predictions else 0  # a bare `y` needs the `p` of `p - y`
+
+        if not part.value.type.batched and part.value.type.size == 1:
+            return hosts[0].fields  # any weights give it the same mean
+        if (best := max(map(closeness, hosts))) < 0:
+            return frozenset()
+        first, *others = {host.fields for host in hosts if closeness(host) == best}
+        if others:
+            names = sorted(first.union(*others))
+            raise NncliError(
+                f"this term could belong with `{names[0]}` or with `{names[1]}`, "
+                "which differ in their blanks or weights",
+                part.value.node.origin.span,
+                help="name each target's prediction as a node, and read only that in its terms",
+            )
+        return first
 
 
-def _host_fields(part: _Term, hosts: list[_Term]) -> frozenset[str]:
-    """Name the fields of the host that shares the latest prediction with a part, if one does."""
+def _is_inside_call(node: Node) -> bool:
+    """Tell whether the node is a sum that a function such as `cross_entropy` has made."""
+    if not isinstance(node.op, Add | Subtract):
+        return False
+    first = node.inputs[0]  # a written sum makes only constants, casts and views of its operands
+    return first.node.origin == node.origin and not isinstance(first.op, Constant | Copy | View)
 
-    def closeness(host: _Term) -> int:
-        if shared := host.predictions & part.predictions:
-            return 1 + max(value.node.serial for value in shared)
-        return -1 if host.predictions else 0  # a bare `y` needs the `p` of `p - y`
 
-    if not part.value.type.batched and part.value.type.size == 1:
-        return hosts[0].fields  # any weights give it the same mean
-    if (best := max(map(closeness, hosts))) < 0:
-        return frozenset()
-    first, *others = {host.fields for host in hosts if closeness(host) == best}
-    if others:
-        names = sorted(first.union(*others))
-        raise NncliError(
-            f"this term could belong with `{names[0]}` or with `{names[1]}`, "
-            "which differ in their blanks or weights",
-            part.value.node.origin.span,
-            help="name each target's prediction as a node, and read only that in its terms",
-        )
-    return first
+def _is_written_sum(value: Value) -> bool:
+    return isinstance(value.op, Add | Subtract) and not _is_inside_call(value.node)

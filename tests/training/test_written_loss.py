@@ -30,7 +30,7 @@ model:
   r: w * x + arange(3)
   logits: w * x * arange(2)
 outputs: {y: p, z: q, v: r, c: logits}
-train: {steps: 1, batch: all, optimizer: {type: sgd, lr: 1}}
+train: {steps: 1, batch: all, optimizer: {type: sgd, lr: 0.001}}
 """
 mean, total = np.nanmean, np.nansum
 
@@ -55,6 +55,11 @@ LOSSES = {
     "exp(p) - y * p": lambda a: mean(np.exp(a.p) - Y * a.p),
     "mse(p, y) + 3 * w**2": lambda a: mean(a.y) + 3 * a.w**2,
     "mse(p, y) + q**2": lambda a: mean(a.y) + mean(a.q**2),
+    "mse(p, y) + square(p - grad(p, x))": lambda a: mean(a.y) + mean((a.p - a.w) ** 2),
+    "((y - q) / p)**2 + log(p)": lambda a: mean(((Y - a.q) / a.p) ** 2 + np.log(a.p)),
+    "mse(r, v) + mse(q, z) - 1 + p": lambda a: mean(a.v) + mean(a.z) - 1 + mean(a.p),
+    "cross_entropy(logits, c) + sum(logits**2)": lambda a: a.balanced + mean(a.p**2),
+    "logsumexp(logits) - logits[c]": lambda a: a.balanced,
     "0.5 * (mse(p, y) + 2 * mse(q, z))": lambda a: mean(a.y) / 2 + mean(a.z),
     "mse(p + q, y + z)": lambda a: mean((a.p + a.q - Y - Z) ** 2),
     "mse(r, v)": lambda a: mean(a.v),
@@ -95,7 +100,7 @@ def test_a_loss_and_its_gradient_read_only_known_entries(project, loss):
     run, oracle = project.train(with_loss(loss)), LOSSES[loss]
     slope = (oracle(At(0.5 + 1e-6)) - oracle(At(0.5 - 1e-6))) / 2e-6
     assert run.log[0]["train"]["loss"] == pytest.approx(oracle(At(0.5)))
-    assert 0.5 - run.tensors["w"] == pytest.approx(slope)
+    assert (0.5 - run.tensors["w"]) / 0.001 == pytest.approx(slope)
 
 
 @pytest.mark.parametrize("loss", ["mse(p, y)", "mse(p, y) + mse(q, z)"])
