@@ -12,7 +12,7 @@ from nncli.data.encoders.base import each
 from nncli.data.sources.source import Source, find_column
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.inputs import Input, Profiler, Role
-from nncli.drafting.subjects import subject_columns
+from nncli.drafting.subjects import Marker, subject_columns
 from nncli.drafting.target import Target, Task, profile_target
 
 FEWEST_ROWS = 10
@@ -32,6 +32,7 @@ class Wishes:
 class Profile:
     target: Target
     inputs: list[Input]
+    group: str | None
 
     def having(self, *roles: Role) -> list[Input]:
         return [column for column in self.inputs if column.role in roles]
@@ -84,24 +85,28 @@ def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
             f"{source.name} has no column to predict `{target.name}` from",
             help=causes or "check `data.separator`: the table has one column",
         )
-    return Profile(target, inputs)
+    return Profile(target, inputs, subjects[0].name if subjects else None)
 
 
-def _grouped(inputs: list[Input], names: list[str], source: Source, target: Target) -> list[Input]:
-    """The first of `names` becomes the group. The others are left out, unless they are numbers."""
-    group, *aliases = names
-    column = source.column(group)
+def _grouped(
+    inputs: list[Input], markers: list[Marker], source: Source, target: Target
+) -> list[Input]:
+    """The first marker becomes the group. It and the other identifiers are no longer inputs."""
+    group, column = markers[0], source.column(markers[0].name)
     if fault := column.find(column.labels.values, target.rows, column.labels.blank()):
         raise fault.error(
             "is blank, but it marks subjects whose rows must stay in one split",
-            f"fill it in; if it marks no subjects, pass `--category {group}`",
+            f"fill it in; if it marks no subjects, pass `--category {group.name}`",
         )
 
     def revised(each: Input) -> Input:
-        if each.name == group:
-            return Input(group, "group", "it marks subjects, so `group` keeps each in one split")
-        if each.name in aliases and each.role in ("text", "codes"):
-            return Input(each.name, "unused", f"an identifier, as `{group}` is")
-        return each
+        if each.name == group.name:
+            role = each.role if group.is_measured else "group"
+            return Input(each.name, role, "it marks subjects, so `group` keeps each in one split")
+        if all(each.name != marker.name for marker in markers):
+            return each
+        if each.role in ("text", "codes"):
+            return Input(each.name, "unused", f"an identifier, as `{group.name}` is")
+        return replace(each, gives_away=False)  # it tells only which subject a row is of
 
     return list(map(revised, inputs))

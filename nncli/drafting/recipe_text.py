@@ -66,24 +66,21 @@ def _names(columns: Iterable[Input]) -> str:
 
 def _split(profile: Profile) -> Iterator[str]:
     share = 0.15 if len(profile.target.rows) < 200_000 else 0.05
-    shares = f"valid: {share}, test: {share}"
-    if groups := profile.having("group"):
-        name = groups[0].name
+    if name := profile.group:
         yield "  " + _comment(
             f"The target hardly varies within one `{name}`, so the scores are of unseen ones."
         )
         yield "  # If you will predict only for those in this table, remove `group`."
         yield f"  group: {_value(name)}"
-        shares += ", by: random"  # with an `order`, the default would cut each group in parts
     elif profile.having("date"):
         yield "  # To test on the latest rows, add `order: COLUMN` here."
-    yield f"  split: {{{shares}}}"
+    yield f"  split: {{valid: {share}, test: {share}}}"
     if blanks := profile.target.blanks:
         yield f"  blanks: drop    # the target is blank in {counted(blanks, 'row')}"
 
 
 def _fields(profile: Profile, names: _Names) -> Iterator[str]:
-    if profile.having("number", "date", "text", "codes"):
+    if used := profile.having("number", "date", "text", "codes"):
         yield f"{names['inputs']}:"
         yield "  type: features    # numbers are standardised, text is one-hot, dates are expanded"
         for column in profile.inputs:
@@ -91,7 +88,10 @@ def _fields(profile: Profile, names: _Names) -> Iterator[str]:
                 yield "  " + _comment(
                     f"`{column.name}` gives the target away. Is it known in time?"
                 )
-        yield from (f"  {line}" for line in _listed("exclude", profile.having("unused")))
+        if any(column.name == profile.group for column in used):  # the default leaves it out
+            yield f"  columns: {_names(used)}"
+        else:
+            yield from (f"  {line}" for line in _listed("exclude", profile.having("unused")))
         yield from (f"  {line}" for line in _listed("categories", profile.having("codes")))
     prose = profile.having("prose")
     for name, column in zip(names.numbered("text", len(prose)), prose, strict=True):

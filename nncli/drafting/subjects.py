@@ -1,7 +1,7 @@
-"""Finding the column that marks subjects, such as patients with several visits each.
+"""This module finds the column that marks subjects, such as patients with several visits each.
 
-Where the target belongs to the subject, a model can score well by recognising subjects. The
-column is then no input, and each subject's rows must stay in one split.
+Where the target belongs to the subject, a model can score well by recognising subjects. So each
+subject's rows must stay in one split. Without an identifier, a date or a measurement may mark them.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.chunks import Array
-from nncli.data.column import Column
+from nncli.data.column import Column, Kind
 from nncli.diagnostics import NncliError
 from nncli.drafting.association import ranks, unlikeness
 from nncli.drafting.target import Target
@@ -32,47 +32,50 @@ _CATEGORY = re.compile(
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Marker:
+    """This is a column whose equal values have alike targets."""
+
     name: str
     is_named: bool
+    """It is true if the name speaks of subjects."""
+    is_measured: bool
+    """It is true of dates and fractions, which are more than identifiers."""
     groups: int
     strength: float
 
 
-def subject_columns(columns: Sequence[Column], target: Target, sample: Array) -> list[str]:
-    """The best column to group by, then any others that tell its subjects apart.
+def subject_columns(columns: Sequence[Column], target: Target, sample: Array) -> list[Marker]:
+    """The result has the best column to group by, then any others that tell its subjects apart.
 
     `sample` holds some of the target's rows, in random order.
     """
     candidates = []
     for column in columns:
         with suppress(NncliError):  # an excluded column may hold anything
-            keys = _keys(column, target.rows, sample)
-            found = None if keys is None else _candidate(column, keys, target, sample)
+            found = None if column.row_shape else _marker(column, target, sample)
             if found and (found.is_named or not _marks_copies(column, columns, sample)):
                 candidates.append(found)
     if not candidates:
         return []
-    best = [each for each in candidates if each.is_named] or candidates
+    identifiers = [each for each in candidates if not each.is_measured]
+    best = [each for each in identifiers if each.is_named] or identifiers or candidates
     best = [x for x in best if x.strength >= max(each.strength for each in best) - 0.1]
     # Of nested columns, such as patients and their visits, the coarser keeps the finer whole.
     group = next(x for x in best if x.groups <= 1.25 * min(each.groups for each in best))
-    return [group.name, *(x.name for x in candidates if x != group and x.groups >= group.groups)]
+    return [group, *(x for x in candidates if x != group and x.groups >= group.groups)]
 
 
-def _keys(column: Column, rows: Array, sample: Array) -> Array | None:
-    """A number for each row's value, or NaN for a blank. Dates and fractions are no identifiers."""
-    if column.row_shape or (kind := column.kind(rows)) == "date":
-        return None
-    if kind == "number":
-        values = column.values(kind, rows)
-        filled = values[sample][~np.isnan(values[sample])]
-        return values if np.array_equal(filled, filled.round()) else None
+def _keys(column: Column, kind: Kind, rows: Array) -> Array:
+    """The result has a number for each row's value, or NaN for a blank."""
+    if kind != "text":
+        return column.values(kind, rows)
     codes = column.labels.places(column.labels.values)
     return np.where(column.labels.is_blank[codes], np.nan, codes)
 
 
-def _candidate(column: Column, keys: Array, target: Target, sample: Array) -> _Candidate | None:
+def _marker(column: Column, target: Target, sample: Array) -> Marker | None:
+    kind = column.kind(target.rows)
+    keys = _keys(column, kind, target.rows)
     rows = sample[~np.isnan(keys[sample])]
     rows = rows[keys[rows].argsort(kind="stable")]
     is_pair = np.diff(keys[rows]) == 0
@@ -90,9 +93,12 @@ def _candidate(column: Column, keys: Array, target: Target, sample: Array) -> _C
     strength = likeness(np.diff(values)[is_pair])
     if strength < 0.4:
         return None
+    is_measured = kind == "date" or not np.array_equal(keys[rows], keys[rows].round())
+    if is_measured and np.isnan(keys[target.rows]).any():
+        return None
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name)))
     is_category = bool(_CATEGORY.search(words.lower()))
-    is_named = bool(_SUBJECT.search(words.lower())) and not is_category
+    is_named = bool(_SUBJECT.search(words.lower())) and not is_category and not is_measured
     groups = len(np.unique(keys[target.rows]))
     are_small = groups**2 >= 2 * len(target.rows)  # twice as many groups as rows in one
     if is_named:
@@ -102,27 +108,27 @@ def _candidate(column: Column, keys: Array, target: Target, sample: Array) -> _C
     else:
         is_nearly_constant = strength > (0.5 if classes else 0.8)
         is_subject = groups >= 20 and are_small and is_nearly_constant
-        is_subject |= groups >= 30 and strength > 0.99
+        is_subject |= groups >= 20 and strength > 0.99
     if not is_subject or groups > (0.9 if is_named else 0.67) * len(target.rows):
         return None
-    is_quantity = column.kind(target.rows) == "number" and not column.has_leading_zeros(sample)
+    is_quantity = kind != "text" and not column.has_leading_zeros(sample)
     # Close values of a quantity have close targets. But subjects may be numbered class by class.
     is_quantity = is_quantity and likeness(np.diff(values)[~is_pair]) > 0.3
     if is_quantity and not is_named and not _counts_blocks(keys[target.rows], groups):
         return None
-    return _Candidate(column.name, is_named, groups, strength)
+    return Marker(column.name, is_named, is_measured, groups, strength)
 
 
 def _counts_blocks(keys: Array, groups: int) -> bool:
-    """Whether the rows come in blocks that are numbered 0, 1, 2 or 1, 2, 3."""
+    """It is true if the rows come in blocks that are numbered 0, 1, 2 or 1, 2, 3."""
     return bool(groups >= 50 and keys[0] in (0, 1) and np.isin(np.diff(keys), (0, 1)).all())
 
 
 def _marks_copies(column: Column, columns: Sequence[Column], sample: Array) -> bool:
-    """Whether a number repeats only as whole rows do. Copies stay in one split without `group`."""
-    if column.kind(sample) != "number" or len(columns) == 1:
+    """It is true if a value repeats only as whole rows do. Copies need no `group`."""
+    if (kind := column.kind(sample)) == "text" or len(columns) == 1:
         return False
-    keys = column.values("number", sample)
+    keys = column.values(kind, sample)
     rows = sample[keys[sample].argsort(kind="stable")]
     places = np.flatnonzero(np.diff(keys[rows]) == 0)[:20]
     pairs = list(zip(rows[places].tolist(), rows[places + 1].tolist(), strict=True))

@@ -49,6 +49,7 @@ SUBJECTS = {
     "nearly constant": ("c", named(VISITS), flipped(COINS[VISITS], 0.1)),
     "unequal visits": ("c", NUMBERS[UNEVEN], COINS[UNEVEN]),
     "two visits": ("c", named(among(400)), COINS[among(400)]),
+    "twenty machines": ("machine", named(among(20)), COINS[among(20)]),
     "few subjects": ("Subject", among(12), np.arange(800) % 2),
 }
 CATEGORIES = {
@@ -58,6 +59,7 @@ CATEGORIES = {
     "cities": ("city", named(among(40)), COINS[among(40)]),
     "an effect": ("c", named(VISITS), blurred(LEVELS[VISITS], 1)),
     "a threshold": ("c", 18 + among(70), among(70) // 40),
+    "a smooth function": ("c", among(100) / 7, among(100) ** 2),
     "no bearing": ("user_id", VISITS, random.integers(2, size=800)),
 }
 
@@ -71,13 +73,26 @@ def test_a_column_of_subjects_becomes_the_group(project, name, cells, y):
 
 @pytest.mark.parametrize(("name", "cells", "y"), CATEGORIES.values(), ids=CATEGORIES)
 def test_a_category_stays_an_input(project, name, cells, y):
-    assert roles(draft(project, y, **{name: cells}))[name] in ("text", "codes", "number")
+    made = draft(project, y, **{name: cells})
+    assert roles(made)[name] in ("text", "codes", "number") and "group:" not in made.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "role"),
+    [(np.datetime64("2024-01-01") + VISITS, "date"), (LEVELS[VISITS].round(4), "number")],
+)
+def test_a_date_or_a_measurement_that_marks_subjects_stays_an_input(project, cells, role):
+    made = draft(project, COINS[VISITS], c=cells)
+    assert roles(made) == {"c": role, "noise": "number"}
+    assert "group: c\n" in made.text and "columns: [c, noise]" in made.text
+    assert "gives the target away" not in made.text
 
 
 def test_the_coarsest_identifier_is_the_group_even_if_it_is_excluded(project):
     columns = {"scan": named(np.arange(800) // 2), "who": named(VISITS), "born": VISITS * 7 % 60}
-    made = draft(project, COINS[VISITS], {"exclude": ["who"]}, **columns)
-    assert roles(made) == {"scan": "unused", "who": "group", "born": "number", "noise": "number"}
+    made = draft(project, COINS[VISITS], {"exclude": ["who"]}, size=LEVELS[VISITS], **columns)
+    numbers = dict.fromkeys(["size", "born", "noise"], "number")
+    assert roles(made) == {"scan": "unused", "who": "group", **numbers}
 
 
 def test_a_blank_subject_is_an_error_unless_the_column_is_a_category(project):
