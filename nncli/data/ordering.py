@@ -1,4 +1,4 @@
-"""The columns that `data.order` and `data.group` name, as sort keys and group numbers."""
+"""This module turns `data.order` into sort keys, and `data.group` into group numbers."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 from nncli.data import units
 from nncli.data.chunks import Array
 from nncli.data.column import Column
+from nncli.data.column_notation import Notation
 from nncli.data.encoders.labels import merged_places
 from nncli.data.sources.source import Source
 from nncli.data.time_notations import (
-    YEAR,
     Times,
     changes_order,
     number_readings,
@@ -33,12 +33,12 @@ _FEWEST_SORTED = 8
 
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
-    """`rows` by rising `data.order`. Ties keep their order."""
+    """The result is `rows` by rising `data.order`. Ties keep their order."""
     return rows[read_times(source, options, rows).values.argsort(kind="stable")]
 
 
 def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
-    """The value of `data.order` in each of `rows`, which come in the file's order."""
+    """The result has `data.order` for each of `rows`, which come in the file's order."""
     assert options.order is not None
     column = _one_value_a_row(source, options.order)
     reader = _TimeReader(source, options, column, rows)
@@ -47,7 +47,7 @@ def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
     is_label = changes_order(unit) if options.checks_time else units.is_measure(unit)
     if kind == "text" or is_label:
         return reader.from_text()
-    values = column.values(kind, rows)
+    values = column.values(kind, rows, None if options.checks_time else Notation(is_recorded=False))
     if fault := column.find(values, rows, np.isnan):
         raise fault.error("is blank", "fill it in: every row needs its place in the order")
     values = values[rows].ravel()
@@ -87,12 +87,10 @@ class _TimeReader:
         return self._unscrambled(times, values)
 
     def from_dates(self, days: Array) -> Times:
-        last = self._column.cell(int(self._rows[days.argmax()]), 0)
-        if days.min() < 10 * YEAR and days.max() > 90 * YEAR and not re.search(r"\d{4}", last):
-            days = np.where(days > _widest_gap(days), days - 36_525, days)
+        first = self._column.cell(int(self._rows[0]), 0)
         times = Times(days, day=1)
         is_stated = self._options.date_format is not None
-        if not is_stated and re.match(r"\d\d?[-/]\d\d?[-/]", last):
+        if not is_stated and re.match(r"\d\d?[-/]\d\d?[-/]", first):
             # Most real dates have a day above 12. If few do, those may be the misspelt ones.
             dates = np.unique(days.astype("datetime64[D]"))
             proofs = np.count_nonzero((dates - dates.astype("datetime64[M]")).astype(int) >= 12)
@@ -106,14 +104,14 @@ class _TimeReader:
 
     @cached_property
     def _labels(self) -> tuple[list[str], Array]:
-        """The distinct texts, and each row's place among them."""
+        """These are the distinct texts, and each row's place among them."""
         codes, places = np.unique(_filled_codes(self._column, self._rows), return_inverse=True)
         texts = self._column.labels.texts
         return [texts[code] for code in codes.tolist()], places
 
     @cached_property
     def _neighbours(self) -> tuple[Array, Array]:
-        """The places in `rows` of each two rows that follow one another in a group."""
+        """These are the places in `rows` of each two rows that follow one another in a group."""
         groups = np.zeros_like(self._rows)
         if self._options.group is not None:
             with suppress(NncliError):  # it is reported where the groups are read
@@ -180,7 +178,7 @@ class _TimeReader:
 
 
 def _may_be_versions(values: Array) -> bool:
-    """A test that spares most columns of numbers the search for their distinct texts."""
+    """This test spares most columns of numbers the search for their distinct texts."""
     if values.dtype.kind != "f" or not np.array_equal(values, values.round(3)):
         return False
     with np.errstate(invalid="ignore"):
@@ -189,19 +187,13 @@ def _may_be_versions(values: Array) -> bool:
 
 
 def _is_even(distinct: Array, labels: int | None) -> bool:
-    """Whether sorted times have equal steps, as months nearly do, and one label each."""
+    """It is true if sorted times have equal steps, as months nearly do, and one label each."""
     steps = np.diff(distinct)
     return len(steps) > 1 and labels in (None, len(distinct)) and steps.max() < 1.15 * steps.min()
 
 
-def _widest_gap(days: Array) -> float:
-    """Where it starts. Dates after it got the wrong century for their two-digit years."""
-    distinct = np.unique(days)
-    return float(distinct[np.diff(distinct).argmax()])
-
-
 def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
-    """For each of `rows`, a number for its group. If `merged`, `1` and `1.0` are one group."""
+    """Each of `rows` gets a number for its group. If `merged`, `1` and `1.0` are one group."""
     column = _one_value_a_row(source, name)
     codes = _filled_codes(column, rows)
     return merged_places(column.labels.texts)[codes] if merged else codes

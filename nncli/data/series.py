@@ -28,7 +28,7 @@ class Series:
     starts: Array
     """Where each run starts in `rows`."""
     gaps: Array = field(default_factory=lambda: np.arange(0))
-    """The places in `rows` that follow a gap in time."""
+    """These places in `rows` follow a gap in time."""
 
     @property
     def sizes(self) -> Array:
@@ -41,7 +41,7 @@ class Series:
         return whole
 
     def next_gap(self, places: Array) -> Array:
-        """For each place, the first later one that follows a gap, or else the end of `rows`."""
+        """Each place gets the first later one that follows a gap, or else the end of `rows`."""
         return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(places, "right")]
 
     def describe_gap(self, source: Source, order: str | None, place: int) -> str:
@@ -120,7 +120,7 @@ def as_series(
 
 
 def _slides(options: DataOptions) -> bool:
-    """Whether the rows that follow one another in a series are taken to be a step apart."""
+    """It is true if the neighbouring rows of a series are taken to be a step apart."""
     fields = options.fields.values()
     span = max(each.end for each in fields) - min(each.offset for each in fields)
     return (span > 1 or options.reads_time) and not options.is_padded

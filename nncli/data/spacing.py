@@ -1,4 +1,4 @@
-"""How the times of a series are spaced: whether they repeat, and where they leave gaps.
+"""This module finds where the times of a series repeat, and where they leave gaps.
 
 The rows come series by series, each in time order, and `groups` gives each row's series.
 """
@@ -24,7 +24,7 @@ _HOLIDAYS = 7.01
 _FEW_STEPS = 30
 """A series with fewer says little of its spacing, so the other series are asked too."""
 _SATURDAY = 2
-"""The first one, in days since 1970."""
+"""This is the first one, in days since 1970."""
 
 
 def check_repeats(
@@ -64,7 +64,7 @@ def check_repeats(
 
 
 def _likely_group(source: Source, rows: Array, repeats: Array) -> str | None:
-    """The column with the fewest values among those that tell the rows of each time apart."""
+    """Of the columns that tell the rows of each time apart, the result has the fewest values."""
     start = max(int(repeats.argmax()) - 1, 0)
     rows, moments = rows[start : start + 10_000], (~repeats[start : start + 10_000]).cumsum()
     counts = {}
@@ -78,7 +78,7 @@ def _likely_group(source: Source, rows: Array, repeats: Array) -> str | None:
 
 
 def find_gaps(times: Times, groups: Array) -> Array:
-    """For each row, whether a step far longer than its series' usual ones leads up to it."""
+    """The result flags each row that follows a step far longer than its series' usual ones."""
     found = np.zeros(len(groups), bool)
     if not times.has_distances:
         return found
@@ -96,7 +96,7 @@ def find_gaps(times: Times, groups: Array) -> Array:
 
 
 def _steps(values: Array, groups: Array) -> tuple[Array, Array]:
-    """The rows at which time moves on within a series, and by how much."""
+    """The result has the rows at which time moves on within a series, and by how much."""
     with np.errstate(invalid="ignore"):
         steps = np.diff(values)
     places = np.flatnonzero((steps > 0) & np.isfinite(steps) & (np.diff(groups) == 0))
@@ -104,7 +104,7 @@ def _steps(values: Array, groups: Array) -> tuple[Array, Array]:
 
 
 def _opening_days(days: Array, places: Array, steps: Array) -> Array | None:
-    """The day of each row, if there are no rows at night or none at weekends."""
+    """The result has the day of each row, if there are no rows at night or none at weekends."""
     days = days + 1e-9  # so that rounding moves no midnight to the day before
     hours = np.unique(days % 1)
     closed = np.diff(hours, prepend=hours[-1] - 1)

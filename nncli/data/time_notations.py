@@ -1,4 +1,4 @@
-"""The ways in which labels such as `Jan-15`, `9:00` or `week 2`, and numbers, may stand for times.
+"""This module reads numbers, and labels such as `Jan-15`, `9:00` or `week 2`, as times.
 
 Each function gives every reading that fits all the values. `ordering` chooses among them.
 """
@@ -41,24 +41,24 @@ _COUNTS_BACK = re.compile(r"\b(?:ago|before|prior|lag|bce?|bp|left|remaining)\b|
 
 @dataclass(frozen=True)
 class Times:
-    """One reading of an `order` column, as numbers that rise with time."""
+    """This is one reading of an `order` column, as numbers that rise with time."""
 
     values: Array
     day: float = 0
-    """The length of a day, if the values count from the start of 1970."""
+    """This is the length of a day, if the values count from the start of 1970."""
     cycle: float = 0
-    """After how much the values start again, as the hours of a day do."""
+    """The values start again after this much, as the hours of a day do."""
     has_distances: bool = True
-    """False if only their order is known."""
+    """It is false if only their order is known."""
     is_guess: bool = False
-    """Whether the reading holds only for a file that is in this order already."""
+    """A guess holds only for a file that is in this order already."""
 
     def at(self, places: Array) -> Times:
         return replace(self, values=self.values[places])
 
 
 def changes_order(unit: str) -> bool:
-    """Whether numbers with this word after them are out of order, as `12 PM` and `1 PM` are."""
+    """Numbers before some words don't sort as numbers, as in `12 PM` and `1 PM`."""
     return unit.casefold() in ("am", "pm") or bool(_COUNTS_BACK.search(unit.casefold()))
 
 
@@ -76,7 +76,7 @@ def text_readings(texts: Sequence[str]) -> list[Times]:
 
 
 def number_readings(values: Array) -> list[Times]:
-    """Dates that are packed into numbers, such as `201501`, `1.2015` or seconds since 1970."""
+    """Dates may be packed into numbers, such as `201501`, `1.2015` or seconds since 1970."""
     low, high = float(values.min()), float(values.max())
     if not np.isfinite([low, high]).all() or low < 1:
         return []
@@ -89,7 +89,7 @@ def number_readings(values: Array) -> list[Times]:
 
 
 def short_year_readings(values: Array) -> Iterator[Times]:
-    """Dates without a century, such as `311299`, `12.99` or `99`, which look like any number."""
+    """Dates without a century, such as `311299`, `12.99` or `99`, look like any number."""
     if not 0 <= values.min() <= values.max() < 10**6 or (cents := _decimals(values, 100)) is None:
         return
     numbers = values.astype(np.int64)
@@ -116,13 +116,13 @@ def version_readings(texts: Sequence[str]) -> list[Times]:
 
 @dataclass(frozen=True)
 class _Parts:
-    """Labels that have the same words, and differ only in their numbers and months."""
+    """These labels have the same words, and differ only in their numbers and months."""
 
     words: list[str]
     numbers: Array
-    """`[labels, numbers in a label]`."""
+    """The shape is `[labels, numbers in a label]`."""
     digits: Array
-    """For each number of a label, the fewest digits that it has. A month's name has none."""
+    """Each number of a label has at least these digits. A month's name has none."""
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> _Parts | None:
@@ -139,7 +139,7 @@ class _Parts:
 
 
 def _pattern(text: str) -> list[str]:
-    """Its words in the singular, with `#` for a number and `@` for a month."""
+    """The result has its words in the singular, with `#` for a number and `@` for a month."""
     return [
         "#" if token[0] in "0123456789" else "@" if token in _MONTHS else _singular(token)
         for token in _TOKEN.findall(text)
@@ -172,7 +172,7 @@ def _clock_times(texts: Sequence[str]) -> Iterator[Times]:
 
 
 def _counters(texts: Sequence[str]) -> Iterator[Times]:
-    """Labels with the same words around one number."""
+    """Labels may have the same words around one number."""
     found = [each for text in texts if (each := _ONE_NUMBER.fullmatch(text))]
     patterns = {tuple(_pattern(f"{each[1]} 0 {each[4]}")) for each in found}
     if len(found) < len(texts) or len(patterns) > 1 or "@" in (pattern := patterns.pop()):
@@ -208,7 +208,7 @@ def _by_numbers(parts: _Parts) -> Iterator[Times]:
 
 
 def _calendar_periods(parts: _Parts) -> Iterator[Times]:
-    """Two numbers, which are a year and a period of it, or a month and a day."""
+    """Two numbers may be a year and a period of it, or a month and a day."""
     if parts.numbers.shape[1] != 2:
         return
     counts = [_PERIODS_A_YEAR.get(word, 0) for word in parts.words]
@@ -227,7 +227,7 @@ def _calendar_periods(parts: _Parts) -> Iterator[Times]:
 
 
 def _dotted_periods(values: Array) -> Iterator[Times]:
-    """`2015.01`, `2015.1` or `1.2015`. Within one year they are in order as numbers."""
+    """This reads `2015.01`, `2015.1` and `1.2015`. Within one year they sort as numbers."""
     whole = np.floor(values)
     if not np.ptp(whole):
         return
@@ -243,7 +243,7 @@ def _dotted_periods(values: Array) -> Iterator[Times]:
 
 
 def _decimals(values: Array, scale: int) -> Array | None:
-    """The digits after the point, if they make a whole number at this scale."""
+    """The result is the digits after the point, if they make a whole number at this scale."""
     exact = values % 1 * scale
     return exact.round().astype(np.int64) if np.abs(exact - exact.round()).max() < 1e-3 else None
 
@@ -296,7 +296,7 @@ def _year_periods(years: Array, periods: Array, least: int) -> Times:
 
 
 def _dates(years: Array, months: Array, days: Array) -> Iterator[Times]:
-    """Nothing, unless every date is a real one."""
+    """There is no reading, unless every date is a real one."""
     if _are_years(years) and months.min() >= 1 and months.max() <= 12 and days.min() >= 1:
         month = ((years - 1970) * 12 + months - 1).astype("datetime64[M]")
         first, following = ((month + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))

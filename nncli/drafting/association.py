@@ -40,7 +40,7 @@ def ranks(target: Array) -> Array:
 
 
 def unlikeness(target: Array, classes: bool) -> float:
-    """How often two random rows differ in class, or the mean square of their difference."""
+    """The result is how often two random rows differ in class, or their mean squared difference."""
     if not classes:
         return float(2 * target.var())
     shares = np.bincount(target) / len(target)

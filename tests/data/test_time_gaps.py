@@ -147,9 +147,9 @@ def test_a_second_series_that_starts_late_is_noticed(load):
     assert "30 of the 115 rows" in data.error
 
 
-@pytest.mark.parametrize("label", ["t{}", "{} d"])
-def test_a_run_under_the_first_rules_keeps_its_examples(load, label):
-    times = [label.format(time) for time in (9, 10, 10, 11, 11)]
+@pytest.mark.parametrize(("label", "start"), [("t{}", 9), ("{} d", 9), ("1-Jan-{}", 68)])
+def test_a_run_under_the_first_rules_keeps_its_examples(load, label, start):
+    times = [label.format(start + step) for step in (0, 1, 1, 2, 2)]
     options = load(table(times), FORECAST, order="t").options
     dataset = load_dataset(
         options.with_rules(1), targets=["y"], seed=0, dtype="float64", report=Report()
