@@ -56,7 +56,7 @@ def test_a_folder_without_pictures(load, write):
     assert "holds no pictures" in load(write("a\n1\n", "tables/t.csv").parent, FIELDS).error
 
 
-def test_splits_taken_for_classes_get_a_warning(load, picture, tmp_path):
+def test_splits_taken_for_classes_are_refused(load, picture, tmp_path):
     picture("all/train/cat/a.png")
     picture("all/test/cat/a.png")
-    assert "named like splits" in load(tmp_path / "all", FIELDS).warnings[0]
+    assert "named like splits" in load(tmp_path / "all", FIELDS).error

@@ -96,6 +96,10 @@ def test_headers_and_units_are_no_rows(read, content):
     assert read(content, needed=["x", "y"]) == [["1", "a"], ["2", "b"]]
 
 
+def test_dashes_are_units_where_only_some_columns_hold_money(read):
+    assert read("x,y\n-,-\n$5,3\n") == [["$5", "3"]]
+
+
 def test_a_sheet_loses_them_too(read, tmp_path):
     book = openpyxl.Workbook()
     for row in [["x", "y"], ["-", "-"], [1, "a"], ["x", "y"], [2, "b"]]:

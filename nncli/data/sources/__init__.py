@@ -39,10 +39,10 @@ def open_source(
         return ArraySource("the mapping of columns to files", files, options.date_format)
     paths = _paths(source)
     if paths[0].is_dir():
-        return FolderSource(paths[0], pictures_under(paths[0]), report, lone_column)
+        return FolderSource(paths[0], pictures_under(paths[0]), options.rules, lone_column)
     if pictures := list(filter(is_picture, paths)):
         root = fixed_folder(source if isinstance(source, Path) else paths[0])
-        return FolderSource(root, pictures, report, lone_column)
+        return FolderSource(root, pictures, options.rules, lone_column)
     name = paths[0].name if len(paths) == 1 else file_name(source)
     if all(suffix(path) == ".txt" for path in paths) and options.separator is None:
         return CharacterSource(name, paths, options.encoding)

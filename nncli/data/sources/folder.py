@@ -9,7 +9,7 @@ from nncli.data.column import Column, FileRows, Origin
 from nncli.data.pictures.files import SUFFIXES, PictureColumn
 from nncli.data.sources.files import reading
 from nncli.data.sources.source import Source, folded
-from nncli.diagnostics import NncliError, Report
+from nncli.diagnostics import NncliError
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -18,7 +18,7 @@ class FolderSource(Source):
     """A picture's class is the first folder on its path from `root`."""
 
     def __init__(
-        self, root: Path, pictures: Iterable[Path], report: Report, alias: str | None = None
+        self, root: Path, pictures: Iterable[Path], rules: int, alias: str | None = None
     ) -> None:
         """`alias` is another name for `image`: the column that a trained model reads."""
         paths = sorted(picture.relative_to(root).parts for picture in pictures)
@@ -36,11 +36,9 @@ class FolderSource(Source):
         super().__init__(str(root), names)
         files = self._texts["file"]
         self._origin = Origin([FileRows(self.name, len(files), folder=root, row_names=files)])
-        if len(classes := set(labels)) > 1 and set(map(folded, classes)) <= _SPLIT_NAMES:
-            report.warn(
-                f"the classes of {root} are named like splits: {', '.join(sorted(classes))}",
-                help="name each split's own folder, as in `train: pictures/train`",
-            )
+        classes = set(labels) - {""}
+        are_splits = rules > 1 and len(classes) > 1 and set(map(folded, classes)) <= _SPLIT_NAMES
+        self._split_names = ", ".join(sorted(classes)) if are_splits else ""
 
     @property
     def origin(self) -> Origin:
@@ -49,6 +47,12 @@ class FolderSource(Source):
     def _read(self, name: str) -> Column:
         if name not in self._texts:
             return PictureColumn(name, self.origin, self._texts["file"])
+        if name == "label" and self._split_names:
+            raise NncliError(
+                f"the classes of {self.name} are named like splits: {self._split_names}",
+                help="name each split's own folder, as in `train: pictures/train`; "
+                "if they are classes, rename one",
+            )
         from nncli.data.arrow import from_texts
         from nncli.data.text_column import TextColumn
 

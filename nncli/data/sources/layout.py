@@ -72,7 +72,9 @@ def is_units(row: Row, below: Sequence[Row]) -> bool:
             kinds.add("word")
         elif cell:
             return False
-    return kinds == {"dash"} or "bracketed unit" in kinds or ("word" in kinds and len(kinds) > 1)
+    if "word" in kinds:
+        return len(kinds) > 1
+    return "bracketed unit" in kinds or kinds - {"zero"} == {"dash"}
 
 
 def _is_value(cell: str) -> bool:
