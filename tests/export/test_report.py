@@ -116,7 +116,8 @@ def test_curves_follow_the_log_and_the_graph_has_times(project, tested):
     graph = page.drawing("the model's graph")
     assert {"logits", "dense", "[3]", "6"} <= {each.text for each in graph.iter("text")}
     assert [each.get("class") for each in graph.iter("rect")] == ["forward", "backward"]
-    assert page.root.find("body/pre").text == (run.folder / "recipe.yaml").read_text()
+    recipe = (run.folder / "recipe.yaml").read_text().partition("# Written by nncli")[0]
+    assert page.root.find("body/pre").text == recipe
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(project):

@@ -21,9 +21,9 @@ from nncli.ir.primitives.elementwise import Multiply
 from nncli.ir.subgraphs import Control, argument, prune
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
 from nncli.model.parts import feed_of
+from nncli.runs.atomic_files import write_whole
 from nncli.runs.runner import Feeds
 from nncli.runs.saved import SavedModel
-from nncli.runs.tensor_files import write_whole
 
 Description = dict[str, Any]
 METADATA_KEY = "nncli"

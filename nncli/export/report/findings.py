@@ -17,7 +17,7 @@ from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective import Target
 from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
-from nncli.training.metrics import CategoryTally, NumberTally, observed_values
+from nncli.training.metrics import FAILED, CategoryTally, NumberTally, observed_values
 from nncli.training.plan import Plan
 
 _MOST_ENTRIES = 500_000
@@ -72,6 +72,8 @@ def findings(plan: Plan, runtime: Runtime, seconds: float) -> Iterator[Finding]:
         guess, baseline = _baseline(target, encoder, taught, scored)
         actual, predicted = (_restored(encoder, found[key]) for key in ("actual", "predicted"))
         counted, losses = (found[key].reshape(actual.shape) for key in ("known", "loss"))
+        if target.spec.classes:  # NaN logits give no class
+            counted = counted & (predicted != FAILED)
         worst = [
             Miss(
                 rows.describe(int(places[row])),
@@ -152,6 +154,6 @@ def _text_read(plan: Plan, rows: RowSource, row: int) -> str:
         value = plan.model.fields[name].value
         if isinstance(encoder, TokensEncoder) and value and len(value.shape) == 1:
             rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
-            between = " " if encoder.unit == "word" else ""
+            between = "" if encoder.unit == "char" else " "
             return between.join(encoder.labels[token] for token in tokens[0] if token)
     return ""
