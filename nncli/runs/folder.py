@@ -20,6 +20,7 @@ from nncli.runs.own_files import (
     METRICS_FILE,
     RECIPE_FILE,
     REPLACED_FILES,
+    REPORT_FILE,
     RUN_FILES,
     SUMMARY_FILE,
     is_foreign,
@@ -121,7 +122,9 @@ class RunFolder(ExitStack):
         kept = self._log.read().split(b"\n")[:-1][:records]
         self._log.truncate(sum(map(len, kept)) + len(kept))
         self._records = len(kept)
-        (self.path / SUMMARY_FILE).unlink(missing_ok=True)
+        for name in (SUMMARY_FILE, REPORT_FILE):  # they would describe other weights
+            if not is_foreign(self.path / name):
+                (self.path / name).unlink(missing_ok=True)
         self.push(self._release_if_unused)
         if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
             write_whole(self.path / RECIPE_FILE, with_hash(recipe.encode()))
@@ -172,6 +175,9 @@ class RunFolder(ExitStack):
             with suppress(PermissionError):
                 self._lock()  # a live run has its own message
         names = ", ".join(filter(self._holds, RUN_FILES))
+        if not self._holds(CHECKPOINT_FILE, MODEL_FILE, METRICS_FILE):
+            advice = "give `--out` another folder"
+            raise NncliError(f"training would overwrite {names} in {self.path}", help=advice)
         raise NncliError(
             f"{self.path} holds a run already, or files that one would overwrite: {names}",
             help="give `--out` a new folder; to go on with a run, add `--resume`",

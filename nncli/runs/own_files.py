@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
+from nncli.diagnostics import NncliError
 from nncli.runs.checkpoint import CHECKPOINT_FILE
-from nncli.runs.model_file import MODEL_FILE
+from nncli.runs.model_file import MODEL_FILE, ModelFile
 
 RECIPE_FILE, METRICS_FILE, SUMMARY_FILE = "recipe.yaml", "metrics.jsonl", "summary.json"
 REPORT_FILE, BEST_FILE = "report.html", "best.safetensors"
@@ -44,6 +46,9 @@ def is_foreign(path: Path) -> bool:
         content = file.read(_HEAD_BYTES if is_long else -1)
     if path.name == RECIPE_FILE and _HASH_LINE in content:
         return content != with_hash(content.rpartition(_HASH_LINE)[0])
+    if path.name == RECIPE_FILE and path.with_name(MODEL_FILE).is_file():
+        with suppress(NncliError):  # without a hash, the model's copy shows an edit
+            return content.decode(errors="replace") != ModelFile.read(path.parent).recipe
     if path.name == METRICS_FILE and content and b"\n" not in content:  # too little to go by
         recipe = path.with_name(RECIPE_FILE)
         return not recipe.exists() or is_foreign(recipe)

@@ -177,9 +177,12 @@ def test_resuming_keeps_a_file_that_was_put_into_the_run(nncli, copied, name):
     assert contents() == before
 
 
+@pytest.mark.parametrize("has_hash", [False, True])
 @pytest.mark.parametrize("edit", ["", "seed: 5"])
-def test_resuming_rewrites_the_runs_recipe_unless_it_was_edited(nncli, copied, edit):
+def test_resuming_rewrites_the_runs_recipe_unless_it_was_edited(nncli, copied, edit, has_hash):
     path = Path("run/recipe.yaml")
+    if not has_hash:
+        path.write_text(path.read_text().partition("# Written by nncli")[0])
     path.write_text(text := path.read_text().replace("seed: 0", edit or "seed: 0"))
     nncli("train", "net.yaml", "--out", "run", "--resume", "--set", "train.stages.two.epochs=7")
     assert path.read_text() == text if edit else "epochs: 7" in path.read_text()
