@@ -103,7 +103,7 @@ def _scored(
     extras = _named_values(saved, "--sum", sums)
     evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
     evaluator.start(saved.runtime(evaluator.outputs, len(rows)), len(rows))
-    metrics = evaluator(rows)
+    metrics = evaluator.checked(rows)
     return {
         "split": split,
         "rows": len(rows),

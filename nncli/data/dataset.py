@@ -16,6 +16,7 @@ from nncli.data.reader import FieldColumns, Reader
 from nncli.data.rows import Rows
 from nncli.data.selection import carve, last_rows
 from nncli.data.sources.source import Source, folded
+from nncli.data.token_targets import with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -185,4 +186,4 @@ def _learn(
                 encoders[name] = lender.lend(options, columns[name], rows, context)
             elif options.like is None:
                 encoders[name] = encoder_type(options).learn(options, columns[name], rows, context)
-    return encoders
+    return with_token_targets(encoders, reader, columns, rows, preset)

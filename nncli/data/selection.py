@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nncli.data.chunks import Array
+from nncli.data.chunks import Array, rows_where
 from nncli.data.column import Column
+from nncli.data.column_notation import Notation
 from nncli.data.copies import HashedTable
-from nncli.data.encoders import Encoder
+from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.labels import merged_places
 from nncli.data.ordering import group_codes, label_codes
 from nncli.data.sources.source import Source
@@ -31,7 +32,11 @@ def filled_rows(
     causes: dict[str, None] = {}
     for encoder, columns in fields:
         for column in columns:
-            if (blank := encoder.blank_rows(column)) is not None and blank.any():
+            blank = encoder.blank_rows(column)
+            if options.rules == 1 and encoder is NumberEncoder:  # an accounting `-` was a blank
+                values = column.values("number", np.arange(0), Notation(is_recorded=False))
+                blank = rows_where(values, np.arange(len(source)), np.isnan)
+            if blank is not None and blank.any():
                 dropped |= blank
                 causes[f"`{column.name}`"] = None
     where = f"a blank in {' or '.join(list(causes)[:5])}{' or others' * (len(causes) > 5)}"

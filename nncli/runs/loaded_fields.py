@@ -58,7 +58,9 @@ def check_loaded_fields(
 
 def _encoding(encoder: Encoder) -> list[object]:
     """List what decides the value of each element. A longer row of such elements is alike."""
-    return [getattr(encoder, key, None) for key in ("scaling", "labels", "features")]
+    units = [found.unit for name in encoder.columns if (found := encoder.notation(name))]
+    kept = [getattr(encoder, key, None) for key in ("scaling", "scale", "labels", "features")]
+    return [*kept, [unit for unit in units if unit]]
 
 
 def _other_meaning(own: Encoder, theirs: Encoder) -> str | None:

@@ -79,7 +79,8 @@ class Desk:
     ) -> Path:
         encoders, rules = self._plan.encoders, self._about["data_rules"]
         file = ModelFile(tensors, self._recipe, encoders, self._trained_on, rules, diverged)
-        with writing(path := self._folder.path / name):
+        path = self._folder.model if name == MODEL_FILE else self._folder.unused(name)
+        with writing(path):
             file.write(path)
         return path
 

@@ -16,6 +16,7 @@ from nncli.engine.threads import computing as limiting_threads
 from nncli.ir.types import Array
 from nncli.parallel.team import Team
 from nncli.runs.checkpoint import Checkpoint
+from nncli.runs.own_files import BEST_FILE
 from nncli.runs.runner import Runtime
 from nncli.runs.weights import Weights
 from nncli.training.computing import Computing
@@ -58,7 +59,11 @@ class Run:
                 self._at_desk(lambda desk: desk.save(self._tensors()))
                 held_out = () if history.signal else stages[-1].splits.items()
                 scores = {name: evaluator(rows) for name, rows in held_out if name != "train"}
-        return self._summarise({"train": history.train_scores, **scores})
+            summary = self._summarise({"train": history.train_scores, **scores})
+            for name, found in scores.items():
+                if np.isnan(list(found.values())).any():
+                    evaluator.checked(stages[-1].splits[name])  # it names a row that failed
+        return summary
 
     def _begin(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
         """Make the weights. Member 0 gives the checkpoint, and all get what they need of it."""
@@ -120,7 +125,7 @@ class Run:
         kept = f"The last finite weights are in {last}"
         if loop.at.has_best:
             loop.take_best()
-            best = self._at_desk(lambda desk: desk.save(self._tensors(), "best.safetensors"))
+            best = self._at_desk(lambda desk: desk.save(self._tensors(), BEST_FILE))
             kept += f", and the best in {best.name} beside it"
         self._summarise({}, error=fault.message)
         error.diagnostics = [replace(fault, help=f"{fault.help}. {kept}")]

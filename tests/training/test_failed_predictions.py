@@ -1,8 +1,10 @@
 """A NaN prediction is no class, and so no hit."""
 
-import math
+import json
 
 import pytest
+
+import nncli
 
 RECIPE = """
 data: {train: data.npz, fields: {x: {type: number}, y: {type: category}}}
@@ -17,8 +19,10 @@ metrics: {hits: argmax(logits) == y, low: "1 - (logits[1] > 1)", inputs: x}
 def test_no_score_counts_nan_logits(project, engine):
     project.data(x=[1.0, 4.0], y=["a", "b"])
     project.data("test.npz", x=[9.0, -1.0, 16.0], y=["b", "a", "b"])
-    run = project.train(RECIPE, "data.test=test.npz", f"engine={engine}")
-    scores = run.summary["metrics"]["test"]
-    assert scores.pop("inputs") == pytest.approx(8)
-    assert all(score is None or math.isnan(score) for score in scores.values())
-    assert {"y.accuracy", "y.f1", "y.auc", "hits", "low"} <= scores.keys()
+    with pytest.raises(nncli.NncliError, match=r"`y` is not finite on row 1 .*test\.npz"):
+        project.train(RECIPE, "data.test=test.npz", f"engine={engine}", out="run")
+    scores = json.loads((project.folder / "run/summary.json").read_text())["metrics"]["test"]
+    failed = dict.fromkeys(["loss", "y.accuracy", "y.f1", "y.auc", "hits", "low"])
+    assert scores == {**failed, "inputs": 8}
+    with pytest.raises(nncli.NncliError, match="`y` is not finite on row 1 "):
+        nncli.load(project.folder / "run").evaluate()
