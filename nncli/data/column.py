@@ -137,7 +137,7 @@ class Column(ABC):
         """What most of the cells are."""
 
     @abstractmethod
-    def values(self, kind: Kind, rows: Array, trained: Any = None, /) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         """Every row as numbers, or as days for dates. A blank is NaN; a misfit is an error.
 
         The cells are read in the `trained` notation, or else in the column's own.
@@ -220,7 +220,7 @@ class ArrayColumn(Column):
         # A lone flag is text, as it is once the table is saved as CSV.
         return "text" if self._boolean and not self.row_shape else "number"
 
-    def values(self, kind: Kind, rows: Array, trained: Any = None, /) -> Array:
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         if kind == "date" and (fault := self.find(self._array, rows, np.isfinite)):
             raise fault.error("is not a date", "give dates, as the training rows did")
         if trained is None or not trained.is_recorded:

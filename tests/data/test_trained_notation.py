@@ -284,3 +284,14 @@ def test_spellings_of_one_label_are_one_class(load, cells, indices):
     assert data("x").tolist() == data("x", "test").tolist()[::-1] == indices
     one_hot = load(table(cells), {"x": FEATURES["x"] | {"categories": "x"}})("x")
     assert one_hot.tolist() == np.eye(max(indices) + 1)[indices].tolist()
+
+
+@pytest.mark.parametrize(
+    ("training", "cell", "words"),
+    [(["1500", "2500"], "2.500", "point for thousands"), (["1.5", "2.5"], "2,500", "in doubt")],
+)
+def test_a_doubtful_mark_between_semicolons_is_refused(trained, write, training, cell, words):
+    data = trained(training)
+    data.read(write(f"x;id\n{cell};r\n"))
+    assert f"`{cell}` in column `x`" in data.error
+    assert words in data.error
