@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 import numpy as np
 
@@ -38,10 +37,6 @@ class Feature:
     def width(self) -> int:
         spread = len(self.labels) if self.kind == "text" else 1 + 2 * len(self.periods)
         return math.prod(self.shape) * spread
-
-    @property
-    def day_first(self) -> bool | None:
-        return cast("bool | None", self.history.notation)
 
     @property
     def pinned_parts(self) -> Mapping[float, float]:

@@ -12,6 +12,7 @@ from nncli.data.encoders import (
     CategoryEncoder,
     Encoder,
     FeaturesEncoder,
+    ImageEncoder,
     NumberEncoder,
     TokensEncoder,
 )
@@ -75,6 +76,8 @@ def description(encoder: Encoder) -> dict[str, Any]:
     notations = {column: encoder.notation(column) for column in encoder.columns}
     if units := {column: each.unit for column, each in notations.items() if each and each.unit}:
         found["units"] = units
+    if isinstance(encoder, ImageEncoder) and encoder.scale.levels:
+        found["levels"] = list(encoder.scale.levels)
     if isinstance(encoder, TokensEncoder):
         found["unit"] = encoder.unit
     if isinstance(encoder, FeaturesEncoder):
