@@ -21,7 +21,7 @@ from nncli.ir.primitives.elementwise import Multiply
 from nncli.ir.subgraphs import Control, argument, prune
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
 from nncli.model.parts import feed_of
-from nncli.runs.atomic_files import write_whole
+from nncli.runs.atomic_files import open_output
 from nncli.runs.runner import Feeds
 from nncli.runs.saved import SavedModel
 
@@ -67,9 +67,9 @@ def write_onnx(
         "outputs": {names[name]: typed(x) | described[name] for name, x in outputs.items()},
     }
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, model.SerializeToString())
-    return {"file": str(path), "bytes": path.stat().st_size, "opset": OPSET} | metadata
+    with open_output(path) as file:
+        size = file.write(model.SerializeToString())
+    return {"file": str(path), "bytes": size, "opset": OPSET} | metadata
 
 
 def _unshared(name: str, taken: Sequence[str]) -> str:
