@@ -25,6 +25,7 @@ from nncli.model.parts import Part, Tensor, Update, fed, joined
 from nncli.model.perturbing import Construction, Perturbed
 from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope
+from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import Expr, check
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
@@ -51,6 +52,7 @@ class Builder:
     def __init__(self, names: Names, mode: Mode, report: Report, sizes: Mapping[str, int]) -> None:
         self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
         self.fields: dict[str, Part] = {}
+        self.specs: Mapping[str, FieldSpec] = {}
         self.sites: list[Site] = []
         self.clones: set[str] = set()
         """Their families."""

@@ -18,6 +18,7 @@ from nncli.ir.ops.reducing import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
 from nncli.model.derivatives import grad
+from nncli.model.unseen_labels import with_averages
 
 if TYPE_CHECKING:
     from nncli.model.scope import Scope
@@ -48,8 +49,8 @@ def flip(x: Value, axis: Axes = None) -> Value:
     return ops.flip(x, ops.axes_of(x, axis))
 
 
-def one_hot(i: Value, n: int) -> Value:
-    return ops.real(ops.matches(i, *_sizes([n])))
+def one_hot(scope: Scope, i: Value, n: int) -> Value:
+    return with_averages(scope, i, ops.real(ops.matches(i, *_sizes([n]))), n, lambda shares: shares)
 
 
 def arange(start: float, stop: float | None = None, step: float = 1) -> Value:

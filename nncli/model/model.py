@@ -167,7 +167,7 @@ class Blueprint:
             builder.define_blocks(recipe.section("blocks"))
             scope = builder.root()
             fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
-            builder.fields = fields
+            builder.fields, builder.specs = fields, specs
             level = Level(scope.visible)
             for name, part in fields.items():
                 level.add(name, part)

@@ -24,6 +24,8 @@ class FieldSpec:
     """`NAME.length` has the shape of the axes before it: a window of texts has a length each."""
     window_shape: tuple[int, ...] = ()
     """The axis that a window puts first in `shape`. It is known even when the rest is not."""
+    class_counts: tuple[tuple[int, ...], ...] | None = None
+    """If no training row has the reserved last class: the others' rows, for each list of labels."""
 
     def of_rank(self, rank: int) -> "FieldSpec":
         """With a guess at the number of axes in a row of the source."""

@@ -34,6 +34,8 @@ class CategoryEncoder(Encoder):
     """One list of labels for all the columns, or a list for each, numbered one after another."""
     unknown: bool
     weights: tuple[float, ...] | None = None
+    counts: tuple[tuple[int, ...], ...] | None = None
+    """The training rows of each of `classes`, if `unknown` reserves a class that has none."""
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -67,7 +69,11 @@ class CategoryEncoder(Encoder):
             classes = (tuple(map(str, range(options.classes))),)
         else:
             classes = (tuple(map(trimmed, options.classes)),)
-        return cls((), (), classes, options.unknown).lend(options, columns, rows, context)
+        encoder = cls((), (), classes, options.unknown).lend(options, columns, rows, context)
+        if not options.unknown or (counts := encoder._counts([*columns.values()], rows))[-1]:
+            return encoder
+        lists = np.split(counts, np.cumsum([*map(len, classes)]))[:-1]
+        return replace(encoder, counts=tuple(tuple(each.tolist()) for each in lists))
 
     def lend(
         self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
@@ -88,14 +94,20 @@ class CategoryEncoder(Encoder):
         return replace(other, weights=other._balanced(list(columns.values()), counted))
 
     def encodes_as(self, other: Encoder) -> bool:
-        return isinstance(other, CategoryEncoder) and replace(self, weights=other.weights) == other
+        if not isinstance(other, CategoryEncoder):
+            return False
+        return replace(self, weights=other.weights, counts=other.counts) == other
 
-    def _balanced(self, columns: Sequence[Column], rows: Array) -> tuple[float, ...]:
-        """Rows / (classes seen x the class's rows). A class without rows weighs 1."""
-        counts = np.zeros(len(self.labels))
+    def _counts(self, columns: Sequence[Column], rows: Array) -> Array:
+        counts = np.zeros(len(self.labels), np.int64)
         for place, column in enumerate(columns):
             table = self._table(place, column)
             np.add.at(counts, table[table >= 0], column.labels.count(rows)[table >= 0])
+        return counts
+
+    def _balanced(self, columns: Sequence[Column], rows: Array) -> tuple[float, ...]:
+        """Rows / (classes seen x the class's rows). A class without rows weighs 1."""
+        counts = self._counts(columns, rows)
         weights = np.ones(len(counts))
         seen = counts > 0
         weights[seen] = counts.sum() / (seen.sum() * counts[seen])
@@ -130,7 +142,8 @@ class CategoryEncoder(Encoder):
         return base.tensors(columns, spec, context, pieces, known)
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
-        return FieldSpec(name, "category", self.shape, len(self.labels), self.weights, masked)
+        spec = FieldSpec(name, "category", self.shape, len(self.labels), self.weights, masked)
+        return replace(spec, class_counts=self.counts)
 
     def state(self) -> State:
         return {
@@ -140,6 +153,7 @@ class CategoryEncoder(Encoder):
             "classes": [list(labels) for labels in self.classes],
             "unknown": self.unknown,
             "weights": None if self.weights is None else list(self.weights),
+            **({"counts": [*map(list, self.counts)]} if self.counts else {}),
         }
 
     @classmethod
@@ -150,4 +164,5 @@ class CategoryEncoder(Encoder):
             tuple(tuple(map(str, labels)) for labels in state["classes"]),
             bool(state["unknown"]),
             None if state["weights"] is None else tuple(map(float, state["weights"])),
+            tuple(tuple(map(int, each)) for each in state.get("counts", ())) or None,
         )

@@ -3,10 +3,12 @@
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
+from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import ShapeError
 from nncli.model.initialisers import Init, Normal, by_fan_in
 from nncli.model.registry import ActivatedLayer, Layer, layer
 from nncli.model.scope import Scope
+from nncli.model.unseen_labels import with_averages
 from nncli.recipe.options import Bool, Count, OneOrMany
 
 
@@ -61,7 +63,11 @@ class Embedding(Layer):
             )
         init = Normal() if self.init is None else self.init
         table = scope.param("weight", (count, self.units), init)
-        return ops.lookup(table, index)
+
+        def mix(shares: Value) -> Value:
+            return TrainingCut()(ops.matmul(shares, table))
+
+        return with_averages(scope, index, ops.lookup(table, index), count, mix)
 
 
 @layer("param")
