@@ -62,8 +62,8 @@ class Builder:
         self.draws: Counter[str] = Counter()
         self.constructions: dict[Part, Construction] = {}
         self.perturbed: dict[Part, Perturbed] = {}
-        self.is_strict = mode.training
-        """Whether to refuse a doubtful `grad`. A saved model is built for evaluation alone."""
+        self.is_strict = True
+        """Whether to refuse a doubtful expression, which a run of format 1 may hold."""
         self.totals_allowed = False
         self.failures = 0
         """How many things could not be built, those that stay silent included."""
@@ -212,11 +212,12 @@ class Builder:
 
     def expression(self, scope: Scope, item: Item) -> Value:
         expression = self.checked(Expr, item, scope.names)
-        if expression.text.isdigit() and scope.visible.get(expression.text):
-            self.report.warn(
-                f"`{expression.text}` is the number here, not the node of that name",
+        if self.is_strict and (text := expression.text).isdigit() and scope.visible.get(text):
+            raise NncliError(
+                f"`{text}` is both a number and the name of a node",
                 expression.span,
-                help=f"to read the node, put it in a block `net` and write `net.{expression.text}`",
+                help=f"for the node, put it in a block `net` and write `net.{text}`; "
+                f"for the number, write `{text}.0`",
             )
         return scope.evaluate(expression)
 

@@ -163,6 +163,7 @@ class Blueprint:
         recipe = self.recipe
         with using(FLOAT, recipe.dtype):
             builder = Builder(self.names, mode, report, self.sizes)
+        builder.is_strict = not self.is_literal
         with using(FLOAT, recipe.dtype), builder.budget.enforced():
             builder.define_blocks(recipe.section("blocks"))
             scope = builder.root()

@@ -166,7 +166,7 @@ def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
     assert fault.help == "did you mean `units`?"
 
 
-def test_a_bare_number_that_names_a_node_gets_a_warning(project):
+def test_a_bare_number_that_names_a_node_is_refused(project):
     recipe = HEAD + "model: {0: {type: dense, units: 2}}\noutputs: {node: 0, number: 1}"
     (fault,) = project.faults(recipe)
-    assert fault.severity == "warning" and "`net.0`" in fault.help
+    assert fault.severity == "error" and "`net.0`" in fault.help
