@@ -71,7 +71,7 @@ def test_tensors_without_a_gradient_say_why(opened):
 
 
 def test_a_gradient_that_is_nan_fails(opened):
-    check = api.check_gradients(opened(KINKED, "loss=where(w > 0, w, sqrt(-w))"))
+    check = api.check_gradients(opened(KINKED, "loss=sqrt(w * 0)"))
     assert not check["passed"]
 
 
