@@ -134,7 +134,7 @@ def _compared(
         expected, least = float(np.vdot(gradient, direction)), math.inf
         for step in _STEPS:
             slope = loss.slope(tensor, direction, step, holding=holding)
-            least = min(least, abs(slope - expected) / max(abs(slope), floor))  # NaN stays inf
+            least = min(least, abs(slope - expected) / max(floor, abs(slope)))  # NaN stays inf
             if least < TOLERANCE:
                 break
         return least
