@@ -122,7 +122,10 @@ def test_online_solves_from_each_batch_as_the_weights_then_were(project, shards)
 
 
 def test_online_sfa_keeps_time_under_shuffling_and_rests_when_frozen(project):
-    sets = ["model.scaled={type: sfa, online: true}", "train.freeze=hidden"]
+    sets = [
+        "model.scaled={type: sfa, online: true}",
+        "train={freeze: hidden, optimizer: {lr: 1e-6}}",
+    ]
     project.train(HEAD + LEARNED, *sets, "train.epochs=0", out="first")
     project.data(x=X**2, y=Y)
     solved = project.train(HEAD + LEARNED, *sets, "train.epochs=0").tensors

@@ -1,0 +1,87 @@
+"""Runs saved in each file format, in `format_N/`. Every later release must open them unchanged.
+
+Both trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the middle of
+an epoch of the second stage. `predictions.json` holds what `finished` predicted for those rows.
+Tolerances leave room for another processor's rounding.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nncli import NncliError, __version__, api
+from nncli.training.events import Notice
+from tests.helpers import Trained
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.fixture(params=["format_1", "format_2"])
+def stored(request):
+    return Path(__file__).with_name(request.param)
+
+
+def moved(rows):
+    return api.Overrides([f"data.train={json.dumps(str(rows))}"])
+
+
+def assert_the_stored_predictions(stored, columns):
+    expected = json.loads((stored / "predictions.json").read_text())
+    assert list(columns["kind"]) == expected.pop("kind")
+    for name, values in expected.items():
+        np.testing.assert_allclose(columns[name], values, **CLOSE, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "engine", ["reference", "numpy", pytest.param("fused", marks=pytest.mark.slow)]
+)
+def test_the_model_predicts_as_it_did(stored, engine):
+    overrides = api.Overrides([f"engine={engine}"])
+    columns = api.predict(stored / "finished", stored / "rows.jsonl", overrides, probabilities=True)
+    assert_the_stored_predictions(stored, columns)
+
+
+def test_the_model_scores_as_it_did_on_the_same_held_out_rows(stored):
+    expected = json.loads((stored / "finished/summary.json").read_text())["metrics"]["valid"]
+    found = api.evaluate(stored / "finished", None, moved(stored / "rows.jsonl"))
+    assert found["metrics"] == pytest.approx(expected, 1e-4)
+
+
+def test_the_model_still_knows_its_training_rows(stored, project):
+    lines = (stored / "rows.jsonl").read_text().splitlines()
+    Path("rows.jsonl").write_text("\n".join(reversed(lines)))
+    with pytest.raises(NncliError, match="the valid split is not held out"):
+        api.evaluate(stored / "finished", None, moved(project.folder / "rows.jsonl"))
+
+
+def test_the_run_folders_can_be_compared(stored):
+    runs = api.compare([stored / "finished", stored / "stopped"])
+    assert [run["steps"] for run in runs] == [24, 13]
+
+
+def test_a_new_run_can_load_the_model(stored, project):
+    source = json.dumps({"source": str(stored / "finished"), "preprocessing": True})
+    stages = "train={stages: null, steps: 1, freeze: [hidden], optimizer: {type: sgd, lr: 1e-9}}"
+    run = project.train(stored / "net.yaml", f"load={source}", stages)
+    assert_the_stored_predictions(
+        stored, api.predict(run.folder, stored / "rows.jsonl", probabilities=True)
+    )
+
+
+@pytest.mark.parametrize("version", [__version__, "99.0"], ids=["this release", "a later one"])
+def test_the_checkpoint_resumes_to_the_finished_run(stored, project, monkeypatch, version):
+    monkeypatch.setattr("nncli.training.resuming.__version__", version)
+    folder, events = shutil.copytree(stored / "stopped", project.folder / "run"), []
+    summary = api.train(
+        stored / "net.yaml", out=folder, resume=True, html=False, listener=events.append
+    )
+    assert Notice("Resuming after step 13.") in events
+    resumed, finished = Trained(folder, summary, events), Trained(stored / "finished", {}, [])
+    for name, tensor in finished.tensors.items():
+        np.testing.assert_allclose(resumed.tensors[name], tensor, **CLOSE, err_msg=name)
+    for new, old in zip(resumed.log, finished.log, strict=True):
+        assert new["step"] == old["step"]
+        assert new["train"]["loss"] == pytest.approx(old["train"]["loss"], 1e-4)
