@@ -44,7 +44,7 @@ def test_windows_are_predicted_in_the_files_order(project):
     np.testing.assert_allclose(columns["y"][:, 0], [3, 13, 2, 12])
 
 
-def test_padding_is_left_out_of_a_tokens_targets_scores(project):
+def test_a_tokens_target_is_scored_up_to_its_first_padding(project):
     (project.folder / "t.csv").write_text("y\na a b\na\n")
     run = project.train("""
         dtype: float64
@@ -56,8 +56,8 @@ def test_padding_is_left_out_of_a_tokens_targets_scores(project):
         train: {steps: 1}
     """)
     metrics = api.evaluate(run.folder)["metrics"]
-    assert metrics["y.accuracy"] == 3 / 4
-    assert metrics["loss"] == pytest.approx(-(3 * np.log(0.6) + np.log(0.2)) / 4)
+    assert metrics["y.accuracy"] == 3 / 5
+    assert metrics["loss"] == pytest.approx(-(3 * np.log(0.6) + np.log(0.2) + np.log(0.1)) / 5)
     assert api.predict(run.folder, project.folder / "t.csv")["y"].tolist() == [["a"] * 3] * 2
 
 

@@ -55,7 +55,8 @@ def resume(monkeypatch):
         events, steps, compute = [], [], Descent.compute
 
         def counting(self, step, progress):
-            if (self, step) not in steps:  # a line search computes one step several times
+            # A line search computes one step several times, and a stage ends by checking step 0.
+            if all(owner is not self or number < step for owner, number in steps):
                 steps.append((self, step))
                 if len(steps) == stop:
                     signal.raise_signal(signal.SIGINT)
@@ -181,7 +182,7 @@ def test_it_overwrites_neither_a_model_nor_a_users_recipe(small, resume):
     with pytest.raises(NncliError, match="without a checkpoint"):
         resume(small)
     shutil.copy(small, "recipe.yaml")
-    with pytest.raises(NncliError, match="holds a run already"):
+    with pytest.raises(NncliError, match=r"would overwrite recipe\.yaml"):
         resume(Path("recipe.yaml"), out=Path())
     assert Path("recipe.yaml").read_text() == small.read_text()
 
