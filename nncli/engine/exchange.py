@@ -9,7 +9,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class Exchange(Primitive):
+class Exchange(Primitive, name="exchange"):
     """The program yields a copy of the operand, and goes on with what the caller leaves in it."""
 
     def infer(self, x: Type) -> Type:

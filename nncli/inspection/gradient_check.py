@@ -69,7 +69,7 @@ def check_gradients(
     }
 
 
-class _Held(Primitive):
+class _Held(Primitive, name="_held"):
     """In place of a `stop_gradient`: each run gives what the first did, call by call."""
 
     def __init__(self) -> None:

@@ -26,7 +26,7 @@ Note = Callable[[Array], None]
 
 
 @dataclass(frozen=True)
-class _Noting(Copy):
+class _Noting(Copy, name="_noting"):
     note: Note
 
     def compute(self, out: Array, *operands: Array) -> None:
@@ -35,7 +35,7 @@ class _Noting(Copy):
 
 
 @dataclass(frozen=True)
-class _Watched(Copy):
+class _Watched(Copy, name="_watched"):
     note: Note
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:

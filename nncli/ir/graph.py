@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from nncli.ir.types import ORIGIN, Array, Origin, Shape, Type, using
 
@@ -29,9 +29,11 @@ class Primitive:
         gradient: Callable[..., Sequence[Value | None]]
         """(dy, y, *operands) -> each operand's cotangent, before unbroadcasting."""
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
+    name: ClassVar[str]
+    """Fingerprints hash this name, so it must never change."""
+
+    def __init_subclass__(cls, name: str) -> None:
+        cls.name = name
 
     def __call__(self, *inputs: Value) -> Value:
         return Node(self, inputs).outputs[0]
@@ -113,7 +115,7 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Input(Primitive):
+class Input(Primitive, name="input"):
     """A value that the caller gives: a field, a tensor, or a subgraph's argument."""
 
     label: str

@@ -24,7 +24,7 @@ class Pruned(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Control(Primitive):
+class Control(Primitive, name="control"):
     """Its first operand steers it. The others are those of `body`."""
 
     body: Graph

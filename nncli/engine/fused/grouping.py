@@ -26,7 +26,7 @@ _MOST_NODES = 96  # more would not fit the registers
 
 
 @dataclass(frozen=True)
-class FusedCall(Call):
+class FusedCall(Call, name="fusedcall"):
     domain: Domain
 
 

@@ -30,7 +30,7 @@ _LEAST_USES = 48  # of a panel, to repay copying it
 
 
 @dataclass(frozen=True)
-class SparseContract(Contract):
+class SparseContract(Contract, name="sparsecontract"):
     sparse: tuple[bool, ...] = ()
     """For each factor, whether many of its entries are likely to be 0."""
 

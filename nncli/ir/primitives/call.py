@@ -13,7 +13,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class Call(Primitive):
+class Call(Primitive, name="call"):
     """Runs `body` on its operands. Engines make these after differentiation, one for a kernel."""
 
     body: Graph

@@ -11,7 +11,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class Constant(Primitive):
+class Constant(Primitive, name="constant"):
     type: Type
     content: bytes = field(repr=False)  # not an array, so that equal constants hash alike
 

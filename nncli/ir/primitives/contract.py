@@ -13,7 +13,7 @@ ROW = "Z"
 
 
 @dataclass(frozen=True)
-class Contract(Primitive):
+class Contract(Primitive, name="contract"):
     """A two-operand `einsum` on rows. Each axis label stands in at least two of the three places.
 
     Its gradients are the same operation with the places swapped, so no transposes arise.

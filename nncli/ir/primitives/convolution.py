@@ -29,7 +29,7 @@ def _sums_rows(dy: Value, operand: Value) -> bool:
 
 
 @dataclass(frozen=True)
-class Convolve(Primitive):
+class Convolve(Primitive, name="convolve"):
     """(image, filters) to features."""
 
     geometry: Geometry
@@ -54,7 +54,7 @@ class Convolve(Primitive):
 
 
 @dataclass(frozen=True)
-class Spread(Primitive):
+class Spread(Primitive, name="spread"):
     """(features, filters) to an image: the transposed convolution."""
 
     geometry: Geometry
@@ -85,7 +85,7 @@ class Spread(Primitive):
 
 
 @dataclass(frozen=True)
-class Correlate(Primitive):
+class Correlate(Primitive, name="correlate"):
     """(image, features) to filters."""
 
     geometry: Geometry

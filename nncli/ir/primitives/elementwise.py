@@ -21,7 +21,7 @@ def aligned(x: Array, rank: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Elementwise(Primitive):
+class Elementwise(Primitive, name="elementwise"):
     """Operands come with one dtype, which `ops` sees to."""
 
     array: ClassVar[Callable[..., Any]]
@@ -40,28 +40,28 @@ class Elementwise(Primitive):
         type(self).array(*(aligned(operand, out.ndim) for operand in operands), out=out)
 
 
-class Add(Elementwise):
+class Add(Elementwise, name="add"):
     array, scalar = np.add, "{0} + {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, dy
 
 
-class Subtract(Elementwise):
+class Subtract(Elementwise, name="subtract"):
     array, scalar = np.subtract, "{0} - {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, -dy
 
 
-class Multiply(Elementwise):
+class Multiply(Elementwise, name="multiply"):
     array, scalar = np.multiply, "{0} * {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy * b, dy * a
 
 
-class Divide(Elementwise):
+class Divide(Elementwise, name="divide"):
     array, scalar = np.divide, "{0} / {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
@@ -69,21 +69,21 @@ class Divide(Elementwise):
         return share, -(share * y)
 
 
-class FloorDivide(Elementwise):
+class FloorDivide(Elementwise, name="floordivide"):
     array, scalar = np.floor_divide, None
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return None, None
 
 
-class Remainder(Elementwise):
+class Remainder(Elementwise, name="remainder"):
     array, scalar = np.remainder, None
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, -(dy * FloorDivide()(a, b))
 
 
-class Power(Elementwise):
+class Power(Elementwise, name="power"):
     array, scalar = np.power, "pow({0}, {1})"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
@@ -93,14 +93,14 @@ class Power(Elementwise):
         return dy * b * Power()(a, lowered), dy * y * ops.log(base)
 
 
-class Abs(Elementwise):
+class Abs(Elementwise, name="abs"):
     array, scalar = np.absolute, "abs({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (ops.mask(x > 0, dy) - ops.mask(x < 0, dy),)
 
 
-class Maximum(Elementwise):
+class Maximum(Elementwise, name="maximum"):
     array, scalar = np.maximum, "maximum({0}, {1})"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
@@ -108,7 +108,7 @@ class Maximum(Elementwise):
         return ops.mask(a >= b, share), ops.mask(b >= a, share)
 
 
-class Relu(Elementwise):
+class Relu(Elementwise, name="relu"):
     scalar = "select({0} < 0, 0, {0})"
 
     @staticmethod
@@ -119,31 +119,31 @@ class Relu(Elementwise):
         return (ops.mask(y > 0, dy),)  # by y, so that x need not be kept
 
 
-class Less(Elementwise):
+class Less(Elementwise, name="less"):
     array, scalar, result = np.less, "{0} < {1}", "bool"
 
 
-class LessEqual(Elementwise):
+class LessEqual(Elementwise, name="lessequal"):
     array, scalar, result = np.less_equal, "{0} <= {1}", "bool"
 
 
-class Equal(Elementwise):
+class Equal(Elementwise, name="equal"):
     array, scalar, result = np.equal, "{0} == {1}", "bool"
 
 
-class LogicalAnd(Elementwise):
+class LogicalAnd(Elementwise, name="logicaland"):
     array, scalar = np.logical_and, "{0} & {1}"
 
 
-class LogicalOr(Elementwise):
+class LogicalOr(Elementwise, name="logicalor"):
     array, scalar = np.logical_or, "{0} | {1}"
 
 
-class LogicalNot(Elementwise):
+class LogicalNot(Elementwise, name="logicalnot"):
     array, scalar = np.logical_not, "~{0}"
 
 
-class Where(Elementwise):
+class Where(Elementwise, name="where"):
     scalar = "select({0}, {1}, {2})"
 
     @staticmethod
@@ -159,7 +159,7 @@ class Where(Elementwise):
         return None, ops.mask(condition, dy), ops.mask(LogicalNot()(condition), dy)
 
 
-class Mask(Elementwise):
+class Mask(Elementwise, name="mask"):
     """`x` where the condition holds and 0 elsewhere, even where `x` is infinite or NaN."""
 
     scalar = "select({0}, {1}, 0)"
@@ -173,7 +173,7 @@ class Mask(Elementwise):
         return None, ops.mask(condition, dy)
 
 
-class Copy(Elementwise):
+class Copy(Elementwise, name="copy"):
     scalar = "{0}"
 
     @staticmethod
@@ -185,7 +185,7 @@ class Copy(Elementwise):
 
 
 @dataclass(frozen=True)
-class Cast(Copy):
+class Cast(Copy, name="cast"):
     dtype: str
     scalar = "{type}({0})"
 
@@ -193,7 +193,7 @@ class Cast(Copy):
         return Type(operands[0].shape, self.dtype, operands[0].batched)
 
 
-class Alias(Copy):
+class Alias(Copy, name="alias"):
     """The same entries under another name, so that a derivative can tell the two apart."""
 
     def infer(self, *operands: Type) -> Type:
@@ -206,7 +206,7 @@ def unaliased(x: Value, kept: Collection[Value] = ()) -> Value:
     return x
 
 
-class StopGradient(Copy):
+class StopGradient(Copy, name="stopgradient"):
     def infer(self, *operands: Type) -> Type:
         return operands[0]
 
@@ -214,7 +214,7 @@ class StopGradient(Copy):
         return (None,)
 
 
-class TrainingCut(StopGradient):
+class TrainingCut(StopGradient, name="trainingcut"):
     """Stops only the gradient that trains, so that `train.stop_gradient` leaves `grad()` alone."""
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:

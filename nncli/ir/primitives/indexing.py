@@ -16,7 +16,7 @@ class OutOfRange(NncliError):
 
 
 @dataclass(frozen=True)
-class CheckIndex(Primitive):
+class CheckIndex(Primitive, name="checkindex"):
     """Whole numbers in range, as indices from 0. Anything else stops the run."""
 
     size: int
@@ -49,7 +49,7 @@ def _row_numbers(table: Array, index: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Gather(Primitive):
+class Gather(Primitive, name="gather"):
     """`table[index]`, along the table's first axis."""
 
     def infer(self, table: Type, index: Type) -> Type:
@@ -67,7 +67,7 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
-class ScatterAdd(Primitive):
+class ScatterAdd(Primitive, name="scatteradd"):
     """A table of `size` entries, each the sum of the updates whose index names it."""
 
     size: int

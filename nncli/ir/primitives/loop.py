@@ -26,7 +26,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class Loop(Control):
+class Loop(Control, name="loop"):
     """Operands: which steps to take, the carries' starts, the sequences, and the captures.
 
     The body gives the next carries, the values to stack and, if `ends_early`, whether to go on.

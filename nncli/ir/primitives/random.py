@@ -29,7 +29,7 @@ def draw_uniform(key: Any, entry: Any, to: Any = np) -> Any:
     return (to.float32(to.int32(x >> 9)) + to.float32(0.5)) * to.float32(2.0**-23)
 
 
-class DeriveKey(Elementwise):
+class DeriveKey(Elementwise, name="derivekey"):
     scalar = "derive_key({0}, {1})"
 
     @staticmethod
@@ -38,7 +38,7 @@ class DeriveKey(Elementwise):
 
 
 @dataclass(frozen=True)
-class DrawUniform(Elementwise):
+class DrawUniform(Elementwise, name="drawuniform"):
     dtype: str
     scalar = "{type}(draw_uniform({0}, {1}))"
 

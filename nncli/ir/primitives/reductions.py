@@ -15,7 +15,7 @@ _LARGE = 1 << 12  # entries
 
 
 @dataclass(frozen=True)
-class Reduction(Primitive):
+class Reduction(Primitive, name="reduction"):
     axes: tuple[int, ...]
     rows: bool = False
     """Whether the rows at hand are reduced too."""
@@ -42,14 +42,14 @@ class Reduction(Primitive):
         self.ufunc.reduce(x, tuple(axes), out=out, keepdims=True)
 
 
-class Sum(Reduction):
+class Sum(Reduction, name="sum"):
     ufunc, scalar, start = np.add, "{0} + {1}", 0
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy,)
 
 
-class Max(Reduction):
+class Max(Reduction, name="max"):
     ufunc, scalar, start = np.maximum, "maximum({0}, {1})", -np.inf
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
@@ -58,7 +58,7 @@ class Max(Reduction):
         return (ops.mask(winners, dy / ties),)
 
 
-class FirstMax(Max):
+class FirstMax(Max, name="firstmax"):
     """Of equal maxima only the first gets the gradient, as in PyTorch's pooling."""
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
@@ -70,7 +70,7 @@ class FirstMax(Max):
 
 
 @dataclass(frozen=True)
-class ArgMax(Primitive):
+class ArgMax(Primitive, name="argmax"):
     axis: int
 
     def infer(self, x: Type) -> Type:
@@ -81,7 +81,7 @@ class ArgMax(Primitive):
 
 
 @dataclass(frozen=True)
-class CumSum(Primitive):
+class CumSum(Primitive, name="cumsum"):
     axis: int
 
     def infer(self, x: Type) -> Type:
@@ -95,7 +95,7 @@ class CumSum(Primitive):
 
 
 @dataclass(frozen=True)
-class AcrossShards(Primitive):
+class AcrossShards(Primitive, name="acrossshards"):
     """The sum of a value over all shards of the batch. With one shard, the value itself."""
 
     in_layer: bool = False

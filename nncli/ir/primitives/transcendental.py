@@ -23,56 +23,56 @@ ERF_SERIES = (
 ERF_LIMIT = 5.0  # every tanh is exactly 1 by then, which gelu needs, as it multiplies 1 + erf by x
 
 
-class Sqrt(Elementwise):
+class Sqrt(Elementwise, name="sqrt"):
     array, scalar = np.sqrt, "sqrt({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * 0.5 / y,)
 
 
-class Exp(Elementwise):
+class Exp(Elementwise, name="exp"):
     array, scalar = np.exp, "exp({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * y,)
 
 
-class Log(Elementwise):
+class Log(Elementwise, name="log"):
     array, scalar = np.log, "log({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy / x,)
 
 
-class Log1p(Elementwise):
+class Log1p(Elementwise, name="log1p"):
     array, scalar = np.log1p, "log1p({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy / (1 + x),)
 
 
-class Sin(Elementwise):
+class Sin(Elementwise, name="sin"):
     array, scalar = np.sin, "sin({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * Cos()(x),)
 
 
-class Cos(Elementwise):
+class Cos(Elementwise, name="cos"):
     array, scalar = np.cos, "cos({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (-(dy * Sin()(x)),)
 
 
-class Tanh(Elementwise):
+class Tanh(Elementwise, name="tanh"):
     array, scalar = np.tanh, "tanh({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * (1 - y * y),)
 
 
-class Sigmoid(Elementwise):
+class Sigmoid(Elementwise, name="sigmoid"):
     scalar = "1 / (1 + exp(-{0}))"
 
     @staticmethod
@@ -84,7 +84,7 @@ class Sigmoid(Elementwise):
         return (dy * y * (1 - y),)
 
 
-class Softplus(Elementwise):
+class Softplus(Elementwise, name="softplus"):
     scalar = "maximum({0}, 0) + log1p(exp(-abs({0})))"
 
     @staticmethod
@@ -95,7 +95,7 @@ class Softplus(Elementwise):
         return (dy * Sigmoid()(x),)
 
 
-class Erf(Elementwise):
+class Erf(Elementwise, name="erf"):
     scalar = "erf({0})"
 
     @staticmethod

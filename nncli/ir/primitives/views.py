@@ -11,7 +11,7 @@ from nncli.ir.primitives.elementwise import aligned
 from nncli.ir.types import Array, Shape, Type
 
 
-class View(Primitive):
+class View(Primitive, name="view"):
     def view(self, x: Array) -> Array:
         """`x` rearranged, sharing its memory where NumPy can."""
         raise NotImplementedError
@@ -21,7 +21,7 @@ class View(Primitive):
 
 
 @dataclass(frozen=True)
-class Reshape(View):
+class Reshape(View, name="reshape"):
     shape: Shape
 
     def infer(self, x: Type) -> Type:
@@ -35,7 +35,7 @@ class Reshape(View):
 
 
 @dataclass(frozen=True)
-class Transpose(View):
+class Transpose(View, name="transpose"):
     order: tuple[int, ...]  # from 0, within a row
 
     def infer(self, x: Type) -> Type:
@@ -49,7 +49,7 @@ class Transpose(View):
 
 
 @dataclass(frozen=True)
-class Broadcast(View):
+class Broadcast(View, name="broadcast"):
     shape: Shape
     batched: bool
 
@@ -64,7 +64,7 @@ class Broadcast(View):
 
 
 @dataclass(frozen=True)
-class Slice(View):
+class Slice(View, name="slice"):
     """`count` entries along one axis, from `start`, `step` apart."""
 
     axis: int
@@ -85,7 +85,7 @@ class Slice(View):
 
 
 @dataclass(frozen=True)
-class Unslice(Primitive):
+class Unslice(Primitive, name="unslice"):
     """`fill`, `size` long on the slice's axis, with the operand in the slice's place."""
 
     place: Slice
@@ -104,7 +104,7 @@ class Unslice(Primitive):
 
 
 @dataclass(frozen=True)
-class Concat(Primitive):
+class Concat(Primitive, name="concat"):
     axis: int
 
     def infer(self, *parts: Type) -> Type:

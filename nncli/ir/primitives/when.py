@@ -26,7 +26,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class When(Control):
+class When(Control, name="when"):
     """The first operand picks the rows. The others get zeros, and with no rows all results do.
 
     A *packed* operand or result holds the picked rows at its start, and anything after them. Such

@@ -12,7 +12,7 @@ from nncli.ir.types import Array, Type
 
 
 @dataclass(frozen=True)
-class Windows(View):
+class Windows(View, name="windows"):
     """One axis becomes two: `count` windows that start `stride` apart, and `size` entries each."""
 
     axis: int
@@ -34,7 +34,7 @@ class Windows(View):
 
 
 @dataclass(frozen=True)
-class OverlapAdd(Primitive):
+class OverlapAdd(Primitive, name="overlapadd"):
     """Windows back on an axis of `size`, added where they overlap."""
 
     windows: Windows
