@@ -25,7 +25,7 @@ from rich.table import Table
 
 from nncli import api
 from nncli.inspection.timing import Bench
-from nncli.runs.runner import Feeds, Runner, Runtime
+from nncli.runtime.runner import Feeds, Runner, Runtime
 
 LENGTHS = (100, 1_000, 10_000)
 CASES, SWITCH_BATCH, WIDTH = 8, 2048, 512

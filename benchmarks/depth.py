@@ -21,8 +21,8 @@ import numpy as np
 from nncli import api
 from nncli.engine.program import Engine, EngineName
 from nncli.inspection.subject import Subject
-from nncli.runs.runner import Feeds, Runner, Runtime
-from nncli.training.descent import StepGraph
+from nncli.runtime.runner import Feeds, Runner, Runtime
+from nncli.training.train_step import StepGraph
 
 DENSE = {"type": "dense", "units": 16, "activation": "tanh"}
 RESIDUAL = {"norm": {"type": "layer_norm"}, "mix": DENSE, "sum": "input + mix"}

@@ -1,10 +1,10 @@
 """All that a plug-in layer imports. These names stay, wherever the code behind them moves."""
 
+from nncli import layers  # noqa: F401 (built-in names are taken first)
 from nncli.diagnostics import NncliError
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError
-from nncli.model import layers  # noqa: F401 (built-in names are taken first)
 from nncli.model.fitted import FittedLayer
 from nncli.model.initialisers import Init, by_fan_in
 from nncli.model.registry import ActivatedLayer, Layer, layer

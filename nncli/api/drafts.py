@@ -9,7 +9,7 @@ from nncli.api.common import ignore, settle
 from nncli.diagnostics import Report
 from nncli.drafting.draft import Draft, draft_recipe
 from nncli.drafting.profile import Wishes
-from nncli.runs.atomic_files import open_output
+from nncli.storage.atomic_files import open_output
 from nncli.training.events import Listener
 
 

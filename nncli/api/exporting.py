@@ -9,7 +9,7 @@ from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
-from nncli.runs.output_checks import check_output
+from nncli.storage.output_checks import check_output
 from nncli.training.events import Listener
 
 

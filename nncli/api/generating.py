@@ -8,11 +8,11 @@ from pathlib import Path
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.api.results import open_run
 from nncli.diagnostics import NncliError, Report
-from nncli.runs.generation import forecast as forecasting
-from nncli.runs.generation.sampling import Sampling
-from nncli.runs.generation.text import continue_text
-from nncli.runs.prediction import Columns
-from nncli.runs.saved import SavedModel
+from nncli.inference.generation import forecast as forecasting
+from nncli.inference.generation.sampling import Sampling
+from nncli.inference.generation.text import continue_text
+from nncli.inference.prediction import Columns
+from nncli.inference.saved_model import SavedModel
 from nncli.training.events import Listener
 
 _TEXT_STEPS, _MOST_STEPS = 500, 10_000_000

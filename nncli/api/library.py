@@ -18,9 +18,9 @@ from nncli.api import recipes, results
 from nncli.api.common import Overrides
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
+from nncli.inference.saved_model import SavedModel
 from nncli.model.plugins import load_files
-from nncli.runs.folder import read_summary
-from nncli.runs.saved import SavedModel
+from nncli.storage.run_folder import read_summary
 from nncli.training.events import Evaluated, Event
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep

@@ -9,9 +9,9 @@ from typing import Any
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore
 from nncli.diagnostics import Diagnostic, Report
 from nncli.recipe.recipe import Recipe, read_recipe
-from nncli.training.descent import StepGraph
 from nncli.training.events import Listener
 from nncli.training.plan import make_plan
+from nncli.training.train_step import StepGraph
 
 
 def validate(

@@ -10,17 +10,18 @@ from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.data.dataset import Dataset, Given, Rows
-from nncli.data.leaks import check_held_out
+from nncli.data.splits.leaks import check_held_out
 from nncli.diagnostics import NncliError, Report, Span, suggest
+from nncli.inference import prediction
+from nncli.inference.evaluator import Evaluator
+from nncli.inference.jobs import Errand, perform_launched
+from nncli.inference.provenance import rows_of_run
+from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
-from nncli.runs import comparison, prediction
-from nncli.runs.errands import Errand, perform_launched
-from nncli.runs.provenance import rows_of_run
-from nncli.runs.saved import SavedModel
+from nncli.storage import comparison
 from nncli.training.events import Listener
 from nncli.training.plan import check_training_keys
-from nncli.training.scores import Evaluator
 
 
 def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:

@@ -35,6 +35,6 @@ RunPath = Annotated[
 
 
 def print_json(data: Any) -> None:
-    from nncli.runs.folder import to_json
+    from nncli.storage.run_folder import to_json
 
     print(to_json(data, indent=2))

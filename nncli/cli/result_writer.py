@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nncli.runs.output_checks import check_output
-from nncli.runs.result_files import Columns, write_csv, writer_for
+from nncli.storage.output_checks import check_output
+from nncli.storage.result_files import Columns, write_csv, writer_for
 
 
 def result_writer(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nncli.data.chunks import Array
+from nncli.sources.chunks import Array
 
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
 PERIODS = (YEAR, WEEK, DAY)

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
-from nncli.data.chunks import Array
-from nncli.data.copies import HashedTable
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
-from nncli.data.leaks import SplitRows, check_separate_files, without_copies
 from nncli.data.reader import FieldColumns, Reader
 from nncli.data.rows import Rows
-from nncli.data.selection import carve, last_rows
-from nncli.data.sources.source import Source, folded
+from nncli.data.splits.duplicates import HashedTable
+from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
+from nncli.data.splits.selection import carve, last_rows
 from nncli.data.token_targets import with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array
+from nncli.sources.source import Source, folded
 
 __all__ = ["Dataset", "Given", "InMemory", "Rows", "declared_specs", "load_dataset", "read_rows"]
 
@@ -103,7 +103,7 @@ def read_rows(
     rows = Rows.none()
     with reader.report.catching():
         if isinstance(source, InMemory):
-            from nncli.data.sources.memory import MemorySource  # Arrow is slow to import
+            from nncli.sources.formats.memory import MemorySource  # Arrow is slow to import
 
             opened: Source = MemorySource(source.data, list(needed.values()), options)
         else:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nncli.data.encoders import Encoder, encoder_type
-from nncli.data.sources import has_scalar_cells
-from nncli.data.sources.source import Source, folded
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FeaturesOptions, FieldOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.opening import has_scalar_cells
+from nncli.sources.source import Source, folded
 
 
 def declared_specs(

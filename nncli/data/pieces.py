@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nncli.data.chunks import Array, EntryTest, flat_rows
-from nncli.data.column import Labels
 from nncli.data.scaling import Scaling
+from nncli.sources.chunks import Array, EntryTest, flat_rows
+from nncli.sources.columns.column import Labels
 
 
 class Piece(ABC):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.chunks import Array, chunks
+from nncli.sources.chunks import Array, chunks
 
 FAR = 2
 """A value is far outside a range when it lies beyond it by this many times its width."""

@@ -8,20 +8,26 @@ from functools import partial
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column
 from nncli.data.encoders import Encoder
 from nncli.data.encoders.base import Context, each
 from nncli.data.fields import is_masked
-from nncli.data.ordering import sorted_rows
 from nncli.data.rows import Rows, encode_rows
-from nncli.data.selection import filled_rows
-from nncli.data.series import Examples, Series, as_series, padded_examples, sliding_examples
-from nncli.data.sources import open_source
-from nncli.data.sources.source import Source
-from nncli.data.windows import FieldTensors, flattened, windowed_rows
+from nncli.data.series.examples import (
+    Examples,
+    Series,
+    as_series,
+    padded_examples,
+    sliding_examples,
+)
+from nncli.data.series.ordering import sorted_rows
+from nncli.data.series.windows import FieldTensors, flattened, windowed_rows
+from nncli.data.splits.selection import filled_rows
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.data_options import DataOptions, SourceOption
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
+from nncli.sources.opening import open_source
+from nncli.sources.source import Source
 
 FieldColumns = dict[str, dict[str, Column]]
 """By field, then by the column's name as the field spells it."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nncli.data.chunks import Array, slices
-from nncli.data.column import Origin
 from nncli.data.pieces import Piece
+from nncli.sources.chunks import Array, slices
+from nncli.sources.columns.column import Origin
 
 SMALL_BYTES = 1 << 26
 """A tensor up to this size is encoded in advance, however much smaller its columns are."""

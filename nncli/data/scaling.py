@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nncli.data.chunks import Array, chunks
 from nncli.data.ranges import varies
+from nncli.sources.chunks import Array, chunks
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.reader import FieldColumns, Reader
-from nncli.data.tokens import UNITS
+from nncli.data.tokenization import UNITS
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 from nncli.wording import counted
 
 _SPAN_TAG = re.compile(r"[BIOESLU]([-_][^,;|]+)?", re.IGNORECASE)

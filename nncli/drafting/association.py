@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nncli.data.chunks import Array
+from nncli.sources.chunks import Array
 
 _FEWEST_PAIRS = 20
 

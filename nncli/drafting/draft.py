@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nncli.data.sources import open_source
-from nncli.data.sources.arrays import ArraySource
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.profile import Profile, Wishes, profile_table
 from nncli.drafting.recipe_text import recipe_text
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.recipe import recipe_from_text
+from nncli.sources.formats.arrays import ArraySource
+from nncli.sources.opening import open_source
 from nncli.training.plan import make_plan
 
 _BARE_RECIPE = "data: {train: table.csv, fields: {x: {type: features}}}\nmodel: {y: x}"
@@ -49,7 +49,7 @@ def draft_recipe(
 
 
 def _profile(table: Path, options: DataOptions, wishes: Wishes, report: Report) -> Profile:
-    from nncli.data.sources.tables import TableSource  # Arrow is slow to import
+    from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
 
     source = open_source(
         table, options, report, [wishes.target, *wishes.exclude, *wishes.categories]

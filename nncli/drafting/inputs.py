@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column
 from nncli.data.encoders.features import MOST_LABELS
 from nncli.diagnostics import Report
 from nncli.drafting.association import association
 from nncli.drafting.target import Target
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 
 Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 

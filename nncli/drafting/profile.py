@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncli.data.encoders.base import each
-from nncli.data.sources.source import Source, find_column
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.inputs import Input, Profiler, Role
 from nncli.drafting.subjects import Marker, subject_columns
 from nncli.drafting.target import Target, Task, profile_target
+from nncli.sources.source import Source, find_column
 
 FEWEST_ROWS = 10
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column, Kind
 from nncli.diagnostics import NncliError
 from nncli.drafting.association import ranks, unlikeness
 from nncli.drafting.target import Target
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column, Kind
 
 _FEWEST_PAIRS = 20
 _SUBJECT = re.compile(

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column
 from nncli.data.encoders.labels import merged_places
 from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 
 Task = Literal["classification", "regression"]
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nncli.diagnostics import missing_extra
+from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import EngineName
-from nncli.engine.simplify import simplify
 from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract

@@ -12,17 +12,17 @@ import numpy as np
 from nncli.engine.cases import CaseRunner
 from nncli.engine.exchange import Exchange, exchanged_sizes
 from nncli.engine.fused.chaining import chained
-from nncli.engine.fused.expansions import expand
 from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
-from nncli.engine.fused.recomputing import recompute_for_backward
 from nncli.engine.fused.sparsity import mark_sparse
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.memory import aligned_zeros, plan_arena
 from nncli.engine.numpy_lowering import NumpyLowering
-from nncli.engine.simplify import restated, simplify
+from nncli.engine.passes.decompose import expand
+from nncli.engine.passes.embedding_products import TableFirst
+from nncli.engine.passes.rematerialize import recompute_for_backward
+from nncli.engine.passes.simplify import restated, simplify
 from nncli.engine.source import HELPERS, Source
-from nncli.engine.tables_first import TableFirst
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
 from nncli.ir.primitives.when import When
@@ -200,7 +200,7 @@ class CompiledProgram:
         }
         for function, name in self._source.functions.items():
             if isinstance(function, str):
-                from nncli.engine.native import cache, chains  # LLVM is an extra
+                from nncli.engine.llvm import cache, chains  # LLVM is an extra
 
                 namespace[name] = cache.load_kernel(function)
                 namespace["chain"] = chains.chain

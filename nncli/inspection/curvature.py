@@ -16,8 +16,8 @@ from nncli.inspection.subject import MadeUpRows, Subject
 from nncli.ir import ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.parts import fed
-from nncli.runs.runner import Feeds, Runtime, ShardedRunner, chunk_rows, chunks
+from nncli.model.modules import fed
+from nncli.runtime.runner import Feeds, Runtime, ShardedRunner, chunk_rows, chunks
 
 _COUNT = 5
 _MOST_ROWS = 1024

@@ -14,9 +14,9 @@ from nncli.inspection.wiring import Wiring
 from nncli.ir.fingerprint import fingerprint
 from nncli.ir.primitives.elementwise import unaliased
 from nncli.model.builder import Mode
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 from nncli.model.selectors import select
-from nncli.runs.sealed_files import digest
+from nncli.storage.file_format import digest
 
 
 def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None) -> dict[str, Any]:

@@ -12,16 +12,16 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from nncli.diagnostics import NncliError, suggest
+from nncli.model.containers.block import BlockDefinition
 from nncli.model.definitions import Use
-from nncli.model.layers.containers import BlockDefinition
 from nncli.model.objective import Loss
 from nncli.model.plugins import load_installed
 from nncli.model.registry import LAYERS, Layer
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
 from nncli.recipe.recipe import Header
-from nncli.runs.crew import ParallelOptions
-from nncli.runs.loading import Load
+from nncli.runtime.launcher import ParallelOptions
+from nncli.training.loading import Load
 from nncli.training.options import StageOptions, TrainOptions
 
 _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')

@@ -11,7 +11,7 @@ from nncli.engine.program import Engine
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array
-from nncli.runs.runner import Feeds, Runner, Runtime
+from nncli.runtime.runner import Feeds, Runner, Runtime
 
 _MOST_DESCRIBED = 12
 

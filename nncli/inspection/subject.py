@@ -12,14 +12,14 @@ from nncli.data.dataset import Dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.engine.threads import computing
+from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
-from nncli.runs.crew import ParallelOptions
-from nncli.runs.loading import Loaded
-from nncli.runs.runner import RowSource
-from nncli.runs.saved import SavedModel
+from nncli.runtime.launcher import ParallelOptions
+from nncli.runtime.runner import RowSource
 from nncli.training.events import Listener
 from nncli.training.fitting.stages import fitted
+from nncli.training.loading import Loaded
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
 

@@ -19,10 +19,10 @@ from nncli.engine.threads import computing
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
-from nncli.runs.runner import Feeds, Runner, Runtime
-from nncli.training.computing import choose_computing
-from nncli.training.descent import StepGraph
+from nncli.runtime.runner import Feeds, Runner, Runtime
+from nncli.training.execution import choose_computing
 from nncli.training.lbfgs import descent_type
+from nncli.training.train_step import StepGraph
 
 _SECONDS = 0.6
 _LEAST_ROUNDS = 3

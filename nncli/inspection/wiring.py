@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from nncli.ir.graph import Value
 from nncli.model.model import Model
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 
 
 class Wiring:

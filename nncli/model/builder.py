@@ -17,11 +17,11 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
 from nncli.model.budget import Budget
+from nncli.model.containers.block import BlockDefinition
 from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
 from nncli.model.fitted import Site
-from nncli.model.layers.containers import BlockDefinition
+from nncli.model.modules import Part, Tensor, Update, fed, joined
 from nncli.model.namespace import Level, Namespace
-from nncli.model.parts import Part, Tensor, Update, fed, joined
 from nncli.model.perturbing import Construction, Perturbed
 from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope

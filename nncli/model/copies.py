@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.model.parts import Tensor
+from nncli.model.modules import Tensor
 
 Table = Mapping[str, Tensor]
 

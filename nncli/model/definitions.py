@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pydantic import Field
 
 from nncli.diagnostics import NncliError, suggest
+from nncli.model.containers.block import BlockInstance
+from nncli.model.containers.loop import Course
 from nncli.model.functions import ACTIVATIONS
-from nncli.model.layers.containers import BlockInstance
-from nncli.model.layers.loop import Course
 from nncli.model.plugins import HOW_TO_LOAD, load_installed
 from nncli.model.registry import LAYERS, Layer
 from nncli.model.scope import Scope

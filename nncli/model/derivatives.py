@@ -17,7 +17,7 @@ from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Concat, View
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import Array
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 from nncli.model.perturbing import perturbed
 from nncli.unknown import Unknown
 

@@ -14,9 +14,9 @@ from nncli.model.budget import Budget
 from nncli.model.builder import Builder, Mode
 from nncli.model.endings import with_end
 from nncli.model.fitted import FittedLayer, Site
+from nncli.model.modules import Part, Tensor, fed
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
-from nncli.model.parts import Part, Tensor, fed
 from nncli.model.registry import LAYERS
 from nncli.model.scope import Scope
 from nncli.recipe.field_spec import FieldSpec

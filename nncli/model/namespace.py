@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from nncli.diagnostics import NncliError, Span, suggest
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 
 # Members that users expect: NumPy's, and those that a field has only with certain options.
 _INSTEAD_OF = {

@@ -10,8 +10,8 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model import endings
+from nncli.model.modules import Part
 from nncli.model.namespace import Level
-from nncli.model.parts import Part
 from nncli.model.probabilities import check_logits, logits_of
 from nncli.model.scope import Scope
 from nncli.model.written import Term, Weigher, class_weights

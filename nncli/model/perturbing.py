@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ORIGIN, Origin, using
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 
 if TYPE_CHECKING:
     from nncli.model.builder import Builder

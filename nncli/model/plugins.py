@@ -26,7 +26,7 @@ def loaded_files() -> list[Path]:
 
 def load_files(paths: Iterable[Path]) -> None:
     """Run each, so that its `@layer`s register. One that was run before is run afresh."""
-    import_module("nncli.model.layers")  # built-in names are taken first
+    import_module("nncli.layers")  # built-in names are taken first
     for given in paths:
         path = given.resolve()
         if path.suffix != ".py" or not path.is_file():

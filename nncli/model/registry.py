@@ -15,7 +15,7 @@ from nncli.recipe.options import Count, Options, Raw
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
-    from nncli.model.parts import Part
+    from nncli.model.modules import Part
     from nncli.model.scope import Scope
 
     Activation = str

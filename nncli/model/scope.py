@@ -15,8 +15,8 @@ from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.budget import MOST_ENTRIES
 from nncli.model.initialisers import Initialiser
+from nncli.model.modules import Copies, Part, Role, Tensor, fed, joined
 from nncli.model.namespace import Namespace
-from nncli.model.parts import Copies, Part, Role, Tensor, fed, joined
 from nncli.model.perturbing import Perturbation
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression

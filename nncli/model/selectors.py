@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from nncli.diagnostics import NncliError, Span, suggest
-from nncli.model.parts import Part
+from nncli.model.modules import Part
 
 
 def select(root: Part, selector: str, span: Span | None = None) -> list[Part]:

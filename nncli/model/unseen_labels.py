@@ -14,7 +14,7 @@ import numpy as np
 from nncli.ir import ops
 from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import Array
-from nncli.model.parts import feed_of
+from nncli.model.modules import feed_of
 from nncli.recipe.field_spec import FieldSpec
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from nncli.ir.graph import Input, Value, upstream
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax
 from nncli.model.masking import Weighted, combined_weight, weighted
-from nncli.model.parts import Part, feed_of
+from nncli.model.modules import Part, feed_of
 from nncli.model.terms import Terms
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import Unknown

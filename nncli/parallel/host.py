@@ -17,7 +17,7 @@ import numpy as np
 from nncli.engine.memory import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.memory import Parcel, mapped, offered, whole_lines
-from nncli.parallel.team import Messages, Team
+from nncli.parallel.process_group import Messages, Team
 
 T = TypeVar("T")
 

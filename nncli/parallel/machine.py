@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from nncli.parallel.team import Team
+from nncli.parallel.process_group import Team
 
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")

@@ -24,7 +24,7 @@ from nncli.ir.types import Array
 from nncli.parallel.host import HostTeam, meeting_bytes
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.memory import mapped, offered
-from nncli.parallel.team import Messages, Team
+from nncli.parallel.process_group import Messages, Team
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 from nncli.diagnostics import NncliError
 from nncli.parallel.host import HostTeam, meeting_bytes
 from nncli.parallel.memory import mapped, offered
-from nncli.parallel.team import Team
+from nncli.parallel.process_group import Team
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
 _GRACE = 3  # seconds for the leader to reach a barrier, where it hears of a failure

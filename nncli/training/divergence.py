@@ -17,9 +17,9 @@ from nncli.diagnostics import Diagnostic, NncliError
 from nncli.ir.graph import Graph, Value
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
-from nncli.runs.runner import Feeds, chunks
-from nncli.training.blame import Culprit, find_culprit
-from nncli.training.descent import Descent
+from nncli.runtime.runner import Feeds, chunks
+from nncli.training.nan_trace import Culprit, find_culprit
+from nncli.training.train_step import Descent
 
 SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 

@@ -10,16 +10,16 @@ from typing import Any
 from nncli.data.encoders import encoder_from_state
 from nncli.diagnostics import Diagnostic, NncliError, Report
 from nncli.parallel.machine import cores_of
-from nncli.parallel.team import Team
+from nncli.parallel.process_group import Team
 from nncli.recipe.recipe import Recipe
-from nncli.runs.crew import Crew
-from nncli.runs.folder import RunFolder
-from nncli.training.computing import Computing, choose_computing
-from nncli.training.desk import Desk
+from nncli.runtime.launcher import Crew
+from nncli.storage.run_folder import RunFolder
 from nncli.training.events import Listener, Notice
+from nncli.training.execution import Computing, choose_computing
 from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
 from nncli.training.resuming import Identity, check_resumable
-from nncli.training.run import Run
+from nncli.training.run_writer import Desk
+from nncli.training.trainer import Run
 from nncli.wording import counted
 
 

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from nncli.diagnostics import Diagnostic
+from nncli.inference.evaluator import Evaluator
 from nncli.ir.types import Array
-from nncli.parallel.team import Team
-from nncli.training.descent import Descent
+from nncli.parallel.process_group import Team
 from nncli.training.divergence import SLOW_DOWN, Diverged, Guard
 from nncli.training.events import Evaluated, Listener, Notice, StageStarted, Stepped
 from nncli.training.fitting.online import Online
 from nncli.training.schedules import Peak
-from nncli.training.scores import Evaluator
 from nncli.training.stage import Stage
+from nncli.training.train_step import Descent
 from nncli.wording import counted
 
 BEST = "best/weights"

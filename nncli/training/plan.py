@@ -10,30 +10,30 @@ import numpy as np
 
 from nncli.data.dataset import Dataset, Rows, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
-from nncli.data.leaks import RowSketch, check_held_out
+from nncli.data.splits.leaks import RowSketch, check_held_out
 from nncli.diagnostics import Report
+from nncli.inference.provenance import rows_of_loaded
 from nncli.ir.types import Array, show
 from nncli.model.copies import recopied
 from nncli.model.model import Blueprint, Model, output_names
 from nncli.model.unused_blocks import check_unused_blocks
-from nncli.parallel.team import ALONE, Team
+from nncli.parallel.process_group import ALONE, Team
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.stages import ONLY_STAGE, copies_after, stage_items, staged_data
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
-from nncli.runs.crew import ParallelOptions
-from nncli.runs.loaded_fields import check_loaded_fields
-from nncli.runs.loading import Load, Loaded
-from nncli.runs.model_file import ModelFile
-from nncli.runs.provenance import rows_of_loaded
-from nncli.runs.weights import Weights
-from nncli.training.descent import StepGraph
+from nncli.runtime.launcher import ParallelOptions
+from nncli.runtime.weights import Weights
+from nncli.storage.model_file import ModelFile
+from nncli.training.loaded_fields import check_loaded_fields
+from nncli.training.loading import Load, Loaded
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, resolve_stage
 from nncli.training.target_leaks import check_target_leaks
+from nncli.training.train_step import StepGraph
 from nncli.unknown import Unknown
 
 

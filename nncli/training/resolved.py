@@ -8,7 +8,7 @@ from nncli.recipe.data_options import SPLITS
 from nncli.recipe.stages import ONLY_STAGE
 from nncli.recipe.substitution import resolve_plain
 from nncli.recipe.tree import Item
-from nncli.training.computing import Computing
+from nncli.training.execution import Computing
 from nncli.training.options import StageOptions
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage

@@ -10,11 +10,11 @@ from typing import Any
 from nncli import __version__
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError, Span
+from nncli.inference.row_hashes import fed_fields, field_hash, is_sampled
 from nncli.recipe.data_options import SPLITS
 from nncli.recipe.recipe import ORDERED
-from nncli.runs.row_hashes import fed_fields, field_hash, is_sampled
-from nncli.runs.sealed_files import FORMAT
-from nncli.training.computing import Computing
+from nncli.storage.file_format import FORMAT
+from nncli.training.execution import Computing
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from nncli.data.batches import BatchOrder
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report, suggest
+from nncli.inference.evaluator import score_names
+from nncli.inference.metrics import HIGHER_IS_BETTER
 from nncli.ir.graph import Value, upstream
 from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.builder import Mode
@@ -18,10 +20,8 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.fitting.solving import check_memory
 from nncli.training.footprint import check_footprint
-from nncli.training.metrics import HIGHER_IS_BETTER
 from nncli.training.optimizers import Lbfgs, Sgd
 from nncli.training.options import TrainOptions
-from nncli.training.scores import score_names
 from nncli.wording import quoted
 
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncli.data.chunks import Array
 from nncli.data.dataset import Dataset
-from nncli.data.sources.source import folded
 from nncli.diagnostics import Report
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.loop import Loop
 from nncli.model.model import Model
-from nncli.model.parts import feed_of
+from nncli.model.modules import feed_of
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FieldOptions
-from nncli.runs.runner import fields_read
+from nncli.runtime.runner import fields_read
+from nncli.sources.chunks import Array
+from nncli.sources.source import folded
 
 _PROBE_ROWS = 4
 

@@ -12,7 +12,7 @@ import numpy as np
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.training.blocks import Blocks
+from nncli.training.buckets import Blocks
 from nncli.training.optimizers import Optimizer
 
 _LINE = 4096  # entries; a longer product loses digits, and BLAS would cut it by its threads

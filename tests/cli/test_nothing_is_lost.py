@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import nncli as library
-from nncli.data import chunks
-from nncli.runs.atomic_files import open_output
+from nncli.sources import chunks
+from nncli.storage.atomic_files import open_output
 
 RECIPE = """\
 data:

@@ -104,7 +104,7 @@ def test_a_usage_error_exits_with_2(nncli, arguments):
         ),
         (
             ["inspect", "net.yaml", "--no-timings", "--set", "engine=fused"],
-            {"nncli.engine.native.cache"},
+            {"nncli.engine.llvm.cache"},
         ),
     ],
 )

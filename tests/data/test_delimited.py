@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from nncli.data.sources import delimited, text_table
+from nncli.sources.formats import delimited, text_table
 
 FIELDS = {"x": "number", "y": "category"}
 

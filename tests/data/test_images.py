@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from nncli.data.encoders import encoder_from_state
-from nncli.data.pictures import loading
+from nncli.data.images import loading
 
 RGB = np.arange(36, dtype=np.uint8).reshape(2, 2, 3, 3) * 7
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncli.data.hashing import hash_rows
+from nncli.data.splits.hashing import hash_rows
 
 X_AND_Y = {"x": {"type": "features"}, "y": {"type": "category"}}
 X = {"x": {"type": "features", "exclude": ["who"]}, "y": {"type": "category"}}

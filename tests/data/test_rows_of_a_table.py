@@ -6,9 +6,9 @@ import io
 import openpyxl
 import pytest
 
-from nncli.data.sources import open_source
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
+from nncli.sources.opening import open_source
 
 
 @pytest.fixture

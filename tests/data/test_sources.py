@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from nncli.data import chunks, rows
+from nncli.data import rows
+from nncli.sources import chunks
 
 FIELDS = {"x": "number", "y": "category"}
 

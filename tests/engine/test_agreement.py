@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nncli.engine.fused.grouping import FusedCall, fuse
+from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import Engine
-from nncli.engine.simplify import simplify
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input

@@ -10,7 +10,7 @@ import pytest
 
 import nncli
 from nncli.engine import program
-from nncli.engine.native import cache
+from nncli.engine.llvm import cache
 from nncli.engine.program import Engine
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input

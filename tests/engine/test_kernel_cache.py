@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from nncli.engine.native import cache
+from nncli.engine.llvm import cache
 from nncli.ir import ops
 from nncli.ir.graph import Input
 from nncli.ir.types import Type

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nncli.engine.native import cache
-from nncli.engine.native import host as hosts
+from nncli.engine.llvm import cache
+from nncli.engine.llvm import host as hosts
 from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients

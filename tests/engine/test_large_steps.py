@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from nncli.engine import numpy_lowering, placement
-from nncli.engine.fused import moves, nest, products
+from nncli.engine.fused import copy_kernels as moves
+from nncli.engine.fused import nest, products
 from nncli.engine.program import Engine
 from nncli.engine.threads import computing
 from nncli.ir import composites, ops

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli import api
-from nncli.engine.simplify import simplify
+from nncli.engine.passes.simplify import simplify
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph
 from nncli.ir.primitives.contract import Contract

@@ -32,7 +32,7 @@ def test_they_still_do_in_three_shards_far_from_zero(project, name):
 
 @pytest.mark.parametrize("name", HIERARCHIES)
 def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
-    monkeypatch.setattr("nncli.runs.runner._CHUNK_ROWS", 7)
+    monkeypatch.setattr("nncli.runtime.runner._CHUNK_ROWS", 7)
     check(project, CASES[name], "parallel.shards=2", "engine=reference")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nncli.data.rows import Rows
-from nncli.parallel.team import Team
+from nncli.parallel.process_group import Team
 from nncli.training.events import Fitting
 
 HEAD = "dtype: float64\ndata: {train: data.npz, fields: {x: {type: number}}}\n"

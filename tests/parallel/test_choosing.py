@@ -13,8 +13,8 @@ from nncli.diagnostics import Report
 from nncli.model.registry import LAYERS
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.recipe.recipe import read_recipe
-from nncli.runs.crew import ParallelOptions
-from nncli.training.computing import choose_computing
+from nncli.runtime.launcher import ParallelOptions
+from nncli.training.execution import choose_computing
 from nncli.training.plan import make_plan, step_graphs
 
 ROOT = Path(__file__).parents[2]

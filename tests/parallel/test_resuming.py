@@ -16,10 +16,10 @@ from safetensors.numpy import load_file
 
 from nncli import api
 from nncli.diagnostics import NncliError
-from nncli.runs.checkpoint import Checkpoint
+from nncli.storage.checkpoint import Checkpoint
 from nncli.training import loop
-from nncli.training.descent import Descent
 from nncli.training.events import Notice
+from nncli.training.train_step import Descent
 from tests.parallel.conftest import TWO_HOSTS, results, until
 
 slow = pytest.mark.slow

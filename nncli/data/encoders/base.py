@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from nncli.data.chunks import Array, EntryTest, chunks
-from nncli.data.column import Column
-from nncli.data.column_notation import Notation
 from nncli.data.pieces import Known, Piece
 from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array, EntryTest, chunks
+from nncli.sources.columns.column import Column
+from nncli.sources.columns.notation import Notation
 from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
 

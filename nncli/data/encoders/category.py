@@ -9,8 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.chunks import Array, rows_where
-from nncli.data.column import Column
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.labels import class_indices, learn_labels
@@ -19,6 +17,8 @@ from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array, rows_where
+from nncli.sources.columns.column import Column
 from nncli.unknown import UNKNOWN
 
 UNKNOWN_LABEL = "<unknown>"

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nncli.data.calendar_parts import DAY, fixed_parts
-from nncli.data.chunks import Array, chunks
-from nncli.data.column import Column, Kind
 from nncli.data.encoders.base import Context, State
 from nncli.data.encoders.history import History
 from nncli.data.encoders.labels import class_indices
 from nncli.data.scaling import Scaling
+from nncli.sources.chunks import Array, chunks
+from nncli.sources.columns.column import Column, Kind
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,6 @@ from typing import Self
 import numpy as np
 
 from nncli.data.calendar_parts import DAY, WEEK, YEAR
-from nncli.data.chunks import Array
-from nncli.data.column import Column, Fault, Kind
-from nncli.data.column_notation import Notation
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.feature import Feature
@@ -20,10 +17,13 @@ from nncli.data.encoders.labels import class_indices, learn_labels, nearest_indi
 from nncli.data.pieces import Cycles, OneHot, Piece, Scaled, TrainedOneHot
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
-from nncli.data.sources.source import folded
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column, Fault, Kind
+from nncli.sources.columns.notation import Notation
+from nncli.sources.source import folded
 from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
 

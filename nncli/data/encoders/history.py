@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.data.chunks import Array, EntryTest, rows_where
-from nncli.data.column import Column, Fault, Kind
-from nncli.data.column_notation import Notation
 from nncli.data.encoders.base import Context, State
 from nncli.data.ranges import Range
 from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array, EntryTest, rows_where
+from nncli.sources.columns.column import Column, Fault, Kind
+from nncli.sources.columns.notation import Notation
 from nncli.wording import counted
 
 _FEWEST_BLANK_ROWS = 2  # a lone row may lack a value by chance

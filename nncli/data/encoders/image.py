@@ -8,14 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.chunks import Array, chunks
-from nncli.data.column import Column
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.pictures import loading, pixels
-from nncli.data.pictures.files import PictureColumn
-from nncli.data.pictures.pixels import Pixels, Size
-from nncli.data.pictures.scale import (
+from nncli.data.images import loading, pixels
+from nncli.data.images.pixels import Pixels, Size
+from nncli.data.images.scale import (
     BYTES,
     COUNTS,
     DARK,
@@ -29,6 +26,9 @@ from nncli.data.rows import Tensor
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array, chunks
+from nncli.sources.columns.column import Column
+from nncli.sources.columns.image_column import PictureColumn
 from nncli.unknown import UNKNOWN
 from nncli.wording import counted
 

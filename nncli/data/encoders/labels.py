@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column
 from nncli.data.encoders.base import Context
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 
 _WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes

@@ -10,19 +10,19 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.chunks import Array, rows_where
-from nncli.data.column import Column
-from nncli.data.column_notation import Notation
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.history import History, warn_of_strays
 from nncli.data.pieces import Known, Scaled
 from nncli.data.rows import Tensor
 from nncli.data.scaling import Scaling
-from nncli.data.sources.source import folded
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array, rows_where
+from nncli.sources.columns.column import Column
+from nncli.sources.columns.notation import Notation
+from nncli.sources.source import folded
 
 
 @dataclass(frozen=True)

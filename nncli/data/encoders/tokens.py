@@ -9,19 +9,19 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.chunks import Array
-from nncli.data.column import Column, Fault
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.category import UNKNOWN_LABEL
 from nncli.data.encoders.history import check_filled
 from nncli.data.pieces import Indices, Padded
 from nncli.data.rows import Tensor
-from nncli.data.tokens import UNITS, Tokens
+from nncli.data.tokenization import UNITS, Tokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.tokens_spec import TokensSpec
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column, Fault
 from nncli.unknown import UNKNOWN
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)

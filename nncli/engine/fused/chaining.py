@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nncli.engine.fused.copy_kernels import Moves
 from nncli.engine.fused.kernel import Kernel
-from nncli.engine.fused.moves import Moves
 from nncli.engine.layout import Layout
 from nncli.engine.steps import LoopStep, Step
 from nncli.ir.primitives.loop import Loop

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nncli.engine.fused.copy_kernels import Moves
 from nncli.engine.fused.grouping import FusedCall, reduces_last_axis
 from nncli.engine.fused.kernel import Kernel
-from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.nest import Nest
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.memory import CACHE_LINE

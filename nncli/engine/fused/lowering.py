@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nncli.engine.fused.copy_kernels import Moves
 from nncli.engine.fused.grouping import FusedCall
 from nncli.engine.fused.loops import kernel_steps
-from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.products import Product
 from nncli.engine.fused.sparsity import SparseContract, sparse_steps
 from nncli.engine.layout import Layout

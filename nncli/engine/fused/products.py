@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from nncli.engine.fused.copy_kernels import Moves
 from nncli.engine.fused.kernel import Axis, generated, merged
-from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split, piece_count
 from nncli.engine.fused.tiling import NO_AXIS, Shapes
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.native.host import host
+from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step
 from nncli.ir.primitives.contract import ROW, Contract
 from nncli.ir.primitives.reductions import Sum

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncli.engine.fused.copy_kernels import Moves
 from nncli.engine.fused.kernel import Axis, generated
-from nncli.engine.fused.moves import Moves
 from nncli.engine.fused.products import product_axes
 from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.native.host import host
-from nncli.engine.native.sparse import DEPTH
+from nncli.engine.llvm.host import host
+from nncli.engine.llvm.sparse import DEPTH
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.constant import number_in

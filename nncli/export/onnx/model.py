@@ -12,18 +12,18 @@ import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
 from nncli.diagnostics import NncliError, Report, missing_extra
-from nncli.engine.simplify import simplify
+from nncli.engine.passes.simplify import simplify
 from nncli.export.onnx import fields
+from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.graph import Graph, Node, Value, copy_node, inputs_of, rewrite
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Multiply
 from nncli.ir.subgraphs import Control, argument, prune
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
-from nncli.model.parts import feed_of
-from nncli.runs.atomic_files import open_output
-from nncli.runs.runner import Feeds
-from nncli.runs.saved import SavedModel
+from nncli.model.modules import feed_of
+from nncli.runtime.runner import Feeds
+from nncli.storage.atomic_files import open_output
 
 Description = dict[str, Any]
 METADATA_KEY = "nncli"

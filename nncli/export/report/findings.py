@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, Encoder, NumberEncoder, TokensEncoder
+from nncli.inference.metrics import FAILED, CategoryTally, NumberTally, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective import Target
-from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
-from nncli.training.metrics import FAILED, CategoryTally, NumberTally, observed_values
+from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 from nncli.training.plan import Plan
 
 _MOST_ENTRIES = 500_000

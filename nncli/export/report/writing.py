@@ -15,11 +15,11 @@ from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
-from nncli.runs.atomic_files import write_whole
-from nncli.runs.folder import read_log
-from nncli.runs.model_file import ModelFile
-from nncli.runs.own_files import REPORT_FILE, is_foreign
-from nncli.runs.runner import Runtime
+from nncli.runtime.runner import Runtime
+from nncli.storage.atomic_files import write_whole
+from nncli.storage.model_file import ModelFile
+from nncli.storage.own_files import REPORT_FILE, is_foreign
+from nncli.storage.run_folder import read_log
 from nncli.training.events import Listener
 from nncli.training.plan import Plan
 

@@ -17,7 +17,7 @@ import yaml
 from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, suggest
 from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io.core_schema import SCALARS
-from nncli.recipe.yaml_io.slips import Slips
+from nncli.recipe.yaml_io.errors import Slips
 
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 64

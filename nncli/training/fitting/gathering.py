@@ -10,7 +10,7 @@ from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.fitted import Site
 from nncli.model.statistics import Sample, Statistics
-from nncli.runs.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
+from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 
 _FEWEST_ROWS = 16
 _CHUNKS_IN_CACHE = 4  # a chunk's values are read several times over, so they should stay there

@@ -13,8 +13,8 @@ from nncli.ir.fingerprint import fingerprint
 from nncli.ir.graph import Input, Value, upstream
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.types import Array
-from nncli.model.parts import feed_of
-from nncli.runs.runner import RowSource
+from nncli.model.modules import feed_of
+from nncli.runtime.runner import RowSource
 
 KEPT_BYTES = 1 << 30
 """For all rows, over all members of a team."""

@@ -10,8 +10,8 @@ from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
 from nncli.model.statistics import as_arrays, from_arrays
-from nncli.runs.checkpoint import prefixed, under
-from nncli.runs.runner import Runtime, split
+from nncli.runtime.runner import Runtime, split
+from nncli.storage.checkpoint import prefixed, under
 from nncli.training.events import Listener, Notice
 from nncli.training.fitting.gathering import Gathered, Gatherer, merged, site_values
 from nncli.training.fitting.solving import solve

@@ -16,10 +16,10 @@ from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.fitted import Site
 from nncli.model.model import Model
-from nncli.model.parts import fed, feed_of
-from nncli.parallel.team import Team
-from nncli.runs.runner import Runtime
-from nncli.runs.weights import Weights
+from nncli.model.modules import fed, feed_of
+from nncli.parallel.process_group import Team
+from nncli.runtime.runner import Runtime
+from nncli.runtime.weights import Weights
 from nncli.training.events import Fitting, Listener
 from nncli.training.fitting import keeping
 from nncli.training.fitting.gathering import Gathered, Gatherer, merged, site_values

@@ -14,9 +14,9 @@ from nncli.ir.types import FLOAT, Array, using
 from nncli.model.copies import recopied, tied
 from nncli.model.fitted import FittedLayer
 from nncli.model.model import Model
-from nncli.parallel.team import ALONE, Team
-from nncli.runs.runner import chunk_rows
-from nncli.runs.weights import Weights
+from nncli.parallel.process_group import ALONE, Team
+from nncli.runtime.runner import chunk_rows
+from nncli.runtime.weights import Weights
 from nncli.training.events import Listener
 from nncli.training.fitting.planner import Planner
 from nncli.training.plan import Plan

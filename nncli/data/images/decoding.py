@@ -1,0 +1,161 @@
+"""Decoding and resizing one picture. Only this module needs Pillow."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from nncli.data.images.pixels import Size, as_bytes, as_shares, white_level, with_channels
+from nncli.data.images.scale import EIGHT_BITS, Extent, Scale
+from nncli.sources.chunks import Array
+from nncli.sources.columns.image_column import SUFFIXES, PictureFile
+
+_QUARTER_TURNS = (5, 6, 7, 8)  # of the EXIF orientations
+_SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
+
+
+def upright_size(file: PictureFile) -> Size:
+    with _open(file) as image:
+        is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        # Pillow's TIFF reader has turned the size already.
+        return image.size if is_turned and image.format != "TIFF" else image.size[::-1]
+
+
+def is_grey(file: PictureFile) -> bool:
+    with _open(file) as image:
+        return _is_grey(image)
+
+
+def extent(file: PictureFile) -> Extent:
+    with _open(file) as image:
+        return _extent(_deep_pixels(image, file))
+
+
+def decoded(file: PictureFile, size: Size, channels: int, scale: Scale) -> Array:
+    """The result is in 0..1 if `scale` has levels, and otherwise in bytes."""
+    with _open(file) as image:
+        if scale.kinds:
+            deep = _deep_pixels(image, file)
+            levels = scale.levels_of(_extent(deep))
+            if deep is not None:
+                shares = resized(with_channels(as_shares(deep, levels), channels, 1), size)
+                return shares if scale.levels else as_bytes(shares, 1)
+        # A JPEG can skip detail as it decodes. Twice the size leaves the filter enough to work on.
+        image.draft(None, (2 * max(size),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = _covering(_in_eight_bits(image), size)
+    pixels = as_bytes(with_channels(pixels, channels, 255), 255)
+    return pixels / np.float32(255) if scale.levels else pixels
+
+
+def resized(pixels: Array, size: Size) -> Array:
+    """It takes `[H, W, C]`, as uint8 or float32."""
+    if pixels.dtype == np.float32:  # Pillow has no such mode with several channels
+        planes = np.moveaxis(pixels, -1, 0)
+        return np.concatenate([_covering(Image.fromarray(each), size) for each in planes], -1)
+    return _covering(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), size)
+
+
+@cache
+def _formats() -> list[str]:
+    """Not all that Pillow knows: it runs another program for EPS."""
+    known = Image.registered_extensions()
+    return list(dict.fromkeys(known[suffix] for suffix in SUFFIXES if suffix in known))
+
+
+@contextmanager
+def _open(file: PictureFile) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+    with BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
+        try:
+            yield Image.open(stream, formats=_formats())
+        except UnidentifiedImageError:
+            raise ValueError("it is in no known picture format") from None
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode == "P":
+        colours = np.reshape(image.getpalette() or [], (-1, 3))
+        return bool((colours == colours[:, :1]).all())
+    return Image.getmodebase(image.mode) == "L"
+
+
+def _extent(deep: Array | None) -> Extent:
+    return EIGHT_BITS if deep is None else Extent.of(deep.dtype, [deep[..., :3]])
+
+
+def _deep_pixels(image: Any, file: PictureFile) -> Array | None:
+    """The result is the upright `[H, W, C]` of a picture that has over 8 bits a channel."""
+    if image.mode.startswith(("I", "F")):
+        is_unsigned = _raw_mode(image).startswith("I;32") and not _raw_mode(image).endswith("S")
+        pixels = np.asarray(ImageOps.exif_transpose(image))[..., None]
+        if image.format == "PPM" and image.mode == "I":  # Pillow has scaled it to 16 bits
+            return pixels.astype(np.uint16)
+        return pixels.view(np.uint32) if is_unsigned else pixels
+    if image.format == "PPM" and image.tile[0][::3] == ("ppm", ("RGB", 65535)):
+        image.fp.seek(image.tile[0].offset)
+        samples = np.frombuffer(image.fp.read(), ">u2", 3 * image.height * image.width)
+        return samples.reshape(image.height, image.width, 3)
+    if not (found := _SIXTEEN_BIT_COLOUR.fullmatch(_raw_mode(image))):
+        return None
+    # Pillow keeps one byte of each such sample. The opposite byte order gives the other.
+    bands, order = found[1], found[2].replace("N", sys.byteorder[0].upper())
+    if bands == "LA":
+        return _unpacked(file, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
+    high, low = (_unpacked(file, f"{bands};16{x}") for x in (order, "BL".replace(order, "")))
+    return np.asarray(high.astype(np.uint16) << 8 | low)
+
+
+def _raw_mode(image: Any) -> str:
+    arguments = image.tile[0].args if image.tile else ""
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _unpacked(file: PictureFile, raw_mode: str) -> Array:
+    image: Any
+    with _open(file) as image:
+        image.tile = [
+            tile._replace(
+                args=raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:])
+            )
+            for tile in image.tile
+        ]
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """As grey, RGB or RGBA."""
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
+        pixels = np.asarray(image)
+        is_16_bit = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 2**16
+        white = 2**16 - 1 if is_16_bit else white_level(pixels.dtype, [pixels])
+        if white is None:
+            raise ValueError(f"its values run from {pixels.min():g} to {pixels.max():g}")
+        return Image.fromarray(as_bytes(pixels, white))
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image.convert("L" if _is_grey(image) else "RGB")
+
+
+def _covering(image: Image.Image, size: Size) -> Array:
+    """Resized to cover `size`, then cut to it about the centre, on whole pixels."""
+    height, width = size
+    scale = max(height / image.height, width / image.width)
+
+    def middle(wanted: int, whole: int) -> tuple[float, float]:
+        scaled = math.floor(whole * scale + 0.5)
+        start = (scaled - wanted) // 2
+        return start * whole / scaled, (start + wanted) * whole / scaled
+
+    (top, bottom), (left, right) = middle(height, image.height), middle(width, image.width)
+    image = image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom))
+    return np.asarray(image).reshape(height, width, -1)

@@ -1,0 +1,127 @@
+"""Arrays of pixels: their shape, their range and their channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from nncli.data.images.scale import ROUNDING, Levels, is_16_bit
+from nncli.data.pieces import Piece
+from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array, rows_where
+from nncli.sources.columns.column import Column
+
+Size = tuple[int, int]
+"""Height and width."""
+
+_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
+
+
+class Pixels(Piece):
+    """Pictures `[N, H, W, C]` in their stored type, which become 0..1 only in a batch."""
+
+    def __init__(
+        self, values: Array, levels: Levels, channels: int, slots: Array | None = None
+    ) -> None:
+        """`slots` gives each row's picture, where that is not the row's own number."""
+        super().__init__(values)
+        self.width = math.prod(values.shape[1:3]) * channels
+        self._black, self._white = levels
+        self._channels = channels
+        self._slots = slots
+
+    def fill(self, rows: Array, out: Array) -> None:
+        self._encode(self.values[self._pictures(rows)], out)
+
+    def far_rows(self, rows: Array) -> Array:
+        """These are the rows with a pixel that is outside 0..1 by more than 1."""
+        span = self._white - self._black
+        low, high = np.float64(self._black - span), np.float64(self._white + span)
+        is_far = rows_where(self.values, self._pictures(rows), lambda x: (x < low) | (x > high))
+        return np.asarray(rows[is_far])
+
+    def _pictures(self, rows: Array) -> Array:
+        return rows if self._slots is None else self._slots[rows]
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        white = self._white
+        if self._black or (batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535):
+            batch, white = as_shares(batch, (self._black, self._white)), 1
+        batch = with_channels(batch, self._channels, white)
+        np.divide(batch.reshape(out.shape), white, out=out, dtype=out.dtype)
+
+
+def stored_shape(column: Column, size: Size | None, channels: int | None) -> tuple[int, int, int]:
+    """How a row of pixels is laid out. `size` and `channels` explain a flat one."""
+    match column.row_shape:
+        case (height, width):
+            return height, width, 1
+        case (height, width, 1 | 3 | 4 as depth):
+            return height, width, depth
+        # Four channels must be asked for: a grey picture of twice the size has as many entries.
+        case (entries,) if size and entries / math.prod(size) in (1, 3, channels):
+            return *size, entries // math.prod(size)
+        case (_,):
+            advice = "set `size` and `channels` to the shape that the pixels are stored in"
+        case _:
+            advice = "store each picture as [H, W], or as [H, W, C] with 1, 3 or 4 channels last"
+    raise NncliError(
+        f"cannot read column `{column.name}` as pictures: "
+        f"its rows have the shape {list(column.row_shape)}",
+        help=advice,
+    )
+
+
+def white_level(dtype: np.dtype[np.generic], parts: Iterable[Array]) -> int | None:
+    """The value of full brightness; None if the pixels fit no convention.
+
+    `parts` are looked at only where the type does not tell.
+    """
+    if dtype.kind == "b":
+        return 1
+    if dtype.kind == "u" and dtype.itemsize <= 2:
+        return int(256**dtype.itemsize - 1)
+    are_shares, are_bytes = dtype.kind == "f", True
+    for part in parts:
+        are_shares = are_shares and not is_no_share(part).any()
+        are_bytes = are_bytes and not is_no_byte(part).any()
+    return 1 if are_shares else 255 if are_bytes else None
+
+
+def is_no_share(values: Array) -> Array:
+    return ~((values >= -ROUNDING) & (values <= 1 + ROUNDING))
+
+
+def is_no_byte(values: Array) -> Array:
+    return np.asarray((values < 0) | (values > 255) | (values != np.round(values)))
+
+
+def with_channels(pixels: Array, channels: int, white: float) -> Array:
+    """Grey, RGB or RGBA from any of them, in the same units. What is transparent becomes white."""
+    if pixels.shape[-1] == channels:
+        return pixels
+    if pixels.shape[-1] == 4:
+        opacity = pixels[..., 3:] / white
+        pixels = pixels[..., :3] * opacity + white * (1 - opacity)
+    if channels == 1:
+        return np.asarray(pixels @ _LUMA[:, None])
+    coloured = np.full((*pixels.shape[:-1], channels), white, pixels.dtype)
+    coloured[..., :3] = pixels
+    return coloured
+
+
+def as_shares(pixels: Array, levels: Levels) -> Array:
+    """Opacity, which is no count of light, keeps the range of its type."""
+    black, white = levels
+    shares = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)
+    if pixels.shape[-1] == 4 and is_16_bit(pixels.dtype):
+        shares[..., 3] = pixels[..., 3] / 65535
+    return shares
+
+
+def as_bytes(pixels: Array, white: float) -> Array:
+    if pixels.dtype == np.uint8:
+        return pixels
+    return np.asarray(np.rint(pixels * np.float32(255 / white)), np.uint8)

@@ -1,0 +1,127 @@
+"""Which values are black and white in pictures of over 8 bits. Training settles it for all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncli.sources.chunks import Array
+
+Levels = tuple[float, float]
+"""The values of black and of white."""
+
+BYTES, COUNTS, FRACTIONS = "8-bit", "counts", "fractions"
+ROUNDING = 1e-6
+_USUAL_LEVELS = ((0, 1), (0, 255), (0, 65535))
+DARK = 16  # 12-bit counts reach this part of the range of 16 bits
+_NO_DATA = 1e30
+
+
+class ScaleError(ValueError):
+    """Its arguments are the problem of a picture, and the remedy."""
+
+
+class Extent(NamedTuple):
+    """What some pixels hold."""
+
+    kind: str
+    low: float
+    high: float
+    usual_white: int | None
+    """That of their type, or else the first of 1, 255 and 65535 that suits their values."""
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any], parts: Iterable[Array]) -> Extent:
+        if dtype.kind == "b" or dtype == np.uint8:
+            return EIGHT_BITS
+        low, high, is_whole = 0.0, 0.0, True
+        for part in parts:
+            own = float(part.min()), float(part.max())
+            if not all(abs(each) < _NO_DATA for each in own):
+                raise ScaleError("has a pixel with no finite value", "fill in such pixels")
+            low, high = min(low, own[0]), max(high, own[1])
+            is_whole = is_whole and (dtype.kind != "f" or bool((part == part.round()).all()))
+        white = None
+        if dtype.kind == "f" and low >= -ROUNDING and high <= 1 + ROUNDING:
+            white = 1
+        elif is_whole and low >= 0 and high <= 65535:
+            white = 255 if high <= 255 and not is_16_bit(dtype) else 65535
+        return cls(COUNTS if is_whole else FRACTIONS, low, high, white)
+
+    @property
+    def is_dark(self) -> bool:
+        return self.usual_white is not None and 0 < self.high < self.usual_white / DARK
+
+
+EIGHT_BITS = Extent(BYTES, 0, 255, 255)
+
+
+@dataclass(frozen=True)
+class Scale:
+    levels: Levels | None = None
+    """These serve all pixels of over 8 bits. Without them, each type has its usual range."""
+    kinds: tuple[str, ...] = field(default=(), compare=False)
+    """Those of the training pictures. A model that did not record them checks nothing."""
+
+    @classmethod
+    def learn(cls, extents: Collection[Extent]) -> Scale:
+        kinds = tuple(sorted({each.kind for each in extents}))
+        if not (deep := [each for each in extents if each.kind != BYTES]):
+            return cls(None, kinds)
+        is_whole = FRACTIONS not in kinds
+        low, high = min(each.low for each in deep), max(each.high for each in deep)
+        if is_whole and BYTES in kinds:  # equal counts stay equally bright
+            high = max(high, 255)
+        whites = [each.usual_white or math.inf for each in deep]
+        if high <= max(whites) <= DARK * high and (is_whole or max(whites) == 1):
+            return cls((0, max(whites)), kinds)
+        white = 2 ** max(int(high), 1).bit_length() - 1 if is_whole else _power_of_two(high)
+        return cls((-_power_of_two(-low), white), kinds)
+
+    def levels_of(self, extent: Extent) -> Levels:
+        """Pixels that are unlike those of training have their usual range, if those had theirs."""
+        if self.levels and not self._is_foreign(extent, self.levels[1]):
+            return self.levels
+        is_comparable = extent.kind in self.kinds or self.levels in (None, *_USUAL_LEVELS)
+        if extent.usual_white and is_comparable and not extent.is_dark:
+            return 0, extent.usual_white
+        own = "8-bit pixels" if extent.kind == BYTES else f"values up to {extent.high:g}"
+        trained = "values from {:g} to {:g}".format(*self.levels) if self.levels else "8 bits"
+        raise ScaleError(
+            f"has {own}, but the training pictures were scaled for {trained}",
+            "save it in the type and range of the training pictures",
+        )
+
+    def _is_foreign(self, extent: Extent, white: float) -> bool:
+        if extent.kind == FRACTIONS:
+            return extent.usual_white == 1 and FRACTIONS not in self.kinds
+        return extent.kind == BYTES or (white <= 1 < extent.high and COUNTS not in self.kinds)
+
+    def state(self) -> dict[str, Any]:
+        levels = self.levels and list(self.levels)
+        return {"scale": {"levels": levels, "kinds": list(self.kinds)}} if self.kinds else {}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Scale:
+        if "scale" not in state:
+            return cls()
+        levels, kinds = state["scale"]["levels"], tuple(state["scale"]["kinds"])
+        if levels is None:
+            return cls(None, kinds)
+        black, white = map(float, levels)
+        if not 0 < white - black < math.inf:
+            raise ValueError(f"{levels} is no range")
+        return cls((black, white), kinds)
+
+
+def is_16_bit(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "u" and dtype.itemsize == 2
+
+
+def _power_of_two(value: float) -> float:
+    """This rounds up, so that the scale seldom depends on which rows training gets."""
+    return float(2.0 ** math.ceil(math.log2(value))) if value > 0 else 0

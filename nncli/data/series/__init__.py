@@ -1,0 +1,1 @@
+"""This package puts rows in time order, and cuts them into windows."""

@@ -1,0 +1,218 @@
+"""This module turns `data.order` into sort keys, and `data.group` into group numbers."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from nncli.data.encoders.labels import merged_places
+from nncli.data.series.time_notations import (
+    Times,
+    changes_order,
+    number_readings,
+    short_year_readings,
+    text_readings,
+    version_readings,
+)
+from nncli.diagnostics import NncliError
+from nncli.recipe.data_options import DataOptions
+from nncli.sources.chunks import Array
+from nncli.sources.columns import units
+from nncli.sources.columns.column import Column
+from nncli.sources.columns.notation import Notation
+from nncli.sources.source import Source
+from nncli.wording import quoted
+
+_OWN_ORDER = "if the file is in order already, remove `data.order`"
+_MOST_VERSIONS = 10_000
+_FEWEST_SORTED = 8
+"""Fewer values may be sorted by chance."""
+
+
+def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
+    """The result is `rows` by rising `data.order`. Ties keep their order."""
+    return rows[read_times(source, options, rows).values.argsort(kind="stable")]
+
+
+def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
+    """The result has `data.order` for each of `rows`, which come in the file's order."""
+    assert options.order is not None
+    column = _one_value_a_row(source, options.order)
+    reader = _TimeReader(source, options, column, rows)
+    kind = column.kind(rows)
+    unit = column.notation(kind).unit if kind == "number" else ""
+    is_label = changes_order(unit) if options.checks_time else units.is_measure(unit)
+    if kind == "text" or is_label:
+        return reader.from_text()
+    values = column.values(kind, rows, None if options.checks_time else Notation(is_recorded=False))
+    if fault := column.find(values, rows, np.isnan):
+        raise fault.error("is blank", "fill it in: every row needs its place in the order")
+    values = values[rows].ravel()
+    if not options.checks_time:
+        return Times(values)
+    return reader.from_dates(values) if kind == "date" else reader.from_numbers(values)
+
+
+class _TimeReader:
+    """It chooses among the readings of a column, and refuses one whose order is in doubt."""
+
+    def __init__(self, source: Source, options: DataOptions, column: Column, rows: Array) -> None:
+        self._source, self._options, self._column, self._rows = source, options, column, rows
+
+    def from_text(self) -> Times:
+        texts, places = self._labels
+        if not self._options.checks_time:  # the splits of a saved run must stay as they were
+            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[places])
+        readings = [each.at(places) for each in text_readings(texts)]
+        readings = [x for x in readings if not x.is_guess or self._file_steps(x).min() >= 0]
+        if not readings:
+            raise self._error(
+                "has no known order",
+                "write numbers, dates, or labels that differ in one number, such as `week 2`",
+            )
+        times = self._chosen(readings, len(texts))
+        self._check_cycle(times)
+        return times if times.day or times.cycle else self._unscrambled(times, times.values)
+
+    def from_numbers(self, values: Array) -> Times:
+        if _may_be_versions(values):
+            texts, places = self._labels
+            if readings := version_readings(texts):
+                return readings[0].at(places)
+        readings = number_readings(values)
+        times = self._chosen(readings, None) if readings else Times(values)
+        return self._unscrambled(times, values)
+
+    def from_dates(self, days: Array) -> Times:
+        first = self._column.cell(int(self._rows[0]), 0)
+        times = Times(days, day=1)
+        is_stated = self._options.date_format is not None
+        if not is_stated and re.match(r"\d\d?[-/]\d\d?[-/]", first):
+            # Most real dates have a day above 12. If few do, those may be the misspelt ones.
+            dates = np.unique(days.astype("datetime64[D]"))
+            proofs = np.count_nonzero((dates - dates.astype("datetime64[M]")).astype(int) >= 12)
+            is_weak = 0 < proofs <= max(1, len(dates) / 4)
+            if is_weak and not self._is_sorted(times) and not _is_even(dates.astype(int), None):
+                raise self._error(
+                    "may have its day or its month first",
+                    'set `data.date_format` to "%d/%m/%Y" or "%m/%d/%Y"',
+                )
+        return times
+
+    @cached_property
+    def _labels(self) -> tuple[list[str], Array]:
+        """These are the distinct texts, and each row's place among them."""
+        codes, places = np.unique(_filled_codes(self._column, self._rows), return_inverse=True)
+        texts = self._column.labels.texts
+        return [texts[code] for code in codes.tolist()], places
+
+    @cached_property
+    def _neighbours(self) -> tuple[Array, Array]:
+        """These are the places in `rows` of each two rows that follow one another in a group."""
+        groups = np.zeros_like(self._rows)
+        if self._options.group is not None:
+            with suppress(NncliError):  # it is reported where the groups are read
+                groups = group_codes(self._source, self._options.group, self._rows)
+        order = groups.argsort(kind="stable")
+        follows = np.diff(groups[order]) == 0
+        return order[:-1][follows], order[1:][follows]
+
+    def _file_steps(self, times: Times) -> Array:
+        before, after = self._neighbours
+        return np.append(times.values[after] - times.values[before], 0)
+
+    def _is_sorted(self, times: Times) -> bool:
+        steps = self._file_steps(times)
+        return bool(steps.min() >= 0 or steps.max() <= 0)
+
+    def _chosen(self, readings: list[Times], labels: int | None) -> Times:
+        """`Jan-15` may be a month or a day. The one that is evenly spaced or sorted is meant."""
+        if len(readings) == 1:
+            return readings[0]
+        even = [x for x in readings if x.has_distances and _is_even(np.unique(x.values), labels)]
+        for likely in (even, list(filter(self._is_sorted, even or readings)), readings):
+            ranks = [np.unique(each.values, return_inverse=True)[1] for each in likely]
+            if ranks and all(np.array_equal(ranks[0], each) for each in ranks[1:]):
+                return likely[0]
+        raise self._error(
+            "can be read in ways that differ in their order",
+            'write its dates in full, or set `data.date_format`, as in "%b-%y" for `Jan-15`',
+        )
+
+    def _unscrambled(self, times: Times, numbers: Array) -> Times:
+        """A file that is sorted only if its numbers are dates, such as `12.14`, holds dates."""
+        if self._is_sorted(times) or np.count_nonzero(self._file_steps(times)) < _FEWEST_SORTED:
+            return times
+        readings = list(short_year_readings(numbers)) if times.has_distances else []
+        for dates in filter(self._is_sorted, readings):
+            return dates
+        for dates in readings:
+            self._check_cycle(dates)
+        return times
+
+    def _check_cycle(self, times: Times) -> None:
+        """Sorting would put the hours after midnight first, or January before December."""
+        steps = self._file_steps(times)
+        if not times.cycle or steps.min() >= 0:
+            return
+        for forward in (steps, -steps):
+            if forward.min() < 0 and np.all(forward % times.cycle <= times.cycle / 4):
+                row = int(self._rows[self._neighbours[1][(forward < 0).argmax()]])
+                raise NncliError(
+                    f"{self._column.origin.describe(row)}: column `{self._column.name}` starts "
+                    f"again at `{self._column.cell(row, 0)}`, so its values don't tell the order",
+                    help="add the date or the year to it, or name separate series in "
+                    f"`data.group`; {_OWN_ORDER}",
+                )
+
+    def _error(self, problem: str, remedy: str) -> NncliError:
+        cells = (self._column.cell(row, 0)[:40] for row in self._rows[:100].tolist())
+        examples = quoted(list(dict.fromkeys(cells))[:3])
+        return NncliError(
+            f"column `{self._column.name}` of {self._source.name} {problem}: it holds {examples}",
+            help=f"{remedy}; {_OWN_ORDER}",
+        )
+
+
+def _may_be_versions(values: Array) -> bool:
+    """This test spares most columns of numbers the search for their distinct texts."""
+    if values.dtype.kind != "f" or not np.array_equal(values, values.round(3)):
+        return False
+    with np.errstate(invalid="ignore"):
+        has_nine = np.isclose(values % 1, 0.9).any()
+    return bool(has_nine) and len(np.unique(values)) <= _MOST_VERSIONS
+
+
+def _is_even(distinct: Array, labels: int | None) -> bool:
+    """It is true if sorted times have equal steps, as months nearly do, and one label each."""
+    steps = np.diff(distinct)
+    return len(steps) > 1 and labels in (None, len(distinct)) and steps.max() < 1.15 * steps.min()
+
+
+def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
+    """Each of `rows` gets a number for its group. If `merged`, `1` and `1.0` are one group."""
+    column = _one_value_a_row(source, name)
+    codes = _filled_codes(column, rows)
+    return merged_places(column.labels.texts)[codes] if merged else codes
+
+
+def _one_value_a_row(source: Source, name: str) -> Column:
+    column = source.column(name)
+    if column.width != 1:
+        raise NncliError(
+            f"column `{name}` has {column.width} entries a row", help="name a column that has one"
+        )
+    return column
+
+
+def label_codes(column: Column, rows: Array) -> Array:
+    return column.labels.places(column.labels.values[rows]).ravel()
+
+
+def _filled_codes(column: Column, rows: Array) -> Array:
+    if fault := column.find(column.labels.values, rows, column.labels.blank()):
+        raise fault.error("is blank", "fill it in: `group` and `order` need a value in every row")
+    return label_codes(column, rows)

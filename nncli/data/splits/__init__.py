@@ -1,0 +1,1 @@
+"""This package divides rows into training, validation and test splits, and keeps those apart."""

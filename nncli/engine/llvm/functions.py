@@ -1,0 +1,107 @@
+"""The functions that a primitive's `scalar` may name.
+
+The C library's exp, tanh and erf take one number at a time. So float32 gets polynomials, good to
+a few units in the last place, and float64 keeps the library's.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+
+from nncli.engine.llvm.lanes import (
+    Lanes,
+    Number,
+    call,
+    cast,
+    intrinsic,
+    joined,
+    multiply_add,
+    select,
+)
+from nncli.ir.primitives import random
+from nncli.ir.primitives.transcendental import ERF_LIMIT, ERF_SERIES
+
+_ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
+_LN2_HIGH = 355 / 512  # few bits, so that its multiples are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_EXP_SERIES = [1 / math.factorial(power) for power in range(7, 0, -1)]
+
+
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return select((a > b) | (a != a), a, b)
+
+
+def clamp(x: Lanes, low: Number, high: Number) -> Lanes:
+    x = select(x > high, high, x)
+    return select(x < low, low, x)
+
+
+def _from_library(name: str, *operands: Lanes) -> Lanes:
+    name += "f" * (operands[0].dtype == "float32")
+    lanes = range(max(x.count for x in operands))
+    return joined([call(name, *(x.lane(lane) for x in operands)) for lane in lanes])
+
+
+def _polynomial(coefficients: Sequence[float], x: Lanes) -> Lanes:
+    total = cast(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """(s, e) with exp(x) = 2 * s * (1 + e) and e small. Halving keeps s finite at the top."""
+    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
+    power = rounded - _ROUNDER
+    rest = multiply_add(power, -_LN2_LOW, multiply_add(power, -_LN2_HIGH, x))
+    scale = ((rounded.bits_as("int32") + 126) << 23).bits_as("float32")
+    return scale, rest * _polynomial(_EXP_SERIES, rest)
+
+
+def _for_float32(function: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:
+    return lambda x: function(x) if x.dtype == "float32" else _from_library(function.__name__, x)
+
+
+@_for_float32
+def exp(x: Lanes) -> Lanes:
+    vanishes = x < -85.5
+    scale, excess = _split_exp(clamp(select(vanishes, 0, x), -89, 89))  # denormals are slow
+    return select(vanishes, 0, multiply_add(scale, excess, scale) * 2)
+
+
+@_for_float32
+def tanh(x: Lanes) -> Lanes:
+    half, excess = _split_exp(clamp(x + x, -20, 20))
+    scale = half + half
+    expm1 = multiply_add(scale, excess, scale - 1)
+    return expm1 / (expm1 + 2)
+
+
+@_for_float32
+def erf(x: Lanes) -> Lanes:
+    x = clamp(x, -ERF_LIMIT, ERF_LIMIT)
+    return tanh(x * _polynomial(ERF_SERIES, x * x))
+
+
+_DTYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")
+_CASTS = {dtype: functools.partial(cast, dtype=dtype) for dtype in _DTYPES}
+
+FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+    **_CASTS,
+    "boolean": functools.partial(cast, dtype="bool"),
+    "select": select,
+    "maximum": maximum,
+    "exp": exp,
+    "tanh": tanh,
+    "erf": erf,
+    "sqrt": functools.partial(intrinsic, "sqrt"),
+    **{
+        name: functools.partial(_from_library, name)
+        for name in ("log", "log1p", "sin", "cos", "pow")
+    },
+    "derive_key": functools.partial(random.derive_key, to=SimpleNamespace(**_CASTS)),
+    "draw_uniform": functools.partial(random.draw_uniform, to=SimpleNamespace(**_CASTS)),
+}

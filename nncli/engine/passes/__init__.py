@@ -1,0 +1,1 @@
+"""This package has the rewrites that run on a graph before it is lowered."""

@@ -1,0 +1,107 @@
+"""Rewrites that every compiled engine wants. They run after differentiation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from nncli.engine.exchange import Exchange
+from nncli.engine.passes.loop_hoisting import move_work_out
+from nncli.ir import ops
+from nncli.ir.graph import Graph, Node, Primitive, Rule, Value
+from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.constant import Constant, number_in
+from nncli.ir.primitives.elementwise import (
+    Add,
+    Alias,
+    Divide,
+    Elementwise,
+    Mask,
+    Multiply,
+    StopGradient,
+    Subtract,
+    Where,
+)
+from nncli.ir.primitives.loop import Loop
+from nncli.ir.primitives.reductions import AcrossShards, Reduction
+from nncli.ir.primitives.views import Broadcast, Reshape
+from nncli.ir.subgraphs import Control, prune
+
+_NEUTRAL: dict[Primitive, float] = {Add(): 0, Subtract(): 0, Multiply(): 1, Divide(): 1}
+_LARGEST_FOLDED = 1 << 20
+
+
+def simplify(graph: Graph) -> Graph:
+    """Merge equal nodes, fold constants, drop identities, and postpone broadcasts."""
+    graph = prune(graph).rewritten(_Simplifier().rule)
+    if any(isinstance(node.op, Loop) for node in graph.nodes):
+        graph = prune(graph.rewritten(move_work_out)).rewritten(_Simplifier().rule)
+    return graph
+
+
+def restated(graph: Graph, rule: Rule) -> Graph:
+    """Rewritten and then tidied, with the work of loops left where it is."""
+    return graph.rewritten(rule).rewritten(_Simplifier().rule)
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Sequence[Value]] = {}
+
+    def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        if isinstance(node.op, Control):
+            body = node.op.body.rewritten(_Simplifier().rule)
+            return Node(replace(node.op, body=body), inputs).outputs
+        return [self._apply(node.op, *inputs)]
+
+    def _shared(self, op: Primitive, inputs: Sequence[Value]) -> Sequence[Value]:
+        key = (op, *inputs)
+        if key not in self._made:
+            self._made[key] = Node(op, inputs).outputs
+        return self._made[key]
+
+    def _apply(self, op: Primitive, *inputs: Value) -> Value:
+        (type,) = op.infer_all(*(value.type for value in inputs))
+        if isinstance(op, Reshape | Broadcast) and inputs[0].op.__class__ is op.__class__:
+            inputs = inputs[0].node.inputs
+        if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
+            return inputs[0]
+        if isinstance(op, Elementwise):
+            # It broadcasts by itself, and on smaller operands may have less to do.
+            inputs = tuple(x.node.inputs[0] if isinstance(x.op, Broadcast) else x for x in inputs)
+        elif isinstance(op, Reshape) and (filling := _filling(inputs[0])):
+            return self._apply(Broadcast(type.shape, type.batched), filling)
+        result = self._shortcut(op, inputs) or self._folded(op, inputs)
+        if result.type == type:
+            return result
+        return self._apply(Broadcast(type.shape, type.batched), result)
+
+    def _shortcut(self, op: Primitive, inputs: Sequence[Value]) -> Value | None:
+        """The result without any work, if there is such a way, perhaps yet to be broadcast."""
+        if isinstance(op, Alias | StopGradient | AcrossShards):
+            return inputs[0]
+        if op in _NEUTRAL:
+            if number_in(inputs[1]) == _NEUTRAL[op]:
+                return inputs[0]
+            if number_in(inputs[0]) == _NEUTRAL[op] and isinstance(op, Add | Multiply):
+                return inputs[1]
+        if isinstance(op, Where | Mask) and (holds := number_in(inputs[0])) is not None:
+            if holds or isinstance(op, Where):
+                return inputs[1 if holds else 2]
+            return self._apply(ops.constant(0, inputs[1].type.dtype).op)
+        return None
+
+    def _folded(self, op: Primitive, inputs: Sequence[Value]) -> Value:
+        (result,) = self._shared(op, inputs)
+        known = inputs and all(isinstance(value.op, Constant) for value in inputs)
+        if not known or isinstance(op, Broadcast | Exchange) or result.type.size > _LARGEST_FOLDED:
+            return result
+        (array,) = interpret(Graph((), (result,)), [], rows=1)
+        return self._shared(Constant.of(array[0, ...]), ())[0]
+
+
+def _filling(x: Value) -> Value | None:
+    """The scalar that `x` repeats, if it does."""
+    if isinstance(x.op, Broadcast) and not x.node.inputs[0].shape:
+        return x.node.inputs[0]
+    return None

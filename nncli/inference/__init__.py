@@ -1,0 +1,1 @@
+"""This package uses a trained model: it predicts, evaluates and generates."""

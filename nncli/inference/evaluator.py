@@ -1,0 +1,198 @@
+"""The loss and all metrics, gathered over batches."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nncli.data.encoders import Encoder, TokensEncoder
+from nncli.data.encoders.tokens import UNSEEN
+from nncli.diagnostics import NncliError
+from nncli.inference.metrics import CategoryTally, NumberTally, observed_values
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
+from nncli.model.model import Model
+from nncli.model.objective import Objective
+from nncli.recipe.field_spec import FieldSpec
+from nncli.runtime.runner import (
+    Feeds,
+    RowSource,
+    Runtime,
+    Shard,
+    ShardedRunner,
+    chunk_rows,
+    chunks,
+    split,
+)
+from nncli.storage.checkpoint import prefixed, under
+
+_PENDING_ENTRIES = 1 << 15
+
+
+def score_names(objective: Objective) -> list[str]:
+    return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
+
+
+def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryTally | NumberTally:
+    if spec.classes is None:
+        return NumberTally(encoder)
+    is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
+    return CategoryTally(spec.classes, UNSEEN if is_text else None)
+
+
+class Scores:
+    """A program computes `sums` and `observed`. They wait here, to be tallied many at a time."""
+
+    def __init__(self, model: Model, encoders: Mapping[str, Encoder]) -> None:
+        self._objective = objective = model.objective
+        self._encoders = encoders
+        self._averages = ({"loss": objective.loss} if objective.loss else {}) | objective.metrics
+        self.sums = [x for each in self._averages.values() for x in (each.total, each.weight)]
+        """Scalars; those of the loss come first."""
+        with using(FLOAT, model.dtype), using(ORIGIN, Origin("metrics")):
+            self._observed = {
+                (name, role): ops.for_each_row(value)
+                for name, target in objective.targets.items()
+                for role, value in observed_values(target).items()
+            }
+        self.observed = list(self._observed.values())
+        self._most_pending = _PENDING_ENTRIES // max(1, sum(x.type.size for x in self.observed))
+        self.reset()
+
+    def fresh(self) -> Scores:
+        """Another, with nothing added yet, for the same program."""
+        other = copy.copy(self)
+        other.reset()
+        return other
+
+    def reset(self) -> None:
+        self._totals = np.zeros(len(self.sums))
+        self._pending_sums: list[Sequence[float]] = []
+        self._pending: list[list[Array]] = []
+        self._pending_rows = 0
+        self._tallies = {
+            name: _new_tally(target.spec, self._encoders[name])
+            for name, target in self._objective.targets.items()
+        }
+
+    def add(self, sums: Sequence[float], observed: Sequence[Array], rows: int) -> None:
+        self._pending_sums.append(sums)
+        self._pending.append([array[:rows].copy() for array in observed])
+        self._pending_rows += rows
+        if self._pending_rows > self._most_pending:
+            self._tally()
+
+    def state(self) -> dict[str, Array]:
+        """What waits is kept apart, so that taking the state never changes how sums round."""
+        found = {"totals": self._totals}
+        for place, tally in enumerate(self._tallies.values()):
+            found |= prefixed(str(place), tally.state())
+        if self._pending:
+            arrays = map(np.concatenate, zip(*self._pending, strict=True))
+            found |= {f"pending/{place}": array for place, array in enumerate(arrays)}
+            found |= {"sums": np.array(self._pending_sums), "rows": np.array(self._pending_rows)}
+        return found
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        self._totals = self._totals + state["totals"]
+        for place, tally in enumerate(self._tallies.values()):
+            tally.absorb(under(str(place), state))
+        if "sums" in state:
+            self._pending_sums += state["sums"].tolist()
+            self._pending.append([state[f"pending/{x}"] for x in range(len(self.observed))])
+            self._pending_rows += int(state["rows"])
+            if self._pending_rows > self._most_pending:
+                self._tally()
+
+    def failure(self) -> str | None:
+        """Name a target whose predictions were not all finite, or else a loss that is NaN."""
+        self._tally()
+        for name, tally in self._tallies.items():
+            if tally.has_failed:
+                return f"the prediction of `{name}` is not finite"
+        return "the loss is NaN" if self._objective.loss and np.isnan(self._totals[0]) else None
+
+    def _tally(self) -> None:
+        if not self._pending:
+            return
+        self._totals = self._totals + np.sum(self._pending_sums, axis=0)
+        arrays = map(np.concatenate, zip(*self._pending, strict=True))
+        observed = dict(zip(self._observed, arrays, strict=True))
+        for name, tally in self._tallies.items():
+            tally.add(**{role: array for (of, role), array in observed.items() if of == name})
+        self._pending_sums, self._pending, self._pending_rows = [], [], 0
+
+    def result(self) -> dict[str, float]:
+        self._tally()
+        pairs = zip(self._averages, self._totals.reshape(-1, 2).tolist(), strict=True)
+        found = {name: total / weight if weight else math.nan for name, (total, weight) in pairs}
+        for name, tally in self._tallies.items():
+            found |= {f"{name}.{metric}": score for metric, score in tally.result().items()}
+        return {name: found.get(name, math.nan) for name in score_names(self._objective)}
+
+
+class Evaluator:
+    """Scores whole splits. `extras` are added up over the rows too, into `extra_sums`."""
+
+    def __init__(
+        self, model: Model, encoders: Mapping[str, Encoder], extras: Sequence[Value] = ()
+    ) -> None:
+        self._scores = Scores(model, encoders)
+        with using(FLOAT, model.dtype):
+            extras = [model.objective.without_blanks(value) for value in extras]
+        with using(FLOAT, "float64"):
+            self._extras = [ops.shard_sum(ops.cast(value, "float64")) for value in extras]
+        self.outputs = [*self._scores.sums, *self._scores.observed, *self._extras]
+        self.extra_sums: list[Array] = []
+
+    def start(self, runtime: Runtime, most_rows: int) -> None:
+        self._feeds = Feeds(runtime, chunk_rows(self.outputs, most_rows))
+        self._runner = ShardedRunner(self.outputs, self._feeds)
+
+    def __call__(self, rows: RowSource) -> dict[str, float]:
+        """Give the scores. One that reads a failed prediction is NaN."""
+        return self._gathered(rows).result()
+
+    def checked(self, rows: RowSource) -> dict[str, float]:
+        """Give the scores, or raise an error that names the first row whose prediction fails."""
+        scores = self._gathered(rows)
+        if not (failure := scores.failure()):
+            return scores.result()
+        suspects = chunks(len(rows), self._feeds.capacity)
+        while True:
+            failing = (x for x in suspects if self._score(rows, x).failure() == failure)
+            indices, first = next(failing, suspects[0])
+            if len(indices) == 1:
+                break
+            suspects = [(half, first + place) for half, place in split(indices, 2)]
+        raise NncliError(
+            f"{failure} on {rows.describe(int(indices[0]))}, so there is no score",
+            help="look for a value there that is out of a function's range, or far too large",
+        )
+
+    def _score(self, rows: RowSource, chunk: Shard) -> Scores:
+        self._runner.run(rows, *chunk)
+        own, results = self._scores.fresh(), self._runner.results
+        middle, end = len(own.sums), len(own.sums) + len(own.observed)
+        own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
+        return own
+
+    def _gathered(self, rows: RowSource) -> Scores:
+        scores, runner = self._scores.fresh(), self._runner
+        end = len(scores.sums) + len(scores.observed)
+
+        def score(chunk: Shard) -> tuple[dict[str, Array], list[Array]]:
+            return self._score(rows, chunk).state(), runner.results[end:]
+
+        self.extra_sums = [np.zeros(value.shape) for value in self._extras]
+        pieces = chunks(len(rows), self._feeds.capacity)
+        runner.add_up_rows(rows, pieces)
+        for state, parts in self._feeds.runtime.team.in_order(score, pieces):
+            scores.absorb(state)
+            for total, part in zip(self.extra_sums, parts, strict=True):
+                total += part[0]
+        return scores

@@ -1,0 +1,168 @@
+"""A trained model, opened from its file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nncli.data.dataset import Dataset, Given, Rows, load_dataset, read_rows
+from nncli.data.encoders import Encoder
+from nncli.data.fields import field_spec
+from nncli.data.splits.leaks import RowSketch
+from nncli.diagnostics import NncliError, Report
+from nncli.engine.choice import Work, choose_engine
+from nncli.engine.program import Engine
+from nncli.ir.graph import Graph, Value
+from nncli.ir.types import Array, show
+from nncli.model.builder import Mode
+from nncli.model.model import Blueprint, Model, output_names
+from nncli.model.plugins import HOW_TO_LOAD
+from nncli.parallel.process_group import ALONE, Team
+from nncli.recipe.data_options import DataOptions
+from nncli.recipe.field_options import FieldOptions
+from nncli.recipe.recipe import Recipe, recipe_from_text
+from nncli.recipe.stages import copies_after, stage_items, staged_data
+from nncli.runtime.runner import Runtime, chunk_rows, fields_read
+from nncli.runtime.weights import Weights
+from nncli.storage.model_file import MODEL_FILE
+from nncli.storage.run_folder import read_model, read_summary
+
+_WINDOW_KEYS = ("window", "offset", "pad")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """Its loss, metrics and data are those of its last stage."""
+
+    blueprint: Blueprint
+    model: Model
+    weights: Weights
+    encoders: Mapping[str, Encoder]
+    data: DataOptions
+    trained_on: Sequence[RowSketch] | None = ()
+    """As in `ModelFile`."""
+    diverged: str | None = None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.blueprint.recipe
+
+    @classmethod
+    def open(
+        cls, path: Path, report: Report, sets: Sequence[str] = (), withs: Sequence[Path] = ()
+    ) -> SavedModel:
+        file, text = read_model(path)
+        recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
+        if sets or withs:
+            _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
+        saved = cls.of(recipe.with_data_rules(file.data_rules), file.tensors, file.encoders, report)
+        diverged = file.diverged
+        if file.trained_on is None and (path.is_dir() or path.name == MODEL_FILE):
+            diverged = read_summary(path).get("error")  # all that tells of it in format 1
+        return replace(saved, trained_on=file.trained_on, diverged=diverged)
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        tensors: Mapping[str, Array],
+        encoders: Mapping[str, Encoder],
+        report: Report,
+        team: Team = ALONE,
+    ) -> SavedModel:
+        path = recipe.path
+        stages = stage_items(recipe, report).values()
+        *_, stage = stages
+        data, targets = staged_data(recipe, stage, report), output_names(recipe)
+        report.raise_errors()
+        assert data is not None
+        specs = {
+            name: field_spec(name, encoder, data, targets) for name, encoder in encoders.items()
+        }
+        blueprint = Blueprint(recipe, specs)
+        mode = Mode(copies=copies_after(recipe, stages))
+        model = blueprint.build(report, mode, stage)
+        if sizes := model.sizes_in(tensors):
+            blueprint = replace(blueprint, sizes=sizes)
+            model = blueprint.build(report, mode, stage)
+        if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
+            message = f"{path} has layers of a type that is not built in: `{unknown}`"
+            raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
+        for name, tensor in model.tensors.items():
+            if name not in tensors or tensors[name].shape != tensor.value.shape:
+                report.error(
+                    f"{path} has no `{name}` of shape {show(tensor.value.shape)}",
+                    help="a trained model's layers cannot change: `load` it into a new recipe",
+                )
+        report.raise_errors()
+        weights = Weights(model.tensors, recipe.dtype, team)
+        weights.alter(lambda: weights.assign({name: tensors[name] for name in model.tensors}))
+        return cls(blueprint, model, weights, encoders, data)
+
+    def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
+        """A `fused` run still opens without llvmlite, and a short job skips compiling."""
+        size = chunk_rows(outputs, rows)
+        asked = self.recipe.engine
+        if asked == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:
+            asked = "auto"
+        name = choose_engine(asked, [Work(Graph.of(outputs), size, -(-rows // size))])
+        return Runtime(Engine(name), self.weights, self.recipe.seed)
+
+    def splits(self, report: Report) -> dict[str, Rows]:
+        return self.dataset(report).splits
+
+    def dataset(self, report: Report) -> Dataset:
+        """Read the data that it was trained and scored on again."""
+        return load_dataset(
+            self.data,
+            targets=self.model.objective.targets,
+            seed=self.recipe.seed,
+            dtype=self.recipe.dtype,
+            report=report,
+            preset=self.encoders,
+        )
+
+    def read(
+        self,
+        source: Given,
+        outputs: Sequence[Value],
+        report: Report,
+        *,
+        predicting: bool,
+        keep: Sequence[str] = (),
+    ) -> Rows:
+        """Only the fields that `outputs` depend on are read."""
+        needed: Collection[str] = fields_read(outputs)
+        rows = read_rows(
+            source,
+            self.data,
+            {name: encoder for name, encoder in self.encoders.items() if name in needed},
+            targets=self.model.objective.targets,
+            dtype=self.recipe.dtype,
+            report=report,
+            predicting=predicting,
+            keep=keep,
+        )
+        report.raise_errors()
+        return rows
+
+
+def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
+    """The saved encoders read the data, so a change to a field would be ignored."""
+    if not (now.data and trained.data):
+        return
+
+    def encoding(field: FieldOptions | None) -> dict[str, Any]:
+        options = field.dump() if field else {}
+        return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
+
+    for name in now.data.fields | trained.data.fields:
+        if encoding(now.data.fields.get(name)) != encoding(trained.data.fields.get(name)):
+            report.error(
+                f"the field `{name}` cannot change in a trained model",
+                now.data.span("fields", name),
+                help="give the data the columns that it had in training, or `load` the model into "
+                "a new recipe",
+            )

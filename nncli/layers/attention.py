@@ -1,0 +1,92 @@
+"""Multi-head attention."""
+
+import math
+
+from nncli.diagnostics import NncliError
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.types import ShapeError, show
+from nncli.model.containers.stepping import RaggedLayer
+from nncli.model.initialisers import Init, XavierUniform, by_fan_in
+from nncli.model.registry import layer
+from nncli.model.scope import Scope
+from nncli.recipe.options import Bool, Count, Expr
+
+
+@layer("attention")
+class Attention(RaggedLayer):
+    """Attention on `[T, C]`, as `torch.nn.MultiheadAttention`.
+
+    With `from: [queries, memory]` it is cross-attention. A query that may see no key, as in an
+    empty text, attends to nothing and gives the output's bias.
+    """
+
+    heads: Count = 1
+    """How many heads share the channels."""
+    causal: Bool = False
+    """Whether a position sees only itself and those before it."""
+    lengths: Expr | None = None
+    """How many positions of the memory are real, such as `text.length`. The rest are hidden."""
+    init: Init | None = None
+    """How the weights start. Default: PyTorch's."""
+
+    input_counts = (1, 2)
+
+    def build(self, scope: Scope, x: Value, memory: Value | None = None) -> Value:
+        memory = memory or x
+        for each in (x, memory):
+            if len(each.shape) != 2:
+                raise ShapeError(
+                    f"`attention` needs a sequence [T, C], but got {show(each.shape)}",
+                    help="pass indices through an `embedding`, or `reshape` the input",
+                )
+        width = x.shape[1]
+        if width % self.heads != 0:
+            message = f"`heads` must divide the {width} channels"
+            raise NncliError(message, self.span("heads"), help="choose a divisor")
+
+        queries, keys, values = self._projected(scope, x, memory)  # [heads, T, C / heads]
+        scores = ops.matmul(queries, ops.transpose(keys, [0, 2, 1])) * (width // self.heads) ** -0.5
+        weights = _softmax_among(scores, self._visible(scope, x.shape[0], memory.shape[0]))
+        mixed = ops.reshape(ops.transpose(ops.matmul(weights, values), [1, 0, 2]), x.shape)
+        init = by_fan_in(width) if self.init is None else self.init
+        weight = scope.param("out_proj.weight", (width, width), init)
+        return ops.linear(mixed, weight, scope.param("out_proj.bias", (width,), 0))
+
+    def _projected(self, scope: Scope, x: Value, memory: Value) -> list[Value]:
+        width, sources = x.shape[1], (x, memory, memory)
+        init = XavierUniform() if self.init is None else self.init
+
+        def thirds(tensor: Value) -> list[Value]:
+            return [ops.slice_axis(tensor, 0, slice(n * width, (n + 1) * width)) for n in range(3)]
+
+        if memory.shape[1] == width:
+            weights = thirds(scope.param("in_proj_weight", (3 * width, width), init))
+        else:
+            weights = [
+                scope.param(f"{letter}_proj_weight", (width, source.shape[1]), init)
+                for letter, source in zip("qkv", sources, strict=True)
+            ]
+        biases = thirds(scope.param("in_proj_bias", (3 * width,), 0))
+        return [
+            ops.transpose(ops.reshape(y, [y.shape[0], self.heads, -1]), [1, 0, 2])
+            for y in map(ops.linear, sources, weights, biases)
+        ]
+
+    def _visible(self, scope: Scope, queries: int, keys: int) -> Value:
+        visible, places = ops.constant(True), ops.arange(keys)
+        if self.causal:
+            visible = places <= ops.expand_dims(ops.arange(queries), -1)
+        if lengths := self.row_lengths(scope, keys):
+            real = places < lengths
+            visible = ops.logical_and(visible, real) if self.causal else real
+        return visible
+
+
+def _softmax_among(scores: Value, visible: Value) -> Value:
+    """Zeros, not NaN, where nothing is visible."""
+    scores = ops.where(visible, scores, -math.inf)
+    peak = ops.stop_gradient(ops.reduce_max(scores, -1, keepdims=True))
+    powers = ops.exp(scores - ops.mask(peak > -math.inf, peak))
+    total = ops.reduce_sum(powers, -1, keepdims=True)
+    return powers * (1 / ops.where(ops.equal(total, 0), 1, total))

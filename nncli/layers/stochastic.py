@@ -1,0 +1,59 @@
+"""Layers that add noise in training, and are the identity outside it."""
+
+from typing import Annotated
+
+from nncli.ir import noise, ops
+from nncli.ir.graph import Value
+from nncli.layers.spatial import per_axis, spatial_sizes
+from nncli.model.registry import Layer, layer
+from nncli.model.scope import Scope
+from nncli.recipe.options import Int, Natural, Number, OneOrMany
+
+Probability = Annotated[float, Number(at_least=0, at_most=1)]
+
+
+@layer("dropout")
+class Dropout(Layer):
+    """Zeroes entries at random in training and scales up the rest, as `torch.nn.Dropout`."""
+
+    rate: Probability = 0.5
+    """The chance that an entry is zeroed."""
+
+    def build(self, scope: Scope, x: Value) -> Value:
+        if not scope.training or self.rate == 0:
+            return x
+        kept = noise.uniform(scope.fresh_key(), x.shape) >= self.rate
+        return ops.mask(kept, x * (1 / (1 - self.rate) if self.rate < 1 else 0.0))
+
+
+@layer("random_flip")
+class RandomFlip(Layer):
+    """Reverses an axis of some rows in training."""
+
+    axis: Int = -2
+    """The default is a picture's width: it is mirrored left to right."""
+    rate: Probability = 0.5
+    """The chance that a row is reversed."""
+
+    def build(self, scope: Scope, x: Value) -> Value:
+        flipped = ops.flip(x, [self.axis])
+        if not scope.training:
+            return x
+        return ops.where(noise.uniform(scope.fresh_key(), ()) < self.rate, flipped, x)
+
+
+@layer("random_crop")
+class RandomCrop(Layer):
+    """Shifts each row at random in training: it is padded with zeros and cropped to its size."""
+
+    padding: OneOrMany[Natural] = (4,)
+    """The largest shift: one number, or one for each spatial axis."""
+
+    def build(self, scope: Scope, x: Value) -> Value:
+        sizes = spatial_sizes(x)
+        for axis, width in enumerate(per_axis(self, "padding", sizes)):
+            if scope.training and width:
+                start = ops.cast(noise.uniform(scope.fresh_key(), ()) * (2 * width + 1), "int64")
+                places = start + ops.arange(sizes[axis])
+                x = ops.subscript(ops.pad(x, axis, width), [*[slice(None)] * axis, places])
+        return x

@@ -1,1 +1,0 @@
-"""Running a model on rows, and what is saved: formats, the run folder, loading, prediction."""

@@ -1,0 +1,1 @@
+"""This package reads files, and a caller's data, into typed columns."""

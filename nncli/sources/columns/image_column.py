@@ -1,0 +1,79 @@
+"""Columns of picture files: named by their paths, or held whole."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column, Kind, Origin
+from nncli.sources.columns.notation import Notation
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif"),
+)
+
+PictureFile = Path | bytes
+
+
+class PictureColumn(Column):
+    """Picture files, which only an `image` field can read."""
+
+    def __init__(
+        self, name: str, origin: Origin, paths: Sequence[str], contents: Sequence[bytes | None] = ()
+    ) -> None:
+        """A row's content goes before its path. A row with neither is blank."""
+        super().__init__(name, origin, ())
+        self._paths = paths
+        self._contents = contents or [None] * len(paths)
+
+    @classmethod
+    def of(cls, column: Column) -> PictureColumn | None:
+        """The files that a column holds or names; None if it holds pixels."""
+        if isinstance(column, PictureColumn):
+            return column
+        if column.row_shape:
+            return None
+        texts, places = column.labels.texts, column.labels.places(column.labels.values)
+        return cls(column.name, column.origin, [texts[place] for place in places.tolist()])
+
+    def file(self, row: int) -> PictureFile:
+        if content := self._contents[row]:
+            return content
+        folder, name = self.origin.locate(row)[0].folder, self._paths[row]
+        if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110 (it never raises)
+            name = name.replace("\\", "/")  # the table was written on Windows
+        return folder / name
+
+    def missing(self) -> Array:
+        pairs = zip(self._paths, self._contents, strict=True)
+        return np.array([not (path or content) for path, content in pairs], bool)
+
+    def spelt(self) -> Array:
+        return np.array(self._paths, str)
+
+    def cell(self, row: int, entry: int) -> str:
+        return self._paths[row]
+
+    def kind(self, rows: Array) -> NoReturn:
+        self._refuse()
+
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> NoReturn:
+        self._refuse()
+
+    @property
+    def labels(self) -> NoReturn:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise NncliError(
+            f"cannot read column `{self.name}` of {self.origin.files[0].name} as numbers or text: "
+            "it holds pictures or other binary data",
+            help="read it with an `image` field, or leave it out",
+        )

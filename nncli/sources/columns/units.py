@@ -1,0 +1,122 @@
+"""The currencies and units that may stand beside a number, and how they convert."""
+
+import math
+import unicodedata
+
+from nncli.sources.columns.notation import Notation
+
+CURRENCY_CODES = (
+    *("USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "INR", "BRL", "MXN"),
+    *("SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "ZAR", "SGD", "HKD", "KRW", "TRY", "RUB"),
+    *("kr", "zł", "Kč", "Rs"),
+)
+
+_DAY = 86_400
+_SIZES: dict[str, dict[str, float]] = {
+    "mass": {
+        "µg mcg": 1e-6,
+        "mg": 1e-3,
+        "g gram": 1,
+        "kg kilo kilogram": 1e3,
+        "tonne": 1e6,
+        "oz ounce": 28.349523125,
+        "lb pound": 453.59237,
+    },
+    "length": {
+        "nm": 1e-9,
+        "µm": 1e-6,
+        "mm": 1e-3,
+        "cm": 1e-2,
+        "m metre meter": 1,
+        "km": 1e3,
+        "in inch inches": 0.0254,
+        "ft foot feet": 0.3048,
+        "yd yard": 0.9144,
+        "mi mile": 1609.344,
+    },
+    "area": {"cm² cm2": 1e-4, "m² m2 sqm": 1, "ha": 1e4, "km² km2": 1e6, "ft² sqft": 0.09290304},
+    "volume": {"ml cc": 1e-3, "cl": 1e-2, "dl": 0.1, "l L litre liter": 1, "m³ m3": 1e3},
+    "time": {
+        "ns duration[ns]": 1e-9,
+        "µs us duration[us]": 1e-6,
+        "ms duration[ms]": 1e-3,
+        "s sec second duration[s]": 1,
+        "min minute": 60,
+        "h hr hour": 3600,
+        "d day": _DAY,
+        "wk week": 7 * _DAY,
+    },
+    "calendar time": {"mo month": 1, "yr year": 12},
+    "speed": {"m/s": 3.6, "km/h kph kmh": 1, "mph": 1.609344},
+    "power": {"W": 1, "kW": 1e3, "MW": 1e6},
+    "energy": {"Wh": 1, "kWh": 1e3, "MWh": 1e6},
+    "frequency": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
+    "pressure": {"Pa": 1, "hPa mbar": 100, "kPa": 1e3, "bar": 1e5, "MPa": 1e6},
+    "euros": {"€ EUR": 1},
+    "pounds sterling": {"£ GBP": 1},
+}
+_UNITS = {
+    name: (quantity, size)
+    for quantity, sizes in _SIZES.items()
+    for names, size in sizes.items()
+    for name in names.split()
+}
+_WITHOUT_FACTOR = ("%", "‰", "°", "°C", "°F", "kB", "KB", "MB", "GB", "TB")
+_MULTIPLIERS = ("%", "‰", "k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion")
+
+
+def canonical(unit: str) -> str:
+    """One spelling stands for `kg`, `KG` and `kgs.`, or for `room` and `Rooms`."""
+    unit = unit.removesuffix(".").replace("\N{GREEK SMALL LETTER MU}", "\N{MICRO SIGN}")
+    if len(unit) < 2 or is_known(unit):
+        return unit
+    lower = unit.lower()
+    singular = lower.removesuffix("s") if len(lower) > 2 else lower
+    is_word = len(unit) > 3 and unit.isalpha()
+    return lower if lower in _UNITS else singular if singular in _UNITS or is_word else unit
+
+
+def is_currency(unit: str) -> bool:
+    return unit in CURRENCY_CODES or any(unicodedata.category(each) == "Sc" for each in unit)
+
+
+def is_known(unit: str) -> bool:
+    return unit in _UNITS or unit in _WITHOUT_FACTOR or is_currency(unit)
+
+
+def is_measure(unit: str) -> bool:
+    """Whether a unit is neither money nor a percent sign."""
+    return unit not in ("", "%") and not is_currency(unit)
+
+
+def is_multiplier(unit: str) -> bool:
+    """A bare number beside these may or may not have been multiplied already."""
+    return unit in _MULTIPLIERS
+
+
+def is_duration(unit: str) -> bool:
+    """A file's type gives such a unit, and its user seldom knows which."""
+    return unit.startswith("duration[")
+
+
+def ratio(unit: str, wanted: str) -> float:
+    """The result turns a value in `unit` into one in `wanted`. It is NaN if nothing does."""
+    if unit == wanted:
+        return 1.0
+    if unit in _UNITS and wanted in _UNITS and _UNITS[unit][0] == _UNITS[wanted][0]:
+        return _UNITS[unit][1] / _UNITS[wanted][1]
+    return math.nan
+
+
+def factor(unit: str, notation: Notation) -> float:
+    """This is `ratio` for a cell of a column. A bare number has the unit `""`."""
+    return ratio(unit, notation.unit) if unit or notation.needs_unit else 1.0
+
+
+def mismatch(notation: Notation, whose: str) -> tuple[str, str]:
+    """The result is the problem and the help for a cell that has no `factor`."""
+    if not notation.unit:
+        return f"has a unit, but {whose} have none", f"write it as {whose} are written"
+    if is_duration(notation.unit):
+        return f"is no duration, as {whose} are", "store a duration, or give a unit, as in `90 s`"
+    return f"is not in `{notation.unit}`, as {whose} are", f"write it as {whose} are written"

@@ -1,0 +1,132 @@
+"""Sources made of arrays: an .npz archive, or one .npy or IDX file for each column."""
+
+from __future__ import annotations
+
+import math
+import struct
+import zipfile
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Origin, TextFormat
+from nncli.sources.files import no_rows, read_bytes, reading, suffix
+from nncli.sources.source import Source
+
+_NPY_MAGIC = b"\x93NUMPY"
+_NPY_FAULTS = (ValueError, SyntaxError, TokenError)
+_ZIP_FAULTS = (KeyError, RuntimeError, ValueError)
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+class ArraySource(Source):
+    """Each column is read from its file when it is first asked for."""
+
+    def __init__(self, name: str, files: Mapping[str, Path], date_format: str | None) -> None:
+        super().__init__(name, list(files))
+        self._files = {column.strip(): (column, path) for column, path in files.items()}
+        self._date_format = date_format
+        self._first: Column | None = None
+
+    @classmethod
+    def of_archive(cls, path: Path, date_format: str | None) -> ArraySource:
+        with reading(path, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
+            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        if not names:
+            raise no_rows(path.name)
+        return cls(path.name, dict.fromkeys(names, path), date_format)
+
+    @property
+    def origin(self) -> Origin:
+        return (self._first or self.column(self.names[0])).origin
+
+    def _read(self, name: str) -> Column:
+        key, path = self._files[name]
+        array = _read_member(path, key) if suffix(path) == ".npz" else _read_file(path)
+        if not array.ndim or not len(array):
+            raise no_rows(f"array `{name}` of {path.name}")
+        column = self._typed(name, path, array)
+        self._first = self._first or column
+        if len(array) != len(self):
+            raise NncliError(
+                f"column `{name}` of {path.name} has {len(array):,} rows, "
+                f"but `{self._first.name}` has {len(self):,}",
+                help="the first axis of every array counts the same rows",
+            )
+        return column
+
+    def _typed(self, name: str, path: Path, array: Array) -> Column:
+        origin = Origin([FileRows(path.name, len(array), folder=path.parent)])
+        if array.dtype.kind in "biuf":
+            return ArrayColumn(name, origin, array)
+        if array.dtype.kind not in "SUM":
+            raise NncliError(
+                f"column `{name}` of {path.name} has the type {array.dtype}",
+                help="save it as real numbers, booleans, text or dates",
+            )
+        from nncli.sources.arrow import from_texts
+        from nncli.sources.columns.text_column import TextColumn
+
+        if array.dtype.kind == "M":
+            array = array.astype(np.promote_types(array.dtype, "datetime64[D]"))
+        with reading(path, ValueError):
+            cells = from_texts(array)
+            cells.validate(full=True)
+        format = TextFormat(date_format=self._date_format)
+        return TextColumn(name, origin, lambda: cells, array.shape, format)
+
+
+def _read_member(path: Path, key: str) -> Array:
+    with reading(path, *_NPY_FAULTS, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
+        try:
+            with archive.open(f"{key}.npy") as member:
+                return np.asarray(np.lib.format.read_array(member, allow_pickle=False))
+        except ValueError as error:
+            raise _explained(error, f"array `{key}` of {path.name}") from error
+
+
+def _read_file(path: Path) -> Array:
+    """A .npy or IDX file, mapped into memory unless it is compressed."""
+    with reading(path, *_NPY_FAULTS, struct.error):
+        compressed = path.suffix.lower() == ".gz"
+        data = (
+            np.frombuffer(read_bytes(path), np.uint8) if compressed else np.memmap(path, mode="r")
+        )
+        if bytes(data[: len(_NPY_MAGIC)]) != _NPY_MAGIC:
+            return _parse_idx(data, path)
+        try:
+            array: Array = (
+                np.load(BytesIO(data.data)) if compressed else np.load(path, mmap_mode="r")
+            )
+        except ValueError as error:
+            raise _explained(error, path.name) from error
+        return array
+
+
+def _parse_idx(data: Array, path: Path) -> Array:
+    zero, code, rank = struct.unpack(">HBB", bytes(data[:4]))
+    if zero or code not in _IDX_TYPES:
+        raise NncliError(
+            f"{path.name} is neither a .npy nor an IDX file",
+            help="name a table or an .npz directly, as in `train: FILE`",
+        )
+    start = 4 + 4 * rank
+    shape = struct.unpack(f">{rank}I", bytes(data[4:start]))
+    dtype = np.dtype(_IDX_TYPES[code])
+    if len(data) - start != math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"its length does not fit the shape {list(shape)} in its header")
+    return data[start:].view(dtype).reshape(shape)
+
+
+def _explained(error: ValueError, what: str) -> Exception:
+    if "object" not in str(error).lower():
+        return ValueError(str(error))
+    return NncliError(
+        f"{what} holds Python objects, and loading those could run code",
+        help="save it again after `array.astype(str)` or `array.astype(float)`",
+    )

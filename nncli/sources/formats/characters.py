@@ -1,0 +1,71 @@
+"""Plain text, as one character a row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nncli.diagnostics import NncliError
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, Origin
+from nncli.sources.columns.notation import Notation
+from nncli.sources.files import no_rows, read_utf8
+from nncli.sources.source import Source
+
+
+class CharacterColumn(ArrayColumn):
+    """Code points. Each is a label, white space too, so none is blank."""
+
+    def kind(self, rows: Array) -> Kind:
+        return "text"
+
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
+        raise NncliError(
+            f"column `{self.name}` of {self.origin.files[0].name} holds characters, not {kind}s",
+            help="read it as a `category`; if the file is a table, end its name in .csv",
+        )
+
+    def spelt(self) -> Array:
+        return self._array.view("<U1")
+
+    def cell(self, row: int, entry: int) -> str:
+        character = super().cell(row, entry)
+        return character if character.isprintable() else repr(character)[1:-1]
+
+    def _label(self, value: Any) -> str:
+        return chr(value)
+
+
+class CharacterSource(Source):
+    def __init__(self, name: str, paths: Sequence[Path], encoding: str) -> None:
+        super().__init__(name, ["char"])
+        texts = (read_utf8(path, encoding).decode() for path in paths)
+        parts = [np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts]
+        self._code_points = np.concatenate(parts)
+        self._origin = Origin(list(map(_file_rows, paths, parts)))
+        if not len(self):
+            raise no_rows(name)
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def column(self, name: str) -> Column:
+        try:
+            return super().column(name)
+        except NncliError:
+            raise NncliError(
+                f"{self.name} has no column `{name}`: a .txt file has only `char`",
+                help="set `column: char`; if the file is a table, end its name in .csv",
+            ) from None
+
+    def _read(self, name: str) -> Column:
+        return CharacterColumn(name, self.origin, self._code_points)
+
+
+def _file_rows(path: Path, code_points: Array) -> FileRows:
+    ends_line = code_points == ord("\n")
+    return FileRows(path.name, len(code_points), ends_line.cumsum(dtype=np.int32) - ends_line + 1)

@@ -1,0 +1,77 @@
+"""Sources made of picture files: a folder, a glob or a single one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nncli.diagnostics import NncliError
+from nncli.sources.columns.column import Column, FileRows, Origin
+from nncli.sources.columns.image_column import SUFFIXES, PictureColumn
+from nncli.sources.files import reading
+from nncli.sources.source import Source, folded
+
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+class FolderSource(Source):
+    """A picture's class is the first folder on its path from `root`."""
+
+    def __init__(
+        self, root: Path, pictures: Iterable[Path], rules: int, alias: str | None = None
+    ) -> None:
+        """`alias` is another name for `image`: the column that a trained model reads."""
+        paths = sorted(picture.relative_to(root).parts for picture in pictures)
+        if not paths:
+            raise NncliError(
+                f"the folder {root} holds no pictures",
+                help=f"give a folder of CLASS/picture files, or a glob such as {root / '*.csv'}",
+            )
+        self._texts = {"file": ["/".join(parts) for parts in paths]}
+        if any(labels := [parts[0] if len(parts) > 1 else "" for parts in paths]):
+            self._texts["label"] = labels
+        names = ["image", *self._texts]
+        if alias is not None and folded(alias) not in names:
+            names.append(alias)
+        super().__init__(str(root), names)
+        files = self._texts["file"]
+        self._origin = Origin([FileRows(self.name, len(files), folder=root, row_names=files)])
+        classes = set(labels) - {""}
+        are_splits = rules > 1 and len(classes) > 1 and set(map(folded, classes)) <= _SPLIT_NAMES
+        self._split_names = ", ".join(sorted(classes)) if are_splits else ""
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def _read(self, name: str) -> Column:
+        if name not in self._texts:
+            return PictureColumn(name, self.origin, self._texts["file"])
+        if name == "label" and self._split_names:
+            raise NncliError(
+                f"the classes of {self.name} are named like splits: {self._split_names}",
+                help="name each split's own folder, as in `train: pictures/train`; "
+                "if they are classes, rename one",
+            )
+        from nncli.sources.arrow import from_texts
+        from nncli.sources.columns.text_column import TextColumn
+
+        return TextColumn(name, self.origin, lambda: from_texts(self._texts[name]), (len(self),))
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """At any depth. Links are followed, unless they lead back to a folder `above`."""
+    with reading(folder):
+        if (real := folder.resolve()) in above:
+            return
+        for entry in folder.iterdir():
+            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
+                continue
+            if entry.is_dir():
+                yield from pictures_under(entry, above | {real})
+            elif is_picture(entry):
+                yield entry

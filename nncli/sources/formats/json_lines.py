@@ -1,0 +1,71 @@
+"""JSON Lines: one object on each line."""
+
+import json
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from nncli.diagnostics import NncliError
+from nncli.sources.files import no_rows, read_utf8, reading
+from nncli.sources.formats.tables import Sheet, unnested
+
+_BLOCK_BYTES = 1 << 26  # no row may be longer
+
+
+def read_json_lines(path: Path, encoding: str) -> Sheet:
+    data = read_utf8(path, encoding)
+    lines = np.array([number for number, line in enumerate(BytesIO(data), 1) if not line.isspace()])
+    if not len(lines):
+        raise no_rows(path.name)
+    with reading(path, pa.ArrowException, RecursionError):
+        try:
+            table = _parse(data)
+        except pa.ArrowException:
+            table = None
+        if table is None or len(table) != len(lines):
+            table = _parse(_with_values_as_text(data, path))
+            return Sheet(path, unnested(table), lines, has_typed_numbers=True)
+    return Sheet(path, unnested(table), lines)
+
+
+def _parse(data: bytes) -> Any:
+    def read(schema: Any) -> Any:
+        return pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+
+    table = read(None)
+    # Arrow takes text that looks like a date for a timestamp, which loses its spelling.
+    fields = [
+        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+        for field in table.schema
+    ]
+    return table if pa.schema(fields) == table.schema else read(pa.schema(fields))
+
+
+def _with_values_as_text(data: bytes, path: Path) -> bytes:
+    """The slow way, for what Arrow refuses: mixed types, NaN, huge integers, or a real fault."""
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+    records = []
+    for number, line in enumerate(BytesIO(data), 1):
+        if line.isspace():
+            continue
+        try:
+            record = decoder.decode(line.decode())
+            if not isinstance(record, dict):
+                raise json.JSONDecodeError("Expecting '{'", "", 0)
+        except json.JSONDecodeError as error:
+            raise NncliError(
+                f"row {number} of {path.name} is not a JSON object: "
+                f"{error.msg.lower()} at character {error.pos + 1}",
+                help='JSON Lines has one whole object on each line, as in {"x": 1, "y": "a"}',
+            ) from error
+        spelt = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
+        records.append(json.dumps(spelt))
+    return "\n".join(records).encode()

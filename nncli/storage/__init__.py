@@ -1,0 +1,1 @@
+"""This package reads and writes saved files: models, checkpoints, run folders and predictions."""

@@ -1,0 +1,62 @@
+"""Several runs' scores, and the settings in which their resolved recipes differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from nncli.diagnostics import NncliError, Report
+from nncli.recipe.recipe import ORDERED
+from nncli.recipe.yaml_io import parse_yaml
+from nncli.storage.run_folder import read_recipe_text, read_summary
+
+_FACTS = ("parameters", "steps", "workers", "seconds")
+
+
+def compare(runs: Sequence[Path], report: Report) -> list[dict[str, Any]]:
+    """No model is built, so neither the data nor a plug-in is needed."""
+    found: list[dict[str, Any]] = []
+    recipes = []
+    for run in runs:
+        with report.catching():
+            recipes.append(_recipe(run, report))
+            summary = read_summary(run)
+            if reason := _shortfall(summary):
+                report.warn(f"{run} {reason}")
+            facts = {key: summary.get(key) for key in _FACTS}
+            found.append({"run": str(run), **facts, "metrics": summary.get("metrics", {})})
+    report.raise_errors()
+    settings = dict(_differences(recipes, ()))
+    for place, each in enumerate(found):
+        each["settings"] = {key: values[place] for key, values in settings.items()}
+    return found
+
+
+def _recipe(run: Path, report: Report) -> Any:
+    if (tree := parse_yaml(read_recipe_text(run), str(run), Path(), report)) is None:
+        raise NncliError.of(report.errors)
+    return tree.plain()
+
+
+def _shortfall(summary: dict[str, Any]) -> str | None:
+    if not summary:
+        return "has no scores: it is unfinished, or a model without its run folder"
+    if "error" in summary:
+        return f"has no scores: {summary['error']}"
+    return f"was stopped by signal {summary['signal']}" if "signal" in summary else None
+
+
+def _differences(values: list[Any], path: tuple[str, ...]) -> Iterator[tuple[str, list[Any]]]:
+    """Keys are those of `--set`. What a recipe lacks is None."""
+    if not all(isinstance(each, dict) for each in values):
+        if any(each != values[0] for each in values):
+            yield ".".join(path), values
+        return
+    keys = dict.fromkeys(key for each in values for key in each)
+    shared = {key for key in keys if all(key in each for each in values)}
+    orders = {tuple(key for key in each if key in shared) for each in values}
+    if path and path[-1] in ORDERED and len(orders) > 1:
+        yield f"order of {'.'.join(path)}", [list(each) for each in values]
+    for key in keys:
+        yield from _differences([each.get(key) for each in values], (*path, key))

@@ -1,0 +1,55 @@
+"""The files of a run folder, and how to tell them from a user's files of the same names."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from nncli.diagnostics import NncliError
+from nncli.storage.checkpoint import CHECKPOINT_FILE
+from nncli.storage.model_file import MODEL_FILE, ModelFile
+
+RECIPE_FILE, METRICS_FILE, SUMMARY_FILE = "recipe.yaml", "metrics.jsonl", "summary.json"
+REPORT_FILE, BEST_FILE = "report.html", "best.safetensors"
+
+_RECORD = rb'\{(?:"stage": ".*", )?"step": \d+, "epoch": \d+, "seconds": .*"train": \{.*\}\r?\n'
+_CUT_RECORD = rb'(?:\{(?:"(?:s(?:t.*)?)?)?)?\0*'  # what a full disk or a power cut leaves
+_CONTENTS = {
+    RECIPE_FILE: rb"version: \d+\nseed: \d+\ndtype: \w+\nengine: \w+\ndata:\n(?:(?! *#).*\n)*"
+    rb"parallel:\n  threads: \d+\n  shards: \d+\n",
+    METRICS_FILE: rb"(?:%b)*+%b" % (_RECORD, _CUT_RECORD),
+    SUMMARY_FILE: rb'(?s)\{\n  "run": .*\n  "step_ms": .*\n  "kept_step": .*',
+    REPORT_FILE: rb"(?s).*: nncli report</title>.*",
+    MODEL_FILE: rb'(?s).{8}\{"__metadata__":\{"nncli.*',
+}
+REPLACED_FILES = tuple(_CONTENTS)
+"""A resumed run writes these anew. It also replaces its checkpoint, which reading has checked."""
+RUN_FILES = (*REPLACED_FILES, CHECKPOINT_FILE, BEST_FILE)
+_HEAD_BYTES = 4096
+_HASH_LINE = b"# Written by nncli: "
+
+
+def with_hash(recipe: bytes) -> bytes:
+    """A last line holds the text's hash, so that any edit shows."""
+    return recipe + _HASH_LINE + hashlib.sha256(recipe).hexdigest()[:16].encode() + b"\n"
+
+
+def is_foreign(path: Path) -> bool:
+    """This tells whether something that training did not write has the name of a run's file."""
+    if not path.is_file():
+        return os.path.lexists(path)
+    with path.open("rb") as file:
+        is_long = path.name in (REPORT_FILE, MODEL_FILE)
+        content = file.read(_HEAD_BYTES if is_long else -1)
+    if path.name == RECIPE_FILE and _HASH_LINE in content:
+        return content != with_hash(content.rpartition(_HASH_LINE)[0])
+    if path.name == RECIPE_FILE and path.with_name(MODEL_FILE).is_file():
+        with suppress(NncliError):  # without a hash, the model's copy shows an edit
+            return content.decode(errors="replace") != ModelFile.read(path.parent).recipe
+    if path.name == METRICS_FILE and content and b"\n" not in content:  # too little to go by
+        recipe = path.with_name(RECIPE_FILE)
+        return not recipe.exists() or is_foreign(recipe)
+    return not re.fullmatch(_CONTENTS[path.name], content)

@@ -1,0 +1,131 @@
+"""Writing predictions as CSV, Parquet or npz."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+import numpy as np
+
+from nncli.diagnostics import NncliError, printable
+from nncli.ir.types import Array
+from nncli.storage.atomic_files import open_output
+
+Columns = Mapping[str, Array]
+_SIGN = r"[-+=@\uff0d\uff0b\uff1d\uff20]"  # full-width signs too
+_FORMULA_START = re.compile(rf"[\t\r]|\s*{_SIGN}")
+_INNER_START = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|")*{_SIGN})')
+_NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
+_ROWS_AT_ONCE = 10_000
+
+
+def writer_for(path: Path) -> Callable[[Columns], None]:
+    """A command calls this before it does any work, as it checks the name."""
+    writers = {".csv": _save_csv, ".parquet": _save_parquet, ".npz": _save_npz}
+    if path.suffix.lower() not in writers:
+        raise NncliError(f"cannot write {path}", help="end its name in .csv, .parquet or .npz")
+
+    def save(columns: Columns) -> None:
+        with open_output(path) as file:
+            writers[path.suffix.lower()](columns, file)
+
+    return save
+
+
+def flat_columns(columns: Columns) -> list[tuple[str, Array]]:
+    """An array becomes a column for each entry: `NAME_0`, `NAME_1`, or `NAME_0_0` for a matrix."""
+    return [
+        (name if array[:1].size <= 1 else "_".join([name, *map(str, entry)]), array[:, *entry])
+        for name, array in columns.items()
+        for entry in np.ndindex(array.shape[1:])
+    ]
+
+
+def check_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise NncliError(
+                f"the result would have {count} columns named `{name}`",
+                help="give an output another name, or keep fewer columns",
+            )
+
+
+def write_csv(columns: Columns, file: TextIO) -> None:
+    flat = flat_columns(columns)
+    as_cell = (lambda text: printable(_inert(text))) if file.isatty() else _inert
+    # The writer quotes only the characters that end its lines, and readers end one at `\r` too.
+    writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
+    check_distinct(header := [as_cell(name) for name, _ in flat])
+    writer.writerow(header)
+    for start in range(0, len(flat[0][1]), _ROWS_AT_ONCE):
+        cells = (_cells(column[start : start + _ROWS_AT_ONCE], as_cell) for _, column in flat)
+        writer.writerows(zip(*cells, strict=True))
+
+
+@dataclass(frozen=True)
+class _UnixLines:
+    file: TextIO
+
+    def write(self, line: str) -> None:
+        self.file.write(line[:-2] + "\n")
+
+
+def _cells(column: Array, as_cell: Callable[[str], str]) -> list[Any]:
+    texts: list[Any] = column.astype(str).tolist()  # a float32 prints no more digits than it has
+    return texts if column.dtype.kind in "biuf" else list(map(as_cell, texts))
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula, unless a `'` leads it.
+
+    One that splits at `;` or tabs misses our quotes, so a cell may also start after one of those
+    or after a line break.
+    """
+
+    def escaped(separator: re.Match[str]) -> str:
+        end = text.find(separator[0], separator.end())
+        cell = text[separator.end() : end if end >= 0 else None]
+        return separator[0] if _is_harmless(cell) else f"{separator[0]}'"
+
+    is_formula = _FORMULA_START.match(text) and not _is_harmless(text)
+    inert = _INNER_START.sub(escaped, text)
+    return f"'{inert}" if is_formula else inert
+
+
+def _is_harmless(cell: str) -> bool:
+    """A number is no formula, nor is a lone sign, such as a character model predicts."""
+    return len(cell.strip()) <= 1 or bool(_NUMBER.fullmatch(cell))
+
+
+def _save_csv(columns: Columns, file: BinaryIO) -> None:
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    write_csv(columns, text)
+    text.detach()  # it flushes, and leaves `file` open
+
+
+def _save_parquet(columns: Columns, file: BinaryIO) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    def nested(array: Array) -> Any:
+        column = pyarrow.array(array.reshape(-1))
+        for size in reversed(array.shape[1:]):
+            column = pyarrow.FixedSizeListArray.from_arrays(column, size)
+        return column
+
+    pyarrow.parquet.write_table(pyarrow.table({k: nested(v) for k, v in columns.items()}), file)
+
+
+def _save_npz(columns: Columns, file: BinaryIO) -> None:
+    with zipfile.ZipFile(file, "w") as archive:  # `np.savez` cannot name an array `file`
+        for name, array in columns.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                plain = array.astype(str) if array.dtype == object else array
+                np.lib.format.write_array(member, plain, allow_pickle=False)

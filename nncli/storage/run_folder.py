@@ -1,0 +1,239 @@
+"""The run folder."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from nncli.diagnostics import NncliError
+from nncli.storage.atomic_files import write_whole
+from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
+from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.storage.own_files import (
+    METRICS_FILE,
+    RECIPE_FILE,
+    REPLACED_FILES,
+    REPORT_FILE,
+    RUN_FILES,
+    SUMMARY_FILE,
+    is_foreign,
+    with_hash,
+)
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+
+def to_json(data: Any, indent: int | None = None) -> str:
+    """Strict JSON, which has no NaN or infinity: they become null."""
+
+    def finite(each: Any) -> Any:
+        if isinstance(each, Mapping):
+            return {key: finite(value) for key, value in each.items()}
+        if isinstance(each, list | tuple):
+            return list(map(finite, each))
+        return None if isinstance(each, float) and not math.isfinite(each) else each
+
+    return json.dumps(finite(data), indent=indent)
+
+
+def read_model(run: Path) -> tuple[ModelFile, str]:
+    """With its recipe. Here and below, `run` is a run folder or a model file."""
+    if not (run / MODEL_FILE if run.is_dir() else run).is_file() or run.suffix == ".yaml":
+        raise NncliError(
+            f"{run} is no trained run",
+            help=f"give the folder that `nncli train` made, or its {MODEL_FILE}",
+        )
+    file = ModelFile.read(run)
+    if file.recipe is None:
+        raise NncliError(f"{run} holds no recipe", help="name it under `load` in a recipe")
+    return file, file.recipe
+
+
+def read_recipe_text(run: Path) -> str:
+    """The model's own copy comes first, as people edit `recipe.yaml` to train it again."""
+    if (run / RECIPE_FILE).is_file() and not (run / MODEL_FILE).exists():
+        return (run / RECIPE_FILE).read_text(encoding="utf-8", errors="replace")
+    return read_model(run)[1]
+
+
+def read_log(folder: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, (folder / METRICS_FILE).read_bytes().splitlines()))
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    path = (run.parent if run.name == MODEL_FILE else run) / SUMMARY_FILE
+    if not path.is_file():
+        return {}
+    with suppress(ValueError):
+        if isinstance(summary := json.loads(path.read_bytes()), dict):
+            return summary
+    raise NncliError(f"{path} is damaged", help="copy it again, or remove it")
+
+
+class RunFolder(ExitStack):
+    """Use it in a `with`. From `reopen` or `begin` on, no other process can train into it."""
+
+    def __init__(self, path: Path | None, name: str) -> None:
+        """Without a path: `runs/NAME`, then `runs/NAME-2` and so on."""
+        super().__init__()
+        self.path, self._is_named = path or Path("runs", name), path is not None
+        self._log: BinaryIO | None = None
+        self._records = 0
+        self._is_new = False
+
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    def reopen(self) -> Checkpoint | None:
+        """For `--resume`. Without a path, it is the last of the numbered folders."""
+        for path in itertools.takewhile(Path.exists, self._candidates()):
+            self.path = path
+        if not self._holds(CHECKPOINT_FILE, METRICS_FILE):
+            return None
+        self._check_own_files()
+        if not self._holds(METRICS_FILE):  # the lock would leave a log in a stranger's folder
+            Checkpoint.read(self.path / CHECKPOINT_FILE)
+        self._lock()
+        if self._holds(CHECKPOINT_FILE):
+            return Checkpoint.read(self.path / CHECKPOINT_FILE)
+        if self._holds(MODEL_FILE):
+            advice = "train into a new folder that starts from this run with `load`"
+            raise NncliError(f"{self.path} holds a run without a checkpoint", help=advice)
+        return None
+
+    def begin(self, recipe: str, records: int = 0) -> None:
+        """A reopened folder keeps that many lines of its log."""
+        if not self._log:
+            self._claim()
+        assert self._log
+        self._log.seek(0)
+        kept = self._log.read().split(b"\n")[:-1][:records]
+        self._log.truncate(sum(map(len, kept)) + len(kept))
+        self._records = len(kept)
+        for name in (SUMMARY_FILE, REPORT_FILE):  # they would describe other weights
+            if not is_foreign(self.path / name):
+                (self.path / name).unlink(missing_ok=True)
+        self.push(self._release_if_unused)
+        if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
+            write_whole(self.path / RECIPE_FILE, with_hash(recipe.encode()))
+
+    def unused(self, name: str) -> Path:
+        """This gives the first free one of `best.safetensors`, `best-2.safetensors` and so on."""
+        first = self.path / name
+        others = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+        return next(path for path in itertools.chain([first], others) if not os.path.lexists(path))
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        assert self._log
+        with writing(self.path / METRICS_FILE):
+            line = to_json(record).encode() + b"\n"
+            while line:  # a disk that fills up takes a part first
+                line = line[self._log.write(line) :]
+        self._records += 1
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        """It learns how long the log is, so that a resumed run can cut off what came after."""
+        assert self._log
+        with writing(self.path / CHECKPOINT_FILE):
+            os.fsync(self._log.fileno())
+            about = {**checkpoint.about, "records": self._records}
+            Checkpoint(checkpoint.arrays, about).write(self.path / CHECKPOINT_FILE)
+
+    def summarise(self, summary: Mapping[str, Any]) -> None:
+        with writing(self.path / SUMMARY_FILE):
+            write_whole(self.path / SUMMARY_FILE, (to_json(summary, indent=2) + "\n").encode())
+
+    def _candidates(self) -> Iterator[Path]:
+        yield (first := self.path)
+        for number in () if self._is_named else itertools.count(2):
+            yield first.with_name(f"{first.name}-{number}")
+
+    def _claim(self) -> None:
+        for path in self._candidates():
+            self.path = path
+            with suppress(FileExistsError):
+                self._is_new = not self.path.exists()
+                self.path.mkdir(parents=True, exist_ok=self._is_named)
+                if not self._holds(*RUN_FILES):
+                    self._lock()
+                    return
+        if not self.path.is_dir():
+            raise NncliError(f"{self.path} is a file", help="give `--out` a folder")
+        if self._holds(METRICS_FILE):
+            with suppress(PermissionError):
+                self._lock()  # a live run has its own message
+        names = ", ".join(filter(self._holds, RUN_FILES))
+        if not self._holds(CHECKPOINT_FILE, MODEL_FILE, METRICS_FILE):
+            advice = "give `--out` another folder"
+            raise NncliError(f"training would overwrite {names} in {self.path}", help=advice)
+        raise NncliError(
+            f"{self.path} holds a run already, or files that one would overwrite: {names}",
+            help="give `--out` a new folder; to go on with a run, add `--resume`",
+        )
+
+    def _check_own_files(self) -> None:
+        """Training replaces only what it wrote. A run's edited recipe stays, and is no obstacle."""
+        log = self.path / METRICS_FILE
+        is_run = self._holds(CHECKPOINT_FILE) or (log.is_file() and log.stat().st_size)
+        for name in REPLACED_FILES:
+            if not (is_run and name == RECIPE_FILE) and is_foreign(self.path / name):
+                raise NncliError(
+                    f"resuming would overwrite {self.path / name}, which training did not write",
+                    help="move it, or give `--out` another folder",
+                )
+
+    def _holds(self, *names: str) -> bool:
+        return any(os.path.lexists(self.path / name) for name in names)
+
+    def _lock(self) -> None:
+        """The lock is on the open log, so the system lifts it however this process ends."""
+        self._log = self.enter_context((self.path / METRICS_FILE).open("a+b", buffering=0))
+        try:
+            if sys.platform == "win32":
+                self._log.seek(1 << 30)  # far past the end, as a locked byte cannot be read
+                msvcrt.locking(self._log.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            advice = "wait for it to end, or give `--out` another folder"
+            raise NncliError(f"another run is training into {self.path}", help=advice) from None
+        except OSError:
+            pass  # some cluster file systems have no locks
+
+    def _release_if_unused(self, failure: type[BaseException] | None, *_: object) -> None:
+        """After a failure that left nothing of worth, let the same command use the folder again."""
+        if (
+            failure
+            and self._log
+            and not (self._records or self._holds(MODEL_FILE, CHECKPOINT_FILE))
+        ):
+            self._log.close()
+            for name in (RECIPE_FILE, METRICS_FILE):
+                if not is_foreign(self.path / name):
+                    (self.path / name).unlink(missing_ok=True)
+            if self._is_new:
+                with suppress(OSError):  # it may hold the user's own files by now
+                    self.path.rmdir()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """For the files of a run, when the disk may be full."""
+    try:
+        yield
+    except OSError as error:
+        whole = "the last checkpoint is whole: " if path.with_name(CHECKPOINT_FILE).exists() else ""
+        advice = f"{whole}mend that, and then train again with `--resume`"
+        raise NncliError(f"cannot write {path}: {error.strerror}", help=advice) from None

@@ -1,0 +1,173 @@
+"""The `load` section: tensors from runs, safetensors files and the Hugging Face hub."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from nncli.diagnostics import NncliError, Report, missing_extra, suggest
+from nncli.ir.types import Array, show
+from nncli.model.model import Model
+from nncli.model.selectors import select_tensors
+from nncli.recipe.options import Bool, FilePath, OneOrMany, Options, Text
+from nncli.recipe.scalars import Kind, Mismatch
+from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
+from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.wording import some
+
+
+class _HubName(Kind):
+    def read(self, item: Item, names: Names) -> str:
+        item = names.resolve(item)
+        if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
+            raise Mismatch("`hf://owner/name`")
+        return text
+
+    def json_schema(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+
+class Load(Options):
+    """Tensors to start from. They match by path."""
+
+    shorthand = "source"
+
+    source: Annotated[str, _HubName()] | FilePath
+    """A run folder, a `.safetensors` file, or `hf://owner/name[@revision]`."""
+    only: OneOrMany[Text] = ()
+    """Selectors on this model: load these alone."""
+    skip: OneOrMany[Text] = ()
+    """Selectors on this model: do not load these."""
+    rename: dict[Text, Text] = {}  # noqa: RUF012 (pydantic copies it)
+    """Old prefix to new prefix. Whole names match, the longest first."""
+    preprocessing: Bool = False
+    """From a run, also take the scaling and classes of the fields with the same names."""
+
+    def open(self) -> ModelFile:
+        file = ModelFile.read(self.source if isinstance(self.source, Path) else _fetch(self.source))
+        if self.preprocessing and not file.encoders:
+            raise NncliError(
+                f"{self.source} holds no preprocessing",
+                self.span("preprocessing"),
+                help="remove `preprocessing`, or load a run",
+            )
+        return file
+
+    def renamed(self, name: str) -> str:
+        for old in sorted(self.rename, key=len, reverse=True):
+            if not old or f"{name}.".startswith(f"{old}."):
+                return ".".join(filter(None, [self.rename[old], name[len(old) :].lstrip(".")]))
+        return name
+
+    def wanted(self, model: Model, report: Report) -> set[str]:
+        def selected(key: str) -> set[str]:
+            paths = set()
+            for place, selector in enumerate(getattr(self, key)):
+                with report.catching():
+                    paths.update(select_tensors(model.root, selector, self.span(key, place)))
+            return paths
+
+        return (selected("only") if self.only else set(model.tensors)) - selected("skip")
+
+
+@dataclass
+class Loaded:
+    tensors: dict[str, Array] = field(default_factory=dict)
+    sources: list[dict[str, Any]] = field(default_factory=list)
+    """For each source: its name, and the tensors that it `loaded` and that were `left_over`."""
+
+    def take(self, load: Load, file: ModelFile, model: Model, report: Report) -> None:
+        found = Report()
+        wanted = load.wanted(model, found)
+        offered = {load.renamed(name): array for name, array in file.tensors.items()}
+        _check_renames(load, file, offered, found)
+        taken = {
+            path: offered[path] for path in model.tensors if path in wanted and path in offered
+        }
+        for path, array in taken.items():
+            if array.shape != (shape := model.tensors[path].value.shape):
+                node = path.rpartition(".")[0] or path
+                found.error(
+                    f"`{path}` is {show(shape)} in the model, "
+                    f"but {show(array.shape)} in {load.source}",
+                    load.span("source"),
+                    help=f"make the sizes equal, or leave it out with `skip: [{node}]`",
+                )
+        largest = np.finfo(model.dtype).max
+        if bad := [path for path, array in taken.items() if not (abs(array) <= largest).all()]:
+            found.error(
+                f"{load.source} has numbers that are not finite in {model.dtype}, in {some(bad)}",
+                load.span("source"),
+                help="load weights from before they diverged, or `skip` these",
+            )
+        if not taken and not found.errors:
+            found.error(
+                f"{load.source} loads nothing: no tensor of it has a path that the model wants",
+                load.span("source"),
+                help=f"it has {some(list(offered))}; the model wants {some(sorted(wanted))}; "
+                "`rename` maps one to the other",
+            )
+        for diagnostic in found.diagnostics:
+            report.add(diagnostic)
+        self.tensors |= taken
+        left_over = [name for name in file.tensors if load.renamed(name) not in taken]
+        self.sources.append(
+            {"source": str(load.source), "loaded": list(taken), "left_over": left_over}
+        )
+
+    def complete(self, model: Model, report: Report) -> None:
+        """A fitted layer is loaded whole or solved. What merely follows from it may be missing."""
+        names = model.fitted_tensors()
+        for site in model.sites:
+            for owner in site.owners:
+                own = {name: self.tensors.get(f"{owner}.{name}") for name in names.get(owner, ())}
+                given = {name: array for name, array in own.items() if array is not None}
+                missing = [name for name in own if name not in (*given, *site.layer.optional)]
+                if given and missing:
+                    message = f"`{owner}` is solved afresh, as `load` has no {some(missing)} for it"
+                    report.warn(message, site.span, help="`skip` it, or load all its tensors")
+                elif given and len(given) < len(own):
+                    found = site.layer.completed(given) | given
+                    self.tensors |= {f"{owner}.{name}": array for name, array in found.items()}
+
+
+def _check_renames(
+    load: Load, file: ModelFile, offered: Mapping[str, Array], report: Report
+) -> None:
+    prefixes = {
+        ".".join(parts[:end])
+        for parts in (name.split(".") for name in file.tensors)
+        for end in range(len(parts) + 1)
+    }
+    for old in load.rename.keys() - prefixes:
+        message = f"no tensor of {load.source} starts with `{old}`"
+        report.error(
+            message, load.key_span("rename", old), help=suggest(old, sorted(prefixes - {""}))
+        )
+    if len(offered) < len(file.tensors):
+        advice = "rename or move away the one that is not wanted"
+        report.error("`rename` gives two tensors one path", load.key_span("rename"), help=advice)
+
+
+def _fetch(source: str) -> Path:
+    named = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", source)
+    if named is None:
+        raise NncliError(f"`{source}` names no model", help="write `hf://owner/name[@revision]`")
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise missing_extra(f"loading `{source}`", "hub") from None
+    try:
+        return Path(hf_hub_download(named[1], MODEL_FILE, revision=named[2]))
+    except Exception as error:  # the client raises its own, its transport's and the system's
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise NncliError(
+            f"cannot get {MODEL_FILE} of `{source}`: {cause}",
+            help="check the name and the network, or download the file and give its path",
+        ) from None

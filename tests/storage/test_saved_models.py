@@ -1,0 +1,55 @@
+"""What a model file can hold, and when it is of no use."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+from nncli import api
+from nncli.data.encoders import CategoryEncoder
+from nncli.diagnostics import NncliError
+from nncli.storage.model_file import ModelFile
+
+RECIPE = """
+data: {train: data.npz, fields: {x: {type: number}, y: {type: number}}}
+model: {p: {type: dense, from: "reshape(x, [1])", units: 1}}
+outputs: {y: p}
+train: {steps: 100, optimizer: {type: sgd, lr: 100}}
+"""
+
+
+def test_a_diverged_run_is_refused_but_can_be_inspected_and_loaded(project):
+    data = project.data(x=[1.0, 2, 3], y=[2.0, 4, 6])
+    with pytest.raises(NncliError, match="the loss is"):
+        project.train(RECIPE, out="run")
+    for run in (Path("run"), Path(shutil.copy("run/model.safetensors", "alone.safetensors"))):
+        for use in (api.predict, api.evaluate):
+            with pytest.raises(NncliError, match=f"{run} diverged"):
+                use(run, data)
+        with pytest.raises(NncliError, match=f"{run} diverged"):
+            api.export_onnx(run, Path("net.onnx"))
+        assert api.open_for_inspection(run)
+        assert not project.faults(RECIPE, f"load={run}")
+
+
+@pytest.mark.parametrize("valid", [[], ["data.valid=other.npz"]])
+def test_a_run_that_blows_up_and_stays_finite_has_diverged_too(project, valid):
+    data = project.data(x=[1.0, 2, 3], y=[2.0, 4, 6])
+    project.data("other.npz", x=[4.0], y=[8.0])
+    with pytest.raises(NncliError, match="the loss of the first batch grew"):
+        project.train(RECIPE, "train={steps: 4, evaluate_every: 4}", *valid, out="run")
+    with pytest.raises(NncliError, match="run diverged"):
+        api.predict(Path("run"), data)
+    assert not Path("run/best.safetensors").exists()
+
+
+def test_classes_that_overflow_the_header_are_saved_beside_the_tensors(tmp_path):
+    classes = tuple(f"{number:0>20000}" for number in range(1000))
+    encoders = {"y": CategoryEncoder(("y",), (), (classes,), unknown=False)}
+    ModelFile({"w": np.ones(2)}, "recipe", encoders).write(path := tmp_path / "m.safetensors")
+    with safe_open(path, "numpy") as file:
+        assert len(file.metadata()["nncli"]) < 200
+    read = ModelFile.read(path)
+    assert (list(read.tensors), read.recipe, read.encoders) == (["w"], "recipe", encoders)
