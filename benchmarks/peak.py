@@ -12,7 +12,7 @@ import numpy as np
 
 from nncli.engine.memory import aligned_zeros
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import Type
@@ -39,7 +39,7 @@ def flops(run):
 
 def main():
     cores = len(os.sched_getaffinity(0))
-    with computing(1), ThreadPoolExecutor(cores) as pool:
+    with thread_limit(1), ThreadPoolExecutor(cores) as pool:
         totals = [
             sum(pool.map(flops, [product(engine) for _ in range(cores)]))
             for engine in ("numpy", "fused")

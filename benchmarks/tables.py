@@ -105,7 +105,7 @@ def peer_scores(
 def measure(name: str, seeds: int) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         table, target = locate(name, Path(scratch))
-        draft = api.init(table, api.Wishes(target), out=Path(scratch))
+        draft = api.init(table, api.InitOptions(target), out=Path(scratch))
         classes = draft.profile.target.task == "classification"
         metric = f"{target}.{'accuracy' if classes else 'r2'}"
         frame, runs = pd.read_csv(table), []

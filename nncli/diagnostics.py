@@ -68,6 +68,14 @@ class NncliError(Exception):
         return "\n".join(map(str, self.diagnostics))
 
 
+class AlreadyReported(NncliError):
+    """This stops work that depends on something whose error is in the report already."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+        self.diagnostics = []
+
+
 @dataclass
 class Report:
     """Gathers diagnostics, so that checking goes on past the first fault."""

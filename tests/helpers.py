@@ -51,16 +51,16 @@ class Project:
         events = []
         out = out and self.folder / out
         summary = api.train(
-            self.recipe(recipe), api.Overrides(sets), out=out, html=html, listener=events.append
+            self.recipe(recipe), api.Overrides(sets), out=out, html=html, callback=events.append
         )
         return Trained(Path(summary["run"]).resolve(), summary, events)
 
-    def faults(self, recipe, *sets, data=True):
+    def errors(self, recipe, *sets, data=True):
         return api.validate(self.recipe(recipe), api.Overrides(sets), data=data)
 
-    def marked_fault(self, recipe, data=True):
+    def marked_error(self, recipe, data=True):
         """The recipe's only fault, which must lie where its `^` stands."""
         before = recipe.partition("^")[0].split("\n")
-        (fault,) = self.faults(recipe.replace("^", ""), data=data)
+        (fault,) = self.errors(recipe.replace("^", ""), data=data)
         assert (fault.span.line, fault.span.column) == (len(before), len(before[-1]) + 1)
         return fault

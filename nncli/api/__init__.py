@@ -17,7 +17,7 @@ _HOMES = {
     "open_for_inspection trace",
     "api.recipes": "train validate",
     "api.results": "compare evaluate predict",
-    "drafting.profile": "Wishes",
+    "drafting.profile": "InitOptions",
 }
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from nncli.api.results import compare as compare
     from nncli.api.results import evaluate as evaluate
     from nncli.api.results import predict as predict
-    from nncli.drafting.profile import Wishes as Wishes
+    from nncli.drafting.profile import InitOptions as InitOptions
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nncli.diagnostics import Report
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ def ignore(_: object) -> None:
     pass
 
 
-def settle(report: Report, listener: Listener) -> None:
+def settle(report: Report, callback: Callback) -> None:
     """Raise the errors, or pass on the warnings."""
     report.raise_errors()
     for warning in report.diagnostics:
-        listener(warning)
+        callback(warning)

@@ -8,23 +8,23 @@ from pathlib import Path
 from nncli.api.common import ignore, settle
 from nncli.diagnostics import Report
 from nncli.drafting.draft import Draft, draft_recipe
-from nncli.drafting.profile import Wishes
+from nncli.drafting.profile import InitOptions
 from nncli.storage.atomic_files import open_output
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 
 
 def init(
     table: Path,
-    wishes: Wishes,
+    init_options: InitOptions,
     *,
     out: Path | None = None,
     sets: Sequence[str] = (),
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> Draft:
     """Write a recipe for a table. `out` is its file or folder. No file is ever replaced."""
     report = Report()
-    draft = draft_recipe(table, wishes, out, sets, report)
-    settle(report, listener)
+    draft = draft_recipe(table, init_options, out, sets, report)
+    settle(report, callback)
     with open_output(draft.path) as file:  # drafting has checked that the name is free
         file.write(draft.text.encode())
     return draft

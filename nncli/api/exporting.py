@@ -10,7 +10,7 @@ from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
 from nncli.storage.output_checks import check_output
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 
 
 def export_onnx(
@@ -19,12 +19,12 @@ def export_onnx(
     overrides: Overrides = NO_OVERRIDES,
     *,
     probabilities: bool = False,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> dict[str, Any]:
     """Write the file, and describe its inputs and outputs as its metadata does."""
     report = Report()
     check_output(file, run, None, overrides.sets, overrides.withs)
-    saved = open_run(run, overrides, listener)
+    saved = open_run(run, overrides, callback)
     description = write_onnx(saved, file, report, probabilities=probabilities)
-    settle(report, listener)
+    settle(report, callback)
     return description

@@ -13,7 +13,7 @@ from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.text import continue_text
 from nncli.inference.prediction import Columns
 from nncli.inference.saved_model import SavedModel
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 
 _TEXT_STEPS, _MOST_STEPS = 500, 10_000_000
 
@@ -27,13 +27,13 @@ def generate_text(
     temperature: float = 1,
     top_k: int | None = None,
     seed: int | None = None,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> Iterator[str]:
     """What follows the prompt, a character or word at a time."""
     report = Report()
-    saved, sampling = _open(run, overrides, listener, steps, temperature, top_k, seed)
+    saved, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
     pieces = continue_text(saved, prompt, steps or _TEXT_STEPS, sampling, report)
-    settle(report, listener)
+    settle(report, callback)
     return pieces
 
 
@@ -46,19 +46,19 @@ def forecast(
     temperature: float = 0,
     top_k: int | None = None,
     seed: int | None = None,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> Columns:
     report = Report()
-    saved, sampling = _open(run, overrides, listener, steps, temperature, top_k, seed)
+    saved, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
     columns = forecasting.forecast(saved, data, steps, sampling, report)
-    settle(report, listener)
+    settle(report, callback)
     return columns
 
 
 def _open(
     run: Path,
     overrides: Overrides,
-    listener: Listener,
+    callback: Callback,
     steps: int | None,
     temperature: float,
     top_k: int | None,
@@ -66,5 +66,5 @@ def _open(
 ) -> tuple[SavedModel, Sampling]:
     if steps is not None and not 1 <= steps <= _MOST_STEPS:
         raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MOST_STEPS:,}")
-    saved = open_run(run, overrides, listener)
+    saved = open_run(run, overrides, callback)
     return saved, Sampling(saved.recipe.seed if seed is None else seed, temperature, top_k)

@@ -14,7 +14,7 @@ from nncli.inspection.curvature import measure_curvature
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject, open_subject
 from nncli.inspection.timing import Bench
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 
 
 def open_for_inspection(
@@ -23,7 +23,7 @@ def open_for_inspection(
     *,
     stage: str | None = None,
     data: bool = True,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> Subject:
     """`path` is a recipe or a run. Without `data`, a run's own files are all that is read."""
     report = Report()
@@ -34,9 +34,9 @@ def open_for_inspection(
         withs=overrides.withs,
         stage=stage,
         with_data=data,
-        listener=listener,
+        callback=callback,
     )
-    settle(report, listener)
+    settle(report, callback)
     return subject
 
 

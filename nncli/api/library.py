@@ -76,7 +76,7 @@ class Run:
             keep=[keep] if isinstance(keep, str) else keep,
             outputs=[f"{name}={text}" for name, text in (outputs or {}).items()],
             probabilities=probabilities,
-            listener=_warn,
+            callback=_warn,
         ).perform()
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
@@ -84,7 +84,7 @@ class Run:
         if data is not None and split:
             raise TypeError("give `data` or `split`, not both")
         given = None if data is None else _source(data)
-        scored = results.evaluation(self._saved, given, split=split, listener=_warn).perform()
+        scored = results.evaluation(self._saved, given, split=split, callback=_warn).perform()
         return dict(scored["metrics"])
 
 
@@ -112,7 +112,7 @@ def train(
     load_files(_paths(plugins))
     folder = None if out is None else Path(out)
     summary = recipes.train(
-        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, listener=listen
+        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, callback=listen
     )
     if "signal" in summary:  # it was held back until the model was saved
         signal.raise_signal(summary["signal"])

@@ -9,7 +9,7 @@ from typing import Any
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore
 from nncli.diagnostics import Diagnostic, Report
 from nncli.recipe.recipe import Recipe, read_recipe
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 from nncli.training.plan import make_plan
 from nncli.training.train_step import StepGraph
 
@@ -33,16 +33,16 @@ def train(
     out: Path | None = None,
     resume: bool = False,
     html: bool = True,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> dict[str, Any]:
     """Under MPI, the other ranks' summaries have a `rank`, and they write and tell nothing."""
     # `validate` should not wait for these.
     from nncli.export.report.writing import write_report
     from nncli.training.launch import launch
 
-    plan, summary = launch(partial(_read, recipe, overrides), out, resume, listener)
+    plan, summary = launch(partial(_read, recipe, overrides), out, resume, callback)
     if html and "rank" not in summary:
-        write_report(plan, summary, listener)
+        write_report(plan, summary, callback)
     return summary
 
 

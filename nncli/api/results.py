@@ -14,17 +14,17 @@ from nncli.data.splits.leaks import check_held_out
 from nncli.diagnostics import NncliError, Report, Span, suggest
 from nncli.inference import prediction
 from nncli.inference.evaluator import Evaluator
-from nncli.inference.jobs import Errand, perform_launched
+from nncli.inference.jobs import InferenceJob, run_on_ranks
 from nncli.inference.provenance import rows_of_run
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
 from nncli.storage import comparison
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 from nncli.training.plan import check_training_keys
 
 
-def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:
+def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
     report = Report()
     saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
     if saved.diverged:
@@ -34,8 +34,8 @@ def open_run(run: Path, overrides: Overrides, listener: Listener) -> SavedModel:
             "`inspect` and `load` still read it",
         )
     if overrides.sets or overrides.withs:
-        check_training_keys(saved.blueprint, report)
-    settle(report, listener)
+        check_training_keys(saved.model_spec, report)
+    settle(report, callback)
     return saved
 
 
@@ -46,15 +46,15 @@ def evaluate(
     *,
     split: str | None = None,
     sums: Sequence[str] = (),
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> dict[str, Any]:
     """Empty on the other ranks of an MPI job."""
 
-    def prepare() -> Errand[dict[str, Any]]:
-        saved = open_run(run, overrides, listener)
-        return evaluation(saved, data, split=split, sums=sums, listener=listener)
+    def prepare() -> InferenceJob[dict[str, Any]]:
+        saved = open_run(run, overrides, callback)
+        return evaluation(saved, data, split=split, sums=sums, callback=callback)
 
-    scored = perform_launched(prepare, overrides.sets, overrides.withs)
+    scored = run_on_ranks(prepare, overrides.sets, overrides.withs)
     return {"data": data and str(data)} | scored if scored else {}
 
 
@@ -64,8 +64,8 @@ def evaluation(
     *,
     split: str | None,
     sums: Sequence[str] = (),
-    listener: Listener,
-) -> Errand[dict[str, Any]]:
+    callback: Callback,
+) -> InferenceJob[dict[str, Any]]:
     report = Report()
     extras = _named_values(saved, "--sum", sums)
     evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
@@ -85,8 +85,8 @@ def evaluation(
         advice = "its data or split has changed since: restore that, or score a file of new rows"
         if not saved.data.allow_leaks:
             check_held_out(scored, rows_of_run(saved, dataset), "the model", advice, report)
-    settle(report, listener)
-    return Errand(saved, rows, evaluator.outputs, partial(_scored, split, sums))
+    settle(report, callback)
+    return InferenceJob(saved, rows, evaluator.outputs, partial(_scored, split, sums))
 
 
 def _own_data(saved: SavedModel, report: Report) -> Dataset:
@@ -121,15 +121,15 @@ def predict(
     keep: Sequence[str] = (),
     outputs: Sequence[str] = (),
     probabilities: bool = False,
-    listener: Listener = ignore,
+    callback: Callback = ignore,
 ) -> prediction.Columns:
     """Empty on the other ranks of an MPI job."""
 
-    def prepare() -> Errand[prediction.Columns]:
-        saved = open_run(run, overrides, listener)
-        return predicting(saved, data, keep, outputs, probabilities, listener)
+    def prepare() -> InferenceJob[prediction.Columns]:
+        saved = open_run(run, overrides, callback)
+        return predicting(saved, data, keep, outputs, probabilities, callback)
 
-    return perform_launched(prepare, overrides.sets, overrides.withs) or {}
+    return run_on_ranks(prepare, overrides.sets, overrides.withs) or {}
 
 
 def predicting(
@@ -138,13 +138,13 @@ def predicting(
     keep: Sequence[str],
     outputs: Sequence[str],
     probabilities: bool,
-    listener: Listener,
-) -> Errand[prediction.Columns]:
+    callback: Callback,
+) -> InferenceJob[prediction.Columns]:
     report = Report()
     values = [reading.value for reading in _readings(saved, outputs, probabilities)]
     rows = saved.read(data, values, report, predicting=True, keep=keep)
-    settle(report, listener)
-    return Errand(saved, rows, values, partial(_predicted, outputs, probabilities))
+    settle(report, callback)
+    return InferenceJob(saved, rows, values, partial(_predicted, outputs, probabilities))
 
 
 def _predicted(
@@ -161,10 +161,10 @@ def _readings(
     return readings or prediction.output_readings(saved, probabilities)
 
 
-def compare(runs: Sequence[Path], *, listener: Listener = ignore) -> list[dict[str, Any]]:
+def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[str, Any]]:
     report = Report()
     found = comparison.compare(runs, report)
-    settle(report, listener)
+    settle(report, callback)
     return found
 
 

@@ -22,7 +22,7 @@ def compare(
     from nncli import api
     from nncli.cli.progress import Progress
 
-    (print_json if as_json else _show)(api.compare(runs, listener=Progress()))
+    (print_json if as_json else _show)(api.compare(runs, callback=Progress()))
 
 
 def _show(runs: Sequence[Mapping[str, Any]]) -> None:

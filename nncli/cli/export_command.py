@@ -26,7 +26,7 @@ def export(
 
     overrides = api.Overrides(sets or (), withs or ())
     written = api.export_onnx(
-        run, onnx, overrides, probabilities=probabilities, listener=Progress()
+        run, onnx, overrides, probabilities=probabilities, callback=Progress()
     )
     (print_json if as_json else _show)(written)
 

@@ -58,8 +58,10 @@ def init(
     from nncli import api
     from nncli.cli.progress import Progress
 
-    wishes = api.Wishes(target, task.value if task else None, exclude or (), categories or ())
-    draft = api.init(data, wishes, out=out, sets=sets or (), listener=Progress())
+    init_options = api.InitOptions(
+        target, task.value if task else None, exclude or (), categories or ()
+    )
+    draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
     _show_profile(draft.profile)
     _show_next([draft.path])
 

@@ -66,7 +66,7 @@ def inspect(
         api.Overrides([*(sets or ()), *["dtype=float64"] * gradcheck], withs or ()),
         stage=stage,
         data=is_timed or reads_rows,
-        listener=Progress(),
+        callback=Progress(),
     )
     selectors = select or ()
     if code:

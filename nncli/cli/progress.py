@@ -16,7 +16,7 @@ from nncli.cli import errors
 from nncli.cli.terminal import err, plain
 from nncli.diagnostics import Diagnostic
 from nncli.engine.llvm.watching import ON_COMPILE
-from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, Stepped
+from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, StepEnded
 from nncli.wording import number
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
@@ -30,7 +30,7 @@ class Progress:
     def __init__(self) -> None:
         self._live: Live | None = None
         self._stage = StageStarted("", 1, 1)
-        self._latest = Stepped(0, float("nan"), 0)
+        self._latest = StepEnded(0, float("nan"), 0)
         self._pass = Fitting(0, 0, [], 0, 1)
         self._valid = ""
         self._started = self._printed_at = time.monotonic()
@@ -55,7 +55,7 @@ class Progress:
                 self._show_pass(event)
             case StageStarted():
                 self._start_stage(event)
-            case Stepped():
+            case StepEnded():
                 self._latest = event
                 self._print_if(time.monotonic() - self._printed_at > _LONGEST_SILENCE)
             case Evaluated(latest, record):
@@ -99,7 +99,7 @@ class Progress:
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()
-        self._stage, self._latest, self._valid = stage, Stepped(stage.done, float("nan"), 0), ""
+        self._stage, self._latest, self._valid = stage, StepEnded(stage.done, float("nan"), 0), ""
         self._started = self._printed_at = time.monotonic()
         self._printed_step = stage.done
         if err.is_terminal and not err.is_dumb_terminal:

@@ -36,7 +36,7 @@ def train(
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
-        summary = api.train(recipe, overrides, out=out, resume=resume, listener=progress)
+        summary = api.train(recipe, overrides, out=out, resume=resume, callback=progress)
     if "rank" not in summary:
         (print_json if as_json else show_summary)(summary)
     if "signal" in summary:

@@ -30,7 +30,7 @@ def evaluate(
     if data and split:
         raise typer.BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
-    result = api.evaluate(run, data, overrides, split=split, sums=sums or (), listener=Progress())
+    result = api.evaluate(run, data, overrides, split=split, sums=sums or (), callback=Progress())
     if result:
         (print_json if as_json else show_evaluation)(result)
 
@@ -68,7 +68,7 @@ def predict(
         keep=keep or (),
         outputs=outputs or (),
         probabilities=probabilities,
-        listener=Progress(),
+        callback=Progress(),
     )
     if columns:
         write(columns)

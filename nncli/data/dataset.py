@@ -9,17 +9,17 @@ from types import MappingProxyType
 
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
-from nncli.data.reader import FieldColumns, Reader
+from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.rows import Rows
 from nncli.data.splits.duplicates import HashedTable
 from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
-from nncli.data.splits.selection import carve, last_rows
+from nncli.data.splits.selection import last_rows, split_rows
 from nncli.data.token_targets import with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 
 __all__ = ["Dataset", "Given", "InMemory", "Rows", "declared_specs", "load_dataset", "read_rows"]
 
@@ -54,7 +54,7 @@ def load_dataset(
     preset: Mapping[str, Encoder] = MappingProxyType({}),
 ) -> Dataset:
     """`preset` gives the classes and scaling of some fields, which are then not learned."""
-    reader = Reader(options, targets, dtype)
+    reader = DatasetReader(options, targets, dtype)
     dataset = Dataset(declared_specs(options, targets, reader.report))
     sources = {}
     for split, source in options.sources().items():
@@ -98,8 +98,10 @@ def read_rows(
 
     Windows also need `data.group` and `data.order`, and come in the order that those give.
     """
-    reader = Reader(options, targets, dtype, predicting)
-    needed = {folded(name): name for encoder in encoders.values() for name in encoder.columns}
+    reader = DatasetReader(options, targets, dtype, predicting)
+    needed = {
+        normalized_name(name): name for encoder in encoders.values() for name in encoder.columns
+    }
     rows = Rows.none()
     with reader.report.catching():
         if isinstance(source, InMemory):
@@ -113,7 +115,7 @@ def read_rows(
 
 
 def _load_training_source(
-    reader: Reader,
+    reader: DatasetReader,
     source: Source,
     others: Mapping[str, Source],
     seed: int,
@@ -149,7 +151,7 @@ def _load_training_source(
     tables = {
         split: HashedTable(x, options, columns, reader.targets) for split, x in others.items()
     }
-    carved = carve(table, rows, class_columns, seed, report)
+    carved = split_rows(table, rows, class_columns, seed, report)
     if not len(carved["train"]):
         return {}
     if options.checks_leaks and not report.errors:
@@ -165,7 +167,7 @@ def _load_training_source(
 
 
 def _learn(
-    reader: Reader,
+    reader: DatasetReader,
     source: Source,
     columns: FieldColumns,
     rows: Array,
@@ -182,8 +184,8 @@ def _learn(
         if not options.window:
             context = replace(context, example_rows=group_ends)
         with reader.report.catching(context.span):
-            if lender := preset.get(name) or encoders.get(options.like or ""):
-                encoders[name] = lender.lend(options, columns[name], rows, context)
+            if shared := preset.get(name) or encoders.get(options.like or ""):
+                encoders[name] = shared.share_with(options, columns[name], rows, context)
             elif options.like is None:
-                encoders[name] = encoder_type(options).learn(options, columns[name], rows, context)
+                encoders[name] = encoder_type(options).fit(options, columns[name], rows, context)
     return with_token_targets(encoders, reader, columns, rows, preset)

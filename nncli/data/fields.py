@@ -11,7 +11,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FeaturesOptions, FieldOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.opening import has_scalar_cells
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 
 
 def declared_specs(
@@ -58,7 +58,9 @@ def with_shared_classes(
     categories = {name: each for name, each in fields.items() if isinstance(each, CategoryOptions)}
     by_columns: dict[tuple[str, ...], list[str]] = {}
     for name, field in categories.items():
-        by_columns.setdefault(tuple(map(folded, field.named_columns(name) or ())), []).append(name)
+        by_columns.setdefault(
+            tuple(map(normalized_name, field.named_columns(name) or ())), []
+        ).append(name)
 
     for names in by_columns.values():
         own = {name: (categories[name].classes, categories[name].like) for name in names}
@@ -97,7 +99,7 @@ def column_names(name: str, options: DataOptions, source: Source) -> tuple[str, 
     if not isinstance(field, FeaturesOptions) or field.named_columns(name):
         return field.named_columns(name) or ()
     for place, excluded in enumerate(field.exclude):
-        if folded(excluded) not in map(folded, source.names):
+        if normalized_name(excluded) not in map(normalized_name, source.names):
             raise NncliError(
                 f"{source.name} has no column `{excluded}` to exclude",
                 field.span("exclude", place),
@@ -106,8 +108,10 @@ def column_names(name: str, options: DataOptions, source: Source) -> tuple[str, 
     used = [*field.exclude, *filter(None, [options.group, options.order])]
     for other, its_options in options.fields.items():
         used += its_options.named_columns(other) or ()
-    taken = set(map(folded, used))
-    if left := tuple(column for column in source.data_names() if folded(column) not in taken):
+    taken = set(map(normalized_name, used))
+    if left := tuple(
+        column for column in source.data_names() if normalized_name(column) not in taken
+    ):
         return left
     raise NncliError(
         f"{source.name} has no column left for `{name}`",

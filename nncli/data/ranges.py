@@ -25,7 +25,7 @@ class Range:
     has_blanks: bool
 
     @classmethod
-    def learn(cls, values: Array, rows: Array, shape: tuple[int, ...]) -> Range:
+    def fit(cls, values: Array, rows: Array, shape: tuple[int, ...]) -> Range:
         """An entry that is always blank counts as a constant 0.
 
         If a row's `shape` has several axes, each channel of the last has one range: layers share

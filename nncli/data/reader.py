@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from nncli.data.encoders import Encoder
-from nncli.data.encoders.base import Context, each
+from nncli.data.encoders.base import Context, map_checked
 from nncli.data.fields import is_masked
 from nncli.data.rows import Rows, encode_rows
 from nncli.data.series.examples import (
@@ -34,7 +34,7 @@ FieldColumns = dict[str, dict[str, Column]]
 
 
 @dataclass
-class Reader:
+class DatasetReader:
     """A field that fails a step is reported and left out of the next."""
 
     options: DataOptions
@@ -75,7 +75,7 @@ class Reader:
                 span = options.column_span(place) if options else None
                 raise NncliError.of(replace(one, span=span) for one in error.diagnostics) from None
 
-        return dict(zip(names, each(column, range(len(names)), names), strict=True))
+        return dict(zip(names, map_checked(column, range(len(names)), names), strict=True))
 
     def usable_rows(
         self, source: Source, kinds: Mapping[str, type[Encoder]], columns: FieldColumns, sort: bool
@@ -144,10 +144,16 @@ class Reader:
     ) -> Examples:
         """A prediction needs room for the fields that it reads; a score, for them all."""
         options, predicting = self.options, self.predicting
-        fields = [options.fields[each] for each in (names if predicting else options.fields)]
+        fields = [
+            options.fields[map_checked] for map_checked in (names if predicting else options.fields)
+        ]
         if options.is_padded:
             return padded_examples(series, fields, name)
-        windows = [each.window or 1 for key, each in options.fields.items() if key in self.targets]
+        windows = [
+            map_checked.window or 1
+            for key, map_checked in options.fields.items()
+            if key in self.targets
+        ]
         stride = options.stride if training else options.evaluate_stride or min(windows, default=1)
         stride = 1 if predicting else stride
         return sliding_examples(
@@ -161,7 +167,9 @@ class Reader:
         )
 
     def _window_span(self) -> Span:
-        return max(self.options.fields.values(), key=lambda each: each.end).span("window")
+        return max(self.options.fields.values(), key=lambda map_checked: map_checked.end).span(
+            "window"
+        )
 
     def read(
         self, source: Source, encoders: Mapping[str, Encoder], sort: bool, keep: Sequence[str] = ()
@@ -175,6 +183,6 @@ class Reader:
         chosen = self.usable_rows(source, kinds, columns, sort)
         tensors = self.encode(encoders, columns, chosen)
         (rows,) = self.rows(source, tensors, {"test": chosen}).values()
-        kept = each(lambda name: source.column(name).spelt()[rows.source_rows], keep)
+        kept = map_checked(lambda name: source.column(name).raw_text()[rows.source_rows], keep)
         rows.kept = dict(zip(keep, kept, strict=True))
         return rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.data.pieces import Piece
 from nncli.sources.chunks import Array, slices
-from nncli.sources.columns.column import Origin
+from nncli.sources.columns.column import RowOrigin
 
 SMALL_BYTES = 1 << 26
 """A tensor up to this size is encoded in advance, however much smaller its columns are."""
@@ -24,7 +24,7 @@ class Encoded(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class EncodedField:
     """How to compute a field for any rows of its source."""
 
     pieces: Sequence[Piece]
@@ -65,7 +65,7 @@ class Tensor:
 
     def _in_two_parts(self, rows: Array, is_early: list[bool]) -> Encoded:
         early = list(compress(self.pieces, is_early))
-        packed = Tensor(early, (sum(piece.width for piece in early),), self.dtype, False)
+        packed = EncodedField(early, (sum(piece.width for piece in early),), self.dtype, False)
         widths = [piece.width for piece in self.pieces]
         ends = accumulate(widths)
         late = [
@@ -100,14 +100,14 @@ class _TwoParts:
 class _PerBatch:
     """Stands in for an encoded array, and encodes only the rows that are taken."""
 
-    tensor: Tensor
+    tensor: EncodedField
     rows: Array
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
         self.tensor.fill(self.rows.take(indices, axis, None, mode).ravel(), out)
 
 
-def encode_rows(tensors: Mapping[str, Tensor], rows: Array) -> dict[str, Encoded]:
+def encode_rows(tensors: Mapping[str, EncodedField], rows: Array) -> dict[str, Encoded]:
     """Fields that have the same tensor share one copy."""
     encoded = {tensor: tensor.of_rows(rows) for tensor in dict.fromkeys(tensors.values())}
     return {name: encoded[tensor] for name, tensor in tensors.items()}
@@ -125,7 +125,7 @@ class Rows:
     """One split, or one file given to a command. With windows, a row here is an example."""
 
     _arrays: Mapping[str, Encoded]
-    _origin: Origin
+    _origin: RowOrigin
     source_rows: Array
     """The row of the source that each stands for."""
     is_windowed: bool = False
@@ -139,7 +139,7 @@ class Rows:
     @classmethod
     def none(cls) -> Rows:
         """What is returned in place of rows that could not be read."""
-        return cls({}, Origin([]), np.arange(0))
+        return cls({}, RowOrigin([]), np.arange(0))
 
     def __len__(self) -> int:
         return len(self.source_rows)

@@ -21,7 +21,7 @@ class Scaling:
     scale: tuple[float, ...] = (1.0,)
 
     @classmethod
-    def learn(cls, values: Array, rows: Array, method: Literal["standard", "minmax"]) -> Scaling:
+    def fit(cls, values: Array, rows: Array, method: Literal["standard", "minmax"]) -> Scaling:
         """In one pass, skipping NaN. A constant entry is shifted to 0 and not scaled."""
         width = math.prod(values.shape[1:])
         count, mean, squares = np.zeros((3, width))

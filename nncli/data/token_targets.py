@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.reader import FieldColumns, Reader
+from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.tokenization import UNITS
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
@@ -26,7 +26,7 @@ _FEW_ROWS = 0.1  # as a share; two free texts differ in length far more often
 
 def with_token_targets(
     encoders: Mapping[str, Encoder],
-    reader: Reader,
+    reader: DatasetReader,
     columns: FieldColumns,
     rows: Array,
     preset: Mapping[str, Encoder],
@@ -53,7 +53,7 @@ class _Cut(NamedTuple):
 @dataclass
 class _Fields:
     encoders: dict[str, TokensEncoder]
-    reader: Reader
+    reader: DatasetReader
     columns: FieldColumns
     rows: Array
     preset: Mapping[str, Encoder]
@@ -144,11 +144,13 @@ class _Fields:
             return
         options = self._options(name).model_copy(update={"unit": unit})
         context = self.reader.context(name)
-        learned = TokensEncoder.learn(options, self.columns[name], self.rows, context)
+        learned = TokensEncoder.fit(options, self.columns[name], self.rows, context)
         self.encoders[name] = learned
         for other, before in self.encoders.items():
             if (its := self._options(other)).like == name and other not in self.preset:
-                lent = learned.lend(its, self.columns[other], self.rows, self.reader.context(other))
+                lent = learned.share_with(
+                    its, self.columns[other], self.rows, self.reader.context(other)
+                )
                 self.encoders[other] = replace(
                     before, unit=unit, vocabulary=lent.vocabulary, length=lent.length
                 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report
-from nncli.drafting.profile import Profile, Wishes, profile_table
+from nncli.drafting.profile import InitOptions, Profile, profile_table
 from nncli.drafting.recipe_text import recipe_text
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.recipe import recipe_from_text
@@ -27,13 +27,13 @@ class Draft:
 
 
 def draft_recipe(
-    table: Path, wishes: Wishes, out: Path | None, sets: Sequence[str], report: Report
+    table: Path, init_options: InitOptions, out: Path | None, sets: Sequence[str], report: Report
 ) -> Draft:
     """Nothing is written. `sets` may give the keys that say how to read a table."""
     path = _recipe_path(table, out)
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
-    profile = _profile(table, options, wishes, report)
+    profile = _profile(table, options, init_options, report)
     reading = {
         key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set
     }
@@ -48,11 +48,16 @@ def draft_recipe(
     return Draft(path, text, profile)
 
 
-def _profile(table: Path, options: DataOptions, wishes: Wishes, report: Report) -> Profile:
+def _profile(
+    table: Path, options: DataOptions, init_options: InitOptions, report: Report
+) -> Profile:
     from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
 
     source = open_source(
-        table, options, report, [wishes.target, *wishes.exclude, *wishes.categories]
+        table,
+        options,
+        report,
+        [init_options.target, *init_options.exclude, *init_options.categories],
     )
     if not isinstance(source, TableSource | ArraySource):
         raise NncliError(
@@ -60,7 +65,7 @@ def _profile(table: Path, options: DataOptions, wishes: Wishes, report: Report) 
             help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
             "and pictures, start from an example: `nncli init --list`",
         )
-    return profile_table(source, wishes, report)
+    return profile_table(source, init_options, report)
 
 
 def _recipe_path(table: Path, out: Path | None) -> Path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.data.encoders.base import each
+from nncli.data.encoders.base import map_checked
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.inputs import Input, Profiler, Role
 from nncli.drafting.subjects import Marker, subject_columns
@@ -19,7 +19,7 @@ FEWEST_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     """What the user has settled."""
 
     target: str
@@ -38,19 +38,22 @@ class Profile:
         return [column for column in self.inputs if column.role in roles]
 
 
-def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
-    def spelt(name: str) -> str:
+def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:
+    def raw_text(name: str) -> str:
         return source.names[find_column(name, source.names, source.name)]
 
-    column = source.column(wishes.target)
-    target = profile_target(column, np.arange(len(source)), wishes.task)
+    column = source.column(init_options.target)
+    target = profile_target(column, np.arange(len(source)), init_options.task)
     if len(target.rows) < FEWEST_ROWS:
         raise NncliError(
             f"{source.name} has {len(target.rows)} rows with a `{target.name}`, "
             "too few to train on and to test",
             help=f"give at least {FEWEST_ROWS}",
         )
-    excluded, as_text = set(map(spelt, wishes.exclude)), set(map(spelt, wishes.categories))
+    excluded, as_text = (
+        set(map(raw_text, init_options.exclude)),
+        set(map(raw_text, init_options.categories)),
+    )
     profiler = Profiler(target, report)
 
     def profile(name: str) -> Input:
@@ -64,7 +67,7 @@ def profile_table(source: Source, wishes: Wishes, report: Report) -> Profile:
                 replace(one, help=f"{one.help}; {flags}") for one in error.diagnostics
             ) from None
 
-    inputs = each(profile, [name for name in source.data_names() if name != target.name])
+    inputs = map_checked(profile, [name for name in source.data_names() if name != target.name])
     others = []
     for column_input in inputs:
         with suppress(NncliError):  # an excluded column may be unreadable
@@ -99,14 +102,16 @@ def _grouped(
             f"fill it in; if it marks no subjects, pass `--category {group.name}`",
         )
 
-    def revised(each: Input) -> Input:
-        if each.name == group.name:
-            role = each.role if group.is_measured else "group"
-            return Input(each.name, role, "it marks subjects, so `group` keeps each in one split")
-        if all(each.name != marker.name for marker in markers):
-            return each
-        if each.role in ("text", "codes"):
-            return Input(each.name, "unused", f"an identifier, as `{group.name}` is")
-        return replace(each, gives_away=False)  # it tells only which subject a row is of
+    def revised(map_checked: Input) -> Input:
+        if map_checked.name == group.name:
+            role = map_checked.role if group.is_measured else "group"
+            return Input(
+                map_checked.name, role, "it marks subjects, so `group` keeps each in one split"
+            )
+        if all(map_checked.name != marker.name for marker in markers):
+            return map_checked
+        if map_checked.role in ("text", "codes"):
+            return Input(map_checked.name, "unused", f"an identifier, as `{group.name}` is")
+        return replace(map_checked, gives_away=False)  # it tells only which subject a row is of
 
     return list(map(revised, inputs))

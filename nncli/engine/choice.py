@@ -14,11 +14,11 @@ from nncli.engine.program import EngineName
 from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.views import View
 from nncli.ir.subgraphs import Control
 
-_PRODUCTS = (Contract, Convolve, Spread, Correlate)
+_PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
 _MULTIPLIES_A_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
 _SECONDS_A_CALL = 1.5e-6
 _SECONDS_AN_ENTRY = 4e-10

@@ -51,7 +51,7 @@ def extents_of(type: Type) -> tuple[Extent, ...]:
     return (Extent(1, type.batched), *map(Extent, type.shape))
 
 
-class Drift(NamedTuple):
+class LoopStride(NamedTuple):
     """A loop's slice moves by `stride` at each of its `steps`. `depth` tells which loop."""
 
     depth: int
@@ -67,7 +67,7 @@ class Layout:
     extents: tuple[Extent, ...]
     strides: tuple[int, ...]
     offset: int = 0
-    drift: tuple[Drift, ...] = ()
+    drift: tuple[LoopStride, ...] = ()
 
     @classmethod
     def packed(cls, buffer: Buffer, type: Type | None = None) -> Layout:
@@ -104,7 +104,7 @@ class Layout:
     def sliced_by_loop(self, depth: int) -> Layout:
         """The entry along a row's first axis that the loop at `depth` has come to."""
         (rows, steps, *extents), (row_stride, stride, *strides) = self.extents, self.strides
-        drift = (*self.drift, Drift(depth, steps.count, stride))
+        drift = (*self.drift, LoopStride(depth, steps.count, stride))
         return replace(self, extents=(rows, *extents), strides=(row_stride, *strides), drift=drift)
 
     def broadcast(self, extents: Sequence[Extent]) -> Layout:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nncli.ir.graph import Input, Value, rewrite, upstream
+from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.reductions import AcrossShards
 
 
@@ -21,7 +21,7 @@ def split_phases(outputs: Sequence[Value]) -> tuple[list[Phase], tuple[Value, ..
     """The phases in order, and the outputs in terms of their totals."""
     depths: dict[Value, int] = {}
     by_depth: dict[int, list[Value]] = {}
-    for node in upstream(outputs):
+    for node in toposort(outputs):
         depth = max((depths[value] for value in node.inputs), default=0)
         if node.op == AcrossShards():
             by_depth.setdefault(depth, []).append(node.outputs[0])

@@ -12,7 +12,7 @@ from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.views import Concat, Reshape, Slice, Unslice, View
+from nncli.ir.primitives.views import Concat, Pad, Reshape, Slice, View
 from nncli.ir.types import Type
 
 _LEAST_RUN = 16
@@ -50,7 +50,7 @@ class Placement:
         return unplaced
 
     def _nest_parts(self, node: Node) -> None:
-        if isinstance(node.op, Unslice) and node.op.place.step != 1:
+        if isinstance(node.op, Pad) and node.op.place.step != 1:
             return  # it fills all, and then copies
         for part, place in parts_of(node):
             whole = self._homes.setdefault(node.outputs[0], self.home(node.outputs[0]))
@@ -83,7 +83,7 @@ def parts_of(node: Node) -> list[tuple[Value, Slice]]:
     match op := node.op:
         case Concat():
             return list(zip(node.inputs, op.places([x.shape for x in node.inputs]), strict=True))
-        case Unslice():
+        case Pad():
             return [(node.inputs[0], op.place)]
     return []
 

@@ -52,7 +52,7 @@ def usable_threads() -> int:
 
 
 @contextmanager
-def computing(threads: int | None = None) -> Iterator[None]:
+def thread_limit(threads: int | None = None) -> Iterator[None]:
     """Programs run inside this. They are watched for NaN, so NumPy need not warn of it."""
     with (
         threadpool_limits(threads, "blas"),

@@ -11,7 +11,7 @@ import numpy as np
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.tokens import UNSEEN
 from nncli.diagnostics import NncliError
-from nncli.inference.metrics import CategoryTally, NumberTally, observed_values
+from nncli.inference.metrics import CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
@@ -37,14 +37,14 @@ def score_names(objective: Objective) -> list[str]:
     return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
 
 
-def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryTally | NumberTally:
+def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryAccumulator | NumberAccumulator:
     if spec.classes is None:
-        return NumberTally(encoder)
+        return NumberAccumulator(encoder)
     is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
-    return CategoryTally(spec.classes, UNSEEN if is_text else None)
+    return CategoryAccumulator(spec.classes, UNSEEN if is_text else None)
 
 
-class Scores:
+class MetricAccumulator:
     """A program computes `sums` and `observed`. They wait here, to be tallied many at a time."""
 
     def __init__(self, model: Model, encoders: Mapping[str, Encoder]) -> None:
@@ -63,7 +63,7 @@ class Scores:
         self._most_pending = _PENDING_ENTRIES // max(1, sum(x.type.size for x in self.observed))
         self.reset()
 
-    def fresh(self) -> Scores:
+    def fresh(self) -> MetricAccumulator:
         """Another, with nothing added yet, for the same program."""
         other = copy.copy(self)
         other.reset()
@@ -141,7 +141,7 @@ class Evaluator:
     def __init__(
         self, model: Model, encoders: Mapping[str, Encoder], extras: Sequence[Value] = ()
     ) -> None:
-        self._scores = Scores(model, encoders)
+        self._scores = MetricAccumulator(model, encoders)
         with using(FLOAT, model.dtype):
             extras = [model.objective.without_blanks(value) for value in extras]
         with using(FLOAT, "float64"):
@@ -174,14 +174,14 @@ class Evaluator:
             help="look for a value there that is out of a function's range, or far too large",
         )
 
-    def _score(self, rows: RowSource, chunk: Shard) -> Scores:
+    def _score(self, rows: RowSource, chunk: Shard) -> MetricAccumulator:
         self._runner.run(rows, *chunk)
         own, results = self._scores.fresh(), self._runner.results
         middle, end = len(own.sums), len(own.sums) + len(own.observed)
         own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
         return own
 
-    def _gathered(self, rows: RowSource) -> Scores:
+    def _gathered(self, rows: RowSource) -> MetricAccumulator:
         scores, runner = self._scores.fresh(), self._runner
         end = len(scores.sums) + len(scores.observed)
 
@@ -191,7 +191,7 @@ class Evaluator:
         self.extra_sums = [np.zeros(value.shape) for value in self._extras]
         pieces = chunks(len(rows), self._feeds.capacity)
         runner.add_up_rows(rows, pieces)
-        for state, parts in self._feeds.runtime.team.in_order(score, pieces):
+        for state, parts in self._feeds.runtime.group.ordered_map(score, pieces):
             scores.absorb(state)
             for total, part in zip(self.extra_sums, parts, strict=True):
                 total += part[0]

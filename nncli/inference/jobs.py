@@ -11,22 +11,22 @@ from typing import Any, Generic, TypeVar
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work
-from nncli.engine.threads import computing, usable_threads
+from nncli.engine.threads import thread_limit, usable_threads
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import recipe_from_text
 from nncli.recipe.tree import Item
-from nncli.runtime.launcher import Crew, ParallelOptions, asked_for
+from nncli.runtime.launcher import Launcher, ParallelOptions, requested_parallelism
 from nncli.runtime.runner import chunk_rows
-from nncli.runtime.worker_count import Job, choose_workers
+from nncli.runtime.worker_count import Workload, choose_workers
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Errand(Generic[T]):
+class InferenceJob(Generic[T]):
     saved: SavedModel
     rows: Rows
     values: Sequence[Value]
@@ -35,43 +35,43 @@ class Errand(Generic[T]):
     """Every member of the team calls it, so it must pickle."""
 
     def perform(self) -> T:
-        with Crew(_follow) as crew:
-            return self._lead(crew)
+        with Launcher(_follow) as launcher:
+            return self._lead(launcher)
 
-    def _lead(self, crew: Crew) -> T:
-        asked, cores = _asked(self.saved), cores_of(crew.team)
+    def _lead(self, launcher: Launcher) -> T:
+        asked, cores = _asked(self.saved), cores_of(launcher.group)
         size = chunk_rows(self.values, len(self.rows))
         chunks = -(-len(self.rows) // size)
-        job = Job(Work(Graph.of(self.values), size * chunks, 1))
-        team = crew.lead(min(chunks, choose_workers(asked, [job], cores)))
-        threads = asked.threads or max(1, min(cores // team.size, usable_threads()))
-        if team.size == 1:
-            with computing(threads):
+        job = Workload(Work(Graph.of(self.values), size * chunks, 1))
+        group = launcher.lead(min(chunks, choose_workers(asked, [job], cores)))
+        threads = asked.threads or max(1, min(cores // group.size, usable_threads()))
+        if group.size == 1:
+            with thread_limit(threads):
                 return self.work(self.saved, self.rows)
         saved = self.saved
         parts = saved.recipe, saved.weights.saved(), saved.encoders
-        return _follow(team, (parts, self.rows, self.work, threads))  # type: ignore[no-any-return]
+        return _follow(group, (parts, self.rows, self.work, threads))  # type: ignore[no-any-return]
 
 
-def perform_launched(
-    prepare: Callable[[], Errand[T]], sets: Sequence[str], withs: Sequence[Path]
+def run_on_ranks(
+    prepare: Callable[[], InferenceJob[T]], sets: Sequence[str], withs: Sequence[Path]
 ) -> T | None:
     """Under MPI, rank 0 alone reads the files and has a result."""
-    with Crew(_follow) as crew:
+    with Launcher(_follow) as launcher:
         if launched_ranks():
-            crew.join(_backend(sets, withs))
-        team = crew.team
-        if errand := team.each(lambda: None if team.rank else prepare()):
-            return errand._lead(crew)
-        cores_of(team)
-        _follow(team)
+            launcher.join(_backend(sets, withs))
+        group = launcher.group
+        if job := group.run_on_all(lambda: None if group.rank else prepare()):
+            return job._lead(launcher)
+        cores_of(group)
+        _follow(group)
         return None
 
 
-def _follow(team: Team, errand: Any = None) -> Any:
-    (recipe, tensors, encoders), rows, work, threads = team.spread(errand)
-    saved = SavedModel.of(recipe, tensors, encoders, Report(), team)
-    with computing(threads):
+def _follow(group: ProcessGroup, job: Any = None) -> Any:
+    (recipe, tensors, encoders), rows, work, threads = group.broadcast(job)
+    saved = SavedModel.of(recipe, tensors, encoders, Report(), group)
+    with thread_limit(threads):
         return work(saved, rows)
 
 
@@ -80,7 +80,9 @@ def _asked(saved: SavedModel) -> ParallelOptions:
     recipe, report = saved.recipe, Report()
     given = (recipe.section("parallel") or Item({})).value
     entries = given.items() if isinstance(given, dict) else ()
-    asked = asked_for(recipe, report, [key for key, x in entries if x.span.file == recipe.path])
+    asked = requested_parallelism(
+        recipe, report, [key for key, x in entries if x.span.file == recipe.path]
+    )
     report.raise_errors()
     return asked
 
@@ -89,5 +91,5 @@ def _backend(sets: Sequence[str], withs: Sequence[Path]) -> str:
     """A saved recipe names none, and the other ranks may not see its file."""
     with suppress(NncliError):
         blank = recipe_from_text("version: 1", "", Path(), Report(), sets=sets, withs=withs)
-        return asked_for(blank, Report()).backend
+        return requested_parallelism(blank, Report()).backend
     return "auto"

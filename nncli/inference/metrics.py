@@ -30,7 +30,7 @@ def observed_values(target: Target) -> dict[str, Value]:
     return observed | ({"known": target.known} if target.known else {})
 
 
-class CategoryTally:
+class CategoryAccumulator:
     def __init__(self, classes: int, unknown: int | None = None) -> None:
         """`unknown` is a class that stands for many labels, so that to predict it is no hit."""
         self._unknown = unknown
@@ -99,14 +99,18 @@ class CategoryTally:
         return _ratio((below.sum() + up_to.sum()) / 2, len(negatives) * len(positives))
 
 
-class NumberTally:
+class NumberAccumulator:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._origin: Array | None = None  # moments about a nearby point do not cancel
         self._sums: Array = np.zeros((5, 1))
 
     def add(self, actual: Array, predicted: Array, known: Array | None = None) -> None:
-        restore = self._encoder.restore if isinstance(self._encoder, NumberEncoder) else np.float64
+        restore = (
+            self._encoder.inverse_transform
+            if isinstance(self._encoder, NumberEncoder)
+            else np.float64
+        )
         actual, predicted = (np.reshape(restore(x), (len(x), -1)) for x in (actual, predicted))
         counted = np.ones(actual.shape, bool) if known is None else known.reshape(actual.shape)
         if self._origin is None:

@@ -54,7 +54,7 @@ def output_readings(saved: SavedModel, probabilities: bool) -> list[Reading]:
 
 
 def _restored(name: str, prediction: Value, encoder: NumberEncoder) -> Reading:
-    return Reading(name, prediction, lambda rows: {name: encoder.restore(rows)})
+    return Reading(name, prediction, lambda rows: {name: encoder.inverse_transform(rows)})
 
 
 def _decoded(
@@ -95,18 +95,18 @@ def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:
     values = [ops.for_each_row(reading.value) for reading in readings]
     feeds = Feeds(saved.runtime(values, len(rows)), chunk_rows(values, len(rows)))
     runner = ShardedRunner(values, feeds)
-    team, pieces = feeds.runtime.team, chunks(len(rows), feeds.capacity)
+    group, pieces = feeds.runtime.group, chunks(len(rows), feeds.capacity)
     runner.add_up_rows(rows, pieces)
-    gathered = [value.type.zeros(0 if team.rank else len(rows)) for value in values]
-    for first in range(0, len(pieces), team.size):
-        dealt = pieces[first : first + team.size]
-        if is_busy := team.rank < len(dealt):
-            runner.run(rows, *dealt[team.rank])
-        found = team.collect(runner.results if is_busy else [])
+    gathered = [value.type.zeros(0 if group.rank else len(rows)) for value in values]
+    for first in range(0, len(pieces), group.size):
+        dealt = pieces[first : first + group.size]
+        if is_busy := group.rank < len(dealt):
+            runner.run(rows, *dealt[group.rank])
+        found = group.gather_object(runner.results if is_busy else [])
         for (indices, start), results in zip(dealt, found, strict=False):
             for whole, part in zip(gathered, results, strict=True):
                 whole[start : start + len(indices)] = part[: len(indices)]
-    if team.rank:
+    if group.rank:
         return {}
     named: list[tuple[str, Array]] = []
     for reading, whole in zip(readings, gathered, strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 from nncli.data.dataset import Dataset
 from nncli.data.splits.leaks import RowSketch, SplitRows
 from nncli.diagnostics import Report
-from nncli.inference.row_hashes import carved_hashes
+from nncli.inference.row_hashes import split_hashes
 from nncli.inference.saved_model import SavedModel
 from nncli.recipe.data_options import DataOptions
 from nncli.storage.model_file import ModelFile
@@ -20,7 +20,7 @@ def rows_of_run(saved: SavedModel, dataset: Dataset) -> Sequence[RowSketch]:
     if saved.trained_on is not None:
         return saved.trained_on
     train, then = dataset.origins["train"], read_summary(Path(saved.recipe.path)).get("carved", {})
-    now = carved_hashes(saved.model, saved.data, dataset.splits)
+    now = split_hashes(saved.model, saved.data, dataset.splits)
     if any(then.get(split, found) != found for split, found in now.items()):
         train = SplitRows(train.table, train.table.all_rows)  # any row may have been trained on
     return [train.sketch]

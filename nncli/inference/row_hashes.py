@@ -41,7 +41,7 @@ def field_hash(rows: Rows, name: str, value: Value, most: int = _MOST_ENTRIES) -
     return found.hexdigest()[:16]
 
 
-def carved_hashes(model: Model, data: DataOptions, splits: Mapping[str, Rows]) -> dict[str, str]:
+def split_hashes(model: Model, data: DataOptions, splits: Mapping[str, Rows]) -> dict[str, str]:
     """Of the splits that are cut out of `train`, which hold other rows once that file changes."""
     fields = fed_fields(model).items()
 

@@ -17,9 +17,9 @@ from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array, show
 from nncli.model.builder import Mode
-from nncli.model.model import Blueprint, Model, output_names
+from nncli.model.model import Model, ModelSpec, output_names
 from nncli.model.plugins import HOW_TO_LOAD
-from nncli.parallel.process_group import ALONE, Team
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
@@ -36,7 +36,7 @@ _WINDOW_KEYS = ("window", "offset", "pad")
 class SavedModel:
     """Its loss, metrics and data are those of its last stage."""
 
-    blueprint: Blueprint
+    model_spec: ModelSpec
     model: Model
     weights: Weights
     encoders: Mapping[str, Encoder]
@@ -47,7 +47,7 @@ class SavedModel:
 
     @property
     def recipe(self) -> Recipe:
-        return self.blueprint.recipe
+        return self.model_spec.recipe
 
     @classmethod
     def open(
@@ -70,7 +70,7 @@ class SavedModel:
         tensors: Mapping[str, Array],
         encoders: Mapping[str, Encoder],
         report: Report,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> SavedModel:
         path = recipe.path
         stages = stage_items(recipe, report).values()
@@ -81,12 +81,12 @@ class SavedModel:
         specs = {
             name: field_spec(name, encoder, data, targets) for name, encoder in encoders.items()
         }
-        blueprint = Blueprint(recipe, specs)
+        model_spec = ModelSpec(recipe, specs)
         mode = Mode(copies=copies_after(recipe, stages))
-        model = blueprint.build(report, mode, stage)
+        model = model_spec.build(report, mode, stage)
         if sizes := model.sizes_in(tensors):
-            blueprint = replace(blueprint, sizes=sizes)
-            model = blueprint.build(report, mode, stage)
+            model_spec = replace(model_spec, sizes=sizes)
+            model = model_spec.build(report, mode, stage)
         if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
             message = f"{path} has layers of a type that is not built in: `{unknown}`"
             raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
@@ -97,9 +97,11 @@ class SavedModel:
                     help="a trained model's layers cannot change: `load` it into a new recipe",
                 )
         report.raise_errors()
-        weights = Weights(model.tensors, recipe.dtype, team)
-        weights.alter(lambda: weights.assign({name: tensors[name] for name in model.tensors}))
-        return cls(blueprint, model, weights, encoders, data)
+        weights = Weights(model.tensors, recipe.dtype, group)
+        weights.write_on_root(
+            lambda: weights.assign({name: tensors[name] for name in model.tensors})
+        )
+        return cls(model_spec, model, weights, encoders, data)
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
         """A `fused` run still opens without llvmlite, and a short job skips compiling."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inspection.description import chosen_parts
 from nncli.inspection.probe import named_rows
 from nncli.inspection.subject import MadeUpRows, Subject
@@ -42,7 +42,7 @@ def measure_curvature(
         raise NncliError("the curvature depends on the run's data", help=advice)
     random = np.random.default_rng(0)
     indices = named_rows(rows, count) if rows else np.sort(random.permutation(count)[:_MOST_ROWS])
-    with computing():
+    with thread_limit():
         hessian = _Hessian(subject, paths, indices)
         found = leading_eigenvalues(hessian.times, hessian.size, random)
     return {

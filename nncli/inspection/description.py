@@ -14,7 +14,7 @@ from nncli.inspection.wiring import Wiring
 from nncli.ir.fingerprint import fingerprint
 from nncli.ir.primitives.elementwise import unaliased
 from nncli.model.builder import Mode
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.selectors import select
 from nncli.storage.file_format import digest
 
@@ -63,9 +63,9 @@ def describe(subject: Subject, selectors: Sequence[str], timings: Timings | None
 def _solutions(subject: Subject) -> dict[str, dict[str, Any]]:
     """What each fitted layer tells of itself, such as its spectrum."""
     model, found = subject.stage.evaluation, {}
-    tensors = subject.plan.initial_tensors(subject.stage) if model.sites else {}
+    tensors = subject.plan.initial_tensors(subject.stage) if model.fit_tasks else {}
     names = model.fitted_tensors()
-    for site in model.sites:
+    for site in model.fit_tasks:
         for owner in site.owners:
             own = {name: tensors[f"{owner}.{name}"] for name in names.get(owner, ())}
             if "spectrum" not in own or own["spectrum"].any():  # a `load` need not bring it
@@ -73,18 +73,20 @@ def _solutions(subject: Subject) -> dict[str, dict[str, Any]]:
     return found
 
 
-def chosen_parts(root: Part, selectors: Sequence[str]) -> set[Part]:
+def chosen_parts(root: ModuleNode, selectors: Sequence[str]) -> set[ModuleNode]:
     """What the selectors match and all inside it; without any, everything."""
     matches = [part for selector in selectors for part in select(root, selector)]
     return {inner for part in matches or [root] for inner in part.walk()}
 
 
-def is_frozen(part: Part, frozen: frozenset[str]) -> bool:
+def is_frozen(part: ModuleNode, frozen: frozenset[str]) -> bool:
     parameters = part.parameters()
     return bool(parameters) and all(tensor.path in frozen for tensor in parameters)
 
 
-def _shown(part: Part, chosen: set[Part], above: str | None) -> Iterator[tuple[Part, str | None]]:
+def _shown(
+    part: ModuleNode, chosen: set[ModuleNode], above: str | None
+) -> Iterator[tuple[ModuleNode, str | None]]:
     """Each with the nearest container that is shown too. A chosen tensor shows its node."""
     for node in part.nodes:
         tensors = (member for member in node.members.values() if member.kind == "tensor")
@@ -93,7 +95,7 @@ def _shown(part: Part, chosen: set[Part], above: str | None) -> Iterator[tuple[P
         yield from _shown(node, chosen, node.path if is_shown else above)
 
 
-def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[str, Any]:
+def _node(part: ModuleNode, frozen: frozenset[str], timings: Timings | None) -> dict[str, Any]:
     assert part.value
     sizes = Counter[bool]()
     for tensor in part.tensors():
@@ -126,14 +128,14 @@ def _node(part: Part, frozen: frozenset[str], timings: Timings | None) -> dict[s
     return described
 
 
-def _activation_bytes(part: Part) -> int:
+def _activation_bytes(part: ModuleNode) -> int:
     """For one row: the values of the node and of all inside it, each once."""
     values = {unaliased(x.value) for x in part.walk() if x.kind == "node" and x.value}
     types = (value.type for value in values if value.type.batched)
     return sum(type.size * np.dtype(type.dtype).itemsize for type in types)
 
 
-def _times(part: Part, timings: Timings) -> tuple[float, float]:
+def _times(part: ModuleNode, timings: Timings) -> tuple[float, float]:
     paths = [inner.path for inner in part.walk() if inner.kind == "node"]
     forward, backward = (
         sum(timings.by_origin.get((path, each), 0.0) for path in paths) for each in (False, True)

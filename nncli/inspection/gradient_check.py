@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inspection.description import chosen_parts
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
@@ -46,7 +46,7 @@ def check_gradients(
         weight += _JITTER * (np.abs(weight).mean() or 1) * random.standard_normal(weight.shape)
 
     entries = []
-    with computing(bench.threads):
+    with thread_limit(bench.threads):
         computed, loss = probe.compute(step.outputs), _Loss(step.loss, probe)
         total_weight = computed[step.scores.sums[1]].item() or 1
         divisor = total_weight if stage.options.reduce == "mean" else 1

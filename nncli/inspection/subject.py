@@ -11,13 +11,13 @@ import numpy as np
 from nncli.data.dataset import Dataset
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.runner import RowSource
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 from nncli.training.fitting.stages import fitted
 from nncli.training.loading import Loaded
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
@@ -70,7 +70,7 @@ def open_subject(
     withs: Sequence[Path],
     stage: str | None,
     with_data: bool,
-    listener: Listener,
+    callback: Callback,
 ) -> Subject:
     """`stage` defaults to the first, and for a run to the first with the copies that it saved.
 
@@ -84,8 +84,8 @@ def open_subject(
         plan = make_plan(recipe, report, with_data=True, to_train=False)
     report.raise_errors()
     if not is_run:
-        with computing(plan.parallel.threads):
-            plan = fitted(plan, listener)
+        with thread_limit(plan.parallel.threads):
+            plan = fitted(plan, callback)
     stages = {each.name: each for each in plan.stages}
     if stage is not None and stage not in stages:
         advice = suggest(stage, stages) if any(stages) else "the recipe has no `train.stages`"
@@ -103,8 +103,8 @@ def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
             f"the run's data cannot be read, so its rows are made up: {found.errors[0].message}",
             help="give its new place with `--set data.train=PATH`",
         )
-    dataset = Dataset(dict(saved.blueprint.specs), dict(saved.encoders), splits)
-    stages = plan_stages(saved.blueprint, dataset, report, to_train=False)
-    parallel: ParallelOptions = parallel_options(saved.blueprint, report)
-    loaded, blueprint = Loaded(saved.weights.saved()), saved.blueprint
-    return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, blueprint, saved.model)
+    dataset = Dataset(dict(saved.model_spec.specs), dict(saved.encoders), splits)
+    stages = plan_stages(saved.model_spec, dataset, report, to_train=False)
+    parallel: ParallelOptions = parallel_options(saved.model_spec, report)
+    loaded, model_spec = Loaded(saved.weights.saved()), saved.model_spec
+    return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, model_spec, saved.model)

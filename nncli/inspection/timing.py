@@ -15,13 +15,13 @@ import numpy as np
 from nncli.data.batches import BatchOrder
 from nncli.diagnostics import NncliError
 from nncli.engine.program import CompiledProgram, Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inspection.subject import Subject
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
 from nncli.runtime.runner import Feeds, Runner, Runtime
-from nncli.training.execution import choose_computing
-from nncli.training.lbfgs import descent_type
+from nncli.training.execution import choose_execution
+from nncli.training.lbfgs import step_type
 from nncli.training.train_step import StepGraph
 
 _SECONDS = 0.6
@@ -54,7 +54,7 @@ class Bench:
                 with suppress(NncliError):  # no gradient leaves its loss
                     graphs[each.name] = StepGraph(each, plan.encoders)
         self.graph = graphs.get(stage.name)
-        chosen = choose_computing(plan, graphs, len(self._rows))
+        chosen = choose_execution(plan, graphs, len(self._rows))
         self.engine, self.threads = Engine(chosen.engine), chosen.threads
         self.rows = -(-batch // chosen.shards)
         self._runtime = Runtime(self.engine, plan.initial_weights(subject.stage), plan.recipe.seed)
@@ -84,12 +84,12 @@ class Bench:
         turns: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
         if self.graph:
             stage = self._subject.stage
-            descent = descent_type(stage)(stage, self.graph, self._runtime, rows, batches, 1)
-            turns += [lambda: descent.compute(0, 0), lambda: descent.apply(0, lr=0)]
+            train_step = step_type(stage)(stage, self.graph, self._runtime, rows, batches, 1)
+            turns += [lambda: train_step.compute(0, 0), lambda: train_step.apply(0, lr=0)]
         else:
             forward = Runner(self._outputs, Feeds(self._runtime, self.rows))
             turns.append(lambda: forward.run(rows, indices))
-        with computing(self.threads):
+        with thread_limit(self.threads):
             data_ms, _, computing_ms, *update_ms = _medians_ms(turns, seconds)
         step_ms = computing_ms + sum(update_ms)
         return Timings(stopwatch.medians_ms(), step_ms, sum(update_ms), data_ms)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inspection.description import chosen_parts, is_frozen
 from nncli.inspection.inner_gradients import inner_gradients
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
 from nncli.ir import ops
-from nncli.ir.autodiff import moved_by, pull_back
-from nncli.ir.graph import Value, upstream
+from nncli.ir.autodiff import moved_by, vjp
+from nncli.ir.graph import Value, toposort
 from nncli.ir.types import DESCENDING, FLOAT, Array, using
 from nncli.model.model import Model
 from nncli.training.stage import Stage
@@ -36,7 +36,7 @@ def trace(subject: Subject, selectors: Sequence[str], rows: Sequence[range]) -> 
     # Every value is kept, so there is nothing to fuse and no reason to wait for a compiler.
     is_reference = subject.plan.recipe.engine == "reference"
     probe = Probe(subject, Engine("reference" if is_reference else "numpy"), rows)
-    with computing():
+    with thread_limit():
         arrays = probe.compute([*values.values(), *gradients.values(), *sums])
         found = {x.path: arrays[gradients[y]] for x, y in values.items() if y in gradients}
         if enclosed and gradients:
@@ -69,11 +69,11 @@ def _gradients(stage: Stage, model: Model, values: Sequence[Value] = ()) -> dict
     is_summed = stage.options.reduce == "sum"
     loss = objective.summed_loss if is_summed else objective.loss.total
     trained = [model.tensors[path].value for path in stage.trainable]
-    live = moved_by(trained, upstream([loss]))
+    live = moved_by(trained, toposort([loss]))
     with using(FLOAT, model.dtype), using(DESCENDING, True):
         weight = objective.loss.weight
         seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
-        found = pull_back([(loss, seed)], [*trained, *live.intersection(values)])
+        found = vjp([(loss, seed)], [*trained, *live.intersection(values)])
     return {value: found[value] for value in values or trained if value in found}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from nncli.ir.graph import Value
 from nncli.model.model import Model
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 
 
 class Wiring:
@@ -16,7 +16,7 @@ class Wiring:
         self._named = [part for part in parts if part.kind in ("node", "field")]
         self._sources = {x.value: x.sources for part in parts for x in part.reads if x.sources}
 
-    def of_node(self, node: Part) -> list[str]:
+    def of_node(self, node: ModuleNode) -> list[str]:
         inside = {part for part in node.walk() if part.kind == "node"}  # as a loop's `next` reads
         candidates = dict.fromkeys(each for each in self._candidates(node) if each not in inside)
         return self._reached(_values(node)[0], candidates)
@@ -25,7 +25,7 @@ class Wiring:
         """Where several nodes have one value, as dropout has outside training, the last."""
         return self._reached(value, {part.value: part for part in self._named}.values())
 
-    def _candidates(self, node: Part) -> Iterator[Part]:
+    def _candidates(self, node: ModuleNode) -> Iterator[ModuleNode]:
         parent = self._parent.get(node)
         for read in node.reads:
             if read.type == "input" and read.kind == "result":
@@ -39,7 +39,7 @@ class Wiring:
         if parent and parent.definition and parent.definition.repeats:
             yield from self._candidates(parent)  # only the first input is chained
 
-    def _reached(self, value: Value, candidates: Iterable[Part]) -> list[str]:
+    def _reached(self, value: Value, candidates: Iterable[ModuleNode]) -> list[str]:
         """A container may have several inputs. The graph tells which of them a node uses."""
         parts = list(candidates)
         stops = {each for part in parts for each in _values(part)}
@@ -57,5 +57,5 @@ class Wiring:
         return list(dict.fromkeys(owner.path for owner in owners if owner))
 
 
-def _values(part: Part) -> list[Value]:
+def _values(part: ModuleNode) -> list[Value]:
     return [*part.inner_values, *filter(None, [part.value])]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, substitutions, upstream
+from nncli.ir.graph import Node, Value, substitutions, toposort
 from nncli.ir.primitives.elementwise import unaliased
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.selection import guarded_backward, guarded_nodes
@@ -20,13 +20,13 @@ def moved_by(sources: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
     return live
 
 
-def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[Value, Value]:
+def vjp(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[Value, Value]:
     """The cotangent of each source that any reaches, given (output, its cotangent) pairs.
 
     Only nodes between the sources and the outputs are visited, so a tensor that is left out of
     `sources` costs no backward work.
     """
-    nodes = upstream(output for output, _ in seeds)
+    nodes = toposort(output for output, _ in seeds)
     live, guarded, asked = moved_by(sources, nodes), guarded_nodes(nodes), set(sources)
 
     cotangents: dict[Value, Value] = {}
@@ -54,7 +54,7 @@ def pull_back(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) ->
 
 def gradients(y: Value, sources: Sequence[Value]) -> list[Value]:
     """The derivative of the sum of `y`, over its entries and rows, by each source."""
-    found = pull_back([(y, ops.full(y.type, 1))], sources)
+    found = vjp([(y, ops.full(y.type, 1))], sources)
     return [found.get(source) or ops.full(source.type, 0) for source in sources]
 
 

@@ -5,14 +5,14 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from nncli.ir.graph import Graph, Value, upstream
+from nncli.ir.graph import Graph, Value, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias
 
 
 def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> str:
     digests = {value: f"argument {place}" for place, value in enumerate(arguments)}
-    for node in upstream(outputs, arguments):
+    for node in toposort(outputs, arguments):
         if isinstance(node.op, Alias):
             digests[node.outputs[0]] = digests[node.inputs[0]]
             continue

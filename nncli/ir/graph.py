@@ -125,7 +125,7 @@ class Input(Primitive, name="input"):
         return self.type
 
 
-def upstream(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[Node]:
+def toposort(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[Node]:
     """The nodes that `outputs` need, in running order, looking no further than `boundary`."""
     stops = set(boundary)
     found: set[Node] = set()
@@ -139,7 +139,7 @@ def upstream(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[N
 
 
 def inputs_of(outputs: Iterable[Value]) -> tuple[Value, ...]:
-    return tuple(node.outputs[0] for node in upstream(outputs) if isinstance(node.op, Input))
+    return tuple(node.outputs[0] for node in toposort(outputs) if isinstance(node.op, Input))
 
 
 Rule = Callable[[Node, Sequence[Value]], Sequence[Value]]
@@ -154,7 +154,7 @@ def rewrite(
 ) -> tuple[Value, ...]:
     """Build `outputs` again, node by node. `rule` gets each old node with its new operands."""
     new = dict(replacements)
-    for node in upstream(outputs, replacements):
+    for node in toposort(outputs, replacements):
         if not isinstance(node.op, Input):
             with using(ORIGIN, node.origin):
                 results = rule(node, [new.get(value, value) for value in node.inputs])
@@ -168,7 +168,7 @@ def substitutions(
 ) -> dict[Value, Value]:
     """This adds a copy of each value that depends on a replaced one. Other nodes are kept."""
     new = dict(replacements)
-    for node in upstream(outputs, replacements):
+    for node in toposort(outputs, replacements):
         if any(value in new for value in node.inputs):
             with using(ORIGIN, node.origin):
                 results = copy_node(node, [new.get(value, value) for value in node.inputs])
@@ -191,7 +191,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return upstream(self.outputs, self.inputs)
+        return toposort(self.outputs, self.inputs)
 
     def rewritten(self, rule: Rule) -> Graph:
         return Graph(self.inputs, rewrite(self.outputs, {x: x for x in self.inputs}, rule))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, copy_node, rewrite, upstream
+from nncli.ir.graph import Node, Value, copy_node, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Spread
+from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.indexing import CheckIndex, Gather
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Max
@@ -130,7 +130,7 @@ class LoopBuilder:
 
     def _readers(self, outputs: Sequence[Value], sources: Sequence[Value]) -> set[Value]:
         found = set(sources)
-        for node in upstream(outputs, captured_by(outputs, [], made_after(self._first))):
+        for node in toposort(outputs, captured_by(outputs, [], made_after(self._first))):
             if not found.isdisjoint(node.inputs):
                 found.update(node.outputs)
         return found
@@ -179,7 +179,7 @@ class LoopBuilder:
             return copy_node(node, given)
         if not (result.type.batched and result.type.is_float):
             return copy_node(node, inputs)
-        if isinstance(op, Contract | Convolve | Spread | Gather):
+        if isinstance(op, Contract | Conv | ConvTranspose | Gather):
             rows_masked = [
                 self._mask(x) if x.type.batched and x.type.is_float else x for x in inputs
             ]

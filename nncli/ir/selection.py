@@ -15,7 +15,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Divide, Elementwise, Power, Remainder
 from nncli.ir.primitives.transcendental import Exp, Log, Log1p, Sqrt
 from nncli.ir.subgraphs import Control
@@ -43,7 +43,7 @@ def guarded_backward(
 ) -> Sequence[Value | None]:
     """This is the node's own rule, except that a cotangent of 0 always passes on 0."""
     op, dy, y = node.op, cotangents[0], node.outputs[0]
-    if dy and isinstance(op, Contract | Convolve | Spread | Correlate):
+    if dy and isinstance(op, Contract | Conv | ConvTranspose | ConvFilterGrad):
         return op.gradient(dy, y, *(ops.mask(ops.absolute(x) < math.inf, x) for x in node.inputs))
     parts = op.backward(node, cotangents, wanted)
     computed = [x for x, needed in zip(parts, wanted, strict=True) if needed and x and x is not dy]

@@ -9,26 +9,26 @@ from dataclasses import dataclass, replace
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Reduction, Sum
-from nncli.ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, Unslice
+from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from nncli.ir.primitives.when import When
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.subgraphs import argument, closed
 from nncli.ir.types import ORIGIN, Type, using
 
 _COUNTING_FROM_THE_END = (
-    *(Slice, Unslice, Windows, OverlapAdd),
+    *(Slice, Pad, Windows, OverlapAdd),
     *(Reduction, ArgMax, CumSum, CheckIndex, AcrossShards),
 )
 
 
 @dataclass
-class Slices:
+class Vmap:
     """`new` maps values of the one slice to those of all. One that varies has one more axis."""
 
     count: int
@@ -110,7 +110,7 @@ class Slices:
                 updates, index = stacked()
                 joined = replace(op, size=count * size)(updates, self._into_joined(index, size))
                 return ops.reshape(joined, (count, *shape))
-            case Convolve() | Spread() | Correlate():
+            case Conv() | ConvTranspose() | ConvFilterGrad():
                 return self._as_groups(op, *stacked())
         return op(*operands) if isinstance(op, _COUNTING_FROM_THE_END) else None
 
@@ -119,7 +119,7 @@ class Slices:
         starts = ops.arange(self.count) * size
         return index + ops.reshape(starts, (self.count, *(1,) * (len(index.shape) - 1)))
 
-    def _as_groups(self, op: Convolve | Spread | Correlate, *operands: Value) -> Value:
+    def _as_groups(self, op: Conv | ConvTranspose | ConvFilterGrad, *operands: Value) -> Value:
         """One convolution, in which each slice is a group of channels."""
         count, old = self.count, op.geometry
         geometry: Geometry = replace(
@@ -135,14 +135,14 @@ class Slices:
             return ops.reshape(ops.transpose(x, [1, 2, 0, 3]), (*x.shape[1:3], -1))
 
         y = replace(op, geometry=geometry)(*map(joined, operands))
-        if isinstance(op, Correlate):
+        if isinstance(op, ConvFilterGrad):
             return ops.reshape(y, (count, *old.filters))
         return ops.transpose(ops.reshape(y, (*y.shape[:2], count, -1)), [2, 0, 1, 3])
 
-    def _inner(self, body: Graph, types: Sequence[Type]) -> tuple[list[Value], Slices]:
+    def _inner(self, body: Graph, types: Sequence[Type]) -> tuple[list[Value], Vmap]:
         inputs = list(map(argument, types))
         new = dict(zip(body.inputs, inputs, strict=True))
-        return inputs, Slices(self.count, new, lambda _: True, self.pooled)
+        return inputs, Vmap(self.count, new, lambda _: True, self.pooled)
 
     def _body(self, body: Graph, types: Sequence[Type]) -> Graph:
         inputs, inner = self._inner(body, types)
@@ -193,7 +193,7 @@ def _in_any(old: Value, new: Value) -> Value:
 
 
 def stacks_of(values: Mapping[Value, Sequence[Value]]) -> dict[Value, Value]:
-    """For `Slices.new`: each value that differs from slice to slice, as one stack."""
+    """For `Vmap.new`: each value that differs from slice to slice, as one stack."""
     return {
         first: ops.stack(each)
         for first, each in values.items()

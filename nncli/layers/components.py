@@ -12,8 +12,8 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.directions import Directions, signed, varying
-from nncli.model.fitted import FittedLayer, Problem, Site, Solution, Target, vector
-from nncli.model.modules import Part
+from nncli.model.fitted import FitTask, FittedLayer, Problem, Solution, Target, vector
+from nncli.model.modules import ModuleNode
 from nncli.model.registry import layer
 from nncli.model.scope import Scope
 from nncli.model.statistics import Moments, Sample, Statistics
@@ -31,13 +31,13 @@ class Standardize(FittedLayer):
         mean, weight = (scope.fitted(name, entries.shape[-1:]) for name in ("mean", "weight"))
         return ops.reshape((entries - mean) * weight, x.shape)
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         return ops.reshape(y / part.own("weight") + part.own("mean"), y.shape)
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return (Moments.of(sample.x, diagonal=True),)
 
-    def entries(self, site: Site) -> int:
+    def entries(self, site: FitTask) -> int:
         return 2 * site.width
 
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:
@@ -86,7 +86,7 @@ class Pca(_Projection):
         self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units, spectrum=True)
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         weight = part.own("weight")  # its rows are orthogonal
         return ops.matmul(y / ops.reduce_sum(weight * weight, -1), weight) + part.own("mean")
 
@@ -118,7 +118,7 @@ class _Oblique(_Projection):
         scope.fitted("inverse", (x.shape[-1], y.shape[-1]))
         return y
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         return ops.linear(y, part.own("inverse"), part.own("mean"))
 
     def completed(self, loaded: Solution) -> Solution:
@@ -148,10 +148,10 @@ class Sfa(_Oblique):
         self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units)
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return Moments.of(sample.x), Moments.of_steps(sample)
 
-    def entries(self, site: Site) -> int:
+    def entries(self, site: FitTask) -> int:
         return 2 * site.width**2
 
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:
@@ -183,7 +183,7 @@ class Fda(_Oblique):
         self.observe(scope, x, target)
         return self.project(scope, x, self.units or min(max(classes - 1, 1), x.shape[-1]))
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         by_class = Moments.of_classes(sample, site.classes or 0, diagonal=True)
         return Moments.of(sample.x, sample.known), by_class
 

@@ -6,7 +6,7 @@ from typing import Literal
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.primitives.convolution import Convolve, Spread
+from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
@@ -42,7 +42,7 @@ class _Convolution(ActivatedLayer):
         self,
         scope: Scope,
         x: Value,
-        op: type[Convolve | Spread],
+        op: type[Conv | ConvTranspose],
         sides: tuple[Shape, Shape],
         before: Shape,
     ) -> Value:
@@ -69,7 +69,7 @@ class _Convolution(ActivatedLayer):
 
 
 @layer("conv")
-class Conv(_Convolution):
+class ConvLayer(_Convolution):
     """A convolution: `torch.nn.Conv1d` on `[L, C]`, or `Conv2d` on `[H, W, C]`."""
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -83,11 +83,11 @@ class Conv(_Convolution):
         check_fit(reach, padded)
         counts = [(n - r) // s + 1 for n, r, s in zip(padded, reach, stride, strict=True)]
         before = tuple(each // 2 for each in added)
-        return self.convolve(scope, x, Convolve, (x.shape, (*counts, self.filters)), before)
+        return self.convolve(scope, x, Conv, (x.shape, (*counts, self.filters)), before)
 
 
 @layer("conv_transpose")
-class ConvTranspose(_Convolution):
+class ConvTransposeLayer(_Convolution):
     """A transposed convolution, as `torch.nn.ConvTranspose1d` or `ConvTranspose2d`."""
 
     output_padding: OneOrMany[Natural] = (0,)
@@ -108,4 +108,4 @@ class ConvTranspose(_Convolution):
             result = [(size - 1) * s + r - 2 * cut + more for size, s, r, cut, more in axes]
         if any(size < 1 for size in result):
             raise ShapeError(f"`padding` leaves nothing of {show(x.shape)}", help="lower it")
-        return self.convolve(scope, x, Spread, ((*result, self.filters), x.shape), before)
+        return self.convolve(scope, x, ConvTranspose, ((*result, self.filters), x.shape), before)

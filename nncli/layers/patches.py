@@ -8,7 +8,7 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.layers.spatial import per_axis, spatial_sizes
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, OneOrMany
@@ -42,7 +42,7 @@ class Patches(Layer):
         fields = math.prod(window.count for window in windows)
         return ops.reshape(ops.transpose(x, _fields_first(len(sizes))), (fields, -1))
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         """Each pixel is the mean of the fields that hold it, or 0 if none does."""
         assert part.ends
         image = part.ends[0]

@@ -8,7 +8,7 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.types import ShapeError, show
 from nncli.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Count, Natural, OneOrMany
@@ -89,7 +89,7 @@ class Flatten(Layer):
         order = [-1, *range(len(x.shape) - 1)] if x.shape else []
         return ops.reshape(ops.transpose(x, order), [-1])
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         assert part.ends
         shape = part.ends[0].shape
         order = [*range(1, len(shape)), 0] if shape else []

@@ -13,7 +13,7 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import Array
 from nncli.model.directions import Directions, rounding, varying
-from nncli.model.fitted import FittedLayer, Problem, Site, Solution, Target, vector
+from nncli.model.fitted import FitTask, FittedLayer, Problem, Solution, Target, vector
 from nncli.model.registry import layer
 from nncli.model.scope import Scope
 from nncli.model.statistics import Moments, Sample, Statistics
@@ -41,7 +41,7 @@ class Ridge(FittedLayer):
         weight, bias = scope.fitted("weight", (units, x.shape[-1])), scope.fitted("bias", (units,))
         return ops.reshape(ops.linear(x, weight, bias), (*x.shape[:-1], *shape))
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         assert sample.target is not None
         y = sample.target
         if site.classes:
@@ -49,7 +49,7 @@ class Ridge(FittedLayer):
             y = hot.reshape(*y.shape[:2], y.shape[2] * site.classes)
         return (Moments.of(np.concatenate([sample.x, y], axis=2), sample.known),)
 
-    def entries(self, site: Site) -> int:
+    def entries(self, site: FitTask) -> int:
         return (site.width + site.values["target"].shape[2] * (site.classes or 1)) ** 2
 
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:
@@ -83,10 +83,10 @@ class Gaussian(FittedLayer):
         bias = scope.fitted("bias", (classes,))
         return composites.log_softmax(bias - 0.5 * ops.reduce_sum(white * white, -1))
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return (Moments.of_classes(sample, site.classes or 0),)
 
-    def entries(self, site: Site) -> int:
+    def entries(self, site: FitTask) -> int:
         return (site.classes or 0) * site.width**2
 
     def solve(self, statistics: Statistics, problem: Problem) -> Solution:

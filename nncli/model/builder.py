@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nncli.diagnostics import NncliError, Note, Report, Span
+from nncli.diagnostics import AlreadyReported, NncliError, Note, Report, Span
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Alias, TrainingCut
@@ -19,8 +19,8 @@ from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
 from nncli.model.budget import Budget
 from nncli.model.containers.block import BlockDefinition
 from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
-from nncli.model.fitted import Site
-from nncli.model.modules import Part, Tensor, Update, fed, joined
+from nncli.model.fitted import FitTask
+from nncli.model.modules import ModuleNode, TensorSpec, Update, fed, joined
 from nncli.model.namespace import Level, Namespace
 from nncli.model.perturbing import Construction, Perturbed
 from nncli.model.registry import LAYERS
@@ -51,17 +51,17 @@ class Mode:
 class Builder:
     def __init__(self, names: Names, mode: Mode, report: Report, sizes: Mapping[str, int]) -> None:
         self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
-        self.fields: dict[str, Part] = {}
+        self.fields: dict[str, ModuleNode] = {}
         self.specs: Mapping[str, FieldSpec] = {}
-        self.sites: list[Site] = []
+        self.fit_tasks: list[FitTask] = []
         self.clones: set[str] = set()
         """Their families."""
         self.copy_counts: dict[str, int] = {}
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, TensorSpec] = {}
         self.updates: list[Update] = []
         self.draws: Counter[str] = Counter()
-        self.constructions: dict[Part, Construction] = {}
-        self.perturbed: dict[Part, Perturbed] = {}
+        self.constructions: dict[ModuleNode, Construction] = {}
+        self.perturbed: dict[ModuleNode, Perturbed] = {}
         self.is_strict = True
         """Whether to refuse a doubtful expression, which a run of format 1 may hold."""
         self.totals_allowed = False
@@ -83,14 +83,14 @@ class Builder:
         values = {"pi": ops.constant(math.pi), "training": ops.constant(training)}
         level = Level(None)
         for name, value in {**values, "progress": progress}.items():
-            level.add(name, Part(name, "built-in", None, value, "result"))
+            level.add(name, ModuleNode(name, "built-in", None, value, "result"))
         return level.so_far()
 
     def root(self) -> Scope:
         key = fed("run", "seed", Type((), "int64"))
         key = noise.derive(key, fed("run", "step", Type((), "int64")))
         key = noise.derive(key, fed("run", "row", Type((), "int64", batched=True)))
-        return Scope(self, Part("", "model", None), "", self.built_ins, self.names, key)
+        return Scope(self, ModuleNode("", "model", None), "", self.built_ins, self.names, key)
 
     def define_blocks(self, section: Item | None) -> None:
         for name, item in self.mapping(section, self.names, "blocks").items():
@@ -141,13 +141,13 @@ class Builder:
         for name, value in given.items():
             path = joined(scope.part.path, name)
             own = Alias()(value) if value and value.type.is_float else value
-            level.add(name, Part(path, "input", None, own, "result", reads=[scope.part]))
+            level.add(name, ModuleNode(path, "input", None, own, "result", reads=[scope.part]))
         last = self.nodes(scope, nodes, level)
         if last is None or last.value is None:
-            raise NncliError.of([])
+            raise AlreadyReported()
         return last.value
 
-    def nodes(self, scope: Scope, nodes: Item, given: Level) -> Part | None:
+    def nodes(self, scope: Scope, nodes: Item, given: Level) -> ModuleNode | None:
         """Build a body into `scope`. Its first node reads the first name of `given`."""
         entries: dict[str, Item] = {}
         with self.attempt(scope.part.path, nodes.key_span or nodes.span):
@@ -181,7 +181,7 @@ class Builder:
         if taken and taken.kind == "field" and scope.part.path == name:
             raise NncliError(f"`{name}` is a field already", help="give the node another name")
 
-    def _node(self, scope: Scope, item: Item, previous: Part | None) -> None:
+    def _node(self, scope: Scope, item: Item, previous: ModuleNode | None) -> None:
         part = scope.part
         if not isinstance(item.value, dict):
             part.type = "expression"
@@ -231,7 +231,7 @@ class Builder:
                 inputs[-1] = self.expression(scope, item)
         return inputs
 
-    def _default_input(self, scope: Scope, previous: Part | None) -> Value | None:
+    def _default_input(self, scope: Scope, previous: ModuleNode | None) -> Value | None:
         if previous is None:
             message = f"`{scope.part.path}` has no input, and nothing above it"
             raise NncliError(message, help="give it `from`")

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.model.modules import Tensor
+from nncli.model.modules import TensorSpec
 
-Table = Mapping[str, Tensor]
+Table = Mapping[str, TensorSpec]
 
 
 def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, Array]:
@@ -34,11 +34,11 @@ def tied(old: Table, new: Table) -> list[str]:
 
 
 def _sources(old: Table, new: Table) -> dict[str, list[str]]:
-    families: dict[str, list[Tensor]] = {}
+    families: dict[str, list[TensorSpec]] = {}
     for tensor in old.values():
         families.setdefault(tensor.family, []).append(tensor)
 
-    def sources(tensor: Tensor) -> list[str]:
+    def sources(tensor: TensorSpec) -> list[str]:
         same = old.get(tensor.path)
         if same and (same.family, same.copies) == (tensor.family, tensor.copies):
             return [tensor.path]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from pydantic import Field
 
-from nncli.diagnostics import NncliError, suggest
+from nncli.diagnostics import AlreadyReported, NncliError, suggest
 from nncli.model.containers.block import BlockInstance
-from nncli.model.containers.loop import Course
+from nncli.model.containers.loop import LoopOptions
 from nncli.model.functions import ACTIVATIONS
 from nncli.model.plugins import HOW_TO_LOAD, load_installed
 from nncli.model.registry import LAYERS, Layer
@@ -27,7 +27,7 @@ class Definition:
     repeats: int | None
 
 
-class Use(Course):
+class Use(LoopOptions):
     """An earlier layer or container, applied again with the same parameters."""
 
     use: Text
@@ -48,11 +48,11 @@ def entries_of(item: Item | None, names: Names, what: str) -> dict[str, Item]:
 def used_definition(scope: Scope, item: Item) -> Definition:
     """For a node with `use`."""
     builder = scope.builder
-    changes = item.without(*(key for key in item.value if key not in Course.model_fields))
+    changes = item.without(*(key for key in item.value if key not in LoopOptions.model_fields))
     options = builder.checked(Use, item.without(*changes.value), scope.names)
     target = scope.visible.find(options.use, options.span("use"))
     if target.value is None:
-        raise NncliError.of([])
+        raise AlreadyReported()
     if target.definition is None:
         raise NncliError(
             f"`{options.use}` is no layer or container, so there is nothing to `use`",
@@ -90,7 +90,7 @@ def named_layer(scope: Scope, item: Item) -> Layer:
             advice = f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
         raise NncliError(f"unknown layer type `{name}`", named.span, help=advice)
     if (definition := builder.blocks[name]) is None:
-        raise NncliError.of([])
+        raise AlreadyReported()
     builder.used_blocks.add(name)
     item = replace(item, value=entries_of(item, scope.names, name))  # `null` keeps a default
     instance: BlockInstance = builder.checked(BlockInstance, item, scope.names)

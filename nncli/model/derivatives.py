@@ -10,14 +10,14 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.autodiff import row_gradient
-from nncli.ir.graph import Value, substitutions, upstream
+from nncli.ir.graph import Value, substitutions, toposort
 from nncli.ir.primitives.elementwise import Alias, unaliased
 from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Concat, View
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import Array
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.perturbing import perturbed
 from nncli.unknown import Unknown
 
@@ -59,7 +59,7 @@ def grad(scope: Scope, y: Value, x: Value) -> Value:
 def _slope(y: Value, x: Value, equals: Mapping[Value, Value]) -> Value:
     """`equals` maps values that `y` reads to equal ones that depend on `x`."""
     reached = {x}
-    for node in upstream([substitutions([y], equals).get(y, y)]):
+    for node in toposort([substitutions([y], equals).get(y, y)]):
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)
             if isinstance(node.op, Sum) and node.op.rows:
@@ -70,10 +70,10 @@ def _slope(y: Value, x: Value, equals: Mapping[Value, Value]) -> Value:
     return row_gradient(ops.real(y), x, equals)
 
 
-def _by_inner_node(scope: Scope, y: Value, part: Part) -> Value:
+def _by_inner_node(scope: Scope, y: Value, part: ModuleNode) -> Value:
     """From outside, the part is a stack that the later steps and nodes do not read."""
     container, zeros, rebuilt = perturbed(scope.builder, part)
-    for node in set(upstream([y], rebuilt)).difference(upstream(rebuilt.values())):
+    for node in set(toposort([y], rebuilt)).difference(toposort(rebuilt.values())):
         is_inside = f"{node.origin.path}.".startswith(f"{container.path}.")
         if is_inside and node.inputs and not node.origin.backward and scope.builder.is_strict:
             raise NncliError(
@@ -86,7 +86,7 @@ def _by_inner_node(scope: Scope, y: Value, part: Part) -> Value:
 
 def _bypasses(y: Value, x: Value) -> bool:
     """Whether `y` does not read `x`, but the same entries by another way, or the same loop."""
-    nodes = upstream([y])
+    nodes = toposort([y])
     read = {y, *(value for node in nodes for value in node.inputs)}
     if x in read or any(node.origin.backward for node in nodes):  # a constant slope reads nothing
         return False
@@ -96,8 +96,8 @@ def _bypasses(y: Value, x: Value) -> bool:
         return True
     if isinstance(source.type.size, Unknown):
         return False
-    computing = (node for node in nodes if not isinstance(node.op, View | Alias))
-    used = {y, *(value for node in computing for value in node.inputs)}
+    execution = (node for node in nodes if not isinstance(node.op, View | Alias))
+    used = {y, *(value for node in execution for value in node.inputs)}
     return any(np.isin(_entries(x), _entries(z)).any() for z in used if _source(z) is source)
 
 

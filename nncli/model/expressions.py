@@ -103,7 +103,7 @@ class _Evaluator:
 
     def result(self, expression: Expression) -> Result:
         match expression:
-            case syntax.Constant(value):
+            case syntax.ConstantExpression(value):
                 return float(value) if isinstance(value, int) and abs(value) > 2**62 else value
             case syntax.Name(path):
                 return self.scope.read(path, expression.span)
@@ -113,7 +113,7 @@ class _Evaluator:
                 return self._unary(expression)
             case syntax.Binary():
                 return self._chain(expression)
-            case syntax.Call():
+            case syntax.CallExpression():
                 return self._call(expression)
             case syntax.Index():
                 return self._index(expression)
@@ -171,13 +171,15 @@ class _Evaluator:
 
     def _binary(self, link: syntax.Binary, left: Result, right: Result) -> Result:
         if link.operator in _ARITHMETIC and _is_number(left) and _is_number(right):
-            known = replace(link, left=syntax.Constant(left), right=syntax.Constant(right))
-            return self.result(syntax.Constant(arithmetic.evaluate(known)))
+            known = replace(
+                link, left=syntax.ConstantExpression(left), right=syntax.ConstantExpression(right)
+            )
+            return self.result(syntax.ConstantExpression(arithmetic.evaluate(known)))
         verb, function = _OPERATORS[link.operator]
         with self._at(link, f"{verb} {_named(link.left, left)} and {_named(link.right, right)}"):
             return function(left, right)
 
-    def _call(self, call: syntax.Call) -> Value:
+    def _call(self, call: syntax.CallExpression) -> Value:
         if call.function not in FUNCTIONS:
             advice = suggest(call.function, FUNCTIONS)
             raise NncliError(f"unknown function `{call.function}`", call.function_span, help=advice)
@@ -235,7 +237,7 @@ class _Evaluator:
     def _subscript(self, entry: Expression) -> Subscript:
         if isinstance(entry, syntax.Rest):
             return ...
-        if isinstance(entry, syntax.Slice):
+        if isinstance(entry, syntax.SliceExpression):
             return slice(*map(self._bound, (entry.start, entry.stop, entry.step)))
         result = self.result(entry)
         if result is None:

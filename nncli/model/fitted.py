@@ -24,7 +24,7 @@ Solution = dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class FitTask:
     """A fitted layer in a model, with all its copies."""
 
     layer: FittedLayer
@@ -51,7 +51,7 @@ class Site:
 class Problem:
     """One copy, about to be solved."""
 
-    site: Site
+    site: FitTask
     path: str
     dtype: str
     units: int | None
@@ -96,10 +96,10 @@ class FittedLayer(Layer):
     optional: ClassVar[tuple[str, ...]] = ("spectrum", "inverse")
     """Tensors that a `load` need not bring."""
 
-    def statistics(self, sample: Sample, site: Site) -> Statistics:
+    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return (Moments.of(sample.x),)
 
-    def entries(self, site: Site) -> int:
+    def entries(self, site: FitTask) -> int:
         """About how many numbers one copy's statistics are."""
         return site.width**2
 
@@ -134,10 +134,10 @@ class FittedLayer(Layer):
             name: ops.for_each_row(ops.reshape(value, (1, pooled, value.shape[-1])))
             for name, value in values.items()
         }
-        site = Site(self, (scope.owner,), scope.family, scope.part.span, values)
+        site = FitTask(self, (scope.owner,), scope.family, scope.part.span, values)
         if target:
             site = replace(site, classes=target.classes, field=target.field)
-        scope.builder.sites.append(site)
+        scope.builder.fit_tasks.append(site)
 
 
 def vector(x: Value) -> Value:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.ir import composites, noise, ops
-from nncli.ir.graph import Value, upstream
+from nncli.ir.graph import Value, toposort
 from nncli.ir.ops.reducing import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
@@ -96,7 +96,7 @@ def sum_rows(scope: Scope, x: Value) -> Value:
             "a total over rows belongs in `loss` or `metrics`",
             help="a row's result never depends on other rows",
         )
-    if any(node.op == AcrossShards() for node in upstream([x])):
+    if any(node.op == AcrossShards() for node in toposort([x])):
         raise NncliError(
             "totals over rows do not nest",
             help="expand the formula: a variance is `mean_rows(x**2) - mean_rows(x)**2`",

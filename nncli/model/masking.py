@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, copy_node, upstream
+from nncli.ir.graph import Node, Value, copy_node, toposort
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.elementwise import Divide, Elementwise
 from nncli.ir.primitives.indexing import CheckIndex, Gather
@@ -50,7 +50,7 @@ def weighted(
 
     The fields named in `inputs` lose their weights at an operation that mixes their entries.
     """
-    nodes, reductions = upstream([value], boundary), dict[object, Weighted]()
+    nodes, reductions = toposort([value], boundary), dict[object, Weighted]()
     # The second pass lets `norm(p)` skip the entries that `norm(y)` skips, wherever it stands.
     for _ in range(2):
         rules = _Rules(dict(sources), reductions, inputs)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nncli.diagnostics import NncliError, Report
-from nncli.ir.graph import Value, upstream
+from nncli.ir.graph import Value, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
 from nncli.model.budget import Budget
 from nncli.model.builder import Builder, Mode
 from nncli.model.endings import with_end
-from nncli.model.fitted import FittedLayer, Site
-from nncli.model.modules import Part, Tensor, fed
+from nncli.model.fitted import FitTask, FittedLayer
+from nncli.model.modules import ModuleNode, TensorSpec, fed
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
 from nncli.model.registry import LAYERS
@@ -31,9 +31,9 @@ _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category"
 
 @dataclass(frozen=True)
 class Model:
-    root: Part
-    fields: dict[str, Part]
-    tensors: dict[str, Tensor]
+    root: ModuleNode
+    fields: dict[str, ModuleNode]
+    tensors: dict[str, TensorSpec]
     objective: Objective
     dtype: str
     scope: Scope
@@ -41,14 +41,14 @@ class Model:
     """Whether everything in it could be built."""
 
     @property
-    def sites(self) -> list[Site]:
+    def fit_tasks(self) -> list[FitTask]:
         """Its fitted layers, each after those that feed it."""
-        return self.scope.builder.sites
+        return self.scope.builder.fit_tasks
 
     @property
     def is_sized(self) -> bool:
         """False while a fitted layer that leaves its size to the data is unsolved."""
-        return not any(isinstance(self.units(site.owners[0]), Unknown) for site in self.sites)
+        return not any(isinstance(self.units(site.owners[0]), Unknown) for site in self.fit_tasks)
 
     def units(self, owner: str) -> int | None:
         """The rows of a fitted layer's `weight`."""
@@ -56,10 +56,10 @@ class Model:
         return weight.value.shape[0] if weight and weight.value.shape else None
 
     def sizes_in(self, arrays: Mapping[str, Array]) -> dict[str, int]:
-        """For `Blueprint.sizes`: those that these tensors tell, and that it does not know yet."""
+        """For `ModelSpec.sizes`: those that these tensors tell, and that it does not know yet."""
         return {
             site.family: len(weight)
-            for site in self.sites
+            for site in self.fit_tasks
             for owner in site.owners
             if isinstance(self.units(owner), Unknown)
             and (weight := arrays.get(f"{owner}.weight")) is not None
@@ -87,7 +87,7 @@ class Model:
 
     def updates(self, computed: list[Value]) -> dict[str, Value]:
         """The buffers' new values after a training step that computes these values."""
-        running = set(upstream(computed))
+        running = set(toposort(computed))
         latest: dict[str, Value] = {}
         with using(FLOAT, self.dtype):
             for tensor, change, trigger in self.scope.builder.updates:
@@ -98,7 +98,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """A recipe with what its data tells. It builds a model for each mode."""
 
     recipe: Recipe
@@ -211,8 +211,8 @@ def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list
     return [each for each in singly + together if each != ranks]
 
 
-def _field(name: str, spec: FieldSpec | None) -> Part:
-    part = Part(name, "field", None, kind="field")
+def _field(name: str, spec: FieldSpec | None) -> ModuleNode:
+    part = ModuleNode(name, "field", None, kind="field")
     if spec is None:
         return part
     dtype = "int64" if spec.kind == "category" else FLOAT.get()
@@ -221,12 +221,12 @@ def _field(name: str, spec: FieldSpec | None) -> Part:
     if spec.masked:
         known = fed("field", f"{name}.known", Type(type.shape, "bool", batched=True))
         known = with_end(spec, known)
-        part.members["known"] = Part(f"{name}.known", "field", None, known, "result")
+        part.members["known"] = ModuleNode(f"{name}.known", "field", None, known, "result")
     if spec.padded:
         *outer, size = type.shape[: spec.padded_axis + 1]
         counts = Type(tuple(outer), "int64", batched=True, classes=size + 1)
         length = fed("field", f"{name}.length", counts)
-        part.members["length"] = Part(f"{name}.length", "field", None, length, "result")
+        part.members["length"] = ModuleNode(f"{name}.length", "field", None, length, "result")
     return part
 
 

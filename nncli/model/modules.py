@@ -36,7 +36,7 @@ def feed_of(value: Value) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TensorSpec:
     path: str
     value: Value
     init: Initialiser | float
@@ -58,12 +58,12 @@ class Tensor:
         return self.init.draw(self.value.shape, random)
 
 
-Update = tuple[Tensor, Callable[[Value], Value], Value]
+Update = tuple[TensorSpec, Callable[[Value], Value], Value]
 """A buffer, its new value from the old one, and the value whose computing sets that off."""
 
 
 @dataclass(eq=False)
-class Part:
+class ModuleNode:
     """Anything that a path can name."""
 
     path: str
@@ -73,8 +73,8 @@ class Part:
     """None if building it failed. That is reported once, and its readers stay silent."""
     kind: Literal["node", "field", "tensor", "result"] = "node"
     """A result is a further value of a node or field, such as `NAME.last`."""
-    members: dict[str, Part] = field(default_factory=dict)
-    tensor: Tensor | None = None
+    members: dict[str, ModuleNode] = field(default_factory=dict)
+    tensor: TensorSpec | None = None
     definition: Definition | None = None
     uses: str | None = None
     """The path of the node whose parameters this one shares."""
@@ -82,7 +82,7 @@ class Part:
     """Whether it is in a finished loop, case or clone. Then `value` is the view from outside."""
     inner_values: list[Value] = field(default_factory=list)
     """What `value` was inside each of those, innermost first."""
-    reads: list[Part] = field(default_factory=list)
+    reads: list[ModuleNode] = field(default_factory=list)
     sources: list[Value] = field(default_factory=list)
     """For a slice or a state of a loop: the sequence, or the first and the next value."""
     ends: tuple[Value, Value] | None = None
@@ -91,7 +91,7 @@ class Part:
     """The same for one slice of a clone."""
 
     @property
-    def nodes(self) -> list[Part]:
+    def nodes(self) -> list[ModuleNode]:
         return [member for member in self.members.values() if member.kind == "node"]
 
     @property
@@ -102,12 +102,12 @@ class Part:
         has_copies = any(node.type == "copy" for node in self.nodes)
         return self.value is None or (has_copies and isinstance(self.value.shape[0], Unknown))
 
-    def walk(self) -> Iterator[Part]:
+    def walk(self) -> Iterator[ModuleNode]:
         yield self
         for member in self.members.values():
             yield from member.walk()
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[TensorSpec]:
         """All that are inside it, each once."""
         return list(dict.fromkeys(part.tensor for part in self.walk() if part.tensor))
 
@@ -117,7 +117,7 @@ class Part:
         assert tensor
         return tensor.value
 
-    def parameters(self) -> list[Tensor]:
+    def parameters(self) -> list[TensorSpec]:
         return [tensor for tensor in self.tensors() if tensor.role == "parameter"]
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from nncli.diagnostics import NncliError, Span, suggest
-from nncli.model.modules import Part
+from nncli.diagnostics import AlreadyReported, NncliError, Span, suggest
+from nncli.model.modules import ModuleNode
 
 # Members that users expect: NumPy's, and those that a field has only with certain options.
 _INSTEAD_OF = {
@@ -26,9 +26,9 @@ class Level:
     outer: Namespace | None
     coming: Collection[str] = ()
     """All the names that it will have, to explain one that is used too early."""
-    entries: dict[str, tuple[int, Part]] = field(default_factory=dict)
+    entries: dict[str, tuple[int, ModuleNode]] = field(default_factory=dict)
 
-    def add(self, name: str, part: Part) -> None:
+    def add(self, name: str, part: ModuleNode) -> None:
         self.entries[name] = (len(self.entries), part)
 
     def so_far(self) -> Namespace:
@@ -48,14 +48,14 @@ class Namespace:
             yield each
             each = each.level.outer
 
-    def get(self, name: str) -> Part | None:
+    def get(self, name: str) -> ModuleNode | None:
         for each in self._outwards():
             place, part = each.level.entries.get(name, (each.count, None))
             if place < each.count:
                 return part
         return None
 
-    def find(self, path: str, span: Span | None) -> Part:
+    def find(self, path: str, span: Span | None) -> ModuleNode:
         head, _, rest = path.partition(".")
         part = self.get(head)
         if part is None:
@@ -64,7 +64,7 @@ class Namespace:
             name = rest if rest in part.members else rest.partition(".")[0]
             if name not in part.members:
                 if part.is_incomplete:
-                    raise NncliError.of([])
+                    raise AlreadyReported()
                 known = path.removesuffix(rest)
                 advice = _advice_on_member(known[:-1], name, part)
                 raise NncliError(f"`{known[:-1]}` has no `{name}`", span, help=advice)
@@ -87,7 +87,7 @@ class Namespace:
         return NncliError(f"unknown name `{name}`", span, help=advice)
 
 
-def _advice_on_member(path: str, name: str, part: Part) -> str:
+def _advice_on_member(path: str, name: str, part: ModuleNode) -> str:
     if name in _INSTEAD_OF:
         return _INSTEAD_OF[name].format(path)
     return suggest(f"{path}.{name}", [f"{path}.{member}" for member in part.members])

@@ -10,7 +10,7 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model import endings
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.namespace import Level
 from nncli.model.probabilities import check_logits, logits_of
 from nncli.model.scope import Scope
@@ -152,7 +152,7 @@ def build_objective(
             level.add(name, inner.part)
 
     builder.totals_allowed = True
-    default = Part("target_loss", "built-in", None, None, "result")
+    default = ModuleNode("target_loss", "built-in", None, None, "result")
     with builder.attempt("loss", sections["outputs"].span if sections["outputs"] else None):
         if objective.targets and len(objective.outputs) == len(outputs):
             default.value = _default_loss(objective)
@@ -190,7 +190,7 @@ def build_objective(
 
 def detached(scope: Scope, path: str) -> Scope:
     """For an expression that is no node of the model."""
-    return replace(scope, part=Part(path, "expression", None, kind="result"))
+    return replace(scope, part=ModuleNode(path, "expression", None, kind="result"))
 
 
 def _target(scope: Scope, spec: FieldSpec, output: Value, is_literal: bool) -> Target:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ORIGIN, Origin, using
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 
 if TYPE_CHECKING:
     from nncli.model.builder import Builder
@@ -48,20 +48,20 @@ class Construction(NamedTuple):
 
 
 class Perturbed(NamedTuple):
-    container: Part
+    container: ModuleNode
     zeros: Value
     rebuilt: dict[Value, Value]
     """It maps the container's values to equal ones that depend on `zeros`."""
 
 
-def perturbed(builder: Builder, part: Part) -> Perturbed:
+def perturbed(builder: Builder, part: ModuleNode) -> Perturbed:
     """It is made once for a part, so that a second derivative finds the same zeros."""
     if part not in builder.perturbed:
         builder.perturbed[part] = _rebuild(builder, part)
     return builder.perturbed[part]
 
 
-def _rebuild(builder: Builder, part: Part) -> Perturbed:
+def _rebuild(builder: Builder, part: ModuleNode) -> Perturbed:
     assert part.value
     container = next(
         each
@@ -71,16 +71,16 @@ def _rebuild(builder: Builder, part: Part) -> Perturbed:
     scope, build, draws = builder.constructions[container]
     zeros = ops.full(part.value.type, 0)
     target = part.nodes[-1] if part.type in ("case", "copy") else part
-    again = Part(container.path, container.type, container.span)
+    again = ModuleNode(container.path, container.type, container.span)
     scope = replace(scope, part=again, perturbation=Perturbation(target.path, lambda: zeros))
-    kept = builder.draws, builder.updates, builder.sites, builder.constructions
+    kept = builder.draws, builder.updates, builder.fit_tasks, builder.constructions
     builder.draws = Counter({container.path: draws})  # it draws the same numbers again
-    builder.updates, builder.sites, builder.constructions = [], [], builder.constructions.copy()
+    builder.updates, builder.fit_tasks, builder.constructions = [], [], builder.constructions.copy()
     try:
         with using(ORIGIN, Origin(container.path, container.span)):
             again.value = build(scope)
     finally:
-        builder.draws, builder.updates, builder.sites, builder.constructions = kept
+        builder.draws, builder.updates, builder.fit_tasks, builder.constructions = kept
     pairs = (
         (old.value, new.value) for old, new in zip(container.walk(), again.walk(), strict=True)
     )
@@ -88,5 +88,5 @@ def _rebuild(builder: Builder, part: Part) -> Perturbed:
     return Perturbed(container, zeros, rebuilt)
 
 
-def _encloses(container: Part, part: Part) -> bool:
+def _encloses(container: ModuleNode, part: ModuleNode) -> bool:
     return any(member.is_enclosed and part in member.walk() for member in container.nodes)

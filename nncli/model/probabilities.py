@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nncli.diagnostics import NncliError
-from nncli.ir.graph import Node, Value, upstream
+from nncli.ir.graph import Node, Value, toposort
 from nncli.ir.primitives import elementwise as each
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.contract import Contract
@@ -30,7 +30,7 @@ def logits_of(output: Value) -> Value:
         output = normalised[0]
         for copy in reversed(copies):  # one may stop the gradient
             output = copy(output)
-    if kind := _probabilities(upstream([output])).get(output):
+    if kind := _probabilities(toposort([output])).get(output):
         raise NncliError(
             "a category's output must be logits or end in one softmax over the classes, "
             f"but this one is made of probabilities from a `{kind}`",
@@ -41,7 +41,7 @@ def logits_of(output: Value) -> Value:
 
 def check_logits(values: Iterable[Value]) -> None:
     """Refuse a cross-entropy or softmax of probabilities anywhere in these values."""
-    _probabilities(upstream(values))
+    _probabilities(toposort(values))
 
 
 def _probabilities(nodes: Sequence[Node], given: Kinds | None = None) -> Kinds:

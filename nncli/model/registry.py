@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir.graph import Value
 from nncli.model.functions import ACTIVATIONS
 from nncli.model.plugins import blaming
@@ -15,7 +15,7 @@ from nncli.recipe.options import Count, Options, Raw
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
-    from nncli.model.modules import Part
+    from nncli.model.modules import ModuleNode
     from nncli.model.scope import Scope
 
     Activation = str
@@ -44,14 +44,14 @@ class Layer(Options):
         key, entry = next(iter(changes.value.items()))
         raise NncliError(f"only a `use` of a loop takes `{key}`", entry.key_span, help="remove it")
 
-    def invert(self, part: Part, y: Value) -> Value | None:
+    def invert(self, part: ModuleNode, y: Value) -> Value | None:
         """The input that `part` would turn into `y`, or the nearest. None without an inverse."""
         return None
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
         """An input is None if it failed. A container goes on, to check its body."""
         if None in inputs:
-            raise NncliError.of([])
+            raise AlreadyReported()
         if (module := type(self).__module__).startswith("nncli."):
             return self.build(scope, *inputs)
         with blaming(f"the plug-in layer of `{scope.part.path}`", module):

@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from nncli.diagnostics import NncliError, Span
+from nncli.diagnostics import AlreadyReported, NncliError, Span
 from nncli.ir import noise
-from nncli.ir.graph import Input, Value, rewrite, upstream
+from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.budget import MOST_ENTRIES
 from nncli.model.initialisers import Initialiser
-from nncli.model.modules import Copies, Part, Role, Tensor, fed, joined
+from nncli.model.modules import Copies, ModuleNode, Role, TensorSpec, fed, joined
 from nncli.model.namespace import Namespace
 from nncli.model.perturbing import Perturbation
 from nncli.recipe.substitution import Names
@@ -31,14 +31,14 @@ class Scope:
     """One node while it is being built."""
 
     builder: Builder
-    part: Part
+    part: ModuleNode
     owner: str
     """The path that its tensors are named under: its own, unless it is a `use`."""
     visible: Namespace
     names: Names
     key: Value
     """Where this row's randomness in this step comes from."""
-    cut: Part | None = None
+    cut: ModuleNode | None = None
     """The innermost node around here that passes no gradient to its inputs."""
     blocks: tuple[str, ...] = ()
     """The named blocks that it is inside."""
@@ -80,7 +80,7 @@ class Scope:
     def result(self, name: str, value: Value) -> None:
         """A further value of this node, read as `NODE.name`."""
         path = joined(self.part.path, name)
-        self.part.members[name] = Part(
+        self.part.members[name] = ModuleNode(
             path, name, self.part.span, self.named(path, value), "result"
         )
 
@@ -107,13 +107,13 @@ class Scope:
             )
         return self.value_of(part)
 
-    def value_of(self, part: Part) -> Value:
+    def value_of(self, part: ModuleNode) -> Value:
         if part.value is None:
-            raise NncliError.of([])
+            raise AlreadyReported()
         self.part.reads.append(part)
         return part.value
 
-    def entering(self, part: Part) -> Value:
+    def entering(self, part: ModuleNode) -> Value:
         """A part's value as this node's input: cut off, if it comes from outside `cut`."""
         assert part.value is not None
         is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut.path}.")
@@ -129,7 +129,7 @@ class Scope:
         # The cuts go in afterwards, or `grad(y, x)` would not find its `x` behind `y`.
         cuts = {part.value: self.entering(part) for part in self.part.reads[known:] if part.value}
         own = {tensor.value for tensor in self.cut.tensors()}
-        for node in upstream([value], cuts):  # a derivative uses tensors that it does not name
+        for node in toposort([value], cuts):  # a derivative uses tensors that it does not name
             if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
                 cuts[source] = TrainingCut()(source)
         return rewrite([value], cuts)[0]
@@ -141,7 +141,7 @@ class Scope:
     def member(self, name: str, type: str, span: Span | None) -> Scope:
         """The scope of a new node inside this one."""
         path = joined(self.part.path, name)
-        part = self.part.members[name] = Part(path, type, span)
+        part = self.part.members[name] = ModuleNode(path, type, span)
         cut = part if path in self.builder.mode.cut else self.cut
         owner, family = joined(self.owner, name), joined(self.family, name)
         return replace(self, part=part, owner=owner, family=family, cut=cut)
@@ -158,14 +158,16 @@ class Scope:
         shape: Sequence[int],
         init: Initialiser | float,
         role: Role,
-    ) -> Tensor:
+    ) -> TensorSpec:
         path, tensors = joined(self.owner, name), self.builder.tensors
         if math.prod(shape) > MOST_ENTRIES:
             advice = f"a tensor may have {MOST_ENTRIES:,} entries"
             raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
             value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))
-            tensors[path] = Tensor(path, value, init, role, joined(self.family, name), self.copies)
+            tensors[path] = TensorSpec(
+                path, value, init, role, joined(self.family, name), self.copies
+            )
         tensor = tensors[path]
         if tensor.value.shape != tuple(shape):
             raise NncliError(
@@ -175,6 +177,8 @@ class Scope:
             )
         if name:
             member = joined(self.part.path, name)
-            self.part.members[name] = Part(member, role, self.part.span, tensor.value, "tensor")
+            self.part.members[name] = ModuleNode(
+                member, role, self.part.span, tensor.value, "tensor"
+            )
         self.part.members.get(name, self.part).tensor = tensor
         return tensor

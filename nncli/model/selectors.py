@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from nncli.diagnostics import NncliError, Span, suggest
-from nncli.model.modules import Part
+from nncli.diagnostics import AlreadyReported, NncliError, Span, suggest
+from nncli.model.modules import ModuleNode
 
 
-def select(root: Part, selector: str, span: Span | None = None) -> list[Part]:
+def select(root: ModuleNode, selector: str, span: Span | None = None) -> list[ModuleNode]:
     """The parts that match. What is inside a part that a path or glob matches is not listed."""
     parts = [part for part in root.walk() if part is not root and part.kind != "result"]
     if selector.replace(" ", "").startswith("type="):
@@ -24,16 +24,16 @@ def select(root: Part, selector: str, span: Span | None = None) -> list[Part]:
     failed = [part.path for part in parts if part.is_incomplete]
     is_path = not any(sign in selector for sign in "*?[=")
     if any(not is_path or selector.startswith(f"{path}.") for path in failed):
-        raise NncliError.of([])  # it may be meant for what could not be built
+        raise AlreadyReported()  # it may be meant for what could not be built
     advice = suggest(selector, dict.fromkeys(known))
     raise NncliError(f"the selector `{selector}` matches nothing", span, help=advice)
 
 
-def select_tensors(root: Part, selector: str, span: Span | None = None) -> list[str]:
+def select_tensors(root: ModuleNode, selector: str, span: Span | None = None) -> list[str]:
     return [tensor.path for part in select(root, selector, span) for tensor in part.tensors()]
 
 
-def _outermost(part: Part, pattern: str) -> Iterator[Part]:
+def _outermost(part: ModuleNode, pattern: str) -> Iterator[ModuleNode]:
     for member in part.members.values():
         if member.kind == "result":
             continue

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, copy_node, upstream
+from nncli.ir.graph import Node, Value, copy_node, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Add, Copy, Divide, Mask, Multiply, Subtract, Where
 from nncli.ir.primitives.indexing import Gather
@@ -85,13 +85,13 @@ class Terms:
 
     def _described(self, value: Value, like: Value | None = None) -> _Term:
         root = like or value
-        read = {root, *(x for node in upstream([root], self.boundary) for x in node.inputs)}
+        read = {root, *(x for node in toposort([root], self.boundary) for x in node.inputs)}
         fields = frozenset(self.fields[x] for x in read if x in self.fields)
         return _Term(value, fields, frozenset(x for x in read if x in self.learned))
 
     def _factors(self, value: Value) -> frozenset[Value]:
         """Find the learned values that multiply a field, other than inside a loss function."""
-        nodes, reached, found = upstream([value], self.boundary), set(self.fields), set[Value]()
+        nodes, reached, found = toposort([value], self.boundary), set(self.fields), set[Value]()
         calls = [node.origin for node in nodes if _is_inside_call(node)]
         for node in nodes:
             if reached.isdisjoint(node.inputs):

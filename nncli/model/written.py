@@ -11,11 +11,11 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Input, Value, upstream
+from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax
 from nncli.model.masking import Weighted, combined_weight, weighted
-from nncli.model.modules import Part, feed_of
+from nncli.model.modules import ModuleNode, feed_of
 from nncli.model.terms import Terms
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import Unknown
@@ -36,8 +36,8 @@ class Weigher:
     """It weights the expressions of one model by the fields that they read."""
 
     specs: Mapping[str, FieldSpec]
-    fields: Mapping[str, Part]
-    root: Part
+    fields: Mapping[str, ModuleNode]
+    root: ModuleNode
     outputs: Mapping[str, Value]
     target_loss: Value | None
 
@@ -78,10 +78,10 @@ class Weigher:
     def failures(self, value: Value) -> Value | None:
         """Give NaN for a row whose NaN prediction a comparison or `argmax` would hide, else 0."""
         boundary = self._boundary(_learned([value, *self.outputs.values()]), value)
-        nodes = upstream([value], boundary)
+        nodes = toposort([value], boundary)
         hiding = [x for x in nodes if isinstance(x.op, ArgMax | Equal | Less | LessEqual)]
         compared = [x for node in hiding for x in node.inputs]
-        read = [*compared, *(x for node in upstream(compared, boundary) for x in node.inputs)]
+        read = [*compared, *(x for node in toposort(compared, boundary) for x in node.inputs)]
         counts = [
             ops.reduce_sum(ops.logical_not(x < math.inf))
             for x in dict.fromkeys(read)
@@ -115,7 +115,7 @@ class Weigher:
     def _predictions(self) -> list[Value]:
         """The targets' outputs, with all the values that they are computed from."""
         predicted = [value for name, value in self.outputs.items() if name in self.fields]
-        return [*predicted, *(x for node in upstream(predicted) for x in node.inputs)]
+        return [*predicted, *(x for node in toposort(predicted) for x in node.inputs)]
 
     def _boundary(self, learned: Collection[Value], value: Value) -> set[Value]:
         """Find the model's own values. They are taken as they are, as prediction takes them."""
@@ -134,7 +134,7 @@ class Weigher:
 
     def _check_visible(self, values: list[Value], boundary: set[Value], names: list[str]) -> None:
         """Refuse a target that these values read only through a layer, which hides its blanks."""
-        if self.target_loss and self.target_loss.node in upstream(values):
+        if self.target_loss and self.target_loss.node in toposort(values):
             return
         hidden = self._read(values, [x for x in self._predictions if x in boundary])
         direct = self._read(values, boundary)
@@ -149,21 +149,21 @@ class Weigher:
     @staticmethod
     def _read(values: Collection[Value], boundary: Collection[Value] = ()) -> set[str]:
         """Name the fields, masks and lengths that these values read."""
-        nodes = upstream(values, boundary)
+        nodes = toposort(values, boundary)
         fed = [node.outputs[0] for node in nodes if isinstance(node.op, Input)]
         return {feed_of(x)[1] for x in fed if feed_of(x)[0] == "field"}
 
 
 def _learned(values: list[Value]) -> set[Value]:
     found: set[Value] = set()
-    for node in upstream(values):
+    for node in toposort(values):
         is_tensor = isinstance(node.op, Input) and feed_of(node.outputs[0])[0] == "tensor"
         if is_tensor or not found.isdisjoint(node.inputs):
             found.update(node.outputs)
     return found
 
 
-def _before_padding(actual: Value, length: Part) -> Value:
+def _before_padding(actual: Value, length: ModuleNode) -> Value:
     assert length.value
     axis = len(length.value.shape)
     is_real = ops.arange(actual.shape[axis]) < ops.expand_dims(length.value, -1)

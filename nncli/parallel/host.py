@@ -17,7 +17,7 @@ import numpy as np
 from nncli.engine.memory import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.memory import Parcel, mapped, offered, whole_lines
-from nncli.parallel.process_group import Messages, Team
+from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def meeting_bytes(size: int) -> int:
     return size * (_COUNTER + 2 * _MAILBOX)
 
 
-class HostTeam(Team):
+class SharedMemoryGroup(ProcessGroup):
     """What is posted before a barrier is read after it, so two buffers taking turns are enough."""
 
     def __init__(
@@ -45,14 +45,14 @@ class HostTeam(Team):
         failure: Callable[[], BaseException | None] = lambda: None,
     ) -> None:
         """`failure` says why to give up waiting, if there is a reason."""
-        self.backend, self.rank, self.size, self.keeps_copy = backend, rank, size, rank == 0
+        self.backend, self.rank, self.size, self.is_host_root = backend, rank, size, rank == 0
         self._counters = meeting[: size * _COUNTER].data.cast("q")[:: _COUNTER // 8]
         self._mailboxes = meeting[size * _COUNTER : meeting_bytes(size)].reshape(2, size, -1)
         self._barriers, self._failure = 0, failure
         self._fence = threading.Lock()
         self._fence.acquire()
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         # Releasing and taking a lock orders this core's reads and writes, as ARM needs.
         fence, counters = self._fence, self._counters
         fence.release()
@@ -74,10 +74,10 @@ class HostTeam(Team):
                 time.sleep(min(waited / 50, _LONGEST_SLEEP))
         self.waited += time.perf_counter() - started
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather_object(self, value: T) -> list[T]:
         return self._exchange(value, reads=True)
 
-    def collect(self, value: T) -> list[T]:
+    def gather_object(self, value: T) -> list[T]:
         return self._exchange(value, reads=not self.rank, posts=bool(self.rank))
 
     def _exchange(self, value: T, *, reads: bool, posts: bool = True) -> list[T]:
@@ -88,7 +88,7 @@ class HostTeam(Team):
             boxes, part = self._mailboxes[self._barriers % 2], own[start : start + room]
             lengths = boxes.view(np.int64)[:, -1]
             boxes[self.rank, : len(part)], lengths[self.rank] = part, len(own)
-            self.wait()
+            self.barrier()
             left = [max(0, length - start) for length in lengths.tolist()]
             for rank, pickled in others.items():
                 pickled += boxes[rank, : min(room, left[rank])].data
@@ -97,23 +97,23 @@ class HostTeam(Team):
         ranks = range(self.size if reads else 0)
         return [pickle.loads(others[rank]) if rank in others else value for rank in ranks]
 
-    def share(self, value: T | None) -> T:
+    def broadcast_on_host(self, value: T | None) -> T:
         own, arrays = (None, []) if self.rank else Parcel.of(value)
-        parcel = cast("Parcel", self.gather(own)[0])
+        parcel = cast("Parcel", self.all_gather_object(own)[0])
         memory = self._memory(parcel.size)
         if own:
             own.fill(memory, arrays)
-        self.wait()
+        self.barrier()
         return cast("T", parcel.unpacked(memory))
 
     def zeros(self, count: int, dtype: str) -> Array:
         return self._memory(count * np.dtype(dtype).itemsize).view(dtype)
 
-    def alter(self, array: Array, change: Callable[[], T]) -> T:
-        self.wait()
-        return self.once(change)
+    def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
+        self.barrier()
+        return self.run_on_root(change)
 
-    def board(self, count: int, dtype: str) -> Callable[[Array], Array]:
+    def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
         turns = [*self._rows(2 * self.size, count, dtype).reshape(2, self.size, count)]
         own_rows = [rows[self.rank] for rows in turns]
         taken = (self.size - 1) * own_rows[0].nbytes
@@ -121,27 +121,29 @@ class HostTeam(Team):
         def post(own: Array) -> Array:
             turn = self._barriers % 2
             own_rows[turn][:] = own
-            self.wait()
+            self.barrier()
             self.moved += taken
             return turns[turn]  # type: ignore[no-any-return]
 
         return post
 
-    def messages(self, count: int, dtype: str, borders: Sequence[int]) -> Messages:
+    def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
         rows = self._rows(self.size, count, dtype)
         slices = [*rows[:, borders[self.rank] : borders[self.rank + 1]]]
 
         def deliver(senders: int) -> None:
             self.moved += (senders - (self.rank < senders)) * slices[0].nbytes
 
-        return Messages(rows[self.rank], slices, deliver)
+        return AllToAllBuffer(rows[self.rank], slices, deliver)
 
-    def publisher(self, array: Array, places: Sequence[Sequence[slice]]) -> Callable[[], None]:
+    def all_gather_slices(
+        self, array: Array, places: Sequence[Sequence[slice]]
+    ) -> Callable[[], None]:
         sizes = [sum(array[place].nbytes for place in own) for own in places]
         taken = sum(sizes) - sizes[self.rank]
 
         def publish() -> None:
-            self.wait()
+            self.barrier()
             self.moved += taken
 
         return publish
@@ -154,6 +156,6 @@ class HostTeam(Team):
     def _memory(self, size: int) -> Array:
         offer: Any = nullcontext() if self.rank else offered(max(size, 1))
         with offer as path:
-            memory = mapped(self.gather(path)[0])
-            self.wait()
+            memory = mapped(self.all_gather_object(path)[0])
+            self.barrier()
         return memory[:size]

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -22,15 +22,15 @@ def launched_ranks() -> int:
     return 0 if ranks == tasks == 1 else ranks  # srun starts ordinary programs too
 
 
-def cores_of(team: Team) -> int:
+def cores_of(group: ProcessGroup) -> int:
     """How many cores the team can keep busy if each member takes as many as any other."""
-    members = team.gather((team.host, _own_cores(), _quota()))
+    members = group.all_gather_object((group.host, _own_cores(), _quota()))
     shares = []
     for host in {host for host, _, _ in members}:
         near = [(cores, quota) for at, cores, quota in members if at == host]
         together = min(len(set().union(*(cores for cores, _ in near))), near[0][1])
         shares += [together // len(near), *(len(cores) for cores, _ in near)]
-    return int(max(1, min(shares))) * team.size
+    return int(max(1, min(shares))) * group.size
 
 
 def core_limit() -> float:

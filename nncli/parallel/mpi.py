@@ -21,10 +21,10 @@ import numpy as np
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.engine.memory import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
-from nncli.parallel.host import HostTeam, meeting_bytes
+from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.memory import mapped, offered
-from nncli.parallel.process_group import Messages, Team
+from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ _OWN_LIBRARY = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launche
 
 
 @contextmanager
-def joined() -> Iterator[Team]:
+def join_mpi() -> Iterator[ProcessGroup]:
     """If all ranks fail, rank 0 alone gives the cause. One that fails alone ends the others."""
     mpi = _library()
     world, launched = mpi.COMM_WORLD.Dup(), launched_ranks()
@@ -44,7 +44,7 @@ def joined() -> Iterator[Team]:
         )
     failing = world.Dup()
     try:
-        yield _team(mpi, world)
+        yield _group(mpi, world)
     except BaseException as error:
         everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE
         while not (together := everyone.Test()) and time.monotonic() < deadline:
@@ -83,65 +83,65 @@ def _abort(world: Any) -> None:
     os._exit(1)  # `Abort` may return
 
 
-def _team(mpi: Any, world: Any) -> Team:
+def _group(mpi: Any, world: Any) -> ProcessGroup:
     # Ranks in containers of their own cannot open each other's memory.
     node, space = world.Split_type(mpi.COMM_TYPE_SHARED), Path("/proc/self/ns/pid")
     spaces = node.allgather(space.exists() and space.stat().st_ino)
     near = node.Split(spaces.index(spaces[node.rank]))
     offer: Any = nullcontext() if near.rank else offered(meeting_bytes(near.size))
     with offer as path:
-        host = HostTeam("mpi", near.rank, near.size, mapped(near.bcast(path)))
-        host.wait()
+        host = SharedMemoryGroup("mpi", near.rank, near.size, mapped(near.bcast(path)))
+        host.barrier()
     if near.size == world.size:
         return host
-    return Cluster(mpi, world, world.Split(mpi.UNDEFINED if near.rank else 0), host)
+    return MpiGroup(mpi, world, world.Split(mpi.UNDEFINED if near.rank else 0), host)
 
 
-class Cluster(Team):
+class MpiGroup(ProcessGroup):
     """Ranks on several hosts. The first rank of each host keeps its copy of the weights."""
 
     backend = "mpi"
 
-    def __init__(self, mpi: Any, world: Any, firsts: Any, host: HostTeam) -> None:
+    def __init__(self, mpi: Any, world: Any, firsts: Any, host: SharedMemoryGroup) -> None:
         from mpi4py.util.pkl5 import Intracomm  # its pickles may pass 2 GB
 
         self._mpi, self._world, self._near = mpi, Intracomm(world), host
         self._firsts = Intracomm(firsts)
-        self.rank, self.size, self.keeps_copy = world.rank, world.size, host.keeps_copy
-        self.host = host.gather(firsts.rank if host.keeps_copy else 0)[0]
+        self.rank, self.size, self.is_host_root = world.rank, world.size, host.is_host_root
+        self.host = host.all_gather_object(firsts.rank if host.is_host_root else 0)[0]
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather_object(self, value: T) -> list[T]:
         return self._world.allgather(value)
 
-    def collect(self, value: T) -> list[T]:
+    def gather_object(self, value: T) -> list[T]:
         return self._world.gather(value) or []
 
-    def share(self, value: T | None) -> T:
-        return self._near.share(value)
+    def broadcast_on_host(self, value: T | None) -> T:
+        return self._near.broadcast_on_host(value)
 
-    def spread(self, value: T | None) -> T:
-        if self.keeps_copy:
+    def broadcast(self, value: T | None) -> T:
+        if self.is_host_root:
             sent = self._firsts.bcast(value)
             value = sent if self.rank else value
-        return self.share(value)
+        return self.broadcast_on_host(value)
 
     def zeros(self, count: int, dtype: str) -> Array:
         return self._near.zeros(count, dtype)
 
-    def alter(self, array: Array, change: Callable[[], T]) -> T:
-        self._near.wait()
-        result = self.once(change)
-        if self.keeps_copy:
+    def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
+        self._near.barrier()
+        result = self.run_on_root(change)
+        if self.is_host_root:
             self._firsts.Bcast(array)
-        self._near.wait()
+        self._near.barrier()
         return result
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         before = self._near.waited
-        self._near.wait()
+        self._near.barrier()
         self.waited += self._near.waited - before
 
-    def board(self, count: int, dtype: str) -> Callable[[Array], Array]:
+    def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
         rows = np.zeros((self.size, count), dtype)
 
         def post(own: Array) -> Array:
@@ -153,7 +153,7 @@ class Cluster(Team):
 
         return post
 
-    def messages(self, count: int, dtype: str, borders: Sequence[int]) -> Messages:
+    def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
         own, lengths = aligned_zeros(count, dtype), np.diff(borders).tolist()
         # A slice lies across cache lines as it does at its sender, for BLAS's bits depend on that.
         line, length = CACHE_LINE // own.itemsize, lengths[self.rank]
@@ -167,17 +167,19 @@ class Cluster(Team):
             self._world.Alltoallv([own, (sent, borders[:-1])], [received, (taken, starts)])
             self.moved += (senders - (self.rank < senders)) * length * own.itemsize
 
-        return Messages(own, [received[start : start + length] for start in starts], deliver)
+        return AllToAllBuffer(own, [received[start : start + length] for start in starts], deliver)
 
-    def publisher(self, array: Array, places: Sequence[Sequence[slice]]) -> Callable[[], None]:
-        hosts = self.gather(self.host)
+    def all_gather_slices(
+        self, array: Array, places: Sequence[Sequence[slice]]
+    ) -> Callable[[], None]:
+        hosts = self.all_gather_object(self.host)
         by_host: list[list[Array]] = [[] for _ in set(hosts)]
         for host, own in zip(hosts, places, strict=True):
             by_host[host] += [array[place] for place in own]
         lengths = [sum(map(len, parts)) for parts in by_host]
-        packed = np.zeros(sum(lengths) if self.keeps_copy else 0, array.dtype)
+        packed = np.zeros(sum(lengths) if self.is_host_root else 0, array.dtype)
         outward, inward, end = [], [], 0
-        for host, parts in enumerate(by_host if self.keeps_copy else ()):
+        for host, parts in enumerate(by_host if self.is_host_root else ()):
             for part in parts:
                 there = packed[end : (end := end + len(part))]
                 outward += [(there, part)] * (host == self.host)
@@ -185,14 +187,14 @@ class Cluster(Team):
         taken = sum(lengths) * array.itemsize - sum(array[x].nbytes for x in places[self.rank])
 
         def publish() -> None:
-            self.wait()
-            if self.keeps_copy:
+            self.barrier()
+            if self.is_host_root:
                 for to, source in outward:
                     to[:] = source
                 self._firsts.Allgatherv(self._mpi.IN_PLACE, [packed, lengths])
                 for to, source in inward:
                     to[:] = source
-            self._near.wait()  # this is part of the exchange, so it does not count as waiting
+            self._near.barrier()  # this is part of the exchange, so it does not count as waiting
             self.moved += taken
 
         return publish

@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.host import HostTeam, meeting_bytes
+from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
 from nncli.parallel.memory import mapped, offered
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
 _GRACE = 3  # seconds for the leader to reach a barrier, where it hears of a failure
@@ -28,7 +28,7 @@ class _Interrupted(BaseException):
 
 
 @contextmanager
-def started(size: int, imports: Sequence[str] = ()) -> Iterator[Team]:
+def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGroup]:
     """It does not wait for the workers. Each will call what the first `gather` brings from 0."""
     leader, over = threading.get_ident(), threading.Event()
     failures: list[NncliError] = []
@@ -55,7 +55,9 @@ def started(size: int, imports: Sequence[str] = ()) -> Iterator[Team]:
             stack.callback(worker.kill)
         stack.callback(over.set)
         try:
-            yield HostTeam("processes", 0, size, mapped(path), lambda: next(iter(failures), None))
+            yield SharedMemoryGroup(
+                "processes", 0, size, mapped(path), lambda: next(iter(failures), None)
+            )
         except _Interrupted:
             raise failures[0] from None
 

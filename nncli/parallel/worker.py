@@ -25,13 +25,13 @@ def _end_with_leader(pipe: int, meeting: str) -> None:
 
 
 def _work(path: str, rank: int, size: int) -> None:
-    from nncli.parallel.host import HostTeam
+    from nncli.parallel.host import SharedMemoryGroup
     from nncli.parallel.memory import mapped
 
-    team: Any = HostTeam("processes", rank, size, mapped(path))
+    group: Any = SharedMemoryGroup("processes", rank, size, mapped(path))
     for module in sys.argv[4:]:  # while the leader is still reading its data
         import_module(module)
-    team.gather(None)[0](team)
+    group.all_gather_object(None)[0](group)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.parser import ExpressionError
-from nncli.recipe.syntax import Binary, Call, Constant, Expression, Name, Unary
+from nncli.recipe.syntax import Binary, CallExpression, ConstantExpression, Expression, Name, Unary
 from nncli.unknown import UNKNOWN, Unknown
 
 
@@ -55,13 +55,13 @@ def evaluate(expression: Expression) -> int | float:
 
 def _operand(expression: Expression) -> int | float:
     match expression:
-        case Constant(int() | float() as value) if not isinstance(value, bool):
+        case ConstantExpression(int() | float() as value) if not isinstance(value, bool):
             return value
         case Name("pi"):
             return math.pi
         case Unary(sign, operand) if sign in _SIGNS:
             return _apply(expression, _SIGNS[sign], evaluate(operand))
-        case Call(name, arguments, ()) if (name, len(arguments)) in _FUNCTIONS:
+        case CallExpression(name, arguments, ()) if (name, len(arguments)) in _FUNCTIONS:
             return _apply(expression, _FUNCTIONS[name, len(arguments)], *map(evaluate, arguments))
     raise ExpressionError(f"`{expression.text}` is not a number", expression.span, help=_HELP)
 

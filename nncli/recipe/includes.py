@@ -17,7 +17,7 @@ MAX_INCLUDES = 100
 SHIPPED = "nncli:"
 
 
-class Layers:
+class RecipeLoader:
     """Turns files into the mappings to merge, in order: what a file includes comes before it.
 
     A fault here leaves nothing worth checking, so it raises NncliError with the report so far.

@@ -19,14 +19,14 @@ from nncli.recipe.syntax import (
     PRECEDENCE,
     SIGN,
     Binary,
-    Call,
-    Constant,
+    CallExpression,
+    ConstantExpression,
     Expression,
     Index,
     ListOf,
     Name,
     Rest,
-    Slice,
+    SliceExpression,
     Unary,
 )
 from nncli.recipe.tree import Item
@@ -108,7 +108,7 @@ def _parse(item: Item, names: Names, limits: _Limits) -> Expression:
         text = f"[{', '.join(each.text for each in entries)}]"
         return ListOf(entries, span=item.span, text=text)
     if value is None or isinstance(value, int) or (isinstance(value, float) and value == value):
-        return Constant(value, span=item.span, text=item.spelling)
+        return ConstantExpression(value, span=item.span, text=item.spelling)
     raise ExpressionError(
         f"{item.describe()} can't be part of an expression",
         item.span,
@@ -172,7 +172,7 @@ class _Parser:
             raise self.unexpected("a value")
         first = self.take()
         if first.kind == "number":
-            return Constant(self.number(first), **self.since(first))
+            return ConstantExpression(self.number(first), **self.since(first))
         if first.kind == "word":
             tree = self.word(first)
             return self.call(first, tree) if self.next.text == "(" else tree
@@ -196,9 +196,9 @@ class _Parser:
 
         path = self.names.splice(self.item, token.start, token.end)
         if path in _CONSTANTS:
-            return Constant(_CONSTANTS[path], **self.since(token))
+            return ConstantExpression(_CONSTANTS[path], **self.since(token))
         if references and re.fullmatch(_NUMBER, path):
-            return Constant(self.number(token._replace(text=path)), **self.since(token))
+            return ConstantExpression(self.number(token._replace(text=path)), **self.since(token))
         if not all(part.isidentifier() or part.isdecimal() for part in path.split(".")):
             raise self.error(
                 f"`{path}` is neither a number nor a name",
@@ -207,7 +207,7 @@ class _Parser:
             )
         return Name(path, **self.since(token))
 
-    def call(self, first: _Token, function: Expression) -> Call:
+    def call(self, first: _Token, function: Expression) -> CallExpression:
         if not isinstance(function, Name):
             raise self.error(f"`{first.text}` is not a function", first, "a product needs its `*`")
         owner, _, name = function.path.rpartition(".")
@@ -240,7 +240,7 @@ class _Parser:
 
         self.entries(self.take(), ")", argument)
         named = tuple(keywords.items())
-        return Call(name, tuple(positional), named, function.span, **self.since(first))
+        return CallExpression(name, tuple(positional), named, function.span, **self.since(first))
 
     def index_entry(self) -> Expression:
         first = self.next
@@ -252,7 +252,7 @@ class _Parser:
         self.take()
         stop = self.bound()
         step = self.bound() if self.accept(":") else None
-        return Slice(start, stop, step, **self.since(first))
+        return SliceExpression(start, stop, step, **self.since(first))
 
     def bound(self) -> Expression | None:
         return None if self.next.text in (":", ",", "]") else self.expression()

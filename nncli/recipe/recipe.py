@@ -11,7 +11,7 @@ from typing import Literal
 
 from nncli.diagnostics import NncliError, Report, Span, suggest
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.includes import Layers
+from nncli.recipe.includes import RecipeLoader
 from nncli.recipe.options import Count, Natural, Options, Raw, check, check_keys
 from nncli.recipe.overrides import read_override
 from nncli.recipe.substitution import Names
@@ -81,7 +81,7 @@ def read_recipe(
 
     Faults go to `report`. NncliError is raised only when they leave nothing to check.
     """
-    layers = Layers(report)
+    layers = RecipeLoader(report)
     return _overridden(layers.of_file(path, str(path)), layers, report, sets, withs)
 
 
@@ -95,12 +95,16 @@ def recipe_from_text(
     withs: Sequence[Path] = (),
 ) -> Recipe:
     """Like `read_recipe`, for text that is called `file` and whose paths start at `folder`."""
-    layers = Layers(report)
+    layers = RecipeLoader(report)
     return _overridden(layers.of_text(text, file, folder), layers, report, sets, withs)
 
 
 def _overridden(
-    own: list[Item], layers: Layers, report: Report, sets: Sequence[str], withs: Sequence[Path]
+    own: list[Item],
+    layers: RecipeLoader,
+    report: Report,
+    sets: Sequence[str],
+    withs: Sequence[Path],
 ) -> Recipe:
     tree = reduce(merge, [*own, *(layer for w in withs for layer in layers.of_argument(w))])
     declared = _var_names(tree)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
-from nncli.diagnostics import NncliError, Span, suggest
+from nncli.diagnostics import AlreadyReported, NncliError, Span, suggest
 from nncli.recipe.tree import Item, Spelt
 
 MAX_CHAIN = 32
@@ -106,7 +106,7 @@ class Names:
         span = item.locate(reference.start, reference.end)
         found = (item.scope or self)._find(reference.name, span, item)
         if found.value is FAILED:
-            raise NncliError.of([])
+            raise AlreadyReported()
         return found
 
     def resolve(self, item: Item) -> Item:

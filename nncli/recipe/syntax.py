@@ -68,7 +68,7 @@ def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Constant(Expression):
+class ConstantExpression(Expression):
     value: int | float | bool | None
 
     @property
@@ -127,7 +127,7 @@ class Binary(Expression):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Call(Expression):
+class CallExpression(Expression):
     function: str
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[str, Expression], ...] = ()
@@ -149,7 +149,7 @@ class Index(Expression):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Slice(Expression):
+class SliceExpression(Expression):
     """An entry of an index. A bound that is left out is None."""
 
     start: Expression | None

@@ -26,9 +26,9 @@ class Spelt:
     def keep(value: Any, spelling: str) -> Any:
         if type(value) not in (int, float) or spelling == str(value):
             return value
-        spelt = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
-        spelt.spelling = spelling
-        return spelt
+        raw_text = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
+        raw_text.spelling = spelling
+        return raw_text
 
 
 class _SpeltInt(Spelt, int):

@@ -14,7 +14,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.model import plugins
 from nncli.model.registry import LAYERS
 from nncli.parallel.machine import launched_ranks
-from nncli.parallel.process_group import ALONE, Team
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.options import Count, Options, check
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item
@@ -33,14 +33,14 @@ class ParallelOptions(Options):
     """Pieces that each batch is cut into. Their gradients add up. Default: the workers."""
 
 
-class Crew(ExitStack):
-    """Use it in a `with`, which ends the workers. `team` is MPI's, or else of one until `lead`."""
+class Launcher(ExitStack):
+    """Use it in a `with`, which ends the workers. `group` is MPI's, or else of one until `lead`."""
 
     def __init__(self, follow: Callable[..., object]) -> None:
-        """Workers will call `follow(team, *arguments)`."""
+        """Workers will call `follow(group, *arguments)`."""
         super().__init__()
-        self.team, self._follow = ALONE, follow
-        self._hired: Team | None = None
+        self.group, self._follow = SINGLE_PROCESS, follow
+        self._spawned: ProcessGroup | None = None
 
     def assemble(self, read: Callable[[], Recipe]) -> Recipe:
         """Join MPI, or start the workers that the recipe asks for, before any data is read."""
@@ -48,35 +48,37 @@ class Crew(ExitStack):
             recipe = read()
         except NncliError:
             self.join("auto")  # the other ranks are waiting for this one
-            return self.team.each(partial(_raise, sys.exception()))
-        asked = asked_for(recipe, Report())  # the plan reports its faults
+            return self.group.run_on_all(partial(_raise, sys.exception()))
+        asked = requested_parallelism(recipe, Report())  # the plan reports its faults
         self.join(asked.backend)
-        self.hire(1 if asked.backend == "none" else asked.workers or 1)
-        return self.team.each(lambda: recipe)
+        self.spawn(1 if asked.backend == "none" else asked.workers or 1)
+        return self.group.run_on_all(lambda: recipe)
 
     def join(self, backend: str) -> None:
         if backend == "mpi" or (backend == "auto" and launched_ranks()):
-            from nncli.parallel.mpi import joined
+            from nncli.parallel.mpi import join_mpi
 
-            self.team = self.enter_context(joined())
+            self.group = self.enter_context(join_mpi())
 
-    def hire(self, workers: int) -> None:
+    def spawn(self, workers: int) -> None:
         """Start them, unless the team is MPI's. It takes a while, which this does not wait for."""
-        if workers > 1 and self.team is ALONE and not self._hired:
-            from nncli.parallel.processes import started
+        if workers > 1 and self.group is SINGLE_PROCESS and not self._spawned:
+            from nncli.parallel.processes import spawn_workers
 
-            self._hired = self.enter_context(started(workers, [self._follow.__module__]))
+            self._spawned = self.enter_context(spawn_workers(workers, [self._follow.__module__]))
 
-    def lead(self, workers: int, *arguments: Any) -> Team:
+    def lead(self, workers: int, *arguments: Any) -> ProcessGroup:
         """The whole team. Under MPI there are no workers to tell: all ranks run the command."""
-        self.hire(workers)
-        if self._hired:
+        self.spawn(workers)
+        if self._spawned:
             code = _layer_modules(), plugins.loaded_files()
-            self._hired.gather(partial(_begin, *code, self._follow, arguments))
-        return self._hired or self.team
+            self._spawned.all_gather_object(partial(_begin, *code, self._follow, arguments))
+        return self._spawned or self.group
 
 
-def asked_for(recipe: Recipe, report: Report, without: Sequence[str] = ()) -> ParallelOptions:
+def requested_parallelism(
+    recipe: Recipe, report: Report, without: Sequence[str] = ()
+) -> ParallelOptions:
     item = recipe.section("parallel") or Item({})
     item = item.without(*without) if without else item
     asked: ParallelOptions | None = check(ParallelOptions, item, recipe.names, report)
@@ -99,12 +101,12 @@ def _begin(
     files: Sequence[Path],
     follow: Callable[..., object],
     arguments: Sequence[Any],
-    team: Team,
+    group: ProcessGroup,
 ) -> None:
     for module in modules:
         import_module(module)
     plugins.load_files(files)
-    follow(team, *arguments)
+    follow(group, *arguments)
 
 
 def _raise(error: Any) -> Recipe:

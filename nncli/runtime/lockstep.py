@@ -27,26 +27,26 @@ class LockstepRunner:
         published: Collection[int],
         shards: int,
     ) -> None:
-        self._team = team = feeds.runtime.team
-        rounds = -(-shards // team.size)
+        self._group = group = feeds.runtime.group
+        rounds = -(-shards // group.size)
         first = Runner(rewrite(outputs, {}, _pausing), feeds, into, published, copies=rounds)
         self._runners = [first, *(first.copy() for _ in range(1, rounds))]
         self._by_place: dict[int, Runner] = {}
         self.results, self._sizes = first.results, first.program.exchanges
         self._own = np.zeros((rounds, max(self._sizes, default=1)))
-        self._post = team.board(self._own.size, "float64")
+        self._post = group.all_gather_buffer(self._own.size, "float64")
 
     def add_up_rows(self, rows: RowSource, shards: Sequence[Shard]) -> None:
         """This computes the member's shards. One that has none still comes to every meeting."""
-        team, own = self._team, self._own
-        dealt = [*zip(self._runners, shards[team.rank :: team.size], strict=False)]
+        group, own = self._group, self._own
+        dealt = [*zip(self._runners, shards[group.rank :: group.size], strict=False)]
         self._by_place = {first: runner for runner, (_, first) in dealt}
         running = [runner.pauses(rows, *shard) for runner, shard in dealt]
         for size in self._sizes:
             parts = [next(each) for each in running]
             for row, part in zip(own, parts, strict=False):
                 row[:size] = part.ravel()
-            posted = self._post(own.ravel()).reshape(team.size, *own.shape)
+            posted = self._post(own.ravel()).reshape(group.size, *own.shape)
             in_order = posted.swapaxes(0, 1).reshape(-1, own.shape[1])
             total = in_order[: len(shards), :size].sum(0)
             for part in parts:

@@ -15,12 +15,12 @@ from nncli.diagnostics import NncliError
 from nncli.engine.memory import CACHE_LINE, aligned_zeros
 from nncli.engine.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
-from nncli.ir.graph import Graph, Value, inputs_of, upstream
+from nncli.ir.graph import Graph, Value, inputs_of, toposort
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import Array
 from nncli.model.modules import feed_of
 from nncli.parallel.machine import memory_shortage
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.weights import Weights
 
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
@@ -46,9 +46,9 @@ class Runtime:
     clock: Clock | None = None
 
     @property
-    def team(self) -> Team:
+    def group(self) -> ProcessGroup:
         """Those who hold these weights."""
-        return self.weights.team
+        return self.weights.group
 
 
 @dataclass
@@ -174,7 +174,7 @@ def _aligned_like(array: Array) -> Array:
 def _check_room(arena_bytes: int, copies: int, graph: Graph, feeds: Feeds) -> None:
     """Memory is only taken when it is touched, and then a lack of it would kill the process."""
     rows, runtime = feeds.capacity, feeds.runtime
-    sharers = copies * (runtime.team.size if runtime.team.backend == "processes" else 1)
+    sharers = copies * (runtime.group.size if runtime.group.backend == "processes" else 1)
     if shortage := memory_shortage(arena_bytes * sharers + runtime.weights.flat.nbytes):
         widest = max(graph.nodes, key=lambda x: math.prod(x.outputs[0].type.array_shape(rows)))
         raise NncliError(
@@ -218,18 +218,18 @@ class ShardedRunner:
 
 class _Totals:
     def __init__(self, phase: Phase, feeds: Feeds) -> None:
-        self._runner, self._team = Runner(phase.parts, feeds), feeds.runtime.team
+        self._runner, self._group = Runner(phase.parts, feeds), feeds.runtime.group
         self._totals = [feeds[total].reshape(-1) for total in phase.totals]
         self._ends = np.cumsum([len(total) for total in self._totals])
         self._own = np.zeros(self._ends[-1])
-        self._post = self._team.board(len(self._own), "float64")
+        self._post = self._group.all_gather_buffer(len(self._own), "float64")
 
     def add_up(self, rows: RowSource, shards: Sequence[Shard]) -> None:
-        team, sums = self._team, np.zeros_like(self._own)
-        for first in range(0, len(shards), team.size):
-            dealt = shards[first : first + team.size]
-            if team.rank < len(dealt):
-                self._runner.run(rows, *dealt[team.rank])
+        group, sums = self._group, np.zeros_like(self._own)
+        for first in range(0, len(shards), group.size):
+            dealt = shards[first : first + group.size]
+            if group.rank < len(dealt):
+                self._runner.run(rows, *dealt[group.rank])
                 np.concatenate(self._runner.results, axis=None, out=self._own)
             for part in self._post(self._own)[: len(dealt)]:
                 sums += part
@@ -246,7 +246,7 @@ def split(indices: Array, count: int) -> list[Shard]:
 
 def chunk_rows(outputs: Sequence[Value], rows: int) -> int:
     """How many rows to evaluate at once: enough for large products, few enough for the cache."""
-    values = [value for node in upstream(outputs) for value in node.outputs if value.type.batched]
+    values = [value for node in toposort(outputs) for value in node.outputs if value.type.batched]
     widest = max((value.type.size for value in values), default=1)
     return max(1, min(rows, _CHUNK_ROWS, _CHUNK_ENTRIES // widest))
 

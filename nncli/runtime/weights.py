@@ -8,26 +8,28 @@ from typing import TypeVar
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.model.modules import Tensor
-from nncli.parallel.process_group import ALONE, Team
+from nncli.model.modules import TensorSpec
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 
 T = TypeVar("T")
 
 
 class Weights:
-    """Every member of `team` makes them together, and writes to them only inside `alter`."""
+    """Every member of `group` makes them together, and writes to them only inside `write_on_root`."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], dtype: str, team: Team = ALONE) -> None:
-        self.tensors, self.team = tensors, team
+    def __init__(
+        self, tensors: Mapping[str, TensorSpec], dtype: str, group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
+        self.tensors, self.group = tensors, group
         self.places: dict[str, slice] = {}
         end = 0
         for tensor in sorted(tensors.values(), key=lambda tensor: tensor.role != "parameter"):
             self.places[tensor.path] = slice(end, end := end + tensor.size)
-        self.flat = team.zeros(end, dtype)
+        self.flat = group.zeros(end, dtype)
 
-    def alter(self, change: Callable[[], T]) -> T:
+    def write_on_root(self, change: Callable[[], T]) -> T:
         """Every member calls this. Member 0 runs `change`, and all see what it wrote."""
-        return self.team.alter(self.flat, change)
+        return self.group.write_on_root(self.flat, change)
 
     def __getitem__(self, path: str) -> Array:
         return self.flat[self.places[path]].reshape(self.tensors[path].value.shape)

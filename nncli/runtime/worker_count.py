@@ -19,7 +19,7 @@ _NEAR_ENOUGH = 1.15  # of the shortest time; the fewest workers that come this n
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """Batches that can be cut into shards, each of which sends `entries` numbers."""
 
     work: Work
@@ -44,7 +44,7 @@ class Job:
         return estimator(self.work)
 
 
-def choose_workers(asked: ParallelOptions, jobs: Sequence[Job], cores: int) -> int:
+def choose_workers(asked: ParallelOptions, jobs: Sequence[Workload], cores: int) -> int:
     if asked.backend == "none":
         return 1
     if asked.workers:

@@ -14,7 +14,7 @@ from nncli.sources.files import expand, fixed_folder, no_rows, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, is_picture, pictures_under
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 
 if TYPE_CHECKING:
     from nncli.sources.formats.tables import Sheet
@@ -50,7 +50,7 @@ def open_source(
     if all(suffix(path) in tables for path in paths):
         from nncli.sources.formats.tables import TableSource
 
-        wanted = set(map(folded, [*needed, *options.named_columns()]))
+        wanted = set(map(normalized_name, [*needed, *options.named_columns()]))
         sheets = [_read_table(path, options, wanted, report) for path in paths]
         table = TableSource(name, sheets, options.date_format, options.decimal)
         if not len(table):

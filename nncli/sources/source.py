@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from nncli.diagnostics import NncliError, suggest
-from nncli.sources.columns.column import Column, Origin
+from nncli.sources.columns.column import Column, RowOrigin
 
 _SAVED_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
 
 
-def folded(name: str) -> str:
+def normalized_name(name: str) -> str:
     """Column names match whatever their case and outer spaces, and however accents are stored."""
     return unicodedata.normalize("NFC", name.strip().casefold())
 
@@ -21,7 +21,9 @@ def folded(name: str) -> str:
 def find_column(name: str, names: Sequence[str], file: str) -> int:
     """The place of `name` among `names`. An exact match goes before one in another case."""
     places = [place for place, each in enumerate(names) if each.strip() == name.strip()]
-    places = places or [place for place, each in enumerate(names) if folded(each) == folded(name)]
+    places = places or [
+        place for place, each in enumerate(names) if normalized_name(each) == normalized_name(name)
+    ]
     if not places:
         raise NncliError(f"{file} has no column `{name}`", help=suggest(name, filter(None, names)))
     if len(places) > 1:
@@ -39,7 +41,7 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         """The rows. Ask for a column first: the arrays of one file may differ in length."""
 
     @abstractmethod
@@ -62,4 +64,8 @@ class Source(ABC):
 
     def data_names(self) -> list[str]:
         """The columns, less any index that pandas saved along with them."""
-        return [name for name in self.names if name and not _SAVED_INDEX.fullmatch(folded(name))]
+        return [
+            name
+            for name in self.names
+            if name and not _SAVED_INDEX.fullmatch(normalized_name(name))
+        ]

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from nncli.diagnostics import NncliError
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """This writes a file of a locked run folder. It replaces a link, which may lead to another run.
 
     The draft's name is fixed, so the next write removes what a killed one left.

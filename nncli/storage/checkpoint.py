@@ -12,7 +12,7 @@ from typing import Any
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
-from nncli.storage.file_format import read_sealed, write_sealed
+from nncli.storage.file_format import read_versioned, write_versioned
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
@@ -23,11 +23,11 @@ class Checkpoint:
     about: Mapping[str, Any]
 
     def write(self, path: Path) -> None:
-        write_sealed(path, "nncli.checkpoint", self.arrays, self.about)
+        write_versioned(path, "nncli.checkpoint", self.arrays, self.about)
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        arrays, entries = read_sealed(path)
+        arrays, entries = read_versioned(path)
         if (about := entries.get("nncli.checkpoint")) is None:
             advice = "train into a new folder that starts from this file with `load`"
             raise NncliError(f"{path} is no checkpoint", help=advice)

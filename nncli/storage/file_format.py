@@ -27,7 +27,7 @@ _LONGEST_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and esca
 _OPENING = re.compile(r'\{"format": \d+, "nncli": "')
 
 
-def write_sealed(
+def write_versioned(
     path: Path, key: Key, tensors: Mapping[str, Array], about: Mapping[str, Any]
 ) -> None:
     about = {"format": FORMAT, "nncli": __version__, **about}
@@ -37,7 +37,7 @@ def write_sealed(
     write_tensors(path, tensors, {key: _sealed(tensors, about)})
 
 
-def read_sealed(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
+def read_versioned(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
     """Read the tensors, and check and give the entry by its key. Another's file has none."""
     tensors, metadata = read_tensors(path)
     entries = {

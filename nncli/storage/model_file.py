@@ -10,7 +10,7 @@ from nncli.data.encoders import Encoder, encoder_from_state
 from nncli.data.splits.leaks import RowSketch
 from nncli.ir.types import Array
 from nncli.recipe.data_options import RULES
-from nncli.storage.file_format import read_sealed, write_sealed
+from nncli.storage.file_format import read_versioned, write_versioned
 
 MODEL_FILE = "model.safetensors"
 
@@ -36,12 +36,12 @@ class ModelFile:
             "data_rules": self.data_rules,
             "diverged": self.diverged,
         }
-        write_sealed(path, "nncli", self.tensors, about)
+        write_versioned(path, "nncli", self.tensors, about)
 
     @classmethod
     def read(cls, path: Path) -> ModelFile:
         """`path` is a run folder or a safetensors file. A checkpoint reads as a model too."""
-        tensors, entries = read_sealed(path / MODEL_FILE if path.is_dir() else path)
+        tensors, entries = read_versioned(path / MODEL_FILE if path.is_dir() else path)
         if not entries:
             return cls(tensors, None, {})
         (about,) = entries.values()

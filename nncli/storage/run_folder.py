@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nncli.diagnostics import NncliError
-from nncli.storage.atomic_files import write_whole
+from nncli.storage.atomic_files import write_atomically
 from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.own_files import (
@@ -127,7 +127,7 @@ class RunFolder(ExitStack):
                 (self.path / name).unlink(missing_ok=True)
         self.push(self._release_if_unused)
         if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
-            write_whole(self.path / RECIPE_FILE, with_hash(recipe.encode()))
+            write_atomically(self.path / RECIPE_FILE, with_hash(recipe.encode()))
 
     def unused(self, name: str) -> Path:
         """This gives the first free one of `best.safetensors`, `best-2.safetensors` and so on."""
@@ -153,7 +153,7 @@ class RunFolder(ExitStack):
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
         with writing(self.path / SUMMARY_FILE):
-            write_whole(self.path / SUMMARY_FILE, (to_json(summary, indent=2) + "\n").encode())
+            write_atomically(self.path / SUMMARY_FILE, (to_json(summary, indent=2) + "\n").encode())
 
     def _candidates(self) -> Iterator[Path]:
         yield (first := self.path)

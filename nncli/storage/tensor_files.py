@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
-from nncli.storage.atomic_files import write_whole
+from nncli.storage.atomic_files import write_atomically
 
 _KINDS = {"F": "<f", "I": "<i", "U": "<u"}
 
@@ -49,4 +49,4 @@ def _decoded(data: bytes, dtype: str, what: str) -> Array:
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, str]) -> None:
     # safetensors would save a transposed array scrambled, and its own writer ignores the umask.
     ordered = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    write_whole(path, safetensors.numpy.save(ordered, metadata))
+    write_atomically(path, safetensors.numpy.save(ordered, metadata))

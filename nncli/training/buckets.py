@@ -21,13 +21,13 @@ _LARGEST_BLOCK = 1 << 15  # entries; NumPy's passes over one block stay in the c
 _LINE = 16  # entries; no two members write to one cache line
 
 
-class Block(NamedTuple):
+class Bucket(NamedTuple):
     scales: Scales
     weights: slice
     gradients: slice
 
 
-class Blocks:
+class ParameterBuckets:
     """Gradients hold the `trainable` tensors one after another. Each member owns a slice."""
 
     def __init__(
@@ -37,30 +37,30 @@ class Blocks:
 
         A thread then updates the half of a matrix that it has just multiplied.
         """
-        self.weights, team = weights, weights.team
+        self.weights, group = weights, weights.group
         self.entries = sum(weights.tensors[path].size for path in trainable)
         count = shards * -(-self.entries // (shards * _LARGEST_BLOCK))  # as many for every shard
         size = max(_LINE, _LINE * -(-self.entries // (count * _LINE))) if count else _LINE
         size = max(size, self.entries) if by_tensor else size
-        self.by_rank: list[list[Block]] = [[] for _ in range(team.size)]
+        self.by_rank: list[list[Bucket]] = [[] for _ in range(group.size)]
         done = 0
         for scales, place in _stretches(trainable, weights, by_tensor):
             for start in range(place.start, place.stop, size):
                 length = min(size, place.stop - start)
-                owner = self.by_rank[(done + length // 2) * team.size // self.entries]
+                owner = self.by_rank[(done + length // 2) * group.size // self.entries]
                 owner.append(
-                    Block(scales, slice(start, start + length), slice(done, done := done + length))
+                    Bucket(scales, slice(start, start + length), slice(done, done := done + length))
                 )
         lengths = (sum(x.weights.stop - x.weights.start for x in own) for own in self.by_rank)
         self.borders = [0, *itertools.accumulate(lengths)]
-        self.slice = slice(*self.borders[team.rank : team.rank + 2])
+        self.slice = slice(*self.borders[group.rank : group.rank + 2])
         first = self.slice.start
         self.own = [
             x._replace(gradients=slice(x.gradients.start - first, x.gradients.stop - first))
-            for x in self.by_rank[team.rank]
+            for x in self.by_rank[group.rank]
         ]
         """This member's blocks. Their `gradients` count from the start of its slice."""
-        self.publish = team.publisher(
+        self.publish = group.all_gather_slices(
             weights.flat, [[block.weights for block in own] for own in self.by_rank]
         )
         """Every member calls it when it has written the weights of its own blocks."""
@@ -72,7 +72,7 @@ class Blocks:
 
     def joined(self, own: Array) -> Array:
         """All the members' slices, on member 0."""
-        return np.concatenate(self.weights.team.collect(own) or [own[:0]])
+        return np.concatenate(self.weights.group.gather_object(own) or [own[:0]])
 
 
 def _stretches(

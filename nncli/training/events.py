@@ -24,7 +24,7 @@ class StageStarted:
 
 
 @dataclass(frozen=True)
-class Stepped:
+class StepEnded:
     """Sent a few times a second at most."""
 
     step: int
@@ -34,7 +34,7 @@ class Stepped:
 
 @dataclass(frozen=True)
 class Evaluated:
-    progress: Stepped
+    progress: StepEnded
     record: dict[str, Any]
     """The line of `metrics.jsonl`."""
 
@@ -49,5 +49,5 @@ class Fitting(NamedTuple):
     rows: int
 
 
-Event = Notice | Fitting | StageStarted | Stepped | Evaluated | Diagnostic
-Listener = Callable[[Event], None]
+Event = Notice | Fitting | StageStarted | StepEnded | Evaluated | Diagnostic
+Callback = Callable[[Event], None]

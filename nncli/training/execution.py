@@ -11,9 +11,9 @@ from nncli.engine.program import EngineName
 from nncli.ir.graph import Graph
 from nncli.model.model import Model
 from nncli.parallel.machine import cores_of
-from nncli.parallel.process_group import ALONE, Team
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.launcher import ParallelOptions
-from nncli.runtime.worker_count import Job, choose_workers
+from nncli.runtime.worker_count import Workload, choose_workers
 from nncli.training.fitting.stages import fitting_works
 from nncli.training.optimizers import Lbfgs
 from nncli.training.plan import Plan, step_graphs
@@ -26,7 +26,7 @@ _LIKELY_UNITS = 32
 
 
 @dataclass(frozen=True)
-class Computing:
+class ExecutionConfig:
     """The first three decide the bits, so a run keeps them for good."""
 
     engine: EngineName
@@ -45,21 +45,21 @@ class Computing:
         return f"{self.engine} engine, {members}{counted(self.threads, 'thread')}{shards}"
 
 
-def choose_computing(
+def choose_execution(
     plan: Plan,
     graphs: Mapping[str, StepGraph],
     rows_at_hand: int | None = None,
-    team: Team = ALONE,
+    group: ProcessGroup = SINGLE_PROCESS,
     cores: int = 0,
-    kept: Computing | None = None,
-) -> Computing:
-    """`graphs` has the steps of the stages that train. `team` is MPI's, with all its `cores`.
+    kept: ExecutionConfig | None = None,
+) -> ExecutionConfig:
+    """`graphs` has the steps of the stages that train. `group` is MPI's, with all its `cores`.
 
     A resumed run takes whatever the recipe leaves open from `kept`.
     """
     if not plan.model.is_sized:
         plan, graphs = _guessed(plan)
-    asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(ALONE)
+    asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(SINGLE_PROCESS)
     if kept:
         given = {"threads": asked.threads or kept.threads, "shards": asked.shards or kept.shards}
         asked, engine = asked.model_copy(update=given), kept.engine if engine == "auto" else engine
@@ -69,15 +69,17 @@ def choose_computing(
             count = len(stage.splits.get("train", ())) or rows_at_hand
             batch, steps = stage.batches(count).batch, stage.steps(count)
             entries = sum(gradient.type.size for gradient in graph.gradients.values())
-            jobs.append(Job(Work(Graph.of(graph.outputs), batch, steps), entries, graph.exchanges))
+            jobs.append(
+                Workload(Work(Graph.of(graph.outputs), batch, steps), entries, graph.exchanges)
+            )
             if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
                 updates.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
-    if team.backend == "mpi":
-        backend, workers = "mpi", team.size
+    if group.backend == "mpi":
+        backend, workers = "mpi", group.size
     else:
-        passes = [Job(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
+        passes = [Workload(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
         workers = choose_workers(asked, jobs + passes, cores)
         backend = "processes" if workers > 1 else "none"
     shards = asked.shards or workers
@@ -86,7 +88,7 @@ def choose_computing(
     share = max(1, cores // max(shards, workers))
     wanted = map(choose_threads, works + fitting if share > 1 else [])
     threads = asked.threads or min(share, max(wanted, default=1))
-    return Computing(choose_engine(engine, works), threads, shards, backend, workers)
+    return ExecutionConfig(choose_engine(engine, works), threads, shards, backend, workers)
 
 
 def _guessed(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
@@ -101,6 +103,6 @@ def _guessed(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
 
 
 def _likely_sizes(model: Model) -> dict[str, int]:
-    unsized = (x for x in model.sites if isinstance(model.units(x.owners[0]), Unknown))
+    unsized = (x for x in model.fit_tasks if isinstance(model.units(x.owners[0]), Unknown))
     widths = {site.family: site.values["x"].shape[-1] for site in unsized}
     return {name: min(x, _LIKELY_UNITS) for name, x in widths.items() if type(x) is int}

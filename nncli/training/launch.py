@@ -10,63 +10,72 @@ from typing import Any
 from nncli.data.encoders import encoder_from_state
 from nncli.diagnostics import Diagnostic, NncliError, Report
 from nncli.parallel.machine import cores_of
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
-from nncli.runtime.launcher import Crew
+from nncli.runtime.launcher import Launcher
 from nncli.storage.run_folder import RunFolder
-from nncli.training.events import Listener, Notice
-from nncli.training.execution import Computing, choose_computing
+from nncli.training.events import Callback, Notice
+from nncli.training.execution import ExecutionConfig, choose_execution
 from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
-from nncli.training.resuming import Identity, check_resumable
-from nncli.training.run_writer import Desk
-from nncli.training.trainer import Run
+from nncli.training.resuming import RunIdentity, check_resumable
+from nncli.training.run_writer import RunWriter
+from nncli.training.trainer import Trainer
 from nncli.wording import counted
 
 
 def launch(
-    read: Callable[[Report], Recipe], out: Path | None, resume: bool, listener: Listener
+    read: Callable[[Report], Recipe], out: Path | None, resume: bool, callback: Callback
 ) -> tuple[Plan, dict[str, Any]]:
     """With the summary. On the other ranks of an MPI job that has a `rank`, and nothing is told."""
     report = Report()
-    with Crew(_follow) as crew:
-        recipe = crew.assemble(lambda: read(report))
-        team, folder = crew.team, crew.enter_context(RunFolder(out, Path(recipe.path).stem))
-        checkpoint = team.each(lambda: folder.reopen() if resume and not team.rank else None)
-        earlier = team.gather(checkpoint.about if checkpoint else {})[0]
+    with Launcher(_follow) as launcher:
+        recipe = launcher.assemble(lambda: read(report))
+        group, folder = (
+            launcher.group,
+            launcher.enter_context(RunFolder(out, Path(recipe.path).stem)),
+        )
+        checkpoint = group.run_on_all(
+            lambda: folder.reopen() if resume and not group.rank else None
+        )
+        earlier = group.all_gather_object(checkpoint.about if checkpoint else {})[0]
         if earlier:
             recipe = recipe.with_data_rules(earlier["data_rules"])
-        plan = _plan_on_hosts(team, recipe, report, earlier)
-        graphs, cores = team.each(lambda: step_graphs(plan)), cores_of(team)
-        kept = Computing(**earlier["computing"]) if earlier else None
-        computing = team.each(lambda: choose_computing(plan, graphs, None, team, cores, kept))
-        crew.hire(computing.workers)
-        identity = Identity.of(plan, computing)
-        _check_alike(team, identity)
+        plan = _plan_on_hosts(group, recipe, report, earlier)
+        graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
+        kept = ExecutionConfig(**earlier["computing"]) if earlier else None
+        execution = group.run_on_all(
+            lambda: choose_execution(plan, graphs, None, group, cores, kept)
+        )
+        launcher.spawn(execution.workers)
+        identity = RunIdentity.of(plan, execution)
+        _check_alike(group, identity)
 
-        def open_desk() -> Desk:
+        def open_desk() -> RunWriter:
             for warning in report.diagnostics:
-                listener(warning)
+                callback(warning)
             if earlier:
-                listener(Notice(check_resumable(plan, identity, earlier)))
-            for warning in _warnings(computing, cores):
-                listener(replace(warning, severity="warning"))
-            return Desk(plan, computing, identity, folder, listener, earlier)
+                callback(Notice(check_resumable(plan, identity, earlier)))
+            for warning in _warnings(execution, cores):
+                callback(replace(warning, severity="warning"))
+            return RunWriter(plan, execution, identity, folder, callback, earlier)
 
-        desk = team.each(lambda: None if team.rank else open_desk())
-        plan = replace(plan, parallel=computing.settled(plan.parallel))
-        team = crew.lead(computing.workers, computing)
-        if team.backend == "processes":
-            plan.adopt(team.share(Rebuilding.of(plan)))
-        return plan, Run(plan, graphs, computing, team, desk).train(checkpoint)
+        writer = group.run_on_all(lambda: None if group.rank else open_desk())
+        plan = replace(plan, parallel=execution.settled(plan.parallel))
+        group = launcher.lead(execution.workers, execution)
+        if group.backend == "processes":
+            plan.adopt(group.broadcast_on_host(Rebuilding.of(plan)))
+        return plan, Trainer(plan, graphs, execution, group, writer).train(checkpoint)
 
 
-def _follow(team: Team, computing: Computing) -> None:
-    shared: Rebuilding = team.share(None)
+def _follow(group: ProcessGroup, execution: ExecutionConfig) -> None:
+    shared: Rebuilding = group.broadcast_on_host(None)
     plan = shared.plan()
-    Run(plan, step_graphs(plan), computing, team, None).train()
+    Trainer(plan, step_graphs(plan), execution, group, None).train()
 
 
-def _plan_on_hosts(team: Team, recipe: Recipe, report: Report, earlier: Mapping[str, Any]) -> Plan:
+def _plan_on_hosts(
+    group: ProcessGroup, recipe: Recipe, report: Report, earlier: Mapping[str, Any]
+) -> Plan:
     """The first rank of each host reads the data, and the others map its copy."""
 
     def read() -> Plan:
@@ -78,28 +87,28 @@ def _plan_on_hosts(team: Team, recipe: Recipe, report: Report, earlier: Mapping[
         report.raise_errors()
         return plan
 
-    if team.size == 1:
+    if group.size == 1:
         return read()
     # A rank that was told something else plans for itself, so that any difference comes to light.
     told = recipe.tree, recipe.data
-    reads = team.share(told) != told or team.keeps_copy or report.errors
-    own = team.each(lambda: read() if reads else None)
-    shared = team.share(Rebuilding.of(own) if own else None)
-    if own and team.keeps_copy:
+    reads = group.broadcast_on_host(told) != told or group.is_host_root or report.errors
+    own = group.run_on_all(lambda: read() if reads else None)
+    shared = group.broadcast_on_host(Rebuilding.of(own) if own else None)
+    if own and group.is_host_root:
         own.adopt(shared)
-    return team.each(lambda: own or shared.plan())
+    return group.run_on_all(lambda: own or shared.plan())
 
 
-def _check_alike(team: Team, identity: Identity) -> None:
-    first, *others = team.gather(identity)
+def _check_alike(group: ProcessGroup, identity: RunIdentity) -> None:
+    first, *others = group.all_gather_object(identity)
     for rank, other in enumerate(others, 1):
         if found := other.differences(first):
             advice = "give every rank the same command, recipe and files"
             raise NncliError(f"rank {rank} does not agree with rank 0: {found[0][1]}", help=advice)
 
 
-def _warnings(computing: Computing, cores: int) -> Iterator[Diagnostic]:
-    if computing.threads > 1 and (threads := computing.threads * computing.workers) > cores:
+def _warnings(execution: ExecutionConfig, cores: int) -> Iterator[Diagnostic]:
+    if execution.threads > 1 and (threads := execution.threads * execution.workers) > cores:
         yield Diagnostic(
             f"{threads} threads share {counted(cores, 'core')}, which is slow",
             help="lower `parallel.workers`, or `parallel.threads` in a new run",

@@ -17,7 +17,7 @@ from nncli.ir.types import Array
 from nncli.training.line_search import Trial, strong_wolfe
 from nncli.training.optimizers import Lbfgs
 from nncli.training.stage import Stage
-from nncli.training.train_step import Descent
+from nncli.training.train_step import GradientStep
 
 _LEAST_CURVATURE = 1e-10  # a flatter pair would spoil the estimate
 _RESOLUTION = 1e-9  # of the line search, in a weight
@@ -68,12 +68,12 @@ class _Point(NamedTuple):
     gradient: Array
 
 
-class LbfgsDescent(Descent):
+class LbfgsStep(GradientStep):
     def _prepare_update(self, stage: Stage, engine: Engine) -> None:
         options = stage.options.optimizer
         assert isinstance(options, Lbfgs)
         self._options, self._weights = options, self.blocks.weights
-        blocks = [block for own in self.blocks.by_rank for block in own] * (self.team.rank == 0)
+        blocks = [block for own in self.blocks.by_rank for block in own] * (self.group.rank == 0)
         dtype = self._weights.flat.dtype
         ranges = [np.arange(block.weights.start, block.weights.stop) for block in blocks]
         self._places = np.concatenate([np.zeros(0, int), *ranges])
@@ -103,15 +103,15 @@ class LbfgsDescent(Descent):
 
         def move(length: float) -> None:
             moved = start + length * self._units * direction
-            weights.alter(lambda: weights.flat.put(self._places, moved))
+            weights.write_on_root(lambda: weights.flat.put(self._places, moved))
 
         def measure(length: float) -> tuple[float, float]:
             move(length)
             self.compute(step, float(self.feeds.progress[0]))
             there = self._point()
-            return self.team.once(lambda: (there.loss, float(there.gradient @ direction)))
+            return self.group.run_on_root(lambda: (there.loss, float(there.gradient @ direction)))
 
-        origin, first, reach = self.team.once(begin)
+        origin, first, reach = self.group.run_on_root(begin)
         if not math.isfinite(origin.slope):
             move(math.nan)  # as any optimizer would, so that the guard looks for the cause
         elif first and origin.slope < -self._options.tolerance_change:
@@ -137,9 +137,9 @@ class LbfgsDescent(Descent):
         return self.optimizer_state
 
     def _restore_optimizer(self, saved: Mapping[str, Array]) -> None:
-        for name, own in self.optimizer_state.items() if self.team.rank == 0 else ():
+        for name, own in self.optimizer_state.items() if self.group.rank == 0 else ():
             own[: len(saved[name])] = saved[name][: len(own)]  # a longer run has more room
 
 
-def descent_type(stage: Stage) -> type[Descent]:
-    return LbfgsDescent if isinstance(stage.options.optimizer, Lbfgs) else Descent
+def step_type(stage: Stage) -> type[GradientStep]:
+    return LbfgsStep if isinstance(stage.options.optimizer, Lbfgs) else GradientStep

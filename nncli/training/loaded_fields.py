@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 from nncli.data.encoders import Encoder, FeaturesEncoder
 from nncli.data.encoders.labels import class_indices
 from nncli.diagnostics import Report
-from nncli.ir.graph import Input, Node, Value, inputs_of, upstream
+from nncli.ir.graph import Input, Node, Value, inputs_of, toposort
 from nncli.model.model import Model
 from nncli.model.modules import feed_of
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 from nncli.storage.model_file import ModelFile
 from nncli.training.loading import Load
 from nncli.wording import some
@@ -65,7 +65,9 @@ def _encoding(encoder: Encoder) -> list[object]:
 
 def _other_meaning(own: Encoder, theirs: Encoder) -> str | None:
     """Describe the first index of a field that stands for something else in the loaded run."""
-    names, their_names = ([folded(name) for name in each.columns] for each in (own, theirs))
+    names, their_names = (
+        [normalized_name(name) for name in each.columns] for each in (own, theirs)
+    )
     if set(names) & set(their_names):  # wholly other columns are another task, as the user knows
         for name, other in zip(names, their_names, strict=False):
             if name != other and (name in their_names or other in names):
@@ -87,7 +89,7 @@ def _nearest_tensors(model: Model, field: str) -> list[str]:
     """Find the tensors that first read a field, or that last write its prediction."""
     objective = model.objective
     predictions = [target.prediction for target in objective.targets.values()]
-    nodes = upstream([*predictions, *(part.value for part in model.root.nodes if part.value)])
+    nodes = toposort([*predictions, *(part.value for part in model.root.nodes if part.value)])
     is_data: dict[Node, bool] = {}
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     starts = []

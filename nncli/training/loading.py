@@ -124,7 +124,7 @@ class Loaded:
     def complete(self, model: Model, report: Report) -> None:
         """A fitted layer is loaded whole or solved. What merely follows from it may be missing."""
         names = model.fitted_tensors()
-        for site in model.sites:
+        for site in model.fit_tasks:
             for owner in site.owners:
                 own = {name: self.tensors.get(f"{owner}.{name}") for name in names.get(owner, ())}
                 given = {name: array for name, array in own.items() if array is not None}

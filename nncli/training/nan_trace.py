@@ -15,7 +15,7 @@ from nncli.ir.types import Array
 
 
 @dataclass(frozen=True)
-class Culprit:
+class NanSource:
     node: Node
     is_nan: bool
     row: int | None
@@ -33,12 +33,12 @@ class _Lead:
     row: int | None
 
 
-def find_culprit(graph: Graph, inputs: Sequence[Array], rows: int) -> Culprit | None:
+def find_nan_source(graph: Graph, inputs: Sequence[Array], rows: int) -> NanSource | None:
     """`graph` is pruned, so that loops keep only what is read."""
     run = _Run(graph, inputs, rows, set())
     lead = run.first_bad(graph.outputs, None)
     found = lead and run.follow(lead)
-    return found if isinstance(found, Culprit) else None
+    return found if isinstance(found, NanSource) else None
 
 
 class _Run:
@@ -68,10 +68,10 @@ class _Run:
             row = int(np.argmin(np.isfinite(entries[value]).reshape(self._rows, -1).all(1)))
         return _Lead(value, row if value.type.batched else None)
 
-    def follow(self, lead: _Lead) -> Culprit | _Lead:
+    def follow(self, lead: _Lead) -> NanSource | _Lead:
         """As far as the culprit, or an input of this graph."""
         while not isinstance((node := lead.value.node).op, Input):
-            found: Culprit | _Lead | None
+            found: NanSource | _Lead | None
             if isinstance(node.op, Loop):
                 found = self._into_loop(node.op, lead)
             elif isinstance(node.op, When):
@@ -83,19 +83,19 @@ class _Run:
             lead = found
         return lead
 
-    def _culprit(self, lead: _Lead) -> Culprit:
+    def _culprit(self, lead: _Lead) -> NanSource:
         node, is_nan = lead.value.node, np.isnan(self._entries(lead.value, lead.row)).any()
         sizes = (float(np.abs(self._entries(x, lead.row)).max()) for x in node.inputs)
-        return Culprit(node, bool(is_nan), lead.row, max(sizes))
+        return NanSource(node, bool(is_nan), lead.row, max(sizes))
 
     def _in_body(
         self, body: Graph, given: Sequence[Array], rows: int, place: int, row: int | None
-    ) -> Culprit | _Lead | None:
+    ) -> NanSource | _Lead | None:
         run = _Run(body, given, rows, set(body.inputs))
         lead = run.first_bad([body.outputs[place]], row)
         return lead and run.follow(lead)
 
-    def _into_case(self, case: When, lead: _Lead) -> Culprit | _Lead | None:
+    def _into_case(self, case: When, lead: _Lead) -> NanSource | _Lead | None:
         node, row = lead.value.node, lead.row
         picked, place = np.flatnonzero(self._values[node.inputs[0]]), node.outputs.index(lead.value)
         given = [
@@ -112,7 +112,7 @@ class _Run:
         row = found.row if case.packed_inputs[place] else outer_row
         return self.first_bad([node.inputs[1 + place]], row)
 
-    def _into_loop(self, loop: Loop, lead: _Lead) -> Culprit | _Lead | None:
+    def _into_loop(self, loop: Loop, lead: _Lead) -> NanSource | _Lead | None:
         node, row = lead.value.node, lead.row
         place, history = node.outputs.index(lead.value), []
         values, taken = [self._values[x] for x in node.inputs[1:]], self._values[node.outputs[-1]]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from nncli.data.encoders import Encoder
-from nncli.ir.graph import Node, upstream
+from nncli.ir.graph import Node, toposort
 from nncli.ir.primitives.elementwise import Add, Subtract
 from nncli.ir.primitives.views import Concat
 from nncli.model.model import Model
@@ -38,7 +38,7 @@ def _weighted_fields(model: Model, trained: Collection[str]) -> set[str]:
     weights = {tensor.value.node for path, tensor in model.tensors.items() if path in trained}
     named = [part.value for part in model.root.walk() if part.kind == "node" and part.value]
     weighted: set[str] = set()
-    for node in upstream([*named, *model.objective.outputs.values()]):
+    for node in toposort([*named, *model.objective.outputs.values()]):
         read = set().union(*(fields.get(value.node, ()) for value in node.inputs))
         has_weight = any(value.node in weights for value in node.inputs)
         if read:

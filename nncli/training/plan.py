@@ -15,9 +15,9 @@ from nncli.diagnostics import Report
 from nncli.inference.provenance import rows_of_loaded
 from nncli.ir.types import Array, show
 from nncli.model.copies import recopied
-from nncli.model.model import Blueprint, Model, output_names
+from nncli.model.model import Model, ModelSpec, output_names
 from nncli.model.unused_blocks import check_unused_blocks
-from nncli.parallel.process_group import ALONE, Team
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import Recipe
@@ -47,7 +47,7 @@ class Plan:
     parallel: ParallelOptions
     loads: tuple[Load, ...]
     loaded: Loaded
-    blueprint: Blueprint
+    model_spec: ModelSpec
     start: Model
     """The model that is drawn and loaded, before a stage changes what has copies."""
     solved: Mapping[str, Array] = field(default_factory=dict)
@@ -70,11 +70,13 @@ class Plan:
         first, wanted = self.stages[0].evaluation.tensors, stage.evaluation.tensors
         return recopied(drawn | loaded, start, wanted) | recopied(self.solved, first, wanted)
 
-    def initial_weights(self, stage: Stage | None = None, team: Team = ALONE) -> Weights:
+    def initial_weights(
+        self, stage: Stage | None = None, group: ProcessGroup = SINGLE_PROCESS
+    ) -> Weights:
         """`stage` defaults to the last."""
         stage = stage or self.stages[-1]
-        weights = Weights(stage.evaluation.tensors, self.recipe.dtype, team)
-        weights.alter(lambda: weights.assign(self.initial_tensors(stage)))
+        weights = Weights(stage.evaluation.tensors, self.recipe.dtype, group)
+        weights.write_on_root(lambda: weights.assign(self.initial_tensors(stage)))
         return weights
 
     def adopt(self, shared: Rebuilding) -> None:
@@ -91,14 +93,14 @@ class Plan:
         """With further sizes of fitted layers known."""
         if not sizes:
             return self
-        blueprint = replace(self.blueprint, sizes={**self.blueprint.sizes, **sizes})
+        model_spec = replace(self.model_spec, sizes={**self.model_spec.sizes, **sizes})
         stages = [
             resolve_stage(
-                s.name, s.item, s.options, blueprint, (s.data, s.splits), s.seed, s.copies, report
+                s.name, s.item, s.options, model_spec, (s.data, s.splits), s.seed, s.copies, report
             )
             for s in self.stages
         ]
-        start = _start(blueprint, stages, report)
+        start = _start(model_spec, stages, report)
         for path, array in self.loaded.tensors.items() if start.is_whole else ():
             if array.shape != (shape := start.tensors[path].value.shape):
                 report.error(
@@ -106,7 +108,7 @@ class Plan:
                     self.loads[-1].span("source"),
                     help="give the fitted layer before it `units`, or load that layer too",
                 )
-        return replace(self, blueprint=blueprint, stages=stages, start=start)
+        return replace(self, model_spec=model_spec, stages=stages, start=start)
 
 
 def step_graphs(plan: Plan) -> dict[str, StepGraph]:
@@ -115,16 +117,16 @@ def step_graphs(plan: Plan) -> dict[str, StepGraph]:
     return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
-def _start(blueprint: Blueprint, stages: list[Stage], report: Report) -> Model:
+def _start(model_spec: ModelSpec, stages: list[Stage], report: Report) -> Model:
     first = stages[0]
-    return blueprint.build(report, stage=first.item) if first.copies else first.evaluation
+    return model_spec.build(report, stage=first.item) if first.copies else first.evaluation
 
 
 @dataclass(frozen=True)
 class Rebuilding:
     """The part of a plan that comes from files, from which another process makes the rest."""
 
-    blueprint: Blueprint
+    model_spec: ModelSpec
     encoders: Mapping[str, Encoder]
     splits: list[dict[str, Rows]]
     parallel: ParallelOptions
@@ -134,15 +136,15 @@ class Rebuilding:
     @classmethod
     def of(cls, plan: Plan) -> Rebuilding:
         splits = [stage.splits for stage in plan.stages]
-        return cls(plan.blueprint, plan.encoders, splits, plan.parallel, plan.loads, plan.loaded)
+        return cls(plan.model_spec, plan.encoders, splits, plan.parallel, plan.loads, plan.loaded)
 
     def plan(self) -> Plan:
-        blueprint, report = self.blueprint, Report()
-        dataset = Dataset(dict(blueprint.specs), dict(self.encoders))
-        bare = plan_stages(blueprint, dataset, report, to_train=False)
+        model_spec, report = self.model_spec, Report()
+        dataset = Dataset(dict(model_spec.specs), dict(self.encoders))
+        bare = plan_stages(model_spec, dataset, report, to_train=False)
         stages = [replace(x, splits=own) for x, own in zip(bare, self.splits, strict=True)]
         given = self.encoders, stages, self.parallel, self.loads, self.loaded
-        plan = Plan(blueprint.recipe, *given, blueprint, _start(blueprint, stages, report))
+        plan = Plan(model_spec.recipe, *given, model_spec, _start(model_spec, stages, report))
         report.raise_errors()
         return plan
 
@@ -167,24 +169,24 @@ def make_plan(
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
     recipe = _in_time(recipe)
     dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report)
-    blueprint = Blueprint(recipe, dataset.specs)
+    model_spec = ModelSpec(recipe, dataset.specs)
     trained_on = {
         sketch: str(load.source)
         for load, file in files
         for sketch in rows_of_loaded(load.source, file, recipe.data)
     }
     encoded_by = dataset.encoders
-    stages = plan_stages(blueprint, dataset, report, to_train, trained_on)
+    stages = plan_stages(model_spec, dataset, report, to_train, trained_on)
     if resumed is None and dataset.splits and not report.errors:
         loads_a_run = any(file.encoders for _, file in files)
         dataset.encoders = pinned_encoders(dataset.encoders, stages, loads_a_run)
         if not all(x.encodes_as(encoded_by[name]) for name, x in dataset.encoders.items()):
             # A column that is constant in the first training rows counts after all.
             dataset = _dataset(recipe, recipe.data, dataset.encoders, with_data, report)
-            stages = plan_stages(blueprint, dataset, report, to_train)
-    parallel = parallel_options(blueprint, report)
+            stages = plan_stages(model_spec, dataset, report, to_train)
+    parallel = parallel_options(model_spec, report)
 
-    model, loaded = _start(blueprint, stages, report), Loaded()
+    model, loaded = _start(model_spec, stages, report), Loaded()
     check_unused_blocks(recipe, model, report)
     if recipe.data and dataset.splits and not report.errors:
         check_target_leaks(recipe.data, dataset, model, report)
@@ -196,7 +198,7 @@ def make_plan(
     for (load, file), source in zip(files, () if report.errors else loaded.sources, strict=False):
         trains = any(stage.steps() for stage in stages)
         check_loaded_fields(load, file, source["loaded"], model, dataset.encoders, trains, report)
-    plan = Plan(recipe, dataset.encoders, stages, parallel, loads, loaded, blueprint, model)
+    plan = Plan(recipe, dataset.encoders, stages, parallel, loads, loaded, model_spec, model)
     plan = replace(plan, trained_on=[*trained_on])
     if loaded.tensors and not report.errors:
         plan = plan.resized(model.sizes_in(loaded.tensors), report)
@@ -209,24 +211,24 @@ def _in_time(recipe: Recipe) -> Recipe:
     if recipe.data is None:
         return recipe
     specs = declared_specs(recipe.data, output_names(recipe), Report())
-    reads_time = Blueprint(recipe, specs).reads_time()
+    reads_time = ModelSpec(recipe, specs).reads_time()
     return replace(recipe, data=recipe.data.in_time()) if reads_time else recipe
 
 
 def plan_stages(
-    blueprint: Blueprint,
+    model_spec: ModelSpec,
     dataset: Dataset,
     report: Report,
     to_train: bool,
     trained_on: dict[RowSketch, str] | None = None,
 ) -> list[Stage]:
     """Each stage adds its rows to `trained_on`, which names what trained on each sketch."""
-    recipe, stages = blueprint.recipe, []
+    recipe, stages = model_spec.recipe, []
     items = stage_items(recipe, report)
     for number, (name, item) in enumerate(items.items()):
         kind = _stage_kind(name)
-        checked = check(kind, item, blueprint.names, report)
-        options = checked or _sound_part(kind, item, blueprint.names)
+        checked = check(kind, item, model_spec.names, report)
+        options = checked or _sound_part(kind, item, model_spec.names)
         data, own = staged_data(recipe, item, report), dataset
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
@@ -236,7 +238,7 @@ def plan_stages(
         seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
         copies = copies_after(recipe, [*items.values()][: number + 1])
         stages.append(
-            resolve_stage(name, item, options, blueprint, (data, own.splits), seed, copies, report)
+            resolve_stage(name, item, options, model_spec, (data, own.splits), seed, copies, report)
         )
         if to_train and checked and stages[-1].training.is_whole:
             stages[-1].check(report)
@@ -255,13 +257,13 @@ def _track_rows(
         trained_on.setdefault(train.sketch, f"the stage `{stage}`")
 
 
-def check_training_keys(blueprint: Blueprint, report: Report) -> None:
+def check_training_keys(model_spec: ModelSpec, report: Report) -> None:
     """For a command that reads a run and needs none of them, so that a slip is still reported."""
-    recipe = blueprint.recipe
+    recipe = model_spec.recipe
     _section(recipe, "load", OneOrMany[Load], recipe.names, report)
     for name, item in stage_items(recipe, report).items():
-        check(_stage_kind(name), item, blueprint.names, report)
-    parallel_options(blueprint, report)
+        check(_stage_kind(name), item, model_spec.names, report)
+    parallel_options(model_spec, report)
 
 
 def _stage_kind(name: str) -> type[TrainOptions]:
@@ -279,8 +281,8 @@ def _sound_part(kind: type[TrainOptions], item: Item, names: Names) -> TrainOpti
     return read({k: v for k, v in given.items() if read({k: v})}) or kind.model_construct()
 
 
-def parallel_options(blueprint: Blueprint, report: Report) -> ParallelOptions:
-    given = _section(blueprint.recipe, "parallel", ParallelOptions, blueprint.names, report)
+def parallel_options(model_spec: ModelSpec, report: Report) -> ParallelOptions:
+    given = _section(model_spec.recipe, "parallel", ParallelOptions, model_spec.names, report)
     options: ParallelOptions = given or ParallelOptions.model_construct()
     return options
 

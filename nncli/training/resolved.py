@@ -8,13 +8,13 @@ from nncli.recipe.data_options import SPLITS
 from nncli.recipe.stages import ONLY_STAGE
 from nncli.recipe.substitution import resolve_plain
 from nncli.recipe.tree import Item
-from nncli.training.execution import Computing
+from nncli.training.execution import ExecutionConfig
 from nncli.training.options import StageOptions
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage
 
 
-def resolved_settings(plan: Plan, computing: Computing) -> dict[str, Any]:
+def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
     """It names no backend or workers, so the same run gives the same files on any."""
     recipe = plan.recipe
     assert recipe.data is not None
@@ -22,7 +22,7 @@ def resolved_settings(plan: Plan, computing: Computing) -> dict[str, Any]:
         "version": recipe.version,
         "seed": recipe.seed,
         "dtype": recipe.dtype,
-        "engine": computing.engine,
+        "engine": execution.engine,
         "data": recipe.data.dump(),
         "blocks": {name: _block(plan, item) for name, item in _entries(plan, "blocks").items()},
     }
@@ -33,7 +33,7 @@ def resolved_settings(plan: Plan, computing: Computing) -> dict[str, Any]:
     data |= {
         "load": [load.dump() for load in plan.loads],
         "train": stages[ONLY_STAGE] if [*stages] == [ONLY_STAGE] else {"stages": stages},
-        "parallel": {"threads": computing.threads, "shards": computing.shards},
+        "parallel": {"threads": execution.threads, "shards": execution.shards},
     }
     return data
 

@@ -14,7 +14,7 @@ from nncli.inference.row_hashes import fed_fields, field_hash, is_sampled
 from nncli.recipe.data_options import SPLITS
 from nncli.recipe.recipe import ORDERED
 from nncli.storage.file_format import FORMAT
-from nncli.training.execution import Computing
+from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
 
@@ -22,7 +22,7 @@ _ABSENT = object()
 
 
 @dataclass(frozen=True)
-class Identity:
+class RunIdentity:
     settings: dict[str, Any]
     """The resolved recipe, without its lengths, its files' paths and what changes only speed."""
     lengths: dict[str, int]
@@ -31,8 +31,8 @@ class Identity:
     """A hash of each field of each split."""
 
     @classmethod
-    def of(cls, plan: Plan, computing: Computing) -> Identity:
-        settings = json.loads(json.dumps(resolved_settings(plan, computing)))
+    def of(cls, plan: Plan, execution: ExecutionConfig) -> RunIdentity:
+        settings = json.loads(json.dumps(resolved_settings(plan, execution)))
         settings.pop("load", None)
         stages = settings["train"].get("stages", {"": settings["train"]}).values()
         for section in (settings["data"], *(stage.get("data", {}) for stage in stages)):
@@ -53,7 +53,9 @@ class Identity:
                             data[f"the cells of the {split} rows{place}"] = rows.digest
         return cls(settings, {stage.name: stage.steps() for stage in plan.stages}, data)
 
-    def differences(self, other: Identity, *, lengths: bool = True) -> list[tuple[list[str], str]]:
+    def differences(
+        self, other: RunIdentity, *, lengths: bool = True
+    ) -> list[tuple[list[str], str]]:
         """Each with its place in the recipe, and how it is here against there."""
         found = [*_differences([], self.settings, other.settings)]
         if not found:
@@ -65,9 +67,9 @@ class Identity:
         return found
 
 
-def check_resumable(plan: Plan, now: Identity, about: Mapping[str, Any]) -> str:
+def check_resumable(plan: Plan, now: RunIdentity, about: Mapping[str, Any]) -> str:
     """Raise what has changed since the checkpoint. The result tells the user where it goes on."""
-    before = Identity(**about["identity"])
+    before = RunIdentity(**about["identity"])
     if (about["nncli"], about["format"]) != (__version__, FORMAT):
         # A later release writes out the defaults of its new options, and may hash more.
         known = {key: _within(now.settings[key], before.settings[key]) for key in ("data", "train")}

@@ -10,35 +10,35 @@ from pathlib import Path
 from typing import Any
 
 from nncli.data.splits.leaks import RowSketch
-from nncli.inference.row_hashes import carved_hashes
+from nncli.inference.row_hashes import split_hashes
 from nncli.ir.types import Array
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.storage.checkpoint import Checkpoint
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import RunFolder, writing
-from nncli.training.events import Listener, Notice
-from nncli.training.execution import Computing
-from nncli.training.loop import History
+from nncli.training.events import Callback, Notice
+from nncli.training.execution import ExecutionConfig
+from nncli.training.loop import TrainerState
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
-from nncli.training.resuming import Identity
+from nncli.training.resuming import RunIdentity
 from nncli.wording import some
 
 
-class Desk:
+class RunWriter:
     def __init__(
         self,
         plan: Plan,
-        computing: Computing,
-        identity: Identity,
+        execution: ExecutionConfig,
+        identity: RunIdentity,
         folder: RunFolder,
-        listener: Listener,
+        callback: Callback,
         earlier: Mapping[str, Any],
     ) -> None:
         """`earlier` is what the checkpoint says, if the run is resumed."""
-        self.listener, self.log = listener, folder.log
-        self._plan, self._computing, self._folder, self._earlier = plan, computing, folder, earlier
-        settings = resolved_settings(plan, computing)
+        self.callback, self.log = callback, folder.log
+        self._plan, self._execution, self._folder, self._earlier = plan, execution, folder, earlier
+        settings = resolved_settings(plan, execution)
         assert plan.recipe.data
         before = map(RowSketch.from_state, earlier.get("trained_on") or ())
         self._trained_on = list(dict.fromkeys([*before, *plan.trained_on]))
@@ -46,7 +46,7 @@ class Desk:
             "trained_on": [sketch.state() for sketch in self._trained_on],
             "data_rules": plan.recipe.data.rules,
             "identity": asdict(identity),
-            "computing": asdict(computing),
+            "computing": asdict(execution),
             "preprocessing": {name: encoder.state() for name, encoder in plan.encoders.items()},
             "load": earlier.get("load", settings["load"]),
             "loaded": earlier.get("loaded"),
@@ -57,21 +57,21 @@ class Desk:
 
     def announce(self, plan: Plan) -> None:
         """`plan` has its sizes by now."""
-        self._plan, computing = plan, self._computing
+        self._plan, execution = plan, self._execution
         for source in plan.loaded.sources:
             loaded, left_over = source["loaded"], source["left_over"]
             text = f"Loaded {len(loaded)} tensors from {source['source']}"
-            self.listener(Notice(f"{text}; left over: {some(left_over)}."))
+            self.callback(Notice(f"{text}; left over: {some(left_over)}."))
         if plan.loads and not self._earlier:
             given = plan.loaded.tensors.keys() | plan.solved
             drawn = [path for path in plan.start.tensors if path not in given]
             self._about["loaded"] = {"sources": plan.loaded.sources, "initialised": drawn}
-            self.listener(Notice(f"Newly initialised: {some(drawn)}."))
+            self.callback(Notice(f"Newly initialised: {some(drawn)}."))
         rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())
-        self.listener(Notice(f"{self._parameters():,} parameters; rows: {rows}; {computing}."))
+        self.callback(Notice(f"{self._parameters():,} parameters; rows: {rows}; {execution}."))
 
     def checkpoint(self, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
-        sizes = dict(self._plan.blueprint.sizes)
+        sizes = dict(self._plan.model_spec.sizes)
         self._folder.keep(Checkpoint(arrays, {**self._about, "sizes": sizes, **about}))
 
     def save(
@@ -85,9 +85,9 @@ class Desk:
         return path
 
     def summarise(
-        self, history: History, costs: Sequence[float], metrics: Mapping[str, Any], **more: str
+        self, history: TrainerState, costs: Sequence[float], metrics: Mapping[str, Any], **more: str
     ) -> dict[str, Any]:
-        """`costs` are the members' means of `History.costs`."""
+        """`costs` are the members' means of `TrainerState.costs`."""
         *seconds, moved = costs
         last = self._plan.stages[-1]
         assert last.data
@@ -101,8 +101,8 @@ class Desk:
             "kept_step": history.kept_step,
             "parameters": self._parameters(),
             "rows": {name: len(rows) for name, rows in last.splits.items()},
-            "carved": carved_hashes(last.evaluation, last.data, last.splits),
-            **asdict(self._computing),
+            "carved": split_hashes(last.evaluation, last.data, last.splits),
+            **asdict(self._execution),
             "step_seconds": dict(zip(("compute", "exchange", "waiting"), seconds, strict=True)),
             "step_bytes": round(moved),
             **({"load": self._about["loaded"]} if self._about["loaded"] else {}),

@@ -11,10 +11,10 @@ from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.evaluator import score_names
 from nncli.inference.metrics import HIGHER_IS_BETTER
-from nncli.ir.graph import Value, upstream
+from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.builder import Mode
-from nncli.model.model import Blueprint, Model
+from nncli.model.model import Model, ModelSpec
 from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
@@ -168,7 +168,7 @@ class Stage:
 
 def _reached_by_gradient(loss: Value) -> set[Value]:
     reached = {loss}
-    for node in reversed(upstream([loss])):
+    for node in reversed(toposort([loss])):
         if not reached.isdisjoint(node.outputs) and not isinstance(node.op, StopGradient):
             reached.update(value for value in node.inputs if value.type.is_float)
     return reached
@@ -178,14 +178,14 @@ def resolve_stage(
     name: str,
     item: Item,
     options: TrainOptions,
-    blueprint: Blueprint,
+    model_spec: ModelSpec,
     data: tuple[DataOptions | None, dict[str, Rows]],
     seed: int,
     copies: tuple[tuple[str, bool], ...],
     report: Report,
 ) -> Stage:
     def build(mode: Mode) -> Model:
-        return blueprint.build(report, replace(mode, copies=copies), item)
+        return model_spec.build(report, replace(mode, copies=copies), item)
 
     evaluation = build(Mode())
     root = evaluation.root

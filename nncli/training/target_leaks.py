@@ -17,7 +17,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FieldOptions
 from nncli.runtime.runner import fields_read
 from nncli.sources.chunks import Array
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 
 _PROBE_ROWS = 4
 
@@ -48,7 +48,7 @@ def check_target_leaks(
         field, value = options.fields[name], model.fields[name].value
         assert value is not None
         start = -(field.window or 1) if options.is_padded else field.offset
-        columns = {folded(column): column for column in encoder.columns}
+        columns = {normalized_name(column): column for column in encoder.columns}
         fields[name] = _Field(
             name, field, columns, range(start, start + (field.window or 1)), value
         )

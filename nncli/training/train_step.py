@@ -15,16 +15,16 @@ from nncli.data.batches import BatchOrder
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
 from nncli.engine.program import Engine
-from nncli.inference.evaluator import Scores
+from nncli.inference.evaluator import MetricAccumulator
 from nncli.ir import ops
-from nncli.ir.autodiff import pull_back
-from nncli.ir.graph import upstream
+from nncli.ir.autodiff import vjp
+from nncli.ir.graph import toposort
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import DESCENDING, FLOAT, ORIGIN, Array, Origin, using
 from nncli.runtime.lockstep import LockstepRunner
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
 from nncli.storage.checkpoint import prefixed, under
-from nncli.training.buckets import Blocks
+from nncli.training.buckets import ParameterBuckets
 from nncli.training.optimizers import Lbfgs
 from nncli.training.stage import Stage
 from nncli.training.update import Update
@@ -36,12 +36,12 @@ class StepGraph:
     def __init__(self, stage: Stage, encoders: Mapping[str, Encoder]) -> None:
         model, objective = stage.training, stage.training.objective
         assert objective.loss and objective.summed_loss
-        self.scores = Scores(model, encoders)
+        self.scores = MetricAccumulator(model, encoders)
         self.loss = objective.summed_loss if stage.options.reduce == "sum" else objective.loss.total
         tensors = {path: model.tensors[path].value for path in stage.trainable}
         origin = Origin("loss", backward=True)
         with using(FLOAT, model.dtype), using(DESCENDING, True), using(ORIGIN, origin):
-            found = pull_back([(self.loss, ops.full(self.loss.type, 1))], list(tensors.values()))
+            found = vjp([(self.loss, ops.full(self.loss.type, 1))], list(tensors.values()))
         self.gradients = {path: found[value] for path, value in tensors.items() if value in found}
         if not self.gradients:
             raise NncliError(
@@ -54,12 +54,12 @@ class StepGraph:
         sums = [*self.scores.sums, *searched]
         self.summed = [*self.gradients.values(), *sums, *self.buffers.values()]
         self.outputs = [*self.summed, *self.scores.observed]
-        statistics = [x for x in upstream(self.outputs) if x.op == AcrossShards(in_layer=True)]
+        statistics = [x for x in toposort(self.outputs) if x.op == AcrossShards(in_layer=True)]
         self.exchanges = len(statistics) if stage.data and stage.data.rules > 1 else 0
         """How often the shards meet within a step. Under rules 1, each has its own statistics."""
 
 
-class Descent:
+class GradientStep:
     """Shard `s` goes to member `s % size`, in round `s // size`.
 
     Each member adds up its own slice of the gradients in shard order, and every member adds up the
@@ -76,12 +76,12 @@ class Descent:
         shards: int,
     ) -> None:
         self.graph, self.rows, self.batches = graph, rows, batches
-        self.team = team = runtime.team
+        self.group = group = runtime.group
         self._shards = shards = min(shards, batches.batch)
         self._is_mean = stage.options.reduce == "mean"
         self.feeds = Feeds(runtime, -(-batches.batch // shards))
         self.scores = {
-            shard: graph.scores.fresh() for shard in range(shards)[team.rank :: team.size]
+            shard: graph.scores.fresh() for shard in range(shards)[group.rank :: group.size]
         }
         """Of this member's shards."""
         self.own_alarm: Callable[[], int] = lambda: 0
@@ -95,12 +95,12 @@ class Descent:
         dtype = weights.flat.dtype.name
         trainable = {path: stage.trainable[path] for path in graph.gradients}
         by_tensor = shards == 1 and runtime.engine.name == "fused"
-        self.blocks = blocks = Blocks(trainable, weights, shards, by_tensor)
+        self.blocks = blocks = ParameterBuckets(trainable, weights, shards, by_tensor)
         ends = np.cumsum([value.type.size for value in graph.summed])
-        self._messages = team.messages(ends[-1] + 1, dtype, blocks.borders)
+        self._messages = group.all_to_all_buffer(ends[-1] + 1, dtype, blocks.borders)
         into = np.split(self._messages.own, ends)[:-1]
-        self._is_plain = shards == team.size == 1
-        published = range(len(graph.gradients) if team.size > 1 else 0)
+        self._is_plain = shards == group.size == 1
+        published = range(len(graph.gradients) if group.size > 1 else 0)
         given = graph.outputs, self.feeds, into, published
         self.runner: Runner | ShardedRunner | LockstepRunner
         if self._is_plain:
@@ -112,7 +112,7 @@ class Descent:
         self._observed = self.runner.results[len(into) :]
 
         self._notice = self._messages.own[blocks.entries :]  # the sums, the buffers, the alarm
-        self._post = team.board(len(self._notice), dtype)
+        self._post = group.all_gather_buffer(len(self._notice), dtype)
         self._totals = self._notice if self._is_plain else np.zeros_like(self._notice)
         self._sums = self._notice[: len(graph.scores.sums)]
         buffer_ends = ends[len(into) - len(graph.buffers) - 1 :] - blocks.entries
@@ -124,8 +124,8 @@ class Descent:
         # The update's kernel adds the last shard to the rest itself, which saves a pass. It is
         # the same kernel for any team, or else a compiler might round the two differently.
         self._total = blocks.zeros()
-        in_last_round = (shards - 1) % team.size + 1
-        self._terms = [self._total] * (shards > team.size) + [
+        in_last_round = (shards - 1) % group.size + 1
+        self._terms = [self._total] * (shards > group.size) + [
             *self._messages.slices[:in_last_round]
         ]
         self._divisor = 1.0
@@ -171,13 +171,15 @@ class Descent:
     def own_gradients(self) -> Array:
         """This member's slice of the sums, between `compute` and `apply`."""
         total: Array = functools.reduce(np.add, self._terms[1:], self._terms[0].copy())
-        self.team.wait()  # or a member's next `compute` could overwrite what this one reads
+        self.group.barrier()  # or a member's next `compute` could overwrite what this one reads
         return total
 
     def train_scores(self) -> dict[str, float]:
         """Since `reset_scores`."""
         own = {shard: scores.state() for shard, scores in self.scores.items()}
-        states = {shard: x for each in self.team.gather(own) for shard, x in each.items()}
+        states = {
+            shard: x for each in self.group.all_gather_object(own) for shard, x in each.items()
+        }
         merged = self.graph.scores.fresh()
         for shard in sorted(states):
             merged.absorb(states[shard])
@@ -190,7 +192,7 @@ class Descent:
     def state(self) -> dict[str, Array]:
         """On member 0, all that a checkpoint needs, in a form that suits a team of any size."""
         found = prefixed("optimizer", self._saved_optimizer())
-        for own in self.team.collect({shard: x.state() for shard, x in self.scores.items()}):
+        for own in self.group.gather_object({shard: x.state() for shard, x in self.scores.items()}):
             for shard, state in own.items():
                 found |= prefixed(f"scores/{shard}", state)
         return found
@@ -208,17 +210,17 @@ class Descent:
             own[:] = saved[slot][self.blocks.slice]
 
     def _commit_buffers(self) -> None:
-        for buffer, place in self._buffers if self.team.keeps_copy else ():
+        for buffer, place in self._buffers if self.group.is_host_root else ():
             buffer[:] = self._totals[place]
 
     def _add_shards(self, indices: Array) -> list[float]:
-        team, shards = self.team, split(indices, self._shards)
+        group, shards = self.group, split(indices, self._shards)
         assert not isinstance(self.runner, Runner)
         self.runner.add_up_rows(self.rows, shards)
-        for first in range(0, self._shards, team.size):
-            self._compute_shard(first + team.rank, shards)
+        for first in range(0, self._shards, group.size):
+            self._compute_shard(first + group.rank, shards)
             started = self._busy_seconds()
-            senders = min(team.size, self._shards - first)
+            senders = min(group.size, self._shards - first)
             self._notice[-1] = self.own_alarm()
             notices = self._post(self._notice)
             self.alarm = int(max(notices[:, -1].tolist()))
@@ -227,11 +229,11 @@ class Descent:
             for notice in notices[0 if first else 1 : senders]:
                 self._totals += notice
             self._messages.deliver(senders)
-            if first + team.size < self._shards:
+            if first + group.size < self._shards:
                 self._fold([self._total] * bool(first) + [*self._messages.slices])
-                team.wait()
+                group.barrier()
             self.exchanged += self._busy_seconds() - started
-        for buffer, place in self._buffers if team.keeps_copy and self._shards > 1 else ():
+        for buffer, place in self._buffers if group.is_host_root and self._shards > 1 else ():
             self._totals[place] = buffer + self._totals[place] / len(indices)
         sums: list[float] = self._totals[: len(self._sums)].tolist()
         return sums
@@ -256,4 +258,4 @@ class Descent:
             np.add(self._total if place else terms[0], term, out=self._total)
 
     def _busy_seconds(self) -> float:
-        return time.perf_counter() - self.team.waited
+        return time.perf_counter() - self.group.waited

@@ -12,43 +12,43 @@ from typing import Any
 import numpy as np
 
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing as limiting_threads
+from nncli.engine.threads import thread_limit as limiting_threads
 from nncli.inference.evaluator import Evaluator
 from nncli.ir.types import Array
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
 from nncli.storage.checkpoint import Checkpoint
 from nncli.storage.own_files import BEST_FILE
 from nncli.training.divergence import Diverged
-from nncli.training.events import Listener
-from nncli.training.execution import Computing
+from nncli.training.events import Callback
+from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import Online
 from nncli.training.fitting.stages import begin_stage, final_tensors, fitted
-from nncli.training.lbfgs import descent_type
-from nncli.training.loop import BEST, History, StageLoop
+from nncli.training.lbfgs import step_type
+from nncli.training.loop import BEST, StageLoop, TrainerState
 from nncli.training.plan import Plan, step_graphs
-from nncli.training.run_writer import Desk
+from nncli.training.run_writer import RunWriter
 from nncli.training.train_step import StepGraph
 
 
-class Run:
+class Trainer:
     def __init__(
         self,
         plan: Plan,
         graphs: Mapping[str, StepGraph],
-        computing: Computing,
-        team: Team,
-        desk: Desk | None,
+        thread_limit: ExecutionConfig,
+        group: ProcessGroup,
+        writer: RunWriter | None,
     ) -> None:
-        """Member 0 alone has the `desk`."""
-        self._plan, self._graphs, self._computing = plan, graphs, computing
-        self._team, self._desk, self._history = team, desk, History()
-        self._listener: Listener = desk.listener if desk else lambda _: None
+        """Member 0 alone has the `writer`."""
+        self._plan, self._graphs, self._execution = plan, graphs, thread_limit
+        self._group, self._writer, self._history = group, writer, TrainerState()
+        self._callback: Callback = writer.callback if writer else lambda _: None
 
     def train(self, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
         """The summary. If a signal stopped the run, its number is under `signal`."""
-        with limiting_threads(self._computing.threads):
+        with limiting_threads(self._execution.threads):
             resumed = self._begin(checkpoint)
             history, stages = self._history, self._plan.stages
             with _noting_signals(history):
@@ -56,7 +56,7 @@ class Run:
                     evaluator, resumed = self._train_stage(number, resumed), None
                     if history.signal:
                         break
-                self._at_desk(lambda desk: desk.save(self._tensors()))
+                self._at_desk(lambda writer: writer.save(self._tensors()))
                 held_out = () if history.signal else stages[-1].splits.items()
                 scores = {name: evaluator(rows) for name, rows in held_out if name != "train"}
             summary = self._summarise({"train": history.train_scores, **scores})
@@ -67,29 +67,31 @@ class Run:
 
     def _begin(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
         """Make the weights. Member 0 gives the checkpoint, and all get what they need of it."""
-        team, plan = self._team, self._plan
-        resumed = team.gather(checkpoint and _without_weights(checkpoint))[0]
+        group, plan = self._group, self._plan
+        resumed = group.all_gather_object(checkpoint and _without_weights(checkpoint))[0]
         if resumed:
             model = plan.stages[resumed.about["stage"]].evaluation
-            weights = Weights(model.tensors, model.dtype, team)
+            weights = Weights(model.tensors, model.dtype, group)
             saved = checkpoint.arrays if checkpoint else {}
-            weights.alter(lambda: weights.assign({path: saved[path] for path in model.tensors}))
+            weights.write_on_root(
+                lambda: weights.assign({path: saved[path] for path in model.tensors})
+            )
             self._history.restore(resumed.about["history"])
         else:
-            self._plan = plan = fitted(plan, self._listener, team)
+            self._plan = plan = fitted(plan, self._callback, group)
             self._graphs = self._graphs or step_graphs(plan)
-            weights = plan.initial_weights(plan.stages[0], team)
-        self._runtime = Runtime(Engine(self._computing.engine), weights, plan.recipe.seed)
-        self._at_desk(lambda desk: desk.announce(plan))
+            weights = plan.initial_weights(plan.stages[0], group)
+        self._runtime = Runtime(Engine(self._execution.engine), weights, plan.recipe.seed)
+        self._at_desk(lambda writer: writer.announce(plan))
         return checkpoint or resumed
 
     def _train_stage(self, number: int, resumed: Checkpoint | None) -> Evaluator:
         plan, stage, history = self._plan, self._plan.stages[number], self._history
         if not resumed:
-            weights = begin_stage(plan, number, self._runtime.weights, self._listener)
+            weights = begin_stage(plan, number, self._runtime.weights, self._callback)
             self._runtime = replace(self._runtime, weights=weights)
         evaluator, graph = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
-        is_solved = not graph and stage.evaluation.sites  # then no epoch gives a training score
+        is_solved = not graph and stage.evaluation.fit_tasks  # then no epoch gives a training score
         scored = [len(rows) for name, rows in stage.splits.items() if name != "train" or is_solved]
         if scored:
             evaluator.start(self._runtime, max(scored))
@@ -97,15 +99,15 @@ class Run:
             self._checkpoint(number, {}, None)
             if is_solved:
                 history.train_scores = evaluator(stage.splits["train"])
-            history.share_signal(self._team)
+            history.share_signal(self._group)
             return evaluator
 
         runtime = replace(self._runtime, seed=stage.seed)
-        rows, shards = stage.splits["train"], self._computing.shards
-        descent = descent_type(stage)(stage, graph, runtime, rows, stage.batches(), shards)
+        rows, shards = stage.splits["train"], self._execution.shards
+        train_step = step_type(stage)(stage, graph, runtime, rows, stage.batches(), shards)
         online = Online.of(stage, plan.encoders, self._runtime, shards)
-        log = self._desk.log if self._desk else lambda _: None
-        loop = StageLoop(stage, descent, evaluator, history, log, self._listener, online)
+        log = self._writer.log if self._writer else lambda _: None
+        loop = StageLoop(stage, train_step, evaluator, history, log, self._callback, online)
         if resumed and resumed.about["position"]:
             loop.restore(resumed.arrays, resumed.about["position"])
         try:
@@ -117,15 +119,15 @@ class Run:
     def _checkpoint(self, stage: int, arrays: dict[str, Array], position: Any) -> None:
         about = {"stage": stage, "position": position, "history": self._history.state()}
         weights = self._runtime.weights
-        self._at_desk(lambda desk: desk.checkpoint(weights.saved() | arrays, about))
+        self._at_desk(lambda writer: writer.checkpoint(weights.saved() | arrays, about))
 
     def _salvaged(self, error: Diverged, loop: StageLoop) -> Diverged:
         self._history.kept_step, fault = error.good_steps, error.diagnostics[0]
-        last = self._at_desk(lambda desk: desk.save(self._tensors(), diverged=fault.message))
+        last = self._at_desk(lambda writer: writer.save(self._tensors(), diverged=fault.message))
         kept = f"The last finite weights are in {last}"
         if loop.at.has_best:
             loop.take_best()
-            best = self._at_desk(lambda desk: desk.save(self._tensors(), BEST_FILE))
+            best = self._at_desk(lambda writer: writer.save(self._tensors(), BEST_FILE))
             kept += f", and the best in {best.name} beside it"
         self._summarise({}, error=fault.message)
         error.diagnostics = [replace(fault, help=f"{fault.help}. {kept}")]
@@ -136,13 +138,13 @@ class Run:
 
     def _summarise(self, metrics: dict[str, dict[str, float]], **more: str) -> dict[str, Any]:
         history = self._history
-        costs = np.mean(self._team.gather(history.costs()), axis=0).tolist()
-        summary = self._at_desk(lambda desk: desk.summarise(history, costs, metrics, **more))
-        return {**summary, "rank": self._team.rank} if self._team.rank else dict(summary)
+        costs = np.mean(self._group.all_gather_object(history.costs()), axis=0).tolist()
+        summary = self._at_desk(lambda writer: writer.summarise(history, costs, metrics, **more))
+        return {**summary, "rank": self._group.rank} if self._group.rank else dict(summary)
 
-    def _at_desk(self, work: Callable[[Desk], Any]) -> Any:
+    def _at_desk(self, work: Callable[[RunWriter], Any]) -> Any:
         """The others wait for it, so the weights hold still."""
-        return self._team.once(lambda: self._desk and work(self._desk))
+        return self._group.run_on_root(lambda: self._writer and work(self._writer))
 
 
 def _without_weights(checkpoint: Checkpoint) -> Checkpoint:
@@ -151,7 +153,7 @@ def _without_weights(checkpoint: Checkpoint) -> Checkpoint:
 
 
 @contextmanager
-def _noting_signals(history: History) -> Iterator[None]:
+def _noting_signals(history: TrainerState) -> Iterator[None]:
     """Ctrl-C or SIGTERM lets the step finish and the model be saved. A second Ctrl-C does not.
 
     A second SIGTERM is no sign of impatience: a scheduler and its launcher may each send one.

@@ -12,7 +12,7 @@ import numpy as np
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.training.buckets import Blocks
+from nncli.training.buckets import ParameterBuckets
 from nncli.training.optimizers import Optimizer
 
 _LINE = 4096  # entries; a longer product loses digits, and BLAS would cut it by its threads
@@ -44,7 +44,7 @@ class Update:
         self,
         optimizer: Optimizer,
         clip: float | None,
-        blocks: Blocks,
+        blocks: ParameterBuckets,
         terms: Sequence[Array],
         engine: Engine,
     ) -> None:
@@ -58,7 +58,7 @@ class Update:
         largest = max((x.weights.stop - x.weights.start for x in blocks.own), default=1)
         in_place = {place: place for place in range(1 + len(slots))}
         graph = update_graph(optimizer, dtype, len(terms))
-        self.program = engine.compile(graph, largest, in_place, [0] * (weights.team.size > 1))
+        self.program = engine.compile(graph, largest, in_place, [0] * (weights.group.size > 1))
 
         count = len(_rates(optimizer, 1, 0, 0, 1))
         self._rates = {block.scales: np.zeros(count, dtype) for block in blocks.own}
@@ -70,7 +70,7 @@ class Update:
 
         self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in blocks.own]
         self._squares = np.zeros(max(map(len, blocks.by_rank)))
-        self._post = weights.team.board(len(self._squares), "float64")
+        self._post = weights.group.all_gather_buffer(len(self._squares), "float64")
 
     def __call__(self, divisor: float, lr: float, step: int) -> None:
         """`step` counts from 1."""

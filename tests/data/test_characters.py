@@ -5,7 +5,7 @@ import pytest
 CHAR = {"type": "category", "column": "char"}
 
 
-def spelt(data, name, split="train"):
+def raw_text(data, name, split="train"):
     return ["".join(data.labels(name)[index] for index in row) for row in data(name, split)]
 
 
@@ -13,7 +13,10 @@ def test_every_character_is_a_label_and_fields_share_them(load, write):
     fields = {"x": CHAR | {"window": 4}, "y": CHAR | {"window": 4, "offset": 1}}
     data = load(write(" é\r\n😀 ", "t.txt"), fields, blanks="drop")
     assert data.labels("x") == data.labels("y") == ["\n", "\r", " ", "é", "😀"]
-    assert (spelt(data, "x"), spelt(data, "y")) == ([" é\r\n", "é\r\n😀"], ["é\r\n😀", "\r\n😀 "])
+    assert (raw_text(data, "x"), raw_text(data, "y")) == (
+        [" é\r\n", "é\r\n😀"],
+        ["é\r\n😀", "\r\n😀 "],
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,13 +30,13 @@ def test_every_character_is_a_label_and_fields_share_them(load, write):
 )
 def test_encodings(load, write, content, name, encoding):
     data = load(write(content, name), {"x": CHAR | {"window": 3}}, encoding=encoding)
-    assert spelt(data, "x") == ["né\n"]
+    assert raw_text(data, "x") == ["né\n"]
 
 
 def test_a_glob_is_one_text(load, write):
     write("cd", "2.txt")
     data = load(write("ab", "1.txt").with_name("*.txt"), {"x": CHAR | {"window": 4}})
-    assert spelt(data, "x") == ["abcd"]
+    assert raw_text(data, "x") == ["abcd"]
 
 
 def test_classes_may_list_white_space(load, write):

@@ -17,7 +17,7 @@ def read(write):
         path = write(content, name) if isinstance(content, str) else content
         options = DataOptions.model_validate({"train": path, "fields": {"x": "features"}})
         source = open_source(path, options.with_rules(rules), Report(), needed)
-        columns = [source.column(name).spelt().tolist() for name in source.data_names()]
+        columns = [source.column(name).raw_text().tolist() for name in source.data_names()]
         return list(map(list, zip(*columns, strict=True)))
 
     return read

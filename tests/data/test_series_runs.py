@@ -86,9 +86,9 @@ def test_length_counts_each_texts_tokens_or_with_pad_the_rows(project, pad, leng
 @pytest.mark.parametrize("source", ["absent.csv", "absent.npz"])
 def test_a_padded_recipe_is_checked_without_its_data(project, source):
     field = "data.fields.text={type: number, window: 4, pad: true}"
-    assert project.faults(LENGTHS, field, f"data.train={source}", data=False) == []
+    assert project.errors(LENGTHS, field, f"data.train={source}", data=False) == []
     past_the_window = (field, f"data.train={source}", "model.out=gain * sum(text[4])")
-    assert len(project.faults(LENGTHS, *past_the_window, data=False)) == 1
+    assert len(project.errors(LENGTHS, *past_the_window, data=False)) == 1
 
 
 def test_an_empty_text_trains_through_attention(project):

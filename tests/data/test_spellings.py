@@ -27,9 +27,9 @@ def column(*cells):
 )
 def test_dates_read_alike_however_they_are_spelt(load, form):
     moments = [each if "%M" in form else each.date() for each in MOMENTS]
-    spelt = load(column("NA", *(each.strftime(form) for each in moments)), FIELDS)
-    assert_allclose(spelt("x"), load(column("?", *moments), FIELDS)("x"), atol=1e-9)
-    assert not spelt.warnings
+    raw_text = load(column("NA", *(each.strftime(form) for each in moments)), FIELDS)
+    assert_allclose(raw_text("x"), load(column("?", *moments), FIELDS)("x"), atol=1e-9)
+    assert not raw_text.warnings
 
 
 @pytest.mark.parametrize(

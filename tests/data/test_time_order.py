@@ -15,7 +15,7 @@ QUARTERS = [(year, quarter) for year in (2009, 2010, 2011) for quarter in (1, 2,
 WEEKS = [(date(2020, 1, 1) + timedelta(7 * week)).isocalendar()[:2] for week in range(70)]
 
 
-def spelt(times, *formats):
+def raw_text(times, *formats):
     return [[time.strftime(each) for time in times] for each in formats]
 
 
@@ -24,15 +24,15 @@ def filled(pairs, *formats):
 
 
 EVEN = [
-    *spelt(MONTHS, "%b-%y", "%B %y", "%y-%b", "%Y %b", "%b'%y", "%b%Y", "%m/%Y", "%YM%m"),
-    *spelt(MONTHS, "%Y/%m", "%m-%Y", "%m.%Y", "%Y.%m", "%Y%m", "%m%Y", "%m/%y", "%Y年%m月"),
+    *raw_text(MONTHS, "%b-%y", "%B %y", "%y-%b", "%Y %b", "%b'%y", "%b%Y", "%m/%Y", "%YM%m"),
+    *raw_text(MONTHS, "%Y/%m", "%m-%Y", "%m.%Y", "%Y.%m", "%Y%m", "%m%Y", "%m/%y", "%Y年%m月"),
     *filled([(x.year, x.month) for x in MONTHS], "{}-{}", "{1}/{0}", "{}.{}", "{}{}"),
-    *spelt(DAYS, "%b-%d", "%d %B", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%j", "%d/%m"),
-    *spelt(MONTHS[:12], "%b", "%B"),
-    *spelt(HOURS, "%Y%m%d%H", "%Y%m%d%H%M%S", "%Y-%m-%dT%Hh"),
-    *spelt(HOURS[:24], "%H:%M", "%I:%M %p", "%I%p", "%H:%M:%S.%f"),
+    *raw_text(DAYS, "%b-%d", "%d %B", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%j", "%d/%m"),
+    *raw_text(MONTHS[:12], "%b", "%B"),
+    *raw_text(HOURS, "%Y%m%d%H", "%Y%m%d%H%M%S", "%Y-%m-%dT%Hh"),
+    *raw_text(HOURS[:24], "%H:%M", "%I:%M %p", "%I%p", "%H:%M:%S.%f"),
     *filled(QUARTERS, "Q{1} {0}", "{}Q{}", "{}-Q{}", "{1}Q{2:02}", "FY{2:02} Q{1}", "{}.{}"),
-    *spelt(DAYS, "%y%m%d"),
+    *raw_text(DAYS, "%y%m%d"),
     *filled(WEEKS, "{1:02}.{0}", "{}-W{}", "{}W{:02}", "week {1}, {0}", "{}{:02}"),
     *filled([(n,) for n in range(1, 13)], "week {}", "t{}", "Day-{}", "{}:00", "run 3 step {}"),
     [f"day {n}" for n in range(-3, 4)],
@@ -72,9 +72,9 @@ def test_times_are_sorted_and_have_no_gaps(load, labels):
         ["S1E9", "S1E10", "S2E1"],
         ["v1.2", "v1.10", "v2.0"],
         ["0.05", "0.10", "0.9", "1"],
-        *spelt(MONTHS, "%m.%y", "%m%y", "%y%m", "%d%m%y", "%m%d%y"),
-        *spelt(DAYS, "%d.%m", "%d%m%y"),
-        *spelt([date(year, 1, 1) for year in range(1995, 2006)], "%y", "FY%y"),
+        *raw_text(MONTHS, "%m.%y", "%m%y", "%y%m", "%d%m%y", "%m%d%y"),
+        *raw_text(DAYS, "%d.%m", "%d%m%y"),
+        *raw_text([date(year, 1, 1) for year in range(1995, 2006)], "%y", "FY%y"),
         [*range(11), *range(50, 100)],
     ],
 )
@@ -125,6 +125,6 @@ def test_date_format_settles_an_ambiguous_column(load):
 
 
 def test_a_new_file_is_read_in_its_order(load, write):
-    data = load(table(*spelt(MONTHS, "%b-%y")), WINDOWS, order="t")
+    data = load(table(*raw_text(MONTHS, "%b-%y")), WINDOWS, order="t")
     rows = data.read(write(table(["Nov-19", "Dec-19", "Jan-20"], [2, 0, 1])), predicting=True)
     assert sorted(data("v", rows).tolist()) == [[0, 1], [1, 2]]

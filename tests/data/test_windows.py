@@ -212,7 +212,7 @@ def test_pad_splits_and_balances_whole_groups_by_their_last_label(load, seed):
 )
 def test_options_that_contradict_each_other(project, fields, keys, message):
     recipe = {"data": {"train": "t.csv", "fields": fields, **keys}, "model": {"out": "x"}}
-    assert message in project.faults(recipe, data=False)[0].message
+    assert message in project.errors(recipe, data=False)[0].message
 
 
 @pytest.mark.parametrize("key", ["group", "order"])

@@ -13,13 +13,13 @@ MIXED_UNITS = [f"{n} {'m' if n % 2 else 'kg'}" for n in range(ROWS)]
 
 @pytest.fixture
 def draft(project):
-    def draft(y, wishes=(), **columns):
+    def draft(y, init_options=(), **columns):
         columns = {"noise": NOISE, **columns, "y": y}
         rows = [columns, *zip(*columns.values(), strict=True)]
         (project.folder / "t.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
         draft.warnings = []
-        wishes = api.Wishes("Y", **dict(wishes))
-        return api.init(project.folder / "t.csv", wishes, listener=draft.warnings.append)
+        init_options = api.InitOptions("Y", **dict(init_options))
+        return api.init(project.folder / "t.csv", init_options, callback=draft.warnings.append)
 
     return draft
 

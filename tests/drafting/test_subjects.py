@@ -12,11 +12,11 @@ COINS, LEVELS = random.integers(2, size=400), random.normal(size=400)
 NUMBERS = random.permutation(90_000)[:400] + 10_000
 
 
-def draft(project, y, wishes=(), **columns):
+def draft(project, y, init_options=(), **columns):
     columns = {**columns, "noise": random.normal(size=len(y)).round(3), "y": y}
     rows = [columns, *zip(*columns.values(), strict=True)]
     (project.folder / "t.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
-    return api.init(project.folder / "t.csv", api.Wishes("y", **dict(wishes)))
+    return api.init(project.folder / "t.csv", api.InitOptions("y", **dict(init_options)))
 
 
 def roles(made):

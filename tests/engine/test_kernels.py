@@ -9,7 +9,7 @@ from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
-from nncli.ir.primitives.convolution import Convolve
+from nncli.ir.primitives.convolution import Conv
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.types import FLOAT, Type, using
 
@@ -76,7 +76,7 @@ def test_convolutions(rng):
         sides = zip(image, kernel, stride, dilation, before, strict=False)
         windows = [(n + 2 * pad - d * (k - 1) - 1) // s + 1 for n, k, s, d, pad in sides]
         weight, features = (groups * filters, *kernel, channels), (*windows, groups * filters)
-        convolve = Convolve(Geometry(image, weight, features, stride, dilation, before))
+        convolve = Conv(Geometry(image, weight, features, stride, dilation, before))
         assert_agrees(rng, convolve, Type(image, "float64", True), Type(weight, "float64"))
 
 

@@ -11,19 +11,19 @@ from nncli.engine import numpy_lowering, placement
 from nncli.engine.fused import copy_kernels as moves
 from nncli.engine.fused import nest, products
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
 from nncli.ir.primitives import reductions
-from nncli.ir.primitives.convolution import Convolve
+from nncli.ir.primitives.convolution import Conv
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.types import FLOAT, Type, using
 from tests.engine.random_graphs import random_graph
 
 CAPACITY = 50
-CONVOLVE = Convolve(Geometry((20, 22, 9), (18, 3, 3, 9), (20, 22, 18), (1, 1), (1, 1), (1, 1)))
+CONVOLVE = Conv(Geometry((20, 22, 9), (18, 3, 3, 9), (20, 22, 18), (1, 1), (1, 1), (1, 1)))
 
 # A function, the shape of a row, and the shapes of its weights.
 CASES = {
@@ -55,7 +55,7 @@ def run(program, graph, rows, threads, times=1):
     arrays = [rng.normal(size=x.type.array_shape(rows)) for x in graph.inputs]
     results = [y.type.zeros(rows) + 9 for y in graph.outputs]
     bound = program.bind(arrays, results, rows)
-    with computing(threads):
+    with thread_limit(threads):
         for _ in range(times):
             bound()
     return results

@@ -53,7 +53,7 @@ class Exported:
     def __init__(self, run, *sets, **options):
         self.run, self.overrides, self.events = run, api.Overrides(sets), []
         file = run / "model.onnx"
-        api.export_onnx(run, file, self.overrides, listener=self.events.append, **options)
+        api.export_onnx(run, file, self.overrides, callback=self.events.append, **options)
         onnx.checker.check_model(file, full_check=True)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 1

@@ -14,7 +14,7 @@ from nncli.ir import noise, ops, primitives
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input, Primitive
 from nncli.ir.primitives.call import Call
-from nncli.ir.primitives.convolution import Convolve, Spread
+from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.subgraphs import Control, prune
 from nncli.ir.types import FLOAT, Type, using
@@ -149,4 +149,6 @@ def test_convolutions_of_any_geometry():
         shapes = [(ROWS, *geometry.image), (ROWS, *geometry.features), (1, *geometry.filters)]
         arrays = [random.normal(size=shape).astype(np.float32) for shape in shapes]
         x, y, w = *map(batched, arrays[:2]), Input("w", Type(geometry.filters, "float32"))()
-        assert_agrees([x, y, w], [Convolve(geometry)(x, w), Spread(geometry)(y, w)], arrays, 1e-5)
+        assert_agrees(
+            [x, y, w], [Conv(geometry)(x, w), ConvTranspose(geometry)(y, w)], arrays, 1e-5
+        )

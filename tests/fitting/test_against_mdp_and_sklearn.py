@@ -46,7 +46,7 @@ def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
     ],
 )
 def test_workers_give_the_same_bits_as_one_process(project, name, workers):
-    team = check(project, CASES[name], f"parallel={{workers: {workers}, threads: 1}}", shift=1e7)
+    group = check(project, CASES[name], f"parallel={{workers: {workers}, threads: 1}}", shift=1e7)
     settings = f"parallel={{backend: none, shards: {workers}, threads: 1}}"
     for path, tensor in check(project, CASES[name], settings, shift=1e7).tensors.items():
-        np.testing.assert_array_equal(team.tensors[path], tensor)
+        np.testing.assert_array_equal(group.tensors[path], tensor)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nncli.data.rows import Rows
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.training.events import Fitting
 
 HEAD = "dtype: float64\ndata: {train: data.npz, fields: {x: {type: number}}}\n"
@@ -73,13 +73,13 @@ def test_memory_does_not_follow_the_size_of_a_mapped_source(project):
 
 
 def test_only_the_statistics_of_the_layers_being_fitted_travel(project, monkeypatch):
-    sent, collect = [], Team.collect
+    sent, collect = [], ProcessGroup.collect
 
-    def weighing(team, value):
+    def weighing(group, value):
         sent.append(len(pickle.dumps(value)))
-        return collect(team, value)
+        return collect(group, value)
 
-    monkeypatch.setattr(Team, "collect", weighing)
+    monkeypatch.setattr(ProcessGroup, "collect", weighing)
     project.data(x=np.random.default_rng(0).normal(size=(2000, 50)))
     project.train(HEAD + "model: {wide: {type: pca, units: 2}, narrow: {type: pca}}")
     first, second = sent

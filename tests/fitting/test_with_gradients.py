@@ -60,7 +60,7 @@ def test_a_size_from_the_data_reaches_later_layers_and_training_leaves_the_solut
 
 
 def test_validate_passes_while_a_size_is_unknown(project):
-    assert project.faults(HEAD + WHITENED) == project.faults(HEAD + WHITENED, data=False) == []
+    assert project.errors(HEAD + WHITENED) == project.errors(HEAD + WHITENED, data=False) == []
 
 
 def test_without_data_no_width_is_too_large(project):
@@ -68,7 +68,7 @@ def test_without_data_no_width_is_too_large(project):
         data: {train: absent.csv, fields: {x: {type: features}}}
         model: {wide: {type: expand}, parts: {type: pca, units: 3}}
     """
-    assert project.faults(recipe, data=False) == []
+    assert project.errors(recipe, data=False) == []
 
 
 def test_inspect_gives_the_spectrum_of_a_recipe_and_of_a_run(project):
@@ -164,7 +164,7 @@ def test_copies_start_from_the_shared_tensors_and_are_tied_by_averaging_or_solvi
     ],
 )
 def test_a_wrong_target_is_a_fault(project, setting, message):
-    assert [x.message for x in project.faults(HEAD + TILES, "train.epochs=1", setting)] == [message]
+    assert [x.message for x in project.errors(HEAD + TILES, "train.epochs=1", setting)] == [message]
 
 
 def test_resuming_in_mid_epoch_keeps_copies_and_what_online_has_gathered(project):
@@ -183,7 +183,7 @@ def test_without_data_any_copy_may_be_named(project):
         "model: {tiles: {type: clone, copies: true, from: 'x[:, None]', body: {a: {type: pca}}},"
     )
     recipe = HEAD + model + " out: tiles.2.a}\ntrain: {fit: tiles.3}"
-    assert project.faults(recipe, data=False) == project.faults(recipe) == []
+    assert project.errors(recipe, data=False) == project.errors(recipe) == []
 
 
 def test_ridge_takes_a_scalar(project):

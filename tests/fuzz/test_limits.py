@@ -81,7 +81,7 @@ GROWING = {
 @pytest.mark.parametrize("name", BEYOND)
 def test_past_a_limit(project, name):
     text, cause = BEYOND[name]
-    (fault,) = project.faults(text)
+    (fault,) = project.errors(text)
     assert cause in fault.message and fault.span
 
 
@@ -89,20 +89,20 @@ def test_past_a_limit(project, name):
 @pytest.mark.parametrize("most", [2000, pytest.param(None, marks=pytest.mark.slow)])
 def test_what_doubles_line_by_line_is_stopped(project, monkeypatch, name, most):
     monkeypatch.setattr(budget, "MOST_OPERATIONS", most or budget.MOST_OPERATIONS)
-    (fault,) = project.faults(GROWING[name])
+    (fault,) = project.errors(GROWING[name])
     assert "the model is too large" in fault.message and fault.span
 
 
 def test_a_repeat_that_just_fits(project, monkeypatch):
     monkeypatch.setattr(budget, "MOST_LAYERS", 21)  # the repeat, and ten blocks of one layer
     recipe = around(f"{{type: block, repeat: 10, body: {{b: {DENSE}}}}}")
-    assert not project.faults(recipe)
-    assert project.faults(recipe, "model.a.repeat=11")
+    assert not project.errors(recipe)
+    assert project.errors(recipe, "model.a.repeat=11")
 
 
 def test_checking_stops_after_many_faults_and_keeps_them(project, monkeypatch):
     monkeypatch.setattr(budget, "MOST_FAULTS", 5)
-    faults = project.faults(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
+    faults = project.errors(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
     assert [each.message for each in faults[:-1]] == [f"unknown name `b{n}`" for n in range(5)]
     assert faults[-1].message == "checking stops here, after 5 faults"
 
@@ -111,11 +111,11 @@ def test_weights_gradients_and_optimiser_state_must_fit(project, monkeypatch):
     """A million weights take 4 MB. Their gradients, and each of Adam's moments, take as much."""
     recipe = around("{type: dense, units: 200000}")
     monkeypatch.setattr(machine, "_memory", lambda: 16_000_000)
-    assert not project.faults(recipe)
+    assert not project.errors(recipe)
     monkeypatch.setattr(machine, "_memory", lambda: 15_999_999)
-    (fault,) = project.faults(recipe)
+    (fault,) = project.errors(recipe)
     assert "1,000,000 weights" in fault.message and "`a`" in fault.help and fault.span.line == 3
-    assert not project.faults(recipe, "train.optimizer=sgd")
+    assert not project.errors(recipe, "train.optimizer=sgd")
 
 
 @pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])

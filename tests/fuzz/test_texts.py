@@ -25,7 +25,7 @@ def check(project, damage, seed):
     project.data(**example.columns)
     path = project.folder / "net.yaml"
     path.write_text(text := damage(draws, example.recipe), encoding="utf-8")
-    faults = project.faults(path, data=(with_data := seed % 4 > 0))
+    faults = project.errors(path, data=(with_data := seed % 4 > 0))
     assert all(each.span for each in faults), (seed, faults, text)
     if with_data and not faults:
         with suppress(NncliError):  # it may diverge, or index out of range

@@ -47,8 +47,8 @@ def test_the_model_file_alone_notices_a_split_made_anew(project, rows):
 def test_load_refuses_rows_that_the_run_trained_on(project, source):
     write(project, 80)
     project.train(RECIPE, out="first")
-    assert not project.faults(RECIPE, f"load={source}")
-    (error,) = project.faults(RECIPE, f"load={source}", "seed=1")
+    assert not project.errors(RECIPE, f"load={source}")
+    (error,) = project.errors(RECIPE, f"load={source}", "seed=1")
     assert "valid split is not held out" in error.message
     assert "first" in error.message
 
@@ -57,8 +57,8 @@ def test_the_rows_of_a_loaded_run_are_remembered_by_the_next(project):
     write(project, 80), write(project, 80, seed=1, name="other.npz")
     project.train(RECIPE, out="first")
     project.train(RECIPE, "load=first", "data.train=other.npz", out="second")
-    assert not project.faults(RECIPE, "load=second")
-    (error,) = project.faults(RECIPE, "load=second", "seed=1")
+    assert not project.errors(RECIPE, "load=second")
+    (error,) = project.errors(RECIPE, "load=second", "seed=1")
     assert "not held out" in error.message
 
 
@@ -66,16 +66,16 @@ def test_pretraining_without_the_targets_is_no_leak(project):
     write(project, 80)
     unlabelled = ("data.split=null", "data.fields.y=null", "outputs=null", "loss=square(hidden)")
     project.train(RECIPE, *unlabelled, out="first")
-    assert not project.faults(RECIPE, "load=first")
+    assert not project.errors(RECIPE, "load=first")
 
 
 def test_a_later_stage_cannot_hold_out_what_an_earlier_one_trained_on(project):
     write(project, 80)
     stages = "train.stages={{one: {{}}, two: {{data: {{split: {}}}}}}}".format
-    (error,) = project.faults(RECIPE, stages("{valid: 0.5}"))
+    (error,) = project.errors(RECIPE, stages("{valid: 0.5}"))
     assert "the stage `one` trained on 50% of its rows" in error.message
-    assert not project.faults(RECIPE, stages("{valid: 0.1}"))
-    assert not project.faults(RECIPE, stages("{valid: 0}"))
+    assert not project.errors(RECIPE, stages("{valid: 0.1}"))
+    assert not project.errors(RECIPE, stages("{valid: 0}"))
 
 
 def test_resume_notices_a_change_in_any_row_of_large_data(project):

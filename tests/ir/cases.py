@@ -8,7 +8,7 @@ from nncli.engine.program import Engine
 from nncli.ir import composites, noise, ops
 from nncli.ir.graph import Graph, Input
 from nncli.ir.looping import LoopBuilder
-from nncli.ir.primitives.convolution import Convolve, Spread
+from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.elementwise import Alias, Copy, TrainingCut
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import FirstMax
@@ -108,8 +108,8 @@ CASES = {
     "vector products": (lambda a, b: ops.matmul(ops.matmul(a, b), a), [(3,), (3, 3)]),
     "stacked matmul": (ops.matmul, [(2, 1, 3, 2), (3, 2, 1)]),
     "linear": (lambda a, b: ops.linear(ops.transpose(a, [1, 0, 2]), b), [(2, 3, 4), (3, 4)]),
-    "convolve": (Convolve(GEOMETRY), [GEOMETRY.image, GEOMETRY.filters]),
-    "spread": (Spread(GEOMETRY), [GEOMETRY.features, GEOMETRY.filters]),
+    "convolve": (Conv(GEOMETRY), [GEOMETRY.image, GEOMETRY.filters]),
+    "spread": (ConvTranspose(GEOMETRY), [GEOMETRY.features, GEOMETRY.filters]),
     "noise": (lambda a: a * noise.normal(noise.derive(ops.argmax(a), 7), (3,)), [(3,)]),
     "loop": (looped, [(4, 2), (2, 2)]),
     "ragged loop": (ragged, [(4, 2), (2, 2)]),

@@ -6,7 +6,7 @@ import pytest
 
 from nncli.ir import ops, primitives
 from nncli.ir.autodiff import gradients, row_gradient
-from nncli.ir.graph import Input, Primitive, upstream
+from nncli.ir.graph import Input, Primitive, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
 from tests.ir.cases import CASES, ROWS, operands, run
 
@@ -71,7 +71,7 @@ def test_the_cases_use_every_primitive():
     for name, (function, _) in CASES.items():
         inputs, _ = next(operands(name))
         output = function(*inputs)
-        used |= {type(node.op).__name__ for node in upstream([output, *gradients(output, inputs)])}
+        used |= {type(node.op).__name__ for node in toposort([output, *gradients(output, inputs)])}
     assert defined - used == {"Elementwise", "Reduction", "View", "Call"}  # bases, and kernels
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.ir.primitives import unfolding
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 
 ROWS = 5
@@ -48,9 +48,9 @@ def test_any_geometry(monkeypatch, has_own_filters, chunk_entries):
         spread, correlated, convolved = by_definition(g, image, each, features)
         correlated = correlated if has_own_filters else correlated.sum(0, keepdims=True)
         for op, operands, wanted in (
-            (Convolve(g), (image, filters), convolved),
-            (Spread(g), (features, filters), spread),
-            (Correlate(g, not has_own_filters), (image, features), correlated),
+            (Conv(g), (image, filters), convolved),
+            (ConvTranspose(g), (features, filters), spread),
+            (ConvFilterGrad(g, not has_own_filters), (image, features), correlated),
         ):
             found = np.full(wanted.shape, np.nan)
             op.compute(found, *operands)

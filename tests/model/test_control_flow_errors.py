@@ -56,6 +56,6 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_reported_once_at_its_place(project, name, with_data):
     recipe, *phrases = FAULTS[name]
-    fault = project.marked_fault(HEAD + recipe, data=with_data)
+    fault = project.marked_error(HEAD + recipe, data=with_data)
     for phrase in phrases:
         assert phrase in str(fault)

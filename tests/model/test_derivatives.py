@@ -133,7 +133,7 @@ def test_training_passes_through_a_slope_by_an_inner_node(project):
 )
 def test_a_slope_that_would_be_zero_by_accident_is_refused(project, nodes, words):
     project.data(x=[[3.0, 5]])
-    assert words in project.marked_fault(f"{DATA}model:\n{nodes}\noutputs: {{g: g}}\n").message
+    assert words in project.marked_error(f"{DATA}model:\n{nodes}\noutputs: {{g: g}}\n").message
 
 
 @engines

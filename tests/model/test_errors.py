@@ -98,7 +98,7 @@ def data(project):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_reported_once_at_its_place(project, name, with_data):
     recipe, *phrases = FAULTS[name]
-    fault = project.marked_fault(HEAD + recipe, data=with_data)
+    fault = project.marked_error(HEAD + recipe, data=with_data)
     assert fault.severity == "error"
     for phrase in phrases:
         assert phrase in str(fault)
@@ -115,12 +115,12 @@ model:
 outputs: {y: b}
 train: {epochs: -1, freeze: [a.weight, box.d.bias, missing]}
 """
-    faults = project.faults(HEAD + recipe, data=with_data)
+    faults = project.errors(HEAD + recipe, data=with_data)
     assert sorted(fault.span.line for fault in faults) == [5, 7, 8, 10, 10]
 
 
 def test_a_mistyped_key_in_set_names_the_argument(project):
-    (fault,) = project.faults(HEAD + DENSE + "train: {epochs: 1}", "train.epohcs=3")
+    (fault,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "train.epohcs=3")
     assert "epohcs" in fault.span.text
     assert "`epochs`" in fault.help
 
@@ -134,7 +134,7 @@ blocks:
 model:
   tower: {type: residual, repeat: 3}
 """
-    (fault,) = project.faults(HEAD + recipe)
+    (fault,) = project.errors(HEAD + recipe)
     assert "`input` [4] and `inner` [64] in `tower.0.sum`" in fault.message
     assert [(note.span.line, "64" in note.label) for note in fault.notes] == [(9, True)]
 
@@ -158,15 +158,15 @@ model:
 def test_unknown_sizes_and_ranks_cause_no_false_fault(project, nodes):
     fields = "".join(f"{name}: {{type: number}}, " for name in "xuvw")
     recipe = f"data: {{train: absent.npz, fields: {{{fields} y: {{type: category}}}}}}\n"
-    assert project.faults(f"{recipe}model: {nodes}", data=False) == []
+    assert project.errors(f"{recipe}model: {nodes}", data=False) == []
 
 
 def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
-    (fault,) = project.faults(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
+    (fault,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
     assert fault.help == "did you mean `units`?"
 
 
 def test_a_bare_number_that_names_a_node_is_refused(project):
     recipe = HEAD + "model: {0: {type: dense, units: 2}}\noutputs: {node: 0, number: 1}"
-    (fault,) = project.faults(recipe)
+    (fault,) = project.errors(recipe)
     assert fault.severity == "error" and "`net.0`" in fault.help

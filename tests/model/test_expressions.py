@@ -154,7 +154,7 @@ def test_random_draws_have_their_distribution_and_are_independent(project):
 )
 def test_a_faulty_expression_is_explained_at_its_place(project, expression, said):
     project.data(**COLUMNS)
-    (fault,) = project.faults(recipe({"e": expression}))
+    (fault,) = project.errors(recipe({"e": expression}))
     assert said in f"{fault.message} {fault.help}"
     assert fault.span.text[fault.span.column - 1 :][: fault.span.length] in expression
 

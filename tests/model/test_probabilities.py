@@ -52,7 +52,7 @@ def test_a_final_softmax_is_applied_once(project, sets):
     ],
 )
 def test_other_probabilities_are_refused_as_logits(project, sets, function):
-    (fault,) = project.faults(RECIPE, *sets)
+    (fault,) = project.errors(RECIPE, *sets)
     assert fault.severity == "error" and f"remove that `{function}`" in fault.help
 
 
@@ -66,6 +66,6 @@ def test_other_probabilities_are_refused_as_logits(project, sets, function):
     ],
 )
 def test_logits_may_be_computed_from_probabilities(project, logits):
-    assert not project.faults(
+    assert not project.errors(
         RECIPE, f"outputs.y={logits}", "model.z=" + logits, "loss=cross_entropy(z, y)"
     )

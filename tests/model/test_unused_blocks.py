@@ -27,7 +27,7 @@ def with_block(body):
     ],
 )
 def test_a_mistake_in_an_unused_block_is_an_error(project, body, words):
-    (fault,) = project.faults(with_block(body), data=False)
+    (fault,) = project.errors(with_block(body), data=False)
     assert (fault.severity, fault.span.line) == ("error", 5)
     assert words in str(fault)
 
@@ -35,10 +35,10 @@ def test_a_mistake_in_an_unused_block_is_an_error(project, body, words):
 def test_sound_blocks_need_neither_inputs_nor_arguments(project):
     body = "{a: {type: dense, units: 2 * $width}, b: {type: dropout, rate: $rate}, c: a.weight}"
     shipped = "    include: [nncli:blocks/residual, nncli:blocks/transformer]\n"
-    assert project.faults(with_block(body) + shipped, data=False) == []
+    assert project.errors(with_block(body) + shipped, data=False) == []
 
 
 def test_in_an_included_file_it_is_a_warning(project):
     project.recipe("blocks: {spare: {body: {a: $gain * input}}}", "library.yaml")
-    (fault,) = project.faults(RECIPE + "    include: library.yaml\n", data=False)
+    (fault,) = project.errors(RECIPE + "    include: library.yaml\n", data=False)
     assert fault.severity == "warning" and "`$gain`" in fault.message

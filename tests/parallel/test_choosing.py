@@ -14,7 +14,7 @@ from nncli.model.registry import LAYERS
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import ParallelOptions
-from nncli.training.execution import choose_computing
+from nncli.training.execution import choose_execution
 from nncli.training.plan import make_plan, step_graphs
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def chooser(project, monkeypatch, no_plugins):
 
         def choose(cores=2, **asked):
             wanted = replace(plan, parallel=ParallelOptions(**asked))
-            chosen = choose_computing(wanted, graphs, cores=cores)
+            chosen = choose_execution(wanted, graphs, cores=cores)
             return chosen.workers, chosen.threads, chosen.shards
 
         return choose

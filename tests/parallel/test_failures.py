@@ -31,7 +31,7 @@ compute = Descent.compute
 def acting(self, step, progress):
     if step == 5:
         os.symlink(str(os.getpid()), f"member{self.team.rank}")
-        self.team.gather(None)
+        self.team.all_gather_object(None)
         exec(PARTS[self.team.rank])
     return compute(self, step, progress)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.host import HostTeam, meeting_bytes
+from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
 from nncli.parallel.memory import Parcel, mapped, offered
 
 
@@ -22,7 +22,7 @@ def together(request, monkeypatch):
         def member(rank):
             try:
                 failure = lambda: next(iter(failures), None)  # noqa: E731
-                return work(HostTeam("processes", rank, size, mapped(path), failure))
+                return work(SharedMemoryGroup("processes", rank, size, mapped(path), failure))
             except BaseException as error:
                 failures.append(error)
                 raise
@@ -35,14 +35,14 @@ def together(request, monkeypatch):
 
 def test_values_of_any_length_reach_all_or_the_first(together):
     values = [b"", os.urandom(1_000_000), os.urandom(300_000)]
-    assert together(lambda team: team.gather(values[team.rank])) == [values] * 3
-    assert together(lambda team: team.collect(values[team.rank])) == [values, [], []]
+    assert together(lambda group: group.all_gather_object(values[group.rank])) == [values] * 3
+    assert together(lambda group: group.gather_object(values[group.rank])) == [values, [], []]
 
 
 def test_a_fast_member_never_overwrites_what_a_slow_one_reads(together):
-    def work(team):
-        post = team.board(1, "int64")
-        return [post(np.array([3 * turn + team.rank])).ravel().tolist() for turn in range(200)]
+    def work(group):
+        post = group.all_gather_buffer(1, "int64")
+        return [post(np.array([3 * turn + group.rank])).ravel().tolist() for turn in range(200)]
 
     assert together(work) == [np.arange(600).reshape(200, 3).tolist()] * 3
 
@@ -50,13 +50,15 @@ def test_a_fast_member_never_overwrites_what_a_slow_one_reads(together):
 def test_members_see_one_copy_of_what_is_shared(together):
     table = np.arange(20_000.0).reshape(-1, 2)
 
-    def work(team):
-        shared = team.share(None if team.rank else {"column": table[:, 1], "same": [table] * 2})
+    def work(group):
+        shared = group.broadcast_on_host(
+            None if group.rank else {"column": table[:, 1], "same": [table] * 2}
+        )
         assert shared["same"][0] is shared["same"][1]
         assert (shared["column"] == table[:, 1]).all()
-        team.wait()
-        shared["column"][team.rank] = -1
-        team.wait()
+        group.barrier()
+        shared["column"][group.rank] = -1
+        group.barrier()
         return shared["column"][:4].tolist()
 
     assert together(work) == [[-1, -1, -1, 7]] * 3
@@ -70,13 +72,13 @@ def test_a_mapped_file_is_mapped_again_and_not_copied(tmp_path):
 
 
 def test_one_members_error_is_everyones(together):
-    def work(team):
+    def work(group):
         def fail():
-            if team.rank == 2:
+            if group.rank == 2:
                 raise NncliError("no such file")
 
         with pytest.raises(NncliError) as raised:
-            team.each(fail)
+            group.run_on_all(fail)
         return str(raised.value)
 
     assert together(work) == ["on rank 2: no such file"] * 3

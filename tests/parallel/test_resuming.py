@@ -19,7 +19,7 @@ from nncli.diagnostics import NncliError
 from nncli.storage.checkpoint import Checkpoint
 from nncli.training import loop
 from nncli.training.events import Notice
-from nncli.training.train_step import Descent
+from nncli.training.train_step import GradientStep
 from tests.parallel.conftest import TWO_HOSTS, results, until
 
 slow = pytest.mark.slow
@@ -52,7 +52,7 @@ def resume(monkeypatch):
     """Trains with `--resume`, and has Ctrl-C pressed in the step numbered `stop`, from 1."""
 
     def resume(recipe, *sets, stop=None, out=Path("run")):
-        events, steps, compute = [], [], Descent.compute
+        events, steps, compute = [], [], GradientStep.compute
 
         def counting(self, step, progress):
             # A line search computes one step several times, and a stage ends by checking step 0.
@@ -63,10 +63,10 @@ def resume(monkeypatch):
             return compute(self, step, progress)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Descent, "compute", counting)
+            patch.setattr(GradientStep, "compute", counting)
             overrides = api.Overrides(sets)
             summary = api.train(
-                recipe, overrides, out=out, resume=True, html=False, listener=events.append
+                recipe, overrides, out=out, resume=True, html=False, callback=events.append
             )
         return summary | {"told": " ".join(x.text for x in events if isinstance(x, Notice))}
 

@@ -42,9 +42,9 @@ parallel: {workers: 2}
 )
 def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
     alone = project.train(recipe, *sets, "parallel.backend=none")
-    team = project.train(recipe, *sets, f"parallel.workers={workers}")
-    assert (team.summary["backend"], team.summary["workers"]) == ("processes", workers)
-    assert results(team.folder) == results(alone.folder)
+    group = project.train(recipe, *sets, f"parallel.workers={workers}")
+    assert (group.summary["backend"], group.summary["workers"]) == ("processes", workers)
+    assert results(group.folder) == results(alone.folder)
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,10 @@ def test_workers_weigh_rows_and_tokens_and_draw_by_row(project):
 @pytest.mark.parametrize("workers", [2, pytest.param(3, marks=slow)])
 def test_workers_evaluate_and_predict_as_one_does(project, recipe, workers):
     run = project.train(recipe, "metrics.spread=(wide - mean_rows(wide))**2").folder
-    alone, team = (api.Overrides([f"parallel={{threads: 1, workers: {x}}}"]) for x in (1, workers))
+    alone, group = (api.Overrides([f"parallel={{threads: 1, workers: {x}}}"]) for x in (1, workers))
     data, sums = Path("held.npz"), ["total=wide"]
-    assert api.evaluate(run, data, team, sums=sums) == api.evaluate(run, data, alone, sums=sums)
-    np.testing.assert_equal(api.predict(run, data, team), api.predict(run, data, alone))
+    assert api.evaluate(run, data, group, sums=sums) == api.evaluate(run, data, alone, sums=sums)
+    np.testing.assert_equal(api.predict(run, data, group), api.predict(run, data, alone))
 
 
 @slow
@@ -148,7 +148,7 @@ def test_the_leader_lets_go_of_its_own_copy_of_the_rows(project):
             project.recipe(PLAIN),
             api.Overrides(["train.batch=2"]),
             html=False,
-            listener=lambda _: held.append(tracemalloc.get_traced_memory()),
+            callback=lambda _: held.append(tracemalloc.get_traced_memory()),
         )
     finally:
         tracemalloc.stop()

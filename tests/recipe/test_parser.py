@@ -9,7 +9,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.arithmetic import evaluate
 from nncli.recipe.parser import parse_expression
 from nncli.recipe.substitution import Names
-from nncli.recipe.syntax import Constant, Name, Rest, Slice
+from nncli.recipe.syntax import ConstantExpression, Name, Rest, SliceExpression
 from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io import parse_yaml
 
@@ -45,7 +45,7 @@ def test_paths(path):
 )
 def test_constants(text, value):
     tree = parse(text)
-    assert isinstance(tree, Constant)
+    assert isinstance(tree, ConstantExpression)
     assert repr(tree.value) == repr(value)
 
 
@@ -54,7 +54,7 @@ def test_indexing_and_calls():
     assert isinstance(rest, Rest)
     assert (backwards.start, backwards.stop, str(backwards.step)) == (None, None, "-1")
     assert new_axis.value is None
-    assert tail == Slice(Constant(1), None, None)
+    assert tail == SliceExpression(ConstantExpression(1), None, None)
     call = parse("sum(x, (1,), axis=(0, 1))")
     assert [str(each) for each in call.arguments] == ["x", "[1]"]
     assert call.keywords == (("axis", parse("[0, 1]")),)

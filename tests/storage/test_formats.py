@@ -76,7 +76,7 @@ def test_the_checkpoint_resumes_to_the_finished_run(stored, project, monkeypatch
     monkeypatch.setattr("nncli.training.resuming.__version__", version)
     folder, events = shutil.copytree(stored / "stopped", project.folder / "run"), []
     summary = api.train(
-        stored / "net.yaml", out=folder, resume=True, html=False, listener=events.append
+        stored / "net.yaml", out=folder, resume=True, html=False, callback=events.append
     )
     assert Notice("Resuming after step 13.") in events
     resumed, finished = Trained(folder, summary, events), Trained(stored / "finished", {}, [])

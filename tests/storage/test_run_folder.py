@@ -109,6 +109,6 @@ def test_a_signal_ends_the_run_after_a_whole_step_and_saves_it(project):
 
     project.data(x=[1.0])
     overrides = api.Overrides(["train.stages={one: {epochs: 9}, two: {}}"])
-    summary = api.train(project.recipe(SMALL), overrides, listener=interrupt)
+    summary = api.train(project.recipe(SMALL), overrides, callback=interrupt)
     assert (summary["steps"], summary["signal"]) == (3, signal.SIGINT)
     assert api.evaluate(project.folder / summary["run"])["metrics"]["loss"] == pytest.approx(4.997)

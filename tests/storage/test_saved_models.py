@@ -31,7 +31,7 @@ def test_a_diverged_run_is_refused_but_can_be_inspected_and_loaded(project):
         with pytest.raises(NncliError, match=f"{run} diverged"):
             api.export_onnx(run, Path("net.onnx"))
         assert api.open_for_inspection(run)
-        assert not project.faults(RECIPE, f"load={run}")
+        assert not project.errors(RECIPE, f"load={run}")
 
 
 @pytest.mark.parametrize("valid", [[], ["data.valid=other.npz"]])

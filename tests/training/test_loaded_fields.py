@@ -37,18 +37,18 @@ def first(project):
 )
 def test_other_classes_are_refused_unless_their_layer_is_skipped(project, old, new, phrase, layer):
     (project.folder / "rows.csv").write_text(ROWS.replace(old, new))
-    (error,) = project.faults(RECIPE, "load=first")
+    (error,) = project.errors(RECIPE, "load=first")
     assert error.severity == "error"
     assert phrase in error.message
     assert f"skip: [{layer}]" in error.help
-    faults = project.faults(RECIPE, f"load={{source: first, skip: [{layer}]}}")
+    faults = project.errors(RECIPE, f"load={{source: first, skip: [{layer}]}}")
     assert all(fault.severity == "warning" for fault in faults)
 
 
 @pytest.mark.parametrize("change", ["x.columns=[colour, u]", "y.classes=[c, b]"])
 def test_another_order_is_refused_or_matched_by_name(project, first, change):
     sets = [f"data.fields.{change}", "train.optimizer={type: sgd, lr: 1e-12}"]
-    (error,) = project.faults(RECIPE, "load=first", *sets)
+    (error,) = project.errors(RECIPE, "load=first", *sets)
     assert "would be misread" in error.message
     second = project.train(RECIPE, "load={source: first, preprocessing: true}", *sets)
     before, after = (

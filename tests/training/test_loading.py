@@ -117,7 +117,7 @@ def test_half_precision_loads(project, dtype, bits):
 def test_a_bad_source_is_one_located_error(project, load, phrases):
     project.weights({"head": [1, np.nan]}, "nan.safetensors")
     project.weights({"head": [1, 1e300]}, "huge.safetensors")
-    (fault,) = project.faults(f"{NET}load: {load}")
+    (fault,) = project.errors(f"{NET}load: {load}")
     assert fault.span.line == 6
     for phrase in phrases:
         assert phrase in str(fault)
@@ -126,7 +126,7 @@ def test_a_bad_source_is_one_located_error(project, load, phrases):
 def test_preprocessing_comes_along_only_when_asked(project):
     project.train(NET, out="first")
     data = project.data(x=[10.0, 30.0])
-    (warning,) = project.faults(NET, "load=first")
+    (warning,) = project.errors(NET, "load=first")
     assert warning.severity == "warning"
     assert "`x`" in warning.message
     for load, expected in [("first", [-1, 1]), ("{source: first, preprocessing: true}", [9, 29])]:
@@ -147,10 +147,10 @@ def test_a_failed_download_is_an_error(project, monkeypatch):
         raise TimeoutError
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
-    (fault,) = project.faults(NET, "load=hf://me/net")
+    (fault,) = project.errors(NET, "load=hf://me/net")
     assert "TimeoutError" in fault.message
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    (fault,) = project.faults(NET, "load=hf://me/net")
+    (fault,) = project.errors(NET, "load=hf://me/net")
     assert "`hub` extra" in fault.message
 
 

@@ -42,7 +42,7 @@ def faults(project):
         data = {"train": "data.npz", "fields": {"x": x, "y": y}} | dict(data)
         data |= {"group": "g"} if x.get("pad") else {}
         recipe = {"data": data, "model": model, "outputs": {"y": "out"}, "train": {"steps": 1}}
-        return project.faults(recipe | keys)
+        return project.errors(recipe | keys)
 
     return faults
 

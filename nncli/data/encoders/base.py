@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from nncli.data.pieces import Known, Piece
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, EntryTest, chunks
@@ -63,16 +63,20 @@ class Encoder(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(
+    def fit(
         cls, options: Any, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self: ...
 
     @abstractmethod
-    def lend(self, options: Any, columns: dict[str, Column], rows: Array, context: Context) -> Self:
+    def share_with(
+        self, options: Any, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
         """An encoder for another field's columns, with this one's classes or scaling."""
 
     @abstractmethod
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
         """Check `rows`, and give the field's tensors by name."""
 
     def notation(self, column: str) -> Notation | None:
@@ -99,7 +103,7 @@ class Encoder(ABC):
     def from_state(cls, state: State) -> Self: ...
 
 
-def each(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+def map_checked(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     """Like `map`, but it goes on past an error and raises the first few together."""
     found = Report()
     results = []
@@ -120,7 +124,11 @@ def declared_shape(columns: tuple[str, ...] | None, scalar_cells: bool) -> tuple
 
 def natural_shape(columns: Iterable[Column], is_vector: bool) -> tuple[int, ...]:
     first, *others = columns
-    return (sum(each.width for each in (first, *others)),) if is_vector else first.row_shape
+    return (
+        (sum(map_checked.width for map_checked in (first, *others)),)
+        if is_vector
+        else first.row_shape
+    )
 
 
 def check_shape(columns: Sequence[Column], *shapes: tuple[int, ...]) -> None:
@@ -174,10 +182,10 @@ def tensors(
     context: Context,
     pieces: Sequence[Piece],
     known: Sequence[Known] = (),
-) -> dict[str, Tensor]:
+) -> dict[str, EncodedField]:
     shape, mapped = spec.shape or (), any(column.mapped for column in columns)
     dtype = "int64" if spec.kind == "category" else context.dtype
-    found = {spec.name: Tensor(pieces, shape, dtype, mapped)}
+    found = {spec.name: EncodedField(pieces, shape, dtype, mapped)}
     if spec.masked:
-        found[f"{spec.name}.known"] = Tensor(known, shape, "bool", mapped)
+        found[f"{spec.name}.known"] = EncodedField(known, shape, "bool", mapped)
     return found

@@ -13,7 +13,7 @@ from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.labels import class_indices, learn_labels
 from nncli.data.pieces import Indices, Known
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
@@ -58,7 +58,7 @@ class CategoryEncoder(Encoder):
         return rows_where(labels.values, np.arange(len(labels.values)), labels.blank())
 
     @classmethod
-    def learn(
+    def fit(
         cls, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         if options.classes is None:
@@ -69,13 +69,13 @@ class CategoryEncoder(Encoder):
             classes = (tuple(map(str, range(options.classes))),)
         else:
             classes = (tuple(map(trimmed, options.classes)),)
-        encoder = cls((), (), classes, options.unknown).lend(options, columns, rows, context)
+        encoder = cls((), (), classes, options.unknown).share_with(options, columns, rows, context)
         if not options.unknown or (counts := encoder._counts([*columns.values()], rows))[-1]:
             return encoder
         lists = np.split(counts, np.cumsum([*map(len, classes)]))[:-1]
         return replace(encoder, counts=tuple(tuple(each.tolist()) for each in lists))
 
-    def lend(
+    def share_with(
         self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         if len(self.classes) not in (1, len(columns)):
@@ -121,7 +121,9 @@ class CategoryEncoder(Encoder):
         table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
         return np.where(column.labels.is_blank, -1, table)
 
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
         def piece(place: int, column: Column) -> Indices:
             labels, table = column.labels, self._table(place, column)
             if labels.is_blank.any():
@@ -136,7 +138,7 @@ class CategoryEncoder(Encoder):
             return Indices(labels, np.maximum(table, 0))
 
         base.check_shape(columns, self.shape)
-        pieces = base.each(piece, range(len(columns)), columns)
+        pieces = base.map_checked(piece, range(len(columns)), columns)
         known = [Known(column.labels.values, column.labels.blank()) for column in columns]
         spec = self.spec(context.name, context.masked)
         return base.tensors(columns, spec, context, pieces, known)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.data.calendar_parts import DAY, fixed_parts
 from nncli.data.encoders.base import Context, State
-from nncli.data.encoders.history import History
+from nncli.data.encoders.history import ColumnHistory
 from nncli.data.encoders.labels import class_indices
 from nncli.data.scaling import Scaling
 from nncli.sources.chunks import Array, chunks
@@ -27,7 +27,7 @@ class Feature:
     periods: tuple[float, ...] = ()
     """In days. A date gives its scaled day count, then a sine and a cosine for each period."""
     labels: tuple[str, ...] = ()
-    history: History = field(default=History(), compare=False)
+    history: ColumnHistory = field(default=ColumnHistory(), compare=False)
     fixed: Mapping[float, float] = field(default_factory=dict, compare=False)
     """Each period along which the training dates never moved has one of those dates."""
     shares: tuple[float, ...] = field(default=(), compare=False)
@@ -75,7 +75,9 @@ class Feature:
             shares = self._shares(column, rows) if self.labels else ()
             return replace(self, shares=shares).pinned(not context.is_target)
         fixed = fixed_parts(column.values("date", rows)[rows]) if self.kind == "date" else {}
-        return replace(self, history=History.learn(column, self.kind, rows, context), fixed=fixed)
+        return replace(
+            self, history=ColumnHistory.fit(column, self.kind, rows, context), fixed=fixed
+        )
 
     def continued(self, column: Column, rows: Array, context: Context) -> Feature:
         """The result also covers further training, on the same column."""
@@ -114,7 +116,7 @@ class Feature:
             found = cls("text", shape, labels=labels, shares=tuple(map(float, shares)))
             return found.pinned(bool(state.get("is_pinned")))
         scaling = Scaling.from_state(state, math.prod(shape))
-        history = History.from_state(state, math.prod(shape))
+        history = ColumnHistory.from_state(state, math.prod(shape))
         if state["kind"] == "number":
             return cls("number", shape, scaling, history=history)
         periods = tuple(map(float, state["periods"]))

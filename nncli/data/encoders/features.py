@@ -12,18 +12,18 @@ from nncli.data.calendar_parts import DAY, WEEK, YEAR
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.feature import Feature
-from nncli.data.encoders.history import History, check_filled, warn_of_strays
+from nncli.data.encoders.history import ColumnHistory, check_filled, warn_of_strays
 from nncli.data.encoders.labels import class_indices, learn_labels, nearest_indices
 from nncli.data.pieces import Cycles, OneHot, Piece, Scaled, TrainedOneHot
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Fault, Kind
+from nncli.sources.columns.column import BadCell, Column, Kind
 from nncli.sources.columns.notation import Notation
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
 
@@ -50,20 +50,20 @@ class FeaturesEncoder(Encoder):
         return None
 
     @classmethod
-    def learn(
+    def fit(
         cls, options: FeaturesOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         for place, name in enumerate(options.categories):
-            if folded(name) not in map(folded, columns):
+            if normalized_name(name) not in map(normalized_name, columns):
                 raise NncliError(
                     f"`categories` names `{name}`, which is not a column of `{context.name}`",
                     options.span("categories", place),
                     help=suggest(name, columns),
                 )
-        as_text = set(map(folded, options.categories))
+        as_text = set(map(normalized_name, options.categories))
 
         def feature(column: Column) -> Feature:
-            is_chosen = folded(column.name) in as_text
+            is_chosen = normalized_name(column.name) in as_text
             kind = "text" if is_chosen else column.kind(rows)
             if kind != "text":
                 return _learn_numbers(column, kind, rows)
@@ -74,12 +74,12 @@ class FeaturesEncoder(Encoder):
         def observed(column: Column) -> Feature:
             return feature(column).observed(column, rows, context)
 
-        features = tuple(base.each(observed, columns.values()))
+        features = tuple(base.map_checked(observed, columns.values()))
         if not any(feature.width for feature in features):
             raise base.nothing_to_learn(context)
         return cls(tuple(columns), features)
 
-    def lend(
+    def share_with(
         self, options: FeaturesOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         if len(columns) != len(self.columns):
@@ -91,10 +91,14 @@ class FeaturesEncoder(Encoder):
 
         def lent(feature: Feature, name: str, column: Column) -> Feature:
             base.check_shape([column], feature.shape)
-            update = feature.continued if folded(name) == folded(column.name) else feature.observed
+            update = (
+                feature.continued
+                if normalized_name(name) == normalized_name(column.name)
+                else feature.observed
+            )
             return update(column, rows, context)
 
-        features = base.each(lent, self.features, self.columns, columns.values())
+        features = base.map_checked(lent, self.features, self.columns, columns.values())
         return type(self)(tuple(columns), tuple(features))
 
     def notation(self, column: str) -> Notation:
@@ -110,9 +114,11 @@ class FeaturesEncoder(Encoder):
             and [x.reading for x in self.features] == [x.reading for x in other.features]
         )
 
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
-        unseen: list[Fault] = []
-        read: list[tuple[Column, Array, History]] = []
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
+        unseen: list[BadCell] = []
+        read: list[tuple[Column, Array, ColumnHistory]] = []
 
         def pieces(feature: Feature, column: Column) -> list[Piece]:
             base.check_shape([column], feature.shape)
@@ -122,7 +128,9 @@ class FeaturesEncoder(Encoder):
             read.append((column, values, feature.history))
             return _numbers(feature, column, values, rows, context)
 
-        found = [piece for part in base.each(pieces, self.features, columns) for piece in part]
+        found = [
+            piece for part in base.map_checked(pieces, self.features, columns) for piece in part
+        ]
         warn_of_strays(read, rows, context)
         if unseen:
             others = quoted(fault.column for fault in unseen[1:])
@@ -150,7 +158,7 @@ class FeaturesEncoder(Encoder):
 
 
 def _one_hot(
-    feature: Feature, column: Column, rows: Array, context: Context, unseen: list[Fault]
+    feature: Feature, column: Column, rows: Array, context: Context, unseen: list[BadCell]
 ) -> Piece:
     """`unseen` gets the first text that training did not have."""
     labels = column.labels
@@ -200,7 +208,7 @@ def _check_text(column: Column, rows: Array, context: Context) -> None:
 
 def _learn_numbers(column: Column, kind: Kind, rows: Array) -> Feature:
     values = column.values(kind, rows)
-    scaling = Scaling.learn(values, rows, "standard")
+    scaling = Scaling.fit(values, rows, "standard")
     if kind == "number":
         return Feature(kind, column.row_shape, scaling)
     periods = (YEAR, WEEK, DAY) if np.any(values[rows] % 1 > 0) else (YEAR, WEEK)

@@ -11,7 +11,7 @@ from nncli.data.encoders.base import Context, State
 from nncli.data.ranges import Range
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, EntryTest, rows_where
-from nncli.sources.columns.column import Column, Fault, Kind
+from nncli.sources.columns.column import BadCell, Column, Kind
 from nncli.sources.columns.notation import Notation
 from nncli.wording import counted
 
@@ -19,7 +19,7 @@ _FEWEST_BLANK_ROWS = 2  # a lone row may lack a value by chance
 
 
 @dataclass(frozen=True)
-class History:
+class ColumnHistory:
     """A column of numbers or dates had this notation and range. A saved model may lack them."""
 
     notation: Notation = Notation(is_recorded=False)  # noqa: RUF009 (it is frozen)
@@ -28,23 +28,23 @@ class History:
     """Whether what never varied in training keeps its training value in all rows."""
 
     @classmethod
-    def learn(
+    def fit(
         cls,
         column: Column,
         kind: Kind,
         rows: Array,
         context: Context,
         shape: tuple[int, ...] | None = None,
-    ) -> History:
+    ) -> ColumnHistory:
         """`shape` is the one that the model sees the column's entries in, if not flat."""
-        found = Range.learn(column.values(kind, rows), rows, shape or ())
+        found = Range.fit(column.values(kind, rows), rows, shape or ())
         return cls(column.notation(kind), found, not context.is_target)
 
-    def continued(self, values: Array, rows: Array, context: Context) -> History:
+    def continued(self, values: Array, rows: Array, context: Context) -> ColumnHistory:
         """The result also covers further training, on the same column."""
         fits = self.range is not None and self.range.fits(values[:1].size)
         widened = self.range.widened(values, rows) if self.range and fits else None
-        return History(self.notation, widened, self.is_pinned and not context.is_target)
+        return ColumnHistory(self.notation, widened, self.is_pinned and not context.is_target)
 
     @property
     def constants(self) -> tuple[float | None, ...]:
@@ -56,7 +56,7 @@ class History:
         return self.notation.state() | seen
 
     @classmethod
-    def from_state(cls, state: State, width: int | None = None) -> History:
+    def from_state(cls, state: State, width: int | None = None) -> ColumnHistory:
         found = Range.from_state(state["range"]) if "range" in state else None
         if found and width and not found.fits(width):
             raise ValueError(f"the range does not fit {width} entries")
@@ -82,13 +82,13 @@ def check_filled(
 
 
 def warn_of_strays(
-    read: Iterable[tuple[Column, Array, History]], rows: Array, context: Context
+    read: Iterable[tuple[Column, Array, ColumnHistory]], rows: Array, context: Context
 ) -> None:
     """A prediction names each column whose values are unlike those of training."""
     if not context.predicting:
         return
-    far: list[Fault | None] = []
-    ignored: list[Fault | None] = []
+    far: list[BadCell | None] = []
+    ignored: list[BadCell | None] = []
     for column, values, history in read:
         is_pixels = values.dtype == np.uint8 and column.width > 1  # the type bounds them
         if history.range is None or is_pixels:
@@ -109,7 +109,7 @@ def warn_of_strays(
         )
 
 
-def _message(faults: Sequence[Fault], problem: str) -> str:
+def _message(faults: Sequence[BadCell], problem: str) -> str:
     first = replace(faults[0], rows=1).message(problem)
     counts = ", ".join(f"{counted(fault.rows, 'row')} of `{fault.column}`" for fault in faults)
     return f"{first} ({counts})"

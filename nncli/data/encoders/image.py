@@ -22,7 +22,7 @@ from nncli.data.images.scale import (
     ScaleError,
     is_16_bit,
 )
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -54,7 +54,7 @@ class ImageEncoder(Encoder):
         return (PictureColumn.of(column) or column).missing()
 
     @classmethod
-    def learn(
+    def fit(
         cls, options: ImageOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         (column,), size, channels = columns.values(), options.height_and_width, options.channels
@@ -66,7 +66,7 @@ class ImageEncoder(Encoder):
             size = size or (height, width)
         return cls(tuple(columns), size, channels or depth, _learned_scale(column, rows, context))
 
-    def lend(
+    def share_with(
         self, options: ImageOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         size, channels = options.height_and_width or self.size, options.channels or self.channels
@@ -76,7 +76,9 @@ class ImageEncoder(Encoder):
             scale = scale if own.levels and own.kinds == scale.kinds else own
         return type(self)(tuple(columns), size, channels, scale)
 
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
         (column,) = columns
         if files := _files(column, rows, context):
             piece = loading.decode_files(files, rows, self.size, self.channels, self.scale)
@@ -89,7 +91,7 @@ class ImageEncoder(Encoder):
                 "check that the pictures were taken and saved as those of training were",
             )
         shape = (*self.size, self.channels)
-        return {context.name: Tensor([piece], shape, context.dtype, per_batch=True)}
+        return {context.name: EncodedField([piece], shape, context.dtype, per_batch=True)}
 
     def _of_pixels(self, column: Column, rows: Array, context: Context) -> Pixels:
         shape = pixels.stored_shape(column, self.size, self.channels)
@@ -150,7 +152,7 @@ def _learned_scale(column: Column, rows: Array, context: Context) -> Scale:
     white, is_float = _white(column, values, rows, context), values.dtype.kind == "f"
     is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, rows))
     if is_faint or is_16_bit(values.dtype):
-        return Scale.learn([_extent(column, values, rows)])
+        return Scale.fit([_extent(column, values, rows)])
     return Scale(None, (COUNTS if is_float and white == 255 else BYTES,))
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.history import History, warn_of_strays
+from nncli.data.encoders.history import ColumnHistory, warn_of_strays
 from nncli.data.pieces import Known, Scaled
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
@@ -22,7 +22,7 @@ from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.notation import Notation
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class NumberEncoder(Encoder):
     source_shape: tuple[int, ...]
     """A row's shape before the `shape` option was applied."""
     scaling: Scaling
-    histories: tuple[History, ...] = field(compare=False)
+    histories: tuple[ColumnHistory, ...] = field(compare=False)
     """There is one for each column."""
 
     @classmethod
@@ -49,32 +49,34 @@ class NumberEncoder(Encoder):
         return column.missing()
 
     @classmethod
-    def learn(
+    def fit(
         cls, options: NumberOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
-        values = base.each(lambda column: column.values("number", rows), columns.values())
+        values = base.map_checked(lambda column: column.values("number", rows), columns.values())
         if context.masked and not any(
             rows_where(each, rows, lambda batch: ~np.isnan(batch)).any() for each in values
         ):
             raise base.nothing_to_learn(context)
         scaling = Scaling()
         if (method := options.normalize) != "none":
-            scaling = Scaling.joined(Scaling.learn(each, rows, method) for each in values)
+            scaling = Scaling.joined(Scaling.fit(each, rows, method) for each in values)
         histories = [_history(column, options, rows, context) for column in columns.values()]
         return cls._over(options, columns, scaling, histories)
 
-    def lend(
+    def share_with(
         self, options: NumberOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
-        known = dict(zip(map(folded, self.columns), self.histories, strict=True))
+        known = dict(zip(map(normalized_name, self.columns), self.histories, strict=True))
 
-        def history(column: Column) -> History:
-            if earlier := known.get(folded(column.name)):
+        def history(column: Column) -> ColumnHistory:
+            if earlier := known.get(normalized_name(column.name)):
                 values = column.values("number", rows, earlier.notation)
                 return earlier.continued(values, rows, context)
             return _history(column, options, rows, context)
 
-        other = self._over(options, columns, self.scaling, base.each(history, columns.values()))
+        other = self._over(
+            options, columns, self.scaling, base.map_checked(history, columns.values())
+        )
         if len(self.scaling.offset) not in (1, math.prod(other.shape)):
             raise NncliError(
                 f"`{context.name}` has the shape {list(other.shape)}, "
@@ -89,7 +91,7 @@ class NumberEncoder(Encoder):
         options: NumberOptions,
         columns: dict[str, Column],
         scaling: Scaling,
-        histories: Sequence[History],
+        histories: Sequence[ColumnHistory],
     ) -> Self:
         source_shape = base.natural_shape(columns.values(), bool(options.columns))
         shape = _reshaped(source_shape, options) or ()
@@ -97,7 +99,7 @@ class NumberEncoder(Encoder):
 
     @property
     def constants(self) -> tuple[float | None, ...]:
-        """These are `History.constants` of the whole row."""
+        """These are `ColumnHistory.constants` of the whole row."""
         if len(self.histories) == 1 or not any(each.constants for each in self.histories):
             return self.histories[0].constants
         ranges = [each.range for each in self.histories if each.range]
@@ -118,8 +120,10 @@ class NumberEncoder(Encoder):
             and [x.notation for x in self.histories] == [x.notation for x in other.histories]
         )
 
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
-        def piece(column: Column, history: History, end: int) -> Scaled:
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
+        def piece(column: Column, history: ColumnHistory, end: int) -> Scaled:
             if history.range and not history.range.fits(column.width):
                 raise NncliError(
                     f"column `{column.name}` has {column.width} entries a row, "
@@ -134,14 +138,14 @@ class NumberEncoder(Encoder):
 
         base.check_shape(columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in columns)
-        pieces = base.each(piece, columns, self.histories, ends)
+        pieces = base.map_checked(piece, columns, self.histories, ends)
         values = [each.values for each in pieces]
         warn_of_strays(zip(columns, values, self.histories, strict=True), rows, context)
         known = [Known(each.values, np.isnan) for each in pieces]
         spec = self.spec(context.name, context.masked)
         return base.tensors(columns, spec, context, pieces, known)
 
-    def restore(self, values: Array) -> Array:
+    def inverse_transform(self, values: Array) -> Array:
         """Rows in the model's units, back in the column's own, as float64."""
         shape = self.shape if len(self.scaling.offset) > 1 else ()
         offset, scale = (
@@ -170,14 +174,16 @@ class NumberEncoder(Encoder):
         scaling = Scaling.from_state(state, math.prod(shape))
         columns = tuple(state["columns"])
         saved = zip(columns, state.get("histories", [{}] * len(columns)), strict=True)
-        histories = tuple(History.from_state(each) for _, each in saved)
+        histories = tuple(ColumnHistory.from_state(each) for _, each in saved)
         return cls(columns, shape, source_shape, scaling, histories)
 
 
-def _history(column: Column, options: NumberOptions, rows: Array, context: Context) -> History:
+def _history(
+    column: Column, options: NumberOptions, rows: Array, context: Context
+) -> ColumnHistory:
     shape = options.shape or (() if options.columns else column.row_shape)
     is_whole_row = math.prod(shape) == column.width
-    return History.learn(column, "number", rows, context, shape if is_whole_row else None)
+    return ColumnHistory.fit(column, "number", rows, context, shape if is_whole_row else None)
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:

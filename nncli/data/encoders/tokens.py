@@ -14,14 +14,14 @@ from nncli.data.encoders.base import Context, Encoder, State
 from nncli.data.encoders.category import UNKNOWN_LABEL
 from nncli.data.encoders.history import check_filled
 from nncli.data.pieces import Indices, Padded
-from nncli.data.rows import Tensor
+from nncli.data.rows import EncodedField
 from nncli.data.tokenization import UNITS, Tokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.tokens_spec import TokensSpec
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Fault
+from nncli.sources.columns.column import BadCell, Column
 from nncli.unknown import UNKNOWN
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
@@ -62,7 +62,7 @@ class TokensEncoder(Encoder):
         return None
 
     @classmethod
-    def learn(
+    def fit(
         cls, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         (column,), unit = columns.values(), options.unit or "word"
@@ -76,7 +76,7 @@ class TokensEncoder(Encoder):
         length = options.length or _default_length(tokens, column, rows, context)
         return cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
 
-    def lend(
+    def share_with(
         self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
     ) -> Self:
         if options.unit and (options.unit == "char") != (self.unit == "char"):
@@ -98,7 +98,9 @@ class TokensEncoder(Encoder):
             getattr(self, x) == getattr(other, x) for x in keys
         )
 
-    def encode(self, columns: Sequence[Column], rows: Array, context: Context) -> dict[str, Tensor]:
+    def encode(
+        self, columns: Sequence[Column], rows: Array, context: Context
+    ) -> dict[str, EncodedField]:
         (column,) = columns
         tokens = _tokens(column, self.unit).cut(self.length)
         if self.was_filled and not context.is_target and len(rows) > 1:
@@ -108,9 +110,13 @@ class TokensEncoder(Encoder):
         indices = table[tokens.places]
         _warn_of_unseen(column, rows, tokens, indices == UNSEEN, context)
         padded = Padded(column.labels, indices, tokens.lengths, self.length)
-        lengths = Tensor([Indices(column.labels, tokens.lengths)], (), "int64", per_batch=False)
+        lengths = EncodedField(
+            [Indices(column.labels, tokens.lengths)], (), "int64", per_batch=False
+        )
         found = base.tensors(columns, self.spec(context.name, False), context, [padded])
-        is_real = Tensor([padded], (self.length,), "bool", per_batch=True)  # only padding is 0
+        is_real = EncodedField(
+            [padded], (self.length,), "bool", per_batch=True
+        )  # only padding is 0
         return found | {f"{context.name}.length": lengths, f"{context.name}.known": is_real}
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
@@ -183,7 +189,7 @@ def _warn_of_unseen(
     has_unseen = np.isin(texts, owners)
     first = has_unseen.argmax()
     token = tokens.distinct[tokens.places[is_unseen][owners.searchsorted(texts[first])]]
-    fault = Fault(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
+    fault = BadCell(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
     context.warn(
         fault.message(f"is unseen text, outside the vocabulary of `{context.name}`"),
         f"{unseen:,} of {total:,} tokens are read as `{UNKNOWN_LABEL}`: "

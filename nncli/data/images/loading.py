@@ -60,7 +60,7 @@ def common_scale(column: PictureColumn, rows: Array) -> Scale:
     _need_pillow("reading picture files")
     from nncli.data.images.decoding import extent
 
-    return Scale.learn(_each_file(extent, column, _distinct_files(column, rows)).values())
+    return Scale.fit(_each_file(extent, column, _distinct_files(column, rows)).values())
 
 
 def decode_files(

@@ -68,7 +68,7 @@ class Scale:
     """Those of the training pictures. A model that did not record them checks nothing."""
 
     @classmethod
-    def learn(cls, extents: Collection[Extent]) -> Scale:
+    def fit(cls, extents: Collection[Extent]) -> Scale:
         kinds = tuple(sorted({each.kind for each in extents}))
         if not (deep := [each for each in extents if each.kind != BYTES]):
             return cls(None, kinds)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.rows import Encoded, Rows, Tensor, encode_rows
+from nncli.data.rows import Encoded, EncodedField, Rows, encode_rows
 from nncli.data.series.examples import Examples
 from nncli.recipe.field_options import FieldOptions
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Origin
+from nncli.sources.columns.column import RowOrigin
 
-FieldTensors = dict[str, dict[str, Tensor]]
+FieldTensors = dict[str, dict[str, EncodedField]]
 """By field, then by the name that a batch asks for: `FIELD`, `FIELD.known` or `FIELD.length`."""
 
 
@@ -35,7 +35,7 @@ class _Window:
 
 
 def windowed_rows(
-    tensors: FieldTensors, fields: Mapping[str, FieldOptions], examples: Examples, origin: Origin
+    tensors: FieldTensors, fields: Mapping[str, FieldOptions], examples: Examples, origin: RowOrigin
 ) -> Rows:
     series = encode_rows(flattened(tensors), examples.rows)
     arrays: dict[str, Encoded] = {}
@@ -55,5 +55,5 @@ def windowed_rows(
     return Rows(arrays, origin, examples.last_rows, is_windowed=True)
 
 
-def flattened(tensors: FieldTensors) -> dict[str, Tensor]:
+def flattened(tensors: FieldTensors) -> dict[str, EncodedField]:
     return {key: tensor for own in tensors.values() for key, tensor in own.items()}

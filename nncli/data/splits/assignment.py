@@ -23,7 +23,7 @@ class Shares:
     fold: int = 0
 
 
-def carve_in_order(groups: Array, shares: Shares) -> Array:
+def split_in_order(groups: Array, shares: Shares) -> Array:
     """Each row's split: train, valid and test in turn, within each group."""
     place, size = _places(groups)
     rest = size - _rounded(size * shares.test)
@@ -34,7 +34,7 @@ def carve_in_order(groups: Array, shares: Shares) -> Array:
     return np.where(place >= rest, TEST, np.where(is_valid, VALID, TRAIN))
 
 
-def carve_at_random(
+def split_at_random(
     groups: Array,
     targets: Sequence[Array],
     shares: Shares,

@@ -17,7 +17,7 @@ from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import ImageOptions, TokensOptions
 from nncli.sources.chunks import Array
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 
 _MANY_VALUES = 50
 """A column with this many different fractions or texts of `tokens` never repeats by chance."""
@@ -43,17 +43,21 @@ class HashedTable:
         self.source, self.options = source, options
 
         def columns_of(fields: Iterable[str]) -> list[str]:
-            return sorted({folded(name): name for f in fields for name in columns[f]}.values())
+            return sorted(
+                {normalized_name(name): name for f in fields for name in columns[f]}.values()
+            )
 
         def typed(kind: type) -> set[str]:
             fields = [name for name in columns if isinstance(options.fields[name], kind)]
-            return set(map(folded, columns_of(fields)))
+            return set(map(normalized_name, columns_of(fields)))
 
         targets = [name for name in targets if name in columns]
         self.targets = columns_of(targets)
         self._inputs = columns_of(name for name in columns if name not in targets) or self.targets
         keys = filter(None, [options.group, options.order]) if options.is_series else ()
-        self.columns = sorted({folded(x): x for x in (*columns_of(columns), *keys)}.values())
+        self.columns = sorted(
+            {normalized_name(x): x for x in (*columns_of(columns), *keys)}.values()
+        )
         self._pictures, self._texts = typed(ImageOptions), typed(TokensOptions)
         self._hashes: dict[frozenset[str], Array] = {}
 
@@ -101,14 +105,14 @@ class HashedTable:
 
     def _row_hashes(self, names: Sequence[str]) -> Array:
         """The inputs' hashes are kept, so that a column is read once."""
-        if (key := frozenset(map(folded, names))) not in self._hashes:
+        if (key := frozenset(map(normalized_name, names))) not in self._hashes:
             known = max((each for each in self._hashes if each < key), key=len, default=frozenset())
-            parts = (hash_rows(x, self._cells(x)) for x in names if folded(x) not in known)
+            parts = (hash_rows(x, self._cells(x)) for x in names if normalized_name(x) not in known)
             self._hashes[key] = np.asarray(sum(parts, self._hashes.get(known, np.uint64(0))))
         return self._hashes[key]
 
     def _cells(self, name: str) -> Array:
-        return comparable_cells(self.source.column(name), folded(name) in self._pictures)
+        return comparable_cells(self.source.column(name), normalized_name(name) in self._pictures)
 
     @cached_property
     def _series(self) -> tuple[Array, Array]:
@@ -148,11 +152,11 @@ class HashedTable:
         chance = np.ones(len(self.source))
         for name in self._inputs:
             cells = self._cells(name)
-            if folded(name) in self._pictures or math.prod(cells.shape[1:]) > _WIDE:
+            if normalized_name(name) in self._pictures or math.prod(cells.shape[1:]) > _WIDE:
                 return np.zeros_like(chance)
             for element in cells.reshape(len(cells), -1).T:
                 values, places, counts = np.unique(element, False, True, True)
-                is_free = folded(name) in self._texts or (
+                is_free = normalized_name(name) in self._texts or (
                     values.dtype.kind == "f" and (values > np.floor(values)).any()
                 )
                 if is_free and len(values) >= _MANY_VALUES:

@@ -12,7 +12,7 @@ from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.image_column import PictureColumn
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
@@ -38,7 +38,7 @@ def comparable_cells(column: Column, is_picture: bool) -> Array:
 
 def hash_rows(name: str, cells: Array) -> Array:
     """Hash each row of a column. The hashes of several columns add up, in any order."""
-    (seed,) = _hash_bytes([folded(name).encode(errors="replace")])
+    (seed,) = _hash_bytes([normalized_name(name).encode(errors="replace")])
     parts = [np.zeros(0, np.uint64)]
     for chunk in chunks(cells, np.arange(len(cells))):
         raw = np.ascontiguousarray(chunk).view(np.uint8)

@@ -17,7 +17,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions, Download, SourceOption
 from nncli.sources.chunks import Array
 from nncli.sources.files import expand
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 from nncli.wording import counted
 
 _SKETCH_SIZE = 4096
@@ -67,10 +67,10 @@ class RowSketch:
 
     def find_leak(self, split: SplitRows) -> str | None:
         """Describe the rows of `split` that are among those sketched, if there are too many."""
-        table, columns = split.table, set(map(folded, self.columns))
+        table, columns = split.table, set(map(normalized_name, self.columns))
         # Weights that never read the targets, as after pretraining, have not seen the answers.
-        is_related = not table.targets or columns & set(map(folded, table.targets))
-        if not (is_related and columns <= set(map(folded, table.source.names))):
+        is_related = not table.targets or columns & set(map(normalized_name, table.targets))
+        if not (is_related and columns <= set(map(normalized_name, table.source.names))):
             return None
         own, hashes = np.frombuffer(self.hashes, "<u4"), table.hashes(self.columns)
         rows, hashes = split.rows, _shortened(hashes[split.rows])

@@ -9,7 +9,7 @@ import numpy as np
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.labels import merged_places
 from nncli.data.series.ordering import group_codes, label_codes
-from nncli.data.splits.assignment import Shares, carve_at_random, carve_in_order
+from nncli.data.splits.assignment import Shares, split_at_random, split_in_order
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
@@ -52,7 +52,7 @@ def filled_rows(
     return np.flatnonzero(~dropped)
 
 
-def carve(
+def split_rows(
     table: HashedTable, rows: Array, targets: Sequence[Column], seed: int, report: Report
 ) -> dict[str, Array]:
     """The training rows, and those of each split that `data.split` asks for and has no source."""
@@ -75,7 +75,7 @@ def carve(
     if options.groups_copies and not report.errors:
         copies = _first_places(table.originals[rows])
     if in_order:
-        places = carve_in_order(groups, shares)
+        places = split_in_order(groups, shares)
         places = places if copies is None else places[copies]
     else:
         groups = groups if copies is None else _joined(groups, copies)
@@ -86,7 +86,7 @@ def carve(
         classes = [merged_places(each.labels.texts)[label_codes(each, rows)] for each in targets]
         if options.is_padded and classes:  # a group's class is that of its last row
             classes.insert(0, classes[0][_group_ends(groups)[groups]])
-        places = carve_at_random(groups, classes, shares, seed, options.is_padded, times)
+        places = split_at_random(groups, classes, shares, seed, options.is_padded, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     carved = {name: rows[places == at] for at, name in enumerate(SPLITS) if is_wanted[at]}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nncli.engine.fused.copy_kernels import Moves
+from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel import Kernel
 from nncli.engine.layout import Layout
 from nncli.engine.steps import LoopStep, Step
@@ -55,7 +55,7 @@ def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopStep) -
         assert isinstance(go_on, Layout)
         back = f"select({last.start(go_on)}[0], {back}, 1)"
     return [
-        Moves(origin, 1).fill(taken, 0),
+        CopyKernels(origin, 1).fill(taken, 0),
         first.step("open", [start], (), origin),
         each.step("step", [f"return next_step({', '.join(map(str, arguments))})"], (), origin),
         *body,

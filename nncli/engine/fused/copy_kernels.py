@@ -18,7 +18,7 @@ _ENOUGH_UNITS = 8  # to deal out about evenly
 
 
 @dataclass(frozen=True)
-class Moves:
+class CopyKernels:
     origin: Origin
     rows: int
     """In a full batch."""

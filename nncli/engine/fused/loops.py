@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nncli.engine.fused.copy_kernels import Moves
+from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.grouping import FusedCall, reduces_last_axis
 from nncli.engine.fused.kernel import Kernel
 from nncli.engine.fused.nest import Nest
@@ -26,7 +26,7 @@ _SHORT_LINE, _TURNS = 64, 4  # adding into one short line would wait for the add
 
 
 def kernel_steps(
-    call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: Moves
+    call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], moves: CopyKernels
 ) -> list[Step]:
     """The kernel, with steps that start and finish any totals that it adds into."""
     nest = Nest(call, operands, outs, moves.rows)
@@ -61,7 +61,7 @@ def _literal(number: float, dtype: str) -> str:
 
 
 class _KernelWriter:
-    def __init__(self, nest: Nest, moves: Moves) -> None:
+    def __init__(self, nest: Nest, moves: CopyKernels) -> None:
         self.kernel, self._moves = Kernel(), moves
         self.starting: list[Step] = []
         self.finishing: list[Step] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nncli.engine.fused.copy_kernels import Moves
+from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.grouping import FusedCall
 from nncli.engine.fused.loops import kernel_steps
 from nncli.engine.fused.products import Product
@@ -15,7 +15,7 @@ from nncli.engine.placement import parts_of
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
-from nncli.ir.primitives.views import Concat, Slice, Unslice
+from nncli.ir.primitives.views import Concat, Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd
 from nncli.ir.types import Origin
 
@@ -25,7 +25,7 @@ class KernelLowering(NumpyLowering):
 
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         origin, out, steps = node.origin, outs[0], self.steps
-        moves = Moves(origin, self._capacity)
+        moves = CopyKernels(origin, self._capacity)
         match op := node.op:
             case FusedCall():
                 steps += kernel_steps(op, operands, outs, moves)
@@ -36,8 +36,8 @@ class KernelLowering(NumpyLowering):
                 for factor, packing in product.packing:
                     self._add_early(packing, factor)
                 steps += product.steps
-            case Concat() | Unslice():
-                if isinstance(op, Unslice):
+            case Concat() | Pad():
+                if isinstance(op, Pad):
                     steps += [moves.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
                 for (_, place), part in zip(parts_of(node), operands, strict=True):
                     if not out.sliced(place).is_same(part):
@@ -59,10 +59,10 @@ class KernelLowering(NumpyLowering):
                 super()._compute(node, operands, outs)
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
-        self.steps.append(Moves(origin, self._capacity).copy(destination, source))
+        self.steps.append(CopyKernels(origin, self._capacity).copy(destination, source))
 
 
-def _gaps(op: Unslice) -> list[Slice]:
+def _gaps(op: Pad) -> list[Slice]:
     """Slices that cover what the operand does not."""
     axis, end = op.place.axis, op.place.start + op.place.count
     if op.place.step != 1:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.engine.fused.copy_kernels import Moves
+from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel import Axis, generated, merged
 from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split, piece_count
 from nncli.engine.fused.tiling import NO_AXIS, Shapes
@@ -52,7 +52,7 @@ class Product:
         self,
         op: Contract,
         arrays: Sequence[Layout],
-        moves: Moves,
+        moves: CopyKernels,
         is_fixed: Callable[[Layout], bool],
     ) -> None:
         """`is_fixed` tells whether a factor stays the same through the loop around the product."""

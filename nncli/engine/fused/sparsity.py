@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncli.engine.fused.copy_kernels import Moves
+from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel import Axis, generated
 from nncli.engine.fused.products import product_axes
 from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split
@@ -54,7 +54,7 @@ def _has_zeros(x: Value, look_back: int = _LOOK_BACK) -> bool:
     return False
 
 
-def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: Moves) -> list[Step]:
+def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: CopyKernels) -> list[Step]:
     """None, unless it is a product of plain matrices that are large enough to gain."""
     kept, summed = product_axes(op, arrays)
     if len(kept) != 2 or len(summed) != 1:

@@ -52,9 +52,9 @@ def run_shared(
 ) -> Lanes:
     """`give_way` is the address of the system's call that lets other threads run."""
     for part in count(parts, 1):
-        desk = board + part * DESK
-        desk[_KERNEL], desk[_ARGUMENTS], desk[_PARTS] = kernel, arguments, parts
-        publish(desk + _STATE, _POSTED)
+        writer = board + part * DESK
+        writer[_KERNEL], writer[_ARGUMENTS], writer[_PARTS] = kernel, arguments, parts
+        publish(writer + _STATE, _POSTED)
     result = run_part(kernel, arguments, 0, parts)
     for part in count(parts, 1):
         _do_if_posted(board + part * DESK, part)
@@ -79,19 +79,19 @@ def publish(place: Memory, number: int) -> None:
     BODY.get().lines.append(f"store atomic i64 {number}, ptr {place.address} release, align 8")
 
 
-def _do_if_posted(desk: Memory, part: Whole) -> Lanes:
-    state, is_ours = desk + _STATE, Cell(cast(False, "bool"))
+def _do_if_posted(writer: Memory, part: Whole) -> Lanes:
+    state, is_ours = writer + _STATE, Cell(cast(False, "bool"))
     for _ in only_if(_latest(state) == _POSTED):
         swap = emit(f"cmpxchg ptr {state.address}, i64 {_POSTED}, i64 {_TAKEN} acquire monotonic")
         is_ours.value = Lanes("bool", 1, emit(f"extractvalue {{i64, i1}} {swap}, 1"))
     for _ in only_if(is_ours.value):
-        run_part(desk[_KERNEL], desk[_ARGUMENTS], part, desk[_PARTS])
+        run_part(writer[_KERNEL], writer[_ARGUMENTS], part, writer[_PARTS])
         publish(state, _EMPTY)
     return is_ours.value
 
 
-def _wait_until_empty(desk: Memory, give_way: Lanes) -> None:
-    for _ in repeat_while(lambda: _latest(desk + _STATE) != _EMPTY):
+def _wait_until_empty(writer: Memory, give_way: Lanes) -> None:
+    for _ in repeat_while(lambda: _latest(writer + _STATE) != _EMPTY):
         _call(give_way)
 
 

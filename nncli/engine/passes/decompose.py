@@ -10,11 +10,11 @@ import numpy as np
 from nncli.ir import ops
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import ArgMax, Max
-from nncli.ir.primitives.views import Slice, Unslice
+from nncli.ir.primitives.views import Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 
 # g: group, y x: window, i j: place in a window, c: channel in a group, f: filter in a group
@@ -26,13 +26,13 @@ def expand(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     match op := node.op:
         case Loop():
             return Node(replace(op, body=op.body.rewritten(expand)), inputs).outputs
-        case Convolve(geometry):
+        case Conv(geometry):
             image, filters = _windows(inputs[0], geometry), _grouped(inputs[1], 0, geometry)
             result = Contract(_WINDOWS, _FILTERS, _FEATURES)(image, filters)
-        case Correlate(geometry, rows):
+        case ConvFilterGrad(geometry, rows):
             image, features = _windows(inputs[0], geometry), _grouped(inputs[1], 2, geometry)
             result = Contract(_WINDOWS, _FEATURES, _FILTERS, rows)(image, features)
-        case Spread(geometry):
+        case ConvTranspose(geometry):
             result = _spread(inputs[0], _grouped(inputs[1], 0, geometry), geometry)
         case OverlapAdd(windows, size) if windows.size == windows.stride:  # none overlap
             covered = node.outputs[0].type.resized(windows.axis, windows.count * windows.size)
@@ -57,9 +57,7 @@ def _stretch(x: Value, axis: int, start: int, length: int) -> Value:
         return ops.full(x.type.resized(axis, length), 0)
     if end - first < size:
         x = Slice(axis, first, end - first)(x)
-    return (
-        x if end - first == length else Unslice(Slice(axis, first - start, end - first), length)(x)
-    )
+    return x if end - first == length else Pad(Slice(axis, first - start, end - first), length)(x)
 
 
 def _slide(x: Value, slides: Sequence[tuple[int, int, int, int, int]]) -> Value:

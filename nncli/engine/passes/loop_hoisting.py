@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nncli.ir import ops
-from nncli.ir.graph import Graph, Node, Value, copy_node, rewrite, upstream
+from nncli.ir.graph import Graph, Node, Value, copy_node, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Add, Elementwise, Mask, Where
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Reduction, Sum
-from nncli.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unslice
+from nncli.ir.primitives.views import Broadcast, Pad, Reshape, Slice, Transpose
 from nncli.ir.subgraphs import argument
 from nncli.ir.types import ORIGIN, using
 
@@ -114,7 +114,7 @@ class _Sinker:
         }
         """For each carry that only adds something up, what it adds."""
         others = [y for at, y in enumerate(body.outputs[:first]) if at not in self._terms]
-        recurrent = set(upstream([*others, *body.outputs[first + len(loop.stacked) :]]))
+        recurrent = set(toposort([*others, *body.outputs[first + len(loop.stacked) :]]))
         self._sunk: set[Value] = set()
         for node in body.nodes:
             follows = isinstance(node.op, Add | Mask | Where | Reshape) and self._sunk & {
@@ -132,7 +132,7 @@ class _Sinker:
 
     def _can_sum(self, term: Value) -> bool:
         parts = term.node.inputs
-        if isinstance(term.op, Add | Reshape | Transpose | Unslice):
+        if isinstance(term.op, Add | Reshape | Transpose | Pad):
             is_linear = getattr(term.op, "fill", 0) == 0
             is_whole = term.op != Add() or parts[0].type == parts[1].type
             return is_linear and is_whole and all(map(self._can_sum, parts))

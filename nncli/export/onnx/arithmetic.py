@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nncli.export.onnx.writer import Rule, Tensor, Writer
+from nncli.export.onnx.writer import OnnxValue, Rule, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.random import DrawUniform
 
 
 def entrywise(rule: Rule) -> Rule:
-    def with_aligned(write: Writer, op: Primitive, *inputs: Tensor) -> object:
+    def with_aligned(write: Writer, op: Primitive, *inputs: OnnxValue) -> object:
         rank = max(len(x.shape) for x in inputs)
         return rule(write, op, *(write.aligned(x, rank) for x in inputs))
 
@@ -30,7 +30,7 @@ def defined(function: Callable[..., Value]) -> Rule:
 
 
 @entrywise
-def where(write: Writer, op: Primitive, condition: Tensor, a: Tensor, b: Tensor) -> str:
+def where(write: Writer, op: Primitive, condition: OnnxValue, a: OnnxValue, b: OnnxValue) -> str:
     if a.dtype != "bool":
         return write("Where", condition, a, b)
     return write("Or", write("And", condition, a), write("And", write("Not", condition), b))
@@ -40,7 +40,7 @@ def mask(condition: Value, x: Value) -> Value:
     return ops.where(condition, x, ops.constant(0, x.type.dtype))
 
 
-def relu(write: Writer, op: Primitive, x: Tensor) -> str:
+def relu(write: Writer, op: Primitive, x: OnnxValue) -> str:
     return write("Relu", x) if x.type.is_float else write("Max", x, np.zeros((), x.dtype))
 
 
@@ -50,7 +50,7 @@ def _divisor(b: Value) -> Value:
 
 
 @entrywise
-def remainder(write: Writer, op: Primitive, a: Tensor, b: Tensor) -> Tensor | str:
+def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
     if not a.type.is_float:
         return write("Mod", a, write.lower(_divisor, b))
 
@@ -58,12 +58,12 @@ def remainder(write: Writer, op: Primitive, a: Tensor, b: Tensor) -> Tensor | st
         is_opposed = ops.where(b > 0, rest < 0, rest > 0)
         return ops.where(is_opposed, rest + b, rest)
 
-    rest = Tensor(write("Mod", a, b, fmod=1), op.infer(a.type, b.type))
+    rest = OnnxValue(write("Mod", a, b, fmod=1), op.infer(a.type, b.type))
     return write.lower(with_divisors_sign, rest, b)
 
 
 @entrywise
-def floor_divide(write: Writer, op: Primitive, a: Tensor, b: Tensor) -> str:
+def floor_divide(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> str:
     if not a.type.is_float:
         whole = write.lower(
             lambda a, b: ops.where(ops.equal(b, 0), 0, a - ops.remainder(a, b)), a, b
@@ -89,7 +89,7 @@ def softplus(x: Value) -> Value:
     return ops.relu(x) + ops.log1p(ops.exp(-ops.absolute(x)))
 
 
-def erf(write: Writer, op: Primitive, x: Tensor) -> str:
+def erf(write: Writer, op: Primitive, x: OnnxValue) -> str:
     if x.dtype == "float32":
         return write("Erf", x)
     return write.cast(write("Erf", write.cast(x, "float32")), x.dtype)  # there is none in float64
@@ -101,7 +101,7 @@ def _mixed(write: Writer, x: str, shift: int, factor: int | None, dtype: str) ->
 
 
 @entrywise
-def derive_key(write: Writer, op: Primitive, key: Tensor, number: Tensor) -> str:
+def derive_key(write: Writer, op: Primitive, key: OnnxValue, number: OnnxValue) -> str:
     count = write("Add", write.cast(number, "uint64"), np.array(1, "uint64"))
     step = write("Mul", count, np.array(0x9E3779B97F4A7C15, "uint64"))
     x = write("Add", write.cast(key, "uint64"), step)
@@ -111,7 +111,7 @@ def derive_key(write: Writer, op: Primitive, key: Tensor, number: Tensor) -> str
 
 
 @entrywise
-def draw_uniform(write: Writer, op: DrawUniform, key: Tensor, entry: Tensor) -> str:
+def draw_uniform(write: Writer, op: DrawUniform, key: OnnxValue, entry: OnnxValue) -> str:
     high = write("BitShift", write.cast(key, "uint64"), np.array(32, "uint64"), direction="RIGHT")
     step = write("Mul", write.cast(entry, "uint32"), np.array(0x9E3779B9, "uint32"))
     x = _mixed(write, write("Add", write.cast(key, "uint32"), step), 16, 0x7FEB352D, "uint32")

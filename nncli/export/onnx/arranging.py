@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.export.onnx.writer import Source, Tensor, Writer
+from nncli.export.onnx.writer import OnnxValue, Source, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.indexing import CheckIndex, ScatterAdd
 from nncli.ir.primitives.reductions import ArgMax, Reduction
-from nncli.ir.primitives.views import Concat, Slice, Unslice
+from nncli.ir.primitives.views import Concat, Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Array
 
@@ -20,20 +20,20 @@ _BEFORE_THE_FIRST = np.iinfo(np.int64).min
 _SHORT = 4  # along such an axis, as in pooling, onnxruntime compares slices faster than it reduces
 
 
-def _reduced(write: Writer, kind: str, op: Reduction, x: Tensor) -> str:
+def _reduced(write: Writer, kind: str, op: Reduction, x: OnnxValue) -> str:
     axes = [axis % (len(x.shape) + 1) for axis in op.array_axes]
     return write(kind, x, axes, noop_with_empty_axes=1)
 
 
-def _numeric(write: Writer, x: Tensor) -> Tensor:
+def _numeric(write: Writer, x: OnnxValue) -> OnnxValue:
     return write.lower(lambda x: ops.cast(x, "int64"), x) if x.dtype == "bool" else x
 
 
-def total(write: Writer, op: Reduction, x: Tensor) -> str:
+def total(write: Writer, op: Reduction, x: OnnxValue) -> str:
     return _reduced(write, "ReduceSum", op, x)
 
 
-def greatest(write: Writer, op: Reduction, x: Tensor) -> str:
+def greatest(write: Writer, op: Reduction, x: OnnxValue) -> str:
     if x.type.is_float and not op.rows and all(x.shape[axis] <= _SHORT for axis in op.axes):
         found = write.name(x)
         for axis in op.axes:
@@ -49,18 +49,18 @@ def greatest(write: Writer, op: Reduction, x: Tensor) -> str:
     return write("Where", write("IsNaN", norm), norm, found)
 
 
-def place_of_greatest(write: Writer, op: ArgMax, x: Tensor) -> str:
+def place_of_greatest(write: Writer, op: ArgMax, x: OnnxValue) -> str:
     return write("ArgMax", _numeric(write, x), axis=op.axis)
 
 
-def sliced(write: Writer, op: Slice, x: Tensor) -> str:
+def sliced(write: Writer, op: Slice, x: OnnxValue) -> str:
     stop = op.start + op.count * op.step
     return write(
         "Slice", x, [op.start], [stop if stop >= 0 else _BEFORE_THE_FIRST], [op.axis], [op.step]
     )
 
 
-def unsliced(write: Writer, op: Unslice, x: Tensor) -> str:
+def unsliced(write: Writer, op: Pad, x: OnnxValue) -> str:
     place = op.place
 
     def padded(before: int, after: int) -> str:
@@ -75,7 +75,7 @@ def unsliced(write: Writer, op: Unslice, x: Tensor) -> str:
     return write("Gather", padded(0, 1), sources, axis=place.axis)
 
 
-def concat(write: Writer, op: Concat, *parts: Tensor) -> str:
+def concat(write: Writer, op: Concat, *parts: OnnxValue) -> str:
     batched = any(part.batched for part in parts)
     return write("Concat", *(write.expanded(x, x.shape, batched) for x in parts), axis=op.axis)
 
@@ -85,13 +85,13 @@ def _places(windows: Windows) -> Array:
     return places
 
 
-def windows(write: Writer, op: Windows, x: Tensor) -> Tensor | str:
+def windows(write: Writer, op: Windows, x: OnnxValue) -> OnnxValue | str:
     if op.size == op.stride and op.count * op.size == x.shape[op.axis]:
         return write.reshaped(x, op.infer(x.type).shape)
     return write("Gather", x, _places(op), axis=op.axis)
 
 
-def overlap_add(write: Writer, op: OverlapAdd, x: Tensor) -> Tensor:
+def overlap_add(write: Writer, op: OverlapAdd, x: OnnxValue) -> OnnxValue:
     def added(x: Value) -> Value:
         rank = len(x.shape)
         at = rank + op.windows.axis - 1
@@ -102,7 +102,7 @@ def overlap_add(write: Writer, op: OverlapAdd, x: Tensor) -> Tensor:
     return write.lower(added, x)
 
 
-def check_index(write: Writer, op: CheckIndex, x: Tensor) -> str:
+def check_index(write: Writer, op: CheckIndex, x: OnnxValue) -> str:
     """ONNX cannot raise an error, but a lookup out of range is one."""
 
     def fitting(x: Value) -> Value:
@@ -115,7 +115,7 @@ def check_index(write: Writer, op: CheckIndex, x: Tensor) -> str:
     return write("Gather", counting, write.lower(fitting, x))
 
 
-def gather(write: Writer, op: Primitive, table: Tensor, index: Tensor) -> str:
+def gather(write: Writer, op: Primitive, table: OnnxValue, index: OnnxValue) -> str:
     if not table.batched:
         return write("Gather", write.bare(table), index)
     if not index.batched:
@@ -123,7 +123,9 @@ def gather(write: Writer, op: Primitive, table: Tensor, index: Tensor) -> str:
     return write("GatherND", table, write.reshaped(index, (*index.shape, 1)), batch_dims=1)
 
 
-def scatter_add(write: Writer, op: ScatterAdd, updates: Tensor, index: Tensor) -> Tensor | Source:
+def scatter_add(
+    write: Writer, op: ScatterAdd, updates: OnnxValue, index: OnnxValue
+) -> OnnxValue | Source:
     count, entry = index.type.size, updates.shape[len(index.shape) :]
     shape, batched = (count, math.prod(entry)), updates.batched or index.batched
     places = write.expanded(write.reshaped(index, (count, 1)), shape, batched)
@@ -131,5 +133,5 @@ def scatter_add(write: Writer, op: ScatterAdd, updates: Tensor, index: Tensor) -
     table = replace(updates.type, shape=(op.size, shape[1]))
     # onnxruntime's ScatterND adds from several threads at once, and so loses updates.
     sums = write("ScatterElements", write.zeros(table), places, updates, axis=1, reduction="add")
-    result = write.reshaped(Tensor(sums, table), (op.size, *entry))
+    result = write.reshaped(OnnxValue(sums, table), (op.size, *entry))
     return write("ReduceSum", result, [0]) if op.rows else result

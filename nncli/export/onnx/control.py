@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from nncli.export.onnx.writer import Operand, Tensor, Writer, declared, declared_row
+from nncli.export.onnx.writer import OnnxValue, Operand, Writer, declared, declared_row
 from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.when import When
 from nncli.ir.types import Type
 
 
-def loop(write: Writer, op: Loop, active: Tensor, *operands: Tensor) -> list[Operand]:
+def loop(write: Writer, op: Loop, active: OnnxValue, *operands: OnnxValue) -> list[Operand]:
     steps = write("Reshape", write("NonZero", write.bare(active)), [-1])
     if op.reverse:
         steps = write("Slice", steps, [-1], [np.iinfo(np.int64).min], [0], [-1])
@@ -40,16 +40,18 @@ def loop(write: Writer, op: Loop, active: Tensor, *operands: Tensor) -> list[Ope
     ]
 
 
-def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[Tensor]) -> onnx.GraphProto:
+def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[OnnxValue]) -> onnx.GraphProto:
     write = outer.inner()
     number, going = write.fresh("number"), write.fresh("going")
     step = write("Gather", steps, number)
-    given = [Tensor(write.fresh("state"), value.type) for value in op.body.inputs[: op.carries]]
+    given = [OnnxValue(write.fresh("state"), value.type) for value in op.body.inputs[: op.carries]]
     inputs = [declared(number, "int64", []), declared(going, "bool", [])]
     inputs += [declared_row(write.name(state), state.type) for state in given]
     for place, x in list(enumerate(operands))[op.carries :]:
         type = op.body.inputs[place].type
-        given.append(Tensor(write("Gather", x, step, axis=1), type) if op.is_sequence(place) else x)
+        given.append(
+            OnnxValue(write("Gather", x, step, axis=1), type) if op.is_sequence(place) else x
+        )
     results = write.translate(op.body, given)
     goes_on = write.bare(results.pop()) if op.ends_early else going
     outputs: list[tuple[Operand, onnx.ValueInfoProto]] = [
@@ -60,7 +62,7 @@ def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[Tensor]) -> on
     return write.subgraph(inputs, outputs)
 
 
-def when(write: Writer, op: When, picked: Tensor, *operands: Tensor) -> list[str]:
+def when(write: Writer, op: When, picked: OnnxValue, *operands: OnnxValue) -> list[str]:
     """Packing only saves the engines a copy, so packed values are treated like any other."""
     places = write("Reshape", write("NonZero", picked), [-1, 1])
     count = write("Shape", places, end=1)
@@ -72,7 +74,7 @@ def when(write: Writer, op: When, picked: Tensor, *operands: Tensor) -> list[str
         return inner.subgraph([], list(zip(results, infos, strict=True)))
 
     case = write.inner(rows=count)
-    given = [Tensor(case("GatherND", x, places), x.type) if x.batched else x for x in operands]
+    given = [OnnxValue(case("GatherND", x, places), x.type) if x.batched else x for x in operands]
     results: list[Operand] = [
         case("ScatterND", blank, places, x) if x.batched else x
         for blank, x in zip(zeros, case.translate(op.body, given), strict=True)

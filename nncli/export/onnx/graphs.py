@@ -12,7 +12,7 @@ from onnx import helper
 from nncli import __version__
 from nncli.diagnostics import NncliError
 from nncli.export.onnx.table import RULES
-from nncli.export.onnx.writer import Tensor, Writer, declared_row
+from nncli.export.onnx.writer import OnnxValue, Writer, declared_row
 from nncli.ir.graph import Graph, Value
 
 OPSET, IR_VERSION = 18, 9  # onnx's own defaults run ahead of the runtimes
@@ -27,10 +27,10 @@ def onnx_model(
     write = Writer(RULES)
     first = next(name for name, value in inputs.items() if value.type.batched)
     write = replace(write, rows=write("Shape", first, end=1))
-    given = {value: Tensor(name, value.type) for name, value in inputs.items()}
+    given = {value: OnnxValue(name, value.type) for name, value in inputs.items()}
     if row_numbers:
         counting = write("Range", np.array(0), write("Squeeze", write.rows), np.array(1))
-        given[row_numbers] = Tensor(counting, row_numbers.type)
+        given[row_numbers] = OnnxValue(counting, row_numbers.type)
     results = write.translate(Graph(tuple(given), tuple(outputs.values())), list(given.values()))
     write.refusals.raise_errors()
 

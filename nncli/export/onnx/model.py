@@ -139,13 +139,13 @@ class _Feeding:
         own, _, part = name.partition(".")
         encoder, is_padded = self.saved.encoders[own], self.saved.data.fields[own].pad
         if part and isinstance(encoder, TokensEncoder) and not is_padded:
-            shape = self.saved.blueprint.specs[own].shape or ()
+            shape = self.saved.model_spec.specs[own].shape or ()
             is_real = self._input(own, Type(shape, "int64", batched=True)) > 0
             return is_real if part == "known" else ops.reduce_sum(is_real, -1)
         if part:
             return self._input(name, type)
         raw = self._input(name, fields.raw_type(encoder, type))
-        value = fields.encoded(encoder, raw, type.dtype, self.saved.blueprint.specs[name].masked)
+        value = fields.encoded(encoder, raw, type.dtype, self.saved.model_spec.specs[name].masked)
         if not is_padded:
             return value
         length = self._input(f"{name}.length", Type((), "int64", batched=True))

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.export.onnx.writer import Tensor, Writer
+from nncli.export.onnx.writer import OnnxValue, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Convolve, Correlate, Spread
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 from nncli.ir.types import Shape, Type
@@ -19,7 +19,7 @@ from nncli.ir.types import Shape, Type
 _CHANNELS_FIRST, _CHANNELS_LAST = (2, 0, 1), (1, 2, 0)
 
 
-def contract(write: Writer, op: Contract, a: Tensor, b: Tensor) -> Tensor | str:
+def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
     """By `MatMul`, which runtimes make fast, as they do not `Einsum`."""
     left, right = op.left, op.right
     if b.batched and not a.batched:
@@ -33,7 +33,7 @@ def contract(write: Writer, op: Contract, a: Tensor, b: Tensor) -> Tensor | str:
     def shape(groups: Sequence[Sequence[str]]) -> Shape:
         return tuple(math.prod(sizes[label] for label in group) for group in groups)
 
-    def grouped(x: Tensor, labels: str, *groups: Sequence[str]) -> Tensor:
+    def grouped(x: OnnxValue, labels: str, *groups: Sequence[str]) -> OnnxValue:
         order = [labels.index(label) for group in groups for label in group]
         return write.reshaped(write.transposed(x, order), shape(groups))
 
@@ -45,12 +45,12 @@ def contract(write: Writer, op: Contract, a: Tensor, b: Tensor) -> Tensor | str:
         product = write("MatMul", grouped(a, left, *tall, inner), weight)
         found = shape([*tall, wide])
     labels = [*stacks, *tall, *wide]
-    result = write.reshaped(Tensor(product, Type(found, a.dtype, a.batched)), shape(labels))
+    result = write.reshaped(OnnxValue(product, Type(found, a.dtype, a.batched)), shape(labels))
     result = write.transposed(result, [labels.index(label) for label in op.result])
     return write("ReduceSum", result, [0]) if op.rows else result
 
 
-def convolve(write: Writer, op: Convolve, image: Tensor, filters: Tensor) -> Tensor:
+def convolve(write: Writer, op: Conv, image: OnnxValue, filters: OnnxValue) -> OnnxValue:
     geometry = op.geometry
 
     def plainly(image: Value, filters: Value) -> Value:
@@ -69,7 +69,7 @@ def convolve(write: Writer, op: Convolve, image: Tensor, filters: Tensor) -> Ten
     return _native(write, "Conv", geometry, image, filters, after, found, geometry.features)
 
 
-def spread(write: Writer, op: Spread, features: Tensor, filters: Tensor) -> Tensor:
+def spread(write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxValue) -> OnnxValue:
     geometry = op.geometry
     height, width, channels = geometry.image
 
@@ -91,7 +91,9 @@ def spread(write: Writer, op: Spread, features: Tensor, filters: Tensor) -> Tens
     )
 
 
-def correlate(write: Writer, op: Correlate, image: Tensor, features: Tensor) -> Tensor:
+def correlate(
+    write: Writer, op: ConvFilterGrad, image: OnnxValue, features: OnnxValue
+) -> OnnxValue:
     geometry = op.geometry
 
     def plainly(image: Value, features: Value) -> Value:
@@ -101,7 +103,7 @@ def correlate(write: Writer, op: Correlate, image: Tensor, features: Tensor) -> 
     return write.lower(plainly, image, features)
 
 
-def _is_native(filters: Tensor) -> bool:
+def _is_native(filters: OnnxValue) -> bool:
     """ONNX has one set of filters for all rows, and onnxruntime convolves only float32."""
     return filters.dtype == "float32" and not filters.batched
 
@@ -110,12 +112,12 @@ def _native(
     write: Writer,
     kind: str,
     geometry: Geometry,
-    x: Tensor,
-    filters: Tensor,
+    x: OnnxValue,
+    filters: OnnxValue,
     after: Sequence[int],
     found: Sequence[int],
     wanted: Shape,
-) -> Tensor:
+) -> OnnxValue:
     """With the padding `after`, the result's sides are `found`; they are then cut or filled."""
     result = write(
         kind,
@@ -131,7 +133,7 @@ def _native(
     if any(missing):
         result = write("Pad", result, [0] * 6 + missing)
     type = Type((wanted[2], *wanted[:2]), x.dtype, x.batched)
-    return write.transposed(Tensor(result, type), _CHANNELS_LAST)
+    return write.transposed(OnnxValue(result, type), _CHANNELS_LAST)
 
 
 def _reach(geometry: Geometry) -> list[int]:

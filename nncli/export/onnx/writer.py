@@ -21,7 +21,7 @@ from nncli.ir.types import ORIGIN, Array, Shape, Type, using
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class OnnxValue:
     source: str | Array
     """Its name in the file, or its entries if they are known now."""
     type: Type
@@ -40,9 +40,9 @@ class Tensor:
 
 
 Source = str | Array
-Operand = Tensor | Source | Sequence[int]
+Operand = OnnxValue | Source | Sequence[int]
 Rule = Callable[..., Any]
-"""(writer, op, *operands) -> the result as a `Tensor` or a `Source`; a list of several."""
+"""(writer, op, *operands) -> the result as a `OnnxValue` or a `Source`; a list of several."""
 
 
 def element_type(dtype: str) -> int:
@@ -77,7 +77,7 @@ class Writer:
         return f"{ORIGIN.get().path}/{kind}_{next(self.serials)}"
 
     def name(self, x: Operand) -> str:
-        source = x.source if isinstance(x, Tensor) else x
+        source = x.source if isinstance(x, OnnxValue) else x
         if isinstance(source, str):
             return source
         array = source if isinstance(source, np.ndarray) else np.array(source, np.int64)
@@ -105,17 +105,17 @@ class Writer:
             self.several("Identity", [value], [info.name])
         return helper.make_graph(self.nodes, self.fresh("graph"), inputs, [x for _, x in outputs])
 
-    def translate(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def translate(self, graph: Graph, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         made = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             with using(ORIGIN, node.origin):
                 results = self._results(node, [made[value] for value in node.inputs])
             for value, result in zip(node.outputs, results, strict=True):
-                source = result.source if isinstance(result, Tensor) else result
-                made[value] = Tensor(source, value.type)
+                source = result.source if isinstance(result, OnnxValue) else result
+                made[value] = OnnxValue(source, value.type)
         return [made[value] for value in graph.outputs]
 
-    def _results(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | Source]:
+    def _results(self, node: Node, inputs: Sequence[OnnxValue]) -> Sequence[OnnxValue | Source]:
         op, known = node.op, [x.source for x in inputs if not isinstance(x.source, str)]
         is_light = isinstance(op, View | Elementwise) and not isinstance(op, Broadcast)
         if is_light and len(known) == len(inputs):
@@ -132,29 +132,29 @@ class Writer:
             return result if isinstance(result, list) else [result]
         return [self.fresh("refused") for _ in node.outputs]
 
-    def lower(self, function: Callable[..., Value], *inputs: Tensor) -> Tensor:
+    def lower(self, function: Callable[..., Value], *inputs: OnnxValue) -> OnnxValue:
         """Write a function of IR values: one operation in terms of others."""
         arguments = tuple(argument(x.type) for x in inputs)
         return self.translate(Graph(arguments, (function(*arguments),)), inputs)[0]
 
-    def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshaped(self, x: OnnxValue, shape: Sequence[int]) -> OnnxValue:
         type = x.type.reshaped(shape)
         if not isinstance(x.source, str):
-            return Tensor(x.source.reshape(1, *shape), type)
-        return x if type == x.type else Tensor(self("Reshape", x, [0, *shape]), type)
+            return OnnxValue(x.source.reshape(1, *shape), type)
+        return x if type == x.type else OnnxValue(self("Reshape", x, [0, *shape]), type)
 
-    def transposed(self, x: Tensor, order: Sequence[int]) -> Tensor:
+    def transposed(self, x: OnnxValue, order: Sequence[int]) -> OnnxValue:
         type = x.type.reshaped([x.shape[axis] for axis in order])
         axes = [0, *(axis + 1 for axis in order)]
         if not isinstance(x.source, str):
-            return Tensor(x.source.transpose(axes), type)
-        return x if axes == sorted(axes) else Tensor(self("Transpose", x, perm=axes), type)
+            return OnnxValue(x.source.transpose(axes), type)
+        return x if axes == sorted(axes) else OnnxValue(self("Transpose", x, perm=axes), type)
 
-    def aligned(self, x: Tensor, rank: int) -> Tensor:
+    def aligned(self, x: OnnxValue, rank: int) -> OnnxValue:
         """So that broadcasting lines up row axis with row axis."""
         return self.reshaped(x, (1,) * (rank - len(x.shape)) + x.shape)
 
-    def bare(self, x: Tensor) -> Source:
+    def bare(self, x: OnnxValue) -> Source:
         """An unbatched tensor without its row axis."""
         return self("Squeeze", x, [0]) if isinstance(x.source, str) else x.source[0, ...]
 
@@ -162,11 +162,11 @@ class Writer:
         rows: Operand = self.rows if type.batched else [1]
         return self("Concat", *before, rows, *filter(None, [type.shape]), axis=0)
 
-    def expanded(self, x: Tensor, shape: Shape, batched: bool) -> Tensor:
+    def expanded(self, x: OnnxValue, shape: Shape, batched: bool) -> OnnxValue:
         type = Type(shape, x.dtype, batched or x.batched)
         if type == x.type:
             return x
-        return Tensor(self("Expand", self.aligned(x, len(shape)), self.full_shape(type)), type)
+        return OnnxValue(self("Expand", self.aligned(x, len(shape)), self.full_shape(type)), type)
 
     def zeros(self, type: Type, before: Sequence[Operand] = ()) -> str:
         return self("Expand", np.zeros((), type.dtype), self.full_shape(type, before))

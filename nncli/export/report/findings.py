@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, Encoder, NumberEncoder, TokensEncoder
-from nncli.inference.metrics import FAILED, CategoryTally, NumberTally, observed_values
+from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
@@ -126,20 +126,20 @@ def _baseline(
 ) -> tuple[Array, dict[str, float]]:
     """The training rows' most frequent class, or their mean; and how that scores."""
     actual, known = taught["actual"], taught["known"]
-    tally: CategoryTally | NumberTally
+    tally: CategoryAccumulator | NumberAccumulator
     if classes := target.spec.classes:
         guess = np.full(actual.shape[1:], np.bincount(actual[known], minlength=1).argmax())
-        tally = CategoryTally(classes)
+        tally = CategoryAccumulator(classes)
     else:
         guess = np.asarray(actual.sum(0, float, where=known) / np.maximum(known.sum(0), 1))
-        tally = NumberTally(encoder)
+        tally = NumberAccumulator(encoder)
     guesses = np.broadcast_to(guess, scored["actual"].shape)
     tally.add(scored["actual"], guesses, known=scored["known"])
     return guess, tally.result() | ({"auc": 0.5} if "auc" in target.metrics else {})
 
 
 def _restored(encoder: Encoder, values: Array) -> Array:
-    values = encoder.restore(values) if isinstance(encoder, NumberEncoder) else values
+    values = encoder.inverse_transform(values) if isinstance(encoder, NumberEncoder) else values
     return values.reshape(len(values), -1)
 
 

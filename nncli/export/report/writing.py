@@ -9,18 +9,18 @@ from typing import Any
 
 from nncli.diagnostics import Diagnostic
 from nncli.engine.program import Engine
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.export.report.findings import findings
 from nncli.export.report.page import Contents, page
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
 from nncli.runtime.runner import Runtime
-from nncli.storage.atomic_files import write_whole
+from nncli.storage.atomic_files import write_atomically
 from nncli.storage.model_file import ModelFile
 from nncli.storage.own_files import REPORT_FILE, is_foreign
 from nncli.storage.run_folder import read_log
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 from nncli.training.plan import Plan
 
 _SHARE = 0.02  # of the training time, for predicting rows and again for timing nodes
@@ -30,7 +30,7 @@ _SECONDS_TO_TIME = 1  # what they may take in any run
 _SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report would be felt
 
 
-def write_report(plan: Plan, summary: dict[str, Any], listener: Listener) -> None:
+def write_report(plan: Plan, summary: dict[str, Any], callback: Callback) -> None:
     """The model is saved by now, so a fault here must not make the run look failed.
 
     `summary` gains the page's path.
@@ -40,7 +40,7 @@ def write_report(plan: Plan, summary: dict[str, Any], listener: Listener) -> Non
         summary["report"] = str(Path(summary["run"], REPORT_FILE))
     except Exception as error:
         message = f"{REPORT_FILE} was not written: {type(error).__name__}: {error}"
-        listener(Diagnostic(message, help="the rest of the run is whole", severity="warning"))
+        callback(Diagnostic(message, help="the rest of the run is whole", severity="warning"))
 
 
 def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
@@ -56,7 +56,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
 
     found, timings, timed = [], None, None
     if "signal" not in summary:
-        with computing(summary["threads"]):
+        with thread_limit(summary["threads"]):
             found = list(
                 findings(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
             )
@@ -73,7 +73,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     )
     if is_foreign(folder / REPORT_FILE):  # it came while training ran
         raise FileExistsError("another file has that name")
-    write_whole(folder / REPORT_FILE, page(contents))
+    write_atomically(folder / REPORT_FILE, page(contents))
 
 
 def _timed(subject: Subject, seconds: float) -> tuple[Timings, str]:

@@ -10,7 +10,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
 from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, Runner, chunk_rows, chunks
-from nncli.sources.columns.column import FileRows, Origin
+from nncli.sources.columns.column import FileRows, RowOrigin
 
 _MOST_LENGTHS = 16
 
@@ -41,7 +41,7 @@ def is_causal(saved: SavedModel, feedback: Feedback, given: int) -> bool:
             arrays[each.name] = np.ascontiguousarray(
                 window if each.options.window else window[:, 0]
             )
-        rows = Rows(arrays, Origin([FileRows("a random text", count)]), np.arange(count))
+        rows = Rows(arrays, RowOrigin([FileRows("a random text", count)]), np.arange(count))
         found = []
         for indices, first in chunks(count, feeds.capacity):
             runner.run(rows, indices, first)

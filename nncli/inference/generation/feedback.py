@@ -11,7 +11,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.recipe.field_options import FieldOptions
 from nncli.runtime.runner import fields_read
 from nncli.sources.columns.column import Kind
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 
 Track = tuple[str, Kind]
 """A column's folded name, and how its cells are read."""
@@ -31,7 +31,9 @@ class Field:
         kinds *= len(columns)
         if isinstance(encoder, FeaturesEncoder):
             kinds = [feature.kind for feature in encoder.features]
-        return {(folded(name), kind): name for name, kind in zip(columns, kinds, strict=True)}
+        return {
+            (normalized_name(name), kind): name for name, kind in zip(columns, kinds, strict=True)
+        }
 
     def shares_with(self, other: Field) -> bool:
         return not self.tracks.keys().isdisjoint(other.tracks)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nncli.data.reader import Reader
+from nncli.data.reader import DatasetReader
 from nncli.data.series.examples import as_series
 from nncli.diagnostics import Report
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.rollout import roll_out
 from nncli.inference.generation.sampling import Sampling
-from nncli.inference.generation.timeline import Timeline
+from nncli.inference.generation.timeline import GeneratedSeries
 from nncli.inference.prediction import Columns
 from nncli.inference.saved_model import SavedModel
 
@@ -22,11 +22,11 @@ def forecast(
 ) -> Columns:
     """A row for each step of each series: its group, its `step`, and the predicted columns."""
     feedback, options = Feedback.of(saved), saved.data
-    reader = Reader(options, (), saved.recipe.dtype, predicting=True, report=report)
+    reader = DatasetReader(options, (), saved.recipe.dtype, predicting=True, report=report)
     source = reader.open(data, None, list(dict.fromkeys(feedback.read.values())))
     (series,) = as_series(source, [np.arange(len(source))], options, report)
     report.raise_errors()
-    timeline = Timeline(feedback, source, series, steps)
+    timeline = GeneratedSeries(feedback, source, series, steps)
     timeline.check(options.group)
     timeline.check_gaps(options.order)
 
@@ -41,7 +41,7 @@ def forecast(
     rows = timeline.rows[:, feedback.depth :][:, : timeline.steps].ravel()
     is_dated = timeline.future.min() >= timeline.steps
     labelling = filter(None, [options.group, options.order if is_dated else None])
-    columns = {name: source.column(name).spelt()[rows] for name in labelling}
+    columns = {name: source.column(name).raw_text()[rows] for name in labelling}
     counter = "step"
     while counter in columns | predicted:
         counter += "_ahead"

@@ -13,10 +13,10 @@ from nncli.data.encoders.base import Context
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.choice import Work, choose_threads
-from nncli.engine.threads import computing
+from nncli.engine.threads import thread_limit
 from nncli.inference.generation.feedback import Field, Track
 from nncli.inference.generation.sampling import Sampling
-from nncli.inference.generation.timeline import Timeline
+from nncli.inference.generation.timeline import GeneratedSeries
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
 from nncli.ir.graph import Graph
@@ -25,7 +25,7 @@ from nncli.runtime.runner import Feeds, Runner, chunk_rows, chunks
 
 
 def roll_out(
-    saved: SavedModel, timeline: Timeline, sampling: Sampling, report: Report
+    saved: SavedModel, timeline: GeneratedSeries, sampling: Sampling, report: Report
 ) -> Iterator[dict[Track, Array]]:
     """Yield the new rows of each pass, as `[series, rows, ...]`."""
     feedback, count = timeline.feedback, len(timeline)
@@ -35,7 +35,7 @@ def roll_out(
     runtime = saved.runtime(values, count * len(passes))
     feeds = Feeds(replace(runtime, seed=sampling.seed % 2**63), chunk_rows(values, count))
     # The products of a lone row are brief, and threads would mostly wait for each other.
-    with computing(min(count, choose_threads(Work(Graph.of(values), feeds.capacity, 1)))):
+    with thread_limit(min(count, choose_threads(Work(Graph.of(values), feeds.capacity, 1)))):
         runner = Runner(values, feeds)
         results = [value.type.zeros(count) for value in values]
         for step in passes:
@@ -58,7 +58,7 @@ def roll_out(
             yield new
 
 
-def _examples(saved: SavedModel, timeline: Timeline, step: int, report: Report) -> Rows:
+def _examples(saved: SavedModel, timeline: GeneratedSeries, step: int, report: Report) -> Rows:
     """The fields' own encoders read the new rows, so a target may be scaled in any other way."""
     arrays = {}
     for field in timeline.feedback.inputs:
@@ -81,7 +81,7 @@ def _decoded(field: Field, values: Array, sampling: Sampling, step: int, number:
     """A target's values or logits, in its columns' units or labels."""
     encoder = field.encoder
     if isinstance(encoder, NumberEncoder):
-        cells = encoder.restore(values)
+        cells = encoder.inverse_transform(values)
         is_sound = np.abs(cells) <= min(float(np.finfo(values.dtype).max), 1e150)
     else:
         assert isinstance(encoder, CategoryEncoder)
@@ -107,7 +107,7 @@ def _allowed(encoder: CategoryEncoder) -> Array:
     return np.asarray(owners == entries[:, None])
 
 
-def _by_track(field: Field, cells: Array, timeline: Timeline) -> dict[Track, Array]:
+def _by_track(field: Field, cells: Array, timeline: GeneratedSeries) -> dict[Track, Array]:
     """A field of several columns holds their entries side by side."""
     tracks = field.tracks
     if len(tracks) == 1:

@@ -14,9 +14,9 @@ from nncli.inference.generation.causality import is_causal
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.rollout import roll_out
 from nncli.inference.generation.sampling import Sampling
-from nncli.inference.generation.timeline import Cells, Timeline
+from nncli.inference.generation.timeline import Cells, GeneratedSeries
 from nncli.inference.saved_model import SavedModel
-from nncli.sources.columns.column import Column, FileRows, Origin
+from nncli.sources.columns.column import Column, FileRows, RowOrigin
 from nncli.sources.source import Source
 from nncli.wording import counted, quoted
 
@@ -27,8 +27,8 @@ class _Prompt(Source):
         self._tokens = np.array(tokens, object)
 
     @property
-    def origin(self) -> Origin:
-        return Origin([FileRows(self.name, len(self._tokens))])
+    def origin(self) -> RowOrigin:
+        return RowOrigin([FileRows(self.name, len(self._tokens))])
 
     def _read(self, name: str) -> Column:
         return Cells(name, self.origin, self._tokens)
@@ -57,7 +57,7 @@ def continue_text(
     _check_length(saved, feedback, len(tokens), "word" if is_by_word else "character")
     rows = np.arange(len(tokens))
     series = Series(rows, rows < 0, rows[:1])
-    timeline = Timeline(feedback, _Prompt(column, tokens), series, steps)
+    timeline = GeneratedSeries(feedback, _Prompt(column, tokens), series, steps)
 
     def pieces() -> Iterator[str]:
         is_parted = is_by_word and bool(prompt[-1:].strip())

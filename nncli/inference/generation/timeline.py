@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder
-from nncli.data.encoders.base import each
+from nncli.data.encoders.base import map_checked
 from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError
 from nncli.inference.generation.feedback import Feedback, Field, Track
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, Kind, Origin
+from nncli.sources.columns.column import ArrayColumn, Column, Kind, RowOrigin
 from nncli.sources.columns.notation import Notation
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 from nncli.wording import counted, quoted
 
 
@@ -31,7 +31,7 @@ class Cells(ArrayColumn):
 
 
 @dataclass(frozen=True)
-class _Picked(Origin):
+class _Picked(RowOrigin):
     """Some rows of a source, so that a bad cell is reported where the file has it."""
 
     rows: Array
@@ -40,7 +40,7 @@ class _Picked(Origin):
         return super().describe(int(self.rows[row]))
 
 
-class Timeline:
+class GeneratedSeries:
     """Each track is `[series, place, ...]`. Step 0 is at the place `feedback.depth`.
 
     A series ends at its last row with a value to feed back. Rows after that give other columns.
@@ -51,7 +51,7 @@ class Timeline:
     ) -> None:
         self.feedback, self.source, self._series = feedback, source, series
         read = feedback.read
-        columns = dict(zip(read, each(source.column, read.values()), strict=True))
+        columns = dict(zip(read, map_checked(source.column, read.values()), strict=True))
         is_blank = np.logical_and.reduce(
             [_blank(columns[track], track) for track in read if track in feedback.predicted]
         )
@@ -95,7 +95,7 @@ class Timeline:
         for field in feedback.inputs:
             needed = last_pass + field.options.end - feedback.ahead
             for track, name in field.tracks.items():
-                is_given = track in feedback.predicted or track[0] == folded(group or "")
+                is_given = track in feedback.predicted or track[0] == normalized_name(group or "")
                 if not is_given and needed > self.future.min():
                     blank = quoted(feedback.predicted.values())
                     ahead = counted(self.future.min(), "row")

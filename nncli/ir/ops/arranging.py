@@ -9,7 +9,7 @@ import numpy as np
 
 from nncli.ir.graph import Operand, Value
 from nncli.ir.ops.arithmetic import constant, unify
-from nncli.ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, Unslice
+from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from nncli.ir.primitives.windows import Windows
 from nncli.ir.types import Shape, ShapeError, Type, broadcast_shapes, is_one, negative_axis, show
 from nncli.unknown import Unknown
@@ -126,7 +126,7 @@ def pad(x: Value, axis: int, width: int, fill: float = 0) -> Value:
     """`width` more entries at each end of an axis."""
     axis = negative_axis(axis, x.shape)
     size = x.shape[axis]
-    return Unslice(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
+    return Pad(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
 
 
 def windows(x: Value, axis: int, size: int, stride: int) -> Value:

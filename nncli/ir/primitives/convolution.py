@@ -29,7 +29,7 @@ def _sums_rows(dy: Value, operand: Value) -> bool:
 
 
 @dataclass(frozen=True)
-class Convolve(Primitive, name="convolve"):
+class Conv(Primitive, name="convolve"):
     """(image, filters) to features."""
 
     geometry: Geometry
@@ -49,12 +49,12 @@ class Convolve(Primitive, name="convolve"):
             lines[...] = result
 
     def gradient(self, dy: Value, y: Value, image: Value, filters: Value) -> tuple[Value, Value]:
-        by_filters = Correlate(self.geometry, _sums_rows(dy, filters))(image, dy)
-        return Spread(self.geometry)(dy, filters), by_filters
+        by_filters = ConvFilterGrad(self.geometry, _sums_rows(dy, filters))(image, dy)
+        return ConvTranspose(self.geometry)(dy, filters), by_filters
 
 
 @dataclass(frozen=True)
-class Spread(Primitive, name="spread"):
+class ConvTranspose(Primitive, name="spread"):
     """(features, filters) to an image: the transposed convolution."""
 
     geometry: Geometry
@@ -77,15 +77,15 @@ class Spread(Primitive, name="spread"):
             turned = turned.reshape(len(taps), -1, *turned.shape[3:])
             spacing, before = tuple(x.spacing for x in met), tuple(max(-x.start, 0) for x in met)
             shapes = given.shape[1:], turned.shape[1:], pixels.shape[1:]
-            Convolve(Geometry(*shapes, (1, 1), spacing, before)).compute(pixels, given, turned)
+            Conv(Geometry(*shapes, (1, 1), spacing, before)).compute(pixels, given, turned)
 
     def gradient(self, dy: Value, y: Value, features: Value, filters: Value) -> tuple[Value, Value]:
-        by_filters = Correlate(self.geometry, _sums_rows(dy, filters))(dy, features)
-        return Convolve(self.geometry)(dy, filters), by_filters
+        by_filters = ConvFilterGrad(self.geometry, _sums_rows(dy, filters))(dy, features)
+        return Conv(self.geometry)(dy, filters), by_filters
 
 
 @dataclass(frozen=True)
-class Correlate(Primitive, name="correlate"):
+class ConvFilterGrad(Primitive, name="correlate"):
     """(image, features) to filters."""
 
     geometry: Geometry
@@ -107,4 +107,4 @@ class Correlate(Primitive, name="correlate"):
             totals[0 if self.rows else chunk.start] += lines.sum(0) if len(lines) > 1 else lines[0]
 
     def gradient(self, dy: Value, y: Value, image: Value, features: Value) -> tuple[Value, Value]:
-        return Spread(self.geometry)(features, dy), Convolve(self.geometry)(image, dy)
+        return ConvTranspose(self.geometry)(features, dy), Conv(self.geometry)(image, dy)

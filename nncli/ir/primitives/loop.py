@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncli.ir import ops
-from nncli.ir.autodiff import pull_back
+from nncli.ir.autodiff import vjp
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.subgraphs import (
@@ -118,7 +118,7 @@ class Loop(Control, name="loop"):
                 sequences[seeds[-1][1]] = cotangent
 
         asked = [at for at in range(self.carries, len(body.inputs)) if wanted[at + 1]]
-        found = pull_back(seeds, [body.inputs[at] for at in carried + asked])
+        found = vjp(seeds, [body.inputs[at] for at in carried + asked])
         parts = {at: found[body.inputs[at]] for at in asked if body.inputs[at] in found}
         nexts = [found.get(x) or ops.full(x.type, 0) for x in (body.inputs[at] for at in carried)]
         summed = [at for at in parts if not self.is_sequence(at)]

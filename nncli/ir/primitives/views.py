@@ -81,11 +81,11 @@ class Slice(View, name="slice"):
         return x[(..., picked, *(slice(None),) * (-1 - self.axis))]
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (Unslice(self, x.shape[self.axis])(dy),)
+        return (Pad(self, x.shape[self.axis])(dy),)
 
 
 @dataclass(frozen=True)
-class Unslice(Primitive, name="unslice"):
+class Pad(Primitive, name="unslice"):
     """`fill`, `size` long on the slice's axis, with the operand in the slice's place."""
 
     place: Slice

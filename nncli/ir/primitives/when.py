@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.ir import ops
-from nncli.ir.autodiff import pull_back
+from nncli.ir.autodiff import vjp
 from nncli.ir.graph import Graph, Node, Value, rewrite
 from nncli.ir.interpreter import interpret
 from nncli.ir.subgraphs import (
@@ -86,7 +86,7 @@ class When(Control, name="when"):
                 seeds.append((value, argument(value.type)))
                 operands[seeds[-1][1]] = cotangent, packed
         sources = [x for x, needed in zip(body.inputs, wanted[1:], strict=True) if needed]
-        found = pull_back(seeds, sources)
+        found = vjp(seeds, sources)
         if not found:
             return [None] * len(node.inputs)
 

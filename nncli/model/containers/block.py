@@ -12,7 +12,7 @@ from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir.graph import Value
 from nncli.model.budget import DEEPEST
 from nncli.model.containers.inverse import back_through
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import OneOrMany, OptionError, Options, Raw, Text, check_keys
@@ -22,7 +22,7 @@ _NODE_KEYS = ("type", "from", "repeat")
 
 
 class _Group(Layer):
-    def invert(self, part: Part, y: Value) -> Value | None:
+    def invert(self, part: ModuleNode, y: Value) -> Value | None:
         return part.ends and back_through(part, part.ends, y)
 
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir import noise, ops
-from nncli.ir.graph import Value, rewrite, upstream
+from nncli.ir.graph import Value, rewrite, toposort
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.primitives.indexing import Gather
 from nncli.ir.subgraphs import argument, made_after
 from nncli.ir.types import ShapeError, Type
-from nncli.ir.vmap import Slices, stacks_of
+from nncli.ir.vmap import Vmap, stacks_of
 from nncli.model.containers import stepping
 from nncli.model.containers.inverse import back_through
-from nncli.model.fitted import Site
-from nncli.model.modules import Part, Update, joined
+from nncli.model.fitted import FitTask
+from nncli.model.modules import ModuleNode, Update, joined
 from nncli.model.namespace import Level
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
@@ -31,9 +31,9 @@ Change = Callable[[Value], Value]
 class _Built:
     """The body, built once: for all slices, or for one copy."""
 
-    part: Part
+    part: ModuleNode
     updates: list[Update]
-    sites: list[Site]
+    fit_tasks: list[FitTask]
     cuts: frozenset[str]
 
     @property
@@ -61,7 +61,7 @@ class Clone(Layer):
         if x is None or not x.shape:
             self._build(scope, None, scope.key)  # for its faults
             advice = "cut a picture into fields with `patches`"
-            raise ShapeError("a scalar has no slices", help=advice) if x else NncliError.of([])
+            raise ShapeError("a scalar has no slices", help=advice) if x else AlreadyReported()
         one, place = argument(x.type.reshaped(x.shape[1:])), argument(Type((), "int64"))
         key, given = noise.derive(scope.key, place), {one: x, place: ops.arange(x.shape[0])}
         if dict(scope.builder.mode.copies).get(scope.family, self.copies):
@@ -71,7 +71,7 @@ class Clone(Layer):
             scope = replace(scope, perturbation=own)
         built, slices = self._build(scope, one, key), _slices(given, pooled=True)
         _stack_parts(slices, stepping.inner_parts(scope.part.nodes))
-        scope.builder.sites += [_pooled(site, slices) for site in built.sites]
+        scope.builder.fit_tasks += [_pooled(site, slices) for site in built.fit_tasks]
         for tensor, change, trigger in built.updates:
             shared = _remade(change, tensor.value, lambda each: _common(slices, each))
             scope.builder.updates.append((tensor, shared, slices.mapped(trigger)))
@@ -80,18 +80,22 @@ class Clone(Layer):
 
     def _build(self, scope: Scope, one: Value | None, key: Value) -> _Built:
         builder, part = scope.builder, scope.part
-        updates, sites, failures = len(builder.updates), len(builder.sites), builder.failures
-        given = Part(joined(part.path, "input"), "input", None, one, "result", reads=[part])
+        updates, fit_tasks, failures = (
+            len(builder.updates),
+            len(builder.fit_tasks),
+            builder.failures,
+        )
+        given = ModuleNode(joined(part.path, "input"), "input", None, one, "result", reads=[part])
         level = Level(scope.visible)
         level.add("input", given)
         last = builder.nodes(replace(scope, key=key), self.body, level)
         given.is_enclosed = True
         cuts = (x for x in builder.mode.cut if f"{x}.".startswith(f"{part.path}."))
         cut_inside = frozenset(path.removeprefix(part.path) for path in cuts)
-        built = _Built(part, builder.updates[updates:], builder.sites[sites:], cut_inside)
-        del builder.updates[updates:], builder.sites[sites:]
+        built = _Built(part, builder.updates[updates:], builder.fit_tasks[fit_tasks:], cut_inside)
+        del builder.updates[updates:], builder.fit_tasks[fit_tasks:]
         if one and (builder.failures > failures or not (last and last.value)):
-            raise NncliError.of([])
+            raise AlreadyReported()
         part.body_ends = (one, last.value) if one and last and last.value else None
         return built
 
@@ -118,7 +122,7 @@ class Clone(Layer):
         order = [number for group in alike.values() for number in group]
         return _picked(ops.concat(stacks, 0), np.argsort(order).tolist())
 
-    def invert(self, part: Part, y: Value) -> Value:
+    def invert(self, part: ModuleNode, y: Value) -> Value:
         copies = [part] if part.body_ends else part.nodes
         one = argument(y.type.reshaped(y.shape[1:]))
         assert copies[0].body_ends
@@ -126,23 +130,23 @@ class Clone(Layer):
         return _slices({one: y} | _tensor_stacks(copies), pooled=False)[x]
 
 
-def _slices(given: dict[Value, Value], *, pooled: bool) -> Slices:
+def _slices(given: dict[Value, Value], *, pooled: bool) -> Vmap:
     """The first of `given` is the slice, which was made before all that is mapped."""
     one, stack = next(iter(given.items()))
-    return Slices(stack.shape[0], given, made_after(one), pooled)
+    return Vmap(stack.shape[0], given, made_after(one), pooled)
 
 
 def _together(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> Value:
     """The first copy's graph serves all, with their tensors stacked."""
     first, parts = copies[0], [copy.part for copy in copies]
     slices = _slices(given | _tensor_stacks(parts), pooled=False)
-    for same in zip(*(copy.sites for copy in copies), strict=True):
+    for same in zip(*(copy.fit_tasks for copy in copies), strict=True):
         owners = tuple(owner for site in same for owner in site.owners)
         values = {
             name: ops.reshape(slices[value], (len(owners), *value.shape[1:]))
             for name, value in same[0].values.items()
         }
-        scope.builder.sites.append(replace(same[0], owners=owners, values=values))
+        scope.builder.fit_tasks.append(replace(same[0], owners=owners, values=values))
     for number, copy in enumerate(copies):
 
         def own(value: Value, number: int = number) -> Value:
@@ -162,16 +166,16 @@ def _together(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> 
     return slices[first.part.body_ends[1]]
 
 
-def _tensor_stacks(copies: Sequence[Part]) -> dict[Value, Value]:
+def _tensor_stacks(copies: Sequence[ModuleNode]) -> dict[Value, Value]:
     same = zip(*(copy.tensors() for copy in copies), strict=True)
     return stacks_of({each[0].value: [tensor.value for tensor in each] for each in same})
 
 
-def _stack_parts(slices: Slices, parts: list[Part]) -> None:
+def _stack_parts(slices: Vmap, parts: list[ModuleNode]) -> None:
     stepping.seen_from_outside(parts, [slices[value] for value in stepping.values_of(parts)])
 
 
-def _pooled(site: Site, slices: Slices) -> Site:
+def _pooled(site: FitTask, slices: Vmap) -> FitTask:
     def pooled(value: Value) -> Value:
         copies, places, entries = value.shape
         stack = slices[value]
@@ -185,7 +189,7 @@ def _picked(stack: Value, numbers: list[int]) -> Value:
     return ops.lookup(stack, ops.constant(numbers))
 
 
-def _common(slices: Slices, value: Value) -> Value:
+def _common(slices: Vmap, value: Value) -> Value:
     mapped = slices.mapped(value)
     return ops.mean(mapped, 0) if len(mapped.shape) > len(value.shape) else mapped
 
@@ -196,7 +200,7 @@ def _remade(change: Change, buffer: Value, outside: Change) -> Change:
     new = change(old)
     reads_old = {old}
     read: dict[Value, Value] = {}
-    for node in upstream([new]):
+    for node in toposort([new]):
         if not reads_old.isdisjoint(node.inputs):
             reads_old.update(node.outputs)
             read |= {x: outside(x) for x in node.inputs if x not in reads_old}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from nncli.diagnostics import NncliError, Note
+from nncli.diagnostics import AlreadyReported, NncliError, Note
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.primitives.views import Reshape, Transpose
 from nncli.ir.types import show
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
 from nncli.recipe.options import Text
@@ -27,7 +27,7 @@ class Inverse(Layer):
     def build(self, scope: Scope, y: Value) -> Value:
         part = scope.visible.find(self.of, self.span("of"))
         if part.value is None:
-            raise NncliError.of([])
+            raise AlreadyReported()
         if part.ends and y.shape != (shape := part.ends[1].shape):
             advice = f"give it `from: {self.of}`"
             if y.type.size == part.ends[1].type.size:
@@ -55,7 +55,7 @@ class _NoInverse(Exception):
     """Its argument is the part that has none."""
 
 
-def inverted(part: Part, y: Value) -> Value:
+def inverted(part: ModuleNode, y: Value) -> Value:
     if part.definition and part.definition.repeats and part.ends:
         return back_through(part, part.ends, y)
     if x := part.definition and part.definition.layer.invert(part, y):
@@ -63,7 +63,7 @@ def inverted(part: Part, y: Value) -> Value:
     raise _NoInverse(part)
 
 
-def back_through(container: Part, ends: tuple[Value, Value], y: Value) -> Value:
+def back_through(container: ModuleNode, ends: tuple[Value, Value], y: Value) -> Value:
     """From the second of `ends` to the first, along the container's nodes and mere reshaping."""
     (start, value), nodes = ends, container.nodes
     while True:
@@ -78,7 +78,9 @@ def back_through(container: Part, ends: tuple[Value, Value], y: Value) -> Value:
         else:
             made = (node for node in container.nodes if node.path == value.node.origin.path)
             stuck = next(made, container)
-            raise _NoInverse(Part(stuck.path, "expression", value.node.origin.span or stuck.span))
+            raise _NoInverse(
+                ModuleNode(stuck.path, "expression", value.node.origin.span or stuck.span)
+            )
 
 
 def _rearranged_back(value: Value, y: Value) -> Value:

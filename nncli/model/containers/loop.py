@@ -8,13 +8,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, PrivateAttr
 
-from nncli.diagnostics import NncliError, Note, Span
+from nncli.diagnostics import AlreadyReported, NncliError, Note, Span
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.looping import LoopBuilder
 from nncli.ir.types import show
 from nncli.model.containers import stepping
-from nncli.model.modules import Part, joined
+from nncli.model.modules import ModuleNode, joined
 from nncli.model.namespace import Level, Namespace
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
@@ -36,7 +36,7 @@ class State(Options):
     """Its value after a step, from the body's nodes."""
 
 
-class Course(Options):
+class LoopOptions(Options):
     """What a loop runs over, and for how long. A `use` of the loop may give these again."""
 
     over: dict[Text, Expr | None] = Field(default_factory=dict)
@@ -52,7 +52,7 @@ class Course(Options):
 
 
 @layer("loop")
-class Loop(Course, Layer):
+class LoopLayer(LoopOptions, Layer):
     """Runs its body step by step. Its value is the last node, stacked over the steps.
 
     `NAME.NODE` is any body node stacked, `NAME.STATE` a final state, and `NAME.steps` the steps
@@ -71,7 +71,7 @@ class Loop(Course, Layer):
     """What the expressions that a `use` brought can see, by their ids."""
 
     def reused(self, changes: Item, site: Scope) -> Self:
-        new: Course = site.builder.checked(Course, changes, site.names)
+        new: LoopOptions = site.builder.checked(LoopOptions, changes, site.names)
         states = dict(self.state)
         for name, state in new.state.items():
             given = {key: getattr(state, key) for key in state.model_fields_set} if state else {}
@@ -98,7 +98,7 @@ class Loop(Course, Layer):
             loop = self._open(scope, over, states)
         values = [*loop.slices, *loop.states] if loop else [None] * (len(over) + len(states))
         own = {
-            name: Part(
+            name: ModuleNode(
                 joined(scope.part.path, name), "input", None, x, "result", reads=[scope.part]
             )
             for name, x in zip([*over, *states], values, strict=True)
@@ -119,7 +119,7 @@ class Loop(Course, Layer):
                 self._at(inside, self.until, own | nodes), self.until, "until"
             )
         if not (loop and last) or scope.builder.failures > failures:
-            raise NncliError.of([])
+            raise AlreadyReported()
 
         for part, source in zip(own.values(), loop.sources, strict=True):
             part.sources.append(source)
@@ -134,7 +134,7 @@ class Loop(Course, Layer):
         return results.stacks[-1]
 
     def _at(
-        self, scope: Scope, expression: Expression, more: dict[str, Part] | None = None
+        self, scope: Scope, expression: Expression, more: dict[str, ModuleNode] | None = None
     ) -> Scope:
         """The scope where an expression was written."""
         visible = self._sites.get(id(expression), scope.visible)
@@ -203,7 +203,7 @@ class Loop(Course, Layer):
         start = self._at(scope, state.init).evaluate(state.init)
         return start if state.size is None else ops.broadcast(start, state.size)
 
-    def _next(self, scope: Scope, name: str, state: State, parts: dict[str, Part]) -> Value:
+    def _next(self, scope: Scope, name: str, state: State, parts: dict[str, ModuleNode]) -> Value:
         if state.next is None:
             raise NncliError(f"the state `{name}` needs `next`", help="add `next: NODE`")
         value, before = self._at(scope, state.next, parts).evaluate(state.next), parts[name].value
@@ -222,7 +222,7 @@ class Loop(Course, Layer):
 _OUTER_NAMES = "leave it out of `over`: the body sees outer names as they are"
 
 
-def _with(outer: Namespace, parts: dict[str, Part]) -> Namespace:
+def _with(outer: Namespace, parts: dict[str, ModuleNode]) -> Namespace:
     level = Level(outer)
     for name, part in parts.items():
         level.add(name, part)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import PrivateAttr
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.indexing import CheckIndex
 from nncli.ir.types import ORIGIN, show
-from nncli.model.modules import Part
+from nncli.model.modules import ModuleNode
 from nncli.model.namespace import Namespace
 from nncli.model.registry import Layer
 from nncli.model.scope import Scope
@@ -77,19 +77,19 @@ def steps_taken(scope: Scope, lengths: Value | None, steps: int) -> Value | None
     return ops.mask(scope.alive, lengths or ops.constant(steps))
 
 
-def inner_parts(containers: Iterable[Part]) -> list[Part]:
+def inner_parts(containers: Iterable[ModuleNode]) -> list[ModuleNode]:
     """Those with a value for each step or case. A tensor is the same everywhere."""
     parts = [inner for part in containers for inner in part.walk()]
     if any(part.value is None for part in parts):
-        raise NncliError.of([])
+        raise AlreadyReported()
     return [part for part in parts if part.tensor is None]
 
 
-def values_of(parts: Iterable[Part]) -> list[Value]:
+def values_of(parts: Iterable[ModuleNode]) -> list[Value]:
     return [part.value for part in parts if part.value]
 
 
-def seen_from_outside(parts: Iterable[Part], values: Iterable[Value]) -> None:
+def seen_from_outside(parts: Iterable[ModuleNode], values: Iterable[Value]) -> None:
     for part, value in zip(parts, values, strict=True):
         part.inner_values += values_of([part])
         part.value, part.is_enclosed = value, True

@@ -8,13 +8,13 @@ from typing import Self
 
 from pydantic import model_validator
 
-from nncli.diagnostics import NncliError, Note
+from nncli.diagnostics import AlreadyReported, NncliError, Note
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.when import only_where
 from nncli.ir.types import show
 from nncli.model.containers import stepping
-from nncli.model.modules import Part, joined
+from nncli.model.modules import ModuleNode, joined
 from nncli.model.namespace import Level
 from nncli.model.registry import Layer, layer
 from nncli.model.scope import Scope
@@ -56,7 +56,7 @@ class Switch(Layer):
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
         level, path = Level(scope.visible), joined(scope.part.path, "input")
-        level.add("input", Part(path, "input", None, inputs[0], "result", reads=[scope.part]))
+        level.add("input", ModuleNode(path, "input", None, inputs[0], "result", reads=[scope.part]))
         left = scope.alive or ops.constant(True)
         cases = []
         for name, case in self.cases.items():
@@ -76,7 +76,7 @@ class Switch(Layer):
 
 
 def _build_case(scope: Scope, case: Case, picked: Value, given: Value | None) -> None:
-    parts: list[Part] = []
+    parts: list[ModuleNode] = []
 
     def build() -> list[Value]:
         scope.part.value = scope.body(case.body, {"input": given})
@@ -86,11 +86,11 @@ def _build_case(scope: Scope, case: Case, picked: Value, given: Value | None) ->
     stepping.seen_from_outside(parts, only_where(picked, build))
 
 
-def _joined(cases: list[Part]) -> Value:
+def _joined(cases: list[ModuleNode]) -> Value:
     """Each row is zero in all cases but its own."""
     values = stepping.values_of(cases)
     if len(values) < len(cases):
-        raise NncliError.of([])
+        raise AlreadyReported()
     first, *others = values
     for case, value in zip(cases, values, strict=True):
         if value.shape != first.shape:

@@ -13,7 +13,7 @@ from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 
-class Slips:
+class YamlErrors:
     def __init__(self, text: str, file: str, report: Report, prefix: str) -> None:
         self.text, self.file, self.report = text, file, report
         self.indent = len(prefix)
@@ -76,11 +76,11 @@ class Slips:
         opened = error.context_mark or mark
         assert mark and opened
         span = self.span(mark.line, mark.column, 1)
-        before, culprit = span.text[: span.column - 1], span.text[span.column - 1 : span.column]
+        before, nan_source = span.text[: span.column - 1], span.text[span.column - 1 : span.column]
         opened_here = len(re.findall(r"[\[{]", before)) - len(re.findall(r"[]}]", before))
         in_brackets = opened_here > 0 or "flow" in context
 
-        if culprit == "\t":
+        if nan_source == "\t":
             return NncliError("YAML doesn't allow a tab here", span, help="use spaces")
         if span.text.startswith("```"):
             fence = self.span(mark.line, 0, 3)
@@ -100,8 +100,8 @@ class Slips:
             return NncliError("this quote is never closed", span, help="add the closing quote")
         if (
             "flow" in context
-            and (mark.line > opened.line or not culprit)
-            and culprit not in ("[", "{")
+            and (mark.line > opened.line or not nan_source)
+            and nan_source not in ("[", "{")
         ):
             closing = "}" if "mapping" in context else "]"
             return NncliError(
@@ -117,7 +117,7 @@ class Slips:
             return NncliError(message, replace(span, length=len(glob)), help=f'quote it: "{glob}"')
         if (
             in_brackets
-            and culprit in ("[", "{")
+            and nan_source in ("[", "{")
             and (column := _start_of_value(before)) is not None
         ):
             return self.missed_quote(replace(span, column=column + 1), "a bracket")

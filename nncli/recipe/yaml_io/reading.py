@@ -17,7 +17,7 @@ import yaml
 from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, suggest
 from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io.core_schema import SCALARS
-from nncli.recipe.yaml_io.errors import Slips
+from nncli.recipe.yaml_io.errors import YamlErrors
 
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 64
@@ -38,7 +38,7 @@ def parse_yaml(
     return None
 
 
-class _Builder(Slips):
+class _Builder(YamlErrors):
     def __init__(self, text: str, file: str, folder: Path, report: Report, prefix: str) -> None:
         super().__init__(text, file, report, prefix)
         self.folder = folder

@@ -37,7 +37,7 @@ class TextFormat:
     """That of typed time stamps, which are spelt in UTC."""
 
 
-class Misfit(NamedTuple):
+class UnreadableCell(NamedTuple):
     """Some of a column's distinct texts cannot be read, for one reason."""
 
     flags: Array
@@ -64,7 +64,7 @@ class FileRows:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RowOrigin:
     """The files that a source's rows came from, in order."""
 
     files: Sequence[FileRows]
@@ -126,7 +126,7 @@ class Column(ABC):
     mapped = False
     """Whether the values are a memory map."""
 
-    def __init__(self, name: str, origin: Origin, row_shape: tuple[int, ...]) -> None:
+    def __init__(self, name: str, origin: RowOrigin, row_shape: tuple[int, ...]) -> None:
         self.name = name
         self.origin = origin
         self.row_shape = row_shape
@@ -156,7 +156,7 @@ class Column(ABC):
     def labels(self) -> Labels: ...
 
     @abstractmethod
-    def spelt(self) -> Array:
+    def raw_text(self) -> Array:
         """Every row as the file has it."""
 
     @abstractmethod
@@ -174,18 +174,18 @@ class Column(ABC):
         """Whether its numbers are spelt as codes are: whole, and some like `010`."""
         return False
 
-    def find(self, values: Array, rows: Array, test: EntryTest) -> Fault | None:
+    def find(self, values: Array, rows: Array, test: EntryTest) -> BadCell | None:
         """The first entry in `rows` that passes `test`."""
         found = rows[rows_where(values, rows, test)]
         if not len(found):
             return None
         first = found.min(keepdims=True)
         row, entry = int(first[0]), int(test(flat_rows(values, first)).argmax())
-        return Fault(self.origin.describe(row), self.name, self.cell(row, entry), len(found))
+        return BadCell(self.origin.describe(row), self.name, self.cell(row, entry), len(found))
 
 
 @dataclass(frozen=True)
-class Fault:
+class BadCell:
     """The first of a column's bad cells."""
 
     place: str
@@ -207,7 +207,7 @@ class ArrayColumn(Column):
     """Numbers or booleans that their file has typed."""
 
     def __init__(
-        self, name: str, origin: Origin, array: Array, *, boolean: bool = False, unit: str = ""
+        self, name: str, origin: RowOrigin, array: Array, *, boolean: bool = False, unit: str = ""
     ) -> None:
         """Durations have a `unit`."""
         super().__init__(name, origin, array.shape[1:])
@@ -245,7 +245,7 @@ class ArrayColumn(Column):
         distinct = np.unique(np.concatenate(parts))
         return Labels(self._array, distinct, [self._label(value) for value in distinct])
 
-    def spelt(self) -> Array:
+    def raw_text(self) -> Array:
         return self._array
 
     def cell(self, row: int, entry: int) -> str:

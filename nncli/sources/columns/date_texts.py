@@ -9,7 +9,7 @@ import numpy as np
 from nncli.sources.arrow import Cells, matches
 from nncli.sources.chunks import Array
 from nncli.sources.columns import date_syntax as dates
-from nncli.sources.columns.column import AS_TEXT, Misfit, TextFormat
+from nncli.sources.columns.column import AS_TEXT, TextFormat, UnreadableCell
 from nncli.sources.columns.notation import FIRST_YEAR, Notation, Zone
 from nncli.sources.columns.number_syntax import MISSING
 
@@ -42,7 +42,7 @@ class DateTexts:
             )
         return self._parsed[key]
 
-    def read(self, trained: Notation | None) -> tuple[Array, list[Misfit]]:
+    def read(self, trained: Notation | None) -> tuple[Array, list[UnreadableCell]]:
         """A stated order goes before that of training, and that before the column's own."""
         notation = trained or self.notation
         orders = (self._stated_order, notation.day_first, self.notation.day_first)
@@ -56,23 +56,27 @@ class DateTexts:
         if (is_unread := np.isnan(days) & ~matches(self._texts, MISSING)).any():
             if day_first is None:
                 is_either = is_unread & dates.has_either_order(self._texts)
-                misfits += [Misfit(is_either, "may have its day or its month first", _SET_ORDER)]
+                misfits += [
+                    UnreadableCell(is_either, "may have its day or its month first", _SET_ORDER)
+                ]
             else:
                 is_flipped = is_unread & ~np.isnan(self.days(not day_first))
                 first = "day" if day_first else "month"
                 problem = f"is not a date with its {first} first, as in {whose}"
                 advice = f"correct it, or if the whole file has the other order, {_SET_ORDER}"
-                misfits += [Misfit(is_flipped, problem, advice)]
+                misfits += [UnreadableCell(is_flipped, problem, advice)]
             advice = f'correct it, or set `data.date_format` to fit, as in "%d/%m/%Y"; {AS_TEXT}'
-            misfits += [Misfit(is_unread, "is not a date", advice)]
+            misfits += [UnreadableCell(is_unread, "is not a date", advice)]
         # A time in UTC reads the same with its zone and without.
         if notation.zone == "none":
             problem = f"has a time zone, but {whose} have none"
             advice = "give the time as a clock of the training rows showed it, without a zone"
-            misfits += [Misfit(self._zones["offset"], problem, advice)]
+            misfits += [UnreadableCell(self._zones["offset"], problem, advice)]
         if notation.zone == "offset":
             problem = f"has no time zone, but {whose} have one"
-            misfits += [Misfit(self._zones["none"], problem, "add its offset, such as `+01:00`")]
+            misfits += [
+                UnreadableCell(self._zones["none"], problem, "add its offset, such as `+01:00`")
+            ]
         return days, misfits
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Kind, Origin
+from nncli.sources.columns.column import Column, Kind, RowOrigin
 from nncli.sources.columns.notation import Notation
 
 SUFFIXES = (
@@ -26,7 +26,11 @@ class PictureColumn(Column):
     """Picture files, which only an `image` field can read."""
 
     def __init__(
-        self, name: str, origin: Origin, paths: Sequence[str], contents: Sequence[bytes | None] = ()
+        self,
+        name: str,
+        origin: RowOrigin,
+        paths: Sequence[str],
+        contents: Sequence[bytes | None] = (),
     ) -> None:
         """A row's content goes before its path. A row with neither is blank."""
         super().__init__(name, origin, ())
@@ -55,7 +59,7 @@ class PictureColumn(Column):
         pairs = zip(self._paths, self._contents, strict=True)
         return np.array([not (path or content) for path, content in pairs], bool)
 
-    def spelt(self) -> Array:
+    def raw_text(self) -> Array:
         return np.array(self._paths, str)
 
     def cell(self, row: int, entry: int) -> str:

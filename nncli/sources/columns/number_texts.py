@@ -10,7 +10,7 @@ import numpy as np
 from nncli.sources.arrow import Cells, from_numpy, matches
 from nncli.sources.chunks import Array
 from nncli.sources.columns import units
-from nncli.sources.columns.column import AS_TEXT, Misfit, TextFormat
+from nncli.sources.columns.column import AS_TEXT, TextFormat, UnreadableCell
 from nncli.sources.columns.notation import Notation
 from nncli.sources.columns.number_syntax import (
     AMOUNT,
@@ -86,7 +86,7 @@ class NumberTexts:
     def blanks(self, notation: Notation) -> Array:
         return np.asarray(matches(self._texts, MISSING) & ~(self._is_dash & notation.dash_is_zero))
 
-    def read(self, trained: Notation | None) -> tuple[Array, list[Misfit]]:
+    def read(self, trained: Notation | None) -> tuple[Array, list[UnreadableCell]]:
         """Each text gets one value, whatever the other texts are, or else it is a misfit."""
         notation = self._agreed(trained)
         values, in_doubt = self._digits(self._format.stated_decimal or notation.decimal)
@@ -99,25 +99,27 @@ class NumberTexts:
         problem, help = units.mismatch(notation, whose)
         is_odd_dash = self._is_dash & (self.notation.dash_is_zero > notation.dash_is_zero)
         misfits = [
-            Misfit(is_unread & self._is_number, "is not a number", _SET_DECIMAL),
-            Misfit(
+            UnreadableCell(is_unread & self._is_number, "is not a number", _SET_DECIMAL),
+            UnreadableCell(
                 is_unread & matches(self._texts, AMOUNT),
                 "is not a number",
                 f"write it as the other numbers of the column are written; {AS_TEXT}",
             ),
-            Misfit(
+            UnreadableCell(
                 is_unread | (is_foreign & ~self.lookalikes()),
                 "is not a number",
                 f"correct it or leave it blank; {AS_TEXT}",
             ),
-            Misfit(is_foreign, problem, f"{help}; {AS_TEXT}"),
-            Misfit(
+            UnreadableCell(is_foreign, problem, f"{help}; {AS_TEXT}"),
+            UnreadableCell(
                 in_doubt,
                 "is in doubt: the file's decimal mark is not that of the training rows",
                 _SET_DECIMAL,
             ),
-            Misfit(self._unsettled_points(trained), "may have a point for thousands", _SET_DECIMAL),
-            Misfit(
+            UnreadableCell(
+                self._unsettled_points(trained), "may have a point for thousands", _SET_DECIMAL
+            ),
+            UnreadableCell(
                 is_odd_dash & notation.is_recorded,
                 "may be 0, as in accounts, or a blank, as in the training rows",
                 "write 0, or leave it empty",

@@ -13,7 +13,7 @@ from nncli.sources.arrow import Cells, from_numpy, from_texts, matches, to_numpy
 from nncli.sources.chunks import Array
 from nncli.sources.columns import date_syntax as dates
 from nncli.sources.columns import number_syntax as notation
-from nncli.sources.columns.column import Column, Kind, Labels, Origin, TextFormat
+from nncli.sources.columns.column import Column, Kind, Labels, RowOrigin, TextFormat
 from nncli.sources.columns.date_texts import DateTexts
 from nncli.sources.columns.notation import Notation
 from nncli.sources.columns.number_texts import NumberTexts
@@ -28,7 +28,7 @@ class TextColumn(Column):
     def __init__(
         self,
         name: str,
-        origin: Origin,
+        origin: RowOrigin,
         cells: Callable[[], Cells],
         shape: tuple[int, ...],
         format: TextFormat = TextFormat(),  # noqa: B008 (it is frozen)
@@ -96,7 +96,7 @@ class TextColumn(Column):
     def labels(self) -> Labels:
         return Labels(self._codes, None, self._distinct.to_pylist())
 
-    def spelt(self) -> Array:
+    def raw_text(self) -> Array:
         texts = np.array(self._filled.to_pylist(), dtype=np.dtypes.StringDType())
         longest = int(np.strings.str_len(texts).max(initial=1))
         return texts.astype(f"U{longest}").reshape(self._shape)

@@ -14,7 +14,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Origin, TextFormat
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.files import no_rows, read_bytes, reading, suffix
 from nncli.sources.source import Source
 
@@ -42,7 +42,7 @@ class ArraySource(Source):
         return cls(path.name, dict.fromkeys(names, path), date_format)
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         return (self._first or self.column(self.names[0])).origin
 
     def _read(self, name: str) -> Column:
@@ -61,7 +61,7 @@ class ArraySource(Source):
         return column
 
     def _typed(self, name: str, path: Path, array: Array) -> Column:
-        origin = Origin([FileRows(path.name, len(array), folder=path.parent)])
+        origin = RowOrigin([FileRows(path.name, len(array), folder=path.parent)])
         if array.dtype.kind in "biuf":
             return ArrayColumn(name, origin, array)
         if array.dtype.kind not in "SUM":

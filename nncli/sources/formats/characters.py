@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, Origin
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, RowOrigin
 from nncli.sources.columns.notation import Notation
 from nncli.sources.files import no_rows, read_utf8
 from nncli.sources.source import Source
@@ -28,7 +28,7 @@ class CharacterColumn(ArrayColumn):
             help="read it as a `category`; if the file is a table, end its name in .csv",
         )
 
-    def spelt(self) -> Array:
+    def raw_text(self) -> Array:
         return self._array.view("<U1")
 
     def cell(self, row: int, entry: int) -> str:
@@ -45,12 +45,12 @@ class CharacterSource(Source):
         texts = (read_utf8(path, encoding).decode() for path in paths)
         parts = [np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts]
         self._code_points = np.concatenate(parts)
-        self._origin = Origin(list(map(_file_rows, paths, parts)))
+        self._origin = RowOrigin(list(map(_file_rows, paths, parts)))
         if not len(self):
             raise no_rows(name)
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         return self._origin
 
     def column(self, name: str) -> Column:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nncli.diagnostics import NncliError
-from nncli.sources.columns.column import Column, FileRows, Origin
+from nncli.sources.columns.column import Column, FileRows, RowOrigin
 from nncli.sources.columns.image_column import SUFFIXES, PictureColumn
 from nncli.sources.files import reading
-from nncli.sources.source import Source, folded
+from nncli.sources.source import Source, normalized_name
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -31,17 +31,19 @@ class FolderSource(Source):
         if any(labels := [parts[0] if len(parts) > 1 else "" for parts in paths]):
             self._texts["label"] = labels
         names = ["image", *self._texts]
-        if alias is not None and folded(alias) not in names:
+        if alias is not None and normalized_name(alias) not in names:
             names.append(alias)
         super().__init__(str(root), names)
         files = self._texts["file"]
-        self._origin = Origin([FileRows(self.name, len(files), folder=root, row_names=files)])
+        self._origin = RowOrigin([FileRows(self.name, len(files), folder=root, row_names=files)])
         classes = set(labels) - {""}
-        are_splits = rules > 1 and len(classes) > 1 and set(map(folded, classes)) <= _SPLIT_NAMES
+        are_splits = (
+            rules > 1 and len(classes) > 1 and set(map(normalized_name, classes)) <= _SPLIT_NAMES
+        )
         self._split_names = ", ".join(sorted(classes)) if are_splits else ""
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         return self._origin
 
     def _read(self, name: str) -> Column:

@@ -66,6 +66,6 @@ def _with_values_as_text(data: bytes, path: Path) -> bytes:
                 f"{error.msg.lower()} at character {error.pos + 1}",
                 help='JSON Lines has one whole object on each line, as in {"x": 1, "y": "a"}',
             ) from error
-        spelt = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
-        records.append(json.dumps(spelt))
+        raw_text = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
+        records.append(json.dumps(raw_text))
     return "\n".join(records).encode()

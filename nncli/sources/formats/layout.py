@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 
 Row = Sequence[str]
 
@@ -30,7 +30,7 @@ def is_number(cell: str) -> bool:
 
 def hits(row: Row, wanted: Collection[str]) -> int:
     """How many of the `wanted` names, which are folded, the row holds."""
-    return sum(name in wanted for name in set(map(folded, row)))
+    return sum(name in wanted for name in set(map(normalized_name, row)))
 
 
 def find_header(rows: Sequence[Row], wanted: Collection[str]) -> int:

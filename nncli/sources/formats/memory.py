@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Origin
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin
 from nncli.sources.files import no_rows
 from nncli.sources.formats.tables import Sheet, TableSource
 from nncli.sources.source import Source
@@ -37,10 +37,10 @@ class MemorySource(Source):
             )
         if not (count := max(lengths.values(), default=0)):
             raise no_rows(_NAME)
-        self._origin = Origin([FileRows(_NAME, count)])
+        self._origin = RowOrigin([FileRows(_NAME, count)])
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         return self._origin
 
     def _read(self, name: str) -> Column:

@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 from nncli.diagnostics import NncliError
 from nncli.sources.arrow import Cells, from_numpy, to_numpy, whole
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Origin, TextFormat
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.columns.image_column import PictureColumn
 from nncli.sources.columns.notation import Zone
 from nncli.sources.columns.text_column import TextColumn
 from nncli.sources.files import reading
 from nncli.sources.formats.text_table import TextTable
-from nncli.sources.source import Source, find_column, folded
+from nncli.sources.source import Source, find_column, normalized_name
 
 _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 
@@ -89,11 +89,13 @@ class TableSource(Source):
         """`date_format` and `decimal` are the recipe's."""
         names: list[str] = []
         for sheet in sheets:
-            earlier = set(map(folded, names))
-            names += [each for each in sheet.table.column_names if folded(each) not in earlier]
+            earlier = set(map(normalized_name, names))
+            names += [
+                each for each in sheet.table.column_names if normalized_name(each) not in earlier
+            ]
         super().__init__(name, names)
         self._sheets = [(sheet, sheet.table.column_names) for sheet in sheets]
-        self._origin = Origin([sheet.rows for sheet in sheets])
+        self._origin = RowOrigin([sheet.rows for sheet in sheets])
         marks = {sheet.decimal for sheet in sheets} - {None}
         found = marks.pop() if len(marks) == 1 else None
         has_typed_numbers = any(sheet.has_typed_numbers for sheet in sheets)
@@ -101,7 +103,7 @@ class TableSource(Source):
         self._format = TextFormat(found, decimal, date_format, has_typed_numbers, point_may_group)
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> RowOrigin:
         return self._origin
 
     def _read(self, name: str) -> Column:

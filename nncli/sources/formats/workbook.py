@@ -26,7 +26,7 @@ from nncli.sources.formats.extra_rows import tidy
 from nncli.sources.formats.layout import SAMPLE_ROWS, filled, find_header, hits
 from nncli.sources.formats.tables import Sheet
 from nncli.sources.formats.text_table import TextTable
-from nncli.sources.source import folded
+from nncli.sources.source import normalized_name
 from nncli.wording import quoted
 
 _ZERO_PADDED = re.compile("00+")
@@ -61,7 +61,9 @@ def _chosen(
 ) -> Any:
     """The sheet of that name, or else the one whose header holds the most `wanted` names."""
     if name is not None:
-        if named := [sheet for sheet in sheets if folded(sheet.title) == folded(name)]:
+        if named := [
+            sheet for sheet in sheets if normalized_name(sheet.title) == normalized_name(name)
+        ]:
             return named[0]
         missing = f"{file} has no sheet `{name}`"
         if len(sheets) != 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.model.fitted import Site
+from nncli.model.fitted import FitTask
 from nncli.model.statistics import Sample, Statistics
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 
@@ -19,23 +19,23 @@ Gathered = list[Statistics]
 """For each site."""
 
 
-def site_values(sites: Sequence[Site]) -> list[Value]:
-    return [value for site in sites for value in site.values.values()]
+def site_values(fit_tasks: Sequence[FitTask]) -> list[Value]:
+    return [value for site in fit_tasks for value in site.values.values()]
 
 
 class Gatherer:
-    """`outputs` start with `site_values(sites)`, or with values that equal them."""
+    """`outputs` start with `site_values(fit_tasks)`, or with values that equal them."""
 
     def __init__(
-        self, sites: Sequence[Site], outputs: Sequence[Value], runtime: Runtime, rows: int
+        self, fit_tasks: Sequence[FitTask], outputs: Sequence[Value], runtime: Runtime, rows: int
     ) -> None:
-        self.sites, self._outputs = sites, outputs
+        self.fit_tasks, self._outputs = fit_tasks, outputs
         chunk = chunk_rows(outputs, _CHUNKS_IN_CACHE * rows) // _CHUNKS_IN_CACHE
         self._chunk = min(max(chunk, _FEWEST_ROWS), chunk_rows(outputs, rows + 1))
         self._runner = Runner(outputs, Feeds(runtime, self._chunk))
         # A merge costs a few passes over the statistics, so a block should outweigh them.
-        entries = sum(len(site.owners) * site.layer.entries(site) for site in sites)
-        a_row = sum(value.type.size for value in site_values(sites))
+        entries = sum(len(site.owners) * site.layer.entries(site) for site in fit_tasks)
+        a_row = sum(value.type.size for value in site_values(fit_tasks))
         self.block = max(self._chunk, _FEWEST_ROWS, min(entries, 1 << 25) // a_row)
         """How many rows are best computed at once."""
 
@@ -55,7 +55,7 @@ class Gatherer:
     def statistics(self, now: Sequence[Array], before: Sequence[Array], follows: Array) -> Gathered:
         """`before` has the outputs for the row before each of `now`, where it `follows` one."""
         pairs, gathered = zip(now, before, strict=True), []
-        for site in self.sites:
+        for site in self.fit_tasks:
             own = dict(zip(site.values, pairs, strict=False))
             arrays = {name: _by_copy(array) for name, (array, _) in own.items()}
             if "known" in arrays:
@@ -67,10 +67,10 @@ class Gatherer:
         return gathered
 
 
-def merged(sites: Sequence[Site], a: Gathered | None, b: Gathered | None) -> Gathered | None:
+def merged(fit_tasks: Sequence[FitTask], a: Gathered | None, b: Gathered | None) -> Gathered | None:
     if a is None or b is None:
         return a or b
-    return [site.layer.merge(x, y) for site, x, y in zip(sites, a, b, strict=True)]
+    return [site.layer.merge(x, y) for site, x, y in zip(fit_tasks, a, b, strict=True)]
 
 
 def _by_copy(array: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.ir.fingerprint import fingerprint
-from nncli.ir.graph import Input, Value, upstream
+from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.types import Array
 from nncli.model.modules import feed_of
@@ -29,7 +29,7 @@ def name_of(value: Value) -> str:
 def find(names: Collection[str], outputs: Sequence[Value]) -> dict[Value, str]:
     """The values behind `outputs` that have one of these names."""
     paths = {name.partition("/")[0] for name in names}
-    nodes = (node for node in upstream(outputs) if node.origin.path in paths)
+    nodes = (node for node in toposort(outputs) if node.origin.path in paths)
     named = {value: name_of(value) for node in nodes for value in node.outputs}
     return {value: name for value, name in named.items() if name in names}
 
@@ -38,17 +38,17 @@ def worth_keeping(
     now: Sequence[Value], later: Sequence[Value], at_hand: Collection[Value], rows: int
 ) -> list[Value]:
     """The last products with weights that both `now` and `later` need, as far as they fit."""
-    nodes = upstream(now, at_hand)
+    nodes = toposort(now, at_hand)
     computed = {value for node in nodes for value in node.outputs} | {*at_hand}
     weights: set[Value] = set()
-    for node in upstream(now):
+    for node in toposort(now):
         is_tensor = isinstance(node.op, Input) and feed_of(node.outputs[0])[0] == "tensor"
         if is_tensor or not weights.isdisjoint(node.inputs):
             weights.update(value for value in node.outputs if not value.type.batched)
     costly = (value for value in computed if not isinstance(value.op, Elementwise))
     fits = {value for value in costly if not weights.isdisjoint(value.node.inputs)} | {*at_hand}
     while True:
-        readers = upstream(later, fits)
+        readers = toposort(later, fits)
         read = dict.fromkeys([*later, *(value for node in readers for value in node.inputs)])
         kept = [value for value in read if value in fits and value.type.batched]
         if rows * sum(map(_bytes, kept)) <= KEPT_BYTES:

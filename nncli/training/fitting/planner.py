@@ -14,13 +14,13 @@ from nncli.data.rows import Rows, Timeline
 from nncli.engine.program import Engine
 from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.fitted import Site
+from nncli.model.fitted import FitTask
 from nncli.model.model import Model
 from nncli.model.modules import fed, feed_of
-from nncli.parallel.process_group import Team
+from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
-from nncli.training.events import Fitting, Listener
+from nncli.training.events import Callback, Fitting
 from nncli.training.fitting import keeping
 from nncli.training.fitting.gathering import Gathered, Gatherer, merged, site_values
 from nncli.training.fitting.keeping import Stretch
@@ -29,11 +29,11 @@ from nncli.training.fitting.solving import check_memory, solve
 _REPORT_EVERY = 0.1  # seconds
 
 
-def passes(model: Model, wanted: Collection[str]) -> list[list[Site]]:
+def passes(model: Model, wanted: Collection[str]) -> list[list[FitTask]]:
     """`wanted` has the paths of layers. Each comes one pass after the last that feeds it."""
-    found: list[list[Site]] = []
+    found: list[list[FitTask]] = []
     solved_in: dict[str, int] = {}
-    for site in model.sites:
+    for site in model.fit_tasks:
         if owners := [owner for owner in site.owners if owner in wanted]:
             read = (path.rpartition(".")[0] for path in tensors_read(site_values([site])))
             number = 1 + max((solved_in.get(owner, -1) for owner in read), default=-1)
@@ -56,8 +56,8 @@ class Planner:
     engine: Engine
     seed: int
     shards: int
-    team: Team
-    listener: Listener
+    group: ProcessGroup
+    callback: Callback
 
     def fit(
         self,
@@ -72,24 +72,26 @@ class Planner:
         count, waiting = len(passes(model, wanted)), set(wanted)
         for number in range(count):
             check_memory(model)
-            sites, *later = passes(model, waiting)
-            event = Fitting(number + 1, count, [site.name for site in sites], 0, len(self.rows))
+            fit_tasks, *later = passes(model, waiting)
+            event = Fitting(number + 1, count, [site.name for site in fit_tasks], 0, len(self.rows))
             later_values = site_values([site for each in later for site in each])
-            work = _Pass(self, model, {**tensors, **solved}, sites, later_values, stretches, event)
+            work = _Pass(
+                self, model, {**tensors, **solved}, fit_tasks, later_values, stretches, event
+            )
             solved |= work.solution(waiting)
-            waiting -= {owner for site in sites for owner in site.owners}
+            waiting -= {owner for site in fit_tasks for owner in site.owners}
             if resized and (sizes := model.sizes_in(solved)):
                 model = resized(sizes)
         return solved
 
     def _stretches(self) -> list[Stretch]:
         """Without a shard of its own, a member gets an empty one, to know what is kept."""
-        count, team = len(self.rows), self.team
+        count, group = len(self.rows), self.group
         order, follows = self.rows.timeline or Timeline(np.arange(count), np.zeros(count, bool))
         order, follows = np.append(order[:1], order), np.append(False, follows)
         shards = min(self.shards, count)
         borders = np.cumsum([0, *map(len, np.array_split(np.arange(count), shards))])
-        spans = [*pairwise(borders), *[(0, 0)] * (-shards % team.size)][team.rank :: team.size]
+        spans = [*pairwise(borders), *[(0, 0)] * (-shards % group.size)][group.rank :: group.size]
         return [Stretch(self.rows, order[a : b + 1], follows[a : b + 1], a, {}) for a, b in spans]
 
 
@@ -99,15 +101,15 @@ class _Pass:
         planner: Planner,
         model: Model,
         tensors: Mapping[str, Array],
-        sites: Sequence[Site],
+        fit_tasks: Sequence[FitTask],
         later: Sequence[Value],
         stretches: Sequence[Stretch],
         event: Fitting,
     ) -> None:
-        self._planner, self._model, self._sites = planner, model, sites
+        self._planner, self._model, self._sites = planner, model, fit_tasks
         self._stretches, self._event, self._reported = stretches, event, time.monotonic()
-        planner.listener(event)
-        now, rows = site_values(sites), len(planner.rows)
+        planner.callback(event)
+        now, rows = site_values(fit_tasks), len(planner.rows)
         at_hand = keeping.find(stretches[0].kept, [*now, *later])
         kept = keeping.worth_keeping(now, later, at_hand, rows)
         self._still_kept = [at_hand[value] for value in kept if value in at_hand]
@@ -120,18 +122,18 @@ class _Pass:
         )
         weights.assign({path: tensors[path] for path in weights.tensors})
         runtime = Runtime(planner.engine, weights, planner.seed)
-        self._gatherer = Gatherer(sites, outputs, runtime, rows)
+        self._gatherer = Gatherer(fit_tasks, outputs, runtime, rows)
 
     def solution(self, wanted: Collection[str]) -> dict[str, Array]:
         """Only statistics travel. They are merged in shard order, whatever the team's size."""
         planner, total = self._planner, None
         for stretch in self._stretches:
-            for gathered in planner.team.collect(self._gathered(stretch)):
+            for gathered in planner.group.gather_object(self._gathered(stretch)):
                 total = merged(self._sites, total, gathered)
-        solution = planner.team.once(
+        solution = planner.group.run_on_root(
             lambda: solve(self._sites, total or [], wanted, self._model, planner.encoders)
         )
-        planner.listener(self._event._replace(done=self._event.rows))
+        planner.callback(self._event._replace(done=self._event.rows))
         return solution
 
     def _gathered(self, stretch: Stretch) -> Gathered | None:
@@ -152,8 +154,8 @@ class _Pass:
 
     def _advance(self, rows: int) -> None:
         event = self._event
-        done = min(event.done + rows * self._planner.team.size, event.rows - 1)
+        done = min(event.done + rows * self._planner.group.size, event.rows - 1)
         self._event = event._replace(done=done)
         if time.monotonic() - self._reported > _REPORT_EVERY:
             self._reported = time.monotonic()
-            self._planner.listener(self._event)
+            self._planner.callback(self._event)

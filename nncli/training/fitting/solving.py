@@ -10,7 +10,7 @@ import numpy as np
 from nncli.data.encoders import CategoryEncoder, Encoder
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.types import Array
-from nncli.model.fitted import Problem, Site, Solution
+from nncli.model.fitted import FitTask, Problem, Solution
 from nncli.model.model import Model
 from nncli.model.statistics import Statistics, as_arrays, of_copy
 from nncli.parallel.machine import memory_shortage
@@ -21,11 +21,11 @@ _HELD_AT_ONCE = 8  # sets of statistics: a total, a block's, their merge, and th
 
 
 def check_memory(model: Model) -> None:
-    for site in model.sites:
+    for site in model.fit_tasks:
         _check_memory(site, model)
 
 
-def _check_memory(site: Site, model: Model) -> None:
+def _check_memory(site: FitTask, model: Model) -> None:
     needed = 8 * _HELD_AT_ONCE * len(site.owners) * site.layer.entries(site)
     if shortage := memory_shortage(needed):
         part = next(part for part in model.root.walk() if part.path == site.owners[0])
@@ -42,7 +42,7 @@ def _check_memory(site: Site, model: Model) -> None:
 
 
 def solve(
-    sites: Sequence[Site],
+    fit_tasks: Sequence[FitTask],
     gathered: Gathered,
     wanted: Collection[str],
     model: Model,
@@ -51,7 +51,7 @@ def solve(
     """The tensors of the `wanted` copies, by path."""
     report = Report()
     tensors: dict[str, Array] = {}
-    for site, statistics in zip(sites, gathered, strict=True):
+    for site, statistics in zip(fit_tasks, gathered, strict=True):
         encoder = encoders.get(site.field or "")
         labels = encoder.labels if isinstance(encoder, CategoryEncoder) else ()
         units = None if isinstance(size := model.units(site.owners[0]), Unknown) else size

@@ -14,10 +14,10 @@ from nncli.ir.types import FLOAT, Array, using
 from nncli.model.copies import recopied, tied
 from nncli.model.fitted import FittedLayer
 from nncli.model.model import Model
-from nncli.parallel.process_group import ALONE, Team
+from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.runner import chunk_rows
 from nncli.runtime.weights import Weights
-from nncli.training.events import Listener
+from nncli.training.events import Callback
 from nncli.training.fitting.planner import Planner
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage
@@ -31,7 +31,7 @@ def fitting_engine(plan: Plan) -> Engine:
 def fitting_works(plan: Plan) -> list[Work]:
     """For choosing threads: the products that gather statistics, with all that feeds them."""
     model, rows = plan.stages[0].evaluation, len(plan.stages[0].splits.get("train", ()))
-    inputs = [site.values["x"] for site in model.sites]
+    inputs = [site.values["x"] for site in model.fit_tasks]
     if not (inputs and rows):
         return []
     with using(FLOAT, model.dtype):
@@ -54,7 +54,7 @@ def unsolved(plan: Plan) -> set[str]:
     return _owners([*missing, *stage.fit, *tied(plan.start.tensors, model.tensors)])
 
 
-def fitted(plan: Plan, listener: Listener, team: Team = ALONE) -> Plan:
+def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS) -> Plan:
     """The plan with its first stage's layers solved, and so with every size known."""
     if not (wanted := unsolved(plan)):
         return plan
@@ -67,21 +67,25 @@ def fitted(plan: Plan, listener: Listener, team: Team = ALONE) -> Plan:
         return plan.stages[0].evaluation
 
     stage, tensors = plan.stages[0], _first_tensors(plan)
-    solved = _planner(plan, stage, team, listener).fit(stage.evaluation, tensors, wanted, resized)
+    solved = _planner(plan, stage, group, callback).fit(stage.evaluation, tensors, wanted, resized)
     return replace(plan, solved=solved)
 
 
-def begin_stage(plan: Plan, number: int, weights: Weights, listener: Listener) -> Weights:
+def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -> Weights:
     """The weights that the stage starts from: `weights`, unless it changes what has copies."""
     stage, old = plan.stages[number], weights
     model = stage.evaluation
     if model.tensors.keys() != old.tensors.keys():
-        weights = Weights(model.tensors, model.dtype, old.team)
-        weights.alter(lambda: weights.assign(recopied(old.saved(), old.tensors, model.tensors)))
-    weights.alter(lambda: weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1))
+        weights = Weights(model.tensors, model.dtype, old.group)
+        weights.write_on_root(
+            lambda: weights.assign(recopied(old.saved(), old.tensors, model.tensors))
+        )
+    weights.write_on_root(
+        lambda: weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1)
+    )
     if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
-        solved = _planner(plan, stage, weights.team, listener).fit(model, weights.saved(), wanted)
-        weights.alter(lambda: weights.assign(solved))
+        solved = _planner(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
+        weights.write_on_root(lambda: weights.assign(solved))
     return weights
 
 
@@ -97,9 +101,9 @@ def _first_tensors(plan: Plan) -> dict[str, Array]:
     return tensors | {path: table[path].draw(plan.recipe.seed, 1) for path in reset}
 
 
-def _planner(plan: Plan, stage: Stage, team: Team, listener: Listener) -> Planner:
+def _planner(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Planner:
     engine, seed, shards = fitting_engine(plan), plan.recipe.seed, plan.parallel.shards or 1
-    return Planner(stage.splits["train"], plan.encoders, engine, seed, shards, team, listener)
+    return Planner(stage.splits["train"], plan.encoders, engine, seed, shards, group, callback)
 
 
 def _owners(paths: Collection[str]) -> set[str]:
