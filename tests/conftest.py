@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from nncli import layers  # noqa: F401 (they fill the registry)
 from nncli.model import plugins
 from nncli.model.registry import LAYERS
 from tests.helpers import Project

@@ -55,7 +55,7 @@ def generate(
     if out and not data:
         raise typer.BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
     overrides = api.Overrides(sets or (), withs or ())
-    options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "listener": Progress()}
+    options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "callback": Progress()}
     if temperature is not None:
         options["temperature"] = temperature
     if not data:

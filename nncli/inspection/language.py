@@ -16,7 +16,7 @@ from nncli.model.containers.block import BlockDefinition
 from nncli.model.definitions import Use
 from nncli.model.objective import Loss
 from nncli.model.plugins import load_installed
-from nncli.model.registry import LAYERS, Layer
+from nncli.model.registry import Layer, layer_types
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
 from nncli.recipe.recipe import Header
@@ -30,13 +30,13 @@ _LONG_SCHEMA = 200  # characters
 
 def layers(name: str | None = None) -> list[dict[str, Any]]:
     load_installed()
-    if name is not None and name not in LAYERS:
-        raise NncliError(f"unknown layer type `{name}`", help=suggest(name, LAYERS))
-    return [_layer(each) for each in ([name] if name else sorted(LAYERS))]
+    if name is not None and name not in layer_types():
+        raise NncliError(f"unknown layer type `{name}`", help=suggest(name, layer_types()))
+    return [_layer(each) for each in ([name] if name else sorted(layer_types()))]
 
 
 def _layer(name: str) -> dict[str, Any]:
-    cls = LAYERS[name]
+    cls = layer_types()[name]
     cls.model_rebuild()
     descriptions = cls.descriptions()
     own_first = sorted(cls.model_fields.items(), key=lambda pair: pair[0] in Layer.model_fields)
@@ -76,7 +76,7 @@ def schema() -> dict[str, Any]:
         "load": OneOrMany[Load],
         "train": create_model("Train", __base__=TrainOptions, stages=stages),
         "parallel": ParallelOptions,
-        "node": Annotated[Layer, tagged(LAYERS)] | Use | Expr,
+        "node": Annotated[Layer, tagged(dict(sorted(layer_types().items())))] | Use | Expr,
     }
     optional: dict[str, Any] = {key: (kind | None, None) for key, kind in sections.items()}
     recipe: type[Options] = create_model("Recipe", __base__=Header, **optional)
@@ -86,12 +86,12 @@ def schema() -> dict[str, Any]:
     # Bodies stay raw until their block has arguments, so their type is written in here.
     named_block = {
         "type": "object",
-        "properties": {"type": {"not": {"enum": list(LAYERS)}}, "use": {"not": {}}},
+        "properties": {"type": {"not": {"enum": sorted(layer_types())}}, "use": {"not": {}}},
     }
     found["$defs"]["Node"] = {
         "anyOf": [found["properties"].pop("node"), named_block],
         # Editors complete from the choices that fit best, which are not those with a required key.
-        "properties": {"type": {"examples": sorted(LAYERS)}},
+        "properties": {"type": {"examples": sorted(layer_types())}},
     }
     body = {"type": ["object", "string", "null"], "additionalProperties": {"$ref": "#/$defs/Node"}}
     found["properties"]["model"] = body

@@ -23,7 +23,7 @@ from nncli.model.fitted import FitTask
 from nncli.model.modules import ModuleNode, TensorSpec, Update, fed, joined
 from nncli.model.namespace import Level, Namespace
 from nncli.model.perturbing import Construction, Perturbed
-from nncli.model.registry import LAYERS
+from nncli.model.registry import layer_types
 from nncli.model.scope import Scope
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import Expr, check
@@ -94,7 +94,7 @@ class Builder:
 
     def define_blocks(self, section: Item | None) -> None:
         for name, item in self.mapping(section, self.names, "blocks").items():
-            if name in LAYERS:
+            if name in layer_types():
                 advice = "give the block another name"
                 self.report.error(f"`{name}` is a built-in layer", item.key_span, help=advice)
             self.blocks[name] = check(BlockDefinition, item, self.names, self.report)

@@ -11,7 +11,7 @@ from nncli.model.containers.block import BlockInstance
 from nncli.model.containers.loop import LoopOptions
 from nncli.model.functions import ACTIVATIONS
 from nncli.model.plugins import HOW_TO_LOAD, load_installed
-from nncli.model.registry import LAYERS, Layer
+from nncli.model.registry import Layer, layer_types
 from nncli.model.scope import Scope
 from nncli.recipe.options import Raw, Text
 from nncli.recipe.substitution import Names
@@ -76,14 +76,14 @@ def named_layer(scope: Scope, item: Item) -> Layer:
             help=suggest(odd[0], ["type", "use"]) if odd else "`nncli layers` lists the types",
         )
     name = scope.part.type = builder.checked(Text, named, scope.names)
-    if name not in LAYERS and name not in builder.blocks:
+    if name not in layer_types() and name not in builder.blocks:
         load_installed()
-    if name in LAYERS:
-        layer: Layer = builder.checked(LAYERS[name], item.without("type"), scope.names)
+    if name in layer_types():
+        layer: Layer = builder.checked(layer_types()[name], item.without("type"), scope.names)
         return layer
     if name not in builder.blocks:
         builder.unknown_types.add(name)
-        advice = suggest(name, [*builder.blocks, *LAYERS])
+        advice = suggest(name, [*builder.blocks, *layer_types()])
         if not advice.endswith("?"):
             advice = f"`nncli layers` lists the types; {HOW_TO_LOAD}"
         if name in ACTIVATIONS:

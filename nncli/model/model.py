@@ -17,7 +17,7 @@ from nncli.model.fitted import FitTask, FittedLayer
 from nncli.model.modules import ModuleNode, TensorSpec, fed
 from nncli.model.namespace import Level
 from nncli.model.objective import Objective, build_objective, detached
-from nncli.model.registry import LAYERS
+from nncli.model.registry import layer_types
 from nncli.model.scope import Scope
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.recipe import Recipe
@@ -191,7 +191,7 @@ def _kinds_that_read_time(item: Item) -> set[str]:
     if isinstance(item.value, dict | list):
         inner = item.value.values() if isinstance(item.value, dict) else item.value
         return set().union(*map(_kinds_that_read_time, inner))
-    kind = LAYERS.get(item.value)
+    kind = layer_types().get(item.value)
     return {item.value} if kind and issubclass(kind, FittedLayer) and kind.reads_time else set()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 from pydantic import Field
@@ -70,6 +71,14 @@ class ActivatedLayer(Layer):
 
 
 LAYERS: dict[str, type[Layer]] = {}
+
+
+def layer_types() -> dict[str, type[Layer]]:
+    """Return the registry. The built-in layers register themselves as a plug-in would."""
+    import_module("nncli.layers")
+    return LAYERS
+
+
 L = TypeVar("L", bound=type[Layer])
 
 

@@ -31,7 +31,7 @@ class AllToAllBuffer:
     slices: Sequence[Array]
     """This member's slice of every member's array, by rank."""
     deliver: Callable[[int], None] = _nothing
-    """Fills `slices` from that many first members. Call it after a `all_gather_buffer` or a `barrier`."""
+    """This fills `slices` from that many first ranks. Call it after the ranks synchronise."""
 
 
 class ProcessGroup:
@@ -101,7 +101,7 @@ class ProcessGroup:
         return aligned_zeros(count, dtype)
 
     def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
-        """As `run_on_root`, where `change` writes into an array from `zeros` while nobody reads it."""
+        """Call `change` on rank 0, to write into an array from `zeros` while nobody reads it."""
         return change()
 
     # The rest is for use within a step: it is set up once, and pickles nothing.

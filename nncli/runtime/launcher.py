@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from nncli.diagnostics import NncliError, Report
 from nncli.model import plugins
-from nncli.model.registry import LAYERS
+from nncli.model.registry import layer_types
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.options import Count, Options, check
@@ -87,12 +87,12 @@ def requested_parallelism(
 
 def layers_can_travel() -> bool:
     """A worker cannot import a layer that a script or a notebook has defined."""
-    modules = {each.__module__ for each in LAYERS.values()} - {*_layer_modules()}
+    modules = {each.__module__ for each in layer_types().values()} - {*_layer_modules()}
     return all(name.startswith("nncli_plugin_") for name in modules)
 
 
 def _layer_modules() -> list[str]:
-    names = dict.fromkeys(each.__module__ for each in LAYERS.values())
+    names = dict.fromkeys(each.__module__ for each in layer_types().values())
     return [x for x in names if x != "__main__" and getattr(sys.modules.get(x), "__spec__", None)]
 
 

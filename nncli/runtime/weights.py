@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Weights:
-    """Every member of `group` makes them together, and writes to them only inside `write_on_root`."""
+    """All ranks make them together, and write to them only inside `write_on_root`."""
 
     def __init__(
         self, tensors: Mapping[str, TensorSpec], dtype: str, group: ProcessGroup = SINGLE_PROCESS

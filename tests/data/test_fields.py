@@ -23,7 +23,7 @@ def test_scaling_comes_from_the_training_rows(load):
     data = load(column("x", 1, 2, 3), {"x": STANDARD}, test=column("x", 100))
     assert_allclose(data("x"), np.array([-1, 0, 1]) / math.sqrt(2 / 3))
     assert_allclose(data("x", "test"), [98 / math.sqrt(2 / 3)])
-    assert_allclose(data.dataset.encoders["x"].restore(data("x", "test")), [100])
+    assert_allclose(data.dataset.encoders["x"].inverse_transform(data("x", "test")), [100])
 
 
 @pytest.mark.parametrize("field", [STANDARD, STANDARD | {"normalize": "minmax"}, "features"])
@@ -35,7 +35,7 @@ def test_each_entry_is_scaled_then_reshaped(load):
     field = {"type": "number", "columns": ["b", "a"], "shape": [2, 1], "normalize": "minmax"}
     data = load("a,b\n0,10\n1,50\n4,20\n", {"x": field, "a": {"type": "number", "shape": 1}})
     assert data("x").tolist() == [[[0], [0]], [[1], [0.25]], [[0.25], [1]]]
-    assert data.dataset.encoders["x"].restore(data("x"))[1].tolist() == [[50], [1]]
+    assert data.dataset.encoders["x"].inverse_transform(data("x"))[1].tolist() == [[50], [1]]
     assert data("a").tolist() == [[0], [1], [4]]
 
 

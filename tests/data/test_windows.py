@@ -90,7 +90,9 @@ def test_scaling_is_learned_from_each_training_row_once(load):
     data = load(counting(10), fields, split={"valid": 0.5})
     deviation = np.sqrt(2)  # of 0..4, whose mean is 2
     np.testing.assert_allclose(data("x", "valid"), (np.array(windows([5, 6], 3)) - 2) / deviation)
-    np.testing.assert_allclose(data.dataset.encoders["y"].restore(data("y", "valid")), [8, 9])
+    np.testing.assert_allclose(
+        data.dataset.encoders["y"].inverse_transform(data("y", "valid")), [8, 9]
+    )
 
 
 def test_a_dropped_row_takes_only_the_examples_that_hold_it(load):

@@ -145,7 +145,7 @@ def test_outputs_can_be_chosen_and_noise_is_warned_of(project, exported):
 
 def test_an_unknown_operation_is_refused_by_node(project, no_plugins):
     @dataclass(frozen=True)
-    class Squash(Tanh):
+    class Squash(Tanh, name="squash"):
         name: ClassVar[str] = "squash"
 
     @layer("squashed")

@@ -73,13 +73,13 @@ def test_memory_does_not_follow_the_size_of_a_mapped_source(project):
 
 
 def test_only_the_statistics_of_the_layers_being_fitted_travel(project, monkeypatch):
-    sent, collect = [], ProcessGroup.collect
+    sent, collect = [], ProcessGroup.gather_object
 
     def weighing(group, value):
         sent.append(len(pickle.dumps(value)))
         return collect(group, value)
 
-    monkeypatch.setattr(ProcessGroup, "collect", weighing)
+    monkeypatch.setattr(ProcessGroup, "gather_object", weighing)
     project.data(x=np.random.default_rng(0).normal(size=(2000, 50)))
     project.train(HEAD + "model: {wide: {type: pca, units: 2}, narrow: {type: pca}}")
     first, second = sent

@@ -104,7 +104,10 @@ def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(choose
 )
 def test_ranks_share_out_their_hosts_cores(members, cores):
     members = [(host, set(own), quota) for host, own, quota in members]
-    assert cores_of(SimpleNamespace(host=0, size=len(members), gather=lambda _: members)) == cores
+    assert (
+        cores_of(SimpleNamespace(host=0, size=len(members), all_gather_object=lambda _: members))
+        == cores
+    )
 
 
 @pytest.mark.parametrize(

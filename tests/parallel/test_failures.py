@@ -24,18 +24,18 @@ engine: numpy
 # Every member loads it as a plug-in. In step 5 each notes its process, and then acts its part.
 PLUGIN = """
 import os, signal, time
-from nncli.training.train_step import Descent
+from nncli.training.train_step import GradientStep
 
-compute = Descent.compute
+compute = GradientStep.compute
 
 def acting(self, step, progress):
     if step == 5:
-        os.symlink(str(os.getpid()), f"member{self.team.rank}")
-        self.team.all_gather_object(None)
-        exec(PARTS[self.team.rank])
+        os.symlink(str(os.getpid()), f"member{self.group.rank}")
+        self.group.all_gather_object(None)
+        exec(PARTS[self.group.rank])
     return compute(self, step, progress)
 
-Descent.compute = acting
+GradientStep.compute = acting
 """
 BUSY = "while True: time.sleep(0.01)"
 RAISE = "raise RuntimeError('the disk is on fire')"

@@ -1,1 +1,1 @@
-"""This package has the nodes that hold other nodes: blocks, loops, switches, clones and inverses."""
+"""These nodes hold other nodes: blocks, loops, switches, clones and inverses."""
