@@ -5,11 +5,11 @@ from nncli.diagnostics import NncliError
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError
-from nncli.model.fitted import FittedLayer
+from nncli.model.core.scope import Scope
+from nncli.model.estimators.statistics import Moments
 from nncli.model.initialisers import Init, by_fan_in
-from nncli.model.registry import ActivatedLayer, Layer, layer
-from nncli.model.scope import Scope
-from nncli.model.statistics import Moments
+from nncli.model.layer_types.fitted import FittedLayer
+from nncli.model.layer_types.registry import ActivatedLayer, Layer, layer
 from nncli.recipe.options import Bool, Count, Float, Int, Positive, Share, Text
 
 __all__ = [

@@ -19,7 +19,7 @@ from nncli.api.common import Overrides
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
 from nncli.inference.saved_model import SavedModel
-from nncli.model.plugins import load_files
+from nncli.model.layer_types.plugins import load_files
 from nncli.storage.run_folder import read_summary
 from nncli.training.events import Evaluated, Event
 

@@ -12,7 +12,7 @@ def repeatable(name: str, metavar: str, help: str) -> Any:
 
 def _load_plugins(context: typer.Context, files: list[Path] | None) -> None:
     if files and not context.resilient_parsing:  # as it is while a shell completes a word
-        from nncli.model import plugins
+        from nncli.model.layer_types import plugins
 
         plugins.load_files(files)
 

@@ -16,7 +16,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
-from nncli.model.objective import Objective
+from nncli.model.objective.objective import Objective
 from nncli.recipe.field_spec import FieldSpec
 from nncli.runtime.runner import (
     Feeds,

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.data.dataset import Rows
-from nncli.ir.graph import Value, inputs_of
+from nncli.ir.graph import Value
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model
-from nncli.model.modules import feed_of
 from nncli.recipe.data_options import DataOptions
 
 _MOST_ENTRIES = 1 << 23  # of a field in a split; beyond that, evenly spaced rows stand for all
@@ -19,8 +19,7 @@ _CHUNK_ENTRIES = 1 << 17
 
 def fed_fields(model: Model) -> dict[str, Value]:
     values = [part.value for part in model.fields.values() if part.value]
-    feeds = {feed_of(value): value for value in inputs_of(values)}
-    return {name: value for (kind, name), value in feeds.items() if kind == "field"}
+    return fed_inputs(values, FeedKind.FIELD)
 
 
 def is_sampled(rows: Rows, value: Value) -> bool:

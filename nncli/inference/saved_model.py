@@ -16,9 +16,10 @@ from nncli.engine.choice import Work, choose_engine
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array, show
-from nncli.model.builder import Mode
-from nncli.model.model import Model, ModelSpec, output_names
-from nncli.model.plugins import HOW_TO_LOAD
+from nncli.model.core.scope import Mode
+from nncli.model.layer_types.plugins import HOW_TO_LOAD
+from nncli.model.model import Model
+from nncli.model.spec import ModelSpec, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
@@ -87,7 +88,7 @@ class SavedModel:
         if sizes := model.sizes_in(tensors):
             model_spec = replace(model_spec, sizes=sizes)
             model = model_spec.build(report, mode, stage)
-        if unknown := ", ".join(sorted(model.scope.builder.unknown_types)):
+        if unknown := ", ".join(sorted(model.unknown_types)):
             message = f"{path} has layers of a type that is not built in: `{unknown}`"
             raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
         for name, tensor in model.tensors.items():

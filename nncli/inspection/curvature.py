@@ -16,7 +16,7 @@ from nncli.inspection.subject import MadeUpRows, Subject
 from nncli.ir import ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.modules import fed
+from nncli.model.feeds import Feed, FeedKind
 from nncli.runtime.runner import Feeds, Runtime, ShardedRunner, chunk_rows, chunks
 
 _COUNT = 5
@@ -62,7 +62,7 @@ class _Hessian:
         tensors, loss = [model.tensors[path].value for path in paths], model.objective.loss
         assert loss
         with using(FLOAT, model.dtype):
-            vector = [fed("run", "direction", tensor.type) for tensor in tensors]
+            vector = [Feed(FeedKind.RUN, "direction").input(tensor.type) for tensor in tensors]
             pairs = zip(gradients(loss.total, tensors), vector, strict=True)
             first, *others = (ops.reduce_sum(gradient * part) for gradient, part in pairs)
             outputs = [loss.total, loss.weight, *gradients(sum(others, first), tensors)]

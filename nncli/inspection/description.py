@@ -13,7 +13,7 @@ from nncli.inspection.timing import Timings
 from nncli.inspection.wiring import Wiring
 from nncli.ir.fingerprint import fingerprint
 from nncli.ir.primitives.elementwise import unaliased
-from nncli.model.builder import Mode
+from nncli.model.core.scope import Mode
 from nncli.model.modules import ModuleNode
 from nncli.model.selectors import select
 from nncli.storage.file_format import digest
@@ -110,7 +110,7 @@ def _node(part: ModuleNode, frozen: frozenset[str], timings: Timings | None) -> 
         "buffers": sizes[False],
         "frozen": is_frozen(part, frozen),
         "shared": part.uses,
-        "repeat": part.definition and part.definition.repeats,
+        "repeat": part.repeats,
         "tensors": {
             name: list(member.value.shape)
             for name, member in part.members.items()

@@ -18,8 +18,8 @@ from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import DESCENDING, Array
+from nncli.model.core.scope import Scope
 from nncli.model.model import Model
-from nncli.model.scope import Scope
 from nncli.training.stage import Stage
 
 Note = Callable[[Array], None]
@@ -49,13 +49,13 @@ def inner_gradients(
     noted = defaultdict[str, list[Array]](list)
 
     def watch(scope: Scope, value: Value) -> Value:
-        if scope.part.path not in paths or scope.copies or not value.type.is_float:
+        if scope.module.path not in paths or scope.copies or not value.type.is_float:
             return value
-        watched = _Watched(noted[scope.part.path].append)(value)
+        watched = _Watched(noted[scope.module.path].append)(value)
         is_masked = scope.alive and value.type.batched
         return ops.where(scope.alive or True, watched, value) if is_masked else watched
 
-    model = stage.rebuilt(replace(stage.training.scope.builder.mode, watch=watch))
+    model = stage.rebuilt(replace(stage.training.mode, watch=watch))
     graph = prune(Graph.of(backward(model)))
     interpret(graph, probe.inputs(graph), len(probe.indices))
     return {path: np.concatenate(arrays) for path, arrays in noted.items() if arrays}

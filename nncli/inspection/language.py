@@ -12,11 +12,11 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from nncli.diagnostics import NncliError, suggest
+from nncli.model.building.definitions import Use
 from nncli.model.containers.block import BlockDefinition
-from nncli.model.definitions import Use
-from nncli.model.objective import Loss
-from nncli.model.plugins import load_installed
-from nncli.model.registry import Layer, layer_types
+from nncli.model.layer_types.plugins import load_installed
+from nncli.model.layer_types.registry import Layer, layer_types
+from nncli.model.objective.assembly import LossOptions
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
 from nncli.recipe.recipe import Header
@@ -71,7 +71,7 @@ def schema() -> dict[str, Any]:
         "blocks": dict[Text, BlockDefinition],
         "model": dict[Text, Raw],
         "outputs": dict[Text, Expr],
-        "loss": Loss,
+        "loss": LossOptions,
         "metrics": dict[Text, Expr],
         "load": OneOrMany[Load],
         "train": create_model("Train", __base__=TrainOptions, stages=stages),

@@ -36,7 +36,7 @@ class Wiring:
                 yield from self._candidates(read)
             else:
                 yield read
-        if parent and parent.definition and parent.definition.repeats:
+        if parent and parent.repeats:
             yield from self._candidates(parent)  # only the first input is chained
 
     def _reached(self, value: Value, candidates: Iterable[ModuleNode]) -> list[str]:

@@ -7,9 +7,9 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model.containers.stepping import RaggedLayer
+from nncli.model.core.scope import Scope
 from nncli.model.initialisers import Init, XavierUniform, by_fan_in
-from nncli.model.registry import layer
-from nncli.model.scope import Scope
+from nncli.model.layer_types.registry import layer
 from nncli.recipe.options import Bool, Count, Expr
 
 

@@ -11,12 +11,13 @@ from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.model.directions import Directions, signed, varying
-from nncli.model.fitted import FitTask, FittedLayer, Problem, Solution, Target, vector
+from nncli.model.core.scope import Scope
+from nncli.model.estimators.directions import Directions, signed, varying
+from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
+from nncli.model.estimators.statistics import Moments, Sample, Statistics
+from nncli.model.layer_types.fitted import FitTarget, FittedLayer, vector
+from nncli.model.layer_types.registry import layer
 from nncli.model.modules import ModuleNode
-from nncli.model.registry import layer
-from nncli.model.scope import Scope
-from nncli.model.statistics import Moments, Sample, Statistics
 from nncli.recipe.options import Bool, Count, Expr, Number, OptionError
 from nncli.unknown import UNKNOWN
 
@@ -37,10 +38,10 @@ class Standardize(FittedLayer):
     def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return (Moments.of(sample.x, diagonal=True),)
 
-    def entries(self, site: FitTask) -> int:
+    def statistics_size(self, site: FitTask) -> int:
         return 2 * site.width
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,) = statistics
         problem.check_rows(moments)
         variance = np.where(varying(moments, problem.dtype), moments.covariance, 1)
@@ -58,7 +59,8 @@ class _Projection(FittedLayer):
             units = scope.builder.sizes.get(scope.family, UNKNOWN)
         elif units > width:
             raise NncliError(
-                f"`{scope.part.path}` needs {units} units, but its input has rank {width} at most",
+                f"`{scope.module.path}` needs {units} units, "
+                f"but its input has rank {width} at most",
                 self.span("units"),
                 help=f"lower `units` to {width}, or `expand` the input first",
             )
@@ -90,7 +92,7 @@ class Pca(_Projection):
         weight = part.own("weight")  # its rows are orthogonal
         return ops.matmul(y / ops.reduce_sum(weight * weight, -1), weight) + part.own("mean")
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,) = statistics
         # The factor's singular values keep twice the digits of the covariance's eigenvalues.
         axes, deviations, _ = np.linalg.svd(
@@ -125,7 +127,7 @@ class _Oblique(_Projection):
         return {"inverse": np.linalg.pinv(loaded["weight"].astype(np.float64))}
 
     def solution(
-        self, problem: Problem, mean: Array, directions: Directions, ranking: Array
+        self, problem: FitProblem, mean: Array, directions: Directions, ranking: Array
     ) -> Solution:
         """The components in which the matrix `ranking` is least."""
         values, weight = directions.ranked_by(ranking)
@@ -151,10 +153,10 @@ class Sfa(_Oblique):
     def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return Moments.of(sample.x), Moments.of_steps(sample)
 
-    def entries(self, site: FitTask) -> int:
+    def statistics_size(self, site: FitTask) -> int:
         return 2 * site.width**2
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         moments, steps = statistics
         if not steps.count:
             raise problem.error(
@@ -178,7 +180,7 @@ class Fda(_Oblique):
     """The category field to tell apart."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(x), Target.of(scope, self.target)
+        x, target = vector(x), FitTarget.of(scope, self.target)
         classes = target.check_category(scope, x, self.span("target"))
         self.observe(scope, x, target)
         return self.project(scope, x, self.units or min(max(classes - 1, 1), x.shape[-1]))
@@ -187,7 +189,7 @@ class Fda(_Oblique):
         by_class = Moments.of_classes(sample, site.classes or 0, diagonal=True)
         return Moments.of(sample.x, sample.known), by_class
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         moments, classes = statistics
         if np.count_nonzero(classes.count) < 2:
             raise problem.error(

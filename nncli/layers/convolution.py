@@ -10,9 +10,9 @@ from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
+from nncli.model.core.scope import Scope
 from nncli.model.initialisers import Init, by_fan_in
-from nncli.model.registry import ActivatedLayer, layer
-from nncli.model.scope import Scope
+from nncli.model.layer_types.registry import ActivatedLayer, layer
 from nncli.recipe.options import Bool, Count, Natural, OneOrMany
 
 

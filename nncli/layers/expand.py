@@ -8,9 +8,9 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.model.fitted import vector
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.fitted import vector
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.recipe.options import Count
 from nncli.unknown import UNKNOWN, Unknown
 
@@ -45,7 +45,7 @@ class Expand(Layer):
             size = f"{entries:,}" if entries < 10**15 else "over 10^15"
             cause = f"{size} numbers a row, and {_MOST_ENTRIES:,} is the most"
             raise NncliError(
-                f"`{scope.part.path}` is too large for memory: degree {self.degree} of {width:,} "
+                f"`{scope.module.path}` is too large for memory: degree {self.degree} of {width:,} "
                 + (f"entries gives {cause}" if self.degree == degree else f"is above {degree}"),
                 self.span("degree"),
                 help="lower `degree`, or put a `pca` or `sfa` with fewer `units` before it",

@@ -5,10 +5,10 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import TrainingCut
 from nncli.ir.types import ShapeError
+from nncli.model.core.scope import Scope
+from nncli.model.expressions.unseen_labels import with_averages
 from nncli.model.initialisers import Init, Normal, by_fan_in
-from nncli.model.registry import ActivatedLayer, Layer, layer
-from nncli.model.scope import Scope
-from nncli.model.unseen_labels import with_averages
+from nncli.model.layer_types.registry import ActivatedLayer, Layer, layer
 from nncli.recipe.options import Bool, Count, OneOrMany
 
 

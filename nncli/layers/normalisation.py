@@ -11,9 +11,9 @@ from nncli.ir.graph import Value
 from nncli.ir.ops.reducing import Axes
 from nncli.ir.primitives.reductions import AcrossShards, Sum
 from nncli.ir.types import ShapeError
+from nncli.model.core.scope import Scope
 from nncli.model.initialisers import Init
-from nncli.model.registry import ActivatedLayer, layer
-from nncli.model.scope import Scope
+from nncli.model.layer_types.registry import ActivatedLayer, layer
 from nncli.recipe.options import Count, NonNegative, Number
 
 
@@ -96,7 +96,7 @@ class BatchNorm(_CentredNorm):
         if scope.training and not scope.is_frozen():
             if scope.enclosure:
                 raise NncliError(
-                    f"`{scope.part.path}` needs a whole batch, which a {scope.enclosure} has not",
+                    f"`{scope.module.path}` needs a whole batch, which a {scope.enclosure} has not",
                     help="use `layer_norm`, or `freeze` it",
                 )
             centred, variance = self._by_batch(scope, ops.for_each_row(ops.real(x)), mean, variance)

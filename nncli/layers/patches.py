@@ -8,9 +8,9 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.layers.spatial import per_axis, spatial_sizes
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, OneOrMany
 
 
@@ -33,7 +33,7 @@ class Patches(Layer):
         left = [n - (w.count - 1) * w.stride - w.size for n, w in zip(sizes, windows, strict=True)]
         if any(each > 0 for each in left) and not self.crop:
             raise NncliError(
-                f"`{scope.part.path}` leaves {show(left)} pixels of {show(sizes)} over",
+                f"`{scope.module.path}` leaves {show(left)} pixels of {show(sizes)} over",
                 self.span("stride" if self.stride else "size"),
                 help="choose a `size` and `stride` that fit, or drop them with `crop: true`",
             )

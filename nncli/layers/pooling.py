@@ -8,9 +8,9 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.types import ShapeError, show
 from nncli.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Count, Natural, OneOrMany
 
 

@@ -12,11 +12,12 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import Array
-from nncli.model.directions import Directions, rounding, varying
-from nncli.model.fitted import FitTask, FittedLayer, Problem, Solution, Target, vector
-from nncli.model.registry import layer
-from nncli.model.scope import Scope
-from nncli.model.statistics import Moments, Sample, Statistics
+from nncli.model.core.scope import Scope
+from nncli.model.estimators.directions import Directions, rounding, varying
+from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
+from nncli.model.estimators.statistics import Moments, Sample, Statistics
+from nncli.model.layer_types.fitted import FitTarget, FittedLayer, vector
+from nncli.model.layer_types.registry import layer
 from nncli.recipe.options import Expr, NonNegative
 from nncli.wording import counted
 
@@ -34,7 +35,7 @@ class Ridge(FittedLayer):
     """The factor on the squared weights, beside the summed squared error. The bias is free."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(x), Target.of(scope, self.target)
+        x, target = vector(x), FitTarget.of(scope, self.target)
         shape = (*target.own_shape(x), *filter(None, [target.classes])) or (1,)
         self.observe(scope, x, target)
         units = math.prod(shape)
@@ -49,11 +50,11 @@ class Ridge(FittedLayer):
             y = hot.reshape(*y.shape[:2], y.shape[2] * site.classes)
         return (Moments.of(np.concatenate([sample.x, y], axis=2), sample.known),)
 
-    def entries(self, site: FitTask) -> int:
+    def statistics_size(self, site: FitTask) -> int:
         return (site.width + site.values["target"].shape[2] * (site.classes or 1)) ** 2
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
-        (moments,), width = statistics, problem.site.width
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
+        (moments,), width = statistics, problem.task.width
         problem.check_rows(moments)
         penalised = moments.scatter[:width, :width] + self.alpha * np.eye(width)
         varies = varying(moments, problem.dtype)[:width]
@@ -75,7 +76,7 @@ class Gaussian(FittedLayer):
     """The category field to predict."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(x), Target.of(scope, self.target)
+        x, target = vector(x), FitTarget.of(scope, self.target)
         classes, width = target.check_category(scope, x, self.span("target")), x.shape[-1]
         self.observe(scope, x, target)
         centred = ops.expand_dims(x, -2) - scope.fitted("mean", (classes, width))
@@ -86,10 +87,10 @@ class Gaussian(FittedLayer):
     def statistics(self, sample: Sample, site: FitTask) -> Statistics:
         return (Moments.of_classes(sample, site.classes or 0),)
 
-    def entries(self, site: FitTask) -> int:
+    def statistics_size(self, site: FitTask) -> int:
         return (site.classes or 0) * site.width**2
 
-    def solve(self, statistics: Statistics, problem: Problem) -> Solution:
+    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (classes,) = statistics
         basis = problem.directions(classes.pooled()).whitening
         weight, bias = np.zeros_like(classes.scatter), np.log(classes.count / classes.count.sum())
@@ -100,7 +101,7 @@ class Gaussian(FittedLayer):
         return {"mean": classes.mean, "weight": weight, "bias": bias}
 
     def _spread(
-        self, moments: Moments, basis: Array, problem: Problem, number: int
+        self, moments: Moments, basis: Array, problem: FitProblem, number: int
     ) -> tuple[Array, Array]:
         """A class's covariance among the directions that all rows span."""
         rank, label = basis.shape[1], problem.label(number)

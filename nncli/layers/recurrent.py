@@ -8,9 +8,9 @@ from nncli.ir.graph import Value
 from nncli.ir.looping import LoopBuilder, LoopResults
 from nncli.ir.types import ShapeError, show
 from nncli.model.containers import stepping
+from nncli.model.core.scope import Scope
 from nncli.model.initialisers import Init, by_fan_in
-from nncli.model.registry import layer
-from nncli.model.scope import Scope
+from nncli.model.layer_types.registry import layer
 from nncli.recipe.options import Bool, Count, Expr
 
 Values = Sequence[Value]

@@ -5,8 +5,8 @@ from typing import Annotated
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.layers.spatial import per_axis, spatial_sizes
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.recipe.options import Int, Natural, Number, OneOrMany
 
 Probability = Annotated[float, Number(at_least=0, at_most=1)]

@@ -19,7 +19,7 @@ class Initialiser(Options):
         raise NotImplementedError
 
 
-class Constant(Initialiser):
+class Fill(Initialiser):
     """Every entry is `value`."""
 
     value: Float = 0
@@ -28,7 +28,7 @@ class Constant(Initialiser):
         return np.full(shape, self.value)
 
 
-class Ones(Constant):
+class Ones(Fill):
     """Every entry is 1."""
 
     value: Float = 1
@@ -107,9 +107,9 @@ class Orthogonal(Initialiser):
 
 
 INITIALISERS: dict[str, type[Initialiser]] = {
-    "zeros": Constant,
+    "zeros": Fill,
     "ones": Ones,
-    "constant": Constant,
+    "constant": Fill,
     "uniform": Uniform,
     "normal": Normal,
     "xavier_uniform": XavierUniform,

@@ -9,30 +9,18 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from nncli.diagnostics import Span
-from nncli.ir.graph import Input, Value
+from nncli.ir.graph import Value
 from nncli.ir.noise import digest
-from nncli.ir.types import Array, Type
+from nncli.ir.types import Array
 from nncli.model.initialisers import Initialiser
 from nncli.unknown import Unknown
 
 if TYPE_CHECKING:
-    from nncli.model.definitions import Definition
+    from nncli.model.building.definitions import Definition
 
-Feed = Literal["field", "tensor", "run"]
 Role = Literal["parameter", "buffer", "counter", "fitted"]
 Copies = tuple[tuple[str, int], ...]
 """For each clone with copies around something: its family, and which copy this is in."""
-
-
-def fed(kind: Feed, name: str, type: Type) -> Value:
-    """An input of the model's graph. Its label tells whoever runs it what to put there."""
-    return Input(f"{kind}:{name}", type)()
-
-
-def feed_of(value: Value) -> tuple[str, str]:
-    assert isinstance(value.op, Input)
-    kind, _, name = value.op.label.partition(":")
-    return kind, name
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +64,7 @@ class ModuleNode:
     members: dict[str, ModuleNode] = field(default_factory=dict)
     tensor: TensorSpec | None = None
     definition: Definition | None = None
+    repeats: int | None = None
     uses: str | None = None
     """The path of the node whose parameters this one shares."""
     is_enclosed: bool = False

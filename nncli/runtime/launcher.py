@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nncli.diagnostics import NncliError, Report
-from nncli.model import plugins
-from nncli.model.registry import layer_types
+from nncli.model.layer_types import plugins
+from nncli.model.layer_types.registry import layer_types
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.options import Count, Options, check

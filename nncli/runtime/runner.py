@@ -18,7 +18,7 @@ from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, toposort
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import Array
-from nncli.model.modules import feed_of
+from nncli.model.feeds import Feed, FeedKind
 from nncli.parallel.machine import memory_shortage
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.weights import Weights
@@ -69,14 +69,14 @@ class Feeds:
         return aligned_zeros(shape[0] * value.type.size, value.type.dtype).reshape(shape)
 
     def __getitem__(self, value: Value) -> Array:
-        match feed_of(value):
-            case "tensor", path:
+        match Feed.of(value):
+            case Feed(FeedKind.TENSOR, path):
                 return self.runtime.weights[path][None]
-            case "run", "seed":
+            case Feed(FeedKind.RUN, "seed"):
                 return np.full(1, self.runtime.seed)
-            case "run", "step":
+            case Feed(FeedKind.RUN, "step"):
                 return self.step
-            case "run", "progress":
+            case Feed(FeedKind.RUN, "progress"):
                 return self.progress
         if value not in self._arrays:
             self._arrays[value] = self.blank(value)
@@ -86,9 +86,9 @@ class Feeds:
         self, inputs: Sequence[Value], count: int
     ) -> Callable[[RowSource, Array, int], None]:
         """A function that puts a shard of `count` rows into the batched inputs."""
-        batched = [(*feed_of(value), self[value][:count]) for value in inputs if value.type.batched]
-        fields = [(name, array) for kind, name, array in batched if kind == "field"]
-        row_numbers = [array for kind, _, array in batched if kind == "run"]
+        batched = [(*Feed.of(value), self[value][:count]) for value in inputs if value.type.batched]
+        fields = [(name, array) for kind, name, array in batched if kind is FeedKind.FIELD]
+        row_numbers = [array for kind, _, array in batched if kind is FeedKind.RUN]
         counting = np.arange(count)
 
         def fill(rows: RowSource, indices: Array, first: int) -> None:
@@ -256,5 +256,5 @@ def chunks(rows: int, size: int) -> list[Shard]:
 
 
 def fields_read(outputs: Sequence[Value]) -> set[str]:
-    feeds = map(feed_of, inputs_of(outputs))
-    return {name.partition(".")[0] for kind, name in feeds if kind == "field"}
+    feeds = map(Feed.of, inputs_of(outputs))
+    return {feed.field for feed in feeds if feed.kind is FeedKind.FIELD}

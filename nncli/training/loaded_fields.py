@@ -8,8 +8,8 @@ from nncli.data.encoders import Encoder, FeaturesEncoder
 from nncli.data.encoders.labels import class_indices
 from nncli.diagnostics import Report
 from nncli.ir.graph import Input, Node, Value, inputs_of, toposort
+from nncli.model.feeds import Feed, FeedKind
 from nncli.model.model import Model
-from nncli.model.modules import feed_of
 from nncli.sources.source import normalized_name
 from nncli.storage.model_file import ModelFile
 from nncli.training.loading import Load
@@ -94,16 +94,17 @@ def _nearest_tensors(model: Model, field: str) -> list[str]:
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     starts = []
     for node in nodes:
-        feed = feed_of(node.outputs[0]) if isinstance(node.op, Input) else ("", "")
-        is_data[node] = feed[0] == "field" or any(is_data[x.node] for x in node.inputs)
-        if feed == ("field", field):
+        feed = Feed.of(node.outputs[0]) if isinstance(node.op, Input) else None
+        is_field = feed is not None and feed.kind is FeedKind.FIELD
+        is_data[node] = is_field or any(is_data[x.node] for x in node.inputs)
+        if feed == Feed(FeedKind.FIELD, field):
             starts.append(node)
         for value in node.inputs:
             readers[value.node].append(node)
 
     def weights(node: Node) -> list[Value]:
         found = inputs_of(value for value in node.inputs if not is_data[value.node])
-        return [value for value in found if feed_of(value)[0] == "tensor"]
+        return [value for value in found if Feed.of(value).kind is FeedKind.TENSOR]
 
     writers = {node: [x.node for x in node.inputs if is_data[x.node]] for node in nodes}
     ends = [target.prediction.node] if (target := objective.targets.get(field)) else []
@@ -113,7 +114,7 @@ def _nearest_tensors(model: Model, field: str) -> list[str]:
         while pending:
             if (node := pending.pop()) not in visited:
                 visited.add(node)
-                found |= dict.fromkeys(feed_of(value)[1] for value in weights(node))
+                found |= dict.fromkeys(Feed.of(value).name for value in weights(node))
                 if all(len(value.shape) < 2 for value in weights(node)):  # no matrix mixes them yet
                     pending += following[node]
     return list(found)

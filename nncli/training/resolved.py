@@ -40,7 +40,7 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
 
 def _entries(plan: Plan, key: str) -> dict[str, Item]:
     entries: dict[str, Item] = plan.recipe.names.resolve(plan.recipe.section(key) or Item({})).value
-    used = plan.model.scope.builder.used_blocks
+    used = plan.model.used_blocks
     return {name: item for name, item in entries.items() if name in used}
 
 

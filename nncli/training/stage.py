@@ -13,9 +13,10 @@ from nncli.inference.evaluator import score_names
 from nncli.inference.metrics import HIGHER_IS_BETTER
 from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.elementwise import StopGradient
-from nncli.model.builder import Mode
-from nncli.model.model import Model, ModelSpec
+from nncli.model.core.scope import Mode
+from nncli.model.model import Model
 from nncli.model.selectors import select, select_tensors
+from nncli.model.spec import ModelSpec
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.fitting.solving import check_memory
@@ -257,7 +258,7 @@ def _to_fit(model: Model, options: TrainOptions, report: Report) -> list[str]:
 
 
 def _check_copies(model: Model, options: TrainOptions, report: Report) -> None:
-    clones = sorted(model.scope.builder.clones)
+    clones = sorted(model.clones)
     for path in options.copies:
         if model.is_whole and path not in clones:
             span = options.key_span("copies", path)

@@ -11,8 +11,8 @@ from nncli.diagnostics import Report
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.loop import Loop
+from nncli.model.feeds import Feed, FeedKind
 from nncli.model.model import Model
-from nncli.model.modules import feed_of
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FieldOptions
 from nncli.runtime.runner import fields_read
@@ -106,7 +106,7 @@ def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
         return False
     if given.rows[0] == target.rows[0] and given.rows != target.rows:
         return True  # the offset is forgotten
-    adds_noise = any(feed_of(value)[0] == "run" for value in graph.inputs)
+    adds_noise = any(Feed.of(value).kind is FeedKind.RUN for value in graph.inputs)
     is_centre = len(target.rows) == 1 and rows[0] < given.rows[-1]
     if adds_noise and (is_centre or (given.rows == target.rows and len(rows) > 1)):
         return False  # a denoiser
@@ -150,8 +150,8 @@ def _depends(
 def _random_input(value: Value, random: np.random.Generator) -> Array:
     """Scales and variances are positive, weights keep the size of a row, and no row is padding."""
     array = value.type.zeros(_PROBE_ROWS)
-    kind, name = feed_of(value)
-    if kind == "tensor" and array.ndim > 1:
+    kind, name = Feed.of(value)
+    if kind is FeedKind.TENSOR and array.ndim > 1:
         array[...] = random.normal(0, max(1, array[:1].size) ** -0.5, array.shape)
     elif value.type.is_float:
         array[...] = random.uniform(0.1, 1, array.shape)

@@ -11,7 +11,7 @@ import typer
 from jsonschema import Draft202012Validator
 
 from nncli.cli.main import app
-from nncli.model import plugins
+from nncli.model.layer_types import plugins
 from tests.manual import first_example
 
 ROOT = Path(__file__).parents[2]

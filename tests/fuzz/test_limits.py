@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.model import budget
+from nncli.model.core import budget
 from nncli.parallel import machine
 
 DATA = "data: {train: data.npz, fields: {x: {type: number}}}\n"

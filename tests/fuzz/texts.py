@@ -3,8 +3,8 @@
 import json
 import re
 
-from nncli.model.functions import FUNCTIONS
-from nncli.model.registry import LAYERS
+from nncli.model.expressions.functions import FUNCTIONS
+from nncli.model.layer_types.registry import LAYERS
 from nncli.recipe.yaml_io import dump_yaml
 
 SIGNS = [

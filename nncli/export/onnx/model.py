@@ -21,7 +21,7 @@ from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Multiply
 from nncli.ir.subgraphs import Control, argument, prune
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
-from nncli.model.modules import feed_of
+from nncli.model.feeds import Feed, FeedKind
 from nncli.runtime.runner import Feeds
 from nncli.storage.atomic_files import open_output
 
@@ -110,9 +110,9 @@ class _Feeding:
         feeds = Feeds(self.saved.runtime(outputs, 1), 1)
         given = {}
         for value in inputs_of(outputs):
-            kind, name = feed_of(value)
+            kind, name = Feed.of(value)
             with using(ORIGIN, Origin(name)):
-                if kind == "field":
+                if kind is FeedKind.FIELD:
                     given[value] = self._field(name, value.type)
                 elif value.type.batched:
                     given[value] = self.row_numbers

@@ -10,11 +10,11 @@ from pydantic import ConfigDict, model_validator
 
 from nncli.diagnostics import NncliError, Note, Report, Span
 from nncli.ir.graph import Value
-from nncli.model.budget import DEEPEST
 from nncli.model.containers.inverse import back_through
+from nncli.model.core.budget import DEEPEST
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import OneOrMany, OptionError, Options, Raw, Text, check_keys
 from nncli.recipe.tree import Item
 
@@ -96,7 +96,7 @@ class BlockInstance(_Group):
             names=builder.names.with_values(definition.args | given),
             blocks=(*scope.blocks, self._name),
         )
-        with builder.noting(self._note(scope.part.path, self.span("type"))):
+        with builder.noting(self._note(scope.module.path, self.span("type"))):
             return inner.body(definition.body, dict(zip(definition.inputs, inputs, strict=True)))
 
     def _note(self, path: str, span: Span) -> Note:

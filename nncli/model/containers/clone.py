@@ -17,11 +17,11 @@ from nncli.ir.types import ShapeError, Type
 from nncli.ir.vmap import Vmap, stacks_of
 from nncli.model.containers import stepping
 from nncli.model.containers.inverse import back_through
-from nncli.model.fitted import FitTask
+from nncli.model.core.namespace import Level
+from nncli.model.core.scope import Scope
+from nncli.model.estimators.estimator import FitTask
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode, Update, joined
-from nncli.model.namespace import Level
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Raw
 
 Change = Callable[[Value], Value]
@@ -31,7 +31,7 @@ Change = Callable[[Value], Value]
 class _Built:
     """The body, built once: for all slices, or for one copy."""
 
-    part: ModuleNode
+    module: ModuleNode
     updates: list[Update]
     fit_tasks: list[FitTask]
     cuts: frozenset[str]
@@ -39,7 +39,7 @@ class _Built:
     @property
     def manner(self) -> Hashable:
         """Copies differ in their graphs only by what a stage cuts, or freezes in a `batch_norm`."""
-        paths = (tensor.path.removeprefix(self.part.path) for tensor, *_ in self.updates)
+        paths = (tensor.path.removeprefix(self.module.path) for tensor, *_ in self.updates)
         return self.cuts, tuple(paths)
 
 
@@ -70,16 +70,16 @@ class Clone(Layer):
             own = scope.perturbation.narrowed(lambda zeros: Gather()(zeros, place))
             scope = replace(scope, perturbation=own)
         built, slices = self._build(scope, one, key), _slices(given, pooled=True)
-        _stack_parts(slices, stepping.inner_parts(scope.part.nodes))
+        _stack_parts(slices, stepping.inner_parts(scope.module.nodes))
         scope.builder.fit_tasks += [_pooled(site, slices) for site in built.fit_tasks]
         for tensor, change, trigger in built.updates:
             shared = _remade(change, tensor.value, lambda each: _common(slices, each))
             scope.builder.updates.append((tensor, shared, slices.mapped(trigger)))
-        assert scope.part.body_ends
-        return slices[scope.part.body_ends[1]]
+        assert scope.module.body_ends
+        return slices[scope.module.body_ends[1]]
 
     def _build(self, scope: Scope, one: Value | None, key: Value) -> _Built:
-        builder, part = scope.builder, scope.part
+        builder, part = scope.builder, scope.module
         updates, fit_tasks, failures = (
             len(builder.updates),
             len(builder.fit_tasks),
@@ -109,9 +109,11 @@ class Clone(Layer):
         for number in scope.builder.budget.instances(x.shape[0]):
             inner = scope.copy(number)
             if scope.perturbation:
-                own = scope.perturbation.in_copy(scope.part.path, number, place)
+                own = scope.perturbation.in_copy(scope.module.path, number, place)
                 inner = replace(inner, perturbation=own)
-            built = self._build(inner, TrainingCut()(one) if inner.cut is inner.part else one, key)
+            built = self._build(
+                inner, TrainingCut()(one) if inner.cut is inner.module else one, key
+            )
             alike.setdefault(built.manner, {})[number] = built
         if len(alike) == 1:
             return _together(scope, list(alike.popitem()[1].values()), given)
@@ -138,7 +140,7 @@ def _slices(given: dict[Value, Value], *, pooled: bool) -> Vmap:
 
 def _together(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> Value:
     """The first copy's graph serves all, with their tensors stacked."""
-    first, parts = copies[0], [copy.part for copy in copies]
+    first, parts = copies[0], [copy.module for copy in copies]
     slices = _slices(given | _tensor_stacks(parts), pooled=False)
     for same in zip(*(copy.fit_tasks for copy in copies), strict=True):
         owners = tuple(owner for site in same for owner in site.owners)
@@ -156,14 +158,14 @@ def _together(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> 
             update = (tensor, _remade(change, tensor.value, own), slices.mapped(trigger))
             scope.builder.updates.append(update)
 
-    assert first.part.body_ends
+    assert first.module.body_ends
     for part in parts:
-        part.value = first.part.body_ends[1]
+        part.value = first.module.body_ends[1]
     for same_parts in zip(*(stepping.inner_parts([part]) for part in parts), strict=True):
         stack = slices[stepping.values_of(same_parts)[0]]
         values_by_copy = [ops.subscript(stack, [number]) for number in range(len(copies))]
         stepping.seen_from_outside(same_parts, values_by_copy)
-    return slices[first.part.body_ends[1]]
+    return slices[first.module.body_ends[1]]
 
 
 def _tensor_stacks(copies: Sequence[ModuleNode]) -> dict[Value, Value]:

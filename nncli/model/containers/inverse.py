@@ -8,9 +8,9 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.primitives.views import Reshape, Transpose
 from nncli.ir.types import show
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Text
 
 _INVERTIBLE = "`standardize`, `pca`, `sfa`, `fda`, `flatten`, `patches`, and blocks or clones"
@@ -33,7 +33,7 @@ class Inverse(Layer):
             if y.type.size == part.ends[1].type.size:
                 advice = f'give it `from: "reshape(NODE, {show(shape)})"`'
             raise NncliError(
-                f"`{scope.part.path}` inverts `{part.path}` and so needs {show(shape)}, "
+                f"`{scope.module.path}` inverts `{part.path}` and so needs {show(shape)}, "
                 f"but got {show(y.shape)}",
                 help=advice,
             )
@@ -42,7 +42,7 @@ class Inverse(Layer):
         except _NoInverse as failure:
             (stuck,) = failure.args
             raise NncliError(
-                f"`{scope.part.path}` cannot go back through `{stuck.path}`: "
+                f"`{scope.module.path}` cannot go back through `{stuck.path}`: "
                 f"{'an expression' if stuck.definition is None else f'`{stuck.type}`'} "
                 "has no inverse",
                 self.span("of"),

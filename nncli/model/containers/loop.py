@@ -14,10 +14,10 @@ from nncli.ir.graph import Value
 from nncli.ir.looping import LoopBuilder
 from nncli.ir.types import show
 from nncli.model.containers import stepping
+from nncli.model.core.namespace import Level, Namespace
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode, joined
-from nncli.model.namespace import Level, Namespace
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Bool, Count, Expr, Number, OneOrMany, Options, Raw, Text
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
@@ -94,12 +94,12 @@ class LoopLayer(LoopOptions, Layer):
         states = {name: state for name, state in self.state.items() if state}
         self._check_names(scope, [*over, *states])
         loop, failures = None, scope.builder.failures
-        with scope.builder.attempt(scope.part.path, scope.part.span):
+        with scope.builder.attempt(scope.module.path, scope.module.span):
             loop = self._open(scope, over, states)
         values = [*loop.slices, *loop.states] if loop else [None] * (len(over) + len(states))
         own = {
             name: ModuleNode(
-                joined(scope.part.path, name), "input", None, x, "result", reads=[scope.part]
+                joined(scope.module.path, name), "input", None, x, "result", reads=[scope.module]
             )
             for name, x in zip([*over, *states], values, strict=True)
         }
@@ -108,11 +108,11 @@ class LoopLayer(LoopOptions, Layer):
         if loop and scope.perturbation:
             inside = replace(inside, perturbation=scope.perturbation.narrowed(loop.sliced))
         last = scope.builder.nodes(inside, self.body, Level(_with(scope.visible, own)))
-        nodes = dict(scope.part.members)
+        nodes = dict(scope.module.members)
 
         nexts, until = [], None
         for name, state in states.items():
-            with scope.builder.attempt(scope.part.path, state.key_span()):
+            with scope.builder.attempt(scope.module.path, state.key_span()):
                 nexts.append(self._next(inside, name, state, own | nodes))
         if self.until:
             until = stepping.one_number(
@@ -147,7 +147,7 @@ class LoopLayer(LoopOptions, Layer):
             if name in seen:
                 section = next(key for key in ("body", "state", "over") if name in self._keys(key))
                 raise NncliError(
-                    f"the name `{name}` is taken in `{scope.part.path}`",
+                    f"the name `{name}` is taken in `{scope.module.path}`",
                     self.key_span(section, name),
                     help="slices, states and body nodes have distinct names, and none is `steps`",
                 )

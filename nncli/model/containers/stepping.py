@@ -14,10 +14,10 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.indexing import CheckIndex
 from nncli.ir.types import ORIGIN, show
+from nncli.model.core.namespace import Namespace
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer
 from nncli.model.modules import ModuleNode
-from nncli.model.namespace import Namespace
-from nncli.model.registry import Layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Expr, Options
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item

@@ -14,10 +14,10 @@ from nncli.ir.graph import Value
 from nncli.ir.primitives.when import only_where
 from nncli.ir.types import show
 from nncli.model.containers import stepping
+from nncli.model.core.namespace import Level
+from nncli.model.core.scope import Scope
+from nncli.model.layer_types.registry import Layer, layer
 from nncli.model.modules import ModuleNode, joined
-from nncli.model.namespace import Level
-from nncli.model.registry import Layer, layer
-from nncli.model.scope import Scope
 from nncli.recipe.options import Expr, OptionError, Options, Raw, Text
 
 
@@ -55,23 +55,25 @@ class Switch(Layer):
         return self
 
     def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
-        level, path = Level(scope.visible), joined(scope.part.path, "input")
-        level.add("input", ModuleNode(path, "input", None, inputs[0], "result", reads=[scope.part]))
+        level, path = Level(scope.visible), joined(scope.module.path, "input")
+        level.add(
+            "input", ModuleNode(path, "input", None, inputs[0], "result", reads=[scope.module])
+        )
         left = scope.alive or ops.constant(True)
         cases = []
         for name, case in self.cases.items():
             inner = scope.member(name, "case", case.key_span())
-            inner.part.reads.append(scope.part)
+            inner.module.reads.append(scope.module)
             picked = left
-            with scope.builder.attempt(inner.part.path, case.span("when")):
+            with scope.builder.attempt(inner.module.path, case.span("when")):
                 if case.when:
                     asking = replace(inner, visible=level.so_far())
                     holds = stepping.one_number(asking, case.when, "when")
                     picked = ops.logical_and(left, holds)
                     left = ops.logical_and(left, ops.logical_not(holds))
-            with scope.builder.attempt(inner.part.path, case.key_span()):
+            with scope.builder.attempt(inner.module.path, case.key_span()):
                 _build_case(replace(inner, alive=None, enclosure="switch"), case, picked, inputs[0])
-            cases.append(inner.part)
+            cases.append(inner.module)
         return _joined(cases)
 
 
@@ -79,8 +81,8 @@ def _build_case(scope: Scope, case: Case, picked: Value, given: Value | None) ->
     parts: list[ModuleNode] = []
 
     def build() -> list[Value]:
-        scope.part.value = scope.body(case.body, {"input": given})
-        parts.extend(stepping.inner_parts([scope.part]))
+        scope.module.value = scope.body(case.body, {"input": given})
+        parts.extend(stepping.inner_parts([scope.module]))
         return stepping.values_of(parts)
 
     stepping.seen_from_outside(parts, only_where(picked, build))

@@ -8,8 +8,8 @@ import numpy as np
 
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.model.fitted import FitTask
-from nncli.model.statistics import Sample, Statistics
+from nncli.model.estimators.estimator import FitTask
+from nncli.model.estimators.statistics import Sample, Statistics
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 
 _FEWEST_ROWS = 16
@@ -34,7 +34,7 @@ class Gatherer:
         self._chunk = min(max(chunk, _FEWEST_ROWS), chunk_rows(outputs, rows + 1))
         self._runner = Runner(outputs, Feeds(runtime, self._chunk))
         # A merge costs a few passes over the statistics, so a block should outweigh them.
-        entries = sum(len(site.owners) * site.layer.entries(site) for site in fit_tasks)
+        entries = sum(len(site.owners) * site.layer.statistics_size(site) for site in fit_tasks)
         a_row = sum(value.type.size for value in site_values(fit_tasks))
         self.block = max(self._chunk, _FEWEST_ROWS, min(entries, 1 << 25) // a_row)
         """How many rows are best computed at once."""

@@ -13,7 +13,7 @@ from nncli.ir.fingerprint import fingerprint
 from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.types import Array
-from nncli.model.modules import feed_of
+from nncli.model.feeds import Feed, FeedKind
 from nncli.runtime.runner import RowSource
 
 KEPT_BYTES = 1 << 30
@@ -42,7 +42,7 @@ def worth_keeping(
     computed = {value for node in nodes for value in node.outputs} | {*at_hand}
     weights: set[Value] = set()
     for node in toposort(now):
-        is_tensor = isinstance(node.op, Input) and feed_of(node.outputs[0])[0] == "tensor"
+        is_tensor = isinstance(node.op, Input) and Feed.of(node.outputs[0]).kind is FeedKind.TENSOR
         if is_tensor or not weights.isdisjoint(node.inputs):
             weights.update(value for value in node.outputs if not value.type.batched)
     costly = (value for value in computed if not isinstance(value.op, Elementwise))

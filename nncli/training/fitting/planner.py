@@ -12,11 +12,11 @@ import numpy as np
 from nncli.data.encoders import Encoder
 from nncli.data.rows import Rows, Timeline
 from nncli.engine.program import Engine
-from nncli.ir.graph import Value, inputs_of, rewrite
+from nncli.ir.graph import Value, rewrite
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.fitted import FitTask
+from nncli.model.estimators.estimator import FitTask
+from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.model import Model
-from nncli.model.modules import fed, feed_of
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
@@ -44,7 +44,7 @@ def passes(model: Model, wanted: Collection[str]) -> list[list[FitTask]]:
 
 
 def tensors_read(values: Sequence[Value]) -> list[str]:
-    return [name for kind, name in map(feed_of, inputs_of(values)) if kind == "tensor"]
+    return list(fed_inputs(values, FeedKind.TENSOR))
 
 
 @dataclass
@@ -114,7 +114,9 @@ class _Pass:
         kept = keeping.worth_keeping(now, later, at_hand, rows)
         self._still_kept = [at_hand[value] for value in kept if value in at_hand]
         self._newly_kept = {keeping.name_of(x): x for x in kept if x not in at_hand}
-        given = {value: fed("field", name, value.type) for value, name in at_hand.items()}
+        given = {
+            value: Feed(FeedKind.FIELD, name).input(value.type) for value, name in at_hand.items()
+        }
         with using(FLOAT, model.dtype):
             outputs = rewrite([*now, *self._newly_kept.values()], given)
         weights = Weights(

@@ -10,9 +10,9 @@ import numpy as np
 from nncli.data.encoders import CategoryEncoder, Encoder
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.types import Array
-from nncli.model.fitted import FitTask, Problem, Solution
+from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
+from nncli.model.estimators.statistics import Statistics, as_arrays, of_copy
 from nncli.model.model import Model
-from nncli.model.statistics import Statistics, as_arrays, of_copy
 from nncli.parallel.machine import memory_shortage
 from nncli.training.fitting.gathering import Gathered
 from nncli.unknown import Unknown
@@ -26,7 +26,7 @@ def check_memory(model: Model) -> None:
 
 
 def _check_memory(site: FitTask, model: Model) -> None:
-    needed = 8 * _HELD_AT_ONCE * len(site.owners) * site.layer.entries(site)
+    needed = 8 * _HELD_AT_ONCE * len(site.owners) * site.layer.statistics_size(site)
     if shortage := memory_shortage(needed):
         part = next(part for part in model.root.walk() if part.path == site.owners[0])
         feeders = [each for each in part.reads if each.type == "expand"]
@@ -56,7 +56,7 @@ def solve(
         labels = encoder.labels if isinstance(encoder, CategoryEncoder) else ()
         units = None if isinstance(size := model.units(site.owners[0]), Unknown) else size
         copies = {
-            Problem(site, owner, model.dtype, units, labels): of_copy(statistics, number)
+            FitProblem(site, owner, model.dtype, units, labels): of_copy(statistics, number)
             for number, owner in enumerate(site.owners)
             if owner in wanted
         }
@@ -67,7 +67,7 @@ def solve(
     return tensors
 
 
-def _of_one_size(copies: Mapping[Problem, Statistics]) -> list[Solution]:
+def _of_one_size(copies: Mapping[FitProblem, Statistics]) -> list[Solution]:
     """Where the data sets the size, every copy gets the largest that any asks for."""
     solutions = [_solution(*copy) for copy in copies.items()]
     sizes = {len(each["weight"]) for each in solutions if "weight" in each}
@@ -76,11 +76,11 @@ def _of_one_size(copies: Mapping[Problem, Statistics]) -> list[Solution]:
     return [_solution(replace(problem, units=max(sizes)), x) for problem, x in copies.items()]
 
 
-def _solution(problem: Problem, statistics: Statistics) -> Solution:
+def _solution(problem: FitProblem, statistics: Statistics) -> Solution:
     if not all(np.isfinite(array).all() for array in as_arrays(statistics).values()):
         raise problem.error(
             "gets numbers that are not finite from some training rows",
             "look for a `log`, `sqrt` or division before it, or `standardize` before an `expand`",
         )
-    solution = problem.site.layer.solve(statistics, problem)
+    solution = problem.task.layer.solve(statistics, problem)
     return {name: np.asarray(x, problem.dtype) for name, x in solution.items()}

@@ -12,7 +12,7 @@ from nncli.ir.graph import Graph
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.copies import recopied, tied
-from nncli.model.fitted import FittedLayer
+from nncli.model.layer_types.fitted import FittedLayer
 from nncli.model.model import Model
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.runner import chunk_rows

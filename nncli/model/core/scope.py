@@ -13,25 +13,41 @@ from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, Shape, Type, show
-from nncli.model.budget import MOST_ENTRIES
+from nncli.model.core.budget import MOST_ENTRIES
+from nncli.model.core.namespace import Namespace
+from nncli.model.expressions.perturbation import Perturbation
+from nncli.model.feeds import Feed, FeedKind
 from nncli.model.initialisers import Initialiser
-from nncli.model.modules import Copies, ModuleNode, Role, TensorSpec, fed, joined
-from nncli.model.namespace import Namespace
-from nncli.model.perturbing import Perturbation
+from nncli.model.modules import Copies, ModuleNode, Role, TensorSpec, joined
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
-    from nncli.model.builder import Builder
+    from nncli.model.building.builder import ModelBuilder
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Training, evaluation and each choice of frozen nodes are different graphs."""
+
+    training: bool = False
+    frozen: frozenset[str] = frozenset()
+    """Paths of tensors."""
+    cut: frozenset[str] = frozenset()
+    """Paths of the nodes that pass no gradient to their inputs."""
+    copies: tuple[tuple[str, bool], ...] = ()
+    """Clones, by family, whose `copies` the stages so far have set."""
+    watch: Callable[[Scope, Value], Value] | None = None
+    """Gives each node's value in its place, so that it can be observed where it stands."""
 
 
 @dataclass(frozen=True)
 class Scope:
     """One node while it is being built."""
 
-    builder: Builder
-    part: ModuleNode
+    builder: ModelBuilder
+    module: ModuleNode
     owner: str
     """The path that its tensors are named under: its own, unless it is a `use`."""
     visible: Namespace
@@ -58,7 +74,7 @@ class Scope:
 
     def is_frozen(self) -> bool:
         """Whether all the parameters that the node has so far are frozen."""
-        return all(tensor.path in self.builder.mode.frozen for tensor in self.part.parameters())
+        return all(tensor.path in self.builder.mode.frozen for tensor in self.module.parameters())
 
     def param(self, name: str, shape: Shape, init: Initialiser | float) -> Value:
         """A tensor that gradients train. With an empty name, it is named as the node is."""
@@ -79,29 +95,30 @@ class Scope:
 
     def result(self, name: str, value: Value) -> None:
         """A further value of this node, read as `NODE.name`."""
-        path = joined(self.part.path, name)
-        self.part.members[name] = ModuleNode(
-            path, name, self.part.span, self.named(path, value), "result"
+        path = joined(self.module.path, name)
+        self.module.members[name] = ModuleNode(
+            path, name, self.module.span, self.named(path, value), "result"
         )
 
     def named(self, path: str, value: Value) -> Value:
         """A value that is only passed on gets a node of its own, so that `grad` can tell."""
         if self.perturbation and self.perturbation.path == path:
             return value + self.perturbation.zeros()
-        is_new = value.node.origin.path == self.part.path and not isinstance(value.op, Constant)
+        is_new = value.node.origin.path == self.module.path and not isinstance(value.op, Constant)
         return value if is_new or not value.type.is_float else Alias()(value)
 
     def fresh_key(self) -> Value:
         """A key that no other draw, row or step has."""
         draws = self.builder.draws
-        draws[self.part.path] += 1
-        return noise.derive(self.key, noise.digest(f"{self.part.path} {draws[self.part.path]}"))
+        draws[self.module.path] += 1
+        return noise.derive(self.key, noise.digest(f"{self.module.path} {draws[self.module.path]}"))
 
     def read(self, path: str, span: Span | None) -> Value:
         part, head = self.visible.find(path, span), self.visible.get(path.partition(".")[0])
         if head and head.is_enclosed and not part.tensor:
             raise NncliError(
-                f"`{self.part.path}` reads `{path}`, which exists only in its loop, case or clone",
+                f"`{self.module.path}` reads `{path}`, "
+                "which exists only in its loop, case or clone",
                 span,
                 help="hand it in with `from`, to `use` this part elsewhere",
             )
@@ -110,7 +127,7 @@ class Scope:
     def value_of(self, part: ModuleNode) -> Value:
         if part.value is None:
             raise AlreadyReported()
-        self.part.reads.append(part)
+        self.module.reads.append(part)
         return part.value
 
     def entering(self, part: ModuleNode) -> Value:
@@ -120,14 +137,14 @@ class Scope:
         return part.value if is_inside else TrainingCut()(part.value)
 
     def evaluate(self, expression: Expression) -> Value:
-        from nncli.model.expressions import evaluate  # whose functions take a scope
+        from nncli.model.expressions.evaluation import evaluate  # whose functions take a scope
 
-        known = len(self.part.reads)
+        known = len(self.module.reads)
         value = evaluate(expression, self)
         if self.cut is None:
             return value
         # The cuts go in afterwards, or `grad(y, x)` would not find its `x` behind `y`.
-        cuts = {part.value: self.entering(part) for part in self.part.reads[known:] if part.value}
+        cuts = {part.value: self.entering(part) for part in self.module.reads[known:] if part.value}
         own = {tensor.value for tensor in self.cut.tensors()}
         for node in toposort([value], cuts):  # a derivative uses tensors that it does not name
             if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
@@ -140,16 +157,16 @@ class Scope:
 
     def member(self, name: str, type: str, span: Span | None) -> Scope:
         """The scope of a new node inside this one."""
-        path = joined(self.part.path, name)
-        part = self.part.members[name] = ModuleNode(path, type, span)
+        path = joined(self.module.path, name)
+        part = self.module.members[name] = ModuleNode(path, type, span)
         cut = part if path in self.builder.mode.cut else self.cut
         owner, family = joined(self.owner, name), joined(self.family, name)
-        return replace(self, part=part, owner=owner, family=family, cut=cut)
+        return replace(self, module=part, owner=owner, family=family, cut=cut)
 
     def copy(self, number: int) -> Scope:
         """The scope of one copy of this clone's body."""
-        inner = self.member(str(number), "copy", self.part.span)
-        inner.part.reads.append(self.part)
+        inner = self.member(str(number), "copy", self.module.span)
+        inner.module.reads.append(self.module)
         return replace(inner, family=self.family, copies=(*self.copies, (self.family, number)))
 
     def _tensor(
@@ -164,7 +181,7 @@ class Scope:
             advice = f"a tensor may have {MOST_ENTRIES:,} entries"
             raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
-            value = fed("tensor", path, Type(tuple(shape), FLOAT.get()))
+            value = Feed(FeedKind.TENSOR, path).input(Type(tuple(shape), FLOAT.get()))
             tensors[path] = TensorSpec(
                 path, value, init, role, joined(self.family, name), self.copies
             )
@@ -176,9 +193,9 @@ class Scope:
                 help="give it an input of the size that it first had",
             )
         if name:
-            member = joined(self.part.path, name)
-            self.part.members[name] = ModuleNode(
-                member, role, self.part.span, tensor.value, "tensor"
+            member = joined(self.module.path, name)
+            self.module.members[name] = ModuleNode(
+                member, role, self.module.span, tensor.value, "tensor"
             )
-        self.part.members.get(name, self.part).tensor = tensor
+        self.module.members.get(name, self.module).tensor = tensor
         return tensor

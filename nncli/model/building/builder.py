@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,15 +16,16 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Alias, TrainingCut
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
-from nncli.model.budget import Budget
+from nncli.model.building.definitions import Definition, entries_of, named_layer, used_definition
 from nncli.model.containers.block import BlockDefinition
-from nncli.model.definitions import Definition, entries_of, named_layer, used_definition
-from nncli.model.fitted import FitTask
-from nncli.model.modules import ModuleNode, TensorSpec, Update, fed, joined
-from nncli.model.namespace import Level, Namespace
-from nncli.model.perturbing import Construction, Perturbed
-from nncli.model.registry import layer_types
-from nncli.model.scope import Scope
+from nncli.model.core.budget import Budget
+from nncli.model.core.namespace import Level, Namespace
+from nncli.model.core.scope import Mode, Scope
+from nncli.model.estimators.estimator import FitTask
+from nncli.model.expressions.perturbation import Construction, Perturbed
+from nncli.model.feeds import Feed, FeedKind
+from nncli.model.layer_types.registry import layer_types
+from nncli.model.modules import ModuleNode, TensorSpec, Update, joined
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import Expr, check
 from nncli.recipe.substitution import Names
@@ -33,22 +34,7 @@ from nncli.recipe.tree import Item
 _NAME = re.compile(r"[^\W\d]\w*|\d+")
 
 
-@dataclass(frozen=True)
-class Mode:
-    """Training, evaluation and each choice of frozen nodes are different graphs."""
-
-    training: bool = False
-    frozen: frozenset[str] = frozenset()
-    """Paths of tensors."""
-    cut: frozenset[str] = frozenset()
-    """Paths of the nodes that pass no gradient to their inputs."""
-    copies: tuple[tuple[str, bool], ...] = ()
-    """Clones, by family, whose `copies` the stages so far have set."""
-    watch: Callable[[Scope, Value], Value] | None = None
-    """Gives each node's value in its place, so that it can be observed where it stands."""
-
-
-class Builder:
+class ModelBuilder:
     def __init__(self, names: Names, mode: Mode, report: Report, sizes: Mapping[str, int]) -> None:
         self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
         self.fields: dict[str, ModuleNode] = {}
@@ -79,7 +65,11 @@ class Builder:
 
     def _built_ins(self) -> Namespace:
         training = self.mode.training
-        progress = fed("run", "progress", Type((), FLOAT.get())) if training else ops.constant(1.0)
+        progress = (
+            Feed(FeedKind.RUN, "progress").input(Type((), FLOAT.get()))
+            if training
+            else ops.constant(1.0)
+        )
         values = {"pi": ops.constant(math.pi), "training": ops.constant(training)}
         level = Level(None)
         for name, value in {**values, "progress": progress}.items():
@@ -87,9 +77,9 @@ class Builder:
         return level.so_far()
 
     def root(self) -> Scope:
-        key = fed("run", "seed", Type((), "int64"))
-        key = noise.derive(key, fed("run", "step", Type((), "int64")))
-        key = noise.derive(key, fed("run", "row", Type((), "int64", batched=True)))
+        key = Feed(FeedKind.RUN, "seed").input(Type((), "int64"))
+        key = noise.derive(key, Feed(FeedKind.RUN, "step").input(Type((), "int64")))
+        key = noise.derive(key, Feed(FeedKind.RUN, "row").input(Type((), "int64", batched=True)))
         return Scope(self, ModuleNode("", "model", None), "", self.built_ins, self.names, key)
 
     def define_blocks(self, section: Item | None) -> None:
@@ -139,9 +129,9 @@ class Builder:
     def body(self, scope: Scope, nodes: Item, given: Mapping[str, Value | None]) -> Value:
         level = Level(scope.visible)
         for name, value in given.items():
-            path = joined(scope.part.path, name)
+            path = joined(scope.module.path, name)
             own = Alias()(value) if value and value.type.is_float else value
-            level.add(name, ModuleNode(path, "input", None, own, "result", reads=[scope.part]))
+            level.add(name, ModuleNode(path, "input", None, own, "result", reads=[scope.module]))
         last = self.nodes(scope, nodes, level)
         if last is None or last.value is None:
             raise AlreadyReported()
@@ -150,8 +140,8 @@ class Builder:
     def nodes(self, scope: Scope, nodes: Item, given: Level) -> ModuleNode | None:
         """Build a body into `scope`. Its first node reads the first name of `given`."""
         entries: dict[str, Item] = {}
-        with self.attempt(scope.part.path, nodes.key_span or nodes.span):
-            entries = entries_of(nodes, scope.names, "body" if scope.part.path else "model")
+        with self.attempt(scope.module.path, nodes.key_span or nodes.span):
+            entries = entries_of(nodes, scope.names, "body" if scope.module.path else "model")
             if not entries:
                 advice = "add one, such as `hidden: {type: dense, units: 32}`"
                 raise NncliError("there are no nodes here", help=advice)
@@ -159,30 +149,30 @@ class Builder:
         previous, last = next((part for _, part in given.entries.values()), None), None
         for name, item in entries.items():
             inner = replace(scope, visible=level.so_far()).member(name, "?", item.key_span)
-            with self.attempt(inner.part.path, item.key_span):
+            with self.attempt(inner.module.path, item.key_span):
                 self._check_name(name, inner)
                 self._node(inner, scope.names.resolve(item), previous)
                 self._finish(inner)
-            level.add(name, inner.part)
-            previous = last = inner.part
+            level.add(name, inner.module)
+            previous = last = inner.module
         return last
 
     def _finish(self, scope: Scope) -> None:
-        if scope.part.value and not scope.part.tensor:
-            scope.part.value = scope.named(scope.part.path, scope.part.value)
-        if self.mode.watch and scope.part.value:
-            scope.part.value = self.mode.watch(scope, scope.part.value)
+        if scope.module.value and not scope.module.tensor:
+            scope.module.value = scope.named(scope.module.path, scope.module.value)
+        if self.mode.watch and scope.module.value:
+            scope.module.value = self.mode.watch(scope, scope.module.value)
 
     def _check_name(self, name: str, scope: Scope) -> None:
         if not _NAME.fullmatch(name):
             advice = "use letters, digits and `_`, or a whole number"
             raise NncliError(f"`{name}` cannot name a node", help=advice)
         taken = scope.visible.get(name)
-        if taken and taken.kind == "field" and scope.part.path == name:
+        if taken and taken.kind == "field" and scope.module.path == name:
             raise NncliError(f"`{name}` is a field already", help="give the node another name")
 
     def _node(self, scope: Scope, item: Item, previous: ModuleNode | None) -> None:
-        part = scope.part
+        part = scope.module
         if not isinstance(item.value, dict):
             part.type = "expression"
             part.value = self.expression(scope, item)
@@ -227,23 +217,23 @@ class Builder:
         inputs: list[Value | None] = []
         for item in source.value if isinstance(source.value, list) else [source]:
             inputs.append(None)
-            with self.attempt(scope.part.path, item.span):
+            with self.attempt(scope.module.path, item.span):
                 inputs[-1] = self.expression(scope, item)
         return inputs
 
     def _default_input(self, scope: Scope, previous: ModuleNode | None) -> Value | None:
         if previous is None:
-            message = f"`{scope.part.path}` has no input, and nothing above it"
+            message = f"`{scope.module.path}` has no input, and nothing above it"
             raise NncliError(message, help="give it `from`")
-        scope.part.reads.append(previous)
+        scope.module.reads.append(previous)
         return previous.value and scope.entering(previous)
 
     def _instantiate(
         self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
     ) -> None:
-        part = scope.part
+        part = scope.module
         self.budget.add_layer(part.path)
-        part.definition = definition
+        part.definition, part.repeats = definition, definition.repeats
         if definition.repeats is None:
             build = partial(definition.layer.apply, inputs=inputs)
             self.constructions[part] = Construction(scope, build, self.draws[part.path])
@@ -256,16 +246,16 @@ class Builder:
     def _repeated(
         self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
     ) -> Value | None:
-        last = part = scope.part
+        last = part = scope.module
         for number in self.budget.instances(definition.repeats or 1):
             inner = scope.member(str(number), part.type, part.span)
-            inner.part.reads.append(last)
-            if inner.cut is inner.part:
+            inner.module.reads.append(last)
+            if inner.cut is inner.module:
                 inputs = [value and TrainingCut()(value) for value in inputs]
-            with self.attempt(inner.part.path, part.span):
+            with self.attempt(inner.module.path, part.span):
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
                 self._finish(inner)
-            last = inner.part
+            last = inner.module
             inputs = [last.value, *inputs[1:]] if inputs else []
         for name, member in list(last.members.items()):
             if member.kind == "result" and member.value:

@@ -14,9 +14,10 @@ from nncli.ir import ops
 from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax
-from nncli.model.masking import Weighted, combined_weight, weighted
-from nncli.model.modules import ModuleNode, feed_of
-from nncli.model.terms import Terms
+from nncli.model.feeds import Feed, FeedKind
+from nncli.model.modules import ModuleNode
+from nncli.model.objective.masking import Weighted, combined_weight, weighted
+from nncli.model.objective.terms import Terms
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import Unknown
 
@@ -151,13 +152,13 @@ class Weigher:
         """Name the fields, masks and lengths that these values read."""
         nodes = toposort(values, boundary)
         fed = [node.outputs[0] for node in nodes if isinstance(node.op, Input)]
-        return {feed_of(x)[1] for x in fed if feed_of(x)[0] == "field"}
+        return {Feed.of(x).name for x in fed if Feed.of(x).kind is FeedKind.FIELD}
 
 
 def _learned(values: list[Value]) -> set[Value]:
     found: set[Value] = set()
     for node in toposort(values):
-        is_tensor = isinstance(node.op, Input) and feed_of(node.outputs[0])[0] == "tensor"
+        is_tensor = isinstance(node.op, Input) and Feed.of(node.outputs[0]).kind is FeedKind.TENSOR
         if is_tensor or not found.isdisjoint(node.inputs):
             found.update(node.outputs)
     return found

@@ -10,14 +10,14 @@ from pydantic import Field
 
 from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir.graph import Value
-from nncli.model.functions import ACTIVATIONS
-from nncli.model.plugins import blaming
+from nncli.model.expressions.functions import ACTIVATIONS
+from nncli.model.layer_types.plugins import blaming
 from nncli.recipe.options import Count, Options, Raw
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
+    from nncli.model.core.scope import Scope
     from nncli.model.modules import ModuleNode
-    from nncli.model.scope import Scope
 
     Activation = str
 else:
@@ -55,7 +55,7 @@ class Layer(Options):
             raise AlreadyReported()
         if (module := type(self).__module__).startswith("nncli."):
             return self.build(scope, *inputs)
-        with blaming(f"the plug-in layer of `{scope.part.path}`", module):
+        with blaming(f"the plug-in layer of `{scope.module.path}`", module):
             if not isinstance(value := self.build(scope, *inputs), Value):
                 raise TypeError(f"`build` must return a Value, not {type(value).__name__}")
         return value

@@ -14,11 +14,11 @@ import numpy as np
 from nncli.ir import ops
 from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import Array
-from nncli.model.modules import feed_of
+from nncli.model.feeds import Feed, FeedKind
 from nncli.recipe.field_spec import FieldSpec
 
 if TYPE_CHECKING:
-    from nncli.model.scope import Scope
+    from nncli.model.core.scope import Scope
 
 
 def with_averages(
@@ -48,9 +48,9 @@ def _field_behind(scope: Scope, index: Value) -> FieldSpec | None:
     ]
     if not any(spec.class_counts for spec in alike):
         return None
-    feeds = {feed_of(value) for value in inputs_of([index])}
-    read = [spec for spec in alike if ("field", spec.name) in feeds]
-    found = alike if not read and ("argument", "") in feeds else read
+    feeds = {Feed.of(value) for value in inputs_of([index])}
+    read = [spec for spec in alike if Feed(FeedKind.FIELD, spec.name) in feeds]
+    found = alike if not read and Feed(FeedKind.INTERNAL, "argument") in feeds else read
     return found[0] if len({spec.class_counts for spec in found}) == 1 else None
 
 

@@ -15,12 +15,12 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.ops.subscripts import Subscript
 from nncli.ir.types import ORIGIN, Origin, ShapeError, show, using
-from nncli.model.functions import FUNCTIONS, usage, with_role
+from nncli.model.expressions.functions import FUNCTIONS, usage, with_role
 from nncli.recipe import arithmetic, syntax
 from nncli.recipe.syntax import Expression
 
 if TYPE_CHECKING:
-    from nncli.model.scope import Scope
+    from nncli.model.core.scope import Scope
 
 T = TypeVar("T")
 Result = Any  # a Value, or what is known already: a number, None or a list of results
@@ -122,7 +122,7 @@ class _Evaluator:
     @contextmanager
     def _at(self, expression: Expression, attempt: str = "") -> Iterator[None]:
         """Stamp new nodes with this place, and give it to errors, with what was attempted."""
-        path = self.scope.part.path
+        path = self.scope.module.path
         try:
             with using(ORIGIN, Origin(path, expression.span)):
                 yield

@@ -9,10 +9,10 @@ from pydantic import Field
 from nncli.diagnostics import AlreadyReported, NncliError, suggest
 from nncli.model.containers.block import BlockInstance
 from nncli.model.containers.loop import LoopOptions
-from nncli.model.functions import ACTIVATIONS
-from nncli.model.plugins import HOW_TO_LOAD, load_installed
-from nncli.model.registry import Layer, layer_types
-from nncli.model.scope import Scope
+from nncli.model.core.scope import Scope
+from nncli.model.expressions.functions import ACTIVATIONS
+from nncli.model.layer_types.plugins import HOW_TO_LOAD, load_installed
+from nncli.model.layer_types.registry import Layer, layer_types
 from nncli.recipe.options import Raw, Text
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
@@ -59,7 +59,7 @@ def used_definition(scope: Scope, item: Item) -> Definition:
             options.span("use"),
             help="to read its value, name it in an expression",
         )
-    scope.part.type, scope.part.uses = target.type, target.definition.scope.owner
+    scope.module.type, scope.module.uses = target.type, target.definition.scope.owner
     if not changes.value:
         return target.definition
     return replace(target.definition, layer=target.definition.layer.reused(changes, scope))
@@ -71,11 +71,11 @@ def named_layer(scope: Scope, item: Item) -> Layer:
     if (named := item.get("type")) is None:
         odd = [key for key in item.value if suggest(key, ["type", "use"]).endswith("?")]
         raise NncliError(
-            f"unknown key `{odd[0]}`" if odd else f"`{scope.part.path}` needs a `type`",
+            f"unknown key `{odd[0]}`" if odd else f"`{scope.module.path}` needs a `type`",
             item.value[odd[0]].key_span if odd else None,
             help=suggest(odd[0], ["type", "use"]) if odd else "`nncli layers` lists the types",
         )
-    name = scope.part.type = builder.checked(Text, named, scope.names)
+    name = scope.module.type = builder.checked(Text, named, scope.names)
     if name not in layer_types() and name not in builder.blocks:
         load_installed()
     if name in layer_types():

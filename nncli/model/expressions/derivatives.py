@@ -17,19 +17,19 @@ from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Concat, View
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import Array
+from nncli.model.expressions.perturbation import perturbed
 from nncli.model.modules import ModuleNode
-from nncli.model.perturbing import perturbed
 from nncli.unknown import Unknown
 
 if TYPE_CHECKING:
-    from nncli.model.scope import Scope
+    from nncli.model.core.scope import Scope
 
 
 def grad(scope: Scope, y: Value, x: Value) -> Value:
     """Entries that are picked from named values get the same entries of those values' slopes."""
     if not x.type.is_float:
         raise NncliError("`grad` is by real numbers, not indices", help="take it by a later node")
-    part = next((part for part in scope.part.reads if part.value is x), None)
+    part = next((part for part in scope.module.reads if part.value is x), None)
     if part and part.is_enclosed:
         return _by_inner_node(scope, y, part)
     if part and not _bypasses(y, x):

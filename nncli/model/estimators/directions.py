@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.model.statistics import Moments
+from nncli.model.estimators.statistics import Moments
 
 _LEAST_EIGENVALUE = 1e-12  # of the correlation matrix, as a share of the largest
 

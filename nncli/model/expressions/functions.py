@@ -17,11 +17,11 @@ from nncli.ir.graph import Value, toposort
 from nncli.ir.ops.reducing import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
-from nncli.model.derivatives import grad
-from nncli.model.unseen_labels import with_averages
+from nncli.model.expressions.derivatives import grad
+from nncli.model.expressions.unseen_labels import with_averages
 
 if TYPE_CHECKING:
-    from nncli.model.scope import Scope
+    from nncli.model.core.scope import Scope
 
 _MOST_CONSTANT_ENTRIES = 10**8
 

@@ -16,8 +16,8 @@ from nncli.ir.types import ORIGIN, Origin, using
 from nncli.model.modules import ModuleNode
 
 if TYPE_CHECKING:
-    from nncli.model.builder import Builder
-    from nncli.model.scope import Scope
+    from nncli.model.building.builder import ModelBuilder
+    from nncli.model.core.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class Perturbed(NamedTuple):
     """It maps the container's values to equal ones that depend on `zeros`."""
 
 
-def perturbed(builder: Builder, part: ModuleNode) -> Perturbed:
+def perturbed(builder: ModelBuilder, part: ModuleNode) -> Perturbed:
     """It is made once for a part, so that a second derivative finds the same zeros."""
     if part not in builder.perturbed:
         builder.perturbed[part] = _rebuild(builder, part)
     return builder.perturbed[part]
 
 
-def _rebuild(builder: Builder, part: ModuleNode) -> Perturbed:
+def _rebuild(builder: ModelBuilder, part: ModuleNode) -> Perturbed:
     assert part.value
     container = next(
         each
@@ -72,7 +72,7 @@ def _rebuild(builder: Builder, part: ModuleNode) -> Perturbed:
     zeros = ops.full(part.value.type, 0)
     target = part.nodes[-1] if part.type in ("case", "copy") else part
     again = ModuleNode(container.path, container.type, container.span)
-    scope = replace(scope, part=again, perturbation=Perturbation(target.path, lambda: zeros))
+    scope = replace(scope, module=again, perturbation=Perturbation(target.path, lambda: zeros))
     kept = builder.draws, builder.updates, builder.fit_tasks, builder.constructions
     builder.draws = Counter({container.path: draws})  # it draws the same numbers again
     builder.updates, builder.fit_tasks, builder.constructions = [], [], builder.constructions.copy()

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from nncli.diagnostics import Report
 from nncli.ir.types import FLOAT, using
-from nncli.model.builder import Builder, Mode
+from nncli.model.building.builder import ModelBuilder
+from nncli.model.core.scope import Mode
 from nncli.model.model import Model
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.substitution import FAILED
@@ -16,7 +17,7 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
     """A fault in an included file is only a warning: its blocks may need another recipe's vars."""
     built, found = model.scope.builder, Report()
     with using(FLOAT, recipe.dtype):
-        builder = Builder(built.names, Mode(), found, {})
+        builder = ModelBuilder(built.names, Mode(), found, {})
         builder.blocks = built.blocks
         for name, block in built.blocks.items():
             if block is None or name in built.used_blocks:

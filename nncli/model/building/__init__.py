@@ -1,0 +1,1 @@
+"""The builder, which walks a recipe's nodes and implements `Scope`."""
