@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nncli.data.scaling import Scaling
-from nncli.sources.chunks import Array, EntryTest, flat_rows
+from nncli.sources.chunks import Array, ElementTest, flat_rows
 from nncli.sources.columns.column import Labels
 
 
@@ -90,14 +90,14 @@ class Indices(Piece):
         self._table = table
 
     def _encode(self, batch: Array, out: Array) -> None:
-        out[...] = self._table[self._labels.places(batch)]
+        out[...] = self._table[self._labels.indices(batch)]
 
 
 class OneHot(Indices):
     """`spread` entries for each class index, all 0 where the index is -1."""
 
     def _encode(self, batch: Array, out: Array) -> None:
-        indices = self._table[self._labels.places(batch)]
+        indices = self._table[self._labels.indices(batch)]
         rows, entries = np.nonzero(indices >= 0)
         out[...] = 0
         out[rows, entries * (self.width // batch.shape[1]) + indices[rows, entries]] = 1
@@ -113,7 +113,7 @@ class TrainedOneHot(OneHot):
 
     def _encode(self, batch: Array, out: Array) -> None:
         super()._encode(batch, out)
-        indices, spread = self._table[self._labels.places(batch)], self._fallback.shape[1]
+        indices, spread = self._table[self._labels.indices(batch)], self._fallback.shape[1]
         is_set = (indices >= 0) & self._is_used[np.arange(batch.shape[1]), indices]
         for entry in np.flatnonzero(~is_set.all(axis=0)).tolist():
             out[~is_set[:, entry], entry * spread : (entry + 1) * spread] = self._fallback[entry]
@@ -130,7 +130,7 @@ class Padded(Piece):
         self._starts = lengths.cumsum() - lengths
 
     def _encode(self, batch: Array, out: Array) -> None:
-        texts, steps = self._labels.places(batch), np.arange(self.width)
+        texts, steps = self._labels.indices(batch), np.arange(self.width)
         is_real = steps < self._lengths[texts]
         out[...] = 0
         out[is_real] = self._indices[(self._starts[texts] + steps)[is_real]]
@@ -139,7 +139,7 @@ class Padded(Piece):
 class Known(Piece):
     """False where an entry is blank."""
 
-    def __init__(self, values: Array, is_blank: EntryTest) -> None:
+    def __init__(self, values: Array, is_blank: ElementTest) -> None:
         super().__init__(values)
         self._is_blank = is_blank
 

@@ -121,7 +121,7 @@ class _Fields:
         """Count the tokens of each row of the source, so that held-out rows are checked too."""
         if cut not in self._counts:
             labels = self._column(cut.name).labels
-            places = labels.places(labels.values).ravel()
+            places = labels.indices(labels.values).ravel()
             self._counts[cut] = UNITS[cut.unit](labels.texts).lengths[places]
         return self._counts[cut]
 

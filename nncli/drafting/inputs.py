@@ -78,7 +78,7 @@ class Profiler:
         distinct, filled = np.count_nonzero(counts), counts.sum()
         if distinct == 0 or (distinct == 1 and filled == len(self._rows)):
             return self._constant(column, filled)
-        codes = labels.places(labels.values)
+        codes = labels.indices(labels.values)
         is_varied = filled >= _FEWEST_ROWS and distinct > filled / 2
         is_named = distinct == len(self._rows) and _IDENTIFIER.search(column.name)
         if not (is_varied or is_named or distinct > MOST_LABELS):

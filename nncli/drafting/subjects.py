@@ -69,7 +69,7 @@ def _keys(column: Column, kind: Kind, rows: Array) -> Array:
     """The result has a number for each row's value, or NaN for a blank."""
     if kind != "text":
         return column.values(kind, rows)
-    codes = column.labels.places(column.labels.values)
+    codes = column.labels.indices(column.labels.values)
     return np.where(column.labels.is_blank[codes], np.nan, codes)
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-EntryTest = Callable[[Array], Array]
+ElementTest = Callable[[Array], Array]
 
-CHUNK_ENTRIES = 1 << 20
+CHUNK_ELEMENTS = 1 << 20
 _LARGE_MAP = 1 << 26  # bytes
 _READ_AROUND = 1 << 21  # reading one page may map its neighbours too
 
 
 def slices(rows: int, width: int) -> Iterator[slice]:
-    step = max(1, CHUNK_ENTRIES // max(1, width))
+    step = max(1, CHUNK_ELEMENTS // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
@@ -49,7 +49,7 @@ def chunks(values: Array, rows: Array) -> Iterator[Array]:
         yield flat_rows(values, rows[part])
 
 
-def rows_where(values: Array, rows: Array, test: EntryTest) -> Array:
+def rows_where(values: Array, rows: Array, test: ElementTest) -> Array:
     """For each of `rows`, whether any of its entries passes `test`."""
     found = [test(chunk).any(axis=1) for chunk in chunks(values, rows)]
     return np.concatenate([np.zeros(0, bool), *found])

@@ -13,11 +13,11 @@ from nncli.sources.download import download
 from nncli.sources.files import expand, fixed_folder, no_rows, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
-from nncli.sources.formats.folder import FolderSource, is_picture, pictures_under
+from nncli.sources.formats.folder import FolderSource, find_images, is_image_file
 from nncli.sources.source import Source, normalized_name
 
 if TYPE_CHECKING:
-    from nncli.sources.formats.tables import Sheet
+    from nncli.sources.formats.tables import TableFile
 
 DELIMITED = (".csv", ".tsv")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -39,8 +39,8 @@ def open_source(
         return ArraySource("the mapping of columns to files", files, options.date_format)
     paths = _paths(source)
     if paths[0].is_dir():
-        return FolderSource(paths[0], pictures_under(paths[0]), options.rules, lone_column)
-    if pictures := list(filter(is_picture, paths)):
+        return FolderSource(paths[0], find_images(paths[0]), options.rules, lone_column)
+    if pictures := list(filter(is_image_file, paths)):
         root = fixed_folder(source if isinstance(source, Path) else paths[0])
         return FolderSource(root, pictures, options.rules, lone_column)
     name = paths[0].name if len(paths) == 1 else file_name(source)
@@ -80,7 +80,7 @@ def has_scalar_cells(source: SourceOption) -> bool:
     if isinstance(source, dict):
         return False
     name = file_name(source)
-    if suffix(name) in (*DELIMITED, *WORKBOOKS, ".txt") or is_picture(Path(name)):
+    if suffix(name) in (*DELIMITED, *WORKBOOKS, ".txt") or is_image_file(Path(name)):
         return True
     return suffix(name) not in (*TABLES, ".npz", ".npy") and not glob.has_magic(name)
 
@@ -100,7 +100,9 @@ def _one_file(file: Path | Download) -> Path:
     return first
 
 
-def _read_table(path: Path, options: DataOptions, wanted: Collection[str], report: Report) -> Sheet:
+def _read_table(
+    path: Path, options: DataOptions, wanted: Collection[str], report: Report
+) -> TableFile:
     if suffix(path) in (*DELIMITED, ".txt"):
         from nncli.sources.formats.delimited import read_delimited
 

@@ -12,7 +12,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.recipe import recipe_from_text
 from nncli.recipe.stages import stage_items, staged_data
 from nncli.sources.files import expand, fixed_folder
-from nncli.sources.formats.folder import is_picture
+from nncli.sources.formats.folder import is_image_file
 from nncli.storage.model_file import MODEL_FILE
 from nncli.storage.own_files import RUN_FILES
 from nncli.storage.run_folder import read_model
@@ -41,7 +41,7 @@ def check_output(
         if source.name == path.name and not source.exists():  # the project has moved
             raise _refusal(f"{path} may be {what}, which is no longer at {source}")
     # The run does not record where its recipe, plug-ins and each of its pictures were.
-    if (real := path.resolve()).suffix.lower() in _INPUT_SUFFIXES or is_picture(real):
+    if (real := path.resolve()).suffix.lower() in _INPUT_SUFFIXES or is_image_file(real):
         raise _refusal(f"the result would overwrite {real}")
 
 
@@ -87,7 +87,11 @@ def _files(source: Path) -> list[Path]:
 
 def _would_match(path: Path, source: Path) -> bool:
     """A glob of pictures skips other files, so a result may lie among them."""
-    if not glob.has_magic(str(source)) or source.exists() or any(map(is_picture, _files(source))):
+    if (
+        not glob.has_magic(str(source))
+        or source.exists()
+        or any(map(is_image_file, _files(source)))
+    ):
         return False
     folder = fixed_folder(source)
     pattern, real = source.relative_to(folder).parts, _real(folder)

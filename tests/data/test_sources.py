@@ -148,7 +148,7 @@ def test_idx_files(load, write):
 def test_a_memory_map_is_streamed_and_keeps_its_precision(
     load, tmp_path, monkeypatch, order, field
 ):
-    monkeypatch.setattr(chunks, "CHUNK_ENTRIES", 5000)
+    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 5000)
     values = np.random.default_rng(0).normal(1e9, 1, (2000, 20, 25))
     np.save(tmp_path / "x.npy", np.asarray(values, order=order))
     tracemalloc.start()

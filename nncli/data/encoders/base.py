@@ -14,7 +14,7 @@ from nncli.data.pieces import Known, Piece
 from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.chunks import Array, EntryTest, chunks
+from nncli.sources.chunks import Array, ElementTest, chunks
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.notation import Notation
 from nncli.unknown import UNKNOWN
@@ -161,7 +161,7 @@ def check_finite(column: Column, values: Array, rows: Array, dtype: str) -> bool
 
 
 def check_blanks(
-    column: Column, values: Array, rows: Array, is_blank: EntryTest, context: Context
+    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: Context
 ) -> None:
     if not context.masked and (fault := column.find(values, rows, is_blank)):
         advice = "fill it in, or set `data.blanks` to `drop` such rows, or to `mask` a blank target"

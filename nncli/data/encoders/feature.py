@@ -91,7 +91,7 @@ class Feature:
         table, counts = class_indices(column.labels.texts, self.labels), np.zeros(self.width)
         starts = np.arange(column.width) * len(self.labels)
         for chunk in chunks(column.labels.values, rows):
-            indices = table[column.labels.places(chunk)]
+            indices = table[column.labels.indices(chunk)]
             counts += np.bincount((starts + indices)[indices >= 0], minlength=self.width)
         return tuple((counts / len(rows)).tolist())
 

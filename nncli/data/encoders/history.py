@@ -10,7 +10,7 @@ import numpy as np
 from nncli.data.encoders.base import Context, State
 from nncli.data.ranges import Range
 from nncli.diagnostics import NncliError
-from nncli.sources.chunks import Array, EntryTest, rows_where
+from nncli.sources.chunks import Array, ElementTest, rows_where
 from nncli.sources.columns.column import BadCell, Column, Kind
 from nncli.sources.columns.notation import Notation
 from nncli.wording import counted
@@ -64,7 +64,7 @@ class ColumnHistory:
 
 
 def check_filled(
-    column: Column, values: Array, rows: Array, is_blank: EntryTest, context: Context
+    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: Context
 ) -> None:
     """This is for a column that had no blank in training."""
     files = column.origin.files

@@ -16,9 +16,9 @@ from nncli.data.images.scale import (
     BYTES,
     COUNTS,
     DARK,
-    Extent,
     Levels,
-    Scale,
+    PixelRange,
+    PixelScale,
     ScaleError,
     is_16_bit,
 )
@@ -28,7 +28,7 @@ from nncli.recipe.field_options import ImageOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
-from nncli.sources.columns.image_column import PictureColumn
+from nncli.sources.columns.image_column import ImageColumn
 from nncli.unknown import UNKNOWN
 from nncli.wording import counted
 
@@ -40,7 +40,7 @@ class ImageEncoder(Encoder):
     columns: tuple[str, ...]
     size: Size
     channels: int
-    scale: Scale
+    scale: PixelScale
 
     @classmethod
     def declare(
@@ -51,7 +51,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
-        return (PictureColumn.of(column) or column).missing()
+        return (ImageColumn.of(column) or column).missing()
 
     @classmethod
     def fit(
@@ -136,31 +136,31 @@ class ImageEncoder(Encoder):
     @classmethod
     def from_state(cls, state: State) -> Self:
         (column,), (height, width, channels) = state["columns"], map(int, state["shape"])
-        return cls((column,), (height, width), channels, Scale.from_state(state))
+        return cls((column,), (height, width), channels, PixelScale.from_state(state))
 
 
-def _files(column: Column, rows: Array, context: Context) -> PictureColumn | None:
-    if files := PictureColumn.of(column):
+def _files(column: Column, rows: Array, context: Context) -> ImageColumn | None:
+    if files := ImageColumn.of(column):
         base.check_blanks(files, files.missing(), rows, np.asarray, replace(context, masked=False))
     return files
 
 
-def _learned_scale(column: Column, rows: Array, context: Context) -> Scale:
+def _learned_scale(column: Column, rows: Array, context: Context) -> PixelScale:
     if files := _files(column, rows, context):
         return loading.common_scale(files, rows)
     values = column.values("number", rows)
     white, is_float = _white(column, values, rows, context), values.dtype.kind == "f"
     is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, rows))
     if is_faint or is_16_bit(values.dtype):
-        return Scale.fit([_extent(column, values, rows)])
-    return Scale(None, (COUNTS if is_float and white == 255 else BYTES,))
+        return PixelScale.fit([_extent(column, values, rows)])
+    return PixelScale(None, (COUNTS if is_float and white == 255 else BYTES,))
 
 
-def _extent(column: Column, values: Array, rows: Array) -> Extent:
+def _extent(column: Column, values: Array, rows: Array) -> PixelRange:
     parts = chunks(values, rows)
     if column.row_shape[2:] == (4,):  # opacity is no count of light
         parts = (part.reshape(-1, 4)[:, :3] for part in parts)
-    return Extent.of(values.dtype, parts)
+    return PixelRange.of(values.dtype, parts)
 
 
 def _white(column: Column, values: Array, rows: Array, context: Context) -> int:
@@ -168,8 +168,8 @@ def _white(column: Column, values: Array, rows: Array, context: Context) -> int:
         return white
     base.check_blanks(column, values, rows, np.isnan, replace(context, masked=False))
     fault = column.find(
-        values, rows, lambda batch: pixels.is_no_share(batch) & pixels.is_no_byte(batch)
-    ) or column.find(values, rows, pixels.is_no_share)
+        values, rows, lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch)
+    ) or column.find(values, rows, pixels.is_not_unit_float)
     assert fault is not None
     raise fault.error(
         "is outside 0..1, and the pixels are not all whole numbers up to 255",

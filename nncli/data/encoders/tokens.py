@@ -185,7 +185,7 @@ def _warn_of_unseen(
     if unseen <= (0 if context.predicting else total / 2):
         return
     owners = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
-    texts = labels.places(labels.values[rows]).ravel()
+    texts = labels.indices(labels.values[rows]).ravel()
     has_unseen = np.isin(texts, owners)
     first = has_unseen.argmax()
     token = tokens.distinct[tokens.places[is_unseen][owners.searchsorted(texts[first])]]

@@ -14,40 +14,40 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from nncli.data.images.pixels import Size, as_bytes, as_shares, white_level, with_channels
-from nncli.data.images.scale import EIGHT_BITS, Extent, Scale
+from nncli.data.images.pixels import Size, as_bytes, as_floats, white_level, with_channels
+from nncli.data.images.scale import EIGHT_BITS, PixelRange, PixelScale
 from nncli.sources.chunks import Array
-from nncli.sources.columns.image_column import SUFFIXES, PictureFile
+from nncli.sources.columns.image_column import SUFFIXES, ImageFile
 
 _QUARTER_TURNS = (5, 6, 7, 8)  # of the EXIF orientations
 _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
-def upright_size(file: PictureFile) -> Size:
+def upright_size(file: ImageFile) -> Size:
     with _open(file) as image:
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         # Pillow's TIFF reader has turned the size already.
         return image.size if is_turned and image.format != "TIFF" else image.size[::-1]
 
 
-def is_grey(file: PictureFile) -> bool:
+def is_grey(file: ImageFile) -> bool:
     with _open(file) as image:
         return _is_grey(image)
 
 
-def extent(file: PictureFile) -> Extent:
+def extent(file: ImageFile) -> PixelRange:
     with _open(file) as image:
         return _extent(_deep_pixels(image, file))
 
 
-def decoded(file: PictureFile, size: Size, channels: int, scale: Scale) -> Array:
+def decoded(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Array:
     """The result is in 0..1 if `scale` has levels, and otherwise in bytes."""
     with _open(file) as image:
         if scale.kinds:
             deep = _deep_pixels(image, file)
             levels = scale.levels_of(_extent(deep))
             if deep is not None:
-                shares = resized(with_channels(as_shares(deep, levels), channels, 1), size)
+                shares = resized(with_channels(as_floats(deep, levels), channels, 1), size)
                 return shares if scale.levels else as_bytes(shares, 1)
         # A JPEG can skip detail as it decodes. Twice the size leaves the filter enough to work on.
         image.draft(None, (2 * max(size),) * 2)
@@ -73,7 +73,7 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _open(file: PictureFile) -> Iterator[Image.Image]:
+def _open(file: ImageFile) -> Iterator[Image.Image]:
     # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
     with BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
         try:
@@ -89,11 +89,11 @@ def _is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L"
 
 
-def _extent(deep: Array | None) -> Extent:
-    return EIGHT_BITS if deep is None else Extent.of(deep.dtype, [deep[..., :3]])
+def _extent(deep: Array | None) -> PixelRange:
+    return EIGHT_BITS if deep is None else PixelRange.of(deep.dtype, [deep[..., :3]])
 
 
-def _deep_pixels(image: Any, file: PictureFile) -> Array | None:
+def _deep_pixels(image: Any, file: ImageFile) -> Array | None:
     """The result is the upright `[H, W, C]` of a picture that has over 8 bits a channel."""
     if image.mode.startswith(("I", "F")):
         is_unsigned = _raw_mode(image).startswith("I;32") and not _raw_mode(image).endswith("S")
@@ -120,7 +120,7 @@ def _raw_mode(image: Any) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _unpacked(file: PictureFile, raw_mode: str) -> Array:
+def _unpacked(file: ImageFile, raw_mode: str) -> Array:
     image: Any
     with _open(file) as image:
         image.tile = [

@@ -16,11 +16,11 @@ from typing import TypeVar
 import numpy as np
 
 from nncli import locations
-from nncli.data.images.pixels import Pixels, Size, as_bytes, as_shares
-from nncli.data.images.scale import Levels, Scale, ScaleError
+from nncli.data.images.pixels import Pixels, Size, as_bytes, as_floats
+from nncli.data.images.scale import Levels, PixelScale, ScaleError
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.sources.chunks import Array
-from nncli.sources.columns.image_column import PictureColumn, PictureFile
+from nncli.sources.columns.image_column import ImageColumn, ImageFile
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ MOST_BYTES_IN_MEMORY = 1 << 30
 """Larger sets go into a mapped file, which the system keeps in memory only while there is room."""
 
 
-def common_size(column: PictureColumn, rows: Array) -> Size:
+def common_size(column: ImageColumn, rows: Array) -> Size:
     _need_pillow("reading picture files")
     from nncli.data.images.decoding import upright_size
 
@@ -49,22 +49,22 @@ def common_size(column: PictureColumn, rows: Array) -> Size:
     return size
 
 
-def common_channels(column: PictureColumn, rows: Array) -> int:
+def common_channels(column: ImageColumn, rows: Array) -> int:
     _need_pillow("reading picture files")
     from nncli.data.images.decoding import is_grey
 
     return 1 if all(_each_file(is_grey, column, _distinct_files(column, rows)).values()) else 3
 
 
-def common_scale(column: PictureColumn, rows: Array) -> Scale:
+def common_scale(column: ImageColumn, rows: Array) -> PixelScale:
     _need_pillow("reading picture files")
     from nncli.data.images.decoding import extent
 
-    return Scale.fit(_each_file(extent, column, _distinct_files(column, rows)).values())
+    return PixelScale.fit(_each_file(extent, column, _distinct_files(column, rows)).values())
 
 
 def decode_files(
-    column: PictureColumn, rows: Array, size: Size, channels: int, scale: Scale
+    column: ImageColumn, rows: Array, size: Size, channels: int, scale: PixelScale
 ) -> Pixels:
     """A file that several rows name is decoded and kept once."""
     _need_pillow("reading picture files")
@@ -74,7 +74,7 @@ def decode_files(
     slot_of = {file: slot for slot, file in enumerate(files)}
     store = _store((len(files), *size, channels), scale)
 
-    def decode(file: PictureFile) -> None:
+    def decode(file: ImageFile) -> None:
         store[slot_of[file]] = decoded(file, size, channels, scale)
 
     _each_file(decode, column, files)
@@ -84,7 +84,7 @@ def decode_files(
 
 
 def resize_pixels(
-    pictures: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: Scale
+    pictures: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: PixelScale
 ) -> Pixels:
     _need_pillow("resizing pictures")
     from nncli.data.images.decoding import resized
@@ -94,7 +94,7 @@ def resize_pixels(
     def resize(some: Array) -> None:
         for row in some:
             own = pictures[row]
-            own = as_shares(own, levels) if scale.levels else as_bytes(own, levels[1])
+            own = as_floats(own, levels) if scale.levels else as_bytes(own, levels[1])
             store[row] = resized(own, size)
 
     _on_threads(resize, np.array_split(rows, 64))
@@ -110,20 +110,20 @@ def _need_pillow(feature: str) -> None:
         raise missing_extra(feature, "images")
 
 
-def _distinct_files(column: PictureColumn, rows: Array) -> dict[PictureFile, int]:
+def _distinct_files(column: ImageColumn, rows: Array) -> dict[ImageFile, int]:
     """Each with the first row that has it."""
-    files: dict[PictureFile, int] = {}
+    files: dict[ImageFile, int] = {}
     for row in rows.tolist():
         files.setdefault(column.file(row), row)
     return files
 
 
 def _each_file(
-    function: Callable[[PictureFile], T], column: PictureColumn, files: dict[PictureFile, int]
+    function: Callable[[ImageFile], T], column: ImageColumn, files: dict[ImageFile, int]
 ) -> dict[int, T]:
     """The results by row."""
 
-    def checked(file: PictureFile) -> T:
+    def checked(file: ImageFile) -> T:
         try:
             return function(file)
         except Exception as error:  # Pillow's readers raise all sorts on a damaged file
@@ -132,7 +132,7 @@ def _each_file(
     return dict(zip(files.values(), _on_threads(checked, files), strict=True))
 
 
-def _unreadable(column: PictureColumn, row: int, error: Exception) -> NncliError:
+def _unreadable(column: ImageColumn, row: int, error: Exception) -> NncliError:
     file = column.file(row)
     what = file if isinstance(file, Path) else f"in column `{column.name}`"
     if isinstance(error, ScaleError):
@@ -154,7 +154,7 @@ def _on_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
         return list(pool.map(function, items))
 
 
-def _store(shape: tuple[int, ...], scale: Scale) -> Array:
+def _store(shape: tuple[int, ...], scale: PixelScale) -> Array:
     dtype = np.dtype(np.float32 if scale.levels else np.uint8)
     if (size := math.prod(shape) * dtype.itemsize) <= MOST_BYTES_IN_MEMORY:
         return np.zeros(shape, dtype)

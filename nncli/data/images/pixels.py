@@ -48,7 +48,7 @@ class Pixels(Piece):
     def _encode(self, batch: Array, out: Array) -> None:
         white = self._white
         if self._black or (batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535):
-            batch, white = as_shares(batch, (self._black, self._white)), 1
+            batch, white = as_floats(batch, (self._black, self._white)), 1
         batch = with_channels(batch, self._channels, white)
         np.divide(batch.reshape(out.shape), white, out=out, dtype=out.dtype)
 
@@ -85,16 +85,16 @@ def white_level(dtype: np.dtype[np.generic], parts: Iterable[Array]) -> int | No
         return int(256**dtype.itemsize - 1)
     are_shares, are_bytes = dtype.kind == "f", True
     for part in parts:
-        are_shares = are_shares and not is_no_share(part).any()
-        are_bytes = are_bytes and not is_no_byte(part).any()
+        are_shares = are_shares and not is_not_unit_float(part).any()
+        are_bytes = are_bytes and not is_not_byte(part).any()
     return 1 if are_shares else 255 if are_bytes else None
 
 
-def is_no_share(values: Array) -> Array:
+def is_not_unit_float(values: Array) -> Array:
     return ~((values >= -ROUNDING) & (values <= 1 + ROUNDING))
 
 
-def is_no_byte(values: Array) -> Array:
+def is_not_byte(values: Array) -> Array:
     return np.asarray((values < 0) | (values > 255) | (values != np.round(values)))
 
 
@@ -112,7 +112,7 @@ def with_channels(pixels: Array, channels: int, white: float) -> Array:
     return coloured
 
 
-def as_shares(pixels: Array, levels: Levels) -> Array:
+def as_floats(pixels: Array, levels: Levels) -> Array:
     """Opacity, which is no count of light, keeps the range of its type."""
     black, white = levels
     shares = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)

@@ -25,7 +25,7 @@ class ScaleError(ValueError):
     """Its arguments are the problem of a picture, and the remedy."""
 
 
-class Extent(NamedTuple):
+class PixelRange(NamedTuple):
     """What some pixels hold."""
 
     kind: str
@@ -35,7 +35,7 @@ class Extent(NamedTuple):
     """That of their type, or else the first of 1, 255 and 65535 that suits their values."""
 
     @classmethod
-    def of(cls, dtype: np.dtype[Any], parts: Iterable[Array]) -> Extent:
+    def of(cls, dtype: np.dtype[Any], parts: Iterable[Array]) -> PixelRange:
         if dtype.kind == "b" or dtype == np.uint8:
             return EIGHT_BITS
         low, high, is_whole = 0.0, 0.0, True
@@ -57,18 +57,18 @@ class Extent(NamedTuple):
         return self.usual_white is not None and 0 < self.high < self.usual_white / DARK
 
 
-EIGHT_BITS = Extent(BYTES, 0, 255, 255)
+EIGHT_BITS = PixelRange(BYTES, 0, 255, 255)
 
 
 @dataclass(frozen=True)
-class Scale:
+class PixelScale:
     levels: Levels | None = None
     """These serve all pixels of over 8 bits. Without them, each type has its usual range."""
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """Those of the training pictures. A model that did not record them checks nothing."""
 
     @classmethod
-    def fit(cls, extents: Collection[Extent]) -> Scale:
+    def fit(cls, extents: Collection[PixelRange]) -> PixelScale:
         kinds = tuple(sorted({each.kind for each in extents}))
         if not (deep := [each for each in extents if each.kind != BYTES]):
             return cls(None, kinds)
@@ -82,7 +82,7 @@ class Scale:
         white = 2 ** max(int(high), 1).bit_length() - 1 if is_whole else _power_of_two(high)
         return cls((-_power_of_two(-low), white), kinds)
 
-    def levels_of(self, extent: Extent) -> Levels:
+    def levels_of(self, extent: PixelRange) -> Levels:
         """Pixels that are unlike those of training have their usual range, if those had theirs."""
         if self.levels and not self._is_foreign(extent, self.levels[1]):
             return self.levels
@@ -96,7 +96,7 @@ class Scale:
             "save it in the type and range of the training pictures",
         )
 
-    def _is_foreign(self, extent: Extent, white: float) -> bool:
+    def _is_foreign(self, extent: PixelRange, white: float) -> bool:
         if extent.kind == FRACTIONS:
             return extent.usual_white == 1 and FRACTIONS not in self.kinds
         return extent.kind == BYTES or (white <= 1 < extent.high and COUNTS not in self.kinds)
@@ -106,7 +106,7 @@ class Scale:
         return {"scale": {"levels": levels, "kinds": list(self.kinds)}} if self.kinds else {}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Scale:
+    def from_state(cls, state: dict[str, Any]) -> PixelScale:
         if "scale" not in state:
             return cls()
         levels, kinds = state["scale"]["levels"], tuple(state["scale"]["kinds"])

@@ -209,7 +209,7 @@ def _one_value_a_row(source: Source, name: str) -> Column:
 
 
 def label_codes(column: Column, rows: Array) -> Array:
-    return column.labels.places(column.labels.values[rows]).ravel()
+    return column.labels.indices(column.labels.values[rows]).ravel()
 
 
 def _filled_codes(column: Column, rows: Array) -> Array:

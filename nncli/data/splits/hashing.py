@@ -11,7 +11,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
-from nncli.sources.columns.image_column import PictureColumn
+from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.source import normalized_name
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -21,7 +21,7 @@ RUN_LENGTH = 32
 
 def comparable_cells(column: Column, is_picture: bool) -> Array:
     """Give every row of a column as numbers that are equal where the cells mean the same."""
-    if is_picture and (files := PictureColumn.of(column)):
+    if is_picture and (files := ImageColumn.of(column)):
         count = sum(file.count for file in column.origin.files)
         return _hash_bytes(_picture_bytes(files, row) for row in range(count))
     rows = np.arange(sum(file.count for file in column.origin.files))
@@ -32,7 +32,7 @@ def comparable_cells(column: Column, is_picture: bool) -> Array:
     labels = column.labels
     hashes = _hash_bytes(text.encode(errors="replace") for text in labels.texts)
     hashes[labels.is_blank] = np.float64(np.nan).view(np.uint64)
-    cells: Array = hashes[labels.places(labels.values)]
+    cells: Array = hashes[labels.indices(labels.values)]
     return cells
 
 
@@ -81,7 +81,7 @@ def _hash_bytes(contents: Iterable[bytes]) -> Array:
     return np.frombuffer(digests, "<u8").copy()
 
 
-def _picture_bytes(column: PictureColumn, row: int) -> bytes:
+def _picture_bytes(column: ImageColumn, row: int) -> bytes:
     file = column.file(row)
     if isinstance(file, bytes):
         return file

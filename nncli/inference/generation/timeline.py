@@ -153,4 +153,4 @@ def _cells(column: Column, track: Track, rows: Array, trained: Notation | None) 
     if track[1] != "text":
         return np.array(column.values(track[1], np.unique(rows), trained)[rows], np.float64)
     labels = column.labels
-    return np.asarray(np.array(labels.texts, object)[labels.places(labels.values[rows])])
+    return np.asarray(np.array(labels.texts, object)[labels.indices(labels.values[rows])])

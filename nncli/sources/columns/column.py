@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.sources.chunks import Array, EntryTest, chunks, flat_rows, rows_where
+from nncli.sources.chunks import Array, ElementTest, chunks, flat_rows, rows_where
 from nncli.sources.columns import units
 from nncli.sources.columns.notation import Notation, Zone
 
@@ -91,14 +91,14 @@ class Labels:
     """The sorted values that `texts` stand for; `None` where the values are places in `texts`."""
     texts: list[str]
 
-    def places(self, values: Array) -> Array:
+    def indices(self, values: Array) -> Array:
         return values if self.distinct is None else self.distinct.searchsorted(values)
 
     def count(self, rows: Array) -> Array:
         """How often each text occurs in `rows`."""
         counts = np.zeros(len(self.texts), np.int64)
         for chunk in chunks(self.values, rows):
-            counts += np.bincount(self.places(chunk).ravel(), minlength=len(counts))
+            counts += np.bincount(self.indices(chunk).ravel(), minlength=len(counts))
         return counts
 
     def seen(self, rows: Array) -> list[str]:
@@ -109,14 +109,14 @@ class Labels:
     def is_blank(self) -> Array:
         return np.array([not text for text in self.texts], bool)
 
-    def among(self, chosen: Array) -> EntryTest:
+    def among(self, chosen: Array) -> ElementTest:
         """A test for the entries whose text is `chosen`, which has a flag for each text."""
         return partial(self._flags, chosen)  # unlike a lambda, it can be sent to a worker
 
     def _flags(self, chosen: Array, values: Array) -> Array:
-        return chosen.take(self.places(values))
+        return chosen.take(self.indices(values))
 
-    def blank(self) -> EntryTest:
+    def blank(self) -> ElementTest:
         return self.among(self.is_blank)
 
 
@@ -174,7 +174,7 @@ class Column(ABC):
         """Whether its numbers are spelt as codes are: whole, and some like `010`."""
         return False
 
-    def find(self, values: Array, rows: Array, test: EntryTest) -> BadCell | None:
+    def find(self, values: Array, rows: Array, test: ElementTest) -> BadCell | None:
         """The first entry in `rows` that passes `test`."""
         found = rows[rows_where(values, rows, test)]
         if not len(found):
@@ -188,7 +188,7 @@ class Column(ABC):
 class BadCell:
     """The first of a column's bad cells."""
 
-    place: str
+    location: str
     column: str
     value: str
     rows: int
@@ -200,7 +200,7 @@ class BadCell:
         value = self.value if len(self.value) <= 60 else self.value[:57] + "..."
         cell = f"`{value}` in column `{self.column}`" if value else f"column `{self.column}`"
         others = f" ({self.rows:,} such rows)" if self.rows > 1 else ""
-        return f"{self.place}: {cell} {problem}{others}"
+        return f"{self.location}: {cell} {problem}{others}"
 
 
 class ArrayColumn(Column):

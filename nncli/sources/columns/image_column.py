@@ -19,10 +19,10 @@ SUFFIXES = (
     *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif"),
 )
 
-PictureFile = Path | bytes
+ImageFile = Path | bytes
 
 
-class PictureColumn(Column):
+class ImageColumn(Column):
     """Picture files, which only an `image` field can read."""
 
     def __init__(
@@ -38,16 +38,16 @@ class PictureColumn(Column):
         self._contents = contents or [None] * len(paths)
 
     @classmethod
-    def of(cls, column: Column) -> PictureColumn | None:
+    def of(cls, column: Column) -> ImageColumn | None:
         """The files that a column holds or names; None if it holds pixels."""
-        if isinstance(column, PictureColumn):
+        if isinstance(column, ImageColumn):
             return column
         if column.row_shape:
             return None
-        texts, places = column.labels.texts, column.labels.places(column.labels.values)
+        texts, places = column.labels.texts, column.labels.indices(column.labels.values)
         return cls(column.name, column.origin, [texts[place] for place in places.tolist()])
 
-    def file(self, row: int) -> PictureFile:
+    def file(self, row: int) -> ImageFile:
         if content := self._contents[row]:
             return content
         folder, name = self.origin.locate(row)[0].folder, self._paths[row]

@@ -24,7 +24,7 @@ from nncli.sources.files import no_rows, read_utf8, reading, suffix
 from nncli.sources.formats.extra_rows import tidy
 from nncli.sources.formats.layout import SAMPLE_ROWS, filled, find_header, hits
 from nncli.sources.formats.stray_quotes import UNQUOTED_SEPARATORS, Lines, has_open_quote
-from nncli.sources.formats.tables import Sheet
+from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted
 
@@ -48,7 +48,7 @@ class _Top(NamedTuple):
 
 def read_delimited(
     path: Path, options: DataOptions, wanted: Collection[str], report: Report
-) -> Sheet:
+) -> TableFile:
     csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
     data = read_utf8(path, options.encoding)
     separators = options.separator
@@ -67,7 +67,7 @@ def read_delimited(
             Lines(data, top.separator, len(top.header), top.last_line).check_joined(path.name)
     lines = tidy(table, top.titles, path.name, lines, options.rules, report)
     decimal = options.decimal or _decimal(top)
-    return Sheet(path, table, lines, decimal, point_may_group=top.separator == ";")
+    return TableFile(path, table, lines, decimal, point_may_group=top.separator == ";")
 
 
 def _reader(data: bytes, separator: str, *, strict: bool = False) -> Any:

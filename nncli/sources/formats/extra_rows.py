@@ -31,7 +31,7 @@ def tidy(
                 f"column {place + 1} of {file} has no name, so it is left out",
                 help="name it in the header",
             )
-    rows, headers = _Rows(table, file, lines, report), []
+    rows, headers = _RowFilter(table, file, lines, report), []
     if rules > 1:
         headers = rows.drop_headers(titles)
         rows.drop_units(headers)
@@ -41,7 +41,7 @@ def tidy(
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowFilter:
     """A row's place counts the rows that are left out too. Repeated headers divide the parts."""
 
     table: TextTable

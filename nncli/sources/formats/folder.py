@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nncli.diagnostics import NncliError
 from nncli.sources.columns.column import Column, FileRows, RowOrigin
-from nncli.sources.columns.image_column import SUFFIXES, PictureColumn
+from nncli.sources.columns.image_column import SUFFIXES, ImageColumn
 from nncli.sources.files import reading
 from nncli.sources.source import Source, normalized_name
 
@@ -48,7 +48,7 @@ class FolderSource(Source):
 
     def _read(self, name: str) -> Column:
         if name not in self._texts:
-            return PictureColumn(name, self.origin, self._texts["file"])
+            return ImageColumn(name, self.origin, self._texts["file"])
         if name == "label" and self._split_names:
             raise NncliError(
                 f"the classes of {self.name} are named like splits: {self._split_names}",
@@ -61,11 +61,11 @@ class FolderSource(Source):
         return TextColumn(name, self.origin, lambda: from_texts(self._texts[name]), (len(self),))
 
 
-def is_picture(path: Path) -> bool:
+def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def find_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """At any depth. Links are followed, unless they lead back to a folder `above`."""
     with reading(folder):
         if (real := folder.resolve()) in above:
@@ -74,6 +74,6 @@ def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterat
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
                 continue
             if entry.is_dir():
-                yield from pictures_under(entry, above | {real})
-            elif is_picture(entry):
+                yield from find_images(entry, above | {real})
+            elif is_image_file(entry):
                 yield entry

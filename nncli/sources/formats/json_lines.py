@@ -11,12 +11,12 @@ import pyarrow.json
 
 from nncli.diagnostics import NncliError
 from nncli.sources.files import no_rows, read_utf8, reading
-from nncli.sources.formats.tables import Sheet, unnested
+from nncli.sources.formats.tables import TableFile, unnested
 
 _BLOCK_BYTES = 1 << 26  # no row may be longer
 
 
-def read_json_lines(path: Path, encoding: str) -> Sheet:
+def read_json_lines(path: Path, encoding: str) -> TableFile:
     data = read_utf8(path, encoding)
     lines = np.array([number for number, line in enumerate(BytesIO(data), 1) if not line.isspace()])
     if not len(lines):
@@ -28,8 +28,8 @@ def read_json_lines(path: Path, encoding: str) -> Sheet:
             table = None
         if table is None or len(table) != len(lines):
             table = _parse(_with_values_as_text(data, path))
-            return Sheet(path, unnested(table), lines, has_typed_numbers=True)
-    return Sheet(path, unnested(table), lines)
+            return TableFile(path, unnested(table), lines, has_typed_numbers=True)
+    return TableFile(path, unnested(table), lines)
 
 
 def _parse(data: bytes) -> Any:

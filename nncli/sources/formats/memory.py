@@ -13,7 +13,7 @@ from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin
 from nncli.sources.files import no_rows
-from nncli.sources.formats.tables import Sheet, TableSource
+from nncli.sources.formats.tables import TableFile, TableSource
 from nncli.sources.source import Source
 
 _NAME = "the data"
@@ -51,7 +51,7 @@ class MemorySource(Source):
             return ArrayColumn(name, self._origin, cells)
         if is_mixed := cells is None:  # a file would hold them as text
             cells = pa.array([None if _is_blank(x) else str(x) for x in given], pa.string())
-        sheet = Sheet(Path(_NAME), pa.table({name: cells}), has_typed_numbers=is_mixed)
+        sheet = TableFile(Path(_NAME), pa.table({name: cells}), has_typed_numbers=is_mixed)
         options = self._options
         return TableSource(_NAME, [sheet], options.date_format, options.decimal).column(name)
 

@@ -15,7 +15,7 @@ from nncli.diagnostics import NncliError
 from nncli.sources.arrow import Cells, from_numpy, to_numpy, whole
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
-from nncli.sources.columns.image_column import PictureColumn
+from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.columns.notation import Zone
 from nncli.sources.columns.text_column import TextColumn
 from nncli.sources.files import reading
@@ -26,7 +26,7 @@ _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TableFile:
     """What a table reader returns for one file."""
 
     path: Path
@@ -44,13 +44,13 @@ class Sheet:
         return FileRows(self.path.name, len(self.table), self.lines, self.path.parent)
 
 
-def read_parquet(path: Path) -> Sheet:
+def read_parquet(path: Path) -> TableFile:
     from pyarrow.parquet import ParquetFile
 
     with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
         table = file.read()
         table.validate(full=True)  # Parquet has no checksums by default
-        return Sheet(path, unnested(table))
+        return TableFile(path, unnested(table))
 
 
 def unnested(table: Any) -> Any:
@@ -82,7 +82,7 @@ class TableSource(Source):
     def __init__(
         self,
         name: str,
-        sheets: Sequence[Sheet],
+        sheets: Sequence[TableFile],
         date_format: str | None,
         decimal: str | None = None,
     ) -> None:
@@ -127,12 +127,12 @@ class TableSource(Source):
     def _typed(self, name: str, cells: Cells) -> Column:
         if _is_picture_record(cells.type):
             contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
-            return PictureColumn(name, self.origin, [str(each or "") for each in paths], contents)
+            return ImageColumn(name, self.origin, [str(each or "") for each in paths], contents)
         if _is_binary(cells.type):
             try:
                 cells = cells.cast(pa.string())  # some writers do not mark text as such
             except pa.ArrowInvalid:
-                return PictureColumn(name, self.origin, [""] * len(cells), cells.to_pylist())
+                return ImageColumn(name, self.origin, [""] * len(cells), cells.to_pylist())
         shape: tuple[int, ...] = (len(cells),)
         if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
             shape += tuple(cells.type.shape)

@@ -24,7 +24,7 @@ from nncli.sources.arrow import Cells, from_numpy, from_texts
 from nncli.sources.files import no_rows, reading
 from nncli.sources.formats.extra_rows import tidy
 from nncli.sources.formats.layout import SAMPLE_ROWS, filled, find_header, hits
-from nncli.sources.formats.tables import Sheet
+from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
 from nncli.wording import quoted
@@ -36,7 +36,7 @@ _DAMAGE = (KeyError, IndexError, TypeError, ValueError, ParseError)  # what open
 
 def read_workbook(
     path: Path, options: DataOptions, wanted: Collection[str], report: Report
-) -> Sheet:
+) -> TableFile:
     with (
         reading(path, *_DAMAGE),
         warnings.catch_warnings(action="ignore"),  # they are of styles and the like
@@ -53,7 +53,7 @@ def read_workbook(
     table = TextTable([cells[0] for cells in columns], [[_cells(each[1:]) for each in columns]])
     titles = [row for _, row in numbered[:start]]
     kept = tidy(table, titles, path.name, np.array(lines[1:]), options.rules, report)
-    return Sheet(path, table, kept, options.decimal, has_typed_numbers=True)
+    return TableFile(path, table, kept, options.decimal, has_typed_numbers=True)
 
 
 def _chosen(
