@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from nncli.data.encoders import Encoder
+from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.base import Context, map_checked
+from nncli.data.encoders.tokens import check_alignment, count_tokens
 from nncli.data.fields import is_masked
 from nncli.data.rows import Rows, encode_rows
 from nncli.data.series.examples import (
@@ -104,6 +105,9 @@ class DatasetReader:
                     tensors[name] = encoders[name].encode(list(found.values()), rows, context)
                     twin = next(one for one in tensors if encoders[one].encodes_as(encoders[name]))
                     tensors[name][name] = tensors[twin][twin]
+        for name in tensors:
+            with self.report.catching(self.context(name).span):
+                _check_tags(name, {each: encoders[each] for each in tensors}, columns, rows)
         return tensors
 
     def rows(
@@ -186,3 +190,17 @@ class DatasetReader:
         kept = map_checked(lambda name: source.column(name).raw_text()[rows.source_rows], keep)
         rows.kept = dict(zip(keep, kept, strict=True))
         return rows
+
+
+def _check_tags(
+    name: str, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
+) -> None:
+    """If the field `name` tags the tokens of an input, check that each token has one tag."""
+    tags = encoders[name]
+    if not (isinstance(tags, TokensEncoder) and (other := tags.aligned_with)):
+        return
+    if isinstance(text := encoders.get(other), TokensEncoder):
+        (tag_column,), (text_column,) = columns[name].values(), columns[other].values()
+        tag_counts = count_tokens(tag_column, tags.unit)
+        token_counts = count_tokens(text_column, text.unit)
+        check_alignment(name, tag_counts, other, token_counts, tag_column, rows)

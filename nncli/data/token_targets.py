@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.data.encoders import Encoder, TokensEncoder
+from nncli.data.encoders.tokens import check_alignment, count_tokens
 from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.tokenization import UNITS
-from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
-from nncli.wording import counted
 
 _SPAN_TAG = re.compile(r"[BIOESLU]([-_][^,;|]+)?", re.IGNORECASE)
 _JOINED = re.compile(r".[,;|].")
@@ -79,7 +78,8 @@ class _Fields:
             lengths = lengths[lengths > 0]
             is_close = len(wrong) <= _FEW_ROWS * len(lengths)
             if len(wrong) and ((is_close and has_tags) or (marks_spans and tokens.unit != "char")):
-                raise self._misalignment(tags, tokens, int(wrong[0]))
+                counts = self._count(tags), self._count(tokens)
+                check_alignment(name, counts[0], tokens.name, counts[1], self._column(name), wrong)
             if is_close and (has_tags or lengths.min() < lengths.max()):
                 own, tagged = tags, None if len(wrong) else tokens.name
                 self._relearn(tokens)
@@ -120,22 +120,12 @@ class _Fields:
     def _count(self, cut: _Cut) -> Array:
         """Count the tokens of each row of the source, so that held-out rows are checked too."""
         if cut not in self._counts:
-            labels = self._column(cut.name).labels
-            places = labels.indices(labels.values).ravel()
-            self._counts[cut] = UNITS[cut.unit](labels.texts).lengths[places]
+            self._counts[cut] = count_tokens(self._column(cut.name), cut.unit)
         return self._counts[cut]
 
     def _misaligned(self, tags: _Cut, tokens: _Cut) -> Array:
         counts = self._count(tags)
         return np.flatnonzero((counts > 0) & (counts != self._count(tokens)))
-
-    def _misalignment(self, tags: _Cut, tokens: _Cut, row: int) -> NncliError:
-        return NncliError(
-            f"{self._column(tags.name).origin.describe(row)}: `{tags.name}` has "
-            f"{counted(self._count(tags)[row], 'tag')} for the "
-            f"{counted(self._count(tokens)[row], 'token')} of `{tokens.name}`",
-            help="give one tag for each token, and separate both by spaces",
-        )
 
     def _relearn(self, cut: _Cut) -> None:
         """Learn a field again with another unit, and the fields that are `like` it too."""

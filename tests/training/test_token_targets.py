@@ -25,8 +25,8 @@ train: {steps: 40, batch: all, optimizer: {lr: 0.3}}
 YES_OR_NO = [("a", "yes"), ("b", "not at all")]
 
 
-def write(rows):
-    with Path("t.csv").open("w", newline="") as file:
+def write(rows, name="t.csv"):
+    with Path(name).open("w", newline="") as file:
         csv.writer(file).writerows([("x", "y"), *rows])
 
 
@@ -81,3 +81,14 @@ def test_a_row_with_too_few_tags_is_named(project):
     write([("book a flight", "B-ACT O B-OBJ"), ("cancel my flight", "B-ACT B-OBJ")])
     (fault,) = project.errors(TAGGER)
     assert "row 3" in fault.message and "2 tags for the 3 tokens of `x`" in fault.message
+
+
+@pytest.mark.parametrize("split", ["valid", "test", None])
+def test_tags_are_checked_in_every_file(project, split):
+    write([("book a flight", "B-ACT O B-OBJ"), ("cancel it", "B-ACT O")])
+    write([("book it", "B-ACT O"), ("cancel a flight", "B-ACT O O B-OBJ")], "new.csv")
+    with pytest.raises(nncli.NncliError, match=r"row 3 of new\.csv: `y` has 4 tags for the 3 tok"):
+        if split:
+            project.train(TAGGER, f"data.{split}=new.csv")
+        else:
+            nncli.load(project.train(TAGGER, "train.steps=1").folder).evaluate("new.csv")

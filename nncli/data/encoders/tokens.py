@@ -23,6 +23,7 @@ from nncli.recipe.tokens_spec import TokensSpec
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column
 from nncli.unknown import UNKNOWN
+from nncli.wording import counted
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
@@ -148,6 +149,26 @@ class TokensEncoder(Encoder):
         vocabulary = tuple(map(str, state["vocabulary"]))
         optional = {key: state[key] for key in _OPTIONAL_KEYS if key in state}
         return cls((column,), int(state["length"]), unit, vocabulary, **optional)
+
+
+def count_tokens(column: Column, unit: str) -> Array:
+    """Count the tokens in each row of a column, before any truncation."""
+    labels = column.labels
+    return _tokens(column, unit).lengths[labels.indices(labels.values).ravel()]
+
+
+def check_alignment(
+    tags: str, tag_counts: Array, text: str, token_counts: Array, column: Column, rows: Array
+) -> None:
+    """Refuse a row whose field `tags` is not blank and lacks one tag for each token of `text`."""
+    is_misaligned = (tag_counts > 0) & (tag_counts != token_counts)
+    if len(misaligned := rows[is_misaligned[rows]]):
+        row = int(misaligned.min())
+        raise NncliError(
+            f"{column.origin.describe(row)}: `{tags}` has {counted(tag_counts[row], 'tag')} "
+            f"for the {counted(token_counts[row], 'token')} of `{text}`",
+            help="give one tag for each token, and separate both by spaces",
+        )
 
 
 def _tokens(column: Column, unit: str) -> Tokens:
