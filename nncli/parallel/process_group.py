@@ -56,17 +56,22 @@ class ProcessGroup:
         """As `all_gather_object`, but only member 0 gets them. The others get an empty list."""
         return [value]
 
-    def ordered_map(self, work: Callable[[Job], T], jobs: Sequence[Job]) -> Iterator[T]:
+    def ordered_map(
+        self,
+        work: Callable[[Job], T],
+        jobs: Sequence[Job],
+        gather: Callable[[Any], Sequence[T] | Array] | None = None,
+    ) -> Iterator[T]:
         """`work(job)` of each job, on every member, though only one member computes it.
 
         Merge the results as they come, and the bits do not depend on the team's size. `work` makes
         no collective call. A result may be overwritten once the next is asked for.
         """
+        gather = gather or self.all_gather_object
         for first in range(0, len(jobs), self.size):
-            dealt = jobs[first : first + self.size]
-            own = [work(job) for job in dealt[self.rank : self.rank + 1]]
-            for results in self.all_gather_object(own):
-                yield from results
+            this_round = jobs[first : first + self.size]
+            own = work(this_round[self.rank]) if self.rank < len(this_round) else None
+            yield from gather(own)[: len(this_round)]
 
     def run_on_root(self, work: Callable[[], T]) -> T:
         """Member 0 calls `work`. Every member gets the result, or raises the same NncliError."""

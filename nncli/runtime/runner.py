@@ -225,14 +225,13 @@ class _Totals:
         self._post = self._group.all_gather_buffer(len(self._own), "float64")
 
     def add_up(self, rows: RowSource, shards: Sequence[Shard]) -> None:
-        group, sums = self._group, np.zeros_like(self._own)
-        for first in range(0, len(shards), group.size):
-            dealt = shards[first : first + group.size]
-            if group.rank < len(dealt):
-                self._runner.run(rows, *dealt[group.rank])
-                np.concatenate(self._runner.results, axis=None, out=self._own)
-            for part in self._post(self._own)[: len(dealt)]:
-                sums += part
+        def compute(shard: Shard) -> Array:
+            self._runner.run(rows, *shard)
+            return np.concatenate(self._runner.results, axis=None, out=self._own)
+
+        sums = np.zeros_like(self._own)
+        for part in self._group.ordered_map(compute, shards, lambda _: self._post(self._own)):
+            sums += part
         for total, end in zip(self._totals, self._ends, strict=True):
             total[:] = sums[end - len(total) : end]
 
