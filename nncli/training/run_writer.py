@@ -15,7 +15,7 @@ from nncli.ir.types import Array
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.storage.checkpoint import Checkpoint
 from nncli.storage.model_file import MODEL_FILE, ModelFile
-from nncli.storage.run_folder import RunFolder, writing
+from nncli.storage.run_folder import RunFolder, read_summary, writing
 from nncli.training.events import Callback, Notice
 from nncli.training.execution import ExecutionConfig
 from nncli.training.loop import TrainerState
@@ -53,6 +53,7 @@ class RunWriter:
         }
         settings["load"] = self._about["load"]
         self._recipe = dump_yaml({key: x for key, x in settings.items() if x not in ([], {})})
+        self._had_failed = "error" in read_summary(folder.path) if earlier else False
         folder.begin(self._recipe, earlier.get("records", 0))
 
     def announce(self, plan: Plan) -> None:
@@ -83,6 +84,14 @@ class RunWriter:
         with writing(path):
             file.write(path)
         return path
+
+    def keep_previous_model(self) -> Path | None:
+        """Move the model that the run had before `--resume` aside, unless it had diverged too."""
+        model = self._folder.model
+        if self._had_failed or not model.exists() or ModelFile.read(model).diverged:
+            return None
+        with writing(model):
+            return model.rename(self._folder.unused("previous.safetensors"))
 
     def summarise(
         self, history: TrainerState, costs: Sequence[float], metrics: Mapping[str, Any], **more: str

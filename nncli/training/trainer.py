@@ -123,12 +123,15 @@ class Trainer:
 
     def _salvaged(self, error: Diverged, loop: StageLoop) -> Diverged:
         self._history.kept_step, fault = error.good_steps, error.diagnostics[0]
+        previous = self._at_desk(RunWriter.keep_previous_model)
         last = self._at_desk(lambda writer: writer.save(self._tensors(), diverged=fault.message))
         kept = f"The last finite weights are in {last}"
         if loop.at.has_best:
             loop.take_best()
             best = self._at_desk(lambda writer: writer.save(self._tensors(), BEST_FILE))
             kept += f", and the best in {best.name} beside it"
+        if previous:
+            kept += f". The model from before `--resume` is now {previous.name}"
         self._summarise({}, error=fault.message)
         error.diagnostics = [replace(fault, help=f"{fault.help}. {kept}")]
         return error

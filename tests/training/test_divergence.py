@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from nncli import api
 from nncli.diagnostics import NncliError
 
 COUNTING = """
@@ -78,6 +79,18 @@ def test_the_best_weights_are_saved_too(project):
     fault, _, _ = failure(project, *sets, "loss=where(training, risky - w, abs(w - 2))")
     assert "best.safetensors" in fault.help
     assert load_file(project.folder / "run/best.safetensors")["w"] == 2
+
+
+def test_a_resumed_run_that_diverges_keeps_the_model_that_it_had(project):
+    project.data(x=[1.0])
+    sets = ["model.risky=0 * sqrt(7 - w)", "train.checkpoint_every=1"]
+    folder = project.train(COUNTING, *sets, "train.steps=3").folder
+    finished = (folder / "model.safetensors").read_bytes()
+    for _ in range(2):  # the second time, the model that it has is the diverged one
+        with pytest.raises(NncliError, match="at step 8"):
+            api.train(project.recipe(COUNTING), api.Overrides(sets), out=folder, resume=True)
+    assert [path.read_bytes() for path in folder.glob("previous*")] == [finished]
+    assert load_file(folder / "previous.safetensors")["w"] == 3
 
 
 def test_a_bad_validation_row_is_named(project):
