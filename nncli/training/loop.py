@@ -176,7 +176,7 @@ class StageLoop:
             self.take_best()
         else:
             history.kept_step = history.steps
-        if at.first_loss is not None and not history.signal:
+        if at.first_loss is not None:
             self._check_growth(at.first_loss)
 
     def _check_growth(self, first_loss: float) -> None:

@@ -1,6 +1,7 @@
 """What a model file can hold, and when it is of no use."""
 
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from nncli import api
 from nncli.data.encoders import CategoryEncoder
 from nncli.diagnostics import NncliError
 from nncli.storage.model_file import ModelFile
+from nncli.training.events import Evaluated
 
 RECIPE = """
 data: {train: data.npz, fields: {x: {type: number}, y: {type: number}}}
@@ -43,6 +45,19 @@ def test_a_run_that_blows_up_and_stays_finite_has_diverged_too(project, valid):
     with pytest.raises(NncliError, match="run diverged"):
         api.predict(Path("run"), data)
     assert not Path("run/best.safetensors").exists()
+
+
+def test_ctrl_c_while_the_loss_explodes_leaves_a_diverged_model(project):
+    data = project.data(x=[1.0, 2, 3], y=[2.0, 4, 6])
+
+    def interrupt(event):
+        if isinstance(event, Evaluated) and event.record["step"] == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(NncliError, match="the loss of the first batch grew"):
+        api.train(project.recipe(RECIPE), out=Path("run"), callback=interrupt)
+    with pytest.raises(NncliError, match="run diverged"):
+        api.predict(Path("run"), data)
 
 
 def test_classes_that_overflow_the_header_are_saved_beside_the_tensors(tmp_path):
