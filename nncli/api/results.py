@@ -31,7 +31,7 @@ def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
         raise NncliError(
             f"{run} diverged, so its weights are not a trained model: {saved.diverged}",
             help="train it again, or use its best.safetensors if it has one; "
-            "`inspect` and `load` still read it",
+            "`inspect` still reads it",
         )
     if overrides.sets or overrides.withs:
         check_training_keys(saved.model_spec, report)

@@ -109,7 +109,7 @@ class RunFolder(ExitStack):
         if self._holds(CHECKPOINT_FILE):
             return Checkpoint.read(self.path / CHECKPOINT_FILE)
         if self._holds(MODEL_FILE):
-            advice = "train into a new folder that starts from this run with `load`"
+            advice = "train into a new folder; unless this run diverged, `load` can start from it"
             raise NncliError(f"{self.path} holds a run without a checkpoint", help=advice)
         return None
 

@@ -19,6 +19,7 @@ from nncli.recipe.scalars import Kind, Mismatch
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.storage.run_folder import read_summary
 from nncli.wording import some
 
 
@@ -50,7 +51,17 @@ class Load(Options):
     """From a run, also take the scaling and classes of the fields with the same names."""
 
     def open(self) -> ModelFile:
-        file = ModelFile.read(self.source if isinstance(self.source, Path) else _fetch(self.source))
+        path = self.source if isinstance(self.source, Path) else _fetch(self.source)
+        file = ModelFile.read(path)
+        diverged = file.diverged
+        if file.trained_on is None and (path.is_dir() or path.name == MODEL_FILE):
+            diverged = read_summary(path).get("error")  # format 1 records it nowhere else
+        if diverged:
+            raise NncliError(
+                f"{self.source} diverged, so its weights are no start for training: {diverged}",
+                self.span("source"),
+                help="load its best.safetensors if it has one, or train it again",
+            )
         if self.preprocessing and not file.encoders:
             raise NncliError(
                 f"{self.source} holds no preprocessing",

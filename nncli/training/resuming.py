@@ -84,7 +84,9 @@ def check_resumable(plan: Plan, now: RunIdentity, about: Mapping[str, Any]) -> s
             text = f"`{'.'.join(path)}` gives {length:,} steps, not {steps:,}{ended}"
             changes.append((path, text))
     if changes:
-        advice = "undo that, or train into a new folder that starts from this run with `load`"
+        advice = (
+            "undo that, or train into a new folder, which can `load` this run unless it diverged"
+        )
         raise NncliError.of(
             Diagnostic(f"cannot resume: {text}", _span(plan, path), advice)
             for path, text in changes

@@ -22,7 +22,7 @@ train: {steps: 100, optimizer: {type: sgd, lr: 100}}
 """
 
 
-def test_a_diverged_run_is_refused_but_can_be_inspected_and_loaded(project):
+def test_a_diverged_run_is_refused_but_can_be_inspected(project):
     data = project.data(x=[1.0, 2, 3], y=[2.0, 4, 6])
     with pytest.raises(NncliError, match="the loss is"):
         project.train(RECIPE, out="run")
@@ -33,7 +33,8 @@ def test_a_diverged_run_is_refused_but_can_be_inspected_and_loaded(project):
         with pytest.raises(NncliError, match=f"{run} diverged"):
             api.export_onnx(run, Path("net.onnx"))
         assert api.open_for_inspection(run)
-        assert not project.errors(RECIPE, f"load={run}")
+        (error,) = project.errors(RECIPE, f"load={run}")
+        assert f"{run} diverged" in error.message
 
 
 @pytest.mark.parametrize("valid", [[], ["data.valid=other.npz"]])
