@@ -21,6 +21,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.fitting.solving import check_memory
 from nncli.training.footprint import check_footprint
+from nncli.training.loss_weight import check_loss_weight
 from nncli.training.optimizers import Lbfgs, Sgd
 from nncli.training.options import TrainOptions
 from nncli.wording import quoted
@@ -91,6 +92,9 @@ class Stage:
         elif self.trainable and not (self.data and self.data.rules == 1):  # an old run resumes
             self._check_goal(report)
             self._check_ignored_options(report)
+            if self.splits:
+                with report.catching():
+                    check_loss_weight(self.training, self.splits["train"])
         if self.splits and not self.batches().steps_per_epoch:
             report.error(
                 f"`last_batch: drop` leaves no batch of {self.options.batch} "

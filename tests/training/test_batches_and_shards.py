@@ -51,10 +51,23 @@ def test_a_total_over_rows_in_evaluation_covers_the_whole_split(project):
 
 
 def test_rows_without_weight_give_no_step_and_no_score(project):
-    project.data(x=[1.0, 2])
-    run = project.train(ONE_STEP, "loss={value: w * x, weight: 0}")
+    project.data(x=[1.0, 2, 3])
+    project.data("valid.npz", x=[-1.0])
+    sets = ("loss={value: w * x, weight: x > 2}", "train.batch=2", "data.valid=valid.npz")
+    run = project.train(ONE_STEP, *sets)
     assert run.tensors["w"] == 1
     assert run.log[0]["valid"]["loss"] is None
+
+
+@pytest.mark.parametrize(
+    "loss",
+    ["{value: w * x, weight: 0}", "maximum(mse(w, x), mse(w, z))", "sqrt(mse(w, x) + mse(w, z))"],
+)
+def test_a_loss_without_weight_on_any_row_is_an_error(project, loss):
+    project.data(x=[1.0, np.nan], z=[np.nan, 2.0])
+    sets = ("data={blanks: mask, fields: {z: {type: number}}}", "outputs={x: w, z: w}")
+    with pytest.raises(NncliError, match="weight 0 on every training row"):
+        project.train(ONE_STEP, *sets, f"loss={loss}")
 
 
 @pytest.mark.parametrize("shards", [1, 8])
