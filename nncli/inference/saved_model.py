@@ -27,8 +27,7 @@ from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
 from nncli.runtime.runner import Runtime, chunk_rows, fields_read
 from nncli.runtime.weights import Weights
-from nncli.storage.model_file import MODEL_FILE
-from nncli.storage.run_folder import read_model, read_summary
+from nncli.storage.run_folder import read_divergence, read_model
 
 _WINDOW_KEYS = ("window", "offset", "pad")
 
@@ -59,10 +58,7 @@ class SavedModel:
         if sets or withs:
             _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
         saved = cls.of(recipe.with_data_rules(file.data_rules), file.tensors, file.encoders, report)
-        diverged = file.diverged
-        if file.trained_on is None and (path.is_dir() or path.name == MODEL_FILE):
-            diverged = read_summary(path).get("error")  # all that tells of it in format 1
-        return replace(saved, trained_on=file.trained_on, diverged=diverged)
+        return replace(saved, trained_on=file.trained_on, diverged=read_divergence(path, file))
 
     @classmethod
     def of(

@@ -32,6 +32,8 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+_MAX_LOSS_GROWTH = 10_000
+
 
 def to_json(data: Any, indent: int | None = None) -> str:
     """Strict JSON, which has no NaN or infinity: they become null."""
@@ -72,13 +74,41 @@ def read_log(folder: Path) -> list[dict[str, Any]]:
 
 def read_summary(run: Path) -> dict[str, Any]:
     """Empty if there is none."""
-    path = (run.parent if run.name == MODEL_FILE else run) / SUMMARY_FILE
+    path = _folder(run) / SUMMARY_FILE
     if not path.is_file():
         return {}
     with suppress(ValueError):
         if isinstance(summary := json.loads(path.read_bytes()), dict):
             return summary
     raise NncliError(f"{path} is damaged", help="copy it again, or remove it")
+
+
+def read_divergence(run: Path, file: ModelFile) -> str | None:
+    """Return why the weights in `file`, which was read from `run`, diverged. None if they did not.
+
+    A model file of format 1 does not say so itself, so the run's summary and log are consulted.
+    """
+    if file.trained_on is not None or not (run.is_dir() or run.name == MODEL_FILE):
+        return file.diverged
+    summary = read_summary(run)
+    with suppress(OSError, ValueError, LookupError, TypeError):  # the model works without its log
+        return summary.get("error") or _loss_growth(read_log(_folder(run)), summary["kept_step"])
+    return None
+
+
+def _loss_growth(log: list[dict[str, Any]], kept_step: int) -> str | None:
+    """Describe how the loss grew within the stage of the kept weights, if it plainly blew up."""
+    kept = [record for record in log if record["step"] <= kept_step][-1]
+    first = next(record for record in log if record.get("stage") == kept.get("stage"))
+    split = "valid" if kept.get("valid") else "train"  # `train` lags, as it is a running mean
+    start, end = first[split]["loss"], kept[split]["loss"]
+    if end > _MAX_LOSS_GROWTH * max(1, abs(start)):
+        return f"the {split} loss in its {METRICS_FILE} grew from {start:.4g} to {end:.4g}"
+    return None
+
+
+def _folder(run: Path) -> Path:
+    return run.parent if run.name == MODEL_FILE else run
 
 
 class RunFolder(ExitStack):

@@ -85,3 +85,28 @@ def test_the_checkpoint_resumes_to_the_finished_run(stored, project, monkeypatch
     for new, old in zip(resumed.log, finished.log, strict=True):
         assert new["step"] == old["step"]
         assert new["train"]["loss"] == pytest.approx(old["train"]["loss"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("losses", "has_diverged"),
+    [
+        ({24: 1e9}, True),
+        ({20: 1e9}, False),  # it recovered before the kept step, 24
+        ({12: 1e6, 24: 1e9}, False),  # the stage began at a thousandth of that
+        ({12: 1e-9, 24: 9e3}, False),
+    ],
+)
+def test_the_log_tells_whether_a_run_of_format_1_blew_up(project, losses, has_diverged):
+    stored = Path(__file__).with_name("format_1")
+    folder = shutil.copytree(stored / "finished", project.folder / "run")
+    log = Trained(folder, {}, []).log
+    for record in log:
+        record["valid"]["loss"] = losses.get(record["step"], 1)
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in log))
+    if has_diverged:
+        for run in (folder, folder / "model.safetensors"):
+            with pytest.raises(NncliError, match=r"diverged.* grew from 1 to 1e\+09"):
+                api.predict(run, stored / "rows.jsonl")
+        (folder / "metrics.jsonl").unlink()  # the model works without its log
+    columns = api.predict(folder, stored / "rows.jsonl", probabilities=True)
+    assert_the_stored_predictions(stored, columns)
