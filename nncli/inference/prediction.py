@@ -13,6 +13,9 @@ from nncli.diagnostics import NncliError
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
+from nncli.ir.primitives.elementwise import Mask, Where
+from nncli.ir.primitives.reductions import ArgMax
+from nncli.ir.subgraphs import Control
 from nncli.ir.types import FLOAT, Array, using
 from nncli.runtime.runner import Feeds, ShardedRunner, chunk_rows, chunks
 from nncli.storage.result_files import check_distinct, flat_columns
@@ -76,18 +79,32 @@ def _decoded(
     ]
 
 
-def _hidden_nans(reading: Reading) -> Iterator[Reading]:
-    """A class or a flag cannot show a NaN, so these readings watch the numbers that decide it."""
-    pending, seen = [reading.value], set()
+def _deciding_values(output: Value) -> Iterator[Value]:
+    """Yield the floats whose NaN `output` would hide: those behind a class, a flag or an `argmax`.
+
+    The search skips what `where` or control flow may discard, as a NaN there can be guarded.
+    """
+    pending, seen = [(output, not output.type.is_float)], set()
     while pending:
-        if (value := pending.pop()) in seen:
+        if (item := pending.pop()) in seen:
             continue
-        seen.add(value)
-        if np.dtype(value.type.dtype).kind != "f":
-            pending += value.node.inputs
-        elif value is not reading.value:
-            nan_if_any = ops.reduce_sum(ops.where(ops.equal(value, value), 0, value))
-            yield Reading(reading.name, nan_if_any, lambda _: {}, must_be_finite=True)
+        seen.add(item)
+        value, decides = item
+        inputs = value.node.inputs
+        if decides and value.type.is_float:
+            yield value
+            pending.append((value, False))
+        elif decides or isinstance(value.op, ArgMax):
+            pending += [(each, True) for each in inputs]
+        else:
+            is_guard = isinstance(value.op, Where | Mask | Control)
+            pending += [(each, False) for each in (inputs[:1] if is_guard else inputs)]
+
+
+def _hidden_nans(reading: Reading) -> Iterator[Reading]:
+    for value in _deciding_values(reading.value):
+        nan_if_any = ops.reduce_sum(ops.where(ops.equal(value, value), 0, value))
+        yield Reading(reading.name, nan_if_any, lambda _: {}, must_be_finite=True)
 
 
 def predict(saved: SavedModel, readings: list[Reading], rows: Rows) -> Columns:

@@ -61,3 +61,25 @@ def test_columns_that_share_a_label_do_not_hide_its_probability(project):
     )
     found = run.predict({"a": ["no"], "b": ["no"]}, probabilities=True)
     np.testing.assert_allclose(found["y_probability_no"], [[0.1 + 0.3] * 2], rtol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "reference"])
+def test_a_nan_in_a_hidden_argmax_is_refused(folder, engine):
+    logits = "1.0 * one_hot(argmax(sqrt(x) * arange(2)), 2)"
+    run = nncli.load(folder, settings={"model.logits": logits, "engine": engine})
+    assert run.predict({"x": [4.0]})["y"].tolist() == ["b"]
+    with pytest.raises(nncli.NncliError, match=r"`y` on row 1 .* and 1 other row"):
+        run.predict(ROWS)
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        "where(x > 0, sqrt(x), 0)",
+        "where(sqrt(x) > 0, sqrt(x), 0)",
+        "where(x > 0, 1.0 * argmax(sqrt(x) * arange(2)), 0)",
+    ],
+)
+def test_a_guarded_nan_is_not_an_error(folder, root):
+    run = nncli.load(folder, settings={"model.logits": f"({root} - 0.5) * arange(2)"})
+    assert run.predict(ROWS)["y"].tolist() == ["b", "a", "b", "a"]
