@@ -226,3 +226,12 @@ def test_draws_follow_the_odds(dice, options, odds):
 def test_the_seed_decides_the_text(dice):
     first, again, other = (text(dice, "a", steps=40, seed=seed) for seed in (1, 1, -2))
     assert first == again != other
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_short_prompt_for_a_noisy_model_gives_no_numpy_warning(project):
+    Path("t.txt").write_text("abcabcabcabc")
+    fields = {"x": character(window=3), "y": character(window=3, offset=1)}
+    logits = "100 * one_hot((x + 1) % 3, 3) + random_normal([3, 3])"
+    run = trained(project, "t.txt", fields, {"y": logits})
+    assert "".join(api.generate_text(run, "a", steps=4, temperature=0)) == "bcab"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nncli.data.rows import Rows
+from nncli.engine.threads import thread_limit
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
@@ -49,4 +50,5 @@ def is_causal(saved: SavedModel, feedback: Feedback, given: int) -> bool:
             found.append(runner.results[0][np.arange(len(indices)), places])
         return np.concatenate(found)
 
-    return np.allclose(next_logits(texts), next_logits(changed), 1e-5, 1e-5, equal_nan=True)
+    with thread_limit():
+        return np.allclose(next_logits(texts), next_logits(changed), 1e-5, 1e-5, equal_nan=True)
