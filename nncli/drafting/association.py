@@ -4,6 +4,8 @@ import numpy as np
 
 from nncli.sources.chunks import Array
 
+DETERMINES = {"classification": 0.9, "regression": 0.98}
+"""The association above which a column alone determines the target, by task."""
 _FEWEST_PAIRS = 20
 
 

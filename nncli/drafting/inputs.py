@@ -10,7 +10,7 @@ import numpy as np
 
 from nncli.data.encoders.features import MOST_LABELS
 from nncli.diagnostics import Report
-from nncli.drafting.association import association
+from nncli.drafting.association import DETERMINES, association
 from nncli.drafting.target import Target
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
@@ -20,7 +20,6 @@ Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 20  # below this, values that all differ prove nothing
 _PROSE_WORDS = 5
-_GIVES_AWAY = {"classification": 0.9, "regression": 0.98}
 _IDENTIFIER = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uu?id|guid|key|idx|index|no|nr|number|row|serial)\.?$|^id[\W_]|^#$)"
     r"|[a-z](?:Id|ID|No|Key|Number)$"
@@ -109,7 +108,7 @@ class Profiler:
         )
 
     def _used(self, column: Column, role: Role, strength: float, reason: str = "") -> Input:
-        return Input(column.name, role, reason, strength > _GIVES_AWAY[self._target.task])
+        return Input(column.name, role, reason, strength > DETERMINES[self._target.task])
 
 
 def _is_identifier(name: str, whole_numbers: Array, strength: float) -> bool:

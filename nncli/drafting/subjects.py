@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.drafting.association import ranks, unlikeness
+from nncli.drafting.association import DETERMINES, ranks, unlikeness
 from nncli.drafting.target import Target
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column, Kind
@@ -25,6 +25,13 @@ _SUBJECT = re.compile(
     r"|student|speaker|donor|animal)(?: ?(?:id|no|nr|num|number|name|code|key))?$"
     r"|(?:^| )(?:[ps]?id|uu?id|guid|mrn)$|^id "
 )
+_IDENTIFIER = re.compile(
+    r"(?:^| )(?:id|no|nr|num|number|key|serial|sku|ref|identifier)$|^id "
+    r"|(?:shop|store|branch|product|item|device|machine|sensor|account|session)id$"
+    r"|(?:^| )(?:subject|patient|participant|volunteer|employee|worker|driver|player|author|writer"
+    r"|household|family|mouse|rat|specimen|device|machine|sensor|account|session|recording)s?$"
+)
+_CLASS_CODE = re.compile(r"\b(?:category|class|type|kind|status|species|breed)\b")
 _CATEGORY = re.compile(
     r"\b(?:shop|store|branch|city|town|state|country|region|district|zip|zipcode|postcode|species"
     r"|breed|brand|make|model|product|category|class|type|kind|department|status)(?:id)?\b"
@@ -101,6 +108,15 @@ def _marker(column: Column, target: Target, sample: Array) -> Marker | None:
     is_named = bool(_SUBJECT.search(words.lower())) and not is_category and not is_measured
     groups = len(np.unique(keys[target.rows]))
     are_small = groups**2 >= 2 * len(target.rows)  # twice as many groups as rows in one
+    is_quantity = kind != "text" and not column.has_leading_zeros(sample)
+    # Close values of a quantity have close targets. But subjects may be numbered class by class.
+    is_quantity = is_quantity and groups > 1 and likeness(np.diff(values)[~is_pair]) > 0.3
+    if not is_named and not is_measured and groups >= 10 and strength > DETERMINES[target.task]:
+        # One value for each class is a copy of the target, and `type_id` is a category's code.
+        is_copy = classes and groups <= len(target.class_sizes)
+        is_code = is_copy or _CLASS_CODE.search(words.lower())
+        is_named = bool(_IDENTIFIER.search(words.lower())) and not is_code
+        is_named &= not (is_quantity and bool(re.search(r"\b(?:no|nr|num|number)$", words.lower())))
     if is_named:
         is_subject = groups >= 8
     elif is_category:
@@ -111,9 +127,6 @@ def _marker(column: Column, target: Target, sample: Array) -> Marker | None:
         is_subject |= groups >= 20 and strength > 0.99
     if not is_subject or groups > (0.9 if is_named else 0.67) * len(target.rows):
         return None
-    is_quantity = kind != "text" and not column.has_leading_zeros(sample)
-    # Close values of a quantity have close targets. But subjects may be numbered class by class.
-    is_quantity = is_quantity and likeness(np.diff(values)[~is_pair]) > 0.3
     if is_quantity and not is_named and not _counts_blocks(keys[target.rows], groups):
         return None
     return Marker(column.name, is_named, is_measured, groups, strength)

@@ -51,14 +51,23 @@ SUBJECTS = {
     "two visits": ("c", named(among(400)), COINS[among(400)]),
     "twenty machines": ("machine", named(among(20)), COINS[among(20)]),
     "few subjects": ("Subject", among(12), np.arange(800) % 2),
+    "thirty products": ("product_id", NUMBERS[among(30)], COINS[among(30)]),
+    "ten shops": ("ShopID", named(among(10)), among(10) % 2),
+    "products numbered class by class": ("product_id", among(30), among(30) // 15),
+    "a price for each product": ("product_no", named(among(30)), LEVELS[among(30)].round(3)),
+    "twelve machines": ("machine", named(among(12)), among(12) % 2),
 }
 CATEGORIES = {
     "species": ("species", named(among(3)), among(3) // 2),
     "few values": ("c", named(among(12)), among(12) % 2),
     "shops": ("shop_id", NUMBERS[among(50)], blurred(LEVELS[among(50)], 0.3)),
     "cities": ("city", named(among(40)), COINS[among(40)]),
+    "five products": ("product_id", named(among(5)), among(5) % 2),
+    "a category's code": ("category_id", named(among(12)), among(12) % 2),
+    "a copy of the target": ("product_id", named(among(12)), among(12)),
     "an effect": ("c", named(VISITS), blurred(LEVELS[VISITS], 1)),
     "a threshold": ("c", 18 + among(70), among(70) // 40),
+    "a count": ("atomic_number", 1 + among(30), among(30) ** 2),
     "a smooth function": ("c", among(100) / 7, among(100) ** 2),
     "no bearing": ("user_id", VISITS, random.integers(2, size=800)),
 }
@@ -100,6 +109,13 @@ def test_a_blank_subject_is_an_error_unless_the_column_is_a_category(project):
     with pytest.raises(api.NncliError, match=r"row 2 of t\.csv: column `c` is blank, but it marks"):
         draft(project, COINS[VISITS], c=cells)
     assert roles(draft(project, COINS[VISITS], {"categories": ["c"]}, c=cells))["c"] == "codes"
+
+
+def test_coin_flips_of_products_score_as_chance(project):
+    """The model has only noise to go by, so it can't get every held-out row right."""
+    made = draft(project, among(40) % 2, product_id=NUMBERS[among(40)])
+    run = project.train(made.path, "train.epochs=5", "engine=numpy")
+    assert run.summary["metrics"]["test"]["y.accuracy"] < 0.7
 
 
 def test_coin_flips_of_patients_score_as_chance(project):
