@@ -15,7 +15,7 @@ from nncli.ir.types import Array, show
 from nncli.model.model import Model
 from nncli.model.selectors import select_tensors
 from nncli.recipe.options import Bool, FilePath, OneOrMany, Options, Text
-from nncli.recipe.scalars import Kind, Mismatch
+from nncli.recipe.options.scalars import Mismatch, ValueReader
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -23,7 +23,7 @@ from nncli.storage.run_folder import read_summary
 from nncli.wording import some
 
 
-class _HubName(Kind):
+class _HubName(ValueReader):
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):

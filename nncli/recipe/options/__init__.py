@@ -12,7 +12,7 @@ from pydantic import (
 
 from nncli.recipe.options.declaring import Declared, OneOrMany, OptionError, tagged
 from nncli.recipe.options.reading import Checked, Reader, as_mapping, check, check_keys, restore
-from nncli.recipe.scalars import (
+from nncli.recipe.options.scalars import (
     Bool,
     Count,
     Expr,

@@ -26,12 +26,12 @@ from nncli.recipe.options.declaring import (
     Tagged,
     nearest_item,
 )
-from nncli.recipe.scalars import (
+from nncli.recipe.options.scalars import (
     FOR_PLAIN_TYPE,
-    Kind,
     Mismatch,
     Raw,
     Text,
+    ValueReader,
 )
 from nncli.recipe.substitution import VERBATIM, Names
 from nncli.recipe.tree import Item
@@ -127,9 +127,9 @@ class Reader:
         raise TypeError(f"an option can't have the type {annotation!r}")
 
     def annotated(self, base: Any, markers: tuple[Any, ...], item: Item, label: str) -> Any:
-        own = [each for each in markers if isinstance(each, Kind | Tagged | AloneOrListed)]
+        own = [each for each in markers if isinstance(each, ValueReader | Tagged | AloneOrListed)]
         match own[-1] if own else None:
-            case Kind() as kind:
+            case ValueReader() as kind:
                 value = kind.read(item, self.names)
             case Tagged() as choice:
                 value = self.tagged(choice, self.names.resolve(item), label)

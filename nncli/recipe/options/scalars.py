@@ -32,7 +32,7 @@ class Mismatch(Exception):
         self.wanted, self.choices, self.got, self.help = wanted, choices, got, help
 
 
-class Kind:
+class ValueReader:
     """An `Annotated` marker that reads an Item itself."""
 
     def read(self, item: Item, names: Names) -> Any:
@@ -49,7 +49,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Number(Kind):
+class Number(ValueReader):
     """A finite number within bounds, or arithmetic that comes to one."""
 
     whole: bool = False
@@ -118,7 +118,7 @@ def _number_advice(item: Item, names: Names, error: ExpressionError) -> str | No
     return f"{fault.message}: {fault.help}" if is_arithmetic else None
 
 
-class _Boolean(Kind):
+class _Boolean(ValueReader):
     def read(self, item: Item, names: Names) -> bool:
         value = names.resolve(item).value
         if not isinstance(value, bool):
@@ -129,7 +129,7 @@ class _Boolean(Kind):
         return {"type": "boolean"}
 
 
-class _Text(Kind):
+class _Text(ValueReader):
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not isinstance(item.value, str | int | float):
@@ -140,7 +140,7 @@ class _Text(Kind):
         return {"type": ["string", "number", "boolean"]}
 
 
-class _FilePath(Kind):
+class _FilePath(ValueReader):
     def read(self, item: Item, names: Names) -> Path:
         item = names.resolve(item)
         text = names.splice(item) if isinstance(item.value, str | int | float) else ""
@@ -164,7 +164,7 @@ class _FilePath(Kind):
         return {"type": "string"}
 
 
-class _Expr(Kind):
+class _Expr(ValueReader):
     def read(self, item: Item, names: Names) -> Expression:
         value = names.resolve(item).value
         if value is None or isinstance(value, dict):
@@ -175,7 +175,7 @@ class _Expr(Kind):
         return {"type": ["string", "number", "boolean", "array"]}
 
 
-class _Raw(Kind):
+class _Raw(ValueReader):
     def read(self, item: Item, names: Names) -> Item:
         return item
 
