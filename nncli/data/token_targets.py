@@ -142,5 +142,10 @@ class _Fields:
                     its, self.columns[other], self.rows, self.reader.context(other)
                 )
                 self.encoders[other] = replace(
-                    before, unit=unit, vocabulary=lent.vocabulary, length=lent.length
+                    before,
+                    unit=unit,
+                    vocabulary=lent.vocabulary,
+                    length=lent.length,
+                    unseen=lent.unseen,
+                    counts=lent.counts,
                 )

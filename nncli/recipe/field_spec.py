@@ -26,6 +26,10 @@ class FieldSpec:
     """The axis that a window puts first in `shape`. It is known even when the rest is not."""
     class_counts: tuple[tuple[int, ...], ...] | None = None
     """If no training row has the reserved last class: the others' rows, for each list of labels."""
+    unseen: tuple[int, ...] = ()
+    """The class indices that no training row has, which stand for the average of the others."""
+    label_counts: tuple[tuple[int, ...], ...] | None = None
+    """Each class's weight in that average. There is one tuple for each list of labels."""
 
     def of_rank(self, rank: int) -> "FieldSpec":
         """With a guess at the number of axes in a row of the source."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.encoders.labels import class_indices, learn_labels
 from nncli.data.pieces import Indices, Known
 from nncli.data.rows import EncodedField
@@ -21,11 +22,9 @@ from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column
 from nncli.unknown import UNKNOWN
 
-UNKNOWN_LABEL = "<unknown>"
-
 
 @dataclass(frozen=True)
-class CategoryEncoder(Encoder):
+class CategoryEncoder(IndexEncoder):
     type_name = "category"
 
     columns: tuple[str, ...]
@@ -34,8 +33,6 @@ class CategoryEncoder(Encoder):
     """One list of labels for all the columns, or a list for each, numbered one after another."""
     unknown: bool
     weights: tuple[float, ...] | None = None
-    counts: tuple[tuple[int, ...], ...] | None = None
-    """The training rows of each of `classes`, if `unknown` reserves a class that has none."""
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -70,10 +67,15 @@ class CategoryEncoder(Encoder):
         else:
             classes = (tuple(map(trimmed, options.classes)),)
         encoder = cls((), (), classes, options.unknown).share_with(options, columns, rows, context)
-        if not options.unknown or (counts := encoder._counts([*columns.values()], rows))[-1]:
-            return encoder
-        lists = np.split(counts, np.cumsum([*map(len, classes)]))[:-1]
-        return replace(encoder, counts=tuple(tuple(each.tolist()) for each in lists))
+        return encoder._counted(options, columns, rows, context)
+
+    def _counted(
+        self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+    ) -> Self:
+        """Record the classes without training rows. Of a target's, only the reserved one counts."""
+        first = sum(map(len, self.classes)) if context.is_target else int(options.pad)
+        counts = self._counts([*columns.values()], rows)
+        return self.with_counts(counts, [*map(len, self.classes)], first)
 
     def share_with(
         self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
@@ -86,17 +88,21 @@ class CategoryEncoder(Encoder):
             )
         shape = base.natural_shape(columns.values(), bool(options.columns))
         other = replace(self, columns=tuple(columns), shape=shape)
+        if options.like and other.columns != self.columns:
+            other = other._counted(options, columns, rows, context)
+        elif self.unseen:
+            other = other.with_unseen_among(other._counted(options, columns, rows, context).unseen)
         if not options.balance:
             return replace(other, weights=None)
         if other == self and self.weights:
-            return self
+            return other
         counted = rows if context.example_rows is None else context.example_rows
         return replace(other, weights=other._balanced(list(columns.values()), counted))
 
     def encodes_as(self, other: Encoder) -> bool:
         if not isinstance(other, CategoryEncoder):
             return False
-        return replace(self, weights=other.weights, counts=other.counts) == other
+        return replace(self, weights=other.weights) == other
 
     def _counts(self, columns: Sequence[Column], rows: Array) -> Array:
         counts = np.zeros(len(self.labels), np.int64)
@@ -145,7 +151,9 @@ class CategoryEncoder(Encoder):
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         spec = FieldSpec(name, "category", self.shape, len(self.labels), self.weights, masked)
-        return replace(spec, class_counts=self.counts)
+        is_reserved = self.unknown and len(self.labels) - 1 in self.unseen
+        spec = replace(spec, class_counts=self.counts if is_reserved else None)
+        return replace(spec, unseen=self.unseen, label_counts=self.counts)
 
     def state(self) -> State:
         return {
@@ -155,7 +163,7 @@ class CategoryEncoder(Encoder):
             "classes": [list(labels) for labels in self.classes],
             "unknown": self.unknown,
             "weights": None if self.weights is None else list(self.weights),
-            **({"counts": [*map(list, self.counts)]} if self.counts else {}),
+            **self._count_state(),
         }
 
     @classmethod
@@ -166,5 +174,4 @@ class CategoryEncoder(Encoder):
             tuple(tuple(map(str, labels)) for labels in state["classes"]),
             bool(state["unknown"]),
             None if state["weights"] is None else tuple(map(float, state["weights"])),
-            tuple(tuple(map(int, each)) for each in state.get("counts", ())) or None,
-        )
+        )._with_count_state(state)

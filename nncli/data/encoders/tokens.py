@@ -11,8 +11,8 @@ import numpy as np
 
 from nncli.data.encoders import base
 from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.category import UNKNOWN_LABEL
 from nncli.data.encoders.history import check_filled
+from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.pieces import Indices, Padded
 from nncli.data.rows import EncodedField
 from nncli.data.tokenization import UNITS, Tokens
@@ -32,7 +32,7 @@ _OPTIONAL_KEYS = ("was_filled", "learns_end", "skips_blanks", "aligned_with")
 
 
 @dataclass(frozen=True)
-class TokensEncoder(Encoder):
+class TokensEncoder(IndexEncoder):
     type_name = "tokens"
 
     columns: tuple[str, ...]
@@ -75,7 +75,22 @@ class TokensEncoder(Encoder):
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
         length = options.length or _default_length(tokens, column, rows, context)
-        return cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
+        encoder = cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
+        return encoder._counted(tokens, column, rows, context)
+
+    def _indices(self, tokens: Tokens) -> Array:
+        known = {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
+        table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
+        return np.asarray(table[tokens.places])
+
+    def _counted(self, tokens: Tokens, column: Column, rows: Array, context: Context) -> Self:
+        """Record the indices that no training text of an input has. Padding keeps its own."""
+        if context.is_target:
+            return self.with_unseen_among(())
+        tokens = tokens.cut(self.length)
+        uses = column.labels.count(rows).repeat(tokens.lengths)
+        counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
+        return self.with_counts(counts, [len(counts)], UNSEEN)
 
     def share_with(
         self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
@@ -91,7 +106,11 @@ class TokensEncoder(Encoder):
             length = _default_length(_tokens(column, self.unit), column, rows, context)
         was_filled = self.was_filled and _is_filled(column, rows)
         length = length or self.length
-        return replace(self, columns=tuple(columns), length=length, was_filled=was_filled)
+        other = replace(self, columns=tuple(columns), length=length, was_filled=was_filled)
+        counted = other._counted(_tokens(column, self.unit), column, rows, context)
+        if options.like and other.columns != self.columns:
+            return counted
+        return other.with_unseen_among(counted.unseen)
 
     def encodes_as(self, other: Encoder) -> bool:
         keys = ("columns", "length", "unit", "vocabulary")
@@ -106,9 +125,7 @@ class TokensEncoder(Encoder):
         tokens = _tokens(column, self.unit).cut(self.length)
         if self.was_filled and not context.is_target and len(rows) > 1:
             check_filled(column, column.labels.values, rows, column.labels.blank(), context)
-        known = {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
-        table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
-        indices = table[tokens.places]
+        indices = self._indices(tokens)
         _warn_of_unseen(column, rows, tokens, indices == UNSEEN, context)
         padded = Padded(column.labels, indices, tokens.lengths, self.length)
         lengths = EncodedField(
@@ -127,6 +144,8 @@ class TokensEncoder(Encoder):
             (self.length,),
             len(self.labels),
             padded=True,
+            unseen=self.unseen,
+            label_counts=self.counts,
             learns_end=self.learns_end,
             skips_blanks=self.skips_blanks,
             aligned_with=self.aligned_with,
@@ -139,6 +158,7 @@ class TokensEncoder(Encoder):
             "length": self.length,
             "unit": self.unit,
             "vocabulary": list(self.vocabulary),
+            **self._count_state(),
         } | {key: x for key in _OPTIONAL_KEYS if (x := getattr(self, key))}
 
     @classmethod
@@ -148,7 +168,9 @@ class TokensEncoder(Encoder):
             raise ValueError(f"unknown unit {unit}")
         vocabulary = tuple(map(str, state["vocabulary"]))
         optional = {key: state[key] for key in _OPTIONAL_KEYS if key in state}
-        return cls((column,), int(state["length"]), unit, vocabulary, **optional)
+        return cls((column,), int(state["length"]), unit, vocabulary, **optional)._with_count_state(
+            state
+        )
 
 
 def count_tokens(column: Column, unit: str) -> Array:
