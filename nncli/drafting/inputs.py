@@ -45,7 +45,7 @@ class Profiler:
         self.sample = shuffled[:_SAMPLE_ROWS]
 
     def profile(self, column: Column, *, as_text: bool) -> Input:
-        kind = "text" if as_text else column.kind(self._rows)
+        kind = "text" if as_text else column.feature_kind(self._rows)
         if column.row_shape:
             return Input(column.name, kind)
         if kind == "text":

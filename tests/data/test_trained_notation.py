@@ -295,3 +295,24 @@ def test_a_doubtful_mark_between_semicolons_is_refused(trained, write, training,
     data.read(write(f"x;id\n{cell};r\n"))
     assert f"`{cell}` in column `x`" in data.error
     assert words in data.error
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["3 months", "6 months", "1 year", "2 years"],
+        ["< 1 year", *(f"{n} years" for n in [*range(2, 10)] * 3), "10+ years"],
+        ["500 MB", "1.5 GB"],
+        ["500k", "1.5M"],
+        ["$5k", "$10k"],
+        ["1m", "120s"],
+    ],
+)
+def test_a_few_repeated_amounts_with_units_are_a_category(load, levels):
+    one_hot = load(table(levels * 2), FEATURES)("x")
+    classes = sorted(set(levels))
+    assert one_hot.tolist() == [[cell == each for each in classes] for cell in levels * 2]
+
+
+def test_a_few_repeated_prices_are_numbers(load):
+    assert load(table(["$1", "$3"] * 2), FEATURES)("x").tolist() == [[-1], [1]] * 2

@@ -64,7 +64,7 @@ class FeaturesEncoder(Encoder):
 
         def feature(column: Column) -> Feature:
             is_chosen = normalized_name(column.name) in as_text
-            kind = "text" if is_chosen else column.kind(rows)
+            kind = "text" if is_chosen else column.feature_kind(rows)
             if kind != "text":
                 return _learn_numbers(column, kind, rows)
             if not is_chosen:

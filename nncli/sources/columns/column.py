@@ -19,6 +19,9 @@ from nncli.sources.columns.notation import Notation, Zone
 
 Kind = Literal["number", "date", "text"]
 
+MOST_LEVELS = 12
+"""The most distinct amounts that a column may have and still count as a category."""
+
 AS_TEXT = "to read the column as text, name it in a `features` field's `categories`"
 
 
@@ -161,6 +164,10 @@ class Column(ABC):
 
     @abstractmethod
     def cell(self, row: int, entry: int) -> str: ...
+
+    def feature_kind(self, rows: Array) -> Kind:
+        """Return how a `features` field reads the column by default."""
+        return self.kind(rows)
 
     def numeric_share(self, rows: Array) -> float:
         """How much of a text column looks like numbers."""

@@ -44,8 +44,8 @@ DASH = r"[\-\x{2013}\x{2014}\x{2212}]"
 _SPACE = r"[ \x{a0}\x{202f}]"
 _GAP = f"{_SPACE}?"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{'|'.join(units.CURRENCY_CODES)})"
-_LETTERS = r"A-Za-z°µ\x{c0}-\x{d6}\x{d8}-\x{f6}\x{f8}-\x{1fff}\x{3040}-\x{d7a3}"  # `\pL` is slow
-_UNIT = f"[{_LETTERS}][{_LETTERS}/²³]*[23.]?"
+LETTERS = r"A-Za-z°µ\x{c0}-\x{d6}\x{d8}-\x{f6}\x{f8}-\x{1fff}\x{3040}-\x{d7a3}"  # `\pL` is slow
+_UNIT = f"[{LETTERS}][{LETTERS}/²³]*[23.]?"
 _OPENING = r"[+\-\x{2212}(]?"
 _MARKED = (
     rf"(?P<first>{_OPENING})(?:{_GAP}(?P<before>{_CURRENCY}){_SPACE}*)?(?P<second>{_OPENING})"

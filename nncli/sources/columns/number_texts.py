@@ -16,6 +16,7 @@ from nncli.sources.columns.number_syntax import (
     AMOUNT,
     ANY_NUMBER,
     DASH,
+    LETTERS,
     MISSING,
     NUMBER,
     Amounts,
@@ -73,6 +74,10 @@ class NumberTexts:
         is_bare = self._is_number & (amounts.places == 0)
         is_bare |= self._is_dash & self.notation.dash_is_zero
         return np.asarray(is_bare if is_code else is_bare | fits)
+
+    def worded(self) -> Array:
+        """Flag the amounts whose unit is written in letters, as in `5 kg` but not `$5`."""
+        return np.asarray((self._amounts.places > 0) & matches(self._texts, f".*[{LETTERS}].*"))
 
     def lookalikes(self) -> Array:
         """The result flags the texts that look like quantities, whether or not they agree."""

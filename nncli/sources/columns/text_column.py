@@ -13,7 +13,7 @@ from nncli.sources.arrow import Cells, from_numpy, from_texts, matches, to_numpy
 from nncli.sources.chunks import Array
 from nncli.sources.columns import date_syntax as dates
 from nncli.sources.columns import number_syntax as notation
-from nncli.sources.columns.column import Column, Kind, Labels, RowOrigin, TextFormat
+from nncli.sources.columns.column import MOST_LEVELS, Column, Kind, Labels, RowOrigin, TextFormat
 from nncli.sources.columns.date_texts import DateTexts
 from nncli.sources.columns.notation import Notation
 from nncli.sources.columns.number_texts import NumberTexts
@@ -51,6 +51,15 @@ class TextColumn(Column):
         if self._share(rows, matches(self._distinct, dates.ANY_DATE)) > MOST:
             return "date"
         return "number" if self._share(rows, self._numbers.numbers()) > MOST else "text"
+
+    def feature_kind(self, rows: Array) -> Kind:
+        """Treat a few repeated amounts with units, such as `3 months` and `1 year`, as labels."""
+        kind = self.kind(rows)
+        if kind != "number" or self._plain_numbers is not None:
+            return kind
+        counts = self._counts(rows)
+        is_few = np.count_nonzero(counts) <= min(MOST_LEVELS, counts.sum() / 2)
+        return "text" if is_few and self._share(rows, self._numbers.worded()) > 0.5 else kind
 
     def numeric_share(self, rows: Array) -> float:
         return self._share(rows, self._numbers.lookalikes())
