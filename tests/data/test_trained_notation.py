@@ -227,6 +227,10 @@ def test_a_model_that_holds_no_notation_reads_a_file_by_its_own(trained, write):
         (["$1,200", "$300", "($2,000)"], [1200, 300, -2000]),
         (["5 kr", "-", "6 kr."], [5, 0, 6]),
         (["CHF 5", "CHF 1'200"], [5, 1200]),
+        (["500 MB", "1.5 GB", "700 MB"], [500, 1500, 700]),
+        (["500k", "1.5M", "700k"], [500, 1500, 700]),
+        (["$5k", "$1.5M", "$700", "-$2bn"], [5e3, 1.5e6, 700, -2e9]),
+        (["1m", "120s", "3m", "30s"], [1, 2, 3, 0.5]),
         (["0", "0", "0", "5%"], [0, 0, 0, 0.05]),
     ],
 )
@@ -316,3 +320,7 @@ def test_a_few_repeated_amounts_with_units_are_a_category(load, levels):
 
 def test_a_few_repeated_prices_are_numbers(load):
     assert load(table(["$1", "$3"] * 2), FEATURES)("x").tolist() == [[-1], [1]] * 2
+
+
+def test_units_that_do_not_convert_are_named(load):
+    assert "`2 m` in column `x` is not in `g`" in load(table(["5 g", "2 m"]), NUMBER).error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,6 +53,9 @@ _MARKED = (
     rf"(?P<number>{_unsigned('.', ',')}|{_unsigned(',', '.')}|{DASH})(?P<inner>\)?)"
     rf"(?P<gap>{_SPACE}*)(?P<after>{_CURRENCY}|[%‰]|{_UNIT})?(?P<outer>\)?)"
 )
+_EXPONENTS = {"": "", "%": "e-2"} | {
+    name: f"e{round(math.log10(size))}" for name, size in units.MULTIPLIERS.items()
+}
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,19 @@ class Amounts:
         found = pc.extract_regex(texts.filter(from_numpy(chosen)), f"^{_MARKED}$")
         first, before, second, number, inner, gap, after, outer = found.flatten()
         marks = _joined(first, second, inner, outer)
-        unit = _joined(before, after)
+        is_scaled = _is_filled(before) & matches(after, "|".join(units.MULTIPLIERS))  # as in `$5k`
+        unit = pc.if_else(from_numpy(is_scaled), before, _joined(before, after))
         is_dash = matches(number, DASH)
-        is_sound = matches(marks, rf"{_SIGN}|\(\)") & ~(_is_filled(before) & _is_filled(after))
+        is_sound = matches(marks, rf"{_SIGN}|\(\)")
+        is_sound &= is_scaled | ~(_is_filled(before) & _is_filled(after))
         is_sound &= ~matches(after, rf"(?i:[ap]m)|{MONTH}")  # `9 AM` and `1 May` are no amounts
         is_sound &= ~is_dash | matches(unit, _CURRENCY)
 
         sign = pc.replace_substring(marks, "()", "-")
         digits = pc.replace_substring_regex(number, f"^{DASH}$", "0")
-        exponent = from_texts(["", "e-2"]).take(from_numpy(matches(unit, "%").view(np.uint8)))
+        suffixes = to_numpy(pc.index_in(after, from_texts(list(_EXPONENTS))))
+        suffixes = np.where(is_scaled | matches(unit, "%"), suffixes, 0)
+        exponent = from_texts(list(_EXPONENTS.values())).take(from_numpy(suffixes))
         bare = _joined(sign, digits, exponent).filter(from_numpy(is_sound)).cast(texts.type)
         spellings = unit.filter(from_numpy(is_sound)).dictionary_encode()
         names = list(map(units.canonical, spellings.dictionary.to_pylist()))

@@ -48,7 +48,7 @@ class NumberTexts:
         unit = amounts.units[counts.argmax()]
         ratios = amounts.having(lambda each: units.ratio(each, unit))
         counts = self._counts * (self._is_number & ~self._is_zero)
-        is_rare = counts.any() and 2 * counts[np.isfinite(ratios)].sum() <= counts.sum()
+        is_rare = counts.any() and 2 * counts[amounts.places > 0].sum() <= counts.sum()
         if is_rare and not units.is_currency(unit):
             unit, ratios = "", np.ones(1)
         decimal = self._format.stated_decimal or self._decimal

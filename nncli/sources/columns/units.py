@@ -46,23 +46,25 @@ _SIZES: dict[str, dict[str, float]] = {
         "d day": _DAY,
         "wk week": 7 * _DAY,
     },
+    "clock time": {"s": 1, "m": 60, "h": 3600},
     "calendar time": {"mo month": 1, "yr year": 12},
     "speed": {"m/s": 3.6, "km/h kph kmh": 1, "mph": 1.609344},
     "power": {"W": 1, "kW": 1e3, "MW": 1e6},
     "energy": {"Wh": 1, "kWh": 1e3, "MWh": 1e6},
     "frequency": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
     "pressure": {"Pa": 1, "hPa mbar": 100, "kPa": 1e3, "bar": 1e5, "MPa": 1e6},
+    "storage": {"kB KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12},
+    "count": {"k K thousand": 1e3, "M mn million": 1e6, "B bn billion": 1e9},
     "euros": {"€ EUR": 1},
     "pounds sterling": {"£ GBP": 1},
 }
-_UNITS = {
-    name: (quantity, size)
+_QUANTITIES = {
+    quantity: {name: size for names, size in sizes.items() for name in names.split()}
     for quantity, sizes in _SIZES.items()
-    for names, size in sizes.items()
-    for name in names.split()
 }
-_WITHOUT_FACTOR = ("%", "‰", "°", "°C", "°F", "kB", "KB", "MB", "GB", "TB")
-_MULTIPLIERS = ("%", "‰", "k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion")
+_UNITS = {name for sizes in _QUANTITIES.values() for name in sizes}
+_WITHOUT_FACTOR = ("%", "‰", "°", "°C", "°F")
+MULTIPLIERS = _QUANTITIES["count"]
 
 
 def canonical(unit: str) -> str:
@@ -91,7 +93,7 @@ def is_measure(unit: str) -> bool:
 
 def is_multiplier(unit: str) -> bool:
     """A bare number beside these may or may not have been multiplied already."""
-    return unit in _MULTIPLIERS
+    return unit in ("%", "‰", *MULTIPLIERS)
 
 
 def is_duration(unit: str) -> bool:
@@ -103,8 +105,9 @@ def ratio(unit: str, wanted: str) -> float:
     """The result turns a value in `unit` into one in `wanted`. It is NaN if nothing does."""
     if unit == wanted:
         return 1.0
-    if unit in _UNITS and wanted in _UNITS and _UNITS[unit][0] == _UNITS[wanted][0]:
-        return _UNITS[unit][1] / _UNITS[wanted][1]
+    for sizes in _QUANTITIES.values():
+        if unit in sizes and wanted in sizes:
+            return sizes[unit] / sizes[wanted]
     return math.nan
 
 
