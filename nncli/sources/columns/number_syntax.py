@@ -40,6 +40,8 @@ AMOUNT = (
     r"|(?:\p{Sc}[\d.,]+|\d+[.,]\d+)\pL{1,2}"
 )
 """A number, perhaps with a currency, a percent sign or a unit, even if it cannot be read."""
+LEDGER_AMOUNT = r"\D*\d{1,3}(?:[,. ']\d{3})+[.,]\d\d"
+"""An amount with grouped thousands and two decimals, as accounts write it: `1,200.00`."""
 DASH = r"[\-\x{2013}\x{2014}\x{2212}]"
 
 _SPACE = r"[ \x{a0}\x{202f}]"

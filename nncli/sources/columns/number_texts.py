@@ -16,6 +16,7 @@ from nncli.sources.columns.number_syntax import (
     AMOUNT,
     ANY_NUMBER,
     DASH,
+    LEDGER_AMOUNT,
     LETTERS,
     MISSING,
     NUMBER,
@@ -55,11 +56,12 @@ class NumberTexts:
         if decimal is None and not self._format.has_typed_numbers:
             has_point = self._is_number & matches(self._texts, r".*\.\d.*|\W*[$£]\d+,\d{3}\)?")
             decimal = "." if has_point.any() else None  # `$1,200` is written where points are
+        is_ledger = amounts.is_bracketed | matches(self._texts, LEDGER_AMOUNT)
         return Notation(
             decimal,
             unit,
             needs_unit=units.is_multiplier(unit) or bool((np.abs(ratios - 1) > 0).any()),
-            dash_is_zero=units.is_currency(unit) or bool(amounts.is_bracketed.any()),
+            dash_is_zero=units.is_currency(unit) or bool(is_ledger.any()),
         )
 
     def numbers(self) -> Array:

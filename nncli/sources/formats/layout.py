@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
+from nncli.sources.columns.number_syntax import LEDGER_AMOUNT
 from nncli.sources.source import normalized_name
 
 Row = Sequence[str]
@@ -16,7 +17,7 @@ _DASH = re.compile(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]+")
 _BRACKETED = re.compile(r"\[[^,]{0,20}\]|\((?:1/)?(?:[^\d,]{1,20}\d?)\)")
 _WORD = re.compile(r"(?:1/)?(?:[^\W\d]|[%‰°$€£¥])[^,]{0,15}")
 _AMOUNT = re.compile(r"[-+\N{MINUS SIGN}($€£¥ .,]*\d.*")
-_MONEY = re.compile(r".*[$€£¥].*|\([\d.,]+\)")
+_MONEY = re.compile(rf".*[$€£¥].*|\([\d.,]+\)|{LEDGER_AMOUNT}")
 _MISSING = {"na", "n/a", "nan", "nat", "null", "nil", "none", "inf"}
 
 
