@@ -66,7 +66,9 @@ def is_units(row: Row, below: Sequence[Row]) -> bool:
         others = [each[place].strip() for each in below if _is_value(each[place])]
         is_numeric = 2 * sum(bool(_AMOUNT.fullmatch(each)) for each in others) > len(others)
         if _DASH.fullmatch(cell):
-            kinds.add("zero" if is_numeric and any(map(_MONEY.fullmatch, others)) else "dash")
+            is_label = any(each[place].strip() in (cell, "+") for each in below)
+            is_value = any(map(_MONEY.fullmatch, others)) if is_numeric else is_label
+            kinds.add("value" if is_value else "dash")
         elif _BRACKETED.fullmatch(cell):
             kinds.add("bracketed unit" if is_numeric else "bracketed text")
         elif is_numeric and _WORD.fullmatch(cell) and _is_value(cell):
@@ -75,7 +77,7 @@ def is_units(row: Row, below: Sequence[Row]) -> bool:
             return False
     if "word" in kinds:
         return len(kinds) > 1
-    return "bracketed unit" in kinds or kinds - {"zero"} == {"dash"}
+    return "bracketed unit" in kinds or kinds - {"value"} == {"dash"}
 
 
 def _is_value(cell: str) -> bool:
