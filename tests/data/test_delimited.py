@@ -63,6 +63,8 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         ('x,y\n1,"a\n2,b\n3,"c"\n', ["row 2 of", "quote"]),
         ('x,y\n"1,a\n2,b\n', ["row 2 of", "quote"]),
         ('x,y\n1,"a\n2,b\n3,c"\n4,d\n', ["row 2 of", "quote", "to row 4"]),
+        ('x,y\n1,"a\n2,b"\n3,c', ["row 2 of", "quote", "to row 3"]),
+        ('y,z,x\na,"b,1\nc,d",2\n', ["row 2 of", "quote", "to row 3"]),
         ("x,y\n1,a\ny,x\nb,2\n", ["row 3 of", "another order"]),
         ("x,y\n1,a\n2,b\n9,Total\n", ["row 4 of", "looks like a total"]),
         ("x,y\nkg,name\n1,a\n", ["row 2 of", "`kg`"]),

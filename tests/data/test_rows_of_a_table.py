@@ -131,3 +131,10 @@ def test_a_run_of_rules_1_keeps_its_own_rows_and_reads_new_ones_rightly(read):
     content = 'x\ty\n-\t-\n1\t"a\n2\tb"\nx\ty\n'
     assert read(content, rules=1) == [["-", "-"], ["1", "a\n2\tb"], ["x", "y"]]
     assert read(content, rules=1, needed=["x"]) == [["1", '"a'], ["2", 'b"']]
+
+
+def test_an_address_of_two_lines_is_one_cell(read):
+    assert read('x,y\na,1\n"Via Roma, 12\nMilano",2\n') == [
+        ["a", "1"],
+        ["Via Roma, 12\nMilano", "2"],
+    ]

@@ -63,11 +63,15 @@ def read_delimited(
         if options.rules > 1 and (mended := _with_quotes_escaped(data, top, path.name)):
             data, top = mended, _top(mended, top.separator, wanted) or top
         table, lines = _parse(data, top, path.name)
-        if options.rules > 1 and b'"' in data and top.last_line + len(lines) < data.count(b"\n"):
+        if options.rules > 1 and b'"' in data and top.last_line + len(lines) < _count_lines(data):
             Lines(data, top.separator, len(top.header), top.last_line).check_joined(path.name)
     lines = tidy(table, top.titles, path.name, lines, options.rules, report)
     decimal = options.decimal or _decimal(top)
     return TableFile(path, table, lines, decimal, point_may_group=top.separator == ";")
+
+
+def _count_lines(data: bytes, start: int = 0) -> int:
+    return data.count(b"\n", start) + (not data.endswith(b"\n"))
 
 
 def _reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
@@ -114,7 +118,7 @@ def _parse(data: bytes, top: _Top, file: str) -> tuple[TextTable, Array]:
         with suppress(pa.ArrowInvalid):
             skipped: list[int] = []
             table = TextTable(top.header, _blocks(memoryview(data)[start:], top, quoted, skipped))
-            count = data.count(b"\n", start) + (not data.endswith(b"\n"))
+            count = _count_lines(data, start)
             if len(table.kept) + len(skipped) == count:
                 return table, top.last_line + 1 + np.delete(np.arange(count), skipped)
     text, lines = _tidied(data, top, file)

@@ -94,15 +94,20 @@ class Lines:
         return bool(_QUOTED_CELL.fullmatch(text))
 
     def _look_like_data(self, places: range) -> bool:
-        """In some column, three or more lines all hold numbers, or labels that other rows have."""
+        """In some column, the lines all hold numbers, or labels that other rows have."""
         rows = [row for row in self._rows(places) if len(row) == self._width]
         single = [each[0] for each in islice(self._records(), SAMPLE_ROWS) if len(each) == 1]
         others = [row for row in self._rows(single) if len(row) == self._width]
-        for column in range(self._width if len(rows) > 2 else 0):
-            known = {row[column] for row in others if row[column].strip()}
-            if all(is_number(row[column]) or row[column] in known for row in rows):
+        for column in range(self._width if len(rows) > 1 else 0):
+            known = {"0", *(_shape(row[column]) for row in others if row[column].strip())}
+            if all(_shape(row[column]) in known for row in rows):
                 return True
         return False
+
+
+def _shape(cell: str) -> str:
+    """Replace a number by 0. A space before it stays, as prose has one after each comma."""
+    return cell.replace(cell.strip(), "0") if is_number(cell) else cell
 
 
 def _doubt(places: range, file: str, remedy: str) -> NncliError:
