@@ -72,6 +72,10 @@ BROKEN = {
     "minutes": [span("2024-01-01T00:00", 100, "m"), span("2024-01-01T05:00", 100, "m")],
     "hours": [span("2024-01-01T00", 60, "h"), span("2024-01-06T00", 60, "h")],
     "events": [SECONDS + np.unique(events(200)) + 86_400 * days for days in (0, 120)],
+    "summers": [span(f"{year}-06", 4, "M") for year in range(2000, 2020)],
+    "three holes among events": [
+        SECONDS + np.unique(events(22)) + 86_400 * days for days in (0, 10, 20, 30)
+    ],
 }
 BROKEN["hours"] = [each.astype("datetime64[m]") for each in BROKEN["hours"]]
 

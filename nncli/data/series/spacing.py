@@ -137,12 +137,16 @@ def _are_gaps(steps: Array, groups: Array, in_days: bool) -> Array:
         is_regular &= counts >= _FEW_STEPS
 
     # Weekends and nights are frequent, and so they count among the usual steps.
-    usual = quantile(0.9 if in_days else 0.93, count(rising <= 24 * median.repeat(counts)))
-    limit = usual * np.where(in_days & (median >= 28), _MONTHLY_GAP, _GAP)
+    # Between whole dates no long step does, however frequent: `_HOLIDAYS` covers their weekends.
+    factor = np.where(in_days & (median >= 28), _MONTHLY_GAP, _GAP)
+    longest_usual = median * np.where(in_days & (median > 0.9), factor, 24)
+    usual = quantile(0.9 if in_days else 0.93, count(rising <= longest_usual.repeat(counts)))
+    limit = usual * factor
 
     # Among events, a gap is one of the few longest steps, and stands far above all the others.
     rank = (starts + counts).repeat(counts) - np.arange(len(steps))
-    is_rare = rank <= np.minimum(np.maximum(2, counts / 50), counts / 2).repeat(counts)
+    most_gaps = np.maximum(np.clip(counts / 5, 2, 8), counts / 20)
+    is_rare = rank <= np.minimum(most_gaps, counts / 2).repeat(counts)
     shorter = np.roll(rising, 1)
     long = np.minimum(quantile(0.9, counts).repeat(counts), shorter)
     if len(starts) > 1 and len(steps) >= _FEW_STEPS:
