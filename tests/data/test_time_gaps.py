@@ -200,3 +200,13 @@ def test_sfa_takes_no_difference_across_a_gap(project):
     }
     slowness = np.mean(np.delete(np.diff(x), 9) ** 2) / x.var(ddof=1)
     np.testing.assert_allclose(project.train(recipe).tensors["slow.spectrum"], [slowness])
+
+
+@pytest.mark.parametrize(
+    "sparse", [span("2023-01-01", 365)[::7], span("2023-01", 12, "M").astype("datetime64[D]")]
+)
+def test_a_sparser_second_series_is_noticed(load, sparse):
+    shops = table([*span("2023-01-01", 365), *sparse], "a" * 365 + "b" * len(sparse))
+    data = load(shops, FORECAST, order="t")
+    assert f"{2 * len(sparse)} of the {365 + len(sparse)} rows" in data.error
+    assert "`group: shop`" in data.report.errors[0].help

@@ -23,6 +23,8 @@ _HOLIDAYS = 7.01
 """Among daily rows, a step of up to this many days is never a gap."""
 _FEW_STEPS = 30
 """A series with fewer says little of its spacing, so the other series are asked too."""
+_SPARSEST_SERIES = 100
+"""Ties that lie more times apart than this are not a second series: clocks go back every year."""
 _SATURDAY = 2
 """This is the first one, in days since 1970."""
 
@@ -37,11 +39,7 @@ def check_repeats(
     firsts = np.flatnonzero(~repeats)
     sizes = np.diff(firsts, append=len(rows))
     is_shared, owners = sizes > 1, groups[firsts]
-    # How many times in a row are shared, up to each one.
-    places = np.arange(len(firsts))
-    is_break = ~is_shared | (np.diff(owners, prepend=-1) != 0)
-    streaks = places - np.maximum.accumulate(np.where(is_break, places, 0))
-    is_faulty = streaks >= np.maximum(10, np.bincount(owners)[owners] / 20)
+    is_faulty = _recurring(is_shared, owners)
     shared = sizes[is_shared].sum()
     if shared == len(rows) or (2 * shared >= len(rows) and is_shared.sum() > 2):
         is_faulty = is_shared
@@ -61,6 +59,23 @@ def check_repeats(
         f"(`{source.column(options.order).cell(row, 0)}`), so they have no order in time",
         help=f"{remedy}; otherwise keep one row for each time, or order by a finer column",
     )
+
+
+def _recurring(is_shared: Array, groups: Array) -> Array:
+    """Flag the shared times that end a long, evenly spaced streak of them, which is not chance.
+
+    Both arguments have an element for each distinct time. A second daily series shares every
+    date, and a weekly one every seventh.
+    """
+    shared = np.flatnonzero(is_shared)
+    steps = np.diff(shared, prepend=shared[0])
+    is_even = (np.abs(np.diff(steps, prepend=0)) <= steps / 4) & (steps <= _SPARSEST_SERIES)
+    is_even &= np.diff(groups[shared], prepend=-1) == 0
+    numbers = np.arange(len(shared))
+    streaks = 1 + numbers - np.maximum.accumulate(np.where(is_even, 0, numbers))
+    found = np.zeros(len(groups), bool)
+    found[shared] = (streaks >= 10) & (streaks * steps >= np.bincount(groups)[groups[shared]] / 20)
+    return found
 
 
 def _likely_group(source: Source, rows: Array, repeats: Array) -> str | None:
