@@ -210,3 +210,25 @@ def test_a_sparser_second_series_is_noticed(load, sparse):
     data = load(shops, FORECAST, order="t")
     assert f"{2 * len(sparse)} of the {365 + len(sparse)} rows" in data.error
     assert "`group: shop`" in data.report.errors[0].help
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("step", [5, 30])
+def test_the_autumn_clock_change_keeps_the_order_of_a_sorted_file(load, step, direction):
+    minutes = np.r_[0:180:step, 120:600:step]  # 03:00 becomes 02:00
+    times = at_hours(span("2020-10-25", 1), minutes)[::direction]
+    data = load(
+        table([*times, *times], "a" * len(times) + "b" * len(times)),
+        FORECAST,
+        order="t",
+        group="shop",
+    )
+    rows = np.arange(2 * len(times)).reshape(2, -1)[:, ::direction]
+    assert data("y").tolist() == rows[:, 3:].ravel().tolist()
+    assert not data.warnings
+
+
+def test_a_shuffled_night_is_sorted(load):
+    minutes = random.permutation(300)
+    data = load(table(at_hours(span("2020-10-25", 1), minutes)), FORECAST, order="t")
+    assert data("y").tolist() == minutes.argsort()[3:].tolist()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +28,8 @@ from nncli.sources.source import Source
 from nncli.wording import quoted
 
 _OWN_ORDER = "if the file is in order already, remove `data.order`"
+_SATURDAY_NIGHT = 2 * 24 + 23
+"""The first Saturday at 23:00, in hours since 1970. Clocks go back in the five hours from then."""
 _MOST_VERSIONS = 10_000
 _FEWEST_SORTED = 8
 """Fewer values may be sorted by chance."""
@@ -53,7 +56,8 @@ def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
     values = values[rows].ravel()
     if not options.checks_time:
         return Times(values)
-    return reader.from_dates(values) if kind == "date" else reader.from_numbers(values)
+    times = reader.from_dates(values) if kind == "date" else reader.from_numbers(values)
+    return reader.across_clock_changes(times)
 
 
 class _TimeReader:
@@ -102,6 +106,32 @@ class _TimeReader:
                 )
         return times
 
+    def across_clock_changes(self, times: Times) -> Times:
+        """Keep the file's order in the hour that local clocks repeat when summer time ends.
+
+        In a sorted file, that is an hour of a Saturday night within which the times step back.
+        Its rows get new times, spread evenly over the hour.
+        """
+        if not times.day or self._is_sorted(times):
+            return times
+        order, groups = self._group_order
+        values = times.values[order].astype(np.float64)
+        hours = np.floor(values / times.day * 24 + 1e-6)
+        is_new_group = np.diff(groups, prepend=-1) != 0
+        is_new_hour = is_new_group | (np.diff(hours, prepend=0) != 0)
+        steps = np.where(is_new_group, 0, np.diff(values, prepend=0))
+        is_rising = np.sign(steps).sum() >= 0
+        is_back = steps < 0 if is_rising else steps > 0
+        is_change = is_back & ~is_new_hour & ((hours - _SATURDAY_NIGHT) % (7 * 24) < 5)
+        if not is_change.any() or np.mean(is_back & ~is_change) > 0.01:
+            return times
+        hour_numbers = is_new_hour.cumsum() - 1
+        positions = np.arange(len(order)) - np.flatnonzero(is_new_hour)[hour_numbers]
+        fractions = (positions + 0.5) / np.bincount(hour_numbers)[hour_numbers]
+        spread = (hours + (fractions if is_rising else 1 - fractions)) * times.day / 24
+        values[order] = np.where(np.isin(hour_numbers, hour_numbers[is_change]), spread, values)
+        return replace(times, values=values)
+
     @cached_property
     def _labels(self) -> tuple[list[str], Array]:
         """These are the distinct texts, and each row's place among them."""
@@ -110,14 +140,20 @@ class _TimeReader:
         return [texts[code] for code in codes.tolist()], places
 
     @cached_property
-    def _neighbours(self) -> tuple[Array, Array]:
-        """These are the places in `rows` of each two rows that follow one another in a group."""
+    def _group_order(self) -> tuple[Array, Array]:
+        """Return the indices that sort `rows` by group alone, and the sorted groups."""
         groups = np.zeros_like(self._rows)
         if self._options.group is not None:
             with suppress(NncliError):  # it is reported where the groups are read
                 groups = group_codes(self._source, self._options.group, self._rows)
         order = groups.argsort(kind="stable")
-        follows = np.diff(groups[order]) == 0
+        return order, groups[order]
+
+    @cached_property
+    def _neighbours(self) -> tuple[Array, Array]:
+        """Return the indices in `rows` of each two rows that follow one another in a group."""
+        order, groups = self._group_order
+        follows = np.diff(groups) == 0
         return order[:-1][follows], order[1:][follows]
 
     def _file_steps(self, times: Times) -> Array:
