@@ -141,3 +141,16 @@ def test_a_model_that_saved_no_scale_keeps_the_range_of_the_type(load, folder):
     data = load(folder(COUNTS.astype("<u2") * 10), FIELDS, preset={"image": saved})
     assert_allclose(data("image")[..., 0], np.rint(COUNTS * 10 / 257) / 255)
     assert "scale" not in data.dataset.encoders["image"].state()
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_a_saturated_pixel_does_not_darken_the_others(load, npz, folder, as_files):
+    pixels = COUNTS.astype("<u2")
+    pixels[0, 0, 0] = 65535
+    wanted = pixels / 127
+    wanted[0, 0, 0] = 1 + np.log(65535 / 127)
+    source = folder(pixels) if as_files else npz(image=pixels)
+    data = load(source, FIELDS)
+    saved = encoder_from_state(json.loads(json.dumps(data.dataset.encoders["image"].state())))
+    for each in (data, load(source, FIELDS, preset={"image": saved})):
+        assert_allclose(each("image")[..., 0], wanted, 1e-6)

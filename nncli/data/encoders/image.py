@@ -110,7 +110,7 @@ class ImageEncoder(Encoder):
             # Floats that counted to 255 in training still do in pictures too dark to show it.
             is_doubtful = white == 1 and values.dtype.kind == "f" and self.scale.kinds == (COUNTS,)
             is_counted = is_doubtful and _extent(column, values, rows).kind == COUNTS
-            return 0, 255 if is_counted else white
+            return Levels(0, 255 if is_counted else white)
         if values.dtype.kind == "f":
             base.check_blanks(column, values, rows, np.isnan, replace(context, masked=False))
         try:
@@ -119,7 +119,7 @@ class ImageEncoder(Encoder):
             problem, advice = error.args
             place = f"column `{column.name}` of {column.origin.files[0].name}"
             raise NncliError(f"{place} {problem}", help=advice) from None
-        return (0, 1) if values.dtype == bool else levels
+        return Levels(0, 1) if values.dtype == bool else levels
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         return FieldSpec(name, "number", (*self.size, self.channels))

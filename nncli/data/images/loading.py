@@ -102,7 +102,7 @@ def resize_pixels(
 
 
 def _stored(store: Array, channels: int, slots: Array | None = None) -> Pixels:
-    return Pixels(store, (0, 255 if store.dtype == np.uint8 else 1), channels, slots)
+    return Pixels(store, Levels(0, 255 if store.dtype == np.uint8 else 1), channels, slots)
 
 
 def _need_pillow(feature: str) -> None:

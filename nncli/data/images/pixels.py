@@ -28,7 +28,7 @@ class Pixels(Piece):
         """`slots` gives each row's picture, where that is not the row's own number."""
         super().__init__(values)
         self.width = math.prod(values.shape[1:3]) * channels
-        self._black, self._white = levels
+        self._levels = levels
         self._channels = channels
         self._slots = slots
 
@@ -37,8 +37,8 @@ class Pixels(Piece):
 
     def far_rows(self, rows: Array) -> Array:
         """These are the rows with a pixel that is outside 0..1 by more than 1."""
-        span = self._white - self._black
-        low, high = np.float64(self._black - span), np.float64(self._white + span)
+        black, white, _ = self._levels
+        low, high = np.float64(black - (white - black)), np.float64(white + (white - black))
         is_far = rows_where(self.values, self._pictures(rows), lambda x: (x < low) | (x > high))
         return np.asarray(rows[is_far])
 
@@ -46,9 +46,10 @@ class Pixels(Piece):
         return rows if self._slots is None else self._slots[rows]
 
     def _encode(self, batch: Array, out: Array) -> None:
-        white = self._white
-        if self._black or (batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535):
-            batch, white = as_floats(batch, (self._black, self._white)), 1
+        black, white, has_hot_pixels = self._levels
+        has_own_opacity = batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535
+        if black or has_hot_pixels or has_own_opacity:
+            batch, white = as_floats(batch, self._levels), 1
         batch = with_channels(batch, self._channels, white)
         np.divide(batch.reshape(out.shape), white, out=out, dtype=out.dtype)
 
@@ -114,8 +115,10 @@ def with_channels(pixels: Array, channels: int, white: float) -> Array:
 
 def as_floats(pixels: Array, levels: Levels) -> Array:
     """Opacity, which is no count of light, keeps the range of its type."""
-    black, white = levels
+    black, white, has_hot_pixels = levels
     shares = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)
+    if has_hot_pixels:
+        shares = np.minimum(shares, 1) + np.log(np.maximum(shares, 1))
     if pixels.shape[-1] == 4 and is_16_bit(pixels.dtype):
         shares[..., 3] = pixels[..., 3] / 65535
     return shares

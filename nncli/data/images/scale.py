@@ -11,12 +11,19 @@ import numpy as np
 
 from nncli.sources.chunks import Array
 
-Levels = tuple[float, float]
-"""The values of black and of white."""
+
+class Levels(NamedTuple):
+    """The pixel values that become 0 and 1."""
+
+    black: float
+    white: float
+    has_hot_pixels: bool = False
+    """Whether training had a few pixels far above white. Those grow only logarithmically."""
+
 
 BYTES, COUNTS, FRACTIONS = "8-bit", "counts", "fractions"
 ROUNDING = 1e-6
-_USUAL_LEVELS = ((0, 1), (0, 255), (0, 65535))
+_USUAL_LEVELS = (Levels(0, 1), Levels(0, 255), Levels(0, 65535))
 DARK = 16  # 12-bit counts reach this part of the range of 16 bits
 _NO_DATA = 1e30
 
@@ -31,33 +38,37 @@ class PixelRange(NamedTuple):
     kind: str
     low: float
     high: float
+    """The greatest value, hot pixels aside."""
     usual_white: int | None
     """That of their type, or else the first of 1, 255 and 65535 that suits their values."""
+    peak: float
+    """The greatest value of all."""
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], parts: Iterable[Array]) -> PixelRange:
         if dtype.kind == "b" or dtype == np.uint8:
             return EIGHT_BITS
-        low, high, is_whole = 0.0, 0.0, True
+        low, high, peak, is_whole = 0.0, 0.0, 0.0, True
         for part in parts:
             own = float(part.min()), float(part.max())
             if not all(abs(each) < _NO_DATA for each in own):
                 raise ScaleError("has a pixel with no finite value", "fill in such pixels")
-            low, high = min(low, own[0]), max(high, own[1])
+            low, peak = min(low, own[0]), max(peak, own[1])
+            high = max(high, _without_hot_pixels(part, own[1]))
             is_whole = is_whole and (dtype.kind != "f" or bool((part == part.round()).all()))
         white = None
-        if dtype.kind == "f" and low >= -ROUNDING and high <= 1 + ROUNDING:
+        if dtype.kind == "f" and low >= -ROUNDING and peak <= 1 + ROUNDING:
             white = 1
-        elif is_whole and low >= 0 and high <= 65535:
-            white = 255 if high <= 255 and not is_16_bit(dtype) else 65535
-        return cls(COUNTS if is_whole else FRACTIONS, low, high, white)
+        elif is_whole and low >= 0 and peak <= 65535:
+            white = 255 if peak <= 255 and not is_16_bit(dtype) else 65535
+        return cls(COUNTS if is_whole else FRACTIONS, low, high, white, peak)
 
     @property
     def is_dark(self) -> bool:
         return self.usual_white is not None and 0 < self.high < self.usual_white / DARK
 
 
-EIGHT_BITS = PixelRange(BYTES, 0, 255, 255)
+EIGHT_BITS = PixelRange(BYTES, 0, 255, 255, 255)
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,10 @@ class PixelScale:
             high = max(high, 255)
         whites = [each.usual_white or math.inf for each in deep]
         if high <= max(whites) <= DARK * high and (is_whole or max(whites) == 1):
-            return cls((0, max(whites)), kinds)
+            return cls(Levels(0, max(whites)), kinds)
         white = 2 ** max(int(high), 1).bit_length() - 1 if is_whole else _power_of_two(high)
-        return cls((-_power_of_two(-low), white), kinds)
+        has_hot_pixels = max(each.peak for each in deep) > white
+        return cls(Levels(-_power_of_two(-low), white, has_hot_pixels), kinds)
 
     def levels_of(self, extent: PixelRange) -> Levels:
         """Pixels that are unlike those of training have their usual range, if those had theirs."""
@@ -88,7 +100,7 @@ class PixelScale:
             return self.levels
         is_comparable = extent.kind in self.kinds or self.levels in (None, *_USUAL_LEVELS)
         if extent.usual_white and is_comparable and not extent.is_dark:
-            return 0, extent.usual_white
+            return Levels(0, extent.usual_white)
         own = "8-bit pixels" if extent.kind == BYTES else f"values up to {extent.high:g}"
         trained = "values from {:g} to {:g}".format(*self.levels) if self.levels else "8 bits"
         raise ScaleError(
@@ -102,8 +114,12 @@ class PixelScale:
         return extent.kind == BYTES or (white <= 1 < extent.high and COUNTS not in self.kinds)
 
     def state(self) -> dict[str, Any]:
-        levels = self.levels and list(self.levels)
-        return {"scale": {"levels": levels, "kinds": list(self.kinds)}} if self.kinds else {}
+        state: dict[str, Any] = {"levels": None, "kinds": list(self.kinds)}
+        if self.levels:
+            state["levels"] = [self.levels.black, self.levels.white]
+            if self.levels.has_hot_pixels:
+                state["has_hot_pixels"] = True
+        return {"scale": state} if self.kinds else {}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> PixelScale:
@@ -115,11 +131,21 @@ class PixelScale:
         black, white = map(float, levels)
         if not 0 < white - black < math.inf:
             raise ValueError(f"{levels} is no range")
-        return cls((black, white), kinds)
+        return cls(Levels(black, white, "has_hot_pixels" in state["scale"]), kinds)
 
 
 def is_16_bit(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "u" and dtype.itemsize == 2
+
+
+def _without_hot_pixels(pixels: Array, peak: float) -> float:
+    """Return the greatest value, apart from a few pixels 16 times as bright as any other."""
+    is_bright = pixels > peak / DARK
+    if peak <= 0 or np.count_nonzero(is_bright) > max(1, pixels.size / 100):
+        return peak
+    others = pixels[~is_bright]
+    high = float(others.max(initial=0))
+    return _without_hot_pixels(others, high) if 0 < DARK * high < pixels[is_bright].min() else peak
 
 
 def _power_of_two(value: float) -> float:
