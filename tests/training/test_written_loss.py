@@ -62,6 +62,8 @@ LOSSES = {
     "logsumexp(logits) - logits[c]": lambda a: a.balanced,
     "0.5 * (mse(p, y) + 2 * mse(q, z))": lambda a: mean(a.y) / 2 + mean(a.z),
     "mse(p + q, y + z)": lambda a: mean((a.p + a.q - Y - Z) ** 2),
+    "sqrt(mse(2 * w, y) + mse(2 * w, z))": lambda a: np.hypot(2 * a.w - 7, 2 * a.w - 2),
+    "sqrt(mse(0 * w, y)) + p / (y - 1)": lambda a: mean(Y + a.p / (Y - 1)),
     "mse(r, v)": lambda a: mean(a.v),
     "mean(mse(r, v))": lambda a: mean(a.v),
     "sum(mse(r, v))": lambda a: mean(total(a.rows, 1)),

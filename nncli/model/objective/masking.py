@@ -15,6 +15,10 @@ from nncli.ir.primitives.indexing import CheckIndex, Gather
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Max, Sum
 from nncli.ir.primitives.views import Broadcast, Concat, Reshape, View
 from nncli.ir.types import ORIGIN, is_one, using
+from nncli.model.expressions.functions import with_role
+
+select = with_role("selection", ops.mask)
+"""Like `ops.mask`, but the dropped elements have a gradient of 0 even where they are NaN."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.modules import ModuleNode
-from nncli.model.objective.masking import Weighted, combined_weight, weighted
+from nncli.model.objective.masking import Weighted, combined_weight, select, weighted
 from nncli.model.objective.terms import Terms
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import Unknown
@@ -71,7 +71,7 @@ class Weigher:
                 if weight:
                     own = ops.mask(own > 0, own * (factor.value if factor else weight))
                 kept = ops.real(result.value if result else term)
-                found.append((ops.mask(ops.truth(own), kept), own))
+                found.append((select(own, kept), own))
             else:
                 found.append((term, weight))
         return found
@@ -108,8 +108,6 @@ class Weigher:
             known = _before_padding(actual, members["length"])
         if known:
             weight = ops.mask(known, weight) if weight else ops.real(known)
-            if actual.type.is_float:
-                actual = ops.where(known, actual, 1)  # a 0 would spoil the gradient of `p / y`
         return Weighted(actual, weight, frozenset([name])) if weight else None
 
     @cached_property
