@@ -83,6 +83,19 @@ LOSSES = {
         mean(a.y) + mean(a.z) + mean(a.v) + a.balanced + mean(np.sqrt(a.y))
     ),
     "mse(p, y) * y.known": lambda a: total(a.y) / 4,
+    "where(y.known, mse(p, y), p**2)": lambda a: mean(np.where(np.isnan(Y), a.p**2, a.y)),
+    "log(y) * p * y.known": lambda a: total(np.log(Y) * a.p) / 4,
+    "(r * v.known) @ v": lambda a: total(a.r * V) / 4,
+    "(p - y)**2 + 0 * y.known": lambda a: mean(a.y),
+    "sum(mse(r, v)) / maximum(sum(v.known), 1)": lambda a: mean(mean(a.rows, 1)),
+    "sum(mse(r, v)) * mean(v.known)": lambda a: total(a.rows, 1) @ [2 / 3, 1, 1 / 3] / 4,
+    "sum_rows(mse(p, y)) / sum_rows(y.known)": lambda a: mean(a.y),
+    "mse(r[0], v[0]) + mse(r[1], v[1])": lambda a: mean(a.v[:, 0]) + mean(a.v[:, 1]),
+    "mse(r[0], v[0]) * v.known[0] + mse(r[1], v[1])": lambda a: (
+        total(a.v[:, 0]) / 4 + mean(a.v[:, 1])
+    ),
+    "{value: 'mse(r, v)', weight: '1 / sum(v.known)'}": lambda a: mean(mean(a.rows, 1)),
+    "{value: 'mse(p, y) + mse(q, z)', weight: y.known or z.known}": lambda a: mean(a.y) + mean(a.z),
     "{value: 'mse(p, y)', weight: y.known}": lambda a: mean(a.y),
     "{value: 'mse(p, y)', weight: x}": lambda a: total(a.y * X) / (1 + 3),
 }
@@ -155,6 +168,7 @@ def test_padding_does_not_train_as_zero(project, loss, outputs):
 @pytest.mark.parametrize(
     ("node", "loss", "message"),
     [
+        ("r @ v", "node / sum(v.known)", "of `v` in a way that cannot skip blanks"),
         ("r @ v", "node", "mixes the entries of `v`"),
         ("{type: dense, units: 3, from: v}", "mse(r, node)", "`v` is read only through a layer"),
     ],

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value, copy_node, toposort
+from nncli.ir.graph import Input, Node, Value, copy_node, toposort
 from nncli.ir.primitives.constant import number_in
-from nncli.ir.primitives.elementwise import Divide, Elementwise
+from nncli.ir.primitives.elementwise import Divide, Elementwise, Mask, Multiply, Where
 from nncli.ir.primitives.indexing import CheckIndex, Gather
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Max, Sum
 from nncli.ir.primitives.views import Broadcast, Concat, Reshape, View
 from nncli.ir.types import ORIGIN, is_one, using
 from nncli.model.expressions.functions import with_role
+from nncli.model.feeds import Feed, FeedKind
 
 select = with_role("selection", ops.mask)
 """Like `ops.mask`, but the dropped elements have a gradient of 0 even where they are NaN."""
@@ -49,6 +51,7 @@ def weighted(
     sources: Mapping[Value, Weighted],
     boundary: Collection[Value],
     inputs: Collection[str],
+    balanced: Collection[str],
 ) -> Weighted | None:
     """Rebuild `value` so that its reductions skip blanks. None means that it reads no source.
 
@@ -57,7 +60,7 @@ def weighted(
     nodes, reductions = toposort([value], boundary), dict[object, Weighted]()
     # The second pass lets `norm(p)` skip the entries that `norm(y)` skips, wherever it stands.
     for _ in range(2):
-        rules = _Rules(dict(sources), reductions, inputs)
+        rules = _Rules(dict(sources), reductions, inputs, balanced)
         for node in nodes:
             with using(ORIGIN, node.origin):
                 rules.apply(node)
@@ -87,8 +90,18 @@ class _Rules:
     reductions: dict[object, Weighted]
     """The weighted operand of each reduction that skips blanks, by its operation and shape."""
     inputs: Collection[str]
+    balanced: Collection[str]
+    masks_read: dict[Value, set[str]] = field(default_factory=dict)
+    """For each value, the fields whose `known` or `length` it is computed from."""
 
     def apply(self, node: Node) -> None:
+        masks = set[str]().union(*(self.masks_read.get(x, ()) for x in node.inputs))
+        if isinstance(node.op, Input):
+            feed = Feed.of(node.outputs[0])
+            if feed.kind is FeedKind.FIELD and feed.name != feed.field:
+                masks.add(feed.field)
+        self.masks_read |= dict.fromkeys(node.outputs, masks)
+
         parts = [self.found[x] for x in node.inputs if x in self.found]
         if isinstance(node.op, Sum | Max | ArgMax):
             if result := self._reduced(node):
@@ -99,14 +112,30 @@ class _Rules:
             operands = [self.found[x].value if x in self.found else x for x in node.inputs]
             fields = frozenset().union(*(part.fields for part in parts))
             for old, new in zip(node.outputs, copy_node(node, operands), strict=True):
-                self.found[old] = Weighted(new, weight, fields)
+                self.found[old] = self._unmasked(node, operands, Weighted(new, weight, fields))
+
+    def _unmasked(self, node: Node, operands: list[Value], result: Weighted) -> Weighted:
+        """Count the blanks that the recipe itself discards, as in `mse(p, y) * y.known`."""
+        reads_mask = [bool(self.masks_read.get(x, set()) & result.fields) for x in node.inputs]
+        if isinstance(node.op, Where | Mask) and reads_mask[0]:
+            test, taken, *other = (self._weight_of(x) for x in node.inputs)
+            chosen = ops.where(operands[0], taken, other[0] if other else 1)
+            weight = ops.where(result.weight > 0, result.weight, ops.mask(test > 0, chosen))
+            return replace(result, weight=weight)
+        if isinstance(node.op, Multiply):
+            for old, factor in compress(zip(node.inputs, operands, strict=True), reads_mask):
+                is_zero = ops.logical_and(ops.equal(factor, 0), self._weight_of(old))
+                is_discarded = ops.logical_and(is_zero, ops.equal(result.weight, 0))
+                value = select(ops.logical_not(is_discarded), result.value)
+                result = Weighted(value, ops.where(is_discarded, 1, result.weight), result.fields)
+        return result
 
     def _weight(self, node: Node, parts: list[Weighted]) -> Value | None:
         op, first = node.op, parts[0]
         if isinstance(op, Elementwise | CheckIndex | Broadcast | AcrossShards):
             return combined_weight(parts)[0]
         if isinstance(op, Concat):
-            return op(*(self._weight_of(x, first.weight.type.dtype) for x in node.inputs))
+            return op(*(self._weight_of(x) for x in node.inputs))
         if all(is_one(part.weight.type.size) for part in parts):
             return ops.reshape(combined_weight(parts)[0], ())
         if isinstance(op, View):
@@ -116,7 +145,8 @@ class _Rules:
             return ops.mask(ops.equal(blanks, 0), first.full_weight)
         if isinstance(op, Gather):
             return self._gathered(*node.inputs)
-        if names := sorted(name for x in parts for name in x.fields if name not in self.inputs):
+        handled = self.masks_read[node.outputs[0]].difference(self.balanced).union(self.inputs)
+        if names := sorted(name for x in parts for name in x.fields - handled):
             raise NncliError(
                 f"`{node.origin.path}` mixes the entries of `{names[0]}` in a way that cannot "
                 "skip blanks or padding, or follow `balance`",
@@ -125,10 +155,10 @@ class _Rules:
             )
         return None
 
-    def _weight_of(self, value: Value, dtype: str) -> Value:
+    def _weight_of(self, value: Value) -> Value:
         if value in self.found:
             return self.found[value].full_weight
-        return ops.broadcast(ops.constant(1, dtype), value.shape)
+        return ops.broadcast(ops.constant(1.0), value.shape)
 
     def _gathered(self, table: Value, index: Value) -> Value:
         parts = []
@@ -142,7 +172,8 @@ class _Rules:
 
     def _operand(self, reduction: Node) -> Weighted | None:
         (x,) = reduction.inputs
-        alike = self.reductions.get((reduction.op, x.shape)) if x.type.batched else None
+        may_follow = x.type.batched and not self.masks_read.get(x)
+        alike = self.reductions.get((reduction.op, x.shape)) if may_follow else None
         own = self.found.get(x)
         if alike and (own is None or (is_one(own.weight.type.size) and own.fields == alike.fields)):
             return replace(alike, value=own.value if own else x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
@@ -14,14 +15,22 @@ from nncli.ir.primitives.elementwise import Add, Copy, Divide, Mask, Multiply, S
 from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Reshape, View
+from nncli.model.dataflow import computed_from, flat_indices, view_base
 
 
 @dataclass(frozen=True)
 class _Term:
     value: Value
-    fields: frozenset[str]
+    fields: frozenset[_Elements]
     predictions: frozenset[Value]
     """The learned values that it reads."""
+
+
+class _Elements(NamedTuple):
+    """Some elements of a field, by their flat indices."""
+
+    field: str
+    indices: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -85,8 +94,13 @@ class Terms:
 
     def _described(self, value: Value, like: Value | None = None) -> _Term:
         root = like or value
-        read = {root, *(x for node in toposort([root], self.boundary) for x in node.inputs)}
-        fields = frozenset(self.fields[x] for x in read if x in self.fields)
+        nodes = toposort([root], self.boundary)
+        read = {root, *(x for node in nodes for x in node.inputs)}
+        fields = frozenset(
+            _Elements(self.fields[view_base(x)], frozenset(flat_indices(x).ravel().tolist()))
+            for x in computed_from(root, nodes)
+            if view_base(x) in self.fields
+        )
         return _Term(value, fields, frozenset(x for x in read if x in self.learned))
 
     def _factors(self, value: Value) -> frozenset[Value]:
@@ -105,13 +119,13 @@ class Terms:
 
     def _grouped(self, parts: list[_Term]) -> list[list[Value]]:
         """Put the parts of the same fields together, each with the other parts that it needs."""
-        groups: dict[frozenset[str], list[Value]] = {}
+        groups: dict[frozenset[_Elements], list[Value]] = {}
         hosts = [part for part in parts if part.fields]
         for part in parts:
             groups.setdefault(part.fields or self._host_fields(part, hosts), []).append(part.value)
         return list(groups.values())
 
-    def _host_fields(self, part: _Term, hosts: list[_Term]) -> frozenset[str]:
+    def _host_fields(self, part: _Term, hosts: list[_Term]) -> frozenset[_Elements]:
         """Name the fields of the host whose latest factor the part reads, if there is one."""
 
         def closeness(host: _Term) -> int:
@@ -125,9 +139,9 @@ class Terms:
             return frozenset()
         first, *others = {host.fields for host in hosts if closeness(host) == best}
         if others:
-            names = sorted(first.union(*others))
+            names = sorted(each.field for each in first.union(*others))
             raise NncliError(
-                f"this term could belong with `{names[0]}` or with `{names[1]}`, "
+                f"this term could belong with `{names[0]}` or with `{names[-1]}`, "
                 "which differ in their blanks or weights",
                 part.value.node.origin.span,
                 help="name each target's prediction as a node, and read only that in its terms",

@@ -56,16 +56,17 @@ class Weigher:
         boundary = self._boundary(learned, value)
         inputs = self._read(self.outputs.values()) - self.outputs.keys()
         self._check_visible(written, boundary, list(named.values()))
+        balanced = [name for name in named.values() if balances and self.specs[name].class_weights]
         found: list[Term] = []
         for term in Terms(named, learned, boundary).of(value):
             read = self._read([term, *written[1:]], boundary)
             sources = {
                 actual: source
                 for actual, name in named.items()
-                if name in read and (source := self._source(name, actual, read, balances))
+                if name in read and (source := self._source(name, actual, balances))
             }
-            result = weighted(term, sources, boundary, inputs)
-            factor = weighted(weight, sources, boundary, inputs) if weight else None
+            result = weighted(term, sources, boundary, inputs, balanced)
+            factor = weighted(weight, sources, boundary, inputs, balanced) if weight else None
             if parts := list(filter(None, [result, factor])):
                 own = combined_weight(parts)[0]
                 if weight:
@@ -96,15 +97,12 @@ class Weigher:
             return False  # only the shapes are being checked
         return spec.masked or spec.padded or (balances and bool(spec.class_weights))
 
-    def _source(
-        self, name: str, actual: Value, read: Collection[str], balances: bool
-    ) -> Weighted | None:
-        """A term that reads the field's mask has dealt with its blanks, and gets only `balance`."""
+    def _source(self, name: str, actual: Value, balances: bool) -> Weighted | None:
         spec, members = self.specs[name], self.fields[name].members
         weight, known = class_weights(spec, actual) if balances else None, None
-        if spec.masked and f"{name}.known" not in read:
+        if spec.masked:
             known = members["known"].value
-        elif spec.padded and not spec.masked and f"{name}.length" not in read:
+        elif spec.padded:
             known = _before_padding(actual, members["length"])
         if known:
             weight = ops.mask(known, weight) if weight else ops.real(known)
