@@ -80,13 +80,15 @@ def _kind(node: Node, found: Kinds) -> str | None:
         return "sigmoid"
     if _normalised(node.outputs[0]) or (isinstance(op, Exp) and _is_log_softmax(inputs[0])):
         return "softmax"
+    if _divided_by_sum(node.outputs[0]):
+        return "/ sum(...)"
     if not (kinds := [found[x] for x in inputs if x in found]):
         return None
     kind = max(kinds)
     if isinstance(op, View | each.Copy | Gather | Max):
         passes = inputs[0] in found
     elif isinstance(op, Sum | Contract):  # a sum of sigmoids has no bound
-        passes = kind == "softmax" and len(kinds) == len(inputs)
+        passes = kind != "sigmoid" and len(kinds) == len(inputs)
     elif isinstance(op, each.Divide):
         passes = (number_in(inputs[1]) or 0) * _LARGEST_FACTOR >= 1
     elif isinstance(op, each.Subtract):
@@ -100,12 +102,24 @@ def _kind(node: Node, found: Kinds) -> str | None:
 
 
 def _is_small(value: Value) -> bool:
-    op = value.op
+    op = _uncopied(value).op
     return isinstance(op, Constant) and 0 <= op.array.min() <= op.array.max() <= _LARGEST_FACTOR
+
+
+def _uncopied(value: Value) -> Value:
+    while isinstance(value.op, each.Copy | View):
+        (value,) = value.node.inputs
+    return value
 
 
 def _normalised(value: Value) -> tuple[Value, tuple[int, ...]] | None:
     """If the value is a softmax, give its logits and the axes that it sums over."""
+    if (found := _divided_by_sum(value)) and isinstance(found[0].op, Exp):
+        return _unshifted(found[0].node.inputs[0]), found[1]
+    return None
+
+
+def _divided_by_sum(value: Value) -> tuple[Value, tuple[int, ...]] | None:
     if not isinstance(value.op, each.Multiply | each.Divide):
         return None
     powers, total = value.node.inputs
@@ -113,13 +127,15 @@ def _normalised(value: Value) -> tuple[Value, tuple[int, ...]] | None:
         if not isinstance(total.op, each.Divide) or number_in(total.node.inputs[0]) != 1:
             return None
         total = total.node.inputs[1]
+    if isinstance(total.op, each.Add) and 0 < (number_in(total.node.inputs[1]) or 0) <= 1e-4:
+        total = total.node.inputs[0]
     if not total.shape:
         total = _unreshaped(total)
-    if not (isinstance(powers.op, Exp) and isinstance(total.op, Sum)):
+    if not isinstance(total.op, Sum) or total.op.rows:
         return None
     summed = total.node.inputs[0]
-    is_same = isinstance(summed.op, Exp) and summed.node.inputs == powers.node.inputs
-    return (_unshifted(powers.node.inputs[0]), total.op.axes) if is_same else None
+    is_same = summed.op == powers.op and summed.node.inputs == powers.node.inputs
+    return (powers, total.op.axes) if is_same else None
 
 
 def _unreshaped(value: Value) -> Value:
