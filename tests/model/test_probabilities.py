@@ -49,6 +49,8 @@ def test_a_final_softmax_is_applied_once(project, sets):
         (["outputs.y=minimum(maximum(softmax(out), 1e-7), 1)"], "softmax"),
         (["model.out.activation=sigmoid", "outputs.y=out / sum(out)"], "/ sum(...)"),
         (["outputs.y=softplus(out) / (sum(softplus(out)) + 1e-9)"], "/ sum(...)"),
+        (["outputs.y=log_softmax(sigmoid(out))"], "sigmoid"),
+        (["loss=-log_softmax(sigmoid(out))[y]"], "sigmoid"),
         (["outputs.y=softmax(softmax(out))"], "softmax"),
         (["model.out.activation=softmax", "loss=cross_entropy(out, y)"], "softmax"),
         (["loss=binary_cross_entropy(sigmoid(out[0]), y)"], "sigmoid"),
@@ -66,6 +68,8 @@ def test_other_probabilities_are_refused_as_logits(project, sets, function):
         "out * sigmoid(out)",
         "10 * sigmoid(out)",
         "out + softmax(out)",
+        "exp(log_softmax(sigmoid(out))) * out",
+        "log_softmax(sigmoid(out)) @ stack(out, out)",
         "logsumexp(sigmoid(out)) + out",
     ],
 )

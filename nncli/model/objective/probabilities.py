@@ -30,7 +30,7 @@ def logits_of(output: Value) -> Value:
         output = normalised[0]
         for copy in reversed(copies):  # one may stop the gradient
             output = copy(output)
-    if kind := _probabilities(toposort([output])).get(output):
+    if kind := _probabilities([output], {}).get(output):
         raise NncliError(
             "a category's output must be logits or end in one softmax over the classes, "
             f"but this one is made of probabilities from a `{kind}`",
@@ -41,20 +41,21 @@ def logits_of(output: Value) -> Value:
 
 def check_logits(values: Iterable[Value]) -> None:
     """Refuse a cross-entropy or softmax of probabilities anywhere in these values."""
-    _probabilities(toposort(values))
+    _probabilities(list(values), {})
 
 
-def _probabilities(nodes: Sequence[Node], given: Kinds | None = None) -> Kinds:
+def _probabilities(outputs: Sequence[Value], found: Kinds) -> Kinds:
     """Find the results of a sigmoid or softmax, and the values that mix or rearrange them."""
-    found = given or {}
+    nodes = toposort(outputs)
+    gates = _gates(outputs, nodes)
     for node in nodes:
         if isinstance(node.op, Control):
             body = node.op.body
             entering = zip(body.inputs, node.inputs[1:], strict=True)
-            inside = _probabilities(body.nodes, {y: found[x] for y, x in entering if x in found})
+            inside = _probabilities(body.outputs, {y: found[x] for y, x in entering if x in found})
             leaving = zip(body.outputs, node.outputs, strict=False)
             found |= {y: inside[x] for x, y in leaving if x in inside}
-        elif found and (logits := _misread(node, found)):
+        elif found and (logits := _misread(node, found, node in gates)):
             raise NncliError(
                 f"`{node.origin.path}` takes logits here, but is given the result of a "
                 f"`{found[logits]}`, and would turn it into probabilities a second time",
@@ -66,12 +67,20 @@ def _probabilities(nodes: Sequence[Node], given: Kinds | None = None) -> Kinds:
     return found
 
 
-def _misread(node: Node, found: Kinds) -> Value | None:
+def _gates(outputs: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:
+    """Return the normalisers of the log-softmaxes that feed the network, rather than score it."""
+    hidden = [x.outputs[0] for x in nodes if isinstance(x.op, Exp | Contract | each.StopGradient)]
+    inner = set(nodes).difference(toposort(outputs, hidden))
+    return {node.inputs[1].node for node in inner if _is_log_softmax(node.outputs[0])}
+
+
+def _misread(node: Node, found: Kinds, is_gate: bool) -> Value | None:
     """Give the probabilities that the node takes for logits. A gate's softmax may read sigmoids."""
-    if normalised := _normalised(node.outputs[0]):
-        return normalised[0] if found.get(normalised[0]) == "softmax" else None
-    logits = _logits_read(node)
-    return logits if logits in found else None
+    normalised = _normalised(node.outputs[0])
+    logits = normalised[0] if normalised else _logits_read(node)
+    if logits is None or logits not in found:
+        return None
+    return None if (normalised or is_gate) and found[logits] != "softmax" else logits
 
 
 def _kind(node: Node, found: Kinds) -> str | None:
