@@ -91,6 +91,8 @@ def _kind(node: Node, found: Kinds) -> str | None:
         return "softmax"
     if _divided_by_sum(node.outputs[0]):
         return "/ sum(...)"
+    if (peak := _negated(node.outputs[0])) and isinstance(peak.op, each.Maximum):  # `minimum`
+        op, inputs = peak.op, tuple(_negated(_uncopied(x)) or x for x in peak.node.inputs)
     if not (kinds := [found[x] for x in inputs if x in found]):
         return None
     kind = max(kinds)
@@ -113,6 +115,12 @@ def _kind(node: Node, found: Kinds) -> str | None:
 def _is_small(value: Value) -> bool:
     op = _uncopied(value).op
     return isinstance(op, Constant) and 0 <= op.array.min() <= op.array.max() <= _LARGEST_FACTOR
+
+
+def _negated(value: Value) -> Value | None:
+    """Return `x` if the value is `-x`."""
+    is_negation = isinstance(value.op, each.Multiply) and number_in(value.node.inputs[1]) == -1
+    return value.node.inputs[0] if is_negation else None
 
 
 def _uncopied(value: Value) -> Value:
