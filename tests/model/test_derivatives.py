@@ -7,6 +7,7 @@ import pytest
 
 from nncli import api
 from nncli.diagnostics import NncliError
+from nncli.model.spec import ModelSpec
 
 engines = pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
 DATA = "data: {train: data.npz, fields: {x: {type: number}}}\n"
@@ -21,6 +22,15 @@ def check(project, model, x, wanted, engine="numpy", dtype="float64"):
     found = api.predict(project.train(recipe).folder, data)
     for place, (text, values) in enumerate(wanted.items()):
         np.testing.assert_allclose(found[f"o{place}"], values, rtol=1e-5, err_msg=text)
+
+
+def test_a_run_of_format_1_keeps_its_derivatives_and_says_so(project, monkeypatch):
+    monkeypatch.setattr(ModelSpec, "is_literal", True)
+    check(
+        project, "\n  u: x[0]**2 * x[1]", [[3, 5]], {"grad(u, x[0])": [0], "grad(u, x)": [[30, 9]]}
+    )
+    (warning,) = project.errors(project.folder / "net.yaml")
+    assert warning.severity == "warning" and "format 1, a `grad` by a slice" in warning.message
 
 
 def test_by_entries_of_a_value(project):

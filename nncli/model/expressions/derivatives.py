@@ -16,7 +16,7 @@ from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Concat, View
 from nncli.ir.subgraphs import Control
-from nncli.ir.types import Array
+from nncli.ir.types import ORIGIN, Array
 from nncli.model.expressions.perturbation import perturbed
 from nncli.model.modules import ModuleNode
 from nncli.unknown import Unknown
@@ -30,6 +30,15 @@ def grad(scope: Scope, y: Value, x: Value) -> Value:
     if not x.type.is_float:
         raise NncliError("`grad` is by real numbers, not indices", help="take it by a later node")
     part = next((part for part in scope.module.reads if part.value is x), None)
+    if not scope.builder.is_strict:
+        if not part or part.is_enclosed:
+            scope.builder.report.warn(
+                "in this run of format 1, a `grad` by a slice, a formula or a node inside a loop "
+                "is 0 or incomplete, as it was in training",
+                ORIGIN.get().span,
+                help="train its recipe again for the true derivative",
+            )
+        return _slope(y, unaliased(x), {})
     if part and part.is_enclosed:
         return _by_inner_node(scope, y, part)
     if part and not _bypasses(y, x):
@@ -41,8 +50,6 @@ def grad(scope: Scope, y: Value, x: Value) -> Value:
     if not part and isinstance(x.op, Gather):
         table, index = x.node.inputs
         return x.op(grad(scope, y, table), index)
-    if not scope.builder.is_strict:
-        return _slope(y, unaliased(x), {})
     if part:
         raise NncliError(
             f"`grad` is by `{part.path}`, but its first argument is computed from the same "
@@ -75,7 +82,7 @@ def _by_inner_node(scope: Scope, y: Value, part: ModuleNode) -> Value:
     container, zeros, rebuilt = perturbed(scope.builder, part)
     for node in set(toposort([y], rebuilt)).difference(toposort(rebuilt.values())):
         is_inside = f"{node.origin.path}.".startswith(f"{container.path}.")
-        if is_inside and node.inputs and not node.origin.backward and scope.builder.is_strict:
+        if is_inside and node.inputs and not node.origin.backward:
             raise NncliError(
                 f"`grad` by `{part.path}` cannot pass through another `grad` "
                 f"that goes through `{container.path}`",
