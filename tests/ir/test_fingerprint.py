@@ -40,7 +40,7 @@ CONVOLUTION = """
 data: {train: data.npz, fields: {x: {type: number, column: image}, y: {type: category}}}
 model:
   conv: {type: conv, filters: 4, kernel: 3, padding: 1, stride: 2}
-  norm: {type: batch_norm, activation: relu}
+  norm: {type: layer_norm, activation: relu}
   pool: {type: max_pool, size: 3, stride: 2, padding: 1}
   mean: {type: global_pool}
   logits: {type: dense, units: 2}
@@ -52,7 +52,7 @@ RECIPES = {"loop": LOOP, "switch": SWITCH, "convolution": CONVOLUTION}
 FINGERPRINTS = {
     "loop": "7aeedfc5c4306765a4413947160f609506f676c8b5c2f73c12e2c098ce199477",
     "switch": "654ca8fdbf6ab071990680d2c03441ab17096a057272e2c8c9c4228b3acf7bf1",
-    "convolution": "d9c8c4edaa12865d213e0570820eda70b47f39438afca1903119cd9908a16f59",
+    "convolution": "d87eee239eab2475257fd6d90c6435bf0a1827bdfed3d52193b01d7ffac137b3",
 }
 
 
