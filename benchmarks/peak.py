@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from nncli.engine.memory import aligned_zeros
+from nncli.engine.arena import aligned_zeros
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.ir import ops

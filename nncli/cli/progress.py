@@ -15,7 +15,7 @@ from rich.table import Table
 from nncli.cli import errors
 from nncli.cli.terminal import err, plain
 from nncli.diagnostics import Diagnostic
-from nncli.engine.llvm.watching import ON_COMPILE
+from nncli.engine.llvm.events import ON_COMPILE
 from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, StepEnded
 from nncli.wording import number
 

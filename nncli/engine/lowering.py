@@ -6,16 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from nncli.engine.cases import CaseRunner
-from nncli.engine.exchange import Exchange
+from nncli.engine.buffer_assignment import Placement
+from nncli.engine.case_runner import CaseRunner
 from nncli.engine.layout import Buffer, Layout, buffers_of
-from nncli.engine.placement import Placement
+from nncli.engine.primitives import Exchange
 from nncli.engine.steps import Step
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.views import View
-from nncli.ir.primitives.when import When
 from nncli.ir.types import Array, Origin, Type
 
 

@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
+from nncli.engine.blas import as_matmul
 from nncli.engine.layout import ONE, Layout, buffers_of, extents_of
 from nncli.engine.lowering import Lowering
-from nncli.engine.products import as_matmul
 from nncli.engine.steps import Step, Timer
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Copy, Elementwise
-from nncli.ir.primitives.when import When
 from nncli.ir.types import Origin, Type
 
 _LONG_LINE, _MANY_LINES = 128, 64

@@ -9,24 +9,18 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from nncli.engine.cases import CaseRunner
-from nncli.engine.exchange import Exchange, exchanged_sizes
+from nncli.engine.arena import aligned_zeros, plan_arena
+from nncli.engine.case_runner import CaseRunner
+from nncli.engine.codegen import HELPERS, Source
 from nncli.engine.fused.chaining import chained
-from nncli.engine.fused.grouping import fuse
 from nncli.engine.fused.lowering import KernelLowering
-from nncli.engine.fused.sparsity import mark_sparse
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.memory import aligned_zeros, plan_arena
 from nncli.engine.numpy_lowering import NumpyLowering
-from nncli.engine.passes.decompose import expand
-from nncli.engine.passes.embedding_products import TableFirst
-from nncli.engine.passes.rematerialize import recompute_for_backward
-from nncli.engine.passes.simplify import restated, simplify
-from nncli.engine.source import HELPERS, Source
+from nncli.engine.passes import pipelines
+from nncli.engine.primitives import Exchange, exchanged_sizes
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
-from nncli.ir.primitives.when import When
-from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array, Origin
 
 EngineName = Literal["reference", "numpy", "fused"]
@@ -81,7 +75,7 @@ class Engine:
 
 class InterpretedProgram:
     def __init__(self, graph: Graph, capacity: int) -> None:
-        self._graph = prune(graph)
+        self._graph = pipelines.run_passes(graph, pipelines.REFERENCE_PASSES)
         values = (value for node in self._graph.nodes for value in node.outputs)
         self.arena_bytes = sum(Buffer(value.type).bytes(capacity) for value in values)
         self.exchanges = exchanged_sizes(self._graph)
@@ -132,10 +126,12 @@ class CompiledProgram:
         published: Collection[int],
     ) -> None:
         self._graph, self._capacity = graph, capacity
-        graph = restated(simplify(graph), TableFirst(capacity).rule)
+        lowering: type[NumpyLowering]
         if engine.name == "fused":
-            graph = recompute_for_backward(restated(graph, expand).rewritten(mark_sparse))
-            graph = fuse(graph, across_origins=not engine.timed)
+            passes, lowering = pipelines.fused_passes(capacity, not engine.timed), KernelLowering
+        else:
+            passes, lowering = pipelines.numpy_passes(capacity), NumpyLowering
+        graph = pipelines.run_passes(graph, passes)
         self.exchanges = exchanged_sizes(graph)
         self._cases: list[CompiledProgram] = []
 
@@ -148,7 +144,7 @@ class CompiledProgram:
             outputs[output] = inputs[replaced]
         for output in published:
             outputs[output].buffer.is_published = True
-        lowered = (KernelLowering if engine.name == "fused" else NumpyLowering)(capacity, for_case)
+        lowered = lowering(capacity, for_case)
         lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
         self._source = Source(chained(lowered.steps, not engine.timed), offsets, engine.timed)

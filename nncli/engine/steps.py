@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nncli.engine.layout import Buffer, Layout
-from nncli.ir.primitives.loop import Loop
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.types import Origin
 
 

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from nncli.engine.memory import CACHE_LINE, aligned_zeros
+from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import using
 
 DESK = 2 * CACHE_LINE // 8  # numbers on the board for each thread; cores fetch lines in pairs

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
-from nncli.engine.choice import Work
+from nncli.engine.cost_model import Work
 from nncli.engine.threads import thread_limit, usable_threads
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Graph, Value

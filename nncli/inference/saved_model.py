@@ -12,7 +12,7 @@ from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
 from nncli.data.splits.leaks import RowSketch
 from nncli.diagnostics import NncliError, Report
-from nncli.engine.choice import Work, choose_engine
+from nncli.engine.cost_model import Work, choose_engine
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array, show

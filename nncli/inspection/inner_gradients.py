@@ -17,7 +17,7 @@ from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.subgraphs import prune
-from nncli.ir.types import DESCENDING, Array
+from nncli.ir.types import IN_TRAINING_GRADIENT, Array
 from nncli.model.core.scope import Scope
 from nncli.model.model import Model
 from nncli.training.stage import Stage
@@ -39,7 +39,7 @@ class _Watched(Copy, name="_watched"):
     note: Note
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (_Noting(self.note)(dy) if DESCENDING.get() else dy,)
+        return (_Noting(self.note)(dy) if IN_TRAINING_GRADIENT.get() else dy,)
 
 
 def inner_gradients(

@@ -15,9 +15,9 @@ from nncli.inspection.inner_gradients import inner_gradients
 from nncli.inspection.probe import Probe
 from nncli.inspection.subject import Subject
 from nncli.ir import ops
-from nncli.ir.autodiff import moved_by, vjp
+from nncli.ir.autodiff import active_values, vjp
 from nncli.ir.graph import Value, toposort
-from nncli.ir.types import DESCENDING, FLOAT, Array, using
+from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, Array, using
 from nncli.model.model import Model
 from nncli.training.stage import Stage
 
@@ -69,8 +69,8 @@ def _gradients(stage: Stage, model: Model, values: Sequence[Value] = ()) -> dict
     is_summed = stage.options.reduce == "sum"
     loss = objective.summed_loss if is_summed else objective.loss.total
     trained = [model.tensors[path].value for path in stage.trainable]
-    live = moved_by(trained, toposort([loss]))
-    with using(FLOAT, model.dtype), using(DESCENDING, True):
+    live = active_values(trained, toposort([loss]))
+    with using(FLOAT, model.dtype), using(IN_TRAINING_GRADIENT, True):
         weight = objective.loss.weight
         seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
         found = vjp([(loss, seed)], [*trained, *live.intersection(values)])

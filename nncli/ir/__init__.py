@@ -1,4 +1,5 @@
-"""The graph, its primitives and differentiation. Knows nothing of YAML, files or layers."""
+"""This package is the intermediate representation: graphs, primitives and their transforms.
 
-# Primitives write their gradients with `ops`, which is made of primitives. This enters the circle.
-from nncli.ir import ops as ops
+A graph describes the computation for one row of a batch. The package knows nothing of recipes,
+files or layers.
+"""

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from nncli.ir import ops
 from nncli.ir.graph import Node, Value, substitutions, toposort
+from nncli.ir.nan_guards import guarded_backward, guarded_nodes
 from nncli.ir.primitives.elementwise import unaliased
 from nncli.ir.primitives.reductions import Sum
-from nncli.ir.selection import guarded_backward, guarded_nodes
 from nncli.ir.types import ORIGIN, Type, is_one, using
 
 
-def moved_by(sources: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
+def active_values(sources: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
     """The sources, and the floats among the results of `nodes` that depend on them."""
     live = set(sources)
     for node in nodes:
@@ -27,7 +27,7 @@ def vjp(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[
     `sources` costs no backward work.
     """
     nodes = toposort(output for output, _ in seeds)
-    live, guarded, asked = moved_by(sources, nodes), guarded_nodes(nodes), set(sources)
+    live, guarded, asked = active_values(sources, nodes), guarded_nodes(nodes), set(sources)
 
     cotangents: dict[Value, Value] = {}
 

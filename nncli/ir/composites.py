@@ -6,7 +6,7 @@ import math
 
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.ops.reducing import Axes
+from nncli.ir.ops import Axes
 from nncli.ir.types import ShapeError, show
 
 

@@ -48,7 +48,7 @@ def argument(type: Type) -> Value:
     return Input("argument", type)()
 
 
-def made_after(first: Value) -> Callable[[Node], bool]:
+def created_after(first: Value) -> Callable[[Node], bool]:
     return lambda node: node.serial > first.node.serial
 
 

@@ -72,7 +72,7 @@ class Origin:
 ORIGIN: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 (it is frozen)
 FLOAT: ContextVar[str] = ContextVar("float", default="float32")
 """The dtype that integers and plain numbers take when an operation needs real numbers."""
-DESCENDING: ContextVar[bool] = ContextVar("descending", default=False)
+IN_TRAINING_GRADIENT: ContextVar[bool] = ContextVar("descending", default=False)
 """Whether the gradient being built is the one that trains the model."""
 
 

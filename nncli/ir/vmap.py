@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nncli.ir import ops
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Reduction, Sum
 from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
-from nncli.ir.primitives.when import When
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.subgraphs import argument, closed
 from nncli.ir.types import ORIGIN, Type, using

@@ -3,7 +3,7 @@
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.primitives.elementwise import StopTrainingGradient
 from nncli.ir.types import ShapeError
 from nncli.model.core.scope import Scope
 from nncli.model.expressions.unseen_labels import with_averages
@@ -65,7 +65,7 @@ class Embedding(Layer):
         table = scope.param("weight", (count, self.units), init)
 
         def mix(shares: Value) -> Value:
-            return TrainingCut()(ops.matmul(shares, table))
+            return StopTrainingGradient()(ops.matmul(shares, table))
 
         return with_averages(scope, index, ops.lookup(table, index), count, mix)
 

@@ -8,7 +8,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.ops.reducing import Axes
+from nncli.ir.ops import Axes
 from nncli.ir.primitives.reductions import AcrossShards, Sum
 from nncli.ir.types import ShapeError
 from nncli.model.core.scope import Scope

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from nncli.ir import ops
+from nncli.ir.control_flow.loop_builder import LoopBuilder, LoopResults
 from nncli.ir.graph import Value
-from nncli.ir.looping import LoopBuilder, LoopResults
 from nncli.ir.types import ShapeError, show
 from nncli.model.containers import stepping
 from nncli.model.core.scope import Scope

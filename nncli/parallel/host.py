@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from nncli.engine.memory import CACHE_LINE
+from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.memory import Parcel, mapped, offered, whole_lines
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.engine.memory import CACHE_LINE
+from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 
 _SMALL = 1 << 12  # bytes; such an array goes inside the pickle

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nncli.diagnostics import NncliError, missing_extra
-from nncli.engine.memory import CACHE_LINE, aligned_zeros
+from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
 from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
 from nncli.parallel.machine import launched_ranks

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from nncli.diagnostics import NncliError
-from nncli.engine.memory import aligned_zeros
+from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
 
 Job = TypeVar("Job")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from nncli.engine.exchange import Exchange
+from nncli.engine.primitives import Exchange
 from nncli.ir.graph import Node, Value, copy_node, rewrite
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import Array

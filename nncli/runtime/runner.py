@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.memory import CACHE_LINE, aligned_zeros
-from nncli.engine.phases import Phase, split_phases
+from nncli.engine.arena import CACHE_LINE, aligned_zeros
+from nncli.engine.passes.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, inputs_of, toposort
 from nncli.ir.primitives.indexing import OutOfRange

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nncli.engine.choice import Work, estimator
+from nncli.engine.cost_model import Work, time_estimator
 from nncli.parallel.machine import core_limit, launched_ranks
 from nncli.runtime.launcher import ParallelOptions, layers_can_travel
 
@@ -41,7 +41,7 @@ class Workload:
 
     @cached_property
     def _estimate(self) -> Callable[[int], float]:
-        return estimator(self.work)
+        return time_estimator(self.work)
 
 
 def choose_workers(asked: ParallelOptions, jobs: Sequence[Workload], cores: int) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.engine.memory import aligned_zeros
+from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
 from nncli.runtime.weights import Weights
 from nncli.training.stage import Scales

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nncli.diagnostics import Report
-from nncli.engine.choice import Work, choose_engine, choose_threads
+from nncli.engine.cost_model import Work, choose_engine, choose_threads
 from nncli.engine.program import EngineName
 from nncli.ir.graph import Graph
 from nncli.model.model import Model

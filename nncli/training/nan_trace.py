@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.interpreter import interpret, interpret_all
-from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.when import When
 from nncli.ir.types import Array
 
 

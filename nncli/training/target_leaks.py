@@ -8,9 +8,9 @@ import numpy as np
 
 from nncli.data.dataset import Dataset
 from nncli.diagnostics import Report
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
-from nncli.ir.primitives.loop import Loop
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions

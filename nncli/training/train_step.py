@@ -20,7 +20,7 @@ from nncli.ir import ops
 from nncli.ir.autodiff import vjp
 from nncli.ir.graph import toposort
 from nncli.ir.primitives.reductions import AcrossShards
-from nncli.ir.types import DESCENDING, FLOAT, ORIGIN, Array, Origin, using
+from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, ORIGIN, Array, Origin, using
 from nncli.runtime.lockstep import LockstepRunner
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
 from nncli.storage.checkpoint import prefixed, under
@@ -40,7 +40,7 @@ class StepGraph:
         self.loss = objective.summed_loss if stage.options.reduce == "sum" else objective.loss.total
         tensors = {path: model.tensors[path].value for path in stage.trainable}
         origin = Origin("loss", backward=True)
-        with using(FLOAT, model.dtype), using(DESCENDING, True), using(ORIGIN, origin):
+        with using(FLOAT, model.dtype), using(IN_TRAINING_GRADIENT, True), using(ORIGIN, origin):
             found = vjp([(self.loss, ops.full(self.loss.type, 1))], list(tensors.values()))
         self.gradients = {path: found[value] for path, value in tensors.items() if value in found}
         if not self.gradients:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from nncli.engine.fused.grouping import FusedCall, fuse
+from nncli.engine.passes.fusion import fuse
 from nncli.engine.passes.simplify import simplify
+from nncli.engine.primitives import FusedCall
 from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients

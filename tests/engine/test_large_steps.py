@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nncli.engine import numpy_lowering, placement
-from nncli.engine.fused import copy_kernels as moves
-from nncli.engine.fused import nest, products
+from nncli.engine import buffer_assignment, numpy_lowering
+from nncli.engine.fused import copy_kernels, loop_nest, matmul
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.ir import composites, ops
@@ -80,12 +79,12 @@ def test_random_graphs_with_every_step_taken_for_large(monkeypatch, seed):
     reference = Engine("reference").compile(graph, CAPACITY)
     expected = {rows: run(reference, graph, rows, 1) for rows in (CAPACITY, 2)}
     for module, threshold in [
-        (moves, "ENTRIES_A_PART"),
-        (nest, "ENTRIES_A_PART"),
-        (nest, "_ENTRIES_A_TOTAL"),
-        (products, "MULTIPLIES_A_PART"),
-        (products, "_LEAST_PIECE_DEPTH"),
-        (placement, "_LEAST_RUN"),
+        (copy_kernels, "ENTRIES_A_PART"),
+        (loop_nest, "ENTRIES_A_PART"),
+        (loop_nest, "_ENTRIES_A_TOTAL"),
+        (matmul, "MULTIPLIES_A_PART"),
+        (matmul, "_LEAST_PIECE_DEPTH"),
+        (buffer_assignment, "_LEAST_RUN"),
         (numpy_lowering, "_MANY_LINES"),
         (reductions, "_LARGE"),
     ]:

@@ -4,8 +4,8 @@ import tracemalloc
 
 import numpy as np
 
-from nncli.engine.choice import Work, choose_engine, choose_threads
-from nncli.engine.phases import split_phases
+from nncli.engine.cost_model import Work, choose_engine, choose_threads
+from nncli.engine.passes.phases import split_phases
 from nncli.engine.program import Engine
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input

@@ -6,9 +6,9 @@ import pytest
 from nncli import api
 from nncli.engine.passes.simplify import simplify
 from nncli.ir.autodiff import gradients
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.types import FLOAT, using
 
 CELL = """

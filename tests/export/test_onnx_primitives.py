@@ -10,7 +10,7 @@ import pytest
 
 from nncli.export.onnx.graphs import onnx_model
 from nncli.export.onnx.table import RULES
-from nncli.ir import noise, ops, primitives
+from nncli.ir import control_flow, noise, ops, primitives
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input, Primitive
 from nncli.ir.primitives.call import Call
@@ -47,7 +47,8 @@ def batched(array):
 
 def test_every_primitive_has_a_rule():
     found = set()
-    for module in pkgutil.iter_modules(primitives.__path__, f"{primitives.__name__}."):
+    packages = primitives, control_flow
+    for module in (m for x in packages for m in pkgutil.iter_modules(x.__path__, f"{x.__name__}.")):
         members = vars(importlib.import_module(module.name)).values()
         found |= {x for x in members if isinstance(x, type) and issubclass(x, Primitive)}
     bases = {"Primitive", "Control", "Elementwise", "Reduction", "View"}

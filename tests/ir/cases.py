@@ -6,13 +6,13 @@ import numpy as np
 
 from nncli.engine.program import Engine
 from nncli.ir import composites, noise, ops
+from nncli.ir.control_flow.loop_builder import LoopBuilder
+from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Graph, Input
-from nncli.ir.looping import LoopBuilder
 from nncli.ir.primitives.convolution import Conv, ConvTranspose
-from nncli.ir.primitives.elementwise import Alias, Copy, TrainingCut
+from nncli.ir.primitives.elementwise import Alias, Copy, StopTrainingGradient
 from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import FirstMax
-from nncli.ir.primitives.when import only_where
 from nncli.ir.types import Type
 
 ROWS = 3  # as long as some axes, so that mixing up the row axis with one of them would pass shapes
@@ -82,7 +82,7 @@ CASES = {
     "exp, sin, cos": (lambda a: ops.exp(a) + ops.sin(a) * ops.cos(2 * a), [(3,)]),
     "squashing": (lambda a: ops.tanh(a) + ops.sigmoid(a) + ops.softplus(a) + ops.erf(a), [(3,)]),
     "activations": (lambda a: composites.elu(a) + composites.gelu_tanh(a), [(3,)]),
-    "copies": (lambda a: Copy()(a) * TrainingCut()(a), [(3,)]),
+    "copies": (lambda a: Copy()(a) * StopTrainingGradient()(a), [(3,)]),
     "sum": (
         lambda a: ops.reduce_sum(a, 1, keepdims=True) * ops.reduce_sum(a, [0, 2], keepdims=True),
         [(2, 3, 4)],

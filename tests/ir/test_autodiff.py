@@ -4,7 +4,7 @@ import pkgutil
 import numpy as np
 import pytest
 
-from nncli.ir import ops, primitives
+from nncli.ir import control_flow, ops, primitives
 from nncli.ir.autodiff import gradients, row_gradient
 from nncli.ir.graph import Input, Primitive, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
@@ -62,7 +62,8 @@ def test_derivatives_match_finite_differences(name, order):
 
 def test_the_cases_use_every_primitive():
     defined = set()
-    for module in pkgutil.iter_modules(primitives.__path__, f"{primitives.__name__}."):
+    packages = primitives, control_flow
+    for module in (m for x in packages for m in pkgutil.iter_modules(x.__path__, f"{x.__name__}.")):
         for each in vars(importlib.import_module(module.name)).values():
             is_primitive = isinstance(each, type) and issubclass(each, Primitive)
             if is_primitive and each.__module__ == module.name:

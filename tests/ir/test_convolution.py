@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncli.ir.primitives import unfolding
+from nncli.ir.primitives import im2col
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.geometry import Geometry
 
@@ -37,8 +37,8 @@ def by_definition(g, image, filters, features):
 @pytest.mark.parametrize("has_own_filters", [False, True])
 @pytest.mark.parametrize("chunk_entries", [300, 1 << 18])
 def test_any_geometry(monkeypatch, has_own_filters, chunk_entries):
-    monkeypatch.setattr(unfolding, "_CHUNK_ENTRIES", chunk_entries)
-    monkeypatch.setattr(unfolding, "_LEAST_WINDOWS", 1)
+    monkeypatch.setattr(im2col, "_CHUNK_ENTRIES", chunk_entries)
+    monkeypatch.setattr(im2col, "_LEAST_WINDOWS", 1)
     rng = np.random.default_rng(chunk_entries + has_own_filters)
     for _ in range(60):
         g = random_geometry(rng)

@@ -160,5 +160,7 @@ def test_a_faulty_expression_is_explained_at_its_place(project, expression, said
 
 
 def test_an_index_that_is_out_of_range_in_the_data_is_an_error(project):
-    with pytest.raises(api.NncliError, match="`e0` got the index 3, which is no whole number from"):
+    with pytest.raises(
+        api.NncliError, match="`e0` got the index 3, which is not a whole number from"
+    ):
         predicted(project, ["a[k + 1]"])

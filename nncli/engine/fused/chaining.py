@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.kernel import Kernel
+from nncli.engine.fused.kernel_builder import Kernel
 from nncli.engine.layout import Layout
 from nncli.engine.steps import LoopStep, Step
-from nncli.ir.primitives.loop import Loop
+from nncli.ir.control_flow.loop import Loop
 
 
 def chained(steps: Sequence[Step], joining: bool) -> list[Step]:

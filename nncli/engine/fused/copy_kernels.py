@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nncli.engine.fused.kernel import Axis, axes_of, generated, merged
-from nncli.engine.fused.splitting import ENTRIES_A_PART, Split
+from nncli.engine.fused.kernel_builder import Axis, axes_of, generated, merged
+from nncli.engine.fused.partitioning import ENTRIES_A_PART, Split
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step

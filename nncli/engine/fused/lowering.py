@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nncli.engine.buffer_assignment import parts_of
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.grouping import FusedCall
-from nncli.engine.fused.loops import kernel_steps
-from nncli.engine.fused.products import Product
-from nncli.engine.fused.sparsity import SparseContract, sparse_steps
+from nncli.engine.fused.loop_codegen import kernel_steps
+from nncli.engine.fused.matmul import Product
+from nncli.engine.fused.sparse_matmul import sparse_steps
 from nncli.engine.layout import Layout
 from nncli.engine.numpy_lowering import NumpyLowering
-from nncli.engine.placement import parts_of
+from nncli.engine.primitives import FusedCall, SparseContract
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
@@ -64,11 +64,11 @@ class KernelLowering(NumpyLowering):
 
 def _gaps(op: Pad) -> list[Slice]:
     """Slices that cover what the operand does not."""
-    axis, end = op.place.axis, op.place.start + op.place.count
-    if op.place.step != 1:
+    axis, end = op.region.axis, op.region.start + op.region.count
+    if op.region.step != 1:
         return [Slice(axis, 0, op.size)]
     return [
         gap
-        for gap in (Slice(axis, 0, op.place.start), Slice(axis, end, op.size - end))
+        for gap in (Slice(axis, 0, op.region.start), Slice(axis, end, op.size - end))
         if gap.count
     ]

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nncli.engine.fused.kernel import Axis
+from nncli.engine.fused.kernel_builder import Axis
 from nncli.engine.layout import ONE
 
 NO_AXIS = Axis(ONE, (0, 0, 0))

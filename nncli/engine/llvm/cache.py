@@ -16,8 +16,8 @@ from llvmlite import binding
 from nncli import locations
 from nncli.engine import threads
 from nncli.engine.llvm import compiler
+from nncli.engine.llvm.events import ON_COMPILE
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.watching import ON_COMPILE
 from nncli.ir.primitives import random, transcendental
 
 _DIGEST_BYTES = hashlib.sha256().digest_size

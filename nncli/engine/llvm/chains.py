@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nncli.engine.llvm.cache import load_kernel
-from nncli.engine.llvm.stepping import LINK
+from nncli.engine.llvm.dispatch import LINK
 from nncli.engine.threads import NO_HELPERS, POOL
 
 _FOLLOW = """@taking("int64", "int64")

@@ -9,17 +9,35 @@ from typing import Any
 
 from llvmlite import binding
 
-from nncli.engine.llvm import control, moving, sharing, sparse, stepping, streaming, tiles
-from nncli.engine.llvm.functions import FUNCTIONS
+from nncli.engine.llvm import (
+    control_flow,
+    copies,
+    dispatch,
+    microkernel,
+    nontemporal,
+    parallel_for,
+    sparse_microkernel,
+)
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.lanes import BODY, Body, Lanes, cast, emit
 from nncli.engine.llvm.memory import Memory
+from nncli.engine.llvm.scalar_functions import FUNCTIONS
+from nncli.engine.llvm.vector import BODY, Body, Lanes, cast, emit
 from nncli.ir.types import using
 
-_GENERATORS: list[Any] = [control.Axis, control.Fold, control.count, control.sweep]
-_GENERATORS += [moving.copy, moving.fill, moving.fold, moving.look_up, moving.transpose]
-_GENERATORS += [sharing.attend, sparse.multiply_sparse, streaming.stream, streaming.streaming_sweep]
-_GENERATORS += [stepping.follow, stepping.next_step, tiles.Tiling, tiles.multiply]
+_GENERATORS: list[Any] = [
+    control_flow.Axis,
+    control_flow.Fold,
+    control_flow.count,
+    control_flow.sweep,
+]
+_GENERATORS += [copies.copy, copies.fill, copies.fold, copies.look_up, copies.transpose]
+_GENERATORS += [
+    parallel_for.attend,
+    sparse_microkernel.multiply_sparse,
+    nontemporal.stream,
+    nontemporal.streaming_sweep,
+]
+_GENERATORS += [dispatch.follow, dispatch.next_step, microkernel.Tiling, microkernel.multiply]
 _NAMES = {each.__name__: each for each in _GENERATORS} | FUNCTIONS
 _NAMES |= {"inf": math.inf, "nan": math.nan}
 
@@ -63,7 +81,7 @@ def _assembly(source: str, name: str) -> str:
 
         return trace
 
-    share = sharing.Share(Lanes("int64", 1, "%part"), Lanes("int64", 1, "%parts"))
+    share = parallel_for.Share(Lanes("int64", 1, "%part"), Lanes("int64", 1, "%parts"))
     with using(BODY, body := Body()):
         exec(source, {**_NAMES, "taking": taking, "share": share})
     head = f"define i64 @{name}(ptr %arguments, i64 %part, i64 %parts) nounwind {{"

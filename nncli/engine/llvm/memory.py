@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from nncli.engine.llvm.lanes import BODY, Lanes, Number, cast, emit, joined, type_name
-from nncli.engine.memory import CACHE_LINE
+from nncli.engine.arena import CACHE_LINE
+from nncli.engine.llvm.vector import BODY, Lanes, Number, cast, emit, joined, type_name
 
 Whole = Lanes | int
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nncli.ir import ops
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Node, Value, copy_node, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Add, Elementwise, Mask, Where
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Reduction, Sum
 from nncli.ir.primitives.views import Broadcast, Pad, Reshape, Slice, Transpose
 from nncli.ir.subgraphs import argument

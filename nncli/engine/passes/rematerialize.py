@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nncli.engine.fused.grouping import is_fusible
+from nncli.engine.passes.fusion import is_fusible
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives import elementwise as cheap
 from nncli.ir.types import ORIGIN, using

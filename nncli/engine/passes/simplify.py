@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from nncli.engine.exchange import Exchange
 from nncli.engine.passes.loop_hoisting import move_work_out
+from nncli.engine.primitives import Exchange
 from nncli.ir import ops
-from nncli.ir.graph import Graph, Node, Primitive, Rule, Value
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import (
@@ -22,7 +23,6 @@ from nncli.ir.primitives.elementwise import (
     Subtract,
     Where,
 )
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import AcrossShards, Reduction
 from nncli.ir.primitives.views import Broadcast, Reshape
 from nncli.ir.subgraphs import Control, prune
@@ -32,16 +32,16 @@ _LARGEST_FOLDED = 1 << 20
 
 
 def simplify(graph: Graph) -> Graph:
-    """Merge equal nodes, fold constants, drop identities, and postpone broadcasts."""
-    graph = prune(graph).rewritten(_Simplifier().rule)
+    """Remove dead code, canonicalize the graph, and move matrix products out of its loops."""
+    graph = canonicalize(prune(graph))
     if any(isinstance(node.op, Loop) for node in graph.nodes):
-        graph = prune(graph.rewritten(move_work_out)).rewritten(_Simplifier().rule)
+        graph = canonicalize(prune(graph.rewritten(move_work_out)))
     return graph
 
 
-def restated(graph: Graph, rule: Rule) -> Graph:
-    """Rewritten and then tidied, with the work of loops left where it is."""
-    return graph.rewritten(rule).rewritten(_Simplifier().rule)
+def canonicalize(graph: Graph) -> Graph:
+    """Merge equal nodes, fold constants, drop identities, and postpone broadcasts."""
+    return graph.rewritten(_Simplifier().rule)
 
 
 class _Simplifier:
@@ -50,7 +50,7 @@ class _Simplifier:
 
     def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         if isinstance(node.op, Control):
-            body = node.op.body.rewritten(_Simplifier().rule)
+            body = canonicalize(node.op.body)
             return Node(replace(node.op, body=body), inputs).outputs
         return [self._apply(node.op, *inputs)]
 

@@ -61,7 +61,7 @@ def sliced(write: Writer, op: Slice, x: OnnxValue) -> str:
 
 
 def unsliced(write: Writer, op: Pad, x: OnnxValue) -> str:
-    place = op.place
+    place = op.region
 
     def padded(before: int, after: int) -> str:
         pads = np.zeros((2, len(x.shape) + 1), np.int64)

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from nncli.export.onnx.writer import OnnxValue, Operand, Writer, declared, declared_row
-from nncli.ir.primitives.loop import Loop
-from nncli.ir.primitives.when import When
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.control_flow.when import When
 from nncli.ir.types import Type
 
 

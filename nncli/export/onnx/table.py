@@ -5,6 +5,7 @@ import numpy as np
 from nncli.export.onnx import arithmetic, arranging, control, products
 from nncli.export.onnx.arithmetic import defined, same
 from nncli.export.onnx.writer import Rule
+from nncli.ir.control_flow import loop, when
 from nncli.ir.graph import Primitive
 from nncli.ir.primitives import (
     call,
@@ -13,12 +14,10 @@ from nncli.ir.primitives import (
     convolution,
     elementwise,
     indexing,
-    loop,
     random,
     reductions,
     transcendental,
     views,
-    when,
     windows,
 )
 
@@ -31,7 +30,7 @@ RULES: dict[type[Primitive], Rule] = {
     elementwise.Divide: same("Div"),
     elementwise.FloorDivide: arithmetic.floor_divide,
     elementwise.Remainder: arithmetic.remainder,
-    elementwise.Power: same("Pow"),
+    transcendental.Power: same("Pow"),
     elementwise.Abs: same("Abs"),
     elementwise.Maximum: same("Max"),
     elementwise.Relu: arithmetic.relu,
@@ -47,7 +46,7 @@ RULES: dict[type[Primitive], Rule] = {
     elementwise.Copy: lambda write, op, x: x,
     elementwise.Alias: lambda write, op, x: x,
     elementwise.StopGradient: lambda write, op, x: x,
-    elementwise.TrainingCut: lambda write, op, x: x,
+    elementwise.StopTrainingGradient: lambda write, op, x: x,
     transcendental.Sqrt: same("Sqrt"),
     transcendental.Exp: same("Exp"),
     transcendental.Log: same("Log"),

@@ -12,7 +12,7 @@ from nncli.data.encoders import CategoryEncoder, NumberEncoder
 from nncli.data.encoders.base import Context
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
-from nncli.engine.choice import Work, choose_threads
+from nncli.engine.cost_model import Work, choose_threads
 from nncli.engine.threads import thread_limit
 from nncli.inference.generation.feedback import Field, Track
 from nncli.inference.generation.sampling import Sampling

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nncli.ir.graph import Primitive, Value
-from nncli.ir.types import Array, Type
+from nncli.ir.types import FLOAT, Array, Type
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Constant(Primitive, name="constant"):
 
     def compute(self, out: Array) -> None:
         out[0] = self.array
+
+
+def constant(content: ArrayLike, dtype: str | None = None) -> Value:
+    array = np.asarray(content)
+    natural = {"b": "bool", "i": "int64"}.get(array.dtype.kind, FLOAT.get())
+    with np.errstate(over="ignore"):
+        return Constant.of(array.astype(dtype or natural))()
 
 
 def number_in(value: Value) -> float | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.geometry import Geometry
-from nncli.ir.primitives.unfolding import Unfolding
+from nncli.ir.primitives.im2col import Unfolding
 from nncli.ir.types import Array, Type
 
 

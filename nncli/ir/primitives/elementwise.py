@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nncli.ir import ops
-from nncli.ir.graph import Primitive, Value
-from nncli.ir.types import DESCENDING, Array, Type, broadcast_shapes
+from nncli.ir.graph import Operand, Primitive, Value
+from nncli.ir.primitives.constant import constant
+from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, Array, Type, broadcast_shapes
+
+Unary = Callable[[Operand], Value]
+Binary = Callable[[Operand, Operand], Value]
 
 Cotangents = Sequence[Value | None]
 
@@ -40,11 +43,43 @@ class Elementwise(Primitive, name="elementwise"):
         type(self).array(*(aligned(operand, out.ndim) for operand in operands), out=out)
 
 
+def unify(*operands: Operand, least: str = "bool") -> list[Value]:
+    """The operands in one dtype, which is `least` or wider: bool, int64 or float."""
+    dtypes = {x.type.dtype for x in operands if isinstance(x, Value)}
+    numbers = [x for x in operands if not isinstance(x, Value | bool)]
+    if floats := sorted(dtype for dtype in dtypes if dtype.startswith("float")):
+        dtype = floats[-1]
+    elif least == "float" or any(isinstance(x, float) for x in numbers):
+        dtype = FLOAT.get()
+    else:
+        dtype = "int64" if numbers or "int64" in dtypes else least
+    return [cast(x, dtype) for x in operands]
+
+
+def real(x: Operand) -> Value:
+    return unify(x, least="float")[0]
+
+
+def truth(x: Operand) -> Value:
+    return cast(x, "bool")
+
+
+def unary(op: Primitive, least: str = "float") -> Unary:
+    return lambda x: op(*unify(x, least=least))
+
+
+def binary(op: Primitive, least: str = "int64") -> Binary:
+    return lambda a, b: op(*unify(a, b, least=least))
+
+
 class Add(Elementwise, name="add"):
     array, scalar = np.add, "{0} + {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, dy
+
+
+add = binary(Add())
 
 
 class Subtract(Elementwise, name="subtract"):
@@ -54,11 +89,17 @@ class Subtract(Elementwise, name="subtract"):
         return dy, -dy
 
 
+subtract = binary(Subtract())
+
+
 class Multiply(Elementwise, name="multiply"):
     array, scalar = np.multiply, "{0} * {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy * b, dy * a
+
+
+multiply = binary(Multiply())
 
 
 class Divide(Elementwise, name="divide"):
@@ -69,11 +110,17 @@ class Divide(Elementwise, name="divide"):
         return share, -(share * y)
 
 
+divide = binary(Divide(), "float")
+
+
 class FloorDivide(Elementwise, name="floordivide"):
     array, scalar = np.floor_divide, None
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return None, None
+
+
+floor_divide = binary(FloorDivide())
 
 
 class Remainder(Elementwise, name="remainder"):
@@ -83,29 +130,32 @@ class Remainder(Elementwise, name="remainder"):
         return dy, -(dy * FloorDivide()(a, b))
 
 
-class Power(Elementwise, name="power"):
-    array, scalar = np.power, "pow({0}, {1})"
-
-    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
-        # The guards keep 0 * inf out of the derivatives of a**0 and 0**b.
-        lowered = ops.where(ops.equal(b, 0), 0, b - 1)
-        base = ops.where(ops.equal(a, 0), 1, a)
-        return dy * b * Power()(a, lowered), dy * y * ops.log(base)
+remainder = binary(Remainder())
 
 
 class Abs(Elementwise, name="abs"):
     array, scalar = np.absolute, "abs({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return (ops.mask(x > 0, dy) - ops.mask(x < 0, dy),)
+        return (mask(x > 0, dy) - mask(x < 0, dy),)
+
+
+absolute = unary(Abs(), "int64")
 
 
 class Maximum(Elementwise, name="maximum"):
     array, scalar = np.maximum, "maximum({0}, {1})"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
-        share = ops.where(ops.equal(a, b), dy * 0.5, dy)  # a tie is split, as in PyTorch
-        return ops.mask(a >= b, share), ops.mask(b >= a, share)
+        share = where(equal(a, b), dy * 0.5, dy)  # a tie is split, as in PyTorch
+        return mask(a >= b, share), mask(b >= a, share)
+
+
+maximum = binary(Maximum())
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return -maximum(multiply(a, -1), multiply(b, -1))
 
 
 class Relu(Elementwise, name="relu"):
@@ -116,31 +166,55 @@ class Relu(Elementwise, name="relu"):
         np.maximum(x, 0, out=out)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return (ops.mask(y > 0, dy),)  # by y, so that x need not be kept
+        return (mask(y > 0, dy),)  # by y, so that x need not be kept
+
+
+relu = unary(Relu(), "int64")
 
 
 class Less(Elementwise, name="less"):
     array, scalar, result = np.less, "{0} < {1}", "bool"
 
 
+less = binary(Less())
+
+
 class LessEqual(Elementwise, name="lessequal"):
     array, scalar, result = np.less_equal, "{0} <= {1}", "bool"
+
+
+less_equal = binary(LessEqual())
 
 
 class Equal(Elementwise, name="equal"):
     array, scalar, result = np.equal, "{0} == {1}", "bool"
 
 
+equal = binary(Equal())
+
+
 class LogicalAnd(Elementwise, name="logicaland"):
     array, scalar = np.logical_and, "{0} & {1}"
+
+
+def logical_and(a: Operand, b: Operand) -> Value:
+    return LogicalAnd()(truth(a), truth(b))
 
 
 class LogicalOr(Elementwise, name="logicalor"):
     array, scalar = np.logical_or, "{0} | {1}"
 
 
+def logical_or(a: Operand, b: Operand) -> Value:
+    return LogicalOr()(truth(a), truth(b))
+
+
 class LogicalNot(Elementwise, name="logicalnot"):
     array, scalar = np.logical_not, "~{0}"
+
+
+def logical_not(x: Operand) -> Value:
+    return LogicalNot()(truth(x))
 
 
 class Where(Elementwise, name="where"):
@@ -156,7 +230,11 @@ class Where(Elementwise, name="where"):
         return replace(super().infer(*operands), classes=classes)
 
     def gradient(self, dy: Value, y: Value, condition: Value, a: Value, b: Value) -> Cotangents:
-        return None, ops.mask(condition, dy), ops.mask(LogicalNot()(condition), dy)
+        return None, mask(condition, dy), mask(LogicalNot()(condition), dy)
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Value:
+    return Where()(truth(condition), *unify(a, b))
 
 
 class Mask(Elementwise, name="mask"):
@@ -170,7 +248,11 @@ class Mask(Elementwise, name="mask"):
         np.multiply(x.view(bits), condition, out=out.view(bits))
 
     def gradient(self, dy: Value, y: Value, condition: Value, x: Value) -> Cotangents:
-        return None, ops.mask(condition, dy)
+        return None, mask(condition, dy)
+
+
+def mask(condition: Operand, x: Value) -> Value:
+    return Mask()(truth(condition), x)
 
 
 class Copy(Elementwise, name="copy"):
@@ -191,6 +273,12 @@ class Cast(Copy, name="cast"):
 
     def infer(self, *operands: Type) -> Type:
         return Type(operands[0].shape, self.dtype, operands[0].batched)
+
+
+def cast(x: Operand, dtype: str) -> Value:
+    if not isinstance(x, Value):
+        return constant(x, dtype)
+    return x if x.type.dtype == dtype else Cast(dtype)(x)
 
 
 class Alias(Copy, name="alias"):
@@ -214,8 +302,11 @@ class StopGradient(Copy, name="stopgradient"):
         return (None,)
 
 
-class TrainingCut(StopGradient, name="trainingcut"):
+stop_gradient = unary(StopGradient(), "bool")
+
+
+class StopTrainingGradient(StopGradient, name="trainingcut"):
     """Stops only the gradient that trains, so that `train.stop_gradient` leaves `grad()` alone."""
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return (None if DESCENDING.get() else dy,)
+        return (None if IN_TRAINING_GRADIENT.get() else dy,)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
-from nncli.ir.types import Array, Type
+from nncli.ir.primitives.constant import constant
+from nncli.ir.primitives.elementwise import cast, equal, mask, real, unify
+from nncli.ir.primitives.views import flip, for_each_row, reshape, squeeze
+from nncli.ir.types import (
+    Array,
+    Type,
+    negative_axis,
+)
+
+Axes = int | Sequence[int] | None
 
 _LARGE = 1 << 12  # entries
 
@@ -42,6 +52,18 @@ class Reduction(Primitive, name="reduction"):
         self.ufunc.reduce(x, tuple(axes), out=out, keepdims=True)
 
 
+def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
+    listed = range(len(x.shape)) if axis is None else [axis] if isinstance(axis, int) else axis
+    return tuple(sorted({negative_axis(each, x.shape) for each in listed}))
+
+
+def _reduce(kind: type[Reduction], x: Value, axis: Axes, keepdims: bool) -> Value:
+    axes = axes_of(x, axis)
+    (x,) = unify(x, least="int64")
+    result = kind(axes)(x) if axes else x
+    return result if keepdims else squeeze(result, axes)
+
+
 class Sum(Reduction, name="sum"):
     ufunc, scalar, start = np.add, "{0} + {1}", 0
 
@@ -49,13 +71,36 @@ class Sum(Reduction, name="sum"):
         return (dy,)
 
 
+def reduce_sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    return _reduce(Sum, x, axis, keepdims)
+
+
+def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    count = math.prod(x.shape[each] for each in axes_of(x, axis))
+    return reduce_sum(real(x), axis, keepdims) / count
+
+
+def shard_total(x: Value) -> Value:
+    """The sum of all entries of all the rows at hand."""
+    return reshape(Sum(axes_of(x, None), rows=True)(for_each_row(real(x))), ())
+
+
+def shard_sum(x: Value) -> Value:
+    """The sum over the rows at hand, entry by entry."""
+    return Sum((), rows=True)(for_each_row(real(x)))
+
+
 class Max(Reduction, name="max"):
     ufunc, scalar, start = np.maximum, "maximum({0}, {1})", -np.inf
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        winners = ops.equal(x, y)
-        ties = Sum(self.axes, self.rows)(ops.cast(winners, x.type.dtype))
-        return (ops.mask(winners, dy / ties),)
+        winners = equal(x, y)
+        ties = Sum(self.axes, self.rows)(cast(winners, x.type.dtype))
+        return (mask(winners, dy / ties),)
+
+
+def reduce_max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    return _reduce(Max, x, axis, keepdims)
 
 
 class FirstMax(Max, name="firstmax"):
@@ -64,9 +109,9 @@ class FirstMax(Max, name="firstmax"):
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         rank = len(x.shape)
         shape = [size if axis - rank in self.axes else 1 for axis, size in enumerate(x.shape)]
-        precedence = ops.constant(np.arange(np.prod(shape), 0, -1).reshape(shape), x.type.dtype)
-        claims = ops.mask(ops.equal(x, y), precedence)
-        return (ops.mask(ops.equal(Max(self.axes, self.rows)(claims), precedence), dy),)
+        precedence = constant(np.arange(np.prod(shape), 0, -1).reshape(shape), x.type.dtype)
+        claims = mask(equal(x, y), precedence)
+        return (mask(equal(Max(self.axes, self.rows)(claims), precedence), dy),)
 
 
 @dataclass(frozen=True)
@@ -80,6 +125,13 @@ class ArgMax(Primitive, name="argmax"):
         x.argmax(self.axis, out, keepdims=True)
 
 
+def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    if axis is None:
+        return reshape(ArgMax(-1)(reshape(x, [-1])), (1,) * len(x.shape) if keepdims else ())
+    result = ArgMax(negative_axis(axis, x.shape))(x)
+    return result if keepdims else squeeze(result, [axis])
+
+
 @dataclass(frozen=True)
 class CumSum(Primitive, name="cumsum"):
     axis: int
@@ -91,7 +143,11 @@ class CumSum(Primitive, name="cumsum"):
         x.cumsum(self.axis, None, out)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (ops.flip(self(ops.flip(dy, [self.axis])), [self.axis]),)
+        return (flip(self(flip(dy, [self.axis])), [self.axis]),)
+
+
+def cumsum(x: Value, axis: int = -1) -> Value:
+    return CumSum(negative_axis(axis, x.shape))(*unify(x, least="int64"))
 
 
 @dataclass(frozen=True)
@@ -109,3 +165,8 @@ class AcrossShards(Primitive, name="acrossshards"):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (self(dy),)  # every shard's loss read the total
+
+
+def sum_rows(x: Value) -> Value:
+    """The sum over the rows of the whole batch, on all shards."""
+    return AcrossShards()(shard_sum(x))

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import Cotangents, Elementwise
+from nncli.ir.graph import Operand, Value
+from nncli.ir.primitives.constant import number_in
+from nncli.ir.primitives.elementwise import Cotangents, Elementwise, equal, unary, unify, where
 from nncli.ir.types import Array
+
+_LARGEST_MULTIPLIED_POWER = 8
 
 # erf(x) = tanh(x * P(x * x)) to float32's precision: P's coefficients, highest power first,
 # from a weighted least-squares fit on 0..4, beyond which erf rounds to 1.
@@ -30,11 +32,17 @@ class Sqrt(Elementwise, name="sqrt"):
         return (dy * 0.5 / y,)
 
 
+sqrt = unary(Sqrt())
+
+
 class Exp(Elementwise, name="exp"):
     array, scalar = np.exp, "exp({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * y,)
+
+
+exp = unary(Exp())
 
 
 class Log(Elementwise, name="log"):
@@ -44,11 +52,17 @@ class Log(Elementwise, name="log"):
         return (dy / x,)
 
 
+log = unary(Log())
+
+
 class Log1p(Elementwise, name="log1p"):
     array, scalar = np.log1p, "log1p({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy / (1 + x),)
+
+
+log1p = unary(Log1p())
 
 
 class Sin(Elementwise, name="sin"):
@@ -58,6 +72,9 @@ class Sin(Elementwise, name="sin"):
         return (dy * Cos()(x),)
 
 
+sin = unary(Sin())
+
+
 class Cos(Elementwise, name="cos"):
     array, scalar = np.cos, "cos({0})"
 
@@ -65,11 +82,17 @@ class Cos(Elementwise, name="cos"):
         return (-(dy * Sin()(x)),)
 
 
+cos = unary(Cos())
+
+
 class Tanh(Elementwise, name="tanh"):
     array, scalar = np.tanh, "tanh({0})"
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * (1 - y * y),)
+
+
+tanh = unary(Tanh())
 
 
 class Sigmoid(Elementwise, name="sigmoid"):
@@ -84,6 +107,9 @@ class Sigmoid(Elementwise, name="sigmoid"):
         return (dy * y * (1 - y),)
 
 
+sigmoid = unary(Sigmoid())
+
+
 class Softplus(Elementwise, name="softplus"):
     scalar = "maximum({0}, 0) + log1p(exp(-abs({0})))"
 
@@ -93,6 +119,9 @@ class Softplus(Elementwise, name="softplus"):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (dy * Sigmoid()(x),)
+
+
+softplus = unary(Softplus())
 
 
 class Erf(Elementwise, name="erf"):
@@ -112,4 +141,30 @@ class Erf(Elementwise, name="erf"):
         np.tanh(np.multiply(out, x, out=out), out=out)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return (dy * ops.exp(-(x * x)) * (2 / math.sqrt(math.pi)),)
+        return (dy * exp(-(x * x)) * (2 / math.sqrt(math.pi)),)
+
+
+erf = unary(Erf())
+
+
+class Power(Elementwise, name="power"):
+    array, scalar = np.power, "pow({0}, {1})"
+
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        # The guards keep 0 * inf out of the derivatives of a**0 and 0**b.
+        lowered = where(equal(b, 0), 0, b - 1)
+        base = where(equal(a, 0), 1, a)
+        return dy * b * Power()(a, lowered), dy * y * log(base)
+
+
+def power(base: Operand, exponent: Operand) -> Value:
+    number = number_in(exponent) if isinstance(exponent, Value) else exponent
+    if number is not None and not (isinstance(exponent, Value) and exponent.shape):
+        if number == 0.5:
+            return sqrt(base)
+        if number in range(1, _LARGEST_MULTIPLIED_POWER + 1):  # far faster than pow()
+            factor = result = unify(base, least="int64" if isinstance(number, int) else "float")[0]
+            for _ in range(int(number) - 1):
+                result = result * factor
+            return result
+    return Power()(*unify(base, exponent, least="float"))

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.ir.graph import Primitive, Value
-from nncli.ir.primitives.elementwise import aligned
-from nncli.ir.types import Array, Shape, Type
+from nncli.ir.graph import Operand, Primitive, Value
+from nncli.ir.primitives.constant import constant
+from nncli.ir.primitives.elementwise import aligned, unify
+from nncli.ir.types import (
+    Array,
+    Shape,
+    ShapeError,
+    Type,
+    broadcast_shapes,
+    is_one,
+    negative_axis,
+    show,
+)
+from nncli.unknown import Unknown
 
 
 class View(Primitive, name="view"):
@@ -34,6 +47,34 @@ class Reshape(View, name="reshape"):
         return (Reshape(x.shape)(dy),)
 
 
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    sizes = list(shape)
+    free = [axis for axis, size in enumerate(sizes) if size < 0]
+    fixed = math.prod(size for axis, size in enumerate(sizes) if axis not in free)
+    if len(free) == 1 and sizes[free[0]] == -1 and not fixed < 1:
+        sizes[free[0]] = x.type.size // fixed
+    if any(size < 0 for size in sizes) or math.prod(sizes) != x.type.size:
+        raise ShapeError(
+            f"cannot reshape {show(x.shape)} to {show(shape)}",
+            help=f"the sizes must multiply to {x.type.size!r}; one of them may be -1",
+        )
+    return x if show(sizes) == show(x.shape) else Reshape(tuple(sizes))(x)
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    place = negative_axis(axis, (*x.shape, 1)) + len(x.shape) + 1
+    return reshape(x, (*x.shape[:place], 1, *x.shape[place:]))
+
+
+def squeeze(x: Value, axes: Iterable[int]) -> Value:
+    dropped = {axis % len(x.shape) for axis in axes}
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def arange(count: int) -> Value:
+    return reshape(constant(np.arange(int(count))), [count])
+
+
 @dataclass(frozen=True)
 class Transpose(View, name="transpose"):
     order: tuple[int, ...]  # from 0, within a row
@@ -46,6 +87,18 @@ class Transpose(View, name="transpose"):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (Transpose(tuple(map(self.order.index, range(len(self.order)))))(dy),)
+
+
+def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
+    rank = len(x.shape)
+    given = reversed(range(rank)) if axes is None else axes
+    order = tuple(negative_axis(axis, x.shape) + rank for axis in given)
+    if sorted(order) != list(range(rank)):
+        raise ShapeError(
+            f"{show(axes or ())} is not an order of the axes of {show(x.shape)}",
+            help="name each axis once",
+        )
+    return x if order == tuple(range(rank)) else Transpose(order)(x)
 
 
 @dataclass(frozen=True)
@@ -61,6 +114,24 @@ class Broadcast(View, name="broadcast"):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy,)
+
+
+def broadcast(x: Value, shape: Shape, batched: bool = False) -> Value:
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ShapeError(
+            f"shape {show(x.shape)} does not broadcast to {show(shape)}",
+            help="counting from the last axis, its sizes must be equal to those, or 1",
+        )
+    unchanged = x.shape == shape and (x.type.batched or not batched)
+    return x if unchanged else Broadcast(shape, batched)(x)
+
+
+def for_each_row(x: Value) -> Value:
+    return broadcast(x, x.shape, batched=True)
+
+
+def full(type: Type, number: float) -> Value:
+    return broadcast(constant(number, type.dtype), type.shape, type.batched)
 
 
 @dataclass(frozen=True)
@@ -84,23 +155,53 @@ class Slice(View, name="slice"):
         return (Pad(self, x.shape[self.axis])(dy),)
 
 
+def slice_axis(x: Value, axis: int, picked: slice) -> Value:
+    axis = negative_axis(axis, x.shape)
+    size = x.shape[axis]
+    if picked.step == 0:
+        raise ShapeError("a slice cannot step by 0", help="leave the step out")
+    if isinstance(size, Unknown):
+        return Slice(axis, 0, size)(x)
+    entries = range(size)[picked]
+    if not entries:
+        raise ShapeError(
+            f"the slice takes nothing from an axis of {size} in {show(x.shape)}",
+            help="a slice runs from its start up to, but not including, its end",
+        )
+    step = entries.step if len(entries) > 1 else 1  # one beyond the axis could overflow a stride
+    return x if entries == range(size) else Slice(axis, entries[0], len(entries), step)(x)
+
+
+def flip(x: Value, axes: Iterable[int]) -> Value:
+    for axis in axes:
+        x = x if is_one(x.shape[negative_axis(axis, x.shape)]) else slice_axis(x, axis, np.s_[::-1])
+    return x
+
+
 @dataclass(frozen=True)
 class Pad(Primitive, name="unslice"):
     """`fill`, `size` long on the slice's axis, with the operand in the slice's place."""
 
-    place: Slice
+    region: Slice
     size: int
     fill: float = 0
 
     def infer(self, x: Type) -> Type:
-        return x.resized(self.place.axis, self.size)
+        return x.resized(self.region.axis, self.size)
 
     def compute(self, out: Array, x: Array) -> None:
         out.fill(self.fill)
-        np.copyto(self.place.view(out), x)
+        np.copyto(self.region.view(out), x)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (self.place(dy),)
+        return (self.region(dy),)
+
+
+def pad(x: Value, axis: int, width: int, fill: float = 0) -> Value:
+    """`width` more entries at each end of an axis."""
+    axis = negative_axis(axis, x.shape)
+    size = x.shape[axis]
+    return Pad(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
 
 
 @dataclass(frozen=True)
@@ -114,15 +215,41 @@ class Concat(Primitive, name="concat"):
         return Type(joined.shape, joined.dtype, any(part.batched for part in parts), classes)
 
     def compute(self, out: Array, *parts: Array) -> None:
-        for place, part in zip(self.places([part.shape for part in parts]), parts, strict=True):
+        for place, part in zip(self.regions([part.shape for part in parts]), parts, strict=True):
             np.copyto(place.view(out), part)
 
     def gradient(self, dy: Value, y: Value, *parts: Value) -> list[Value]:
-        return [place(dy) for place in self.places([part.shape for part in parts])]
+        return [place(dy) for place in self.regions([part.shape for part in parts])]
 
-    def places(self, shapes: list[Shape]) -> list[Slice]:
+    def regions(self, shapes: list[Shape]) -> list[Slice]:
         places, start = [], 0
         for shape in shapes:
             places.append(Slice(self.axis, start, shape[self.axis]))
             start += shape[self.axis]
         return places
+
+
+def concat(parts: Sequence[Operand], axis: int = -1) -> Value:
+    first, *others = unify(*parts)
+    if not all(part.shape for part in (first, *others)):
+        raise ShapeError("a scalar has no axis to join along", help="write it as a list: `[x]`")
+    axis = negative_axis(axis, first.shape)
+    for part in others:
+        ranks_agree = len(part.shape) == len(first.shape)
+        if not ranks_agree or part.type.resized(axis, 1).shape != first.type.resized(axis, 1).shape:
+            raise ShapeError(
+                f"cannot join {show(first.shape)} and {show(part.shape)} along axis {axis}",
+                help="all the other axes must be equal",
+            )
+    return Concat(axis)(first, *others) if others else first
+
+
+def stack(parts: Sequence[Operand], axis: int = 0) -> Value:
+    values = unify(*parts)
+    for part in values:
+        if part.shape != values[0].shape:
+            raise ShapeError(
+                f"cannot stack {show(values[0].shape)} and {show(part.shape)}",
+                help="their shapes must be equal",
+            )
+    return concat([expand_dims(part, axis) for part in values], axis)

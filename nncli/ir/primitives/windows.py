@@ -7,8 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.ir.graph import Primitive, Value
-from nncli.ir.primitives.views import Slice, View
-from nncli.ir.types import Array, Type
+from nncli.ir.primitives.views import Slice, View, reshape, slice_axis
+from nncli.ir.types import (
+    Array,
+    Type,
+    negative_axis,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,17 @@ class Windows(View, name="windows"):
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (OverlapAdd(self, x.shape[self.axis])(dy),)
+
+
+def windows(x: Value, axis: int, size: int, stride: int) -> Value:
+    """One axis as two: the windows that fit, and their entries."""
+    axis = negative_axis(axis, x.shape)
+    count = (x.shape[axis] - size) // stride + 1
+    op = Windows(axis, count, size, stride)
+    if size != stride:
+        return op(x)
+    # Windows that tile the axis are a reshape, whose gradient costs nothing.
+    return reshape(slice_axis(x, axis, slice(count * size)), op.infer(x.type).shape)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 from nncli.diagnostics import AlreadyReported, NncliError, Note, Report, Span
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import Alias, TrainingCut
+from nncli.ir.primitives.elementwise import Alias, StopTrainingGradient
 from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
 from nncli.model.building.definitions import Definition, entries_of, named_layer, used_definition
 from nncli.model.containers.block import BlockDefinition
@@ -251,7 +251,7 @@ class ModelBuilder:
             inner = scope.member(str(number), part.type, part.span)
             inner.module.reads.append(last)
             if inner.cut is inner.module:
-                inputs = [value and TrainingCut()(value) for value in inputs]
+                inputs = [value and StopTrainingGradient()(value) for value in inputs]
             with self.attempt(inner.module.path, part.span):
                 self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
                 self._finish(inner)

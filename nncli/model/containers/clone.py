@@ -10,9 +10,9 @@ import numpy as np
 from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value, rewrite, toposort
-from nncli.ir.primitives.elementwise import TrainingCut
+from nncli.ir.primitives.elementwise import StopTrainingGradient
 from nncli.ir.primitives.indexing import Gather
-from nncli.ir.subgraphs import argument, made_after
+from nncli.ir.subgraphs import argument, created_after
 from nncli.ir.types import ShapeError, Type
 from nncli.ir.vmap import Vmap, stacks_of
 from nncli.model.containers import stepping
@@ -112,7 +112,7 @@ class Clone(Layer):
                 own = scope.perturbation.in_copy(scope.module.path, number, place)
                 inner = replace(inner, perturbation=own)
             built = self._build(
-                inner, TrainingCut()(one) if inner.cut is inner.module else one, key
+                inner, StopTrainingGradient()(one) if inner.cut is inner.module else one, key
             )
             alike.setdefault(built.manner, {})[number] = built
         if len(alike) == 1:
@@ -135,7 +135,7 @@ class Clone(Layer):
 def _slices(given: dict[Value, Value], *, pooled: bool) -> Vmap:
     """The first of `given` is the slice, which was made before all that is mapped."""
     one, stack = next(iter(given.items()))
-    return Vmap(stack.shape[0], given, made_after(one), pooled)
+    return Vmap(stack.shape[0], given, created_after(one), pooled)
 
 
 def _together(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> Value:

@@ -10,8 +10,8 @@ from pydantic import Field, PrivateAttr
 
 from nncli.diagnostics import AlreadyReported, NncliError, Note, Span
 from nncli.ir import noise, ops
+from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.graph import Value
-from nncli.ir.looping import LoopBuilder
 from nncli.ir.types import show
 from nncli.model.containers import stepping
 from nncli.model.core.namespace import Level, Namespace

@@ -41,7 +41,7 @@ def row_lengths(scope: Scope, expression: Expression, steps: int) -> Value:
         return lengths
     check = CheckIndex(steps + 1, False, replace(ORIGIN.get(), span=expression.span), "length")
     if (known := number_in(lengths)) is not None and (known > steps or known < 0 or known % 1):
-        raise check.refusal(known)
+        raise check.error(known)
     return check(lengths)
 
 

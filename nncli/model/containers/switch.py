@@ -10,8 +10,8 @@ from pydantic import model_validator
 
 from nncli.diagnostics import AlreadyReported, NncliError, Note
 from nncli.ir import ops
+from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Value
-from nncli.ir.primitives.when import only_where
 from nncli.ir.types import show
 from nncli.model.containers import stepping
 from nncli.model.core.namespace import Level

@@ -11,7 +11,7 @@ from nncli.diagnostics import AlreadyReported, NncliError, Span
 from nncli.ir import noise
 from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
-from nncli.ir.primitives.elementwise import Alias, TrainingCut
+from nncli.ir.primitives.elementwise import Alias, StopTrainingGradient
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.core.budget import MOST_ENTRIES
 from nncli.model.core.namespace import Namespace
@@ -134,7 +134,7 @@ class Scope:
         """A part's value as this node's input: cut off, if it comes from outside `cut`."""
         assert part.value is not None
         is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut.path}.")
-        return part.value if is_inside else TrainingCut()(part.value)
+        return part.value if is_inside else StopTrainingGradient()(part.value)
 
     def evaluate(self, expression: Expression) -> Value:
         from nncli.model.expressions.evaluation import evaluate  # whose functions take a scope
@@ -148,7 +148,7 @@ class Scope:
         own = {tensor.value for tensor in self.cut.tensors()}
         for node in toposort([value], cuts):  # a derivative uses tensors that it does not name
             if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
-                cuts[source] = TrainingCut()(source)
+                cuts[source] = StopTrainingGradient()(source)
         return rewrite([value], cuts)[0]
 
     def body(self, nodes: Item, given: Mapping[str, Value | None]) -> Value:

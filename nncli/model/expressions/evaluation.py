@@ -13,7 +13,7 @@ import numpy as np
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.ops.subscripts import Subscript
+from nncli.ir.ops import Subscript
 from nncli.ir.types import ORIGIN, Origin, ShapeError, show, using
 from nncli.model.expressions.functions import FUNCTIONS, usage, with_role
 from nncli.recipe import arithmetic, syntax

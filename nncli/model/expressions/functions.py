@@ -14,7 +14,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.ir import composites, noise, ops
 from nncli.ir.graph import Value, toposort
-from nncli.ir.ops.reducing import Axes
+from nncli.ir.ops import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
 from nncli.model.expressions.derivatives import grad

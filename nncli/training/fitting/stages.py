@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nncli.diagnostics import Report
-from nncli.engine.choice import Work
+from nncli.engine.cost_model import Work
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph
 from nncli.ir.primitives.contract import Contract

@@ -16,8 +16,8 @@ from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
-from nncli.ir.primitives.elementwise import Divide, Elementwise, Power, Remainder
-from nncli.ir.primitives.transcendental import Exp, Log, Log1p, Sqrt
+from nncli.ir.primitives.elementwise import Divide, Elementwise, Remainder
+from nncli.ir.primitives.transcendental import Exp, Log, Log1p, Power, Sqrt
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import ORIGIN
 

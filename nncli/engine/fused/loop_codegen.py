@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nncli.engine.arena import CACHE_LINE
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.grouping import FusedCall, reduces_last_axis
-from nncli.engine.fused.kernel import Kernel
-from nncli.engine.fused.nest import Nest
+from nncli.engine.fused.kernel_builder import Kernel
+from nncli.engine.fused.loop_nest import Nest
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.memory import CACHE_LINE
+from nncli.engine.passes.fusion import reduces_last_axis
+from nncli.engine.primitives import FusedCall
 from nncli.engine.steps import Step
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import number_in

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nncli.engine.llvm.control import (
+from nncli.engine.llvm.control_flow import (
     Axis,
     blocks,
     count,
@@ -19,12 +19,12 @@ from nncli.engine.llvm.control import (
     repeat_while,
     sweep,
 )
+from nncli.engine.llvm.copies import copy
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.lanes import BODY, Lanes, cast, emit, multiply_add
 from nncli.engine.llvm.memory import Cell, Memory, Run, Whole, local_array
-from nncli.engine.llvm.moving import copy
-from nncli.engine.llvm.streaming import end_streams
-from nncli.engine.llvm.tiles import Tiling, add_to_block, runs_of, tile
+from nncli.engine.llvm.microkernel import Tiling, add_to_block, runs_of, tile
+from nncli.engine.llvm.nontemporal import end_streams
+from nncli.engine.llvm.vector import BODY, Lanes, cast, emit, multiply_add
 
 _HEIGHT = 6  # rows that go one way or the other together
 DEPTH = 64  # a bit for each line of a panel

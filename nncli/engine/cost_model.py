@@ -69,7 +69,7 @@ def choose_threads(work: Work) -> int:
     return max(1, min(usable_threads(), largest // _MULTIPLIES_A_THREAD))
 
 
-def estimator(work: Work) -> Callable[[int], float]:
+def time_estimator(work: Work) -> Callable[[int], float]:
     """Roughly the seconds that all its runs take on one core, given their rows."""
     nodes = [(node, runs, isinstance(node.op, _PRODUCTS)) for node, runs in work.nodes()]
 

@@ -6,11 +6,11 @@ many entries to move on, so that a recipe's loop runs without Python between its
 
 from __future__ import annotations
 
-from nncli.engine.llvm.control import repeat_while
-from nncli.engine.llvm.functions import clamp
-from nncli.engine.llvm.lanes import Lanes, cast, select
+from nncli.engine.llvm.control_flow import repeat_while
 from nncli.engine.llvm.memory import Cell, Memory
-from nncli.engine.llvm.sharing import publish, run_shared
+from nncli.engine.llvm.parallel_for import publish, run_shared
+from nncli.engine.llvm.scalar_functions import clamp
+from nncli.engine.llvm.vector import Lanes, cast, select
 from nncli.engine.threads import BETWEEN_CHAINS, IN_CHAIN, PHASE, THREADS
 
 LINK = 3  # numbers in an entry of the table

@@ -9,10 +9,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nncli.engine.llvm.control import Axis, blocks, moved, nest, only_if, pieces
-from nncli.engine.llvm.lanes import Lanes, cast, multiply_add
+from nncli.engine.llvm.control_flow import Axis, blocks, moved, nest, only_if, pieces
 from nncli.engine.llvm.memory import Cell, Memory, Run, Whole
-from nncli.engine.llvm.streaming import end_streams, stream_tile
+from nncli.engine.llvm.nontemporal import end_streams, stream_tile
+from nncli.engine.llvm.vector import Lanes, cast, multiply_add
 
 
 @dataclass(frozen=True)

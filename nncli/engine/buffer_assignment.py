@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from nncli.engine.fused.grouping import FusedCall
 from nncli.engine.layout import Buffer, Layout, extents_of
+from nncli.engine.primitives import FusedCall
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Elementwise
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.views import Concat, Pad, Reshape, Slice, View
 from nncli.ir.types import Type
 
@@ -50,7 +50,7 @@ class Placement:
         return unplaced
 
     def _nest_parts(self, node: Node) -> None:
-        if isinstance(node.op, Pad) and node.op.place.step != 1:
+        if isinstance(node.op, Pad) and node.op.region.step != 1:
             return  # it fills all, and then copies
         for part, place in parts_of(node):
             whole = self._homes.setdefault(node.outputs[0], self.home(node.outputs[0]))
@@ -82,9 +82,9 @@ def parts_of(node: Node) -> list[tuple[Value, Slice]]:
     """The operands that stand in its result as they are, with their places."""
     match op := node.op:
         case Concat():
-            return list(zip(node.inputs, op.places([x.shape for x in node.inputs]), strict=True))
+            return list(zip(node.inputs, op.regions([x.shape for x in node.inputs]), strict=True))
         case Pad():
-            return [(node.inputs[0], op.place)]
+            return [(node.inputs[0], op.region)]
     return []
 
 

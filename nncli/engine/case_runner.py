@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Value
-from nncli.ir.primitives.when import When
 from nncli.ir.types import Array
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.kernel import Axis, generated, merged
-from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split, piece_count
+from nncli.engine.fused.kernel_builder import Axis, generated, merged
+from nncli.engine.fused.partitioning import MULTIPLIES_A_PART, Split, piece_count
 from nncli.engine.fused.tiling import NO_AXIS, Shapes
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host

@@ -17,9 +17,9 @@ from nncli.ir.subgraphs import (
     argument,
     captured_by,
     closed,
+    created_after,
     inner_values,
     inputs_read,
-    made_after,
     prune,
 )
 from nncli.ir.types import Array, Type
@@ -95,7 +95,7 @@ class When(Control, name="when"):
         )
         kept = dict(zip(body.outputs + body.inputs, outer, strict=True))
         outputs = list(found.values())
-        operands |= {x: kept[x] for x in captured_by(outputs, list(operands), made_after(start))}
+        operands |= {x: kept[x] for x in captured_by(outputs, list(operands), created_after(start))}
         values, packed_inputs = zip(*operands.values(), strict=True)
         adjoint = When.exposing(
             closed(list(operands), outputs), packed_inputs, [kept[x][1] for x in found]
@@ -109,7 +109,7 @@ def repacked(outputs: Sequence[Value], first: Value) -> Sequence[Value]:
 
     `grad` in a body reads them, but they fit only the rows that the outer `When` was given.
     """
-    is_new, copied = made_after(first), set[Node]()
+    is_new, copied = created_after(first), set[Node]()
     while True:
         outer = captured_by(outputs, [], lambda node: is_new(node) or node in copied)
         if not (packers := {value.node for value in outer if _is_packed(value)}):
@@ -127,6 +127,6 @@ def only_where(picked: Value, build: Callable[[], Sequence[Value]]) -> Sequence[
     """The values that `build` makes, computed for the picked rows alone. Nothing is hoisted."""
     start = ops.constant(0)
     outputs = repacked([ops.for_each_row(value) for value in build()], start)
-    captures = captured_by(outputs, [], made_after(start))
+    captures = captured_by(outputs, [], created_after(start))
     op = When.exposing(closed(captures, outputs), [False] * len(captures), [False] * len(outputs))
     return Node(op, (ops.for_each_row(picked), *captures)).outputs[: len(outputs)]

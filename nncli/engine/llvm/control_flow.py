@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.lanes import BODY, Lanes, cast, select, shuffle
 from nncli.engine.llvm.memory import Cell, Memory, Run, Whole
+from nncli.engine.llvm.vector import BODY, Lanes, cast, select, shuffle
 
 
 def repeat_while(condition: Callable[[], Lanes]) -> Iterator[None]:

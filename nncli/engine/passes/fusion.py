@@ -12,22 +12,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from nncli.engine.layout import ONE, Extent, extents_of
+from nncli.engine.primitives import Domain, FusedCall
+from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Input, Node, Value
-from nncli.ir.primitives.call import Call
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.primitives.views import Reshape, View
 from nncli.ir.types import ORIGIN, using
 
-Domain = tuple[Extent, ...]
 _MOST_NODES = 96  # more would not fit the registers
-
-
-@dataclass(frozen=True)
-class FusedCall(Call, name="fusedcall"):
-    domain: Domain
 
 
 def domain_of(extents: Iterable[Extent]) -> Domain:

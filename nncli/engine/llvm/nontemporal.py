@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nncli.engine.llvm.control import count, only_if, sweep
-from nncli.engine.llvm.functions import clamp
+from nncli.engine.llvm.control_flow import count, only_if, sweep
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.lanes import BODY, Lanes, emit
 from nncli.engine.llvm.memory import Memory, Run, Whole
+from nncli.engine.llvm.scalar_functions import clamp
+from nncli.engine.llvm.vector import BODY, Lanes, emit
 
 
 def streaming_sweep(target: Memory, total: Whole, first: Whole = 0) -> Iterator[Run]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nncli.engine.fused.splitting import Split
+from nncli.engine.fused.partitioning import Split
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.steps import LoopStep, Pointer, Step
 from nncli.ir.types import Origin

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncli.engine.layout import Extent
 from nncli.ir.graph import Graph, Primitive
+from nncli.ir.primitives.call import Call
+from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import Array, Type
+
+Domain = tuple[Extent, ...]
 
 
 @dataclass(frozen=True)
@@ -21,3 +26,14 @@ class Exchange(Primitive, name="exchange"):
 
 def exchanged_sizes(graph: Graph) -> list[int]:
     return [node.outputs[0].type.size for node in graph.nodes if isinstance(node.op, Exchange)]
+
+
+@dataclass(frozen=True)
+class SparseContract(Contract, name="sparsecontract"):
+    sparse: tuple[bool, ...] = ()
+    """For each factor, whether many of its entries are likely to be 0."""
+
+
+@dataclass(frozen=True)
+class FusedCall(Call, name="fusedcall"):
+    domain: Domain

@@ -3,55 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.kernel import Axis, generated
-from nncli.engine.fused.products import product_axes
-from nncli.engine.fused.splitting import MULTIPLIES_A_PART, Split
+from nncli.engine.fused.kernel_builder import Axis, generated
+from nncli.engine.fused.matmul import product_axes
+from nncli.engine.fused.partitioning import MULTIPLIES_A_PART, Split
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.sparse import DEPTH
+from nncli.engine.llvm.sparse_microkernel import DEPTH
+from nncli.engine.primitives import SparseContract
 from nncli.engine.steps import Step
-from nncli.ir.graph import Node, Value, copy_node
-from nncli.ir.primitives.constant import number_in
-from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.elementwise import Divide, Less, Mask, Multiply, Relu
-from nncli.ir.primitives.views import View
 from nncli.ir.types import Type
 
-_LOOK_BACK = 6  # nodes
 _PANEL_LINE = 384  # bytes; `DEPTH` of them leave room in the nearest cache
 _LEAST_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
 _LEAST_DEPTH = 32
 _LEAST_USES = 48  # of a panel, to repay copying it
-
-
-@dataclass(frozen=True)
-class SparseContract(Contract, name="sparsecontract"):
-    sparse: tuple[bool, ...] = ()
-    """For each factor, whether many of its entries are likely to be 0."""
-
-
-def mark_sparse(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    """A rule for `rewrite`."""
-    if isinstance(op := node.op, Contract) and any(sparse := tuple(map(_has_zeros, inputs))):
-        return [SparseContract(op.left, op.right, op.result, op.rows, sparse)(*inputs)]
-    return copy_node(node, inputs)
-
-
-def _has_zeros(x: Value, look_back: int = _LOOK_BACK) -> bool:
-    match x.op:
-        case Relu():
-            return True
-        case View() | Divide() | Multiply() | Mask() if look_back:
-            operands = x.node.inputs[:1] if isinstance(x.op, Divide) else x.node.inputs
-            return any(_has_zeros(each, look_back - 1) for each in operands)
-        case Less() if look_back:  # as the gradient of `relu` asks
-            return number_in(x.node.inputs[0]) == 0 and _has_zeros(x.node.inputs[1], look_back - 1)
-    return False
 
 
 def sparse_steps(op: SparseContract, arrays: Sequence[Layout], moves: CopyKernels) -> list[Step]:

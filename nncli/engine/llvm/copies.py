@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nncli.engine.llvm.control import Axis, count, moved, nest, sweep
-from nncli.engine.llvm.functions import clamp
+from nncli.engine.llvm.control_flow import Axis, count, moved, nest, sweep
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.lanes import Lanes, shuffle
 from nncli.engine.llvm.memory import Cell, Memory
+from nncli.engine.llvm.scalar_functions import clamp
+from nncli.engine.llvm.vector import Lanes, shuffle
 
 
 def fill(target: Memory, axes: Sequence[Axis], number: float) -> None:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.ir import ops
+from nncli.ir.control_flow.loop import Loop
+from nncli.ir.control_flow.when import When, repacked
 from nncli.ir.graph import Node, Value, copy_node, rewrite, toposort
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvTranspose
 from nncli.ir.primitives.indexing import CheckIndex, Gather
-from nncli.ir.primitives.loop import Loop
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.primitives.views import Concat
-from nncli.ir.primitives.when import When, repacked
-from nncli.ir.subgraphs import Control, argument, captured_by, closed, drop_alias, made_after
+from nncli.ir.subgraphs import Control, argument, captured_by, closed, created_after, drop_alias
 from nncli.ir.types import Type
 
 
@@ -122,7 +122,7 @@ class LoopBuilder:
     def _inside(self, outputs: Sequence[Value]) -> Callable[[Node], bool]:
         """What is the same at every step is computed once, outside, unless it needs the masks."""
         varying = self._readers(outputs, [*self._carries, *self._sequences])
-        is_new = made_after(self._first)
+        is_new = created_after(self._first)
         return lambda node: (
             node.outputs[0] in varying
             or (self._is_guarded and is_new(node) and node.outputs[0].type.batched)
@@ -130,7 +130,7 @@ class LoopBuilder:
 
     def _readers(self, outputs: Sequence[Value], sources: Sequence[Value]) -> set[Value]:
         found = set(sources)
-        for node in toposort(outputs, captured_by(outputs, [], made_after(self._first))):
+        for node in toposort(outputs, captured_by(outputs, [], created_after(self._first))):
             if not found.isdisjoint(node.inputs):
                 found.update(node.outputs)
         return found
@@ -138,7 +138,7 @@ class LoopBuilder:
     def _rebuilt(
         self, outputs: Sequence[Value], rule: Callable[[Node, Sequence[Value]], Sequence[Value]]
     ) -> Sequence[Value]:
-        fixed = [*captured_by(outputs, [], made_after(self._first)), *filter(None, [self.alive])]
+        fixed = [*captured_by(outputs, [], created_after(self._first)), *filter(None, [self.alive])]
         return rewrite(outputs, {value: value for value in fixed}, rule)
 
     def _split_product(self) -> Callable[[Node, Sequence[Value]], Sequence[Value]]:
@@ -188,7 +188,7 @@ class LoopBuilder:
 
     def _enters(self, x: Value) -> bool:
         """Whether a gradient of `x` would leave this row's step."""
-        is_outer = not x.node.inputs or not made_after(self._first)(x.node)
+        is_outer = not x.node.inputs or not created_after(self._first)(x.node)
         return (
             x.type.is_float and not isinstance(x.op, Constant) and (is_outer or not x.type.batched)
         )

@@ -17,9 +17,9 @@ from nncli.ir.subgraphs import (
     argument,
     captured_by,
     closed,
+    created_after,
     inner_values,
     inputs_read,
-    made_after,
     prune,
 )
 from nncli.ir.types import Array, Type
@@ -130,7 +130,7 @@ class Loop(Control, name="loop"):
         outputs = [*nexts, *parts.values()]
         kept = dict(zip(self.stacked, node.outputs[self.carries :], strict=False))
         places = {value: at for at, value in enumerate(body.inputs) if at >= self.carries}
-        for value in captured_by(outputs, [*carries, *sequences], made_after(start)):
+        for value in captured_by(outputs, [*carries, *sequences], created_after(start)):
             if value not in places:
                 sequences[value] = kept[value]
             elif self.is_sequence(places[value]):

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncli.engine.fused.grouping import FusedCall, domain_of, looped_extents, reduces_last_axis
-from nncli.engine.fused.splitting import ENTRIES_A_PART, MOST_PIECES, Split, piece_count
+from nncli.engine.fused.partitioning import ENTRIES_A_PART, MOST_PIECES, Split, piece_count
 from nncli.engine.layout import ONE, Extent, Layout
 from nncli.engine.llvm.host import host
+from nncli.engine.passes.fusion import domain_of, looped_extents, reduces_last_axis
+from nncli.engine.primitives import FusedCall
 from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Elementwise

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nncli.engine.llvm.control import count, only_if, repeat_while
-from nncli.engine.llvm.functions import clamp
-from nncli.engine.llvm.lanes import BODY, Lanes, cast, emit, select
+from nncli.engine.llvm.control_flow import count, only_if, repeat_while
 from nncli.engine.llvm.memory import Cell, Memory, Whole
+from nncli.engine.llvm.scalar_functions import clamp
+from nncli.engine.llvm.vector import BODY, Lanes, cast, emit, select
 from nncli.engine.threads import DESK, IN_CHAIN, OVER, PHASE
 
 _STATE, _KERNEL, _ARGUMENTS, _PARTS = range(4)  # places on a helper's desk

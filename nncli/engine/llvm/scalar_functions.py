@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
-from nncli.engine.llvm.lanes import (
+from nncli.engine.llvm.vector import (
     Lanes,
     Number,
     call,
