@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.encoders.base import Context, map_checked
+from nncli.data.encoders.base import FieldContext, map_checked
 from nncli.data.encoders.tokens import check_alignment, count_tokens
 from nncli.data.fields import is_masked
 from nncli.data.rows import Rows, encode_rows
@@ -50,11 +50,11 @@ class DatasetReader:
             report.add(diagnostic)
         return not self.report.errors
 
-    def context(self, name: str) -> Context:
+    def context(self, name: str) -> FieldContext:
         masked = is_masked(name, self.options, self.targets)
         span = self.options.key_span("fields", name)
         is_target = name in self.targets
-        return Context(
+        return FieldContext(
             name, self.dtype, masked, self.predicting, self.report, span, is_target=is_target
         )
 
@@ -102,7 +102,7 @@ class DatasetReader:
             context = self.context(name)
             if name in encoders:
                 with self.report.catching(context.span):
-                    tensors[name] = encoders[name].encode(list(found.values()), rows, context)
+                    tensors[name] = encoders[name].transform(list(found.values()), rows, context)
                     twin = next(one for one in tensors if encoders[one].encodes_as(encoders[name]))
                     tensors[name][name] = tensors[twin][twin]
         for name in tensors:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nncli.data.pieces import Piece
+from nncli.data.transforms import ColumnTransform
 from nncli.sources.chunks import Array, slices
 from nncli.sources.columns.column import RowOrigin
 
@@ -27,7 +27,7 @@ class Encoded(Protocol):
 class EncodedField:
     """How to compute a field for any rows of its source."""
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[ColumnTransform]
     shape: tuple[int, ...]
     dtype: str
     per_batch: bool
@@ -54,7 +54,7 @@ class EncodedField:
             return self._in_advance(rows)
         return self._in_two_parts(rows, is_early) if any(is_early) else _PerBatch(self, rows)
 
-    def _stays_small(self, piece: Piece) -> bool:
+    def _stays_small(self, piece: ColumnTransform) -> bool:
         return piece.width * np.dtype(self.dtype).itemsize <= 2 * piece.values[:1].nbytes
 
     def _in_advance(self, rows: Array) -> Array:
@@ -84,7 +84,7 @@ class _TwoParts:
     early: Array
     places: Array
     """Those of `early`'s entries in a row."""
-    late: Sequence[tuple[Piece, slice]]
+    late: Sequence[tuple[ColumnTransform, slice]]
     rows: Array
     width: int
 

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from nncli.data.pieces import Known, Piece
 from nncli.data.rows import EncodedField
+from nncli.data.transforms import ColumnTransform, Known
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, ElementTest, chunks
@@ -27,7 +27,7 @@ _MOST_ERRORS = 5  # of one field, which may have thousands of columns
 
 
 @dataclass(frozen=True)
-class Context:
+class FieldContext:
     """The field at hand."""
 
     name: str
@@ -64,18 +64,18 @@ class Encoder(ABC):
     @classmethod
     @abstractmethod
     def fit(
-        cls, options: Any, columns: dict[str, Column], rows: Array, context: Context
+        cls, options: Any, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self: ...
 
     @abstractmethod
     def share_with(
-        self, options: Any, columns: dict[str, Column], rows: Array, context: Context
+        self, options: Any, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         """An encoder for another field's columns, with this one's classes or scaling."""
 
     @abstractmethod
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         """Check `rows`, and give the field's tensors by name."""
 
@@ -161,7 +161,7 @@ def check_finite(column: Column, values: Array, rows: Array, dtype: str) -> bool
 
 
 def check_blanks(
-    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: Context
+    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: FieldContext
 ) -> None:
     if not context.masked and (fault := column.find(values, rows, is_blank)):
         advice = "fill it in, or set `data.blanks` to `drop` such rows, or to `mask` a blank target"
@@ -170,7 +170,7 @@ def check_blanks(
         raise fault.error("is blank", advice)
 
 
-def nothing_to_learn(context: Context) -> NncliError:
+def nothing_to_learn(context: FieldContext) -> NncliError:
     return NncliError(
         f"`{context.name}` is blank in every training row", help="check which columns it reads"
     )
@@ -179,8 +179,8 @@ def nothing_to_learn(context: Context) -> NncliError:
 def tensors(
     columns: Sequence[Column],
     spec: FieldSpec,
-    context: Context,
-    pieces: Sequence[Piece],
+    context: FieldContext,
+    pieces: Sequence[ColumnTransform],
     known: Sequence[Known] = (),
 ) -> dict[str, EncodedField]:
     shape, mapped = spec.shape or (), any(column.mapped for column in columns)

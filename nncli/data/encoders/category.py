@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base
-from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.base import Encoder, FieldContext, State
 from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.encoders.labels import class_indices, learn_labels
-from nncli.data.pieces import Indices, Known
 from nncli.data.rows import EncodedField
+from nncli.data.transforms import Indices, Known
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
@@ -56,7 +56,11 @@ class CategoryEncoder(IndexEncoder):
 
     @classmethod
     def fit(
-        cls, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+        cls,
+        options: CategoryOptions,
+        columns: dict[str, Column],
+        rows: Array,
+        context: FieldContext,
     ) -> Self:
         if options.classes is None:
             classes = tuple(learn_labels(column, rows, context) for column in columns.values())
@@ -70,7 +74,11 @@ class CategoryEncoder(IndexEncoder):
         return encoder._counted(options, columns, rows, context)
 
     def _counted(
-        self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+        self,
+        options: CategoryOptions,
+        columns: dict[str, Column],
+        rows: Array,
+        context: FieldContext,
     ) -> Self:
         """Record the classes without training rows. Of a target's, only the reserved one counts."""
         first = sum(map(len, self.classes)) if context.is_target else int(options.pad)
@@ -78,7 +86,11 @@ class CategoryEncoder(IndexEncoder):
         return self.with_counts(counts, [*map(len, self.classes)], first)
 
     def share_with(
-        self, options: CategoryOptions, columns: dict[str, Column], rows: Array, context: Context
+        self,
+        options: CategoryOptions,
+        columns: dict[str, Column],
+        rows: Array,
+        context: FieldContext,
     ) -> Self:
         if len(self.classes) not in (1, len(columns)):
             raise NncliError(
@@ -127,8 +139,8 @@ class CategoryEncoder(IndexEncoder):
         table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
         return np.where(column.labels.is_blank, -1, table)
 
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         def piece(place: int, column: Column) -> Indices:
             labels, table = column.labels, self._table(place, column)

@@ -8,15 +8,15 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.calendar_parts import DAY, WEEK, YEAR
+from nncli.data.date_cycles import DAY, WEEK, YEAR
 from nncli.data.encoders import base
-from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.feature import Feature
-from nncli.data.encoders.history import ColumnHistory, check_filled, warn_of_strays
+from nncli.data.encoders.base import Encoder, FieldContext, State
+from nncli.data.encoders.column_features import Feature
+from nncli.data.encoders.column_stats import ColumnHistory, check_filled, warn_of_strays
 from nncli.data.encoders.labels import class_indices, learn_labels, nearest_indices
-from nncli.data.pieces import Cycles, OneHot, Piece, Scaled, TrainedOneHot
 from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
+from nncli.data.transforms import ColumnTransform, Cycles, OneHot, Scaled, TrainedOneHot
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -51,7 +51,11 @@ class FeaturesEncoder(Encoder):
 
     @classmethod
     def fit(
-        cls, options: FeaturesOptions, columns: dict[str, Column], rows: Array, context: Context
+        cls,
+        options: FeaturesOptions,
+        columns: dict[str, Column],
+        rows: Array,
+        context: FieldContext,
     ) -> Self:
         for place, name in enumerate(options.categories):
             if normalized_name(name) not in map(normalized_name, columns):
@@ -80,7 +84,11 @@ class FeaturesEncoder(Encoder):
         return cls(tuple(columns), features)
 
     def share_with(
-        self, options: FeaturesOptions, columns: dict[str, Column], rows: Array, context: Context
+        self,
+        options: FeaturesOptions,
+        columns: dict[str, Column],
+        rows: Array,
+        context: FieldContext,
     ) -> Self:
         if len(columns) != len(self.columns):
             raise NncliError(
@@ -114,13 +122,13 @@ class FeaturesEncoder(Encoder):
             and [x.reading for x in self.features] == [x.reading for x in other.features]
         )
 
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         unseen: list[BadCell] = []
         read: list[tuple[Column, Array, ColumnHistory]] = []
 
-        def pieces(feature: Feature, column: Column) -> list[Piece]:
+        def pieces(feature: Feature, column: Column) -> list[ColumnTransform]:
             base.check_shape([column], feature.shape)
             if feature.kind == "text":
                 return [_one_hot(feature, column, rows, context, unseen)]
@@ -158,8 +166,8 @@ class FeaturesEncoder(Encoder):
 
 
 def _one_hot(
-    feature: Feature, column: Column, rows: Array, context: Context, unseen: list[BadCell]
-) -> Piece:
+    feature: Feature, column: Column, rows: Array, context: FieldContext, unseen: list[BadCell]
+) -> ColumnTransform:
     """`unseen` gets the first text that training did not have."""
     labels = column.labels
     indices = nearest_indices if feature.shares else class_indices
@@ -176,8 +184,8 @@ def _one_hot(
 
 
 def _numbers(
-    feature: Feature, column: Column, values: Array, rows: Array, context: Context
-) -> list[Piece]:
+    feature: Feature, column: Column, values: Array, rows: Array, context: FieldContext
+) -> list[ColumnTransform]:
     history = feature.history
     was_filled = history.range is not None and not history.range.has_blanks
     is_used = not history.constants or None in history.constants
@@ -192,7 +200,7 @@ def _numbers(
     return [scaled, Cycles(values, feature.periods, feature.pinned_parts, fills=was_filled)]
 
 
-def _check_text(column: Column, rows: Array, context: Context) -> None:
+def _check_text(column: Column, rows: Array, context: FieldContext) -> None:
     """One-hot entries would lose the sizes of a column that is mostly numbers."""
     if (share := column.numeric_share(rows)) <= 0.5:
         return
@@ -215,7 +223,7 @@ def _learn_numbers(column: Column, kind: Kind, rows: Array) -> Feature:
     return Feature(kind, column.row_shape, scaling, periods)
 
 
-def _learn_text(column: Column, rows: Array, context: Context) -> Feature:
+def _learn_text(column: Column, rows: Array, context: FieldContext) -> Feature:
     labels = learn_labels(column, rows, context)
     variety = f"column `{column.name}` has {len(labels):,} different texts in {len(rows):,} rows"
     advice = "leave it out with `exclude`, or make it a `category` field for an `embedding`"

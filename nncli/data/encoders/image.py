@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base
-from nncli.data.encoders.base import Context, Encoder, State
+from nncli.data.encoders.base import Encoder, FieldContext, State
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, Size
 from nncli.data.images.scale import (
@@ -55,7 +55,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def fit(
-        cls, options: ImageOptions, columns: dict[str, Column], rows: Array, context: Context
+        cls, options: ImageOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         (column,), size, channels = columns.values(), options.height_and_width, options.channels
         if files := _files(column, rows, context):
@@ -67,7 +67,7 @@ class ImageEncoder(Encoder):
         return cls(tuple(columns), size, channels or depth, _learned_scale(column, rows, context))
 
     def share_with(
-        self, options: ImageOptions, columns: dict[str, Column], rows: Array, context: Context
+        self, options: ImageOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         size, channels = options.height_and_width or self.size, options.channels or self.channels
         (column,), scale = columns.values(), self.scale
@@ -76,8 +76,8 @@ class ImageEncoder(Encoder):
             scale = scale if own.levels and own.kinds == scale.kinds else own
         return type(self)(tuple(columns), size, channels, scale)
 
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         (column,) = columns
         if files := _files(column, rows, context):
@@ -93,7 +93,7 @@ class ImageEncoder(Encoder):
         shape = (*self.size, self.channels)
         return {context.name: EncodedField([piece], shape, context.dtype, per_batch=True)}
 
-    def _of_pixels(self, column: Column, rows: Array, context: Context) -> Pixels:
+    def _of_pixels(self, column: Column, rows: Array, context: FieldContext) -> Pixels:
         shape = pixels.stored_shape(column, self.size, self.channels)
         values = column.values("number", rows)
         levels = self._levels(column, values, rows, context)
@@ -104,7 +104,7 @@ class ImageEncoder(Encoder):
             )
         return Pixels(pictures, levels, self.channels)
 
-    def _levels(self, column: Column, values: Array, rows: Array, context: Context) -> Levels:
+    def _levels(self, column: Column, values: Array, rows: Array, context: FieldContext) -> Levels:
         if not (self.scale.levels or (self.scale.kinds and is_16_bit(values.dtype))):
             white = _white(column, values, rows, context)
             # Floats that counted to 255 in training still do in pictures too dark to show it.
@@ -139,13 +139,13 @@ class ImageEncoder(Encoder):
         return cls((column,), (height, width), channels, PixelScale.from_state(state))
 
 
-def _files(column: Column, rows: Array, context: Context) -> ImageColumn | None:
+def _files(column: Column, rows: Array, context: FieldContext) -> ImageColumn | None:
     if files := ImageColumn.of(column):
         base.check_blanks(files, files.missing(), rows, np.asarray, replace(context, masked=False))
     return files
 
 
-def _learned_scale(column: Column, rows: Array, context: Context) -> PixelScale:
+def _learned_scale(column: Column, rows: Array, context: FieldContext) -> PixelScale:
     if files := _files(column, rows, context):
         return loading.common_scale(files, rows)
     values = column.values("number", rows)
@@ -163,7 +163,7 @@ def _extent(column: Column, values: Array, rows: Array) -> PixelRange:
     return PixelRange.of(values.dtype, parts)
 
 
-def _white(column: Column, values: Array, rows: Array, context: Context) -> int:
+def _white(column: Column, values: Array, rows: Array, context: FieldContext) -> int:
     if white := pixels.white_level(values.dtype, chunks(values, rows)):
         return white
     base.check_blanks(column, values, rows, np.isnan, replace(context, masked=False))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.data.encoders.base import Context
+from nncli.data.encoders.base import FieldContext
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 
@@ -18,7 +18,7 @@ _FLAGS = {"false": "0", "true": "1"}
 _ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
 
 
-def learn_labels(column: Column, rows: Array, context: Context) -> tuple[str, ...]:
+def learn_labels(column: Column, rows: Array, context: FieldContext) -> tuple[str, ...]:
     """The labels of `rows`, in order. Of the spellings of one label, the commonest stands."""
     counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
     by_meaning: dict[str, str] = {}

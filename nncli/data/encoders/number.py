@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base
-from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.history import ColumnHistory, warn_of_strays
-from nncli.data.pieces import Known, Scaled
+from nncli.data.encoders.base import Encoder, FieldContext, State
+from nncli.data.encoders.column_stats import ColumnHistory, warn_of_strays
 from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
+from nncli.data.transforms import Known, Scaled
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -50,7 +50,7 @@ class NumberEncoder(Encoder):
 
     @classmethod
     def fit(
-        cls, options: NumberOptions, columns: dict[str, Column], rows: Array, context: Context
+        cls, options: NumberOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         values = base.map_checked(lambda column: column.values("number", rows), columns.values())
         if context.masked and not any(
@@ -64,7 +64,7 @@ class NumberEncoder(Encoder):
         return cls._over(options, columns, scaling, histories)
 
     def share_with(
-        self, options: NumberOptions, columns: dict[str, Column], rows: Array, context: Context
+        self, options: NumberOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         known = dict(zip(map(normalized_name, self.columns), self.histories, strict=True))
 
@@ -120,8 +120,8 @@ class NumberEncoder(Encoder):
             and [x.notation for x in self.histories] == [x.notation for x in other.histories]
         )
 
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         def piece(column: Column, history: ColumnHistory, end: int) -> Scaled:
             if history.range and not history.range.fits(column.width):
@@ -179,7 +179,7 @@ class NumberEncoder(Encoder):
 
 
 def _history(
-    column: Column, options: NumberOptions, rows: Array, context: Context
+    column: Column, options: NumberOptions, rows: Array, context: FieldContext
 ) -> ColumnHistory:
     shape = options.shape or (() if options.columns else column.row_shape)
     is_whole_row = math.prod(shape) == column.width

@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base
-from nncli.data.encoders.base import Context, Encoder, State
-from nncli.data.encoders.history import check_filled
+from nncli.data.encoders.base import Encoder, FieldContext, State
+from nncli.data.encoders.column_stats import check_filled
 from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
-from nncli.data.pieces import Indices, Padded
 from nncli.data.rows import EncodedField
 from nncli.data.tokenization import UNITS, Tokens
+from nncli.data.transforms import Indices, Padded
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -64,7 +64,7 @@ class TokensEncoder(IndexEncoder):
 
     @classmethod
     def fit(
-        cls, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
+        cls, options: TokensOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         (column,), unit = columns.values(), options.unit or "word"
         tokens = _tokens(column, unit)
@@ -83,7 +83,7 @@ class TokensEncoder(IndexEncoder):
         table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
         return np.asarray(table[tokens.places])
 
-    def _counted(self, tokens: Tokens, column: Column, rows: Array, context: Context) -> Self:
+    def _counted(self, tokens: Tokens, column: Column, rows: Array, context: FieldContext) -> Self:
         """Record the indices that no training text of an input has. Padding keeps its own."""
         if context.is_target:
             return self.with_unseen_among(())
@@ -93,7 +93,7 @@ class TokensEncoder(IndexEncoder):
         return self.with_counts(counts, [len(counts)], UNSEEN)
 
     def share_with(
-        self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: Context
+        self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: FieldContext
     ) -> Self:
         if options.unit and (options.unit == "char") != (self.unit == "char"):
             raise NncliError(
@@ -118,8 +118,8 @@ class TokensEncoder(IndexEncoder):
             getattr(self, x) == getattr(other, x) for x in keys
         )
 
-    def encode(
-        self, columns: Sequence[Column], rows: Array, context: Context
+    def transform(
+        self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
         (column,) = columns
         tokens = _tokens(column, self.unit).cut(self.length)
@@ -207,7 +207,7 @@ def _is_filled(column: Column, rows: Array) -> bool:
     return not column.labels.count(rows)[column.labels.is_blank].any()
 
 
-def _default_length(tokens: Tokens, column: Column, rows: Array, context: Context) -> int:
+def _default_length(tokens: Tokens, column: Column, rows: Array, context: FieldContext) -> int:
     longest = int(tokens.lengths[column.labels.count(rows) > 0].max())
     if longest > LONGEST_DEFAULT:
         context.warn(
@@ -219,7 +219,7 @@ def _default_length(tokens: Tokens, column: Column, rows: Array, context: Contex
 
 
 def _warn_of_unseen(
-    column: Column, rows: Array, tokens: Tokens, is_unseen: Array, context: Context
+    column: Column, rows: Array, tokens: Tokens, is_unseen: Array, context: FieldContext
 ) -> None:
     """Held-out rows always bring a few new words, so when scoring only a flood of them is news."""
     labels = column.labels

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nncli.data.images.scale import ROUNDING, Levels, is_16_bit
-from nncli.data.pieces import Piece
+from nncli.data.transforms import ColumnTransform
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column
@@ -19,7 +19,7 @@ Size = tuple[int, int]
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
 
-class Pixels(Piece):
+class Pixels(ColumnTransform):
     """Pictures `[N, H, W, C]` in their stored type, which become 0..1 only in a batch."""
 
     def __init__(

@@ -16,7 +16,7 @@ from nncli.data.encoders import (
     NumberEncoder,
     TokensEncoder,
 )
-from nncli.data.encoders.feature import Feature
+from nncli.data.encoders.column_features import Feature
 from nncli.data.scaling import Scaling
 from nncli.ir import ops
 from nncli.ir.graph import Value

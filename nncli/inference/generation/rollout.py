@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, NumberEncoder
-from nncli.data.encoders.base import Context
+from nncli.data.encoders.base import FieldContext
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_threads
@@ -63,9 +63,9 @@ def _examples(saved: SavedModel, timeline: GeneratedSeries, step: int, report: R
     arrays = {}
     for field in timeline.feedback.inputs:
         found, span = Report(), field.options.key_span()
-        context = Context(field.name, saved.recipe.dtype, False, True, found, span)
+        context = FieldContext(field.name, saved.recipe.dtype, False, True, found, span)
         rows = np.arange(len(timeline) * (field.options.window or 1))
-        tensors = field.encoder.encode(timeline.window(field, step), rows, context)
+        tensors = field.encoder.transform(timeline.window(field, step), rows, context)
         for name, tensor in tensors.items():
             window = (field.options.window,) if field.options.window else ()
             arrays[name] = np.empty((len(timeline), *window, *tensor.shape), tensor.dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.data.encoders.base import Context, State
+from nncli.data.encoders.base import FieldContext, State
 from nncli.data.ranges import Range
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, ElementTest, rows_where
@@ -33,14 +33,14 @@ class ColumnHistory:
         column: Column,
         kind: Kind,
         rows: Array,
-        context: Context,
+        context: FieldContext,
         shape: tuple[int, ...] | None = None,
     ) -> ColumnHistory:
         """`shape` is the one that the model sees the column's entries in, if not flat."""
         found = Range.fit(column.values(kind, rows), rows, shape or ())
         return cls(column.notation(kind), found, not context.is_target)
 
-    def continued(self, values: Array, rows: Array, context: Context) -> ColumnHistory:
+    def continued(self, values: Array, rows: Array, context: FieldContext) -> ColumnHistory:
         """The result also covers further training, on the same column."""
         fits = self.range is not None and self.range.fits(values[:1].size)
         widened = self.range.widened(values, rows) if self.range and fits else None
@@ -64,7 +64,7 @@ class ColumnHistory:
 
 
 def check_filled(
-    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: Context
+    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: FieldContext
 ) -> None:
     """This is for a column that had no blank in training."""
     files = column.origin.files
@@ -82,7 +82,7 @@ def check_filled(
 
 
 def warn_of_strays(
-    read: Iterable[tuple[Column, Array, ColumnHistory]], rows: Array, context: Context
+    read: Iterable[tuple[Column, Array, ColumnHistory]], rows: Array, context: FieldContext
 ) -> None:
     """A prediction names each column whose values are unlike those of training."""
     if not context.predicting:

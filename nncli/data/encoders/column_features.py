@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nncli.data.calendar_parts import DAY, fixed_parts
-from nncli.data.encoders.base import Context, State
-from nncli.data.encoders.history import ColumnHistory
+from nncli.data.date_cycles import DAY, fixed_parts
+from nncli.data.encoders.base import FieldContext, State
+from nncli.data.encoders.column_stats import ColumnHistory
 from nncli.data.encoders.labels import class_indices
 from nncli.data.scaling import Scaling
 from nncli.sources.chunks import Array, chunks
@@ -69,7 +69,7 @@ class Feature:
         shares = np.reshape(self.shares, (-1, len(self.labels)))
         return np.asarray(shares * (shares.sum(axis=1, keepdims=True) > 1 - 1e-9))
 
-    def observed(self, column: Column, rows: Array, context: Context) -> Feature:
+    def observed(self, column: Column, rows: Array, context: FieldContext) -> Feature:
         """The result knows what the training `rows` of a new column hold."""
         if self.kind == "text":
             shares = self._shares(column, rows) if self.labels else ()
@@ -79,7 +79,7 @@ class Feature:
             self, history=ColumnHistory.fit(column, self.kind, rows, context), fixed=fixed
         )
 
-    def continued(self, column: Column, rows: Array, context: Context) -> Feature:
+    def continued(self, column: Column, rows: Array, context: FieldContext) -> Feature:
         """The result also covers further training, on the same column."""
         if self.kind == "text":
             return self.pinned(False) if context.is_target else self

@@ -13,7 +13,7 @@ from nncli.sources.chunks import Array, ElementTest, flat_rows
 from nncli.sources.columns.column import Labels
 
 
-class Piece(ABC):
+class ColumnTransform(ABC):
     def __init__(self, values: Array, *, spread: int = 1) -> None:
         """Each entry of `values` gives `spread` encoded ones."""
         self.values = values
@@ -27,7 +27,7 @@ class Piece(ABC):
     def _encode(self, batch: Array, out: Array) -> None: ...
 
 
-class Scaled(Piece):
+class Scaled(ColumnTransform):
     """Numbers after scaling. A blank is 0. An entry that has one of `constants` ignores its own."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Scaled(Piece):
             out[np.isnan(out)] = 0
 
 
-class Cycles(Piece):
+class Cycles(ColumnTransform):
     """The sine and cosine of each date's phase in each period. A blank is 0."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Cycles(Piece):
         out[...] = np.nan_to_num(waves).reshape(out.shape)
 
 
-class Indices(Piece):
+class Indices(ColumnTransform):
     """Class indices. `table` has one for each distinct text."""
 
     def __init__(self, labels: Labels, table: Array, *, spread: int = 1) -> None:
@@ -119,7 +119,7 @@ class TrainedOneHot(OneHot):
             out[~is_set[:, entry], entry * spread : (entry + 1) * spread] = self._fallback[entry]
 
 
-class Padded(Piece):
+class Padded(ColumnTransform):
     """Each text's indices, then zeros. `indices` has the distinct texts', one after another."""
 
     def __init__(self, labels: Labels, indices: Array, lengths: Array, length: int) -> None:
@@ -136,7 +136,7 @@ class Padded(Piece):
         out[is_real] = self._indices[(self._starts[texts] + steps)[is_real]]
 
 
-class Known(Piece):
+class Known(ColumnTransform):
     """False where an entry is blank."""
 
     def __init__(self, values: Array, is_blank: ElementTest) -> None:
