@@ -10,12 +10,11 @@ from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
 from nncli.data.dataset import Dataset, Given, Rows
-from nncli.data.splits.leaks import check_held_out
 from nncli.diagnostics import NncliError, Report, Span, suggest
 from nncli.inference import prediction
 from nncli.inference.evaluator import Evaluator
 from nncli.inference.jobs import InferenceJob, run_on_ranks
-from nncli.inference.provenance import rows_of_run
+from nncli.inference.provenance import check_still_held_out
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.recipe.tree import Item
@@ -81,10 +80,7 @@ def evaluation(
         if split not in splits:
             raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
         rows = splits[split]
-        scored = {name: dataset.origins[name] for name in ("train", split)}
-        advice = "its data or split has changed since: restore that, or score a file of new rows"
-        if not saved.data.allow_leaks:
-            check_held_out(scored, rows_of_run(saved, dataset), "the model", advice, report)
+        check_still_held_out(saved, dataset, split, report)
     settle(report, callback)
     return InferenceJob(saved, rows, evaluator.outputs, partial(_scored, split, sums))
 

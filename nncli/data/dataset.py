@@ -1,4 +1,8 @@
-"""Loading a recipe's data, or a file for a trained model. Bad input goes into the report."""
+"""This module loads a recipe's data, or new rows for a trained model.
+
+`load_dataset` opens the sources, splits the rows, fits the encoders on the training rows and
+encodes every split. Errors in the data go into the report, and are not raised.
+"""
 
 from __future__ import annotations
 
@@ -26,15 +30,19 @@ __all__ = ["Dataset", "Given", "InMemory", "Rows", "declared_specs", "load_datas
 
 @dataclass(frozen=True)
 class InMemory:
+    """This wraps a Python caller's data, such as a data frame, to tell it from a path."""
+
     data: object
 
 
 Given = Path | InMemory
-"""Rows for a trained model."""
+"""A trained model is given its rows in one of these forms."""
 
 
 @dataclass
 class Dataset:
+    """A `Dataset` holds a recipe's fitted encoders and the encoded rows of each split."""
+
     specs: dict[str, FieldSpec]
     """Every field, in the recipe's order. One that failed has what the recipe declares."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
@@ -53,7 +61,7 @@ def load_dataset(
     report: Report,
     preset: Mapping[str, Encoder] = MappingProxyType({}),
 ) -> Dataset:
-    """`preset` gives the classes and scaling of some fields, which are then not learned."""
+    """Load all splits. `preset` has encoders for some fields, which are then not fitted again."""
     reader = DatasetReader(options, targets, dtype)
     dataset = Dataset(declared_specs(options, targets, reader.report))
     sources = {}
@@ -73,9 +81,10 @@ def load_dataset(
 
     for name, encoder in dataset.encoders.items():
         dataset.specs[name] = field_spec(name, encoder, options, targets)
-    for split, rows in () if reader.report.errors else splits.items():
-        with reader.report.catching(options.span(split)):
-            rows.digest = dataset.origins[split].digest()
+    if not reader.report.errors:
+        for split, rows in splits.items():
+            with reader.report.catching(options.span(split)):
+                rows.digest = dataset.origins[split].digest()
     if reader.finish(report):
         dataset.splits = {split: splits[split] for split in SPLITS if split in splits}
     else:
@@ -94,7 +103,7 @@ def read_rows(
     predicting: bool,
     keep: Sequence[str] = (),
 ) -> Rows:
-    """A file, glob or folder, in its own order. It needs only `keep` and `encoders`' columns.
+    """Encode new rows in their own order. They need only the columns of `encoders` and `keep`.
 
     Windows also need `data.group` and `data.order`, and come in the order that those give.
     """
@@ -122,7 +131,7 @@ def _load_training_source(
     preset: Mapping[str, Encoder],
     dataset: Dataset,
 ) -> dict[str, Rows]:
-    """Give the splits that are carved out of `source`, and fill in the encoders and origins."""
+    """Return the splits that come from `source`, and fill in the dataset's encoders and origins."""
     options, report = reader.options, reader.report
     columns: FieldColumns = {}
     for name, field_options in options.fields.items():
@@ -148,36 +157,39 @@ def _load_training_source(
         if column.width == 1
     ]
     table = HashedTable(source, options, columns, reader.targets)
-    tables = {
-        split: HashedTable(x, options, columns, reader.targets) for split, x in others.items()
-    }
-    carved = split_rows(table, rows, class_columns, seed, report)
-    if not len(carved["train"]):
+    split = split_rows(table, rows, class_columns, seed, report)
+    if not len(split["train"]):
         return {}
+    origins = dataset.origins = {name: SplitRows(table, own) for name, own in split.items()}
+    for name, other in others.items():
+        with Report().catching():  # reading the split reports any error
+            other_table = HashedTable(other, options, columns, reader.targets)
+            origins[name] = SplitRows(other_table, other_table.all_rows)
     if options.checks_leaks and not report.errors:
-        carved["train"] = without_copies(SplitRows(table, carved["train"]), tables, report)
-    dataset.origins = {split: SplitRows(table, at) for split, at in carved.items()}
-    encoders = _learn(reader, source, columns, carved["train"], preset)
+        # A random split has kept copies together already.
+        compared = origins.keys() - {"train"} if options.splits_in_order else others
+        held_out = {name: own for name, own in origins.items() if name in compared}
+        split["train"] = without_copies(origins["train"], held_out, report)
+        origins["train"] = SplitRows(table, split["train"])
+    encoders = _fit_encoders(reader, source, columns, split["train"], preset)
     tensors = reader.encode(encoders, columns, rows)
     dataset.encoders = {name: encoders[name] for name in options.fields if name in tensors}
-    for split, other in tables.items():
-        with Report().catching():  # reading the split reports any error
-            dataset.origins[split] = SplitRows(other, other.all_rows)
-    return reader.rows(source, tensors, carved)
+    return reader.rows(source, tensors, split)
 
 
-def _learn(
+def _fit_encoders(
     reader: DatasetReader,
     source: Source,
     columns: FieldColumns,
     rows: Array,
     preset: Mapping[str, Encoder],
 ) -> dict[str, Encoder]:
+    """Fit each field's encoder on `rows`, or take it from `preset` or the field that it is like."""
     fields = with_shared_classes(reader.options.fields, reader.report)
     encoders: dict[str, Encoder] = {}
     group_ends = None
     if reader.options.is_padded and (group := reader.options.group):
-        with Report().catching():  # carving has reported any fault
+        with Report().catching():  # splitting has reported any error
             group_ends = last_rows(source, group, rows)
     for name in sorted(columns, key=lambda name: fields[name].like is not None):
         options, context = fields[name], reader.context(name)

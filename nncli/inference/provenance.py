@@ -1,4 +1,4 @@
-"""Which rows a saved model was trained on."""
+"""This module tells which rows a saved model was trained on, for `evaluate` and `load`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nncli.data.dataset import Dataset
-from nncli.data.splits.leaks import RowSketch, SplitRows
+from nncli.data.splits.leaks import RowSketch, SplitRows, check_held_out
 from nncli.diagnostics import Report
 from nncli.inference.row_hashes import split_hashes
 from nncli.inference.saved_model import SavedModel
@@ -15,8 +15,23 @@ from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_summary
 
 
-def rows_of_run(saved: SavedModel, dataset: Dataset) -> Sequence[RowSketch]:
-    """Give the model's sketches. Format 1 has none, so `dataset`, its data today, stands in."""
+def check_still_held_out(saved: SavedModel, dataset: Dataset, split: str, report: Report) -> None:
+    """Report a split of `dataset`, the run's data as it is today, that holds training rows."""
+    if split == "train" or saved.data.allow_leaks:
+        return
+    splits = {name: dataset.origins[name] for name in ("train", split)}
+    sketches = _rows_of_run(saved, dataset)
+    advice = "its data or split has changed since: restore that, or score a file of new rows"
+    check_held_out(splits, sketches, "the model", advice, report)
+    # Rows that were edited, or saved with fewer digits, match no hash.
+    is_random = split not in saved.data.sources() and not saved.data.splits_in_order
+    if is_random and splits["train"].sketch not in sketches and not report.errors:
+        message = f"the {split} split is not held out: it is drawn from other rows than in training"
+        report.error(message, help=advice)
+
+
+def _rows_of_run(saved: SavedModel, dataset: Dataset) -> Sequence[RowSketch]:
+    """Return the model's sketches. Format 1 has none, so its data as it is today is sketched."""
     if saved.trained_on is not None:
         return saved.trained_on
     train, then = dataset.origins["train"], read_summary(Path(saved.recipe.path)).get("carved", {})
@@ -27,10 +42,10 @@ def rows_of_run(saved: SavedModel, dataset: Dataset) -> Sequence[RowSketch]:
 
 
 def rows_of_loaded(path: object, file: ModelFile, data: DataOptions | None) -> Sequence[RowSketch]:
-    """Do the same for a source of `load`. Format 1 tells only if it read the file of `data`."""
+    """Return the sketches of a `load` source. Format 1 has some only if it read `data` too."""
     if file.trained_on is None and file.recipe and isinstance(path, Path) and data:
         with (ignored := Report()).catching():
             saved = SavedModel.open(path, ignored)
             if saved.data.train == data.train and (dataset := saved.dataset(ignored)).origins:
-                return rows_of_run(saved, dataset)
+                return _rows_of_run(saved, dataset)
     return file.trained_on or ()

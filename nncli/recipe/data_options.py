@@ -170,11 +170,6 @@ class DataOptions(Options):
         return self._rules > 1
 
     @property
-    def groups_copies(self) -> bool:
-        """Whether the copies of a row stay on one side of a split."""
-        return self._rules > 1 and not self.is_series
-
-    @property
     def checks_leaks(self) -> bool:
         """Whether training looks for its rows among those that are held out."""
         return self._rules > 1 and not self.allow_leaks

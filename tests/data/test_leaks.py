@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.data.splits.hashing import hash_rows
+from nncli.recipe.data_options import DataOptions
 
 X_AND_Y = {"x": {"type": "features"}, "y": {"type": "category"}}
 X = {"x": {"type": "features", "exclude": ["who"]}, "y": {"type": "category"}}
@@ -24,13 +25,11 @@ def distinct_inputs(kind, random):
         return {f"x{i}": random.normal(size=100).round(4) for i in range(20)}
     if kind == "one real":
         return {"x0": random.normal(size=100)}
-    return {f"x{i}": random.integers(2, size=100) for i in range(14)}
+    return {f"x{i}": random.integers(2, size=100) for i in range(16)}
 
 
 @pytest.mark.parametrize("kind", ["reals", "one real", "many flags"])
-@pytest.mark.parametrize(
-    "split", [{"valid": 0.2}, {"folds": 4, "fold": 1}, {"valid": 0.6, "by": "order"}], ids=str
-)
+@pytest.mark.parametrize("split", [{"valid": 0.2}, {"folds": 4, "fold": 1}], ids=str)
 def test_copies_of_a_row_stay_on_one_side(load, kind, split):
     random = np.random.default_rng(0)
     columns = distinct_inputs(kind, random) | {"y": random.integers(2, size=100)}
@@ -42,12 +41,45 @@ def test_copies_of_a_row_stay_on_one_side(load, kind, split):
     assert len(train | valid) == 100
 
 
+@pytest.mark.parametrize("change", ["a running number", "other labels", "thirty copies"])
+def test_copies_stay_on_one_side_whatever_else_differs(load, change):
+    random = np.random.default_rng(0)
+    originals = np.arange(300) % (10 if change == "thirty copies" else 100)
+    columns = distinct_inputs("reals", random) | {"y": random.integers(2, size=100)}
+    columns = {name: x[originals] for name, x in columns.items()}
+    if change == "a running number":
+        columns["number"] = range(300)
+    if change == "other labels":
+        columns["y"] = random.integers(2, size=300)
+    loaded = load(table(**columns), X_AND_Y, split={"valid": 0.3})
+    assert not {*originals[rows_of(loaded, "train")]} & {*originals[rows_of(loaded, "valid")]}
+
+
+def test_a_split_in_order_keeps_its_rows_and_training_loses_their_copies(load):
+    columns = distinct_inputs("reals", np.random.default_rng(0)) | {"y": np.arange(100) % 2}
+    originals = np.r_[:90, 3:13]
+    text = table(**{name: x[originals] for name, x in columns.items()})
+    loaded = load(text, X_AND_Y, split={"valid": 0.2, "by": "order"})
+    assert rows_of(loaded, "valid").tolist() == [*range(80, 100)]
+    assert rows_of(loaded, "train").tolist() == [0, 1, 2, *range(13, 80)]
+
+
+def test_copies_of_a_padded_sequence_stay_on_one_side(load):
+    values = np.random.default_rng(0).normal(size=150)
+    text = table(who=np.arange(450) // 5, x=np.tile(values, 3), y=np.arange(450) // 5 % 2)
+    fields = {"x": {"type": "number", "window": 5, "pad": True}, "y": {"type": "category"}}
+    loaded = load(text, fields, group="who", split={"valid": 0.3})
+    assert not {*rows_of(loaded, "train") % 150 // 5} & {*rows_of(loaded, "valid") % 150 // 5}
+
+
 def test_copies_of_texts_and_pictures_stay_on_one_side(load, picture):
     originals = np.arange(120) % 60
     for row, original in enumerate(originals):
         picture(f"{row}.png", int(original))
     text = table(
-        x=[f"note {n}" for n in originals], p=[f"{n}.png" for n in range(120)], y=originals % 2
+        x=[f"{'note' if row < 60 else 'Note '} {n}" for row, n in enumerate(originals)],
+        p=[f"{n}.png" for n in range(120)],
+        y=originals % 2,
     )
     for field in ({"x": {"type": "tokens"}}, {"p": {"type": "image"}}):
         loaded = load(text, field | {"y": {"type": "category"}}, split={"valid": 0.3})
@@ -68,8 +100,18 @@ def chance_tables():
         yield pytest.param(flags | {"y": flags["x0"] == flags["x1"]}, id=f"{count} flags")
     shops = np.arange(400) % 80
     yield pytest.param({"x0": [f"s{n}" for n in shops], "y": shops % 7}, id="a lookup")
-    facts = {f"x{i}": random.normal(size=80)[shops] for i in range(3)}
-    yield pytest.param(facts | {"y": random.integers(2, size=400)}, id="repeated trials")
+    products = random.integers(20, size=400)
+    facts = {f"x{i}": random.uniform(1, 50, 20).round(2)[products] for i in range(2)}
+    yield pytest.param(facts | {"y": products % 3}, id="a price list")
+    readings = random.normal(20, 3, 400).round(1)
+    yield pytest.param({"x0": readings, "y": readings > 20}, id="rounded readings")
+    kinds = random.integers(40, size=400)
+    symptoms = (random.random((40, 10)) < 0.5)[kinds] ^ (random.random((400, 10)) < 0.02)
+    columns = {f"x{i}": x for i, x in enumerate(symptoms.T)}
+    yield pytest.param(columns | {"y": kinds % 3}, id="correlated flags")
+    spent = random.exponential(size=(8, 400)) * (random.random(400) < 0.9)
+    columns = {f"x{i}": x for i, x in enumerate(spent)}
+    yield pytest.param(columns | {"y": spent[0] > 1}, id="rows of zeros")
 
 
 @pytest.mark.parametrize("columns", list(chance_tables()))
@@ -141,3 +183,13 @@ def test_small_whole_numbers_hash_apart():
     assert len(set(hash_rows("x", grid).tolist())) == 40**3
     by_columns = sum(hash_rows(name, grid[:, at]) for at, name in enumerate("abc"))
     assert len(set(by_columns.tolist())) == 40**3
+
+
+def test_a_run_of_format_1_keeps_two_spellings_of_a_class_apart_in_its_split(load, monkeypatch):
+    monkeypatch.setattr(DataOptions, "rules", 1)
+    picks = np.random.default_rng(0).integers(3, size=60)
+    spelled, named = (
+        load(table(x0=range(60), y=np.array(labels)[picks]), X_AND_Y, split={"valid": 0.3})
+        for labels in (["1", "1.0", "2"], ["a", "b", "c"])
+    )
+    assert rows_of(spelled, "valid").tolist() == rows_of(named, "valid").tolist()

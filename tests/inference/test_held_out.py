@@ -39,8 +39,16 @@ def test_the_model_file_alone_notices_a_split_made_anew(project, rows):
     with pytest.raises(NncliError, match="valid split is not held out"):
         api.evaluate(model)
     assert api.evaluate(model, split="train")["rows"] > rows / 2
-    write(project, rows, seed=1)
-    assert api.evaluate(model)["rows"] == rows / 4
+    write(project, rows)
+    project.data(
+        **{
+            name: x[::-1].round(3) if name == "x" else x[::-1]
+            for name, x in np.load("data.npz").items()
+        }
+    )
+    with pytest.raises(NncliError, match="valid split is not held out"):
+        api.evaluate(model)
+    assert api.evaluate(model, project.folder / "data.npz")["rows"] == rows
 
 
 @pytest.mark.parametrize("source", ["first", "first/checkpoint.safetensors"])
@@ -51,6 +59,14 @@ def test_load_refuses_rows_that_the_run_trained_on(project, source):
     (error,) = project.errors(RECIPE, f"load={source}", "seed=1")
     assert "valid split is not held out" in error.message
     assert "first" in error.message
+
+
+def test_load_follows_a_column_that_was_renamed(project):
+    columns = dict(np.load(write(project, 80)))
+    project.train(RECIPE, out="first")
+    project.data(x=columns["x"][::-1], label=columns["y"][::-1])
+    (error,) = project.errors(RECIPE, "load=first", "data.fields.y.column=label")
+    assert "valid split is not held out" in error.message
 
 
 def test_the_rows_of_a_loaded_run_are_remembered_by_the_next(project):

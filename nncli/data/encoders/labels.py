@@ -36,10 +36,11 @@ def learn_labels(column: Column, rows: Array, context: FieldContext) -> tuple[st
     return in_order(list(by_meaning.values()))
 
 
-def merged_places(texts: Sequence[str]) -> Array:
-    """For each text, the place of the first that spells the same label."""
+def merged_places(texts: Sequence[str], by_value: bool = True) -> Array:
+    """Return the index of each text's first spelling. `by_value` makes `1.0` a spelling of `1`."""
     first: dict[str, int] = {}
-    return np.array([first.setdefault(_meaning(x), at) for at, x in enumerate(texts)], np.int64)
+    key = _meaning if by_value else _look
+    return np.array([first.setdefault(key(x), at) for at, x in enumerate(texts)], np.int64)
 
 
 def in_order(labels: Sequence[str]) -> tuple[str, ...]:

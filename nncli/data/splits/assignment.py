@@ -1,4 +1,4 @@
-"""Carving the validation and test rows out of the training source."""
+"""This module assigns each row to `TRAIN`, `VALID` or `TEST`, in order or at random."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from nncli.sources.chunks import Array
 TRAIN, VALID, TEST = range(3)
 
 _OWN_STREAM = int.from_bytes(b"split")
-"""With the bare seed, data drawn by `default_rng(seed)` would be split by its values."""
+"""This is mixed into the seed, or data drawn by `default_rng(seed)` would be split by value."""
 
 
 @dataclass(frozen=True)
 class Shares:
+    """These are the shares of the rows to hold out, or else which of how many folds."""
+
     valid: float = 0.0
     test: float = 0.0
     folds: int = 0
@@ -24,14 +26,14 @@ class Shares:
 
 
 def split_in_order(groups: Array, shares: Shares) -> Array:
-    """Each row's split: train, valid and test in turn, within each group."""
-    place, size = _places(groups)
+    """Return each row's split: train, valid and test in turn, within each group."""
+    rank, size = _ranks(groups)
     rest = size - _rounded(size * shares.test)
     if shares.folds:
-        is_valid = place * float(shares.folds) // np.maximum(rest, 1) == shares.fold
+        is_valid = rank * float(shares.folds) // np.maximum(rest, 1) == shares.fold
     else:
-        is_valid = place >= rest - _rounded(size * shares.valid)
-    return np.where(place >= rest, TEST, np.where(is_valid, VALID, TRAIN))
+        is_valid = rank >= rest - _rounded(size * shares.valid)
+    return np.where(rank >= rest, TEST, np.where(is_valid, VALID, TRAIN))
 
 
 def split_at_random(
@@ -42,7 +44,7 @@ def split_at_random(
     count_groups: bool = False,
     times: Array | None = None,
 ) -> Array:
-    """Each row's split, keeping groups whole. Without a group column, each row is a group.
+    """Return each row's split, keeping groups whole. Without a group column, each row is a group.
 
     `groups` and each of `targets` give each row a number from 0. The splits are stratified on
     the first target, and every class of every target keeps a training row. The shares are of
@@ -59,8 +61,8 @@ def split_at_random(
     shuffled = noise.argsort(kind="stable")
 
     # Each stratum is spread evenly along the queue, so any stretch of it is stratified.
-    place, size = _places(strata[shuffled])
-    queue = shuffled[((place + offsets[strata[shuffled]]) / size).argsort(kind="stable")]
+    rank, size = _ranks(strata[shuffled])
+    queue = shuffled[((rank + offsets[strata[shuffled]]) / size).argsort(kind="stable")]
     if times is not None:
         starts = np.full(len(sizes), times.max())
         np.minimum.at(starts, groups, times)
@@ -87,17 +89,17 @@ def _rounded(rows: Array | float) -> Array:
     return np.asarray(np.floor(rows + 0.5), np.int64)
 
 
-def _places(keys: Array) -> tuple[Array, Array]:
-    """For each key: how many equal ones come before it, and how many there are in all."""
+def _ranks(keys: Array) -> tuple[Array, Array]:
+    """Return for each key how many equal ones come before it, and how many there are in all."""
     sizes = np.bincount(keys)
     order = keys.argsort(kind="stable")
-    places = np.empty(len(keys), np.int64)
-    places[order] = np.arange(len(keys)) - (sizes.cumsum() - sizes)[keys[order]]
-    return places, sizes[keys]
+    ranks = np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - (sizes.cumsum() - sizes)[keys[order]]
+    return ranks, sizes[keys]
 
 
 def _strata(groups: Array, classes: Array) -> Array:
-    """A number for each group, which stands for the rarest class in it."""
+    """Return a number for each group, which stands for the rarest class in it."""
     rarity = np.bincount(classes).argsort(kind="stable").argsort()
     strata = np.full(groups.max() + 1, len(rarity))
     np.minimum.at(strata, groups, rarity[classes])
@@ -105,12 +107,12 @@ def _strata(groups: Array, classes: Array) -> Array:
 
 
 def _last_of_each_class(queue: Array, groups: Array, targets: Sequence[Array]) -> Array:
-    """For each class, the last group in `queue` that holds it."""
-    place = np.full(groups.max() + 1, -1)
-    place[queue] = np.arange(len(queue))
+    """Return, for each class, the last group in `queue` that holds it."""
+    position = np.full(groups.max() + 1, -1)
+    position[queue] = np.arange(len(queue))
     found = [np.arange(0)]
     for classes in targets:
         last = np.full(classes.max() + 1, -1)
-        np.maximum.at(last, classes, place[groups])
+        np.maximum.at(last, classes, position[groups])
         found.append(queue[last[last >= 0]])
     return np.concatenate(found)

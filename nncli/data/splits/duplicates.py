@@ -1,36 +1,38 @@
-"""Telling copies of a row from rows that are equal by chance.
+"""This module finds the rows of a table that are copies of each other, or of another table's.
 
-Two rows of three yes/no columns are often equal, and a model may fairly be scored on one after it
-has trained on the other. Two rows of twenty real numbers are equal only if one is a copy.
+It compares rows by their hashes, and leaves out the matches that chance explains.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from nncli.data.series.ordering import group_codes, sorted_rows
+from nncli.data.splits.collisions import collision_probability, has_fractions, unexplained_matches
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.field_options import ImageOptions, TokensOptions
+from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
 from nncli.sources.chunks import Array
 from nncli.sources.source import Source, normalized_name
 
-_MANY_VALUES = 50
-"""A column with this many different fractions or texts of `tokens` never repeats by chance."""
-_WIDE = 256
-"""Nor does an array with more elements than this in a row."""
-_COMMON_SHARE = 0.1
-"""A row that makes up more of its table than this is a common case, such as all zeros."""
+_TEXT_COLLISION = 1e-6
+"""Free text collides this much less often than its frequency in the table says."""
+_IMPOSSIBLE = 1e-12
+"""Rows with a collision probability below this are copies however often they repeat."""
+_LOOKUP_REPEATS = 8
+"""A table whose typical row repeats this often describes a few things, such as products."""
 _AGREEING_SHARE = 0.8
-"""Rows with equal inputs are copies only if at least this share of them have equal targets too."""
+"""Rows with equal inputs are repeated trials unless this share of them have equal targets too."""
 
 
 class HashedTable:
-    """The hashes of a source's rows. In a series, a row stands for the run that ends with it."""
+    """A `HashedTable` holds the hashes of a source's rows, by the columns that the fields read.
+
+    In a series, a row's hash also covers the rows just before it.
+    """
 
     def __init__(
         self,
@@ -39,44 +41,43 @@ class HashedTable:
         columns: Mapping[str, Iterable[str]],
         targets: Iterable[str],
     ) -> None:
-        """`columns` holds the columns of each field, and `targets` names fields."""
+        """Take each field's column names from `columns`. `targets` names fields."""
         self.source, self.options = source, options
-
-        def columns_of(fields: Iterable[str]) -> list[str]:
-            return sorted(
-                {normalized_name(name): name for f in fields for name in columns[f]}.values()
-            )
-
-        def typed(kind: type) -> set[str]:
-            fields = [name for name in columns if isinstance(options.fields[name], kind)]
-            return set(map(normalized_name, columns_of(fields)))
-
-        targets = [name for name in targets if name in columns]
-        self.targets = columns_of(targets)
-        self._inputs = columns_of(name for name in columns if name not in targets) or self.targets
-        keys = filter(None, [options.group, options.order]) if options.is_series else ()
-        self.columns = sorted(
-            {normalized_name(x): x for x in (*columns_of(columns), *keys)}.values()
-        )
-        self._pictures, self._texts = typed(ImageOptions), typed(TokensOptions)
-        self._hashes: dict[frozenset[str], Array] = {}
+        targets = set(targets)
+        self.targets = _distinct(x for field in columns if field in targets for x in columns[field])
+        inputs = _distinct(x for field in columns if field not in targets for x in columns[field])
+        self._inputs = inputs or self.targets
+        # A periodic signal repeats its values, so its rows are copies only at the same times.
+        slides = options.is_series and not options.is_padded
+        keys = [name for name in (options.group, options.order) if name and slides]
+        self.columns = _distinct([*inputs, *self.targets, *keys])
+        self._fields: dict[str, FieldOptions] = {
+            normalized_name(x): options.fields[field] for field in columns for x in columns[field]
+        }
 
     @property
     def all_rows(self) -> Array:
-        self.source.column(self.columns[0])  # which settles the length of a file of arrays
+        self.source.column(self.columns[0])  # a file of arrays knows its length only after this
         return np.arange(len(self.source))
 
-    def hashes(self, names: Sequence[str] | None = None) -> Array:
-        """Hash every row of the source, by these columns or else by all that the fields read."""
-        hashes = self._row_hashes(names or self.columns)
-        if not self.options.is_series:
-            return hashes
-        rows, groups = self._series
-        runs = np.empty_like(hashes)
-        runs[rows] = hash_runs(hashes[rows], groups)
-        return runs
+    @cached_property
+    def hashes(self) -> Array:
+        """The hash of each row, by all of `columns`."""
+        others = {name: name for name in self.columns if name not in self._inputs}
+        return self._over_runs(self._input_hashes[0] + self._sum_of_hashes(others))
 
-    def without_ends(self, rows: Array) -> Array:
+    def hashes_as(self, names: Mapping[str, str]) -> Array:
+        """Hash each row as another table did. `names` maps that table's columns to this one's."""
+        if names == {name: name for name in self.columns}:
+            return self.hashes
+        return self._over_runs(self._sum_of_hashes(names))
+
+    @property
+    def has_measurements(self) -> bool:
+        """Whether an input holds real numbers."""
+        return bool(self._input_hashes[2])
+
+    def without_context(self, rows: Array) -> Array:
         """Leave out the last rows of each series, which a later file may repeat as its context."""
         if not self.options.is_series or self.options.is_padded:
             return rows
@@ -87,88 +88,152 @@ class HashedTable:
         kept: Array = ordered[groups.searchsorted(groups, "right") - np.arange(len(groups)) > span]
         return kept
 
-    @property
-    def originals(self) -> Array:
-        """For each row, the first row that it is a copy of, or else itself."""
-        return self._analysis[0]
+    def duplicate_keys(self) -> Array:
+        """Return a number for each row, which it shares only with its copies.
 
-    def copies(self, rows: Array, is_matched: Array, others: int, error: float = 0.0) -> Array:
-        """Tell which of `rows` are copies, where `is_matched` flags those found among other rows.
+        Rows are copies if their inputs are. They are also copies if they differ only in labels
+        and whole numbers, such as a running number, beside many equal measurements and the target.
+        """
+        if self.options.is_series:
+            return self._sequence_keys() if self.options.is_padded else self.all_rows
+        hashes, measured, measurements = self._input_hashes
+        if not _has_repeats(measured if measurements else hashes):
+            return self.all_rows
+        if 0 < len(measurements) < len(self._inputs) and self._targets_agree(measured):
+            probability = self._probability(measurements)
+            if np.median(probability) < _IMPOSSIBLE:
+                return _keys_of_copies(measured, probability)
+        return _keys_of_copies(hashes, self._input_probability)
 
-        `others` counts those other rows, and `error` is the chance that two hashes collide.
+    def copies_among(self, rows: Array, is_matched: Array, count: int, error: float = 0) -> Array:
+        """Flag the copies among `rows`, of which `is_matched` were found in `count` other rows.
+
+        `error` is the probability that the hashes of two different rows are equal.
         """
         if not is_matched.any():
             return is_matched
-        chance = self._analysis[1]
-        chance = self._independent_chance if chance is None else chance
-        return _beyond_chance(is_matched, others * (chance[rows] + error))
+        return unexplained_matches(is_matched, count * (self._match_probability[rows] + error))
 
-    def _row_hashes(self, names: Sequence[str]) -> Array:
-        """The inputs' hashes are kept, so that a column is read once."""
-        if (key := frozenset(map(normalized_name, names))) not in self._hashes:
-            known = max((each for each in self._hashes if each < key), key=len, default=frozenset())
-            parts = (hash_rows(x, self._cells(x)) for x in names if normalized_name(x) not in known)
-            self._hashes[key] = np.asarray(sum(parts, self._hashes.get(known, np.uint64(0))))
-        return self._hashes[key]
+    @cached_property
+    def _match_probability(self) -> Array:
+        """For each row, the probability that a row of an unrelated table equals it."""
+        if self.options.is_series:
+            estimate, by_chance = np.zeros(len(self.hashes)), _repeats(self.hashes) - 1
+        else:
+            hashes, estimate = self._input_hashes[0], self._input_probability
+            by_chance = _repeats(hashes) - 1
+            if self._targets_agree(hashes):
+                by_chance -= _repeats(_keys_of_copies(hashes, estimate)) - 1
+        # The table's own chance repeats correct the estimate where its columns are correlated.
+        observed = np.maximum(by_chance, by_chance.mean()) / len(by_chance)
+        probability: Array = np.maximum(estimate, observed)
+        return probability
+
+    @cached_property
+    def _input_hashes(self) -> tuple[Array, Array, list[str]]:
+        """The hashes by all inputs, those by the inputs of real numbers, and those inputs."""
+        hashes, measured = np.zeros((2, len(self.all_rows)), np.uint64)
+        measurements = []
+        for name in self._inputs:
+            own = hash_rows(name, cells := self._cells(name))
+            hashes += own
+            if has_fractions(cells[:1000]):
+                measured += own
+                measurements.append(name)
+        return hashes, measured, measurements
+
+    @cached_property
+    def _input_probability(self) -> Array:
+        return self._probability(self._inputs)
+
+    def _probability(self, names: Sequence[str]) -> Array:
+        """Return, for each row, the probability that an independent row has these cells."""
+        probability = np.ones(len(self.source))
+        for name in names:
+            field = self._fields[normalized_name(name)]
+            if isinstance(field, ImageOptions):
+                return np.zeros_like(probability)
+            probability *= collision_probability(self._cells(name))
+            if isinstance(field, TokensOptions):
+                probability *= _TEXT_COLLISION
+        return probability
+
+    def _targets_agree(self, hashes: Array) -> bool:
+        """Tell whether the rows that repeat an earlier one's hash mostly repeat its targets too."""
+        firsts = first_occurrences(hashes)
+        if not (is_repeat := firsts < np.arange(len(hashes))).any():
+            return True
+        targets = self._sum_of_hashes({name: name for name in self.targets})
+        return bool((targets == targets[firsts])[is_repeat].mean() >= _AGREEING_SHARE)
+
+    def _sequence_keys(self) -> Array:
+        """Return `duplicate_keys` for padded sequences, each of which is one example."""
+        rows, groups = self._series
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        hashes = np.add.reduceat(self._over_runs(self._input_hashes[0])[rows], starts)
+        keys = self.all_rows
+        if _has_repeats(hashes):
+            probability = np.multiply.reduceat(self._input_probability[rows], starts)
+            lengths = np.diff(starts, append=len(rows))
+            keys[rows] = _keys_of_copies(hashes, probability).repeat(lengths)
+        return keys
+
+    def _sum_of_hashes(self, names: Mapping[str, str]) -> Array:
+        hashes = np.zeros(len(self.all_rows), np.uint64)
+        for hashed_name, name in names.items():
+            hashes += hash_rows(hashed_name, self._cells(name))
+        return hashes
 
     def _cells(self, name: str) -> Array:
-        return comparable_cells(self.source.column(name), normalized_name(name) in self._pictures)
+        return comparable_cells(self.source.column(name), self._fields.get(normalized_name(name)))
+
+    def _over_runs(self, hashes: Array) -> Array:
+        if not self.options.is_series:
+            return hashes
+        rows, groups = self._series
+        runs = np.empty_like(hashes)
+        runs[rows] = hash_runs(hashes[rows], groups)
+        return runs
 
     @cached_property
     def _series(self) -> tuple[Array, Array]:
-        """All rows, group by group and each in time order, and their groups."""
-        source, options = self.source, self.options
-        rows = np.arange(len(source))
+        """All rows, group by group and each in time order, and the group of each."""
+        source, options, rows = self.source, self.options, self.all_rows
         if options.order is not None:
             rows = sorted_rows(source, options, rows)
         groups = group_codes(source, options.group, rows) if options.group else np.zeros_like(rows)
         order = groups.argsort(kind="stable")
         return rows[order], groups[order]
 
-    @cached_property
-    def _analysis(self) -> tuple[Array, Array | None]:
-        """`originals`, and the chance of each row where the table's own repeats tell it."""
-        is_series = self.options.is_series
-        hashes = self.hashes() if is_series else self._row_hashes(self._inputs)
-        rows, ordered = np.arange(len(hashes)), np.sort(hashes)
-        if (ordered[1:] != ordered[:-1]).all():
-            return rows, np.zeros(len(rows)) if is_series else None
-        _, firsts, sets, sizes = np.unique(hashes, True, True, True)
-        firsts, twins = firsts[sets], sizes[sets] - 1
-        observed = np.maximum(twins, twins.mean()) / len(rows)
-        if is_series:
-            return rows, observed
-        is_common = twins > max(2, _COMMON_SHARE * len(rows))
-        chance = np.where(is_common, 1.0, self._independent_chance)
-        is_copy = _beyond_chance(twins > 0, len(rows) * chance)
-        whole, is_later = self.hashes(), is_copy & (firsts < rows)
-        if is_later.any() and (whole == whole[firsts])[is_later].mean() >= _AGREEING_SHARE:
-            return np.where(is_copy, firsts, rows), chance
-        return rows, np.maximum(chance, observed)
 
-    @cached_property
-    def _independent_chance(self) -> Array:
-        """For each row, the chance that another has its inputs, were the columns independent."""
-        chance = np.ones(len(self.source))
-        for name in self._inputs:
-            cells = self._cells(name)
-            if normalized_name(name) in self._pictures or math.prod(cells.shape[1:]) > _WIDE:
-                return np.zeros_like(chance)
-            for element in cells.reshape(len(cells), -1).T:
-                values, places, counts = np.unique(element, False, True, True)
-                is_free = normalized_name(name) in self._texts or (
-                    values.dtype.kind == "f" and (values > np.floor(values)).any()
-                )
-                if is_free and len(values) >= _MANY_VALUES:
-                    return np.zeros_like(chance)
-                chance *= counts[places] / len(chance)
-        return chance
-
-
-def _beyond_chance(is_matched: Array, expected: Array) -> Array:
-    """Flag the matches that chance does not explain. `expected` is each row's mean of matches."""
-    is_rare = expected < 1
-    by_chance = -np.expm1(-expected[is_rare]).sum()
-    is_excess = is_matched[is_rare].sum() > 1.5 * by_chance + 3 * math.sqrt(2 * by_chance) + 2
-    found: Array = is_matched & (is_rare if is_excess else expected < 1e-4)
+def first_occurrences(keys: Array) -> Array:
+    """Return, for each key, the index of the first key that equals it."""
+    _, firsts, indices = np.unique(keys, return_index=True, return_inverse=True)
+    found: Array = firsts[indices]
     return found
+
+
+def _keys_of_copies(hashes: Array, probability: Array) -> Array:
+    """Give each row the index of the first row that it is a copy of, or else its own."""
+    repeats = _repeats(hashes)
+    is_default = repeats > max(4, np.count_nonzero(repeats > 1) / 4)  # such as a row of zeros
+    is_lookup = np.median(repeats) >= _LOOKUP_REPEATS and np.median(probability) > _IMPOSSIBLE
+    expected = len(hashes) * np.where(is_default | is_lookup, 1.0, probability)
+    is_copy = unexplained_matches(repeats > 1, expected)
+    return np.where(is_copy, first_occurrences(hashes), np.arange(len(hashes)))
+
+
+def _repeats(hashes: Array) -> Array:
+    """Return how often each hash occurs."""
+    _, indices, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    found: Array = counts[indices]
+    return found
+
+
+def _has_repeats(hashes: Array) -> bool:
+    ordered = np.sort(hashes)
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return sorted({normalized_name(name): name for name in names}.values())

@@ -1,4 +1,7 @@
-"""64-bit hashes of a table's cells and rows. Saved models hold some, so they must never change."""
+"""This module computes 64-bit hashes of a table's cells and rows.
+
+Saved models hold some of these hashes, so the functions must never change their results.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from contextlib import suppress
 import numpy as np
 
 from nncli.diagnostics import NncliError
+from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.image_column import ImageColumn
@@ -16,21 +20,24 @@ from nncli.sources.source import normalized_name
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
-RUN_LENGTH = 32
+_RUN_LENGTH = 32
 
 
-def comparable_cells(column: Column, is_picture: bool) -> Array:
-    """Give every row of a column as numbers that are equal where the cells mean the same."""
-    if is_picture and (files := ImageColumn.of(column)):
+def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
+    """Return a column's rows as numbers that are equal where `field` reads the cells alike."""
+    if isinstance(field, ImageOptions) and (files := ImageColumn.of(column)):
         count = sum(file.count for file in column.origin.files)
-        return _hash_bytes(_picture_bytes(files, row) for row in range(count))
+        return _hash_bytes(_image_bytes(files, row) for row in range(count))
     rows = np.arange(sum(file.count for file in column.origin.files))
-    with suppress(NncliError):  # a column with a misfit is compared as text
+    with suppress(NncliError):  # a column with an unreadable cell is compared as text
         if (kind := column.kind(rows)) != "text":
             values = column.values(kind, rows)
             return _canonical(values, rounds=kind == "number") if column.width == 1 else values
     labels = column.labels
-    hashes = _hash_bytes(text.encode(errors="replace") for text in labels.texts)
+    texts = labels.texts
+    if isinstance(field, TokensOptions):
+        texts = [" ".join(text.lower().split()) for text in texts]
+    hashes = _hash_bytes(text.encode(errors="replace") for text in texts)
     hashes[labels.is_blank] = np.float64(np.nan).view(np.uint64)
     cells: Array = hashes[labels.indices(labels.values)]
     return cells
@@ -43,23 +50,23 @@ def hash_rows(name: str, cells: Array) -> Array:
     for chunk in chunks(cells, np.arange(len(cells))):
         raw = np.ascontiguousarray(chunk).view(np.uint8)
         words = (np.pad(raw, ((0, 0), (0, pad))) if (pad := -raw.shape[1] % 8) else raw).view("<u8")
-        offsets = _mixed(np.arange(words.shape[1], dtype=np.uint64) + seed)
-        parts.append(_mixed(words + offsets).sum(axis=1, dtype=np.uint64))
+        offsets = _mix(np.arange(words.shape[1], dtype=np.uint64) + seed)
+        parts.append(_mix(words + offsets).sum(axis=1, dtype=np.uint64))
     return np.concatenate(parts)
 
 
 def hash_runs(hashes: Array, groups: Array) -> Array:
-    """Hash each row together with the rows before it in its group, `RUN_LENGTH` in all."""
+    """Hash each row together with the rows before it in its group, `_RUN_LENGTH` in all."""
     hashes, shift = hashes.copy(), 1
-    while shift < RUN_LENGTH:
-        earlier = _mixed(hashes[:-shift] + np.uint64(shift))
+    while shift < _RUN_LENGTH:
+        earlier = _mix(hashes[:-shift] + np.uint64(shift))
         hashes[shift:] += np.where(groups[shift:] == groups[:-shift], earlier, np.uint64(0))
         shift *= 2
     return hashes
 
 
-def _mixed(words: Array) -> Array:
-    """Spread each bit of a word over all 64. It overwrites `words`."""
+def _mix(words: Array) -> Array:
+    """Spread each bit of a word over all 64, in place."""
     for _ in range(2):
         words ^= words >> _HALF
         words *= _ODD
@@ -81,7 +88,7 @@ def _hash_bytes(contents: Iterable[bytes]) -> Array:
     return np.frombuffer(digests, "<u8").copy()
 
 
-def _picture_bytes(column: ImageColumn, row: int) -> bytes:
+def _image_bytes(column: ImageColumn, row: int) -> bytes:
     file = column.file(row)
     if isinstance(file, bytes):
         return file

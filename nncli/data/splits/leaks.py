@@ -1,4 +1,8 @@
-"""Keeping the rows that weights were trained on out of the validation and test splits."""
+"""This module keeps the rows that weights were trained on out of the validation and test splits.
+
+Within a run it compares the sources of the splits. Across runs and stages it compares a split with
+the `RowSketch` of earlier training rows, which a model file stores.
+"""
 
 from __future__ import annotations
 
@@ -22,39 +26,40 @@ from nncli.wording import counted
 
 _SKETCH_SIZE = 4096
 _TOLERATED_SHARE = 0.01
-"""Two unrelated tables may share a few rows."""
-_TOLERATED_SHARE_OF_SERIES = 0.25
-"""Text and signals repeat whole passages."""
+"""Two unrelated tables may have this share of their rows in common."""
+_TOLERATED_SHARE_OF_TEXT = 0.25
+"""A series of labels or whole numbers, such as a text, may repeat whole passages."""
 
 
 @dataclass(frozen=True)
 class SplitRows:
-    """The rows of a source that make up a split."""
+    """These are the rows of a source that make up one split."""
 
     table: HashedTable
     rows: Array
 
     @cached_property
     def sketch(self) -> RowSketch:
-        rows = self.table.without_ends(self.rows)
-        hashes = np.sort(_shortened(self.table.hashes()[rows]))
+        rows = self.table.without_context(self.rows)
+        hashes = np.sort(_high_bits(self.table.hashes[rows]))
         distinct = np.concatenate([hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]]])
         return RowSketch(tuple(self.table.columns), len(rows), distinct[:_SKETCH_SIZE].tobytes())
 
     def digest(self) -> str:
         """Hash every cell of the rows, in their order."""
-        return hashlib.sha256(self.table.hashes()[self.rows].tobytes()).hexdigest()[:16]
+        return hashlib.sha256(self.table.hashes[self.rows].tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class RowSketch:
-    """The smallest 32-bit hashes of some training rows, which is a bottom-k sketch.
+    """A `RowSketch` holds the smallest 32-bit hashes of some training rows: a bottom-k sketch.
 
-    They are a sample of the rows that any table can be checked against, and hold no cell.
+    The hashes are a sample of the rows that any table can be checked against. They hold no cell.
     """
 
     columns: tuple[str, ...]
     count: int
+    """The number of training rows."""
     hashes: bytes
 
     def state(self) -> dict[str, Any]:
@@ -67,21 +72,37 @@ class RowSketch:
 
     def find_leak(self, split: SplitRows) -> str | None:
         """Describe the rows of `split` that are among those sketched, if there are too many."""
-        table, columns = split.table, set(map(normalized_name, self.columns))
-        # Weights that never read the targets, as after pretraining, have not seen the answers.
-        is_related = not table.targets or columns & set(map(normalized_name, table.targets))
-        if not (is_related and columns <= set(map(normalized_name, table.source.names))):
+        table = split.table
+        if (names := self._names_in(table)) is None:
             return None
-        own, hashes = np.frombuffer(self.hashes, "<u4"), table.hashes(self.columns)
-        rows, hashes = split.rows, _shortened(hashes[split.rows])
-        if len(own) == _SKETCH_SIZE:  # it says nothing of larger hashes
-            rows, hashes = rows[hashes <= own[-1]], hashes[hashes <= own[-1]]
-        seen = rows[table.copies(rows, np.isin(hashes, own), self.count, 2.0**-32)]
-        tolerated = _TOLERATED_SHARE_OF_SERIES if table.options.is_series else _TOLERATED_SHARE
-        if len(seen) <= tolerated * len(rows):
+        sketched = np.frombuffer(self.hashes, "<u4")
+        rows, hashes = split.rows, _high_bits(table.hashes_as(names)[split.rows])
+        if len(sketched) == _SKETCH_SIZE:  # a full sketch says nothing of larger hashes
+            rows, hashes = rows[hashes <= sketched[-1]], hashes[hashes <= sketched[-1]]
+        seen = rows[table.copies_among(rows, np.isin(hashes, sketched), self.count, 2.0**-32)]
+        is_text = table.options.is_series and not table.has_measurements
+        if len(seen) <= len(rows) * (_TOLERATED_SHARE_OF_TEXT if is_text else _TOLERATED_SHARE):
             return None
         first = table.source.origin.describe(int(seen.min()))
         return f"{len(seen) / len(rows):.0%} of its rows, such as {first}"
+
+    def _names_in(self, table: HashedTable) -> dict[str, str] | None:
+        """Map the sketched columns to the table's, or return None if the rows cannot be compared.
+
+        Columns that are missing are taken to have been renamed, if as many are new.
+        """
+        present = set(map(normalized_name, table.source.names))
+        own = set(map(normalized_name, self.columns))
+        missing = [name for name in self.columns if normalized_name(name) not in present]
+        new = [name for name in table.columns if normalized_name(name) not in own]
+        if missing and len(missing) != len(new):
+            return None
+        names = {name: name for name in self.columns} | dict(zip(missing, new, strict=False))
+        # Weights that never read the targets, as after pretraining, have not seen the answers.
+        targets = set(map(normalized_name, table.targets))
+        return (
+            None if targets and targets.isdisjoint(map(normalized_name, names.values())) else names
+        )
 
 
 def check_held_out(
@@ -91,9 +112,9 @@ def check_held_out(
     advice: str,
     report: Report,
 ) -> None:
-    """Report each held-out split with rows that `trainer`, as a message names it, trained on."""
+    """Report each held-out split that has rows of `sketches`. `trainer` names who saw them."""
     for sketch in sketches:
-        if sketch == splits["train"].sketch:  # then the splits are apart as they were made
+        if sketch == splits["train"].sketch:  # the splits were kept apart when they were made
             continue
         for name, split in splits.items():
             with report.catching():
@@ -104,28 +125,29 @@ def check_held_out(
                     raise NncliError(message, span, help=advice)
 
 
-def without_copies(train: SplitRows, others: Mapping[str, HashedTable], report: Report) -> Array:
-    """Give the training rows that the sources of the other splits hold no copy of."""
+def without_copies(train: SplitRows, held_out: Mapping[str, SplitRows], report: Report) -> Array:
+    """Return the training rows of which no held-out split holds a copy."""
     table, rows = train.table, train.rows
-    for split, other in others.items():
-        span = table.options.span(split)
+    for name, split in held_out.items():
+        is_own_source = split.table is not table
+        span = table.options.span(name if is_own_source else "split")
         try:
-            held_out = other.hashes()
-        except NncliError:  # reading the split reports it, with its place
+            hashes = split.table.hashes[split.rows]
+        except NncliError:  # reading the split reports the error, with its position
             continue
         if table.options.is_series:  # leaving rows out would tear the series
-            if found := train.sketch.find_leak(SplitRows(other, other.all_rows)):
-                message = f"the {split} split is not held out: `train` has {found}"
-                raise NncliError(message, span, help=f"start `{split}` where `train` ends")
+            if is_own_source and (leak := train.sketch.find_leak(split)):
+                message = f"the {name} split is not held out: `train` has {leak}"
+                raise NncliError(message, span, help=f"start `{name}` where `train` ends")
             continue
-        is_copy = table.copies(rows, np.isin(table.hashes()[rows], held_out), len(held_out))
-        if not is_copy.any():
+        is_copy = table.copies_among(rows, np.isin(table.hashes[rows], hashes), len(hashes))
+        if not (count := int(is_copy.sum())):
             continue
-        count, name = int(is_copy.sum()), other.source.name
-        found = f"{name} holds copies of {count:,} of the {counted(len(rows), 'training row')}"
+        holder = split.table.source.name if is_own_source else f"the {name} split"
+        found = f"{holder} holds copies of {count:,} of the {counted(len(rows), 'training row')}"
         first = f"the first is {table.source.origin.describe(int(rows[is_copy].min()))}"
         if 2 * count > len(rows):
-            advice = f"{first}; give `{split}` rows of its own, or carve it with `data.split`"
+            advice = f"{first}; remove the copies, or let a random `data.split` keep them together"
             raise NncliError(found, span, help=advice)
         report.warn(f"{found}, so training leaves those out", span, help=first)
         rows = rows[~is_copy]
@@ -134,14 +156,14 @@ def without_copies(train: SplitRows, others: Mapping[str, HashedTable], report: 
 
 def check_separate_files(options: DataOptions, split: str) -> None:
     """Refuse a held-out source that has a file of `train`, even if its rows could be chance."""
-    own, train = options.sources()[split], set(_files(options.train))
-    shared = [file for file in _files(own) if train & {file, *getattr(file, "parents", ())}]
-    # The files of a mapping are columns, of which some may serve both.
-    if shared and not (isinstance(own, dict) and len(shared) < len(own)):
+    source, train = options.sources()[split], set(_files(options.train))
+    shared = [file for file in _files(source) if train & {file, *getattr(file, "parents", ())}]
+    # The files of a mapping are columns, of which some may serve both splits.
+    if shared and not (isinstance(source, dict) and len(shared) < len(source)):
         name = shared[0].file_name if isinstance(shared[0], Download) else shared[0].name
         raise NncliError(
             f"`train` takes in {name}, which is also the {split} data",
-            help=f"keep it out of `train`, or remove `{split}` and carve it with `data.split`",
+            help=f"keep it out of `train`, or remove `{split}` and set `data.split.{split}`",
         )
 
 
@@ -153,5 +175,5 @@ def _files(source: SourceOption) -> Iterator[Any]:
             yield file
 
 
-def _shortened(hashes: Array) -> Array:
+def _high_bits(hashes: Array) -> Array:
     return (hashes >> np.uint64(32)).astype("<u4")

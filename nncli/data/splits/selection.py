@@ -1,4 +1,4 @@
-"""Which rows of a source are used, in what order, and in which split."""
+"""This module drops a source's rows with blanks, and divides the rest into splits."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.labels import merged_places
 from nncli.data.series.ordering import group_codes, label_codes
 from nncli.data.splits.assignment import Shares, split_at_random, split_in_order
-from nncli.data.splits.duplicates import HashedTable
+from nncli.data.splits.duplicates import HashedTable, first_occurrences
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.sources.chunks import Array, rows_where
@@ -25,7 +25,7 @@ def filled_rows(
     options: DataOptions,
     report: Report,
 ) -> Array:
-    """The rows that `data.blanks` keeps."""
+    """Return the rows that `data.blanks` keeps."""
     if options.blanks != "drop":
         return np.arange(len(source))
     dropped = np.zeros(len(source), bool)
@@ -39,7 +39,8 @@ def filled_rows(
             if blank is not None and blank.any():
                 dropped |= blank
                 causes[f"`{column.name}`"] = None
-    where = f"a blank in {' or '.join(list(causes)[:5])}{' or others' * (len(causes) > 5)}"
+    names = [*causes] if len(causes) <= 5 else [*[*causes][:5], "others"]
+    where = f"a blank in {' or '.join(names)}"
     if dropped.all():
         message = f"every row of {source.name} has {where}"
         raise NncliError(message, options.span("blanks"), help="fill the column, or leave it out")
@@ -55,7 +56,10 @@ def filled_rows(
 def split_rows(
     table: HashedTable, rows: Array, targets: Sequence[Column], seed: int, report: Report
 ) -> dict[str, Array]:
-    """The training rows, and those of each split that `data.split` asks for and has no source."""
+    """Divide `rows` among `train` and the splits of `data.split` that have no source of their own.
+
+    A random split is stratified by `targets`, which are the columns of the category targets.
+    """
     source, options = table.source, table.options
     split = options.split
     shares = Shares(
@@ -64,74 +68,72 @@ def split_rows(
         split.folds or 0,
         (split.fold or 0) % (split.folds or 1),
     )
-    in_order = options.splits_in_order
+    in_order, merges_spellings = options.splits_in_order, options.rules > 1
     groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
     if options.group is not None:
         with report.catching(options.span("group")):
-            groups = group_codes(source, options.group, rows)
+            groups = group_codes(source, options.group, rows, merges_spellings)
     if shares == Shares():
         return {"train": rows}
-    copies = None
-    if options.groups_copies and not report.errors:
-        copies = _first_places(table.originals[rows])
+
+    reasons = []
     if in_order:
-        places = split_in_order(groups, shares)
-        places = places if copies is None else places[copies]
+        assigned = split_in_order(groups, shares)
     else:
-        groups = groups if copies is None else _joined(groups, copies)
-        times = None
-        if options.order and options.holds_out_latest and not report.errors:
-            times = np.diff(label_codes(source.column(options.order), rows), prepend=-1) != 0
-            times = times.cumsum()
-        classes = [merged_places(each.labels.texts)[label_codes(each, rows)] for each in targets]
-        if options.is_padded and classes:  # a group's class is that of its last row
+        classes = [
+            merged_places(column.labels.texts, merges_spellings)[label_codes(column, rows)]
+            for column in targets
+        ]
+        if classes:
+            reasons.append("each class keeps a training row")
+        if classes and options.is_padded:  # a group's class is that of its last row
             classes.insert(0, classes[0][_group_ends(groups)[groups]])
-        places = split_at_random(groups, classes, shares, seed, options.is_padded, times)
+        units, times = groups, None
+        if options.checks_leaks and not report.errors:
+            units = _merge_groups(groups, table.duplicate_keys()[rows])
+        if (units != groups).any():
+            reasons.append("copies of a row stay together")
+        if options.order and options.holds_out_latest and not report.errors:
+            labels = label_codes(source.column(options.order), rows)
+            times = np.cumsum(np.diff(labels, prepend=-1) != 0)  # `rows` are in time order
+        assigned = split_at_random(units, classes, shares, seed, options.is_padded, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
-    carved = {name: rows[places == at] for at, name in enumerate(SPLITS) if is_wanted[at]}
-    for name, found in carved.items():
+    splits = {name: rows[assigned == code] for code, name in enumerate(SPLITS) if is_wanted[code]}
+    for name, found in splits.items():
         if not len(found):
-            whole = "" if options.group is None else f" in {len(np.unique(groups)):,} groups"
-            reason = "; each class keeps a training row" if targets and not in_order else ""
-            if copies is not None and (copies != np.arange(len(rows))).any():
-                reason += "; copies of a row stay together"
+            grouped = "" if options.group is None else f" in {len(np.unique(groups)):,} groups"
             report.error(
-                f"the {name} split gets none of the {len(rows):,} rows{whole} of {source.name}",
+                f"the {name} split gets none of the {len(rows):,} rows{grouped} of {source.name}",
                 options.span("split", name),
-                help=f"change `data.split`, or use more data{reason}",
+                help="; ".join(["change `data.split`, or use more data", *reasons]),
             )
-    return carved
+    return splits
 
 
 def last_rows(source: Source, group: str, rows: Array) -> Array:
-    """The last of `rows` in each group."""
+    """Return the last of `rows` in each group."""
     ends = _group_ends(group_codes(source, group, rows))
     found: Array = rows[ends[ends >= 0]]
     return found
 
 
-def _first_places(keys: Array) -> Array:
-    """For each key, the index of the first that equals it."""
-    firsts = np.full(keys.max() + 1, len(keys))
-    np.minimum.at(firsts, keys, np.arange(len(keys)))
-    found: Array = firsts[keys]
-    return found
-
-
-def _joined(groups: Array, copies: Array) -> Array:
-    """Merge the groups that share a set of copies, each into the one of the lowest number."""
-    while (groups != groups[copies]).any():
+def _merge_groups(groups: Array, keys: Array) -> Array:
+    """Merge the groups whose rows share a key, each into the one with the lowest number."""
+    if (np.diff(keys) > 0).all():  # the usual table has no copies
+        return groups
+    firsts = first_occurrences(keys)
+    while (groups != groups[firsts]).any():
         merged = np.arange(groups.max() + 1)
-        lower = np.minimum(groups, groups[copies])
+        lower = np.minimum(groups, groups[firsts])
         np.minimum.at(merged, groups, lower)
-        np.minimum.at(merged, groups[copies], lower)
+        np.minimum.at(merged, groups[firsts], lower)
         groups = merged[merged][groups]
     return groups
 
 
 def _group_ends(groups: Array) -> Array:
-    """The last place of each number in `groups`, or -1."""
+    """Return the last index of each number in `groups`, or -1 for one that is absent."""
     ends = np.full(groups.max() + 1, -1)
     np.maximum.at(ends, groups, np.arange(len(groups)))
     return ends
