@@ -11,8 +11,8 @@ from nncli.diagnostics import NncliError, Report
 from nncli.inference.generation import forecast as forecasting
 from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.text import continue_text
-from nncli.inference.prediction import Columns
 from nncli.inference.saved_model import SavedModel
+from nncli.storage.result_files import Columns
 from nncli.training.events import Callback
 
 _TEXT_STEPS, _MOST_STEPS = 500, 10_000_000

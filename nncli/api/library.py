@@ -18,6 +18,8 @@ from nncli.api import recipes, results
 from nncli.api.common import Overrides
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
+from nncli.inference.outputs import OutputOptions
+from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.model.layer_types.plugins import load_files
 from nncli.storage.run_folder import read_summary
@@ -50,7 +52,7 @@ class Run:
         self.path = path
         self.summary: dict[str, Any] = read_summary(path)
         """`summary.json`. Empty for a model file on its own."""
-        self._saved = saved
+        self._predictor = Predictor(saved)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -70,21 +72,18 @@ class Run:
 
         `outputs` maps names to expressions, which are read in place of the recipe's outputs.
         """
-        return results.predicting(
-            self._saved,
-            _source(data),
-            keep=[keep] if isinstance(keep, str) else keep,
-            outputs=[f"{name}={text}" for name, text in (outputs or {}).items()],
-            probabilities=probabilities,
-            callback=_warn,
-        ).perform()
+        expressions = tuple(f"{name}={text}" for name, text in (outputs or {}).items())
+        options = OutputOptions(expressions, probabilities)
+        kept = [keep] if isinstance(keep, str) else keep
+        job = results.prediction_job(self._predictor, _source(data), options, kept, _warn)
+        return job.perform()
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
         """The scores on `data` or a split. Default: the first there is of test, valid and train."""
         if data is not None and split:
             raise TypeError("give `data` or `split`, not both")
         given = None if data is None else _source(data)
-        scored = results.evaluation(self._saved, given, split=split, callback=_warn).perform()
+        scored = results.evaluation_job(self._predictor, given, split, (), _warn).perform()
         return dict(scored["metrics"])
 
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
-from nncli.data.dataset import Dataset, Given, Rows
-from nncli.diagnostics import NncliError, Report, Span, suggest
-from nncli.inference import prediction
-from nncli.inference.evaluator import Evaluator
+from nncli.data.dataset import Given, Rows
+from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.jobs import InferenceJob, run_on_ranks
+from nncli.inference.outputs import OutputOptions
+from nncli.inference.predictor import Predictor
 from nncli.inference.provenance import check_still_held_out
 from nncli.inference.saved_model import SavedModel
-from nncli.ir.graph import Value
-from nncli.recipe.tree import Item
 from nncli.storage import comparison
+from nncli.storage.result_files import Columns
 from nncli.training.events import Callback
 from nncli.training.plan import check_training_keys
 
@@ -47,66 +45,56 @@ def evaluate(
     sums: Sequence[str] = (),
     callback: Callback = ignore,
 ) -> dict[str, Any]:
-    """Empty on the other ranks of an MPI job."""
+    """Score a run on `data` or one of its splits. Under MPI, only rank 0 gets a result."""
 
     def prepare() -> InferenceJob[dict[str, Any]]:
-        saved = open_run(run, overrides, callback)
-        return evaluation(saved, data, split=split, sums=sums, callback=callback)
+        predictor = Predictor(open_run(run, overrides, callback))
+        return evaluation_job(predictor, data, split, sums, callback)
 
     scored = run_on_ranks(prepare, overrides.sets, overrides.withs)
     return {"data": data and str(data)} | scored if scored else {}
 
 
-def evaluation(
-    saved: SavedModel,
+def evaluation_job(
+    predictor: Predictor,
     data: Given | None,
-    *,
     split: str | None,
-    sums: Sequence[str] = (),
+    sums: Sequence[str],
     callback: Callback,
 ) -> InferenceJob[dict[str, Any]]:
-    report = Report()
-    extras = _named_values(saved, "--sum", sums)
-    evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
-    if not evaluator.outputs:
+    """Read the rows to score, and return the job that scores them."""
+    saved, values = predictor.saved, predictor.evaluator(sums).outputs
+    if not values:
         advice = "add `--sum NAME=EXPRESSION`, or use `nncli predict`"
         raise NncliError("the model has no loss or metric to evaluate", help=advice)
-    if data is not None:
-        rows = saved.read(data, evaluator.outputs, report, predicting=False)
+    report = Report()
+    if data is None:
+        split, rows = _own_split(saved, split, report)
     else:
-        dataset = _own_data(saved, report)
-        splits = dataset.splits
-        split = split or next(name for name in ("test", "valid", "train") if name in splits)
-        if split not in splits:
-            raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
-        rows = splits[split]
-        check_still_held_out(saved, dataset, split, report)
+        rows = saved.read(data, values, report, predicting=False)
     settle(report, callback)
-    return InferenceJob(saved, rows, evaluator.outputs, partial(_scored, split, sums))
+    return InferenceJob(predictor, rows, values, partial(_score, split, sums))
 
 
-def _own_data(saved: SavedModel, report: Report) -> Dataset:
+def _own_split(saved: SavedModel, split: str | None, report: Report) -> tuple[str, Rows]:
+    """Read one of the run's own splits again, and check that it is still held out."""
     dataset = saved.dataset(report)
     if report.errors:
-        advice = "give the rows as DATA, or the data's new place with `--set data.train=PATH`"
+        advice = "give the rows as DATA, or the data's new path with `--set data.train=PATH`"
         report.error("the run's own splits cannot be read again", help=advice)
     report.raise_errors()
-    return dataset
+    splits = dataset.splits
+    split = split or next(name for name in ("test", "valid", "train") if name in splits)
+    if split not in splits:
+        raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
+    check_still_held_out(saved, dataset, split, report)
+    return split, splits[split]
 
 
-def _scored(
-    split: str | None, sums: Sequence[str], saved: SavedModel, rows: Rows
+def _score(
+    split: str | None, sums: Sequence[str], predictor: Predictor, rows: Rows
 ) -> dict[str, Any]:
-    extras = _named_values(saved, "--sum", sums)
-    evaluator = Evaluator(saved.model, saved.encoders, list(extras.values()))
-    evaluator.start(saved.runtime(evaluator.outputs, len(rows)), len(rows))
-    metrics = evaluator.checked(rows)
-    return {
-        "split": split,
-        "rows": len(rows),
-        "metrics": metrics,
-        "sums": {name: x.tolist() for name, x in zip(extras, evaluator.extra_sums, strict=True)},
-    }
+    return {"split": split, "rows": len(rows), **predictor.evaluate(rows, sums)._asdict()}
 
 
 def predict(
@@ -118,64 +106,35 @@ def predict(
     outputs: Sequence[str] = (),
     probabilities: bool = False,
     callback: Callback = ignore,
-) -> prediction.Columns:
-    """Empty on the other ranks of an MPI job."""
+) -> Columns:
+    """Return a run's outputs for each row of `data`. Under MPI, only rank 0 gets a result."""
 
-    def prepare() -> InferenceJob[prediction.Columns]:
-        saved = open_run(run, overrides, callback)
-        return predicting(saved, data, keep, outputs, probabilities, callback)
+    def prepare() -> InferenceJob[Columns]:
+        predictor = Predictor(open_run(run, overrides, callback))
+        options = OutputOptions(tuple(outputs), probabilities)
+        return prediction_job(predictor, data, options, keep, callback)
 
     return run_on_ranks(prepare, overrides.sets, overrides.withs) or {}
 
 
-def predicting(
-    saved: SavedModel,
+def prediction_job(
+    predictor: Predictor,
     data: Given,
+    options: OutputOptions,
     keep: Sequence[str],
-    outputs: Sequence[str],
-    probabilities: bool,
     callback: Callback,
-) -> InferenceJob[prediction.Columns]:
+) -> InferenceJob[Columns]:
+    """Read and encode `data`, and return the job that predicts for it."""
     report = Report()
-    values = [reading.value for reading in _readings(saved, outputs, probabilities)]
-    rows = saved.read(data, values, report, predicting=True, keep=keep)
+    rows = predictor.encode(data, options, report, keep)
     settle(report, callback)
-    return InferenceJob(saved, rows, values, partial(_predicted, outputs, probabilities))
-
-
-def _predicted(
-    outputs: Sequence[str], probabilities: bool, saved: SavedModel, rows: Rows
-) -> prediction.Columns:
-    return prediction.predict(saved, _readings(saved, outputs, probabilities), rows)
-
-
-def _readings(
-    saved: SavedModel, outputs: Sequence[str], probabilities: bool
-) -> list[prediction.Reading]:
-    asked = _named_values(saved, "--output", outputs)
-    readings = [prediction.as_computed(name, value) for name, value in asked.items()]
-    return readings or prediction.output_readings(saved, probabilities)
+    work = partial(Predictor.predict, options=options)
+    return InferenceJob(predictor, rows, predictor.decoder(options).values, work)
 
 
 def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[str, Any]]:
+    """Return each run's scores, with the settings in which the runs differ."""
     report = Report()
     found = comparison.compare(runs, report)
     settle(report, callback)
     return found
-
-
-def _named_values(saved: SavedModel, option: str, arguments: Sequence[str]) -> dict[str, Value]:
-    """From arguments of the form `NAME=EXPRESSION`. A path alone names itself."""
-    report, values = Report(), {}
-    for argument in arguments:
-        name, _, text = argument.partition("=")
-        if not text or text.startswith("=") or name.endswith(("<", ">", "!")):
-            name = text = argument
-        whole = Span(option, 1, 1, len(argument), argument)
-        span = replace(whole, column=len(argument) - len(text) + 1, length=len(text))
-        if name.strip() in values:
-            report.error(f"`{name}` is given twice", whole, help="give each its own name")
-        with report.catching(span):
-            values[name.strip()] = saved.model.expression(name, Item(text, span, stretches=(span,)))
-    report.raise_errors()
-    return values

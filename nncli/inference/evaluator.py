@@ -11,6 +11,7 @@ import numpy as np
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.tokens import UNSEEN
 from nncli.diagnostics import NncliError
+from nncli.inference.chunked_program import ChunkedProgram
 from nncli.inference.metrics import CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
@@ -18,16 +19,7 @@ from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective.objective import Objective
 from nncli.recipe.field_spec import FieldSpec
-from nncli.runtime.runner import (
-    Feeds,
-    RowSource,
-    Runtime,
-    Shard,
-    ShardedRunner,
-    chunk_rows,
-    chunks,
-    split,
-)
+from nncli.runtime.runner import RowSource, Runtime, Shard, chunk_rows, chunks, split
 from nncli.storage.checkpoint import prefixed, under
 
 _PENDING_ENTRIES = 1 << 15
@@ -136,63 +128,71 @@ class MetricAccumulator:
 
 
 class Evaluator:
-    """Scores whole splits. `extras` are added up over the rows too, into `extra_sums`."""
+    """An `Evaluator` scores whole splits, and adds each of `extras` up over their rows."""
+
+    program: ChunkedProgram
+    """The program that computes `outputs`. `start` compiles one, or the caller supplies it."""
 
     def __init__(
-        self, model: Model, encoders: Mapping[str, Encoder], extras: Sequence[Value] = ()
+        self,
+        model: Model,
+        encoders: Mapping[str, Encoder],
+        extras: Mapping[str, Value] | None = None,
     ) -> None:
-        self._scores = MetricAccumulator(model, encoders)
-        with using(FLOAT, model.dtype):
-            extras = [model.objective.without_blanks(value) for value in extras]
-        with using(FLOAT, "float64"):
-            self._extras = [ops.shard_sum(ops.cast(value, "float64")) for value in extras]
-        self.outputs = [*self._scores.sums, *self._scores.observed, *self._extras]
-        self.extra_sums: list[Array] = []
+        self._metrics = MetricAccumulator(model, encoders)
+        self._extras: dict[str, Value] = {}
+        for name, value in (extras or {}).items():
+            with using(FLOAT, model.dtype):
+                masked = model.objective.without_blanks(value)
+            with using(FLOAT, "float64"):
+                self._extras[name] = ops.shard_sum(ops.cast(masked, "float64"))
+        self.outputs = (*self._metrics.sums, *self._metrics.observed, *self._extras.values())
+        self.extra_sums: dict[str, Array] = {}
+        """The sum of each of `extras` over the rows that were scored last."""
 
-    def start(self, runtime: Runtime, most_rows: int) -> None:
-        self._feeds = Feeds(runtime, chunk_rows(self.outputs, most_rows))
-        self._runner = ShardedRunner(self.outputs, self._feeds)
+    def start(self, runtime: Runtime, max_rows: int) -> None:
+        """Compile `program` for splits of up to `max_rows` rows."""
+        self.program = ChunkedProgram(self.outputs, runtime, chunk_rows(self.outputs, max_rows))
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
-        """Give the scores. One that reads a failed prediction is NaN."""
-        return self._gathered(rows).result()
+        """Return the scores. A score that depends on a failed prediction is NaN."""
+        return self._accumulate(rows).result()
 
     def checked(self, rows: RowSource) -> dict[str, float]:
-        """Give the scores, or raise an error that names the first row whose prediction fails."""
-        scores = self._gathered(rows)
-        if not (failure := scores.failure()):
-            return scores.result()
-        suspects = chunks(len(rows), self._feeds.capacity)
-        while True:
-            failing = (x for x in suspects if self._score(rows, x).failure() == failure)
+        """Return the scores, or raise an error that names the first row whose prediction fails."""
+        metrics = self._accumulate(rows)
+        if not (failure := metrics.failure()):
+            return metrics.result()
+        suspects = chunks(len(rows), self.program.feeds.capacity)
+        while True:  # bisect
+            failing = (x for x in suspects if self._score(rows, x)[0].failure() == failure)
             indices, first = next(failing, suspects[0])
             if len(indices) == 1:
                 break
-            suspects = [(half, first + place) for half, place in split(indices, 2)]
+            suspects = [(half, first + offset) for half, offset in split(indices, 2)]
         raise NncliError(
             f"{failure} on {rows.describe(int(indices[0]))}, so there is no score",
             help="look for a value there that is out of a function's range, or far too large",
         )
 
-    def _score(self, rows: RowSource, chunk: Shard) -> MetricAccumulator:
-        self._runner.run(rows, *chunk)
-        own, results = self._scores.fresh(), self._runner.results
-        middle, end = len(own.sums), len(own.sums) + len(own.observed)
-        own.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
-        return own
+    def _score(self, rows: RowSource, chunk: Shard) -> tuple[MetricAccumulator, list[Array]]:
+        """Return the metrics of one chunk, and its sums of the extras."""
+        metrics, results = self._metrics.fresh(), self.program.run(rows, chunk)
+        middle, end = len(metrics.sums), len(metrics.sums) + len(metrics.observed)
+        metrics.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
+        return metrics, results[end:]
 
-    def _gathered(self, rows: RowSource) -> MetricAccumulator:
-        scores, runner = self._scores.fresh(), self._runner
-        end = len(scores.sums) + len(scores.observed)
+    def _accumulate(self, rows: RowSource) -> MetricAccumulator:
+        """Merge the chunks' metrics in order, so that the number of ranks changes no bit."""
 
         def score(chunk: Shard) -> tuple[dict[str, Array], list[Array]]:
-            return self._score(rows, chunk).state(), runner.results[end:]
+            own, extras = self._score(rows, chunk)
+            return own.state(), extras
 
-        self.extra_sums = [np.zeros(value.shape) for value in self._extras]
-        pieces = chunks(len(rows), self._feeds.capacity)
-        runner.add_up_rows(rows, pieces)
-        for state, parts in self._feeds.runtime.group.ordered_map(score, pieces):
-            scores.absorb(state)
-            for total, part in zip(self.extra_sums, parts, strict=True):
-                total += part[0]
-        return scores
+        metrics = self._metrics.fresh()
+        self.extra_sums = {name: np.zeros(value.shape) for name, value in self._extras.items()}
+        for state, extras in self.program.group.ordered_map(score, self.program.prepare(rows)):
+            metrics.absorb(state)
+            for total, extra in zip(self.extra_sums.values(), extras, strict=True):
+                total += extra[0]
+        return metrics

@@ -12,6 +12,7 @@ from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work
 from nncli.engine.threads import thread_limit, usable_threads
+from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
@@ -27,28 +28,28 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class InferenceJob(Generic[T]):
-    saved: SavedModel
+    predictor: Predictor
     rows: Rows
     values: Sequence[Value]
     """What `work` computes."""
-    work: Callable[[SavedModel, Rows], T]
+    work: Callable[[Predictor, Rows], T]
     """Every member of the team calls it, so it must pickle."""
 
     def perform(self) -> T:
-        with Launcher(_follow) as launcher:
+        with self.predictor.lock, Launcher(_follow) as launcher:  # thread limits are global
             return self._lead(launcher)
 
     def _lead(self, launcher: Launcher) -> T:
-        asked, cores = _asked(self.saved), cores_of(launcher.group)
+        asked, cores = _asked(self.predictor.saved), cores_of(launcher.group)
         size = chunk_rows(self.values, len(self.rows))
         chunks = -(-len(self.rows) // size)
         job = Workload(Work(Graph.of(self.values), size * chunks, 1))
-        group = launcher.lead(min(chunks, choose_workers(asked, [job], cores)))
+        group = launcher.lead(min(chunks, choose_workers(asked, [job], cores)) if chunks > 1 else 1)
         threads = asked.threads or max(1, min(cores // group.size, usable_threads()))
         if group.size == 1:
             with thread_limit(threads):
-                return self.work(self.saved, self.rows)
-        saved = self.saved
+                return self.work(self.predictor, self.rows)
+        saved = self.predictor.saved
         parts = saved.recipe, saved.weights.saved(), saved.encoders
         return _follow(group, (parts, self.rows, self.work, threads))  # type: ignore[no-any-return]
 
@@ -72,7 +73,7 @@ def _follow(group: ProcessGroup, job: Any = None) -> Any:
     (recipe, tensors, encoders), rows, work, threads = group.broadcast(job)
     saved = SavedModel.of(recipe, tensors, encoders, Report(), group)
     with thread_limit(threads):
-        return work(saved, rows)
+        return work(Predictor(saved), rows)
 
 
 def _asked(saved: SavedModel) -> ParallelOptions:

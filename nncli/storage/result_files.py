@@ -7,7 +7,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -18,7 +18,9 @@ from nncli.diagnostics import NncliError, printable
 from nncli.ir.types import Array
 from nncli.storage.atomic_files import open_output
 
-Columns = Mapping[str, Array]
+Columns = dict[str, Array]
+"""A result: named arrays whose first axis counts the rows."""
+
 _SIGN = r"[-+=@\uff0d\uff0b\uff1d\uff20]"  # full-width signs too
 _FORMULA_START = re.compile(rf"[\t\r]|\s*{_SIGN}")
 _INNER_START = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|")*{_SIGN})')

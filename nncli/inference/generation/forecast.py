@@ -13,8 +13,8 @@ from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.rollout import roll_out
 from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.timeline import GeneratedSeries
-from nncli.inference.prediction import Columns
 from nncli.inference.saved_model import SavedModel
+from nncli.storage.result_files import Columns
 
 
 def forecast(

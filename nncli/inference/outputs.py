@@ -1,0 +1,191 @@
+"""The graph values that a prediction computes, and how they are decoded into named columns.
+
+Decoding restores the user's labels and units, and refuses a result that rests on a NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
+from nncli.data.rows import Rows
+from nncli.diagnostics import NncliError, Report, Span
+from nncli.inference.saved_model import SavedModel
+from nncli.ir import composites, ops
+from nncli.ir.graph import Value
+from nncli.ir.primitives.elementwise import Mask, Where
+from nncli.ir.primitives.reductions import ArgMax
+from nncli.ir.subgraphs import Control
+from nncli.ir.types import FLOAT, Array, using
+from nncli.recipe.tree import Item
+from nncli.storage.result_files import Columns, check_distinct, flat_columns
+from nncli.wording import counted
+
+
+class OutputOptions(NamedTuple):
+    """The options that choose the columns of a prediction."""
+
+    expressions: tuple[str, ...] = ()
+    """Texts of the form `NAME=EXPRESSION`, which replace the recipe's outputs."""
+    probabilities: bool = False
+    """Whether to give every class's probability, and not only the winner's."""
+
+
+@dataclass(frozen=True)
+class _Output:
+    """A value to compute, with the function that turns its rows into columns."""
+
+    name: str
+    value: Value
+    decode: Callable[[Array], Columns]
+    must_be_finite: bool = True
+
+
+class OutputDecoder:
+    """An `OutputDecoder` lists the values to compute, and turns their arrays into columns."""
+
+    def __init__(self, saved: SavedModel, options: OutputOptions) -> None:
+        outputs = [
+            _raw(name, value, must_be_finite=False)  # this is how a user looks for a NaN
+            for name, value in named_values(saved, "--output", options.expressions).items()
+        ] or _recipe_outputs(saved, options.probabilities)
+        self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
+        self.values = tuple(ops.for_each_row(output.value) for output in self._outputs)
+
+    def decode(self, arrays: Sequence[Array], rows: Rows) -> Columns:
+        """Return the columns for `rows`, in the order of the file. `arrays` match `values`."""
+        named: list[tuple[str, Array]] = []
+        for output, array in zip(self._outputs, arrays, strict=True):
+            with np.errstate(over="ignore", invalid="ignore"):  # the check reports these
+                decoded = output.decode(array)
+            if output.must_be_finite:
+                _check_finite(output.name, decoded.values() or [array], rows)
+            named += decoded.items()
+        check_distinct(name for name, _ in named)
+        columns = _with_kept_columns(rows.kept, dict(named))
+        if not rows.is_windowed:
+            return columns
+        file_order = rows.source_rows.argsort(kind="stable")  # windows come series by series
+        return {name: column[file_order] for name, column in columns.items()}
+
+
+def named_values(saved: SavedModel, option: str, arguments: Sequence[str]) -> dict[str, Value]:
+    """Build the values of an `option`'s arguments, each `NAME=EXPRESSION` or a bare expression."""
+    report, values = Report(), {}
+    for argument in arguments:
+        name, _, text = argument.partition("=")
+        if not text or text.startswith("=") or name.endswith(("<", ">", "!")):
+            name = text = argument
+        whole = Span(option, 1, 1, len(argument), argument)
+        span = replace(whole, column=len(argument) - len(text) + 1, length=len(text))
+        if name.strip() in values:
+            report.error(f"`{name}` is given twice", whole, help="give each its own name")
+        with report.catching(span):
+            values[name.strip()] = saved.model.expression(name, Item(text, span, stretches=(span,)))
+    report.raise_errors()
+    return values
+
+
+def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
+    objective = saved.model.objective
+    if not objective.outputs:
+        raise NncliError("the recipe has no `outputs`", help="name a node: `--output NAME=NODE`")
+    outputs = []
+    for name, value in objective.outputs.items():
+        target, encoder = objective.targets.get(name), saved.encoders.get(name)
+        if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
+            with using(FLOAT, saved.model.dtype):
+                outputs += _classes(name, target.prediction, encoder.labels, probabilities)
+        elif target and isinstance(encoder, NumberEncoder):
+            outputs.append(_unscaled(name, target.prediction, encoder))
+        else:
+            outputs.append(_raw(name, target.prediction if target else value))
+    return outputs
+
+
+def _raw(name: str, value: Value, must_be_finite: bool = True) -> _Output:
+    return _Output(name, value, lambda rows: {name: rows}, must_be_finite)
+
+
+def _unscaled(name: str, prediction: Value, encoder: NumberEncoder) -> _Output:
+    return _Output(name, prediction, lambda rows: {name: encoder.inverse_transform(rows)})
+
+
+def _classes(name: str, logits: Value, labels: Sequence[str], every_class: bool) -> list[_Output]:
+    """Return the outputs for the winning label, and for its probability or that of every class."""
+
+    def by_class(rows: Array) -> Columns:
+        columns: Columns = {}
+        for index, label in enumerate(labels):  # a field's columns may share a label
+            column = f"{name}_probability_{label}"
+            columns[column] = columns.get(column, 0) + rows[..., index]
+        return columns
+
+    probabilities, table = composites.softmax(logits), np.array(labels)
+    winner = _Output(name, ops.argmax(logits, -1), lambda rows: {name: table[rows]})
+    if every_class:
+        return [winner, _Output(name, probabilities, by_class)]
+    highest = ops.reduce_max(probabilities, -1)
+    return [winner, _Output(name, highest, lambda rows: {f"{name}_probability": rows})]
+
+
+def _nan_checks(output: _Output) -> Iterator[_Output]:
+    """Yield outputs without columns, which are NaN where `output` hides a NaN."""
+    for value in _deciding_values(output.value):
+        nan_if_any = ops.reduce_sum(ops.where(ops.equal(value, value), 0, value))
+        yield _Output(output.name, nan_if_any, lambda _: {})
+
+
+def _deciding_values(output: Value) -> Iterator[Value]:
+    """Yield the floats whose NaN `output` would hide: those behind a class, a flag or an `argmax`.
+
+    The search skips what `where` or control flow may discard, as a NaN there can be guarded.
+    """
+    pending, seen = [(output, not output.type.is_float)], set()
+    while pending:
+        if (item := pending.pop()) in seen:
+            continue
+        seen.add(item)
+        value, decides = item
+        inputs = value.node.inputs
+        if decides and value.type.is_float:
+            yield value
+            pending.append((value, False))
+        elif decides or isinstance(value.op, ArgMax):
+            pending += [(each, True) for each in inputs]
+        else:
+            is_guard = isinstance(value.op, Where | Mask | Control)
+            pending += [(each, False) for each in (inputs[:1] if is_guard else inputs)]
+
+
+def _check_finite(name: str, arrays: Iterable[Array], rows: Rows) -> None:
+    """Raise an error that names the first row with a NaN or an infinity in any of `arrays`."""
+    is_finite = np.ones(len(rows), bool)
+    for array in arrays:
+        if array.dtype.kind == "f":
+            is_finite &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    if len(bad := np.flatnonzero(~is_finite)):
+        first = rows.describe(int(bad[rows.source_rows[bad].argmin()]))
+        others = f" and {counted(len(bad) - 1, 'other row')}" if len(bad) > 1 else ""
+        raise NncliError(
+            f"the model computes a NaN or an infinity for `{name}` on {first}{others}",
+            help="check the inputs there; `--output NAME=NODE` shows any node's values as they are",
+        )
+
+
+def _with_kept_columns(kept: Mapping[str, Array], columns: Columns) -> Columns:
+    """Put the `kept` columns first, and append `_actual` to each name until it is unique."""
+    if not kept:
+        return columns
+    results = {*columns, *(name for name, _ in flat_columns(columns))}
+    renamed: Columns = {}
+    for name, column in kept.items():
+        free = name
+        while free in results or free in renamed or (free != name and free in kept):
+            free += "_actual"
+        renamed[free] = column
+    return renamed | columns

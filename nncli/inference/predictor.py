@@ -1,0 +1,118 @@
+"""`Predictor`: a trained model with its compiled programs, so that only a first call compiles.
+
+Predicting, evaluating and generating all run the model through it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncli.data.dataset import Given
+from nncli.data.rows import Rows
+from nncli.diagnostics import Report
+from nncli.inference.chunked_program import ChunkedProgram
+from nncli.inference.evaluator import Evaluator
+from nncli.inference.outputs import OutputDecoder, OutputOptions, named_values
+from nncli.inference.saved_model import SavedModel
+from nncli.ir.graph import Value
+from nncli.ir.types import Array
+from nncli.runtime.runner import RowSource, chunk_rows
+from nncli.storage.result_files import Columns
+
+_MAX_PROGRAMS = 32  # one set of outputs needs up to 11, for capacities from 1 to 1,024
+_MAX_ROW_COUNTS = 1024
+
+
+class Scores(NamedTuple):
+    """The result of evaluating some rows."""
+
+    metrics: dict[str, float]
+    sums: dict[str, Any]
+    """The sum of each requested expression over the rows, as a number or nested lists."""
+
+
+class Predictor:
+    """A `Predictor` runs a saved model, and caches its programs by outputs and capacity.
+
+    Capacities are powers of two, so a few programs serve every number of rows. Results are new
+    arrays. Any thread may call any method: the programs run one at a time, under `lock`.
+    """
+
+    def __init__(self, saved: SavedModel) -> None:
+        self.saved, self.lock = saved, threading.RLock()
+        self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
+        self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
+        self._programs = lru_cache(_MAX_PROGRAMS)(ChunkedProgram)
+        self._runtimes = lru_cache(_MAX_ROW_COUNTS)(saved.runtime)
+
+    def __reduce__(self) -> tuple[type[Predictor], tuple[SavedModel]]:
+        """A copy or a pickle holds only the model, and compiles its own programs."""
+        return Predictor, (self.saved,)
+
+    def decoder(self, options: OutputOptions) -> OutputDecoder:
+        with self.lock:  # building an expression changes the model's builder
+            return self._decoders(options)
+
+    def evaluator(self, sums: Sequence[str]) -> Evaluator:
+        """Return the evaluator that also adds up `sums`, each a `NAME=EXPRESSION`."""
+        with self.lock:
+            return self._evaluators(tuple(sums))
+
+    def encode(
+        self, data: Given, options: OutputOptions, report: Report, keep: Sequence[str] = ()
+    ) -> Rows:
+        """Read the rows for `predict`. The columns in `keep` are copied into its result."""
+        values = self.decoder(options).values
+        return self.saved.read(data, values, report, predicting=True, keep=keep)
+
+    def predict(self, rows: Rows, options: OutputOptions) -> Columns:
+        """Run the model on `rows` and decode its outputs. Only rank 0 gets columns."""
+        decoder = self.decoder(options)
+        arrays = self.compute(decoder.values, rows)
+        return {} if self.saved.weights.group.rank else decoder.decode(arrays, rows)
+
+    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> Scores:
+        """Score `rows`, or raise an error that names the first row whose prediction fails."""
+        with self.lock, np.errstate(all="ignore"):
+            evaluator = self.evaluator(sums)
+            evaluator.program = self._program(evaluator.outputs, len(rows))
+            metrics = evaluator.checked(rows)
+            return Scores(metrics, {name: x.tolist() for name, x in evaluator.extra_sums.items()})
+
+    def compute(
+        self,
+        values: tuple[Value, ...],
+        rows: RowSource,
+        *,
+        seed: int | None = None,
+        call: int = 0,
+        calls: int = 1,
+    ) -> list[Array]:
+        """Return each of the batched `values` for all `rows`.
+
+        A rollout tells that this is call number `call` of `calls`. Each then gets other random
+        draws, from `seed` or the recipe's, and the engine is chosen for all of them together.
+        """
+        with self.lock, np.errstate(all="ignore"):  # the callers check for NaN
+            program = self._program(values, len(rows), calls, seed)
+            program.feeds.step[0] = -1 - call  # training's steps count up from 0
+            return program.compute(rows)
+
+    def _program(
+        self, values: tuple[Value, ...], rows: int, calls: int = 1, seed: int | None = None
+    ) -> ChunkedProgram:
+        runtime = self._runtimes(values, rows * calls)
+        if seed is not None:
+            runtime = replace(runtime, seed=seed)
+        power_of_two = 1 << (rows - 1).bit_length()
+        return self._programs(values, runtime, chunk_rows(values, power_of_two))
+
+
+def _evaluator(saved: SavedModel, sums: Sequence[str]) -> Evaluator:
+    return Evaluator(saved.model, saved.encoders, named_values(saved, "--sum", sums))
