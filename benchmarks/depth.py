@@ -22,7 +22,7 @@ from nncli import api
 from nncli.engine.program import Engine, EngineName
 from nncli.inspection.subject import Subject
 from nncli.runtime.runner import Feeds, Runner, Runtime
-from nncli.training.train_step import StepGraph
+from nncli.training.steps.graph import StepGraph
 
 DENSE = {"type": "dense", "units": 16, "activation": "tanh"}
 RESIDUAL = {"norm": {"type": "layer_norm"}, "mix": DENSE, "sum": "input + mix"}

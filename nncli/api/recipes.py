@@ -11,7 +11,7 @@ from nncli.diagnostics import Diagnostic, Report
 from nncli.recipe.recipe import Recipe, read_recipe
 from nncli.training.events import Callback
 from nncli.training.plan import make_plan
-from nncli.training.train_step import StepGraph
+from nncli.training.steps.graph import StepGraph
 
 
 def validate(

@@ -18,10 +18,10 @@ from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.runner import RowSource
 from nncli.training.events import Callback
-from nncli.training.fitting.stages import fitted
 from nncli.training.loading import Loaded
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
+from nncli.training.stage_start import fitted
 
 
 class MadeUpRows:

@@ -21,8 +21,8 @@ from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
 from nncli.runtime.runner import Feeds, Runner, Runtime
 from nncli.training.execution import choose_execution
-from nncli.training.lbfgs import step_type
-from nncli.training.train_step import StepGraph
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.lbfgs import step_type
 
 _SECONDS = 0.6
 _LEAST_ROUNDS = 3

@@ -21,10 +21,10 @@ import numpy as np
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
-from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
 from nncli.parallel.machine import launched_ranks
-from nncli.parallel.memory import mapped, offered
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
+from nncli.parallel.shared_memory import mapped, offered
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
 
 T = TypeVar("T")
 

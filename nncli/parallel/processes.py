@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
-from nncli.parallel.memory import mapped, offered
 from nncli.parallel.process_group import ProcessGroup
+from nncli.parallel.shared_memory import mapped, offered
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
 _GRACE = 3  # seconds for the leader to reach a barrier, where it hears of a failure

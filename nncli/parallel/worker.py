@@ -25,8 +25,8 @@ def _end_with_leader(pipe: int, meeting: str) -> None:
 
 
 def _work(path: str, rank: int, size: int) -> None:
-    from nncli.parallel.host import SharedMemoryGroup
-    from nncli.parallel.memory import mapped
+    from nncli.parallel.shared_memory import mapped
+    from nncli.parallel.shared_memory_group import SharedMemoryGroup
 
     group: Any = SharedMemoryGroup("processes", rank, size, mapped(path))
     for module in sys.argv[4:]:  # while the leader is still reading its data

@@ -19,7 +19,7 @@ from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, chunks
 from nncli.training.nan_trace import NanSource, find_nan_source
-from nncli.training.train_step import GradientStep
+from nncli.training.steps.graph import GradientStep
 
 SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 

@@ -14,11 +14,11 @@ from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.worker_count import Workload, choose_workers
-from nncli.training.fitting.stages import fitting_works
 from nncli.training.optimizers import Lbfgs
 from nncli.training.plan import Plan, step_graphs
-from nncli.training.train_step import StepGraph
-from nncli.training.update import update_graph
+from nncli.training.stage_start import fitting_works
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.update import update_graph
 from nncli.unknown import Unknown
 from nncli.wording import counted
 

@@ -21,7 +21,7 @@ from nncli.training.events import Callback, Evaluated, Notice, StageStarted, Ste
 from nncli.training.fitting.online import Online
 from nncli.training.schedules import Peak
 from nncli.training.stage import Stage
-from nncli.training.train_step import GradientStep
+from nncli.training.steps.graph import GradientStep
 from nncli.wording import counted
 
 BEST = "best/weights"

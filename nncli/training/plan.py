@@ -33,8 +33,8 @@ from nncli.training.loading import Load, Loaded
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, resolve_stage
+from nncli.training.steps.graph import StepGraph
 from nncli.training.target_leaks import check_target_leaks
-from nncli.training.train_step import StepGraph
 from nncli.unknown import Unknown
 
 

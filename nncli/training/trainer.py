@@ -24,12 +24,12 @@ from nncli.training.divergence import Diverged
 from nncli.training.events import Callback
 from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import Online
-from nncli.training.fitting.stages import begin_stage, final_tensors, fitted
-from nncli.training.lbfgs import step_type
 from nncli.training.loop import BEST, StageLoop, TrainerState
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.run_writer import RunWriter
-from nncli.training.train_step import StepGraph
+from nncli.training.stage_start import begin_stage, final_tensors, fitted
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.lbfgs import step_type
 
 
 class Trainer:

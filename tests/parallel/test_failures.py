@@ -24,7 +24,7 @@ engine: numpy
 # Every member loads it as a plug-in. In step 5 each notes its process, and then acts its part.
 PLUGIN = """
 import os, signal, time
-from nncli.training.train_step import GradientStep
+from nncli.training.steps.graph import GradientStep
 
 compute = GradientStep.compute
 

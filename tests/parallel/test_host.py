@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.host import SharedMemoryGroup, meeting_bytes
-from nncli.parallel.memory import Parcel, mapped, offered
+from nncli.parallel.shared_memory import Parcel, mapped, offered
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
 
 
 @pytest.fixture(params=["nameless", "in files"])

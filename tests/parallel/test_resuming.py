@@ -19,7 +19,7 @@ from nncli.diagnostics import NncliError
 from nncli.storage.checkpoint import Checkpoint
 from nncli.training import loop
 from nncli.training.events import Notice
-from nncli.training.train_step import GradientStep
+from nncli.training.steps.graph import GradientStep
 from tests.parallel.conftest import TWO_HOSTS, results, until
 
 slow = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from nncli.diagnostics import Report
 from nncli.recipe.recipe import read_recipe
 from nncli.training.plan import make_plan
-from nncli.training.train_step import StepGraph
+from nncli.training.steps.graph import StepGraph
 
 NET = """
 data: {train: data.npz, fields: {x: {type: number}}}

@@ -14,10 +14,10 @@ import numpy as np
 
 from nncli.engine.program import Engine
 from nncli.ir.types import Array
-from nncli.training.line_search import Trial, strong_wolfe
 from nncli.training.optimizers import Lbfgs
 from nncli.training.stage import Stage
-from nncli.training.train_step import GradientStep
+from nncli.training.steps.graph import GradientStep
+from nncli.training.steps.line_search import Trial, strong_wolfe
 
 _LEAST_CURVATURE = 1e-10  # a flatter pair would spoil the estimate
 _RESOLUTION = 1e-9  # of the line search, in a weight

@@ -24,10 +24,10 @@ from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, ORIGIN, Array, Origin, u
 from nncli.runtime.lockstep import LockstepRunner
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, Shard, ShardedRunner, split
 from nncli.storage.checkpoint import prefixed, under
-from nncli.training.buckets import ParameterBuckets
 from nncli.training.optimizers import Lbfgs
 from nncli.training.stage import Stage
-from nncli.training.update import Update
+from nncli.training.steps.buckets import ParameterBuckets
+from nncli.training.steps.update import Update
 
 
 class StepGraph:

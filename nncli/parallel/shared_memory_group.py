@@ -16,8 +16,8 @@ import numpy as np
 
 from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
-from nncli.parallel.memory import Parcel, mapped, offered, whole_lines
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
+from nncli.parallel.shared_memory import Parcel, mapped, offered, whole_lines
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ import numpy as np
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.training.buckets import ParameterBuckets
 from nncli.training.optimizers import Optimizer
+from nncli.training.steps.buckets import ParameterBuckets
 
 _LINE = 4096  # entries; a longer product loses digits, and BLAS would cut it by its threads
 

@@ -1,0 +1,1 @@
+"""This package implements one training step: gradients, their reduction, and the update."""
