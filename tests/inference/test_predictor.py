@@ -19,7 +19,7 @@ outputs: {y: double}
 
 @pytest.fixture
 def run(project):
-    project.data(x=[1.0, 2.0], y=[2.0, 4.0])
+    project.data(x=[0.0, 1e4], y=[0.0, 2e4])
     return nncli.load(project.train(RECIPE).folder)
 
 
@@ -51,12 +51,12 @@ def test_expressions_and_scores_are_compiled_once_too(run, capacities):
 
 
 def test_a_later_call_changes_no_earlier_result(run):
-    outputs = {"x": "x", "share": "x / sum_rows(x)"}
+    outputs = {"x": "x", "double": "double"}
     first = run.predict({"x": [1.0, 1.0, 2.0, 4.0]}, outputs=outputs)
-    second = run.predict({"x": [1.0, 1.0, 2.0]}, outputs=outputs)  # the same program
+    second = run.predict({"x": [3.0, 5.0, 7.0]}, outputs=outputs)  # the same program
     assert first["x"].tolist() == [1, 1, 2, 4]
-    assert first["share"].tolist() == [1 / 8, 1 / 8, 1 / 4, 1 / 2]
-    assert second["share"].tolist() == [1 / 4, 1 / 4, 1 / 2]
+    assert first["double"].tolist() == [2, 2, 4, 8]
+    assert second["double"].tolist() == [6, 10, 14]
 
 
 def test_threads_can_share_a_run(run, capacities):
