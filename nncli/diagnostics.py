@@ -112,12 +112,24 @@ class Report:
             raise NncliError.of(self.diagnostics)
 
 
+def nearest_choice(name: str, choices: Iterable[str]) -> str | None:
+    """Return the choice of which `name` is most likely a misspelling, if there is one."""
+    folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str | None:
+    """Return help that offers the nearest choice, or None if none is near."""
+    nearest = nearest_choice(name, choices)
+    return None if nearest is None else f"did you mean `{nearest}`?"
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """Help for an unknown name: the nearest choice, or else the first few of them."""
+    """Return help for an unknown name: the nearest choice, or else the first few choices."""
     known = list(choices)
-    folded = {choice.casefold(): choice for choice in known}
-    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
-        return f"did you mean `{folded[nearest[0]]}`?"
+    if advice := did_you_mean(name, known):
+        return advice
     if not known:
         return "remove it: there is nothing to choose from here"
     listed = ", ".join(f"`{choice}`" for choice in known[:12])

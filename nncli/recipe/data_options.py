@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import model_validator
@@ -12,6 +12,11 @@ from pydantic import model_validator
 from nncli.diagnostics import suggest
 from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
 from nncli.recipe.options import Bool, FilePath, Natural, Number, OptionError, Options, Share, Text
+from nncli.recipe.options.core_schemas import ReadWith
+from nncli.recipe.options.errors import Mismatch
+from nncli.recipe.options.item_validator import Handler
+from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
 
 SPLITS = ("train", "valid", "test")
 READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
@@ -43,7 +48,16 @@ class Download(Options):
         return self
 
 
-SourceOption = FilePath | Download | dict[Text, FilePath | Download]
+def _read_column_files(item: Item, names: Names, validate: Handler) -> Any:
+    """Refuse a mapping with a download's keys: `{url: ...}` is never a column named `url`."""
+    entries = names.resolve(item).value
+    if isinstance(entries, dict) and entries.keys() & Download.model_fields:
+        raise Mismatch()
+    return validate(item)
+
+
+_ColumnFiles = Annotated[dict[Text, FilePath | Download], ReadWith(_read_column_files)]
+SourceOption = FilePath | Download | _ColumnFiles
 
 
 class SplitOptions(Options):

@@ -112,7 +112,7 @@ class Names:
     def resolve(self, item: Item) -> Item:
         """What `item` stands for if it is a lone `$name`, else itself. Raises NncliError."""
         while reference := self.lone_reference(item):
-            item = replace(self.look_up(item, reference), key_span=item.key_span)
+            item = replace(self.look_up(item, reference), key_span=item.key_span, label=item.label)
         return item
 
     def splice(self, item: Item, start: int = 0, end: int | None = None) -> str:

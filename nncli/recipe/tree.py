@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from nncli.recipe.substitution import Names
 
 NOWHERE = Span("<options>", 1, 1, 0, "")
+Key = str | int
+"""A key of a mapping, or an index into a list."""
 
 
 class Spelt:
@@ -54,6 +56,8 @@ class Item:
     """Where a scalar's characters lie, one stretch a line, without the quotes."""
     scope: Names | None = field(default=None, compare=False, repr=False)
     """What its `$` names mean, once it has been carried away from where it was written."""
+    label: str = field(default="this", compare=False, repr=False)
+    """How messages refer to it while it is validated, such as "an entry of `skip`"."""
 
     @classmethod
     def of(cls, data: Any, span: Span = NOWHERE, folder: Path = Path()) -> Item:
@@ -75,7 +79,7 @@ class Item:
             return [each.plain() for each in self.value]
         return self.value
 
-    def get(self, key: str | int) -> Item | None:
+    def get(self, key: Key) -> Item | None:
         """A mapping's entry, or a list's by position."""
         if isinstance(self.value, dict):
             return self.value.get(str(key))
@@ -83,6 +87,23 @@ class Item:
             entry: Item = self.value[key]
             return entry
         return None
+
+    def nearest(self, keys: Iterable[Key]) -> Item:
+        """Return the item at this path of keys, or else the deepest one on the way to it."""
+        item = self
+        for key in keys:
+            if (entry := item.get(key)) is None:
+                break
+            item = entry
+        return item
+
+    @property
+    def name_span(self) -> Span:
+        """The span of the item's key, or of the item itself if it has no key."""
+        return self.key_span or self.span
+
+    def labelled(self, label: str) -> Item:
+        return replace(self, label=label)
 
     def without(self, *keys: str) -> Item:
         """This mapping less some keys."""

@@ -15,7 +15,8 @@ from nncli.ir.types import Array, show
 from nncli.model.model import Model
 from nncli.model.selectors import select_tensors
 from nncli.recipe.options import Bool, FilePath, OneOrMany, Options, Text
-from nncli.recipe.options.scalars import Mismatch, ValueReader
+from nncli.recipe.options.errors import Mismatch
+from nncli.recipe.options.scalars import ValueReader
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -27,7 +28,7 @@ class _HubName(ValueReader):
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
-            raise Mismatch("`hf://owner/name`")
+            raise Mismatch(["`hf://owner/name`"])
         return text
 
     def json_schema(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@ import pytest
 from nncli.data.dataset import declared_specs, load_dataset
 from nncli.diagnostics import Report
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.options import check, restore
+from nncli.recipe.options import check
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.unknown import UNKNOWN
@@ -59,7 +59,7 @@ def test_options_read_back_from_their_dump():
         train={"x": "x.npy", "y": download},
         fields={"x": "features", "y": {"type": "category", "classes": 3}},
     )
-    assert restore(DataOptions, options.dump()) == options
+    assert check(DataOptions, Item.of(options.dump()), Names(), Report()) == options
 
 
 FIELDS = {
@@ -107,4 +107,4 @@ def test_what_is_known_of_pictures_and_texts_without_data(train):
     specs = declared_specs(options, ["label"]).values()
     assert repr([spec.shape for spec in specs]) == "[(?, ?, ?), (4, 6, 3), (?,), (5,), ()]"
     assert repr([spec.classes for spec in specs]) == "[None, None, ?, ?, ?]"
-    assert restore(DataOptions, options.dump()) == options
+    assert check(DataOptions, Item.of(options.dump()), Names(), Report()) == options

@@ -1,6 +1,6 @@
 import pickle
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
@@ -20,14 +20,15 @@ from nncli.recipe.options import (
     Share,
     Text,
     check,
-    restore,
     tagged,
 )
 from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io import dump_yaml, parse_yaml
+from nncli.unknown import UNKNOWN
 
 FOLDER = Path("/project").absolute()
-NAMES = Names().with_values({"width": 8, "flag": False, "word": "wide"})
+NAMES = Names().with_values({"width": 8, "flag": False, "word": "wide", "y.classes": UNKNOWN})
 
 
 class Sgd(Options):
@@ -68,10 +69,10 @@ class Sample(Options):
         return self
 
 
-def read(text):
+def read(text, cls=Sample):
     report = Report()
     item = parse_yaml(f"node: {text}", "r.yaml", FOLDER, report).get("node")
-    return check(Sample, item, NAMES, report), report.diagnostics
+    return check(cls, item, NAMES, report), report.diagnostics
 
 
 def marked(span):
@@ -148,6 +149,35 @@ def test_all_faults_come_at_once():
     assert len(read("{unist: 1, bias: 2, optimizer: {lr: 0, betas: [1, 2]}}")[1]) == 5
 
 
+class Plain(Options):
+    """A plug-in may declare its options with Python's own types and pydantic's constraints."""
+
+    units: int = Field(1, gt=0)
+    heads: Count = Field(1, le=4)
+    name: Annotated[Text, Field(pattern="^w")] = "w"
+    rates: list[float] = Field(default_factory=list)
+    file: Path | None = None
+    anything: Any = None
+
+
+def test_plain_types_take_names_and_arithmetic():
+    text = "{units: 2 * $width, name: $word, rates: [1 / 4], file: a, anything: {b: [$flag]}}"
+    options, errors = read(text, Plain)
+    assert not errors
+    assert (options.units, options.name, options.rates) == (16, "wide", [0.25])
+    assert (options.file, options.anything) == (FOLDER / "a", {"b": [False]})
+
+
+def test_constraints_are_checked_at_their_values():
+    _, errors = read("{units: -1, heads: 5, name: narrow, rates: [0, x]}", Plain)
+    assert [marked(error.span) for error in errors] == ["-1", "5", "narrow", "x"]
+
+
+def test_constraints_pass_a_size_that_only_the_data_could_give():
+    options, errors = read("{units: $y.classes, heads: $y.classes}", Plain)
+    assert not errors and options.units is options.heads is UNKNOWN
+
+
 def test_raw_is_left_alone():
     assert read("{body: {a: $nowhere}}")[0].body.plain() == {"a": "$nowhere"}
 
@@ -176,7 +206,7 @@ def test_a_dump_reads_back_equal():
     assert plain["optimizer"]["type"] == "adam"
     assert plain["from"] == "(x - 8) * 2"
     assert "keep" not in plain
-    assert restore(Sample, plain) == options
+    assert check(Sample, Item.of(plain), Names(), Report()) == options
     elsewhere = parse_yaml(dump_yaml(plain), "saved.yaml", Path("/elsewhere"), Report())
     assert check(Sample, elsewhere, Names(), Report()) == options
     assert pickle.loads(pickle.dumps(options)) == options

@@ -1,4 +1,4 @@
-"""The text under an attribute, read from the source when it is first asked for.
+"""This module reads attribute docstrings from a class's source, when they are first needed.
 
 pydantic can do this as each class is made, but that slows the start of every command.
 """
@@ -11,7 +11,7 @@ from textwrap import dedent
 
 
 def attribute_docstrings(cls: type) -> dict[str, str]:
-    """Inherited ones too."""
+    """Return the docstring of each annotated attribute of `cls` and of its bases."""
     return {name: text for base in reversed(cls.__mro__) for name, text in _own(base).items()}
 
 

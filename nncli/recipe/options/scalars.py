@@ -1,17 +1,18 @@
-"""The kinds of single value that an option can hold: how each is read, and its JSON Schema."""
+"""The scalar types of options, such as `Count` and `FilePath`: their readers and JSON Schemas."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic_core import CoreSchema, core_schema
+from pydantic_core import core_schema
 
 from nncli.recipe.arithmetic import evaluate
+from nncli.recipe.options.errors import Mismatch
+from nncli.recipe.options.item_validator import Handler, item_validator
 from nncli.recipe.parser import ExpressionError, parse_expression
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
@@ -19,33 +20,55 @@ from nncli.recipe.tree import Item
 from nncli.unknown import Unknown
 
 
-class Mismatch(Exception):
-    """A value of the wrong kind. Only whoever knows the option's other forms can word the error."""
-
-    def __init__(
-        self,
-        *wanted: str,
-        choices: Sequence[str] = (),
-        got: str | None = None,
-        help: str | None = None,
-    ) -> None:
-        self.wanted, self.choices, self.got, self.help = wanted, choices, got, help
-
-
 class ValueReader:
-    """An `Annotated` marker that reads an Item itself."""
+    """A `ValueReader` is an annotation that converts an Item to one value, such as a number."""
 
     def read(self, item: Item, names: Names) -> Any:
+        """Return the value. Raise `Mismatch` if `item` is of another type."""
         raise NotImplementedError
 
     def json_schema(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {}
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
-        return core_schema.any_schema()
+    def __call__(self, item: Item, names: Names, validate: Handler) -> Any:
+        value = self.read(item, names)
+        return value if isinstance(value, Unknown) else validate(value)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        # A plain type's schema holds the constraints of a default like `Field(1, le=5)`.
+        inner = handler(source) if source in (int, float, str) else {}
+        is_plain = inner.get("type") in FOR_CORE_TYPE
+        return item_validator(self, inner if is_plain else core_schema.any_schema())
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         return self.json_schema()
+
+
+@dataclass(frozen=True)
+class Choice(ValueReader):
+    """One of a few literal values."""
+
+    choices: tuple[Any, ...]
+
+    def read(self, item: Item, names: Names) -> Any:
+        item = names.resolve(item)
+        value = names.splice(item) if isinstance(item.value, str) else item.value
+        for choice in self.choices:
+            if type(choice) is type(value) and choice == value:
+                return choice
+        raise Mismatch(choices=[Item(choice).spelling for choice in self.choices])
+
+
+class _Plain(ValueReader):
+    """Plain data of any type, with its `$names` filled in."""
+
+    def read(self, item: Item, names: Names) -> Any:
+        item = names.resolve(item)
+        if isinstance(item.value, dict):
+            return {key: self.read(each, names) for key, each in item.value.items()}
+        if isinstance(item.value, list):
+            return [self.read(each, names) for each in item.value]
+        return names.splice(item) if isinstance(item.value, str) else item.value
 
 
 @dataclass(frozen=True)
@@ -65,23 +88,23 @@ class Number(ValueReader):
             try:
                 value = evaluate(parse_expression(item, names))
             except ExpressionError as error:
-                raise Mismatch(self._wanted(), help=_number_advice(item, names, error)) from None
+                raise Mismatch([self._wanted()], help=_number_advice(item, names, error)) from None
             got = item.describe()
             if got != f"`{value}`":
                 got += f", which is {value}"
         if isinstance(value, Unknown):
             return value
         if isinstance(value, bool) or not isinstance(value, int | float):
-            raise Mismatch(self._wanted())
+            raise Mismatch([self._wanted()])
         largest = 2**63 - 1 if self.whole else 1e308
         if not abs(value) <= largest:
-            raise Mismatch(self._wanted(), got=got, help=f"give a number below {largest:.1e}")
+            raise Mismatch([self._wanted()], got=got, help=f"give a number below {largest:.1e}")
         # A product such as `0.1 * 30` misses its whole number by rounding alone.
         if self.whole and not math.isclose(value, round(value), rel_tol=1e-15):
-            raise Mismatch(self._wanted(), got=got, help="round it; in arithmetic, `//` does")
+            raise Mismatch([self._wanted()], got=got, help="round it; in arithmetic, `//` does")
         number = round(value) if self.whole else float(value)
         if not self._in_bounds(number):
-            raise Mismatch(self._wanted(), got=got)
+            raise Mismatch([self._wanted()], got=got)
         return number
 
     def _in_bounds(self, number: float) -> bool:
@@ -93,6 +116,7 @@ class Number(ValueReader):
         )
 
     def _bounds(self) -> list[tuple[str, str, float]]:
+        """Return the JSON Schema keyword, the wording and the value of each bound."""
         every = [
             ("minimum", "of at least", self.at_least),
             ("exclusiveMinimum", "above", self.above),
@@ -113,12 +137,14 @@ class Number(ValueReader):
 def _number_advice(item: Item, names: Names, error: ExpressionError) -> str | None:
     if item.value in names:
         return f"did you mean `${item.value}`?"
-    fault = error.diagnostics[0]
+    cause = error.diagnostics[0]
     is_arithmetic = any(each.isdigit() or each == "$" for each in item.value)
-    return f"{fault.message}: {fault.help}" if is_arithmetic else None
+    return f"{cause.message}: {cause.help}" if is_arithmetic else None
 
 
 class _Boolean(ValueReader):
+    """`true` or `false`, and no number."""
+
     def read(self, item: Item, names: Names) -> bool:
         value = names.resolve(item).value
         if not isinstance(value, bool):
@@ -130,10 +156,12 @@ class _Boolean(ValueReader):
 
 
 class _Text(ValueReader):
+    """Any scalar, as it was written: `010` stays `010`."""
+
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not isinstance(item.value, str | int | float):
-            raise Mismatch("text", help="if it is meant as text, put it in quotes")
+            raise Mismatch(["text"], help="if it is meant as text, put it in quotes")
         return names.splice(item)
 
     def json_schema(self) -> dict[str, Any]:
@@ -141,20 +169,22 @@ class _Text(ValueReader):
 
 
 class _FilePath(ValueReader):
+    """A path, made absolute from the folder of the file that names it."""
+
     def read(self, item: Item, names: Names) -> Path:
         item = names.resolve(item)
         text = names.splice(item) if isinstance(item.value, str | int | float) else ""
         if not text or "\0" in text:
-            raise Mismatch("a path")
+            raise Mismatch(["a path"])
         if text.startswith(("http://", "https://")):
             advice = "a recipe's data may be a download, written `{url: ..., sha256: ...}`"
-            raise Mismatch("a path", help=advice)
+            raise Mismatch(["a path"], help=advice)
         # `~nobody` makes pathlib raise, and resolving links would lose the name that was given.
         path = self._folder(item, names) / os.path.expanduser(text)  # noqa: PTH111
         return Path(os.path.abspath(path))  # noqa: PTH100
 
     def _folder(self, item: Item, names: Names) -> Path:
-        """In `$dir/train.csv`, it is `dir` that says where the path starts."""
+        """Return where a path starts. For `$dir/train.csv`, that is where `dir` was set."""
         for first in names.references(item)[:1]:
             if first.start == 0 and first.name != "$" and item.value[first.end :][:1] in ("/", ""):
                 return self._folder(names.look_up(item, first), names)
@@ -165,10 +195,12 @@ class _FilePath(ValueReader):
 
 
 class _Expr(ValueReader):
+    """An expression, as a syntax tree."""
+
     def read(self, item: Item, names: Names) -> Expression:
         value = names.resolve(item).value
         if value is None or isinstance(value, dict):
-            raise Mismatch("an expression")
+            raise Mismatch(["an expression"])
         return parse_expression(item, names)
 
     def json_schema(self) -> dict[str, Any]:
@@ -176,12 +208,13 @@ class _Expr(ValueReader):
 
 
 class _Raw(ValueReader):
+    """The Item itself, for a value that is checked later."""
+
     def read(self, item: Item, names: Names) -> Item:
         return item
 
-    def json_schema(self) -> dict[str, Any]:
-        return {}
 
+TEXT, PATH, RAW, PLAIN = _Text(), _FilePath(), _Raw(), _Plain()
 
 Int = Annotated[int, Number(whole=True)]
 Count = Annotated[int, Number(whole=True, at_least=1)]
@@ -191,17 +224,10 @@ Positive = Annotated[float, Number(above=0)]
 NonNegative = Annotated[float, Number(at_least=0)]
 Share = Annotated[float, Number(at_least=0, below=1)]
 Bool = Annotated[bool, _Boolean()]
-Text = Annotated[str, _Text()]
-FilePath = Annotated[Path, _FilePath()]
+Text = Annotated[str, TEXT]
+FilePath = Annotated[Path, PATH]
 Expr = Annotated[Expression, _Expr()]
-Raw = Annotated[Item, _Raw()]
+Raw = Annotated[Item, RAW]
 
-FOR_PLAIN_TYPE: dict[Any, Any] = {
-    int: Int,
-    float: Float,
-    bool: Bool,
-    str: Text,
-    Path: FilePath,
-    Expression: Expr,
-    Item: Raw,
-}
+FOR_CORE_TYPE = {"int": Number(whole=True), "float": Number(), "bool": _Boolean(), "str": TEXT}
+"""The reader for each plain Python type, by the name of its core schema."""

@@ -1,4 +1,4 @@
-"""The JSON Schema of options, widened to what a recipe may write."""
+"""This module widens the JSON Schema that pydantic writes to all that a recipe may contain."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from typing import Any
 _ANY_VALUE = {"type": ["string", "null"], "pattern": r"\$"}
 
 
-def published(descriptions: Mapping[str, str], properties: dict[str, Any]) -> dict[str, Any]:
+def recipe_properties(
+    descriptions: Mapping[str, str], properties: dict[str, Any]
+) -> dict[str, Any]:
+    """Return a model's JSON Schema properties, each described and widened."""
     about = {key: {"description": text} for key, text in descriptions.items() if text}
     return {key: _loosen(each | about.get(key, {})) for key, each in properties.items()}
 
 
 def _loosen(schema: Any) -> Any:
-    """A JSON Schema that also takes a `$name`, or the `null` that deletes, at every depth."""
+    """Return a schema that also takes a `$name`, or the `null` that deletes, at every depth."""
     if not isinstance(schema, dict):
         return schema
     about = {key: schema[key] for key in ("description", "default") if key in schema}

@@ -1,0 +1,101 @@
+"""The errors that validating options raises, and their conversion to diagnostics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from nncli.diagnostics import Diagnostic, Note, Report, did_you_mean, nearest_choice, suggest
+from nncli.recipe.substitution import Names
+from nncli.recipe.tree import Item, Key
+
+
+class OptionError(ValueError):
+    """A model validator raises this. `key` is the wrong option, or a path of keys to it."""
+
+    def __init__(
+        self, message: str, key: Key | tuple[Key, ...] = (), help: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.keys = key if isinstance(key, tuple) else (key,)
+        self.help = help
+
+
+@dataclass
+class Mismatch(Exception):
+    """A value is not of the type that an option takes. A union merges its members' mismatches."""
+
+    wanted: Sequence[str] = ()
+    """The allowed forms in words, such as "a list"."""
+    choices: Sequence[str] = ()
+    """The allowed literal values."""
+    got: str | None = None
+    """What the value is, if `Item.describe` says too little."""
+    help: str | None = None
+
+    def explain(self, item: Item, names: Names) -> Diagnostic:
+        """Return the diagnostic, which also shows where `item` is set if it is a `$name`."""
+        found = names.resolve(item)
+        forms = list(dict.fromkeys([*(f"`{each}`" for each in self.choices), *self.wanted]))
+        wanted = " or ".join(filter(None, [", ".join(forms[:-1]), *forms[-1:]]))
+        got, advice = self.got or found.describe(), self.help
+        if not advice and found.is_scalar:
+            advice = did_you_mean(found.spelling, self.choices)
+        is_long = len(forms) > 6 and not self.wanted
+        message = f"can't be {got}" if is_long else f"must be {wanted}, not {got}"
+        notes = (
+            (Note(found.span, f"`{item.value}` is set here"),) if found.span != item.span else ()
+        )
+        return Diagnostic(f"{item.label} {message}", item.span, advice or f"write {wanted}", notes)
+
+
+@dataclass
+class Invalid(ValueError):
+    """This error carries the diagnostics of one Item through pydantic, which collects them."""
+
+    diagnostics: list[Diagnostic]
+    mismatch: Mismatch | None = None
+    """The cause, if the Item as a whole is of another type."""
+
+
+def causes(error: ValidationError, item: Item, names: Names) -> Iterator[tuple[Item, Invalid]]:
+    """Yield each error that pydantic found in `item`, after the Item that has it."""
+    for detail in error.errors(include_url=False):
+        cause = detail.get("ctx", {}).get("error")
+        at = detail["input"] if isinstance(detail["input"], Item) else item
+        if isinstance(cause, Invalid):
+            yield at, cause
+        elif detail["type"] not in ("missing", "extra_forbidden"):  # `check_keys` words these
+            keys, advice = (
+                (cause.keys, cause.help) if isinstance(cause, OptionError) else ((), None)
+            )
+            wrong = names.resolve(at).nearest(keys) if keys else at
+            span = wrong.name_span if keys or not wrong.is_scalar else wrong.span
+            # pydantic's own messages, as for `Field(le=16)`, start with a word like "Input".
+            message = str(cause) if cause else f"{at.label} {detail['msg'].partition(' ')[2]}"
+            yield at, Invalid([Diagnostic(message, span, advice or "change it, or remove it")])
+
+
+def combined(error: ValidationError, item: Item, names: Names) -> Invalid:
+    """Return all the errors that pydantic found in `item` as one."""
+    found = list(causes(error, item, names))
+    mismatch = next((each.mismatch for at, each in found if at is item), None)
+    return Invalid([diagnostic for _, each in found for diagnostic in each.diagnostics], mismatch)
+
+
+def check_keys(
+    item: Item, known: list[str], required: Mapping[str, str], label: str, report: Report
+) -> None:
+    """Report a mapping's unknown keys and missing ones. `required` holds the help for each."""
+    missing = {key: advice for key, advice in required.items() if key not in item.value}
+    for key, entry in item.value.items():
+        if key not in known:
+            meant = nearest_choice(key, missing)
+            advice = suggest(key, [meant] if meant else known)
+            report.error(f"unknown key `{key}` in {label}", entry.name_span, help=advice)
+            if meant:  # one misspelling is one error
+                del missing[meant]
+    for key, advice in missing.items():
+        report.error(f"{label} needs `{key}`", item.name_span, help=advice)
