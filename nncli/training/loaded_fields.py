@@ -37,7 +37,7 @@ def check_loaded_fields(
         theirs = file.encoders.get(name) or next(alike, own)
         if own.columns == theirs.columns and _encoding(own) == _encoding(theirs):
             continue
-        tensors = [path for path in _nearest_tensors(model, name) if path in loaded]
+        tensors = [path for path in nearest_tensors(model, name) if path in loaded]
         layers = ", ".join(dict.fromkeys(path.rpartition(".")[0] or path for path in tensors))
         advice = f"to take that run's, {_TAKE_THEM}; to start afresh, add `skip: [{layers}]`"
         if tensors and (change := _other_meaning(own, theirs)):
@@ -85,7 +85,7 @@ def _label_lists(encoder: Encoder) -> list[tuple[str, ...]]:
     return [getattr(encoder, "labels", ())]
 
 
-def _nearest_tensors(model: Model, field: str) -> list[str]:
+def nearest_tensors(model: Model, field: str) -> list[str]:
     """Find the tensors that first read a field, or that last write its prediction."""
     objective = model.objective
     predictions = [target.prediction for target in objective.targets.values()]

@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.data.dataset import Dataset, Rows, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
+from nncli.data.fields import field_spec
 from nncli.data.splits.leaks import RowSketch, check_held_out
 from nncli.diagnostics import Report
 from nncli.inference.provenance import rows_of_loaded
@@ -35,6 +36,7 @@ from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, resolve_stage
 from nncli.training.steps.graph import StepGraph
 from nncli.training.target_leaks import check_target_leaks
+from nncli.training.unseen_classes import with_untrained_classes
 from nncli.unknown import Unknown
 
 
@@ -184,6 +186,15 @@ def make_plan(
         if not all(x.encodes_as(encoded_by[name]) for name, x in dataset.encoders.items()):
             # A column that is constant in the first training rows counts after all.
             dataset = _dataset(recipe, recipe.data, dataset.encoders, with_data, report)
+            stages = plan_stages(model_spec, dataset, report, to_train)
+        dataset.encoders = with_untrained_classes(dataset.encoders, stages, files)
+        specs = {
+            name: field_spec(name, encoder, recipe.data, output_names(recipe))
+            for name, encoder in dataset.encoders.items()
+            if recipe.data
+        }
+        if specs != dataset.specs:  # fewer classes get the average than the first rows suggested
+            model_spec = ModelSpec(recipe, specs)
             stages = plan_stages(model_spec, dataset, report, to_train)
     parallel = parallel_options(model_spec, report)
 
