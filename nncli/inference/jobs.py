@@ -1,12 +1,13 @@
-"""A saved model's pass over some rows, on as many processes as it is worth."""
+"""This module runs `evaluate` and `predict` on as many processes as their rows are worth."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report
@@ -28,68 +29,83 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class InferenceJob(Generic[T]):
+    """An `InferenceJob` is one pass of a saved model over some rows."""
+
     predictor: Predictor
     rows: Rows
     values: Sequence[Value]
-    """What `work` computes."""
+    """The graph values that `work` computes, from which its cost is estimated."""
     work: Callable[[Predictor, Rows], T]
-    """Every member of the team calls it, so it must pickle."""
+    """The function that every rank calls. It must be picklable."""
 
     def perform(self) -> T:
-        with self.predictor.lock, Launcher(_follow) as launcher:  # thread limits are global
-            return self._lead(launcher)
-
-    def _lead(self, launcher: Launcher) -> T:
-        asked, cores = _asked(self.predictor.saved), cores_of(launcher.group)
-        size = chunk_rows(self.values, len(self.rows))
-        chunks = -(-len(self.rows) // size)
-        job = Workload(Work(Graph.of(self.values), size * chunks, 1))
-        group = launcher.lead(min(chunks, choose_workers(asked, [job], cores)) if chunks > 1 else 1)
-        threads = asked.threads or max(1, min(cores // group.size, usable_threads()))
-        if group.size == 1:
-            with thread_limit(threads):
-                return self.work(self.predictor, self.rows)
-        saved = self.predictor.saved
-        parts = saved.recipe, saved.weights.saved(), saved.encoders
-        return _follow(group, (parts, self.rows, self.work, threads))  # type: ignore[no-any-return]
+        """Run the job in this process, and in spawned workers if they pay."""
+        with self.predictor.lock, Launcher(preload=__name__) as launcher:  # limits are global
+            return launcher.run(
+                _infer_on_rank, _for_ranks(self, launcher, cores_of(launcher.group))
+            )
 
 
 def run_on_ranks(
     prepare: Callable[[], InferenceJob[T]], sets: Sequence[str], withs: Sequence[Path]
 ) -> T | None:
-    """Under MPI, rank 0 alone reads the files and has a result."""
-    with Launcher(_follow) as launcher:
+    """Prepare a job and run it. Under MPI, only rank 0 calls `prepare` and gets the result."""
+    with Launcher(preload=__name__) as launcher:
         if launched_ranks():
             launcher.join(_backend(sets, withs))
-        group = launcher.group
-        if job := group.run_on_all(lambda: None if group.rank else prepare()):
-            return job._lead(launcher)
-        cores_of(group)
-        _follow(group)
-        return None
+        rank, cores = launcher.group.rank, cores_of(launcher.group)
+        job = launcher.group.run_on_all(
+            lambda: None if rank else _for_ranks(prepare(), launcher, cores)
+        )
+        result = launcher.run(_infer_on_rank, job)
+        return None if rank else result
 
 
-def _follow(group: ProcessGroup, job: Any = None) -> Any:
-    (recipe, tensors, encoders), rows, work, threads = group.broadcast(job)
-    saved = SavedModel.of(recipe, tensors, encoders, Report(), group)
-    with thread_limit(threads):
-        return work(Predictor(saved), rows)
+@dataclass(frozen=True)
+class _RankJob(Generic[T]):
+    """A `_RankJob` is an `InferenceJob` in the form that goes to every rank."""
+
+    predictor: Predictor | Callable[[ProcessGroup], SavedModel]
+    """The predictor of a single process, or a function that opens the model on shared weights."""
+    rows: Rows
+    work: Callable[[Predictor, Rows], T]
+    threads: int
 
 
-def _asked(saved: SavedModel) -> ParallelOptions:
-    """The threads and shards of training say nothing of this pass, unless they are set again."""
+def _infer_on_rank(group: ProcessGroup, job: _RankJob[T], _: object) -> T:
+    given = job.predictor
+    predictor = given if isinstance(given, Predictor) else Predictor(given(group))
+    with thread_limit(job.threads):
+        return job.work(predictor, job.rows)
+
+
+def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob[T]:
+    """Spawn the workers that the job is worth, and return what to send them."""
+    saved, size = job.predictor.saved, chunk_rows(job.values, len(job.rows))
+    asked, chunks = _requested_for_inference(saved), -(-len(job.rows) // size)
+    if chunks > 1:
+        workload = Workload(Work(Graph.of(job.values), size * chunks, 1))
+        launcher.spawn(min(chunks, choose_workers(asked, [workload], cores)))
+    threads = asked.threads or max(1, min(cores // launcher.size, usable_threads()))
+    if launcher.size == 1:
+        return _RankJob(job.predictor, job.rows, job.work, threads)
+    reopen = partial(SavedModel.of, saved.recipe, saved.weights.saved(), saved.encoders, Report())
+    return _RankJob(reopen, job.rows, job.work, threads)
+
+
+def _requested_for_inference(saved: SavedModel) -> ParallelOptions:
+    """Return the `parallel` options that are set anew. Those saved by training do not apply."""
     recipe, report = saved.recipe, Report()
     given = (recipe.section("parallel") or Item({})).value
-    entries = given.items() if isinstance(given, dict) else ()
-    asked = requested_parallelism(
-        recipe, report, [key for key, x in entries if x.span.file == recipe.path]
-    )
+    items = given.items() if isinstance(given, dict) else ()
+    stored = [key for key, item in items if item.span.file == recipe.path]
+    asked = requested_parallelism(recipe, report, without=stored)
     report.raise_errors()
     return asked
 
 
 def _backend(sets: Sequence[str], withs: Sequence[Path]) -> str:
-    """A saved recipe names none, and the other ranks may not see its file."""
+    """Return the backend that `--set` and `--with` name, as only rank 0 may see the run's file."""
     with suppress(NncliError):
         blank = recipe_from_text("version: 1", "", Path(), Report(), sets=sets, withs=withs)
         return requested_parallelism(blank, Report()).backend

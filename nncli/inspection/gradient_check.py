@@ -48,7 +48,7 @@ def check_gradients(
     entries = []
     with thread_limit(bench.threads):
         computed, loss = probe.compute(step.outputs), _Loss(step.loss, probe)
-        total_weight = computed[step.scores.sums[1]].item() or 1
+        total_weight = computed[step.metrics.sums[1]].item() or 1
         divisor = total_weight if stage.options.reduce == "mean" else 1
         for tensor in tensors:
             entry: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}

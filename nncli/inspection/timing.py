@@ -23,6 +23,7 @@ from nncli.runtime.runner import Feeds, Runner, Runtime
 from nncli.training.execution import choose_execution
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.lbfgs import step_type
+from nncli.training.steps.protocol import Batch, PauseRequest
 
 _SECONDS = 0.6
 _LEAST_ROUNDS = 3
@@ -84,8 +85,11 @@ class Bench:
         turns: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
         if self.graph:
             stage = self._subject.stage
-            train_step = step_type(stage)(stage, self.graph, self._runtime, rows, batches, 1)
-            turns += [lambda: train_step.compute(0, 0), lambda: train_step.apply(0, lr=0)]
+            train_step = step_type(stage)(
+                stage, self.graph, self._runtime, rows, self.rows, 1, PauseRequest()
+            )
+            batch = Batch(indices, 0, 0)
+            turns += [lambda: train_step.loss(batch), lambda: train_step.update(batch, lr=0)]
         else:
             forward = Runner(self._outputs, Feeds(self._runtime, self.rows))
             turns.append(lambda: forward.run(rows, indices))

@@ -137,9 +137,9 @@ class MpiGroup(ProcessGroup):
         return result
 
     def barrier(self) -> None:
-        before = self._near.waited
+        before = self._near.wait_seconds
         self._near.barrier()
-        self.waited += self._near.waited - before
+        self.wait_seconds += self._near.wait_seconds - before
 
     def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
         rows = np.zeros((self.size, count), dtype)
@@ -147,8 +147,8 @@ class MpiGroup(ProcessGroup):
         def post(own: Array) -> Array:
             started = time.perf_counter()
             self._world.Allgather(own, rows)
-            self.waited += time.perf_counter() - started
-            self.moved += rows.nbytes - own.nbytes
+            self.wait_seconds += time.perf_counter() - started
+            self.bytes_received += rows.nbytes - own.nbytes
             return rows
 
         return post
@@ -165,7 +165,7 @@ class MpiGroup(ProcessGroup):
             sent = lengths if self.rank < senders else [0] * self.size
             taken = [length] * senders + [0] * (self.size - senders)
             self._world.Alltoallv([own, (sent, borders[:-1])], [received, (taken, starts)])
-            self.moved += (senders - (self.rank < senders)) * length * own.itemsize
+            self.bytes_received += (senders - (self.rank < senders)) * length * own.itemsize
 
         return AllToAllBuffer(own, [received[start : start + length] for start in starts], deliver)
 
@@ -195,6 +195,6 @@ class MpiGroup(ProcessGroup):
                 for to, source in inward:
                     to[:] = source
             self._near.barrier()  # this is part of the exchange, so it does not count as waiting
-            self.moved += taken
+            self.bytes_received += taken
 
         return publish

@@ -43,9 +43,9 @@ class ProcessGroup:
     """Members with the same number share memory."""
     is_host_root = True
     """Whether this member is the one that writes to its copy of an array from `zeros`."""
-    waited = 0.0
+    wait_seconds = 0.0
     """Seconds that this member has spent waiting for the others in `barrier` and boards."""
-    moved = 0
+    bytes_received = 0
     """Bytes that it has taken from other members through boards, messages and publishers."""
 
     def all_gather_object(self, value: T) -> list[T]:

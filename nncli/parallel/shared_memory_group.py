@@ -72,7 +72,7 @@ class SharedMemoryGroup(ProcessGroup):
                 raise failure
             else:
                 time.sleep(min(waited / 50, _LONGEST_SLEEP))
-        self.waited += time.perf_counter() - started
+        self.wait_seconds += time.perf_counter() - started
 
     def all_gather_object(self, value: T) -> list[T]:
         return self._exchange(value, reads=True)
@@ -122,7 +122,7 @@ class SharedMemoryGroup(ProcessGroup):
             turn = self._barriers % 2
             own_rows[turn][:] = own
             self.barrier()
-            self.moved += taken
+            self.bytes_received += taken
             return turns[turn]  # type: ignore[no-any-return]
 
         return post
@@ -132,7 +132,7 @@ class SharedMemoryGroup(ProcessGroup):
         slices = [*rows[:, borders[self.rank] : borders[self.rank + 1]]]
 
         def deliver(senders: int) -> None:
-            self.moved += (senders - (self.rank < senders)) * slices[0].nbytes
+            self.bytes_received += (senders - (self.rank < senders)) * slices[0].nbytes
 
         return AllToAllBuffer(rows[self.rank], slices, deliver)
 
@@ -144,7 +144,7 @@ class SharedMemoryGroup(ProcessGroup):
 
         def publish() -> None:
             self.barrier()
-            self.moved += taken
+            self.bytes_received += taken
 
         return publish
 

@@ -1,4 +1,7 @@
-"""The `parallel` section, and the processes that it gathers for one command."""
+"""This module starts the processes of one command, and runs one function on all of them.
+
+It also defines the recipe's `parallel` section, which says how many there should be.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from nncli.diagnostics import NncliError, Report
 from nncli.model.layer_types import plugins
@@ -18,6 +21,11 @@ from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.options import Count, Options, check
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+RankFunction = Callable[[ProcessGroup, Job, Sequence[Any]], Result]
+"""A function of the process group, the job and the callbacks, which every rank runs."""
 
 
 class ParallelOptions(Options):
@@ -34,79 +42,112 @@ class ParallelOptions(Options):
 
 
 class Launcher(ExitStack):
-    """Use it in a `with`, which ends the workers. `group` is MPI's, or else of one until `lead`."""
+    """A `Launcher` joins MPI or spawns workers, and ends them when its `with` block ends.
 
-    def __init__(self, follow: Callable[..., object]) -> None:
-        """Workers will call `follow(group, *arguments)`."""
+    Spawned workers import the module `preload` while this process is still reading its data.
+    """
+
+    def __init__(self, preload: str) -> None:
         super().__init__()
-        self.group, self._follow = SINGLE_PROCESS, follow
+        self.group = SINGLE_PROCESS
+        """The processes that run the whole command: MPI's ranks, or else this one alone."""
+        self._preload = preload
         self._spawned: ProcessGroup | None = None
 
-    def assemble(self, read: Callable[[], Recipe]) -> Recipe:
-        """Join MPI, or start the workers that the recipe asks for, before any data is read."""
+    @property
+    def size(self) -> int:
+        """The number of ranks that `run` will use."""
+        return (self._spawned or self.group).size
+
+    def start(self, read: Callable[[], Recipe]) -> Recipe:
+        """Read the recipe, and join MPI or spawn the workers that it asks for."""
         try:
             recipe = read()
         except NncliError:
             self.join("auto")  # the other ranks are waiting for this one
             return self.group.run_on_all(partial(_raise, sys.exception()))
-        asked = requested_parallelism(recipe, Report())  # the plan reports its faults
+        asked = requested_parallelism(recipe, Report())  # the plan reports its errors
         self.join(asked.backend)
         self.spawn(1 if asked.backend == "none" else asked.workers or 1)
         return self.group.run_on_all(lambda: recipe)
 
     def join(self, backend: str) -> None:
+        """Join the MPI job if `backend` says so, or is `auto` and an MPI launcher started us."""
         if backend == "mpi" or (backend == "auto" and launched_ranks()):
             from nncli.parallel.mpi import join_mpi
 
             self.group = self.enter_context(join_mpi())
 
-    def spawn(self, workers: int) -> None:
-        """Start them, unless the team is MPI's. It takes a while, which this does not wait for."""
-        if workers > 1 and self.group is SINGLE_PROCESS and not self._spawned:
+    def spawn(self, ranks: int) -> None:
+        """Start worker processes in the background, unless MPI or an earlier call provides them."""
+        if ranks > 1 and self.group is SINGLE_PROCESS and not self._spawned:
             from nncli.parallel.processes import spawn_workers
 
-            self._spawned = self.enter_context(spawn_workers(workers, [self._follow.__module__]))
+            self._spawned = self.enter_context(spawn_workers(ranks, [self._preload]))
 
-    def lead(self, workers: int, *arguments: Any) -> ProcessGroup:
-        """The whole team. Under MPI there are no workers to tell: all ranks run the command."""
-        self.spawn(workers)
+    def run(
+        self,
+        function: RankFunction[Job, Result],
+        job: Job | None,
+        root_callbacks: Sequence[Any] = (),
+    ) -> Result:
+        """Call `function(group, job, callbacks)` on every rank, and return this rank's result.
+
+        Spawned workers, and MPI ranks whose `job` is None, get a copy of rank 0's. Only rank 0
+        gets the callbacks.
+        """
         if self._spawned:
-            code = _layer_modules(), plugins.loaded_files()
-            self._spawned.all_gather_object(partial(_begin, *code, self._follow, arguments))
-        return self._spawned or self.group
+            main = partial(_worker_main, _layer_modules(), plugins.loaded_files(), function)
+            self._spawned.all_gather_object(main)
+        return _run_rank(function, self._spawned or self.group, job, root_callbacks)
+
+
+def _run_rank(
+    function: RankFunction[Job, Result],
+    group: ProcessGroup,
+    job: Job | None,
+    root_callbacks: Sequence[Any],
+) -> Result:
+    if any(group.all_gather_object(job is None)):
+        copy = group.broadcast(job)
+        job = copy if job is None else job
+    assert job is not None
+    return function(group, job, () if group.rank else root_callbacks)
+
+
+def _worker_main(
+    modules: Sequence[str],
+    plugin_files: Sequence[Path],
+    function: RankFunction[Any, Any],
+    group: ProcessGroup,
+) -> None:
+    """Register rank 0's layer types in a spawned worker, and run `function` there."""
+    for module in modules:
+        import_module(module)
+    plugins.load_files(plugin_files)
+    _run_rank(function, group, None, ())
 
 
 def requested_parallelism(
     recipe: Recipe, report: Report, without: Sequence[str] = ()
 ) -> ParallelOptions:
+    """Read the `parallel` section, ignoring the keys in `without`. On errors, return defaults."""
     item = recipe.section("parallel") or Item({})
     item = item.without(*without) if without else item
     asked: ParallelOptions | None = check(ParallelOptions, item, recipe.names, report)
     return asked or ParallelOptions.model_construct()
 
 
-def layers_can_travel() -> bool:
-    """A worker cannot import a layer that a script or a notebook has defined."""
+def layers_are_importable() -> bool:
+    """Return whether workers can import every layer type, unlike one defined in a notebook."""
     modules = {each.__module__ for each in layer_types().values()} - {*_layer_modules()}
     return all(name.startswith("nncli_plugin_") for name in modules)
 
 
 def _layer_modules() -> list[str]:
+    """Return the importable modules that define layer types."""
     names = dict.fromkeys(each.__module__ for each in layer_types().values())
     return [x for x in names if x != "__main__" and getattr(sys.modules.get(x), "__spec__", None)]
-
-
-def _begin(
-    modules: Sequence[str],
-    files: Sequence[Path],
-    follow: Callable[..., object],
-    arguments: Sequence[Any],
-    group: ProcessGroup,
-) -> None:
-    for module in modules:
-        import_module(module)
-    plugins.load_files(files)
-    follow(group, *arguments)
 
 
 def _raise(error: Any) -> Recipe:

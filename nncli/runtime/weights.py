@@ -1,8 +1,12 @@
-"""A model's tensors in one flat array, so that an update is one pass and a copy is one call."""
+"""This module keeps all of a model's tensors in one flat array.
+
+An update is then one pass over memory, a copy is one call, and processes share one mapping.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate, pairwise, starmap
 from typing import TypeVar
 
 import numpy as np
@@ -14,27 +18,41 @@ from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 T = TypeVar("T")
 
 
+class FlatLayout:
+    """A `FlatLayout` divides a flat array into consecutive named regions of the given sizes."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        offsets = list(accumulate(sizes.values(), initial=0))
+        self.slices = dict(zip(sizes, starmap(slice, pairwise(offsets)), strict=True))
+        self.size = offsets[-1]
+
+    def view(self, flat: Array, name: str) -> Array:
+        return flat[self.slices[name]]
+
+
 class Weights:
-    """All ranks make them together, and write to them only inside `write_on_root`."""
+    """`Weights` holds the parameters, then the other tensors, as views of the array `flat`.
+
+    All ranks construct it together. Outside a training step they write only in `write_on_root`.
+    """
 
     def __init__(
         self, tensors: Mapping[str, TensorSpec], dtype: str, group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        self.tensors, self.group = tensors, group
-        self.places: dict[str, slice] = {}
-        end = 0
-        for tensor in sorted(tensors.values(), key=lambda tensor: tensor.role != "parameter"):
-            self.places[tensor.path] = slice(end, end := end + tensor.size)
-        self.flat = group.zeros(end, dtype)
+        self.tensors, self.dtype, self.group = tensors, dtype, group
+        ordered = sorted(tensors.values(), key=lambda tensor: tensor.role != "parameter")
+        self.layout = FlatLayout({tensor.path: tensor.size for tensor in ordered})
+        self.flat = group.zeros(self.layout.size, dtype)
 
     def write_on_root(self, change: Callable[[], T]) -> T:
-        """Every member calls this. Member 0 runs `change`, and all see what it wrote."""
+        """Run `change` on rank 0, and let all ranks see what it wrote. Every rank calls this."""
         return self.group.write_on_root(self.flat, change)
 
     def __getitem__(self, path: str) -> Array:
-        return self.flat[self.places[path]].reshape(self.tensors[path].value.shape)
+        return self.layout.view(self.flat, path).reshape(self.tensors[path].value.shape)
 
     def initialise(self, paths: Iterable[str], seed: int, generation: int = 0) -> None:
+        """Draw these tensors from their initialisers. Each `generation` gives other numbers."""
         for path in paths:
             self[path][...] = self.tensors[path].draw(seed, generation)
 
@@ -43,7 +61,7 @@ class Weights:
             self[path][...] = array
 
     def saved(self) -> dict[str, Array]:
-        """As PyTorch's `state_dict` would have them."""
+        """Return the tensors by path, with counters as integers, like PyTorch's `state_dict`."""
         return {
             path: np.asarray(self[path].round(), np.int64)
             if tensor.role == "counter"

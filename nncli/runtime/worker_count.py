@@ -1,4 +1,7 @@
-"""How many workers `auto` starts. It goes by the work in the graph, never by a stopwatch."""
+"""This module chooses the number of workers for `parallel.workers: auto`.
+
+It estimates time from the graph and measures nothing, so the same command always chooses the same.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +11,38 @@ from functools import cached_property
 
 from nncli.engine.cost_model import Work, time_estimator
 from nncli.parallel.machine import core_limit, launched_ranks
-from nncli.runtime.launcher import ParallelOptions, layers_can_travel
+from nncli.runtime.launcher import ParallelOptions, layers_are_importable
 
-_SECONDS_TO_START = 1.0
-_SECONDS_TO_MEET = 6e-5  # in each round of shards
-_SECONDS_A_MEMBER = 2e-6  # the same, for each that takes part
-_SECONDS_TO_SEND = 4e-10  # an entry, which is read as a gradient and again as a weight
-_SECONDS_TO_UPDATE = 1e-9  # an entry
-_NEAR_ENOUGH = 1.15  # of the shortest time; the fewest workers that come this near are chosen
+_SPAWN_SECONDS = 1.0
+_SYNC_SECONDS = 6e-5  # in each round of shards
+_SYNC_SECONDS_PER_RANK = 2e-6
+_SEND_SECONDS = 4e-10  # per element, which is read as a gradient and again as a weight
+_UPDATE_SECONDS = 1e-9  # per element
+_TOLERANCE = 1.15  # the fewest workers within this factor of the shortest time are chosen
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Batches that can be cut into shards, each of which sends `entries` numbers."""
+    """A `Workload` is a series of batches that can be split into shards."""
 
     work: Work
-    entries: int = 0
+    gradient_size: int = 0
+    """The number of elements that each shard sends."""
     exchanges: int = 0
-    """How often the shards also meet for a layer's statistics."""
+    """How often in a step the shards also synchronise for a layer's statistics."""
 
     def of_shards(self, shards: int) -> Work:
+        """Return the same work, done one shard at a time."""
         return Work(self.work.graph, -(-self.work.rows // shards), self.work.runs * shards)
 
     def seconds(self, shards: int, workers: int) -> float:
+        """Estimate the time of all batches."""
         shards = min(shards, self.work.rows)
-        rounds, step = -(-shards // workers), self.entries * _SECONDS_TO_UPDATE / workers
+        rounds, step = -(-shards // workers), self.gradient_size * _UPDATE_SECONDS / workers
         if workers > 1:
-            meeting = _SECONDS_TO_MEET + workers * _SECONDS_A_MEMBER
-            step += rounds * (meeting + self.entries * _SECONDS_TO_SEND)
-            step += self.exchanges * meeting / 2
+            sync = _SYNC_SECONDS + workers * _SYNC_SECONDS_PER_RANK
+            step += rounds * (sync + self.gradient_size * _SEND_SECONDS)
+            step += self.exchanges * sync / 2
         return rounds * self._estimate(-(-self.work.rows // shards)) + self.work.runs * step
 
     @cached_property
@@ -44,22 +50,23 @@ class Workload:
         return time_estimator(self.work)
 
 
-def choose_workers(asked: ParallelOptions, jobs: Sequence[Workload], cores: int) -> int:
+def choose_workers(asked: ParallelOptions, workloads: Sequence[Workload], cores: int) -> int:
+    """Return the workers that were asked for, or else the fewest that are nearly the fastest."""
     if asked.backend == "none":
         return 1
     if asked.workers:
         return asked.workers
     most = max(1, min(asked.shards or cores, cores // (asked.threads or 1)))
-    most = min(most, max((job.work.rows for job in jobs), default=most))
+    most = min(most, max((each.work.rows for each in workloads), default=most))
     if asked.backend == "processes":
         return most
-    most = int(min(most, core_limit())) if layers_can_travel() and launched_ranks() < 2 else 1
+    most = int(min(most, core_limit())) if layers_are_importable() and launched_ranks() < 2 else 1
     if most == 1:
         return 1
     seconds = {
-        workers: sum(job.seconds(asked.shards or workers, workers) for job in jobs)
-        + _SECONDS_TO_START * (workers > 1)
+        workers: sum(each.seconds(asked.shards or workers, workers) for each in workloads)
+        + (_SPAWN_SECONDS if workers > 1 else 0)
         for workers in range(1, most + 1)
     }
-    enough = _NEAR_ENOUGH * min(seconds.values())
+    enough = _TOLERANCE * min(seconds.values())
     return next(workers for workers, each in seconds.items() if each <= enough)

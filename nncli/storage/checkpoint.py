@@ -1,6 +1,7 @@
-"""`checkpoint.safetensors`: named arrays, and plain data about them.
+"""This module defines `checkpoint.safetensors`, from which `train --resume` continues a run.
 
-The weights go by their paths, so that `load` can read a checkpoint. All other names hold a slash.
+Every stored key is spelled out here, so that renaming code cannot change the format. A weight is
+stored under its path, which lets `load` read a checkpoint. The names of other arrays hold a slash.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
@@ -16,29 +17,124 @@ from nncli.storage.file_format import read_versioned, write_versioned
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
+BEST_WEIGHTS = "best/weights"
+"""The name of the stage's best weights so far, as one flat array."""
+OPTIMIZER_PREFIX = "optimizer"
+"""The prefix of the optimizer's state, as in `optimizer/exp_avg`."""
+METRICS_PREFIX = "scores"
+"""The prefix of each shard's running training metrics, as in `scores/0/totals`."""
+
+
+class StoredExecution(TypedDict):
+    """These keys say how a run executes. `summary.json` has them too."""
+
+    engine: Literal["reference", "numpy", "fused"]
+    threads: int
+    shards: int
+    backend: str
+    workers: int
+
+
+class StoredIdentity(TypedDict):
+    """These keys hold what must stay the same when a run is resumed."""
+
+    settings: dict[str, Any]
+    """The resolved recipe, without its lengths, its files' paths and what changes only speed."""
+    lengths: dict[str, int]
+    """The number of steps in each stage."""
+    data: dict[str, str]
+    """Hashes of the data, under keys from `data_hash_key`."""
+
+
+class StoredTrainerState(TypedDict):
+    """These keys hold the progress of the whole run."""
+
+    seconds: float
+    steps: int
+    train_scores: dict[str, float]
+    kept_step: int
+    step: float
+    """The median time of a step, in seconds."""
+
+
+class StoredStageState(TypedDict):
+    """These keys hold the progress of the current stage."""
+
+    peak: tuple[float, float, int]
+    """The schedule's peak rate, its best score, and the evaluations since that score."""
+    done: int
+    evaluated: int
+    lr: float
+    best_score: float
+    since_best: int
+    has_best: bool
+    first_loss: NotRequired[float | None]
+
+
+class CheckpointMetadata(TypedDict):
+    """These are the keys of a checkpoint's JSON entry."""
+
+    format: NotRequired[int]
+    nncli: NotRequired[str]
+    """The version that wrote the file. Writing adds this key and `format`."""
+    trained_on: list[Any] | None
+    data_rules: int
+    identity: StoredIdentity
+    computing: StoredExecution
+    preprocessing: dict[str, Any]
+    load: list[Any]
+    """The recipe's `load` section when the run began."""
+    loaded: dict[str, Any] | None
+    """The names of the tensors that were loaded, left over and initialised."""
+    sizes: dict[str, int]
+    """The sizes that fitted layers took from the data."""
+    stage: int
+    position: StoredStageState | None
+    """The progress of that stage, or None if it takes no steps."""
+    history: StoredTrainerState
+    records: NotRequired[int]
+    """The number of lines in `metrics.jsonl`, which the run folder adds."""
+
+
+def data_hash_key(field: str | None, split: str, stage: str | None) -> str:
+    """Return the key for the hash of one field of a split, or of all its cells if None.
+
+    Errors quote these keys, but their wording is part of the file format and cannot change.
+    """
+    rows = f"the {split} rows" if stage is None else f"the {split} rows of the stage `{stage}`"
+    return f"the cells of {rows}" if field is None else f"`{field}` in {rows}"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A `Checkpoint` holds the weights and all other state of a run between two steps."""
+
     arrays: Mapping[str, Array]
-    about: Mapping[str, Any]
+    metadata: CheckpointMetadata
 
     def write(self, path: Path) -> None:
-        write_versioned(path, "nncli.checkpoint", self.arrays, self.about)
+        write_versioned(path, "nncli.checkpoint", self.arrays, self.metadata)
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
         arrays, entries = read_versioned(path)
-        if (about := entries.get("nncli.checkpoint")) is None:
+        if (metadata := entries.get("nncli.checkpoint")) is None:
             advice = "train into a new folder that starts from this file with `load`"
-            raise NncliError(f"{path} is no checkpoint", help=advice)
-        return cls(arrays, about)
+            raise NncliError(f"{path} is not a checkpoint", help=advice)
+        return cls(arrays, cast("CheckpointMetadata", metadata))
+
+    def without_weights(self) -> Checkpoint:
+        """Return the part that ranks other than 0 need."""
+        names = (name for name in self.arrays if "/" in name and name != BEST_WEIGHTS)
+        return Checkpoint({name: self.arrays[name] for name in names}, self.metadata)
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the arrays with `prefix/` before each name."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """What `prefixed` was given."""
+    """Return the arrays whose names start with `prefix/`, with that start removed."""
     start = f"{prefix}/"
     return {name[len(start) :]: x for name, x in arrays.items() if name.startswith(start)}

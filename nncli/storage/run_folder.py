@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from nncli.diagnostics import NncliError
 from nncli.storage.atomic_files import write_atomically
-from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
+from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.own_files import (
     METRICS_FILE,
@@ -178,8 +178,8 @@ class RunFolder(ExitStack):
         assert self._log
         with writing(self.path / CHECKPOINT_FILE):
             os.fsync(self._log.fileno())
-            about = {**checkpoint.about, "records": self._records}
-            Checkpoint(checkpoint.arrays, about).write(self.path / CHECKPOINT_FILE)
+            metadata: CheckpointMetadata = {**checkpoint.metadata, "records": self._records}
+            Checkpoint(checkpoint.arrays, metadata).write(self.path / CHECKPOINT_FILE)
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
         with writing(self.path / SUMMARY_FILE):

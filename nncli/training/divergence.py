@@ -1,144 +1,147 @@
-"""When numbers stop being finite: find the step and the node, and get the last good weights back.
+"""This module finds the step and the node at which training stopped being finite.
 
-Steps are pure functions of their number, so none of this costs a healthy run anything but a copy
-now and then. After a failure, the steps since that copy run again, this time with checks.
+A step depends only on its number and the state before it. So a healthy run only takes a snapshot
+now and then. After a failure, the steps since the snapshot are replayed with checks.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-
-import numpy as np
 
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError
 from nncli.ir.graph import Graph, Value
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
-from nncli.runtime.runner import Feeds, chunks
-from nncli.training.nan_trace import NanSource, find_nan_source
-from nncli.training.steps.graph import GradientStep
+from nncli.runtime.runner import Feeds, Runtime, chunk_rows, chunks
+from nncli.training.nan_trace import find_nan_source
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.protocol import Batch, TrainStep
 
-SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
+_SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
+_MOST_GROWTH = 1e4  # of the loss, in a run that has not diverged
 
 
 class Diverged(NncliError):
-    """When this is raised, the weights are the last good ones: those after `good_steps`."""
+    """Training has diverged. The weights are the last finite ones, those after `good_steps`."""
 
-    def __init__(self, fault: Diagnostic, good_steps: int) -> None:
-        super().__init__(fault.message, fault.span, help=fault.help)
+    def __init__(self, error: Diagnostic, good_steps: int) -> None:
+        super().__init__(error.message, error.span, help=error.help)
         self.good_steps = good_steps
 
 
 class DivergenceCheck:
-    """Every member of the team uses it in step. Member 0 keeps the copies of the weights."""
+    """A `DivergenceCheck` watches one stage, and raises `Diverged` on all ranks together.
+
+    `batch_at` returns the batch of a step, and `steps_before` counts the steps of earlier stages.
+    """
 
     def __init__(
-        self, train_step: GradientStep, rows: Rows, steps: int, steps_before: int, first: int = 0
+        self,
+        train_step: TrainStep,
+        graph: StepGraph,
+        runtime: Runtime,
+        rows: Rows,
+        batch_at: Callable[[int], Batch],
+        steps_before: int,
     ) -> None:
-        self._train_step, self._rows, self._group = train_step, rows, train_step.group
-        self._steps, self._steps_before = steps, steps_before
-        self._weights = train_step.feeds.runtime.weights
-        self._watched = self._weights.flat[: 0 if self._group.rank else None]
-        self._live = [self._watched, *train_step.optimizer_state.values()]
-        self._saved = [array.copy() for array in self._live]
-        self._first = first
-        self.rates: list[float] = []
-        """The learning rate of each step since the copy. The trainer adds them."""
+        self._train_step, self._graph, self._runtime, self._rows = train_step, graph, runtime, rows
+        self._batch_at, self._steps_before, self._snapshot_step = batch_at, steps_before, 0
+        self.learning_rates: list[float] = []
+        """The rate of each step since the snapshot. The loop appends one before every step."""
+
+    def restart(self, step: int) -> None:
+        """Take a snapshot before `step`, so that no replay goes further back."""
+        self._train_step.save_snapshot()
+        self._snapshot_step = step
+        self.learning_rates.clear()
+
+    def step_with_snapshot(self, batch: Batch, lr: float) -> float:
+        """Take a step. If its loss is finite, the state before it becomes the snapshot."""
+        self.check_weights()
+        if math.isfinite(loss := self._train_step.step(batch, lr, snapshot=True)):
+            self._snapshot_step = batch.step
+            del self.learning_rates[:-1]
+        return loss
 
     def check_weights(self) -> None:
-        if not self._are_finite(self._watched):
-            raise self.explain()
+        if not self._train_step.has_finite_weights():
+            raise self.replay()
 
-    def save(self) -> None:
-        """Call it between a step's `compute` and `apply`, so the copy has had a finite loss."""
-        self.check_weights()
-        self._train_step.flush_tiny_state()
-        for saved, live in zip(self._saved, self._live, strict=True):
-            np.copyto(saved, live)
-        self._group.barrier()
-        self._first += len(self.rates)
-        self.rates.clear()
+    def growth_error(self, first_loss: float) -> Diagnostic | None:
+        """Return an error if the weights are finite but have blown up the first batch's loss."""
+        loss = self._train_step.loss(self._batch_at(0))
+        message = f"the loss of the first batch grew from {first_loss:.4g} to {loss:.4g}"
+        has_grown = loss > _MOST_GROWTH * max(1.0, abs(first_loss))
+        return Diagnostic(message, help=_SLOW_DOWN) if has_grown else None
 
-    def explain(self) -> Diverged:
-        train_step, previous = self._train_step, self._saved[0].copy()
+    def check_validation(self, total: Value, rows: Rows, loss: float, step: int) -> None:
+        """Raise if a row makes the validation loss not finite. A NaN for lack of weight passes."""
+        if math.isfinite(loss):
+            return
+        what = f"the validation loss is {loss} at step {step}"
+        for indices, _ in chunks(len(rows), chunk_rows([total], len(rows))):
+            trace = partial(
+                _trace, what, [total], Feeds(self._runtime, len(indices)), rows, indices
+            )
+            if error := self._runtime.group.run_on_root(trace):
+                raise Diverged(error, step)
 
-        def go_back() -> None:
-            self._weights.write_on_root(lambda: np.copyto(self._watched, previous))
-
-        go_back()
-        for saved, live in zip(self._saved[1:], self._live[1:], strict=True):
-            np.copyto(live, saved)
-        for step, lr in enumerate(self.rates, self._first):
-            done = self._steps_before + step
-            if not math.isfinite(loss := train_step.compute(step, step / self._steps)):
-                fault = self._blame(f"the loss is {loss}", step, train_step.graph.scores.sums[:2])
-                # If these weights fail on the batch before too, it is they that are bad.
-                if step and not math.isfinite(
-                    train_step.compute(step - 1, (step - 1) / self._steps)
-                ):
-                    go_back()
+    def replay(self) -> Diverged:
+        """Find the step that failed, restore the last good weights, and return the error."""
+        train_step, graph = self._train_step, self._graph
+        train_step.restore_snapshot()
+        previous, done = train_step.copy_weights(), self._steps_before + self._snapshot_step
+        for step, lr in enumerate(self.learning_rates, self._snapshot_step):
+            batch, done = self._batch_at(step), self._steps_before + step
+            if not math.isfinite(loss := train_step.loss(batch)):
+                error = self._explain(f"the loss is {loss}", batch, graph.metrics.sums[:2])
+                # If these weights also fail on the batch before, the last update spoilt them.
+                if step and not math.isfinite(train_step.loss(self._batch_at(step - 1))):
+                    train_step.load_weights(previous)
                     done -= 1
-                return Diverged(fault, done)
-            np.copyto(previous, self._watched)
-            if not self._are_finite(train_step.own_gradients()):
-                gradients = [*train_step.graph.gradients.values(), train_step.graph.loss]
-                return Diverged(self._blame("a gradient is not finite", step, gradients), done)
-            train_step.apply(step, lr)
-            if not self._are_finite(self._watched):
+                return Diverged(error, done)
+            previous = train_step.copy_weights()
+            if not train_step.has_finite_gradients():
+                outputs = [*graph.gradients.values(), graph.loss]
+                return Diverged(self._explain("a gradient is not finite", batch, outputs), done)
+            train_step.step(batch, lr)
+            if not train_step.has_finite_weights():
                 break
-        go_back()
+        train_step.load_weights(previous)
         message = f"the update of step {done + 1} made the weights infinite or NaN"
-        return Diverged(Diagnostic(message, help=SLOW_DOWN), done)
+        return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
 
-    def _are_finite(self, own: Array) -> bool:
-        return all(self._group.all_gather_object(bool(np.isfinite(own).all())))
-
-    def check_validation(self, total: Value, rows: Rows, loss: float, done: int) -> None:
-        """A loss is also NaN, and then harmless, where no row has any weight."""
-        own, what = self._train_step.feeds, f"the validation loss is {loss} at step {done}"
-        for indices, _ in () if math.isfinite(loss) else chunks(len(rows), own.capacity):
-            trace = partial(_trace_back, what, [total], Feeds(own.runtime, len(indices)), rows)
-            if fault := self._group.run_on_root(partial(trace, indices)):
-                raise Diverged(fault, done)
-
-    def _blame(self, what: str, step: int, outputs: Sequence[Value]) -> Diagnostic:
-        own, indices = self._train_step.feeds, self._train_step.batches.indices(step)
-        feeds = Feeds(own.runtime, len(indices), own.step)
-        feeds.progress[:] = own.progress
-        what += f" at step {self._steps_before + step + 1}"
-        found = self._group.run_on_root(
-            lambda: _trace_back(what, outputs, feeds, self._rows, indices)
-        )
-        return found or Diagnostic(what, help=SLOW_DOWN)  # the engine's order of sums overflowed
+    def _explain(self, what: str, batch: Batch, outputs: Sequence[Value]) -> Diagnostic:
+        self._train_step.sync_weights()
+        feeds = Feeds(self._runtime, len(batch.indices))
+        feeds.step[0], feeds.progress[0] = batch.step, batch.progress
+        what += f" at step {self._steps_before + batch.step + 1}"
+        trace = partial(_trace, what, outputs, feeds, self._rows, batch.indices)
+        # The trace finds nothing if only the engine's order of sums overflowed.
+        return self._runtime.group.run_on_root(trace) or Diagnostic(what, help=_SLOW_DOWN)
 
 
-def _trace_back(
+def _trace(
     what: str, outputs: Sequence[Value], feeds: Feeds, rows: Rows, indices: Array
 ) -> Diagnostic | None:
+    """Interpret `outputs` on these rows, and describe the first node that is not finite."""
     graph = prune(Graph.of(outputs))
     feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
-    nan_source = find_nan_source(graph, [feeds[value] for value in graph.inputs], len(indices))
-    if nan_source is None:
+    source = find_nan_source(graph, [feeds[value] for value in graph.inputs], len(indices))
+    if source is None:
         return None
-    origin = nan_source.node.origin
+    origin = source.node.origin
     subject = f"the gradient of `{origin.path}`" if origin.backward else f"`{origin.path}`"
-    message = (
-        f"{what}: {subject} is the first to become {'NaN' if nan_source.is_nan else 'infinite'}"
-    )
-    if nan_source.steps:
-        message += f", at position {', '.join(map(str, nan_source.steps))} of its loop"
-    if nan_source.row is not None:
-        message += f", on {rows.describe(int(indices[nan_source.row]))}"
-    return Diagnostic(message, origin.span, help=_advice(nan_source))
-
-
-def _advice(nan_source: NanSource) -> str:
-    node = nan_source.node
-    if nan_source.largest_operand > 1e12 or node.op.name in ("exp", "contract"):
-        return (
-            "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or normalize the inputs"
-        )
-    return "keep its argument in range, as in `log(maximum(x, 1e-12))`"
+    message = f"{what}: {subject} is the first to become {'NaN' if source.is_nan else 'infinite'}"
+    if source.steps:
+        message += f", at position {', '.join(map(str, source.steps))} of its loop"
+    if source.row is not None:
+        message += f", on {rows.describe(int(indices[source.row]))}"
+    advice = "keep its argument in range, as in `log(maximum(x, 1e-12))`"
+    if source.largest_operand > 1e12 or source.node.op.name in ("exp", "contract"):
+        advice = "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or "
+        advice += "normalize the inputs"
+    return Diagnostic(message, origin.span, help=advice)

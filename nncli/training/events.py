@@ -1,46 +1,31 @@
-"""What a running command tells its caller."""
+"""This module defines the events that a running command sends to its callbacks.
+
+A callback ignores the events that it does not know. Only rank 0 has callbacks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nncli.diagnostics import Diagnostic
+
+if TYPE_CHECKING:  # every command imports this module, and most need none of these
+    from nncli.ir.types import Array
+    from nncli.storage.checkpoint import StoredStageState, StoredTrainerState
+    from nncli.training.state import TrainerState
 
 
 @dataclass(frozen=True)
 class Notice:
+    """A `Notice` is a line of information for the user."""
+
     text: str
 
 
-@dataclass(frozen=True)
-class StageStarted:
-    name: str
-    steps: int
-    steps_per_epoch: int
-    done: int = 0
-    """Steps taken before the run was resumed."""
-
-
-@dataclass(frozen=True)
-class StepEnded:
-    """Sent a few times a second at most."""
-
-    step: int
-    loss: float
-    rows_per_second: float
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    progress: StepEnded
-    record: dict[str, Any]
-    """The line of `metrics.jsonl`."""
-
-
 class Fitting(NamedTuple):
-    """A pass over the training rows: as it starts, a few times a second, and once it is solved."""
+    """`Fitting` reports on a pass over the training rows: at its start, on the way, and solved."""
 
     number: int
     passes: int
@@ -49,5 +34,72 @@ class Fitting(NamedTuple):
     rows: int
 
 
-Event = Notice | Fitting | StageStarted | StepEnded | Evaluated | Diagnostic
+class ModelBuilt(NamedTuple):
+    """`ModelBuilt` comes before the first stage, once fitting has settled every size."""
+
+    parameters: int
+    sizes: dict[str, int]
+    """The sizes that fitted layers took from the data."""
+    initialised: list[str]
+    """The tensors that were neither loaded nor fitted."""
+
+
+class StageStarted(NamedTuple):
+    """`StageStarted` comes before a stage's first step."""
+
+    name: str
+    steps: int
+    steps_per_epoch: int
+    done: int = 0
+    """The steps that the stage took before the run was resumed."""
+
+
+class StepEnded(NamedTuple):
+    """`StepEnded` reports progress, at most a few times a second."""
+
+    step: int
+    loss: float
+    rows_per_second: float
+
+
+class Evaluated(NamedTuple):
+    """`Evaluated` gives the metrics of one evaluation."""
+
+    progress: StepEnded
+    record: dict[str, Any]
+    """The line for `metrics.jsonl`."""
+
+
+class CheckpointReady(NamedTuple):
+    """`CheckpointReady` offers the state to resume from. Its arrays change after the call."""
+
+    arrays: Mapping[str, Array]
+    stage: int
+    stage_state: StoredStageState | None
+    trainer_state: StoredTrainerState
+
+
+class WeightsReady(NamedTuple):
+    """`WeightsReady` offers the weights that the run ends with."""
+
+    tensors: Mapping[str, Array]
+    diverged: str | None = None
+    """The error that ended the run, if these are its last finite weights."""
+    best: bool = False
+    """Whether these are the best weights of a run that diverged later."""
+
+
+class RunEnded(NamedTuple):
+    """`RunEnded` is the last event of training, also after a signal or a divergence."""
+
+    state: TrainerState
+    costs: list[float]
+    """The mean of `TrainerState.costs` over the ranks."""
+    metrics: dict[str, dict[str, float]]
+    """The final metrics of each split."""
+    error: str | None = None
+
+
+_Progress = Notice | Fitting | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
+Event = _Progress | CheckpointReady | WeightsReady | RunEnded
 Callback = Callable[[Event], None]

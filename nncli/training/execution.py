@@ -1,4 +1,4 @@
-"""How a run computes: its engine, threads, shards and workers, with every `auto` settled."""
+"""This module chooses a run's engine, threads, shards and workers, where the recipe has `auto`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from nncli.ir.graph import Graph
 from nncli.model.model import Model
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
-from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.worker_count import Workload, choose_workers
+from nncli.storage.checkpoint import StoredExecution
 from nncli.training.optimizers import Lbfgs
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.stage_start import fitting_works
@@ -27,7 +27,10 @@ _LIKELY_UNITS = 32
 
 @dataclass(frozen=True)
 class ExecutionConfig:
-    """The first three decide the bits, so a run keeps them for good."""
+    """An `ExecutionConfig` says how a run executes.
+
+    `engine`, `threads` and `shards` affect rounding, so a resumed run keeps them.
+    """
 
     engine: EngineName
     threads: int
@@ -35,55 +38,65 @@ class ExecutionConfig:
     backend: str
     workers: int
 
-    def settled(self, asked: ParallelOptions) -> ParallelOptions:
-        return asked.model_copy(update={"threads": self.threads, "shards": self.shards})
+    def stored(self) -> StoredExecution:
+        return {
+            "engine": self.engine,
+            "threads": self.threads,
+            "shards": self.shards,
+            "backend": self.backend,
+            "workers": self.workers,
+        }
 
     def __str__(self) -> str:
-        member = "MPI rank" if self.backend == "mpi" else "worker"
-        members = f"{counted(self.workers, member)} of " * (self.backend != "none")
-        shards = f", {counted(self.shards, 'shard')}" * (self.shards != self.workers)
-        return f"{self.engine} engine, {members}{counted(self.threads, 'thread')}{shards}"
+        text = counted(self.threads, "thread")
+        if self.backend != "none":
+            rank = "MPI rank" if self.backend == "mpi" else "worker"
+            text = f"{counted(self.workers, rank)} of {text}"
+        if self.shards != self.workers:
+            text += f", {counted(self.shards, 'shard')}"
+        return f"{self.engine} engine, {text}"
 
 
 def choose_execution(
     plan: Plan,
     graphs: Mapping[str, StepGraph],
-    rows_at_hand: int | None = None,
+    default_rows: int | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
     cores: int = 0,
-    kept: ExecutionConfig | None = None,
+    kept: StoredExecution | None = None,
 ) -> ExecutionConfig:
-    """`graphs` has the steps of the stages that train. `group` is MPI's, with all its `cores`.
+    """Settle every `auto` from the estimated work of `graphs`, the stages' step graphs.
 
-    A resumed run takes whatever the recipe leaves open from `kept`.
+    `group` is the MPI job, if any, and `cores` counts its cores. `default_rows` stands in for the
+    training rows if no data was read. A resumed run takes what the recipe leaves open from `kept`.
     """
     if not plan.model.is_sized:
-        plan, graphs = _guessed(plan)
+        plan, graphs = _with_guessed_sizes(plan)
     asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(SINGLE_PROCESS)
     if kept:
-        given = {"threads": asked.threads or kept.threads, "shards": asked.shards or kept.shards}
-        asked, engine = asked.model_copy(update=given), kept.engine if engine == "auto" else engine
-    jobs, updates = [], []
+        threads, shards = asked.threads or kept["threads"], asked.shards or kept["shards"]
+        asked = asked.model_copy(update={"threads": threads, "shards": shards})
+        engine = kept["engine"] if engine == "auto" else engine
+    workloads, updates = [], []
     for stage in plan.stages:
         if graph := graphs.get(stage.name):
-            count = len(stage.splits.get("train", ())) or rows_at_hand
+            count = len(stage.splits.get("train", ())) or default_rows
             batch, steps = stage.batches(count).batch, stage.steps(count)
-            entries = sum(gradient.type.size for gradient in graph.gradients.values())
-            jobs.append(
-                Workload(Work(Graph.of(graph.outputs), batch, steps), entries, graph.exchanges)
-            )
+            elements = sum(gradient.type.size for gradient in graph.gradients.values())
+            work = Work(Graph.of(graph.outputs), batch, steps)
+            workloads.append(Workload(work, elements, graph.exchanges))
             if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
-                updates.append(Work(update_graph(optimizer, plan.recipe.dtype), entries, steps))
+                updates.append(Work(update_graph(optimizer, plan.recipe.dtype), elements, steps))
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
     if group.backend == "mpi":
         backend, workers = "mpi", group.size
     else:
         passes = [Workload(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
-        workers = choose_workers(asked, jobs + passes, cores)
+        workers = choose_workers(asked, workloads + passes, cores)
         backend = "processes" if workers > 1 else "none"
     shards = asked.shards or workers
-    works = [job.of_shards(shards) for job in jobs] + updates
+    works = [workload.of_shards(shards) for workload in workloads] + updates
     # Once the shards are set, the threads must not depend on how many workers take them.
     share = max(1, cores // max(shards, workers))
     wanted = map(choose_threads, works + fitting if share > 1 else [])
@@ -91,8 +104,8 @@ def choose_execution(
     return ExecutionConfig(choose_engine(engine, works), threads, shards, backend, workers)
 
 
-def _guessed(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
-    """With likely sizes where only fitting will tell, if the model can be built with those."""
+def _with_guessed_sizes(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
+    """Return the plan and its graphs with guesses for the sizes that fitting will decide."""
     guess, report = plan, Report()
     with report.catching():
         while sizes := _likely_sizes(guess.model):
@@ -104,5 +117,5 @@ def _guessed(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
 
 def _likely_sizes(model: Model) -> dict[str, int]:
     unsized = (x for x in model.fit_tasks if isinstance(model.units(x.owners[0]), Unknown))
-    widths = {site.family: site.values["x"].shape[-1] for site in unsized}
+    widths = {task.family: task.values["x"].shape[-1] for task in unsized}
     return {name: min(x, _LIKELY_UNITS) for name, x in widths.items() if type(x) is int}

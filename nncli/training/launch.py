@@ -1,115 +1,123 @@
-"""From a recipe to a team that is ready to train: the folder, the data and the choices."""
+"""This module is where `nncli train` starts.
+
+`launch` reads the recipe and the data, chooses how to execute, and opens the run folder. Then
+every rank runs `train_on_rank`, be it a single process, a spawned worker or an MPI rank.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from nncli.data.encoders import encoder_from_state
-from nncli.diagnostics import Diagnostic, NncliError, Report
+from nncli.diagnostics import Diagnostic, Report
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
+from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata
 from nncli.storage.run_folder import RunFolder
+from nncli.training.divergence import Diverged
 from nncli.training.events import Callback, Notice
 from nncli.training.execution import ExecutionConfig, choose_execution
-from nncli.training.plan import Plan, Rebuilding, make_plan, step_graphs
-from nncli.training.resuming import RunIdentity, check_resumable
+from nncli.training.plan import Plan, make_plan, share_plan, step_graphs
+from nncli.training.resuming import check_ranks_agree, check_resumable, run_identity
 from nncli.training.run_writer import RunWriter
+from nncli.training.steps.graph import StepGraph
 from nncli.training.trainer import Trainer
 from nncli.wording import counted
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """A `TrainingJob` holds what a rank needs to train.
+
+    Only `execution` is pickled for a spawned worker, which gets the rest by collective calls.
+    """
+
+    execution: ExecutionConfig
+    plan: Plan | None = None
+    graphs: Mapping[str, StepGraph] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingJob, (self.execution,)
+
+
+def train_on_rank(group: ProcessGroup, job: TrainingJob, callbacks: Sequence[Callback]) -> None:
+    """Train every stage of `job`. Only rank 0 has callbacks."""
+    plan = share_plan(group, job.plan)
+    Trainer(plan, job.graphs, job.execution, group, callbacks).train(job.checkpoint)
 
 
 def launch(
     read: Callable[[Report], Recipe], out: Path | None, resume: bool, callback: Callback
 ) -> tuple[Plan, dict[str, Any]]:
-    """With the summary. On the other ranks of an MPI job that has a `rank`, and nothing is told."""
+    """Train the recipe that `read` returns, and return its plan and the run's summary.
+
+    Under MPI every rank calls this. Ranks other than 0 get no events, and a summary with `rank`.
+    """
     report = Report()
-    with Launcher(_follow) as launcher:
-        recipe = launcher.assemble(lambda: read(report))
-        group, folder = (
-            launcher.group,
-            launcher.enter_context(RunFolder(out, Path(recipe.path).stem)),
-        )
-        checkpoint = group.run_on_all(
-            lambda: folder.reopen() if resume and not group.rank else None
-        )
-        earlier = group.all_gather_object(checkpoint.about if checkpoint else {})[0]
-        if earlier:
-            recipe = recipe.with_data_rules(earlier["data_rules"])
-        plan = _plan_on_hosts(group, recipe, report, earlier)
+    with Launcher(preload=__name__) as launcher:
+        recipe = launcher.start(lambda: read(report))
+        group, is_root = launcher.group, launcher.group.rank == 0
+        folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
+        checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
+        resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
+        plan = _plan_on_each_host(group, recipe, report, resumed)
         graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
-        kept = ExecutionConfig(**earlier["computing"]) if earlier else None
+        kept = resumed["computing"] if resumed else None
         execution = group.run_on_all(
             lambda: choose_execution(plan, graphs, None, group, cores, kept)
         )
         launcher.spawn(execution.workers)
-        identity = RunIdentity.of(plan, execution)
-        _check_alike(group, identity)
+        identity = run_identity(plan, execution)
+        check_ranks_agree(group, identity)
 
-        def open_desk() -> RunWriter:
+        def open_writer() -> RunWriter:
             for warning in report.diagnostics:
                 callback(warning)
-            if earlier:
-                callback(Notice(check_resumable(plan, identity, earlier)))
-            for warning in _warnings(execution, cores):
-                callback(replace(warning, severity="warning"))
-            return RunWriter(plan, execution, identity, folder, callback, earlier)
+            if resumed:
+                callback(Notice(check_resumable(plan, identity, resumed)))
+            if execution.threads > 1 and (busy := execution.threads * execution.workers) > cores:
+                message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
+                advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
+                callback(Diagnostic(message, help=advice, severity="warning"))
+            return RunWriter(plan, execution, identity, folder, resumed)
 
-        writer = group.run_on_all(lambda: None if group.rank else open_desk())
-        plan = replace(plan, parallel=execution.settled(plan.parallel))
-        group = launcher.lead(execution.workers, execution)
-        if group.backend == "processes":
-            plan.adopt(group.broadcast_on_host(Rebuilding.of(plan)))
-        return plan, Trainer(plan, graphs, execution, group, writer).train(checkpoint)
+        writer = group.run_on_all(lambda: open_writer() if is_root else None)
+        chosen = {"threads": execution.threads, "shards": execution.shards}
+        plan = replace(plan, parallel=plan.parallel.model_copy(update=chosen))
+        job = TrainingJob(execution, plan, graphs, checkpoint)
+        try:
+            launcher.run(train_on_rank, job, root_callbacks=[writer, callback])
+        except Diverged as diverged:
+            (error,), notes = diverged.diagnostics, writer.saved_after_divergence if writer else []
+            diverged.diagnostics = [replace(error, help=". ".join([error.help or "", *notes]))]
+            raise
+        summary = group.all_gather_object(writer.summary if writer else {})[0]
+        return plan, summary if is_root else {**summary, "rank": group.rank}
 
 
-def _follow(group: ProcessGroup, execution: ExecutionConfig) -> None:
-    shared: Rebuilding = group.broadcast_on_host(None)
-    plan = shared.plan()
-    Trainer(plan, step_graphs(plan), execution, group, None).train()
-
-
-def _plan_on_hosts(
-    group: ProcessGroup, recipe: Recipe, report: Report, earlier: Mapping[str, Any]
+def _plan_on_each_host(
+    group: ProcessGroup, recipe: Recipe, report: Report, resumed: CheckpointMetadata | None
 ) -> Plan:
-    """The first rank of each host reads the data, and the others map its copy."""
+    """Make the plan on the first rank of each host, whose other ranks map its copy of the data."""
+    encoders, sizes = None, resumed["sizes"] if resumed else {}
+    if resumed:
+        recipe = recipe.with_data_rules(resumed["data_rules"])
+        encoders = {name: encoder_from_state(x) for name, x in resumed["preprocessing"].items()}
 
     def read() -> Plan:
-        states = earlier.get("preprocessing", {}).items()
-        resumed = {name: encoder_from_state(state) for name, state in states} if earlier else None
-        plan = make_plan(recipe, report, with_data=True, resumed=resumed)
+        plan = make_plan(recipe, report, with_data=True, resumed=encoders)
         report.raise_errors()
-        plan = plan.resized(earlier.get("sizes", {}), report)
+        plan = plan.resized(sizes, report)
         report.raise_errors()
         return plan
 
-    if group.size == 1:
-        return read()
-    # A rank that was told something else plans for itself, so that any difference comes to light.
-    told = recipe.tree, recipe.data
-    reads = group.broadcast_on_host(told) != told or group.is_host_root or report.errors
-    own = group.run_on_all(lambda: read() if reads else None)
-    shared = group.broadcast_on_host(Rebuilding.of(own) if own else None)
-    if own and group.is_host_root:
-        own.adopt(shared)
-    return group.run_on_all(lambda: own or shared.plan())
-
-
-def _check_alike(group: ProcessGroup, identity: RunIdentity) -> None:
-    first, *others = group.all_gather_object(identity)
-    for rank, other in enumerate(others, 1):
-        if found := other.differences(first):
-            advice = "give every rank the same command, recipe and files"
-            raise NncliError(f"rank {rank} does not agree with rank 0: {found[0][1]}", help=advice)
-
-
-def _warnings(execution: ExecutionConfig, cores: int) -> Iterator[Diagnostic]:
-    if execution.threads > 1 and (threads := execution.threads * execution.workers) > cores:
-        yield Diagnostic(
-            f"{threads} threads share {counted(cores, 'core')}, which is slow",
-            help="lower `parallel.workers`, or `parallel.threads` in a new run",
-        )
+    # A rank with another recipe plans for itself, so that `check_ranks_agree` sees the difference.
+    own = recipe.tree, recipe.data
+    must_read = group.broadcast_on_host(own) != own or group.is_host_root or report.errors
+    return share_plan(group, group.run_on_all(lambda: read() if must_read else None))

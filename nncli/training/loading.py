@@ -20,7 +20,7 @@ from nncli.recipe.options.scalars import ValueReader
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
-from nncli.storage.run_folder import read_summary
+from nncli.storage.run_folder import read_divergence
 from nncli.wording import some
 
 
@@ -54,12 +54,9 @@ class Load(Options):
     def open(self) -> ModelFile:
         path = self.source if isinstance(self.source, Path) else _fetch(self.source)
         file = ModelFile.read(path)
-        diverged = file.diverged
-        if file.trained_on is None and (path.is_dir() or path.name == MODEL_FILE):
-            diverged = read_summary(path).get("error")  # format 1 records it nowhere else
-        if diverged:
+        if diverged := read_divergence(path, file):
             raise NncliError(
-                f"{self.source} diverged, so its weights are no start for training: {diverged}",
+                f"{self.source} diverged, so its weights cannot be loaded: {diverged}",
                 self.span("source"),
                 help="load its best.safetensors if it has one, or train it again",
             )

@@ -1,4 +1,7 @@
-"""A recipe checked against its data: what `validate` knows and `train` starts from."""
+"""This module checks a recipe against its data, and returns the `Plan` that training starts from.
+
+`nncli validate` makes the same plan and then stops.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.dataset import Dataset, Rows, declared_specs, load_dataset
+from nncli.data.dataset import Dataset, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
 from nncli.data.splits.leaks import RowSketch, check_held_out
@@ -33,7 +36,8 @@ from nncli.training.loaded_fields import check_loaded_fields
 from nncli.training.loading import Load, Loaded
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.pinning import pinned_encoders
-from nncli.training.stage import Stage, resolve_stage
+from nncli.training.stage import Stage, StageSpec, resolve_stage
+from nncli.training.stage_checks import check_stage
 from nncli.training.steps.graph import StepGraph
 from nncli.training.target_leaks import check_target_leaks
 from nncli.training.unseen_classes import with_untrained_classes
@@ -42,7 +46,7 @@ from nncli.unknown import Unknown
 
 @dataclass(frozen=True)
 class Plan:
-    """Only of use if making it reported no error."""
+    """A `Plan` holds all that a run needs. It is valid only if making it reported no error."""
 
     recipe: Recipe
     encoders: Mapping[str, Encoder]
@@ -52,7 +56,7 @@ class Plan:
     loaded: Loaded
     model_spec: ModelSpec
     start: Model
-    """The model that is drawn and loaded, before a stage changes what has copies."""
+    """The model whose tensors are drawn and loaded, before any stage changes its `copies`."""
     solved: Mapping[str, Array] = field(default_factory=dict)
     """The first stage's fitted tensors."""
     trained_on: Sequence[RowSketch] = ()
@@ -60,10 +64,11 @@ class Plan:
 
     @property
     def model(self) -> Model:
+        """The last stage's model, which is the one that is saved."""
         return self.stages[-1].evaluation
 
     def initial_tensors(self, stage: Stage) -> dict[str, Array]:
-        """As that stage has them, but for those whose size is not known yet."""
+        """Return the starting tensors in that stage's shapes, except those of unknown size."""
         start, loaded, seed = self.start.tensors, self.loaded.tensors, self.recipe.seed
         drawn = {
             path: np.asarray(tensor.draw(seed, 0), self.recipe.dtype)
@@ -76,36 +81,26 @@ class Plan:
     def initial_weights(
         self, stage: Stage | None = None, group: ProcessGroup = SINGLE_PROCESS
     ) -> Weights:
-        """`stage` defaults to the last."""
+        """Return `initial_tensors` as `Weights`. `stage` defaults to the last."""
         stage = stage or self.stages[-1]
         weights = Weights(stage.evaluation.tensors, self.recipe.dtype, group)
         weights.write_on_root(lambda: weights.assign(self.initial_tensors(stage)))
         return weights
 
-    def adopt(self, shared: Rebuilding) -> None:
-        """Use its copy of the rows from now on, so that this process's own is freed."""
-        for stage, splits in zip(self.stages, shared.splits, strict=True):
-            stage.splits.update(splits)
-
     def trained(self, tensors: Mapping[str, Array]) -> Plan:
-        """With the tensors of a saved model in place of those that it starts from."""
+        """Return a plan that starts from the tensors of a saved model."""
         plan = self.resized(self.model.sizes_in(tensors), Report())
         return replace(plan, loaded=Loaded(dict(tensors)), start=plan.model, solved={})
 
     def resized(self, sizes: Mapping[str, int], report: Report) -> Plan:
-        """With further sizes of fitted layers known."""
+        """Return the plan with its models rebuilt for these sizes of fitted layers."""
         if not sizes:
             return self
         model_spec = replace(self.model_spec, sizes={**self.model_spec.sizes, **sizes})
-        stages = [
-            resolve_stage(
-                s.name, s.item, s.options, model_spec, (s.data, s.splits), s.seed, s.copies, report
-            )
-            for s in self.stages
-        ]
-        start = _start(model_spec, stages, report)
-        for path, array in self.loaded.tensors.items() if start.is_whole else ():
-            if array.shape != (shape := start.tensors[path].value.shape):
+        stages = [resolve_stage(stage, model_spec, report) for stage in self.stages]
+        start = _start_model(model_spec, stages, report)
+        for path, array in self.loaded.tensors.items():
+            if start.is_whole and array.shape != (shape := start.tensors[path].value.shape):
                 report.error(
                     f"`{path}` is {show(shape)} in the model, but {show(array.shape)} as loaded",
                     self.loads[-1].span("source"),
@@ -115,41 +110,44 @@ class Plan:
 
 
 def step_graphs(plan: Plan) -> dict[str, StepGraph]:
-    """Of the stages that train. There are none yet while fitting has still to tell a size."""
+    """Build the graph of each stage that takes steps, or none while a size awaits fitting."""
     stages = plan.stages if plan.model.is_sized else []
     return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
-def _start(model_spec: ModelSpec, stages: list[Stage], report: Report) -> Model:
+def _start_model(model_spec: ModelSpec, stages: list[Stage], report: Report) -> Model:
+    """Return the model for `Plan.start`."""
     first = stages[0]
     return model_spec.build(report, stage=first.item) if first.copies else first.evaluation
 
 
-@dataclass(frozen=True)
-class Rebuilding:
-    """The part of a plan that comes from files, from which another process makes the rest."""
+def share_plan(group: ProcessGroup, own: Plan | None) -> Plan:
+    """Give a plan to the ranks that have none, from the first rank of their host.
 
-    model_spec: ModelSpec
-    encoders: Mapping[str, Encoder]
-    splits: list[dict[str, Rows]]
-    parallel: ParallelOptions
-    loads: tuple[Load, ...]
-    loaded: Loaded
+    Models cannot be pickled, so those ranks build them again. The rows move to shared memory.
+    """
+    if all(group.all_gather_object(own is not None)):
+        assert own
+        return own
+    sent = None
+    if own:
+        splits = [stage.splits for stage in own.stages]
+        sent = own.model_spec, own.encoders, splits, own.parallel, own.loads, own.loaded
+    model_spec, encoders, splits, parallel, loads, loaded = group.broadcast_on_host(sent)
 
-    @classmethod
-    def of(cls, plan: Plan) -> Rebuilding:
-        splits = [stage.splits for stage in plan.stages]
-        return cls(plan.model_spec, plan.encoders, splits, plan.parallel, plan.loads, plan.loaded)
-
-    def plan(self) -> Plan:
-        model_spec, report = self.model_spec, Report()
-        dataset = Dataset(dict(model_spec.specs), dict(self.encoders))
+    def rebuild() -> Plan:
+        dataset, report = Dataset(dict(model_spec.specs), dict(encoders)), Report()
         bare = plan_stages(model_spec, dataset, report, to_train=False)
-        stages = [replace(x, splits=own) for x, own in zip(bare, self.splits, strict=True)]
-        given = self.encoders, stages, self.parallel, self.loads, self.loaded
-        plan = Plan(model_spec.recipe, *given, model_spec, _start(model_spec, stages, report))
+        stages = [replace(stage, splits={}) for stage in bare]
+        start = _start_model(model_spec, stages, report)
         report.raise_errors()
-        return plan
+        return Plan(model_spec.recipe, encoders, stages, parallel, loads, loaded, model_spec, start)
+
+    plan = group.run_on_all(lambda: own or rebuild())
+    if group.is_host_root or not own:  # the first rank thereby frees its private copy
+        for stage, shared in zip(plan.stages, splits, strict=True):
+            stage.splits.update(shared)
+    return plan
 
 
 def make_plan(
@@ -160,17 +158,19 @@ def make_plan(
     to_train: bool = True,
     resumed: Mapping[str, Encoder] | None = None,
 ) -> Plan:
-    """Every fault goes into `report`. Without data, no file is opened.
+    """Read the data and the files to load, and build and check every stage.
 
-    A `resumed` run has its preprocessing already, and loads nothing.
+    All errors go into `report`. Without `with_data`, no file is opened. `resumed` holds the
+    encoders of a run that is resumed, which fits none and loads nothing.
     """
     loads = _section(recipe, "load", OneOrMany[Load], recipe.names, report) or ()
     files: list[tuple[Load, ModelFile]] = []
-    for load in loads if with_data and resumed is None else ():
-        with report.catching(load.span("source")):
-            files.append((load, load.open()))
+    if with_data and resumed is None:
+        for load in loads:
+            with report.catching(load.span("source")):
+                files.append((load, load.open()))
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
-    recipe = _in_time(recipe)
+    recipe = _with_time_order(recipe)
     dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report)
     model_spec = ModelSpec(recipe, dataset.specs)
     trained_on = {
@@ -198,7 +198,7 @@ def make_plan(
             stages = plan_stages(model_spec, dataset, report, to_train)
     parallel = parallel_options(model_spec, report)
 
-    model, loaded = _start(model_spec, stages, report), Loaded()
+    model, loaded = _start_model(model_spec, stages, report), Loaded()
     check_unused_blocks(recipe, model, report)
     if recipe.data and dataset.splits and not report.errors:
         check_target_leaks(recipe.data, dataset, model, report)
@@ -207,9 +207,10 @@ def make_plan(
     for load, file in files:
         if model.is_whole and dataset.splits:
             loaded.take(load, file, model, report)
-    for (load, file), source in zip(files, () if report.errors else loaded.sources, strict=False):
-        trains = any(stage.steps() for stage in stages)
-        check_loaded_fields(load, file, source["loaded"], model, dataset.encoders, trains, report)
+    if loaded.sources and not report.errors:
+        encoders, trains = dataset.encoders, any(stage.steps() for stage in stages)
+        for (load, file), source in zip(files, loaded.sources, strict=True):
+            check_loaded_fields(load, file, source["loaded"], model, encoders, trains, report)
     plan = Plan(recipe, dataset.encoders, stages, parallel, loads, loaded, model_spec, model)
     plan = replace(plan, trained_on=[*trained_on])
     if loaded.tensors and not report.errors:
@@ -218,8 +219,8 @@ def make_plan(
     return plan
 
 
-def _in_time(recipe: Recipe) -> Recipe:
-    """Whether a layer reads time decides how the data is split, so it must be known first."""
+def _with_time_order(recipe: Recipe) -> Recipe:
+    """Return the recipe with its data in time order if a layer reads time, as splits need."""
     if recipe.data is None:
         return recipe
     specs = declared_specs(recipe.data, output_names(recipe), Report())
@@ -234,13 +235,16 @@ def plan_stages(
     to_train: bool,
     trained_on: dict[RowSketch, str] | None = None,
 ) -> list[Stage]:
-    """Each stage adds its rows to `trained_on`, which names what trained on each sketch."""
+    """Build every stage, reading the data of those that have their own.
+
+    `trained_on` maps each set of training rows to what trained on it. Each stage adds its own.
+    """
     recipe, stages = model_spec.recipe, []
     items = stage_items(recipe, report)
     for number, (name, item) in enumerate(items.items()):
         kind = _stage_kind(name)
         checked = check(kind, item, model_spec.names, report)
-        options = checked or _sound_part(kind, item, model_spec.names)
+        options = checked or _valid_options(kind, item, model_spec.names)
         data, own = staged_data(recipe, item, report), dataset
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
@@ -249,11 +253,10 @@ def plan_stages(
             _track_rows(own, name, trained_on, report)
         seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
         copies = copies_after(recipe, [*items.values()][: number + 1])
-        stages.append(
-            resolve_stage(name, item, options, model_spec, (data, own.splits), seed, copies, report)
-        )
-        if to_train and checked and stages[-1].training.is_whole:
-            stages[-1].check(report)
+        spec = StageSpec(name, item, options, data, own.splits, seed, copies)
+        stages.append(stage := resolve_stage(spec, model_spec, report))
+        if to_train and checked and stage.training.is_whole:
+            check_stage(stage, report)
     return stages
 
 
@@ -264,13 +267,14 @@ def _track_rows(
     train = dataset.origins["train"]
     advice = "hold out the same rows as it did, or name a file of new rows as `valid` or `test`"
     with report.catching():
-        for sketch, trainer in trained_on.items() if train.table.options.checks_leaks else ():
-            check_held_out(dataset.origins, [sketch], trainer, advice, report)
+        if train.table.options.checks_leaks:
+            for sketch, trainer in trained_on.items():
+                check_held_out(dataset.origins, [sketch], trainer, advice, report)
         trained_on.setdefault(train.sketch, f"the stage `{stage}`")
 
 
 def check_training_keys(model_spec: ModelSpec, report: Report) -> None:
-    """For a command that reads a run and needs none of them, so that a slip is still reported."""
+    """Check `load`, `train` and `parallel` for a command that ignores them, to catch typos."""
     recipe = model_spec.recipe
     _section(recipe, "load", OneOrMany[Load], recipe.names, report)
     for name, item in stage_items(recipe, report).items():
@@ -282,11 +286,11 @@ def _stage_kind(name: str) -> type[TrainOptions]:
     return TrainOptions if name == ONLY_STAGE else StageOptions
 
 
-def _sound_part(kind: type[TrainOptions], item: Item, names: Names) -> TrainOptions:
-    """The options that have no fault of their own, so that their selectors are still checked."""
+def _valid_options(kind: type[TrainOptions], item: Item, names: Names) -> TrainOptions:
+    """Read the options that have no error of their own, so that their selectors are checked."""
 
-    def read(entries: dict[str, Item]) -> TrainOptions | None:
-        options: TrainOptions | None = check(kind, replace(item, value=entries), names, Report())
+    def read(items: dict[str, Item]) -> TrainOptions | None:
+        options: TrainOptions | None = check(kind, replace(item, value=items), names, Report())
         return options
 
     given = item.value if isinstance(item.value, dict) else {}
@@ -294,6 +298,7 @@ def _sound_part(kind: type[TrainOptions], item: Item, names: Names) -> TrainOpti
 
 
 def parallel_options(model_spec: ModelSpec, report: Report) -> ParallelOptions:
+    """Read the `parallel` section. On errors, return the defaults."""
     given = _section(model_spec.recipe, "parallel", ParallelOptions, model_spec.names, report)
     options: ParallelOptions = given or ParallelOptions.model_construct()
     return options
@@ -311,6 +316,7 @@ def _dataset(
     with_data: bool,
     report: Report,
 ) -> Dataset:
+    """Read the data, or without `with_data` only the fields that the recipe declares."""
     if options is None:
         return Dataset({})
     targets = output_names(recipe)

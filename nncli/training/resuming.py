@@ -1,18 +1,22 @@
-"""What makes a run the same run: for `--resume`, and between the ranks of one."""
+"""This module checks that a run is the same run: after `--resume`, and on all ranks of a job.
+
+A run's identity is its resolved recipe, the lengths of its stages, and hashes of its data.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from nncli import __version__
 from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError, Span
 from nncli.inference.row_hashes import fed_fields, field_hash, is_sampled
+from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.data_options import SPLITS
 from nncli.recipe.recipe import ORDERED
+from nncli.storage.checkpoint import CheckpointMetadata, StoredIdentity, data_hash_key
 from nncli.storage.file_format import FORMAT
 from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan
@@ -21,103 +25,115 @@ from nncli.training.resolved import resolved_settings
 _ABSENT = object()
 
 
-@dataclass(frozen=True)
-class RunIdentity:
-    settings: dict[str, Any]
-    """The resolved recipe, without its lengths, its files' paths and what changes only speed."""
-    lengths: dict[str, int]
-    """Each stage's steps."""
-    data: dict[str, str]
-    """A hash of each field of each split."""
+class _Change(NamedTuple):
+    """A `_Change` describes one difference, and gives its keys in the recipe."""
 
-    @classmethod
-    def of(cls, plan: Plan, execution: ExecutionConfig) -> RunIdentity:
-        settings = json.loads(json.dumps(resolved_settings(plan, execution)))
-        settings.pop("load", None)
-        stages = settings["train"].get("stages", {"": settings["train"]}).values()
-        for section in (settings["data"], *(stage.get("data", {}) for stage in stages)):
-            section |= {split: "given" for split in SPLITS if section.get(split)}
-        for stage in stages:
-            for key in ("epochs", "steps", "checkpoint_every"):
-                stage.pop(key, None)
-        hashes: dict[tuple[Rows, str], str] = {}
-        data = {}
-        for stage in plan.stages:
-            for split, rows in stage.splits.items():
-                for name, value in fed_fields(stage.evaluation).items():
-                    if (rows, name) not in hashes:
-                        place = f" of the stage `{stage.name}`" * (stage.data != plan.recipe.data)
-                        found = hashes[rows, name] = field_hash(rows, name, value)
-                        data[f"`{name}` in the {split} rows{place}"] = found
-                        if is_sampled(rows, value):
-                            data[f"the cells of the {split} rows{place}"] = rows.digest
-        return cls(settings, {stage.name: stage.steps() for stage in plan.stages}, data)
-
-    def differences(
-        self, other: RunIdentity, *, lengths: bool = True
-    ) -> list[tuple[list[str], str]]:
-        """Each with its place in the recipe, and how it is here against there."""
-        found = [*_differences([], self.settings, other.settings)]
-        if not found:
-            changed = [name for name, each in self.data.items() if other.data.get(name) != each]
-            found = [(["data"], f"the data differs: {', '.join(changed)}")] * bool(changed)
-        if lengths and not found and self.lengths != other.lengths:
-            steps, others = (sum(each.lengths.values()) for each in (self, other))
-            found = [(["train"], f"`train` has {steps:,} steps, not {others:,}")]
-        return found
+    path: list[str]
+    text: str
 
 
-def check_resumable(plan: Plan, now: RunIdentity, about: Mapping[str, Any]) -> str:
-    """Raise what has changed since the checkpoint. The result tells the user where it goes on."""
-    before = RunIdentity(**about["identity"])
-    if (about["nncli"], about["format"]) != (__version__, FORMAT):
+def run_identity(plan: Plan, execution: ExecutionConfig) -> StoredIdentity:
+    """Return all that decides the weights that this plan trains."""
+    settings = json.loads(json.dumps(resolved_settings(plan, execution)))
+    settings.pop("load", None)
+    stages = settings["train"].get("stages", {"": settings["train"]}).values()
+    for section in (settings["data"], *(stage.get("data", {}) for stage in stages)):
+        section |= {split: "given" for split in SPLITS if section.get(split)}
+    for stage in stages:
+        for key in ("epochs", "steps", "checkpoint_every"):
+            stage.pop(key, None)
+    hashed: set[tuple[Rows, str]] = set()
+    data = {}
+    for stage in plan.stages:
+        owner = None if stage.data == plan.recipe.data else stage.name
+        for split, rows in stage.splits.items():
+            for name, value in fed_fields(stage.evaluation).items():
+                if (rows, name) not in hashed:
+                    hashed.add((rows, name))
+                    data[data_hash_key(name, split, owner)] = field_hash(rows, name, value)
+                    if is_sampled(rows, value):
+                        data[data_hash_key(None, split, owner)] = rows.digest
+    return {"settings": settings, "lengths": {x.name: x.steps() for x in plan.stages}, "data": data}
+
+
+def check_ranks_agree(group: ProcessGroup, own: StoredIdentity) -> None:
+    """Raise an error on all ranks if one of them has another recipe or other data than rank 0."""
+    first, *others = group.all_gather_object(own)
+    for rank, other in enumerate(others, 1):
+        found = [change.text for change in _changes(other, first)]
+        if other["lengths"] != first["lengths"]:
+            found.append(f"`train` has {_total_steps(other):,} steps, not {_total_steps(first):,}")
+        if found:
+            advice = "give every rank the same command, recipe and files"
+            raise NncliError(f"rank {rank} does not agree with rank 0: {found[0]}", help=advice)
+
+
+def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetadata) -> str:
+    """Raise an error for each change since the checkpoint, or return a notice for the user."""
+    before = checkpoint["identity"]
+    if (checkpoint["nncli"], checkpoint["format"]) != (__version__, FORMAT):
         # A later release writes out the defaults of its new options, and may hash more.
-        known = {key: _within(now.settings[key], before.settings[key]) for key in ("data", "train")}
-        now = replace(now, settings=now.settings | known, data=_within(now.data, before.data))
-    changes = now.differences(before, lengths=False)
-    for number, (name, steps) in enumerate(() if changes else before.lengths.items()):
-        path, length = ["train", *(["stages", name] if name else [])], now.lengths[name]
-        if length < steps or (length > steps and number < about["stage"]):
-            options = plan.stages[number].options
-            path.append("epochs" if options.steps is None else "steps")
-            ended = ", and that stage has ended" * (length > steps)
-            text = f"`{'.'.join(path)}` gives {length:,} steps, not {steps:,}{ended}"
-            changes.append((path, text))
-    if changes:
-        advice = (
-            "undo that, or train into a new folder, which can `load` this run unless it diverged"
-        )
+        settings, earlier = now["settings"], before["settings"]
+        known = {key: _keys_in(settings[key], earlier[key]) for key in ("data", "train")}
+        now = {**now, "settings": settings | known, "data": _keys_in(now["data"], before["data"])}
+    if changes := _changes(now, before) or [*_length_changes(plan, before, checkpoint["stage"])]:
+        advice = "undo that, or train into a new folder; unless this run diverged, `load` can "
+        advice += "start from it"
         raise NncliError.of(
             Diagnostic(f"cannot resume: {text}", _span(plan, path), advice)
             for path, text in changes
         )
-    steps, earlier = (sum(each.lengths.values()) for each in (now, before))
-    notice = f"Resuming after step {about['history']['steps']:,}."
-    if steps > earlier:
-        notice += f" The run is longer now, {steps:,} steps in place of {earlier:,},"
-        notice += " and goes on along the new schedule."
+    notice = f"Resuming after step {checkpoint['history']['steps']:,}."
+    if (steps := _total_steps(now)) > _total_steps(before):
+        notice += f" The run is longer now, {steps:,} steps in place of {_total_steps(before):,},"
+        notice += " and continues along the new schedule."
     return notice
 
 
-def _differences(path: list[str], now: Any, before: Any) -> Iterator[tuple[list[str], str]]:
+def _total_steps(identity: StoredIdentity) -> int:
+    return sum(identity["lengths"].values())
+
+
+def _changes(now: StoredIdentity, before: StoredIdentity) -> list[_Change]:
+    """Return the changes to the settings, or else the one to the data."""
+    found = list(_setting_changes([], now["settings"], before["settings"]))
+    keys = [key for key, digest in now["data"].items() if before["data"].get(key) != digest]
+    if keys and not found:
+        return [_Change(["data"], f"the data differs: {', '.join(keys)}")]
+    return found
+
+
+def _length_changes(plan: Plan, before: StoredIdentity, current: int) -> Iterator[_Change]:
+    """Yield the stages that became shorter, or longer although they precede the `current` one."""
+    for number, stage in enumerate(plan.stages):
+        steps, earlier = stage.steps(), before["lengths"][stage.name]
+        if steps < earlier or (steps > earlier and number < current):
+            path = ["train", "stages", stage.name] if stage.name else ["train"]
+            path.append("epochs" if stage.options.steps is None else "steps")
+            text = f"`{'.'.join(path)}` gives {steps:,} steps, not {earlier:,}"
+            yield _Change(path, text if steps < earlier else f"{text}, and that stage has ended")
+
+
+def _setting_changes(path: list[str], now: Any, before: Any) -> Iterator[_Change]:
     name = f"`{'.'.join(path)}`"
-    if isinstance(now, dict) and isinstance(before, dict) and now.get("type") == before.get("type"):
-        for key in now | before:
-            yield from _differences([*path, key], now.get(key, _ABSENT), before.get(key, _ABSENT))
+    if isinstance(now, dict) and isinstance(before, dict):
+        keys = now | before if now.get("type") == before.get("type") else ["type"]
+        for key in keys:
+            absent = None if key == "type" else _ABSENT
+            yield from _setting_changes([*path, key], now.get(key, absent), before.get(key, absent))
         if now == before and [*now] != [*before] and ORDERED.intersection(path[-1:]):
-            yield path, f"{name} is in another order"
-    elif isinstance(now, dict) and isinstance(before, dict):
-        yield from _differences([*path, "type"], now.get("type"), before.get("type"))
+            yield _Change(path, f"{name} is in another order")
     elif now is _ABSENT or before is _ABSENT:
-        yield path, f"{name} is {'missing' if now is _ABSENT else 'new'}"
+        yield _Change(path, f"{name} is {'missing' if now is _ABSENT else 'new'}")
     elif now != before:
-        yield path, f"{name} is {json.dumps(now)}, not {json.dumps(before)}"
+        yield _Change(path, f"{name} is {json.dumps(now)}, not {json.dumps(before)}")
 
 
-def _within(now: Any, before: Any) -> Any:
+def _keys_in(now: Any, before: Any) -> Any:
+    """Return `now` without the keys, at any depth, that `before` lacks."""
     if not (isinstance(now, dict) and isinstance(before, dict)):
         return now
-    return {key: _within(each, before[key]) for key, each in now.items() if key in before}
+    return {key: _keys_in(each, before[key]) for key, each in now.items() if key in before}
 
 
 def _span(plan: Plan, path: list[str]) -> Span | None:

@@ -1,134 +1,136 @@
-"""What the first member of a team does for all: it tells the user, and writes the run folder."""
+"""This module writes the run folder: the recipe, the log, checkpoints, models and the summary."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from nncli.data.splits.leaks import RowSketch
 from nncli.inference.row_hashes import split_hashes
-from nncli.ir.types import Array
 from nncli.recipe.yaml_io import dump_yaml
-from nncli.storage.checkpoint import Checkpoint
-from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
+from nncli.storage.model_file import ModelFile
+from nncli.storage.own_files import BEST_FILE
 from nncli.storage.run_folder import RunFolder, read_summary, writing
-from nncli.training.events import Callback, Notice
+from nncli.training import events
 from nncli.training.execution import ExecutionConfig
-from nncli.training.loop import TrainerState
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
-from nncli.training.resuming import RunIdentity
-from nncli.wording import some
+
+_PREVIOUS_FILE = "previous.safetensors"
 
 
 class RunWriter:
+    """A `RunWriter` is the callback that saves a run. It claims the folder when it is made.
+
+    `resumed` is the metadata of the checkpoint that the run continues from, if there is one.
+    """
+
     def __init__(
         self,
         plan: Plan,
         execution: ExecutionConfig,
-        identity: RunIdentity,
+        identity: StoredIdentity,
         folder: RunFolder,
-        callback: Callback,
-        earlier: Mapping[str, Any],
+        resumed: CheckpointMetadata | None,
     ) -> None:
-        """`earlier` is what the checkpoint says, if the run is resumed."""
-        self.callback, self.log = callback, folder.log
-        self._plan, self._execution, self._folder, self._earlier = plan, execution, folder, earlier
-        settings = resolved_settings(plan, execution)
         assert plan.recipe.data
-        before = map(RowSketch.from_state, earlier.get("trained_on") or ())
-        self._trained_on = list(dict.fromkeys([*before, *plan.trained_on]))
-        self._about: dict[str, Any] = {
-            "trained_on": [sketch.state() for sketch in self._trained_on],
-            "data_rules": plan.recipe.data.rules,
-            "identity": asdict(identity),
-            "computing": asdict(execution),
-            "preprocessing": {name: encoder.state() for name, encoder in plan.encoders.items()},
-            "load": earlier.get("load", settings["load"]),
-            "loaded": earlier.get("loaded"),
-        }
-        settings["load"] = self._about["load"]
+        self._plan, self._execution, self._identity = plan, execution, identity
+        self._folder, self._resumed, self._data_rules = folder, resumed, plan.recipe.data.rules
+        settings = resolved_settings(plan, execution)
+        self._trained_on, self._loaded = list(plan.trained_on), None
+        if resumed:
+            before = map(RowSketch.from_state, resumed["trained_on"] or ())
+            self._trained_on = list(dict.fromkeys([*before, *plan.trained_on]))
+            settings["load"], self._loaded = resumed["load"], resumed["loaded"]
+        self._load = settings["load"]
         self._recipe = dump_yaml({key: x for key, x in settings.items() if x not in ([], {})})
-        self._had_failed = "error" in read_summary(folder.path) if earlier else False
-        folder.begin(self._recipe, earlier.get("records", 0))
+        self._had_diverged = bool(resumed) and "error" in read_summary(folder.path)
+        folder.begin(self._recipe, resumed.get("records", 0) if resumed else 0)
+        self.summary: dict[str, Any] = {}
+        """The contents of `summary.json`, once the run has ended."""
+        self.saved_after_divergence: list[str] = []
+        """Sentences that tell the user which files hold which weights."""
 
-    def announce(self, plan: Plan) -> None:
-        """`plan` has its sizes by now."""
-        self._plan, execution = plan, self._execution
-        for source in plan.loaded.sources:
-            loaded, left_over = source["loaded"], source["left_over"]
-            text = f"Loaded {len(loaded)} tensors from {source['source']}"
-            self.callback(Notice(f"{text}; left over: {some(left_over)}."))
-        if plan.loads and not self._earlier:
-            given = plan.loaded.tensors.keys() | plan.solved
-            drawn = [path for path in plan.start.tensors if path not in given]
-            self._about["loaded"] = {"sources": plan.loaded.sources, "initialised": drawn}
-            self.callback(Notice(f"Newly initialised: {some(drawn)}."))
-        rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())
-        self.callback(Notice(f"{self._parameters():,} parameters; rows: {rows}; {execution}."))
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.ModelBuilt():
+                self._model = event
+                if self._plan.loads and not self._resumed:
+                    sources = self._plan.loaded.sources
+                    self._loaded = {"sources": sources, "initialised": event.initialised}
+            case events.Evaluated():
+                self._folder.log(event.record)
+            case events.CheckpointReady():
+                self._write_checkpoint(event)
+            case events.WeightsReady():
+                self._write_model(event)
+            case events.RunEnded():
+                self._write_summary(event)
 
-    def checkpoint(self, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
-        sizes = dict(self._plan.model_spec.sizes)
-        self._folder.keep(Checkpoint(arrays, {**self._about, "sizes": sizes, **about}))
+    def _write_checkpoint(self, event: events.CheckpointReady) -> None:
+        metadata: CheckpointMetadata = {
+            "trained_on": [sketch.state() for sketch in self._trained_on],
+            "data_rules": self._data_rules,
+            "identity": self._identity,
+            "computing": self._execution.stored(),
+            "preprocessing": {name: each.state() for name, each in self._plan.encoders.items()},
+            "load": self._load,
+            "loaded": self._loaded,
+            "sizes": self._model.sizes,
+            "stage": event.stage,
+            "position": event.stage_state,
+            "history": event.trainer_state,
+        }
+        self._folder.keep(Checkpoint(event.arrays, metadata))
 
-    def save(
-        self, tensors: Mapping[str, Array], name: str = MODEL_FILE, diverged: str | None = None
-    ) -> Path:
-        encoders, rules = self._plan.encoders, self._about["data_rules"]
-        file = ModelFile(tensors, self._recipe, encoders, self._trained_on, rules, diverged)
-        path = self._folder.model if name == MODEL_FILE else self._folder.unused(name)
+    def _write_model(self, event: events.WeightsReady) -> None:
+        path, notes = self._folder.model, self.saved_after_divergence
+        if event.best:
+            path = self._folder.unused(BEST_FILE)
+            notes[0] += f", and the best in {path.name} beside it"
+        elif event.diverged:
+            notes.append(f"The last finite weights are in {path}")
+            if path.exists() and not (self._had_diverged or ModelFile.read(path).diverged):
+                with writing(path):
+                    moved = path.rename(self._folder.unused(_PREVIOUS_FILE))
+                notes.append(f"The model from before `--resume` is now {moved.name}")
+        recipe, encoders, rules = self._recipe, self._plan.encoders, self._data_rules
+        file = ModelFile(event.tensors, recipe, encoders, self._trained_on, rules, event.diverged)
         with writing(path):
             file.write(path)
-        return path
 
-    def keep_previous_model(self) -> Path | None:
-        """Move the model that the run had before `--resume` aside, unless it had diverged too."""
-        model = self._folder.model
-        if self._had_failed or not model.exists() or ModelFile.read(model).diverged:
-            return None
-        with writing(model):
-            return model.rename(self._folder.unused("previous.safetensors"))
-
-    def summarise(
-        self, history: TrainerState, costs: Sequence[float], metrics: Mapping[str, Any], **more: str
-    ) -> dict[str, Any]:
-        """`costs` are the members' means of `TrainerState.costs`."""
-        *seconds, moved = costs
-        last = self._plan.stages[-1]
+    def _write_summary(self, event: events.RunEnded) -> None:
+        state, last = event.state, self._plan.stages[-1]
+        compute, exchange, waiting, step_bytes = event.costs
         assert last.data
-        summary = {
+        optional = {"load": self._loaded, "signal": state.signal, "error": event.error}
+        self.summary = {
             "run": str(self._folder.path),
-            "steps": history.steps,
-            "seconds": time.perf_counter() - history.started,
-            "step_ms": 1e3 * statistics.median(history.step_seconds or [history.earlier_step]),
-            "metrics": metrics,
+            "steps": state.steps,
+            "seconds": time.perf_counter() - state.started,
+            "step_ms": 1e3 * statistics.median(state.step_seconds or [state.earlier_step_seconds]),
+            "metrics": event.metrics,
             "data": self._example_data(),
-            "kept_step": history.kept_step,
-            "parameters": self._parameters(),
+            "kept_step": state.kept_step,
+            "parameters": self._model.parameters,
             "rows": {name: len(rows) for name, rows in last.splits.items()},
             "carved": split_hashes(last.evaluation, last.data, last.splits),
-            **asdict(self._execution),
-            "step_seconds": dict(zip(("compute", "exchange", "waiting"), seconds, strict=True)),
-            "step_bytes": round(moved),
-            **({"load": self._about["loaded"]} if self._about["loaded"] else {}),
-            **({"signal": history.signal} if history.signal else {}),
-            **more,
+            **self._execution.stored(),
+            "step_seconds": {"compute": compute, "exchange": exchange, "waiting": waiting},
+            "step_bytes": round(step_bytes),
+            **{key: value for key, value in optional.items() if value},
         }
-        self._folder.summarise(summary)
-        return summary
-
-    def _parameters(self) -> int:
-        return sum(tensor.size for tensor in self._plan.model.root.parameters())
+        self._folder.summarise(self.summary)
 
     def _example_data(self) -> str:
-        """A path to try `predict` on, if a source is one."""
+        """Return a path that the user could try `predict` on, or else the word `DATA`."""
         data = self._plan.stages[-1].data
-        source = data and (data.test or data.train)
-        can_predict = self._plan.model.objective.outputs and data and data.blanks != "drop"
+        assert data
+        source = data.test or data.train
+        can_predict = self._plan.model.objective.outputs and data.blanks != "drop"
         if not (can_predict and isinstance(source, Path)):
             return "DATA"
         return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from nncli.recipe.options import Count, Natural, NonNegative, Number, Options
 
 
-class Peak(NamedTuple):
+class ScheduleState(NamedTuple):
     """The `lr` to give to `rate`, and what `plateau` remembers of the monitored values."""
 
     lr: float
@@ -31,7 +31,7 @@ class Schedule(Options):
     def after_warmup(self, lr: float, step: int, steps: int) -> float:
         return lr
 
-    def observe(self, peak: Peak, value: float) -> Peak:
+    def observe(self, peak: ScheduleState, value: float) -> ScheduleState:
         """After an evaluation. A lower `value` is better."""
         return peak
 
@@ -94,14 +94,14 @@ class Plateau(_Falling):
     patience: Natural = 10
     """How many evaluations without a gain of 0.01% it puts up with."""
 
-    def observe(self, peak: Peak, value: float) -> Peak:
+    def observe(self, peak: ScheduleState, value: float) -> ScheduleState:
         lr, best, waited = peak
         if math.isinf(best) or value < best - 1e-4 * abs(best):
-            return Peak(lr, value)
+            return ScheduleState(lr, value)
         if waited < self.patience:
-            return Peak(lr, best, waited + 1)
+            return ScheduleState(lr, best, waited + 1)
         lower = max(lr * self.factor, self.min_lr)
-        return Peak(lower if lr - lower > 1e-8 else lr, best)
+        return ScheduleState(lower if lr - lower > 1e-8 else lr, best)
 
 
 SCHEDULES: dict[str, type[Schedule]] = {

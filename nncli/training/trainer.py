@@ -1,174 +1,185 @@
-"""A whole run: fit, train each stage, score and save. Every member of the team runs it, in step."""
+"""This module runs a whole training run on one rank: fitting, every stage, and the final metrics.
+
+The trainer writes no file. It sends events, and `RunWriter` is the callback that saves them.
+"""
 
 from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from nncli.engine.program import Engine
-from nncli.engine.threads import thread_limit as limiting_threads
+from nncli.engine.threads import thread_limit
 from nncli.inference.evaluator import Evaluator
-from nncli.ir.types import Array
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
 from nncli.storage.checkpoint import Checkpoint
-from nncli.storage.own_files import BEST_FILE
 from nncli.training.divergence import Diverged
-from nncli.training.events import Callback
+from nncli.training.events import (
+    Callback,
+    CheckpointReady,
+    Event,
+    ModelBuilt,
+    Notice,
+    RunEnded,
+    WeightsReady,
+)
 from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import Online
-from nncli.training.loop import BEST, StageLoop, TrainerState
+from nncli.training.loop import StageLoop
 from nncli.training.plan import Plan, step_graphs
-from nncli.training.run_writer import RunWriter
 from nncli.training.stage_start import begin_stage, final_tensors, fitted
+from nncli.training.state import TrainerState
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.lbfgs import step_type
+from nncli.training.steps.protocol import PauseRequest
+from nncli.wording import some
 
 
 class Trainer:
+    """A `Trainer` trains every stage of a plan. Each rank of `group` has one.
+
+    `graphs` are the plan's `step_graphs`, or empty to have them built here.
+    """
+
     def __init__(
         self,
         plan: Plan,
         graphs: Mapping[str, StepGraph],
-        thread_limit: ExecutionConfig,
+        execution: ExecutionConfig,
         group: ProcessGroup,
-        writer: RunWriter | None,
+        callbacks: Sequence[Callback],
     ) -> None:
-        """Member 0 alone has the `writer`."""
-        self._plan, self._graphs, self._execution = plan, graphs, thread_limit
-        self._group, self._writer, self._history = group, writer, TrainerState()
-        self._callback: Callback = writer.callback if writer else lambda _: None
+        self._plan, self._graphs, self._execution = plan, graphs, execution
+        self._group, self._callbacks = group, callbacks
+        self._state, self._pause = TrainerState(), PauseRequest()
 
-    def train(self, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
-        """The summary. If a signal stopped the run, its number is under `signal`."""
-        with limiting_threads(self._execution.threads):
-            resumed = self._begin(checkpoint)
-            history, stages = self._history, self._plan.stages
-            with _noting_signals(history):
-                for number in range(resumed.about["stage"] if resumed else 0, len(stages)):
+    def train(self, checkpoint: Checkpoint | None = None) -> None:
+        """Train from the start, or from the checkpoint that rank 0 gives."""
+        shared = self._group.all_gather_object(checkpoint and checkpoint.without_weights())[0]
+        resumed = checkpoint or shared
+        with thread_limit(self._execution.threads):
+            self._initialise(resumed)
+            state, stages = self._state, self._plan.stages
+            with _deferring_signals(self._pause):
+                for number in range(resumed.metadata["stage"] if resumed else 0, len(stages)):
                     evaluator, resumed = self._train_stage(number, resumed), None
-                    if history.signal:
+                    if state.signal:
                         break
-                self._at_desk(lambda writer: writer.save(self._tensors()))
-                held_out = () if history.signal else stages[-1].splits.items()
-                scores = {name: evaluator(rows) for name, rows in held_out if name != "train"}
-            summary = self._summarise({"train": history.train_scores, **scores})
-            for name, found in scores.items():
+                self._offer_weights()
+                splits = {} if state.signal else stages[-1].splits
+                metrics = {name: evaluator(x) for name, x in splits.items() if name != "train"}
+            self._end({"train": state.train_metrics, **metrics})
+            for name, found in metrics.items():
                 if np.isnan(list(found.values())).any():
-                    evaluator.checked(stages[-1].splits[name])  # it names a row that failed
-        return summary
+                    evaluator.checked(splits[name])  # it raises an error that names a failed row
 
-    def _begin(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
-        """Make the weights. Member 0 gives the checkpoint, and all get what they need of it."""
+    def _initialise(self, resumed: Checkpoint | None) -> None:
+        """Restore the weights from the checkpoint, or else draw, load and fit them."""
         group, plan = self._group, self._plan
-        resumed = group.all_gather_object(checkpoint and _without_weights(checkpoint))[0]
         if resumed:
-            model = plan.stages[resumed.about["stage"]].evaluation
-            weights = Weights(model.tensors, model.dtype, group)
-            saved = checkpoint.arrays if checkpoint else {}
-            weights.write_on_root(
-                lambda: weights.assign({path: saved[path] for path in model.tensors})
-            )
-            self._history.restore(resumed.about["history"])
+            model = plan.stages[resumed.metadata["stage"]].evaluation
+            weights, saved = Weights(model.tensors, model.dtype, group), resumed.arrays
+            weights.write_on_root(lambda: weights.assign({x: saved[x] for x in model.tensors}))
+            self._state.restore(resumed.metadata["history"])
         else:
-            self._plan = plan = fitted(plan, self._callback, group)
-            self._graphs = self._graphs or step_graphs(plan)
+            self._plan = plan = fitted(plan, self._emit, group)
             weights = plan.initial_weights(plan.stages[0], group)
+        self._graphs = self._graphs or step_graphs(plan)
         self._runtime = Runtime(Engine(self._execution.engine), weights, plan.recipe.seed)
-        self._at_desk(lambda writer: writer.announce(plan))
-        return checkpoint or resumed
+
+        given = plan.loaded.tensors.keys() | plan.solved
+        initialised = [path for path in plan.start.tensors if path not in given]
+        parameters = sum(tensor.size for tensor in plan.model.root.parameters())
+        self._emit(ModelBuilt(parameters, dict(plan.model_spec.sizes), initialised))
+        for source in plan.loaded.sources:
+            text = f"Loaded {len(source['loaded'])} tensors from {source['source']}"
+            self._emit(Notice(f"{text}; left over: {some(source['left_over'])}."))
+        if plan.loads and not resumed:
+            self._emit(Notice(f"Newly initialised: {some(initialised)}."))
+        rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())
+        self._emit(Notice(f"{parameters:,} parameters; rows: {rows}; {self._execution}."))
 
     def _train_stage(self, number: int, resumed: Checkpoint | None) -> Evaluator:
-        plan, stage, history = self._plan, self._plan.stages[number], self._history
+        """Train one stage, and return its evaluator."""
+        plan, stage, state, pause = self._plan, self._plan.stages[number], self._state, self._pause
         if not resumed:
-            weights = begin_stage(plan, number, self._runtime.weights, self._callback)
+            weights = begin_stage(plan, number, self._runtime.weights, self._emit)
             self._runtime = replace(self._runtime, weights=weights)
         evaluator, graph = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
-        is_solved = not graph and stage.evaluation.fit_tasks  # then no epoch gives a training score
-        scored = [len(rows) for name, rows in stage.splits.items() if name != "train" or is_solved]
-        if scored:
-            evaluator.start(self._runtime, max(scored))
+        only_fits = not graph and stage.evaluation.fit_tasks  # so no epoch gives training metrics
+        sizes = [len(rows) for name, rows in stage.splits.items() if name != "train" or only_fits]
+        if sizes:
+            evaluator.start(self._runtime, max(sizes))
+        rows, shards = stage.splits["train"], self._execution.shards
         if not graph:
-            self._checkpoint(number, {}, None)
-            if is_solved:
-                history.train_scores = evaluator(stage.splits["train"])
-            history.share_signal(self._group)
+            self._offer_checkpoint(number, None)
+            if only_fits:
+                state.train_metrics = evaluator(rows)
+            state.signal = max(self._group.all_gather_object(pause.signal))
             return evaluator
 
-        runtime = replace(self._runtime, seed=stage.seed)
-        rows, shards = stage.splits["train"], self._execution.shards
-        train_step = step_type(stage)(stage, graph, runtime, rows, stage.batches(), shards)
+        runtime, batch_size = replace(self._runtime, seed=stage.seed), stage.batches().batch
+        step = step_type(stage)(stage, graph, runtime, rows, batch_size, shards, pause)
         online = Online.of(stage, plan.encoders, self._runtime, shards)
-        log = self._writer.log if self._writer else lambda _: None
-        loop = StageLoop(stage, train_step, evaluator, history, log, self._callback, online)
-        if resumed and resumed.about["position"]:
-            loop.restore(resumed.arrays, resumed.about["position"])
+        loop = StageLoop(stage, graph, runtime, step, evaluator, online, state, pause, self._emit)
+        if resumed and (stage_state := resumed.metadata["position"]):
+            loop.load_state_dict(resumed.arrays, stage_state)
         try:
-            loop.run(lambda: self._checkpoint(number, *loop.state()))
+            loop.run(lambda: self._offer_checkpoint(number, loop))
         except Diverged as error:
-            raise self._salvaged(error, loop) from None
+            state.kept_step, message = error.good_steps, error.diagnostics[0].message
+            self._offer_weights(diverged=message)
+            if loop.state.has_best:
+                loop.load_best_weights()
+                self._offer_weights(best=True)
+            self._end({}, message)
+            raise
         return evaluator
 
-    def _checkpoint(self, stage: int, arrays: dict[str, Array], position: Any) -> None:
-        about = {"stage": stage, "position": position, "history": self._history.state()}
-        weights = self._runtime.weights
-        self._at_desk(lambda writer: writer.checkpoint(weights.saved() | arrays, about))
+    def _offer_checkpoint(self, stage: int, loop: StageLoop | None) -> None:
+        arrays = self._runtime.weights.saved() | (loop.state_dict() if loop else {})
+        stage_state = loop.state.stored() if loop else None
+        self._emit_and_wait(CheckpointReady(arrays, stage, stage_state, self._state.stored()))
 
-    def _salvaged(self, error: Diverged, loop: StageLoop) -> Diverged:
-        self._history.kept_step, fault = error.good_steps, error.diagnostics[0]
-        previous = self._at_desk(RunWriter.keep_previous_model)
-        last = self._at_desk(lambda writer: writer.save(self._tensors(), diverged=fault.message))
-        kept = f"The last finite weights are in {last}"
-        if loop.at.has_best:
-            loop.take_best()
-            best = self._at_desk(lambda writer: writer.save(self._tensors(), BEST_FILE))
-            kept += f", and the best in {best.name} beside it"
-        if previous:
-            kept += f". The model from before `--resume` is now {previous.name}"
-        self._summarise({}, error=fault.message)
-        error.diagnostics = [replace(fault, help=f"{fault.help}. {kept}")]
-        return error
+    def _offer_weights(self, diverged: str | None = None, best: bool = False) -> None:
+        tensors = {} if self._group.rank else final_tensors(self._plan, self._runtime.weights)
+        self._emit_and_wait(WeightsReady(tensors, diverged, best))
 
-    def _tensors(self) -> Mapping[str, Array]:
-        return final_tensors(self._plan, self._runtime.weights)
+    def _end(self, metrics: dict[str, dict[str, float]], error: str | None = None) -> None:
+        costs = np.mean(self._group.all_gather_object(self._state.costs()), axis=0).tolist()
+        self._emit_and_wait(RunEnded(self._state, costs, metrics, error))
 
-    def _summarise(self, metrics: dict[str, dict[str, float]], **more: str) -> dict[str, Any]:
-        history = self._history
-        costs = np.mean(self._group.all_gather_object(history.costs()), axis=0).tolist()
-        summary = self._at_desk(lambda writer: writer.summarise(history, costs, metrics, **more))
-        return {**summary, "rank": self._group.rank} if self._group.rank else dict(summary)
+    def _emit(self, event: Event) -> None:
+        for callback in self._callbacks:
+            callback(event)
 
-    def _at_desk(self, work: Callable[[RunWriter], Any]) -> Any:
-        """The others wait for it, so the weights hold still."""
-        return self._group.run_on_root(lambda: self._writer and work(self._writer))
-
-
-def _without_weights(checkpoint: Checkpoint) -> Checkpoint:
-    arrays = {name: x for name, x in checkpoint.arrays.items() if "/" in name and name != BEST}
-    return replace(checkpoint, arrays=arrays)
+    def _emit_and_wait(self, event: Event) -> None:
+        """Send an event while the other ranks wait, so that no weight changes and errors spread."""
+        self._group.run_on_root(lambda: self._emit(event))
 
 
 @contextmanager
-def _noting_signals(history: TrainerState) -> Iterator[None]:
-    """Ctrl-C or SIGTERM lets the step finish and the model be saved. A second Ctrl-C does not.
+def _deferring_signals(pause: PauseRequest) -> Iterator[None]:
+    """Turn Ctrl-C and SIGTERM into a request to stop, so that the model is saved first.
 
-    A second SIGTERM is no sign of impatience: a scheduler and its launcher may each send one.
+    A second Ctrl-C interrupts at once. A second SIGTERM does not, since a scheduler and its
+    launcher may each send one.
     """
 
-    def note(number: int, _: object) -> None:
-        history.heard = number
+    def request_stop(number: int, _: object) -> None:
+        pause.signal = number
         signal.signal(signal.SIGINT, before[signal.SIGINT])
 
-    may_listen = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if may_listen else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
+    before = {number: signal.signal(number, request_stop) for number in numbers}
     try:
         yield
     finally:

@@ -159,7 +159,7 @@ def test_copies_start_from_the_shared_tensors_and_are_tied_by_averaging_or_solvi
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("train.copies={tile: true}", "`tile` is no clone"),
+        ("train.copies={tile: true}", "`tile` is not a clone"),
         ("train.fit=tiles.mix", "`tiles.mix` matches no fitted layer"),
     ],
 )

@@ -24,18 +24,18 @@ engine: numpy
 # Every member loads it as a plug-in. In step 5 each notes its process, and then acts its part.
 PLUGIN = """
 import os, signal, time
-from nncli.training.steps.graph import GradientStep
+from nncli.training.steps.host import HostStep
 
-compute = GradientStep.compute
+compute = HostStep.loss
 
-def acting(self, step, progress):
-    if step == 5:
+def acting(self, batch):
+    if batch.step == 5:
         os.symlink(str(os.getpid()), f"member{self.group.rank}")
         self.group.all_gather_object(None)
         exec(PARTS[self.group.rank])
-    return compute(self, step, progress)
+    return compute(self, batch)
 
-GradientStep.compute = acting
+HostStep.loss = acting
 """
 BUSY = "while True: time.sleep(0.01)"
 RAISE = "raise RuntimeError('the disk is on fire')"

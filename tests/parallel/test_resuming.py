@@ -19,7 +19,7 @@ from nncli.diagnostics import NncliError
 from nncli.storage.checkpoint import Checkpoint
 from nncli.training import loop
 from nncli.training.events import Notice
-from nncli.training.steps.graph import GradientStep
+from nncli.training.steps.host import HostStep
 from tests.parallel.conftest import TWO_HOSTS, results, until
 
 slow = pytest.mark.slow
@@ -52,18 +52,18 @@ def resume(monkeypatch):
     """Trains with `--resume`, and has Ctrl-C pressed in the step numbered `stop`, from 1."""
 
     def resume(recipe, *sets, stop=None, out=Path("run")):
-        events, steps, compute = [], [], GradientStep.compute
+        events, steps, compute = [], [], HostStep.loss
 
-        def counting(self, step, progress):
+        def counting(self, batch):
             # A line search computes one step several times, and a stage ends by checking step 0.
-            if all(owner is not self or number < step for owner, number in steps):
-                steps.append((self, step))
+            if all(owner is not self or number < batch.step for owner, number in steps):
+                steps.append((self, batch.step))
                 if len(steps) == stop:
                     signal.raise_signal(signal.SIGINT)
-            return compute(self, step, progress)
+            return compute(self, batch)
 
         with monkeypatch.context() as patch:
-            patch.setattr(GradientStep, "compute", counting)
+            patch.setattr(HostStep, "loss", counting)
             overrides = api.Overrides(sets)
             summary = api.train(
                 recipe, overrides, out=out, resume=True, html=False, callback=events.append
@@ -199,11 +199,11 @@ def test_a_checkpoint_of_the_first_format_still_resumes(project, resume):
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=slow)])
 def test_checkpoints_come_by_the_clock(small, resume, monkeypatch, workers):
     steps, write = [], Checkpoint.write
-    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(
         Checkpoint,
         "write",
-        lambda x, path: steps.append(x.about["history"]["steps"]) or write(x, path),
+        lambda x, path: steps.append(x.metadata["history"]["steps"]) or write(x, path),
     )
     resume(small, "train.steps=4", f"parallel.workers={workers}")
     assert steps == [1, 2, 3, 4]

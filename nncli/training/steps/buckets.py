@@ -1,7 +1,7 @@
-"""The trainable entries, cut into blocks and dealt out among the members of a team.
+"""This module splits the trainable elements into buckets, and assigns each bucket to a rank.
 
-A kernel's bits depend on where its arrays begin and end. So the cuts depend on the shards alone,
-and the team's size only decides who takes which block.
+A kernel's rounding depends on where its arrays begin and end. The borders of buckets therefore
+depend only on the number of shards, and the number of ranks only decides who updates which.
 """
 
 from __future__ import annotations
@@ -17,73 +17,82 @@ from nncli.ir.types import Array
 from nncli.runtime.weights import Weights
 from nncli.training.stage import Scales
 
-_LARGEST_BLOCK = 1 << 15  # entries; NumPy's passes over one block stay in the cache
-_LINE = 16  # entries; no two members write to one cache line
+_LARGEST_BUCKET = 1 << 15  # elements; NumPy's passes over one bucket stay in the cache
+_CACHE_LINE = 16  # elements; no two ranks write to one cache line
 
 
 class Bucket(NamedTuple):
+    """A `Bucket` is a run of elements with equal scales, in the flat weights and gradients."""
+
     scales: Scales
     weights: slice
     gradients: slice
 
+    @property
+    def size(self) -> int:
+        return int(self.weights.stop - self.weights.start)
+
 
 class ParameterBuckets:
-    """Gradients hold the `trainable` tensors one after another. Each member owns a slice."""
+    """`ParameterBuckets` gives each rank one contiguous slice of the flat gradient, in buckets.
+
+    With `by_tensor`, each large tensor is one bucket, for kernels that several threads share. A
+    thread then updates the part of a matrix that it has just multiplied.
+    """
 
     def __init__(
         self, trainable: Mapping[str, Scales], weights: Weights, shards: int, by_tensor: bool
     ) -> None:
-        """`by_tensor` makes a block of each large tensor, for kernels that threads share.
-
-        A thread then updates the half of a matrix that it has just multiplied.
-        """
         self.weights, group = weights, weights.group
-        self.entries = sum(weights.tensors[path].size for path in trainable)
-        count = shards * -(-self.entries // (shards * _LARGEST_BLOCK))  # as many for every shard
-        size = max(_LINE, _LINE * -(-self.entries // (count * _LINE))) if count else _LINE
-        size = max(size, self.entries) if by_tensor else size
+        self.size = sum(weights.tensors[path].size for path in trainable)
+        """The number of elements in the flat gradient."""
+        count = shards * -(-self.size // (shards * _LARGEST_BUCKET))  # as many for every shard
+        lines = -(-self.size // (count * _CACHE_LINE)) if count else 1
+        longest = max(_CACHE_LINE * lines, self.size if by_tensor else 0)
         self.by_rank: list[list[Bucket]] = [[] for _ in range(group.size)]
-        done = 0
-        for scales, place in _stretches(trainable, weights, by_tensor):
-            for start in range(place.start, place.stop, size):
-                length = min(size, place.stop - start)
-                owner = self.by_rank[(done + length // 2) * group.size // self.entries]
-                owner.append(
-                    Bucket(scales, slice(start, start + length), slice(done, done := done + length))
+        offset = 0
+        for scales, span in _merged_spans(trainable, weights, by_tensor):
+            for start in range(span.start, span.stop, longest):
+                length = min(longest, span.stop - start)
+                bucket = Bucket(
+                    scales, slice(start, start + length), slice(offset, offset + length)
                 )
-        lengths = (sum(x.weights.stop - x.weights.start for x in own) for own in self.by_rank)
-        self.borders = [0, *itertools.accumulate(lengths)]
+                self.by_rank[(offset + length // 2) * group.size // self.size].append(bucket)
+                offset += length
+        lengths = (sum(bucket.size for bucket in own) for own in self.by_rank)
+        self.borders = list(itertools.accumulate(lengths, initial=0))
         self.slice = slice(*self.borders[group.rank : group.rank + 2])
+        """This rank's slice of the flat gradient."""
         first = self.slice.start
         self.own = [
             x._replace(gradients=slice(x.gradients.start - first, x.gradients.stop - first))
             for x in self.by_rank[group.rank]
         ]
-        """This member's blocks. Their `gradients` count from the start of its slice."""
-        self.publish = group.all_gather_slices(
-            weights.flat, [[block.weights for block in own] for own in self.by_rank]
+        """This rank's buckets, whose `gradients` count from the start of its slice."""
+        self.all_gather_weights = group.all_gather_slices(
+            weights.flat, [[bucket.weights for bucket in own] for own in self.by_rank]
         )
-        """Every member calls it when it has written the weights of its own blocks."""
+        """The function that every rank calls once it has updated its own buckets."""
 
     def zeros(self) -> Array:
-        """As long as this member's slice, and aligned as that slice is."""
-        skipped, dtype = self.slice.start % _LINE, self.weights.flat.dtype.name
-        return aligned_zeros(skipped + self.slice.stop - self.slice.start, dtype)[skipped:]
+        """Return zeros with the length and the alignment of this rank's slice."""
+        skipped, length = self.slice.start % _CACHE_LINE, self.slice.stop - self.slice.start
+        return aligned_zeros(skipped + length, self.weights.dtype)[skipped:]
 
-    def joined(self, own: Array) -> Array:
-        """All the members' slices, on member 0."""
+    def gather(self, own: Array) -> Array:
+        """Concatenate all ranks' slices on rank 0. Other ranks get an empty array."""
         return np.concatenate(self.weights.group.gather_object(own) or [own[:0]])
 
 
-def _stretches(
+def _merged_spans(
     trainable: Mapping[str, Scales], weights: Weights, by_tensor: bool
 ) -> list[tuple[Scales, slice]]:
-    """Neighbouring tensors with equal scales, joined."""
+    """Return the tensors' spans in the flat weights, merging neighbours with equal scales."""
     found: list[tuple[Scales, slice]] = []
     for path, scales in trainable.items():
-        place = weights.places[path]
-        is_apart = by_tensor and place.stop - place.start > _LARGEST_BLOCK
-        if found and found[-1][0] == scales and found[-1][1].stop == place.start and not is_apart:
-            place = slice(found.pop()[1].start, place.stop)
-        found.append((scales, place))
+        span = weights.layout.slices[path]
+        is_apart = by_tensor and span.stop - span.start > _LARGEST_BUCKET
+        if found and found[-1][0] == scales and found[-1][1].stop == span.start and not is_apart:
+            span = slice(found.pop()[1].start, span.stop)
+        found.append((scales, span))
     return found

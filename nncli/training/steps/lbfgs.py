@@ -1,38 +1,38 @@
-"""L-BFGS: a direction from the last steps' curvature, and a line search along it.
+"""This module implements a step of L-BFGS: a search direction, and a line search along it.
 
-Member 0 holds whole vectors and does their arithmetic; on the others they are empty. So the bits
-do not depend on the size of the team, which only computes the loss and its gradient.
+All ranks compute and reduce gradients. Only rank 0 holds whole vectors and does arithmetic on
+them, so the number of ranks cannot change a bit. On other ranks those vectors are empty.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from nncli.engine.program import Engine
 from nncli.ir.types import Array
+from nncli.runtime.runner import Runtime
 from nncli.training.optimizers import Lbfgs
 from nncli.training.stage import Stage
-from nncli.training.steps.graph import GradientStep
+from nncli.training.steps.host import GradientStep, HostStep
 from nncli.training.steps.line_search import Trial, strong_wolfe
+from nncli.training.steps.protocol import Batch
 
 _LEAST_CURVATURE = 1e-10  # a flatter pair would spoil the estimate
-_RESOLUTION = 1e-9  # of the line search, in a weight
+_RESOLUTION = 1e-9  # the smallest change of a weight that the line search tries
 
 
-class Memory:
-    """The last steps and the gradient's change over each, in place of the inverse Hessian."""
+class CurvatureHistory:
+    """A `CurvatureHistory` estimates the inverse Hessian from past steps and gradient changes."""
 
-    def __init__(self, pairs: int, entries: int, dtype: str) -> None:
-        self.state = {
-            "steps": np.zeros((pairs, entries), dtype),
-            "changes": np.zeros((pairs, entries), dtype),
+    def __init__(self, pairs: int, size: int, dtype: str) -> None:
+        self.state = {  # checkpoints store these keys
+            "steps": np.zeros((pairs, size), dtype),
+            "changes": np.zeros((pairs, size), dtype),
             "curvatures": np.zeros(pairs),
-            "last_step": np.zeros(entries, dtype),
-            "last_gradient": np.zeros(entries, dtype),
+            "last_step": np.zeros(size, dtype),
+            "last_gradient": np.zeros(size, dtype),
             "counts": np.zeros(2, np.int64),  # of iterations, and of pairs ever kept
         }
 
@@ -41,105 +41,104 @@ class Memory:
         return int(self.state["counts"][0])
 
     def direction(self, gradient: Array) -> Array:
-        """The caller then writes the step that it took to `last_step`."""
+        """Return the search direction by the two-loop recursion.
+
+        The caller then writes the step that it took to `state["last_step"]`.
+        """
         steps, changes, curvatures, last_step, last_gradient, counts = self.state.values()
-        change, room = gradient - last_gradient, len(steps)
+        change, capacity = gradient - last_gradient, len(steps)
         if (curvature := change @ last_step) > _LEAST_CURVATURE:
-            place = counts[1] % room
-            steps[place], changes[place], curvatures[place] = last_step, change, curvature
+            i = counts[1] % capacity
+            steps[i], changes[i], curvatures[i] = last_step, change, curvature
             counts[1] += 1
         last_gradient[:], last_step[:] = gradient, 0
         counts[0] += 1
 
-        places = [count % room for count in range(max(0, counts[1] - room), counts[1])]
-        direction, shares = -gradient, {}
-        for at in reversed(places):
-            shares[at] = float(steps[at] @ direction / curvatures[at])
-            direction -= shares[at] * changes[at]
-        for at in places[-1:]:
-            direction *= float(curvatures[at] / (changes[at] @ changes[at]))
-        for at in places:
-            direction += (shares[at] - float(changes[at] @ direction / curvatures[at])) * steps[at]
+        order = [count % capacity for count in range(max(0, counts[1] - capacity), counts[1])]
+        direction, alphas = -gradient, {}
+        for i in reversed(order):
+            alphas[i] = float(steps[i] @ direction / curvatures[i])
+            direction -= alphas[i] * changes[i]
+        if order:
+            newest = order[-1]
+            direction *= float(curvatures[newest] / (changes[newest] @ changes[newest]))
+        for i in order:
+            direction += (alphas[i] - float(changes[i] @ direction / curvatures[i])) * steps[i]
         return direction
 
 
-class _Point(NamedTuple):
-    loss: float
-    gradient: Array
+class LbfgsStep(HostStep):
+    """An `LbfgsStep` takes one iteration of L-BFGS on each batch."""
 
-
-class LbfgsStep(GradientStep):
-    def _prepare_update(self, stage: Stage, engine: Engine) -> None:
-        options = stage.options.optimizer
+    def _init_optimizer(self, stage: Stage, runtime: Runtime, rows: int) -> None:
+        options, dtype = stage.options.optimizer, self._weights.dtype
         assert isinstance(options, Lbfgs)
-        self._options, self._weights = options, self.blocks.weights
-        blocks = [block for own in self.blocks.by_rank for block in own] * (self.group.rank == 0)
-        dtype = self._weights.flat.dtype
-        ranges = [np.arange(block.weights.start, block.weights.stop) for block in blocks]
-        self._places = np.concatenate([np.zeros(0, int), *ranges])
+        self._options = options
+        buckets = [] if self.group.rank else [x for own in self._buckets.by_rank for x in own]
+        ranges = [np.arange(bucket.weights.start, bucket.weights.stop) for bucket in buckets]
+        self._indices = np.concatenate([np.zeros(0, int), *ranges])
 
-        def by_entry(factors: list[float]) -> Array:
-            return np.repeat(np.array(factors, dtype), np.array([*map(len, ranges)], int))
+        def per_element(factors: list[float]) -> Array:
+            return np.repeat(np.array(factors, dtype), np.array([x.size for x in buckets], int))
 
         # Searching in these units scales plain gradient descent by `lr_scale`.
-        self._units = by_entry([math.sqrt(block.scales.lr) for block in blocks])
-        self._decay = by_entry([options.weight_decay * block.scales.decay for block in blocks])
-        pairs = min(options.history_size, stage.steps(len(self.rows)) or 1)
-        self._memory = Memory(pairs, len(self._places), dtype.name)
-        self.optimizer_state = self._memory.state
+        self._units = per_element([math.sqrt(bucket.scales.lr) for bucket in buckets])
+        self._decay = per_element([options.weight_decay * x.scales.decay for x in buckets])
+        pairs = min(options.history_size, stage.steps(rows) or 1)
+        self._history = CurvatureHistory(pairs, len(self._indices), dtype)
+        self._optimizer_state = self._history.state
 
-    def apply(self, step: int, lr: float) -> None:
-        self._commit_buffers()
-        weights, start = self._weights, self._weights.flat[self._places]
-        here, direction = self._point(), np.zeros_like(start)
+    def update(self, batch: Batch, lr: float) -> None:
+        weights, start = self._weights, self._weights.flat[self._indices]
+        (loss, gradient), direction = self._objective(), np.zeros_like(start)
 
-        def begin() -> tuple[Trial, float, float]:
-            if not np.abs(here.gradient).max() <= self._options.tolerance_grad:
-                direction[:] = self._memory.direction(here.gradient)
-            is_blind = self._memory.iterations == 1
-            first = lr / max(1, float(np.abs(here.gradient).sum())) if is_blind else lr
-            reach = float(np.abs(direction).max())
-            return Trial(0, here.loss, float(here.gradient @ direction)), first, reach
+        def choose_direction() -> tuple[Trial, float, float]:
+            """Return the trial at length 0, the first length, and the direction's largest size."""
+            if not np.abs(gradient).max() <= self._options.tolerance_grad:
+                direction[:] = self._history.direction(gradient)
+            is_first = self._history.iterations == 1
+            first = lr / max(1, float(np.abs(gradient).sum())) if is_first else lr
+            largest = float(np.abs(direction).max())
+            return Trial(0, loss, float(gradient @ direction)), first, largest
 
         def move(length: float) -> None:
             moved = start + length * self._units * direction
-            weights.write_on_root(lambda: weights.flat.put(self._places, moved))
+            weights.write_on_root(lambda: weights.flat.put(self._indices, moved))
 
-        def measure(length: float) -> tuple[float, float]:
+        def loss_and_slope(length: float) -> tuple[float, float]:
             move(length)
-            self.compute(step, float(self.feeds.progress[0]))
-            there = self._point()
-            return self.group.run_on_root(lambda: (there.loss, float(there.gradient @ direction)))
+            self.loss(batch)
+            loss, gradient = self._objective()
+            return self.group.run_on_root(lambda: (loss, float(gradient @ direction)))
 
-        origin, first, reach = self.group.run_on_root(begin)
+        origin, first, largest = self.group.run_on_root(choose_direction)
         if not math.isfinite(origin.slope):
-            move(math.nan)  # as any optimizer would, so that the guard looks for the cause
+            move(math.nan)  # as any optimizer would, so that the divergence check finds the cause
         elif first and origin.slope < -self._options.tolerance_change:
-            reported = self.scores  # trials are no part of the training scores
-            self.scores = {shard: scores.fresh() for shard, scores in reported.items()}
-            trials, resolution = self._options.max_eval, _RESOLUTION / reach
-            length = strong_wolfe(measure, origin, first, most_trials=trials, resolution=resolution)
-            self.scores = reported
+            reported = self._computer.metrics  # trials do not count in the training metrics
+            self._computer.metrics = {shard: each.fresh() for shard, each in reported.items()}
+            trials, resolution = self._options.max_eval, _RESOLUTION / largest
+            length = strong_wolfe(loss_and_slope, origin, first, trials, resolution)
+            self._computer.metrics = reported
             move(length)
-            self._memory.state["last_step"][:] = length * direction
+            self._history.state["last_step"][:] = length * direction
 
-    def _point(self) -> _Point:
-        """The objective with its weight decay, where `compute` last ran."""
-        weights = self._weights.flat[self._places]
-        pull, total = self._decay * weights, self._totals[len(self.graph.scores.sums)]
-        gradient = self.blocks.joined(self.own_gradients()) / self._divisor + pull
-        return _Point(float(total / self._divisor + pull @ weights / 2), gradient * self._units)
+    def _objective(self) -> tuple[float, Array]:
+        """Return the last computed loss with its weight decay, and the gradient of that."""
+        weights = self._weights.flat[self._indices]
+        decay, total = self._decay * weights, self._reducer.objective[0]
+        gradient = self._buckets.gather(self._reducer.summed_slice()) / self._divisor + decay
+        return float(total / self._divisor + decay @ weights / 2), gradient * self._units
 
-    def flush_tiny_state(self) -> None:
-        """Nothing here decays."""
+    def _gathered_optimizer_state(self) -> dict[str, Array]:
+        return self._optimizer_state
 
-    def _saved_optimizer(self) -> dict[str, Array]:
-        return self.optimizer_state
-
-    def _restore_optimizer(self, saved: Mapping[str, Array]) -> None:
-        for name, own in self.optimizer_state.items() if self.group.rank == 0 else ():
-            own[: len(saved[name])] = saved[name][: len(own)]  # a longer run has more room
+    def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
+        if self.group.rank == 0:
+            for name, own in self._optimizer_state.items():
+                own[: len(saved[name])] = saved[name][: len(own)]  # a longer run keeps more pairs
 
 
-def step_type(stage: Stage) -> type[GradientStep]:
+def step_type(stage: Stage) -> type[HostStep]:
+    """Return the class of step that the stage's optimizer needs."""
     return LbfgsStep if isinstance(stage.options.optimizer, Lbfgs) else GradientStep

@@ -24,7 +24,6 @@ def strong_wolfe(
     measure: Callable[[float], tuple[float, float]],
     start: Trial,
     first: float,
-    *,
     most_trials: int,
     resolution: float,
 ) -> float:

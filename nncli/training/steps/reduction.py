@@ -1,0 +1,126 @@
+"""This module is the second part of a step: it adds up the messages of all shards.
+
+Gradients are reduce-scattered, so each rank sums only the slice that it will update. The short
+trailers are all-reduced. Every sum is in shard order, so the number of ranks cannot change a bit.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.ir.types import Array
+from nncli.training.steps.buckets import ParameterBuckets
+from nncli.training.steps.gradients import GradientComputer
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.protocol import Batch, PauseRequest
+
+
+class GradientReducer:
+    """A `GradientReducer` sums shards in rounds: rank `s % size` sends shard `s`."""
+
+    def __init__(
+        self, graph: StepGraph, buckets: ParameterBuckets, shards: int, pause: PauseRequest
+    ) -> None:
+        weights, layout = buckets.weights, graph.trailer
+        self._group = group = weights.group
+        self._shards, self._pause = shards, pause
+        self._exchange = group.all_to_all_buffer(
+            buckets.size + layout.size, weights.dtype, buckets.borders
+        )
+        self.message = self._exchange.own
+        """The array into which this rank computes a shard."""
+        self._trailer = trailer = self.message[buckets.size :]
+        self._gather_trailers = group.all_gather_buffer(layout.size, weights.dtype)
+        self._pause_index = layout.slices["pause"].start
+        self._totals = totals = trailer if shards == group.size == 1 else np.zeros_like(trailer)
+        self._metric_sums = layout.view(totals, "metrics")
+        self.objective = layout.view(totals, "objective")
+        """The summed loss that the gradients belong to. Only L-BFGS's graph has it."""
+
+        def buffers_in(array: Array) -> list[Array]:
+            region = layout.view(array, "buffers")
+            return [graph.buffers.view(region, path) for path in graph.buffers.slices]
+
+        current = [weights.layout.view(weights.flat, path) for path in graph.buffers.slices]
+        self._sent_buffers = list(zip(current, buffers_in(trailer), strict=True))
+        summed = list(zip(current, buffers_in(totals), strict=True))
+        self.new_buffers = summed if group.is_host_root else []
+        """Each buffer in the weights with its new value, on the rank that writes them."""
+
+        self._sum = buckets.zeros()
+        last_round = self._exchange.slices[: (shards - 1) % group.size + 1]
+        self._terms = [self._sum, *last_round] if shards > group.size else [*last_round]
+        self._presummed: list[Array] = []
+        self.seconds = 0.0
+        """The total time spent on exchanges, without waiting."""
+
+    def reduce(self, computer: GradientComputer, batch: Batch) -> list[float]:
+        """Compute and exchange all shards of the batch, and return the metrics' sums."""
+        group, shards = self._group, computer.split_batch(batch)
+        for first in range(0, self._shards, group.size):
+            if (number := first + group.rank) < len(shards):
+                computer.compute_shard(number, shards[number])
+                if self._shards > 1:
+                    # Shards average their changes, so that equal ones, as of a counter, stay exact.
+                    for current, sent in self._sent_buffers:
+                        sent[:] = (sent - current) * len(shards[number][0])
+            elif number < self._shards:  # a short batch leaves this shard empty
+                self.message.fill(0)
+            self._exchange_round(first)
+        if self._shards > 1:
+            for current, change in self.new_buffers:
+                change[:] = current + change / len(batch.indices)
+        sums: list[float] = self._metric_sums.tolist()
+        return sums
+
+    def _exchange_round(self, first: int) -> None:
+        """Receive the shards from number `first` on, one from each rank that has one."""
+        group, started = self._group, self.busy_clock()
+        senders = min(group.size, self._shards - first)
+        self._trailer[self._pause_index] = self._pause.on_this_rank()
+        trailers = self._gather_trailers(self._trailer)
+        self._pause.on_any_rank = any(trailers[:, self._pause_index].tolist())
+        if not first:
+            self._totals[:] = trailers[0]
+        for trailer in trailers[0 if first else 1 : senders]:
+            self._totals += trailer
+        self._exchange.deliver(senders)
+        if first + group.size < self._shards:  # the next round overwrites the messages
+            self._add([self._sum, *self._exchange.slices] if first else self._exchange.slices)
+            group.barrier()
+        self.seconds += self.busy_clock() - started
+
+    def operands(self, most: int) -> list[Array]:
+        """Return at most `most` arrays whose sum, after `presum`, is this rank's gradient slice.
+
+        The update's kernel can add the last shard itself, which saves a pass over memory.
+        """
+        if len(self._terms) <= most:
+            return self._terms
+        count = len(self._terms) - most + 1
+        self._presummed = self._terms[:count]
+        return [self._sum, *self._terms[count:]]
+
+    def presum(self) -> None:
+        self._add(self._presummed)
+
+    def summed_slice(self) -> Array:
+        """Return a copy of this rank's gradient slice. Call it before `presum`, on all ranks."""
+        total: Array = functools.reduce(np.add, self._terms[1:], self._terms[0].copy())
+        self._group.barrier()  # or another rank's next shard could overwrite what this one reads
+        return total
+
+    def busy_clock(self) -> float:
+        """Return the time on a clock that stops while this rank waits for others."""
+        return time.perf_counter() - self._group.wait_seconds
+
+    def _add(self, terms: Sequence[Array]) -> None:
+        """Write the sum of `terms`, from left to right, into the running sum."""
+        if len(terms) == 1:
+            self._sum[:] = terms[0]
+        for index, term in enumerate(terms[1:]):
+            np.add(self._sum if index else terms[0], term, out=self._sum)
