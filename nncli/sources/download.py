@@ -1,4 +1,4 @@
-"""Files named by URL, fetched once and checked against their hash."""
+"""This module downloads the files that a recipe names by URL into the user's cache."""
 
 import logging
 from pathlib import Path
@@ -9,6 +9,7 @@ from nncli.recipe.data_options import Download
 
 
 def download(file: Download) -> Path:
+    """Return the path of the cached copy. Fetch it if it is missing, and check its hash."""
     import pooch
 
     logger = pooch.get_logger()

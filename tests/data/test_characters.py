@@ -60,6 +60,8 @@ def test_an_unseen_character_is_named_with_its_line(load, write):
     [
         ("", CHAR, "has no rows"),
         (b"n\xe9", CHAR, "is not utf-8 text"),
+        ("ab".encode("utf-16"), CHAR, "data.encoding"),
+        ("ab".encode("utf-16-be"), CHAR, "data.encoding"),
         ("12", {"type": "number", "column": "char"}, "holds characters"),
         ("x,y\n1,2\n", {"type": "number"}, "has only `char`"),
     ],

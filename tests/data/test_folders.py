@@ -53,7 +53,7 @@ def test_pictures_without_a_class(load, pets, picture):
 
 
 def test_a_folder_without_pictures(load, write):
-    assert "holds no pictures" in load(write("a\n1\n", "tables/t.csv").parent, FIELDS).error
+    assert "holds no images" in load(write("a\n1\n", "tables/t.csv").parent, FIELDS).error
 
 
 def test_splits_taken_for_classes_are_refused(load, picture, tmp_path):

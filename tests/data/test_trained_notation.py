@@ -140,7 +140,7 @@ def test_durations_take_the_unit_of_training(trained, write, parquet):
     ):
         assert_allclose(data("x", data.read(source)), [120e9])
     data.read(write(table([120])))
-    assert "`120` in column `x` is no duration" in data.error
+    assert "`120` in column `x` is not a duration" in data.error
 
 
 def test_one_date_in_the_other_order_does_not_flip_the_rest(trained, write):
@@ -294,7 +294,7 @@ def test_spellings_of_one_label_are_one_class(load, cells, indices):
 
 @pytest.mark.parametrize(
     ("training", "cell", "words"),
-    [(["1500", "2500"], "2.500", "point for thousands"), (["1.5", "2.5"], "2,500", "in doubt")],
+    [(["1500", "2500"], "2.500", "point for thousands"), (["1.5", "2.5"], "2,500", "is ambiguous")],
 )
 def test_a_doubtful_mark_between_semicolons_is_refused(trained, write, training, cell, words):
     data = trained(training)

@@ -23,7 +23,7 @@ class Levels(NamedTuple):
 
 BYTES, COUNTS, FRACTIONS = "8-bit", "counts", "fractions"
 ROUNDING = 1e-6
-_USUAL_LEVELS = (Levels(0, 1), Levels(0, 255), Levels(0, 65535))
+_USUAL_LEVELS = ((0, 1), (0, 255), (0, 65535))
 DARK = 16  # 12-bit counts reach this part of the range of 16 bits
 _NO_DATA = 1e30
 
@@ -73,10 +73,12 @@ EIGHT_BITS = PixelRange(BYTES, 0, 255, 255, 255)
 
 @dataclass(frozen=True)
 class PixelScale:
-    levels: Levels | None = None
+    levels: tuple[float, float] | None = None
     """These serve all pixels of over 8 bits. Without them, each type has its usual range."""
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """Those of the training pictures. A model that did not record them checks nothing."""
+    has_hot_pixels: bool = False
+    """See `Levels`."""
 
     @classmethod
     def fit(cls, extents: Collection[PixelRange]) -> PixelScale:
@@ -89,15 +91,15 @@ class PixelScale:
             high = max(high, 255)
         whites = [each.usual_white or math.inf for each in deep]
         if high <= max(whites) <= DARK * high and (is_whole or max(whites) == 1):
-            return cls(Levels(0, max(whites)), kinds)
+            return cls((0, max(whites)), kinds)
         white = 2 ** max(int(high), 1).bit_length() - 1 if is_whole else _power_of_two(high)
         has_hot_pixels = max(each.peak for each in deep) > white
-        return cls(Levels(-_power_of_two(-low), white, has_hot_pixels), kinds)
+        return cls((-_power_of_two(-low), white), kinds, has_hot_pixels)
 
     def levels_of(self, extent: PixelRange) -> Levels:
         """Pixels that are unlike those of training have their usual range, if those had theirs."""
         if self.levels and not self._is_foreign(extent, self.levels[1]):
-            return self.levels
+            return Levels(*self.levels, self.has_hot_pixels)
         is_comparable = extent.kind in self.kinds or self.levels in (None, *_USUAL_LEVELS)
         if extent.usual_white and is_comparable and not extent.is_dark:
             return Levels(0, extent.usual_white)
@@ -114,11 +116,9 @@ class PixelScale:
         return extent.kind == BYTES or (white <= 1 < extent.high and COUNTS not in self.kinds)
 
     def state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"levels": None, "kinds": list(self.kinds)}
-        if self.levels:
-            state["levels"] = [self.levels.black, self.levels.white]
-            if self.levels.has_hot_pixels:
-                state["has_hot_pixels"] = True
+        state: dict[str, Any] = {"levels": self.levels and [*self.levels], "kinds": [*self.kinds]}
+        if self.has_hot_pixels:
+            state["has_hot_pixels"] = True
         return {"scale": state} if self.kinds else {}
 
     @classmethod
@@ -131,7 +131,7 @@ class PixelScale:
         black, white = map(float, levels)
         if not 0 < white - black < math.inf:
             raise ValueError(f"{levels} is no range")
-        return cls(Levels(black, white, "has_hot_pixels" in state["scale"]), kinds)
+        return cls((black, white), kinds, "has_hot_pixels" in state["scale"])
 
 
 def is_16_bit(dtype: np.dtype[Any]) -> bool:

@@ -25,10 +25,7 @@ class _Prompt(Source):
     def __init__(self, column: str, tokens: Sequence[str]) -> None:
         super().__init__("the prompt", [column])
         self._tokens = np.array(tokens, object)
-
-    @property
-    def origin(self) -> RowOrigin:
-        return RowOrigin([FileRows(self.name, len(self._tokens))])
+        self.origin = RowOrigin([FileRows(self.name, len(self._tokens))])
 
     def _read(self, name: str) -> Column:
         return Cells(name, self.origin, self._tokens)

@@ -1,4 +1,8 @@
-"""A column of a source, to be read as numbers or as labels."""
+"""This module defines `Column`, through which encoders read a source as numbers, dates or labels.
+
+It also has the simplest implementation, `ArrayColumn`, and the classes that let an error name the
+file, row and cell that caused it.
+"""
 
 from __future__ import annotations
 
@@ -27,57 +31,64 @@ AS_TEXT = "to read the column as text, name it in a `features` field's `categori
 
 @dataclass(frozen=True)
 class TextFormat:
-    """What the recipe and the file tell of a column of text, apart from its cells."""
+    """A `TextFormat` holds what the recipe and the file say about a text column, cells aside."""
 
     decimal: str | None = None
-    """The mark that the file was read with."""
+    """The decimal mark that the file was read with."""
     stated_decimal: str | None = None
+    """The recipe's `data.decimal`."""
     date_format: str | None = None
+    """The recipe's `data.date_format`."""
     has_typed_numbers: bool = False
+    """Whether the reader turned some of the file's numbers into text, with a decimal point."""
     point_may_group: bool = False
-    """Whether the file is of a kind in which `1.234` is often a thousand and more."""
+    """Whether the file is of a kind in which `1.234` is often over a thousand."""
     zone: Zone | None = None
-    """That of typed time stamps, which are spelt in UTC."""
+    """The zone of typed timestamps, which the reader wrote as text in UTC."""
 
 
-class UnreadableCell(NamedTuple):
-    """Some of a column's distinct texts cannot be read, for one reason."""
+class ParseFailure(NamedTuple):
+    """A `ParseFailure` marks the distinct texts of a column that cannot be read for one reason."""
 
-    flags: Array
+    mask: Array
     problem: str
     help: str
 
 
 @dataclass(frozen=True)
 class FileRows:
+    """`FileRows` describes the rows that one file gave to a source."""
+
     name: str
     count: int
     lines: Array | None = None
     """In a text file, the line on which each row starts."""
     folder: Path = Path()
-    """Where the paths in its cells start."""
+    """The folder from which paths in its cells start."""
     row_names: Sequence[str] = ()
-    """In a folder, each row's file."""
+    """In a folder of images, each row's file name."""
 
     def describe(self, row: int) -> str:
+        """Name a row of this file for a message."""
         if self.row_names:
             return f"{self.row_names[row]} in {self.name}"
-        place = f"{row} (counting from 0)" if self.lines is None else self.lines[row]
-        return f"row {place} of {self.name}"
+        number = f"{row} (counting from 0)" if self.lines is None else self.lines[row]
+        return f"row {number} of {self.name}"
 
 
 @dataclass(frozen=True)
 class RowOrigin:
-    """The files that a source's rows came from, in order."""
+    """A `RowOrigin` lists the files that a source's rows came from, in order."""
 
     files: Sequence[FileRows]
 
     def describe(self, row: int) -> str:
-        file, place = self.locate(row)
-        return file.describe(place)
+        """Name a row of the source for a message, as in `row 7 of sales.csv`."""
+        file, index = self.locate(row)
+        return file.describe(index)
 
     def locate(self, row: int) -> tuple[FileRows, int]:
-        """A row's file, and its place there."""
+        """Return a row's file, and its index in that file."""
         for file in self.files:
             if row < file.count:
                 return file, row
@@ -87,44 +98,52 @@ class RowOrigin:
 
 @dataclass(frozen=True)
 class Labels:
-    """A column's entries as its distinct texts. A blank is the empty text."""
+    """`Labels` is a column in dictionary encoding. A blank is the empty text."""
 
     values: Array
+    """The column's elements, which `indices` turns into indices of `texts`."""
     distinct: Array | None
-    """The sorted values that `texts` stand for; `None` where the values are places in `texts`."""
+    """The sorted values that `texts` stand for; None if the values are indices already."""
     texts: list[str]
+    """The distinct texts."""
 
     def indices(self, values: Array) -> Array:
+        """Return the index in `texts` of each of `values`."""
         return values if self.distinct is None else self.distinct.searchsorted(values)
 
     def count(self, rows: Array) -> Array:
-        """How often each text occurs in `rows`."""
+        """Count how often each text occurs in `rows`."""
         counts = np.zeros(len(self.texts), np.int64)
         for chunk in chunks(self.values, rows):
             counts += np.bincount(self.indices(chunk).ravel(), minlength=len(counts))
         return counts
 
     def seen(self, rows: Array) -> list[str]:
+        """Return the texts that occur in `rows`, except the blank."""
         present = np.flatnonzero(self.count(rows)).tolist()
-        return [self.texts[place] for place in present if self.texts[place]]
+        return [self.texts[index] for index in present if self.texts[index]]
 
     @cached_property
     def is_blank(self) -> Array:
         return np.array([not text for text in self.texts], bool)
 
     def among(self, chosen: Array) -> ElementTest:
-        """A test for the entries whose text is `chosen`, which has a flag for each text."""
-        return partial(self._flags, chosen)  # unlike a lambda, it can be sent to a worker
+        """Return a test for the elements whose text is `chosen`, which is a mask of `texts`."""
+        return partial(self._is_among, chosen)  # unlike a lambda, it can be sent to a worker
 
-    def _flags(self, chosen: Array, values: Array) -> Array:
+    def _is_among(self, chosen: Array, values: Array) -> Array:
         return chosen.take(self.indices(values))
 
     def blank(self) -> ElementTest:
+        """Return a test for blank elements."""
         return self.among(self.is_blank)
 
 
 class Column(ABC):
-    """Methods that take `rows` look at those rows only, so a dropped row is never at fault."""
+    """A `Column` holds a scalar, or an array of `row_shape`, for each row of a source.
+
+    Methods that take `rows` check those rows only, so a dropped row never causes an error.
+    """
 
     mapped = False
     """Whether the values are a memory map."""
@@ -137,68 +156,72 @@ class Column(ABC):
 
     @abstractmethod
     def kind(self, rows: Array) -> Kind:
-        """What most of the cells are."""
+        """Return what most of the cells are: numbers, dates or text."""
 
     @abstractmethod
     def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
-        """Every row as numbers, or as days for dates. A blank is NaN; a misfit is an error.
+        """Return every row as numbers, or as days since 1970, with NaN for a blank.
 
-        The cells are read in the `trained` notation, or else in the column's own.
+        The cells are read in the `trained` notation, or else in the column's own. One that
+        cannot be read is an error.
         """
 
     def notation(self, kind: Kind) -> Notation:
-        """The result is how the whole column writes its numbers or dates."""
+        """Return how the whole column writes its numbers or dates."""
         return Notation()
 
     @abstractmethod
     def missing(self) -> Array:
-        """Which rows hold a blank, when the column is read as numbers."""
+        """Return a mask of the rows that hold a blank when they are read as numbers."""
 
     @property
     @abstractmethod
-    def labels(self) -> Labels: ...
+    def labels(self) -> Labels:
+        """Return the column as labels."""
 
     @abstractmethod
     def raw_text(self) -> Array:
-        """Every row as the file has it."""
+        """Return every row as the file has it."""
 
     @abstractmethod
-    def cell(self, row: int, entry: int) -> str: ...
+    def cell(self, row: int, element: int) -> str:
+        """Return the text of one element of a flattened row, for a message."""
 
     def feature_kind(self, rows: Array) -> Kind:
         """Return how a `features` field reads the column by default."""
         return self.kind(rows)
 
     def numeric_share(self, rows: Array) -> float:
-        """How much of a text column looks like numbers."""
+        """Return the fraction of a text column's filled cells that look like numbers."""
         return 0.0
 
     def distinct_amounts(self, rows: Array) -> int:
-        """The result counts the different texts that look like numbers."""
+        """Count the distinct texts that look like numbers."""
         return 0
 
     def has_leading_zeros(self, rows: Array) -> bool:
-        """Whether its numbers are spelt as codes are: whole, and some like `010`."""
+        """Return whether the numbers are written like codes: as integers, and some like `010`."""
         return False
 
     def find(self, values: Array, rows: Array, test: ElementTest) -> BadCell | None:
-        """The first entry in `rows` that passes `test`."""
+        """Return the first element of `values` in `rows` that passes `test`, if there is one."""
         found = rows[rows_where(values, rows, test)]
         if not len(found):
             return None
         first = found.min(keepdims=True)
-        row, entry = int(first[0]), int(test(flat_rows(values, first)).argmax())
-        return BadCell(self.origin.describe(row), self.name, self.cell(row, entry), len(found))
+        row, element = int(first[0]), int(test(flat_rows(values, first)).argmax())
+        return BadCell(self.origin.describe(row), self.name, self.cell(row, element), len(found))
 
 
 @dataclass(frozen=True)
 class BadCell:
-    """The first of a column's bad cells."""
+    """A `BadCell` words a message about the first of a column's cells that have some problem."""
 
     location: str
     column: str
     value: str
     rows: int
+    """The number of rows that have the problem."""
 
     def error(self, problem: str, help: str) -> NncliError:
         return NncliError(self.message(problem), help=help)
@@ -211,31 +234,31 @@ class BadCell:
 
 
 class ArrayColumn(Column):
-    """Numbers or booleans that their file has typed."""
+    """An `ArrayColumn` wraps a NumPy array of numbers or booleans, which needs no parsing."""
 
     def __init__(
         self, name: str, origin: RowOrigin, array: Array, *, boolean: bool = False, unit: str = ""
     ) -> None:
-        """Durations have a `unit`."""
+        """Set `boolean` for floats that stand for booleans and blanks, and `unit` for durations."""
         super().__init__(name, origin, array.shape[1:])
         self._unit = unit
         self.mapped = isinstance(array, np.memmap)
         self._array = np.asarray(array)
-        self._boolean = boolean or array.dtype == bool  # booleans with blanks come as floats
+        self._boolean = boolean or array.dtype == bool
 
     def kind(self, rows: Array) -> Kind:
-        # A lone flag is text, as it is once the table is saved as CSV.
+        # A single boolean is text, as it is once the table is saved as CSV.
         return "text" if self._boolean and not self.row_shape else "number"
 
     def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
-        if kind == "date" and (fault := self.find(self._array, rows, np.isfinite)):
-            raise fault.error("is not a date", "give dates, as the training rows did")
+        if kind == "date" and (cell := self.find(self._array, rows, np.isfinite)):
+            raise cell.error("is not a date", "give dates, as the training rows did")
         if trained is None or not trained.is_recorded:
             return self._array
         if math.isfinite(factor := units.factor(self._unit, trained)):
             return self._array if factor == 1 else self._array * factor
-        if fault := self.find(self._array, rows, lambda batch: np.abs(batch) > 0):
-            raise fault.error(*units.mismatch(trained, "the training rows"))
+        if cell := self.find(self._array, rows, lambda batch: np.abs(batch) > 0):
+            raise cell.error(*units.mismatch(trained, "the training rows"))
         return self._array
 
     def notation(self, kind: Kind) -> Notation:
@@ -255,10 +278,11 @@ class ArrayColumn(Column):
     def raw_text(self) -> Array:
         return self._array
 
-    def cell(self, row: int, entry: int) -> str:
-        return self._label(np.ravel(self._array[row])[entry])
+    def cell(self, row: int, element: int) -> str:
+        return self._label(np.ravel(self._array[row])[element])
 
     def _label(self, value: Any) -> str:
+        """Write a value as a CSV file would."""
         if np.isnan(value):
             return ""
         if self._boolean:

@@ -1,23 +1,23 @@
-"""How text spells dates. Each usual spelling is rewritten with its year first, and then parsed."""
+"""This module parses texts as dates, giving days since 1970.
+
+Each usual spelling is rewritten with its year first, and then parsed as that. The patterns are in
+RE2 syntax, and pyarrow applies them to whole arrays.
+"""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncli.sources.arrow import Cells, from_numpy, matches, to_numpy
+from nncli.sources.arrow import Cells, from_numpy, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
+from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
 from nncli.sources.columns.notation import FIRST_YEAR
 
-SECONDS_A_DAY = 86_400
 _YEAR_1000 = np.datetime64("1000-01-01").astype(int)
 
-_MONTHS = (
-    *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
-    *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
-)
+_MONTHS = ["sep(?:t|tember)?" if x == "september" else f"{x[:3]}(?:{x[3:]})?" for x in MONTH_NAMES]
 MONTH = rf"((?i:{'|'.join(_MONTHS)}))\.?"
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"(\d\d?)(?:st|nd|rd|th|\.)?"
@@ -26,7 +26,7 @@ _TIME = r"((?:,?[T ] ?\d\d?:\d\d.*)?)"
 
 _EITHER_ORDER = (rf"(\d\d?)/(\d\d?)/{_YEAR}{_TIME}", rf"(\d\d?)-(\d\d?)-(\d{{4}}){_TIME}")
 _DAY_FIRST, _MONTH_FIRST = r"\3-\2-\1\4", r"\3-\1-\2\4"
-_PLAIN = {
+_UNAMBIGUOUS = {
     rf"(\d\d?)\. ?(\d\d?)\. ?(\d{{4}}){_TIME}": _DAY_FIRST,
     rf"([0-3]\d)\.([01]\d)\.(\d\d){_TIME}": _DAY_FIRST,
     rf"{_WEEKDAY}{_DAY}[- /]?{MONTH},?[- /]?{_YEAR}{_TIME}": _DAY_FIRST,
@@ -34,30 +34,31 @@ _PLAIN = {
     rf"{MONTH}[- ](\d{{4}})": r"\2-\1-1",
     r"((?:19|20)\d\d)-(0[1-9]|1[0-2])": r"\1-\2-1",
 }
+"""Each spelling that shows its order, with the replacement that puts its year first."""
 _YEAR_FIRST = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
     r"(?:,?[T ] ?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r"[ \x{202f}]?(?i:(?P<am>am)|(?P<pm>pm))?"
+    r"[ \x{202f}]?(?P<half>(?i:[ap]m))?"
     r" ?(?:Z|UTC|GMT|(?P<zone_hours>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?)?"
 )
 ANY_DATE = "|".join(
-    [rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?-\d\d?-\d\d){_TIME}", *_EITHER_ORDER, *_PLAIN]
+    [rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?-\d\d?-\d\d){_TIME}", *_EITHER_ORDER, *_UNAMBIGUOUS]
 )
-"""All that looks like a date, even if it is ambiguous or names no real day."""
+"""The pattern of all that looks like a date, even if it is ambiguous or names no real day."""
 
 
 def proven_order(texts: Cells) -> bool | None:
-    """Whether days come before months, by the most dates that can be read in one way only."""
+    """Return whether days come first, by a majority of the dates with a number above 12."""
     by_day = matches(texts, r"(?:1[3-9]|[23]\d)[-/]\d\d?[-/]\d\d.*").sum()
     by_month = matches(texts, r"\d\d?[-/](?:1[3-9]|[23]\d)[-/]\d\d.*").sum()
     return None if by_day == by_month else bool(by_day > by_month)
 
 
 def first_year(days: Array, is_short: Array) -> int:
-    """The result starts the century that a column's years of two digits fall in.
+    """Return the first of the hundred years in which a column's two-digit years fall.
 
-    `days` have those in 1969..2068. That stands unless the column reaches back further, as one of
-    birthdays does: by full years, or by short ones that run on from 68 to 69.
+    `days` has those years, which `is_short` flags, in 1969..2068. That stands unless the column
+    reaches back further, as birthdays do: by full years, or by short ones that run from 68 to 69.
     """
     years, is_short = _years(days[~np.isnan(days)]), is_short[~np.isnan(days)]
     short = np.unique(years[is_short])
@@ -71,7 +72,7 @@ def first_year(days: Array, is_short: Array) -> int:
 
 
 def in_century(days: Array, first: int) -> Array:
-    """Each date is moved by whole centuries into the hundred years from `first`."""
+    """Move each date by whole centuries into the hundred years from `first`."""
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")
     moved = months - ((_years(days) - first) // 100 * 1200).astype("timedelta64[M]")
     return np.asarray(days + (moved.astype("datetime64[D]") - months).astype(float))
@@ -83,33 +84,36 @@ def _years(days: Array) -> Array:
 
 
 def order_of_format(date_format: str | None) -> bool | None:
+    """Return whether a `strptime` format starts with the day, or else with the month."""
     first = re.match(r"%-?([dem])", date_format or "")
     return first[1] != "m" if first else None
 
 
 def has_either_order(texts: Cells) -> Array:
+    """Flag the texts like `01/02/2024`, which may have the day or the month first."""
     return matches(texts, "|".join(_EITHER_ORDER))
 
 
 def cast_dates(texts: Cells) -> Array | None:
-    """The quick way: every text is plain ISO 8601 or null, or else the result is `None`."""
-    with suppress(pa.ArrowInvalid):
-        texts[:100].cast(pa.timestamp("s"))  # a failing cast is slow, so let it fail early
-        seconds = texts.cast(pa.timestamp("s")).cast(pa.int64()).cast(pa.float64())
-        return to_numpy(seconds, np.nan) / SECONDS_A_DAY
-    return None
+    """Cast plain ISO 8601 dates and nulls to days. Return None if there is any other text."""
+    stamps = try_cast(texts, pa.timestamp("s"))
+    return None if stamps is None else _to_days(stamps)
+
+
+def _to_days(stamps: Cells) -> Array:
+    return to_numpy(stamps.cast(pa.int64()).cast(pa.float64()), np.nan) / SECONDS_A_DAY
 
 
 def parse_dates(
     texts: Cells, date_format: str | None, day_first: bool | None, *, short_years: bool = True
 ) -> Array:
-    """Trimmed texts as days since 1970, with NaN for each that is not a date.
+    """Parse trimmed texts to days since 1970, with NaN for each that is not a date.
 
-    `01/02/2024` is none while `day_first` is unsettled. A time with a zone becomes UTC. With
+    `01/02/2024` gives NaN while `day_first` is None. A time with a zone becomes UTC. With
     `short_years`, a format's `%Y` also stands for a year of two digits.
     """
     days = _parse_year_first(texts)
-    spellings = dict(_PLAIN)
+    spellings = dict(_UNAMBIGUOUS)
     if day_first is not None:
         spellings |= dict.fromkeys(_EITHER_ORDER, _DAY_FIRST if day_first else _MONTH_FIRST)
     if date_format is not None:
@@ -127,22 +131,22 @@ def parse_dates(
 
 
 def _parse_format(texts: Cells, date_format: str) -> Array:
-    stamps = pc.strptime(texts, format=date_format, unit="s", error_is_null=True)
-    days = to_numpy(stamps.cast(pa.int64())) / SECONDS_A_DAY
-    return np.where(to_numpy(stamps.is_valid()), days, np.nan)
+    return _to_days(pc.strptime(texts, format=date_format, unit="s", error_is_null=True))
 
 
 def _rewritten(texts: Cells, pattern: str, order: str) -> Cells:
+    """Rewrite texts that match `pattern` with a four-digit year, then the month's number."""
     texts = pc.replace_substring_regex(texts, f"^{pattern}$", order)
     if MONTH in pattern:
         for number, month in enumerate(_MONTHS, 1):
             texts = pc.replace_substring_regex(texts, f"(?i)-{month}-", f"-{number}-")
-    for century, years in (("20", r"[0-5]\d|6[0-8]"), ("19", r"\d\d")):  # as `strptime` has it
+    for century, years in (("20", r"[0-5]\d|6[0-8]"), ("19", r"\d\d")):  # as in `strptime`
         texts = pc.replace_substring_regex(texts, f"^({years})-", rf"{century}\1-")
     return texts
 
 
 def _parse_year_first(texts: Cells) -> Array:
+    """Parse texts like `2024/3/1 9:00 PM +01:00`, with NaN for any other."""
     days = np.full(len(texts), np.nan)
     chosen = matches(texts, r"\d{4}[-/.].+")
     texts = texts.filter(from_numpy(chosen))
@@ -150,19 +154,16 @@ def _parse_year_first(texts: Cells) -> Array:
         days[chosen] = plain
         return days
 
-    year, month, day, hour, minute, second, am, pm, zone_hours, zone_minutes = (
-        to_numpy(pc.binary_length(part))
-        if field.name in ("am", "pm")
-        else to_numpy(pc.utf8_lpad(part, 1, "0").cast(pa.float64()))
-        for found in [pc.extract_regex(texts, f"^{_YEAR_FIRST}$")]
-        for field, part in zip(found.type, found.flatten(), strict=True)
+    parts = pc.extract_regex(texts, f"^{_YEAR_FIRST}$").flatten()
+    half = parts.pop(6)
+    year, month, day, hour, minute, second, zone_hours, zone_minutes = (
+        to_numpy(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts
     )
-    hour = np.where(am | pm, hour % 12 + 12 * (pm > 0), hour)
-    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, following = ((months + later).astype("datetime64[D]").astype(float) for later in (0, 1))
-    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
-    valid &= (hour <= 24) & (minute < 60) & (second < 61)
+    hour = np.where(
+        matches(half, ".+"), hour % 12 + np.where(matches(half, "(?i:pm)"), 12, 0), hour
+    )
+    valid = (hour <= 24) & (minute < 60) & (second < 61)
     minutes = (hour - zone_hours) * 60 + minute - np.copysign(zone_minutes, zone_hours)
-    seconds = (first + day - 1) * SECONDS_A_DAY + minutes * 60 + second
+    seconds = days_since_1970(year, month, day) * SECONDS_A_DAY + minutes * 60 + second
     days[chosen] = np.where(valid, seconds / SECONDS_A_DAY, np.nan)
     return days

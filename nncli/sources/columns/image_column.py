@@ -1,4 +1,7 @@
-"""Columns of picture files: named by their paths, or held whole."""
+"""This module defines the column whose rows are image files, as paths or as encoded bytes.
+
+`data.images` decodes them.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ ImageFile = Path | bytes
 
 
 class ImageColumn(Column):
-    """Picture files, which only an `image` field can read."""
+    """An `ImageColumn` has an image file in each row. Only an `image` field can read it."""
 
     def __init__(
         self,
@@ -32,22 +35,23 @@ class ImageColumn(Column):
         paths: Sequence[str],
         contents: Sequence[bytes | None] = (),
     ) -> None:
-        """A row's content goes before its path. A row with neither is blank."""
+        """A row uses its content if it has one, else its path. A row with neither is blank."""
         super().__init__(name, origin, ())
         self._paths = paths
         self._contents = contents or [None] * len(paths)
 
     @classmethod
     def of(cls, column: Column) -> ImageColumn | None:
-        """The files that a column holds or names; None if it holds pixels."""
+        """View a column as image files, taking texts for paths. Arrays of pixels give None."""
         if isinstance(column, ImageColumn):
             return column
         if column.row_shape:
             return None
-        texts, places = column.labels.texts, column.labels.indices(column.labels.values)
-        return cls(column.name, column.origin, [texts[place] for place in places.tolist()])
+        texts, indices = column.labels.texts, column.labels.indices(column.labels.values)
+        return cls(column.name, column.origin, [texts[index] for index in indices.tolist()])
 
     def file(self, row: int) -> ImageFile:
+        """Return a row's bytes, or its path from the folder of its table."""
         if content := self._contents[row]:
             return content
         folder, name = self.origin.locate(row)[0].folder, self._paths[row]
@@ -62,7 +66,7 @@ class ImageColumn(Column):
     def raw_text(self) -> Array:
         return np.array(self._paths, str)
 
-    def cell(self, row: int, entry: int) -> str:
+    def cell(self, row: int, element: int) -> str:
         return self._paths[row]
 
     def kind(self, rows: Array) -> NoReturn:
@@ -78,6 +82,6 @@ class ImageColumn(Column):
     def _refuse(self) -> NoReturn:
         raise NncliError(
             f"cannot read column `{self.name}` of {self.origin.files[0].name} as numbers or text: "
-            "it holds pictures or other binary data",
+            "it holds images or other binary data",
             help="read it with an `image` field, or leave it out",
         )

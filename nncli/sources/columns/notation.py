@@ -1,37 +1,43 @@
-"""How a column writes its numbers or dates. A model saves this, and reads new cells by it."""
+"""This module defines `Notation`, which a model saves so that new cells mean what old ones did."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 Zone = Literal["none", "utc", "offset"]
-FIRST_YEAR = 1969  # as `strptime` has it
+FIRST_YEAR = 1969  # as in `strptime`
 
 
 @dataclass(frozen=True)
 class Notation:
-    """Each default means that the column did not show the point."""
+    """A `Notation` says how a column writes its numbers or dates.
+
+    An attribute has its default where the column gave no evidence. Saved models hold the
+    attributes under these names, and leave out those that have these defaults.
+    """
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     decimal: str | None = None
-    """The mark that starts a fraction."""
+    """The decimal mark."""
     unit: str = ""
     """The currency, percent sign or unit that the values are in."""
     needs_unit: bool = False
-    """Whether a bare number is in doubt, as `15` is among percentages."""
+    """Whether a bare number is ambiguous, as `15` is among percentages."""
     dash_is_zero: bool = False
     """Whether `-` is 0, as it is in accounts, and not a blank."""
     day_first: bool | None = None
     """Whether `01/02/2024` is in February."""
     first_year: int = FIRST_YEAR
-    """Years of two digits fall in the century that starts with this one."""
+    """The first of the hundred years in which two-digit years fall."""
     zone: Zone | None = None
     """Whether the times have no zone, are all in UTC, or have other offsets."""
     is_recorded: bool = True
-    """False for a saved model that holds no notation. Each file's own then serves."""
+    """Whether the model saved a notation. If it did not, each file is read by its own."""
 
     def state(self) -> dict[str, Any]:
-        """These keys go beside the others of a column's state."""
+        """Return the keys to add to a column's saved state. Defaults are left out."""
         if not self.is_recorded:
             return {} if self.day_first is None else {"day_first": self.day_first}
         plain = asdict(Notation())
@@ -39,9 +45,10 @@ class Notation:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Notation:
+        """Read the keys that `state` wrote."""
         if "notation" not in state:
             return cls(day_first=state.get("day_first"), is_recorded=False)
         found = cls(**state["notation"])
         if found.decimal not in (None, ".", ",") or not isinstance(found.unit, str):
-            raise ValueError(f"{state['notation']} is no notation")
+            raise ValueError(f"{state['notation']} is not a notation")
         return found

@@ -1,4 +1,8 @@
-"""A column of text, which keeps its spelling until a field asks for numbers or dates."""
+"""This module defines the column of text, which is parsed when a field asks for numbers or dates.
+
+Arrow's casts read plain numbers and ISO dates. Any other column is dictionary-encoded, and
+`NumberTexts` or `DateTexts` parses each distinct text once.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +13,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncli.sources.arrow import Cells, from_numpy, from_texts, matches, to_numpy, whole
+from nncli.sources import arrow
+from nncli.sources.arrow import Cells, matches
 from nncli.sources.chunks import Array
 from nncli.sources.columns import date_syntax as dates
-from nncli.sources.columns import number_syntax as notation
 from nncli.sources.columns.column import MOST_LEVELS, Column, Kind, Labels, RowOrigin, TextFormat
 from nncli.sources.columns.date_texts import DateTexts
 from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.number_syntax import MISSING, cast_numbers
 from nncli.sources.columns.number_texts import NumberTexts
 
-MOST = 0.9
-"""A column is numbers, or dates, when more than this share of its filled cells are."""
+_MOST = 0.9
+"""A column is numbers, or dates, when more than this fraction of its filled cells are."""
 
 _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 
 
 class TextColumn(Column):
+    """A `TextColumn` holds cells as the file spells them, and infers their kind and notation."""
+
     def __init__(
         self,
         name: str,
@@ -33,7 +40,7 @@ class TextColumn(Column):
         shape: tuple[int, ...],
         format: TextFormat = TextFormat(),  # noqa: B008 (it is frozen)
     ) -> None:
-        """`cells` fetches the entries of an array of `shape`, row after row. They are not held."""
+        """`cells` fetches the flattened elements of an array of `shape`, which may be on disk."""
         super().__init__(name, origin, shape[1:])
         self._cells = cells
         self._shape = shape
@@ -42,63 +49,63 @@ class TextColumn(Column):
     def kind(self, rows: Array) -> Kind:
         if self._format.date_format:
             days = self._dates.days(self._dates.notation.day_first)
-            if self._share(rows, ~np.isnan(days)) > MOST:
+            if self._fraction(rows, ~np.isnan(days)) > _MOST:
                 return "date"
-        if self._plain_numbers is not None:
-            return "text" if np.isnan(self._plain_numbers)[rows].all() else "number"
-        if self._plain_dates is not None:
-            return "text" if np.isnan(self._plain_dates)[rows].all() else "date"
-        if self._share(rows, matches(self._distinct, dates.ANY_DATE)) > MOST:
+        if self._cast_numbers is not None:
+            return "text" if np.isnan(self._cast_numbers)[rows].all() else "number"
+        if self._cast_dates is not None:
+            return "text" if np.isnan(self._cast_dates)[rows].all() else "date"
+        if self._fraction(rows, matches(self._distinct, dates.ANY_DATE)) > _MOST:
             return "date"
-        return "number" if self._share(rows, self._numbers.numbers()) > MOST else "text"
+        return "number" if self._fraction(rows, self._numbers.numbers()) > _MOST else "text"
 
     def feature_kind(self, rows: Array) -> Kind:
         """Treat a few repeated amounts with units, such as `3 months` and `1 year`, as labels."""
         kind = self.kind(rows)
-        if kind != "number" or self._plain_numbers is not None:
+        if kind != "number" or self._cast_numbers is not None:
             return kind
         counts = self._counts(rows)
         is_few = np.count_nonzero(counts) <= min(MOST_LEVELS, counts.sum() / 2)
-        return "text" if is_few and self._share(rows, self._numbers.worded()) > 0.5 else kind
+        return "text" if is_few and self._fraction(rows, self._numbers.worded()) > 0.5 else kind
 
     def numeric_share(self, rows: Array) -> float:
-        return self._share(rows, self._numbers.lookalikes())
+        return self._fraction(rows, self._numbers.lookalikes())
 
     def distinct_amounts(self, rows: Array) -> int:
         return int(np.count_nonzero(self._counts(rows)[self._numbers.sure_amounts()]))
 
     def has_leading_zeros(self, rows: Array) -> bool:
-        cells = pc.utf8_trim_whitespace(self._cells().take(from_numpy(rows)))
+        cells = pc.utf8_trim_whitespace(self._cells().take(arrow.from_numpy(rows)))
         return bool(matches(cells, r"0\d+").any() and not matches(cells, r".*\d[.,]\d.*").any())
 
     def notation(self, kind: Kind) -> Notation:
         if kind == "date":
-            if (days := self._plain_dates) is None:
+            if (days := self._cast_dates) is None:
                 return self._dates.notation
             ends = np.array([pick.reduce(days, None) for pick in (np.fmin, np.fmax)])
             first_year = dates.first_year(ends, np.zeros(2, bool))
             return Notation(first_year=first_year, zone=self._format.zone or "none")
-        if self._plain_numbers is None:
+        if self._cast_numbers is None:
             return self._numbers.notation
         if self._format.decimal or self._format.stated_decimal or self._format.has_typed_numbers:
             return Notation(self._format.stated_decimal or self._format.decimal)
         return Notation("." if pc.any(pc.match_substring(self._cells(), ".")).as_py() else None)
 
     def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
-        if (plain := self._plain(kind, trained or Notation())) is not None:
-            return plain
-        parsed, misfits = (self._dates if kind == "date" else self._numbers).read(trained)
-        for flags, problem, help in misfits:
-            if flags.any() and (fault := self.find(self._codes, rows, flags.take)):
-                raise fault.error(problem, help)
+        if (cast := self._cast(kind, trained or Notation())) is not None:
+            return cast
+        parsed, failures = (self._dates if kind == "date" else self._numbers).read(trained)
+        for mask, problem, help in failures:
+            if mask.any() and (cell := self.find(self._codes, rows, mask.take)):
+                raise cell.error(problem, help)
         values: Array = parsed[self._codes]
         return values
 
     def missing(self) -> Array:
-        if self._plain_numbers is None:
+        if self._cast_numbers is None:
             blank = self._numbers.blanks(self._numbers.notation)[self._codes]
         else:
-            blank = np.isnan(self._plain_numbers)
+            blank = np.isnan(self._cast_numbers)
         return np.asarray(blank.reshape(self._shape[0], self.width).any(axis=1))
 
     @cached_property
@@ -110,43 +117,44 @@ class TextColumn(Column):
         longest = int(np.strings.str_len(texts).max(initial=1))
         return texts.astype(f"U{longest}").reshape(self._shape)
 
-    def cell(self, row: int, entry: int) -> str:
-        return (self._cells()[row * self.width + entry].as_py() or "").strip()
+    def cell(self, row: int, element: int) -> str:
+        return (self._cells()[row * self.width + element].as_py() or "").strip()
 
-    def _plain(self, kind: Kind, expected: Notation) -> Array | None:
-        """The quick way serves where the notation could not change a plain cell's meaning."""
+    def _cast(self, kind: Kind, expected: Notation) -> Array | None:
+        """Return the result of Arrow's cast, unless the notation could change what it means."""
         format = self._format
         if kind == "date":
-            return None if "offset" in (expected.zone, format.zone) else self._plain_dates
+            return None if "offset" in (expected.zone, format.zone) else self._cast_dates
         decimal = format.stated_decimal or expected.decimal
         may_group = decimal == "," or (format.point_may_group and not (decimal or format.decimal))
-        return None if may_group or expected.needs_unit else self._plain_numbers
+        return None if may_group or expected.needs_unit else self._cast_numbers
 
     @property
     def _filled(self) -> Cells:
-        return pc.coalesce(self._cells(), from_texts([""])[0])
+        cells = self._cells()
+        return pc.coalesce(cells, arrow.EMPTY_TEXT) if cells.null_count else cells
 
     @cached_property
-    def _plain_numbers(self) -> Array | None:
-        """Most numeric columns are settled here, without a search for their distinct texts."""
+    def _cast_numbers(self) -> Array | None:
+        """Cast the cells to numbers if all are plain or blank, as in most numeric columns."""
         if "," in (self._format.decimal, self._format.stated_decimal):
             return None
         cells = self._cells()
-        values = notation.cast_numbers(cells)
-        if values is None and notation.cast_numbers(_tidied(cells[:100])) is not None:
-            values = notation.cast_numbers(_tidied(cells))
+        values = cast_numbers(cells)
+        if values is None and cast_numbers(_trimmed(cells[:100])) is not None:
+            values = cast_numbers(_trimmed(cells))
         return None if values is None else values.reshape(self._shape)
 
     @cached_property
-    def _plain_dates(self) -> Array | None:
-        """Time stamps seldom repeat, so their distinct texts would be as many as the rows."""
+    def _cast_dates(self) -> Array | None:
+        """Cast the cells to days if all are ISO 8601. Timestamps are too many to parse singly."""
         values = None if self._format.date_format else dates.cast_dates(self._cells())
         return None if values is None else values.reshape(self._shape)
 
     @cached_property
     def _dictionary(self) -> Cells:
         trimmed = pc.utf8_trim_whitespace(self._filled).cast(pa.large_string())
-        return whole(trimmed).dictionary_encode()
+        return arrow.unchunked(trimmed).dictionary_encode()
 
     @property
     def _distinct(self) -> Cells:
@@ -154,12 +162,12 @@ class TextColumn(Column):
 
     @cached_property
     def _codes(self) -> Array:
-        """Each entry's place among the distinct texts."""
-        return to_numpy(self._dictionary.indices).reshape(self._shape)
+        """Return each element's index among the distinct texts."""
+        return arrow.to_numpy(self._dictionary.indices).reshape(self._shape)
 
     @cached_property
-    def _distinct_missing(self) -> Array:
-        return matches(self._distinct, notation.MISSING)
+    def _is_missing(self) -> Array:
+        return matches(self._distinct, MISSING)
 
     @cached_property
     def _numbers(self) -> NumberTexts:
@@ -171,19 +179,17 @@ class TextColumn(Column):
         return DateTexts(self._distinct, self._format)
 
     def _counts(self, rows: Array) -> Array:
-        """The result has how often each distinct text occurs, or 0 for one that is a blank."""
+        """Count each distinct text in `rows`, with 0 for one that means a blank."""
         counts = np.bincount(self._codes[rows].ravel(), minlength=len(self._distinct))
-        counts[self._distinct_missing] = 0
+        counts[self._is_missing] = 0
         return counts
 
-    def _share(self, rows: Array, chosen: Array) -> float:
-        """The share of the filled cells whose text is `chosen`, which flags distinct texts."""
+    def _fraction(self, rows: Array, chosen: Array) -> float:
+        """Return the fraction of filled cells that have one of the `chosen` distinct texts."""
         counts = self._counts(rows)
         return float(counts[chosen].sum() / max(1, counts.sum()))
 
 
-def _tidied(cells: Cells) -> Cells:
-    """Without outer spaces, and null for the common spellings of a missing number."""
-    trimmed = pc.utf8_trim_whitespace(cells)
-    blank = pc.is_in(trimmed, value_set=from_texts(_COMMON_BLANKS))
-    return pc.if_else(blank, pa.nulls(1, pa.string())[0], trimmed)
+def _trimmed(cells: Cells) -> Cells:
+    """Trim the cells, and replace the common spellings of a missing number by null."""
+    return arrow.null_where(pc.utf8_trim_whitespace(cells), _COMMON_BLANKS)

@@ -1,4 +1,7 @@
-"""The currencies and units that may stand beside a number, and how they convert."""
+"""This module lists the currencies and units that may stand beside a number, and converts them.
+
+A bare number has the unit `""`.
+"""
 
 import math
 import unicodedata
@@ -58,6 +61,7 @@ _SIZES: dict[str, dict[str, float]] = {
     "euros": {"€ EUR": 1},
     "pounds sterling": {"£ GBP": 1},
 }
+"""The size of each unit of each quantity. A key lists the spellings of one unit."""
 _QUANTITIES = {
     quantity: {name: size for names, size in sizes.items() for name in names.split()}
     for quantity, sizes in _SIZES.items()
@@ -68,14 +72,16 @@ MULTIPLIERS = _QUANTITIES["count"]
 
 
 def canonical(unit: str) -> str:
-    """One spelling stands for `kg`, `KG` and `kgs.`, or for `room` and `Rooms`."""
+    """Return one spelling for `kg`, `KG` and `kgs.`, or for `room` and `Rooms`."""
     unit = unit.removesuffix(".").replace("\N{GREEK SMALL LETTER MU}", "\N{MICRO SIGN}")
     if len(unit) < 2 or is_known(unit):
         return unit
     lower = unit.lower()
     singular = lower.removesuffix("s") if len(lower) > 2 else lower
     is_word = len(unit) > 3 and unit.isalpha()
-    return lower if lower in _UNITS else singular if singular in _UNITS or is_word else unit
+    if lower in _UNITS:
+        return lower
+    return singular if singular in _UNITS or is_word else unit
 
 
 def is_currency(unit: str) -> bool:
@@ -87,22 +93,17 @@ def is_known(unit: str) -> bool:
 
 
 def is_measure(unit: str) -> bool:
-    """Whether a unit is neither money nor a percent sign."""
+    """Return whether a unit is neither money nor a percent sign."""
     return unit not in ("", "%") and not is_currency(unit)
 
 
 def is_multiplier(unit: str) -> bool:
-    """A bare number beside these may or may not have been multiplied already."""
+    """Return whether a unit scales its number, so that a bare number beside it is ambiguous."""
     return unit in ("%", "‰", *MULTIPLIERS)
 
 
-def is_duration(unit: str) -> bool:
-    """A file's type gives such a unit, and its user seldom knows which."""
-    return unit.startswith("duration[")
-
-
 def ratio(unit: str, wanted: str) -> float:
-    """The result turns a value in `unit` into one in `wanted`. It is NaN if nothing does."""
+    """Return the factor that converts `unit` to `wanted`, or NaN if there is none."""
     if unit == wanted:
         return 1.0
     for sizes in _QUANTITIES.values():
@@ -112,14 +113,17 @@ def ratio(unit: str, wanted: str) -> float:
 
 
 def factor(unit: str, notation: Notation) -> float:
-    """This is `ratio` for a cell of a column. A bare number has the unit `""`."""
+    """Return the factor that converts a cell's unit to that of its column, or NaN."""
     return ratio(unit, notation.unit) if unit or notation.needs_unit else 1.0
 
 
 def mismatch(notation: Notation, whose: str) -> tuple[str, str]:
-    """The result is the problem and the help for a cell that has no `factor`."""
+    """Return the problem and the help for a cell whose unit differs from that of `whose`."""
     if not notation.unit:
         return f"has a unit, but {whose} have none", f"write it as {whose} are written"
-    if is_duration(notation.unit):
-        return f"is no duration, as {whose} are", "store a duration, or give a unit, as in `90 s`"
+    if notation.unit.startswith("duration["):  # a file's type gave it, so the user may not know it
+        return (
+            f"is not a duration, as {whose} are",
+            "store a duration, or give a unit, as in `90 s`",
+        )
     return f"is not in `{notation.unit}`, as {whose} are", f"write it as {whose} are written"

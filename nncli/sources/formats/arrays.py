@@ -1,11 +1,13 @@
-"""Sources made of arrays: an .npz archive, or one .npy or IDX file for each column."""
+"""This module reads arrays: an .npz archive, or one .npy or IDX file for each column."""
 
 from __future__ import annotations
 
 import math
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from tokenize import TokenError
@@ -19,13 +21,12 @@ from nncli.sources.files import no_rows, read_bytes, reading, suffix
 from nncli.sources.source import Source
 
 _NPY_MAGIC = b"\x93NUMPY"
-_NPY_FAULTS = (ValueError, SyntaxError, TokenError)
-_ZIP_FAULTS = (KeyError, RuntimeError, ValueError)
+_FORMAT_ERRORS = (ValueError, SyntaxError, TokenError, KeyError, RuntimeError, struct.error)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 class ArraySource(Source):
-    """Each column is read from its file when it is first asked for."""
+    """An `ArraySource` has an array for each column, whose first axis counts the rows."""
 
     def __init__(self, name: str, files: Mapping[str, Path], date_format: str | None) -> None:
         super().__init__(name, list(files))
@@ -35,14 +36,16 @@ class ArraySource(Source):
 
     @classmethod
     def of_archive(cls, path: Path, date_format: str | None) -> ArraySource:
-        with reading(path, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
+        """Open an .npz file, with a column for each of its arrays."""
+        with reading(path, *_FORMAT_ERRORS), zipfile.ZipFile(path) as archive:
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise no_rows(path.name)
         return cls(path.name, dict.fromkeys(names, path), date_format)
 
-    @property
-    def origin(self) -> RowOrigin:
+    @cached_property
+    def origin(self) -> RowOrigin:  # type: ignore[override]
+        """Return the rows of the first column read, as an .npz's arrays may differ in length."""
         return (self._first or self.column(self.names[0])).origin
 
     def _read(self, name: str) -> Column:
@@ -50,7 +53,7 @@ class ArraySource(Source):
         array = _read_member(path, key) if suffix(path) == ".npz" else _read_file(path)
         if not array.ndim or not len(array):
             raise no_rows(f"array `{name}` of {path.name}")
-        column = self._typed(name, path, array)
+        column = self._to_column(name, path, array)
         self._first = self._first or column
         if len(array) != len(self):
             raise NncliError(
@@ -60,7 +63,7 @@ class ArraySource(Source):
             )
         return column
 
-    def _typed(self, name: str, path: Path, array: Array) -> Column:
+    def _to_column(self, name: str, path: Path, array: Array) -> Column:
         origin = RowOrigin([FileRows(path.name, len(array), folder=path.parent)])
         if array.dtype.kind in "biuf":
             return ArrayColumn(name, origin, array)
@@ -75,40 +78,31 @@ class ArraySource(Source):
         if array.dtype.kind == "M":
             array = array.astype(np.promote_types(array.dtype, "datetime64[D]"))
         with reading(path, ValueError):
-            cells = from_texts(array)
-            cells.validate(full=True)
+            texts = np.strings.decode(array) if array.dtype.kind == "S" else array.astype(str)
+        cells = from_texts(texts.ravel().tolist())
         format = TextFormat(date_format=self._date_format)
         return TextColumn(name, origin, lambda: cells, array.shape, format)
 
 
 def _read_member(path: Path, key: str) -> Array:
-    with reading(path, *_NPY_FAULTS, *_ZIP_FAULTS), zipfile.ZipFile(path) as archive:
-        try:
-            with archive.open(f"{key}.npy") as member:
-                return np.asarray(np.lib.format.read_array(member, allow_pickle=False))
-        except ValueError as error:
-            raise _explained(error, f"array `{key}` of {path.name}") from error
+    """Read one array of an .npz archive."""
+    with _reading_npy(path, f"array `{key}` of {path.name}"), zipfile.ZipFile(path) as archive:
+        return np.asarray(np.lib.format.read_array(archive.open(f"{key}.npy"), allow_pickle=False))
 
 
 def _read_file(path: Path) -> Array:
-    """A .npy or IDX file, mapped into memory unless it is compressed."""
-    with reading(path, *_NPY_FAULTS, struct.error):
-        compressed = path.suffix.lower() == ".gz"
-        data = (
-            np.frombuffer(read_bytes(path), np.uint8) if compressed else np.memmap(path, mode="r")
-        )
+    """Read a .npy or IDX file. It is memory-mapped unless it is compressed."""
+    with _reading_npy(path, path.name):
+        is_gzip = path.suffix.lower() == ".gz"
+        data = np.frombuffer(read_bytes(path), np.uint8) if is_gzip else np.memmap(path, mode="r")
         if bytes(data[: len(_NPY_MAGIC)]) != _NPY_MAGIC:
             return _parse_idx(data, path)
-        try:
-            array: Array = (
-                np.load(BytesIO(data.data)) if compressed else np.load(path, mmap_mode="r")
-            )
-        except ValueError as error:
-            raise _explained(error, path.name) from error
+        array: Array = np.load(BytesIO(data.data)) if is_gzip else np.load(path, mmap_mode="r")
         return array
 
 
 def _parse_idx(data: Array, path: Path) -> Array:
+    """View the bytes of an IDX file, the format of MNIST, as its array."""
     zero, code, rank = struct.unpack(">HBB", bytes(data[:4]))
     if zero or code not in _IDX_TYPES:
         raise NncliError(
@@ -123,10 +117,16 @@ def _parse_idx(data: Array, path: Path) -> Array:
     return data[start:].view(dtype).reshape(shape)
 
 
-def _explained(error: ValueError, what: str) -> Exception:
-    if "object" not in str(error).lower():
-        return ValueError(str(error))
-    return NncliError(
-        f"{what} holds Python objects, and loading those could run code",
-        help="save it again after `array.astype(str)` or `array.astype(float)`",
-    )
+@contextmanager
+def _reading_npy(path: Path, what: str) -> Iterator[None]:
+    """Turn NumPy's exceptions into errors, with a message of its own for a pickled array."""
+    with reading(path, *_FORMAT_ERRORS):
+        try:
+            yield
+        except ValueError as error:
+            if "object" not in str(error).lower():
+                raise
+            raise NncliError(
+                f"{what} holds Python objects, and loading those could run code",
+                help="save it again after `array.astype(str)` or `array.astype(float)`",
+            ) from error

@@ -1,4 +1,4 @@
-"""Plain text, as one character a row."""
+"""This module reads .txt files as one column, `char`, with a row for each character."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, RowOrigin
 from nncli.sources.columns.notation import Notation
-from nncli.sources.files import no_rows, read_utf8
+from nncli.sources.files import SET_ENCODING, no_rows, read_utf8
 from nncli.sources.source import Source
 
 
 class CharacterColumn(ArrayColumn):
-    """Code points. Each is a label, white space too, so none is blank."""
+    """A `CharacterColumn` holds code points. Each is a label, even white space: none is blank."""
 
     def kind(self, rows: Array) -> Kind:
         return "text"
@@ -31,8 +31,8 @@ class CharacterColumn(ArrayColumn):
     def raw_text(self) -> Array:
         return self._array.view("<U1")
 
-    def cell(self, row: int, entry: int) -> str:
-        character = super().cell(row, entry)
+    def cell(self, row: int, element: int) -> str:
+        character = super().cell(row, element)
         return character if character.isprintable() else repr(character)[1:-1]
 
     def _label(self, value: Any) -> str:
@@ -40,18 +40,16 @@ class CharacterColumn(ArrayColumn):
 
 
 class CharacterSource(Source):
+    """A `CharacterSource` joins the characters of one or more files into a single text."""
+
     def __init__(self, name: str, paths: Sequence[Path], encoding: str) -> None:
         super().__init__(name, ["char"])
         texts = (read_utf8(path, encoding).decode() for path in paths)
         parts = [np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts]
         self._code_points = np.concatenate(parts)
-        self._origin = RowOrigin(list(map(_file_rows, paths, parts)))
+        self.origin = RowOrigin(list(map(_file_rows, paths, parts)))
         if not len(self):
             raise no_rows(name)
-
-    @property
-    def origin(self) -> RowOrigin:
-        return self._origin
 
     def column(self, name: str) -> Column:
         try:
@@ -67,5 +65,8 @@ class CharacterSource(Source):
 
 
 def _file_rows(path: Path, code_points: Array) -> FileRows:
+    """Record the line that each character is on, for messages."""
+    if 0 in code_points[:2]:
+        raise NncliError(f"row 1 of {path.name} holds a NUL character", help=SET_ENCODING)
     ends_line = code_points == ord("\n")
     return FileRows(path.name, len(code_points), ends_line.cumsum(dtype=np.int32) - ends_line + 1)

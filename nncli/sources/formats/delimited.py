@@ -1,4 +1,7 @@
-"""CSV and TSV. Every cell is read as text, so that it keeps its spelling."""
+"""This module reads CSV and TSV files. Every cell is read as text, so that it keeps its spelling.
+
+Python's `csv` reads the first rows to infer the separator and the header. pyarrow parses the rest.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,10 @@ from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import Cells
 from nncli.sources.chunks import Array
 from nncli.sources.columns.number_syntax import infer_decimal
-from nncli.sources.files import no_rows, read_utf8, reading, suffix
-from nncli.sources.formats.extra_rows import tidy
-from nncli.sources.formats.layout import SAMPLE_ROWS, filled, find_header, hits
-from nncli.sources.formats.stray_quotes import UNQUOTED_SEPARATORS, Lines, has_open_quote
+from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading, suffix
+from nncli.sources.formats import quotes
+from nncli.sources.formats.extra_rows import drop_extra_rows
+from nncli.sources.formats.layout import SAMPLE_ROWS, count_filled, count_wanted, find_header
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted
@@ -34,21 +37,23 @@ _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?(?=[\r\n])')
 _LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
 
 
-class _Top(NamedTuple):
-    """The top of a table, as one separator splits it."""
+class _Sample(NamedTuple):
+    """A `_Sample` holds the first non-empty rows of a file, as one separator splits them."""
 
     separator: str
     header: list[str]
-    last_line: int
-    """Of the header."""
+    header_line: int
+    """The number of the line on which the header ends, counting from 1."""
     rows: list[list[str]]
+    """The rows under the header."""
     titles: list[list[str]]
-    """The filled rows above the header."""
+    """The rows above the header."""
 
 
 def read_delimited(
     path: Path, options: DataOptions, wanted: Collection[str], report: Report
 ) -> TableFile:
+    """Read one file. The `wanted` column names help to find its separator and header."""
     csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
     data = read_utf8(path, options.encoding)
     separators = options.separator
@@ -56,91 +61,92 @@ def read_delimited(
         separators, data = separators or hint[1].decode(), data[hint.end() :]
     separators = separators or ("\t,;|" if suffix(path) == ".tsv" else ",;\t|")
     with reading(path, pa.ArrowException, csv.Error):
-        tops = [top for each in separators if (top := _top(data, each, wanted))]
-        top = max(tops, key=lambda top: _fit(top, wanted), default=None)
-        if top is None or not filled([re.sub("[,;|]", "", cell) for cell in top.header]):
+        samples = [sample for each in separators if (sample := _sample(data, each, wanted))]
+        sample = max(samples, key=lambda each: _score(each, wanted), default=None)
+        if sample is None or not re.sub("[,;|]", "", "".join(sample.header)).strip():
             raise no_rows(path.name)
-        if options.rules > 1 and (mended := _with_quotes_escaped(data, top, path.name)):
-            data, top = mended, _top(mended, top.separator, wanted) or top
-        table, lines = _parse(data, top, path.name)
-        if options.rules > 1 and b'"' in data and top.last_line + len(lines) < _count_lines(data):
-            Lines(data, top.separator, len(top.header), top.last_line).check_joined(path.name)
-    lines = tidy(table, top.titles, path.name, lines, options.rules, report)
-    decimal = options.decimal or _decimal(top)
-    return TableFile(path, table, lines, decimal, point_may_group=top.separator == ";")
+        if sum(name.count("\0") for name in sample.header) > 1:
+            raise NncliError(f"the header of {path.name} holds NUL characters", help=SET_ENCODING)
+        separator, checks_quotes = sample.separator, options.rules > 1 and b'"' in data
+        if checks_quotes and quotes.may_be_unquoted(data, separator):
+            body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
+            if body.is_unquoted(path.name):
+                data = body.with_quoting()
+                sample = _sample(data, separator, wanted) or sample
+        table, lines = _parse(data, sample, path.name)
+        if checks_quotes and sample.header_line + len(lines) < _count_lines(data):
+            body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
+            body.check_no_rows_are_joined(path.name)
+    lines = drop_extra_rows(table, sample.titles, path.name, lines, options.rules, report)
+    decimal = options.decimal or _decimal_mark(sample)
+    return TableFile(path, table, lines, decimal, point_may_group=separator == ";")
 
 
 def _count_lines(data: bytes, start: int = 0) -> int:
     return data.count(b"\n", start) + (not data.endswith(b"\n"))
 
 
-def _reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline="")
-    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _top(data: bytes, separator: str, wanted: Collection[str]) -> _Top | None:
-    reader = _reader(data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES], separator)
-    found = list(islice(((row, reader.line_num) for row in reader if filled(row)), SAMPLE_ROWS))
-    if not found:
+def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _Sample | None:
+    """Split the first rows at `separator`, and find the header. An empty file gives None."""
+    top = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES]
+    reader = quotes.csv_reader(top, separator)
+    numbered = ((row, reader.line_num) for row in reader if count_filled(row))
+    if not (found := list(islice(numbered, SAMPLE_ROWS))):
         return None
     rows = [row for row, _ in found]
-    place = find_header(rows, wanted)
-    return _Top(separator, *found[place], rows[place + 1 :], rows[:place])
+    index = find_header(rows, wanted)
+    return _Sample(separator, *found[index], rows[index + 1 :], rows[:index])
 
 
-def _fit(top: _Top, wanted: Collection[str]) -> tuple[int, int, int]:
-    """The right separator brings out the wanted names, and splits most rows as the header."""
-    width = len(top.header)
-    alike = 1 + sum(len(row) == width for row in top.rows)
-    return hits(top.header, wanted), alike * (width > 1), width
+def _score(sample: _Sample, wanted: Collection[str]) -> tuple[int, int, int]:
+    """Rank a separator by the wanted names, then the rows as wide as the header, then the width."""
+    width = len(sample.header)
+    equally_wide = 1 + sum(len(row) == width for row in sample.rows) if width > 1 else 0
+    return count_wanted(sample.header, wanted), equally_wide, width
 
 
-def _decimal(top: _Top) -> str | None:
-    decimal = infer_decimal([cell.strip() for row in top.rows for cell in row])
+def _decimal_mark(sample: _Sample) -> str | None:
+    decimal = infer_decimal([cell.strip() for row in sample.rows for cell in row])
     # Between commas, `"1,2"` is as likely a list as a number.
-    return None if decimal == top.separator else decimal
+    return None if decimal == sample.separator else decimal
 
 
-def _with_quotes_escaped(data: bytes, top: _Top, file: str) -> bytes | None:
-    """The result is None unless the table holds quotes and was written without quoting."""
-    if top.separator not in UNQUOTED_SEPARATORS or not has_open_quote(data, top.separator):
-        return None
-    lines = Lines(data, top.separator, len(top.header), top.last_line)
-    return lines.quoted() if lines.are_rows(file) else None
+def _parse(data: bytes, sample: _Sample, file: str) -> tuple[TextTable, Array]:
+    """Return the rows under the header, and the number of the line that each starts on.
 
-
-def _parse(data: bytes, top: _Top, file: str) -> tuple[TextTable, Array]:
-    """The rows under the header, and the line that each starts on."""
-    start = next(islice(_LINE_END.finditer(data), top.last_line - 1, None)).end()
-    quoted = data.find(b'"', start) >= 0
-    if not (quoted and data.find(f'{top.separator} "'.encode(), start) >= 0):
+    pyarrow alone is enough where every line is one row, and no space precedes an opening quote.
+    """
+    start = next(islice(_LINE_END.finditer(data), sample.header_line - 1, None)).end()
+    has_quotes = data.find(b'"', start) >= 0
+    if not (has_quotes and data.find(f'{sample.separator} "'.encode(), start) >= 0):
         with suppress(pa.ArrowInvalid):
             skipped: list[int] = []
-            table = TextTable(top.header, _blocks(memoryview(data)[start:], top, quoted, skipped))
-            count = _count_lines(data, start)
+            blocks = _read_blocks(memoryview(data)[start:], sample, has_quotes, skipped)
+            table, count = TextTable(sample.header, blocks), _count_lines(data, start)
             if len(table.kept) + len(skipped) == count:
-                return table, top.last_line + 1 + np.delete(np.arange(count), skipped)
-    text, lines = _tidied(data, top, file)
-    return TextTable(top.header, _blocks(text, top, quoted=True, skipped=[])), lines
+                return table, sample.header_line + 1 + np.delete(np.arange(count), skipped)
+    text, lines = _rewrite_rows(data, sample, file)
+    return TextTable(sample.header, _read_blocks(text, sample, has_quotes=True, skipped=[])), lines
 
 
-def _blocks(text: memoryview, top: _Top, quoted: bool, skipped: list[int]) -> Iterator[list[Cells]]:
-    """`skipped` gets the places of empty rows that have the wrong number of cells."""
+def _read_blocks(
+    text: memoryview, sample: _Sample, has_quotes: bool, skipped: list[int]
+) -> Iterator[list[Cells]]:
+    """Yield the columns of each block. Skip empty rows of another width, noting their indices."""
 
     def skip_if_empty(row: Any) -> str:
         skipped.append(row.number - 1)
-        return "error" if row.text.replace(top.separator, "").strip() else "skip"
+        return "error" if row.text.replace(sample.separator, "").strip() else "skip"
 
     if not text:
         return
-    names = [str(place) for place in range(len(top.header))]
+    names = [str(index) for index in range(len(sample.header))]
     with pyarrow.csv.open_csv(
         pa.BufferReader(text),
         pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter=top.separator,
-            newlines_in_values=quoted,
+            delimiter=sample.separator,
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=skip_if_empty,
         ),
@@ -154,49 +160,32 @@ def _blocks(text: memoryview, top: _Top, quoted: bool, skipped: list[int]) -> It
         yield from (block.columns for block in reader)
 
 
-def _tidied(data: bytes, top: _Top, file: str) -> tuple[memoryview, Array]:
-    """The slow way, when lines are not simply rows: it finds each row's line, or the fault."""
-    separator, width = top.separator, len(top.header)
-    named = max(place + 1 for place, name in enumerate(top.header) if name.strip())
+def _rewrite_rows(data: bytes, sample: _Sample, file: str) -> tuple[memoryview, Array]:
+    """Rewrite the rows as strict CSV for pyarrow, and return the line that each starts on.
+
+    This slow path adds or removes empty cells at the end of a row, and names any other bad row.
+    """
+    separator, width = sample.separator, len(sample.header)
+    named = max(index + 1 for index, name in enumerate(sample.header) if name.strip())
     text = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
-    writer = csv.writer(text, delimiter=separator)
-    lines = []
-    reader = _reader(data, separator)
-    start = 1
+    writer, reader = csv.writer(text, delimiter=separator), quotes.csv_reader(data, separator)
+    next((row for row in reader if reader.line_num >= sample.header_line), None)  # skip the header
+    lines, start = [], reader.line_num + 1
     for row in reader:
-        if start <= top.last_line:
-            pass
-        elif len(row) == width:
-            writer.writerow(row)
-            lines.append(start)
-        elif (len(row) >= named or not filled(row)) and not filled(row[width:]):
-            writer.writerow((row + [""] * width)[:width])  # only empty cells are amiss
-            lines.append(start)
-        else:
-            _check_quotes(data, separator, file, last_line=start)
-            raise NncliError(
-                f"row {start} of {file} has {counted(len(row), 'cell')}, "
-                f"but its header has {width}",
-                help=f"give every row all its cells, and remove any note under the table; quote "
-                f"a cell that holds {separator!r}, or set `data.separator` if that is wrong",
-            )
-        start = reader.line_num + 1
-    if top.last_line + len(lines) < reader.line_num:
-        _check_quotes(data, separator, file, last_line=start)
-    text.detach().detach()  # it flushes, and leaves `content` open
-    return content.getbuffer(), np.array(lines, np.int64)
-
-
-def _check_quotes(data: bytes, separator: str, file: str, last_line: int) -> None:
-    """An unclosed quote would silently swallow the rows after it."""
-    reader = _reader(data, separator, strict=True)
-    while (start := reader.line_num + 1) <= last_line:
-        try:
-            if next(reader, None) is None:
-                return
-        except csv.Error as error:
-            if reader.line_num > start:
+        if len(row) != width:
+            if count_filled(row[width:]) or (len(row) < named and count_filled(row)):
+                quotes.check_closed(data, separator, file, last_line=start)
                 raise NncliError(
-                    f"row {start} of {file} opens a quote that it does not close",
-                    help='close it; within a quoted cell, a quote is written twice: "a ""b"" c"',
-                ) from error
+                    f"row {start} of {file} has {counted(len(row), 'cell')}, "
+                    f"but its header has {width}",
+                    help=f"give every row all its cells, and remove any note under the table; quote"
+                    f" a cell that holds {separator!r}, or set `data.separator` if that is wrong",
+                )
+            row[:] = (row + [""] * width)[:width]
+        writer.writerow(row)
+        lines.append(start)
+        start = reader.line_num + 1
+    if sample.header_line + len(lines) < reader.line_num:
+        quotes.check_closed(data, separator, file, last_line=start)
+    text.detach().detach()  # this flushes, and leaves `content` open
+    return content.getbuffer(), np.array(lines, np.int64)

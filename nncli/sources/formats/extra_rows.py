@@ -1,18 +1,21 @@
-"""Rows among a table's data that are no data: repeated headers, units and totals."""
+"""This module drops the rows under a header that are not data: repeated headers, units and totals.
+
+The CSV and Excel readers call `drop_extra_rows`, which warns of each kind of row that it drops.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 
 from nncli.diagnostics import NncliError, Report
-from nncli.sources.arrow import from_numpy, from_texts, is_blank, to_numpy, whole
+from nncli.sources.arrow import EMPTY_TEXT, Cells, from_numpy, from_texts, is_blank, to_numpy
 from nncli.sources.chunks import Array
-from nncli.sources.columns.number_syntax import parse_numbers, without_signs
-from nncli.sources.formats.layout import Row, is_number, is_units, total_cell
+from nncli.sources.columns.number_syntax import Amounts, parse_numbers
+from nncli.sources.formats.layout import Row, find_total_label, is_number, is_units
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted
 
@@ -20,15 +23,18 @@ _PADDING = ' \t\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"'  # `cat` keeps 
 _ROWS_UNDER_UNITS = 20
 
 
-def tidy(
+def drop_extra_rows(
     table: TextTable, titles: Sequence[Row], file: str, lines: Array, rules: int, report: Report
 ) -> Array:
-    """This leaves out what is no data, and warns of it. It returns the `lines` that are kept."""
-    for place, name in enumerate(table.column_names):
+    """Clear `table.kept` for the rows that are not data, and return the other rows' `lines`.
+
+    `titles` are the rows above the header. Runs under `rules` 1 keep all but their totals.
+    """
+    for index, name in enumerate(table.column_names):
         # A nameless first column is the index that pandas and R write.
-        if place and not name and not is_blank(table.column(place)).all():
+        if index and not name and not is_blank(table.column(index)).all():
             report.warn(
-                f"column {place + 1} of {file} has no name, so it is left out",
+                f"column {index + 1} of {file} has no name, so it is left out",
                 help="name it in the header",
             )
     rows, headers = _RowFilter(table, file, lines, report), []
@@ -42,7 +48,10 @@ def tidy(
 
 @dataclass(frozen=True)
 class _RowFilter:
-    """A row's place counts the rows that are left out too. Repeated headers divide the parts."""
+    """A `_RowFilter` drops rows of a table. Its row indices count the dropped rows too.
+
+    Repeated headers divide the table into sections, one for each file that was concatenated.
+    """
 
     table: TextTable
     file: str
@@ -50,88 +59,95 @@ class _RowFilter:
     report: Report
 
     def drop_headers(self, titles: Sequence[Row]) -> list[int]:
-        header = _plain(self.table.column_names)
-        found = self._holding(0, header)
+        """Drop the rows that repeat the header or its titles, and return the headers' indices."""
+        header = _normalized_row(self.table.column_names)
+        found = self._rows_holding(0, header)
         for column in range(1, len(header)):
             if len(found):
-                found = np.intersect1d(found, self._holding(column, header))
-        rows = dict(zip(found.tolist(), map(_plain, self.table.rows(found)), strict=True))
-        places = [place for place, row in rows.items() if sorted(row) == sorted(header)]
+                found = np.intersect1d(found, self._rows_holding(column, header))
+        rows = dict(zip(found.tolist(), map(_normalized_row, self.table.rows(found)), strict=True))
+        indices = [index for index, row in rows.items() if sorted(row) == sorted(header)]
         # The names may be values too, as where columns `A` and `B` hold the answers A and B.
-        if not places or all(
-            not name or is_number(name) or np.setdiff1d(self._holding(at, header), places).size
-            for at, name in enumerate(header)
+        if not indices or all(
+            not name or is_number(name) or np.setdiff1d(self._rows_holding(i, header), indices).size
+            for i, name in enumerate(header)
         ):
             return []
-        for place in places:
-            if rows[place] != header:
+        for index in indices:
+            if rows[index] != header:
                 raise NncliError(
-                    f"{self._name(place)} is a header with the columns in another order",
+                    f"{self._describe(index)} is a header with the columns in another order",
                     help="keep the tables in their own files, and join them by name with a glob",
                 )
-        self._drop(places, "repeats the header")
-        # The titles come again too, perhaps with other details after their first cells.
-        above = {_plain(row)[0] for row in titles} - {""}
-        for part in self._parts(places)[:-1] if titles else ():
-            ends = part[-len(titles) :]
-            self.table.kept[ends] = [_plain(row)[0] not in above for row in self.table.rows(ends)]
-        return places
+        self._drop(indices, "repeats the header")
+        if titles:  # they come again too, perhaps with other details after their first cells
+            firsts = {_normalized_row(row)[0] for row in titles} - {""}
+            for section in self._sections(indices)[:-1]:
+                above = self.table.rows(ends := section[-len(titles) :])
+                self.table.kept[ends] = [_normalized_row(row)[0] not in firsts for row in above]
+        return indices
 
     def drop_units(self, headers: list[int]) -> None:
-        tops = [part[:_ROWS_UNDER_UNITS] for part in self._parts(headers)]
-        found = [(top[0], self.table.rows(top)) for top in tops if len(top)]
-        self._drop([place for place, rows in found if is_units(rows[0], rows[1:])], "holds units")
+        """Drop the first row of each section if it holds units."""
+        tops = [each[:_ROWS_UNDER_UNITS] for each in self._sections(headers) if len(each)]
+        found = [(top[0], self.table.rows(top)) for top in tops]
+        self._drop([index for index, rows in found if is_units(rows[0], rows[1:])], "holds units")
 
     def drop_totals(self, headers: list[int], is_strict: bool) -> None:
-        parts = [part for part in self._parts(headers) if len(part) > 1]
-        ends, totals = np.array([part[-1] for part in parts], int), []
-        for part, row in zip(parts, self.table.rows(ends), strict=True):
-            if (word := total_cell(row)) is None:
+        """Drop the last row of each section if it is labelled as a total and holds a sum."""
+        sections = [each for each in self._sections(headers) if len(each) > 1]
+        ends, totals = np.array([each[-1] for each in sections], int), []
+        for section, row in zip(sections, self.table.rows(ends), strict=True):
+            if (label := find_total_label(row)) is None:
                 continue
-            alike = pc.is_in(self.table.column(word), value_set=from_texts([row[word]]))
+            alike = pc.is_in(self.table.column(label), from_texts([row[label]]))
             if np.setdiff1d(np.flatnonzero(self.table.kept)[to_numpy(alike)], ends).size:
-                continue  # it is a label
-            numbers = [x for at, cell in enumerate(row) if cell for x in self._numbers(at, part)]
-            if any(np.count_nonzero(x) > 1 and np.isclose(x.sum(), y, 1e-3) for x, y in numbers):
-                totals.append(part[-1])
+                continue  # other rows have this label too
+            if any(self._ends_in_sum(column, section) for column, cell in enumerate(row) if cell):
+                totals.append(section[-1])
             elif is_strict:
                 raise NncliError(
-                    f"{self._name(part[-1])} looks like a total, but holds no column's sum",
+                    f"{self._describe(section[-1])} looks like a total, but holds no column's sum",
                     help="remove it; if it is data, move it above another row",
                 )
         self._drop(totals, "is a total")
 
-    def _numbers(self, column: int, part: Array) -> Iterable[tuple[Array, float]]:
-        """For each decimal mark, these are the part's numbers above its last, and that one."""
-        own = np.isin(np.flatnonzero(self.table.kept), part)
-        cells = whole(self.table.column(column)).filter(from_numpy(own))
-        texts = without_signs(pc.utf8_trim_whitespace(cells))
+    def _ends_in_sum(self, column: int, section: Array) -> bool:
+        """Return whether a column's last number sums the others, by either decimal mark."""
+        in_section = from_numpy(np.isin(np.flatnonzero(self.table.kept), section))
+        texts = Amounts.of(pc.utf8_trim_whitespace(self.table.column(column).filter(in_section)))
         for decimal in ".,":
-            values = parse_numbers(texts, decimal)
-            yield values[:-1][np.isfinite(values[:-1])], values[-1]
+            values = parse_numbers(texts.bare, decimal)
+            terms = values[:-1][np.isfinite(values[:-1])]
+            if np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), values[-1], 1e-3):
+                return True
+        return False
 
-    def _parts(self, headers: list[int]) -> list[Array]:
+    def _sections(self, headers: list[int]) -> list[Array]:
         kept = np.flatnonzero(self.table.kept)
         return np.split(kept, np.searchsorted(kept, headers))
 
-    def _holding(self, column: int, names: list[str]) -> Array:
-        cells = pc.coalesce(self.table.column(column), from_texts([""])[0])
-        plain = pc.utf8_lower(pc.utf8_trim(cells, _PADDING))
-        return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(plain, from_texts(names)))]
+    def _rows_holding(self, column: int, names: list[str]) -> Array:
+        """Return the indices of the rows whose normalised cell in `column` is one of `names`."""
+        cells = _normalized(pc.coalesce(self.table.column(column), EMPTY_TEXT))
+        return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(cells, from_texts(names)))]
 
-    def _drop(self, places: list[int], reason: str) -> None:
-        if places:
-            self.table.kept[places] = False
-            others = f", like {counted(len(places) - 1, 'other row')}" if len(places) > 1 else ""
+    def _drop(self, indices: list[int], reason: str) -> None:
+        if indices:
+            self.table.kept[indices] = False
+            others = f", like {counted(len(indices) - 1, 'other row')}" if len(indices) > 1 else ""
             self.report.warn(
-                f"{self._name(places[0])} {reason}, so it is left out{others}",
+                f"{self._describe(indices[0])} {reason}, so it is left out{others}",
                 help="remove it from the file",
             )
 
-    def _name(self, place: int) -> str:
-        return f"row {self.lines[place]} of {self.file}"
+    def _describe(self, index: int) -> str:
+        return f"row {self.lines[index]} of {self.file}"
 
 
-def _plain(row: Row) -> list[str]:
-    cells = pc.utf8_lower(pc.utf8_trim(from_texts(row), _PADDING))
-    return list(cells.to_pylist())
+def _normalized(cells: Cells) -> Cells:
+    return pc.utf8_lower(pc.utf8_trim(cells, _PADDING))
+
+
+def _normalized_row(row: Row) -> list[str]:
+    return list(_normalized(from_texts(row)).to_pylist())

@@ -1,4 +1,4 @@
-"""Sources made of picture files: a folder, a glob or a single one."""
+"""This module lists image files as a source: a folder of them, a glob, or a single file."""
 
 from __future__ import annotations
 
@@ -15,17 +15,20 @@ _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "test
 
 
 class FolderSource(Source):
-    """A picture's class is the first folder on its path from `root`."""
+    """A `FolderSource` has a row for each image, in the columns `image`, `file` and `label`.
+
+    An image's label is the first folder on its path from `root`.
+    """
 
     def __init__(
-        self, root: Path, pictures: Iterable[Path], rules: int, alias: str | None = None
+        self, root: Path, images: Iterable[Path], rules: int, alias: str | None = None
     ) -> None:
         """`alias` is another name for `image`: the column that a trained model reads."""
-        paths = sorted(picture.relative_to(root).parts for picture in pictures)
+        paths = sorted(image.relative_to(root).parts for image in images)
         if not paths:
             raise NncliError(
-                f"the folder {root} holds no pictures",
-                help=f"give a folder of CLASS/picture files, or a glob such as {root / '*.csv'}",
+                f"the folder {root} holds no images",
+                help=f"give a folder of CLASS/image files, or a glob such as {root / '*.csv'}",
             )
         self._texts = {"file": ["/".join(parts) for parts in paths]}
         if any(labels := [parts[0] if len(parts) > 1 else "" for parts in paths]):
@@ -35,24 +38,18 @@ class FolderSource(Source):
             names.append(alias)
         super().__init__(str(root), names)
         files = self._texts["file"]
-        self._origin = RowOrigin([FileRows(self.name, len(files), folder=root, row_names=files)])
-        classes = set(labels) - {""}
-        are_splits = (
-            rules > 1 and len(classes) > 1 and set(map(normalized_name, classes)) <= _SPLIT_NAMES
-        )
-        self._split_names = ", ".join(sorted(classes)) if are_splits else ""
-
-    @property
-    def origin(self) -> RowOrigin:
-        return self._origin
+        self.origin = RowOrigin([FileRows(self.name, len(files), folder=root, row_names=files)])
+        self._rules = rules
 
     def _read(self, name: str) -> Column:
         if name not in self._texts:
             return ImageColumn(name, self.origin, self._texts["file"])
-        if name == "label" and self._split_names:
+        classes = set(self._texts[name]) - {""}
+        are_splits = len(classes) > 1 and set(map(normalized_name, classes)) <= _SPLIT_NAMES
+        if are_splits and self._rules > 1:
             raise NncliError(
-                f"the classes of {self.name} are named like splits: {self._split_names}",
-                help="name each split's own folder, as in `train: pictures/train`; "
+                f"the classes of {self.name} are named like splits: {', '.join(sorted(classes))}",
+                help="name each split's own folder, as in `train: images/train`; "
                 "if they are classes, rename one",
             )
         from nncli.sources.arrow import from_texts
@@ -66,7 +63,7 @@ def is_image_file(path: Path) -> bool:
 
 
 def find_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """At any depth. Links are followed, unless they lead back to a folder `above`."""
+    """Yield the images at any depth. Follow links, unless they lead back to a folder `above`."""
     with reading(folder):
         if (real := folder.resolve()) in above:
             return

@@ -1,4 +1,7 @@
-"""Where the table lies in a sheet that people laid out: under titles, and over a total."""
+"""This module recognises the rows of a table that was laid out for people: header, units, total.
+
+Its functions look at a few rows of plain strings. The CSV and Excel readers share them.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +14,18 @@ from nncli.sources.source import normalized_name
 Row = Sequence[str]
 
 SAMPLE_ROWS = 200
+"""The number of rows at the top of a file from which its layout is inferred."""
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt(?:ergebnis)?):?", re.IGNORECASE)
 _DASH = re.compile(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]+")
-_BRACKETED = re.compile(r"\[[^,]{0,20}\]|\((?:1/)?(?:[^\d,]{1,20}\d?)\)")
-_WORD = re.compile(r"(?:1/)?(?:[^\W\d]|[%‰°$€£¥])[^,]{0,15}")
+_BRACKETED_UNIT = re.compile(r"\[[^,]{0,20}\]|\((?:1/)?(?:[^\d,]{1,20}\d?)\)")
+_BARE_UNIT = re.compile(r"(?:1/)?(?:[^\W\d]|[%‰°$€£¥])[^,]{0,15}")
 _AMOUNT = re.compile(r"[-+\N{MINUS SIGN}($€£¥ .,]*\d.*")
 _MONEY = re.compile(rf".*[$€£¥].*|\([\d.,]+\)|{LEDGER_AMOUNT}")
-_MISSING = {"na", "n/a", "nan", "nat", "null", "nil", "none", "inf"}
+_MISSING = {"", "na", "n/a", "nan", "nat", "null", "nil", "none", "inf"}
 
 
-def filled(row: Row) -> int:
+def count_filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -29,27 +33,28 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def hits(row: Row, wanted: Collection[str]) -> int:
-    """How many of the `wanted` names, which are folded, the row holds."""
+def count_wanted(row: Row, wanted: Collection[str]) -> int:
+    """Count the names in `wanted`, which are normalised, that the row holds."""
     return sum(name in wanted for name in set(map(normalized_name, row)))
 
 
 def find_header(rows: Sequence[Row], wanted: Collection[str]) -> int:
-    """Its place among the first filled rows.
+    """Return the index of the header among the first non-empty rows of a file.
 
-    It holds the most names that are `wanted`. Of rows that hold as many, it is the first that spans
-    the table, as titles and notes don't.
+    The header holds the most `wanted` names. Ties go to the first row that spans the table's
+    width, as titles and notes don't.
     """
-    widest = max(map(filled, rows))
-    best, best_rank, is_under_names = 0, (0, False), False
-    for place, row in enumerate(rows):
-        # The index that pandas and R write has no name.
-        spans = 2 * filled(row) > widest or filled(row[1:]) == len(row) - 1 == widest - 1
-        rank = hits(row, wanted), spans
-        has_numbers = any(map(is_number, row))
-        is_data = place > 0 and has_numbers and (is_under_names or not rank[0])
-        if rank > best_rank and not is_data:
-            best, best_rank = place, rank
+    widest = max(map(count_filled, rows))
+    best, best_score, is_under_names = 0, (0, False), False
+    for index, row in enumerate(rows):
+        # The index column that pandas and R write has no name.
+        spans = (
+            2 * count_filled(row) > widest or count_filled(row[1:]) == len(row) - 1 == widest - 1
+        )
+        names, has_numbers = count_wanted(row, wanted), any(map(is_number, row))
+        is_data = index > 0 and has_numbers and (is_under_names or not names)
+        if (names, spans) > best_score and not is_data:
+            best, best_score = index, (names, spans)
         if spans and is_data and is_under_names:
             break
         is_under_names |= spans and not has_numbers
@@ -57,34 +62,36 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> int:
 
 
 def is_units(row: Row, below: Sequence[Row]) -> bool:
-    """This tells whether the row under a header holds units, with dashes where there are none.
+    """Return whether the row under a header holds units, with dashes where a column has none.
 
-    Words alone could be a faulty row of data, so they are left for the columns to refuse.
+    A row of bare words alone could be bad data, so it is kept, and the columns refuse it.
     """
     kinds = set()
-    for place, cell in enumerate(map(str.strip, row)):
-        others = [each[place].strip() for each in below if _is_value(each[place])]
-        is_numeric = 2 * sum(bool(_AMOUNT.fullmatch(each)) for each in others) > len(others)
+    for index, cell in enumerate(map(str.strip, row)):
+        column = [each[index].strip() for each in below]
+        values = list(filter(_is_value, column))
+        is_numeric = 2 * sum(bool(_AMOUNT.fullmatch(each)) for each in values) > len(values)
         if _DASH.fullmatch(cell):
-            is_label = any(each[place].strip() in (cell, "+") for each in below)
-            is_value = any(map(_MONEY.fullmatch, others)) if is_numeric else is_label
-            kinds.add("value" if is_value else "dash")
-        elif _BRACKETED.fullmatch(cell):
+            # A dash is data where it is an accounting 0, or a label like `+`.
+            is_label = cell in column or "+" in column
+            is_data = any(map(_MONEY.fullmatch, values)) if is_numeric else is_label
+            kinds.add("data" if is_data else "dash")
+        elif _BRACKETED_UNIT.fullmatch(cell):
             kinds.add("bracketed unit" if is_numeric else "bracketed text")
-        elif is_numeric and _WORD.fullmatch(cell) and _is_value(cell):
-            kinds.add("word")
+        elif is_numeric and _BARE_UNIT.fullmatch(cell) and _is_value(cell):
+            kinds.add("bare unit")
         elif cell:
             return False
-    if "word" in kinds:
+    if "bare unit" in kinds:
         return len(kinds) > 1
-    return "bracketed unit" in kinds or kinds - {"value"} == {"dash"}
+    return "bracketed unit" in kinds or kinds - {"data"} == {"dash"}
 
 
 def _is_value(cell: str) -> bool:
-    return bool(cell := cell.strip()) and cell.lower() not in _MISSING and not _DASH.fullmatch(cell)
+    return cell.lower() not in _MISSING and not _DASH.fullmatch(cell)
 
 
-def total_cell(row: Row) -> int | None:
-    """The place of the cell that calls a row a total, if the rest of it is numbers."""
-    words = [place for place, cell in enumerate(row) if any(map(str.isalpha, cell))]
+def find_total_label(row: Row) -> int | None:
+    """Return the index of a cell such as `Total`, if no other cell of the row has letters."""
+    words = [index for index, cell in enumerate(row) if any(map(str.isalpha, cell))]
     return words[0] if len(words) == 1 and _TOTAL.fullmatch(row[words[0]].strip()) else None

@@ -1,9 +1,11 @@
-"""Data that a Python caller holds: a data frame, a mapping of columns, records, or one array."""
+"""This module wraps a Python caller's data as a source.
+
+The data may be a data frame, a mapping of columns, a list of records, or one array.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,17 @@ import pyarrow as pa
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
+from nncli.sources.columns.from_arrow import to_column
 from nncli.sources.files import no_rows
-from nncli.sources.formats.tables import TableFile, TableSource
 from nncli.sources.source import Source
 
 _NAME = "the data"
+_SHORT_LIST = 64  # up to this length, NumPy converts a list faster than Arrow does
 
 
 class MemorySource(Source):
-    """A column is converted when it is first asked for, so the others may hold anything."""
+    """A `MemorySource` converts only the columns that are read, so the rest may hold anything."""
 
     def __init__(self, data: Any, needed: Sequence[str], options: DataOptions) -> None:
         """`needed` names the columns of an array that has no names."""
@@ -37,28 +40,25 @@ class MemorySource(Source):
             )
         if not (count := max(lengths.values(), default=0)):
             raise no_rows(_NAME)
-        self._origin = RowOrigin([FileRows(_NAME, count)])
-
-    @property
-    def origin(self) -> RowOrigin:
-        return self._origin
+        self.origin = RowOrigin([FileRows(_NAME, count)])
 
     def _read(self, name: str) -> Column:
         given = self._cells[name]
         if np.ma.isMaskedArray(given):
-            given = given.tolist()  # what is masked becomes None
-        if isinstance(cells := _typed(given), np.ndarray):
-            return ArrayColumn(name, self._origin, cells)
-        if is_mixed := cells is None:  # a file would hold them as text
+            given = given.tolist()  # masked elements become None
+        if isinstance(cells := _to_array(given), np.ndarray):
+            return ArrayColumn(name, self.origin, cells)
+        if is_mixed := cells is None:  # a file would hold mixed types as text
             cells = pa.array([None if _is_blank(x) else str(x) for x in given], pa.string())
-        sheet = TableFile(Path(_NAME), pa.table({name: cells}), has_typed_numbers=is_mixed)
         options = self._options
-        return TableSource(_NAME, [sheet], options.date_format, options.decimal).column(name)
+        format = TextFormat(None, options.decimal, options.date_format, has_typed_numbers=is_mixed)
+        return to_column(name, _NAME, self.origin, [cells], format)
 
 
 def _named_columns(data: Any, needed: Sequence[str]) -> list[tuple[Any, Any]]:
+    """Return the name and the cells of each column."""
     if isinstance(data, Mapping) or (hasattr(data, "items") and hasattr(data, "columns")):
-        return list(data.items())  # pandas, whose own conversion to Arrow is all or nothing
+        return list(data.items())  # pandas would convert all its columns to Arrow, or none
     if hasattr(data, "columns") and hasattr(data, "__arrow_c_stream__"):
         table = pa.table(data)
         return list(zip(table.column_names, table.columns, strict=True))
@@ -88,14 +88,21 @@ def _length(name: str, cells: Any) -> int:
     return len(cells)
 
 
-def _typed(cells: Any) -> Any:
-    """Numbers stay a NumPy array. All else goes through Arrow, which knows blanks and dates.
+def _to_array(cells: Any) -> Any:
+    """Convert plain numbers to NumPy, and all else to Arrow, which has nulls and dates.
 
     Mixed types give None.
     """
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
-    if hasattr(cells, "__array__") and not hasattr(cells, "isna"):
+    if isinstance(cells, list) and len(cells) <= _SHORT_LIST and all(map(_is_plain_number, cells)):
+        return np.array(cells)
+    is_pandas, dtype = hasattr(cells, "isna"), getattr(cells, "dtype", None)
+    if is_pandas and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        return cells.to_numpy()
+    if is_pandas and hasattr(array := getattr(cells, "array", None), "__arrow_array__"):
+        cells = array  # Arrow is slow to probe a Series
+    if hasattr(cells, "__array__") and not is_pandas:
         cells = np.asarray(cells)
         if cells.dtype.kind in "biuf":
             return cells
@@ -104,11 +111,16 @@ def _typed(cells: Any) -> Any:
         cells = cells if cells.dtype.kind in "Mm" else cells.tolist()
     first = next(iter(cells))
     if isinstance(first, np.ndarray) and len({np.shape(row) for row in cells}) == 1:
-        return _typed(np.stack(list(cells)))
+        return _to_array(np.stack(list(cells)))
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return None
+
+
+def _is_plain_number(cell: Any) -> bool:
+    """Return whether NumPy and Arrow convert `cell` alike. They differ on NaN and huge integers."""
+    return type(cell) in (int, float) and abs(cell) < 2**53
 
 
 def _is_blank(cell: object) -> bool:

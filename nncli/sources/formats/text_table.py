@@ -1,11 +1,13 @@
-"""A table whose cells are all text, kept out of memory when it is large."""
+"""This module stores the cells of a CSV file or Excel sheet as text, on disk if they are many.
+
+Text takes more memory than the numbers parsed from it, and is seldom needed after that.
+"""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Sequence
 from tempfile import SpooledTemporaryFile
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,56 +21,56 @@ _ONE_COLUMN = pa.schema([("cells", pa.string())])
 
 
 class TextTable:
-    """Text takes more room than the numbers it spells, and is seldom needed once they are read."""
+    """A `TextTable` keeps blocks of rows in a temporary file, and reads them back by column."""
 
     def __init__(self, header: Sequence[str], blocks: Iterable[Sequence[Cells]]) -> None:
-        """Each of `blocks` has the columns of some rows."""
+        """Store `blocks`, each of which has an array for every column. Empty rows are not kept."""
         self.column_names = [name.strip() for name in header]
         self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._pieces: list[list[tuple[int, int]]] = [[] for _ in header]
+        self._spans: list[list[range]] = [[] for _ in header]
+        """The bytes of the file that hold each block of each column."""
         kept = [np.zeros(0, bool)]
         for columns in blocks:
             kept.append(_filled_rows(columns))
-            for pieces, cells in zip(self._pieces, columns, strict=True):
-                content = pa.record_batch([cells], schema=_ONE_COLUMN).serialize()
-                pieces.append((self._file.tell(), len(content)))
-                self._file.write(content)
-        self._starts = np.cumsum(list(map(len, kept)))
+            for spans, cells in zip(self._spans, columns, strict=True):
+                start = self._file.tell()
+                self._file.write(pa.record_batch([cells], schema=_ONE_COLUMN).serialize())
+                spans.append(range(start, self._file.tell()))
+        self._block_starts = np.cumsum(list(map(len, kept)))
         self.kept: Array = np.concatenate(kept)
-        """Which of the rows that were given belong to the table."""
-        if len(header) == 1 and self.kept.any():  # a lone column keeps its inner blanks
+        """A mask of the stored rows that are data. Clear an element to drop that row."""
+        if len(header) == 1 and self.kept.any():  # in a single column, inner empty rows are blanks
             filled = np.flatnonzero(self.kept)
             self.kept[filled[0] : filled[-1]] = True
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.kept))
 
-    def column(self, place: int) -> Cells:
-        cells = pa.chunked_array(map(self._read, self._pieces[place]), pa.string())
+    def column(self, index: int) -> Cells:
+        """Read a column's cells in the rows that are kept."""
+        cells = pa.chunked_array(map(self._read, self._spans[index]), pa.string())
         return cells if self.kept.all() else cells.filter(from_numpy(self.kept))
 
-    def rows(self, places: Array) -> list[list[str]]:
-        """`places` rise, and count all the rows that were given. Only their blocks are read."""
+    def rows(self, indices: Array) -> list[list[str]]:
+        """Read some rows. `indices` are sorted, and count every stored row, kept or not."""
         found: list[list[str]] = []
-        blocks = np.searchsorted(self._starts, places, "right") - 1
+        blocks = np.searchsorted(self._block_starts, indices, "right") - 1
         for block in dict.fromkeys(blocks.tolist()):
-            own = from_numpy(places[blocks == block] - self._starts[block])
-            columns = [self._read(pieces[block]).take(own).to_pylist() for pieces in self._pieces]
+            offsets = from_numpy(indices[blocks == block] - self._block_starts[block])
+            columns = [self._read(spans[block]).take(offsets).to_pylist() for spans in self._spans]
             found += ([cell or "" for cell in row] for row in zip(*columns, strict=True))
         return found
 
-    def _read(self, piece: tuple[int, int]) -> Any:
-        start, size = piece
-        self._file.seek(start)
-        return pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), _ONE_COLUMN)[0]
+    def _read(self, span: range) -> Cells:
+        self._file.seek(span.start)
+        return pa.ipc.read_record_batch(pa.py_buffer(self._file.read(len(span))), _ONE_COLUMN)[0]
 
 
 def _filled_rows(columns: Sequence[Cells]) -> Array:
-    blank = np.flatnonzero(is_blank(columns[0]))
+    """Return a mask of the rows that have a cell that is not blank."""
+    is_empty = is_blank(columns[0])
     for cells in columns[1:]:
-        if len(blank):
-            blank = blank[is_blank(cells.take(from_numpy(blank)))]
-    is_filled = np.ones(len(columns[0]), bool)
-    is_filled[blank] = False
-    return is_filled
+        if is_empty.any():
+            is_empty[is_empty] = is_blank(cells.filter(from_numpy(is_empty)))
+    return ~is_empty

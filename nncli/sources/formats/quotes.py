@@ -1,0 +1,146 @@
+"""This module deals with quotes that make one row of several lines in a CSV or TSV file.
+
+By the rules of CSV, a cell that starts with `"` runs to the next `"`, even on a later line. If the
+file's writer did not follow those rules, such a quote is just text, and would swallow rows.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from nncli.diagnostics import NncliError
+from nncli.sources.formats.layout import SAMPLE_ROWS, Row, count_filled, is_number
+
+_QUOTED_CELL = re.compile(r' *"(?:[^"]|"")*+" *')
+
+
+def csv_reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
+    """Return a `csv.reader` of UTF-8 bytes."""
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline="")
+    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def check_closed(data: bytes, separator: str, file: str, last_line: int) -> None:
+    """Raise an error if a row that starts by `last_line` opens a quote and does not close it."""
+    reader = csv_reader(data, separator, strict=True)
+    while (start := reader.line_num + 1) <= last_line:
+        try:
+            if next(reader, None) is None:
+                return
+        except csv.Error as error:
+            if reader.line_num > start:
+                raise NncliError(
+                    f"row {start} of {file} opens a quote that it does not close",
+                    help='close it; within a quoted cell, a quote is written twice: "a ""b"" c"',
+                ) from error
+
+
+def may_be_unquoted(data: bytes, separator: str) -> bool:
+    """Return whether, between tabs or bars, a quote starts a cell and does not end that cell.
+
+    Texts seldom hold those separators, so many programs write such files without quoting.
+    """
+    edge = rf"{re.escape(separator)}\r\n"
+    text = f'[^"{edge}]*+'
+    opening = rf'"(?:(?<![^{edge}]")|(?<=[{edge}] "))'
+    pattern = f'{opening}(?!{text}(?:""{text})*+" *(?![^{edge}]))'
+    return separator in "\t|" and bool(re.search(pattern.encode(), data))
+
+
+class TableLines:
+    """`TableLines` compares two readings of a table: a row a line, and by the rules of CSV.
+
+    A record is the range of line indices that those rules make one row.
+    """
+
+    def __init__(self, data: bytes, separator: str, width: int, header_line: int) -> None:
+        self._lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="").readlines()
+        self._separator, self._width, self._start = separator, width, header_line
+        inner = f"[^{re.escape(separator)}]"
+        self._cell = re.compile(
+            f"{re.escape(separator)}({_QUOTED_CELL.pattern}(?!{inner})|{inner}*)"
+        )
+        self._joined = list(islice((x for x in self._records() if len(x) > 1), SAMPLE_ROWS))
+        """The first records of several lines."""
+        rows = [row for record in self._joined for row in self._rows(record)]
+        self._joins_full_rows = 10 * sum(len(row) != width for row in rows) <= len(rows)
+        """Whether nine tenths of their lines have as many cells as the header."""
+
+    def is_unquoted(self, file: str) -> bool:
+        """Return whether each line is a row, so that the quotes that join lines are just text."""
+        if not self._joins_full_rows:
+            return False
+        if self._width > 1 or not self._joined or not all(map(self._is_one_cell, self._joined)):
+            return True
+        has_escapes = any('""' in self._lines[index] for each in self._joined for index in each)
+        if len(self._joined) < 3 and not has_escapes:  # nothing shows that a CSV writer made it
+            help = "add a column of ids, to show where each row starts"
+            raise _joined_rows_error(self._joined[0], file, help)
+        return False
+
+    def check_no_rows_are_joined(self, file: str) -> None:
+        """Raise an error if a quoted cell spans lines that look like the table's other rows."""
+        for record in self._joined:
+            if self._joins_full_rows and self._looks_like_rows(record):
+                help = 'quote the cell and double its own quote: """a" reads as "a'
+                raise _joined_rows_error(record, file, help)
+
+    def with_quoting(self) -> bytes:
+        """Return the file with its stray quotes escaped, so that CSV readers find a row a line."""
+
+        def quote(cell: str) -> str:
+            is_valid = '"' not in cell or _QUOTED_CELL.fullmatch(cell)
+            return cell if is_valid else '"{}"'.format(cell.replace('"', '""'))
+
+        body = (
+            self._separator.join(map(quote, self._split(line))) + "\n" if '"' in line else line
+            for line in self._lines[self._start :]
+        )
+        return "".join([*self._lines[: self._start], *body]).encode()
+
+    def _records(self) -> Iterator[range]:
+        lines = islice(self._lines, self._start, None)
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+        start = self._start
+        for _ in reader:
+            yield range(start, start := self._start + reader.line_num)
+
+    def _split(self, line: str) -> list[str]:
+        """Split a line at every separator, or if that gives the wrong width, outside quotes."""
+        cells = (line := line.rstrip("\r\n")).split(self._separator)
+        return cells if len(cells) == self._width else self._cell.findall(self._separator + line)
+
+    def _rows(self, indices: Iterable[int]) -> list[Row]:
+        return [row for index in indices if count_filled(row := self._split(self._lines[index]))]
+
+    def _is_one_cell(self, record: range) -> bool:
+        return bool(_QUOTED_CELL.fullmatch(" ".join(self._lines[i].strip() for i in record)))
+
+    def _looks_like_rows(self, record: range) -> bool:
+        """Return whether in some column all its lines hold numbers, or labels of other rows."""
+        rows = [row for row in self._rows(record) if len(row) == self._width]
+        single = [each[0] for each in islice(self._records(), SAMPLE_ROWS) if len(each) == 1]
+        others = [row for row in self._rows(single) if len(row) == self._width]
+        for column in range(self._width):
+            known = {"0", *(_masked(row[column]) for row in others if row[column].strip())}
+            if len(rows) > 1 and all(_masked(row[column]) in known for row in rows):
+                return True
+        return False
+
+
+def _masked(cell: str) -> str:
+    """Replace a number by 0. A space before it stays, as prose has one after each comma."""
+    return cell.replace(cell.strip(), "0") if is_number(cell) else cell
+
+
+def _joined_rows_error(record: range, file: str, help: str) -> NncliError:
+    return NncliError(
+        f"row {record[0] + 1} of {file} opens a quote that runs to row {record[-1] + 1}, "
+        "over lines that look like rows",
+        help=f"close it, or {help}",
+    )
