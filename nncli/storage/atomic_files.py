@@ -1,4 +1,7 @@
-"""Atomic writes: a reader sees the old file or the new one, never part of either."""
+"""Atomic writes: a reader sees the old file or the new one, never a part of either.
+
+The new file is written in a hidden draft folder beside its path, and is then renamed.
+"""
 
 from __future__ import annotations
 
@@ -16,30 +19,45 @@ from nncli.diagnostics import NncliError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """This writes a file of a locked run folder. It replaces a link, which may lead to another run.
+    """Write a file of a locked run folder."""
+    with replace_atomically(path) as draft:
+        draft.write_bytes(content)
 
-    The draft's name is fixed, so the next write removes what a killed one left.
+
+def replace_atomically(path: Path) -> AbstractContextManager[Path]:
+    """Yield a draft that then replaces `path`, a file of a locked run folder.
+
+    A link is replaced and not followed, as it may lead to another run. The draft folder's name is
+    fixed, so each write removes what a killed one left.
     """
-    draft = path.with_name(f".{path.name}.draft")
-    draft.unlink(missing_ok=True)
-    with _replacing(path, draft) as file:
-        file.write(content)
+    folder = path.with_name(f".{path.name}.draft")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.unlink(missing_ok=True)
+    return _replacing(path, folder)
 
 
 @contextmanager
 def open_output(path: Path) -> Iterator[BinaryIO]:
-    """This opens a file that the user named. It follows links, and writes to a pipe in place."""
+    """Open a file that the user named. A link is followed, and a pipe is written in place."""
     try:
-        with _opened(path) as file:
+        if stream := _open_in_place(path):
+            with stream:
+                yield stream
+            return
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        folder = real.with_name(f".nncli-{secrets.token_hex(8)}.draft")
+        with _replacing(real, folder) as draft, draft.open("wb") as file:
             yield file
     except BrokenPipeError:
         raise
     except OSError as error:
-        advice = "mend that, or give another name; an earlier file of this name is unchanged"
+        advice = "fix that, or give another name; an earlier file of this name is unchanged"
         raise NncliError(f"cannot write {path}: {error.strerror or error}", help=advice) from None
 
 
-def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
+def _open_in_place(path: Path) -> BinaryIO | None:
+    """Open `path` if it is a standard stream, a pipe or a device. Refuse a read-only file."""
     with suppress(FileNotFoundError):
         found = path.stat()
         for stream in (1, 2):  # `/dev/stdout` may lead to a file that the shell appends to
@@ -50,31 +68,30 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
             return path.open("wb")
         if not os.access(path, os.W_OK):  # a rename would ignore the file's own permissions
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return _replacing(path, path.with_name(f".nncli-{secrets.token_hex(8)}.draft"))
+    return None
 
 
 @contextmanager
-def _replacing(path: Path, draft: Path) -> Iterator[BinaryIO]:
+def _replacing(path: Path, folder: Path) -> Iterator[Path]:
+    """Yield a draft in the new `folder`, which also takes the writer's own temporary files."""
+    folder.mkdir(0o700)
     try:
-        with draft.open("xb") as file:
-            if path.exists() and not path.is_symlink():
-                _copy_permissions(path, draft)
-            yield file
-            file.flush()
+        (draft := folder / "draft").touch()
+        # safetensors ignores the umask, so a new file gets the permissions of this empty one.
+        permissions = (path if path.exists() and not path.is_symlink() else draft).stat()
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())  # or a power cut could keep the new name and lose its bytes
+        _set_permissions(draft, permissions)
         draft.replace(path)
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
-    """Not every user may set an owner, and not every file system has modes."""
-    found = old.stat()
-    for user, group in ((-1, found.st_gid), (found.st_uid, -1)):
+def _set_permissions(path: Path, wanted: os.stat_result) -> None:
+    """Set the group, owner and mode, as far as the user and the file system allow."""
+    for user, group in ((-1, wanted.st_gid), (wanted.st_uid, -1)):
         with suppress(OSError, AttributeError):  # Windows has no `chown`
-            os.chown(new, user, group)
+            os.chown(path, user, group)
     with suppress(OSError):
-        shutil.copymode(old, new)
+        path.chmod(stat.S_IMODE(wanted.st_mode))

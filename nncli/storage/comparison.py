@@ -1,4 +1,4 @@
-"""Several runs' scores, and the settings in which their resolved recipes differ."""
+"""The data behind `nncli compare`: the scores of several runs, and the settings that differ."""
 
 from __future__ import annotations
 
@@ -11,35 +11,36 @@ from nncli.recipe.recipe import ORDERED
 from nncli.recipe.yaml_io import parse_yaml
 from nncli.storage.run_folder import read_recipe_text, read_summary
 
-_FACTS = ("parameters", "steps", "workers", "seconds")
+_SUMMARY_KEYS = ("parameters", "steps", "workers", "seconds")
 
 
 def compare(runs: Sequence[Path], report: Report) -> list[dict[str, Any]]:
-    """No model is built, so neither the data nor a plug-in is needed."""
+    """Return a record for each run. No model is built, so no data or plug-in is needed."""
     found: list[dict[str, Any]] = []
     recipes = []
     for run in runs:
         with report.catching():
-            recipes.append(_recipe(run, report))
+            recipes.append(_plain_recipe(run, report))
             summary = read_summary(run)
-            if reason := _shortfall(summary):
+            if reason := _missing_scores(summary):
                 report.warn(f"{run} {reason}")
-            facts = {key: summary.get(key) for key in _FACTS}
-            found.append({"run": str(run), **facts, "metrics": summary.get("metrics", {})})
+            figures = {key: summary.get(key) for key in _SUMMARY_KEYS}
+            found.append({"run": str(run), **figures, "metrics": summary.get("metrics", {})})
     report.raise_errors()
     settings = dict(_differences(recipes, ()))
-    for place, each in enumerate(found):
-        each["settings"] = {key: values[place] for key, values in settings.items()}
+    for index, each in enumerate(found):
+        each["settings"] = {key: values[index] for key, values in settings.items()}
     return found
 
 
-def _recipe(run: Path, report: Report) -> Any:
+def _plain_recipe(run: Path, report: Report) -> Any:
     if (tree := parse_yaml(read_recipe_text(run), str(run), Path(), report)) is None:
         raise NncliError.of(report.errors)
     return tree.plain()
 
 
-def _shortfall(summary: dict[str, Any]) -> str | None:
+def _missing_scores(summary: dict[str, Any]) -> str | None:
+    """Return why a run's scores are absent or not final, as the rest of a sentence about it."""
     if not summary:
         return "has no scores: it is unfinished, or a model without its run folder"
     if "error" in summary:
@@ -48,7 +49,7 @@ def _shortfall(summary: dict[str, Any]) -> str | None:
 
 
 def _differences(values: list[Any], path: tuple[str, ...]) -> Iterator[tuple[str, list[Any]]]:
-    """Keys are those of `--set`. What a recipe lacks is None."""
+    """Yield each `--set` key below `path` at which `values` differ, with None for a missing one."""
     if not all(isinstance(each, dict) for each in values):
         if any(each != values[0] for each in values):
             yield ".".join(path), values

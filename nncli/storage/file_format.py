@@ -1,4 +1,7 @@
-"""Our own safetensors files: tensors, and one JSON entry with a format number and a hash of all."""
+"""nncli's own safetensors files: the tensors, and one metadata entry of JSON.
+
+The JSON has a format number and a hash of everything, so that any damage is noticed.
+"""
 
 from __future__ import annotations
 
@@ -19,63 +22,66 @@ from nncli.storage.tensor_files import read_tensors, write_tensors
 
 FORMAT = 2
 Key = Literal["nncli", "nncli.checkpoint"]
-"""A file has one entry, as several come in an order that varies from save to save."""
+"""The key of a file's entry. There is only one, as safetensors writes several in any order."""
 
-_LONG_ENTRY = "nncli/entry"
+_LONG_JSON = "nncli/entry"
 """The tensor that holds the JSON as bytes, where it is too long for the header."""
-_LONGEST_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and escapes make it grow
-_OPENING = re.compile(r'\{"format": \d+, "nncli": "')
+_MAX_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and escapes make it grow
+_JSON_START = re.compile(r'\{"format": \d+, "nncli": "')
 
 
 def write_versioned(
-    path: Path, key: Key, tensors: Mapping[str, Array], about: Mapping[str, Any]
+    path: Path, key: Key, tensors: Mapping[str, Array], metadata: Mapping[str, Any]
 ) -> None:
-    about = {"format": FORMAT, "nncli": __version__, **about}
-    if len(text := json.dumps(about)) > _LONGEST_IN_HEADER:
-        tensors = {**tensors, _LONG_ENTRY: np.frombuffer(text.encode(), np.uint8)}
-        about = {"format": FORMAT, "nncli": __version__}
-    write_tensors(path, tensors, {key: _sealed(tensors, about)})
+    """Write `tensors`, with `metadata` and the format number as the entry `key`."""
+    metadata = {"format": FORMAT, "nncli": __version__, **metadata}
+    if len(text := json.dumps(metadata)) > _MAX_IN_HEADER:
+        tensors = {**tensors, _LONG_JSON: np.frombuffer(text.encode(), np.uint8)}
+        metadata = {"format": FORMAT, "nncli": __version__}
+    write_tensors(path, tensors, {key: _with_hash(tensors, metadata)})
 
 
 def read_versioned(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
-    """Read the tensors, and check and give the entry by its key. Another's file has none."""
-    tensors, metadata = read_tensors(path)
+    """Return a file's tensors, and its verified entry by key. Another program's file has none."""
+    tensors, header = read_tensors(path)
     entries = {
-        name: _unsealed(path, name, text, tensors)
-        for name, text in metadata.items()
-        if name in get_args(Key) or _OPENING.match(text)  # the damage may be in the key
+        name: _verified(path, name, text, tensors)
+        for name, text in header.items()
+        if name in get_args(Key) or _JSON_START.match(text)  # the damage may be in the key
     }
-    if entries and _LONG_ENTRY in tensors:
-        entries = dict.fromkeys(entries, json.loads(tensors.pop(_LONG_ENTRY).tobytes()))
-    return tensors, {name: _migrated(about) for name, about in entries.items()}
+    if entries and _LONG_JSON in tensors:
+        entries = dict.fromkeys(entries, json.loads(tensors.pop(_LONG_JSON).tobytes()))
+    return tensors, {name: _migrated(metadata) for name, metadata in entries.items()}
 
 
-def _migrated(about: dict[str, Any]) -> dict[str, Any]:
-    """Give an entry of any format the keys of today's."""
-    if about["format"] == 1:
-        about |= {"data_rules": 1, "trained_on": None}
-    return about
+def _migrated(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Add the keys of the current format to the metadata of an earlier one."""
+    if metadata["format"] == 1:
+        metadata |= {"data_rules": 1, "trained_on": None}
+    return metadata
 
 
-def digest(tensors: Mapping[str, Array], about: Any) -> str:
-    found = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
+def digest(tensors: Mapping[str, Array], metadata: Any) -> str:
+    """Return the SHA-256 of the tensors and the JSON data `metadata`."""
+    sha = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
     for name, array in sorted(tensors.items()):
-        found.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        found.update(array.tobytes())
-    return found.hexdigest()
+        sha.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        sha.update(array.tobytes())
+    return sha.hexdigest()
 
 
-def _sealed(tensors: Mapping[str, Array], about: Mapping[str, Any]) -> str:
-    return json.dumps({**about, "sha256": digest(tensors, about)})
+def _with_hash(tensors: Mapping[str, Array], metadata: Mapping[str, Any]) -> str:
+    return json.dumps({**metadata, "sha256": digest(tensors, metadata)})
 
 
-def _unsealed(path: Path, key: str, text: str, tensors: Mapping[str, Array]) -> dict[str, Any]:
+def _verified(path: Path, key: str, text: str, tensors: Mapping[str, Array]) -> dict[str, Any]:
+    """Parse an entry, and refuse it if its format is too new or its hash does not match."""
     with suppress(ValueError, KeyError, TypeError, RecursionError):
-        about: dict[str, Any] = json.loads(text)
-        if about["format"] > FORMAT:
-            message = f"{path} has format {about['format']}; this nncli reads up to {FORMAT}"
+        metadata: dict[str, Any] = json.loads(text)
+        if metadata["format"] > FORMAT:
+            message = f"{path} has format {metadata['format']}; this nncli reads up to {FORMAT}"
             raise NncliError(message, help="upgrade nncli")
-        del about["sha256"]
-        if key in get_args(Key) and text == _sealed(tensors, about):
-            return about
+        del metadata["sha256"]
+        if key in get_args(Key) and text == _with_hash(tensors, metadata):
+            return metadata
     raise NncliError(f"{path} is damaged: its hash does not match", help="copy it again")

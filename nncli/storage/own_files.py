@@ -1,4 +1,4 @@
-"""The files of a run folder, and how to tell them from a user's files of the same names."""
+"""The names of a run folder's files, and how to tell them from a user's files of those names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ REPORT_FILE, BEST_FILE = "report.html", "best.safetensors"
 
 _RECORD = rb'\{(?:"stage": ".*", )?"step": \d+, "epoch": \d+, "seconds": .*"train": \{.*\}\r?\n'
 _CUT_RECORD = rb'(?:\{(?:"(?:s(?:t.*)?)?)?)?\0*'  # what a full disk or a power cut leaves
-_CONTENTS = {
+_PATTERNS = {
     RECIPE_FILE: rb"version: \d+\nseed: \d+\ndtype: \w+\nengine: \w+\ndata:\n(?:(?! *#).*\n)*"
     rb"parallel:\n  threads: \d+\n  shards: \d+\n",
     METRICS_FILE: rb"(?:%b)*+%b" % (_RECORD, _CUT_RECORD),
@@ -25,20 +25,20 @@ _CONTENTS = {
     REPORT_FILE: rb"(?s).*: nncli report</title>.*",
     MODEL_FILE: rb'(?s).{8}\{"__metadata__":\{"nncli.*',
 }
-REPLACED_FILES = tuple(_CONTENTS)
-"""A resumed run writes these anew. It also replaces its checkpoint, which reading has checked."""
+REPLACED_FILES = tuple(_PATTERNS)
+"""The files that a resumed run overwrites, apart from the checkpoint that it has just read."""
 RUN_FILES = (*REPLACED_FILES, CHECKPOINT_FILE, BEST_FILE)
 _HEAD_BYTES = 4096
 _HASH_LINE = b"# Written by nncli: "
 
 
 def with_hash(recipe: bytes) -> bytes:
-    """A last line holds the text's hash, so that any edit shows."""
+    """Append a comment line with the text's hash, so that any later edit can be detected."""
     return recipe + _HASH_LINE + hashlib.sha256(recipe).hexdigest()[:16].encode() + b"\n"
 
 
 def is_foreign(path: Path) -> bool:
-    """This tells whether something that training did not write has the name of a run's file."""
+    """Tell whether `path`, which is named like a run's file, holds what training did not write."""
     if not path.is_file():
         return os.path.lexists(path)
     with path.open("rb") as file:
@@ -52,4 +52,4 @@ def is_foreign(path: Path) -> bool:
     if path.name == METRICS_FILE and content and b"\n" not in content:  # too little to go by
         recipe = path.with_name(RECIPE_FILE)
         return not recipe.exists() or is_foreign(recipe)
-    return not re.fullmatch(_CONTENTS[path.name], content)
+    return not re.fullmatch(_PATTERNS[path.name], content)

@@ -1,4 +1,4 @@
-"""Writing predictions as CSV, Parquet or npz."""
+"""Writing predictions and forecasts as CSV, Parquet or npz."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 10_000
 
 
 def writer_for(path: Path) -> Callable[[Columns], None]:
-    """A command calls this before it does any work, as it checks the name."""
+    """Return the function that saves columns to `path`. A bad suffix is refused at once."""
     writers = {".csv": _save_csv, ".parquet": _save_parquet, ".npz": _save_npz}
     if path.suffix.lower() not in writers:
         raise NncliError(f"cannot write {path}", help="end its name in .csv, .parquet or .npz")
@@ -42,15 +42,16 @@ def writer_for(path: Path) -> Callable[[Columns], None]:
 
 
 def flat_columns(columns: Columns) -> list[tuple[str, Array]]:
-    """An array becomes a column for each entry: `NAME_0`, `NAME_1`, or `NAME_0_0` for a matrix."""
+    """Split each array into a column for each element: `NAME_0`, or `NAME_0_0` for a matrix."""
     return [
-        (name if array[:1].size <= 1 else "_".join([name, *map(str, entry)]), array[:, *entry])
+        (name if array[:1].size <= 1 else "_".join([name, *map(str, index)]), array[:, *index])
         for name, array in columns.items()
-        for entry in np.ndindex(array.shape[1:])
+        for index in np.ndindex(array.shape[1:])
     ]
 
 
 def check_distinct(names: Iterable[str]) -> None:
+    """Refuse a result in which two columns have the same name."""
     for name, count in Counter(names).items():
         if count > 1:
             raise NncliError(
@@ -60,8 +61,11 @@ def check_distinct(names: Iterable[str]) -> None:
 
 
 def write_csv(columns: Columns, file: TextIO) -> None:
+    """Write `columns` with Unix line ends, escaping text that a spreadsheet would run."""
     flat = flat_columns(columns)
-    as_cell = (lambda text: printable(_inert(text))) if file.isatty() else _inert
+    as_cell = (
+        (lambda text: printable(_escape_formulas(text))) if file.isatty() else _escape_formulas
+    )
     # The writer quotes only the characters that end its lines, and readers end one at `\r` too.
     writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
     check_distinct(header := [as_cell(name) for name, _ in flat])
@@ -73,6 +77,8 @@ def write_csv(columns: Columns, file: TextIO) -> None:
 
 @dataclass(frozen=True)
 class _UnixLines:
+    """`_UnixLines` passes the CSV writer's lines on to `file`, ending each in a bare line feed."""
+
     file: TextIO
 
     def write(self, line: str) -> None:
@@ -84,11 +90,11 @@ def _cells(column: Array, as_cell: Callable[[str], str]) -> list[Any]:
     return texts if column.dtype.kind in "biuf" else list(map(as_cell, texts))
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula, unless a `'` leads it.
+def _escape_formulas(text: str) -> str:
+    """Put a `'` before text that a spreadsheet would run as a formula.
 
-    One that splits at `;` or tabs misses our quotes, so a cell may also start after one of those
-    or after a line break.
+    A spreadsheet that splits at `;` or tabs ignores the quotes, so a cell may also start after one
+    of those or after a line break.
     """
 
     def escaped(separator: re.Match[str]) -> str:
@@ -97,12 +103,12 @@ def _inert(text: str) -> str:
         return separator[0] if _is_harmless(cell) else f"{separator[0]}'"
 
     is_formula = _FORMULA_START.match(text) and not _is_harmless(text)
-    inert = _INNER_START.sub(escaped, text)
-    return f"'{inert}" if is_formula else inert
+    inner_escaped = _INNER_START.sub(escaped, text)
+    return f"'{inner_escaped}" if is_formula else inner_escaped
 
 
 def _is_harmless(cell: str) -> bool:
-    """A number is no formula, nor is a lone sign, such as a character model predicts."""
+    """Tell whether `cell` is a number or a lone sign, such as a character model predicts."""
     return len(cell.strip()) <= 1 or bool(_NUMBER.fullmatch(cell))
 
 
@@ -128,6 +134,6 @@ def _save_parquet(columns: Columns, file: BinaryIO) -> None:
 def _save_npz(columns: Columns, file: BinaryIO) -> None:
     with zipfile.ZipFile(file, "w") as archive:  # `np.savez` cannot name an array `file`
         for name, array in columns.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 plain = array.astype(str) if array.dtype == object else array
-                np.lib.format.write_array(member, plain, allow_pickle=False)
+                np.lib.format.write_array(entry, plain, allow_pickle=False)

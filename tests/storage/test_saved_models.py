@@ -1,5 +1,6 @@
 """What a model file can hold, and when it is of no use."""
 
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -69,3 +70,32 @@ def test_classes_that_overflow_the_header_are_saved_beside_the_tensors(tmp_path)
         assert len(file.metadata()["nncli"]) < 200
     read = ModelFile.read(path)
     assert (list(read.tensors), read.recipe, read.encoders) == (["w"], "recipe", encoders)
+
+
+def test_any_array_and_any_text_survive_saving(tmp_path):
+    tensors = {"t": np.arange(6.0).reshape(2, 3).T, "empty": np.ones((0, 2)), "n": np.array(3)}
+    recipe = "train: caf\udce9.csv"  # a file name that is not UTF-8
+    ModelFile(tensors, recipe, {}).write(path := tmp_path / "m.safetensors")
+    read = ModelFile.read(path)
+    assert read.recipe == recipe
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(read.tensors[name], tensor, strict=True)
+
+
+def test_a_model_follows_the_umask_and_a_failed_write_leaves_it_whole(tmp_path):
+    resource = pytest.importorskip("resource")
+    path, limits = tmp_path / "m.safetensors", resource.getrlimit(resource.RLIMIT_FSIZE)
+    (tmp_path / ".m.safetensors.draft").mkdir()
+    (tmp_path / ".m.safetensors.draft/.tmp").write_text("what a kill would leave")
+    umask = os.umask(0o027)
+    try:
+        ModelFile({"w": np.ones(2)}, "recipe", {}).write(path)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        with pytest.raises(OSError, match="File too large"):
+            ModelFile({"w": np.ones(4096)}, "recipe", {}).write(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        os.umask(umask)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.stat().st_mode & 0o777 == 0o640
+    assert ModelFile.read(path).tensors["w"].tolist() == [1, 1]

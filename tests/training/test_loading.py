@@ -108,7 +108,7 @@ def test_half_precision_loads(project, dtype, bits):
         ("{source: a.safetensors, rename: {spare: net.1}}", ["two tensors one path"]),
         ("{source: a.safetensors, preprocessing: true}", ["no preprocessing"]),
         ("absent.safetensors", ["cannot read"]),
-        ("data.npz", ["no safetensors file"]),
+        ("data.npz", ["not a safetensors file"]),
         ("nan.safetensors", ["`head`", "not finite"]),
         ("huge.safetensors", ["`head`", "not finite", "float32"]),
         ("hf://nameless", ["hf://owner/name"]),
