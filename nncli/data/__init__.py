@@ -1,1 +1,1 @@
-"""From files to batches: sources give columns, encoders make fields of them, splits pick rows."""
+"""From columns to batches: encoders turn columns into fields, and splits choose the rows."""

@@ -1,4 +1,4 @@
-"""Which rows each training step takes."""
+"""`BatchOrder` chooses the rows of each training step, as a shuffling batch sampler does."""
 
 from typing import Literal
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 class BatchOrder:
     """A step's rows depend on its number alone, so a run can replay or resume anywhere.
 
-    With `last_batch="drop"` and fewer rows than a batch, `steps_per_epoch` is 0.
+    `last_batch` keeps or drops the short batch that ends an epoch, or fills it from the next pass
+    through the rows. With "drop" and fewer rows than a batch, `steps_per_epoch` is 0.
     """
 
     def __init__(
@@ -27,30 +28,30 @@ class BatchOrder:
         self._shuffle = shuffle
         self._wraps = last_batch == "wrap"
         self._seed = seed % 2**64
-        self._lap = -1
+        self._epoch = -1
         self._order = np.arange(rows, dtype=np.int64)
         self._order.flags.writeable = False
 
     def indices(self, step: int) -> NDArray[np.int64]:
-        """The rows of `step`, which counts from 0 over all epochs. The result is read-only."""
+        """Return the rows of `step`, which counts from 0 over all epochs. Do not change them."""
         if not self._wraps:
-            epoch, place = divmod(step, self.steps_per_epoch)
-            start = place * self.batch
-            return self._order_of(epoch)[start : start + self.batch]
-        lap, start = divmod(step * self.batch, self.rows)
+            epoch, number = divmod(step, self.steps_per_epoch)
+            start = number * self.batch
+            return self._permutation(epoch)[start : start + self.batch]
+        epoch, start = divmod(step * self.batch, self.rows)
         end = start + self.batch
         if end <= self.rows:
-            return self._order_of(lap)[start:end]
+            return self._permutation(epoch)[start:end]
         parts = [
-            self._order_of(lap + later)[max(start - passed, 0) : end - passed]
+            self._permutation(epoch + later)[max(start - passed, 0) : end - passed]
             for later, passed in enumerate(range(0, end, self.rows))
         ]
         return np.concatenate(parts)
 
-    def _order_of(self, lap: int) -> NDArray[np.int64]:
-        """The order of one pass through all the rows."""
-        if self._shuffle and lap != self._lap:
-            self._order = np.random.default_rng([self._seed, lap]).permutation(self.rows)
+    def _permutation(self, epoch: int) -> NDArray[np.int64]:
+        """Return the order of one pass through all the rows."""
+        if self._shuffle and epoch != self._epoch:
+            self._order = np.random.default_rng([self._seed, epoch]).permutation(self.rows)
             self._order.flags.writeable = False
-            self._lap = lap
+            self._epoch = epoch
         return self._order

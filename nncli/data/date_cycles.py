@@ -1,4 +1,4 @@
-"""The cycles that a date is expanded into, and those along which training dates never moved."""
+"""The yearly, weekly and daily cycles whose sines and cosines encode a date."""
 
 from __future__ import annotations
 
@@ -9,22 +9,24 @@ import numpy as np
 from nncli.sources.chunks import Array
 
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
-PERIODS = (YEAR, WEEK, DAY)
 
-_SLACK = {YEAR: 2.0, WEEK: 0.0, DAY: 1e-9}  # in days; leap years shift a date within its year
+_TOLERANCE = {YEAR: 2.0, WEEK: 0.0, DAY: 1e-9}  # in days; leap years shift a date within its year
 
 
-def fixed_parts(days: Array, earlier: Mapping[float, float] | None = None) -> dict[float, float]:
-    """Each period in which all `days` share a place gets one of them, to stand for the rest.
+def constant_phases(
+    days: Array, earlier: Mapping[float, float] | None = None
+) -> dict[float, float]:
+    """Map each period in which all `days` have the same phase to one day that has that phase.
 
-    With `earlier`, they must also share the places that it gives.
+    Mondays all have one phase of the week, for example. If `earlier` is the result for other
+    days, the phase must also be theirs.
     """
     days = days[np.isfinite(days)]
     if earlier is None:
-        earlier = dict.fromkeys(PERIODS, float(days.min())) if len(days) else {}
+        earlier = dict.fromkeys(_TOLERANCE, float(days.min())) if len(days) else {}
 
-    def is_fixed(period: float, day: float) -> bool:
+    def is_constant(period: float, day: float) -> bool:
         shifts = np.floor(days) - np.floor(day) if period == WEEK else days - day
-        return bool((abs(shifts - np.round(shifts / period) * period) <= _SLACK[period]).all())
+        return bool((abs(shifts - np.round(shifts / period) * period) <= _TOLERANCE[period]).all())
 
-    return {period: day for period, day in earlier.items() if is_fixed(period, day)}
+    return {period: day for period, day in earlier.items() if is_constant(period, day)}

@@ -1,4 +1,4 @@
-"""What a recipe's fields declare: their columns, what they share, and their shapes without data."""
+"""What follows from a recipe's `fields` alone: their specs, columns and shared classes."""
 
 from __future__ import annotations
 
@@ -17,28 +17,29 @@ from nncli.sources.source import Source, normalized_name
 def declared_specs(
     options: DataOptions, targets: Collection[str], report: Report | None = None
 ) -> dict[str, FieldSpec]:
-    """What is known without opening a file. `report` gets the faults that show even so."""
+    """Return each field's spec as far as it is known without opening a file."""
     report = report or Report()
     scalar_cells = has_scalar_cells(options.train)
     specs = {}
     for name, field in with_shared_classes(options.fields, report).items():
         declare, masked = encoder_type(field).declare, is_masked(name, options, targets)
-        spec = declare(name, field, False, masked)
+        spec = declare(name, field, False, masked)  # the fallback, if `shape` cannot fit
         with report.catching():
             spec = declare(name, field, scalar_cells, masked)
-        specs[name] = _of_example(spec, field, name in targets)
+        specs[name] = _example_spec(spec, field, name in targets)
     return specs
 
 
 def field_spec(
     name: str, encoder: Encoder, options: DataOptions, targets: Collection[str]
 ) -> FieldSpec:
-    """An encoder knows one row of the source. Windows are the recipe's."""
+    """Return the full spec of a field, from its fitted encoder and the recipe's window."""
     spec = encoder.spec(name, is_masked(name, options, targets))
-    return _of_example(spec, options.fields.get(name), name in targets)
+    return _example_spec(spec, options.fields.get(name), name in targets)
 
 
-def _of_example(spec: FieldSpec, field: FieldOptions | None, is_target: bool) -> FieldSpec:
+def _example_spec(spec: FieldSpec, field: FieldOptions | None, is_target: bool) -> FieldSpec:
+    """Turn the spec of one source row into that of an example, which may be a window of rows."""
     if field and field.window:
         shape = None if spec.shape is None else (field.window, *spec.shape)
         axis = int(spec.padded and not field.pad)
@@ -48,36 +49,21 @@ def _of_example(spec: FieldSpec, field: FieldOptions | None, is_target: bool) ->
 
 
 def is_masked(name: str, options: DataOptions, targets: Collection[str]) -> bool:
+    """Return whether a field may have blanks, which the loss then skips."""
     return options.blanks == "mask" and name in targets
 
 
 def with_shared_classes(
     fields: Mapping[str, FieldOptions], report: Report
 ) -> dict[str, FieldOptions]:
-    """The fields, once categories that read the same columns, or are alike, have equal options."""
+    """Give equal classes to categories that read the same columns, or are `like` one another."""
     categories = {name: each for name, each in fields.items() if isinstance(each, CategoryOptions)}
-    by_columns: dict[tuple[str, ...], list[str]] = {}
+    by_columns: dict[tuple[str, ...], dict[str, CategoryOptions]] = {}
     for name, field in categories.items():
-        by_columns.setdefault(
-            tuple(map(normalized_name, field.named_columns(name) or ())), []
-        ).append(name)
-
-    for names in by_columns.values():
-        own = {name: (categories[name].classes, categories[name].like) for name in names}
-        choices = {
-            name: pair for name, pair in own.items() if pair[0] or pair[1] not in (None, *names)
-        }
-        first, (classes, like) = next(iter(choices.items()), ("", (None, None)))
-        unknown = any(categories[name].unknown for name in names)
-        for name in names:
-            if choices.get(name, (classes, like)) != (classes, like):
-                report.error(
-                    f"`{name}` and `{first}` read the same column, but differ in their classes",
-                    categories[name].key_span(),
-                    help="set `classes` or `like` on one of them only",
-                )
-            shared = {"classes": classes, "like": like, "unknown": unknown}
-            categories[name] = categories[name].model_copy(update=shared)
+        columns = tuple(map(normalized_name, field.named_columns(name) or ()))
+        by_columns.setdefault(columns, {})[name] = field
+    for group in by_columns.values():
+        categories |= _unified(group, report)
 
     for name, field in categories.items():
         if field.like is not None:
@@ -93,21 +79,41 @@ def with_shared_classes(
     return {**fields, **categories}
 
 
+def _unified(group: Mapping[str, CategoryOptions], report: Report) -> dict[str, CategoryOptions]:
+    """Give all the fields of one column the `classes` or `like` that any of them states."""
+    stated = {
+        name: {"classes": field.classes, "like": field.like}
+        for name, field in group.items()
+        if field.classes or field.like not in (None, *group)
+    }
+    first = next(iter(stated), "")
+    shared = stated.get(first, {"classes": None, "like": None})
+    for name, choice in stated.items():
+        if choice != shared:
+            report.error(
+                f"`{name}` and `{first}` read the same column, but differ in their classes",
+                group[name].key_span(),
+                help="set `classes` or `like` on one of them only",
+            )
+    update = {**shared, "unknown": any(field.unknown for field in group.values())}
+    return {name: field.model_copy(update=update) for name, field in group.items()}
+
+
 def column_names(name: str, options: DataOptions, source: Source) -> tuple[str, ...]:
-    """The columns that a field reads. By default `features` takes all that nothing else uses."""
+    """List the columns that a field reads. By default `features` takes all the unused ones."""
     field = options.fields[name]
     if not isinstance(field, FeaturesOptions) or field.named_columns(name):
         return field.named_columns(name) or ()
-    for place, excluded in enumerate(field.exclude):
+    for index, excluded in enumerate(field.exclude):
         if normalized_name(excluded) not in map(normalized_name, source.names):
             raise NncliError(
                 f"{source.name} has no column `{excluded}` to exclude",
-                field.span("exclude", place),
+                field.span("exclude", index),
                 help=suggest(excluded, source.data_names()),
             )
     used = [*field.exclude, *filter(None, [options.group, options.order])]
-    for other, its_options in options.fields.items():
-        used += its_options.named_columns(other) or ()
+    for other, other_options in options.fields.items():
+        used += other_options.named_columns(other) or ()
     taken = set(map(normalized_name, used))
     if left := tuple(
         column for column in source.data_names() if normalized_name(column) not in taken

@@ -1,4 +1,8 @@
-"""The steps from a source to encoded rows."""
+"""`DatasetReader` has the steps from a source to `Rows`.
+
+In order, they open the source, find each field's columns, drop and sort rows, encode the fields,
+and form windows. `dataset.py` fits the encoders and splits the rows in between.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.encoders.base import FieldContext, map_checked
+from nncli.data.encoders.base import Columns, FieldContext, map_checked
 from nncli.data.encoders.tokens import check_alignment, count_tokens
 from nncli.data.fields import is_masked
 from nncli.data.rows import Rows, encode_rows
@@ -30,13 +34,13 @@ from nncli.sources.columns.column import Column
 from nncli.sources.opening import open_source
 from nncli.sources.source import Source
 
-FieldColumns = dict[str, dict[str, Column]]
-"""By field, then by the column's name as the field spells it."""
+FieldColumns = dict[str, Columns]
+"""The columns of each field, by the field's name."""
 
 
 @dataclass
 class DatasetReader:
-    """A field that fails a step is reported and left out of the next."""
+    """A `DatasetReader` reports a field that fails one step, and leaves it out of the next."""
 
     options: DataOptions
     targets: Collection[str]
@@ -45,7 +49,7 @@ class DatasetReader:
     report: Report = field(default_factory=Report)
 
     def finish(self, report: Report) -> bool:
-        """Hand the diagnostics over, and tell whether all went well."""
+        """Copy the diagnostics into `report`, and return whether there was no error."""
         for diagnostic in self.report.diagnostics:
             report.add(diagnostic)
         return not self.report.errors
@@ -59,6 +63,7 @@ class DatasetReader:
         )
 
     def open(self, source: SourceOption, span: Span | None, needed: Sequence[str] = ()) -> Source:
+        """Open a source, whose warnings point at `span`. `needed` helps to find its header."""
         warnings = Report()
         try:
             return open_source(source, self.options, warnings, needed)
@@ -66,14 +71,15 @@ class DatasetReader:
             for warning in warnings.diagnostics:
                 self.report.add(replace(warning, span=span))
 
-    def columns(self, source: Source, name: str, names: Sequence[str]) -> dict[str, Column]:
+    def columns(self, source: Source, name: str, names: Sequence[str]) -> Columns:
+        """Look up the columns `names` for the field `name`."""
         options = self.options.fields.get(name)
 
-        def column(place: int, column_name: str) -> Column:
+        def column(index: int, column_name: str) -> Column:
             try:
                 return source.column(column_name)
             except NncliError as error:
-                span = options.column_span(place) if options else None
+                span = options.column_span(index) if options else None
                 raise NncliError.of(replace(one, span=span) for one in error.diagnostics) from None
 
         return dict(zip(names, map_checked(column, range(len(names)), names), strict=True))
@@ -81,39 +87,47 @@ class DatasetReader:
     def usable_rows(
         self, source: Source, kinds: Mapping[str, type[Encoder]], columns: FieldColumns, sort: bool
     ) -> Array:
+        """Return the rows that `data.blanks` keeps, in the order of `data.order` if `sort`."""
         if self.predicting:
             return np.arange(len(source))
         fields = [(kinds[name], found.values()) for name, found in columns.items()]
         rows = filled_rows(source, fields, self.options, self.report)
         if sort and self.options.order is not None:
             with self.report.catching(self.options.span("order")):
-                # In a series a dropped row keeps its place, and helps to tell the notation.
+                # In a series a dropped row keeps its position, and helps to infer the notation.
                 is_series = self.options.is_series and len(rows) < len(source)
-                placed = np.arange(len(source)) if is_series else rows
-                placed = sorted_rows(source, self.options, placed)
-                rows = placed[np.isin(placed, rows)] if is_series else placed
+                ordered = np.arange(len(source)) if is_series else rows
+                ordered = sorted_rows(source, self.options, ordered)
+                rows = ordered[np.isin(ordered, rows)] if is_series else ordered
         return rows
 
     def encode(
         self, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
     ) -> FieldTensors:
+        """Check and encode `rows` of each field that has both an encoder and columns."""
         tensors: FieldTensors = {}
         for name, found in columns.items():
-            context = self.context(name)
-            if name in encoders:
+            if encoder := encoders.get(name):
+                context = self.context(name)
                 with self.report.catching(context.span):
-                    tensors[name] = encoders[name].transform(list(found.values()), rows, context)
-                    twin = next(one for one in tensors if encoders[one].encodes_as(encoders[name]))
-                    tensors[name][name] = tensors[twin][twin]
-        for name in tensors:
-            with self.report.catching(self.context(name).span):
-                _check_tags(name, {each: encoders[each] for each in tensors}, columns, rows)
+                    tensors[name] = encoder.transform(list(found.values()), rows, context)
+                    equal = next(other for other in tensors if encoders[other].encodes_as(encoder))
+                    tensors[name][name] = tensors[equal][equal]  # they share one copy
+        tokens = {name: x for name in tensors if isinstance(x := encoders[name], TokensEncoder)}
+        for name, tagger in tokens.items():
+            if (other := tagger.aligned_with) is not None and other in tokens:
+                tags, text = (
+                    count_tokens(x, next(iter(columns[x].values())), tokens[x].unit)
+                    for x in (name, other)
+                )
+                with self.report.catching(self.context(name).span):
+                    check_alignment(tags, text, rows)
         return tensors
 
     def rows(
         self, source: Source, tensors: FieldTensors, splits: Mapping[str, Array]
     ) -> dict[str, Rows]:
-        """The examples in each split of a source. Any split but `train` is for evaluation."""
+        """Return the examples of each split. Any split but `train` is for evaluation."""
         found = dict.fromkeys(splits, Rows.none())
         if self.report.errors:
             return found
@@ -127,18 +141,20 @@ class DatasetReader:
         all_series = as_series(source, list(splits.values()), self.options, self.report)
         if self.report.errors:
             return found
+        widest = max(self.options.fields.values(), key=lambda options: options.end)
         for split, series in zip(splits, all_series, strict=True):
             name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
-            with self.report.catching(self._window_span()):
+            with self.report.catching(widest.span("window")):
                 examples = self._examples(source, series, tensors, split == "train", name)
                 found[split] = windowed_rows(tensors, self.options.fields, examples, source.origin)
                 if self.options.reads_time and split == "train":
                     indices = np.arange(len(examples.anchors))
-                    places = examples.anchors + examples.last
-                    found[split].timeline = series.timeline(places, indices, self.options.stride)
+                    positions = examples.anchors + examples.last
+                    found[split].timeline = series.timeline(positions, indices, self.options.stride)
         return found
 
     def _needs_series(self, names: Collection[str]) -> bool:
+        """Return whether the examples hold several rows, given the fields that are read."""
         if not self.predicting or self.options.is_padded:
             return self.options.is_series
         return any(self.options.fields[name].reads_series for name in names)
@@ -146,39 +162,27 @@ class DatasetReader:
     def _examples(
         self, source: Source, series: Series, names: Collection[str], training: bool, name: str
     ) -> Examples:
-        """A prediction needs room for the fields that it reads; a score, for them all."""
+        """Choose the windows. Predicting needs room for the fields `names`, and scoring for all."""
         options, predicting = self.options, self.predicting
-        fields = [
-            options.fields[map_checked] for map_checked in (names if predicting else options.fields)
-        ]
+        fields = [options.fields[each] for each in (names if predicting else options.fields)]
         if options.is_padded:
             return padded_examples(series, fields, name)
-        windows = [
-            map_checked.window or 1
-            for key, map_checked in options.fields.items()
-            if key in self.targets
-        ]
+        windows = [x.window or 1 for key, x in options.fields.items() if key in self.targets]
         stride = options.stride if training else options.evaluate_stride or min(windows, default=1)
-        stride = 1 if predicting else stride
         return sliding_examples(
             series,
             fields,
-            stride,
+            1 if predicting else stride,
             predicting=predicting,
             name=name,
             describe_gap=partial(series.describe_gap, source, options.order),
             report=self.report,
         )
 
-    def _window_span(self) -> Span:
-        return max(self.options.fields.values(), key=lambda map_checked: map_checked.end).span(
-            "window"
-        )
-
     def read(
         self, source: Source, encoders: Mapping[str, Encoder], sort: bool, keep: Sequence[str] = ()
     ) -> Rows:
-        """A whole source, through encoders that are already learned."""
+        """Take all the steps for a whole source, with encoders that are already fitted."""
         columns: FieldColumns = {}
         for name, encoder in encoders.items():
             with self.report.catching():
@@ -190,17 +194,3 @@ class DatasetReader:
         kept = map_checked(lambda name: source.column(name).raw_text()[rows.source_rows], keep)
         rows.kept = dict(zip(keep, kept, strict=True))
         return rows
-
-
-def _check_tags(
-    name: str, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
-) -> None:
-    """If the field `name` tags the tokens of an input, check that each token has one tag."""
-    tags = encoders[name]
-    if not (isinstance(tags, TokensEncoder) and (other := tags.aligned_with)):
-        return
-    if isinstance(text := encoders.get(other), TokensEncoder):
-        (tag_column,), (text_column,) = columns[name].values(), columns[other].values()
-        tag_counts = count_tokens(tag_column, tags.unit)
-        token_counts = count_tokens(text_column, text.unit)
-        check_alignment(name, tag_counts, other, token_counts, tag_column, rows)

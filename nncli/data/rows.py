@@ -1,10 +1,13 @@
-"""Encoded rows, from which batches are gathered."""
+"""`Rows` holds the encoded fields of one split, and batches are gathered from it.
+
+A field is encoded in advance where that takes little memory, and otherwise a batch at a time.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, compress
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,131 +17,120 @@ from nncli.sources.chunks import Array, slices
 from nncli.sources.columns.column import RowOrigin
 
 SMALL_BYTES = 1 << 26
-"""A tensor up to this size is encoded in advance, however much smaller its columns are."""
+"""A field up to this size is encoded in advance, however much smaller its columns are."""
 
 
 class Encoded(Protocol):
-    """An array, or what stands in for one."""
+    """An encoded field is an array, or an object that computes rows with the same `take`."""
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
 class EncodedField:
-    """How to compute a field for any rows of its source."""
+    """An `EncodedField` can compute a field for any rows of its source."""
 
-    pieces: Sequence[ColumnTransform]
+    transforms: Sequence[ColumnTransform]
+    """The transforms whose outputs, side by side, make a row."""
     shape: tuple[int, ...]
     dtype: str
     per_batch: bool
-    """Whether to encode only what a batch takes, whatever the size: mapped arrays and pictures."""
+    """Whether to encode only what a batch takes, whatever the size: mapped arrays and images."""
 
     @property
     def width(self) -> int:
-        return sum(piece.width for piece in self.pieces)
+        return sum(transform.width for transform in self.transforms)
 
     def fill(self, rows: Array, out: Array) -> None:
-        matrix = out.reshape(len(rows), self.width)
-        start = 0
-        for piece in self.pieces:
-            piece.fill(rows, matrix[:, start : start + piece.width])
-            start += piece.width
+        """Write the encoded `rows` into the C-contiguous array `out`."""
+        matrix, start = out.reshape(len(rows), self.width), 0
+        for transform in self.transforms:
+            transform.fill(rows, matrix[:, start : start + transform.width])
+            start += transform.width
 
     def of_rows(self, rows: Array) -> Encoded:
-        if self.width == 1:  # it costs no more than the numbers of its rows do
-            return self._in_advance(rows)
+        """Return the field for `rows`, encoded in advance as far as that saves time."""
+        itemsize, width = np.dtype(self.dtype).itemsize, self.width
+        if width == 1:  # it takes no more memory than `rows` does
+            return self._encode(rows)
         if self.per_batch:
-            return _PerBatch(self, rows)
-        is_early = list(map(self._stays_small, self.pieces))
-        if all(is_early) or len(rows) * self.width * np.dtype(self.dtype).itemsize <= SMALL_BYTES:
-            return self._in_advance(rows)
-        return self._in_two_parts(rows, is_early) if any(is_early) else _PerBatch(self, rows)
+            return _LazyField(self.transforms, rows, self.dtype, [False] * len(self.transforms))
+        is_compact = [x.width * itemsize <= 2 * x.values[:1].nbytes for x in self.transforms]
+        if all(is_compact) or len(rows) * width * itemsize <= SMALL_BYTES:
+            return self._encode(rows)
+        return _LazyField(self.transforms, rows, self.dtype, is_compact)
 
-    def _stays_small(self, piece: ColumnTransform) -> bool:
-        return piece.width * np.dtype(self.dtype).itemsize <= 2 * piece.values[:1].nbytes
-
-    def _in_advance(self, rows: Array) -> Array:
+    def _encode(self, rows: Array) -> Array:
         encoded = np.empty((len(rows), *self.shape), self.dtype)
-        for part in slices(len(rows), 4 * self.width):  # pieces take turns, so stay in the cache
+        for part in slices(len(rows), 4 * self.width):  # small enough to stay in the cache
             self.fill(rows[part], encoded[part])
         return encoded
 
-    def _in_two_parts(self, rows: Array, is_early: list[bool]) -> Encoded:
-        early = list(compress(self.pieces, is_early))
-        packed = EncodedField(early, (sum(piece.width for piece in early),), self.dtype, False)
-        widths = [piece.width for piece in self.pieces]
-        ends = accumulate(widths)
-        late = [
-            (piece, slice(end - piece.width, end))
-            for piece, end, skipped in zip(self.pieces, ends, is_early, strict=True)
-            if not skipped
-        ]
-        places = np.flatnonzero(np.repeat(is_early, widths))
-        return _TwoParts(packed._in_advance(rows), places, late, rows, self.width)
 
+class _LazyField:
+    """A `_LazyField` runs the `is_eager` transforms in advance, and the others for each batch.
 
-@dataclass(frozen=True)
-class _TwoParts:
-    """A large table's numbers are encoded in advance, and its wide pieces a batch at a time."""
+    A large table thus keeps its numbers ready, but never holds its one-hot columns whole.
+    """
 
-    early: Array
-    places: Array
-    """Those of `early`'s entries in a row."""
-    late: Sequence[tuple[ColumnTransform, slice]]
-    rows: Array
-    width: int
+    def __init__(
+        self, transforms: Sequence[ColumnTransform], rows: Array, dtype: str, is_eager: list[bool]
+    ) -> None:
+        self._rows, self._width = rows, 0
+        self._lazy: list[tuple[ColumnTransform, slice]] = []
+        positions: list[int] = []
+        for transform, runs_now in zip(transforms, is_eager, strict=True):
+            start, self._width = self._width, self._width + transform.width
+            if runs_now:
+                positions += range(start, self._width)
+            else:
+                self._lazy.append((transform, slice(start, self._width)))
+        eager = EncodedField([*compress(transforms, is_eager)], (len(positions),), dtype, False)
+        self._eager, self._eager_positions = eager._encode(rows), np.array(positions, np.int64)
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
-        matrix, indices = out.reshape(indices.size, self.width), indices.ravel()
-        matrix[:, self.places] = self.early.take(indices, 0, None, mode)
-        rows = self.rows.take(indices, 0, None, mode)
-        for piece, stretch in self.late:
-            piece.fill(rows, matrix[:, stretch])
+        matrix, indices = out.reshape(indices.size, self._width), indices.ravel()
+        if len(self._eager_positions):
+            matrix[:, self._eager_positions] = self._eager.take(indices, 0, None, mode)
+        rows = self._rows.take(indices, 0, None, mode)
+        for transform, span in self._lazy:
+            transform.fill(rows, matrix[:, span])
 
 
-@dataclass(frozen=True)
-class _PerBatch:
-    """Stands in for an encoded array, and encodes only the rows that are taken."""
-
-    tensor: EncodedField
-    rows: Array
-
-    def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
-        self.tensor.fill(self.rows.take(indices, axis, None, mode).ravel(), out)
-
-
-def encode_rows(tensors: Mapping[str, EncodedField], rows: Array) -> dict[str, Encoded]:
-    """Fields that have the same tensor share one copy."""
-    encoded = {tensor: tensor.of_rows(rows) for tensor in dict.fromkeys(tensors.values())}
-    return {name: encoded[tensor] for name, tensor in tensors.items()}
+def encode_rows(fields: Mapping[str, EncodedField], rows: Array) -> dict[str, Encoded]:
+    """Encode `rows` of each field. Names that have the same `EncodedField` share one copy."""
+    encoded = {each: each.of_rows(rows) for each in dict.fromkeys(fields.values())}
+    return {name: encoded[each] for name, each in fields.items()}
 
 
 class Timeline(NamedTuple):
+    """A `Timeline` gives the time order of a split, for layers that compare consecutive rows."""
+
     order: Array
     """The indices of a split's rows, series by series, each in time order."""
     follows: Array
-    """For each of them, whether it comes right after the one before."""
+    """For each of those rows, whether it comes right after the one before."""
 
 
 @dataclass(eq=False)
 class Rows:
-    """One split, or one file given to a command. With windows, a row here is an example."""
+    """`Rows` is one encoded split, or a file given to a command. A window counts as one row."""
 
     _arrays: Mapping[str, Encoded]
     _origin: RowOrigin
     source_rows: Array
-    """The row of the source that each stands for."""
+    """Each row's index in the source. A window has that of its last row."""
     is_windowed: bool = False
     kept: dict[str, Array] = field(default_factory=dict)
-    """Columns to copy into predictions, as the file has them."""
+    """The columns to copy into predictions, as the file has them."""
     timeline: Timeline | None = None
-    """Only if the model reads time."""
+    """The time order, if the model reads it."""
     digest: str = ""
     """For a split, a hash of all the cells that it was read from."""
 
     @classmethod
     def none(cls) -> Rows:
-        """What is returned in place of rows that could not be read."""
+        """Return an empty placeholder for rows that could not be read."""
         return cls({}, RowOrigin([]), np.arange(0))
 
     def __len__(self) -> int:
@@ -149,6 +141,6 @@ class Rows:
         self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
 
     def describe(self, index: int) -> str:
-        """Where the user finds a row, as in "row 17 of penguins.csv"."""
+        """Say where the user finds a row, as in "row 17 of penguins.csv"."""
         row = self._origin.describe(int(self.source_rows[index]))
         return f"the example that ends at {row}" if self.is_windowed else row

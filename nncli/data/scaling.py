@@ -1,11 +1,11 @@
-"""An offset and a scale for each entry of a row, learned from the training rows."""
+"""Standard and min-max scaling: an offset and a scale for each element of a row."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,14 +15,14 @@ from nncli.sources.chunks import Array, chunks
 
 @dataclass(frozen=True)
 class Scaling:
-    """The model sees `(value - offset) / scale`. A lone pair serves every entry."""
+    """The model sees `(value - offset) / scale`. A single pair applies to every element."""
 
     offset: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
 
     @classmethod
     def fit(cls, values: Array, rows: Array, method: Literal["standard", "minmax"]) -> Scaling:
-        """In one pass, skipping NaN. A constant entry is shifted to 0 and not scaled."""
+        """Fit `rows` in one pass, skipping NaN. A constant is shifted to 0 and not scaled."""
         width = math.prod(values.shape[1:])
         count, mean, squares = np.zeros((3, width))
         low, high = np.full((2, width), np.nan)
@@ -31,7 +31,7 @@ class Scaling:
                 low = np.fmin(low, np.fmin.reduce(chunk))
                 high = np.fmax(high, np.fmax.reduce(chunk))
                 if method == "standard":
-                    count, mean, squares = _pooled(count, mean, squares, chunk)
+                    count, mean, squares = _add_moments(count, mean, squares, chunk)
             if method == "standard":
                 offset, scale = mean, np.sqrt(squares / count)
             else:
@@ -42,36 +42,38 @@ class Scaling:
         return cls(tuple(map(float, offset)), tuple(map(float, scale)))
 
     @classmethod
-    def joined(cls, parts: Iterable[Scaling]) -> Scaling:
+    def concatenate(cls, parts: Iterable[Scaling]) -> Scaling:
         pairs = [pair for part in parts for pair in zip(part.offset, part.scale, strict=True)]
         return cls(*zip(*pairs, strict=True))
 
-    def of_entries(self, start: int, stop: int) -> Scaling:
+    def sliced(self, start: int, stop: int) -> Scaling:
+        """Return the scaling of the elements from `start` to `stop`."""
         if len(self.offset) == 1:
             return self
         return Scaling(self.offset[start:stop], self.scale[start:stop])
 
-    def state(self) -> dict[str, Any]:
-        return {"offset": list(self.offset), "scale": list(self.scale)}
+    def fits(self, width: int) -> bool:
+        """Return whether it can scale a row of `width` elements."""
+        return len(self.offset) == len(self.scale) and len(self.offset) in (1, width)
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any], width: int) -> Scaling:
-        offset, scale = (tuple(map(float, state[key])) for key in ("offset", "scale"))
-        if len(offset) != len(scale) or len(offset) not in (1, width):
-            raise ValueError(f"the scaling does not fit {width} entries")
-        return cls(offset, scale)
+    def arrays(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Return the offset and the scale as arrays that broadcast to a row of `shape`."""
+        shape = shape if len(self.offset) > 1 else ()
+        return np.array(self.offset).reshape(shape), np.array(self.scale).reshape(shape)
 
 
-def _pooled(count: Array, mean: Array, squares: Array, chunk: Array) -> tuple[Array, Array, Array]:
-    """Chan's update of the count, the mean and the summed squared deviations."""
+def _add_moments(
+    count: Array, mean: Array, squares: Array, chunk: Array
+) -> tuple[Array, Array, Array]:
+    """Add `chunk` to a count, a mean and a sum of squared deviations, by Chan's formula."""
     values = chunk.astype(np.float64)
     blank = np.isnan(values)
     values[blank] = 0
     added = len(values) - blank.sum(axis=0)
-    own_mean = values.sum(axis=0) / np.maximum(added, 1)
-    values -= own_mean
+    chunk_mean = values.sum(axis=0) / np.maximum(added, 1)
+    values -= chunk_mean
     values[blank] = 0
     total = count + added
-    shift, share = own_mean - mean, added / np.maximum(total, 1)
-    own_squares = np.einsum("ij,ij->j", values, values)
-    return total, mean + shift * share, squares + own_squares + shift**2 * count * share
+    shift, fraction = chunk_mean - mean, added / np.maximum(total, 1)
+    chunk_squares = np.einsum("ij,ij->j", values, values)
+    return total, mean + shift * fraction, squares + chunk_squares + shift**2 * count * fraction

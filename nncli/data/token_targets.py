@@ -1,26 +1,28 @@
-"""Deciding how a `tokens` target is cut and where it ends: as a text, or as an input's tags."""
+"""Deciding whether a `tokens` target is a free text, or one tag for each token of an input.
+
+A free text learns where it ends. Tags take their length from the input, and the two may need
+other tokenizers to line up. The decision is made once, after the encoders have been fitted.
+"""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.encoders.tokens import check_alignment, count_tokens
+from nncli.data.encoders.tokens import TokenCounts, check_alignment, count_tokens, misaligned_rows
 from nncli.data.reader import DatasetReader, FieldColumns
-from nncli.data.tokenization import UNITS
+from nncli.data.tokenization import TOKENIZERS
 from nncli.recipe.field_options import TokensOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 
 _SPAN_TAG = re.compile(r"[BIOESLU]([-_][^,;|]+)?", re.IGNORECASE)
-_JOINED = re.compile(r".[,;|].")
-_FEW_ROWS = 0.1  # as a share; two free texts differ in length far more often
+_INNER_SEPARATOR = re.compile(r".[,;|].")
+_MAX_MISALIGNED = 0.1  # a fraction of the rows; two free texts differ in length far more often
 
 
 def with_token_targets(
@@ -30,66 +32,70 @@ def with_token_targets(
     rows: Array,
     preset: Mapping[str, Encoder],
 ) -> dict[str, Encoder]:
-    """Give each `tokens` target its unit and its end. A field in `preset` keeps its tokens."""
-    own = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
-    fields = _Fields(own, reader, columns, rows, preset)
+    """Mark each `tokens` target as text or tags. One with an error is reported and left out."""
+    tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
+    fields = _TokenFields(tokens, reader, columns, rows, preset)
     failed = set()
-    for name, encoder in own.items():
-        is_complete = reader.options.rules == 1 or encoder.learns_end or encoder.aligned_with in own
-        if name in reader.targets and not is_complete:
+    for name, encoder in tokens.items():
+        is_decided = encoder.learns_end or encoder.aligned_with in tokens
+        if name in reader.targets and not is_decided and reader.options.rules != 1:
             failed.add(name)
             with reader.report.catching(reader.context(name).span):
-                fields.complete(name)
+                fields.decide(name)
                 failed.remove(name)
-    return {name: own.get(name, x) for name, x in encoders.items() if name not in failed}
+    return {name: tokens.get(name, x) for name, x in encoders.items() if name not in failed}
 
 
-class _Cut(NamedTuple):
-    name: str
-    unit: str
+class _TagEvidence(NamedTuple):
+    marks_spans: bool
+    """Whether all tokens are like `B-LOC` or `O`."""
+    looks_like_tags: bool
+    """Whether they mark spans, or are in upper case like `PRP$`."""
 
 
 @dataclass
-class _Fields:
+class _TokenFields:
+    """`_TokenFields` holds the `tokens` fields of a training source, and updates `encoders`."""
+
     encoders: dict[str, TokensEncoder]
     reader: DatasetReader
     columns: FieldColumns
     rows: Array
     preset: Mapping[str, Encoder]
-    _counts: dict[_Cut, Array] = field(default_factory=dict)
 
-    def complete(self, name: str) -> None:
-        is_by_word, labels = self.encoders[name].unit != "char", self._column(name).labels
-        pieces = UNITS["tag"](labels.seen(self.rows)).distinct if is_by_word else []
-        marks_spans = all(map(_SPAN_TAG.fullmatch, pieces)) and any(len(x) > 1 for x in pieces)
-        is_upper = "".join(pieces).isupper() and not any(map(_JOINED.search, pieces))
-        has_tags = marks_spans or is_upper
-        cuts = self._cuts(name, "tag")
-        cuts = cuts[-1:] if has_tags else cuts
-
-        # The units that the fields have already come first, and so win a tie.
-        others = [cut for other in self._inputs(name) for cut in self._cuts(other, "spaced_word")]
-        own, tagged = cuts[0], None
-        if others:
-            tags, tokens = min(
-                itertools.product(cuts, others), key=lambda pair: len(self._misaligned(*pair))
-            )
-            wrong, lengths = self._misaligned(tags, tokens), self._count(tags)
-            lengths = lengths[lengths > 0]
-            is_close = len(wrong) <= _FEW_ROWS * len(lengths)
-            if len(wrong) and ((is_close and has_tags) or (marks_spans and tokens.unit != "char")):
-                counts = self._count(tags), self._count(tokens)
-                check_alignment(name, counts[0], tokens.name, counts[1], self._column(name), wrong)
-            if is_close and (has_tags or lengths.min() < lengths.max()):
-                own, tagged = tags, None if len(wrong) else tokens.name
-                self._relearn(tokens)
-        self._relearn(own)
-        self.encoders[name] = replace(
-            self.encoders[name],
-            learns_end=tagged is None,
+    def decide(self, target: str) -> None:
+        """Choose the unit of `target`, and the input that it tags, if there is one."""
+        marks_spans, looks_like_tags = self._evidence(target)
+        options = self._candidates(target, "tag")
+        options = options[-1:] if looks_like_tags else options
+        inputs = [x for name in self._inputs(target) for x in self._candidates(name, "spaced_word")]
+        chosen, aligned_with = options[0], None
+        if inputs:
+            # The units that the fields have already come first, and so win a tie.
+            pairs = itertools.product(options, inputs)
+            tags, text = min(pairs, key=lambda pair: len(misaligned_rows(*pair)))
+            misaligned, lengths = misaligned_rows(tags, text), tags.counts[tags.counts > 0]
+            is_close = len(misaligned) <= _MAX_MISALIGNED * len(lengths)
+            if (is_close and looks_like_tags) or (marks_spans and text.unit != "char"):
+                check_alignment(tags, text, misaligned)
+            if is_close and (looks_like_tags or lengths.min() < lengths.max()):
+                chosen, aligned_with = tags, None if len(misaligned) else text.field
+                self._refit(text.field, text.unit)
+        self._refit(target, chosen.unit)
+        self.encoders[target] = replace(
+            self.encoders[target],
+            learns_end=aligned_with is None,
             skips_blanks=self.reader.options.blanks in ("drop", "mask"),
-            aligned_with=tagged,
+            aligned_with=aligned_with,
         )
+
+    def _evidence(self, target: str) -> _TagEvidence:
+        if self.encoders[target].unit == "char":
+            return _TagEvidence(False, False)
+        tags = TOKENIZERS["tag"](self._column(target).labels.seen(self.rows)).distinct
+        marks_spans = all(map(_SPAN_TAG.fullmatch, tags)) and any(len(tag) > 1 for tag in tags)
+        is_upper = "".join(tags).isupper() and not any(map(_INNER_SEPARATOR.search, tags))
+        return _TagEvidence(marks_spans, marks_spans or is_upper)
 
     def _options(self, name: str) -> TokensOptions:
         options = self.reader.options.fields[name]
@@ -111,41 +117,26 @@ class _Fields:
             if self.encoders[name].columns != self.encoders[target].columns
         ]
 
-    def _cuts(self, name: str, by_spaces: str) -> list[_Cut]:
-        """List the ways to cut a field: its own, and perhaps the one that cuts only at spaces."""
-        unit = self.encoders[name].unit
-        is_free = unit == "word" and name not in self.preset and not self._options(name).like
-        return [_Cut(name, each) for each in ([unit, by_spaces] if is_free else [unit])]
+    def _candidates(self, name: str, alternative: str) -> list[TokenCounts]:
+        """Count a field's tokens by its own unit, and by `alternative` if the unit may change."""
+        units = [self.encoders[name].unit]
+        if units == ["word"] and name not in self.preset and not self._options(name).like:
+            units.append(alternative)
+        return [count_tokens(name, self._column(name), unit) for unit in units]
 
-    def _count(self, cut: _Cut) -> Array:
-        """Count the tokens of each row of the source, so that held-out rows are checked too."""
-        if cut not in self._counts:
-            self._counts[cut] = count_tokens(self._column(cut.name), cut.unit)
-        return self._counts[cut]
-
-    def _misaligned(self, tags: _Cut, tokens: _Cut) -> Array:
-        counts = self._count(tags)
-        return np.flatnonzero((counts > 0) & (counts != self._count(tokens)))
-
-    def _relearn(self, cut: _Cut) -> None:
-        """Learn a field again with another unit, and the fields that are `like` it too."""
-        name, unit = cut
+    def _refit(self, name: str, unit: str) -> None:
+        """Fit a field again with another unit, and update the fields that are `like` it."""
         if unit == self.encoders[name].unit:
             return
         options = self._options(name).model_copy(update={"unit": unit})
-        context = self.reader.context(name)
-        learned = TokensEncoder.fit(options, self.columns[name], self.rows, context)
-        self.encoders[name] = learned
+        context = self.reader.context
+        fitted = TokensEncoder.fit(options, self.columns[name], self.rows, context(name))
+        self.encoders[name] = fitted
         for other, before in self.encoders.items():
-            if (its := self._options(other)).like == name and other not in self.preset:
-                lent = learned.share_with(
-                    its, self.columns[other], self.rows, self.reader.context(other)
-                )
+            if (options := self._options(other)).like == name and other not in self.preset:
                 self.encoders[other] = replace(
-                    before,
-                    unit=unit,
-                    vocabulary=lent.vocabulary,
-                    length=lent.length,
-                    unseen=lent.unseen,
-                    counts=lent.counts,
+                    fitted.share_with(options, self.columns[other], self.rows, context(other)),
+                    learns_end=before.learns_end,
+                    skips_blanks=before.skips_blanks,
+                    aligned_with=before.aligned_with,
                 )

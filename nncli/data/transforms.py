@@ -1,4 +1,7 @@
-"""The stretches of an encoded row. Each is computed from one column, for any rows on demand."""
+"""Column transforms: scaling, one-hot, padding and the like, applied to any rows on demand.
+
+An encoder gives one or more for each column. Their outputs lie side by side in an encoded row.
+"""
 
 from __future__ import annotations
 
@@ -12,23 +15,28 @@ from nncli.data.scaling import Scaling
 from nncli.sources.chunks import Array, ElementTest, flat_rows
 from nncli.sources.columns.column import Labels
 
+_UNSCALED = Scaling()
+
 
 class ColumnTransform(ABC):
-    def __init__(self, values: Array, *, spread: int = 1) -> None:
-        """Each entry of `values` gives `spread` encoded ones."""
+    """A `ColumnTransform` holds a column's `values`, and computes `width` elements for a row."""
+
+    def __init__(self, values: Array, *, expansion: int = 1) -> None:
+        """Each element of `values` gives `expansion` encoded elements."""
         self.values = values
-        self.width = math.prod(values.shape[1:]) * spread
+        self.width = math.prod(values.shape[1:]) * expansion
 
     def fill(self, rows: Array, out: Array) -> None:
         """Write the encoded `rows` into the matrix `out`."""
         self._encode(flat_rows(self.values, rows), out)
 
     @abstractmethod
-    def _encode(self, batch: Array, out: Array) -> None: ...
+    def _encode(self, batch: Array, out: Array) -> None:
+        """Encode `batch`, a copy of some rows of `values`, into `out`."""
 
 
-class Scaled(ColumnTransform):
-    """Numbers after scaling. A blank is 0. An entry that has one of `constants` ignores its own."""
+class ScaledNumbers(ColumnTransform):
+    """Scale numbers, and turn blanks into 0. An element in `constants` always has that value."""
 
     def __init__(
         self,
@@ -39,105 +47,120 @@ class Scaled(ColumnTransform):
         has_blanks: bool,
     ) -> None:
         super().__init__(values)
-        self._is_plain = scaling == Scaling()
-        self._offset, self._scale = np.array(scaling.offset), np.array(scaling.scale)
+        self._is_scaled = scaling != _UNSCALED
+        self._offset, self._scale = scaling.arrays((-1,))
         self._has_blanks = has_blanks
-        given = np.array(constants or [None], float)
-        scaled = np.broadcast_to((given - self._offset) / self._scale, self.width)
-        self._places = np.flatnonzero(~np.isnan(scaled))
-        self._constants = scaled[self._places]
+        self._constant_positions: Array | None = None
+        if constants:
+            scaled = (np.array(constants, float) - self._offset) / self._scale
+            scaled = np.broadcast_to(scaled, self.width)
+            self._constant_positions = np.flatnonzero(~np.isnan(scaled))
+            self._constants = scaled[self._constant_positions]
 
     def _encode(self, batch: Array, out: Array) -> None:
-        if not self._is_plain:
+        if self._is_scaled:
             # Rounding to float32 first would lose the variation of values that are far from zero.
             batch = batch.astype(np.float64, copy=False)
             batch -= self._offset
             batch /= self._scale
         out[...] = batch
-        if len(self._places):
-            out[:, self._places] = self._constants
+        if self._constant_positions is not None:
+            out[:, self._constant_positions] = self._constants
         if self._has_blanks:
             out[np.isnan(out)] = 0
 
 
-class Cycles(ColumnTransform):
-    """The sine and cosine of each date's phase in each period. A blank is 0."""
+class CyclicDates(ColumnTransform):
+    """Give the sine and cosine of each date's phase in each period, and zeros for a blank."""
 
     def __init__(
-        self, days: Array, periods: Sequence[float], fixed: Mapping[float, float], *, fills: bool
+        self,
+        days: Array,
+        periods: Sequence[float],
+        fixed: Mapping[float, float],
+        *,
+        fills_blanks: bool,
     ) -> None:
-        """A period in `fixed` takes the phase of that day: in blanks too, if it `fills`."""
-        super().__init__(days, spread=2 * len(periods))
+        """A period in `fixed` always has that day's phase, even at a blank if `fills_blanks`."""
+        super().__init__(days, expansion=2 * len(periods))
         self._periods = np.array(periods)
         self._fixed = np.array([fixed.get(period) for period in periods], float)
-        self._fills = fills
+        self._fills_blanks = fills_blanks
 
     def _encode(self, batch: Array, out: Array) -> None:
         days = batch[..., None]
         if (is_fixed := ~np.isnan(self._fixed)).any():
-            days = np.where(is_fixed & (self._fills | ~np.isnan(days)), self._fixed, days)
+            days = np.where(is_fixed & (self._fills_blanks | ~np.isnan(days)), self._fixed, days)
         angles = 2 * np.pi * (days / self._periods % 1)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
         out[...] = np.nan_to_num(waves).reshape(out.shape)
 
 
-class Indices(ColumnTransform):
-    """Class indices. `table` has one for each distinct text."""
+class Lookup(ColumnTransform):
+    """Replace each text by its element of `table`, which has one for each distinct text."""
 
-    def __init__(self, labels: Labels, table: Array, *, spread: int = 1) -> None:
-        super().__init__(labels.values, spread=spread)
+    def __init__(self, labels: Labels, table: Array, *, expansion: int = 1) -> None:
+        super().__init__(labels.values, expansion=expansion)
         self._labels = labels
         self._table = table
 
-    def _encode(self, batch: Array, out: Array) -> None:
-        out[...] = self._table[self._labels.indices(batch)]
-
-
-class OneHot(Indices):
-    """`spread` entries for each class index, all 0 where the index is -1."""
+    def _look_up(self, batch: Array) -> Array:
+        return np.asarray(self._table[self._labels.indices(batch)])
 
     def _encode(self, batch: Array, out: Array) -> None:
-        indices = self._table[self._labels.indices(batch)]
-        rows, entries = np.nonzero(indices >= 0)
+        out[...] = self._look_up(batch)
+
+
+class OneHot(Lookup):
+    """Expand each class index of `table` to `expansion` elements. The index -1 gives zeros."""
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        indices = self._look_up(batch)
+        rows, elements = np.nonzero(indices >= 0)
         out[...] = 0
-        out[rows, entries * (self.width // batch.shape[1]) + indices[rows, entries]] = 1
+        out[rows, elements * (self.width // batch.shape[1]) + indices[rows, elements]] = 1
 
 
-class TrainedOneHot(OneHot):
-    """Only places that training used are set. An entry that sets none gets its `fallback` row."""
+class OneHotWithFallback(OneHot):
+    """Give `fallback` in place of the one-hot vector of a class that training did not have.
 
-    def __init__(self, labels: Labels, table: Array, is_used: Array, fallback: Array) -> None:
-        super().__init__(labels, table, spread=fallback.shape[1])
-        self._is_used = is_used.reshape(fallback.shape)
+    `is_trained` and `fallback` are `[elements of a cell, classes]`.
+    """
+
+    def __init__(self, labels: Labels, table: Array, is_trained: Array, fallback: Array) -> None:
+        super().__init__(labels, table, expansion=fallback.shape[1])
+        self._is_trained = is_trained
         self._fallback = fallback
 
     def _encode(self, batch: Array, out: Array) -> None:
         super()._encode(batch, out)
-        indices, spread = self._table[self._labels.indices(batch)], self._fallback.shape[1]
-        is_set = (indices >= 0) & self._is_used[np.arange(batch.shape[1]), indices]
-        for entry in np.flatnonzero(~is_set.all(axis=0)).tolist():
-            out[~is_set[:, entry], entry * spread : (entry + 1) * spread] = self._fallback[entry]
+        indices, classes = self._look_up(batch), self._fallback.shape[1]
+        is_unseen = (indices < 0) | ~self._is_trained[np.arange(batch.shape[1]), indices]
+        for element in np.flatnonzero(is_unseen.any(axis=0)).tolist():
+            start = element * classes
+            out[is_unseen[:, element], start : start + classes] = self._fallback[element]
 
 
-class Padded(ColumnTransform):
-    """Each text's indices, then zeros. `indices` has the distinct texts', one after another."""
+class PaddedTokens(ColumnTransform):
+    """Give each text's token indices, padded with zeros to `length`."""
 
     def __init__(self, labels: Labels, indices: Array, lengths: Array, length: int) -> None:
-        super().__init__(labels.values, spread=length)
+        """`indices` has the tokens of the distinct texts one after another, `lengths` for each."""
+        super().__init__(labels.values, expansion=length)
         self._labels = labels
         self._indices = indices
         self._lengths = lengths
         self._starts = lengths.cumsum() - lengths
 
     def _encode(self, batch: Array, out: Array) -> None:
-        texts, steps = self._labels.indices(batch), np.arange(self.width)
-        is_real = steps < self._lengths[texts]
+        texts, positions = self._labels.indices(batch), np.arange(self.width)
+        is_token = positions < self._lengths[texts]
         out[...] = 0
-        out[is_real] = self._indices[(self._starts[texts] + steps)[is_real]]
+        out[is_token] = self._indices[(self._starts[texts] + positions)[is_token]]
 
 
-class Known(ColumnTransform):
-    """False where an entry is blank."""
+class KnownMask(ColumnTransform):
+    """Give False for each blank element, and True for the others."""
 
     def __init__(self, values: Array, is_blank: ElementTest) -> None:
         super().__init__(values)

@@ -41,7 +41,7 @@ def test_each_entry_is_scaled_then_reshaped(load):
 
 def test_shapes_that_do_not_fit(load, npz):
     path = npz(x=np.zeros((1, 2, 3)))
-    assert "needs 4 entries" in load(path, {"x": {"type": "number", "shape": [2, 2]}}).error
+    assert "needs 4 elements" in load(path, {"x": {"type": "number", "shape": [2, 2]}}).error
     data = load(path, {"x": "number"})
     assert len(data.read(npz(x=np.zeros((5, 6))))) == 5
     data.read(npz(x=np.zeros((1, 3, 2))))
@@ -310,3 +310,24 @@ def test_preset_encoders_are_not_learned_again(load):
     assert data.dataset.encoders == preset
     assert (data("x")[0, :4].tolist(), data("y").tolist()) == ([8, 0, 1, 0], [1])
     assert "of a `number`" in load(table, {"w": "category"}, preset=preset).error
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        SAVED["w"] | {"offset": [0, 0]},
+        SAVED["w"] | {"shape": "wide"},
+        SAVED["w"] | {"histories": [{}, {}]},
+        SAVED["w"] | {"histories": [history(0, 1, decimal=";")]},
+        SAVED["w"] | {"histories": [{"range": {"low": [0], "high": [], "has_blanks": False}}]},
+        {"type": "features", "features": [TEXT | {"shares": [1.0]}]},
+        {"type": "features", "features": [DATE | {"periods": []}]},
+        {"type": "features", "features": [NUMBER | {"kind": "colour"}]},
+        {"type": "tokens", "columns": ["x"], "length": 2, "unit": "syllable", "vocabulary": []},
+        {"type": "image", "columns": ["x"], "shape": [2, 2]},
+        {"type": "category", "columns": ["y"]},
+    ],
+)
+def test_a_damaged_encoder_is_refused(state):
+    with pytest.raises(NncliError, match="cannot read the saved preprocessing"):
+        encoder_from_state(state)

@@ -64,7 +64,7 @@ def test_ctrl_c_while_the_loss_explodes_leaves_a_diverged_model(project):
 
 def test_classes_that_overflow_the_header_are_saved_beside_the_tensors(tmp_path):
     classes = tuple(f"{number:0>20000}" for number in range(1000))
-    encoders = {"y": CategoryEncoder(("y",), (), (classes,), unknown=False)}
+    encoders = {"y": CategoryEncoder(("y",), (), (classes,), unknown=False, weights=None)}
     ModelFile({"w": np.ones(2)}, "recipe", encoders).write(path := tmp_path / "m.safetensors")
     with safe_open(path, "numpy") as file:
         assert len(file.metadata()["nncli"]) < 200

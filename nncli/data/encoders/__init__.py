@@ -1,6 +1,8 @@
-"""One encoder for each type of field."""
+"""Encoders turn columns into a field's arrays. There is one class for each `type` of field."""
 
 from typing import Any
+
+from pydantic import ValidationError
 
 from nncli.data.encoders.base import Encoder
 from nncli.data.encoders.category import CategoryEncoder
@@ -25,15 +27,13 @@ __all__ = [
 ]
 
 _ENCODERS: dict[str, type[Encoder]] = {
-    FeaturesEncoder.type_name: FeaturesEncoder,
-    NumberEncoder.type_name: NumberEncoder,
-    CategoryEncoder.type_name: CategoryEncoder,
-    TokensEncoder.type_name: TokensEncoder,
-    ImageEncoder.type_name: ImageEncoder,
+    cls.type_name: cls
+    for cls in (FeaturesEncoder, NumberEncoder, CategoryEncoder, TokensEncoder, ImageEncoder)
 }
 
 
 def encoder_type(options: FieldOptions) -> type[Encoder]:
+    """Return the encoder class for a field of the recipe."""
     return next(_ENCODERS[name] for name, cls in FIELD_TYPES.items() if cls is type(options))
 
 
@@ -41,8 +41,12 @@ def encoder_from_state(state: dict[str, Any]) -> Encoder:
     """Read back what `Encoder.state` gave."""
     try:
         return _ENCODERS[state["type"]].from_state(state)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, (state['type'], *first['loc'])))}: {first['msg']}"
     except (KeyError, TypeError, ValueError) as error:
-        raise NncliError(
-            f"cannot read the saved preprocessing of a field: {error!r}",
-            help="the model is damaged, or comes from a newer nncli",
-        ) from error
+        problem = repr(error)
+    raise NncliError(
+        f"cannot read the saved preprocessing of a field: {problem}",
+        help="the model is damaged, or comes from a newer nncli",
+    )

@@ -1,115 +1,110 @@
-"""What training showed of a column, and the checks of new rows against it."""
+"""What training recorded about a column of numbers or dates, and warnings for values unlike it.
+
+The `number` and `features` encoders keep a `ColumnStats` for each such column.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldContext, State
-from nncli.data.ranges import Range
-from nncli.diagnostics import NncliError
-from nncli.sources.chunks import Array, ElementTest, rows_where
+from nncli.data.encoders.base import FieldContext
+from nncli.data.ranges import ValueRange
+from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column, Kind
 from nncli.sources.columns.notation import Notation
 from nncli.wording import counted
 
-_FEWEST_BLANK_ROWS = 2  # a lone row may lack a value by chance
 
+@dataclass(frozen=True, kw_only=True)
+class ColumnStats:
+    """`ColumnStats` has a column's notation and range. A model of format 1 has neither."""
 
-@dataclass(frozen=True)
-class ColumnHistory:
-    """A column of numbers or dates had this notation and range. A saved model may lack them."""
+    notation: Notation | None = field(default=None, compare=False)
+    day_first: bool | None = field(default=None, compare=False)
+    """The order of day and month, which is all that format 1 saved of the notation."""
+    range: ValueRange | None = field(default=None, compare=False)
+    is_pinned: bool | None = field(default=None, compare=False)
+    """Whether an element that was constant in training keeps that value. None without `range`."""
 
-    notation: Notation = Notation(is_recorded=False)  # noqa: RUF009 (it is frozen)
-    range: Range | None = None
-    is_pinned: bool = False
-    """Whether what never varied in training keeps its training value in all rows."""
+    def __post_init__(self) -> None:
+        if self.notation and self.notation.decimal not in (None, ".", ","):
+            raise ValueError(f"`{self.notation.decimal}` is not a decimal mark")
 
-    @classmethod
-    def fit(
-        cls,
-        column: Column,
-        kind: Kind,
-        rows: Array,
-        context: FieldContext,
-        shape: tuple[int, ...] | None = None,
-    ) -> ColumnHistory:
-        """`shape` is the one that the model sees the column's entries in, if not flat."""
-        found = Range.fit(column.values(kind, rows), rows, shape or ())
-        return cls(column.notation(kind), found, not context.is_target)
-
-    def continued(self, values: Array, rows: Array, context: FieldContext) -> ColumnHistory:
-        """The result also covers further training, on the same column."""
-        fits = self.range is not None and self.range.fits(values[:1].size)
-        widened = self.range.widened(values, rows) if self.range and fits else None
-        return ColumnHistory(self.notation, widened, self.is_pinned and not context.is_target)
+    @property
+    def trained_notation(self) -> Notation:
+        """The notation to read new cells in."""
+        return self.notation or Notation(day_first=self.day_first, is_recorded=False)
 
     @property
     def constants(self) -> tuple[float | None, ...]:
-        """These take the place of an entry's values, since no weight has learned to use them."""
+        """The values that replace a row's own, because training could not set their weights."""
         return self.range.constants if self.range and self.is_pinned else ()
 
-    def state(self) -> State:
-        seen = {"range": self.range.state(), "is_pinned": self.is_pinned} if self.range else {}
-        return self.notation.state() | seen
+    @property
+    def encoding_key(self) -> tuple[object, ...]:
+        """What the encoded values depend on, beyond the attributes that `==` compares."""
+        return self.trained_notation, self.constants
 
-    @classmethod
-    def from_state(cls, state: State, width: int | None = None) -> ColumnHistory:
-        found = Range.from_state(state["range"]) if "range" in state else None
-        if found and width and not found.fits(width):
-            raise ValueError(f"the range does not fit {width} entries")
-        return cls(Notation.from_state(state), found, bool(state.get("is_pinned")))
+    def pinned(self, is_pinned: bool) -> Self:
+        return replace(self, is_pinned=is_pinned if self.range else None)
 
-
-def check_filled(
-    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: FieldContext
-) -> None:
-    """This is for a column that had no blank in training."""
-    files = column.origin.files
-    places = np.cumsum([file.count for file in files[:-1]]).searchsorted(rows, "right")
-    is_filled = rows_where(values, rows, lambda batch: ~is_blank(batch))
-    for place in np.setdiff1d(places, places[is_filled]).tolist():
-        message = (
-            f"column `{column.name}` of {files[place].name} has only blanks, "
-            "but it had none in training"
+    def recorded(
+        self, column: Column, kind: Kind, rows: Array, is_target: bool, shape: tuple[int, ...] = ()
+    ) -> Self:
+        """Record a new column's training `rows`. `shape` is a row's in the model, if not flat."""
+        found = ValueRange.fit(column.values(kind, rows), rows, shape)
+        notation = column.notation(kind)
+        return replace(
+            self, notation=notation, day_first=None, range=found, is_pinned=not is_target
         )
-        advice = "fill it in; if it holds formulas, save the file again from a spreadsheet program"
-        if np.count_nonzero(places == place) >= _FEWEST_BLANK_ROWS:
-            raise NncliError(message, help=advice)
-        context.warn(f"{message}, so its training mean is used", advice)
+
+    def widened(self, column: Column, kind: Kind, rows: Array, is_target: bool) -> Self:
+        """Extend the record to further training `rows` of the same column."""
+        values, found = column.values(kind, rows, self.trained_notation), None
+        if self.range and self.range.fits(column.width):
+            found = self.range.widened(values, rows)
+        return replace(self, range=found).pinned(bool(self.is_pinned) and not is_target)
 
 
-def warn_of_strays(
-    read: Iterable[tuple[Column, Array, ColumnHistory]], rows: Array, context: FieldContext
-) -> None:
-    """A prediction names each column whose values are unlike those of training."""
+class ParsedColumn(NamedTuple):
+    """A column with its cells as numbers, and the record of it from training."""
+
+    column: Column
+    values: Array
+    stats: ColumnStats
+
+
+def warn_of_outliers(columns: Iterable[ParsedColumn], rows: Array, context: FieldContext) -> None:
+    """When predicting, name the columns whose values are far outside their training range."""
     if not context.predicting:
         return
     far: list[BadCell | None] = []
     ignored: list[BadCell | None] = []
-    for column, values, history in read:
+    for column, values, stats in columns:
         is_pixels = values.dtype == np.uint8 and column.width > 1  # the type bounds them
-        if history.range is None or is_pixels:
+        if stats.range is None or is_pixels:
             continue
-        far.append(column.find(values, rows, history.range.is_far))
-        if history.range.constants:
-            fault = column.find(values, rows, history.range.leaves_constant)
-            (ignored if history.constants else far).append(fault)
-    if faults := list(filter(None, far)):
+        far.append(column.find(values, rows, stats.range.is_far))
+        if stats.range.constants:
+            cell = column.find(values, rows, stats.range.differs_from_constant)
+            (ignored if stats.constants else far).append(cell)
+    if cells := list(filter(None, far)):
         context.warn(
-            _message(faults, "is far outside the training range, so the model extrapolates"),
+            _message(cells, "is far outside the training range, so the model extrapolates"),
             "check its unit, and leave a cell blank where a code means that it is unknown",
         )
-    if faults := list(filter(None, ignored)):
+    if cells := list(filter(None, ignored)):
         context.warn(
-            _message(faults, "has no effect, as the column was constant in training"),
+            _message(cells, "has no effect, as the column was constant in training"),
             "train on rows in which it varies, or leave it out",
         )
 
 
-def _message(faults: Sequence[BadCell], problem: str) -> str:
-    first = replace(faults[0], rows=1).message(problem)
-    counts = ", ".join(f"{counted(fault.rows, 'row')} of `{fault.column}`" for fault in faults)
+def _message(cells: Sequence[BadCell], problem: str) -> str:
+    first = replace(cells[0], rows=1).message(problem)
+    counts = ", ".join(f"{counted(cell.rows, 'row')} of `{cell.column}`" for cell in cells)
     return f"{first} ({counts})"

@@ -1,43 +1,53 @@
-"""The `features` field: a table's columns as one vector, each encoded as suits its cells."""
+"""The encoder of a `features` field, which joins a table's columns into one vector.
+
+The training rows decide whether each column holds numbers, dates or text.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Self
 
-import numpy as np
+from pydantic import Field
 
-from nncli.data.date_cycles import DAY, WEEK, YEAR
-from nncli.data.encoders import base
-from nncli.data.encoders.base import Encoder, FieldContext, State
-from nncli.data.encoders.column_features import Feature
-from nncli.data.encoders.column_stats import ColumnHistory, check_filled, warn_of_strays
-from nncli.data.encoders.labels import class_indices, learn_labels, nearest_indices
+from nncli.data.encoders import checks
+from nncli.data.encoders.base import Columns, Encoder, FieldContext, map_checked
+from nncli.data.encoders.column_features import NumericFeature, TextFeature
+from nncli.data.encoders.column_stats import ParsedColumn, warn_of_outliers
+from nncli.data.encoders.labels import fit_labels
 from nncli.data.rows import EncodedField
-from nncli.data.scaling import Scaling
-from nncli.data.transforms import ColumnTransform, Cycles, OneHot, Scaled, TrainedOneHot
+from nncli.data.transforms import ColumnTransform
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell, Column, Kind
+from nncli.sources.columns.column import BadCell, Column
 from nncli.sources.columns.notation import Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
 
 MOST_LABELS = 20_000
-MOST_AMOUNTS = 12
+"""A one-hot column may have this many different texts."""
+_MAX_NUMERIC_LABELS = 12
 """A text column that is mostly numbers may have this many different ones, as levels."""
+
+Feature = NumericFeature | TextFeature
 
 
 @dataclass(frozen=True)
 class FeaturesEncoder(Encoder):
+    """A `FeaturesEncoder` has a feature for each column, and lays their elements side by side."""
+
     type_name = "features"
 
-    columns: tuple[str, ...]
-    features: tuple[Feature, ...]
+    features: tuple[Annotated[Feature, Field(discriminator="kind")], ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(feature.column for feature in self.features)
 
     @classmethod
     def declare(
@@ -46,49 +56,36 @@ class FeaturesEncoder(Encoder):
         return FieldSpec(name, "number", (UNKNOWN,))
 
     @classmethod
-    def blank_rows(cls, column: Column) -> None:
-        return None
-
-    @classmethod
     def fit(
-        cls,
-        options: FeaturesOptions,
-        columns: dict[str, Column],
-        rows: Array,
-        context: FieldContext,
+        cls, options: FeaturesOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
-        for place, name in enumerate(options.categories):
+        for index, name in enumerate(options.categories):
             if normalized_name(name) not in map(normalized_name, columns):
                 raise NncliError(
                     f"`categories` names `{name}`, which is not a column of `{context.name}`",
-                    options.span("categories", place),
+                    options.span("categories", index),
                     help=suggest(name, columns),
                 )
-        as_text = set(map(normalized_name, options.categories))
+        categories = set(map(normalized_name, options.categories))
 
-        def feature(column: Column) -> Feature:
-            is_chosen = normalized_name(column.name) in as_text
-            kind = "text" if is_chosen else column.feature_kind(rows)
-            if kind != "text":
-                return _learn_numbers(column, kind, rows)
-            if not is_chosen:
-                _check_text(column, rows, context)
-            return _learn_text(column, rows, context)
+        def fit_column(name: str, column: Column) -> Feature:
+            feature: Feature
+            if normalized_name(column.name) in categories:
+                feature = _fit_text(name, column, rows, context)
+            elif (kind := column.feature_kind(rows)) == "text":
+                _check_not_numeric(column, rows, context)
+                feature = _fit_text(name, column, rows, context)
+            else:
+                feature = NumericFeature.fit(name, column, kind, rows)
+            return feature.observe(column, rows, context.is_target)
 
-        def observed(column: Column) -> Feature:
-            return feature(column).observed(column, rows, context)
-
-        features = tuple(base.map_checked(observed, columns.values()))
+        features = tuple(map_checked(fit_column, columns, columns.values()))
         if not any(feature.width for feature in features):
-            raise base.nothing_to_learn(context)
-        return cls(tuple(columns), features)
+            raise context.all_blank_error()
+        return cls(features)
 
     def share_with(
-        self,
-        options: FeaturesOptions,
-        columns: dict[str, Column],
-        rows: Array,
-        context: FieldContext,
+        self, options: FeaturesOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
         if len(columns) != len(self.columns):
             raise NncliError(
@@ -97,138 +94,76 @@ class FeaturesEncoder(Encoder):
                 help="list as many `columns`, in the same order",
             )
 
-        def lent(feature: Feature, name: str, column: Column) -> Feature:
-            base.check_shape([column], feature.shape)
-            update = (
-                feature.continued
-                if normalized_name(name) == normalized_name(column.name)
-                else feature.observed
-            )
-            return update(column, rows, context)
+        def share(feature: Feature, name: str, column: Column) -> Feature:
+            checks.check_shape([column], feature.shape)
+            is_same = normalized_name(feature.column) == normalized_name(column.name)
+            observe = feature.observe_more if is_same else feature.observe
+            return replace(observe(column, rows, context.is_target), column=name)
 
-        features = base.map_checked(lent, self.features, self.columns, columns.values())
-        return type(self)(tuple(columns), tuple(features))
+        return type(self)(tuple(map_checked(share, self.features, columns, columns.values())))
 
-    def notation(self, column: str) -> Notation:
-        return self.features[self.columns.index(column)].history.notation
+    def notation(self, column: str) -> Notation | None:
+        feature = self.features[self.columns.index(column)]
+        return feature.trained_notation if isinstance(feature, NumericFeature) else None
 
     def pinned(self, is_pinned: bool) -> Self:
-        return type(self)(self.columns, tuple(each.pinned(is_pinned) for each in self.features))
+        return type(self)(tuple(feature.pinned(is_pinned) for feature in self.features))
 
-    def encodes_as(self, other: Encoder) -> bool:
-        return (
-            isinstance(other, FeaturesEncoder)
-            and self == other
-            and [x.reading for x in self.features] == [x.reading for x in other.features]
-        )
+    def _encoding_key(self) -> object:
+        return [(feature, feature.column, feature.encoding_key) for feature in self.features]
 
     def transform(
         self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
+        parsed: list[ParsedColumn] = []
         unseen: list[BadCell] = []
-        read: list[tuple[Column, Array, ColumnHistory]] = []
 
-        def pieces(feature: Feature, column: Column) -> list[ColumnTransform]:
-            base.check_shape([column], feature.shape)
-            if feature.kind == "text":
-                return [_one_hot(feature, column, rows, context, unseen)]
-            values = column.values(feature.kind, rows, feature.history.notation)
-            read.append((column, values, feature.history))
-            return _numbers(feature, column, values, rows, context)
+        def transforms(feature: Feature, column: Column) -> list[ColumnTransform]:
+            checks.check_shape([column], feature.shape)
+            if isinstance(feature, NumericFeature):
+                values = column.values(feature.kind, rows, feature.trained_notation)
+                parsed.append(ParsedColumn(column, values, feature))
+                return feature.transforms(column, values, rows, context)
+            texts, table = column.labels, feature.indices(column)
+            is_unseen = (table < 0) & ~texts.is_blank
+            if feature.labels and is_unseen.any():
+                cell = column.find(texts.values, rows, texts.among(is_unseen))
+                unseen.extend([cell] if cell else [])
+            return [feature.one_hot(column, table, rows, context)]
 
-        found = [
-            piece for part in base.map_checked(pieces, self.features, columns) for piece in part
-        ]
-        warn_of_strays(read, rows, context)
+        by_column = map_checked(transforms, self.features, columns)
+        warn_of_outliers(parsed, rows, context)
         if unseen:
-            others = quoted(fault.column for fault in unseen[1:])
-            context.warn(
-                unseen[0].message("was never seen in training, so it is read as a blank")
-                + (f"; so is some text in {others}" if others else ""),
-                "check the spelling, or train on rows that hold it",
-            )
-        return base.tensors(columns, self.spec(context.name, False), context, found)
+            message = unseen[0].message("was never seen in training, so it is read as a blank")
+            if others := quoted(cell.column for cell in unseen[1:]):
+                message += f"; so is some text in {others}"
+            context.warn(message, "check the spelling, or train on rows that hold it")
+        return self._encoded_fields(columns, context, [x for each in by_column for x in each])
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         return FieldSpec(name, "number", (sum(feature.width for feature in self.features),))
 
-    def state(self) -> State:
-        pairs = zip(self.columns, self.features, strict=True)
-        return {
-            "type": self.type_name,
-            "features": [{"column": column, **feature.state()} for column, feature in pairs],
-        }
 
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        columns = tuple(each["column"] for each in state["features"])
-        return cls(columns, tuple(map(Feature.from_state, state["features"])))
-
-
-def _one_hot(
-    feature: Feature, column: Column, rows: Array, context: FieldContext, unseen: list[BadCell]
-) -> ColumnTransform:
-    """`unseen` gets the first text that training did not have."""
-    labels = column.labels
-    indices = nearest_indices if feature.shares else class_indices
-    table = indices(labels.texts, feature.labels)
-    is_unseen = labels.among((table < 0) & ~labels.is_blank)
-    if feature.labels and (fault := column.find(labels.values, rows, is_unseen)):
-        unseen.append(fault)
-    was_filled = feature.shares and feature.fallback.any(axis=1).all()
-    if was_filled and len(feature.labels) > 1 and labels.is_blank.any():
-        check_filled(column, labels.values, rows, labels.blank(), context)
-    if not feature.pinned_shares:
-        return OneHot(labels, table, spread=len(feature.labels))
-    return TrainedOneHot(labels, table, np.array(feature.shares) > 0, feature.fallback)
-
-
-def _numbers(
-    feature: Feature, column: Column, values: Array, rows: Array, context: FieldContext
-) -> list[ColumnTransform]:
-    history = feature.history
-    was_filled = history.range is not None and not history.range.has_blanks
-    is_used = not history.constants or None in history.constants
-    has_blanks = base.check_finite(column, values, rows, context.dtype)
-    if has_blanks and was_filled and is_used:
-        check_filled(column, values, rows, np.isnan, context)
-    if feature.pinned_time is not None:
-        values = np.floor(values) + feature.pinned_time
-    scaled = Scaled(values, feature.scaling, history.constants, has_blanks=has_blanks)
-    if not feature.periods:
-        return [scaled]
-    return [scaled, Cycles(values, feature.periods, feature.pinned_parts, fills=was_filled)]
-
-
-def _check_text(column: Column, rows: Array, context: FieldContext) -> None:
-    """One-hot entries would lose the sizes of a column that is mostly numbers."""
-    if (share := column.numeric_share(rows)) <= 0.5:
+def _check_not_numeric(column: Column, rows: Array, context: FieldContext) -> None:
+    """Object to a text column that is mostly numbers, as one-hot vectors lose their magnitudes."""
+    if (fraction := column.numeric_share(rows)) <= 0.5:
         return
     advice = "make every cell a plain number or a blank, or name it in `categories`"
-    if column.distinct_amounts(rows) > MOST_AMOUNTS:
-        column.values("number", rows)  # it names the first cell that is no number
+    if column.distinct_amounts(rows) > _MAX_NUMERIC_LABELS:
+        column.values("number", rows)  # its error names the first cell that is not a number
         raise NncliError(f"column `{column.name}` may hold numbers or codes", help=advice)
     context.warn(
-        f"column `{column.name}` is read as text, though {share:.0%} of it looks like numbers",
+        f"column `{column.name}` is read as text, though {fraction:.0%} of it looks like numbers",
         advice,
     )
 
 
-def _learn_numbers(column: Column, kind: Kind, rows: Array) -> Feature:
-    values = column.values(kind, rows)
-    scaling = Scaling.fit(values, rows, "standard")
-    if kind == "number":
-        return Feature(kind, column.row_shape, scaling)
-    periods = (YEAR, WEEK, DAY) if np.any(values[rows] % 1 > 0) else (YEAR, WEEK)
-    return Feature(kind, column.row_shape, scaling, periods)
-
-
-def _learn_text(column: Column, rows: Array, context: FieldContext) -> Feature:
-    labels = learn_labels(column, rows, context)
+def _fit_text(name: str, column: Column, rows: Array, context: FieldContext) -> TextFeature:
+    labels = fit_labels(column, rows, context)
     variety = f"column `{column.name}` has {len(labels):,} different texts in {len(rows):,} rows"
     advice = "leave it out with `exclude`, or make it a `category` field for an `embedding`"
     if len(labels) > MOST_LABELS:
-        raise NncliError(f"{variety}, too many to give each an entry in every row", help=advice)
+        raise NncliError(f"{variety}, too many for a one-hot encoding", help=advice)
     if len(labels) >= max(20, 0.8 * len(rows)):
         context.warn(f"{variety}, like an identifier", advice)
     if not labels:
@@ -236,4 +171,4 @@ def _learn_text(column: Column, rows: Array, context: FieldContext) -> Feature:
             f"column `{column.name}` is blank in every training row, so it adds nothing",
             "leave it out with `exclude`",
         )
-    return Feature("text", column.row_shape, labels=labels)
+    return TextFeature(name, "text", column.row_shape, labels)

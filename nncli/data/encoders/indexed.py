@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders.base import Encoder, State
+from nncli.data.encoders.base import Encoder
 from nncli.sources.chunks import Array
 
 UNKNOWN_LABEL = "<unknown>"
@@ -28,6 +28,10 @@ class IndexEncoder(Encoder):
     counts: tuple[tuple[int, ...], ...] | None = field(default=None, compare=False)
     """Each label's weight in that average: its count in the training rows, by list of labels."""
 
+    def __post_init__(self) -> None:
+        if self.counts and not self.unseen:  # a file that has only `counts` means the last index
+            object.__setattr__(self, "unseen", (len(self.labels) - 1,))
+
     @property
     @abstractmethod
     def labels(self) -> tuple[str, ...]:
@@ -43,13 +47,3 @@ class IndexEncoder(Encoder):
         """Give all other indices their own weights, because something else trains those."""
         unseen = tuple(sorted(set(self.unseen).intersection(indices)))
         return replace(self, unseen=unseen, counts=self.counts if unseen else None)
-
-    def _count_state(self) -> State:
-        if not self.counts:
-            return {}
-        return {"counts": [*map(list, self.counts)], "unseen": list(self.unseen)}
-
-    def _with_count_state(self, state: State) -> Self:
-        counts = tuple(tuple(map(int, each)) for each in state.get("counts", ())) or None
-        unseen = state.get("unseen", [len(self.labels) - 1]) if counts else ()
-        return replace(self, unseen=tuple(map(int, unseen)), counts=counts)

@@ -1,9 +1,14 @@
-"""Ordering labels, and matching them to classes."""
+"""Finding a column's distinct labels, sorting them, and matching new texts to them.
+
+One label may have several spellings: programs write a value as `1`, `1.0` or `true`, and store
+accents and spaces in different ways.
+"""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -11,93 +16,100 @@ from nncli.data.encoders.base import FieldContext
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 
-_WHOLE = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
+_INTEGER = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
-_FLAGS = {"false": "0", "true": "1"}
+_BOOLEANS = {"false": "0", "true": "1"}
 _ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
 
 
-def learn_labels(column: Column, rows: Array, context: FieldContext) -> tuple[str, ...]:
-    """The labels of `rows`, in order. Of the spellings of one label, the commonest stands."""
+def fit_labels(column: Column, rows: Array, context: FieldContext) -> tuple[str, ...]:
+    """Return the sorted labels of `rows`, each in its commonest spelling."""
     counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
-    by_meaning: dict[str, str] = {}
+    by_value: dict[str, str] = {}
     by_letters: dict[str, str] = {}
-    slip = None
+    has_warned = False
     for text in sorted(column.labels.seen(rows), key=lambda text: (-counts[text], text)):
-        if by_meaning.setdefault(_meaning(text), text) == text and len(text) > 2:
-            usual = by_letters.setdefault(_letters(text), text)
-            slip = slip or (usual != text and (text, usual))
-    if slip:
-        context.warn(
-            f"column `{column.name}` has both `{slip[0]}` and `{slip[1]}`, as two labels",
-            "if they mean the same, spell them alike",
-        )
-    return in_order(list(by_meaning.values()))
+        if by_value.setdefault(_merge_key(text), text) != text or len(text) <= 2:
+            continue
+        if (usual := by_letters.setdefault(_folded(text), text)) != text and not has_warned:
+            has_warned = True
+            context.warn(
+                f"column `{column.name}` has both `{text}` and `{usual}`, as two labels",
+                "if they mean the same, spell them alike",
+            )
+    labels = sorted(by_value.values(), key=_normalized)
+    if all(map(_INTEGER.fullmatch, labels)):
+        labels.sort(key=lambda label: int(label.partition(".")[0]))
+    return tuple(labels)
 
 
 def merged_places(texts: Sequence[str], by_value: bool = True) -> Array:
     """Return the index of each text's first spelling. `by_value` makes `1.0` a spelling of `1`."""
     first: dict[str, int] = {}
-    key = _meaning if by_value else _look
+    key = _merge_key if by_value else _normalized
     return np.array([first.setdefault(key(x), at) for at, x in enumerate(texts)], np.int64)
 
 
-def in_order(labels: Sequence[str]) -> tuple[str, ...]:
-    """Sorted, by value if all are integers."""
-    ordered = sorted(labels, key=_look)
-    if all(map(_WHOLE.fullmatch, ordered)):
-        ordered.sort(key=lambda label: int(label.partition(".")[0]))
-    return tuple(ordered)
+class LabelIndex:
+    """A `LabelIndex` finds the indices of texts in a fixed list of labels."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._exact = {label: index for index, label in enumerate(labels)}
+
+    def find(self, texts: Sequence[str]) -> Array:
+        """Return each text's index, or -1. Other spellings match if no label has the exact one."""
+        exact = self._exact
+        indices = [exact[x] if x in exact else self._by_value.get(_value(x), -1) for x in texts]
+        return np.array(indices, np.int64)
+
+    def find_nearest(self, texts: Sequence[str]) -> Array:
+        """Do as `find`, but also match `RED` to `red` and `Y` to `true` if only one label fits."""
+        indices = self.find(texts)
+        if len(missing := (indices < 0).nonzero()[0]):
+            keys = list(map(_loose_key, self._labels))
+            counts = Counter(keys)
+            unique = {key: index for index, key in enumerate(keys) if counts[key] == 1}
+            is_boolean = set(keys) <= set(_ANSWERS.values())
+            for position in missing.tolist():
+                if is_boolean or len(texts[position]) > 2:
+                    indices[position] = unique.get(_loose_key(texts[position]), -1)
+        return indices
+
+    @cached_property
+    def _by_value(self) -> dict[str, int]:
+        return {_value(label): index for index, label in enumerate(self._labels)}
 
 
 def class_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
-    """Each text's place among `classes`, or -1.
-
-    Programs spell one value as `1` or `1.0`, and as `true`, `True` or `1`. Those match each other
-    where no class has the exact spelling.
-    """
-    places = {_plain(label): place for place, label in enumerate(classes)}
-    exact = {label: place for place, label in enumerate(classes)}
-    found = [exact[text] if text in exact else places.get(_plain(text), -1) for text in texts]
-    return np.array(found, np.int64)
+    """Return each text's index in `classes`, or -1."""
+    return LabelIndex(classes).find(texts)
 
 
-def nearest_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
-    """This is `class_indices`, but `RED` may also be `red`, and `Y` `true`, if only one fits."""
-    found = class_indices(texts, classes)
-    if (found < 0).any():
-        keys = list(map(_gist, classes))
-        counts = Counter(keys)
-        places = {key: place for place, key in enumerate(keys) if counts[key] == 1}
-        is_flag = set(keys) <= set(_ANSWERS.values())
-        for place in np.flatnonzero(found < 0).tolist():
-            if is_flag or len(texts[place]) > 2:
-                found[place] = places.get(_gist(texts[place]), -1)
-    return found
-
-
-def _gist(label: str) -> str:
-    return _ANSWERS.get(label.lower()) or _letters(_plain(label))
-
-
-def _meaning(label: str) -> str:
-    """This is `_plain`, but `1.000` may be a thousand, so training keeps it apart from `1`."""
-    return label if _THOUSANDS.fullmatch(label) else _plain(label)
-
-
-def _plain(label: str) -> str:
-    if whole := _WHOLE.fullmatch(label):
-        return whole[1]
-    if _EXPONENT.fullmatch(label) and float(label).is_integer():
-        return str(int(float(label)))
-    return _FLAGS.get(label.lower(), _look(label))
-
-
-def _look(label: str) -> str:
-    """The same however accents and spaces are stored. A lone character is itself, as in a .txt."""
+def _normalized(label: str) -> str:
+    """Unify how accents and spaces are stored. A single character, as of a .txt, stays itself."""
     return label if len(label) == 1 else unicodedata.normalize("NFC", label).replace("\xa0", " ")
 
 
-def _letters(label: str) -> str:
+def _value(label: str) -> str:
+    """Spell integers and booleans in one way: `1.0` and `true` become `1`."""
+    if integer := _INTEGER.fullmatch(label):
+        return integer[1]
+    if _EXPONENT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
+    return _BOOLEANS.get(label.lower(), _normalized(label))
+
+
+def _merge_key(label: str) -> str:
+    """Return `_value`, but keep `1.000` apart from `1`, because it may be a thousand."""
+    return label if _THOUSANDS.fullmatch(label) else _value(label)
+
+
+def _folded(label: str) -> str:
+    """Drop the case and a final full stop."""
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
+def _loose_key(label: str) -> str:
+    return _ANSWERS.get(label.lower()) or _folded(_value(label))

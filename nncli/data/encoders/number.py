@@ -1,4 +1,4 @@
-"""The `number` field."""
+"""The encoder of a `number` field, which reshapes its columns and may normalise them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders import base
-from nncli.data.encoders.base import Encoder, FieldContext, State
-from nncli.data.encoders.column_stats import ColumnHistory, warn_of_strays
+from nncli.data.encoders import base, checks
+from nncli.data.encoders.base import Columns, Encoder, FieldContext, map_checked
+from nncli.data.encoders.column_stats import ColumnStats, ParsedColumn, warn_of_outliers
 from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
-from nncli.data.transforms import Known, Scaled
+from nncli.data.transforms import KnownMask, ScaledNumbers
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -27,15 +27,31 @@ from nncli.sources.source import normalized_name
 
 @dataclass(frozen=True)
 class NumberEncoder(Encoder):
+    """A `NumberEncoder` gives the model `(value - offset) / scale`, in rows of `shape`."""
+
     type_name = "number"
 
     columns: tuple[str, ...]
     shape: tuple[int, ...]
     source_shape: tuple[int, ...]
     """A row's shape before the `shape` option was applied."""
-    scaling: Scaling
-    histories: tuple[ColumnHistory, ...] = field(compare=False)
-    """There is one for each column."""
+    offset: tuple[float, ...]
+    scale: tuple[float, ...]
+    histories: tuple[ColumnStats, ...] = field(default=(), compare=False)
+    """The record of each column. A model of format 1 has none."""
+
+    def __post_init__(self) -> None:
+        if not self.scaling.fits(math.prod(self.shape)) or len(self.stats) != len(self.columns):
+            raise ValueError("the scaling or the ranges do not fit the columns")
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.offset, self.scale)
+
+    @property
+    def stats(self) -> tuple[ColumnStats, ...]:
+        """The record of each column, which is empty in a model of format 1."""
+        return self.histories or (ColumnStats(),) * len(self.columns)
 
     @classmethod
     def declare(
@@ -50,140 +66,107 @@ class NumberEncoder(Encoder):
 
     @classmethod
     def fit(
-        cls, options: NumberOptions, columns: dict[str, Column], rows: Array, context: FieldContext
+        cls, options: NumberOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
-        values = base.map_checked(lambda column: column.values("number", rows), columns.values())
+        arrays = map_checked(lambda column: column.values("number", rows), columns.values())
         if context.masked and not any(
-            rows_where(each, rows, lambda batch: ~np.isnan(batch)).any() for each in values
+            rows_where(values, rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
         ):
-            raise base.nothing_to_learn(context)
+            raise context.all_blank_error()
         scaling = Scaling()
         if (method := options.normalize) != "none":
-            scaling = Scaling.joined(Scaling.fit(each, rows, method) for each in values)
-        histories = [_history(column, options, rows, context) for column in columns.values()]
-        return cls._over(options, columns, scaling, histories)
+            scaling = Scaling.concatenate(Scaling.fit(values, rows, method) for values in arrays)
+        source_shape, shape = _shapes(options, columns)
+        stats = tuple(_record(column, options, rows, context) for column in columns.values())
+        return cls(tuple(columns), shape, source_shape, scaling.offset, scaling.scale, stats)
 
     def share_with(
-        self, options: NumberOptions, columns: dict[str, Column], rows: Array, context: FieldContext
+        self, options: NumberOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
-        known = dict(zip(map(normalized_name, self.columns), self.histories, strict=True))
+        known = dict(zip(map(normalized_name, self.columns), self.stats, strict=True))
 
-        def history(column: Column) -> ColumnHistory:
+        def column_stats(column: Column) -> ColumnStats:
             if earlier := known.get(normalized_name(column.name)):
-                values = column.values("number", rows, earlier.notation)
-                return earlier.continued(values, rows, context)
-            return _history(column, options, rows, context)
+                return earlier.widened(column, "number", rows, context.is_target)
+            return _record(column, options, rows, context)
 
-        other = self._over(
-            options, columns, self.scaling, base.map_checked(history, columns.values())
-        )
-        if len(self.scaling.offset) not in (1, math.prod(other.shape)):
+        stats = tuple(map_checked(column_stats, columns.values()))
+        source_shape, shape = _shapes(options, columns)
+        if not self.scaling.fits(math.prod(shape)):
             raise NncliError(
-                f"`{context.name}` has the shape {list(other.shape)}, "
+                f"`{context.name}` has the shape {list(shape)}, "
                 f"but the scaling that it shares is for {list(self.shape)}",
-                help="give it as many entries, or a `normalize` of its own",
+                help="give it as many elements, or a `normalize` of its own",
             )
-        return other
-
-    @classmethod
-    def _over(
-        cls,
-        options: NumberOptions,
-        columns: dict[str, Column],
-        scaling: Scaling,
-        histories: Sequence[ColumnHistory],
-    ) -> Self:
-        source_shape = base.natural_shape(columns.values(), bool(options.columns))
-        shape = _reshaped(source_shape, options) or ()
-        return cls(tuple(columns), shape, source_shape, scaling, tuple(histories))
+        return type(self)(tuple(columns), shape, source_shape, self.offset, self.scale, stats)
 
     @property
     def constants(self) -> tuple[float | None, ...]:
-        """These are `ColumnHistory.constants` of the whole row."""
-        if len(self.histories) == 1 or not any(each.constants for each in self.histories):
-            return self.histories[0].constants
-        ranges = [each.range for each in self.histories if each.range]
-        found = tuple(x for each in ranges for x in each.constants or [None] * len(each.low))
-        return found if len(found) == math.prod(self.shape) else ()
+        """The `ColumnStats.constants` of all the columns, as one row."""
+        if len(self.stats) == 1 or not any(stats.constants for stats in self.stats):
+            return self.stats[0].constants
+        ranges = [stats.range for stats in self.stats if stats.range]
+        row = tuple(x for each in ranges for x in each.constants or [None] * len(each.low))
+        return row if len(row) == math.prod(self.shape) else ()
 
     def notation(self, column: str) -> Notation:
-        return self.histories[self.columns.index(column)].notation
+        return self.stats[self.columns.index(column)].trained_notation
 
     def pinned(self, is_pinned: bool) -> Self:
-        histories = tuple(replace(each, is_pinned=is_pinned) for each in self.histories)
-        return replace(self, histories=histories)
+        return replace(self, histories=tuple(stats.pinned(is_pinned) for stats in self.histories))
 
-    def encodes_as(self, other: Encoder) -> bool:
-        return (
-            isinstance(other, NumberEncoder)
-            and (self, self.constants) == (other, other.constants)
-            and [x.notation for x in self.histories] == [x.notation for x in other.histories]
-        )
+    def _encoding_key(self) -> object:
+        return self, [stats.encoding_key for stats in self.stats]
 
     def transform(
         self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
-        def piece(column: Column, history: ColumnHistory, end: int) -> Scaled:
-            if history.range and not history.range.fits(column.width):
+        parsed: list[ParsedColumn] = []
+
+        def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
+            if stats.range and not stats.range.fits(column.width):
                 raise NncliError(
-                    f"column `{column.name}` has {column.width} entries a row, "
-                    f"but it had {len(history.range.low)} in training",
+                    f"column `{column.name}` has {column.width} elements a row, "
+                    f"but it had {len(stats.range.low)} in training",
                     help="give rows of the same shape",
                 )
-            values = column.values("number", rows, history.notation)
-            if has_blanks := base.check_finite(column, values, rows, context.dtype):
-                base.check_blanks(column, values, rows, np.isnan, context)
-            scaling = self.scaling.of_entries(end - column.width, end)
-            return Scaled(values, scaling, history.constants, has_blanks=has_blanks)
+            values = column.values("number", rows, stats.trained_notation)
+            has_blanks = checks.check_finite(column, values, rows, context.dtype)
+            if has_blanks and not context.masked:
+                checks.refuse_blanks(column, values, rows, np.isnan, context)
+            parsed.append(ParsedColumn(column, values, stats))
+            scaling = self.scaling.sliced(end - column.width, end)
+            return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
 
-        base.check_shape(columns, self.source_shape, self.shape)
+        checks.check_shape(columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in columns)
-        pieces = base.map_checked(piece, columns, self.histories, ends)
-        values = [each.values for each in pieces]
-        warn_of_strays(zip(columns, values, self.histories, strict=True), rows, context)
-        known = [Known(each.values, np.isnan) for each in pieces]
-        spec = self.spec(context.name, context.masked)
-        return base.tensors(columns, spec, context, pieces, known)
+        transforms = map_checked(scaled, columns, self.stats, ends)
+        warn_of_outliers(parsed, rows, context)
+        known = [KnownMask(each.values, np.isnan) for each in parsed]
+        return self._encoded_fields(columns, context, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:
-        """Rows in the model's units, back in the column's own, as float64."""
-        shape = self.shape if len(self.scaling.offset) > 1 else ()
-        offset, scale = (
-            np.reshape(self.scaling.offset, shape),
-            np.reshape(self.scaling.scale, shape),
-        )
+        """Convert rows from the model's units back to those of the columns, as float64."""
+        offset, scale = self.scaling.arrays(self.shape)
         return np.asarray(np.asarray(values, np.float64) * scale + offset)
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         return FieldSpec(name, "number", self.shape, masked=masked)
 
-    def state(self) -> State:
-        histories = [history.state() for history in self.histories]
-        return {
-            "type": self.type_name,
-            "columns": list(self.columns),
-            "shape": list(self.shape),
-            "source_shape": list(self.source_shape),
-            **self.scaling.state(),
-            **({"histories": histories} if any(histories) else {}),
-        }
 
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        shape, source_shape = (tuple(map(int, state[key])) for key in ("shape", "source_shape"))
-        scaling = Scaling.from_state(state, math.prod(shape))
-        columns = tuple(state["columns"])
-        saved = zip(columns, state.get("histories", [{}] * len(columns)), strict=True)
-        histories = tuple(ColumnHistory.from_state(each) for _, each in saved)
-        return cls(columns, shape, source_shape, scaling, histories)
-
-
-def _history(
+def _record(
     column: Column, options: NumberOptions, rows: Array, context: FieldContext
-) -> ColumnHistory:
+) -> ColumnStats:
+    """Record a new column, in the field's shape if it fills the whole row."""
     shape = options.shape or (() if options.columns else column.row_shape)
-    is_whole_row = math.prod(shape) == column.width
-    return ColumnHistory.fit(column, "number", rows, context, shape if is_whole_row else None)
+    shape = shape if math.prod(shape) == column.width else ()
+    return ColumnStats().recorded(column, "number", rows, context.is_target, shape)
+
+
+def _shapes(options: NumberOptions, columns: Columns) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return a row's shape before and after the `shape` option."""
+    source_shape = base.row_shape(columns.values(), bool(options.columns))
+    return source_shape, _reshaped(source_shape, options) or ()
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:
@@ -191,7 +174,7 @@ def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[in
         return found
     if found is not None and math.prod(found) != math.prod(options.shape):
         raise NncliError(
-            f"`shape` {list(options.shape)} needs {math.prod(options.shape)} entries a row, "
+            f"`shape` {list(options.shape)} needs {math.prod(options.shape)} elements a row, "
             f"but the data has {math.prod(found)}",
             options.span("shape"),
             help="change `shape`, or the field's columns",

@@ -1,21 +1,20 @@
-"""The `tokens` field."""
+"""The encoder of a `tokens` field, which turns a text into a padded row of vocabulary indices."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nncli.data.encoders import base
-from nncli.data.encoders.base import Encoder, FieldContext, State
-from nncli.data.encoders.column_stats import check_filled
+from nncli.data.encoders import checks
+from nncli.data.encoders.base import Columns, FieldContext
 from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.rows import EncodedField
-from nncli.data.tokenization import UNITS, Tokens
-from nncli.data.transforms import Indices, Padded
+from nncli.data.tokenization import TOKENIZERS, Tokens
+from nncli.data.transforms import Lookup, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -27,30 +26,42 @@ from nncli.wording import counted
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
-LONGEST_DEFAULT = 512
-_OPTIONAL_KEYS = ("was_filled", "learns_end", "skips_blanks", "aligned_with")
+"""The index of every token outside the vocabulary."""
+_MAX_DEFAULT_LENGTH = 512
 
 
 @dataclass(frozen=True)
 class TokensEncoder(IndexEncoder):
+    """A `TokensEncoder` splits a text by `unit`, and truncates or pads it to `length` indices."""
+
     type_name = "tokens"
 
     columns: tuple[str, ...]
     length: int
     unit: str
     vocabulary: tuple[str, ...]
-    """The most frequent first, without the reserved indices."""
+    """The tokens after the reserved indices, the most frequent first."""
     was_filled: bool = False
     """Whether every training row had a text."""
     learns_end: bool = False
-    """This and the next two describe a target, as in `TokensSpec`."""
+    """For a target, whether the first padding is scored, as the end of the text."""
     skips_blanks: bool = False
+    """For a target, whether a blank cell is a missing text and not an empty one."""
     aligned_with: str | None = None
+    """For a target of tags, the input that has one token for each tag."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unit not in TOKENIZERS or len(self.columns) != 1:
+            raise ValueError(f"cannot read {list(self.columns)} by the unit `{self.unit}`")
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """One for each index."""
         return (*RESERVED, *self.vocabulary)
+
+    @cached_property
+    def _vocabulary_index(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
 
     @classmethod
     def declare(
@@ -59,41 +70,23 @@ class TokensEncoder(IndexEncoder):
         return FieldSpec(name, "category", (options.length or UNKNOWN,), UNKNOWN, padded=True)
 
     @classmethod
-    def blank_rows(cls, column: Column) -> None:
-        return None
-
-    @classmethod
     def fit(
-        cls, options: TokensOptions, columns: dict[str, Column], rows: Array, context: FieldContext
+        cls, options: TokensOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
         (column,), unit = columns.values(), options.unit or "word"
-        tokens = _tokens(column, unit)
+        tokens = _tokenize(column, unit)
         counts = zip(tokens.count(column.labels.count(rows)).tolist(), tokens.distinct, strict=True)
         ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
         if not ranked:
-            raise base.nothing_to_learn(context)
+            raise context.all_blank_error()
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
         length = options.length or _default_length(tokens, column, rows, context)
         encoder = cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
-        return encoder._counted(tokens, column, rows, context)
-
-    def _indices(self, tokens: Tokens) -> Array:
-        known = {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
-        table = np.array([known.get(token, UNSEEN) for token in tokens.distinct], np.int32)
-        return np.asarray(table[tokens.places])
-
-    def _counted(self, tokens: Tokens, column: Column, rows: Array, context: FieldContext) -> Self:
-        """Record the indices that no training text of an input has. Padding keeps its own."""
-        if context.is_target:
-            return self.with_unseen_among(())
-        tokens = tokens.cut(self.length)
-        uses = column.labels.count(rows).repeat(tokens.lengths)
-        counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
-        return self.with_counts(counts, [len(counts)], UNSEEN)
+        return encoder._with_unseen(tokens, column, rows, context)
 
     def share_with(
-        self, options: TokensOptions, columns: dict[str, Column], rows: Array, context: FieldContext
+        self, options: TokensOptions, columns: Columns, rows: Array, context: FieldContext
     ) -> Self:
         if options.unit and (options.unit == "char") != (self.unit == "char"):
             raise NncliError(
@@ -101,41 +94,50 @@ class TokensEncoder(IndexEncoder):
                 options.span("unit"),
                 help="remove `unit`, or give the field a vocabulary of its own",
             )
-        (column,), length = columns.values(), options.length
-        if length is None and tuple(columns) != self.columns:
-            length = _default_length(_tokens(column, self.unit), column, rows, context)
+        (column,), is_new_column = columns.values(), tuple(columns) != self.columns
+        tokens, length = _tokenize(column, self.unit), options.length or self.length
+        if is_new_column and not options.length:
+            length = _default_length(tokens, column, rows, context)
         was_filled = self.was_filled and _is_filled(column, rows)
-        length = length or self.length
         other = replace(self, columns=tuple(columns), length=length, was_filled=was_filled)
-        counted = other._counted(_tokens(column, self.unit), column, rows, context)
-        if options.like and other.columns != self.columns:
-            return counted
-        return other.with_unseen_among(counted.unseen)
+        recounted = other._with_unseen(tokens, column, rows, context)
+        if options.like and is_new_column:
+            return recounted
+        return other.with_unseen_among(recounted.unseen)
 
-    def encodes_as(self, other: Encoder) -> bool:
-        keys = ("columns", "length", "unit", "vocabulary")
-        return type(other) is type(self) and all(
-            getattr(self, x) == getattr(other, x) for x in keys
-        )
+    def _with_unseen(
+        self, tokens: Tokens, column: Column, rows: Array, context: FieldContext
+    ) -> Self:
+        """Record the indices, other than padding, that no training text of an input has."""
+        if context.is_target:
+            return self.with_unseen_among(())
+        tokens = tokens.truncated(self.length)
+        uses = column.labels.count(rows).repeat(tokens.lengths)
+        counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
+        return self.with_counts(counts, [len(counts)], UNSEEN)
+
+    def _indices(self, tokens: Tokens) -> Array:
+        """Return each token's index in the vocabulary."""
+        table = [self._vocabulary_index.get(token, UNSEEN) for token in tokens.distinct]
+        return np.array(table, np.int32).take(tokens.indices)
+
+    def _encoding_key(self) -> object:
+        return self.columns, self.length, self.unit, self.vocabulary
 
     def transform(
         self, columns: Sequence[Column], rows: Array, context: FieldContext
     ) -> dict[str, EncodedField]:
-        (column,) = columns
-        tokens = _tokens(column, self.unit).cut(self.length)
+        (column,), name = columns, context.name
+        tokens, texts = _tokenize(column, self.unit).truncated(self.length), column.labels
         if self.was_filled and not context.is_target and len(rows) > 1:
-            check_filled(column, column.labels.values, rows, column.labels.blank(), context)
+            checks.refuse_all_blank(column, texts.values, rows, texts.blank(), context)
         indices = self._indices(tokens)
         _warn_of_unseen(column, rows, tokens, indices == UNSEEN, context)
-        padded = Padded(column.labels, indices, tokens.lengths, self.length)
-        lengths = EncodedField(
-            [Indices(column.labels, tokens.lengths)], (), "int64", per_batch=False
-        )
-        found = base.tensors(columns, self.spec(context.name, False), context, [padded])
-        is_real = EncodedField(
-            [padded], (self.length,), "bool", per_batch=True
-        )  # only padding is 0
-        return found | {f"{context.name}.length": lengths, f"{context.name}.known": is_real}
+        padded = PaddedTokens(texts, indices, tokens.lengths, self.length)
+        return self._encoded_fields(columns, context, [padded]) | {
+            f"{name}.length": EncodedField([Lookup(texts, tokens.lengths)], (), "int64", False),
+            f"{name}.known": EncodedField([padded], (self.length,), "bool", True),  # padding is 0
+        }
 
     def spec(self, name: str, masked: bool) -> FieldSpec:
         return TokensSpec(
@@ -151,56 +153,47 @@ class TokensEncoder(IndexEncoder):
             aligned_with=self.aligned_with,
         )
 
-    def state(self) -> State:
-        return {
-            "type": self.type_name,
-            "columns": list(self.columns),
-            "length": self.length,
-            "unit": self.unit,
-            "vocabulary": list(self.vocabulary),
-            **self._count_state(),
-        } | {key: x for key in _OPTIONAL_KEYS if (x := getattr(self, key))}
 
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        (column,), unit = state["columns"], state["unit"]
-        if unit not in UNITS:
-            raise ValueError(f"unknown unit {unit}")
-        vocabulary = tuple(map(str, state["vocabulary"]))
-        optional = {key: state[key] for key in _OPTIONAL_KEYS if key in state}
-        return cls((column,), int(state["length"]), unit, vocabulary, **optional)._with_count_state(
-            state
-        )
+class TokenCounts(NamedTuple):
+    """The number of tokens in each row of a field's column, before any truncation."""
+
+    field: str
+    column: Column
+    unit: str
+    counts: Array
 
 
-def count_tokens(column: Column, unit: str) -> Array:
-    """Count the tokens in each row of a column, before any truncation."""
-    labels = column.labels
-    return _tokens(column, unit).lengths[labels.indices(labels.values).ravel()]
+def count_tokens(field: str, column: Column, unit: str) -> TokenCounts:
+    texts = column.labels.indices(column.labels.values).ravel()
+    return TokenCounts(field, column, unit, _tokenize(column, unit).lengths[texts])
 
 
-def check_alignment(
-    tags: str, tag_counts: Array, text: str, token_counts: Array, column: Column, rows: Array
-) -> None:
-    """Refuse a row whose field `tags` is not blank and lacks one tag for each token of `text`."""
-    is_misaligned = (tag_counts > 0) & (tag_counts != token_counts)
-    if len(misaligned := rows[is_misaligned[rows]]):
-        row = int(misaligned.min())
+def misaligned_rows(tags: TokenCounts, text: TokenCounts) -> Array:
+    """Return the rows that have tags, but not exactly one for each token of the text."""
+    return np.flatnonzero((tags.counts > 0) & (tags.counts != text.counts))
+
+
+def check_alignment(tags: TokenCounts, text: TokenCounts, rows: Array) -> None:
+    """Raise an error that names the first misaligned one of `rows`, if there is one."""
+    if len(misaligned := np.intersect1d(misaligned_rows(tags, text), rows)):
+        row = int(misaligned[0])
         raise NncliError(
-            f"{column.origin.describe(row)}: `{tags}` has {counted(tag_counts[row], 'tag')} "
-            f"for the {counted(token_counts[row], 'token')} of `{text}`",
+            f"{tags.column.origin.describe(row)}: `{tags.field}` has "
+            f"{counted(tags.counts[row], 'tag')} for the "
+            f"{counted(text.counts[row], 'token')} of `{text.field}`",
             help="give one tag for each token, and separate both by spaces",
         )
 
 
-def _tokens(column: Column, unit: str) -> Tokens:
-    """Those of the column's distinct texts."""
+def _tokenize(column: Column, unit: str) -> Tokens:
+    """Split each of the column's distinct texts into tokens."""
     if column.width != 1:
         raise NncliError(
-            f"column `{column.name}` has {column.width} entries a row, but `tokens` reads one text",
-            help="read text that is already cut into tokens as a `category`",
+            f"column `{column.name}` has {column.width} elements a row, "
+            "but `tokens` reads one text",
+            help="read text that is already split into tokens as a `category`",
         )
-    return UNITS[unit](column.labels.texts)
+    return TOKENIZERS[unit](column.labels.texts)
 
 
 def _is_filled(column: Column, rows: Array) -> bool:
@@ -208,33 +201,34 @@ def _is_filled(column: Column, rows: Array) -> bool:
 
 
 def _default_length(tokens: Tokens, column: Column, rows: Array, context: FieldContext) -> int:
+    """Return the length of the longest training text, up to a limit."""
     longest = int(tokens.lengths[column.labels.count(rows) > 0].max())
-    if longest > LONGEST_DEFAULT:
+    if longest > _MAX_DEFAULT_LENGTH:
         context.warn(
-            f"`{context.name}` keeps the first {LONGEST_DEFAULT} tokens of each text, "
+            f"`{context.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
             f"and the longest has {longest:,}",
             "set `length` to choose how many",
         )
-    return min(max(longest, 1), LONGEST_DEFAULT)
+    return min(max(longest, 1), _MAX_DEFAULT_LENGTH)
 
 
 def _warn_of_unseen(
     column: Column, rows: Array, tokens: Tokens, is_unseen: Array, context: FieldContext
 ) -> None:
-    """Held-out rows always bring a few new words, so when scoring only a flood of them is news."""
+    """Warn of any token outside the vocabulary when predicting, and otherwise of over half."""
     labels = column.labels
     uses = labels.count(rows).repeat(tokens.lengths)
     unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
     if unseen <= (0 if context.predicting else total / 2):
         return
-    owners = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
+    text_of_unseen = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
     texts = labels.indices(labels.values[rows]).ravel()
-    has_unseen = np.isin(texts, owners)
+    has_unseen = np.isin(texts, text_of_unseen)
     first = has_unseen.argmax()
-    token = tokens.distinct[tokens.places[is_unseen][owners.searchsorted(texts[first])]]
-    fault = BadCell(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
+    token = tokens.distinct[tokens.indices[is_unseen][text_of_unseen.searchsorted(texts[first])]]
+    cell = BadCell(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
     context.warn(
-        fault.message(f"is unseen text, outside the vocabulary of `{context.name}`"),
+        cell.message(f"is unseen text, outside the vocabulary of `{context.name}`"),
         f"{unseen:,} of {total:,} tokens are read as `{UNKNOWN_LABEL}`: "
         "if that is many, train on more such text, or raise `vocabulary`",
     )

@@ -92,7 +92,7 @@ def _outputs(saved: SavedModel, chances: bool) -> tuple[dict[str, Value], dict[s
                 described[name] = {"holds": "probabilities" if chances else "logits"}
                 described[name] |= fields.description(encoder)
             elif target and isinstance(encoder, NumberEncoder):
-                value = fields.restored(encoder, value)
+                value = fields.inverse_transform(encoder, value)
                 described[name] |= fields.description(encoder)
             values[name] = ops.for_each_row(value)
     return values, described
@@ -145,7 +145,7 @@ class _Feeding:
         if part:
             return self._input(name, type)
         raw = self._input(name, fields.raw_type(encoder, type))
-        value = fields.encoded(encoder, raw, type.dtype, self.saved.model_spec.specs[name].masked)
+        value = fields.transform(encoder, raw, type.dtype, self.saved.model_spec.specs[name].masked)
         if not is_padded:
             return value
         length = self._input(f"{name}.length", Type((), "int64", batched=True))
