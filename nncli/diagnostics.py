@@ -1,4 +1,4 @@
-"""Errors and warnings as data: a cause, a place and a remedy. Only the command line prints them."""
+"""Errors and warnings as data: a message, a span and help. Only the command line prints them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one line of a recipe, or of a command-line argument."""
+    """A range of characters in one line of a recipe, or of a command-line argument."""
 
     file: str
     line: int  # from 1
@@ -25,7 +25,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Note:
-    """A second place that explains a diagnostic."""
+    """A second location that explains a diagnostic."""
 
     span: Span
     label: str
@@ -33,6 +33,8 @@ class Note:
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One error or warning. `help` says how to fix it."""
+
     message: str
     span: Span | None = None
     help: str | None = None
@@ -40,12 +42,12 @@ class Diagnostic:
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
-        place = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
-        return place + self.message + (f" ({self.help})" if self.help else "")
+        location = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
+        return location + self.message + (f" ({self.help})" if self.help else "")
 
 
 class NncliError(Exception):
-    """Bad input. It carries every diagnostic found, so that they all show at once."""
+    """The user's input is wrong. The error carries every diagnostic found, to show at once."""
 
     def __init__(
         self,
@@ -60,6 +62,7 @@ class NncliError(Exception):
 
     @classmethod
     def of(cls, diagnostics: Iterable[Diagnostic]) -> NncliError:
+        """Return one error that carries all of `diagnostics`."""
         error = cls("")
         error.diagnostics = list(diagnostics)
         return error
@@ -69,7 +72,7 @@ class NncliError(Exception):
 
 
 class AlreadyReported(NncliError):
-    """This stops work that depends on something whose error is in the report already."""
+    """This error stops work that depends on something whose error is reported already."""
 
     def __init__(self) -> None:
         super().__init__("")
@@ -78,7 +81,7 @@ class AlreadyReported(NncliError):
 
 @dataclass
 class Report:
-    """Gathers diagnostics, so that checking goes on past the first fault."""
+    """A `Report` collects diagnostics without repeats, so that checking goes on past an error."""
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
     _seen: set[Diagnostic] = field(default_factory=set, init=False)
@@ -100,7 +103,7 @@ class Report:
 
     @contextmanager
     def catching(self, span: Span | None = None) -> Iterator[None]:
-        """Record what the block raises and go on. Errors without a place get `span`."""
+        """Record the NncliError that the block raises, and go on. Its default span is `span`."""
         try:
             yield
         except NncliError as error:
@@ -108,6 +111,7 @@ class Report:
                 self.add(replace(diagnostic, span=diagnostic.span or span))
 
     def raise_errors(self) -> None:
+        """Raise all the diagnostics as one NncliError, if any of them is an error."""
         if self.errors:
             raise NncliError.of(self.diagnostics)
 
@@ -137,11 +141,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Characters that could drive a terminal, break a line or reorder it become escapes."""
+    """Escape the characters that could control a terminal, break a line or reorder it."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def missing_extra(feature: str, extra: str, span: Span | None = None) -> NncliError:
+    """Return the error for a feature whose optional dependency is not installed."""
     return NncliError(
         f"{feature} needs the `{extra}` extra, which is not installed",
         span,

@@ -1,4 +1,4 @@
-"""The size that only the data could tell, for checking a recipe without its data."""
+"""`UNKNOWN` stands for a size that depends on the data, when a recipe is checked without it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Numbers, counts and lists of names, as messages spell them."""
+"""This module formats numbers, counts and lists of names for messages."""
 
 from collections.abc import Iterable, Sequence
 from typing import SupportsInt
@@ -7,20 +7,23 @@ _MOST_NAMES = 4
 
 
 def counted(count: SupportsInt, noun: str) -> str:
-    return f"{int(count):,} {noun}{'s' * (int(count) != 1)}"
+    """Return a count with its noun, as in "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if int(count) == 1 else f"{int(count):,} {noun}s"
 
 
 def quoted(names: Iterable[str]) -> str:
+    """Return the names in backticks, separated by commas."""
     return ", ".join(f"`{name}`" for name in names)
 
 
 def some(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    more = len(names) - _MOST_NAMES
-    return (quoted(names[:_MOST_NAMES]) or "none") + f" and {more} more" * (more > 0)
+    """Quote the first few names, and say how many more there are."""
+    shown, more = quoted(names[:_MOST_NAMES]) or "none", len(names) - _MOST_NAMES
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def number(value: float | None, nan: str = "-") -> str:
+    """Format a score to about four digits. None and NaN become `nan`."""
     if value is None or value != value:
         return nan
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")

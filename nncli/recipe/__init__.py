@@ -1,1 +1,5 @@
-"""Recipe text to validated options: positions, includes, overrides, `$` and expressions."""
+"""This package turns recipe text into validated options.
+
+It reads YAML with source positions, merges includes and overrides, substitutes `$names`, and parses
+expressions. It imports no NumPy.
+"""

@@ -1,4 +1,4 @@
-"""The value of an expression of numbers alone, as in `units: 4 * $width`."""
+"""This module evaluates the arithmetic in a numeric option, as in `units: 4 * $width`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _HELP = f"use numbers, `$names`, `pi`, `{' '.join(_OPERATORS)}` and " + ", ".joi
 
 
 def evaluate(expression: Expression) -> int | float:
-    """A finite number, or UNKNOWN if any operand is. Raises NncliError."""
+    """Return a finite number, or UNKNOWN if any operand is unknown."""
     chain = []  # a long sum leans left, too deep to recurse into
     while isinstance(expression, Binary) and expression.operator in _OPERATORS:
         chain.append(expression)
@@ -67,6 +67,7 @@ def _operand(expression: Expression) -> int | float:
 
 
 def _apply(expression: Expression, function: Callable[..., Any], *operands: float) -> int | float:
+    """Call `function`, and report an overflow or an undefined result at `expression`."""
     if any(isinstance(each, Unknown) for each in operands):
         return UNKNOWN
     try:
@@ -75,9 +76,9 @@ def _apply(expression: Expression, function: Callable[..., Any], *operands: floa
             return value
         raise OverflowError
     except OverflowError:
-        fault, advice = "is too large", "keep it below 1e308"
+        problem, advice = "is too large", "keep it below 1e308"
     except ZeroDivisionError:
-        fault, advice = "divides by zero", "change the divisor"
+        problem, advice = "divides by zero", "change the divisor"
     except ValueError:
-        fault, advice = "has no real value", f"it is given {' and '.join(map(str, operands))}"
-    raise NncliError(f"`{expression.text}` {fault}", expression.span, help=advice)
+        problem, advice = "has no real value", f"it is given {' and '.join(map(str, operands))}"
+    raise NncliError(f"`{expression.text}` {problem}", expression.span, help=advice)

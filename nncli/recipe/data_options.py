@@ -1,4 +1,4 @@
-"""The `data` section of a recipe."""
+"""The options of a recipe's `data` section: its sources, splits, series and table notation."""
 
 from __future__ import annotations
 
@@ -20,9 +20,26 @@ from nncli.recipe.tree import Item
 
 SPLITS = ("train", "valid", "test")
 READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
-"""Those that say how to read a table."""
+"""The keys that say how to read a table."""
 RULES = 2
-"""Under rules 1, `order` does not decide the split, and copies and gaps in time go unnoticed."""
+"""The version of the data rules that a new run uses.
+
+The rules decide which rows and examples each split gets, and a few details of training. A run
+stores its version as `data_rules` and keeps it, so that resuming or evaluating it after an upgrade
+gives the same splits and results. No recipe can set it. Code reads it as `DataOptions.rules`, or
+through a property that names one difference, such as `checks_time`.
+
+Version 1 is that of runs saved in file format 1. Version 2 differs from it in these ways:
+
+- Splits: `order` holds out the latest rows (`holds_out_latest`), group labels that differ only in
+  spelling are one group, and training rows among the held-out ones are an error (`checks_leaks`).
+- Series: periods such as `Q1 2010` sort as times, repeated times are an error, no window crosses a
+  gap, and a model that can copy its target is an error (`checks_time`).
+- Sources: stray quotes are escaped, extra header and total rows are found more strictly, an
+  accounting `-` is not a blank, and folders named after splits are not classes.
+- Training: batch statistics cover all shards, a `tokens` target must be able to end, outputs and
+  losses are checked for what they mean, and a stage's ignored options are errors.
+"""
 
 
 class Download(Options):
@@ -61,7 +78,7 @@ SourceOption = FilePath | Download | _ColumnFiles
 
 
 class SplitOptions(Options):
-    """How to carve the splits that have no source of their own out of `train`."""
+    """How to take the splits that have no source of their own from `train`."""
 
     valid: Share = 0.0
     """The share of the rows that are for validation."""
@@ -96,13 +113,13 @@ class DataOptions(Options):
     """Where the rows come from, and how their columns become tensors."""
 
     train: SourceOption
-    """A table, a glob, an .npz, a .txt, a folder of pictures, or column names to array files."""
+    """A table, a glob, an .npz, a .txt, a folder of images, or column names to array files."""
     valid: SourceOption | None = None
     """The source of the validation rows."""
     test: SourceOption | None = None
     """The source of the test rows."""
     split: SplitOptions = SplitOptions.model_construct()
-    """How to carve the missing splits out of `train`."""
+    """How to take the missing splits from `train`."""
     fields: dict[Text, AnyField]
     """The tensors that the model sees, by name."""
     group: Text | None = None
@@ -110,7 +127,7 @@ class DataOptions(Options):
     order: Text | None = None
     """The column to sort the rows by. The latest rows, or groups, are held out."""
     allow_leaks: Bool = False
-    """Accept validation and test rows that the weights were trained on. Their scores flatter."""
+    """Accept validation and test rows that the weights were trained on, despite false scores."""
     stride: RowCount = 1
     """The rows from the start of one training example to the start of the next."""
     evaluate_stride: RowCount | None = None
@@ -128,8 +145,11 @@ class DataOptions(Options):
     sheet: Text | None = None
     """The sheet of a workbook. Default: the one that has the recipe's columns."""
 
+    _reads_time: bool = False
+    _rules: int = RULES
+
     def named_columns(self) -> list[str]:
-        """Every column that the section names."""
+        """Return every column that the section names."""
         names = [name for name in (self.group, self.order) if name]
         for name, field in self.fields.items():
             names += field.named_columns(name) or ()
@@ -138,7 +158,7 @@ class DataOptions(Options):
         return names
 
     def sources(self) -> dict[str, SourceOption]:
-        """The splits that have a source of their own."""
+        """Return the source of each split that has one of its own."""
         return {split: source for split in SPLITS if (source := getattr(self, split)) is not None}
 
     @property
@@ -152,28 +172,25 @@ class DataOptions(Options):
         strides = self.stride > 1 or (self.evaluate_stride or 1) > 1
         return strides or any(field.reads_series for field in self.fields.values())
 
-    _reads_time: bool = False
-
     @property
     def reads_time(self) -> bool:
-        """Whether the model asks which row follows which."""
+        """Whether the model depends on the order of rows, as `sfa` does."""
         return self._reads_time
 
     def in_time(self) -> Self:
+        """Return these options for a model that reads time, whose split is in order by default."""
         split = self.split.model_copy(update={"by": self.split.by or "order"})
         options = self.model_copy(update={"split": split})
         options._reads_time = True
         return options
 
-    _rules: int = RULES
-
     @property
     def rules(self) -> int:
-        """The version of the rules that choose the rows and examples of each split."""
+        """The version of the data rules in force. `RULES` describes the versions."""
         return self._rules
 
     def with_rules(self, rules: int) -> Self:
-        """A saved run keeps the rules that it began with, so that its splits stay the same."""
+        """Return these options under the rules that a saved run began with."""
         options = self.model_copy()
         options._rules = rules
         return options
@@ -195,6 +212,7 @@ class DataOptions(Options):
 
     @property
     def splits_in_order(self) -> bool:
+        """Whether train, valid and test take consecutive rows, and not random ones."""
         if self.split.by:
             return self.split.by == "order"
         slides = self.is_series and not self.is_padded
@@ -203,8 +221,9 @@ class DataOptions(Options):
     @model_validator(mode="after")
     def _check_series(self) -> Self:
         split = self.split
-        carves = (split.valid and not self.valid) or (split.test and not self.test) or split.folds
-        if self.is_series and carves and split.by == "random" and self.group is None:
+        takes_rows = (split.valid and not self.valid) or (split.test and not self.test)
+        is_random = (takes_rows or split.folds) and split.by == "random"
+        if self.is_series and is_random and self.group is None:
             message = "a random split would scatter the rows that windows and offsets need in turn"
             advice = "split `by: order`, or name a `group` column, whose series are kept whole"
             raise OptionError(message, ("split", "by"), advice)
@@ -267,7 +286,7 @@ class DataOptions(Options):
             key = ("fields", name, "like")
             if (other := self.fields.get(field.like)) is None or other is field:
                 others = [each for each in self.fields if each != name]
-                message = f"`like` names `{field.like}`, which is no other field"
+                message = f"`like` names `{field.like}`, which is not another field"
                 raise OptionError(message, key, suggest(field.like, others))
             if type(other) is not type(field):
                 kind = next(kind for kind, cls in FIELD_TYPES.items() if cls is type(field))

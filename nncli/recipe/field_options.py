@@ -1,4 +1,4 @@
-"""The options of each type of field."""
+"""The options of each type of field under `data.fields`. `FIELD_TYPES` lists the types."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ RowCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
 
 
 def trimmed(label: str) -> str:
-    """Without its outer spaces. A lone space or newline stays: it is a label in a .txt source."""
+    """Strip a label's outer spaces. A lone space or newline stays: it is a label in a .txt."""
     return label if len(label) == 1 else label.strip()
 
 
 class FieldOptions(Options):
     """How columns become a tensor."""
 
-    learning_keys: ClassVar[tuple[str, ...]] = ()
-    """The options that `like` takes the place of."""
+    fitting_keys: ClassVar[tuple[str, ...]] = ()
+    """The options that say how to fit the encoder, which a field with `like` can't have."""
 
     column: Text | None = None
     """The column to read. Default: the field's name."""
@@ -46,15 +46,17 @@ class FieldOptions(Options):
 
     @property
     def reads_series(self) -> bool:
+        """Whether an example reads rows other than its own."""
         return bool(self.window or self.offset)
 
     def named_columns(self, name: str) -> tuple[str, ...] | None:
-        """The columns that the field `name` reads; None if it takes those that are left."""
+        """Return the columns that the field `name` reads, or None if it takes all unused ones."""
         return self.columns or (name if self.column is None else self.column,)
 
-    def column_span(self, place: int) -> Span:
+    def column_span(self, index: int) -> Span:
+        """Return where the recipe names the field's column at `index`."""
         if self.columns:
-            return self.span("columns", place)
+            return self.span("columns", index)
         return self.key_span() if self.column is None else self.span("column")
 
     def _refuse_both(self, key: str, other: str) -> None:
@@ -74,7 +76,7 @@ class FieldOptions(Options):
     def _check_columns(self) -> Self:
         self._refuse_both("column", "columns")
         self._refuse_empty_or_repeated("columns")
-        for key in self.learning_keys:
+        for key in self.fitting_keys:
             self._refuse_both("like", key)
         if self.pad and not self.window:
             raise OptionError("`pad` needs `window`", "pad", "add the most rows to keep of a group")
@@ -84,7 +86,7 @@ class FieldOptions(Options):
 class FeaturesOptions(FieldOptions):
     """A vector of many columns: numbers standardised, text one-hot, dates expanded."""
 
-    learning_keys = ("categories",)
+    fitting_keys = ("categories",)
 
     exclude: OneOrMany[Text] = ()
     """Columns to leave out, when the field takes all that no other field uses."""
@@ -104,18 +106,18 @@ class FeaturesOptions(FieldOptions):
 class NumberOptions(FieldOptions):
     """A scalar, an array column's row, or a vector of `columns`."""
 
-    learning_keys = ("normalize",)
+    fitting_keys = ("normalize",)
 
     shape: OneOrMany[Count] | None = None
-    """The shape to give each row's entries, in row-major order."""
+    """The shape to give each row's elements, in row-major order."""
     normalize: Literal["none", "standard", "minmax"] = "none"
-    """Scale each entry over the training rows: to mean 0 and deviation 1, or to 0..1."""
+    """Scale each element over the training rows: to mean 0 and deviation 1, or to 0..1."""
 
 
 class CategoryOptions(FieldOptions):
     """A class index."""
 
-    learning_keys = ("classes", "unknown")
+    fitting_keys = ("classes", "unknown")
 
     classes: ClassCount | tuple[Text, ...] | None = None
     """The labels in order, or N for the labels 0..N-1. Default: those of the training rows."""
@@ -144,7 +146,7 @@ class _OneColumnOptions(FieldOptions):
 class TokensOptions(_OneColumnOptions):
     """A text as `length` indices: 0 is padding, and 1 is a token outside the vocabulary."""
 
-    learning_keys = ("vocabulary",)
+    fitting_keys = ("vocabulary",)
 
     length: Annotated[int, Number(whole=True, at_least=1, at_most=1_000_000)] | None = None
     """How many tokens to keep. Default: those of the longest training text, up to 512."""
@@ -155,12 +157,12 @@ class TokensOptions(_OneColumnOptions):
 
 
 class ImageOptions(_OneColumnOptions):
-    """A picture as `[H, W, C]` in 0..1, from pixels or from a picture file."""
+    """An image as `[H, W, C]` in 0..1, from pixels or from an image file."""
 
-    learning_keys = ("size", "channels")
+    fitting_keys = ("size", "channels")
 
     size: Side | tuple[Side, Side] | None = None
-    """N or `[H, W]`: resize to cover it, then crop the centre. Default: the pictures' own."""
+    """N or `[H, W]`: resize to cover it, then crop the centre. Default: the images' own."""
     channels: Literal[1, 3, 4] | None = None
     """Grey, RGB or RGBA. Default: those of a pixel array; for files, 1 if all are grey, else 3."""
 

@@ -1,4 +1,4 @@
-"""What the model builder knows of a field. The data package fills it in."""
+"""`FieldSpec`, which the data package fills in and the model builder reads."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,11 +8,13 @@ from nncli.unknown import UNKNOWN
 
 @dataclass(frozen=True)
 class FieldSpec:
+    """A `FieldSpec` describes the tensor that a field gives the model."""
+
     name: str
     kind: Literal["number", "category"]
     """Real numbers (`features` and `image` too), or class indices (`tokens` too)."""
     shape: tuple[int, ...] | None
-    """One row's. Without data a size may be `UNKNOWN`, and `None` means that the rank is too."""
+    """One row's shape. Without data a size may be `UNKNOWN`, and None means an unknown rank."""
     classes: int | None = None
     class_weights: tuple[float, ...] | None = None
     """With `balance`, each class's weight in the loss."""
@@ -32,5 +34,5 @@ class FieldSpec:
     """Each class's weight in that average. There is one tuple for each list of labels."""
 
     def of_rank(self, rank: int) -> "FieldSpec":
-        """With a guess at the number of axes in a row of the source."""
+        """Return the spec with a guess that a row of the source has `rank` axes."""
         return replace(self, shape=self.window_shape + (UNKNOWN,) * rank)

@@ -1,4 +1,4 @@
-"""Reading recipe files, and the files that they include."""
+"""This module reads recipe files, and the files that they include."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from nncli.diagnostics import NncliError, Report, Span, suggest
+from nncli.diagnostics import NncliError, Report, Span, did_you_mean, suggest
 from nncli.locations import shipped
 from nncli.recipe.options import FilePath, Text, check
 from nncli.recipe.substitution import VERBATIM
@@ -18,9 +18,9 @@ SHIPPED = "nncli:"
 
 
 class RecipeLoader:
-    """Turns files into the mappings to merge, in order: what a file includes comes before it.
+    """A `RecipeLoader` turns files into the mappings to merge, each after those it includes.
 
-    A fault here leaves nothing worth checking, so it raises NncliError with the report so far.
+    An error here leaves nothing worth checking, so it raises NncliError with the report so far.
     """
 
     def __init__(self, report: Report) -> None:
@@ -28,24 +28,25 @@ class RecipeLoader:
         self._included = 0
         self._open: dict[Path, str] = {}
 
-    def of_file(self, path: Path, name: str, span: Span | None = None) -> list[Item]:
+    def load_file(self, path: Path, name: str, span: Span | None = None) -> list[Item]:
+        """Load the file that messages call `name`. `span` is the `include` that asks for it."""
         real = Path(os.path.realpath(path))
         if real in self._open:
             names = [*self._open.values()][[*self._open].index(real) :]
-            circle = " -> ".join([*names, name])
-            raise self._stop(f"`{name}` includes itself: {circle}", span, "remove this `include`")
+            cycle = " -> ".join([*names, name])
+            raise self._stop(f"`{name}` includes itself: {cycle}", span, "remove this `include`")
         self._open[real] = name
-        layers = self.of_text(self._read(path, name, span), name, path.absolute().parent)
+        trees = self.load_text(self._read(path, name, span), name, path.absolute().parent)
         del self._open[real]
-        return layers
+        return trees
 
-    def of_argument(self, path: Path) -> list[Item]:
-        """A file after `--with`, which may be a shipped one."""
+    def load_argument(self, path: Path) -> list[Item]:
+        """Load the file of a `--with` argument, which may be a shipped one."""
         if path.as_posix().startswith(SHIPPED):
-            return self.of_text(f"include: {json.dumps(path.as_posix())}", "--with", Path())
-        return self.of_file(path, str(path))
+            return self.load_text(f"include: {json.dumps(path.as_posix())}", "--with", Path())
+        return self.load_file(path, str(path))
 
-    def of_text(self, text: str, name: str, folder: Path) -> list[Item]:
+    def load_text(self, text: str, name: str, folder: Path) -> list[Item]:
         tree = parse_yaml(text, name, folder, self._report)
         if tree is None:
             raise NncliError.of(self._report.diagnostics)
@@ -57,17 +58,18 @@ class RecipeLoader:
                 tree.span,
                 "write sections such as `data:` and `model:`; `nncli init` drafts them",
             )
-        return self.of_tree(tree)
+        return self.load_tree(tree)
 
-    def of_tree(self, tree: Item) -> list[Item]:
-        layers = []
+    def load_tree(self, tree: Item) -> list[Item]:
+        """Return the mappings that `tree` includes, and then `tree` without its `include`."""
+        trees = []
         if (include := tree.get("include")) and include.value is not None:
             for entry in include.value if isinstance(include.value, list) else [include]:
-                layers += self.of_file(*self._locate(entry), entry.span)
-        return [*layers, tree.without("include")]
+                trees += self.load_file(*self._locate(entry), entry.span)
+        return [*trees, tree.without("include")]
 
     def _locate(self, entry: Item) -> tuple[Path, str]:
-        """The file that an entry of `include` means, and its name in messages."""
+        """Return the file that an entry of `include` means, and its name in messages."""
         self._included += 1
         if self._included > MAX_INCLUDES:
             message = f"more than {MAX_INCLUDES} files are included"
@@ -95,8 +97,8 @@ class RecipeLoader:
             with path.open(encoding="utf-8-sig") as file:
                 return file.read(MAX_CHARACTERS + 1)
         except FileNotFoundError:
-            nearest = suggest(path.name, (each.name for each in path.parent.glob("*.y*ml")))
-            advice = nearest if nearest.endswith("?") else f"looked in {path.absolute().parent}"
+            nearest = did_you_mean(path.name, (each.name for each in path.parent.glob("*.y*ml")))
+            advice = nearest or f"looked in {path.absolute().parent}"
             raise self._stop(f"there is no file `{name}`", span, advice) from None
         except OSError as error:
             message = f"can't read `{name}`: {str(error.strerror).lower()}"
@@ -105,5 +107,6 @@ class RecipeLoader:
             raise self._stop(f"`{name}` is not UTF-8 text", span, "save it as UTF-8") from None
 
     def _stop(self, message: str, span: Span | None, help: str) -> NncliError:
+        """Add an error to the report, and return the exception that ends the reading."""
         self._report.error(message, span, help=help)
         return NncliError.of(self._report.diagnostics)

@@ -1,4 +1,4 @@
-"""`--set a.b=VALUE`: one argument as a tree to merge over the recipe."""
+"""This module turns an argument `--set a.b=VALUE` into a tree to merge over the recipe."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report, Span
-from nncli.recipe.tree import Item, merge
+from nncli.recipe.merging import merge
+from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io import MAX_DEPTH, parse_yaml
 
 
 def read_override(argument: str, tree: Item, report: Report) -> Item | None:
-    """What to merge over `tree` for this argument, or None if it has a fault."""
+    """Return what to merge over `tree` for this argument, or None with an error in `report`."""
     path, equals, text = argument.partition("=")
     whole = Span("--set", 1, 1, len(argument), argument)
     names = path.split(".")
@@ -26,7 +27,7 @@ def read_override(argument: str, tree: Item, report: Report) -> Item | None:
     keys = []
     column = 1
     for name in names:
-        keys.append((name.strip(), replace(whole, column=column, length=len(name))))
+        keys.append(Item(name.strip(), replace(whole, column=column, length=len(name))))
         column += len(name) + 1
     if value := parse_yaml(text, "--set", Path.cwd(), report, prefix=path + equals):
         with report.catching():
@@ -34,11 +35,11 @@ def read_override(argument: str, tree: Item, report: Report) -> Item | None:
     return None
 
 
-def _nest(base: Item | None, keys: list[tuple[str, Span]], value: Item, at: Span | None) -> Item:
-    """`value` under `keys`. A merge replaces lists, so one that is indexed is written out whole."""
+def _nest(base: Item | None, keys: list[Item], value: Item, at: Span | None) -> Item:
+    """Nest `value` under `keys`. A merge replaces lists, so an indexed list is copied whole."""
     if not keys:
         return replace(value, key_span=at)
-    (key, span), rest = keys[0], keys[1:]
+    key, span, rest = keys[0].value, keys[0].span, keys[1:]
     if base is None or not isinstance(base.value, list):
         inner = _nest(base.get(key) if base else None, rest, value, span)
         return Item({key: inner}, at or span, at, value.folder)

@@ -1,4 +1,7 @@
-"""Text to expression trees. Paths such as `layer1.0.conv1` are not Python, so it has its own."""
+"""A recursive-descent parser for the expressions in a recipe.
+
+The syntax is close to Python's, but paths such as `layer1.0.conv1` and `$names` rule out `ast`.
+"""
 
 from __future__ import annotations
 
@@ -62,17 +65,17 @@ _ADVICE = {
 
 
 class ExpressionError(NncliError):
-    """Text that is no expression, as opposed to one with a bad `$` name."""
+    """The text is not an expression. A bad `$name` raises a plain `NncliError` instead."""
 
 
 def parse_expression(item: Item, names: Names) -> Expression:
-    """The expression in a text, number, boolean or list. Raises NncliError."""
+    """Parse a text, number, boolean or list as an expression."""
     return _parse(item, names, _Limits())
 
 
 @dataclass
 class _Limits:
-    """Shared with the vars that an expression uses."""
+    """This counts the depth and tokens of an expression, including the vars that it uses."""
 
     depth: int = 0
     tokens: int = 0
@@ -91,8 +94,8 @@ class _Limits:
         self.depth -= 1
 
 
-def _too_big(fault: str, span: Span) -> NncliError:
-    return NncliError(f"this expression {fault}", span, help="split it into several nodes")
+def _too_big(problem: str, span: Span) -> NncliError:
+    return NncliError(f"this expression {problem}", span, help="split it into several nodes")
 
 
 def _parse(item: Item, names: Names, limits: _Limits) -> Expression:
@@ -124,6 +127,8 @@ class _Token(NamedTuple):
 
 
 class _Parser:
+    """A `_Parser` reads the tokens of one text item."""
+
     def __init__(self, item: Item, names: Names, limits: _Limits) -> None:
         self.item, self.names, self.limits = item, names, limits
         self.tokens = [_Token(m.lastgroup, m[0], *m.span()) for m in TOKEN.finditer(item.value)]
@@ -131,12 +136,14 @@ class _Parser:
         self.position = 0
 
     def whole(self) -> Expression:
+        """Parse the text, which must be exactly one expression."""
         tree = self.expression()
         if self.next.kind != "end":
             raise self.unexpected("an operator")
         return tree
 
     def expression(self, loosest: int = OR) -> Expression:
+        """Parse operators that bind at least as tightly as `loosest`, by precedence climbing."""
         with self.limits.deeper(self.span(self.next)):
             first = self.next
             left = self.prefixed(loosest)
@@ -154,6 +161,7 @@ class _Parser:
             return left
 
     def prefixed(self, loosest: int) -> Expression:
+        """Parse a unary operator with its operand, or an atom with its subscripts."""
         first = self.next
         if first.text in ("-", "+") or (first.text == "not" and loosest <= NOT):
             self.take()
@@ -168,6 +176,7 @@ class _Parser:
         return tree
 
     def atom(self) -> Expression:
+        """Parse a number, a name, a call, a list or an expression in brackets."""
         if self.next.kind not in ("number", "word") and self.next.text not in ("(", "["):
             raise self.unexpected("a value")
         first = self.take()
@@ -189,6 +198,7 @@ class _Parser:
         return int(token.text)
 
     def word(self, token: _Token) -> Expression:
+        """Parse a path or a constant, with its `$names` substituted."""
         references = self.names.references(self.item, token.start, token.end)
         if references and (references[0].start, references[0].end) == (token.start, token.end):
             value = self.names.look_up(self.item, references[0])
@@ -258,6 +268,7 @@ class _Parser:
         return None if self.next.text in (":", ",", "]") else self.expression()
 
     def entries(self, opening: _Token, closing: str, entry: Callable[[], T]) -> tuple[T, ...]:
+        """Call `entry` for each of the comma-separated entries up to the `closing` bracket."""
         found = []
         while not self.accept(closing):
             if self.next.kind == "end":
@@ -279,13 +290,14 @@ class _Parser:
         return self.tokens[self.position - 1]
 
     def accept(self, text: str) -> bool:
+        """Consume the next token if it is `text`, and return whether it was."""
         return self.next.text == text and bool(self.take())
 
     def span(self, token: _Token) -> Span:
         return self.item.locate(token.start, token.end)
 
     def since(self, first: _Token) -> dict[str, Any]:
-        """The place and source of all that was read from `first` on."""
+        """Return a node's `span` and `text`, for all that was read from `first` on."""
         start, end = first.start, self.tokens[self.position - 1].end
         return {"span": self.item.locate(start, end), "text": self.item.value[start:end]}
 

@@ -1,4 +1,7 @@
-"""A whole recipe: its files and overrides merged, and checked as far as it can be without data."""
+"""This module reads a whole recipe, merges its overrides, and checks its header and `data`.
+
+The other sections stay as `Item`s, which the packages that use them check.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,14 @@ from functools import reduce
 from pathlib import Path
 from typing import Literal
 
-from nncli.diagnostics import NncliError, Report, Span, suggest
+from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.includes import RecipeLoader
+from nncli.recipe.merging import merge
 from nncli.recipe.options import Count, Natural, Options, Raw, check, check_keys
 from nncli.recipe.overrides import read_override
 from nncli.recipe.substitution import Names
-from nncli.recipe.tree import Item, merge
+from nncli.recipe.tree import Item
 
 VERSION = 1
 SECTIONS = ("blocks", "model", "outputs", "loss", "metrics", "load", "train", "parallel")
@@ -36,7 +40,7 @@ class Header(Options):
     version: Count = VERSION
     """The version of the recipe language."""
     seed: Natural = 0
-    """Decides the initial weights, the splits, the order of rows and every random draw."""
+    """The seed of the initial weights, the splits, the order of rows and every random draw."""
     dtype: DType = "float32"
     """The precision of weights and arithmetic."""
     engine: EngineName = "auto"
@@ -45,44 +49,45 @@ class Header(Options):
 
 @dataclass(frozen=True)
 class Recipe:
+    """A `Recipe` is the merged tree, its `$names`, and the options that are checked already."""
+
     path: str
-    """Its name in messages."""
+    """The recipe's name in messages."""
     tree: Item
-    """Everything merged, without `include`."""
+    """The merged files and overrides, without `include`."""
     names: Names
     version: int
     seed: int
     dtype: DType
     engine: EngineName
     data: DataOptions | None
-    """None if the section has errors."""
+    """The checked `data` section, or None if it has errors."""
 
     def section(self, key: str) -> Item | None:
-        """A section that is yet to be checked, as written; None if it is absent or empty."""
-        item = self.tree.get(key)
-        return None if item is None or item.value is None else item
+        """Return an unchecked section as written, or None if it is absent or empty."""
+        return _section(self.tree, key)
 
     def with_data_rules(self, rules: int) -> Recipe:
+        """Return the recipe under a saved run's rules. `data_options.RULES` describes them."""
         return replace(self, data=self.data and self.data.with_rules(rules))
 
     @property
     def field_names(self) -> list[str]:
-        """Known even if `data` has errors, so that the model can still be checked."""
+        """The fields' names, known even if `data` has errors, so that the model can be checked."""
         if self.data is not None:
             return list(self.data.fields)
-        fields = (self.section("data") or Item({})).get("fields")
-        return list(fields.value) if fields and isinstance(fields.value, dict) else []
+        return _keys_under(self.section("data") or Item({}), "fields")
 
 
 def read_recipe(
     path: Path, report: Report, *, sets: Sequence[str] = (), withs: Sequence[Path] = ()
 ) -> Recipe:
-    """Read a file, then lay `withs` and then `sets` over it.
+    """Read a file, and merge the files `withs` and then the arguments `sets` over it.
 
-    Faults go to `report`. NncliError is raised only when they leave nothing to check.
+    Errors go to `report`. NncliError is raised only when they leave nothing to check.
     """
-    layers = RecipeLoader(report)
-    return _overridden(layers.of_file(path, str(path)), layers, report, sets, withs)
+    loader = RecipeLoader(report)
+    return _merge_and_check(loader.load_file(path, str(path)), loader, report, sets, withs)
 
 
 def recipe_from_text(
@@ -94,33 +99,33 @@ def recipe_from_text(
     sets: Sequence[str] = (),
     withs: Sequence[Path] = (),
 ) -> Recipe:
-    """Like `read_recipe`, for text that is called `file` and whose paths start at `folder`."""
-    layers = RecipeLoader(report)
-    return _overridden(layers.of_text(text, file, folder), layers, report, sets, withs)
+    """Do as `read_recipe`, for text that messages call `file` and whose paths start at `folder`."""
+    loader = RecipeLoader(report)
+    return _merge_and_check(loader.load_text(text, file, folder), loader, report, sets, withs)
 
 
-def _overridden(
+def _merge_and_check(
     own: list[Item],
-    layers: RecipeLoader,
+    loader: RecipeLoader,
     report: Report,
     sets: Sequence[str],
     withs: Sequence[Path],
 ) -> Recipe:
-    tree = reduce(merge, [*own, *(layer for w in withs for layer in layers.of_argument(w))])
-    declared = _var_names(tree)
+    tree = reduce(merge, [*own, *(each for w in withs for each in loader.load_argument(w))])
+    declared = _keys_under(tree, "vars")
     for argument in sets:
         if override := read_override(argument, tree, report):
-            tree = reduce(merge, layers.of_tree(override), tree)
+            tree = reduce(merge, loader.load_tree(override), tree)
     _check_set_vars(tree, declared, report)
-    return _checked(tree, own[-1].span, report)
+    # A missing section is reported in the recipe's own file, and not in an included one.
+    return _check_recipe(replace(tree, span=own[-1].span), report)
 
 
-def _checked(tree: Item, start: Span, report: Report) -> Recipe:
-    tree = replace(tree, span=start)  # a missing section is the recipe's fault, not an include's
+def _check_recipe(tree: Item, report: Report) -> Recipe:
     names = _read_vars(tree, report)
 
     header = {}
-    for key in Header.model_fields:  # one by one, so that a bad one leaves the others standing
+    for key in Header.model_fields:  # one by one, so that an error in one keeps the others
         alone = replace(tree, value={key: tree.value[key]} if key in tree.value else {})
         header[key] = getattr(check(Header, alone, names, report) or Header(), key)
         if header["version"] > VERSION:
@@ -132,20 +137,22 @@ def _checked(tree: Item, start: Span, report: Report) -> Recipe:
             raise NncliError.of(report.diagnostics)
 
     known = [*Header.model_fields, "include", "vars", "data", *SECTIONS]
-    given = tree.without(*(key for key in known if key in tree.value and not _has(tree, key)))
+    given = tree.without(*(key for key in known if not _section(tree, key)))
     check_keys(given, known, _REQUIRED, "the recipe", report)
-    data = check(DataOptions, tree.value["data"], names, report) if _has(tree, "data") else None
-    return Recipe(start.file, tree, names, data=data, **header)
+    section = _section(tree, "data")
+    data = check(DataOptions, section, names, report) if section else None
+    return Recipe(tree.span.file, tree, names, data=data, **header)
 
 
-def _has(tree: Item, key: str) -> bool:
-    return key in tree.value and tree.value[key].value is not None
+def _section(tree: Item, key: str) -> Item | None:
+    item = tree.get(key)
+    return None if item is None or item.value is None else item
 
 
 def _read_vars(tree: Item, report: Report) -> Names:
-    if not _has(tree, "vars"):
+    if not (section := _section(tree, "vars")):
         return Names()
-    values = check(dict[str, Raw], tree.value["vars"], Names(), report) or {}
+    values = check(dict[str, Raw], section, Names(), report) or {}
     for name, item in values.items():
         if not name.isidentifier():
             report.error(
@@ -156,14 +163,14 @@ def _read_vars(tree: Item, report: Report) -> Names:
     return Names().with_values(values)
 
 
-def _var_names(tree: Item) -> list[str]:
-    item = tree.get("vars")
+def _keys_under(tree: Item, key: str) -> list[str]:
+    item = tree.get(key)
     return list(item.value) if item and isinstance(item.value, dict) else []
 
 
 def _check_set_vars(tree: Item, declared: list[str], report: Report) -> None:
-    """A var that only `--set` knows of is a typing slip, and would change nothing."""
-    added = [name for name in _var_names(tree) if name not in declared]
+    """Report a var that only `--set` names. It would change nothing, so it is a typing error."""
+    added = [name for name in _keys_under(tree, "vars") if name not in declared]
     if not added:
         return
     texts = (item.value.replace("$$", "") for item in tree.walk() if isinstance(item.value, str))

@@ -1,4 +1,4 @@
-"""The stages of `train`, each merged over what they share."""
+"""This module finds the stages under `train`, and merges each over the settings they share."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
+from nncli.recipe.merging import merge, merge_stage
 from nncli.recipe.options import Bool, Raw, Text, check, check_keys
 from nncli.recipe.recipe import Recipe
-from nncli.recipe.tree import Item, merge, merge_stage
+from nncli.recipe.tree import Item
 
 Copies = dict[Text, Bool]
 MOST_STAGES = 1000
@@ -18,6 +19,7 @@ ONLY_STAGE = ""
 
 
 def stage_items(recipe: Recipe, report: Report) -> dict[str, Item]:
+    """Return each stage's unchecked settings, by its name and in order."""
     train = recipe.section("train") or replace(recipe.tree, value={})
     with report.catching():
         train = recipe.names.resolve(train)
@@ -37,7 +39,10 @@ def stage_items(recipe: Recipe, report: Report) -> dict[str, Item]:
 
 
 def copies_after(recipe: Recipe, stages: Iterable[Item]) -> tuple[tuple[str, bool], ...]:
-    """A clone stays as the last stage that named it left it. Checking a stage reports faults."""
+    """Return whether each clone has copies after `stages`. The last stage to name it decides.
+
+    Errors are ignored here, since checking the stage reports them.
+    """
     found: dict[str, bool] = {}
     for stage in stages:
         if item := stage.get("copies"):
@@ -46,13 +51,13 @@ def copies_after(recipe: Recipe, stages: Iterable[Item]) -> tuple[tuple[str, boo
 
 
 def staged(recipe: Recipe, stage: Item | None, key: str) -> Item | None:
-    """A top-level section, with the stage's own laid over it."""
-    base, own = recipe.section(key), stage and stage.get(key)
+    """Return the top-level section `key`, with the stage's own merged over it."""
+    base, own = recipe.section(key), stage.get(key) if stage else None
     return merge(base, own) if base and own else own or base
 
 
 def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | None:
-    """The recipe's own options, unless the stage names other sources."""
+    """Return the recipe's data options, with the sources and split that the stage names."""
     own = stage.get("data")
     if own is None or own.value is None or recipe.data is None:
         return recipe.data
@@ -66,6 +71,7 @@ def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | No
         found.raise_errors()
         merged = replace(base, value=base.value | own.value)
         options: DataOptions | None = check(DataOptions, merged, recipe.names, report)
-        options = options and options.with_rules(recipe.data.rules)
-        return options and (options.in_time() if recipe.data.reads_time else options)
+        if options is not None:
+            options = options.with_rules(recipe.data.rules)
+            return options.in_time() if recipe.data.reads_time else options
     return None

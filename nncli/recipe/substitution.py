@@ -1,4 +1,4 @@
-"""What `$name` means: vars, block arguments and facts about the data."""
+"""This module substitutes `$names`: vars, block arguments and facts about the data."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
-from nncli.diagnostics import AlreadyReported, NncliError, Span, suggest
-from nncli.recipe.tree import Item, Spelt
+from nncli.diagnostics import AlreadyReported, NncliError, Span, did_you_mean, suggest
+from nncli.recipe.tree import Item, VerbatimNumber
 
 MAX_CHAIN = 32
 MAX_EXPANSION = 100_000
@@ -22,7 +22,7 @@ class _Failed(Enum):
 
 
 FAILED = _Failed.FAILED
-"""The value of a name whose cause of failure is reported already. Using it fails in silence."""
+"""The value of a name whose error is reported already. Using it raises `AlreadyReported`."""
 
 
 class Reference(NamedTuple):
@@ -34,8 +34,8 @@ class Reference(NamedTuple):
 
 
 @dataclass
-class _Allowance:
-    """What one use of a name may still expand to, so that doubling vars can't run for ever."""
+class _Budget:
+    """A `_Budget` limits what one use of a name expands to, so that vars can't double for ever."""
 
     left: int = MAX_EXPANSION
 
@@ -51,12 +51,12 @@ class Names:
     _layers: tuple[Mapping[str, Any], ...] = ()
     _facts: Mapping[str, Any] = field(default_factory=dict)
     _trail: tuple[tuple[int, str], ...] = ()  # the layers and names being expanded
-    _allowance: _Allowance | None = None
+    _budget: _Budget | None = None
     verbatim: bool = False
-    """Whether a dollar is only a dollar."""
+    """Whether `$` is an ordinary character."""
 
     def with_values(self, values: Mapping[str, Any]) -> Names:
-        """This scope with more names on top: Items, or plain values taken as they are."""
+        """Return this scope with a new layer on top, of Items or of plain values."""
         facts = {name: value for name, value in values.items() if "." in name}
         layer = {name: value for name, value in values.items() if name not in facts}
         return Names((*self._layers, layer), {**self._facts, **facts})
@@ -68,7 +68,7 @@ class Names:
         return any(name in each for each in (*self._layers, self._facts))
 
     def bind(self, item: Item) -> Item:
-        """`item` with its `$` names tied to this scope, wherever it is used later."""
+        """Return `item` with its `$names` bound to this scope, wherever it is used later."""
         value = item.value
         if isinstance(value, dict):
             value = {key: self.bind(each) for key, each in value.items()}
@@ -77,7 +77,7 @@ class Names:
         return replace(item, value=value, scope=item.scope or self)
 
     def references(self, item: Item, start: int = 0, end: int | None = None) -> list[Reference]:
-        """The references in a text item, or in part of it."""
+        """Return the references in a text item, or in `value[start:end]`."""
         scope = item.scope or self
         if scope.verbatim or not isinstance(item.value, str):
             return []
@@ -95,28 +95,28 @@ class Names:
         return found
 
     def lone_reference(self, item: Item) -> Reference | None:
-        """The reference that is the whole of `item`, if it is one."""
+        """Return the reference that is the whole of `item`, if there is one."""
         match self.references(item):
             case [only] if only.name != "$" and (only.start, only.end) == (0, len(item.value)):
                 return only
         return None
 
     def look_up(self, item: Item, reference: Reference) -> Item:
-        """The value of one of `item`'s references, bound to the scope that defines it."""
+        """Return the value of one of `item`'s references, bound to the scope that defines it."""
         span = item.locate(reference.start, reference.end)
-        found = (item.scope or self)._find(reference.name, span, item)
+        found = (item.scope or self).find(reference.name, span, item)
         if found.value is FAILED:
             raise AlreadyReported()
         return found
 
     def resolve(self, item: Item) -> Item:
-        """What `item` stands for if it is a lone `$name`, else itself. Raises NncliError."""
+        """Return the value of `item` if it is a lone `$name`, and otherwise `item` itself."""
         while reference := self.lone_reference(item):
             item = replace(self.look_up(item, reference), key_span=item.key_span, label=item.label)
         return item
 
     def splice(self, item: Item, start: int = 0, end: int | None = None) -> str:
-        """A scalar, or part of one, as text with its references filled in."""
+        """Return a scalar, or part of one, as text with its references filled in."""
         pieces = []
         for reference in self.references(item, start, end):
             pieces += [item.value[start : reference.start], self._text_of(item, reference)]
@@ -137,50 +137,50 @@ class Names:
             )
         return self.splice(found)
 
-    def _find(self, name: str, span: Span, user: Item) -> Item:
+    def find(self, name: str, span: Span, user: Item) -> Item:
+        """Return the value of `name`, which `user` refers to at `span`. Refuse cycles."""
         if name not in self:
             known = [f"${each}" for each in self]
             advice = suggest(f"${name}", known) if known else "define it under `vars`"
-            if not advice.endswith("?"):
-                advice += "; for a dollar sign, write `$$`"
+            advice = did_you_mean(f"${name}", known) or f"{advice}; for a dollar sign, write `$$`"
             raise NncliError(f"unknown name `${name}`", span, help=advice)
 
-        holders = [depth for depth, layer in enumerate(self._layers) if name in layer]
-        depth = holders[-1] if holders else len(self._layers)
-        value = self._layers[depth][name] if holders else self._facts[name]
+        depths = [depth for depth, layer in enumerate(self._layers) if name in layer]
+        depth = depths[-1] if depths else len(self._layers)
+        value = self._layers[depth][name] if depths else self._facts[name]
         if not isinstance(value, Item):
             return VERBATIM.bind(Item.of(value, span, user.folder))
 
         trail = (*self._trail, (depth, name))
         if trail[-1] in self._trail:
-            circle = " -> ".join(f"${each}" for _, each in trail[trail.index(trail[-1]) :])
+            cycle = " -> ".join(f"${each}" for _, each in trail[trail.index(trail[-1]) :])
             raise NncliError(
-                f"`${name}` is defined by itself: {circle}",
+                f"`${name}` is defined by itself: {cycle}",
                 span,
                 help="give one of these names a value of its own",
             )
-        allowance = self._allowance or _Allowance()
-        allowance.left -= sum(1 for _ in value.walk())
-        if allowance.left < 0 or len(trail) > MAX_CHAIN:
+        budget = self._budget or _Budget()
+        budget.left -= sum(1 for _ in value.walk())
+        if budget.left < 0 or len(trail) > MAX_CHAIN:
             raise _too_large(trail[0][1], value.span)
 
         layers = self._layers[: depth + 1]
-        if len(holders) > 1:  # in `args: {width: 2 * $width}`, the second is the var
+        if len(depths) > 1:  # in `args: {width: 2 * $width}`, the second is the var
             layers = (*layers[:-1], {k: v for k, v in layers[-1].items() if k != name})
-        return Names(layers, self._facts, trail, allowance).bind(value)
+        return Names(layers, self._facts, trail, budget).bind(value)
 
 
 VERBATIM = Names(verbatim=True)
 
 
 def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
-    """Plain data with the vars filled in, that means the same when read again without them.
+    """Return plain data with the vars filled in, which means the same when read without them.
 
-    Facts about the data and the names in `keep` stay as written. Paths stay relative; for those,
-    use `Options.dump`. Raises NncliError.
+    Facts about the data and the names in `keep` stay as written. Paths stay relative, while
+    `Options.dump` makes them absolute.
     """
 
-    def stays(item: Item, reference: Reference) -> bool:
+    def is_kept(item: Item, reference: Reference) -> bool:
         # Inside a var, a name is another var even if an argument is called the same.
         name = reference.name
         return name == "$" or "." in name or (name in keep and item.scope is None)
@@ -191,10 +191,10 @@ def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
         if isinstance(item.value, list):
             return [plain(each) for each in item.value]
         if not isinstance(item.value, str):
-            return Spelt.keep(item.value, item.spelling)
+            return VerbatimNumber.keep(item.value, item.spelling)
         if (item.scope or names).verbatim:
             return item.value.replace("$", "$$")
-        if (lone := names.lone_reference(item)) and not stays(item, lone):
+        if (lone := names.lone_reference(item)) and not is_kept(item, lone):
             return plain(names.look_up(item, lone))
 
         text, rest = item.value, len(item.value)
@@ -202,7 +202,7 @@ def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
         for reference in reversed(names.references(item)):
             written = text[reference.end : rest] + written
             piece = text[reference.start : reference.end]
-            if not stays(item, reference):
+            if not is_kept(item, reference):
                 value = plain(names.look_up(item, reference))
                 piece = _inline(value, text[: reference.start], written)
             written, rest = _joined(piece, written), reference.start
@@ -214,7 +214,7 @@ def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
 
 
 def _inline(value: Any, before: str, after: str) -> str:
-    """A value as part of a text. If that is an expression, the value stays one operand."""
+    """Return a value as part of a text, in brackets if it would not stay one operand."""
     if isinstance(value, list):
         return f"[{', '.join(_inline(each, '', '') for each in value)}]"
     text = "None" if value is None else Item.of(value).spelling
@@ -229,7 +229,7 @@ def _inline(value: Any, before: str, after: str) -> str:
 
 
 def _joined(left: str, right: str) -> str:
-    """`left + right`, with braces round a last `$name` that would otherwise run on."""
+    """Return `left + right`, with braces round a final `$name` that would run into `right`."""
     if re.match(r"\w", right):
         left = re.sub(r"(?<!\$)\$([^\W\d][\w.]*)\Z", r"${\1}", left)
     return left + right

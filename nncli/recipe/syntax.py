@@ -1,4 +1,4 @@
-"""The syntax tree of an expression."""
+"""The nodes of an expression's syntax tree, which `parser.py` builds and the model evaluates."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ PRECEDENCE = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Expression:
-    """`str` spells it out with `$` names filled in; expressions that spell alike are equal."""
+    """A node of the tree. `str` gives its text with `$names` filled in, and decides equality."""
 
     span: Span = field(default=NOWHERE, kw_only=True)
     text: str = field(default="", kw_only=True)
@@ -33,9 +33,11 @@ class Expression:
         return ATOM
 
     def _parts(self) -> list[str | Expression]:
+        """Return the pieces of text and the child nodes that spell this node, in order."""
         raise NotImplementedError
 
     def _within(self, precedence: int) -> list[str | Expression]:
+        """Return this node as an operand, in brackets if it binds less than `precedence`."""
         return [self] if self.precedence >= precedence else ["(", self, ")"]
 
     def __str__(self) -> str:
@@ -61,6 +63,7 @@ class Expression:
 
 
 def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]:
+    """Join the entries' parts with commas."""
     parts: list[str | Expression] = []
     for entry in entries:
         parts += [", ", *entry]
@@ -69,6 +72,8 @@ def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConstantExpression(Expression):
+    """A number, a boolean or `None`."""
+
     value: int | float | bool | None
 
     @property
@@ -81,6 +86,8 @@ class ConstantExpression(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Name(Expression):
+    """A dotted path, such as `tower.0.conv`."""
+
     path: str
 
     def _parts(self) -> list[str | Expression]:
@@ -89,6 +96,8 @@ class Name(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ListOf(Expression):
+    """A list, written `[a, b]` or `(a, b)`."""
+
     items: tuple[Expression, ...]
 
     def _parts(self) -> list[str | Expression]:
@@ -97,6 +106,8 @@ class ListOf(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unary(Expression):
+    """`-x`, `+x` or `not x`."""
+
     operator: str
     operand: Expression
 
@@ -111,6 +122,8 @@ class Unary(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Binary(Expression):
+    """An infix operator with its two operands."""
+
     operator: str
     left: Expression
     right: Expression
@@ -128,6 +141,8 @@ class Binary(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CallExpression(Expression):
+    """A function call, such as `sum(x, axis=0)`."""
+
     function: str
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[str, Expression], ...] = ()
@@ -141,6 +156,8 @@ class CallExpression(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Index(Expression):
+    """A subscript, such as `x[0, 1:]`."""
+
     base: Expression
     entries: tuple[Expression, ...]
 
@@ -150,7 +167,7 @@ class Index(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SliceExpression(Expression):
-    """An entry of an index. A bound that is left out is None."""
+    """A slice in a subscript. A bound that is left out is None."""
 
     start: Expression | None
     stop: Expression | None
@@ -162,7 +179,7 @@ class SliceExpression(Expression):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rest(Expression):
-    """The `...` of an index."""
+    """The `...` of a subscript."""
 
     def _parts(self) -> list[str | Expression]:
         return ["..."]

@@ -1,4 +1,4 @@
-"""A recipe as a tree of values that know where they were written, and how two trees merge."""
+"""`Item`, the tree that holds a recipe's values together with where each was written."""
 
 from __future__ import annotations
 
@@ -7,61 +7,71 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from nncli.diagnostics import Span
-
-if TYPE_CHECKING:
-    from nncli.recipe.substitution import Names
 
 NOWHERE = Span("<options>", 1, 1, 0, "")
 Key = str | int
 """A key of a mapping, or an index into a list."""
 
 
-class Spelt:
+class VerbatimNumber:
     """A number in plain data that is written back as it was read, since it may be a label."""
 
     spelling: str
 
     @staticmethod
     def keep(value: Any, spelling: str) -> Any:
+        """Return `value`, with its spelling attached if `str(value)` would lose it."""
         if type(value) not in (int, float) or spelling == str(value):
             return value
-        raw_text = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
-        raw_text.spelling = spelling
-        return raw_text
+        number = _VerbatimInt(value) if isinstance(value, int) else _VerbatimFloat(value)
+        number.spelling = spelling
+        return number
 
 
-class _SpeltInt(Spelt, int):
+class _VerbatimInt(VerbatimNumber, int):
     pass
 
 
-class _SpeltFloat(Spelt, float):
+class _VerbatimFloat(VerbatimNumber, float):
     pass
+
+
+class NameScope(Protocol):
+    """A `NameScope` defines `$names`. `substitution.Names` implements it."""
+
+    @property
+    def verbatim(self) -> bool: ...
+    def __contains__(self, name: object) -> bool: ...
+    def find(self, name: str, span: Span, user: Item) -> Item: ...
 
 
 @dataclass(frozen=True)
 class Item:
-    """A scalar, a `list[Item]` or a `dict[str, Item]`. Items with equal values are equal."""
+    """An `Item` holds a scalar, a `list[Item]` or a `dict[str, Item]`.
+
+    Equality compares only the values.
+    """
 
     value: Any
     span: Span = field(default=NOWHERE, compare=False, repr=False)
     key_span: Span | None = field(default=None, compare=False, repr=False)
     folder: Path = field(default=Path(), compare=False, repr=False)
-    """Where its paths resolve from."""
+    """The folder from which its relative paths start."""
     source: str | None = field(default=None, compare=False, repr=False)
-    """A scalar as it was spelt: `010` for 10."""
-    stretches: tuple[Span, ...] = field(default=(), compare=False, repr=False)
-    """Where a scalar's characters lie, one stretch a line, without the quotes."""
-    scope: Names | None = field(default=None, compare=False, repr=False)
-    """What its `$` names mean, once it has been carried away from where it was written."""
+    """A scalar's text as it was written: `010` for 10."""
+    line_spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)
+    """The spans of a scalar's characters, one for each line, without the quotes."""
+    scope: NameScope | None = field(default=None, compare=False, repr=False)
+    """The scope of its `$names`, if it is used somewhere other than where it was written."""
     label: str = field(default="this", compare=False, repr=False)
-    """How messages refer to it while it is validated, such as "an entry of `skip`"."""
+    """Its name in validation messages, such as "an entry of `skip`"."""
 
     @classmethod
     def of(cls, data: Any, span: Span = NOWHERE, folder: Path = Path()) -> Item:
-        """Plain data as a tree, all of it at one place."""
+        """Convert plain data to a tree in which every item has the same span."""
         if isinstance(data, Item):
             return data
         if isinstance(data, Mapping):
@@ -70,9 +80,12 @@ class Item:
             data = [cls.of(each, span, folder) for each in data]
         elif isinstance(data, os.PathLike):
             data = os.fspath(data)
-        return cls(data, span, None, folder, data.spelling if isinstance(data, Spelt) else None)
+        return cls(
+            data, span, None, folder, data.spelling if isinstance(data, VerbatimNumber) else None
+        )
 
     def plain(self) -> Any:
+        """Return the value as plain data, with `$names` left as they are."""
         if isinstance(self.value, dict):
             return {key: each.plain() for key, each in self.value.items()}
         if isinstance(self.value, list):
@@ -80,7 +93,7 @@ class Item:
         return self.value
 
     def get(self, key: Key) -> Item | None:
-        """A mapping's entry, or a list's by position."""
+        """Return a mapping's entry by key or a list's by index, or None."""
         if isinstance(self.value, dict):
             return self.value.get(str(key))
         if isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
@@ -106,11 +119,11 @@ class Item:
         return replace(self, label=label)
 
     def without(self, *keys: str) -> Item:
-        """This mapping less some keys."""
+        """Return this mapping without some keys."""
         return replace(self, value={k: v for k, v in self.value.items() if k not in keys})
 
     def walk(self) -> Iterator[Item]:
-        """This item and all that are inside it."""
+        """Yield this item and every item inside it."""
         yield self
         if not self.is_scalar:
             for each in self.value.values() if isinstance(self.value, dict) else self.value:
@@ -122,7 +135,7 @@ class Item:
 
     @property
     def spelling(self) -> str:
-        """A scalar as text."""
+        """The text of a scalar, as it was written."""
         if self.source is not None:
             return self.source
         if self.value is None:
@@ -130,7 +143,7 @@ class Item:
         return str(self.value).lower() if isinstance(self.value, bool) else str(self.value)
 
     def describe(self) -> str:
-        """The value, in a few words for a message."""
+        """Describe the value in a few words, for a message."""
         if not self.is_scalar:
             return "a mapping" if isinstance(self.value, dict) else "a list"
         if self.value is None or self.value == "":
@@ -139,21 +152,21 @@ class Item:
         return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
 
     def locate(self, start: int, end: int) -> Span:
-        """Where `value[start:end]` was written, cut off at the end of its first line."""
+        """Return the span of `value[start:end]`, cut off at the end of its first line."""
         if not 0 <= start < end <= len(self._positions):
             return self.span
-        stretch, first = self._positions[start]
-        last_stretch, last = self._positions[end - 1]
-        stop = last + 1 if last_stretch is stretch else stretch.column + stretch.length
-        return replace(stretch, column=first, length=stop - first)
+        line, first = self._positions[start]
+        last_line, last = self._positions[end - 1]
+        stop = last + 1 if last_line is line else line.column + line.length
+        return replace(line, column=first, length=stop - first)
 
     @cached_property
     def _positions(self) -> list[tuple[Span, int]]:
-        """The stretch and column of each character. YAML folds spaces, so match up the others."""
+        """The line and column of each character. YAML folds spaces, so only the others match."""
         written = (
-            (stretch, column)
-            for stretch in self.stretches
-            for column in range(stretch.column, stretch.column + stretch.length)
+            (line, column)
+            for line in self.line_spans
+            for column in range(line.column, line.column + line.length)
         )
         positions: list[tuple[Span, int]] = []
         position = (self.span, self.span.column)
@@ -165,57 +178,3 @@ class Item:
                 position = found
             positions.append(position)
         return positions
-
-
-def merge(base: Item, over: Item, at: tuple[str, ...] = ()) -> Item:
-    """Lay `over` on `base` as `include` does. `at` is their path, if not whole recipes."""
-    if not isinstance(over.value, dict):
-        return over
-    if isinstance(base.value, str) and _is_training(at[:-1]) and at[-1] in _CHOSEN_BY_NAME:
-        base = replace(base, value={"type": base})  # or a new `lr` would undo `optimizer: sgd`
-    if not isinstance(base.value, dict) or _changes_type(base, over):
-        return over
-
-    entries: dict[str, Item] = dict(base.value)
-    if _is_training(at):
-        for key, other in (("epochs", "steps"), ("steps", "epochs")):
-            if key in over.value and over.value[key].value is not None:
-                entries.pop(other, None)
-    in_stage = _is_stage(at[:3])
-    for key, item in over.value.items():
-        if key not in entries:
-            if item.value is not None or in_stage:  # a stage's null has yet to meet `train`
-                entries[key] = item
-        elif item.value is None:
-            del entries[key]
-        else:
-            entries[key] = merge(entries[key], item, (*at, key))
-    return replace(base, value=entries)
-
-
-def merge_stage(train: Item, stage: Item) -> Item:
-    """The settings of one stage: its own, laid on `train`."""
-    shared = train.without("stages")
-    merged = shared if stage.value is None else merge(shared, stage, ("train",))
-    return replace(merged, span=stage.span, key_span=stage.key_span)
-
-
-_CHOSEN_BY_NAME = ("optimizer", "schedule")
-
-
-def _is_stage(at: tuple[str, ...]) -> bool:
-    return len(at) == 3 and at[:2] == ("train", "stages")
-
-
-def _is_training(at: tuple[str, ...]) -> bool:
-    return at == ("train",) or _is_stage(at)
-
-
-def _changes_type(base: Item, over: Item) -> bool:
-    def kind(mapping: Item) -> tuple[str, ...] | None:
-        if (named := mapping.get("type")) and isinstance(named.value, str):
-            return ("type", named.value)
-        return ("use",) if (used := mapping.get("use")) and used.value is not None else None
-
-    old, new = kind(base), kind(over)
-    return old is not None and new is not None and old != new

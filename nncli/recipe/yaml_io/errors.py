@@ -1,4 +1,4 @@
-"""Places in a YAML text, and PyYAML's faults put in a recipe author's words."""
+"""This module converts PyYAML's positions to spans, and its errors to plain messages."""
 
 from __future__ import annotations
 
@@ -14,20 +14,23 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 
 class YamlErrors:
+    """`YamlErrors` locates and explains the errors in one YAML text."""
+
     def __init__(self, text: str, file: str, report: Report, prefix: str) -> None:
         self.text, self.file, self.report = text, file, report
         self.indent = len(prefix)
         self.lines = _LINE_BREAK.split(prefix + text)
-        self.misread: set[int] = set()  # lines where YAML took a slip for something else
+        self.misread: set[int] = set()  # lines where YAML read a typing error as something else
 
     def span(self, line: int, column: int, length: int | None) -> Span:
-        """A place from PyYAML's numbers, which start at 0. No length is the rest of the line."""
+        """Return a span from PyYAML's numbers, which start at 0. None is the rest of the line."""
         text = self.lines[line]
         column += self.indent if line == 0 else 0
         length = len(text.rstrip()) - column if length is None else length
         return Span(self.file, line + 1, column + 1, max(min(length, len(text) - column), 0), text)
 
     def between(self, start: Any, end: Any) -> Span:
+        """Return the span between two of PyYAML's marks, up to the end of the first line."""
         length = end.column - start.column if end.line == start.line else None
         return self.span(start.line, start.column, length)
 
@@ -40,23 +43,23 @@ class YamlErrors:
         )
 
     def check_quoting(self, event: Any, is_key: bool) -> None:
-        """Catch slips inside `{...}` and `[...]` that are valid YAML with another meaning."""
+        """Report typing errors in `{...}` and `[...]` that are valid YAML with another meaning."""
         text, start = event.value, event.start_mark
         span = self.between(start, event.end_mark)
         after = self.text[event.end_mark.index : event.end_mark.index + 200].lstrip()
         if text.count("(") > text.count(")") and after[:1] == "," and ")" in after:
-            fault = self.missed_quote(span, "a comma").diagnostics[0]
+            error = self.missed_quote(span, "a comma").diagnostics[0]
         elif is_key and after[:1] in ",}" and re.match(r"\w+:\S", text):
             advice = f"write `{text.replace(':', ': ', 1)}`"
-            fault = Diagnostic("YAML needs a space after the colon", span, advice)
+            error = Diagnostic("YAML needs a space after the colon", span, advice)
         else:
             return
         if span.line not in self.misread:
-            self.report.add(fault)
+            self.report.add(error)
         self.misread.add(span.line)
 
     def missed_quote(self, start: Span, cause: str) -> NncliError:
-        """The error for a value that starts at `start` and was cut short inside brackets."""
+        """Return the error for a value at `start` that `cause` cut short inside brackets."""
         rest, depth = start.text[start.column - 1 :], 0
         for index, character in enumerate(rest):
             depth += (character in "([{") - (character in ")]}")
@@ -71,16 +74,17 @@ class YamlErrors:
         )
 
     def syntax_error(self, error: yaml.MarkedYAMLError) -> NncliError:
+        """Return an error that names the likeliest cause of one of PyYAML's."""
         problem, context = error.problem or "", error.context or ""
         mark = error.problem_mark or error.context_mark
         opened = error.context_mark or mark
         assert mark and opened
         span = self.span(mark.line, mark.column, 1)
-        before, nan_source = span.text[: span.column - 1], span.text[span.column - 1 : span.column]
+        before, character = span.text[: span.column - 1], span.text[span.column - 1 : span.column]
         opened_here = len(re.findall(r"[\[{]", before)) - len(re.findall(r"[]}]", before))
         in_brackets = opened_here > 0 or "flow" in context
 
-        if nan_source == "\t":
+        if character == "\t":
             return NncliError("YAML doesn't allow a tab here", span, help="use spaces")
         if span.text.startswith("```"):
             fence = self.span(mark.line, 0, 3)
@@ -100,8 +104,8 @@ class YamlErrors:
             return NncliError("this quote is never closed", span, help="add the closing quote")
         if (
             "flow" in context
-            and (mark.line > opened.line or not nan_source)
-            and nan_source not in ("[", "{")
+            and (mark.line > opened.line or not character)
+            and character not in ("[", "{")
         ):
             closing = "}" if "mapping" in context else "]"
             return NncliError(
@@ -117,7 +121,7 @@ class YamlErrors:
             return NncliError(message, replace(span, length=len(glob)), help=f'quote it: "{glob}"')
         if (
             in_brackets
-            and nan_source in ("[", "{")
+            and character in ("[", "{")
             and (column := _start_of_value(before)) is not None
         ):
             return self.missed_quote(replace(span, column=column + 1), "a bracket")
@@ -137,7 +141,7 @@ class YamlErrors:
 
 
 def _start_of_value(before: str) -> int | None:
-    """Where the unquoted value that runs to the end of `before` begins."""
+    """Return the index at which the unquoted value that ends `before` begins."""
     depth = 0
     start = 0
     for index, character in enumerate(before):

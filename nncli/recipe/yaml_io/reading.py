@@ -1,4 +1,4 @@
-"""YAML text to Items.
+"""This module reads YAML text as a tree of `Item`s.
 
 PyYAML supplies the syntax only. Its scalars are YAML 1.1's, and its composer recurses without
 bound and forgives repeated keys, so the tree is built here from its events.
@@ -10,13 +10,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, suggest
+from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, did_you_mean
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io.core_schema import SCALARS
+from nncli.recipe.yaml_io.core_schema import plain_scalar
 from nncli.recipe.yaml_io.errors import YamlErrors
 
 MAX_CHARACTERS = 4_000_000
@@ -29,21 +29,31 @@ _BEFORE_TEXT = re.compile(r"""(?:&\S+\s+)?(?:["']|[|>].*)?""")
 def parse_yaml(
     text: str, file: str, folder: Path, report: Report, *, prefix: str = ""
 ) -> Item | None:
-    """The tree of a YAML text, or None if it can't be read. Faults go to `report`.
+    """Return the tree of a YAML text, or None if it can't be read. Errors go to `report`.
 
     `prefix` is what stands before the text on its first line, as in `--set key=`.
     """
     with report.catching():
-        return _Builder(text.removeprefix("\ufeff"), file, folder, report, prefix).document()
+        return _TreeBuilder(text.removeprefix("\ufeff"), file, folder, report, prefix).document()
     return None
 
 
-class _Builder(YamlErrors):
+class _Anchor(NamedTuple):
+    """A value that `&name` marks, with the size that each alias of it adds to the recipe."""
+
+    item: Item
+    values: int
+    height: int
+
+
+class _TreeBuilder(YamlErrors):
+    """A `_TreeBuilder` consumes PyYAML's events for one text, and builds its Items."""
+
     def __init__(self, text: str, file: str, folder: Path, report: Report, prefix: str) -> None:
         super().__init__(text, file, report, prefix)
         self.folder = folder
         self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.BaseLoader)
-        self.anchors: dict[str, tuple[Item, int, int]] = {}  # with its count of values and height
+        self.anchors: dict[str, _Anchor] = {}
         self.count = 0
         self.deepest = 0
 
@@ -76,10 +86,11 @@ class _Builder(YamlErrors):
         return None if self.misread else item
 
     def node(self, event: Any, depth: int, key_span: Span | None = None) -> Item:
+        """Build the value that starts with `event`."""
         span = self.between(event.start_mark, event.end_mark)
         if isinstance(event, yaml.AliasEvent):
             item, count, height = self.alias(event.anchor or "", span)
-            self.grow(count, depth + height, span)
+            self.check_limits(count, depth + height, span)
             return replace(item, key_span=key_span)
         if event.tag:
             raise NncliError(
@@ -89,27 +100,27 @@ class _Builder(YamlErrors):
             )
 
         count, deepest, self.deepest = self.count, self.deepest, depth
-        self.grow(1, depth, span)
+        self.check_limits(1, depth, span)
         if isinstance(event, yaml.ScalarEvent):
             item = self.scalar(event, span, key_span)
         else:
             item = self.collection(event, depth, key_span)
         if event.anchor:
-            self.anchors[event.anchor] = (item, self.count - count, self.deepest - depth)
+            self.anchors[event.anchor] = _Anchor(item, self.count - count, self.deepest - depth)
         self.deepest = max(self.deepest, deepest)
         return item
 
-    def alias(self, name: str, span: Span) -> tuple[Item, int, int]:
+    def alias(self, name: str, span: Span) -> _Anchor:
         if name not in self.anchors:
-            nearest = suggest(name, self.anchors)
             raise NncliError(
                 f"no anchor `&{name}` is complete before this alias",
                 span,
-                help=nearest if nearest.endswith("?") else f'for a glob, quote it: "*{name}"',
+                help=did_you_mean(name, self.anchors) or f'for a glob, quote it: "*{name}"',
             )
         return self.anchors[name]
 
-    def grow(self, count: int, depth: int, span: Span) -> None:
+    def check_limits(self, count: int, depth: int, span: Span) -> None:
+        """Count `count` more values at `depth`, and refuse a recipe that is too large or deep."""
         self.count += count
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
@@ -122,18 +133,18 @@ class _Builder(YamlErrors):
     def scalar(self, event: Any, span: Span, key_span: Span | None) -> Item:
         value = text = event.value
         if not event.style:
-            value = next((read(text) for _, form, read in SCALARS if form.match(text)), text)
+            value = plain_scalar(text)
             if not text and key_span:
                 span = key_span
         start, end = event.start_mark, event.end_mark
         opening = _BEFORE_TEXT.match(self.text, start.index, end.index)
-        stretches = []
+        line_spans = []
         for line in range(start.line, end.line + 1):
             first = start.column + len(opening[0]) if opening and line == start.line else 0
-            stretches.append(
+            line_spans.append(
                 self.span(line, first, end.column - first if line == end.line else None)
             )
-        return Item(value, span, key_span, self.folder, text, tuple(stretches))
+        return Item(value, span, key_span, self.folder, text, tuple(line_spans))
 
     def collection(self, start: Any, depth: int, key_span: Span | None) -> Item:
         is_mapping = isinstance(start, yaml.MappingStartEvent)
@@ -149,6 +160,7 @@ class _Builder(YamlErrors):
         return Item(self.mapping(children) if is_mapping else children, span, key_span, self.folder)
 
     def mapping(self, children: list[Item]) -> dict[str, Item]:
+        """Pair up alternating keys and values, apply `<<`, and report repeated keys."""
         entries: dict[str, Item] = {}
         seen: dict[str, Span] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):

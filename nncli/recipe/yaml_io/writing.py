@@ -1,4 +1,4 @@
-"""Plain data to YAML text that reads back the same."""
+"""This module writes plain data as YAML text that reads back the same."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 
 import yaml
 
-from nncli.recipe.tree import Spelt
+from nncli.recipe.tree import VerbatimNumber
 from nncli.recipe.yaml_io.core_schema import SCALARS
 from nncli.recipe.yaml_io.reading import MAX_CHARACTERS
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that YAML 1.1 or 1.2 would read as something else, and writes no aliases."""
+    """This dumper quotes text that YAML 1.1 or 1.2 would misread, and writes no aliases."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -22,7 +22,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)
 
     def represent_data(self, data: Any) -> Any:
-        if isinstance(data, Spelt):
+        if isinstance(data, VerbatimNumber):
             tag = self.resolve(yaml.ScalarNode, data.spelling, (True, False))  # type: ignore[no-untyped-call]
             return self.represent_scalar(tag, data.spelling)
         if isinstance(data, str) and re.search("[\n\x85\u2028\u2029]", data):
@@ -32,12 +32,12 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_data(list(data) if isinstance(data, tuple) else data)
 
 
-for _tag, _form, _ in SCALARS:
-    _Dumper.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", _form, None)
+for _form in SCALARS:
+    _Dumper.add_implicit_resolver(f"tag:yaml.org,2002:{_form.tag}", re.compile(_form.pattern), None)
 
 
 def dump_yaml(data: Any) -> str:
-    """Plain data as YAML, in order. A short collection of scalars takes one line."""
+    """Return plain data as YAML, in order. A short collection of scalars takes one line."""
     dumper = _Dumper(None, sort_keys=False)  # type: ignore[arg-type]
     root = dumper.represent_data(data)
     _choose_styles(root, depth=0)
@@ -46,7 +46,7 @@ def dump_yaml(data: Any) -> str:
 
 
 def flow_yaml(scalar: Any) -> str:
-    """A scalar on one line, quoted as it must be inside `{...}` or `[...]`."""
+    """Return a scalar on one line, quoted as it must be inside `{...}` or `[...]`."""
     text: str = yaml.dump(
         [scalar], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=MAX_CHARACTERS
     )
@@ -54,6 +54,7 @@ def flow_yaml(scalar: Any) -> str:
 
 
 def _choose_styles(node: Any, depth: int) -> None:
+    """Mark the collections under `node` that are to be written in brackets."""
     if isinstance(node, yaml.ScalarNode):
         return
     is_mapping = isinstance(node, yaml.MappingNode)
