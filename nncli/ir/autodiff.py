@@ -1,4 +1,7 @@
-"""Reverse-mode differentiation from graph to graph, so a gradient has a gradient too."""
+"""This module implements reverse-mode automatic differentiation.
+
+Differentiating adds ordinary nodes to the graph, so a gradient can be differentiated again.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,34 +15,35 @@ from nncli.ir.types import ORIGIN, Type, is_one, using
 
 
 def active_values(sources: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
-    """The sources, and the floats among the results of `nodes` that depend on them."""
-    live = set(sources)
+    """Return `sources`, and the float results of `nodes` that depend on them."""
+    active = set(sources)
     for node in nodes:
-        if not live.isdisjoint(node.inputs):
-            live.update(value for value in node.outputs if value.type.is_float)
-    return live
+        if not active.isdisjoint(node.inputs):
+            active.update(value for value in node.outputs if value.type.is_float)
+    return active
 
 
 def vjp(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[Value, Value]:
-    """The cotangent of each source that any reaches, given (output, its cotangent) pairs.
+    """Return the vector-Jacobian product for each source, given (output, cotangent) pairs.
 
-    Only nodes between the sources and the outputs are visited, so a tensor that is left out of
-    `sources` costs no backward work.
+    A source that no output depends on is left out. Only nodes between the sources and the outputs
+    are visited, so a tensor that is not in `sources` costs no backward work.
     """
     nodes = toposort(output for output, _ in seeds)
-    live, guarded, asked = active_values(sources, nodes), guarded_nodes(nodes), set(sources)
+    active, guarded, targets = active_values(sources, nodes), guarded_nodes(nodes), set(sources)
 
     cotangents: dict[Value, Value] = {}
 
     def accumulate(value: Value, part: Value) -> None:
-        value, part = unaliased(value, asked), _fitted(part, value.type)  # names change no sum
+        # Aliases are skipped, so that naming a value does not change the order of the sum.
+        value, part = unaliased(value, targets), _unbroadcast(part, value.type)
         cotangents[value] = cotangents[value] + part if value in cotangents else part
 
     for output, seed in seeds:
         accumulate(output, seed)
     for node in reversed(nodes):
         given = [cotangents.get(value) for value in node.outputs]
-        wanted = [value in live for value in node.inputs]
+        wanted = [value in active for value in node.inputs]
         if any(wanted) and any(each is not None for each in given):
             origin, backward = replace(node.origin, backward=True), node.op.backward
             if node in guarded:
@@ -53,29 +57,32 @@ def vjp(seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> dict[
 
 
 def gradients(y: Value, sources: Sequence[Value]) -> list[Value]:
-    """The derivative of the sum of `y`, over its entries and rows, by each source."""
+    """Return the gradient of the sum of `y`, over its elements and rows, for each source."""
     found = vjp([(y, ops.full(y.type, 1))], sources)
     return [found.get(source) or ops.full(source.type, 0) for source in sources]
 
 
 def row_gradient(y: Value, x: Value, equals: Mapping[Value, Value] | None = None) -> Value:
-    """This differentiates one row's `sum(y)`, which reads `equals` in place of its keys."""
+    """Return each row's own gradient of `sum(y)` with respect to `x`.
+
+    If `equals` is given, `y` is differentiated with each of its keys replaced by the key's value.
+    """
     if not equals and (x.type.batched or not y.type.batched):
         return gradients(y, [x])[0]
     # Without a copy for each row, the rows' derivatives would be added up.
     copies = substitutions([y], equals or {x: ops.for_each_row(x)})
-    slope = row_gradient(copies.get(y, y), copies.get(x, x))
-    # It reads the original values again, so that a further derivative by one of them finds it.
+    gradient = row_gradient(copies.get(y, y), copies.get(x, x))
+    # The gradient reads the original values again, so that higher derivatives can reach them.
     originals = {
         new: ops.broadcast(old, old.shape, new.type.batched)
         for old, new in copies.items()
         if old is not x
     }
-    return substitutions([slope], originals).get(slope, slope)
+    return substitutions([gradient], originals).get(gradient, gradient)
 
 
-def _fitted(cotangent: Value, type: Type) -> Value:
-    """Undo broadcasting: add up what the operand was repeated over, then take its type."""
+def _unbroadcast(cotangent: Value, type: Type) -> Value:
+    """Sum a cotangent over the axes along which its operand was broadcast, and give it `type`."""
     shape = cotangent.shape
     axes = tuple(
         axis

@@ -1,4 +1,7 @@
-"""Activations, normalisers and losses, defined by primitives. The maths is PyTorch's."""
+"""This module defines activations, normalisers and losses in terms of `ops`.
+
+The formulas are PyTorch's. Losses are not reduced: they give one value for each element or label.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,7 @@ def reduce_min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def norm(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return the Euclidean norm, rescaling very large and very small values to avoid overflow."""
     peak = _peak(ops.absolute(x), axis)
     is_tiny = ops.logical_and(peak > 0, peak < 1e-15)  # its square would leave float32's range
     is_huge = ops.logical_and(peak > 1e15, peak < math.inf)
@@ -58,7 +62,7 @@ def norm(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def _peak(x: Value, axis: Axes) -> Value:
-    """What to subtract before `exp`. It cancels, so it needs no gradient."""
+    """Return the maximum, to subtract before `exp`. It cancels out, so it needs no gradient."""
     return ops.stop_gradient(ops.reduce_max(ops.real(x), axis, keepdims=True))
 
 
@@ -80,13 +84,14 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
 
 
 def cross_entropy(logits: Value, index: Value, smoothing: float = 0) -> Value:
+    """Return the cross-entropy of class indices under logits, with optional label smoothing."""
     if not logits.shape or logits.shape[:-1] != index.shape:
         raise ShapeError(
             f"logits {show(logits.shape)} do not fit class indices {show(index.shape)}",
             help="logits have the indices' shape and one more axis, of classes",
         )
     if smoothing < 0 or smoothing > 1:
-        raise ShapeError(f"`smoothing` is {smoothing}", help="give a share from 0 to 1")
+        raise ShapeError(f"`smoothing` is {smoothing}", help="give a fraction from 0 to 1")
     shifted = logits - _peak(logits, -1)
     score = ops.reduce_sum(ops.mask(ops.matches(index, logits.shape[-1]), shifted), -1)
     if smoothing:
@@ -95,7 +100,10 @@ def cross_entropy(logits: Value, index: Value, smoothing: float = 0) -> Value:
 
 
 def paired(prediction: Value, target: Value) -> tuple[Value, Value]:
-    """Both in one shape. Broadcasting is refused, as it would hide a wrong shape in a mean."""
+    """Return both values as floats of one shape, dropping a last axis of length 1 if necessary.
+
+    Broadcasting is refused, because a mean would then hide a wrong shape.
+    """
     if prediction.shape == target.shape:
         return ops.real(prediction), ops.real(target)
     for shape, longer in ((target.shape, prediction.shape), (prediction.shape, target.shape)):

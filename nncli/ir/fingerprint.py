@@ -1,4 +1,9 @@
-"""A digest that is equal for equal graphs, wherever and in whatever order they were written."""
+"""This module hashes a graph's structure, ignoring node names and the order of creation.
+
+Fingerprints are printed and stored, so the hashed text must never change. That text has each
+primitive's `name` and the `repr` of its options. So it includes the class and field names of the
+options that are dataclasses: `Type`, `Slice`, `Windows` and `Geometry`.
+"""
 
 import dataclasses
 import hashlib
@@ -11,13 +16,14 @@ from nncli.ir.primitives.elementwise import Alias
 
 
 def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> str:
-    digests = {value: f"argument {place}" for place, value in enumerate(arguments)}
+    """Return the SHA-256 of the graph from `arguments` to `outputs`, in hexadecimal."""
+    digests = {value: f"argument {index}" for index, value in enumerate(arguments)}
     for node in toposort(outputs, arguments):
         if isinstance(node.op, Alias):
             digests[node.outputs[0]] = digests[node.inputs[0]]
             continue
         text = _describe(node.op) + "".join(digests[value] for value in node.inputs)
-        digests |= {value: _hash(f"{text} {place}") for place, value in enumerate(node.outputs)}
+        digests |= {value: _hash(f"{text} {index}") for index, value in enumerate(node.outputs)}
     return _hash("".join(digests[value] for value in outputs))
 
 

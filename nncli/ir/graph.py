@@ -1,4 +1,8 @@
-"""Values, the nodes that make them, and graphs of nodes."""
+"""This module defines the graph: `Primitive`, `Node`, `Value` and `Graph`.
+
+It also has the traversal (`toposort`) and the rewriting (`rewrite`) that all transforms use. Nodes
+are immutable, so a transform builds new ones.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,11 @@ Operand: TypeAlias = "Value | float"
 
 
 class Primitive:
-    """An operation. Instances are frozen dataclasses, so equal operations compare equal.
+    """A `Primitive` is an operation with its options. Calling it adds a node to the graph.
 
-    Most have one result and define `infer`, `compute` and `gradient`. One with several results
-    overrides `infer_all`, `compute_all` and `backward` instead.
+    Instances are frozen dataclasses, so equal operations compare equal. Most have one result and
+    define `infer`, `compute` and `gradient`. One with several results overrides `infer_all`,
+    `compute_all` and `backward` instead.
     """
 
     if TYPE_CHECKING:  # each primitive has its own number of operands
@@ -39,45 +44,49 @@ class Primitive:
         return Node(self, inputs).outputs[0]
 
     def infer_all(self, *types: Type) -> Sequence[Type]:
+        """Return the type of each result."""
         return (self.infer(*types),)
 
-    def fitted(self, *types: Type) -> Primitive:
-        """The operation for operands of just these types. Only one that holds a graph differs."""
+    def specialized(self, *types: Type) -> Primitive:
+        """Return the operation for operands of these types. Only control flow overrides this."""
         return self
 
     def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array], rows: int) -> None:
-        """`outs` start as zeros."""
+        """Fill `outs`, which start as zeros, with the results."""
         self.compute(outs[0], *inputs)
 
     def backward(
         self, node: Node, cotangents: Sequence[Value | None], wanted: Sequence[bool]
     ) -> Sequence[Value | None]:
+        """Return each operand's cotangent, given the results'. Only the `wanted` ones are used."""
         return self.gradient(cotangents[0], node.outputs[0], *node.inputs)
 
 
 class Node:
-    """One application of a primitive."""
+    """A `Node` is one application of a primitive to its operands."""
 
     _serials = itertools.count()
 
     def __init__(self, op: Primitive, inputs: Iterable[Value]) -> None:
         self.inputs = tuple(inputs)
         types = [value.type for value in self.inputs]
-        self.op = op.fitted(*types)
+        self.op = op.specialized(*types)
         self.outputs = tuple(Value(self, type) for type in self.op.infer_all(*types))
         self.origin: Origin = ORIGIN.get()
-        self.serial = next(self._serials)  # creation order is a good order to run in
-        if watch := ON_NODE.get():
-            watch(self)
+        self.serial = next(self._serials)  # creation order is a topological order
+        if hook := ON_NODE.get():
+            hook(self)
 
 
 ON_NODE: ContextVar[Callable[[Node], None] | None] = ContextVar("on_node", default=None)
-"""It sees each new node, and may refuse it."""
+"""A hook that is called with each new node. The hook may raise to stop the build."""
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    """Return a `Value` method that calls the function `name` of `ops`."""
+
     def apply(self: Value, other: Operand) -> Value:
-        from nncli.ir import ops  # which is built on this module
+        from nncli.ir import ops  # imported late, as `ops` imports this module
 
         result: Value = getattr(ops, name)(*((other, self) if reflected else (self, other)))
         return result
@@ -86,7 +95,10 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Value, Operand
 
 
 class Value:
-    """One result of a node. Values compare by identity; `ops.equal` compares their entries."""
+    """A `Value` is one result of a node: a symbolic array for one row.
+
+    Values compare by identity. `ops.equal` compares their elements.
+    """
 
     __slots__ = ("node", "type")
 
@@ -116,7 +128,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Input(Primitive, name="input"):
-    """A value that the caller gives: a field, a tensor, or a subgraph's argument."""
+    """An `Input` is a value that the caller supplies: a field, a tensor or a body's argument."""
 
     label: str
     type: Type
@@ -126,7 +138,7 @@ class Input(Primitive, name="input"):
 
 
 def toposort(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[Node]:
-    """The nodes that `outputs` need, in running order, looking no further than `boundary`."""
+    """Return the nodes that `outputs` depend on, in execution order, stopping at `boundary`."""
     stops = set(boundary)
     found: set[Node] = set()
     pending = list(outputs)
@@ -139,20 +151,23 @@ def toposort(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[N
 
 
 def inputs_of(outputs: Iterable[Value]) -> tuple[Value, ...]:
+    """Return the `Input` values that `outputs` depend on."""
     return tuple(node.outputs[0] for node in toposort(outputs) if isinstance(node.op, Input))
 
 
 Rule = Callable[[Node, Sequence[Value]], Sequence[Value]]
+"""A rewrite rule. Given an old node and its new operands, the rule returns the new results."""
 
 
 def copy_node(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Apply the node's operation to new operands. This is the rule that changes nothing."""
     return Node(node.op, inputs).outputs
 
 
 def rewrite(
     outputs: Sequence[Value], replacements: Mapping[Value, Value], rule: Rule = copy_node
 ) -> tuple[Value, ...]:
-    """Build `outputs` again, node by node. `rule` gets each old node with its new operands."""
+    """Rebuild `outputs` node by node with `rule`, starting from the `replacements`."""
     new = dict(replacements)
     for node in toposort(outputs, replacements):
         if not isinstance(node.op, Input):
@@ -166,7 +181,10 @@ def rewrite(
 def substitutions(
     outputs: Sequence[Value], replacements: Mapping[Value, Value]
 ) -> dict[Value, Value]:
-    """This adds a copy of each value that depends on a replaced one. Other nodes are kept."""
+    """Return `replacements`, extended by a copy of each value that depends on a replaced one.
+
+    Unlike `rewrite`, this function leaves all other nodes as they are.
+    """
     new = dict(replacements)
     for node in toposort(outputs, replacements):
         if any(value in new for value in node.inputs):
@@ -179,13 +197,14 @@ def substitutions(
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A closed function. What no output needs is not part of it."""
+    """A `Graph` is a closed function from inputs to outputs, with only the nodes that they need."""
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
 
     @classmethod
     def of(cls, outputs: Iterable[Value]) -> Graph:
+        """Return the graph of `outputs`, with all the inputs that they depend on."""
         results = tuple(outputs)
         return cls(inputs_of(results), results)
 
@@ -194,7 +213,9 @@ class Graph:
         return toposort(self.outputs, self.inputs)
 
     def rewritten(self, rule: Rule) -> Graph:
+        """Return the graph with `rule` applied to each node."""
         return Graph(self.inputs, rewrite(self.outputs, {x: x for x in self.inputs}, rule))
 
     def inlined(self, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        """Copy the graph's nodes onto `arguments`, and return the new outputs."""
         return rewrite(self.outputs, dict(zip(self.inputs, arguments, strict=True)))

@@ -1,4 +1,4 @@
-"""Run a graph op by op. This defines what every engine must compute."""
+"""This module runs a graph node by node in NumPy. Every engine must agree with its results."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +19,7 @@ def trace(graph: Graph, values: dict[Value, Array], rows: int) -> Iterator[Node]
 
 
 def interpret_all(graph: Graph, inputs: Sequence[Array], rows: int) -> dict[Value, Array]:
+    """Run the graph, and return the array of every value in it."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     for _ in trace(graph, values, rows):
         pass
@@ -26,5 +27,6 @@ def interpret_all(graph: Graph, inputs: Sequence[Array], rows: int) -> dict[Valu
 
 
 def interpret(graph: Graph, inputs: Sequence[Array], rows: int) -> list[Array]:
+    """Run the graph, and return the arrays of its outputs."""
     values = interpret_all(graph, inputs, rows)
     return [values[value] for value in graph.outputs]

@@ -1,8 +1,8 @@
-"""Gradients through a `where` whose unused side is NaN or infinite.
+"""This module keeps NaN out of gradients through a `where` whose unused side is not finite.
 
 The unused side gets a cotangent of 0, but 0 times NaN is NaN. So the operations between a partial
-function and the selection are differentiated at a harmless operand wherever that would happen.
-The substitution is made of ordinary operations, and so holds for derivatives of any order.
+function (such as `sqrt`) and the selection are differentiated at a safe operand wherever that would
+happen. The substitution uses ordinary operations, so it holds for derivatives of any order.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ from nncli.ir.types import ORIGIN
 
 
 def guarded_nodes(nodes: Sequence[Node]) -> set[Node]:
-    """These may meet a NaN that a later selection discards. Most graphs have none."""
+    """Return the nodes that may see a NaN which a later selection discards.
+
+    Most graphs have none.
+    """
     if ORIGIN.get().role == "guarded":  # this is the body of such a loop or case
         return set(nodes)
     tainted: set[Node] = set()
@@ -41,7 +44,7 @@ def guarded_nodes(nodes: Sequence[Node]) -> set[Node]:
 def guarded_backward(
     node: Node, cotangents: Sequence[Value | None], wanted: Sequence[bool]
 ) -> Sequence[Value | None]:
-    """This is the node's own rule, except that a cotangent of 0 always passes on 0."""
+    """Apply the node's gradient rule, but let a cotangent of 0 always give 0."""
     op, dy, y = node.op, cotangents[0], node.outputs[0]
     if dy and isinstance(op, Contract | Conv | ConvTranspose | ConvFilterGrad):
         return op.gradient(dy, y, *(ops.mask(ops.absolute(x) < math.inf, x) for x in node.inputs))
@@ -50,12 +53,13 @@ def guarded_backward(
     if not (isinstance(op, Elementwise) and dy and computed):
         return parts
     vanishes = functools.reduce(ops.logical_and, (ops.equal(part, 0) for part in computed))
-    is_spoilt = ops.logical_and(ops.equal(dy, 0), ops.logical_not(vanishes))
-    harmless = (ops.where(is_spoilt, 1, x) if x.type.is_float else x for x in (y, *node.inputs))
-    return op.gradient(dy, *harmless)
+    is_poisoned = ops.logical_and(ops.equal(dy, 0), ops.logical_not(vanishes))
+    safe = (ops.where(is_poisoned, 1, x) if x.type.is_float else x for x in (y, *node.inputs))
+    return op.gradient(dy, *safe)
 
 
 def _is_partial(node: Node) -> bool:
+    """Return whether the node may turn finite operands into NaN or infinity."""
     op, role = node.op, node.origin.role
     if role == "guarded":
         return True
@@ -67,6 +71,7 @@ def _is_partial(node: Node) -> bool:
 
 
 def _selects(node: Node) -> bool:
+    """Return whether the node may discard some elements of its operands."""
     if node.origin.role in ("selection", "guarded"):
         return True
     return isinstance(node.op, Control) and any(map(_selects, node.op.body.nodes))

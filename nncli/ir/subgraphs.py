@@ -1,7 +1,8 @@
-"""What the primitives that hold a graph share: closing one, and dropping what nobody reads.
+"""This module has what loops and cases share: their base class, closures and dead-code removal.
 
-Such a primitive gives *every* value of its body as a result. Its gradient then reads what it needs
-as ordinary values, so it has a gradient too, and `prune` leaves only those that were read.
+Such a primitive returns *every* value of its body as a result. Its gradient then reads the
+residuals that it needs as ordinary values, so it can be differentiated again. `prune` later removes
+the results that nothing reads.
 """
 
 from __future__ import annotations
@@ -17,26 +18,32 @@ from nncli.ir.types import ORIGIN, Type, using
 
 
 class Pruned(NamedTuple):
+    """A `Pruned` is an operation without its unused parts, and the indices of those that remain."""
+
     op: Primitive
     inputs: Sequence[int]
     outputs: Sequence[int]
-    """The places that remain, among the former operands and results."""
 
 
 @dataclass(frozen=True)
 class Control(Primitive, name="control"):
-    """Its first operand steers it. The others are those of `body`."""
+    """A `Control` primitive runs the subgraph `body`.
+
+    Its first operand is a mask of the steps or rows to run. The others go to the body.
+    """
 
     body: Graph
 
     def body_types(self, operands: Sequence[Type]) -> Sequence[Type]:
+        """Return the types of the body's inputs, given those of the operands after the first."""
         raise NotImplementedError
 
     def pruned(self, used: Sequence[bool]) -> Pruned:
+        """Return the operation with only the `used` results, and the operands that they need."""
         raise NotImplementedError
 
-    def fitted(self, *types: Type) -> Self:
-        """A tensor that has been given a copy for each row is batched in the body too."""
+    def specialized(self, *types: Type) -> Self:
+        """Rebuild the body if an operand's type has changed, such as by becoming batched."""
         wanted = list(self.body_types(types[1:]))
         if wanted == [value.type for value in self.body.inputs]:
             return self
@@ -45,17 +52,19 @@ class Control(Primitive, name="control"):
 
 
 def argument(type: Type) -> Value:
+    """Return a new input for a body."""
     return Input("argument", type)()
 
 
 def created_after(first: Value) -> Callable[[Node], bool]:
+    """Return a test of whether a node is newer than `first`, which marks the start of a body."""
     return lambda node: node.serial > first.node.serial
 
 
 def captured_by(
     outputs: Sequence[Value], own: Sequence[Value], is_inside: Callable[[Node], bool]
 ) -> list[Value]:
-    """The outer values that a body reads. Constants are copied into it instead."""
+    """Return the outer values that a body reads, besides its `own` arguments and constants."""
     seen, found, pending = set(own), [], list(reversed(outputs))
     while pending:
         if (value := pending.pop()) not in seen and not isinstance(value.op, Constant):
@@ -68,25 +77,29 @@ def captured_by(
 
 
 def closed(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-    """A copy of what lies between these values, with arguments of its own."""
+    """Copy the nodes between `inputs` and `outputs` into a graph with new arguments."""
     arguments = tuple(argument(value.type) for value in inputs)
     given = dict(zip(inputs, arguments, strict=True))
     return Graph(arguments, rewrite(outputs, given, drop_alias))
 
 
 def drop_alias(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Copy a node unless it is an `Alias`. This is a rule for `rewrite`."""
     return inputs if isinstance(node.op, Alias) else copy_node(node, inputs)
 
 
 def inner_values(body: Graph) -> list[Value]:
+    """Return all the values that a body computes."""
     return [y for node in body.nodes if not isinstance(node.op, Constant) for y in node.outputs]
 
 
 def inputs_read(body: Graph) -> set[Value]:
+    """Return all the values that a body reads or returns."""
     return {*body.outputs, *(value for node in body.nodes for value in node.inputs)}
 
 
 def prune(graph: Graph) -> Graph:
+    """Remove the unused results of loops and cases, and all that only those results need."""
     if not any(isinstance(node.op, Control) for node in graph.nodes):
         return graph
     needed, kept = set(graph.outputs), []
@@ -95,11 +108,11 @@ def prune(graph: Graph) -> Graph:
         if any(used):
             whole = Pruned(node.op, range(len(node.inputs)), range(len(used)))
             left = node.op.pruned(used) if isinstance(node.op, Control) else whole
-            needed.update(node.inputs[place] for place in left.inputs)
+            needed.update(node.inputs[index] for index in left.inputs)
             kept.append((node, left))
     new = {value: value for value in graph.inputs}
     for node, (op, inputs, outputs) in reversed(kept):
         with using(ORIGIN, node.origin):
-            results = Node(op, [new[node.inputs[place]] for place in inputs]).outputs
-        new.update(zip((node.outputs[place] for place in outputs), results, strict=True))
+            results = Node(op, [new[node.inputs[index]] for index in inputs]).outputs
+        new.update(zip((node.outputs[index] for index in outputs), results, strict=True))
     return Graph(graph.inputs, tuple(new[value] for value in graph.outputs))

@@ -1,4 +1,7 @@
-"""What a value is (its type) and where it came from (its origin)."""
+"""This module defines a value's `Type`, a node's `Origin`, and helpers for shapes.
+
+It also has the context variables that apply while a graph is being built.
+"""
 
 from __future__ import annotations
 
@@ -22,22 +25,32 @@ Role = Literal["", "partial", "selection", "guarded"]
 
 
 class ShapeError(NncliError):
-    """Operands that do not fit an operation. The builder adds their names and place."""
+    """The operands do not fit an operation. The model builder adds their names and span."""
 
 
 @dataclass(frozen=True)
 class Type:
-    """One row's shape. At run time every array has one more axis in front: the rows, or 1."""
+    """A `Type` is the shape and dtype of one row of a value.
+
+    Fingerprints hash its `repr`, so the class and its fields must keep their names.
+
+    At run time every array has one more axis in front, whose length is the number of rows if the
+    value is `batched`, and 1 otherwise.
+    """
 
     shape: Shape
     dtype: str  # float32, float64, int64 or bool
     batched: bool = False
     classes: int | None = field(default=None, compare=False)
-    """For an index: every entry is known to lie in `range(classes)`."""
+    """The bound of an index: every element is known to lie in `range(classes)`."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
 
     @property
     def is_float(self) -> bool:
@@ -47,11 +60,13 @@ class Type:
         return replace(self, shape=tuple(shape))
 
     def resized(self, axis: int, size: int) -> Type:
+        """Return this type with `size` elements along `axis`."""
         shape = list(self.shape)
         shape[axis] = size
         return self.reshaped(shape)
 
     def array_shape(self, rows: int) -> Shape:
+        """Return the shape of the run-time array for a batch of `rows` rows."""
         return (rows if self.batched else 1, *self.shape)
 
     def zeros(self, rows: int) -> Array:
@@ -60,16 +75,22 @@ class Type:
 
 @dataclass(frozen=True)
 class Origin:
-    """The recipe node that an operation serves. Errors, timings and traces speak in these."""
+    """An `Origin` names the recipe node that a graph node was built for.
+
+    Errors, timings and traces use it to refer to the recipe.
+    """
 
     path: str = ""
     span: Span | None = None
     backward: bool = False
     role: Role = ""
-    """It marks a function that may give NaN, one that may discard it, or a gradient between."""
+    """The node's role for `nan_guards`: a `partial` function may give NaN, a `selection` may
+    discard NaN, and a `guarded` node is the gradient of a node between the two.
+    """
 
 
 ORIGIN: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 (it is frozen)
+"""The origin that new nodes get."""
 FLOAT: ContextVar[str] = ContextVar("float", default="float32")
 """The dtype that integers and plain numbers take when an operation needs real numbers."""
 IN_TRAINING_GRADIENT: ContextVar[bool] = ContextVar("descending", default=False)
@@ -78,6 +99,7 @@ IN_TRAINING_GRADIENT: ContextVar[bool] = ContextVar("descending", default=False)
 
 @contextmanager
 def using(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable for the duration of a `with` block."""
     token = variable.set(value)
     try:
         yield
@@ -86,14 +108,17 @@ def using(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 def show(shape: Sequence[int]) -> str:
+    """Format a shape for a message, as `[3, 4]`."""
     return f"[{', '.join(map(repr, shape))}]"
 
 
 def is_one(size: int) -> bool:
+    """Return whether `size` is known to be 1. An `Unknown` compares equal to any number."""
     return size == 1 and not isinstance(size, Unknown)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that NumPy would broadcast these to. Sizes may be `Unknown`."""
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and not is_one(shape[axis])]
@@ -108,7 +133,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def negative_axis(axis: int, shape: Shape) -> int:
-    """Axes are stored counted from the end, so that the row axis never shifts them."""
+    """Check `axis` and count it from the end, so that the row axis never shifts it."""
     if not -len(shape) <= axis < len(shape):
         raise ShapeError(
             f"shape {show(shape)} has no axis {axis}",

@@ -35,22 +35,22 @@ def by_definition(g, image, filters, features):
 
 
 @pytest.mark.parametrize("has_own_filters", [False, True])
-@pytest.mark.parametrize("chunk_entries", [300, 1 << 18])
-def test_any_geometry(monkeypatch, has_own_filters, chunk_entries):
-    monkeypatch.setattr(im2col, "_CHUNK_ENTRIES", chunk_entries)
-    monkeypatch.setattr(im2col, "_LEAST_WINDOWS", 1)
-    rng = np.random.default_rng(chunk_entries + has_own_filters)
+@pytest.mark.parametrize("chunk_elements", [300, 1 << 18])
+def test_any_geometry(monkeypatch, has_own_filters, chunk_elements):
+    monkeypatch.setattr(im2col, "_CHUNK_ELEMENTS", chunk_elements)
+    monkeypatch.setattr(im2col, "_MIN_WINDOWS", 1)
+    rng = np.random.default_rng(chunk_elements + has_own_filters)
     for _ in range(60):
         g = random_geometry(rng)
         image, features = (rng.normal(size=(ROWS, *shape)) for shape in (g.image, g.features))
         filters = rng.normal(size=(ROWS if has_own_filters else 1, *g.filters))
         each = np.broadcast_to(filters, (ROWS, *g.filters))
-        spread, correlated, convolved = by_definition(g, image, each, features)
-        correlated = correlated if has_own_filters else correlated.sum(0, keepdims=True)
+        d_image, d_filters, convolved = by_definition(g, image, each, features)
+        d_filters = d_filters if has_own_filters else d_filters.sum(0, keepdims=True)
         for op, operands, wanted in (
             (Conv(g), (image, filters), convolved),
-            (ConvTranspose(g), (features, filters), spread),
-            (ConvFilterGrad(g, not has_own_filters), (image, features), correlated),
+            (ConvTranspose(g), (features, filters), d_image),
+            (ConvFilterGrad(g, not has_own_filters), (image, features), d_filters),
         ):
             found = np.full(wanted.shape, np.nan)
             op.compute(found, *operands)

@@ -1,4 +1,7 @@
-"""A body run step by step. Its gradient is a loop in the other direction."""
+"""This module defines `Loop`, which runs a subgraph step by step, like `jax.lax.scan`.
+
+Its gradient is a loop in the other direction.
+"""
 
 from __future__ import annotations
 
@@ -27,12 +30,15 @@ from nncli.ir.types import Array, Type
 
 @dataclass(frozen=True)
 class Loop(Control, name="loop"):
-    """Operands: which steps to take, the carries' starts, the sequences, and the captures.
+    """A `Loop` runs `body` once for each active step.
 
-    The body gives the next carries, the values to stack and, if `ends_early`, whether to go on.
-    Results: the last carries, the stacks, and which steps were taken. A step that is not taken
-    keeps the carries and stacks zeros. That holds for all rows alike: where only some rows have
-    ended, the body masks them.
+    The operands are the mask of active steps, the carries' initial values, the sequences (sliced at
+    each step) and the captures (the same at each step). The body returns the next carries, the
+    values to stack and, if `ends_early`, whether to continue. The results are the last carries, the
+    stacks, and the mask of the steps that were taken.
+
+    A step that is not taken keeps the carries and stacks zeros, in all rows alike. Where only some
+    rows have ended, the body masks them.
     """
 
     carries: int
@@ -41,23 +47,31 @@ class Loop(Control, name="loop"):
     ends_early: bool = False
 
     @property
+    def condition(self) -> tuple[Value, ...]:
+        """Return the body's output that says whether to continue, if the loop has one."""
+        return self.body.outputs[-1:] if self.ends_early else ()
+
+    @property
     def stacked(self) -> tuple[Value, ...]:
-        return self.body.outputs[self.carries : len(self.body.outputs) - self.ends_early]
+        """Return the body's outputs that are stacked over the steps."""
+        return self.body.outputs[self.carries : len(self.body.outputs) - len(self.condition)]
 
-    def is_sequence(self, place: int) -> bool:
-        return self.carries <= place < self.carries + self.sequences
+    def is_sequence(self, index: int) -> bool:
+        """Return whether the body's input at `index` is a slice of a sequence."""
+        return self.carries <= index < self.carries + self.sequences
 
-    def exposed(self) -> Loop:
-        stacked = set(self.stacked)
-        values = (*self.body.inputs[: self.carries], *inner_values(self.body))
-        end, outputs = self.carries + len(self.stacked), self.body.outputs
-        outputs = (*outputs[:end], *(x for x in values if x not in stacked), *outputs[end:])
-        return replace(self, body=Graph(self.body.inputs, outputs))
+    def with_residuals(self) -> Loop:
+        """Return a loop that also stacks each carry and inner value that its gradient may need."""
+        body, stacked = self.body, set(self.stacked)
+        values = (*body.inputs[: self.carries], *inner_values(body))
+        residuals = (x for x in values if x not in stacked)
+        outputs = (*body.outputs[: self.carries], *self.stacked, *residuals, *self.condition)
+        return replace(self, body=Graph(body.inputs, outputs))
 
     def body_types(self, operands: Sequence[Type]) -> Sequence[Type]:
         return [
-            type.reshaped(type.shape[1:]) if self.is_sequence(place) else type
-            for place, type in enumerate(operands)
+            type.reshaped(type.shape[1:]) if self.is_sequence(i) else type
+            for i, type in enumerate(operands)
         ]
 
     def infer_all(self, active: Type, *operands: Type) -> Sequence[Type]:  # type: ignore[override]
@@ -65,6 +79,7 @@ class Loop(Control, name="loop"):
         return [*(value.type for value in self.body.inputs[: self.carries]), *stacks, active]
 
     def steps(self, active: Array, taken: Array) -> Iterator[int]:
+        """Yield the index of each active step in order, and record it in `taken`."""
         taken.fill(False)
         for step in np.flatnonzero(active)[:: -1 if self.reverse else 1].tolist():
             taken[0, step] = True
@@ -73,7 +88,7 @@ class Loop(Control, name="loop"):
     def compute_all(self, outs: Sequence[Array], inputs: Sequence[Array], rows: int) -> None:
         active, *values = inputs
         for step in self.steps(active, outs[-1]):
-            given = [x[:, step] if self.is_sequence(place) else x for place, x in enumerate(values)]
+            given = [x[:, step] if self.is_sequence(i) else x for i, x in enumerate(values)]
             results = interpret(self.body, given, rows)
             values[: self.carries] = results[: self.carries]
             for stack, result in zip(
@@ -86,62 +101,63 @@ class Loop(Control, name="loop"):
             np.copyto(out, value)
 
     def pruned(self, used: Sequence[bool]) -> Pruned:
-        stacks = [place for place in range(self.carries, len(used) - 1) if used[place]]
-        carries = [place for place in range(self.carries) if used[place]]
+        stacks = [i for i in range(self.carries, len(used) - 1) if used[i]]
+        carries = [i for i in range(self.carries) if used[i]]
         while True:  # a carry that is needed may need others
-            places = [*carries, *stacks, *[-1] * self.ends_early]
-            body = prune(Graph(self.body.inputs, tuple(self.body.outputs[at] for at in places)))
+            outputs = (self.body.outputs[i] for i in carries + stacks)
+            body = prune(Graph(self.body.inputs, (*outputs, *self.condition)))
             read = inputs_read(body)
-            inputs = [at for at, x in enumerate(body.inputs) if x in read or at in carries]
-            if carries == (carries := [place for place in inputs if place < self.carries]):
+            inputs = [i for i, x in enumerate(body.inputs) if x in read or i in carries]
+            if carries == (carries := [i for i in inputs if i < self.carries]):
                 break
-        body = Graph(tuple(body.inputs[place] for place in inputs), body.outputs)
+        body = Graph(tuple(body.inputs[i] for i in inputs), body.outputs)
         sequences = sum(map(self.is_sequence, inputs))
         op = replace(self, body=body, carries=len(carries), sequences=sequences)
-        return Pruned(op, [0, *(at + 1 for at in inputs)], [*carries, *stacks, len(used) - 1])
+        return Pruned(op, [0, *(i + 1 for i in inputs)], [*carries, *stacks, len(used) - 1])
 
     def backward(
         self, node: Node, cotangents: Sequence[Value | None], wanted: Sequence[bool]
     ) -> Sequence[Value | None]:
+        """Build the reverse loop, which reads the residuals that this loop stacked."""
         body, start = self.body, ops.constant(0)
-        carried = [at for at in range(self.carries) if body.inputs[at].type.is_float]
-        # Each maps a value of the new body to the outer value that it starts from or reads.
+        carried = [i for i in range(self.carries) if body.inputs[i].type.is_float]
+        # `carries`, `sequences` and `captures` map the new body's inputs to their outer values.
         carries = {
-            argument(body.inputs[at].type): cotangents[at] or ops.full(node.outputs[at].type, 0)
-            for at in carried
+            argument(body.inputs[i].type): cotangents[i] or ops.full(node.outputs[i].type, 0)
+            for i in carried
         }
-        seeds = list(zip((body.outputs[at] for at in carried), carries, strict=True))
+        seeds = list(zip((body.outputs[i] for i in carried), carries, strict=True))
         sequences, captures = {}, {}
         for value, cotangent in zip(self.stacked, cotangents[self.carries :], strict=False):
             if cotangent is not None:
                 seeds.append((value, argument(value.type)))
                 sequences[seeds[-1][1]] = cotangent
 
-        asked = [at for at in range(self.carries, len(body.inputs)) if wanted[at + 1]]
-        found = vjp(seeds, [body.inputs[at] for at in carried + asked])
-        parts = {at: found[body.inputs[at]] for at in asked if body.inputs[at] in found}
-        nexts = [found.get(x) or ops.full(x.type, 0) for x in (body.inputs[at] for at in carried)]
-        summed = [at for at in parts if not self.is_sequence(at)]
-        for at in summed:  # a capture's cotangent adds up over the steps
-            total = argument(parts[at].type)
+        asked = [i for i in range(self.carries, len(body.inputs)) if wanted[i + 1]]
+        found = vjp(seeds, [body.inputs[i] for i in carried + asked])
+        parts = {i: found[body.inputs[i]] for i in asked if body.inputs[i] in found}
+        nexts = [found.get(x) or ops.full(x.type, 0) for x in (body.inputs[i] for i in carried)]
+        summed = [i for i in parts if not self.is_sequence(i)]
+        for i in summed:  # a capture's cotangent adds up over the steps
+            total = argument(parts[i].type)
             carries[total] = ops.full(total.type, 0)
-            nexts.append(total + parts.pop(at))
+            nexts.append(total + parts.pop(i))
 
         outputs = [*nexts, *parts.values()]
         kept = dict(zip(self.stacked, node.outputs[self.carries :], strict=False))
-        places = {value: at for at, value in enumerate(body.inputs) if at >= self.carries}
+        indices = {value: i for i, value in enumerate(body.inputs) if i >= self.carries}
         for value in captured_by(outputs, [*carries, *sequences], created_after(start)):
-            if value not in places:
+            if value not in indices:
                 sequences[value] = kept[value]
-            elif self.is_sequence(places[value]):
-                sequences[value] = node.inputs[places[value] + 1]
+            elif self.is_sequence(indices[value]):
+                sequences[value] = node.inputs[indices[value] + 1]
             else:
-                captures[value] = node.inputs[places[value] + 1]
+                captures[value] = node.inputs[indices[value] + 1]
 
         operands = carries | sequences | captures
         adjoint = Loop(
             closed(list(operands), outputs), len(carries), len(sequences), not self.reverse
         )
-        results = Node(adjoint.exposed(), (node.outputs[-1], *operands.values())).outputs
-        by_place = dict(zip([*carried, *summed, *parts], results, strict=False))
-        return [None, *map(by_place.get, range(len(body.inputs)))]
+        results = Node(adjoint.with_residuals(), (node.outputs[-1], *operands.values())).outputs
+        by_index = dict(zip([*carried, *summed, *parts], results, strict=False))
+        return [None, *map(by_index.get, range(len(body.inputs)))]

@@ -1,4 +1,7 @@
-"""A body run on only some of the rows: gather, body, scatter. A `switch` adds up one a case."""
+"""This module defines `When`, which runs a subgraph on only some rows: gather, body, scatter.
+
+A recipe's `switch` is the sum of one `When` for each case.
+"""
 
 from __future__ import annotations
 
@@ -27,17 +30,23 @@ from nncli.ir.types import Array, Type
 
 @dataclass(frozen=True)
 class When(Control, name="when"):
-    """The first operand picks the rows. The others get zeros, and with no rows all results do.
+    """A `When` runs `body` on the rows for which its first operand is true.
 
-    A *packed* operand or result holds the picked rows at its start, and anything after them. Such
-    values only pass between a `When` and its gradients, and need no gathering or scattering.
+    The other rows get zeros. If no row is picked, unbatched results are zeros too.
+
+    A *packed* operand or result has the picked rows at its start, and undefined values after them.
+    Such values only pass between a `When` and its gradients, and need no gather or scatter.
     """
 
     packed_inputs: tuple[bool, ...]
     packed_outputs: tuple[bool, ...]
 
     @classmethod
-    def exposing(cls, body: Graph, inputs: Sequence[bool], outputs: Sequence[bool]) -> When:
+    def with_residuals(cls, body: Graph, inputs: Sequence[bool], outputs: Sequence[bool]) -> When:
+        """Return a `When` that also outputs, packed, every inner value that its gradient may need.
+
+        `inputs` and `outputs` say which of the body's inputs and outputs are packed.
+        """
         more = [value for value in inner_values(body) if value not in body.outputs]
         whole = Graph(body.inputs, (*body.outputs, *more))
         return cls(whole, tuple(inputs), (*outputs, *[True] * len(more)))
@@ -57,26 +66,27 @@ class When(Control, name="when"):
             return picked if value.type.batched and not is_packed else slice(len(picked))
 
         given = zip(inputs[1:], map(rows_of, self.body.inputs, self.packed_inputs), strict=True)
-        results = interpret(self.body, [array[place] for array, place in given], len(picked))
-        places = map(rows_of, self.body.outputs, self.packed_outputs)
-        for out, place, result in zip(outs, places, results, strict=True):
-            out[place] = result
+        results = interpret(self.body, [array[i] for array, i in given], len(picked))
+        indices = map(rows_of, self.body.outputs, self.packed_outputs)
+        for out, i, result in zip(outs, indices, results, strict=True):
+            out[i] = result
 
     def pruned(self, used: Sequence[bool]) -> Pruned:
-        outputs = [place for place, is_used in enumerate(used) if is_used]
-        body = prune(Graph(self.body.inputs, tuple(self.body.outputs[at] for at in outputs)))
+        outputs = [i for i, is_used in enumerate(used) if is_used]
+        body = prune(Graph(self.body.inputs, tuple(self.body.outputs[i] for i in outputs)))
         read = inputs_read(body)
-        inputs = [place for place, value in enumerate(body.inputs) if value in read]
+        inputs = [i for i, value in enumerate(body.inputs) if value in read]
         op = When(
-            Graph(tuple(body.inputs[at] for at in inputs), body.outputs),
-            tuple(self.packed_inputs[at] for at in inputs),
-            tuple(self.packed_outputs[at] for at in outputs),
+            Graph(tuple(body.inputs[i] for i in inputs), body.outputs),
+            tuple(self.packed_inputs[i] for i in inputs),
+            tuple(self.packed_outputs[i] for i in outputs),
         )
-        return Pruned(op, [0, *(place + 1 for place in inputs)], outputs)
+        return Pruned(op, [0, *(i + 1 for i in inputs)], outputs)
 
     def backward(
         self, node: Node, cotangents: Sequence[Value | None], wanted: Sequence[bool]
     ) -> Sequence[Value | None]:
+        """Build a second `When` on the same rows, whose body is the gradient of this body."""
         body, start = self.body, ops.constant(0)
         seeds, operands = [], {}
         for value, cotangent, packed in zip(
@@ -97,17 +107,18 @@ class When(Control, name="when"):
         outputs = list(found.values())
         operands |= {x: kept[x] for x in captured_by(outputs, list(operands), created_after(start))}
         values, packed_inputs = zip(*operands.values(), strict=True)
-        adjoint = When.exposing(
+        adjoint = When.with_residuals(
             closed(list(operands), outputs), packed_inputs, [kept[x][1] for x in found]
         )
         results = dict(zip(found, Node(adjoint, (node.inputs[0], *values)).outputs, strict=False))
         return [None, *map(results.get, body.inputs)]
 
 
-def repacked(outputs: Sequence[Value], first: Value) -> Sequence[Value]:
-    """A body's outputs, with its own copy of each outer `When` whose packed results it reads.
+def with_own_cases(outputs: Sequence[Value], first: Value) -> Sequence[Value]:
+    """Return a body's outputs, with a copy of each outer `When` whose packed results they read.
 
-    `grad` in a body reads them, but they fit only the rows that the outer `When` was given.
+    A `grad` inside the body may read such results, but they only fit the outer `When`'s rows. The
+    body's nodes are those created after `first`.
     """
     is_new, copied = created_after(first), set[Node]()
     while True:
@@ -124,9 +135,14 @@ def _is_packed(value: Value) -> bool:
 
 
 def only_where(picked: Value, build: Callable[[], Sequence[Value]]) -> Sequence[Value]:
-    """The values that `build` makes, computed for the picked rows alone. Nothing is hoisted."""
+    """Return the values that `build` makes, computed only for the picked rows and 0 elsewhere.
+
+    All the nodes that `build` creates go into the body. None is hoisted out.
+    """
     start = ops.constant(0)
-    outputs = repacked([ops.for_each_row(value) for value in build()], start)
+    outputs = with_own_cases([ops.for_each_row(value) for value in build()], start)
     captures = captured_by(outputs, [], created_after(start))
-    op = When.exposing(closed(captures, outputs), [False] * len(captures), [False] * len(outputs))
+    op = When.with_residuals(
+        closed(captures, outputs), [False] * len(captures), [False] * len(outputs)
+    )
     return Node(op, (ops.for_each_row(picked), *captures)).outputs[: len(outputs)]

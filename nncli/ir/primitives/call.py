@@ -1,4 +1,4 @@
-"""A subgraph as one operation."""
+"""This module defines `Call`, which runs a subgraph as one operation."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from nncli.ir.types import Array, Type
 
 @dataclass(frozen=True)
 class Call(Primitive, name="call"):
-    """Runs `body` on its operands. Engines make these after differentiation, one for a kernel."""
+    """A `Call` runs `body` on its operands.
+
+    Engines make one for each kernel. That happens after differentiation, so there is no gradient
+    rule.
+    """
 
     body: Graph
 

@@ -1,4 +1,4 @@
-"""Numbers that are known when the graph is built."""
+"""This module defines constants: arrays that are known when the graph is built."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from nncli.ir.types import FLOAT, Array, Type
 
 @dataclass(frozen=True)
 class Constant(Primitive, name="constant"):
+    """A `Constant` is an array that is the same for all rows."""
+
     type: Type
     content: bytes = field(repr=False)  # not an array, so that equal constants hash alike
 
@@ -34,6 +36,7 @@ class Constant(Primitive, name="constant"):
 
 
 def constant(content: ArrayLike, dtype: str | None = None) -> Value:
+    """Return a constant. Its default dtype is bool, int64 or the model's float dtype."""
     array = np.asarray(content)
     natural = {"b": "bool", "i": "int64"}.get(array.dtype.kind, FLOAT.get())
     with np.errstate(over="ignore"):
@@ -41,7 +44,7 @@ def constant(content: ArrayLike, dtype: str | None = None) -> Value:
 
 
 def number_in(value: Value) -> float | None:
-    """The value as a Python number, if it is a constant with one entry."""
+    """Return the value as a Python number if it is a constant with one element, or else None."""
     if isinstance(value.op, Constant) and value.type.size == 1:
         number: float = value.op.array.item()
         return number

@@ -1,4 +1,4 @@
-"""Every kind of matrix product."""
+"""This module defines `Contract`, the primitive for all matrix products, `matmul` and `linear`."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from nncli.ir.types import (
 )
 
 ROW = "Z"
+"""The label of the row axis."""
 
 
 @dataclass(frozen=True)
 class Contract(Primitive, name="contract"):
-    """A two-operand `einsum` on rows. Each axis label stands in at least two of the three places.
+    """A `Contract` is an `einsum` of two operands, `left,right->result`, for each row.
 
-    Its gradients are the same operation with the places swapped, so no transposes arise.
+    Each axis label occurs in at least two of the three strings. The gradients are contractions with
+    the strings swapped, so they need no transposes.
     """
 
     left: str
@@ -44,16 +46,26 @@ class Contract(Primitive, name="contract"):
         formula = f"{ROW}{self.left},{ROW}{self.right}->{kept}{self.result}"
         out[...] = np.einsum(formula, a, b, optimize=True)
 
-    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
-        def sums_rows(operand: Value) -> bool:
-            return dy.type.batched and not operand.type.batched
+    def stacked(self, left: bool, right: bool, result: bool = True) -> Contract:
+        """Return the contraction with a new first axis in the chosen operands and result."""
+        new = next(x for x in string.ascii_uppercase if x not in self.left + self.right)
+        pairs = (self.left, left), (self.right, right), (self.result, result)
+        a, b, y = (new + labels if has_axis else labels for labels, has_axis in pairs)
+        return Contract(a, b, y, self.rows)
 
+    def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
         # The right operand is usually a weight. Its gradient comes first, while dy is in cache.
-        db = Contract(self.result, self.left, self.right, sums_rows(b))(dy, a)
-        return Contract(self.result, self.right, self.left, sums_rows(a))(dy, b), db
+        db = Contract(self.result, self.left, self.right, sums_rows(dy, b))(dy, a)
+        return Contract(self.result, self.right, self.left, sums_rows(dy, a))(dy, b), db
+
+
+def sums_rows(dy: Value, operand: Value) -> bool:
+    """Return whether the gradient of an operand sums over the rows, which all share it."""
+    return dy.type.batched and not operand.type.batched
 
 
 def matmul(a: Value, b: Value) -> Value:
+    """Return the matrix product, with NumPy's rules for vectors and stacks of matrices."""
     if not a.shape or not b.shape:
         raise ShapeError("a scalar has no axis to multiply along", help="use `*`")
     if a.shape[-1] != (inner := b.shape[-2:][0]):
@@ -70,12 +82,13 @@ def matmul(a: Value, b: Value) -> Value:
         return broadcast(x, stacks + x.shape[-2:]), labels
 
     (a, a_labels), (b, b_labels) = map(stacked, unify(a, b, least="float"))
-    m, n = "a" * (len(a.shape) > 1), "c" * (len(b.shape) > 1)
+    m = "a" if len(a.shape) > 1 else ""
+    n = "c" if len(b.shape) > 1 else ""
     return Contract(f"{a_labels}{m}b", f"{b_labels}b{n}", labels + m + n)(a, b)
 
 
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """`x @ transpose(weight) + bias`, on the last axis."""
+    """Return `x @ transpose(weight) + bias`, along the last axis of `x`."""
     others = string.ascii_lowercase[2 : 1 + len(x.shape)]
     y = Contract(others + "a", "ba", others + "b")(real(x), weight)
     return y if bias is None else y + bias

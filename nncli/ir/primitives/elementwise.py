@@ -1,4 +1,8 @@
-"""Operations on matching entries, with NumPy's broadcasting within a row."""
+"""This module defines elementwise arithmetic, comparisons, selections and casts.
+
+Operands broadcast within a row, as in NumPy. The functions promote dtypes, and the primitives
+expect that to have been done.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +23,18 @@ Cotangents = Sequence[Value | None]
 
 
 def aligned(x: Array, rank: int) -> Array:
-    """`x` with unit axes after its row axis, so that NumPy lines up row axis with row axis."""
+    """Insert axes of length 1 after the row axis, so that NumPy broadcasts row against row."""
     return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
 
 
 @dataclass(frozen=True)
 class Elementwise(Primitive, name="elementwise"):
-    """Operands come with one dtype, which `ops` sees to."""
+    """An `Elementwise` primitive computes each element from the operands' matching elements."""
 
     array: ClassVar[Callable[..., Any]]
-    """The NumPy rule, called as a ufunc is: (*operands, out=out). `out` may be an operand."""
+    """The NumPy rule, called like a ufunc: (*operands, out=out). `out` may be an operand."""
     scalar: ClassVar[str | None]
-    """The same for one entry, as source for a fused kernel, if it is worth having there."""
+    """The rule for one element, as source for a fused kernel. None means that it is not fused."""
     result: ClassVar[str | None] = None
     """The result's dtype, unless it is the last operand's."""
 
@@ -44,7 +48,7 @@ class Elementwise(Primitive, name="elementwise"):
 
 
 def unify(*operands: Operand, least: str = "bool") -> list[Value]:
-    """The operands in one dtype, which is `least` or wider: bool, int64 or float."""
+    """Promote the operands to one dtype, which is `least` or wider: bool, int64 or float."""
     dtypes = {x.type.dtype for x in operands if isinstance(x, Value)}
     numbers = [x for x in operands if not isinstance(x, Value | bool)]
     if floats := sorted(dtype for dtype in dtypes if dtype.startswith("float")):
@@ -57,18 +61,22 @@ def unify(*operands: Operand, least: str = "bool") -> list[Value]:
 
 
 def real(x: Operand) -> Value:
+    """Return `x` with a float dtype."""
     return unify(x, least="float")[0]
 
 
 def truth(x: Operand) -> Value:
+    """Return `x` as booleans."""
     return cast(x, "bool")
 
 
 def unary(op: Primitive, least: str = "float") -> Unary:
+    """Return a function that promotes its operand to `least` or wider, and applies `op`."""
     return lambda x: op(*unify(x, least=least))
 
 
 def binary(op: Primitive, least: str = "int64") -> Binary:
+    """Return a function that promotes its operands to `least` or wider, and applies `op`."""
     return lambda a, b: op(*unify(a, b, least=least))
 
 
@@ -106,8 +114,8 @@ class Divide(Elementwise, name="divide"):
     array, scalar = np.divide, "{0} / {1}"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
-        share = dy / b
-        return share, -(share * y)
+        scaled = dy / b
+        return scaled, -(scaled * y)
 
 
 divide = binary(Divide(), "float")
@@ -147,8 +155,8 @@ class Maximum(Elementwise, name="maximum"):
     array, scalar = np.maximum, "maximum({0}, {1})"
 
     def gradient(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
-        share = where(equal(a, b), dy * 0.5, dy)  # a tie is split, as in PyTorch
-        return mask(a >= b, share), mask(b >= a, share)
+        scaled = where(equal(a, b), dy * 0.5, dy)  # a tie is split, as in PyTorch
+        return mask(a >= b, scaled), mask(b >= a, scaled)
 
 
 maximum = binary(Maximum())
@@ -226,7 +234,7 @@ class Where(Elementwise, name="where"):
 
     def infer(self, *operands: Type) -> Type:
         _, a, b = operands
-        classes = a.classes and b.classes and max(a.classes, b.classes)
+        classes = max(a.classes, b.classes) if a.classes and b.classes else None
         return replace(super().infer(*operands), classes=classes)
 
     def gradient(self, dy: Value, y: Value, condition: Value, a: Value, b: Value) -> Cotangents:
@@ -238,7 +246,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Value:
 
 
 class Mask(Elementwise, name="mask"):
-    """`x` where the condition holds and 0 elsewhere, even where `x` is infinite or NaN."""
+    """A `Mask` gives `x` where the condition holds and 0 elsewhere, even if `x` is not finite."""
 
     scalar = "select({0}, {1}, 0)"
 
@@ -282,13 +290,14 @@ def cast(x: Operand, dtype: str) -> Value:
 
 
 class Alias(Copy, name="alias"):
-    """The same entries under another name, so that a derivative can tell the two apart."""
+    """An `Alias` is the identity. It makes a distinct value, which can have its own gradient."""
 
     def infer(self, *operands: Type) -> Type:
         return operands[0]
 
 
 def unaliased(x: Value, kept: Collection[Value] = ()) -> Value:
+    """Return the value behind any aliases of `x`, stopping at one of `kept`."""
     while isinstance(x.op, Alias) and x not in kept:
         x = x.node.inputs[0]
     return x
@@ -306,7 +315,10 @@ stop_gradient = unary(StopGradient(), "bool")
 
 
 class StopTrainingGradient(StopGradient, name="trainingcut"):
-    """Stops only the gradient that trains, so that `train.stop_gradient` leaves `grad()` alone."""
+    """A `StopTrainingGradient` blocks the gradient that trains the model, but no other.
+
+    So `train.stop_gradient` does not change the result of `grad()` in a recipe.
+    """
 
     def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return (None if IN_TRAINING_GRADIENT.get() else dy,)

@@ -1,4 +1,4 @@
-"""Lookup by indices that are only known at run time."""
+"""This module defines gather and scatter, index checks, and NumPy's subscript rules."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ Subscript: TypeAlias = int | slice | Value | EllipsisType | None
 
 
 class OutOfRange(NncliError):
-    """It does not say on which row: a kernel knows none."""
+    """An index was out of range at run time. The error does not say in which row."""
 
 
 @dataclass(frozen=True)
 class CheckIndex(Primitive, name="checkindex"):
-    """Whole numbers in range, as indices from 0. Anything else stops the run."""
+    """A `CheckIndex` converts whole numbers to indices in `range(size)`, or raises `OutOfRange`."""
 
     size: int
     from_end: bool
@@ -52,6 +52,7 @@ class CheckIndex(Primitive, name="checkindex"):
         np.remainder(out, self.size, out=out)
 
     def error(self, number: float) -> OutOfRange:
+        """Return the error for a number that is not a valid index."""
         return OutOfRange(
             f"`{self.origin.path}` got the {self.noun} {number:g}, "
             f"which is not a whole number from 0 to {self.size - 1}",
@@ -61,10 +62,10 @@ class CheckIndex(Primitive, name="checkindex"):
 
 
 def as_index(x: Value, size: int, *, from_end: bool = False) -> Value:
-    """`x` as indices into `size` entries, checked now if its range is known, else as it runs."""
+    """Return `x` as indices into `size` elements, checked at run time if its range is unknown."""
     if isinstance(x.op, Constant):
-        for entry in x.op.array.ravel().tolist():
-            _check_range(entry, size, from_end)
+        for item in x.op.array.ravel().tolist():
+            _check_range(item, size, from_end)
     if x.type.classes is not None and not x.type.classes > size:
         return x
     if x.type.dtype == "bool" and size > 1:
@@ -81,17 +82,18 @@ def _check_range(index: float, size: int, from_end: bool) -> None:
 
 
 def matches(index: Value, size: int) -> Value:
-    """Booleans along a new last axis, true at the index."""
+    """Return the one-hot booleans of `index`, along a new last axis of length `size`."""
     return equal(expand_dims(as_index(index, size), -1), arange(size))
 
 
 def _row_numbers(table: Array, index: Array) -> Array:
+    """Return the number of each row of `table`, shaped to broadcast with `index`."""
     return np.arange(len(table)).reshape(-1, *(1,) * (index.ndim - 1))
 
 
 @dataclass(frozen=True)
 class Gather(Primitive, name="gather"):
-    """`table[index]`, along the table's first axis."""
+    """A `Gather` computes `table[index]`, along the table's first axis."""
 
     def infer(self, table: Type, index: Type) -> Type:
         shape = index.shape + table.shape[1:]
@@ -108,13 +110,16 @@ class Gather(Primitive, name="gather"):
 
 
 def lookup(table: Value, index: Value) -> Value:
-    """`table[index]`, where a negative index is an error."""
+    """Return `table[index]`. A negative index is an error."""
     return Gather()(table, as_index(index, table.shape[0]))
 
 
 @dataclass(frozen=True)
 class ScatterAdd(Primitive, name="scatteradd"):
-    """A table of `size` entries, each the sum of the updates whose index names it."""
+    """A `ScatterAdd` adds updates into a table of `size` zeros at their indices.
+
+    It is the gradient of `Gather`.
+    """
 
     size: int
     rows: bool
@@ -125,68 +130,71 @@ class ScatterAdd(Primitive, name="scatteradd"):
         return Type(shape, updates.dtype, (updates.batched or index.batched) and not self.rows)
 
     def compute(self, out: Array, updates: Array, index: Array) -> None:
-        entry = out.shape[2:]
-        width = int(np.prod(entry))
+        item = out.shape[2:]
+        width = int(np.prod(item))
         starts = (_row_numbers(out, index) * self.size + index) * width
-        places = starts.reshape(starts.shape + (1,) * len(entry)) + np.arange(width).reshape(entry)
-        places, updates = np.broadcast_arrays(places, updates)
+        targets = starts.reshape(starts.shape + (1,) * len(item)) + np.arange(width).reshape(item)
+        targets, updates = np.broadcast_arrays(targets, updates)
         out.fill(0)
-        np.add.at(out.reshape(-1), places.ravel(), updates.ravel())  # its fast path is 1-D
+        np.add.at(out.reshape(-1), targets.ravel(), updates.ravel())  # its fast path is 1-D
 
     def gradient(self, dy: Value, y: Value, updates: Value, index: Value) -> tuple[Value, None]:
         return Gather()(dy, index), None
 
 
-def subscript(x: Value, entries: Sequence[Subscript]) -> Value:
-    used = sum(entry is not None and entry is not ... for entry in entries)
-    if used > len(x.shape) or list(entries).count(...) > 1:
+def subscript(x: Value, items: Sequence[Subscript]) -> Value:
+    """Return `x[items]` by NumPy's rules, for integers, slices, index arrays, None and `...`."""
+    used = sum(item is not None and item is not ... for item in items)
+    if used > len(x.shape) or list(items).count(...) > 1:
         raise ShapeError(
             f"too many indices for shape {show(x.shape)}",
             help="indices count within one row: there is no batch axis",
         )
     axis = 0
-    picks: dict[int, int | Value] = {}
-    for entry in entries:
-        if entry is ...:
-            axis += len(x.shape) - axis - _axes_used_after_ellipsis(entries)
+    indices: dict[int, int | Value] = {}
+    for item in items:
+        if item is ...:
+            axis += len(x.shape) - axis - _axes_used_after_ellipsis(items)
             continue
-        if entry is None:
+        if item is None:
             x = expand_dims(x, axis)
-        elif isinstance(entry, slice):
-            x = slice_axis(x, axis, entry)
+        elif isinstance(item, slice):
+            x = slice_axis(x, axis, item)
         else:
-            picks[axis] = entry
+            indices[axis] = item
         axis += 1
-    numbers = {axis: pick for axis, pick in picks.items() if isinstance(pick, int)}
-    if len(numbers) < len(picks):
-        return _gather(x, picks)
+    numbers = {axis: picked for axis, picked in indices.items() if isinstance(picked, int)}
+    if len(numbers) < len(indices):
+        return _gather(x, indices)
     for axis, number in numbers.items():
         _check_range(number, x.shape[axis], from_end=True)
         x = slice_axis(x, axis, slice(number, number + 1 or None))
     return squeeze(x, numbers)
 
 
-def _axes_used_after_ellipsis(entries: Sequence[Subscript]) -> int:
-    return sum(entry is not None for entry in entries[list(entries).index(...) + 1 :])
+def _axes_used_after_ellipsis(items: Sequence[Subscript]) -> int:
+    return sum(item is not None for item in items[list(items).index(...) + 1 :])
 
 
-def _gather(x: Value, picks: dict[int, int | Value]) -> Value:
-    """Index arrays broadcast together into one index of the picked axes, flattened."""
+def _gather(x: Value, indices: dict[int, int | Value]) -> Value:
+    """Apply NumPy's advanced indexing as one `Gather` on the flattened indexed axes."""
     flat: Value | None = None
-    for axis, pick in picks.items():
-        pick = pick if isinstance(pick, Value) else constant(pick)
-        if pick.type.dtype == "bool" and pick.shape:
+    for axis, picked in indices.items():
+        picked = picked if isinstance(picked, Value) else constant(picked)
+        if picked.type.dtype == "bool" and picked.shape:
             raise ShapeError(
-                "booleans cannot select entries, as the shape would differ from row to row",
+                "booleans cannot select elements, as the shape would differ from row to row",
                 help="use `where(condition, x, 0)`",
             )
-        index = as_index(pick, x.shape[axis], from_end=True)
+        index = as_index(picked, x.shape[axis], from_end=True)
         flat = index if flat is None else flat * x.shape[axis] + index
     assert flat is not None
-    rest = [axis for axis in range(len(x.shape)) if axis not in picks]
-    sizes = [math.prod(x.shape[axis] for axis in picks), *(x.shape[axis] for axis in rest)]
-    result = Gather()(reshape(transpose(x, [*picks, *rest]), sizes), flat)
-    if max(picks) - min(picks) >= len(picks):  # NumPy puts the axes of parted indices first
+    rest = [axis for axis in range(len(x.shape)) if axis not in indices]
+    sizes = [math.prod(x.shape[axis] for axis in indices), *(x.shape[axis] for axis in rest)]
+    result = Gather()(reshape(transpose(x, [*indices, *rest]), sizes), flat)
+    if max(indices) - min(indices) >= len(
+        indices
+    ):  # NumPy puts the axes of non-adjacent indices first
         return result
-    new, before = len(flat.shape), len(flat.shape) + min(picks)
+    new, before = len(flat.shape), len(flat.shape) + min(indices)
     return transpose(result, [*range(new, before), *range(new), *range(before, len(result.shape))])

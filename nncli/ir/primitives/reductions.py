@@ -1,4 +1,8 @@
-"""Operations along axes. Reductions keep each reduced axis, with length 1."""
+"""This module defines sums, maxima and other operations along axes, rows and shards.
+
+The primitives keep each reduced axis, with length 1. The functions drop it unless `keepdims` is
+set.
+"""
 
 from __future__ import annotations
 
@@ -21,19 +25,22 @@ from nncli.ir.types import (
 
 Axes = int | Sequence[int] | None
 
-_LARGE = 1 << 12  # entries
+_LARGE = 1 << 12  # elements
 
 
 @dataclass(frozen=True)
 class Reduction(Primitive, name="reduction"):
+    """A `Reduction` combines the elements along `axes` with a binary function."""
+
     axes: tuple[int, ...]
     rows: bool = False
-    """Whether the rows at hand are reduced too."""
+    """Whether the rows of this shard are reduced too."""
 
     ufunc: ClassVar[np.ufunc]
     scalar: ClassVar[str]
-    """Source that folds an entry {1} into a running result {0}."""
+    """The kernel source that combines a running result {0} with an element {1}."""
     start: ClassVar[float]
+    """The identity of that function."""
 
     @property
     def array_axes(self) -> tuple[int, ...]:
@@ -46,13 +53,14 @@ class Reduction(Primitive, name="reduction"):
 
     def compute(self, out: Array, x: Array) -> None:
         axes = sorted(axis % x.ndim for axis in self.array_axes)
-        # NumPy is slow along short lines. With one axis at a time, all inside it is one line.
+        # NumPy is slow with a short inner loop. Reducing one axis at a time keeps that loop long.
         while len(axes) > 1 and x.size > _LARGE and out.shape[-1] > 1:
             x = self.ufunc.reduce(x, axes.pop(0), out.dtype, keepdims=True)
         self.ufunc.reduce(x, tuple(axes), out=out, keepdims=True)
 
 
 def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
+    """Return the given axes of `x`, or all for None, sorted and counted from the end."""
     listed = range(len(x.shape)) if axis is None else [axis] if isinstance(axis, int) else axis
     return tuple(sorted({negative_axis(each, x.shape) for each in listed}))
 
@@ -81,12 +89,12 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def shard_total(x: Value) -> Value:
-    """The sum of all entries of all the rows at hand."""
+    """Return the sum of all elements of all the rows of this shard."""
     return reshape(Sum(axes_of(x, None), rows=True)(for_each_row(real(x))), ())
 
 
 def shard_sum(x: Value) -> Value:
-    """The sum over the rows at hand, entry by entry."""
+    """Return the elementwise sum of the rows of this shard."""
     return Sum((), rows=True)(for_each_row(real(x)))
 
 
@@ -104,7 +112,7 @@ def reduce_max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 class FirstMax(Max, name="firstmax"):
-    """Of equal maxima only the first gets the gradient, as in PyTorch's pooling."""
+    """A `FirstMax` is a maximum whose gradient goes to the first tie, as in PyTorch's pooling."""
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         rank = len(x.shape)
@@ -152,10 +160,13 @@ def cumsum(x: Value, axis: int = -1) -> Value:
 
 @dataclass(frozen=True)
 class AcrossShards(Primitive, name="acrossshards"):
-    """The sum of a value over all shards of the batch. With one shard, the value itself."""
+    """An `AcrossShards` is an all-reduce: the sum of a value over all shards of the batch.
+
+    The runtime performs the sum. With one shard the operation is the identity.
+    """
 
     in_layer: bool = False
-    """Whether it is a layer's statistic, on which the rows' further values depend."""
+    """Whether the sum is a layer's batch statistic, which later values of each row depend on."""
 
     def infer(self, x: Type) -> Type:
         return x
@@ -168,5 +179,5 @@ class AcrossShards(Primitive, name="acrossshards"):
 
 
 def sum_rows(x: Value) -> Value:
-    """The sum over the rows of the whole batch, on all shards."""
+    """Return the elementwise sum of the rows of the whole batch, on all shards."""
     return AcrossShards()(shard_sum(x))

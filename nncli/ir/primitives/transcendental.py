@@ -1,4 +1,4 @@
-"""Elementwise functions of one real number."""
+"""This module defines elementwise roots, powers, logarithms and other real functions."""
 
 import math
 
@@ -158,6 +158,7 @@ class Power(Elementwise, name="power"):
 
 
 def power(base: Operand, exponent: Operand) -> Value:
+    """Return `base ** exponent`. A small constant exponent becomes `sqrt` or multiplications."""
     number = number_in(exponent) if isinstance(exponent, Value) else exponent
     if number is not None and not (isinstance(exponent, Value) and exponent.shape):
         if number == 0.5:

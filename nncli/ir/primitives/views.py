@@ -1,4 +1,4 @@
-"""Operations that only rearrange entries. Compiled engines make them strides, not copies."""
+"""This module defines the operations that only rearrange elements, such as reshape and slice."""
 
 from __future__ import annotations
 
@@ -25,8 +25,10 @@ from nncli.unknown import Unknown
 
 
 class View(Primitive, name="view"):
+    """A `View` rearranges one operand. Compiled engines implement it by strides where they can."""
+
     def view(self, x: Array) -> Array:
-        """`x` rearranged, sharing its memory where NumPy can."""
+        """Return `x` rearranged, sharing its memory where NumPy can."""
         raise NotImplementedError
 
     def compute(self, out: Array, x: Array) -> None:
@@ -62,8 +64,8 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 
 def expand_dims(x: Value, axis: int) -> Value:
-    place = negative_axis(axis, (*x.shape, 1)) + len(x.shape) + 1
-    return reshape(x, (*x.shape[:place], 1, *x.shape[place:]))
+    at = negative_axis(axis, (*x.shape, 1)) + len(x.shape) + 1
+    return reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
 
 
 def squeeze(x: Value, axes: Iterable[int]) -> Value:
@@ -127,16 +129,21 @@ def broadcast(x: Value, shape: Shape, batched: bool = False) -> Value:
 
 
 def for_each_row(x: Value) -> Value:
+    """Return `x` as a batched value, with a copy for each row."""
     return broadcast(x, x.shape, batched=True)
 
 
 def full(type: Type, number: float) -> Value:
+    """Return a value of `type` that is filled with `number`."""
     return broadcast(constant(number, type.dtype), type.shape, type.batched)
 
 
 @dataclass(frozen=True)
 class Slice(View, name="slice"):
-    """`count` entries along one axis, from `start`, `step` apart."""
+    """A `Slice` takes `count` elements along one axis, from `start`, `step` apart.
+
+    Fingerprints hash its `repr`, so the class and its fields must keep their names.
+    """
 
     axis: int
     start: int
@@ -156,20 +163,21 @@ class Slice(View, name="slice"):
 
 
 def slice_axis(x: Value, axis: int, picked: slice) -> Value:
+    """Apply a Python slice to one axis of `x`."""
     axis = negative_axis(axis, x.shape)
     size = x.shape[axis]
     if picked.step == 0:
         raise ShapeError("a slice cannot step by 0", help="leave the step out")
     if isinstance(size, Unknown):
         return Slice(axis, 0, size)(x)
-    entries = range(size)[picked]
-    if not entries:
+    indices = range(size)[picked]
+    if not indices:
         raise ShapeError(
             f"the slice takes nothing from an axis of {size} in {show(x.shape)}",
             help="a slice runs from its start up to, but not including, its end",
         )
-    step = entries.step if len(entries) > 1 else 1  # one beyond the axis could overflow a stride
-    return x if entries == range(size) else Slice(axis, entries[0], len(entries), step)(x)
+    step = indices.step if len(indices) > 1 else 1  # one beyond the axis could overflow a stride
+    return x if indices == range(size) else Slice(axis, indices[0], len(indices), step)(x)
 
 
 def flip(x: Value, axes: Iterable[int]) -> Value:
@@ -180,7 +188,10 @@ def flip(x: Value, axes: Iterable[int]) -> Value:
 
 @dataclass(frozen=True)
 class Pad(Primitive, name="unslice"):
-    """`fill`, `size` long on the slice's axis, with the operand in the slice's place."""
+    """A `Pad` writes its operand into `region` of an axis of length `size`, and `fill` elsewhere.
+
+    It is the gradient of `Slice`.
+    """
 
     region: Slice
     size: int
@@ -198,7 +209,7 @@ class Pad(Primitive, name="unslice"):
 
 
 def pad(x: Value, axis: int, width: int, fill: float = 0) -> Value:
-    """`width` more entries at each end of an axis."""
+    """Add `width` elements of `fill` at each end of an axis."""
     axis = negative_axis(axis, x.shape)
     size = x.shape[axis]
     return Pad(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
@@ -215,18 +226,19 @@ class Concat(Primitive, name="concat"):
         return Type(joined.shape, joined.dtype, any(part.batched for part in parts), classes)
 
     def compute(self, out: Array, *parts: Array) -> None:
-        for place, part in zip(self.regions([part.shape for part in parts]), parts, strict=True):
-            np.copyto(place.view(out), part)
+        for region, part in zip(self.regions([part.shape for part in parts]), parts, strict=True):
+            np.copyto(region.view(out), part)
 
     def gradient(self, dy: Value, y: Value, *parts: Value) -> list[Value]:
-        return [place(dy) for place in self.regions([part.shape for part in parts])]
+        return [region(dy) for region in self.regions([part.shape for part in parts])]
 
     def regions(self, shapes: list[Shape]) -> list[Slice]:
-        places, start = [], 0
+        """Return the slice of the result that each operand occupies."""
+        regions, start = [], 0
         for shape in shapes:
-            places.append(Slice(self.axis, start, shape[self.axis]))
+            regions.append(Slice(self.axis, start, shape[self.axis]))
             start += shape[self.axis]
-        return places
+        return regions
 
 
 def concat(parts: Sequence[Operand], axis: int = -1) -> Value:

@@ -1,4 +1,4 @@
-"""Sliding windows along an axis, for pooling."""
+"""This module defines sliding windows along an axis, which pooling uses, and their gradient."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from nncli.ir.types import (
 
 @dataclass(frozen=True)
 class Windows(View, name="windows"):
-    """One axis becomes two: `count` windows that start `stride` apart, and `size` entries each."""
+    """A `Windows` view splits an axis into `count` windows of `size` elements, `stride` apart.
+
+    Fingerprints hash its `repr`, so the class and its fields must keep their names.
+    """
 
     axis: int
     count: int
@@ -25,8 +28,8 @@ class Windows(View, name="windows"):
     stride: int
 
     def infer(self, x: Type) -> Type:
-        place = len(x.shape) + self.axis
-        return x.reshaped((*x.shape[:place], self.count, self.size, *x.shape[place + 1 :]))
+        at = len(x.shape) + self.axis
+        return x.reshaped((*x.shape[:at], self.count, self.size, *x.shape[at + 1 :]))
 
     def view(self, x: Array) -> Array:
         every = np.lib.stride_tricks.sliding_window_view(x, self.size, self.axis)
@@ -38,7 +41,7 @@ class Windows(View, name="windows"):
 
 
 def windows(x: Value, axis: int, size: int, stride: int) -> Value:
-    """One axis as two: the windows that fit, and their entries."""
+    """Replace one axis by two: the windows that fit, and the elements of each."""
     axis = negative_axis(axis, x.shape)
     count = (x.shape[axis] - size) // stride + 1
     op = Windows(axis, count, size, stride)
@@ -50,21 +53,21 @@ def windows(x: Value, axis: int, size: int, stride: int) -> Value:
 
 @dataclass(frozen=True)
 class OverlapAdd(Primitive, name="overlapadd"):
-    """Windows back on an axis of `size`, added where they overlap."""
+    """An `OverlapAdd` puts windows back on an axis of length `size`, adding where they overlap."""
 
     windows: Windows
     size: int
 
     def infer(self, x: Type) -> Type:
-        place = len(x.shape) + self.windows.axis - 1
-        return x.reshaped((*x.shape[:place], self.size, *x.shape[place + 2 :]))
+        at = len(x.shape) + self.windows.axis - 1
+        return x.reshaped((*x.shape[:at], self.size, *x.shape[at + 2 :]))
 
     def compute(self, out: Array, x: Array) -> None:
         windows = self.windows
         out.fill(0)
-        for offset, entries in enumerate(np.moveaxis(x, windows.axis, 0)):
-            place = Slice(windows.axis, offset, windows.count, windows.stride).view(out)
-            np.add(place, entries, out=place)
+        for offset, elements in enumerate(np.moveaxis(x, windows.axis, 0)):
+            target = Slice(windows.axis, offset, windows.count, windows.stride).view(out)
+            np.add(target, elements, out=target)
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (self.windows(dy),)
