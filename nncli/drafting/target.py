@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from nncli.data.encoders.labels import merged_places
+from nncli.data.encoders.labels import merged_indices
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
@@ -60,7 +60,7 @@ def profile_target(column: Column, every: Array, task: Task | None) -> Target:
         values = column.values("number", every)
         target = Target(column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess)
     else:
-        codes = merged_places(column.labels.texts)[column.labels.indices(column.labels.values)]
+        codes = merged_indices(column.labels.texts)[column.labels.indices(column.labels.values)]
         filled = np.flatnonzero(~column.labels.is_blank[codes])
         target = Target(column.name, "classification", filled, codes, is_guess)
         _check_classes(column, target, is_chosen=task is not None)

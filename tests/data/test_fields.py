@@ -325,6 +325,8 @@ def test_preset_encoders_are_not_learned_again(load):
         {"type": "features", "features": [NUMBER | {"kind": "colour"}]},
         {"type": "tokens", "columns": ["x"], "length": 2, "unit": "syllable", "vocabulary": []},
         {"type": "image", "columns": ["x"], "shape": [2, 2]},
+        {"type": "image", "columns": ["x"], "shape": [2, 2, 1], "scale": {"levels": [1, 1]}},
+        SAVED["w"] | {"histories": [history(0, 1, calendar="lunar")]},
         {"type": "category", "columns": ["y"]},
     ],
 )

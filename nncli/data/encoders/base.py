@@ -116,8 +116,7 @@ class Encoder(ABC):
 
     def state(self) -> State:
         """Return the JSON data that a model file holds. Later releases must be able to read it."""
-        data: State = _adapter(type(self)).dump_python(self, mode="json", exclude_defaults=True)
-        return {"type": self.type_name} | data
+        return {"type": self.type_name} | to_state(self)
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -143,6 +142,12 @@ class Encoder(ABC):
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)  # each is built on first use
+
+
+def to_state(value: object) -> State:
+    """Return a dataclass as JSON data, without the attributes that have their defaults."""
+    state: State = _adapter(type(value)).dump_python(value, mode="json", exclude_defaults=True)
+    return state
 
 
 def map_checked(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:

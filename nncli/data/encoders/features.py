@@ -23,7 +23,7 @@ from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell, Column
+from nncli.sources.columns.column import MOST_LEVELS, BadCell, Column
 from nncli.sources.columns.notation import Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
@@ -31,8 +31,6 @@ from nncli.wording import quoted
 
 MOST_LABELS = 20_000
 """A one-hot column may have this many different texts."""
-_MAX_NUMERIC_LABELS = 12
-"""A text column that is mostly numbers may have this many different ones, as levels."""
 
 Feature = NumericFeature | TextFeature
 
@@ -149,7 +147,7 @@ def _check_not_numeric(column: Column, rows: Array, context: FieldContext) -> No
     if (fraction := column.numeric_share(rows)) <= 0.5:
         return
     advice = "make every cell a plain number or a blank, or name it in `categories`"
-    if column.distinct_amounts(rows) > _MAX_NUMERIC_LABELS:
+    if column.distinct_amounts(rows) > MOST_LEVELS:
         column.values("number", rows)  # its error names the first cell that is not a number
         raise NncliError(f"column `{column.name}` may hold numbers or codes", help=advice)
     context.warn(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
 from nncli.data.encoders import checks
-from nncli.data.encoders.base import Columns, Encoder, FieldContext, State
+from nncli.data.encoders.base import Columns, Encoder, FieldContext, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, Size
 from nncli.data.images.scale import (
@@ -43,8 +43,8 @@ class ImageEncoder(Encoder):
     columns: tuple[str]
     shape: tuple[int, int, int]
     """Height, width and channels."""
-    scale: Annotated[PixelScale, Field(exclude=True)]
-    """The pixel values that are black and white. It has a stored form of its own."""
+    scale: Annotated[PixelScale, Field(exclude=True)] = field(default_factory=PixelScale)
+    """The pixel values that are black and white."""
 
     @property
     def size(self) -> Size:
@@ -137,11 +137,9 @@ class ImageEncoder(Encoder):
         return FieldSpec(name, "number", self.shape)
 
     def state(self) -> State:
-        return super().state() | self.scale.state()
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return super().from_state(state | {"scale": PixelScale.from_state(state)})
+        """Store the scale whenever it records `kinds`, although `==` ignores those."""
+        scale = {"levels": None} | to_state(self.scale)
+        return super().state() | ({"scale": scale} if self.scale.kinds else {})
 
 
 def _files(column: Column, rows: Array, context: FieldContext) -> ImageColumn | None:

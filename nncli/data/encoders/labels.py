@@ -44,7 +44,7 @@ def fit_labels(column: Column, rows: Array, context: FieldContext) -> tuple[str,
     return tuple(labels)
 
 
-def merged_places(texts: Sequence[str], by_value: bool = True) -> Array:
+def merged_indices(texts: Sequence[str], by_value: bool = True) -> Array:
     """Return the index of each text's first spelling. `by_value` makes `1.0` a spelling of `1`."""
     first: dict[str, int] = {}
     key = _merge_key if by_value else _normalized

@@ -80,6 +80,10 @@ class PixelScale:
     has_hot_pixels: bool = False
     """See `Levels`."""
 
+    def __post_init__(self) -> None:
+        if self.levels and not 0 < self.levels[1] - self.levels[0] < math.inf:
+            raise ValueError(f"{list(self.levels)} is not a range")
+
     @classmethod
     def fit(cls, extents: Collection[PixelRange]) -> PixelScale:
         kinds = tuple(sorted({each.kind for each in extents}))
@@ -114,24 +118,6 @@ class PixelScale:
         if extent.kind == FRACTIONS:
             return extent.usual_white == 1 and FRACTIONS not in self.kinds
         return extent.kind == BYTES or (white <= 1 < extent.high and COUNTS not in self.kinds)
-
-    def state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"levels": self.levels and [*self.levels], "kinds": [*self.kinds]}
-        if self.has_hot_pixels:
-            state["has_hot_pixels"] = True
-        return {"scale": state} if self.kinds else {}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> PixelScale:
-        if "scale" not in state:
-            return cls()
-        levels, kinds = state["scale"]["levels"], tuple(state["scale"]["kinds"])
-        if levels is None:
-            return cls(None, kinds)
-        black, white = map(float, levels)
-        if not 0 < white - black < math.inf:
-            raise ValueError(f"{levels} is no range")
-        return cls((black, white), kinds, "has_hot_pixels" in state["scale"])
 
 
 def is_16_bit(dtype: np.dtype[Any]) -> bool:

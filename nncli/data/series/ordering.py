@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.encoders.labels import merged_places
+from nncli.data.encoders.labels import merged_indices
 from nncli.data.series.time_notations import (
     Times,
     changes_order,
@@ -232,7 +232,7 @@ def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> 
     """Each of `rows` gets a number for its group. If `merged`, `1` and `1.0` are one group."""
     column = _one_value_a_row(source, name)
     codes = _filled_codes(column, rows)
-    return merged_places(column.labels.texts)[codes] if merged else codes
+    return merged_indices(column.labels.texts)[codes] if merged else codes
 
 
 def _one_value_a_row(source: Source, name: str) -> Column:

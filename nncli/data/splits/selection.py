@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
-from nncli.data.encoders.labels import merged_places
+from nncli.data.encoders.labels import merged_indices
 from nncli.data.series.ordering import group_codes, label_codes
 from nncli.data.splits.assignment import Shares, split_at_random, split_in_order
 from nncli.data.splits.duplicates import HashedTable, first_occurrences
@@ -81,7 +81,7 @@ def split_rows(
         assigned = split_in_order(groups, shares)
     else:
         classes = [
-            merged_places(column.labels.texts, merges_spellings)[label_codes(column, rows)]
+            merged_indices(column.labels.texts, merges_spellings)[label_codes(column, rows)]
             for column in targets
         ]
         if classes:

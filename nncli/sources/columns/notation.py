@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 Zone = Literal["none", "utc", "offset"]
 FIRST_YEAR = 1969  # as in `strptime`
@@ -35,20 +35,3 @@ class Notation:
     """Whether the times have no zone, are all in UTC, or have other offsets."""
     is_recorded: bool = True
     """Whether the model saved a notation. If it did not, each file is read by its own."""
-
-    def state(self) -> dict[str, Any]:
-        """Return the keys to add to a column's saved state. Defaults are left out."""
-        if not self.is_recorded:
-            return {} if self.day_first is None else {"day_first": self.day_first}
-        plain = asdict(Notation())
-        return {"notation": {key: x for key, x in asdict(self).items() if x != plain[key]}}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Notation:
-        """Read the keys that `state` wrote."""
-        if "notation" not in state:
-            return cls(day_first=state.get("day_first"), is_recorded=False)
-        found = cls(**state["notation"])
-        if found.decimal not in (None, ".", ",") or not isinstance(found.unit, str):
-            raise ValueError(f"{state['notation']} is not a notation")
-        return found
