@@ -1,6 +1,6 @@
-"""What each command does. These return values, report through a listener, and never print.
+"""Each command as a function, which returns values, reports to a callback, and never prints.
 
-One module holds a group of commands. It is imported on first use, so that a command starts soon.
+A function's module is imported on first use, so that a command loads only what it needs.
 """
 
 from importlib import import_module
@@ -9,39 +9,29 @@ from typing import TYPE_CHECKING
 from nncli.api.common import Overrides as Overrides
 from nncli.diagnostics import NncliError as NncliError
 
-_HOMES = {
-    "api.drafts": "init",
-    "api.exporting": "export_onnx",
-    "api.generating": "forecast generate_text",
-    "api.inspecting": "check_gradients curvature diagram generated_code inspect "
-    "open_for_inspection trace",
-    "api.recipes": "train validate",
-    "api.results": "compare evaluate predict",
-    "drafting.profile": "InitOptions",
+_EXPORTS = {
+    "drafts": ["init", "InitOptions"],
+    "exporting": ["export_onnx"],
+    "generating": ["forecast", "generate_text"],
+    "inspecting": [
+        *("open_for_inspection", "inspect", "diagram", "generated_code"),
+        *("trace", "check_gradients", "curvature"),
+    ],
+    "recipes": ["train", "validate"],
+    "results": ["compare", "evaluate", "predict"],
 }
 
 if TYPE_CHECKING:
-    from nncli.api.drafts import init as init
-    from nncli.api.exporting import export_onnx as export_onnx
-    from nncli.api.generating import forecast as forecast
-    from nncli.api.generating import generate_text as generate_text
-    from nncli.api.inspecting import check_gradients as check_gradients
-    from nncli.api.inspecting import curvature as curvature
-    from nncli.api.inspecting import diagram as diagram
-    from nncli.api.inspecting import generated_code as generated_code
-    from nncli.api.inspecting import inspect as inspect
-    from nncli.api.inspecting import open_for_inspection as open_for_inspection
-    from nncli.api.inspecting import trace as trace
-    from nncli.api.recipes import train as train
-    from nncli.api.recipes import validate as validate
-    from nncli.api.results import compare as compare
-    from nncli.api.results import evaluate as evaluate
-    from nncli.api.results import predict as predict
-    from nncli.drafting.profile import InitOptions as InitOptions
+    from nncli.api.drafts import *  # noqa: F403
+    from nncli.api.exporting import *  # noqa: F403
+    from nncli.api.generating import *  # noqa: F403
+    from nncli.api.inspecting import *  # noqa: F403
+    from nncli.api.recipes import *  # noqa: F403
+    from nncli.api.results import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
-            if name in names.split():
-                return getattr(import_module(f"nncli.{home}"), name)
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"nncli.api.{module}"), name)
         raise AttributeError(f"module 'nncli.api' has no attribute '{name}'")

@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""The types and helpers that all command functions share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nncli.training.events import Callback
 
 @dataclass(frozen=True)
 class Overrides:
-    """`--set` and `--with`."""
+    """`Overrides` holds the arguments of `--set` and `--with`, which change a recipe."""
 
     sets: Sequence[str] = ()
     withs: Sequence[Path] = ()
@@ -22,11 +22,12 @@ NO_OVERRIDES = Overrides()
 
 
 def ignore(_: object) -> None:
+    """Discard an event. This is the default callback."""
     pass
 
 
-def settle(report: Report, callback: Callback) -> None:
-    """Raise the errors, or pass on the warnings."""
+def flush_report(report: Report, callback: Callback) -> None:
+    """Raise the report's errors or, if there are none, pass its warnings to `callback`."""
     report.raise_errors()
     for warning in report.diagnostics:
         callback(warning)

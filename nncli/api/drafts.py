@@ -1,14 +1,14 @@
-"""`init`."""
+"""The `init` command, which drafts a recipe for a table."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from nncli.api.common import ignore, settle
+from nncli.api.common import flush_report, ignore
 from nncli.diagnostics import Report
 from nncli.drafting.draft import Draft, draft_recipe
-from nncli.drafting.profile import InitOptions
+from nncli.drafting.profile import InitOptions as InitOptions
 from nncli.storage.atomic_files import open_output
 from nncli.training.events import Callback
 
@@ -24,7 +24,7 @@ def init(
     """Write a recipe for a table. `out` is its file or folder. No file is ever replaced."""
     report = Report()
     draft = draft_recipe(table, init_options, out, sets, report)
-    settle(report, callback)
+    flush_report(report, callback)
     with open_output(draft.path) as file:  # drafting has checked that the name is free
         file.write(draft.text.encode())
     return draft

@@ -1,11 +1,11 @@
-"""`export`."""
+"""The `export` command, which writes a trained model as ONNX."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
@@ -21,10 +21,10 @@ def export_onnx(
     probabilities: bool = False,
     callback: Callback = ignore,
 ) -> dict[str, Any]:
-    """Write the file, and describe its inputs and outputs as its metadata does."""
+    """Write `file`, and return the description of its inputs and outputs that it also holds."""
     report = Report()
     check_output(file, run, None, overrides.sets, overrides.withs)
     saved = open_run(run, overrides, callback)
     description = write_onnx(saved, file, report, probabilities=probabilities)
-    settle(report, callback)
+    flush_report(report, callback)
     return description

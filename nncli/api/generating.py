@@ -1,21 +1,21 @@
-"""`generate`."""
+"""The `generate` command, which continues a text or forecasts a series."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.api.results import open_run
 from nncli.diagnostics import NncliError, Report
 from nncli.inference.generation import forecast as forecasting
 from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.text import continue_text
-from nncli.inference.saved_model import SavedModel
+from nncli.inference.predictor import Predictor
 from nncli.storage.result_files import Columns
 from nncli.training.events import Callback
 
-_TEXT_STEPS, _MOST_STEPS = 500, 10_000_000
+_TEXT_STEPS, _MAX_STEPS = 500, 10_000_000
 
 
 def generate_text(
@@ -29,11 +29,11 @@ def generate_text(
     seed: int | None = None,
     callback: Callback = ignore,
 ) -> Iterator[str]:
-    """What follows the prompt, a character or word at a time."""
+    """Return an iterator of the text that follows `prompt`, a character or word at a time."""
     report = Report()
-    saved, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
-    pieces = continue_text(saved, prompt, steps or _TEXT_STEPS, sampling, report)
-    settle(report, callback)
+    predictor, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
+    pieces = continue_text(predictor, prompt, steps or _TEXT_STEPS, sampling, report)
+    flush_report(report, callback)
     return pieces
 
 
@@ -48,10 +48,11 @@ def forecast(
     seed: int | None = None,
     callback: Callback = ignore,
 ) -> Columns:
+    """Continue each series in `data`, and return a row for each generated step."""
     report = Report()
-    saved, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
-    columns = forecasting.forecast(saved, data, steps, sampling, report)
-    settle(report, callback)
+    predictor, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
+    columns = forecasting.forecast(predictor, data, steps, sampling, report)
+    flush_report(report, callback)
     return columns
 
 
@@ -63,8 +64,10 @@ def _open(
     temperature: float,
     top_k: int | None,
     seed: int | None,
-) -> tuple[SavedModel, Sampling]:
-    if steps is not None and not 1 <= steps <= _MOST_STEPS:
-        raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MOST_STEPS:,}")
+) -> tuple[Predictor, Sampling]:
+    """Check the options that text and forecasts share, and open the run."""
+    if steps is not None and not 1 <= steps <= _MAX_STEPS:
+        raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MAX_STEPS:,}")
     saved = open_run(run, overrides, callback)
-    return saved, Sampling(saved.recipe.seed if seed is None else seed, temperature, top_k)
+    seed = saved.recipe.seed if seed is None else seed
+    return Predictor(saved), Sampling(seed, temperature, top_k)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.diagnostics import NncliError, Report
 from nncli.export import diagrams
 from nncli.inspection import gradient_check, tracing
@@ -36,7 +36,7 @@ def open_for_inspection(
         with_data=data,
         callback=callback,
     )
-    settle(report, callback)
+    flush_report(report, callback)
     return subject
 
 

@@ -32,7 +32,7 @@ Files = FileName | Iterable[FileName]
 
 
 class Frame(Protocol):
-    """A table of pandas, Polars or Arrow."""
+    """A `Frame` is a table of pandas, Polars or Arrow."""
 
     @property
     def columns(self) -> Any: ...
@@ -42,16 +42,19 @@ Data = FileName | Frame | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, An
 
 
 class NncliWarning(UserWarning):
-    """What a command would print as a warning."""
+    """An `NncliWarning` carries what a command would print as a warning."""
 
 
 class Run:
-    """A trained model, held in memory. It also serves as the path that it was loaded from."""
+    """A `Run` is a trained model in memory. It also serves as the path that it was loaded from.
+
+    It compiles its programs on first use, and several threads may share it.
+    """
 
     def __init__(self, path: Path, saved: SavedModel) -> None:
         self.path = path
         self.summary: dict[str, Any] = read_summary(path)
-        """`summary.json`. Empty for a model file on its own."""
+        """The content of `summary.json`. It is empty for a model file on its own."""
         self._predictor = Predictor(saved)
 
     def __fspath__(self) -> str:
@@ -68,9 +71,9 @@ class Run:
         outputs: Mapping[str, str] | None = None,
         probabilities: bool = False,
     ) -> dict[str, np.ndarray[Any, Any]]:
-        """An array for each column that `nncli predict` gives, with one entry a row.
+        """Return an array for each column that `nncli predict` gives, with one element a row.
 
-        `outputs` maps names to expressions, which are read in place of the recipe's outputs.
+        `outputs` maps names to expressions, which are computed in place of the recipe's outputs.
         """
         expressions = tuple(f"{name}={text}" for name, text in (outputs or {}).items())
         options = OutputOptions(expressions, probabilities)
@@ -79,7 +82,7 @@ class Run:
         return job.perform()
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
-        """The scores on `data` or a split. Default: the first there is of test, valid and train."""
+        """Score `data` or `split`, or else the first that exists of test, valid and train."""
         if data is not None and split:
             raise TypeError("give `data` or `split`, not both")
         given = None if data is None else _source(data)
@@ -103,7 +106,7 @@ def train(
     gets each line of `metrics.jsonl` as it is written.
     """
 
-    def listen(event: Event) -> None:
+    def callback(event: Event) -> None:
         _warn(event)
         if on_evaluation and isinstance(event, Evaluated):
             on_evaluation(event.record)
@@ -111,9 +114,9 @@ def train(
     load_files(_paths(plugins))
     folder = None if out is None else Path(out)
     summary = recipes.train(
-        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, callback=listen
+        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, callback=callback
     )
-    if "signal" in summary:  # it was held back until the model was saved
+    if "signal" in summary:  # training deferred it until the model was saved
         signal.raise_signal(summary["signal"])
     return load(summary["run"])
 
@@ -132,7 +135,7 @@ def validate(
     merge: Files = (),
     plugins: Files = (),
 ) -> list[Diagnostic]:
-    """Every error and warning of a recipe. With `data=False`, no data file is opened."""
+    """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
     load_files(_paths(plugins))
     return recipes.validate(Path(recipe), _overrides(settings, merge), data=data)
 
@@ -146,6 +149,8 @@ def _paths(files: Files) -> list[Path]:
 
 
 def _overrides(settings: Mapping[str, Any] | None, merge: Files) -> Overrides:
+    """Turn Python values into the text of `--set`."""
+
     def plain(value: Any) -> Any:
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
@@ -157,7 +162,7 @@ def _overrides(settings: Mapping[str, Any] | None, merge: Files) -> Overrides:
 
 
 def _warn(event: Event) -> None:
-    """At the caller's line. `skip_file_prefixes` would find it, from Python 3.12 on."""
+    """Issue a diagnostic as a Python warning, attributed to the first caller outside nncli."""
     if isinstance(event, Diagnostic):
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
         depth = next(n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE))

@@ -1,4 +1,4 @@
-"""`validate` and `train`."""
+"""The commands that take a recipe: `validate` and `train`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from nncli.training.steps.graph import StepGraph
 def validate(
     recipe: Path, overrides: Overrides = NO_OVERRIDES, *, data: bool = True
 ) -> list[Diagnostic]:
+    """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
     report = Report()
     with report.catching():
         plan = make_plan(_read(recipe, overrides, report), report, with_data=data)
         for stage in plan.stages:
             if stage.splits and stage.steps() and plan.model.is_sized and not report.errors:
-                StepGraph(stage, plan.encoders)  # it finds a loss that no gradient leaves
+                StepGraph(stage, plan.encoders)  # this raises if the loss has no gradient
     return report.diagnostics
 
 
@@ -35,8 +36,11 @@ def train(
     html: bool = True,
     callback: Callback = ignore,
 ) -> dict[str, Any]:
-    """Under MPI, the other ranks' summaries have a `rank`, and they write and tell nothing."""
-    # `validate` should not wait for these.
+    """Train a recipe into a run folder, and return the run's summary.
+
+    Under MPI, only rank 0 writes files and reports events. The other ranks' summaries have `rank`.
+    """
+    # These imports are slow, and `validate` does not need them.
     from nncli.export.report.writing import write_report
     from nncli.training.launch import launch
 

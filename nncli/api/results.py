@@ -1,4 +1,4 @@
-"""`evaluate`, `predict` and `compare`."""
+"""The commands that read a trained run: `evaluate`, `predict` and `compare`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore, settle
+from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.data.dataset import Given, Rows
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.jobs import InferenceJob, run_on_ranks
@@ -22,6 +22,7 @@ from nncli.training.plan import check_training_keys
 
 
 def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
+    """Open a run folder or a model file for inference. A diverged run is refused."""
     report = Report()
     saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
     if saved.diverged:
@@ -32,7 +33,7 @@ def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
         )
     if overrides.sets or overrides.withs:
         check_training_keys(saved.model_spec, report)
-    settle(report, callback)
+    flush_report(report, callback)
     return saved
 
 
@@ -72,7 +73,7 @@ def evaluation_job(
         split, rows = _own_split(saved, split, report)
     else:
         rows = saved.read(data, values, report, predicting=False)
-    settle(report, callback)
+    flush_report(report, callback)
     return InferenceJob(predictor, rows, values, partial(_score, split, sums))
 
 
@@ -127,7 +128,7 @@ def prediction_job(
     """Read and encode `data`, and return the job that predicts for it."""
     report = Report()
     rows = predictor.encode(data, options, report, keep)
-    settle(report, callback)
+    flush_report(report, callback)
     work = partial(Predictor.predict, options=options)
     return InferenceJob(predictor, rows, predictor.decoder(options).values, work)
 
@@ -136,5 +137,5 @@ def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[s
     """Return each run's scores, with the settings in which the runs differ."""
     report = Report()
     found = comparison.compare(runs, report)
-    settle(report, callback)
+    flush_report(report, callback)
     return found

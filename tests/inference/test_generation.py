@@ -135,14 +135,14 @@ def test_dates_are_read_as_in_training(project):
     assert api.forecast(run, new)["v"].tolist() == [19, 19 + 20]
 
 
-def test_faults_name_their_cause(project, ramp):
+def test_errors_name_their_cause(project, ramp):
     fields = {"x": number(window=3), "y": number(offset=3)}
     run = trained(project, ramp.name, fields, {"y": "x[-1]**2"})
     with pytest.raises(NncliError, match=r"row 4 of t\.csv: column `v` is blank"):
         api.forecast(run, table("t.csv", "t,v", (0, 1), (1, 1), (2, ""), (3, 1)))
     with pytest.raises(NncliError, match="`y` is not finite at step 8"):  # 11**256 is 4e266
         api.forecast(run, ramp, steps=20)
-    with pytest.raises(NncliError, match="continues `v`, which is no single text"):
+    with pytest.raises(NncliError, match="continues `v`, which is not a single text"):
         api.generate_text(run, "1")
     fields["y"] = number(offset=2)
     with pytest.raises(NncliError, match="nothing to feed back"):

@@ -1,1 +1,1 @@
-"""Feeding predictions back into the windows that they follow."""
+"""This package generates text and forecasts, by feeding a model's predictions back to it."""

@@ -1,9 +1,13 @@
-"""Which targets continue which fields, as the recipe's columns, windows and offsets tell."""
+"""Working out which of a model's targets continue which of its inputs.
+
+A target is fed back if it predicts a later row of a column that an input field reads.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, NumberEncoder
 from nncli.diagnostics import NncliError
@@ -13,61 +17,70 @@ from nncli.runtime.runner import fields_read
 from nncli.sources.columns.column import Kind
 from nncli.sources.source import normalized_name
 
-Track = tuple[str, Kind]
-"""A column's folded name, and how its cells are read."""
+
+class ColumnKey(NamedTuple):
+    """A `ColumnKey` identifies a column by its normalised name and how its cells are read."""
+
+    name: str
+    kind: Kind
 
 
 @dataclass(frozen=True)
-class Field:
+class WindowField:
+    """A `WindowField` is a field of the model, with its window options and its encoder."""
+
     name: str
     options: FieldOptions
     encoder: Encoder
 
     @property
-    def tracks(self) -> dict[Track, str]:
-        """Each with its column's name as the recipe spells it."""
-        encoder, columns = self.encoder, self.encoder.columns
+    def column_names(self) -> dict[ColumnKey, str]:
+        """The field's columns, each with its name as the recipe writes it."""
+        encoder, names = self.encoder, self.encoder.columns
         kinds: list[Kind] = ["number" if isinstance(encoder, NumberEncoder) else "text"]
-        kinds *= len(columns)
+        kinds *= len(names)
         if isinstance(encoder, FeaturesEncoder):
             kinds = [feature.kind for feature in encoder.features]
         return {
-            (normalized_name(name), kind): name for name, kind in zip(columns, kinds, strict=True)
+            ColumnKey(normalized_name(x), kind): x for x, kind in zip(names, kinds, strict=True)
         }
 
-    def shares_with(self, other: Field) -> bool:
-        return not self.tracks.keys().isdisjoint(other.tracks)
+    def shares_a_column(self, other: WindowField) -> bool:
+        return not self.column_names.keys().isdisjoint(other.column_names)
 
 
 @dataclass(frozen=True)
 class Feedback:
-    inputs: list[Field]
-    targets: list[Field]
-    ahead: int
+    """A `Feedback` lists the targets to generate, and the input fields that they depend on."""
+
+    inputs: list[WindowField]
+    targets: list[WindowField]
+    first_offset: int
     """The offset, in an example, of the first row to generate."""
 
     @classmethod
     def of(cls, saved: SavedModel) -> Feedback:
+        """Match the model's targets with its inputs, or explain why it cannot generate."""
         fields = {
-            name: Field(name, saved.data.fields[name], encoder)
+            name: WindowField(name, saved.data.fields[name], encoder)
             for name, encoder in saved.encoders.items()
         }
 
-        def inputs_of(*targets: Field) -> list[Field]:
+        def inputs_of(*targets: WindowField) -> list[WindowField]:
             read = fields_read([saved.model.objective.targets[x.name].prediction for x in targets])
             return [field for name, field in fields.items() if name in read]
 
         candidates = [fields[name] for name in saved.model.objective.targets]
         candidates.sort(key=lambda target: target.options.offset)
         every_input = inputs_of(*candidates)
-        targets: list[Field] = []
+        targets: list[WindowField] = []
         for target in candidates:
-            ends = [x.options.end for x in every_input if x.shares_with(target)]
+            ends = [x.options.end for x in every_input if x.shares_a_column(target)]
             is_later = all(end < target.options.end for end in ends)
-            is_plain = isinstance(target.encoder, NumberEncoder | CategoryEncoder)
-            if is_later and is_plain and not any(map(target.shares_with, targets)):
+            can_decode = isinstance(target.encoder, NumberEncoder | CategoryEncoder)
+            if is_later and can_decode and not any(map(target.shares_a_column, targets)):
                 targets.append(target)
-        pairs = [(x, y) for y in targets for x in every_input if x.shares_with(y)]
+        pairs = [(x, y) for y in targets for x in every_input if x.shares_a_column(y)]
         if not pairs:
             raise NncliError(
                 "no target predicts a later row of a column that the model reads, "
@@ -76,14 +89,14 @@ class Feedback:
                 "`x: {type: number, column: C, window: 8}` and "
                 "`y: {type: number, column: C, offset: 8}`",
             )
-        ahead = max(max(x.options.end, y.options.offset) for x, y in pairs)
-        targets = [y for y in targets if y.options.offset <= ahead < y.options.end]
+        first_offset = max(max(x.options.end, y.options.offset) for x, y in pairs)
+        targets = [y for y in targets if y.options.offset <= first_offset < y.options.end]
         for _, target in pairs:
             if target not in targets:
                 raise NncliError(
                     f"`{target.name}` does not predict the same row as the other targets",
                     target.options.span("offset"),
-                    help=f"train with `offset: {ahead}` on it",
+                    help=f"train with `offset: {first_offset}` on it",
                 )
         inputs = inputs_of(*targets)
         for field in inputs:
@@ -93,39 +106,39 @@ class Feedback:
                     field.options.key_span(),
                     help="train with the pixels as a `number` field",
                 )
-        return cls(inputs, targets, ahead)
+        return cls(inputs, targets, first_offset)
 
     @property
-    def read(self) -> Mapping[Track, str]:
-        return {track: name for field in self.inputs for track, name in field.tracks.items()}
+    def read_columns(self) -> Mapping[ColumnKey, str]:
+        return {key: name for field in self.inputs for key, name in field.column_names.items()}
 
     @property
-    def predicted(self) -> Mapping[Track, str]:
-        return {track: name for field in self.targets for track, name in field.tracks.items()}
+    def predicted_columns(self) -> Mapping[ColumnKey, str]:
+        return {key: name for field in self.targets for key, name in field.column_names.items()}
 
     @property
-    def depth(self) -> int:
-        """How many rows before the next one the model looks at."""
-        return self.ahead - min(field.options.offset for field in self.inputs)
+    def context_rows(self) -> int:
+        """The number of rows that the model reads before the first one it generates."""
+        return self.first_offset - min(field.options.offset for field in self.inputs)
 
     @property
-    def least_rows(self) -> int:
-        """A prompt may be shorter than `depth` where the targets cover the window too.
-
-        The model must then be causal.
-        """
-        return max(1, self.depth - self.ahead + max(y.options.offset for y in self.targets))
+    def min_rows(self) -> int:
+        """The shortest prompt for a causal model, whose targets may cover the window too."""
+        return max(
+            1, self.context_rows - self.first_offset + max(y.options.offset for y in self.targets)
+        )
 
     @property
     def horizon(self) -> int:
-        """How many new rows one pass of the model predicts."""
-        return min(target.options.end for target in self.targets) - self.ahead
+        """The number of new rows that one pass of the model predicts."""
+        return min(target.options.end for target in self.targets) - self.first_offset
 
     @property
     def stride(self) -> int:
-        """How many of those are used. Labels that are drawn together would ignore each other."""
-        return 1 if self.draws else self.horizon
+        """The number of rows kept from a pass. Classes sampled together would be independent."""
+        return 1 if self.samples else self.horizon
 
     @property
-    def draws(self) -> bool:
+    def samples(self) -> bool:
+        """Whether any target is a category, whose class is sampled."""
         return any(isinstance(target.encoder, CategoryEncoder) for target in self.targets)

@@ -1,4 +1,4 @@
-"""Drawing classes from logits."""
+"""Sampling classes from logits, with a temperature and top-k."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from nncli.ir.types import Array
 
 @dataclass(frozen=True)
 class Sampling:
+    """`Sampling` holds the options for sampling. A temperature of 0 picks the likeliest class."""
+
     seed: int
     temperature: float
     top_k: int | None = None
@@ -25,7 +27,7 @@ class Sampling:
             raise NncliError(f"top-k cannot be {self.top_k}", help="give 1 or more")
 
     def draw(self, logits: Array, *stream: int) -> Array:
-        """Along the last axis. With Gumbel noise added, the greatest follows the softmax."""
+        """Sample along the last axis by the Gumbel-max trick. Each `stream` has its own noise."""
         scores = logits.astype(np.float64)
         if self.top_k:
             rejected = (-scores).argsort(-1, kind="stable")[..., self.top_k :]

@@ -1,4 +1,4 @@
-"""Continuing a prompt."""
+"""Text generation: continuing a prompt, one character or word at a time."""
 
 from __future__ import annotations
 
@@ -12,36 +12,38 @@ from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.generation.causality import is_causal
 from nncli.inference.generation.feedback import Feedback
-from nncli.inference.generation.rollout import roll_out
+from nncli.inference.generation.generated_series import GeneratedSeries, ParsedColumn
+from nncli.inference.generation.rollout import rollout
 from nncli.inference.generation.sampling import Sampling
-from nncli.inference.generation.timeline import Cells, GeneratedSeries
-from nncli.inference.saved_model import SavedModel
+from nncli.inference.predictor import Predictor
 from nncli.sources.columns.column import Column, FileRows, RowOrigin
 from nncli.sources.source import Source
 from nncli.wording import counted, quoted
 
 
 class _Prompt(Source):
+    """A `_Prompt` is a source of one column, with a row for each token."""
+
     def __init__(self, column: str, tokens: Sequence[str]) -> None:
         super().__init__("the prompt", [column])
         self._tokens = np.array(tokens, object)
         self.origin = RowOrigin([FileRows(self.name, len(self._tokens))])
 
     def _read(self, name: str) -> Column:
-        return Cells(name, self.origin, self._tokens)
+        return ParsedColumn(name, self.origin, self._tokens)
 
 
 def continue_text(
-    saved: SavedModel, prompt: str, steps: int, sampling: Sampling, report: Report
+    predictor: Predictor, prompt: str, steps: int, sampling: Sampling, report: Report
 ) -> Iterator[str]:
-    """The pieces that follow `prompt`. Faults in it are raised at once, not by the iterator."""
-    feedback = Feedback.of(saved)
+    """Return an iterator of the text after `prompt`. A bad prompt raises before any iteration."""
+    feedback = Feedback.of(predictor.saved)
     encoders = [x.encoder for x in feedback.inputs if isinstance(x.encoder, CategoryEncoder)]
-    (track, column), *others = feedback.read.items()
+    (key, column), *others = feedback.read_columns.items()
     if others or not encoders or encoders[0].shape:
-        names = quoted(list(feedback.read.values())[:5])
+        names = quoted(list(feedback.read_columns.values())[:5])
         raise NncliError(
-            f"the model continues {names}, which is no single text to prompt",
+            f"the model continues {names}, which is not a single text to prompt",
             help="give the rows so far with `--data FILE`",
         )
     labels = encoders[0].classes[0]
@@ -51,38 +53,39 @@ def continue_text(
         _check_known(tokens, encoder, is_by_word)
 
     tokens = tokens or [next(label for label in ("\n", " ", *labels) if label in labels)]
-    _check_length(saved, feedback, len(tokens), "word" if is_by_word else "character")
+    _check_length(predictor, feedback, len(tokens), "word" if is_by_word else "character")
     rows = np.arange(len(tokens))
     series = Series(rows, rows < 0, rows[:1])
-    timeline = GeneratedSeries(feedback, _Prompt(column, tokens), series, steps)
+    generated = GeneratedSeries(feedback, _Prompt(column, tokens), series, steps)
 
     def pieces() -> Iterator[str]:
-        is_parted = is_by_word and bool(prompt[-1:].strip())
-        for new in roll_out(saved, timeline, sampling, report):
-            yield " " * is_parted + new[track].item()
-            is_parted = is_by_word
+        separator = " " if is_by_word and prompt[-1:].strip() else ""
+        for new in rollout(predictor, generated, sampling, report):
+            yield separator + new[key].item()
+            separator = " " if is_by_word else ""
 
     return pieces()
 
 
-def _check_length(saved: SavedModel, feedback: Feedback, given: int, unit: str) -> None:
+def _check_length(predictor: Predictor, feedback: Feedback, given: int, unit: str) -> None:
     """Refuse a short prompt if the prediction would depend on what fills the window."""
-    least, depth = feedback.least_rows, feedback.depth
+    needed, depth = feedback.min_rows, feedback.context_rows
     if given >= depth:
         return
-    if not (least < depth and is_causal(saved, feedback, max(given, least))):
-        least, reason = depth, "reads its whole window for each prediction"
-    elif given < least:
+    if not (needed < depth and is_causal(predictor, feedback, max(given, needed))):
+        needed, reason = depth, "reads its whole window for each prediction"
+    elif given < needed:
         reason = "predicts nothing from fewer"
     else:
         return
     raise NncliError(
-        f"the prompt is too short: the model needs {counted(least, unit)}, as it {reason}",
+        f"the prompt is too short: the model needs {counted(needed, unit)}, as it {reason}",
         help="give a longer `--prompt`, or train a causal model with a target of `offset: 1`",
     )
 
 
 def _check_known(tokens: Sequence[str], encoder: CategoryEncoder, is_by_word: bool) -> None:
+    """Refuse a token that training never saw, unless the field has a class for unknown ones."""
     unseen = np.flatnonzero(class_indices(tokens, encoder.labels) < 0)
     if len(unseen) and not encoder.unknown:
         token, unit = tokens[unseen[0]], "word" if is_by_word else "character"

@@ -1,0 +1,172 @@
+"""The end of each series with the rows generated after it, in the columns' own units and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncli.data.encoders import CategoryEncoder
+from nncli.data.encoders.base import map_checked
+from nncli.data.series.examples import Series
+from nncli.diagnostics import NncliError
+from nncli.inference.generation.feedback import ColumnKey, Feedback, WindowField
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import ArrayColumn, Column, Kind, RowOrigin
+from nncli.sources.columns.notation import Notation
+from nncli.sources.source import Source, normalized_name
+from nncli.wording import counted, quoted
+
+
+class ParsedColumn(ArrayColumn):
+    """A `ParsedColumn` holds numbers, days or texts that need no further parsing."""
+
+    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
+        return self._array
+
+    def _label(self, value: Any) -> str:
+        return value if isinstance(value, str) else super()._label(value)
+
+
+@dataclass(frozen=True)
+class _SelectedRows(RowOrigin):
+    """`_SelectedRows` maps a window's rows back to the source, to name a bad cell's line."""
+
+    rows: Array
+
+    def describe(self, row: int) -> str:
+        return super().describe(int(self.rows[row]))
+
+
+class GeneratedSeries:
+    """`GeneratedSeries` holds each column that the model reads as `[series, position, ...]`.
+
+    Step 0 is at position `feedback.context_rows`. A series ends at its last row with a value to
+    feed back. Any rows after that supply the columns that the model does not predict.
+    """
+
+    def __init__(
+        self, feedback: Feedback, source: Source, series: Series, steps: int | None
+    ) -> None:
+        self.feedback, self.source, self._series = feedback, source, series
+        read = feedback.read_columns
+        columns = dict(zip(read, map_checked(source.column, read.values()), strict=True))
+        is_blank = np.logical_and.reduce(
+            [_blank_rows(columns[key], key) for key in read if key in feedback.predicted_columns]
+        )
+        counts = np.where(is_blank[series.rows], 0, np.arange(1, len(series.rows) + 1))
+        ends = np.maximum(np.maximum.reduceat(counts, series.starts), series.starts)
+        self.past = ends - series.starts
+        """The number of rows that each series has before the first step."""
+        self.future = series.sizes - self.past
+        """The number of rows that each series has from the first step on."""
+        self.steps = steps or int(self.future.min()) or feedback.horizon
+
+        reach = (
+            max(feedback.first_offset, *(x.options.end for x in feedback.inputs))
+            - feedback.first_offset
+        )
+        positions = np.add.outer(ends, np.arange(-feedback.context_rows, self.steps + reach))
+        bounds = series.starts[:, None], (series.starts + series.sizes - 1)[:, None]
+        self._positions = positions.clip(*bounds)
+        self.rows: Array = series.rows[self._positions]
+        """The source's row at each position, or else the nearest row of the same series."""
+        self._cells = {
+            key: _read_cells(x, key, self.rows, _notation(feedback, key))
+            for key, x in columns.items()
+        }
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def check(self, group: str | None) -> None:
+        """Refuse a source with too few rows before the first step, or after it."""
+        feedback = self.feedback
+
+        def shortest(counts: Array) -> str:
+            if group is None:
+                return self.source.name
+            label = self.source.column(group).cell(self.rows[counts.argmin(), 0], 0)
+            return f"the series `{label}` in {self.source.name}"
+
+        if self.past.min() < feedback.context_rows:
+            raise NncliError(
+                f"{shortest(self.past)} has {counted(self.past.min(), 'row')} to continue, "
+                f"but the model needs {feedback.context_rows:,}",
+                help="give it more rows, or leave it out" if group else "give it more rows",
+            )
+        last_pass = (self.steps - 1) // feedback.stride * feedback.stride
+        for field in feedback.inputs:
+            needed = last_pass + field.options.end - feedback.first_offset
+            for key, name in field.column_names.items():
+                is_given = key in feedback.predicted_columns or key.name == normalized_name(
+                    group or ""
+                )
+                if not is_given and needed > self.future.min():
+                    blank = quoted(feedback.predicted_columns.values())
+                    ahead = counted(self.future.min(), "row")
+                    raise NncliError(
+                        f"`{field.name}` reads the column `{name}`, which no target predicts, "
+                        f"and {shortest(self.future)} gives it for {ahead} ahead",
+                        help=f"end the series with {counted(needed, 'row')} that give it and "
+                        f"leave {blank} blank, or lower `--steps`",
+                    )
+
+    def check_gaps(self, order: str | None) -> None:
+        """Refuse a gap in time among the rows that are continued, or those given ahead."""
+        gaps = self._series.next_gap(self._positions[:, 0])
+        if len(crossed := gaps[gaps <= self._positions[:, -1]]):
+            raise NncliError(
+                "the rows to continue cross a gap in time: "
+                + self._series.describe_gap(self.source, order, crossed[0]),
+                help=f"end the series with {counted(self.feedback.context_rows, 'row')} that have "
+                "no gap, and let any rows ahead follow them directly",
+            )
+
+    def window_starts(self, step: int) -> Array:
+        """Return each series' first position for `step`, which is never before its first row."""
+        return np.asarray(np.maximum(step, self.feedback.context_rows - self.past))
+
+    def window(self, field: WindowField, step: int) -> list[Column]:
+        """Return the field's columns for the examples that predict `step`, series after series."""
+        feedback, options = self.feedback, field.options
+        offsets = (
+            np.arange(options.offset, options.end) + feedback.context_rows - feedback.first_offset
+        )
+        positions = np.add.outer(self.window_starts(step), offsets)
+        if not feedback.predicted_columns.keys().isdisjoint(field.column_names):
+            positions = np.minimum(
+                positions, feedback.context_rows + step - 1
+            )  # the rest is yet to come
+        indices = np.arange(len(self)).repeat(len(offsets)), positions.ravel()
+        origin = _SelectedRows(self.source.origin.files, self.rows[indices])
+        return [
+            ParsedColumn(name, origin, self._cells[key][indices])
+            for key, name in field.column_names.items()
+        ]
+
+    def extend(self, step: int, rows: Mapping[ColumnKey, Array]) -> None:
+        """Store the `rows` that were generated from `step` on."""
+        start = self.feedback.context_rows + step
+        for key in rows.keys() & self._cells.keys():
+            new_rows = self._cells[key][:, start : start + rows[key].shape[1]]
+            new_rows[...] = rows[key].reshape(new_rows.shape)
+
+
+def _blank_rows(column: Column, key: ColumnKey) -> Array:
+    return CategoryEncoder.blank_rows(column) if key.kind == "text" else column.missing()
+
+
+def _notation(feedback: Feedback, key: ColumnKey) -> Notation | None:
+    """Return how the training rows wrote the column's numbers or dates."""
+    fields = (x for x in (*feedback.inputs, *feedback.targets) if key in x.column_names)
+    return next((field.encoder.notation(field.column_names[key]) for field in fields), None)
+
+
+def _read_cells(column: Column, key: ColumnKey, rows: Array, trained: Notation | None) -> Array:
+    if key.kind != "text":
+        return np.array(column.values(key.kind, np.unique(rows), trained)[rows], np.float64)
+    labels = column.labels
+    return np.asarray(np.array(labels.texts, object)[labels.indices(labels.values[rows])])
