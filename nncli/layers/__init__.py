@@ -1,4 +1,4 @@
-"""One file a family. Importing this package fills the registry."""
+"""The built-in layers. They use only `nncli.plugin`, and register when this package is imported."""
 
 from nncli.layers import (  # noqa: F401
     attention,
@@ -13,4 +13,3 @@ from nncli.layers import (  # noqa: F401
     recurrent,
     stochastic,
 )
-from nncli.model.containers import block, clone, inverse, loop, switch  # noqa: F401

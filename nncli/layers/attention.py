@@ -1,16 +1,23 @@
-"""Multi-head attention."""
+"""The `attention` layer: multi-head attention with PyTorch's tensors."""
 
 import math
 
-from nncli.diagnostics import NncliError
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.types import ShapeError, show
-from nncli.model.containers.stepping import RaggedLayer
-from nncli.model.core.scope import Scope
-from nncli.model.initialisers import Init, XavierUniform, by_fan_in
-from nncli.model.layer_types.registry import layer
-from nncli.recipe.options import Bool, Count, Expr
+from nncli.plugin import (
+    Bool,
+    Count,
+    Expr,
+    Init,
+    NncliError,
+    RaggedLayer,
+    Scope,
+    ShapeError,
+    Value,
+    XavierUniform,
+    by_fan_in,
+    layer,
+    ops,
+    show,
+)
 
 
 @layer("attention")
@@ -54,6 +61,7 @@ class Attention(RaggedLayer):
         return ops.linear(mixed, weight, scope.param("out_proj.bias", (width,), 0))
 
     def _projected(self, scope: Scope, x: Value, memory: Value) -> list[Value]:
+        """Return the queries, keys and values, each `[heads, T, C / heads]`."""
         width, sources = x.shape[1], (x, memory, memory)
         init = XavierUniform() if self.init is None else self.init
 
@@ -74,17 +82,18 @@ class Attention(RaggedLayer):
         ]
 
     def _visible(self, scope: Scope, queries: int, keys: int) -> Value:
-        visible, places = ops.constant(True), ops.arange(keys)
+        """Return the mask of the keys that each query may see."""
+        visible, positions = ops.constant(True), ops.arange(keys)
         if self.causal:
-            visible = places <= ops.expand_dims(ops.arange(queries), -1)
+            visible = positions <= ops.expand_dims(ops.arange(queries), -1)
         if lengths := self.row_lengths(scope, keys):
-            real = places < lengths
+            real = positions < lengths
             visible = ops.logical_and(visible, real) if self.causal else real
         return visible
 
 
 def _softmax_among(scores: Value, visible: Value) -> Value:
-    """Zeros, not NaN, where nothing is visible."""
+    """Return the softmax over the visible scores: zeros, not NaN, where none is visible."""
     scores = ops.where(visible, scores, -math.inf)
     peak = ops.stop_gradient(ops.reduce_max(scores, -1, keepdims=True))
     powers = ops.exp(scores - ops.mask(peak > -math.inf, peak))

@@ -1,4 +1,4 @@
-"""Fitted layers that centre their input and scale or project it. Each has an inverse."""
+"""Fitted layers that centre their input and scale or project it: PCA, SFA and FDA."""
 
 from __future__ import annotations
 
@@ -7,39 +7,50 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from nncli.diagnostics import NncliError
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.types import Array
-from nncli.model.core.scope import Scope
-from nncli.model.estimators.directions import Directions, signed, varying
-from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
-from nncli.model.estimators.statistics import Moments, Sample, Statistics
-from nncli.model.layer_types.fitted import FitTarget, FittedLayer, vector
-from nncli.model.layer_types.registry import layer
-from nncli.model.modules import ModuleNode
-from nncli.recipe.options import Bool, Count, Expr, Number, OptionError
-from nncli.unknown import UNKNOWN
+from nncli.layers.directions import Directions, signed, spanned_directions, varying
+from nncli.layers.shapes import vector
+from nncli.plugin import (
+    Array,
+    Bool,
+    Count,
+    Expr,
+    FitProblem,
+    FitTarget,
+    FitTask,
+    FittedLayer,
+    ModuleNode,
+    Moments,
+    NncliError,
+    Number,
+    OptionError,
+    Sample,
+    Scope,
+    Solution,
+    Statistics,
+    Value,
+    layer,
+    ops,
+)
 
 
 @layer("standardize")
 class Standardize(FittedLayer):
-    """Gives each entry of the last axis zero mean and unit variance. A constant becomes 0."""
+    """Gives each element of the last axis zero mean and unit variance. A constant becomes 0."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        entries = vector(x)
-        self.observe(scope, entries)
-        mean, weight = (scope.fitted(name, entries.shape[-1:]) for name in ("mean", "weight"))
-        return ops.reshape((entries - mean) * weight, x.shape)
+        features = vector(x)
+        self.observe(scope, features)
+        mean, weight = (scope.fitted(name, features.shape[-1:]) for name in ("mean", "weight"))
+        return ops.reshape((features - mean) * weight, x.shape)
 
-    def invert(self, part: ModuleNode, y: Value) -> Value:
-        return ops.reshape(y / part.own("weight") + part.own("mean"), y.shape)
+    def invert(self, module: ModuleNode, y: Value) -> Value:
+        return ops.reshape(y / module.own("weight") + module.own("mean"), y.shape)
 
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
+    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
         return (Moments.of(sample.x, diagonal=True),)
 
-    def statistics_size(self, site: FitTask) -> int:
-        return 2 * site.width
+    def statistics_size(self, task: FitTask) -> int:
+        return 2 * task.width
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,) = statistics
@@ -49,18 +60,19 @@ class Standardize(FittedLayer):
 
 
 class _Projection(FittedLayer):
+    """A `_Projection` computes `(x - mean) @ weight.T`."""
+
     units: Count | None = None
     """Components to keep. Default: as many as the training rows span."""
 
     def project(self, scope: Scope, x: Value, units: int | None, spectrum: bool = False) -> Value:
-        """`spectrum` asks for one as long as the input, not the result."""
+        """Declare the tensors and apply them. With `spectrum`, keep a value for each feature."""
         width = x.shape[-1]
-        if units is None:  # only solving tells
-            units = scope.builder.sizes.get(scope.family, UNKNOWN)
+        if units is None:
+            units = self.solved_units(scope)
         elif units > width:
             raise NncliError(
-                f"`{scope.module.path}` needs {units} units, "
-                f"but its input has rank {width} at most",
+                f"`{scope.path}` needs {units} units, but its input has rank {width} at most",
                 self.span("units"),
                 help=f"lower `units` to {width}, or `expand` the input first",
             )
@@ -88,15 +100,15 @@ class Pca(_Projection):
         self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units, spectrum=True)
 
-    def invert(self, part: ModuleNode, y: Value) -> Value:
-        weight = part.own("weight")  # its rows are orthogonal
-        return ops.matmul(y / ops.reduce_sum(weight * weight, -1), weight) + part.own("mean")
+    def invert(self, module: ModuleNode, y: Value) -> Value:
+        weight = module.own("weight")  # its rows are orthogonal
+        return ops.matmul(y / ops.reduce_sum(weight * weight, -1), weight) + module.own("mean")
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,) = statistics
         # The factor's singular values keep twice the digits of the covariance's eigenvalues.
         axes, deviations, _ = np.linalg.svd(
-            problem.directions(moments, problem.units).factor, full_matrices=False
+            spanned_directions(problem, moments, problem.units).factor, full_matrices=False
         )
         spectrum = np.zeros(len(moments.mean))
         spectrum[: len(deviations)] = deviations**2
@@ -113,15 +125,15 @@ class Pca(_Projection):
 
 
 class _Oblique(_Projection):
-    """Its components have unit variance, and are uncorrelated but not orthogonal."""
+    """An `_Oblique` projection has uncorrelated components, which are not orthogonal."""
 
     def project(self, scope: Scope, x: Value, units: int | None, spectrum: bool = False) -> Value:
         y = super().project(scope, x, units)
         scope.fitted("inverse", (x.shape[-1], y.shape[-1]))
         return y
 
-    def invert(self, part: ModuleNode, y: Value) -> Value:
-        return ops.linear(y, part.own("inverse"), part.own("mean"))
+    def invert(self, module: ModuleNode, y: Value) -> Value:
+        return ops.linear(y, module.own("inverse"), module.own("mean"))
 
     def completed(self, loaded: Solution) -> Solution:
         return {"inverse": np.linalg.pinv(loaded["weight"].astype(np.float64))}
@@ -129,7 +141,7 @@ class _Oblique(_Projection):
     def solution(
         self, problem: FitProblem, mean: Array, directions: Directions, ranking: Array
     ) -> Solution:
-        """The components in which the matrix `ranking` is least."""
+        """Return the unit-variance components `w` with the least `w @ ranking @ w`."""
         values, weight = directions.ranked_by(ranking)
         weight = signed(weight[: problem.units], problem.dtype)
         return {
@@ -150,11 +162,11 @@ class Sfa(_Oblique):
         self.observe(scope, x := vector(x))
         return self.project(scope, x, self.units)
 
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
+    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
         return Moments.of(sample.x), Moments.of_steps(sample)
 
-    def statistics_size(self, site: FitTask) -> int:
-        return 2 * site.width**2
+    def statistics_size(self, task: FitTask) -> int:
+        return 2 * task.width**2
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         moments, steps = statistics
@@ -163,7 +175,7 @@ class Sfa(_Oblique):
                 "has no time difference: no training row follows another",
                 "rows follow one another within a group and a split: check `data.group`",
             )
-        directions = problem.directions(moments, problem.units)
+        directions = spanned_directions(problem, moments, problem.units)
         return self.solution(problem, moments.mean, directions, steps.scatter / steps.count)
 
     def summary(self, tensors: Solution) -> dict[str, Any]:
@@ -172,10 +184,10 @@ class Sfa(_Oblique):
 
 @layer("fda")
 class Fda(_Oblique):
-    """Fisher's discriminants: the components that part the classes best, at unit variance."""
+    """Fisher's discriminants: the components that separate the classes best, at unit variance."""
 
     units: Count | None = None
-    """Components to keep. Default: one fewer than the classes, as further ones part nothing."""
+    """Components to keep. Default: one fewer than the classes, as further ones separate nothing."""
     target: Expr
     """The category field to tell apart."""
 
@@ -185,8 +197,8 @@ class Fda(_Oblique):
         self.observe(scope, x, target)
         return self.project(scope, x, self.units or min(max(classes - 1, 1), x.shape[-1]))
 
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
-        by_class = Moments.of_classes(sample, site.classes or 0, diagonal=True)
+    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
+        by_class = Moments.of_classes(sample, task.classes or 0, diagonal=True)
         return Moments.of(sample.x, sample.known), by_class
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
@@ -198,7 +210,10 @@ class Fda(_Oblique):
             )
         gaps = (classes.mean - moments.mean) * np.sqrt(classes.count / (moments.count - 1))[:, None]
         return self.solution(
-            problem, moments.mean, problem.directions(moments, problem.units), -gaps.T @ gaps
+            problem,
+            moments.mean,
+            spanned_directions(problem, moments, problem.units),
+            -gaps.T @ gaps,
         )
 
     def summary(self, tensors: Solution) -> dict[str, Any]:

@@ -1,15 +1,24 @@
-"""Learned maps and tables."""
+"""The `dense`, `embedding` and `param` layers."""
 
-from nncli.diagnostics import NncliError
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import StopTrainingGradient
-from nncli.ir.types import ShapeError
-from nncli.model.core.scope import Scope
-from nncli.model.expressions.unseen_labels import with_averages
-from nncli.model.initialisers import Init, Normal, by_fan_in
-from nncli.model.layer_types.registry import ActivatedLayer, Layer, layer
-from nncli.recipe.options import Bool, Count, OneOrMany
+from __future__ import annotations
+
+from nncli.plugin import (
+    ActivatedLayer,
+    Bool,
+    Count,
+    Init,
+    Layer,
+    NncliError,
+    Normal,
+    OneOrMany,
+    Scope,
+    ShapeError,
+    Value,
+    by_fan_in,
+    layer,
+    layer_ops,
+    ops,
+)
 
 
 @layer("dense")
@@ -17,7 +26,7 @@ class Dense(ActivatedLayer):
     """An affine map of the last axis, as `torch.nn.Linear`."""
 
     units: Count
-    """Entries in the result's last axis."""
+    """Elements in the result's last axis."""
     bias: Bool = True
     """Whether to add a learned offset."""
     init: Init | None = None
@@ -41,15 +50,15 @@ class Embedding(Layer):
     """A learned vector for each index, as `torch.nn.Embedding`."""
 
     units: Count
-    """Entries in each vector."""
+    """Elements in each vector."""
     count: Count | None = None
     """How many vectors. Default: the classes of the field that the indices come from."""
     init: Init | None = None
     """How the table starts. Default: standard normal."""
 
     def build(self, scope: Scope, index: Value) -> Value:
-        shared = scope.builder.tensors.get(f"{scope.owner}.weight")  # a `use` may get any indices
-        count = shared.value.shape[0] if shared else self.count or index.type.classes
+        shared = scope.shared_shape("weight")  # a `use` may get any indices
+        count = shared[0] if shared else self.count or index.type.classes
         if count is None:
             raise NncliError(
                 "`embedding` cannot tell how many vectors it needs",
@@ -62,12 +71,7 @@ class Embedding(Layer):
                 help="raise it, or remove it",
             )
         init = Normal() if self.init is None else self.init
-        table = scope.param("weight", (count, self.units), init)
-
-        def mix(shares: Value) -> Value:
-            return StopTrainingGradient()(ops.matmul(shares, table))
-
-        return with_averages(scope, index, ops.lookup(table, index), count, mix)
+        return layer_ops.embed(scope, scope.param("weight", (count, self.units), init), index)
 
 
 @layer("param")

@@ -1,23 +1,28 @@
 """Layers that normalise, then scale and shift each channel. Channels are the last axis."""
 
-import math
 from typing import Annotated
 
 import numpy as np
 
-from nncli.diagnostics import NncliError
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.ops import Axes
-from nncli.ir.primitives.reductions import AcrossShards, Sum
-from nncli.ir.types import ShapeError
-from nncli.model.core.scope import Scope
-from nncli.model.initialisers import Init
-from nncli.model.layer_types.registry import ActivatedLayer, layer
-from nncli.recipe.options import Count, NonNegative, Number
+from nncli.plugin import (
+    ActivatedLayer,
+    Count,
+    Init,
+    NncliError,
+    NonNegative,
+    Number,
+    Scope,
+    ShapeError,
+    Value,
+    layer,
+    layer_ops,
+    ops,
+)
 
 
 class _Norm(ActivatedLayer):
+    """A `_Norm` has a learned scale for each channel."""
+
     init: Init = 1
     """How the weight starts."""
 
@@ -28,13 +33,15 @@ class _Norm(ActivatedLayer):
 
 
 class _CentredNorm(_Norm):
+    """A `_CentredNorm` also subtracts the mean, and has a learned offset."""
+
     eps: NonNegative = 1e-5
     """Added to the variance."""
 
     def affine(self, scope: Scope, x: Value) -> tuple[Value, Value]:
         return self.weight(scope, x), scope.param("bias", x.shape[-1:], 0)
 
-    def standardised(self, x: Value, axes: Axes) -> Value:
+    def standardised(self, x: Value, axes: int | list[int]) -> Value:
         centred = x - ops.mean(x, axes, keepdims=True)
         return centred * (1 / ops.sqrt(ops.mean(centred**2, axes, keepdims=True) + self.eps))
 
@@ -96,7 +103,7 @@ class BatchNorm(_CentredNorm):
         if scope.training and not scope.is_frozen():
             if scope.enclosure:
                 raise NncliError(
-                    f"`{scope.module.path}` needs a whole batch, which a {scope.enclosure} has not",
+                    f"`{scope.path}` needs a whole batch, which a {scope.enclosure} lacks",
                     help="use `layer_norm`, or `freeze` it",
                 )
             centred, variance = self._by_batch(scope, ops.for_each_row(ops.real(x)), mean, variance)
@@ -107,17 +114,12 @@ class BatchNorm(_CentredNorm):
     def _by_batch(
         self, scope: Scope, x: Value, running_mean: Value, running_variance: Value
     ) -> tuple[Value, Value]:
-        across = AcrossShards(in_layer=True)
-        count = across(ops.shard_total(ops.constant(math.prod(x.shape[:-1]))))
+        """Return `x` centred and the batch's variance, and update the running statistics."""
+        count = layer_ops.batch_count(x)
         several = count > 1
-
-        def average(values: Value) -> Value:
-            total = Sum(tuple(range(-len(x.shape), -1)), rows=True)(values)
-            return across(ops.reshape(total, x.shape[-1:])) / count
-
-        mean = ops.where(several, average(x), running_mean)
+        mean = ops.where(several, layer_ops.batch_sum(x) / count, running_mean)
         centred = x - mean
-        variance = ops.where(several, average(centred**2), running_variance)
+        variance = ops.where(several, layer_ops.batch_sum(centred**2) / count, running_variance)
 
         share = ops.real(several) * self.momentum
         unbiased = variance * (count / ops.maximum(count - 1, 1))

@@ -2,28 +2,36 @@
 
 import math
 
-from nncli.diagnostics import NncliError
-from nncli.ir import ops
-from nncli.ir.graph import Value
-from nncli.ir.primitives.reductions import FirstMax
-from nncli.ir.types import ShapeError, show
-from nncli.layers.spatial import Spacing, check_fit, per_axis, spatial_sizes
-from nncli.model.core.scope import Scope
-from nncli.model.layer_types.registry import Layer, layer
-from nncli.model.modules import ModuleNode
-from nncli.recipe.options import Count, Natural, OneOrMany
+from nncli.layers.shapes import Spacing, check_fit, per_axis, spatial_sizes
+from nncli.plugin import (
+    Count,
+    Layer,
+    ModuleNode,
+    Natural,
+    NncliError,
+    OneOrMany,
+    Scope,
+    ShapeError,
+    Value,
+    layer,
+    layer_ops,
+    ops,
+    show,
+)
 
 
-class _Pool(Layer):
+class _Pooling(Layer):
+    """A `_Pooling` layer reduces each window of its input to one value for each channel."""
+
     size: OneOrMany[Count] = (2,)
     """The window's size: one number, or one for each spatial axis, as are the next two."""
     stride: OneOrMany[Spacing] | None = None
     """How far apart the windows start. Default: `size`."""
     padding: OneOrMany[Natural] = (0,)
-    """Entries added at each end of an axis."""
+    """Elements added at each end of an axis."""
 
     def windows(self, x: Value, fill: float) -> tuple[Value, tuple[int, ...]]:
-        """`[H', size, W', size, C]`, and its axes within a window."""
+        """Pad `x` with `fill`. Return it as `[H', size, W', size, C]`, and the `size` axes."""
         sizes = spatial_sizes(x)
         window, padding = per_axis(self, "size", sizes), per_axis(self, "padding", sizes)
         stride = per_axis(self, "stride" if self.stride else "size", sizes)
@@ -40,16 +48,15 @@ class _Pool(Layer):
 
 
 @layer("max_pool")
-class MaxPool(_Pool):
-    """The largest entry of each window, as `torch.nn.MaxPool1d` or `MaxPool2d`."""
+class MaxPool(_Pooling):
+    """The largest element of each window, as `torch.nn.MaxPool1d` or `MaxPool2d`."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        windows, axes = self.windows(x, -math.inf)
-        return ops.squeeze(FirstMax(axes)(windows), axes)
+        return layer_ops.first_max(*self.windows(x, -math.inf))
 
 
 @layer("avg_pool")
-class AvgPool(_Pool):
+class AvgPool(_Pooling):
     """The mean of each window, padding included, as `torch.nn.AvgPool1d` or `AvgPool2d`."""
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -68,7 +75,7 @@ class GlobalPool(Layer):
 
 @layer("upsample")
 class Upsample(Layer):
-    """Repeats each entry along the spatial axes, as `torch.nn.Upsample` in its nearest mode."""
+    """Repeats each element along the spatial axes, as `torch.nn.Upsample` in its nearest mode."""
 
     size: OneOrMany[Count] = (2,)
     """The factor: one number, or one for each spatial axis."""
@@ -89,8 +96,8 @@ class Flatten(Layer):
         order = [-1, *range(len(x.shape) - 1)] if x.shape else []
         return ops.reshape(ops.transpose(x, order), [-1])
 
-    def invert(self, part: ModuleNode, y: Value) -> Value:
-        assert part.ends
-        shape = part.ends[0].shape
+    def invert(self, module: ModuleNode, y: Value) -> Value:
+        assert module.ends
+        shape = module.ends.input.shape
         order = [*range(1, len(shape)), 0] if shape else []
         return ops.transpose(ops.reshape(y, shape[-1:] + shape[:-1]), order)

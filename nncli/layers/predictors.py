@@ -1,4 +1,4 @@
-"""Fitted layers that predict their target."""
+"""Fitted layers that predict their target: ridge regression and a Gaussian classifier."""
 
 from __future__ import annotations
 
@@ -8,18 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from nncli.ir import composites, ops
-from nncli.ir.graph import Value
-from nncli.ir.primitives.contract import Contract
-from nncli.ir.types import Array
-from nncli.model.core.scope import Scope
-from nncli.model.estimators.directions import Directions, rounding, varying
-from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
-from nncli.model.estimators.statistics import Moments, Sample, Statistics
-from nncli.model.layer_types.fitted import FitTarget, FittedLayer, vector
-from nncli.model.layer_types.registry import layer
-from nncli.recipe.options import Expr, NonNegative
-from nncli.wording import counted
+from nncli.layers.directions import Directions, rounding, spanned_directions, varying
+from nncli.layers.shapes import vector
+from nncli.plugin import (
+    Array,
+    Expr,
+    FitProblem,
+    FitTarget,
+    FitTask,
+    FittedLayer,
+    Moments,
+    NonNegative,
+    Sample,
+    Scope,
+    Solution,
+    Statistics,
+    Value,
+    composites,
+    layer,
+    layer_ops,
+    ops,
+)
 
 
 @layer("ridge")
@@ -42,16 +51,16 @@ class Ridge(FittedLayer):
         weight, bias = scope.fitted("weight", (units, x.shape[-1])), scope.fitted("bias", (units,))
         return ops.reshape(ops.linear(x, weight, bias), (*x.shape[:-1], *shape))
 
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
+    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
         assert sample.target is not None
         y = sample.target
-        if site.classes:
-            hot = y[..., None] == np.arange(site.classes)
-            y = hot.reshape(*y.shape[:2], y.shape[2] * site.classes)
+        if task.classes:
+            hot = y[..., None] == np.arange(task.classes)
+            y = hot.reshape(*y.shape[:2], y.shape[2] * task.classes)
         return (Moments.of(np.concatenate([sample.x, y], axis=2), sample.known),)
 
-    def statistics_size(self, site: FitTask) -> int:
-        return (site.width + site.values["target"].shape[2] * (site.classes or 1)) ** 2
+    def statistics_size(self, task: FitTask) -> int:
+        return (task.width + task.values["target"].shape[2] * (task.classes or 1)) ** 2
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,), width = statistics, problem.task.width
@@ -84,29 +93,29 @@ class Gaussian(FittedLayer):
         bias = scope.fitted("bias", (classes,))
         return composites.log_softmax(bias - 0.5 * ops.reduce_sum(white * white, -1))
 
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
-        return (Moments.of_classes(sample, site.classes or 0),)
+    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
+        return (Moments.of_classes(sample, task.classes or 0),)
 
-    def statistics_size(self, site: FitTask) -> int:
-        return (site.classes or 0) * site.width**2
+    def statistics_size(self, task: FitTask) -> int:
+        return (task.classes or 0) * task.width**2
 
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (classes,) = statistics
-        basis = problem.directions(classes.pooled()).whitening
+        basis = spanned_directions(problem, classes.pooled()).whitening
         weight, bias = np.zeros_like(classes.scatter), np.log(classes.count / classes.count.sum())
         for number in range(len(bias)):
-            variances, axes = self._spread(classes.at(number), basis, problem, number)
+            variances, axes = self._class_covariance(classes.at(number), basis, problem, number)
             weight[number, : len(variances)] = (basis @ axes / np.sqrt(variances)).T
             bias[number] -= np.log(variances).sum() / 2
         return {"mean": classes.mean, "weight": weight, "bias": bias}
 
-    def _spread(
+    def _class_covariance(
         self, moments: Moments, basis: Array, problem: FitProblem, number: int
     ) -> tuple[Array, Array]:
-        """A class's covariance among the directions that all rows span."""
+        """Return the eigenvalues and eigenvectors of a class's covariance within `basis`."""
         rank, label = basis.shape[1], problem.label(number)
         if moments.count <= rank:
-            rows = counted(moments.count, "training row")
+            rows = "1 training row" if moments.count == 1 else f"{moments.count:,.0f} training rows"
             raise problem.error(
                 f"has too few rows of the class {label}: {rows}, and rank {rank} needs {rank + 1}",
                 "add rows of that class, or put a `pca` or `fda` with fewer `units` before it",
@@ -124,6 +133,6 @@ class Gaussian(FittedLayer):
 
 
 def _by_class(x: Value, weight: Value) -> Value:
-    """`[..., classes, entries]`, each class through its own matrix."""
+    """Multiply each class's vector in `[..., classes, features]` by that class's matrix."""
     others = string.ascii_lowercase[3 : 1 + len(x.shape)]
-    return Contract(others + "ca", "cba", others + "cb")(x, weight)
+    return layer_ops.einsum(f"{others}ca,cba->{others}cb", x, weight)

@@ -1,24 +1,33 @@
-"""Recurrent layers on `[T, C]`, built on the loop."""
+"""The `rnn`, `gru` and `lstm` layers, on `[T, C]` sequences, with PyTorch's tensors."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from nncli.ir import ops
-from nncli.ir.control_flow.loop_builder import LoopBuilder, LoopResults
-from nncli.ir.graph import Value
-from nncli.ir.types import ShapeError, show
-from nncli.model.containers import stepping
-from nncli.model.core.scope import Scope
-from nncli.model.initialisers import Init, by_fan_in
-from nncli.model.layer_types.registry import layer
-from nncli.recipe.options import Bool, Count, Expr
+from nncli.plugin import (
+    Bool,
+    Count,
+    Expr,
+    Init,
+    LoopBuilder,
+    LoopResults,
+    RaggedLayer,
+    Scope,
+    ShapeError,
+    Value,
+    by_fan_in,
+    layer,
+    ops,
+    show,
+)
 
 Values = Sequence[Value]
 
 
-class _Recurrent(stepping.RaggedLayer):
+class _Recurrent(RaggedLayer):
+    """A `_Recurrent` layer runs its subclass's `step` in a loop, in one or both directions."""
+
     units: Count
-    """Entries in the hidden state, in each direction."""
+    """Elements in the hidden state, in each direction."""
     bidirectional: Bool = False
     """Whether to run backwards too, and join the two results."""
     lengths: Expr | None = None
@@ -32,8 +41,8 @@ class _Recurrent(stepping.RaggedLayer):
     finals: ClassVar[tuple[str, ...]] = ("last",)
     """The names of the final states. The hidden one is first."""
 
-    def step(self, given: Values, recurring: Values, states: Values) -> Values:
-        """The next states, from each gate's product with the input and with the hidden state."""
+    def step(self, from_input: Values, from_hidden: Values, states: Values) -> Values:
+        """Return the next states, from each gate's affine maps of the input and hidden state."""
         raise NotImplementedError
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -42,31 +51,30 @@ class _Recurrent(stepping.RaggedLayer):
                 f"the input must be a sequence [T, C], but is {show(x.shape)}",
                 help="pass indices through an `embedding`; give numbers a channel: `x[:, None]`",
             )
-        lengths = stepping.steps_taken(scope, self.row_lengths(scope, x.shape[0]), x.shape[0])
+        lengths = scope.steps_taken(self.row_lengths(scope, x.shape[0]), x.shape[0])
         if lengths:  # so that nothing in the padding can matter
             x = ops.mask(ops.expand_dims(ops.arange(x.shape[0]) < lengths, -1), ops.real(x))
-        runs = [
-            self._run(scope, x, lengths, back) for back in [False, True][: 1 + self.bidirectional]
-        ]
-        for place, name in enumerate(self.finals):
-            scope.result(name, ops.concat([run.states[place] for run in runs]))
+        runs = [self._run(scope, x, lengths, reverse=False)]
+        if self.bidirectional:
+            runs.append(self._run(scope, x, lengths, reverse=True))
+        for index, name in enumerate(self.finals):
+            scope.result(name, ops.concat([run.states[index] for run in runs]))
         return ops.concat([run.stacks[0] for run in runs])
 
     def _run(self, scope: Scope, x: Value, lengths: Value | None, reverse: bool) -> LoopResults:
+        """Declare the tensors of one direction, and run the loop."""
         units, default = self.units, by_fan_in(self.units)
 
         def by_gate(name: str, *width: int) -> list[Value]:
             init = default if self.init is None or not width else self.init
-            path = f"{name}_l0{'_reverse' * reverse}"
+            path = f"{name}_l0_reverse" if reverse else f"{name}_l0"
             whole = scope.param(path, (self.gates * units, *width), init)
             starts = (gate * units for gate in range(self.gates))
             return [ops.slice_axis(whole, 0, slice(start, start + units)) for start in starts]
 
         # A product a gate: slicing one wide product would cost its gradient a copy at every step.
-        input_weights, hidden_weights = (
-            by_gate("weight_ih", x.shape[1]),
-            by_gate("weight_hh", units),
-        )
+        input_weights = by_gate("weight_ih", x.shape[1])
+        hidden_weights = by_gate("weight_hh", units)
         input_biases, hidden_biases = by_gate("bias_ih"), by_gate("bias_hh")
         loop = LoopBuilder(
             x.shape[0],
@@ -77,9 +85,11 @@ class _Recurrent(stepping.RaggedLayer):
             truncate=self.truncate,
             stays_finite=True,
         )
-        given = list(map(ops.add, loop.slices, input_biases))
+        from_input = list(map(ops.add, loop.slices, input_biases))
         pairs = zip(hidden_weights, hidden_biases, strict=True)
-        nexts = self.step(given, [ops.linear(loop.states[0], *pair) for pair in pairs], loop.states)
+        nexts = self.step(
+            from_input, [ops.linear(loop.states[0], *pair) for pair in pairs], loop.states
+        )
         return loop.finish(nexts, nexts[:1])
 
 
@@ -92,8 +102,10 @@ class Rnn(_Recurrent):
 
     gates = 1
 
-    def step(self, given: Values, recurring: Values, states: Values) -> Values:
-        return [(ops.tanh if self.nonlinearity == "tanh" else ops.relu)(given[0] + recurring[0])]
+    def step(self, from_input: Values, from_hidden: Values, states: Values) -> Values:
+        return [
+            (ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input[0] + from_hidden[0])
+        ]
 
 
 @layer("gru")
@@ -102,10 +114,10 @@ class Gru(_Recurrent):
 
     gates = 3
 
-    def step(self, given: Values, recurring: Values, states: Values) -> Values:
-        reset, keep = (ops.sigmoid(given[gate] + recurring[gate]) for gate in (0, 1))
-        new = ops.tanh(given[2] + reset * recurring[2])
-        return [new + keep * (states[0] - new)]
+    def step(self, from_input: Values, from_hidden: Values, states: Values) -> Values:
+        reset, update = (ops.sigmoid(from_input[gate] + from_hidden[gate]) for gate in (0, 1))
+        candidate = ops.tanh(from_input[2] + reset * from_hidden[2])
+        return [candidate + update * (states[0] - candidate)]
 
 
 @layer("lstm")
@@ -115,7 +127,7 @@ class Lstm(_Recurrent):
     gates = 4
     finals = ("last", "cell")
 
-    def step(self, given: Values, recurring: Values, states: Values) -> Values:
-        take, keep, new, give = map(ops.add, given, recurring)
-        cell = ops.sigmoid(keep) * states[1] + ops.sigmoid(take) * ops.tanh(new)
-        return [ops.sigmoid(give) * ops.tanh(cell), cell]
+    def step(self, from_input: Values, from_hidden: Values, states: Values) -> Values:
+        input_gate, forget_gate, candidate, output_gate = map(ops.add, from_input, from_hidden)
+        cell = ops.sigmoid(forget_gate) * states[1] + ops.sigmoid(input_gate) * ops.tanh(candidate)
+        return [ops.sigmoid(output_gate) * ops.tanh(cell), cell]

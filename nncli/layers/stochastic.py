@@ -2,22 +2,18 @@
 
 from typing import Annotated
 
-from nncli.ir import noise, ops
-from nncli.ir.graph import Value
-from nncli.layers.spatial import per_axis, spatial_sizes
-from nncli.model.core.scope import Scope
-from nncli.model.layer_types.registry import Layer, layer
-from nncli.recipe.options import Int, Natural, Number, OneOrMany
+from nncli.layers.shapes import per_axis, spatial_sizes
+from nncli.plugin import Int, Layer, Natural, Number, OneOrMany, Scope, Value, layer, noise, ops
 
 Probability = Annotated[float, Number(at_least=0, at_most=1)]
 
 
 @layer("dropout")
 class Dropout(Layer):
-    """Zeroes entries at random in training and scales up the rest, as `torch.nn.Dropout`."""
+    """Zeroes elements at random in training and scales up the rest, as `torch.nn.Dropout`."""
 
     rate: Probability = 0.5
-    """The chance that an entry is zeroed."""
+    """The chance that an element is zeroed."""
 
     def build(self, scope: Scope, x: Value) -> Value:
         if not scope.training or self.rate == 0:
@@ -31,7 +27,7 @@ class RandomFlip(Layer):
     """Reverses an axis of some rows in training."""
 
     axis: Int = -2
-    """The default is a picture's width: it is mirrored left to right."""
+    """The default is an image's width: it is mirrored left to right."""
     rate: Probability = 0.5
     """The chance that a row is reversed."""
 
@@ -54,6 +50,6 @@ class RandomCrop(Layer):
         for axis, width in enumerate(per_axis(self, "padding", sizes)):
             if scope.training and width:
                 start = ops.cast(noise.uniform(scope.fresh_key(), ()) * (2 * width + 1), "int64")
-                places = start + ops.arange(sizes[axis])
-                x = ops.subscript(ops.pad(x, axis, width), [*[slice(None)] * axis, places])
+                positions = start + ops.arange(sizes[axis])
+                x = ops.subscript(ops.pad(x, axis, width), [*[slice(None)] * axis, positions])
         return x

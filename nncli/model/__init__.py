@@ -1,1 +1,7 @@
-"""From a recipe's nodes to a graph and a table of tensors."""
+"""This package turns a recipe's nodes into a graph for one row and a table of tensors.
+
+`spec.ModelSpec.build` is the entry point, and returns a `model.Model`. Importing the package
+registers the container types, which are part of the recipe language.
+"""
+
+from nncli.model.containers import block, clone, inverse, loop, switch  # noqa: F401

@@ -1,4 +1,4 @@
-"""Tensors carried between two builds of a model that differ in which clones have copies."""
+"""Converting tensors between two builds of a model that differ in which clones have copies."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Table = Mapping[str, TensorSpec]
 
 
 def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, Array]:
-    """A shared tensor is copied and copies are averaged, as far as `arrays` has them."""
+    """Convert `arrays` from the `old` build to the `new`: copy shared tensors, average copies."""
     found = {}
     for path, sources in _sources(old, new).items():
         if all(source in arrays for source in sources):
@@ -28,12 +28,13 @@ def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, A
 
 
 def tied(old: Table, new: Table) -> list[str]:
-    """The fitted tensors that take the place of several copies."""
+    """Return the fitted tensors of the `new` build that replace several copies in the `old`."""
     sources = _sources(old, new)
     return [path for path in new if new[path].role == "fitted" and len(sources[path]) > 1]
 
 
 def _sources(old: Table, new: Table) -> dict[str, list[str]]:
+    """Map each tensor of the `new` build to the tensors of the `old` that it is made from."""
     families: dict[str, list[TensorSpec]] = {}
     for tensor in old.values():
         families.setdefault(tensor.family, []).append(tensor)

@@ -1,4 +1,4 @@
-"""How tensors start. Names and formulas are those of `torch.nn.init`."""
+"""Initialisers draw a tensor's first values. Names and formulas are those of `torch.nn.init`."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 
 
 class Initialiser(Options):
+    """An `Initialiser` is one choice of the `init` option."""
+
     def draw(self, shape: Shape, random: Generator) -> Array:
         raise NotImplementedError
 
 
 class Fill(Initialiser):
-    """Every entry is `value`."""
+    """Every element is `value`."""
 
     value: Float = 0
 
@@ -29,7 +31,7 @@ class Fill(Initialiser):
 
 
 class Ones(Fill):
-    """Every entry is 1."""
+    """Every element is 1."""
 
     value: Float = 1
 
@@ -54,8 +56,8 @@ class Normal(Initialiser):
         return random.normal(self.mean, self.std, shape)
 
 
-class _Scaled(Initialiser):
-    """Of mean 0, with a deviation that follows from the tensor's fans."""
+class _FanScaled(Initialiser):
+    """These draw around 0, with a deviation that follows from fan in and fan out."""
 
     def deviation(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
@@ -68,7 +70,7 @@ class _Scaled(Initialiser):
         return random.normal(0, std, shape)
 
 
-class XavierNormal(_Scaled):
+class XavierNormal(_FanScaled):
     """Normal, with variance 2 / (fan in + fan out)."""
 
     gain: NonNegative = 1
@@ -81,7 +83,7 @@ class XavierUniform(XavierNormal):
     """Uniform, with variance 2 / (fan in + fan out)."""
 
 
-class KaimingNormal(_Scaled):
+class KaimingNormal(_FanScaled):
     """Normal, with variance 2 / fan."""
 
     mode: Literal["fan_in", "fan_out"] = "fan_in"
@@ -124,6 +126,6 @@ Init = Annotated[Initialiser, tagged(INITIALISERS)] | Float
 
 
 def by_fan_in(fan_in: int) -> Uniform:
-    """PyTorch's default for the weights and biases of linear maps."""
+    """Return PyTorch's default initialiser for the weights and biases of linear maps."""
     bound = 1 / math.sqrt(fan_in)
     return Uniform(low=-bound, high=bound)

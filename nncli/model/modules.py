@@ -1,10 +1,10 @@
-"""What building leaves behind: a tree of named parts, and a table of tensors."""
+"""The results of building: a tree of named modules, and the tensors that they own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,23 +15,22 @@ from nncli.ir.types import Array
 from nncli.model.initialisers import Initialiser
 from nncli.unknown import Unknown
 
-if TYPE_CHECKING:
-    from nncli.model.building.definitions import Definition
-
-Role = Literal["parameter", "buffer", "counter", "fitted"]
+TensorRole = Literal["parameter", "buffer", "counter", "fitted"]
 Copies = tuple[tuple[str, int], ...]
-"""For each clone with copies around something: its family, and which copy this is in."""
+"""For each enclosing clone with `copies`: the clone's family, and the index of the copy."""
 
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
+    """A `TensorSpec` describes one saved tensor: its path, graph input and initialiser."""
+
     path: str
     value: Value
     init: Initialiser | float
-    role: Role
-    """Gradients train parameters. A counter is a buffer that is saved as an integer."""
+    role: TensorRole
+    """What changes the tensor. A counter is a buffer that is saved as an integer."""
     family: str = ""
-    """Its path if no clone had copies."""
+    """The path that the tensor would have if no clone had copies."""
     copies: Copies = ()
 
     @property
@@ -39,69 +38,92 @@ class TensorSpec:
         return self.value.type.size
 
     def draw(self, seed: int, generation: int) -> Array:
-        """Keyed by the path, so that adding a layer changes no other layer's start."""
+        """Return the initial array. The path seeds it, so a new layer changes no other."""
         if not isinstance(self.init, Initialiser):
             return np.full(self.value.shape, self.init)
         random = np.random.default_rng([seed, digest(self.path), generation])
         return self.init.draw(self.value.shape, random)
 
 
-Update = tuple[TensorSpec, Callable[[Value], Value], Value]
-"""A buffer, its new value from the old one, and the value whose computing sets that off."""
+class BufferUpdate(NamedTuple):
+    """A `BufferUpdate` changes a buffer, such as a running mean, after a training step."""
+
+    tensor: TensorSpec
+    change: Callable[[Value], Value]
+    """The function from the buffer's old value to its new one."""
+    trigger: Value
+    """The value that a step must compute for the update to apply."""
+
+
+class Ends(NamedTuple):
+    """`Ends` holds the first input of a layer or a body, and the output computed from it."""
+
+    input: Value
+    output: Value
 
 
 @dataclass(eq=False)
 class ModuleNode:
-    """Anything that a path can name."""
+    """A `ModuleNode` is anything that a path can name: a node, field, tensor or result."""
 
     path: str
     type: str
     span: Span | None
     value: Value | None = None
-    """None if building it failed. That is reported once, and its readers stay silent."""
+    """The module's value, or None if it failed to build and that error is reported."""
     kind: Literal["node", "field", "tensor", "result"] = "node"
-    """A result is a further value of a node or field, such as `NAME.last`."""
+    """The sort of module. A result is an extra value of a node or field: `NAME.last`."""
     members: dict[str, ModuleNode] = field(default_factory=dict)
     tensor: TensorSpec | None = None
-    definition: Definition | None = None
+    invert: Callable[[Value], Value | None] | None = None
+    """The layer's `invert`, bound to this module. Only a layer or container has one."""
     repeats: int | None = None
+    """The number of instances that `repeat` chains."""
     uses: str | None = None
     """The path of the node whose parameters this one shares."""
     is_enclosed: bool = False
-    """Whether it is in a finished loop, case or clone. Then `value` is the view from outside."""
+    """Whether a finished loop, case or clone holds it. `value` is then the outer view."""
     inner_values: list[Value] = field(default_factory=list)
-    """What `value` was inside each of those, innermost first."""
+    """The values that it had inside those containers, innermost first."""
     reads: list[ModuleNode] = field(default_factory=list)
+    """The modules that it reads by name or as its default input."""
     sources: list[Value] = field(default_factory=list)
-    """For a slice or a state of a loop: the sequence, or the first and the next value."""
-    ends: tuple[Value, Value] | None = None
-    """A layer's first input and its value, as it built them."""
-    body_ends: tuple[Value, Value] | None = None
-    """The same for one slice of a clone."""
+    """For a loop's slice, the sequence. For a loop's state, the first and next values."""
+    ends: Ends | None = None
+    """The first input and the output of a layer."""
+    body_ends: Ends | None = None
+    """The input and output of a clone's body, for one slice."""
+
+    @property
+    def is_layer(self) -> bool:
+        """Whether the module is a layer or a container, and not an expression or a tensor."""
+        return self.invert is not None
 
     @property
     def nodes(self) -> list[ModuleNode]:
+        """The members that are nodes of the recipe."""
         return [member for member in self.members.values() if member.kind == "node"]
 
     @property
     def is_incomplete(self) -> bool:
-        """Whether it may lack members: it failed, or only the data could tell how many."""
-        if self.definition and isinstance(self.definition.repeats, Unknown):
+        """Whether members may be missing, as it failed or only the data tells their number."""
+        if isinstance(self.repeats, Unknown):
             return True
         has_copies = any(node.type == "copy" for node in self.nodes)
         return self.value is None or (has_copies and isinstance(self.value.shape[0], Unknown))
 
     def walk(self) -> Iterator[ModuleNode]:
+        """Yield this module and all its descendants, parents first."""
         yield self
         for member in self.members.values():
             yield from member.walk()
 
     def tensors(self) -> list[TensorSpec]:
-        """All that are inside it, each once."""
-        return list(dict.fromkeys(part.tensor for part in self.walk() if part.tensor))
+        """Return the tensors of this module and its descendants, each once."""
+        return list(dict.fromkeys(module.tensor for module in self.walk() if module.tensor))
 
     def own(self, name: str) -> Value:
-        """One of its own tensors."""
+        """Return the value of the module's own tensor `name`."""
         tensor = self.members[name].tensor
         assert tensor
         return tensor.value
@@ -111,4 +133,10 @@ class ModuleNode:
 
 
 def joined(path: str, name: str) -> str:
+    """Join two parts of a path with a dot. Either may be empty."""
     return f"{path}.{name}" if path and name else path or name
+
+
+def is_within(path: str, ancestor: str) -> bool:
+    """Tell whether `path` is `ancestor`, or names something inside it."""
+    return f"{path}.".startswith(f"{ancestor}.")

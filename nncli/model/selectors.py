@@ -1,4 +1,4 @@
-"""Choosing parts of a model by path, glob or type."""
+"""Selectors choose modules by path, glob or `type=`, for options such as `freeze`."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from nncli.model.modules import ModuleNode
 
 
 def select(root: ModuleNode, selector: str, span: Span | None = None) -> list[ModuleNode]:
-    """The parts that match. What is inside a part that a path or glob matches is not listed."""
-    parts = [part for part in root.walk() if part is not root and part.kind != "result"]
+    """Return the modules that match. A path or glob does not list the descendants of a match."""
+    modules = [module for module in root.walk() if module is not root and module.kind != "result"]
     if selector.replace(" ", "").startswith("type="):
         wanted = selector.partition("=")[2].strip()
-        found = [part for part in parts if part.kind == "node" and part.type == wanted]
-        known = [f"type={part.type}" for part in parts if part.kind == "node"]
+        found = [module for module in modules if module.kind == "node" and module.type == wanted]
+        known = [f"type={module.type}" for module in modules if module.kind == "node"]
     else:
         found = list(_outermost(root, selector))
-        known = [part.path for part in parts]
+        known = [module.path for module in modules]
     if found:
         return found
-    failed = [part.path for part in parts if part.is_incomplete]
+    failed = [module.path for module in modules if module.is_incomplete]
     is_path = not any(sign in selector for sign in "*?[=")
     if any(not is_path or selector.startswith(f"{path}.") for path in failed):
         raise AlreadyReported()  # it may be meant for what could not be built
@@ -30,11 +30,12 @@ def select(root: ModuleNode, selector: str, span: Span | None = None) -> list[Mo
 
 
 def select_tensors(root: ModuleNode, selector: str, span: Span | None = None) -> list[str]:
-    return [tensor.path for part in select(root, selector, span) for tensor in part.tensors()]
+    """Return the paths of all the tensors in the modules that match."""
+    return [tensor.path for module in select(root, selector, span) for tensor in module.tensors()]
 
 
-def _outermost(part: ModuleNode, pattern: str) -> Iterator[ModuleNode]:
-    for member in part.members.values():
+def _outermost(module: ModuleNode, pattern: str) -> Iterator[ModuleNode]:
+    for member in module.members.values():
         if member.kind == "result":
             continue
         # A tensor's own name may have dots, as `out_proj.weight` has.

@@ -1,17 +1,20 @@
-"""A `ModelSpec` builds a `Model` from a recipe and the types of its fields."""
+"""The entry point of the package: a `ModelSpec` builds a `Model` from a recipe."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from nncli.diagnostics import Report
+from nncli.diagnostics import NncliError, Report
+from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Type, using
-from nncli.model.building.builder import ModelBuilder
-from nncli.model.core.namespace import Level
-from nncli.model.core.scope import Mode
+from nncli.model.building.builder import NodeBuilder
+from nncli.model.building.definitions import Catalogue
+from nncli.model.core.scope import Mode, Scope
+from nncli.model.core.state import BuildState
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.layer_types.fitted import FittedLayer
 from nncli.model.layer_types.registry import layer_types
@@ -31,20 +34,21 @@ _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category"
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A recipe with what its data tells. It builds a model for each mode."""
+    """A `ModelSpec` is a recipe with the shapes that its data gives. It builds each `Mode`."""
 
     recipe: Recipe
     specs: Mapping[str, FieldSpec]
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """By family, the units of the fitted layers that leave their number to the data."""
+    """The units of the fitted layers whose size the data decided, by family."""
 
     @property
-    def is_literal(self) -> bool:
-        """Whether it is of a run of format 1, whose outputs and loss mean just what they say."""
+    def is_format_1(self) -> bool:
+        """Whether the recipe is that of a run of format 1, which keeps its old objective."""
         return bool(self.recipe.data and self.recipe.data.rules == 1)
 
     @property
     def names(self) -> Names:
+        """The recipe's vars, with `$FIELD.size` and `$FIELD.classes`."""
         facts: dict[str, Any] = {}
         for name in self.recipe.field_names:
             if (spec := self.specs.get(name)) is None:
@@ -56,16 +60,16 @@ class ModelSpec:
         return self.recipe.names.with_values(facts)
 
     def reads_time(self) -> bool:
-        """Whether a layer needs the rows in order. Building tells that even where it fails."""
-        if not (kinds := _kinds_that_read_time(self.recipe.tree)):
+        """Tell whether a layer, such as `sfa`, needs the rows in time order."""
+        if not (kinds := _types_that_read_time(self.recipe.tree)):
             return False
-        return any(part.type in kinds for part in self.build(Report()).root.walk())
+        return any(module.type in kinds for module in self.build(Report()).root.walk())
 
     def build(self, report: Report, mode: Mode = Mode(), stage: Item | None = None) -> Model:  # noqa: B008
-        """Faults go into `report`. A stage may bring its own `loss` and `metrics`.
+        """Build the model, and add its errors to `report`. A `stage` may replace the objective.
 
-        Without data a field's rank may be unknown. Then only what is wrong for the ranks that fit
-        best is a fault. They are searched for by changing one field's, or all at once.
+        Without data, a field's rank may be unknown. A greedy search then finds the ranks with the
+        fewest failures, and only their errors are reported.
         """
         likely = {
             name: _LIKELY_RANKS[spec.kind]
@@ -73,70 +77,77 @@ class ModelSpec:
             if spec.shape is None
         }
 
-        def attempt(ranks: dict[str, int]) -> _Attempt:
-            guessed = {name: self.specs[name].of_rank(rank) for name, rank in ranks.items()}
-            found = Report()
-            model = self._build({**self.specs, **guessed}, found, mode, stage)
-            return _Attempt(model.scope.builder.failures, ranks, found, model)
-
-        best = attempt({name: ranks[0] for name, ranks in likely.items()})
-        while best.failures:
-            others = map(attempt, _neighbours(best.ranks, likely))
-            if not (better := next((x for x in others if x.failures < best.failures), None)):
+        best = self._build({name: ranks[0] for name, ranks in likely.items()}, mode, stage)
+        while failures := best.state.failures:
+            others = (self._build(ranks, mode, stage) for ranks in _neighbours(best.ranks, likely))
+            if not (better := next((x for x in others if x.state.failures < failures), None)):
                 break
             best = better
-        for diagnostic in best.report.diagnostics:
+        for diagnostic in best.state.report.diagnostics:
             report.add(diagnostic)
         return best.model
 
-    def _build(
-        self, specs: Mapping[str, FieldSpec], report: Report, mode: Mode, stage: Item | None
-    ) -> Model:
+    def _build(self, ranks: dict[str, int], mode: Mode, stage: Item | None) -> _Attempt:
+        """Build the model once, with these ranks for the fields whose shapes are unknown."""
         recipe = self.recipe
-        with using(FLOAT, recipe.dtype):
-            builder = ModelBuilder(self.names, mode, report, self.sizes)
-        builder.is_strict = not self.is_literal
-        with using(FLOAT, recipe.dtype), builder.budget.enforced():
-            builder.define_blocks(recipe.section("blocks"))
-            scope = builder.root()
+        specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
+        state = BuildState(Report(), self.sizes, specs, is_format_1=self.is_format_1)
+        with using(FLOAT, recipe.dtype), state.budget.enforced():
+            catalogue = Catalogue(recipe.section("blocks"), self.names, state.report)
+            root = NodeBuilder.root(state, mode, catalogue)
             fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
-            builder.fields, builder.specs = fields, specs
-            level = Level(scope.visible)
-            for name, part in fields.items():
-                level.add(name, part)
+            state.fields = fields
             if nodes := recipe.section("model"):
-                builder.nodes(scope, nodes, level)
-            top = Level(level.so_far())
-            for name, part in scope.module.members.items():
-                if name not in fields:
-                    top.add(name, part)
-            scope = replace(scope, visible=top.so_far())
+                root.seeing(fields).build_nodes(nodes, next(iter(fields.values()), None))
+            scope = root.seeing(root.module.members | fields)
             sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
-            targets = {name: specs.get(name) or FieldSpec(name, "number", ()) for name in fields}
-            objective = build_objective(scope, targets, sections, self.is_literal)
-        is_whole = nodes is not None and not report.errors and not builder.failures
-        return Model(
-            scope.module, fields, builder.tensors, objective, recipe.dtype, scope, is_whole
+            objective = build_objective(scope, sections)
+        model = Model(
+            root=root.module,
+            fields=fields,
+            tensors=state.tensors,
+            objective=objective,
+            dtype=recipe.dtype,
+            mode=mode,
+            names=catalogue.names,
+            fit_tasks=state.fit_tasks,
+            buffer_updates=state.updates,
+            clones=state.clones,
+            used_blocks=catalogue.used_blocks,
+            unknown_types=catalogue.unknown_types,
+            expression=partial(_extra_expression, scope, recipe.dtype),
+            is_whole=nodes is not None and not state.report.errors and not state.failures,
         )
+        return _Attempt(model, state, ranks)
 
 
-def _kinds_that_read_time(item: Item) -> set[str]:
-    """Those that are named anywhere in it. Most recipes name none, and so need no building."""
+def _types_that_read_time(item: Item) -> set[str]:
+    """Return the layer types in `item` that need time order. With none, no build is needed."""
     if isinstance(item.value, dict | list):
         inner = item.value.values() if isinstance(item.value, dict) else item.value
-        return set().union(*map(_kinds_that_read_time, inner))
+        return set().union(*map(_types_that_read_time, inner))
     kind = layer_types().get(item.value)
     return {item.value} if kind and issubclass(kind, FittedLayer) and kind.reads_time else set()
 
 
 class _Attempt(NamedTuple):
-    failures: int
-    ranks: dict[str, int]
-    report: Report
+    """An `_Attempt` is one build of the model, with a guess at the unknown ranks."""
+
     model: Model
+    state: BuildState
+    ranks: dict[str, int]
+
+
+def _extra_expression(scope: Scope, dtype: str, name: str, item: Item) -> Value:
+    """Evaluate an expression on a finished model. It is new, so the current rules apply."""
+    state = replace(scope.state, report=Report(), is_format_1=False)
+    with using(FLOAT, dtype), state.budget.enforced(), state.attempt(name, item.span):
+        return replace(scope, state=state).detached(name).expression(item)
+    raise NncliError.of(state.report.diagnostics)
 
 
 def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list[dict[str, int]]:
+    """Return the guesses that change one field's rank, or give all fields the same rank."""
     singly = [ranks | {name: rank} for name in ranks for rank in likely[name]]
     together = [
         ranks | {name: rank for name in ranks if rank in likely[name]}
@@ -146,27 +157,28 @@ def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list
 
 
 def _field(name: str, spec: FieldSpec | None) -> ModuleNode:
-    part = ModuleNode(name, "field", None, kind="field")
+    """Make the module of a field: its graph input, and its `known` and `length` if it has them."""
+    module = ModuleNode(name, "field", None, kind="field")
     if spec is None:
-        return part
+        return module
     dtype = "int64" if spec.kind == "category" else FLOAT.get()
     type = Type(spec.shape or (), dtype, batched=True, classes=spec.classes)
-    part.value = Feed(FeedKind.FIELD, name).input(type)
+    module.value = Feed(FeedKind.FIELD, name).input(type)
     if spec.masked:
         known = Feed(FeedKind.FIELD, f"{name}.known").input(Type(type.shape, "bool", batched=True))
         known = with_end(spec, known)
-        part.members["known"] = ModuleNode(f"{name}.known", "field", None, known, "result")
+        module.members["known"] = ModuleNode(f"{name}.known", "field", None, known, "result")
     if spec.padded:
         *outer, size = type.shape[: spec.padded_axis + 1]
         counts = Type(tuple(outer), "int64", batched=True, classes=size + 1)
         length = Feed(FeedKind.FIELD, f"{name}.length").input(counts)
-        part.members["length"] = ModuleNode(f"{name}.length", "field", None, length, "result")
-    return part
+        module.members["length"] = ModuleNode(f"{name}.length", "field", None, length, "result")
+    return module
 
 
 def output_names(recipe: Recipe) -> list[str]:
-    """Those that are fields are the targets, which the data must know before the model is built."""
-    with Report().catching():  # building reports any fault
+    """Return the names under `outputs`. The data needs them first, to tell which are targets."""
+    with Report().catching():  # building reports any error
         outputs = recipe.names.resolve(recipe.section("outputs") or Item({}))
         if isinstance(outputs.value, dict):
             return [name for name, item in outputs.value.items() if item.value is not None]

@@ -119,4 +119,4 @@ def test_a_fault_in_a_plugin_is_an_error_at_its_line(nncli, net, old, new, line,
 
 def test_a_plugin_is_a_python_file(nncli, net):
     assert "gone.py does not exist" in nncli("layers", "--plugin", "gone.py", status=1).stderr
-    assert "is no .py file" in nncli("layers", "--plugin", net, status=1).stderr
+    assert "is not a .py file" in nncli("layers", "--plugin", net, status=1).stderr

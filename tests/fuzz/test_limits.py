@@ -88,23 +88,23 @@ def test_past_a_limit(project, name):
 @pytest.mark.parametrize("name", GROWING)
 @pytest.mark.parametrize("most", [2000, pytest.param(None, marks=pytest.mark.slow)])
 def test_what_doubles_line_by_line_is_stopped(project, monkeypatch, name, most):
-    monkeypatch.setattr(budget, "MOST_OPERATIONS", most or budget.MOST_OPERATIONS)
+    monkeypatch.setattr(budget, "MAX_OPERATIONS", most or budget.MAX_OPERATIONS)
     (fault,) = project.errors(GROWING[name])
     assert "the model is too large" in fault.message and fault.span
 
 
 def test_a_repeat_that_just_fits(project, monkeypatch):
-    monkeypatch.setattr(budget, "MOST_LAYERS", 21)  # the repeat, and ten blocks of one layer
+    monkeypatch.setattr(budget, "MAX_LAYERS", 21)  # the repeat, and ten blocks of one layer
     recipe = around(f"{{type: block, repeat: 10, body: {{b: {DENSE}}}}}")
     assert not project.errors(recipe)
     assert project.errors(recipe, "model.a.repeat=11")
 
 
 def test_checking_stops_after_many_faults_and_keeps_them(project, monkeypatch):
-    monkeypatch.setattr(budget, "MOST_FAULTS", 5)
+    monkeypatch.setattr(budget, "MAX_ERRORS", 5)
     faults = project.errors(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
     assert [each.message for each in faults[:-1]] == [f"unknown name `b{n}`" for n in range(5)]
-    assert faults[-1].message == "checking stops here, after 5 faults"
+    assert faults[-1].message == "checking stops here, after 5 errors"
 
 
 def test_weights_gradients_and_optimiser_state_must_fit(project, monkeypatch):

@@ -19,7 +19,7 @@ FAULTS = {
     "next changes shape": (loop(OVER, "{new: h + x}", "{h: {next: ^new}}"), "`h` is []", "[4]"),
     "no next": (loop(OVER, state="{^h: {size: 2}}"), "needs `next`"),
     "unequal sequences": (loop("over: {x_t: x, u: '^x[:3]'}"), "[4]", "[3]", "differ in length"),
-    "no sequence": (loop("over: {x_t: ^sum(x)}"), "no sequence"),
+    "not a sequence": (loop("over: {x_t: ^sum(x)}"), "not a sequence"),
     "too few steps": (loop("steps: 5, over: {x_t: ^x}"), "too short for 5"),
     "no course": (loop("reverse: true", "{new: h}").replace("  a:", "  ^a:"), "`over` or `steps`"),
     "too long": (loop(OVER + ", lengths: ^5"), "5", "4"),

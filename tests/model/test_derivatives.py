@@ -25,7 +25,7 @@ def check(project, model, x, wanted, engine="numpy", dtype="float64"):
 
 
 def test_a_run_of_format_1_keeps_its_derivatives_and_says_so(project, monkeypatch):
-    monkeypatch.setattr(ModelSpec, "is_literal", True)
+    monkeypatch.setattr(ModelSpec, "is_format_1", True)
     check(
         project, "\n  u: x[0]**2 * x[1]", [[3, 5]], {"grad(u, x[0])": [0], "grad(u, x)": [[30, 9]]}
     )

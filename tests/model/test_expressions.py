@@ -147,7 +147,7 @@ def test_random_draws_have_their_distribution_and_are_independent(project):
         ("w.wieght", "`w` has no `wieght`"),
         ("mean_rows(a)", "belongs in `loss` or `metrics`"),
         ("grad(a, k)", "not indices"),
-        ("zeros([0])", "no shape to make"),
+        ("zeros([0])", "not a valid shape"),
         ("a + None", "has no value"),
         ("a * (1 / 0)", "divides by zero"),
     ],

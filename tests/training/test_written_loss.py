@@ -169,7 +169,7 @@ def test_padding_does_not_train_as_zero(project, loss, outputs):
     ("node", "loss", "message"),
     [
         ("r @ v", "node / sum(v.known)", "of `v` in a way that cannot skip blanks"),
-        ("r @ v", "node", "mixes the entries of `v`"),
+        ("r @ v", "node", "mixes the elements of `v`"),
         ("{type: dense, units: 3, from: v}", "mse(r, node)", "`v` is read only through a layer"),
     ],
 )

@@ -1,263 +1,289 @@
-"""Walks a recipe's nodes, and builds each one's part of the graph."""
+"""The builder walks a recipe's nodes in order, and adds each one's operations to the graph.
+
+An error in one node is recorded, and building goes on, so that one run reports them all.
+"""
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from nncli.diagnostics import AlreadyReported, NncliError, Note, Report, Span
+from nncli.diagnostics import AlreadyReported, NncliError, Note
 from nncli.ir import noise, ops
-from nncli.ir.graph import Value
-from nncli.ir.primitives.elementwise import Alias, StopTrainingGradient
-from nncli.ir.types import FLOAT, ORIGIN, Origin, ShapeError, Type, using
-from nncli.model.building.definitions import Definition, entries_of, named_layer, used_definition
-from nncli.model.containers.block import BlockDefinition
-from nncli.model.core.budget import Budget
-from nncli.model.core.namespace import Level, Namespace
-from nncli.model.core.scope import Mode, Scope
-from nncli.model.estimators.estimator import FitTask
-from nncli.model.expressions.perturbation import Construction, Perturbed
+from nncli.ir.graph import Input, Value, rewrite, toposort
+from nncli.ir.primitives.elementwise import StopTrainingGradient
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
+from nncli.model.building.definitions import Catalogue, Use
+from nncli.model.containers.loop import LoopOptions
+from nncli.model.core.namespace import Namespace
+from nncli.model.core.perturbation import Perturbation
+from nncli.model.core.reading import checked, entries_of
+from nncli.model.core.scope import Inputs, Mode, Scope
+from nncli.model.core.state import BuildState, Perturbed
+from nncli.model.expressions.evaluation import ExpressionEvaluator
 from nncli.model.feeds import Feed, FeedKind
-from nncli.model.layer_types.registry import layer_types
-from nncli.model.modules import ModuleNode, TensorSpec, Update, joined
-from nncli.recipe.field_spec import FieldSpec
-from nncli.recipe.options import Expr, check
-from nncli.recipe.substitution import Names
+from nncli.model.layer_types.base import Layer
+from nncli.model.modules import Ends, ModuleNode, is_within
+from nncli.recipe.options import Expr
+from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 
 _NAME = re.compile(r"[^\W\d]\w*|\d+")
 
 
-class ModelBuilder:
-    def __init__(self, names: Names, mode: Mode, report: Report, sizes: Mapping[str, int]) -> None:
-        self.names, self.mode, self.report, self.sizes = names, mode, report, sizes
-        self.fields: dict[str, ModuleNode] = {}
-        self.specs: Mapping[str, FieldSpec] = {}
-        self.fit_tasks: list[FitTask] = []
-        self.clones: set[str] = set()
-        """Their families."""
-        self.copy_counts: dict[str, int] = {}
-        self.tensors: dict[str, TensorSpec] = {}
-        self.updates: list[Update] = []
-        self.draws: Counter[str] = Counter()
-        self.constructions: dict[ModuleNode, Construction] = {}
-        self.perturbed: dict[ModuleNode, Perturbed] = {}
-        self.is_strict = True
-        """Whether to refuse a doubtful expression, which a run of format 1 may hold."""
-        self.totals_allowed = False
-        self.failures = 0
-        """How many things could not be built, those that stay silent included."""
-        self.blocks: dict[str, BlockDefinition | None] = {}
-        self.block_layers: dict[str, int] = {}
-        """How many layers each named block holds at least."""
-        self.used_blocks: set[str] = set()
-        self.unknown_types: set[str] = set()
-        self.built_ins = self._built_ins()
-        self._notes: tuple[Note, ...] = ()
-        self._faulted: dict[Span | None, str] = {}
-        self.budget = Budget(report)
+class _Definition(NamedTuple):
+    """A `_Definition` holds what `use` and `perturb` need to build a layer's node again."""
 
-    def _built_ins(self) -> Namespace:
-        training = self.mode.training
-        progress = (
-            Feed(FeedKind.RUN, "progress").input(Type((), FLOAT.get()))
-            if training
-            else ops.constant(1.0)
+    layer: Layer
+    scope: NodeBuilder
+    """The scope in which the layer was written."""
+    repeats: int | None
+
+
+class _LayerCall(NamedTuple):
+    """A `_LayerCall` records one application of a layer."""
+
+    layer: Layer
+    scope: NodeBuilder
+    inputs: Inputs
+    draws: int
+    """How many random draws the node's inputs had made."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeBuilder(Scope):
+    """A `NodeBuilder` is the `Scope` of one node. It makes a new one for each node inside."""
+
+    catalogue: Catalogue
+    built_ins: Namespace
+    """The names that even a named block sees: `pi`, `training` and `progress`."""
+    blocks: tuple[str, ...] = ()
+    """The named blocks that enclose the node, outermost first."""
+    definitions: dict[ModuleNode, _Definition] = field(default_factory=dict)
+    calls: dict[ModuleNode, _LayerCall] = field(default_factory=dict)
+
+    @classmethod
+    def root(cls, state: BuildState, mode: Mode, catalogue: Catalogue) -> NodeBuilder:
+        """Return the builder of the `model` section."""
+
+        def from_run(name: str, dtype: str = "int64", batched: bool = False) -> Value:
+            return Feed(FeedKind.RUN, name).input(Type((), dtype, batched))
+
+        progress = from_run("progress", FLOAT.get()) if mode.training else ops.constant(1.0)
+        values = {"pi": ops.constant(math.pi), "training": ops.constant(mode.training)}
+        values["progress"] = progress
+        seen = Namespace.of(
+            {k: ModuleNode(k, "built-in", None, x, "result") for k, x in values.items()}
         )
-        values = {"pi": ops.constant(math.pi), "training": ops.constant(training)}
-        level = Level(None)
-        for name, value in {**values, "progress": progress}.items():
-            level.add(name, ModuleNode(name, "built-in", None, value, "result"))
-        return level.so_far()
+        key = noise.derive(from_run("seed"), from_run("step"))
+        key = noise.derive(key, from_run("row", batched=True))
+        module = ModuleNode("", "model", None)
+        return cls(
+            state, mode, module, seen, catalogue.names, key, catalogue=catalogue, built_ins=seen
+        )
 
-    def root(self) -> Scope:
-        key = Feed(FeedKind.RUN, "seed").input(Type((), "int64"))
-        key = noise.derive(key, Feed(FeedKind.RUN, "step").input(Type((), "int64")))
-        key = noise.derive(key, Feed(FeedKind.RUN, "row").input(Type((), "int64", batched=True)))
-        return Scope(self, ModuleNode("", "model", None), "", self.built_ins, self.names, key)
+    def evaluate(self, expression: Expression) -> Value:
+        earlier = len(self.module.reads)
+        value = ExpressionEvaluator(self).value(expression)
+        if self.cut is None:
+            return value
+        # The cuts go in afterwards, or `grad(y, x)` would not find its `x` behind `y`.
+        cuts = {x.value: self._as_input(x) for x in self.module.reads[earlier:] if x.value}
+        own = {tensor.value for tensor in self.cut.tensors()}
+        for node in toposort([value], cuts):  # a derivative uses tensors that it does not name
+            if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
+                cuts[source] = StopTrainingGradient()(source)
+        return rewrite([value], cuts)[0]
 
-    def define_blocks(self, section: Item | None) -> None:
-        for name, item in self.mapping(section, self.names, "blocks").items():
-            if name in layer_types():
-                advice = "give the block another name"
-                self.report.error(f"`{name}` is a built-in layer", item.key_span, help=advice)
-            self.blocks[name] = check(BlockDefinition, item, self.names, self.report)
-
-    def mapping(self, item: Item | None, names: Names, what: str) -> dict[str, Item]:
-        with self.report.catching():
-            return entries_of(item, names, what)
-        return {}
-
-    @contextmanager
-    def noting(self, note: Note) -> Iterator[None]:
-        """Errors inside a named block also show where the block was asked for."""
-        outer, self._notes = self._notes, (note,)
-        try:
-            yield
-        finally:
-            self._notes = outer
-
-    @contextmanager
-    def attempt(self, path: str, span: Span | None) -> Iterator[None]:
-        """Build one thing. If it fails, record why and go on."""
-        try:
-            with using(ORIGIN, Origin(path, span)):
-                self.budget.check_faults()
-                yield
-        except NncliError as error:
-            self.failures += 1
-            for fault in error.diagnostics:
-                if isinstance(error, ShapeError):
-                    fault = replace(fault, message=f"in `{path}`: {fault.message}")
-                fault = replace(fault, span=fault.span or span, notes=fault.notes + self._notes)
-                if self._faulted.setdefault(fault.span, path) == path:  # once for all instances
-                    self.report.add(fault)
-
-    def checked(self, annotation: Any, item: Item, names: Names) -> Any:
-        report = Report()
-        value = check(annotation, item, names, report)
-        if value is None:
-            raise NncliError.of(report.diagnostics)
-        return value
-
-    def body(self, scope: Scope, nodes: Item, given: Mapping[str, Value | None]) -> Value:
-        level = Level(scope.visible)
-        for name, value in given.items():
-            path = joined(scope.module.path, name)
-            own = Alias()(value) if value and value.type.is_float else value
-            level.add(name, ModuleNode(path, "input", None, own, "result", reads=[scope.module]))
-        last = self.nodes(scope, nodes, level)
-        if last is None or last.value is None:
-            raise AlreadyReported()
-        return last.value
-
-    def nodes(self, scope: Scope, nodes: Item, given: Level) -> ModuleNode | None:
-        """Build a body into `scope`. Its first node reads the first name of `given`."""
-        entries: dict[str, Item] = {}
-        with self.attempt(scope.module.path, nodes.key_span or nodes.span):
-            entries = entries_of(nodes, scope.names, "body" if scope.module.path else "model")
-            if not entries:
-                advice = "add one, such as `hidden: {type: dense, units: 32}`"
-                raise NncliError("there are no nodes here", help=advice)
-        level = Level(given.so_far(), entries)
-        previous, last = next((part for _, part in given.entries.values()), None), None
-        for name, item in entries.items():
-            inner = replace(scope, visible=level.so_far()).member(name, "?", item.key_span)
-            with self.attempt(inner.module.path, item.key_span):
-                self._check_name(name, inner)
-                self._node(inner, scope.names.resolve(item), previous)
-                self._finish(inner)
-            level.add(name, inner.module)
-            previous = last = inner.module
-        return last
-
-    def _finish(self, scope: Scope) -> None:
-        if scope.module.value and not scope.module.tensor:
-            scope.module.value = scope.named(scope.module.path, scope.module.value)
-        if self.mode.watch and scope.module.value:
-            scope.module.value = self.mode.watch(scope, scope.module.value)
-
-    def _check_name(self, name: str, scope: Scope) -> None:
-        if not _NAME.fullmatch(name):
-            advice = "use letters, digits and `_`, or a whole number"
-            raise NncliError(f"`{name}` cannot name a node", help=advice)
-        taken = scope.visible.get(name)
-        if taken and taken.kind == "field" and scope.module.path == name:
-            raise NncliError(f"`{name}` is a field already", help="give the node another name")
-
-    def _node(self, scope: Scope, item: Item, previous: ModuleNode | None) -> None:
-        part = scope.module
-        if not isinstance(item.value, dict):
-            part.type = "expression"
-            part.value = self.expression(scope, item)
-            return
-        inputs = self._inputs(scope, item.get("from"))
-        if item.get("use") and not item.get("type"):
-            definition = used_definition(scope, item)
-            old = definition.scope  # it gives the names; this place gives the rows and the step
-            scope = replace(scope, owner=old.owner, family=old.family, copies=old.copies)
-            scope = replace(scope, visible=old.visible, names=old.names)
-        else:
-            layer = named_layer(scope, item)
-            definition = Definition(layer, scope, layer.repeat)
-        counts = definition.layer.accepts()
-        if inputs is None:
-            inputs = [self._default_input(scope, previous)] if any(counts) else []
-        if len(inputs) not in counts:
-            wanted = " or ".join(map(str, counts))
-            raise NncliError(
-                f"`{part.type}` takes {wanted} input{'s' * (wanted != '1')}, not {len(inputs)}",
-                (item.get("from") or item).span,
-                help='join several into one with `from: "concat(a, b)"`'
-                if counts == (1,)
-                else f"list {wanted} under `from`",
-            )
-        self._instantiate(definition, scope, inputs)
-
-    def expression(self, scope: Scope, item: Item) -> Value:
-        expression = self.checked(Expr, item, scope.names)
-        if self.is_strict and (text := expression.text).isdigit() and scope.visible.get(text):
+    def expression(self, item: Item) -> Value:
+        expression = checked(Expr, item, self.names)
+        text = expression.text
+        if text.isdigit() and self.visible.get(text) and not self.state.is_format_1:
             raise NncliError(
                 f"`{text}` is both a number and the name of a node",
                 expression.span,
                 help=f"for the node, put it in a block `net` and write `net.{text}`; "
                 f"for the number, write `{text}.0`",
             )
-        return scope.evaluate(expression)
+        return self.evaluate(expression)
 
-    def _inputs(self, scope: Scope, source: Item | None) -> list[Value | None] | None:
-        if source is None or (source := scope.names.resolve(source)).value is None:
+    def build_nodes(self, nodes: Item, first_input: ModuleNode | None = None) -> ModuleNode | None:
+        items: dict[str, Item] = {}
+        with self.state.attempt(self.path, nodes.key_span or nodes.span):
+            items = entries_of(nodes, self.names, "body" if self.path else "model")
+            if not items:
+                advice = "add one, such as `hidden: {type: dense, units: 32}`"
+                raise NncliError("there are no nodes here", help=advice)
+        built: dict[str, ModuleNode] = {}
+        positions, last = {name: i for i, name in enumerate(items)}, None
+        for name, item in items.items():
+            visible = Namespace(self.visible, built, positions, len(built))
+            inner = replace(self, visible=visible).member(name, "?", item.key_span)
+            with self.state.attempt(inner.path, item.key_span):
+                inner._check_name(name)
+                inner._build(self.names.resolve(item), last or first_input)
+                inner._finish()
+            last = built[name] = inner.module
+        return last
+
+    def build_block(self, name: str, args: Mapping[str, Item], inputs: Inputs, note: Note) -> Value:
+        if name in self.blocks:
+            cycle = " -> ".join((*self.blocks[self.blocks.index(name) :], name))
+            advice = "to apply a block several times, use `repeat`"
+            raise NncliError(f"the block `{name}` contains itself: {cycle}", note.span, help=advice)
+        self.state.budget.expect(self.catalogue.min_layers(name))
+        block = self.catalogue.blocks[name]
+        assert block
+        names = self.catalogue.names.with_values(args)
+        inner = replace(self, visible=self.built_ins, names=names, blocks=(*self.blocks, name))
+        with self.state.noting(note):
+            return inner.body(block.body, dict(zip(block.inputs, inputs, strict=True)))
+
+    def perturb(self, module: ModuleNode) -> Perturbed:
+        assert module.value
+        container = next(x for x in reversed(self.calls) if _encloses(x, module))
+        call, zeros = self.calls[container], ops.full(module.value.type, 0)
+        target = module.nodes[-1] if module.type in ("case", "copy") else module
+        # The second build draws the same numbers, and adds no updates or fit tasks.
+        state = copy.copy(self.state)
+        state.draws, state.updates, state.fit_tasks = Counter({container.path: call.draws}), [], []
+        again = ModuleNode(container.path, container.type, container.span)
+        perturbation = Perturbation(target.path, lambda: zeros)
+        scope = replace(call.scope, state=state, module=again, perturbation=perturbation)
+        with using(ORIGIN, Origin(container.path, container.span)):
+            again.value = call.layer.apply(replace(scope, calls=dict(self.calls)), call.inputs)
+        pairs = zip(container.walk(), again.walk(), strict=True)
+        rebuilt = {
+            a.value: b.value for a, b in pairs if a.value and b.value and a.value is not b.value
+        }
+        return Perturbed(container, zeros, rebuilt)
+
+    def _check_name(self, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            advice = "use letters, digits and `_`, or a whole number"
+            raise NncliError(f"`{name}` cannot name a node", help=advice)
+        if self.path == name and name in self.state.fields:
+            raise NncliError(f"`{name}` is a field already", help="give the node another name")
+
+    def _build(self, item: Item, previous: ModuleNode | None) -> None:
+        """Set the node's value from its item: an expression, a `use` or a `type`."""
+        if not isinstance(item.value, dict):
+            self.module.type = "expression"
+            self.module.value = self.expression(item)
+            return
+        inputs, scope = self._inputs(item.get("from")), self
+        if item.get("use") and not item.get("type"):
+            definition = self._used(item)
+            old = definition.scope  # it gives the names; this node gives the rows and the step
+            scope = replace(scope, owner=old.owner, family=old.family, copies=old.copies)
+            scope = replace(scope, visible=old.visible, names=old.names)
+        else:
+            layer = self.catalogue.layer(self, item)
+            definition = _Definition(layer, self, layer.repeat)
+        counts = definition.layer.accepts()
+        if inputs is None:
+            inputs = [self._default_input(previous)] if any(counts) else []
+        if len(inputs) not in counts:
+            wanted = " or ".join(map(str, counts))
+            noun = "input" if counts == (1,) else "inputs"
+            raise NncliError(
+                f"`{self.module.type}` takes {wanted} {noun}, not {len(inputs)}",
+                (item.get("from") or item).span,
+                help='join several into one with `from: "concat(a, b)"`'
+                if counts == (1,)
+                else f"list {wanted} under `from`",
+            )
+        scope._instantiate(definition, inputs)
+
+    def _finish(self) -> None:
+        module = self.module
+        if module.value and not module.tensor:
+            module.value = self.named(module.path, module.value)
+        if module.value and self.mode.watch:
+            module.value = self.mode.watch(self, module.value)
+
+    def _inputs(self, source: Item | None) -> Inputs | None:
+        """Evaluate the node's `from`, if it has one."""
+        if source is None or (source := self.names.resolve(source)).value is None:
             return None
         inputs: list[Value | None] = []
         for item in source.value if isinstance(source.value, list) else [source]:
             inputs.append(None)
-            with self.attempt(scope.module.path, item.span):
-                inputs[-1] = self.expression(scope, item)
+            with self.state.attempt(self.path, item.span):
+                inputs[-1] = self.expression(item)
         return inputs
 
-    def _default_input(self, scope: Scope, previous: ModuleNode | None) -> Value | None:
+    def _default_input(self, previous: ModuleNode | None) -> Value | None:
         if previous is None:
-            message = f"`{scope.module.path}` has no input, and nothing above it"
+            message = f"`{self.path}` has no input, and nothing above it"
             raise NncliError(message, help="give it `from`")
-        scope.module.reads.append(previous)
-        return previous.value and scope.entering(previous)
+        self.module.reads.append(previous)
+        return self._as_input(previous) if previous.value else None
 
-    def _instantiate(
-        self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
-    ) -> None:
-        part = scope.module
-        self.budget.add_layer(part.path)
-        part.definition, part.repeats = definition, definition.repeats
+    def _as_input(self, module: ModuleNode) -> Value:
+        """Return the module's value, without a gradient if it comes from outside `cut`."""
+        assert module.value is not None
+        is_inside = self.cut is None or is_within(module.path, self.cut.path)
+        return module.value if is_inside else StopTrainingGradient()(module.value)
+
+    def _used(self, item: Item) -> _Definition:
+        """Return the definition that a `use` names, with the options that it gives again."""
+        changes = item.without(*(key for key in item.value if key not in LoopOptions.model_fields))
+        options = checked(Use, item.without(*changes.value), self.names)
+        target = self.visible.find(options.use, options.span("use"))
+        if target.value is None:
+            raise AlreadyReported()
+        if (definition := self.definitions.get(target)) is None:
+            raise NncliError(
+                f"`{options.use}` is not a layer or container, so there is nothing to `use`",
+                options.span("use"),
+                help="to read its value, name it in an expression",
+            )
+        self.module.type, self.module.uses = target.type, definition.scope.owner
+        if changes.value:
+            return definition._replace(layer=definition.layer.reused(changes, self))
+        return definition
+
+    def _instantiate(self, definition: _Definition, inputs: Inputs) -> None:
+        module, layer = self.module, definition.layer
+        self.state.budget.add_layer(module.path)
+        self.definitions[module] = definition
+        module.invert, module.repeats = partial(layer.invert, module), definition.repeats
         if definition.repeats is None:
-            build = partial(definition.layer.apply, inputs=inputs)
-            self.constructions[part] = Construction(scope, build, self.draws[part.path])
-            part.value = build(scope)
+            self.calls[module] = _LayerCall(layer, self, inputs, self.state.draws[module.path])
+            module.value = layer.apply(self, inputs)
         else:
-            part.value = self._repeated(definition, scope, inputs)
-        if inputs and inputs[0] and part.value:
-            part.ends = inputs[0], part.value
+            module.value = self._repeat(layer, definition.repeats, inputs)
+        if inputs and inputs[0] and module.value:
+            module.ends = Ends(inputs[0], module.value)
 
-    def _repeated(
-        self, definition: Definition, scope: Scope, inputs: Sequence[Value | None]
-    ) -> Value | None:
-        last = part = scope.module
-        for number in self.budget.instances(definition.repeats or 1):
-            inner = scope.member(str(number), part.type, part.span)
+    def _repeat(self, layer: Layer, count: int, inputs: Inputs) -> Value | None:
+        """Chain `count` instances of the layer. The node takes the last one's value and results."""
+        last = self.module
+        for number in self.state.budget.instances(count):
+            inner = self.member(str(number), self.module.type, self.module.span)
             inner.module.reads.append(last)
             if inner.cut is inner.module:
-                inputs = [value and StopTrainingGradient()(value) for value in inputs]
-            with self.attempt(inner.module.path, part.span):
-                self._instantiate(Definition(definition.layer, inner, None), inner, inputs)
-                self._finish(inner)
+                inputs = [StopTrainingGradient()(value) if value else None for value in inputs]
+            with self.state.attempt(inner.path, self.module.span):
+                inner._instantiate(_Definition(layer, inner, None), inputs)
+                inner._finish()
             last = inner.module
             inputs = [last.value, *inputs[1:]] if inputs else []
-        for name, member in list(last.members.items()):
+        for name, member in last.members.items():
             if member.kind == "result" and member.value:
-                scope.result(name, member.value)
+                self.result(name, member.value)
         return last.value
+
+
+def _encloses(container: ModuleNode, module: ModuleNode) -> bool:
+    """Tell whether `container` is the outermost finished loop, switch or clone around `module`."""
+    if container.is_enclosed or not module.path.startswith(f"{container.path}."):
+        return False
+    return any(node.is_enclosed and module in node.walk() for node in container.nodes)

@@ -1,1 +1,1 @@
-"""These nodes hold other nodes: blocks, loops, switches, clones and inverses."""
+"""The node types that hold other nodes: blocks, loops, switches, clones and inverses."""

@@ -1,4 +1,4 @@
-"""Running earlier layers top-down."""
+"""The `inverse` node maps values back through earlier layers, from their output to their input."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.primitives.views import Reshape, Transpose
 from nncli.ir.types import show
 from nncli.model.core.scope import Scope
-from nncli.model.layer_types.registry import Layer, layer
-from nncli.model.modules import ModuleNode
+from nncli.model.layer_types.base import Layer
+from nncli.model.layer_types.registry import layer
+from nncli.model.modules import Ends, ModuleNode
 from nncli.recipe.options import Text
 
 _INVERTIBLE = "`standardize`, `pca`, `sfa`, `fda`, `flatten`, `patches`, and blocks or clones"
@@ -25,65 +26,67 @@ class Inverse(Layer):
     of these."""
 
     def build(self, scope: Scope, y: Value) -> Value:
-        part = scope.visible.find(self.of, self.span("of"))
-        if part.value is None:
+        module = scope.visible.find(self.of, self.span("of"))
+        if module.value is None:
             raise AlreadyReported()
-        if part.ends and y.shape != (shape := part.ends[1].shape):
+        if module.ends and y.shape != (shape := module.ends.output.shape):
             advice = f"give it `from: {self.of}`"
-            if y.type.size == part.ends[1].type.size:
+            if y.type.size == module.ends.output.type.size:
                 advice = f'give it `from: "reshape(NODE, {show(shape)})"`'
             raise NncliError(
-                f"`{scope.module.path}` inverts `{part.path}` and so needs {show(shape)}, "
+                f"`{scope.path}` inverts `{module.path}` and so needs {show(shape)}, "
                 f"but got {show(y.shape)}",
                 help=advice,
             )
         try:
-            return inverted(part, y)
+            return inverted(module, y)
         except _NoInverse as failure:
-            (stuck,) = failure.args
+            (obstacle,) = failure.args
             raise NncliError(
-                f"`{scope.module.path}` cannot go back through `{stuck.path}`: "
-                f"{'an expression' if stuck.definition is None else f'`{stuck.type}`'} "
+                f"`{scope.path}` cannot go back through `{obstacle.path}`: "
+                f"{f'`{obstacle.type}`' if obstacle.is_layer else 'an expression'} "
                 "has no inverse",
                 self.span("of"),
                 help=f"it goes through {_INVERTIBLE} of these, each reading one before it",
-                notes=[Note(span, "this has none") for span in [stuck.span] if span],
+                notes=[Note(obstacle.span, "this has none")] if obstacle.span else [],
             ) from None
 
 
 class _NoInverse(Exception):
-    """Its argument is the part that has none."""
+    """This exception carries the module that has no inverse."""
 
 
-def inverted(part: ModuleNode, y: Value) -> Value:
-    if part.definition and part.definition.repeats and part.ends:
-        return back_through(part, part.ends, y)
-    if x := part.definition and part.definition.layer.invert(part, y):
+def inverted(module: ModuleNode, y: Value) -> Value:
+    """Return the input that `module` maps to `y`."""
+    if module.repeats and module.ends:
+        return back_through(module, module.ends, y)
+    if module.invert and (x := module.invert(y)):
         return x
-    raise _NoInverse(part)
+    raise _NoInverse(module)
 
 
-def back_through(container: ModuleNode, ends: tuple[Value, Value], y: Value) -> Value:
-    """From the second of `ends` to the first, along the container's nodes and mere reshaping."""
+def back_through(container: ModuleNode, ends: Ends, y: Value) -> Value:
+    """Map `y` from the output of `ends` to its input, through nodes and reshaping."""
     (start, value), nodes = ends, container.nodes
     while True:
-        if makers := [node for node in nodes if node.ends and node.ends[1] is value]:
-            node, nodes = makers[-1], nodes[: nodes.index(makers[-1])]
+        if producers := [node for node in nodes if node.ends and node.ends.output is value]:
+            node, nodes = producers[-1], nodes[: nodes.index(producers[-1])]
             assert node.ends
-            y, value = inverted(node, y), node.ends[0]
+            y, value = inverted(node, y), node.ends.input
         elif value is start:
             return y
         elif isinstance(value.op, Reshape | Transpose | Copy):
             y, value = _rearranged_back(value, y), value.node.inputs[0]
         else:
             made = (node for node in container.nodes if node.path == value.node.origin.path)
-            stuck = next(made, container)
+            obstacle = next(made, container)
             raise _NoInverse(
-                ModuleNode(stuck.path, "expression", value.node.origin.span or stuck.span)
+                ModuleNode(obstacle.path, "expression", value.node.origin.span or obstacle.span)
             )
 
 
 def _rearranged_back(value: Value, y: Value) -> Value:
+    """Undo on `y` the reshape, transpose or copy that made `value`."""
     if isinstance(value.op, Transpose):
         return ops.transpose(y, [value.op.order.index(axis) for axis in range(len(y.shape))])
     return ops.reshape(y, value.node.inputs[0].shape)

@@ -1,8 +1,11 @@
-"""A body that runs step by step, with one set of parameters."""
+"""The `loop` node runs a body step by step, with one set of parameters.
+
+This module handles names, options and errors. `ir.looping.LoopBuilder` makes the operation.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Self
 
@@ -13,11 +16,14 @@ from nncli.ir import noise, ops
 from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.containers import stepping
-from nncli.model.core.namespace import Level, Namespace
-from nncli.model.core.scope import Scope
-from nncli.model.layer_types.registry import Layer, layer
-from nncli.model.modules import ModuleNode, joined
+from nncli.model.containers.enclosing import enclose, inner_modules, values_of
+from nncli.model.core.namespace import Namespace
+from nncli.model.core.reading import checked
+from nncli.model.core.scope import Inputs, Scope
+from nncli.model.layer_types.base import Layer
+from nncli.model.layer_types.ragged import checked_lengths
+from nncli.model.layer_types.registry import layer
+from nncli.model.modules import ModuleNode
 from nncli.recipe.options import Bool, Count, Expr, Number, OneOrMany, Options, Raw, Text
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
@@ -67,11 +73,11 @@ class LoopLayer(LoopOptions, Layer):
     """Stops the gradient through the state after every so many steps."""
 
     input_counts = (0,)
-    _sites: dict[int, Namespace] = PrivateAttr(default_factory=dict)
-    """What the expressions that a `use` brought can see, by their ids."""
+    _namespaces: dict[int, Namespace] = PrivateAttr(default_factory=dict)
+    """The names that each expression given by a `use` sees, by the expression's id."""
 
-    def reused(self, changes: Item, site: Scope) -> Self:
-        new: LoopOptions = site.builder.checked(LoopOptions, changes, site.names)
+    def reused(self, changes: Item, scope: Scope) -> Self:
+        new: LoopOptions = checked(LoopOptions, changes, scope.names)
         states = dict(self.state)
         for name, state in new.state.items():
             given = {key: getattr(state, key) for key in state.model_fields_set} if state else {}
@@ -84,104 +90,102 @@ class LoopLayer(LoopOptions, Layer):
         if new.over and not new.steps:
             merged["steps"] = None
         copy = self.model_copy(update=merged)
-        brought = [*new.over.values(), new.lengths, new.until]
-        brought += [x for state in new.state.values() if state for x in (state.init, state.next)]
-        copy._sites = self._sites | {id(each): site.visible for each in brought if each}
+        given_here = [*new.over.values(), new.lengths, new.until]
+        given_here += [x for state in new.state.values() if state for x in (state.init, state.next)]
+        copy._namespaces = self._namespaces | {
+            id(each): scope.visible for each in given_here if each
+        }
         return copy
 
-    def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
+    def apply(self, scope: Scope, inputs: Inputs) -> Value:
         over = {name: x for name, x in self.over.items() if x}
         states = {name: state for name, state in self.state.items() if state}
-        self._check_names(scope, [*over, *states])
-        loop, failures = None, scope.builder.failures
-        with scope.builder.attempt(scope.module.path, scope.module.span):
+        self._check_names(scope, over, states)
+        loop, failures = None, scope.state.failures
+        with scope.state.attempt(scope.path, scope.module.span):
             loop = self._open(scope, over, states)
         values = [*loop.slices, *loop.states] if loop else [None] * (len(over) + len(states))
-        own = {
-            name: ModuleNode(
-                joined(scope.module.path, name), "input", None, x, "result", reads=[scope.module]
-            )
-            for name, x in zip([*over, *states], values, strict=True)
-        }
+        own = {name: scope.input(name, x) for name, x in zip([*over, *states], values, strict=True)}
         key = noise.derive(scope.key, loop.position) if loop else scope.key
         inside = replace(scope, key=key, alive=loop.alive if loop else None, enclosure="loop")
         if loop and scope.perturbation:
             inside = replace(inside, perturbation=scope.perturbation.narrowed(loop.sliced))
-        last = scope.builder.nodes(inside, self.body, Level(_with(scope.visible, own)))
+        last = inside.seeing(own).build_nodes(self.body)
         nodes = dict(scope.module.members)
 
         nexts, until = [], None
         for name, state in states.items():
-            with scope.builder.attempt(scope.module.path, state.key_span()):
+            with scope.state.attempt(scope.path, state.key_span()):
                 nexts.append(self._next(inside, name, state, own | nodes))
         if self.until:
-            until = stepping.one_number(
-                self._at(inside, self.until, own | nodes), self.until, "until"
-            )
-        if not (loop and last) or scope.builder.failures > failures:
+            until = self._scope_of(inside, self.until, own | nodes).scalar(self.until, "until")
+        if not (loop and last) or scope.state.failures > failures:
             raise AlreadyReported()
 
-        for part, source in zip(own.values(), loop.sources, strict=True):
-            part.sources.append(source)
+        for module, source in zip(own.values(), loop.sources, strict=True):
+            module.sources.append(source)
         for name, value in zip(states, nexts, strict=True):
             own[name].sources.append(value)
-        parts = stepping.inner_parts(nodes.values())
-        results = loop.finish(nexts, [*stepping.values_of([*parts, last])], until)
-        stepping.seen_from_outside(parts, results.stacks[:-1])
-        stepping.seen_from_outside(own.values(), stepping.values_of(own.values()))
+        modules = inner_modules(nodes.values())
+        results = loop.finish(nexts, [*values_of([*modules, last])], until)
+        enclose(modules, results.stacks[:-1])
+        enclose(own.values(), values_of(own.values()))
         for name, value in (*zip(states, results.states, strict=True), ("steps", results.steps)):
             scope.result(name, value)
         return results.stacks[-1]
 
-    def _at(
+    def _scope_of(
         self, scope: Scope, expression: Expression, more: dict[str, ModuleNode] | None = None
     ) -> Scope:
-        """The scope where an expression was written."""
-        visible = self._sites.get(id(expression), scope.visible)
-        return replace(scope, visible=_with(visible, more or {}))
+        """Return the scope in which `expression` was written, with `more` names visible."""
+        visible = self._namespaces.get(id(expression), scope.visible)
+        return replace(scope, visible=visible).seeing(more or {})
 
-    def _check_names(self, scope: Scope, names: list[str]) -> None:
-        body = scope.names.resolve(self.body)
+    def _check_names(self, scope: Scope, over: Iterable[str], states: Iterable[str]) -> None:
+        body = scope.names.resolve(self.body).value
+        sections = {"over": over, "state": states, "body": body if isinstance(body, dict) else ()}
         seen = {"steps"}
-        for name in (*names, *(body.value if isinstance(body.value, dict) else ())):
-            if name in seen:
-                section = next(key for key in ("body", "state", "over") if name in self._keys(key))
-                raise NncliError(
-                    f"the name `{name}` is taken in `{scope.module.path}`",
-                    self.key_span(section, name),
-                    help="slices, states and body nodes have distinct names, and none is `steps`",
-                )
-            seen.add(name)
-
-    def _keys(self, section: str) -> Sequence[str]:
-        return list(self.body.value if section == "body" else getattr(self, section))
+        for section, names in sections.items():
+            for name in names:
+                if name in seen:
+                    raise NncliError(
+                        f"the name `{name}` is taken in `{scope.path}`",
+                        self.key_span(section, name),
+                        help="slices, states and body nodes have distinct names, "
+                        "and none is `steps`",
+                    )
+                seen.add(name)
 
     def _open(
         self, scope: Scope, over: dict[str, Expression], states: dict[str, State]
     ) -> LoopBuilder:
-        sequences = [self._at(scope, each).evaluate(each) for each in over.values()]
+        """Evaluate the sequences, lengths and initial states, and start the loop."""
+        sequences = [self._scope_of(scope, each).evaluate(each) for each in over.values()]
         steps = self._count_steps(list(over.values()), sequences)
         lengths = None
         if self.lengths:
-            lengths = stepping.row_lengths(self._at(scope, self.lengths), self.lengths, steps)
+            lengths = checked_lengths(self._scope_of(scope, self.lengths), self.lengths, steps)
         return LoopBuilder(
             steps,
-            [self._start(scope, state) for state in states.values()],
+            [self._initial(scope, state) for state in states.values()],
             [ops.slice_axis(x, 0, slice(steps)) if self.steps else x for x in sequences],
-            lengths=stepping.steps_taken(scope, lengths, steps),
+            lengths=scope.steps_taken(lengths, steps),
             ends_early=self.until is not None,
             reverse=self.reverse,
             truncate=self.truncate,
         )
 
     def _count_steps(self, written: list[Expression], sequences: list[Value]) -> int:
+        """Return the number of steps, after checking that every sequence has as many."""
         if not sequences and self.steps is None:
             advice = "add `over: {x_t: SEQUENCE}`, or `steps: N`"
             raise NncliError("a loop needs `over` or `steps`", help=advice)
         for expression, sequence in zip(written, sequences, strict=True):
             described = f"`{expression.text}` {show(sequence.shape)}"
             if not sequence.shape:
-                raise NncliError(f"{described} is no sequence", expression.span, help=_OUTER_NAMES)
+                raise NncliError(
+                    f"{described} is not a sequence", expression.span, help=_OUTER_NAMES
+                )
             if self.steps and sequence.shape[0] < self.steps:
                 raise NncliError(
                     f"{described} is too short for {self.steps} steps",
@@ -197,16 +201,20 @@ class LoopLayer(LoopOptions, Layer):
                 )
         return self.steps or sequences[0].shape[0]
 
-    def _start(self, scope: Scope, state: State) -> Value:
+    def _initial(self, scope: Scope, state: State) -> Value:
         if state.init is None:
             return ops.broadcast(ops.constant(0.0), state.size or ())
-        start = self._at(scope, state.init).evaluate(state.init)
+        start = self._scope_of(scope, state.init).evaluate(state.init)
         return start if state.size is None else ops.broadcast(start, state.size)
 
-    def _next(self, scope: Scope, name: str, state: State, parts: dict[str, ModuleNode]) -> Value:
+    def _next(self, scope: Scope, name: str, state: State, modules: dict[str, ModuleNode]) -> Value:
+        """Evaluate a state's `next`, which must keep its shape."""
         if state.next is None:
             raise NncliError(f"the state `{name}` needs `next`", help="add `next: NODE`")
-        value, before = self._at(scope, state.next, parts).evaluate(state.next), parts[name].value
+        value, before = (
+            self._scope_of(scope, state.next, modules).evaluate(state.next),
+            modules[name].value,
+        )
         if before and value.shape != before.shape:
             start: Span = state.span("size" if state.size is not None else "init")
             after = show(value.shape)
@@ -220,10 +228,3 @@ class LoopLayer(LoopOptions, Layer):
 
 
 _OUTER_NAMES = "leave it out of `over`: the body sees outer names as they are"
-
-
-def _with(outer: Namespace, parts: dict[str, ModuleNode]) -> Namespace:
-    level = Level(outer)
-    for name, part in parts.items():
-        level.add(name, part)
-    return level.so_far()

@@ -1,8 +1,7 @@
-"""A choice of body for each row."""
+"""The `switch` node sends each row through one of several bodies."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -13,11 +12,11 @@ from nncli.ir import ops
 from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.containers import stepping
-from nncli.model.core.namespace import Level
-from nncli.model.core.scope import Scope
-from nncli.model.layer_types.registry import Layer, layer
-from nncli.model.modules import ModuleNode, joined
+from nncli.model.containers.enclosing import enclose, inner_modules, values_of
+from nncli.model.core.scope import Inputs, Scope
+from nncli.model.layer_types.base import Layer
+from nncli.model.layer_types.registry import layer
+from nncli.model.modules import ModuleNode
 from nncli.recipe.options import Expr, OptionError, Options, Raw, Text
 
 
@@ -54,43 +53,40 @@ class Switch(Layer):
             raise OptionError("the last case takes no `when`", ("cases", last, "when"), advice)
         return self
 
-    def apply(self, scope: Scope, inputs: Sequence[Value | None]) -> Value:
-        level, path = Level(scope.visible), joined(scope.module.path, "input")
-        level.add(
-            "input", ModuleNode(path, "input", None, inputs[0], "result", reads=[scope.module])
-        )
-        left = scope.alive or ops.constant(True)
+    def apply(self, scope: Scope, inputs: Inputs) -> Value:
+        given = {"input": scope.input("input", inputs[0])}
+        remaining = scope.alive or ops.constant(True)
         cases = []
         for name, case in self.cases.items():
             inner = scope.member(name, "case", case.key_span())
             inner.module.reads.append(scope.module)
-            picked = left
-            with scope.builder.attempt(inner.module.path, case.span("when")):
+            picked = remaining
+            with scope.state.attempt(inner.path, case.span("when")):
                 if case.when:
-                    asking = replace(inner, visible=level.so_far())
-                    holds = stepping.one_number(asking, case.when, "when")
-                    picked = ops.logical_and(left, holds)
-                    left = ops.logical_and(left, ops.logical_not(holds))
-            with scope.builder.attempt(inner.module.path, case.key_span()):
+                    holds = inner.seeing(given).scalar(case.when, "when")
+                    picked = ops.logical_and(remaining, holds)
+                    remaining = ops.logical_and(remaining, ops.logical_not(holds))
+            with scope.state.attempt(inner.path, case.key_span()):
                 _build_case(replace(inner, alive=None, enclosure="switch"), case, picked, inputs[0])
             cases.append(inner.module)
-        return _joined(cases)
+        return _merged(cases)
 
 
 def _build_case(scope: Scope, case: Case, picked: Value, given: Value | None) -> None:
-    parts: list[ModuleNode] = []
+    """Build a case's body so that it runs only on the `picked` rows, and is zero elsewhere."""
+    modules: list[ModuleNode] = []
 
     def build() -> list[Value]:
         scope.module.value = scope.body(case.body, {"input": given})
-        parts.extend(stepping.inner_parts([scope.module]))
-        return stepping.values_of(parts)
+        modules.extend(inner_modules([scope.module]))
+        return values_of(modules)
 
-    stepping.seen_from_outside(parts, only_where(picked, build))
+    enclose(modules, only_where(picked, build))
 
 
-def _joined(cases: list[ModuleNode]) -> Value:
-    """Each row is zero in all cases but its own."""
-    values = stepping.values_of(cases)
+def _merged(cases: list[ModuleNode]) -> Value:
+    """Add up the cases' values. Each row is zero in all cases but its own."""
+    values = values_of(cases)
     if len(values) < len(cases):
         raise AlreadyReported()
     first, *others = values
@@ -101,6 +97,6 @@ def _joined(cases: list[ModuleNode]) -> Value:
                 f"but `{cases[0].path}` is {show(first.shape)}",
                 case.span,
                 help="all cases must end in the same shape",
-                notes=[Note(span, "the first case") for span in [cases[0].span] if span],
+                notes=[Note(cases[0].span, "the first case")] if cases[0].span else [],
             )
     return sum(others, first)

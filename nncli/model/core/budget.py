@@ -1,4 +1,4 @@
-"""Limits on what a few lines of a recipe may grow into while they are built."""
+"""Limits on the size of a model, so that a short recipe cannot exhaust time or memory."""
 
 from __future__ import annotations
 
@@ -9,71 +9,78 @@ from nncli.diagnostics import Diagnostic, NncliError, Report
 from nncli.ir.graph import ON_NODE, Node
 from nncli.ir.types import ORIGIN, ShapeError, show, using
 
-MOST_LAYERS = 50_000
-MOST_OPERATIONS = 300_000
-DEEPEST = 40
-MOST_ENTRIES = 10**10
-MOST_AXES = 16
-MOST_FAULTS = 500
+MAX_LAYERS = 50_000
+MAX_OPERATIONS = 300_000
+MAX_DEPTH = 40
+MAX_ELEMENTS = 10**10
+MAX_AXES = 16
+MAX_ERRORS = 500
 
 
-class _Spent(BaseException):
-    """It passes the handlers that record a fault and go on building."""
+class _BudgetExceeded(BaseException):
+    """This is a `BaseException`, so that handlers that record an error and go on miss it."""
 
 
 class Budget:
+    """A `Budget` counts the layers, operations and errors of a build, and ends it at a limit."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._layers = self._operations = 0
 
     @contextmanager
     def enforced(self) -> Iterator[None]:
-        """Once it is spent, building ends with all the faults so far."""
+        """Count the operations made in the block. At a limit, raise all the errors so far."""
         try:
             with using(ON_NODE, self._admit):
                 yield
-        except _Spent as spent:
-            raise NncliError.of([*self._report.diagnostics, *spent.args]) from None
+        except _BudgetExceeded as exceeded:
+            raise NncliError.of([*self._report.diagnostics, *exceeded.args]) from None
 
     def add_layer(self, path: str) -> None:
         self._layers += 1
         self._check(self._layers, self._operations, path.count("."))
 
     def expect(self, layers: int) -> None:
+        """Stop now if this many more layers would exceed the limit."""
         self._check(self._layers + layers, self._operations)
 
     def instances(self, count: int) -> Iterator[int]:
-        """As `range`, for like parts. What the first one takes tells whether all will fit."""
+        """Yield `range(count)`, but stop early if the first instance shows that all won't fit."""
         layers, operations = self._layers, self._operations
         yield 0
         layers += count * max(1, self._layers - layers)
         self._check(layers, operations + count * (self._operations - operations))
         yield from range(1, count)
 
-    def check_faults(self) -> None:
-        if len(self._report.diagnostics) >= MOST_FAULTS:
-            message = f"checking stops here, after {MOST_FAULTS} faults"
-            raise _Spent(Diagnostic(message, ORIGIN.get().span, "mend those, and try again"))
+    def check_errors(self) -> None:
+        if len(self._report.diagnostics) >= MAX_ERRORS:
+            message = f"checking stops here, after {MAX_ERRORS} errors"
+            raise _BudgetExceeded(
+                Diagnostic(message, ORIGIN.get().span, "fix those, and try again")
+            )
 
     def _admit(self, node: Node) -> None:
         self._operations += 1
         self._check(self._layers, self._operations)
         for value in node.outputs:
-            if len(value.shape) > MOST_AXES:
+            if len(value.shape) > MAX_AXES:
                 message = f"a value has {len(value.shape)} axes"
-                raise ShapeError(message, help=f"it may have {MOST_AXES}: `reshape` joins axes")
-            if node.inputs and value.type.size > MOST_ENTRIES:
-                advice = f"one row of a value may have {MOST_ENTRIES:,} entries"
+                raise ShapeError(message, help=f"it may have {MAX_AXES}: `reshape` joins axes")
+            if node.inputs and value.type.size > MAX_ELEMENTS:
+                advice = f"one row of a value may have {MAX_ELEMENTS:,} elements"
                 raise ShapeError(f"a value of shape {show(value.shape)} is too large", help=advice)
 
     def _check(self, layers: int, operations: int, depth: int = 0) -> None:
-        if layers > MOST_LAYERS:
-            excess = f"has more than {MOST_LAYERS:,} layers"
-        elif operations > MOST_OPERATIONS:
-            excess = f"takes more than {MOST_OPERATIONS:,} operations"
-        elif depth > DEEPEST:
-            excess = f"nests more than {DEEPEST} deep"
+        if layers > MAX_LAYERS:
+            excess = f"has more than {MAX_LAYERS:,} layers"
+        elif operations > MAX_OPERATIONS:
+            excess = f"takes more than {MAX_OPERATIONS:,} operations"
+        elif depth > MAX_DEPTH:
+            excess = f"nests more than {MAX_DEPTH} deep"
         else:
             return
         advice = "a `loop`, or a `clone` without copies, counts its body once"
-        raise _Spent(Diagnostic(f"the model is too large: it {excess}", ORIGIN.get().span, advice))
+        raise _BudgetExceeded(
+            Diagnostic(f"the model is too large: it {excess}", ORIGIN.get().span, advice)
+        )

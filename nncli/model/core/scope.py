@@ -1,201 +1,242 @@
-"""All that a layer may ask for while it builds."""
+"""The `Scope` interface, through which a layer gets tensors, names and randomness while it builds.
+
+The builder implements the abstract methods, which need the expression language and the layer types.
+"""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Self
 
-from nncli.diagnostics import AlreadyReported, NncliError, Span
-from nncli.ir import noise
-from nncli.ir.graph import Input, Value, rewrite, toposort
+from nncli.diagnostics import AlreadyReported, NncliError, Note, Span
+from nncli.ir import noise, ops
+from nncli.ir.graph import Value
 from nncli.ir.primitives.constant import Constant
-from nncli.ir.primitives.elementwise import Alias, StopTrainingGradient
+from nncli.ir.primitives.elementwise import Alias
 from nncli.ir.types import FLOAT, Shape, Type, show
-from nncli.model.core.budget import MOST_ENTRIES
+from nncli.model.core.budget import MAX_ELEMENTS
 from nncli.model.core.namespace import Namespace
-from nncli.model.expressions.perturbation import Perturbation
+from nncli.model.core.perturbation import Perturbation
+from nncli.model.core.state import BuildState, Perturbed
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.initialisers import Initialiser
-from nncli.model.modules import Copies, ModuleNode, Role, TensorSpec, joined
+from nncli.model.modules import BufferUpdate, Copies, ModuleNode, TensorRole, TensorSpec, joined
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 
-if TYPE_CHECKING:
-    from nncli.model.building.builder import ModelBuilder
+Inputs = Sequence[Value | None]
+"""The inputs of a node. One that failed to build is None."""
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Training, evaluation and each choice of frozen nodes are different graphs."""
+    """A `Mode` selects one of a recipe's graphs: training or evaluation, and what is frozen."""
 
     training: bool = False
     frozen: frozenset[str] = frozenset()
-    """Paths of tensors."""
+    """The paths of the frozen tensors."""
     cut: frozenset[str] = frozenset()
-    """Paths of the nodes that pass no gradient to their inputs."""
+    """The paths of the nodes that pass no gradient to their inputs."""
     copies: tuple[tuple[str, bool], ...] = ()
-    """Clones, by family, whose `copies` the stages so far have set."""
+    """The `copies` option that the stages so far have set for each clone, by family."""
     watch: Callable[[Scope, Value], Value] | None = None
-    """Gives each node's value in its place, so that it can be observed where it stands."""
+    """A hook that gets each node's value as it is built, and returns the value to use."""
 
 
 @dataclass(frozen=True)
-class Scope:
-    """One node while it is being built."""
+class Scope(ABC):
+    """A `Scope` is the context in which one node of the recipe is built."""
 
-    builder: ModelBuilder
+    state: BuildState
+    mode: Mode
     module: ModuleNode
-    owner: str
-    """The path that its tensors are named under: its own, unless it is a `use`."""
+    """The node that is being built."""
     visible: Namespace
     names: Names
+    """The values of `$` references."""
     key: Value
-    """Where this row's randomness in this step comes from."""
-    cut: ModuleNode | None = None
-    """The innermost node around here that passes no gradient to its inputs."""
-    blocks: tuple[str, ...] = ()
-    """The named blocks that it is inside."""
-    alive: Value | None = None
-    """In a loop whose rows end at different steps: which of them take this one."""
-    enclosure: Literal["loop", "switch"] | None = None
-    """What it is inside, if only some rows or steps may come here."""
+    """The random key of this row in this step."""
+    owner: str = ""
+    """The path that the node's tensors are saved under: its own, unless it is a `use`."""
     family: str = ""
-    """`owner` as it would be if no clone had copies."""
+    """What `owner` would be if no clone had copies."""
     copies: Copies = ()
+    cut: ModuleNode | None = None
+    """The innermost enclosing node that passes no gradient to its inputs."""
+    enclosure: Literal["loop", "switch"] | None = None
+    """The enclosing container, if it runs the node step by step or on only some rows."""
+    alive: Value | None = None
+    """In a loop whose rows end at different steps, whether the row takes this step."""
     perturbation: Perturbation | None = None
-    """It is set while a container is built again for a derivative by a node inside it."""
+    allows_totals: bool = False
+    """Whether expressions may call `sum_rows` and `mean_rows`."""
+
+    @abstractmethod
+    def evaluate(self, expression: Expression) -> Value:
+        """Return the value of an expression that is written in this node."""
+
+    @abstractmethod
+    def expression(self, item: Item) -> Value:
+        """Parse and evaluate a recipe's item that must be an expression."""
+
+    @abstractmethod
+    def build_nodes(self, nodes: Item, first_input: ModuleNode | None = None) -> ModuleNode | None:
+        """Build a mapping of nodes as members of this node, and return the last."""
+
+    @abstractmethod
+    def build_block(self, name: str, args: Mapping[str, Item], inputs: Inputs, note: Note) -> Value:
+        """Build a named block's body in this node. `note` goes on the errors inside it."""
+
+    @abstractmethod
+    def perturb(self, module: ModuleNode) -> Perturbed:
+        """Build the container of `module` again, with zeros added to that module's value."""
+
+    @property
+    def path(self) -> str:
+        return self.module.path
 
     @property
     def training(self) -> bool:
-        return self.builder.mode.training
+        return self.mode.training
 
     def is_frozen(self) -> bool:
-        """Whether all the parameters that the node has so far are frozen."""
-        return all(tensor.path in self.builder.mode.frozen for tensor in self.module.parameters())
+        """Tell whether all the parameters that the node has so far are frozen."""
+        return all(tensor.path in self.mode.frozen for tensor in self.module.parameters())
 
     def param(self, name: str, shape: Shape, init: Initialiser | float) -> Value:
-        """A tensor that gradients train. With an empty name, it is named as the node is."""
-        return self._tensor(name, shape, init, "parameter").value
+        """Declare a tensor that gradients train. With an empty name, it takes the node's path."""
+        return self._tensor(name, shape, init, "parameter")
 
     def buffer(self, name: str, shape: Shape, init: float, *, counter: bool = False) -> Value:
-        """A tensor that is saved with the model, and that only `update` changes."""
-        return self._tensor(name, shape, init, "counter" if counter else "buffer").value
+        """Declare a tensor that is saved with the model, and that only `update` changes."""
+        return self._tensor(name, shape, init, "counter" if counter else "buffer")
 
     def fitted(self, name: str, shape: Shape) -> Value:
-        """A tensor that its layer's `solve` fills."""
-        return self._tensor(name, shape, 0, "fitted").value
+        """Declare a tensor that the layer's `solve` fills."""
+        return self._tensor(name, shape, 0, "fitted")
+
+    def shared_shape(self, name: str) -> Shape | None:
+        """Return the shape of a tensor that exists already, because this node is a `use`."""
+        tensor = self.state.tensors.get(joined(self.owner, name))
+        return tensor.value.shape if tensor else None
 
     def update(self, name: str, change: Callable[[Value], Value], *, if_used: Value) -> None:
         """Change a buffer after each training step that computes `if_used`."""
-        tensor = self.builder.tensors[joined(self.owner, name)]
-        self.builder.updates.append((tensor, change, if_used))
+        tensor = self.state.tensors[joined(self.owner, name)]
+        self.state.updates.append(BufferUpdate(tensor, change, if_used))
 
     def result(self, name: str, value: Value) -> None:
-        """A further value of this node, read as `NODE.name`."""
-        path = joined(self.module.path, name)
-        self.module.members[name] = ModuleNode(
-            path, name, self.module.span, self.named(path, value), "result"
-        )
-
-    def named(self, path: str, value: Value) -> Value:
-        """A value that is only passed on gets a node of its own, so that `grad` can tell."""
-        if self.perturbation and self.perturbation.path == path:
-            return value + self.perturbation.zeros()
-        is_new = value.node.origin.path == self.module.path and not isinstance(value.op, Constant)
-        return value if is_new or not value.type.is_float else Alias()(value)
+        """Declare an extra value of this node, which expressions read as `NODE.name`."""
+        path = joined(self.path, name)
+        value = self.named(path, value)
+        self.module.members[name] = ModuleNode(path, name, self.module.span, value, "result")
 
     def fresh_key(self) -> Value:
-        """A key that no other draw, row or step has."""
-        draws = self.builder.draws
-        draws[self.module.path] += 1
-        return noise.derive(self.key, noise.digest(f"{self.module.path} {draws[self.module.path]}"))
+        """Return a random key that no other draw, row or step has."""
+        self.state.draws[self.path] += 1
+        return noise.derive(self.key, noise.digest(f"{self.path} {self.state.draws[self.path]}"))
+
+    def steps_taken(self, lengths: Value | None, steps: int) -> Value | None:
+        """Return the lengths for a loop in this node: 0 for a row that an outer loop has ended."""
+        if self.alive is None:
+            return lengths
+        return ops.mask(self.alive, lengths or ops.constant(steps))
+
+    def named(self, path: str, value: Value) -> Value:
+        """Return the value that `path` will stand for.
+
+        A value that is only passed on gets an alias, so that `grad` can tell the names apart.
+        """
+        if self.perturbation and self.perturbation.path == path:
+            return value + self.perturbation.zeros()
+        is_new = value.node.origin.path == self.path and not isinstance(value.op, Constant)
+        return value if is_new or not value.type.is_float else Alias()(value)
 
     def read(self, path: str, span: Span | None) -> Value:
-        part, head = self.visible.find(path, span), self.visible.get(path.partition(".")[0])
-        if head and head.is_enclosed and not part.tensor:
+        """Return the value of the visible module at `path`."""
+        module, head = self.visible.find(path, span), self.visible.get(path.partition(".")[0])
+        if head and head.is_enclosed and not module.tensor:
             raise NncliError(
-                f"`{self.module.path}` reads `{path}`, "
-                "which exists only in its loop, case or clone",
+                f"`{self.path}` reads `{path}`, which exists only in its loop, case or clone",
                 span,
-                help="hand it in with `from`, to `use` this part elsewhere",
+                help="pass it in with `from`, to `use` this node elsewhere",
             )
-        return self.value_of(part)
+        return self.value_of(module)
 
-    def value_of(self, part: ModuleNode) -> Value:
-        if part.value is None:
+    def value_of(self, module: ModuleNode) -> Value:
+        """Return the value of `module`, and record that this node reads it."""
+        if module.value is None:
             raise AlreadyReported()
-        self.module.reads.append(part)
-        return part.value
+        self.module.reads.append(module)
+        return module.value
 
-    def entering(self, part: ModuleNode) -> Value:
-        """A part's value as this node's input: cut off, if it comes from outside `cut`."""
-        assert part.value is not None
-        is_inside = self.cut is None or f"{part.path}.".startswith(f"{self.cut.path}.")
-        return part.value if is_inside else StopTrainingGradient()(part.value)
+    def scalar(self, expression: Expression, key: str) -> Value:
+        """Evaluate the expression of the option `key`, which must be one number a row."""
+        value = self.evaluate(expression)
+        if value.type.size != 1:
+            raise NncliError(
+                f"`{key}` must be one number a row, but `{expression.text}` is {show(value.shape)}",
+                expression.span,
+                help="reduce it with `max`, `min` or `sum`, or index it",
+            )
+        return ops.reshape(value, ())
 
-    def evaluate(self, expression: Expression) -> Value:
-        from nncli.model.expressions.evaluation import evaluate  # whose functions take a scope
+    def body(self, nodes: Item, inputs: Mapping[str, Value | None]) -> Value:
+        """Build a container's body, and return its value. The first node reads the first input."""
+        given = {
+            name: self.input(name, Alias()(x) if x and x.type.is_float else x)
+            for name, x in inputs.items()
+        }
+        last = self.seeing(given).build_nodes(nodes, next(iter(given.values()), None))
+        if last is None or last.value is None:
+            raise AlreadyReported()
+        return last.value
 
-        known = len(self.module.reads)
-        value = evaluate(expression, self)
-        if self.cut is None:
-            return value
-        # The cuts go in afterwards, or `grad(y, x)` would not find its `x` behind `y`.
-        cuts = {part.value: self.entering(part) for part in self.module.reads[known:] if part.value}
-        own = {tensor.value for tensor in self.cut.tensors()}
-        for node in toposort([value], cuts):  # a derivative uses tensors that it does not name
-            if isinstance(node.op, Input) and (source := node.outputs[0]) not in own:
-                cuts[source] = StopTrainingGradient()(source)
-        return rewrite([value], cuts)[0]
+    def input(self, name: str, value: Value | None) -> ModuleNode:
+        """Make the module by which this container's body reads one of its inputs."""
+        path = joined(self.path, name)
+        return ModuleNode(path, "input", None, value, "result", reads=[self.module])
 
-    def body(self, nodes: Item, given: Mapping[str, Value | None]) -> Value:
-        """Build a container's nodes as members of this one. The first reads the first given."""
-        return self.builder.body(self, nodes, given)
+    def seeing(self, modules: Mapping[str, ModuleNode]) -> Self:
+        """Return this scope with more names visible."""
+        return replace(self, visible=Namespace.of(modules, self.visible))
 
-    def member(self, name: str, type: str, span: Span | None) -> Scope:
-        """The scope of a new node inside this one."""
-        path = joined(self.module.path, name)
-        part = self.module.members[name] = ModuleNode(path, type, span)
-        cut = part if path in self.builder.mode.cut else self.cut
+    def member(self, name: str, type: str, span: Span | None) -> Self:
+        """Add a node inside this one, and return its scope."""
+        path = joined(self.path, name)
+        module = self.module.members[name] = ModuleNode(path, type, span)
+        cut = module if path in self.mode.cut else self.cut
         owner, family = joined(self.owner, name), joined(self.family, name)
-        return replace(self, module=part, owner=owner, family=family, cut=cut)
+        return replace(self, module=module, owner=owner, family=family, cut=cut)
 
-    def copy(self, number: int) -> Scope:
-        """The scope of one copy of this clone's body."""
-        inner = self.member(str(number), "copy", self.module.span)
-        inner.module.reads.append(self.module)
-        return replace(inner, family=self.family, copies=(*self.copies, (self.family, number)))
+    def detached(self, path: str) -> Self:
+        """Return the scope for an expression outside the model's nodes, such as the loss."""
+        return replace(self, module=ModuleNode(path, "expression", None, kind="result"))
 
     def _tensor(
-        self,
-        name: str,
-        shape: Sequence[int],
-        init: Initialiser | float,
-        role: Role,
-    ) -> TensorSpec:
-        path, tensors = joined(self.owner, name), self.builder.tensors
-        if math.prod(shape) > MOST_ENTRIES:
-            advice = f"a tensor may have {MOST_ENTRIES:,} entries"
+        self, name: str, shape: Shape, init: Initialiser | float, role: TensorRole
+    ) -> Value:
+        path, tensors = joined(self.owner, name), self.state.tensors
+        if math.prod(shape) > MAX_ELEMENTS:
+            advice = f"a tensor may have {MAX_ELEMENTS:,} elements"
             raise NncliError(f"`{path}` of shape {show(shape)} is too large", help=advice)
         if path not in tensors:
             value = Feed(FeedKind.TENSOR, path).input(Type(tuple(shape), FLOAT.get()))
-            tensors[path] = TensorSpec(
-                path, value, init, role, joined(self.family, name), self.copies
-            )
-        tensor = tensors[path]
-        if tensor.value.shape != tuple(shape):
+            family = joined(self.family, name)
+            tensors[path] = TensorSpec(path, value, init, role, family, self.copies)
+        value = tensors[path].value
+        if value.shape != tuple(shape):
             raise NncliError(
-                f"the shared `{path}` is {show(tensor.value.shape)}, "
-                f"but this input needs {show(shape)}",
+                f"the shared `{path}` is {show(value.shape)}, but this input needs {show(shape)}",
                 help="give it an input of the size that it first had",
             )
+        module = self.module
         if name:
-            member = joined(self.module.path, name)
-            self.module.members[name] = ModuleNode(
-                member, role, self.module.span, tensor.value, "tensor"
-            )
-        self.module.members.get(name, self.module).tensor = tensor
-        return tensor
+            module = ModuleNode(joined(self.path, name), role, module.span, value, "tensor")
+            self.module.members[name] = module
+        module.tensor = tensors[path]
+        return value

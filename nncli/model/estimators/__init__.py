@@ -1,1 +1,1 @@
-"""The NumPy side of fitted layers: their statistics, and the linear algebra that solves them."""
+"""The NumPy side of fitted layers: their statistics, and the interface that solves them."""

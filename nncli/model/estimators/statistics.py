@@ -1,4 +1,4 @@
-"""What fitted layers gather from rows. Two sets merge without loss, however far from zero.
+"""The statistics that fitted layers gather. Merging loses no precision, however far from zero.
 
 Arrays have a first axis for the copies of a layer, so that all copies gather in one operation.
 """
@@ -15,31 +15,34 @@ from nncli.ir.types import Array
 
 _PIVOT_SAMPLES = 32
 _NEAR = 7  # a squared mean of this many variances costs three bits
-_RUN, _PANEL, _NARROW = 192, 16, 128  # samples, entries, entries
+_RUN, _PANEL, _NARROW = 192, 16, 128  # samples, features, features
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some rows as a fitted layer sees them: `[copies, samples, entries]`, in float64."""
+    """A `Sample` holds rows of a fitted layer's input: `[copies, samples, features]`, float64."""
 
     x: Array
     target: Array | None = None
     known: Array | None = None
-    """`[copies, samples]`: false where the target is blank."""
+    """The mask `[copies, samples]`, which is false where the target is blank."""
     earlier: Array | None = None
-    """For a layer that reads time: `x` at the row before."""
+    """The previous row's `x`, for a layer that reads time."""
     follows: Array | None = None
-    """`[samples]`: whether there is such a row."""
+    """The mask `[samples]`, which is true where there is a previous row."""
 
 
 class Moments(NamedTuple):
+    """`Moments` holds the count, mean and scatter of a set of samples."""
+
     count: Array  # type: ignore[assignment]  # in place of a tuple's method
     mean: Array
     scatter: Array
-    """Summed products of deviations from `mean`: a matrix, or only its diagonal."""
+    """The summed products of deviations from `mean`: a matrix, or only its diagonal."""
 
     @classmethod
     def of(cls, x: Array, keep: Array | None = None, *, diagonal: bool = False) -> Moments:
+        """Return the moments of `x`, or of the samples in which the mask `keep` is true."""
         if keep is not None and not (keep == keep[:1]).all():
             each = (cls.of(x[[at]], keep[[at]], diagonal=diagonal) for at in range(len(x)))
             return cls(*map(np.concatenate, zip(*each, strict=True)))
@@ -68,12 +71,13 @@ class Moments(NamedTuple):
 
     @classmethod
     def about_zero(cls, x: Array, count: int, *, diagonal: bool = False) -> Moments:
-        """Uncentred. Samples of zeros need not be counted."""
+        """Return uncentred moments. `count` may leave out samples that are all zeros."""
         mean = np.zeros((len(x), x.shape[2]))
         return cls(np.full(len(x), float(count)), mean, _products(x, diagonal))
 
     @classmethod
     def of_steps(cls, sample: Sample) -> Moments:
+        """Return the uncentred moments of the differences between consecutive rows."""
         assert sample.earlier is not None and sample.follows is not None
         steps = sample.x - sample.earlier
         steps[:, ~sample.follows] = 0
@@ -81,7 +85,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of_classes(cls, sample: Sample, classes: int, *, diagonal: bool = False) -> Moments:
-        """With an axis for the classes after that of the copies."""
+        """Return the moments of each class, along a new axis after that of the copies."""
         assert sample.target is not None
         labels = sample.target[..., 0]
         if sample.known is not None:
@@ -90,7 +94,7 @@ class Moments(NamedTuple):
         return cls(*(np.stack(arrays, axis=1) for arrays in zip(*each, strict=True)))
 
     def merged(self, other: Moments) -> Moments:
-        """By the update of Chan, Golub and LeVeque."""
+        """Return the moments of both sets, by the update of Chan, Golub and LeVeque."""
         count = self.count + other.count
         share = (other.count / np.maximum(count, 1))[..., None]
         gap = other.mean - self.mean
@@ -100,15 +104,15 @@ class Moments(NamedTuple):
             scatter += _outer(gap * (self.count[..., None] * share), gap, diagonal)
         return Moments(count, self.mean + gap * share, scatter)
 
-    def at(self, place: int) -> Moments:
-        """One copy, or one class."""
-        return Moments(*(array[place] for array in self))
+    def at(self, index: int) -> Moments:
+        """Index the first axis, to get one copy or one class."""
+        return Moments(*(array[index] for array in self))
 
     def pooled(self) -> Moments:
-        """All classes as one."""
+        """Merge the classes of one copy."""
         whole = self.at(0)
-        for place in range(1, len(self.count)):
-            whole = whole.merged(self.at(place))
+        for index in range(1, len(self.count)):
+            whole = whole.merged(self.at(index))
         return whole
 
     @property
@@ -117,30 +121,34 @@ class Moments(NamedTuple):
 
 
 Statistics = tuple[Any, ...]
-"""Each is `Moments` or an array."""
+"""What a layer gathers: a tuple of `Moments` and arrays."""
 
 
 def of_copy(statistics: Statistics, copy: int) -> Statistics:
+    """Return the statistics of one copy."""
     return tuple(x.at(copy) if isinstance(x, Moments) else x[copy] for x in statistics)
 
 
 def as_arrays(statistics: Statistics) -> dict[str, Array]:
+    """Flatten statistics into named arrays, for a checkpoint."""
     return {
-        f"{place}/{name}": array
-        for place, x in enumerate(statistics)
+        f"{index}/{name}": array
+        for index, x in enumerate(statistics)
         for name, array in (x._asdict() if isinstance(x, Moments) else {"array": x}).items()
     }
 
 
 def from_arrays(arrays: Mapping[str, Array]) -> Statistics:
+    """Undo `as_arrays`."""
     grouped: dict[int, dict[str, Array]] = {}
     for key, array in arrays.items():
-        place, name = key.split("/")
-        grouped.setdefault(int(place), {})[name] = array
+        index, name = key.split("/")
+        grouped.setdefault(int(index), {})[name] = array
     return tuple(x["array"] if "array" in x else Moments(**x) for _, x in sorted(grouped.items()))
 
 
 def _products(x: Array, diagonal: bool) -> Array:
+    """Return each copy's `x.T @ x`, or only its diagonal."""
     if diagonal:
         return np.asarray(np.einsum("gnd,gnd->gd", x, x))
     copies, count, width = x.shape

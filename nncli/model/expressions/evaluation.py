@@ -1,4 +1,7 @@
-"""An expression's syntax tree to graph values."""
+"""The evaluator turns an expression's syntax tree into graph values.
+
+Numbers and lists stay Python objects for as long as possible, so they can be axes and shapes.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,12 +18,10 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.ops import Subscript
 from nncli.ir.types import ORIGIN, Origin, ShapeError, show, using
+from nncli.model.core.scope import Scope
 from nncli.model.expressions.functions import FUNCTIONS, usage, with_role
 from nncli.recipe import arithmetic, syntax
 from nncli.recipe.syntax import Expression
-
-if TYPE_CHECKING:
-    from nncli.model.core.scope import Scope
 
 T = TypeVar("T")
 Result = Any  # a Value, or what is known already: a number, None or a list of results
@@ -43,6 +44,7 @@ _OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Value]]] = {
     "and": ("combine", ops.logical_and),
     "or": ("combine", ops.logical_or),
 }
+"""For each binary operator, the verb for its errors and its function."""
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**")
 
 
@@ -58,31 +60,32 @@ def _are_whole(x: Result) -> bool:
     return all(map(_is_whole, x if isinstance(x, list) else [x]))
 
 
-def _wholes(x: Result) -> Any:
-    return list(map(_wholes, x)) if isinstance(x, list) else x if isinstance(x, int) else int(x)
+def _as_int(x: Result) -> Any:
+    return list(map(_as_int, x)) if isinstance(x, list) else x if isinstance(x, int) else int(x)
 
 
-# Arguments that must be known when the graph is built, by their annotation in the function:
-# what they must be, its test, and the conversion.
-_SETTINGS: dict[str, tuple[str, Callable[[Result], bool], Callable[[Result], Any]]] = {
-    "int": ("a whole number", _is_whole, _wholes),
-    "float": ("a number", _is_number, lambda x: x),
-    "bool": ("`true` or `false`", lambda x: isinstance(x, bool), bool),
-    "Axes": ("a whole number or a list of them", _are_whole, _wholes),
-    "Sequence[int]": (
-        "a list of whole numbers",
-        _are_whole,
-        lambda x: _wholes(x if isinstance(x, list) else [x]),
+class _StaticArgument(NamedTuple):
+    """A `_StaticArgument` is a type of argument that must be known when the graph is built."""
+
+    description: str
+    accepts: Callable[[Result], bool]
+    convert: Callable[[Result], Any]
+
+
+_STATIC_ARGUMENTS = {
+    "int": _StaticArgument("a whole number", _is_whole, _as_int),
+    "float": _StaticArgument("a number", _is_number, lambda x: x),
+    "bool": _StaticArgument("`true` or `false`", lambda x: isinstance(x, bool), bool),
+    "Axes": _StaticArgument("a whole number or a list of them", _are_whole, _as_int),
+    "Sequence[int]": _StaticArgument(
+        "a list of whole numbers", _are_whole, lambda x: _as_int(x if isinstance(x, list) else [x])
     ),
 }
+"""These types, by their annotation in a function's signature."""
 
 
-def evaluate(expression: Expression, scope: Scope) -> Value:
-    return _Evaluator(scope).value(expression)
-
-
-def _each(function: Callable[[Expression], T], expressions: Iterable[Expression]) -> list[T]:
-    """Like `map`, but one faulty operand does not hide the next one's fault."""
+def _map_all(function: Callable[[Expression], T], expressions: Iterable[Expression]) -> list[T]:
+    """Apply `function` to each expression, and raise the errors of all that fail together."""
     report, results, failed = Report(), [], False
     for expression in expressions:
         with report.catching():
@@ -94,21 +97,25 @@ def _each(function: Callable[[Expression], T], expressions: Iterable[Expression]
     return results
 
 
-class _Evaluator:
+class ExpressionEvaluator:
+    """An `ExpressionEvaluator` evaluates expressions with the names of one scope."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
 
     def value(self, expression: Expression) -> Value:
-        return self._lifted(self.result(expression), expression)
+        """Evaluate an expression to a graph value."""
+        return self._as_value(self.result(expression), expression)
 
     def result(self, expression: Expression) -> Result:
+        """Evaluate an expression, leaving constants and lists as Python objects."""
         match expression:
             case syntax.ConstantExpression(value):
                 return float(value) if isinstance(value, int) and abs(value) > 2**62 else value
             case syntax.Name(path):
                 return self.scope.read(path, expression.span)
             case syntax.ListOf(items):
-                return _each(self.result, items)
+                return _map_all(self.result, items)
             case syntax.Unary():
                 return self._unary(expression)
             case syntax.Binary():
@@ -117,24 +124,32 @@ class _Evaluator:
                 return self._call(expression)
             case syntax.Index():
                 return self._index(expression)
-        raise NncliError(f"`{expression.text}` is no value", expression.span, help="it indexes")
+        raise NncliError(f"`{expression.text}` is not a value", expression.span, help="it indexes")
 
     @contextmanager
     def _at(self, expression: Expression, attempt: str = "") -> Iterator[None]:
-        """Stamp new nodes with this place, and give it to errors, with what was attempted."""
-        path = self.scope.module.path
+        """Give the expression's span to the block's new nodes and errors.
+
+        `attempt` words a shape error, as in "cannot add `a` [2] and `b` [3]".
+        """
+        path = self.scope.path
         try:
             with using(ORIGIN, Origin(path, expression.span)):
                 yield
         except NncliError as error:
-            fault = error.diagnostics[0]
+            diagnostic = error.diagnostics[0]
             if isinstance(error, ShapeError):
-                said = attempt and "do not broadcast" in fault.message
+                is_plain = attempt and "do not broadcast" in diagnostic.message
                 message = f"cannot {attempt} in `{path}`" if attempt else f"in `{path}`"
-                fault = replace(fault, message=message if said else f"{message}: {fault.message}")
-            raise NncliError.of([replace(fault, span=fault.span or expression.span)]) from None
+                diagnostic = replace(
+                    diagnostic, message=message if is_plain else f"{message}: {diagnostic.message}"
+                )
+            raise NncliError.of(
+                [replace(diagnostic, span=diagnostic.span or expression.span)]
+            ) from None
 
-    def _lifted(self, result: Result, expression: Expression) -> Value:
+    def _as_value(self, result: Result, expression: Expression) -> Value:
+        """Convert a result to a graph value. A list is stacked."""
         if result is None or (isinstance(result, list) and not result):
             raise NncliError(
                 f"`{expression.text}` has no value", expression.span, help="give a number or a name"
@@ -143,13 +158,13 @@ class _Evaluator:
             return result if isinstance(result, Value) else ops.constant(result)
         if all(isinstance(each, int | float) for each in result):
             return ops.constant(np.array(result))
-        parts = [self._lifted(each, expression) for each in result]
+        parts = [self._as_value(each, expression) for each in result]
         with self._at(expression):
             return ops.stack(parts)
 
     def _operand(self, result: Result, expression: Expression) -> Value | float:
-        """A number stays one, to take the dtype of what it meets."""
-        return result if isinstance(result, int | float) else self._lifted(result, expression)
+        """Convert a result to a value, but keep a number, which takes the other side's dtype."""
+        return result if isinstance(result, int | float) else self._as_value(result, expression)
 
     def _unary(self, expression: syntax.Unary) -> Result:
         operand = self._operand(self.result(expression.operand), expression.operand)
@@ -158,11 +173,12 @@ class _Evaluator:
             return ops.logical_not(operand) if expression.operator == "not" else operand * sign
 
     def _chain(self, expression: Expression) -> Result:
+        """Evaluate a chain of binary operators without recursion."""
         links: list[syntax.Binary] = []  # a long sum leans left, too deep to recurse into
         while isinstance(expression, syntax.Binary):
             links.insert(0, expression)
             expression = expression.left
-        left, *rights = _each(self.result, [expression, *(link.right for link in links)])
+        left, *rights = _map_all(self.result, [expression, *(link.right for link in links)])
         for link, right in zip(links, rights, strict=True):
             left = self._binary(
                 link, self._operand(left, link.left), self._operand(right, link.right)
@@ -176,18 +192,21 @@ class _Evaluator:
             )
             return self.result(syntax.ConstantExpression(arithmetic.evaluate(known)))
         verb, function = _OPERATORS[link.operator]
-        with self._at(link, f"{verb} {_named(link.left, left)} and {_named(link.right, right)}"):
+        with self._at(
+            link, f"{verb} {_described(link.left, left)} and {_described(link.right, right)}"
+        ):
             return function(left, right)
 
     def _call(self, call: syntax.CallExpression) -> Value:
+        """Bind a call's arguments to the function's Python signature, and call it."""
         if call.function not in FUNCTIONS:
             advice = suggest(call.function, FUNCTIONS)
             raise NncliError(f"unknown function `{call.function}`", call.function_span, help=advice)
         function = FUNCTIONS[call.function]
         signature = inspect.signature(function)
         given = [*call.arguments, *(value for _, value in call.keywords)]
-        results = dict(zip(map(id, given), _each(self.result, given), strict=True))
-        implicit = [self.scope] * ("scope" in signature.parameters)
+        results = dict(zip(map(id, given), _map_all(self.result, given), strict=True))
+        implicit = [self.scope] if "scope" in signature.parameters else []
         try:
             bound = signature.bind(*implicit, *call.arguments, **dict(call.keywords))
             if not call.arguments and "parts" in signature.parameters:
@@ -208,41 +227,41 @@ class _Evaluator:
             return function(*bound.args, **bound.kwargs)
 
     def _parts(self, given: tuple[Expression, ...], results: dict[int, Result]) -> list[Value]:
-        """`concat(a, b)`, or NumPy's `concat([a, b])`."""
+        """Convert variadic arguments: `concat(a, b)`, or NumPy's `concat([a, b])`."""
         if len(given) == 1 and isinstance(listed := results[id(given[0])], list) and listed:
-            return [self._lifted(each, given[0]) for each in listed]
-        return [self._lifted(results[id(each)], each) for each in given]
+            return [self._as_value(each, given[0]) for each in listed]
+        return [self._as_value(results[id(each)], each) for each in given]
 
     def _argument(self, parameter: inspect.Parameter, given: Expression, result: Result) -> Any:
+        """Convert one argument as its parameter's annotation asks."""
         kind = str(parameter.annotation)
         if result is None and (parameter.default is None or kind == "Axes"):
             return None
-        if (setting := _SETTINGS.get(kind.removesuffix(" | None"))) is None:
-            return self._lifted(result, given)
-        wanted, fits, convert = setting
-        if not fits(result):
+        if (static := _STATIC_ARGUMENTS.get(kind.removesuffix(" | None"))) is None:
+            return self._as_value(result, given)
+        if not static.accepts(result):
             raise NncliError(
-                f"`{parameter.name}` must be {wanted}, not `{given.text}`",
+                f"`{parameter.name}` must be {static.description}, not `{given.text}`",
                 given.span,
                 help="it is fixed before any data is read: use numbers, `$vars` or `$FIELD.size`",
             )
-        return convert(result)
+        return static.convert(result)
 
     def _index(self, index: syntax.Index) -> Value:
-        base, *entries = _each(self._subscript, [index.base, *index.entries])
-        base = self._lifted(base, index.base)
-        with self._at(index, f"index {_named(index.base, base)}"):
-            return with_role("selection", ops.subscript)(base, entries)
+        base, *subscripts = _map_all(self._subscript, [index.base, *index.entries])
+        base = self._as_value(base, index.base)
+        with self._at(index, f"index {_described(index.base, base)}"):
+            return with_role("selection", ops.subscript)(base, subscripts)
 
-    def _subscript(self, entry: Expression) -> Subscript:
-        if isinstance(entry, syntax.Rest):
+    def _subscript(self, item: Expression) -> Subscript:
+        if isinstance(item, syntax.Rest):
             return ...
-        if isinstance(entry, syntax.SliceExpression):
-            return slice(*map(self._bound, (entry.start, entry.stop, entry.step)))
-        result = self.result(entry)
+        if isinstance(item, syntax.SliceExpression):
+            return slice(*map(self._bound, (item.start, item.stop, item.step)))
+        result = self.result(item)
         if result is None:
             return None
-        return int(result) if _is_whole(result) else self._lifted(result, entry)
+        return int(result) if _is_whole(result) else self._as_value(result, item)
 
     def _bound(self, bound: Expression | None) -> int | None:
         if bound is None or (result := self.result(bound)) is None:
@@ -251,12 +270,12 @@ class _Evaluator:
             raise NncliError(
                 f"a slice's bound must be a constant whole number, not `{bound.text}`",
                 bound.span,
-                help="every row has the same shape; hide entries with `where` instead",
+                help="every row has the same shape; hide elements with `where` instead",
             )
-        whole: int = _wholes(result)
-        return whole
+        return result if isinstance(result, int) else int(result)
 
 
-def _named(expression: Expression, result: Result) -> str:
+def _described(expression: Expression, result: Result) -> str:
+    """Return an operand's text and shape, for a message."""
     text = expression.text if len(expression.text) <= 40 else f"...{expression.text[-37:]}"
     return f"`{text}` {show(result.shape if isinstance(result, Value) else ())}"

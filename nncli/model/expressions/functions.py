@@ -1,4 +1,7 @@
-"""The functions that expressions can call. Their signatures are the recipe's too."""
+"""The functions that expressions can call.
+
+Recipes call them by their Python signatures. A `scope` parameter is filled in by the evaluator.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,19 +20,17 @@ from nncli.ir.graph import Value, toposort
 from nncli.ir.ops import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
+from nncli.model.core.scope import Scope
 from nncli.model.expressions.derivatives import grad
 from nncli.model.expressions.unseen_labels import with_averages
 
-if TYPE_CHECKING:
-    from nncli.model.core.scope import Scope
-
-_MOST_CONSTANT_ENTRIES = 10**8
+_MAX_CONSTANT_ELEMENTS = 10**8
 
 
-def _sizes(shape: Sequence[int]) -> Shape:
-    if any(size < 1 for size in shape) or math.prod(shape) > _MOST_CONSTANT_ENTRIES:
-        advice = f"sizes are 1 or more, and make {_MOST_CONSTANT_ENTRIES:,} entries at most"
-        raise ShapeError(f"{show(shape)} is no shape to make", help=advice)
+def _checked_shape(shape: Sequence[int]) -> Shape:
+    if any(size < 1 for size in shape) or math.prod(shape) > _MAX_CONSTANT_ELEMENTS:
+        advice = f"sizes are 1 or more, and make {_MAX_CONSTANT_ELEMENTS:,} elements at most"
+        raise ShapeError(f"{show(shape)} is not a valid shape", help=advice)
     return tuple(shape)
 
 
@@ -50,37 +51,42 @@ def flip(x: Value, axis: Axes = None) -> Value:
 
 
 def one_hot(scope: Scope, i: Value, n: int) -> Value:
-    return with_averages(scope, i, ops.real(ops.matches(i, *_sizes([n]))), n, lambda shares: shares)
+    vectors = ops.real(ops.matches(i, *_checked_shape([n])))
+    return with_averages(scope, i, vectors, n, lambda shares: shares)
 
 
 def arange(start: float, stop: float | None = None, step: float = 1) -> Value:
     if stop is None and isinstance(start, int) and step == 1:
-        return ops.arange(*_sizes([start]))
+        return ops.arange(*_checked_shape([start]))
     first, end = (0, start) if stop is None else (start, stop)
     if not math.isfinite(count := (end - first) / step if step else 0):
         raise ShapeError("`arange` has no end", help="give it finite numbers")
-    _sizes([math.ceil(count)])
+    _checked_shape([math.ceil(count)])
     return ops.constant(np.arange(first, end, step))
 
 
 def zeros(shape: Sequence[int]) -> Value:
-    return ops.full(Type(_sizes(shape), FLOAT.get()), 0)
+    return ops.full(Type(_checked_shape(shape), FLOAT.get()), 0)
 
 
 def ones(shape: Sequence[int]) -> Value:
-    return ops.full(Type(_sizes(shape), FLOAT.get()), 1)
+    return ops.full(Type(_checked_shape(shape), FLOAT.get()), 1)
 
 
 def random_normal(scope: Scope, shape: Sequence[int] = ()) -> Value:
-    return noise.normal(scope.fresh_key(), _sizes(shape))
+    return noise.normal(scope.fresh_key(), _checked_shape(shape))
 
 
 def random_uniform(scope: Scope, shape: Sequence[int] = ()) -> Value:
-    return noise.uniform(scope.fresh_key(), _sizes(shape))
+    return noise.uniform(scope.fresh_key(), _checked_shape(shape))
 
 
 def with_role(role: Role, function: Callable[..., Value]) -> Callable[..., Value]:
-    """This marks the function's nodes for `ir.selection`. Layers' own formulas need no guard."""
+    """Wrap a function so that its nodes carry `role`, for the gradient rules of `where`.
+
+    A "partial" function can give NaN. A "selection" can discard that NaN, and then its gradient
+    too.
+    """
 
     @functools.wraps(function)
     def marked(*arguments: Any, **keywords: Any) -> Value:
@@ -91,7 +97,8 @@ def with_role(role: Role, function: Callable[..., Value]) -> Callable[..., Value
 
 
 def sum_rows(scope: Scope, x: Value) -> Value:
-    if not scope.builder.totals_allowed:
+    """Sum `x` over the rows of the whole batch."""
+    if not scope.allows_totals:
         raise NncliError(
             "a total over rows belongs in `loss` or `metrics`",
             help="a row's result never depends on other rows",
@@ -142,7 +149,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "flip": flip,
     "stop_gradient": ops.stop_gradient,
 }
-"""The functions that need only one argument."""
+"""The functions that need only one argument, which the `activation` option can name."""
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **ACTIVATIONS,
@@ -171,7 +178,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 def usage(name: str) -> str:
-    """How a recipe calls a function, as in `sum(x, axis=None, keepdims=False)`."""
+    """Return a function's signature for a message: `sum(x, axis=None, keepdims=False)`."""
     parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
     shown = [str(p.replace(annotation=p.empty)) for p in parameters if p.name != "scope"]
     return f"{name}({', '.join(shown)})"

@@ -1,37 +1,37 @@
-"""The class that `unknown: true` reserves, where no training row has it.
+"""The vector of the class that `unknown: true` reserves, when no training row has that class.
 
-Training cannot set that class's weights. So it stands for the average of the other classes, each
-counted as often as it occurs in the training rows.
+Training cannot set its weights. So `embedding` and `one_hot` give it the average of the other
+classes' vectors, weighted by their counts in the training rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nncli.ir import ops
 from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import Array
+from nncli.model.core.scope import Scope
 from nncli.model.feeds import Feed, FeedKind
 from nncli.recipe.field_spec import FieldSpec
-
-if TYPE_CHECKING:
-    from nncli.model.core.scope import Scope
 
 
 def with_averages(
     scope: Scope, index: Value, vectors: Value, count: int, mix: Callable[[Value], Value]
 ) -> Value:
-    """`vectors` are those of `index`. `mix` makes a vector of each row of `count` class shares."""
+    """Return the `vectors` of `index`, with the average vector for the unseen class.
+
+    `mix` maps a matrix of class frequencies, `[columns, count]`, to one vector for each column.
+    """
     spec = _field_behind(scope, index)
     if not (spec and spec.class_counts and spec.classes and spec.classes <= count):
         return vectors
     counts, unknown = _by_column(spec.class_counts, count), spec.classes - 1
-    field, column = scope.builder.fields[spec.name].value, ops.constant(0)
+    field, column = scope.state.fields[spec.name].value, ops.constant(0)
     if len(counts) > 1 and field in inputs_of([index]) and field.shape[-1] == len(counts):
-        # Computing the index from the columns' numbers tells which column an entry comes from.
+        # Computing the index from the columns' numbers tells which column an element comes from.
         numbers = ops.broadcast(ops.arange(len(counts)), field.shape, batched=True)
         column = ops.minimum(rewrite([index], {field: numbers})[0], len(counts) - 1)
     else:
@@ -42,10 +42,8 @@ def with_averages(
 
 
 def _field_behind(scope: Scope, index: Value) -> FieldSpec | None:
-    """A slice in a loop or a clone tells its field only by the number of its classes."""
-    alike = [
-        x for x in scope.builder.specs.values() if x.classes and x.classes == index.type.classes
-    ]
+    """Find the field that `index` comes from. In a loop or clone, match its class count."""
+    alike = [x for x in scope.state.specs.values() if x.classes and x.classes == index.type.classes]
     if not any(spec.class_counts for spec in alike):
         return None
     feeds = {Feed.of(value) for value in inputs_of([index])}
@@ -55,7 +53,7 @@ def _field_behind(scope: Scope, index: Value) -> FieldSpec | None:
 
 
 def _by_column(lists: tuple[tuple[int, ...], ...], count: int) -> Array:
-    """The columns' classes are numbered one after another."""
+    """Return the class counts as `[columns, count]`. Each column has its own range of classes."""
     counts, first = np.zeros((len(lists), count)), 0
     for row, own in zip(counts, lists, strict=True):
         row[first : (first := first + len(own))] = own

@@ -1,98 +1,70 @@
-"""What all fitted layers share. One declares its statistics, how two sets merge, how to solve."""
+"""The base class of layers that are solved from the training rows, such as `pca` and `ridge`."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
 
 from nncli.diagnostics import NncliError, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
-from nncli.model.estimators.statistics import Moments, Sample, Statistics
-from nncli.model.layer_types.registry import Layer
-from nncli.recipe.options import Bool, Expr
+from nncli.model.core.scope import Scope
+from nncli.model.estimators.estimator import Estimator, FitTask
+from nncli.model.layer_types.base import Layer
+from nncli.recipe.options import Expr
 from nncli.recipe.syntax import Name
-
-if TYPE_CHECKING:
-    from nncli.model.core.scope import Scope
+from nncli.unknown import UNKNOWN
 
 
-class FittedLayer(Layer):
-    """`build` calls `observe`, and makes its tensors with `scope.fitted`."""
-
-    online: Bool = False
-    """Whether to solve it again at each epoch's end, from the rows of that epoch's batches."""
-
-    reads_time: ClassVar[bool] = False
-    """Whether its samples come with the row before them."""
-    optional: ClassVar[tuple[str, ...]] = ("spectrum", "inverse")
-    """Tensors that a `load` need not bring."""
-
-    def statistics(self, sample: Sample, site: FitTask) -> Statistics:
-        return (Moments.of(sample.x),)
-
-    def statistics_size(self, site: FitTask) -> int:
-        """About how many numbers one copy's statistics are."""
-        return site.width**2
-
-    def merge(self, a: Statistics, b: Statistics) -> Statistics:
-        """The default serves if all are `Moments`."""
-        return tuple(map(Moments.merged, a, b))
-
-    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
-        """One copy's tensors, by name."""
-        raise NotImplementedError
-
-    def completed(self, loaded: Solution) -> Solution:
-        """The `optional` tensors that follow from the others."""
-        return {}
-
-    def summary(self, tensors: Solution) -> dict[str, Any]:
-        """What `inspect` tells of the solution."""
-        return {}
+class FittedLayer(Estimator, Layer):
+    """A subclass's `build` calls `observe`, and declares its tensors with `scope.fitted`."""
 
     def observe(self, scope: Scope, x: Value, target: FitTarget | None = None) -> None:
-        """All axes of `x` but the last are pooled. A `use` only applies what was solved."""
-        if scope.owner != scope.module.path:
+        """Declare `x` as the input to fit. Each position along its leading axes is a sample.
+
+        A `use` of the layer only applies the solution, so it declares nothing.
+        """
+        if scope.owner != scope.path:
             return
         if scope.enclosure:
             raise NncliError(
-                f"`{scope.module.path}` is a fitted layer, which cannot be in a {scope.enclosure}",
+                f"`{scope.path}` is a fitted layer, which cannot be in a {scope.enclosure}",
                 help=f"it is solved from all rows: put it before the {scope.enclosure}",
             )
-        values = {"x": ops.real(x)} | (target.spread_over(x) if target else {})
+        values = {"x": ops.real(x)} | (target.broadcast_to(x) if target else {})
         pooled = math.prod(x.shape[:-1])
         values = {
             name: ops.for_each_row(ops.reshape(value, (1, pooled, value.shape[-1])))
             for name, value in values.items()
         }
-        site = FitTask(self, (scope.owner,), scope.family, scope.module.span, values)
+        task = FitTask(self, (scope.owner,), scope.family, scope.module.span, values)
         if target:
-            site = replace(site, classes=target.classes, field=target.field)
-        scope.builder.fit_tasks.append(site)
+            task = replace(task, classes=target.classes, field=target.field)
+        scope.state.fit_tasks.append(task)
 
-
-def vector(x: Value) -> Value:
-    """A scalar counts as one entry."""
-    return ops.real(ops.reshape(x, x.shape or (1,)))
+    def solved_units(self, scope: Scope) -> int:
+        """Return the rows of a `weight` whose size the data decides. `Unknown` until solved."""
+        return scope.state.sizes.get(scope.family, UNKNOWN)
 
 
 @dataclass(frozen=True)
 class FitTarget:
-    """Its first axes are those that its layer pools, or else it serves every place along them."""
+    """A `FitTarget` is the target of a supervised fitted layer.
+
+    Either its shape starts with the leading axes of the input, or it applies to every position.
+    """
 
     value: Value
     known: Value | None
+    """The mask of a field with blanks."""
     field: str | None
 
     @classmethod
     def of(cls, scope: Scope, expression: Expr) -> FitTarget:
-        """A field is in reach from anywhere, even from a named block."""
+        """Evaluate a layer's `target`. A field is found even from inside a named block."""
         name = expression.path if isinstance(expression, Name) else ""
-        field = scope.builder.fields.get(name)
+        field = scope.state.fields.get(name)
         if field is None or scope.visible.get(name) not in (field, None):
             return cls(scope.evaluate(expression), None, None)
         known = field.members.get("known")
@@ -103,26 +75,28 @@ class FitTarget:
         return self.value.type.classes
 
     def own_shape(self, x: Value) -> tuple[int, ...]:
-        """What is left of its shape at each place of `x`."""
-        places, shape = x.shape[:-1], self.value.shape
-        return shape[len(places) :] if shape[: len(places)] == places else shape
+        """Return the shape of the target at one position of `x`."""
+        positions, shape = x.shape[:-1], self.value.shape
+        return shape[len(positions) :] if shape[: len(positions)] == positions else shape
 
     def check_category(self, scope: Scope, x: Value, span: Span) -> int:
+        """Return the number of classes, or raise an error if this is not one class a sample."""
         if self.classes is None or self.own_shape(x):
             found = "numbers" if self.classes is None else f"indices {show(self.value.shape)}"
             raise NncliError(
-                f"the `target` of `{scope.module.path}` must be one class a row, but is {found}",
+                f"the `target` of `{scope.path}` must be one class a row, but is {found}",
                 span,
                 help="name a field of `type: category`",
             )
         return self.classes
 
-    def spread_over(self, x: Value) -> dict[str, Value]:
-        places, size = x.shape[:-1], math.prod(self.own_shape(x))
+    def broadcast_to(self, x: Value) -> dict[str, Value]:
+        """Return the target and its mask with one vector for each position of `x`."""
+        positions, size = x.shape[:-1], math.prod(self.own_shape(x))
 
-        def spread(value: Value) -> Value:
+        def broadcast(value: Value) -> Value:
             outer = value.shape[: len(value.shape) - len(self.own_shape(x))]
-            return ops.broadcast(ops.reshape(value, (*outer, size)), (*places, size))
+            return ops.broadcast(ops.reshape(value, (*outer, size)), (*positions, size))
 
-        known = {"known": spread(self.known)} if self.known else {}
-        return {"target": spread(self.value), **known}
+        known = {"known": broadcast(self.known)} if self.known else {}
+        return {"target": broadcast(self.value), **known}

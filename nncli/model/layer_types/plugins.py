@@ -1,4 +1,4 @@
-"""Layers from outside nncli: files that the user names, and installed packages' entry points."""
+"""Loading plug-in layers: files that the user names, and installed packages' entry points."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -20,39 +19,38 @@ _modules: dict[Path, str] = {}
 
 
 def loaded_files() -> list[Path]:
-    """What a worker process must hand to `load_files` before it builds a model."""
+    """Return the plug-in files that have been run, so that workers can run them too."""
     return list(_modules)
 
 
 def load_files(paths: Iterable[Path]) -> None:
-    """Run each, so that its `@layer`s register. One that was run before is run afresh."""
-    import_module("nncli.layers")  # built-in names are taken first
+    """Run each file, so that its `@layer` classes register. A file may be run again."""
     for given in paths:
         path = given.resolve()
         if path.suffix != ".py" or not path.is_file():
-            problem = "is no .py file" if path.exists() else "does not exist"
+            problem = "is not a .py file" if path.exists() else "does not exist"
             raise NncliError(f"the plug-in {given} {problem}", help="name a Python file")
         module = ModuleType(_modules.get(path, f"nncli_plugin_{len(_modules)}"))
         module.__file__ = str(path)
         sys.modules[module.__name__] = module  # where pydantic looks up a class's annotations
-        with blaming(f"the plug-in {given}", module.__name__):
+        with reporting_exceptions(f"the plug-in {given}", module.__name__):
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         _modules[path] = module.__name__
 
 
 @cache
 def load_installed() -> None:
-    """Searching the packages is slow, so it waits until a type is unknown or all are listed."""
+    """Import the installed plug-ins. This is slow, so callers wait until they need one."""
     from importlib.metadata import entry_points
 
     for entry in entry_points(group=ENTRY_POINTS):
-        with blaming(f"the installed plug-in `{entry.value}`", entry.module):
+        with reporting_exceptions(f"the installed plug-in `{entry.value}`", entry.module):
             entry.load()
 
 
 @contextmanager
-def blaming(what: str, module: str) -> Iterator[None]:
-    """A plug-in's exception becomes an error at its line. nncli's own errors pass unchanged."""
+def reporting_exceptions(what: str, module: str) -> Iterator[None]:
+    """Turn an exception in a plug-in's `module` into an error that shows its line."""
     try:
         yield
     except NncliError:
@@ -60,10 +58,11 @@ def blaming(what: str, module: str) -> Iterator[None]:
     except Exception as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
         message = f"{what} failed: {type(error).__name__}: {cause}"
-        raise NncliError(message, _line_at_fault(error, module), help="mend its code") from error
+        raise NncliError(message, _failing_line(error, module), help="fix its code") from error
 
 
-def _line_at_fault(error: Exception, module: str) -> Span | None:
+def _failing_line(error: Exception, module: str) -> Span | None:
+    """Return the last line of `module` in the exception's traceback."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno and error.text:
         return Span(error.filename, error.lineno, error.offset or 1, 1, error.text.rstrip())
     frames = (

@@ -1,10 +1,14 @@
-"""Carrying the weights of a field's entries through an expression. A blank has the weight 0."""
+"""Carrying the weights of a field's elements through an expression. A blank has weight 0.
+
+An elementwise result is blank where any operand is, unless the recipe discards that blank with the
+field's mask. A reduction skips blanks, and is blank only if all its elements are.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from nncli.diagnostics import NncliError
@@ -25,11 +29,11 @@ select = with_role("selection", ops.mask)
 
 @dataclass(frozen=True)
 class Weighted:
-    """A value with a weight for each entry. Entries of weight 0 hold no meaningful number."""
+    """A `Weighted` value has a weight for each element. One of weight 0 may hold anything."""
 
     value: Value
     weight: Value
-    """It broadcasts to `value`."""
+    """The weights, in a shape that broadcasts to that of `value`."""
     fields: frozenset[str]
     """The names of the fields that the weights come from."""
 
@@ -39,38 +43,17 @@ class Weighted:
 
     @property
     def product(self) -> Value:
+        """The value times its weights, with 0 at blanks."""
         return ops.mask(self.weight > 0, self.value * self.weight)
 
     def varies_along(self, axes: Sequence[int]) -> bool:
+        """Tell whether the weights can differ along any of these negative axes."""
         shape = self.weight.shape
         return any(-axis <= len(shape) and not is_one(shape[axis]) for axis in axes)
 
 
-def weighted(
-    value: Value,
-    sources: Mapping[Value, Weighted],
-    boundary: Collection[Value],
-    inputs: Collection[str],
-    balanced: Collection[str],
-) -> Weighted | None:
-    """Rebuild `value` so that its reductions skip blanks. None means that it reads no source.
-
-    The fields named in `inputs` lose their weights at an operation that mixes their entries.
-    """
-    nodes, reductions = toposort([value], boundary), dict[object, Weighted]()
-    # The second pass lets `norm(p)` skip the entries that `norm(y)` skips, wherever it stands.
-    for _ in range(2):
-        rules = _Rules(dict(sources), reductions, inputs, balanced)
-        for node in nodes:
-            with using(ORIGIN, node.origin):
-                rules.apply(node)
-        if not reductions:
-            break
-    return rules.found.get(value)
-
-
-def combined_weight(parts: Sequence[Weighted]) -> tuple[Value, frozenset[str]]:
-    """An entry counts if it counts in every part. Each field's weights are applied once."""
+def combined_weight(parts: Sequence[Weighted]) -> Value:
+    """Return the product of the weights, with each field's applied only once."""
     first, *others = sorted(
         parts, key=lambda x: (len(x.fields), x.weight.type.batched, x.weight.type.size)
     )[::-1]
@@ -81,42 +64,60 @@ def combined_weight(parts: Sequence[Weighted]) -> tuple[Value, frozenset[str]]:
         elif part.weight is not weight:
             weight = ops.mask(part.weight > 0, weight)
         fields |= part.fields
-    return weight, fields
+    return weight
 
 
 @dataclass
-class _Rules:
-    found: dict[Value, Weighted]
-    reductions: dict[object, Weighted]
-    """The weighted operand of each reduction that skips blanks, by its operation and shape."""
-    inputs: Collection[str]
-    balanced: Collection[str]
-    masks_read: dict[Value, set[str]] = field(default_factory=dict)
-    """For each value, the fields whose `known` or `length` it is computed from."""
+class WeightPropagation:
+    """A `WeightPropagation` rebuilds expressions node by node, with a rule for each operation."""
 
-    def apply(self, node: Node) -> None:
-        masks = set[str]().union(*(self.masks_read.get(x, ()) for x in node.inputs))
+    sources: Mapping[Value, Weighted]
+    """The fields that have weights, by their graph inputs."""
+    boundary: Collection[Value]
+    """The model's own values, which are taken as they are."""
+    inputs: Collection[str]
+    """The input fields. They lose their weights at an operation that mixes their elements."""
+    balanced: Collection[str]
+    """The fields with class weights, which no mask can stand in for."""
+
+    def run(self, value: Value) -> Weighted | None:
+        """Rebuild `value` so that it skips blanks. Return None if it reads none of the sources."""
+        nodes = toposort([value], self.boundary)
+        self._masks_read: dict[Value, set[str]] = {}  # the fields whose mask or length each reads
+        self._reductions: dict[object, Weighted] = {}  # operands that skip blanks, by op and shape
+        # The second pass lets `norm(p)` skip the elements that `norm(y)` skips, wherever it stands.
+        for _ in range(2):
+            self._found = dict(self.sources)
+            for node in nodes:
+                with using(ORIGIN, node.origin):
+                    self._apply(node)
+            if not self._reductions:
+                break
+        return self._found.get(value)
+
+    def _apply(self, node: Node) -> None:
+        masks = set[str]().union(*(self._masks_read.get(x, ()) for x in node.inputs))
         if isinstance(node.op, Input):
             feed = Feed.of(node.outputs[0])
             if feed.kind is FeedKind.FIELD and feed.name != feed.field:
                 masks.add(feed.field)
-        self.masks_read |= dict.fromkeys(node.outputs, masks)
+        self._masks_read |= dict.fromkeys(node.outputs, masks)
 
-        parts = [self.found[x] for x in node.inputs if x in self.found]
+        parts = [self._found[x] for x in node.inputs if x in self._found]
         if isinstance(node.op, Sum | Max | ArgMax):
             if result := self._reduced(node):
-                self.found[node.outputs[0]] = result
+                self._found[node.outputs[0]] = result
         elif parts and (mean := self._mean(node)):
-            self.found[node.outputs[0]] = mean
+            self._found[node.outputs[0]] = mean
         elif parts and (weight := self._weight(node, parts)):
-            operands = [self.found[x].value if x in self.found else x for x in node.inputs]
+            operands = [self._found[x].value if x in self._found else x for x in node.inputs]
             fields = frozenset().union(*(part.fields for part in parts))
             for old, new in zip(node.outputs, copy_node(node, operands), strict=True):
-                self.found[old] = self._unmasked(node, operands, Weighted(new, weight, fields))
+                self._found[old] = self._unmasked(node, operands, Weighted(new, weight, fields))
 
     def _unmasked(self, node: Node, operands: list[Value], result: Weighted) -> Weighted:
         """Count the blanks that the recipe itself discards, as in `mse(p, y) * y.known`."""
-        reads_mask = [bool(self.masks_read.get(x, set()) & result.fields) for x in node.inputs]
+        reads_mask = [bool(self._masks_read.get(x, set()) & result.fields) for x in node.inputs]
         if isinstance(node.op, Where | Mask) and reads_mask[0]:
             test, taken, *other = (self._weight_of(x) for x in node.inputs)
             chosen = ops.where(operands[0], taken, other[0] if other else 1)
@@ -131,13 +132,14 @@ class _Rules:
         return result
 
     def _weight(self, node: Node, parts: list[Weighted]) -> Value | None:
+        """Return the weights of the node's result, or None if it has none."""
         op, first = node.op, parts[0]
         if isinstance(op, Elementwise | CheckIndex | Broadcast | AcrossShards):
-            return combined_weight(parts)[0]
+            return combined_weight(parts)
         if isinstance(op, Concat):
             return op(*(self._weight_of(x) for x in node.inputs))
         if all(is_one(part.weight.type.size) for part in parts):
-            return ops.reshape(combined_weight(parts)[0], ())
+            return ops.reshape(combined_weight(parts), ())
         if isinstance(op, View):
             return op(first.full_weight)
         if isinstance(op, CumSum):
@@ -145,10 +147,10 @@ class _Rules:
             return ops.mask(ops.equal(blanks, 0), first.full_weight)
         if isinstance(op, Gather):
             return self._gathered(*node.inputs)
-        handled = self.masks_read[node.outputs[0]].difference(self.balanced).union(self.inputs)
+        handled = self._masks_read[node.outputs[0]].difference(self.balanced).union(self.inputs)
         if names := sorted(name for x in parts for name in x.fields - handled):
             raise NncliError(
-                f"`{node.origin.path}` mixes the entries of `{names[0]}` in a way that cannot "
+                f"`{node.origin.path}` mixes the elements of `{names[0]}` in a way that cannot "
                 "skip blanks or padding, or follow `balance`",
                 node.origin.span,
                 help="use elementwise operations with `sum` or `mean`, as in `sum(a * b)`",
@@ -156,30 +158,33 @@ class _Rules:
         return None
 
     def _weight_of(self, value: Value) -> Value:
-        if value in self.found:
-            return self.found[value].full_weight
+        if value in self._found:
+            return self._found[value].full_weight
         return ops.broadcast(ops.constant(1.0), value.shape)
 
     def _gathered(self, table: Value, index: Value) -> Value:
+        """Return the weights of `table[index]`, where either may have weights."""
         parts = []
-        if picks := self.found.get(index):
+        if picks := self._found.get(index):
             shape = (*index.shape, *[1] * (len(table.shape) - 1))
             parts.append(replace(picks, weight=ops.reshape(picks.full_weight, shape)))
-        if entries := self.found.get(table):
-            weight = Gather()(entries.full_weight, picks.value if picks else index)
-            parts.append(replace(entries, weight=weight))
-        return combined_weight(parts)[0]
+        if elements := self._found.get(table):
+            weight = Gather()(elements.full_weight, picks.value if picks else index)
+            parts.append(replace(elements, weight=weight))
+        return combined_weight(parts)
 
     def _operand(self, reduction: Node) -> Weighted | None:
+        """Return a reduction's operand. Without blanks, it takes those of a like reduction."""
         (x,) = reduction.inputs
-        may_follow = x.type.batched and not self.masks_read.get(x)
-        alike = self.reductions.get((reduction.op, x.shape)) if may_follow else None
-        own = self.found.get(x)
+        may_follow = x.type.batched and not self._masks_read.get(x)
+        alike = self._reductions.get((reduction.op, x.shape)) if may_follow else None
+        own = self._found.get(x)
         if alike and (own is None or (is_one(own.weight.type.size) and own.fields == alike.fields)):
             return replace(alike, value=own.value if own else x)
         return own
 
     def _reduced(self, node: Node) -> Weighted | None:
+        """Rebuild a sum, maximum or argmax so that it skips blanks."""
         op, x = node.op, self._operand(node)
         assert isinstance(op, Sum | Max | ArgMax)
         if x is None:
@@ -188,8 +193,8 @@ class _Rules:
         is_total = isinstance(op, Sum) and op.rows
         if not is_total and not x.varies_along(axes):
             return replace(x, value=op(x.value))
-        if node.inputs[0] in self.found:
-            self.reductions.setdefault((op, x.value.shape), x)
+        if node.inputs[0] in self._found:
+            self._reductions.setdefault((op, x.value.shape), x)
         if is_total:
             return replace(x, value=op(ops.for_each_row(x.product)), weight=ops.constant(1.0))
         counts = ops.reduce_max(x.full_weight, axes, keepdims=True) > 0
@@ -214,23 +219,25 @@ class _Rules:
             if not _counts_rows(count):
                 return None
             weight = ops.reshape(ops.sum_rows(x.full_weight), total.shape)
-            mean = self.found[total].value / ops.where(weight > 0, weight, 1)
+            mean = self._found[total].value / ops.where(weight > 0, weight, 1)
             return replace(x, value=mean, weight=ops.constant(1.0))
-        entries = math.prod(x.value.shape[axis] for axis in op.axes)
-        if number_in(count) != entries or count.shape or not x.varies_along(op.axes):
+        elements = math.prod(x.value.shape[axis] for axis in op.axes)
+        if number_in(count) != elements or count.shape or not x.varies_along(op.axes):
             return None
         weight = ops.reshape(op(x.full_weight), total.shape)
-        mean = self.found[total].value / ops.where(weight > 0, weight, 1)
-        return replace(x, value=mean, weight=weight / entries)
+        mean = self._found[total].value / ops.where(weight > 0, weight, 1)
+        return replace(x, value=mean, weight=weight / elements)
 
 
 def _summing(total: Value) -> Node | None:
+    """Return the sum that `total` is the result of, if it is one."""
     while isinstance(total.op, Reshape | AcrossShards):
         (total,) = total.node.inputs
     return total.node if isinstance(total.op, Sum) else None
 
 
 def _counts_rows(value: Value) -> bool:
+    """Tell whether `value` is the number of rows, as `mean_rows` computes it."""
     if (summing := _summing(value)) is None:
         return False
     (ones,) = summing.inputs

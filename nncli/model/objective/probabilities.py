@@ -1,8 +1,12 @@
-"""Finding probabilities where logits are expected, so that no softmax is applied twice."""
+"""Finding probabilities where logits are expected, so that no softmax is applied twice.
+
+The graph holds only primitives, so a softmax is recognised by its pattern, however it was written.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from nncli.diagnostics import NncliError
 from nncli.ir.graph import Node, Value, toposort
@@ -16,18 +20,23 @@ from nncli.ir.primitives.views import Concat, Reshape, View
 from nncli.ir.subgraphs import Control
 
 Kinds = dict[Value, str]
-"""The values that hold probabilities, each with the function that made them."""
-_LARGEST_FACTOR = 2  # as after `dropout`; a larger one can make usable logits
+"""The values that hold probabilities, each with the name of the function that made them."""
+_MAX_FACTOR = 2  # as after `dropout`; a larger one can make usable logits
+
+
+class _Normalised(NamedTuple):
+    operand: Value
+    axes: tuple[int, ...]
 
 
 def logits_of(output: Value) -> Value:
-    """Give a category's logits: the output itself, or the input of the softmax that it ends in."""
+    """Return a category's logits: the output, or the input of the softmax that it ends in."""
     probabilities, copies = output, []
     while isinstance(probabilities.op, each.Copy):
         copies.append(probabilities.op)
         (probabilities,) = probabilities.node.inputs
-    if (normalised := _normalised(probabilities)) and normalised[1] == (-1,):
-        output = normalised[0]
+    if (softmax := _softmax_of(probabilities)) and softmax.axes == (-1,):
+        output = softmax.operand
         for copy in reversed(copies):  # one may stop the gradient
             output = copy(output)
     if kind := _probabilities([output], {}).get(output):
@@ -39,13 +48,13 @@ def logits_of(output: Value) -> Value:
     return output
 
 
-def check_logits(values: Iterable[Value]) -> None:
-    """Refuse a cross-entropy or softmax of probabilities anywhere in these values."""
-    _probabilities(list(values), {})
+def check_logits(value: Value) -> None:
+    """Refuse a cross-entropy or softmax of probabilities anywhere in the graph of `value`."""
+    _probabilities([value], {})
 
 
 def _probabilities(outputs: Sequence[Value], found: Kinds) -> Kinds:
-    """Find the results of a sigmoid or softmax, and the values that mix or rearrange them."""
+    """Add to `found` every value that holds probabilities. Refuse any that is read as logits."""
     nodes = toposort(outputs)
     gates = _gates(outputs, nodes)
     for node in nodes:
@@ -75,19 +84,20 @@ def _gates(outputs: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:
 
 
 def _misread(node: Node, found: Kinds, is_gate: bool) -> Value | None:
-    """Give the probabilities that the node takes for logits. A gate's softmax may read sigmoids."""
-    normalised = _normalised(node.outputs[0])
-    logits = normalised[0] if normalised else _logits_read(node)
+    """Return the probabilities that the node reads as logits. A gate may read sigmoids."""
+    softmax = _softmax_of(node.outputs[0])
+    logits = softmax.operand if softmax else _logits_read(node)
     if logits is None or logits not in found:
         return None
-    return None if (normalised or is_gate) and found[logits] != "softmax" else logits
+    return None if (softmax or is_gate) and found[logits] != "softmax" else logits
 
 
 def _kind(node: Node, found: Kinds) -> str | None:
+    """Return the function that made the node's result, if that result holds probabilities."""
     op, inputs = node.op, node.inputs
     if isinstance(op, Sigmoid):
         return "sigmoid"
-    if _normalised(node.outputs[0]) or (isinstance(op, Exp) and _is_log_softmax(inputs[0])):
+    if _softmax_of(node.outputs[0]) or (isinstance(op, Exp) and _is_log_softmax(inputs[0])):
         return "softmax"
     if _divided_by_sum(node.outputs[0]):
         return "/ sum(...)"
@@ -101,7 +111,7 @@ def _kind(node: Node, found: Kinds) -> str | None:
     elif isinstance(op, Sum | Contract):  # a sum of sigmoids has no bound
         passes = kind != "sigmoid" and len(kinds) == len(inputs)
     elif isinstance(op, each.Divide):
-        passes = (number_in(inputs[1]) or 0) * _LARGEST_FACTOR >= 1
+        passes = (number_in(inputs[1]) or 0) * _MAX_FACTOR >= 1
     elif isinstance(op, each.Subtract):
         passes = number_in(inputs[0]) == 1
     elif isinstance(op, each.Where | each.Mask):
@@ -113,8 +123,9 @@ def _kind(node: Node, found: Kinds) -> str | None:
 
 
 def _is_small(value: Value) -> bool:
+    """Tell whether `value` is a constant that leaves probabilities too small to be logits."""
     op = _uncopied(value).op
-    return isinstance(op, Constant) and 0 <= op.array.min() <= op.array.max() <= _LARGEST_FACTOR
+    return isinstance(op, Constant) and 0 <= op.array.min() <= op.array.max() <= _MAX_FACTOR
 
 
 def _negated(value: Value) -> Value | None:
@@ -129,14 +140,15 @@ def _uncopied(value: Value) -> Value:
     return value
 
 
-def _normalised(value: Value) -> tuple[Value, tuple[int, ...]] | None:
-    """If the value is a softmax, give its logits and the axes that it sums over."""
-    if (found := _divided_by_sum(value)) and isinstance(found[0].op, Exp):
-        return _unshifted(found[0].node.inputs[0]), found[1]
+def _softmax_of(value: Value) -> _Normalised | None:
+    """If `value` is a softmax, return its logits and the axes that it sums over."""
+    if (found := _divided_by_sum(value)) and isinstance(found.operand.op, Exp):
+        return _Normalised(_unshifted(found.operand.node.inputs[0]), found.axes)
     return None
 
 
-def _divided_by_sum(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+def _divided_by_sum(value: Value) -> _Normalised | None:
+    """If `value` is `x / sum(x)`, perhaps with an epsilon, return `x` and the sum's axes."""
     if not isinstance(value.op, each.Multiply | each.Divide):
         return None
     powers, total = value.node.inputs
@@ -152,7 +164,7 @@ def _divided_by_sum(value: Value) -> tuple[Value, tuple[int, ...]] | None:
         return None
     summed = total.node.inputs[0]
     is_same = summed.op == powers.op and summed.node.inputs == powers.node.inputs
-    return (powers, total.op.axes) if is_same else None
+    return _Normalised(powers, total.op.axes) if is_same else None
 
 
 def _unreshaped(value: Value) -> Value:
@@ -176,7 +188,7 @@ def _is_log_softmax(value: Value) -> bool:
 
 
 def _logits_read(node: Node) -> Value | None:
-    """Give the logits if the node is the normaliser of a log-softmax, or a binary cross-entropy."""
+    """Return the logits if the node normalises a log-softmax or is a binary cross-entropy."""
     if isinstance(node.op, Log) and isinstance((total := _unreshaped(node.inputs[0])).op, Sum):
         (powers,) = total.node.inputs
         return _unshifted(powers.node.inputs[0]) if isinstance(powers.op, Exp) else None

@@ -1,11 +1,16 @@
-"""Cutting a written loss or metric into terms that each skip the blanks of their own fields."""
+"""Splitting a written loss or metric into terms that each skip the blanks of their own fields.
+
+In `mse(p, y) + mse(q, z)`, a row with a blank `y` must still train `q`.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
+
+import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
@@ -15,57 +20,60 @@ from nncli.ir.primitives.elementwise import Add, Copy, Divide, Mask, Multiply, S
 from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Reshape, View
-from nncli.model.dataflow import computed_from, flat_indices, view_base
+from nncli.model.dataflow import computed_from, dependents, flat_indices, operands, view_base
 
 
 @dataclass(frozen=True)
-class _Term:
+class _Addend:
+    """An `_Addend` is one part of a sum, with the field elements that it reads."""
+
     value: Value
     fields: frozenset[_Elements]
     predictions: frozenset[Value]
-    """The learned values that it reads."""
+    """The learned values that the addend reads."""
 
 
 class _Elements(NamedTuple):
-    """Some elements of a field, by their flat indices."""
+    """`_Elements` names some elements of a field, by the bytes of their flat indices."""
 
     field: str
-    indices: frozenset[int]
+    indices: bytes
 
 
 @dataclass(frozen=True)
-class Terms:
-    """It splits sums. Parts that need each other, as in `exp(p) - y * p`, stay together.
+class TermSplitter:
+    """A `TermSplitter` splits sums, but keeps together the parts that need each other.
 
-    A part with no field joins a term in which a prediction that it reads multiplies a field.
-    So a penalty beside `mse(p, y)` stands alone, and covers the rows where `y` is blank.
+    A part that reads no field joins the term in which a prediction that it reads multiplies a
+    field, as in `exp(p) - y * p`. So a penalty beside `mse(p, y)` stands alone, and covers every
+    row.
     """
 
     fields: Mapping[Value, str]
-    """The names of the fields whose entries have weights."""
+    """The names of the fields whose elements have weights."""
     learned: Collection[Value]
     """The values that depend on a tensor."""
     boundary: Collection[Value]
 
-    def of(self, value: Value) -> list[Value]:
-        """Give values that add up to this one."""
+    def split(self, value: Value) -> list[Value]:
+        """Return terms that add up to `value`."""
         if value in self.boundary or not self._described(value).fields:
             return [value]
         if _is_written_sum(value):
             parts = [
                 self._described(term if sign > 0 else -term, term)
                 for sign, addend in self._addends(value)
-                for term in self.of(addend)
+                for term in self.split(addend)
             ]
             terms = [
-                ops.broadcast(functools.reduce(ops.add, group), value.shape)
-                for group in self._grouped(parts)
+                ops.broadcast(reduce(ops.add, group), value.shape) for group in self._grouped(parts)
             ]
         else:
             terms = self._distributed(value)
         return terms if len(terms) > 1 else [value]
 
     def _addends(self, value: Value) -> list[tuple[int, Value]]:
+        """Flatten a chain of `+` and `-` into its addends, each with its sign."""
         found, pending = [], [(1, value)]
         while pending:
             sign, value = pending.pop()
@@ -80,44 +88,47 @@ class Terms:
     def _distributed(self, value: Value) -> list[Value]:
         """Apply an operation to each term of the one operand that it is linear in."""
         op, inputs = value.op, value.node.inputs
-        places = [place for place, x in enumerate(inputs) if self._described(x).fields]
+        positions = [position for position, x in enumerate(inputs) if self._described(x).fields]
         is_linear = isinstance(op, Multiply | Reshape | Sum | Copy) or (
-            isinstance(op, Divide) and places == [0]
+            isinstance(op, Divide) and positions == [0]
         )
         is_linear = is_linear and all(x.type.is_float for x in (value, *inputs))
-        if not is_linear or len(places) != 1 or (isinstance(op, Sum) and op.rows):
+        if not is_linear or len(positions) != 1 or (isinstance(op, Sum) and op.rows):
             return [value]
-        (place,) = places
-        if len(terms := self.of(inputs[place])) == 1:
+        (position,) = positions
+        if len(terms := self.split(inputs[position])) == 1:
             return [value]
-        return [copy_node(value.node, [*inputs[:place], x, *inputs[place + 1 :]])[0] for x in terms]
+        return [
+            copy_node(value.node, [*inputs[:position], x, *inputs[position + 1 :]])[0]
+            for x in terms
+        ]
 
-    def _described(self, value: Value, like: Value | None = None) -> _Term:
-        root = like or value
+    def _described(self, value: Value, source: Value | None = None) -> _Addend:
+        """Find the fields and predictions that `value` reads, or that `source` does if given."""
+        root = source or value
         nodes = toposort([root], self.boundary)
-        read = {root, *(x for node in nodes for x in node.inputs)}
         fields = frozenset(
-            _Elements(self.fields[view_base(x)], frozenset(flat_indices(x).ravel().tolist()))
+            _Elements(self.fields[view_base(x)], np.unique(flat_indices(x)).tobytes())
             for x in computed_from(root, nodes)
             if view_base(x) in self.fields
         )
-        return _Term(value, fields, frozenset(x for x in read if x in self.learned))
+        return _Addend(
+            value, fields, frozenset(x for x in operands(root, nodes) if x in self.learned)
+        )
 
     def _factors(self, value: Value) -> frozenset[Value]:
         """Find the learned values that multiply a field, other than inside a loss function."""
-        nodes, reached, found = toposort([value], self.boundary), set(self.fields), set[Value]()
+        nodes, found = toposort([value], self.boundary), set[Value]()
+        reached = dependents(self.fields, nodes)
         calls = [node.origin for node in nodes if _is_inside_call(node)]
         for node in nodes:
-            if reached.isdisjoint(node.inputs):
-                continue
-            reached.update(node.outputs)
             is_product = isinstance(node.op, Multiply | Divide | Mask | Where | Gather)
-            if is_product and node.origin not in calls:
+            if is_product and node.outputs[0] in reached and node.origin not in calls:
                 others = (self._described(x) for x in node.inputs if x not in reached)
                 found.update(*(other.predictions for other in others))
         return frozenset(found)
 
-    def _grouped(self, parts: list[_Term]) -> list[list[Value]]:
+    def _grouped(self, parts: list[_Addend]) -> list[list[Value]]:
         """Put the parts of the same fields together, each with the other parts that it needs."""
         groups: dict[frozenset[_Elements], list[Value]] = {}
         hosts = [part for part in parts if part.fields]
@@ -125,10 +136,10 @@ class Terms:
             groups.setdefault(part.fields or self._host_fields(part, hosts), []).append(part.value)
         return list(groups.values())
 
-    def _host_fields(self, part: _Term, hosts: list[_Term]) -> frozenset[_Elements]:
-        """Name the fields of the host whose latest factor the part reads, if there is one."""
+    def _host_fields(self, part: _Addend, hosts: list[_Addend]) -> frozenset[_Elements]:
+        """Return the fields of the host that a part without fields joins, or none."""
 
-        def closeness(host: _Term) -> int:
+        def closeness(host: _Addend) -> int:
             if shared := self._factors(host.value) & part.predictions:
                 return 1 + max(value.node.serial for value in shared)
             return -1 if host.predictions else 0  # a bare `y` needs the `p` of `p - y`

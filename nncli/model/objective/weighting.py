@@ -1,11 +1,15 @@
-"""The terms of a written loss or metric, weighted as the default loss weights its targets."""
+"""Weighting a written loss or metric as the default loss is: by blanks, padding and `balance`.
+
+`terms` splits the expression into terms, and `masking` carries the fields' weights through each.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,27 +18,32 @@ from nncli.ir import ops
 from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax
-from nncli.model.feeds import Feed, FeedKind
+from nncli.model.dataflow import dependents
+from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
-from nncli.model.objective.masking import Weighted, combined_weight, select, weighted
-from nncli.model.objective.terms import Terms
+from nncli.model.objective.masking import Weighted, WeightPropagation, combined_weight, select
+from nncli.model.objective.terms import TermSplitter
 from nncli.recipe.field_spec import FieldSpec
 from nncli.unknown import Unknown
 
-Term = tuple[Value, Value | None]
-"""A value, and the weights of its entries if they differ."""
+
+class Term(NamedTuple):
+    """A `Term` of a loss or metric is a value to average, with weights if its elements differ."""
+
+    value: Value
+    weight: Value | None = None
 
 
 def class_weights(spec: FieldSpec, actual: Value) -> Value | None:
-    """Give each entry's weight under `balance`."""
+    """Return the weight of each element's class under `balance`."""
     if not spec.class_weights:
         return None
     return ops.lookup(ops.constant(np.array(spec.class_weights)), actual)
 
 
 @dataclass(frozen=True)
-class Weigher:
-    """It weights the expressions of one model by the fields that they read."""
+class FieldWeighting:
+    """A `FieldWeighting` weights the expressions of one model by the fields that they read."""
 
     specs: Mapping[str, FieldSpec]
     fields: Mapping[str, ModuleNode]
@@ -42,44 +51,40 @@ class Weigher:
     outputs: Mapping[str, Value]
     target_loss: Value | None
 
-    def terms(self, value: Value, weight: Value | None = None, *, balances: bool) -> list[Term]:
-        """Cut `value` into terms whose weighted means add up. `weight` is the recipe's own."""
-        named = {
-            part.value: name
-            for name, part in self.fields.items()
-            if part.value and self._has_weights(name, balances)
-        }
+    def terms(self, written: Term, *, balances: bool) -> list[Term]:
+        """Split `written` into terms whose weighted means add up. `balances` adds class weights."""
+        # A field with an unknown size means that only shapes are being checked.
+        specs = [
+            x for x in self.specs.values() if not any(isinstance(n, Unknown) for n in x.shape or ())
+        ]
+        balanced = {spec.name for spec in specs if balances and spec.class_weights}
+        names = [x.name for x in specs if x.masked or x.padded or x.name in balanced]
+        named = {value: name for name in names if (value := self.fields[name].value)}
         if not named:
-            return [(value, weight)]
-        written = [value, *filter(None, [weight])]
-        learned = _learned([*written, *self.outputs.values()])
-        boundary = self._boundary(learned, value)
-        inputs = self._read(self.outputs.values()) - self.outputs.keys()
-        self._check_visible(written, boundary, list(named.values()))
-        balanced = [name for name in named.values() if balances and self.specs[name].class_weights]
-        found: list[Term] = []
-        for term in Terms(named, learned, boundary).of(value):
-            read = self._read([term, *written[1:]], boundary)
-            sources = {
-                actual: source
-                for actual, name in named.items()
-                if name in read and (source := self._source(name, actual, balances))
-            }
-            result = weighted(term, sources, boundary, inputs, balanced)
-            factor = weighted(weight, sources, boundary, inputs, balanced) if weight else None
-            if parts := list(filter(None, [result, factor])):
-                own = combined_weight(parts)[0]
-                if weight:
-                    own = ops.mask(own > 0, own * (factor.value if factor else weight))
-                kept = ops.real(result.value if result else term)
-                found.append((select(own, kept), own))
-            else:
-                found.append((term, weight))
+            return [written]
+        values = list(filter(None, written))
+        learned = self._learned(values)
+        boundary = self._boundary(learned, written.value)
+        inputs = _fields_read(self.outputs.values()) - self.outputs.keys()
+        self._check_visible(values, boundary, names)
+        sources = {x: self._source(name, x, name in balanced) for x, name in named.items()}
+        propagate = WeightPropagation(sources, boundary, inputs, balanced).run
+        found = []
+        for value in TermSplitter(named, learned, boundary).split(written.value):
+            result = propagate(value)
+            factor = propagate(written.weight) if written.weight else None
+            if not (parts := list(filter(None, [result, factor]))):
+                found.append(Term(value, written.weight))
+                continue
+            weight = combined_weight(parts)
+            if written.weight:
+                weight = ops.mask(weight > 0, weight * (factor.value if factor else written.weight))
+            found.append(Term(select(weight, ops.real(result.value if result else value)), weight))
         return found
 
-    def failures(self, value: Value) -> Value | None:
-        """Give NaN for a row whose NaN prediction a comparison or `argmax` would hide, else 0."""
-        boundary = self._boundary(_learned([value, *self.outputs.values()]), value)
+    def hidden_nans(self, value: Value) -> Value | None:
+        """Return NaN for a row whose NaN prediction a comparison or `argmax` hides, else 0."""
+        boundary = self._boundary(self._learned([value]), value)
         nodes = toposort([value], boundary)
         hiding = [x for x in nodes if isinstance(x.op, ArgMax | Equal | Less | LessEqual)]
         compared = [x for node in hiding for x in node.inputs]
@@ -89,24 +94,25 @@ class Weigher:
             for x in dict.fromkeys(read)
             if x.type.is_float and x in boundary
         ]
-        return ops.where(sum(counts[1:], counts[0]) > 0, math.nan, 0.0) if counts else None
+        return ops.where(reduce(ops.add, counts) > 0, math.nan, 0.0) if counts else None
 
-    def _has_weights(self, name: str, balances: bool) -> bool:
-        spec = self.specs[name]
-        if any(isinstance(size, Unknown) for size in spec.shape or ()):
-            return False  # only the shapes are being checked
-        return spec.masked or spec.padded or (balances and bool(spec.class_weights))
-
-    def _source(self, name: str, actual: Value, balances: bool) -> Weighted | None:
+    def _source(self, name: str, actual: Value, is_balanced: bool) -> Weighted:
+        """Return a field's value with its weights: 0 at blanks and padding, else its class's."""
         spec, members = self.specs[name], self.fields[name].members
-        weight, known = class_weights(spec, actual) if balances else None, None
+        weight, known = class_weights(spec, actual) if is_balanced else None, None
         if spec.masked:
             known = members["known"].value
         elif spec.padded:
             known = _before_padding(actual, members["length"])
         if known:
             weight = ops.mask(known, weight) if weight else ops.real(known)
-        return Weighted(actual, weight, frozenset([name])) if weight else None
+        assert weight
+        return Weighted(actual, weight, frozenset([name]))
+
+    def _learned(self, values: list[Value]) -> set[Value]:
+        """Return what depends on a tensor, in the graph of `values` and the outputs."""
+        roots = [*values, *self.outputs.values()]
+        return dependents(fed_inputs(roots, FeedKind.TENSOR).values(), toposort(roots))
 
     @cached_property
     def _predictions(self) -> list[Value]:
@@ -115,26 +121,26 @@ class Weigher:
         return [*predicted, *(x for node in toposort(predicted) for x in node.inputs)]
 
     def _boundary(self, learned: Collection[Value], value: Value) -> set[Value]:
-        """Find the model's own values. They are taken as they are, as prediction takes them."""
+        """Return the values that belong to the model, which weighting must not change."""
         found = {x for x in self._predictions if x in learned}
         targets = self.outputs.keys() & self.fields.keys()
         for name, output in self.outputs.items():
             if name in targets or (
-                output is not value and targets.isdisjoint(self._read([output]))
+                output is not value and targets.isdisjoint(_fields_read([output]))
             ):
                 found.add(output)
-        for part in self.root.walk():
-            if part.definition and not part.nodes and part.tensors():
-                found.update(x.value for x in (part, *part.members.values()) if x.value)
+        for module in self.root.walk():
+            if module.is_layer and not module.nodes and module.tensors():
+                found.update(x.value for x in (module, *module.members.values()) if x.value)
         found.update(filter(None, [self.target_loss]))
-        return found - {part.value for part in self.fields.values()}
+        return found - {module.value for module in self.fields.values()}
 
     def _check_visible(self, values: list[Value], boundary: set[Value], names: list[str]) -> None:
-        """Refuse a target that these values read only through a layer, which hides its blanks."""
+        """Refuse a target that `values` read only through a layer, which hides its blanks."""
         if self.target_loss and self.target_loss.node in toposort(values):
             return
-        hidden = self._read(values, [x for x in self._predictions if x in boundary])
-        direct = self._read(values, boundary)
+        hidden = _fields_read(values, [x for x in self._predictions if x in boundary])
+        direct = _fields_read(values, boundary)
         for name in names:
             is_handled = name in direct or {f"{name}.known", f"{name}.length"} & hidden
             if self.specs[name].masked and name in hidden and not is_handled:
@@ -143,24 +149,16 @@ class Weigher:
                     help=f"weight this by `{name}.known`, which is false at a blank",
                 )
 
-    @staticmethod
-    def _read(values: Collection[Value], boundary: Collection[Value] = ()) -> set[str]:
-        """Name the fields, masks and lengths that these values read."""
-        nodes = toposort(values, boundary)
-        fed = [node.outputs[0] for node in nodes if isinstance(node.op, Input)]
-        return {Feed.of(x).name for x in fed if Feed.of(x).kind is FeedKind.FIELD}
 
-
-def _learned(values: list[Value]) -> set[Value]:
-    found: set[Value] = set()
-    for node in toposort(values):
-        is_tensor = isinstance(node.op, Input) and Feed.of(node.outputs[0]).kind is FeedKind.TENSOR
-        if is_tensor or not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
+def _fields_read(values: Collection[Value], boundary: Collection[Value] = ()) -> set[str]:
+    """Return the names of the fields, masks and lengths that `values` read up to `boundary`."""
+    nodes = toposort(values, boundary)
+    feeds = (Feed.of(node.outputs[0]) for node in nodes if isinstance(node.op, Input))
+    return {feed.name for feed in feeds if feed.kind is FeedKind.FIELD}
 
 
 def _before_padding(actual: Value, length: ModuleNode) -> Value:
+    """Return the mask of the elements of a padded field that lie within its length."""
     assert length.value
     axis = len(length.value.shape)
     is_real = ops.arange(actual.shape[axis]) < ops.expand_dims(length.value, -1)

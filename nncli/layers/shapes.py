@@ -1,16 +1,14 @@
-"""What the layers on `[L, C]` sequences and `[H, W, C]` pictures share."""
+"""Shape checks that the built-in layers share, mostly for `[L, C]` and `[H, W, C]` inputs."""
 
 from typing import Annotated
 
-from nncli.diagnostics import NncliError
-from nncli.ir.graph import Value
-from nncli.ir.types import Shape, ShapeError, show
-from nncli.recipe.options import Number, Options
+from nncli.plugin import Layer, NncliError, Number, Shape, ShapeError, Value, ops, show
 
 Spacing = Annotated[int, Number(whole=True, at_least=1, at_most=10**7)]
 
 
 def spatial_sizes(x: Value) -> Shape:
+    """Return the sizes of the spatial axes: `(L,)` or `(H, W)`."""
     if len(x.shape) not in (2, 3):
         raise ShapeError(
             f"the input must be [L, C] or [H, W, C], but is {show(x.shape)}",
@@ -19,8 +17,8 @@ def spatial_sizes(x: Value) -> Shape:
     return x.shape[:-1]
 
 
-def per_axis(options: Options, key: str, sizes: Shape) -> Shape:
-    """An option that is one number for all spatial axes, or a number for each."""
+def per_axis(options: Layer, key: str, sizes: Shape) -> Shape:
+    """Return the option `key` with one number for each spatial axis."""
     given: Shape = getattr(options, key)
     if len(given) not in (1, len(sizes)):
         raise NncliError(
@@ -32,8 +30,14 @@ def per_axis(options: Options, key: str, sizes: Shape) -> Shape:
 
 
 def check_fit(window: Shape, padded: Shape) -> None:
-    if any(reach > size for reach, size in zip(window, padded, strict=True)):
+    """Raise an error if a window is larger than the padded input."""
+    if any(extent > size for extent, size in zip(window, padded, strict=True)):
         raise ShapeError(
             f"a window of {show(window)} does not fit in {show(padded)}",
             help="use a smaller window, more `padding`, or less stride and pooling before it",
         )
+
+
+def vector(x: Value) -> Value:
+    """Return `x` as floats with at least one axis."""
+    return ops.real(ops.reshape(x, x.shape or (1,)))

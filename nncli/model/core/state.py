@@ -1,0 +1,83 @@
+"""The mutable state of one build: the tables that layers add to, and the errors so far."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from nncli.diagnostics import NncliError, Note, Report, Span
+from nncli.ir.graph import Value
+from nncli.ir.types import ORIGIN, Origin, ShapeError, using
+from nncli.model.core.budget import Budget
+from nncli.model.estimators.estimator import FitTask
+from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
+from nncli.recipe.field_spec import FieldSpec
+
+
+class Perturbed(NamedTuple):
+    """A `Perturbed` container was built again, with `zeros` added to one of its nodes."""
+
+    container: ModuleNode
+    zeros: Value
+    rebuilt: dict[Value, Value]
+    """For each value of the container, an equal value that depends on `zeros`."""
+
+
+@dataclass(eq=False)
+class BuildState:
+    """A `BuildState` is shared by all the scopes of one build."""
+
+    report: Report
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The units of the fitted layers whose size the data decided, by family."""
+    specs: Mapping[str, FieldSpec] = field(default_factory=dict)
+    fields: Mapping[str, ModuleNode] = field(default_factory=dict)
+    is_format_1: bool = False
+    """Whether the recipe is that of a run of format 1, whose expressions keep their old meaning."""
+    tensors: dict[str, TensorSpec] = field(default_factory=dict)
+    updates: list[BufferUpdate] = field(default_factory=list)
+    fit_tasks: list[FitTask] = field(default_factory=list)
+    draws: Counter[str] = field(default_factory=Counter)
+    """How many random draws each node has made, by path."""
+    clones: set[str] = field(default_factory=set)
+    """The families of the clones."""
+    copy_counts: dict[str, int] = field(default_factory=dict)
+    """How many copies each clone with `copies` has, by path."""
+    perturbed: dict[ModuleNode, Perturbed] = field(default_factory=dict)
+    """The cache of `Scope.perturb`."""
+    failures: int = 0
+    """How many things failed to build, including those whose error was reported elsewhere."""
+
+    def __post_init__(self) -> None:
+        self.budget = Budget(self.report)
+        self._notes: tuple[Note, ...] = ()
+        self._first_failed: dict[Span | None, str] = {}
+
+    @contextmanager
+    def noting(self, note: Note) -> Iterator[None]:
+        """Attach `note` to the errors that are recorded in the block."""
+        outer, self._notes = self._notes, (note,)
+        try:
+            yield
+        finally:
+            self._notes = outer
+
+    @contextmanager
+    def attempt(self, path: str, span: Span | None) -> Iterator[None]:
+        """Run a block that builds `path`. If it fails, record the error and go on after it."""
+        try:
+            with using(ORIGIN, Origin(path, span)):
+                self.budget.check_errors()
+                yield
+        except NncliError as error:
+            self.failures += 1
+            for found in error.diagnostics:
+                if isinstance(error, ShapeError):
+                    found = replace(found, message=f"in `{path}`: {found.message}")
+                found = replace(found, span=found.span or span, notes=found.notes + self._notes)
+                # The instances of a block share its text, so only the first one reports.
+                if self._first_failed.setdefault(found.span, path) == path:
+                    self.report.add(found)

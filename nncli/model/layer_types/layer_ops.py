@@ -1,0 +1,72 @@
+"""Operations that layers need and expressions do not. `nncli.plugin` offers them as `layer_ops`."""
+
+from __future__ import annotations
+
+import math
+
+from nncli.ir import ops
+from nncli.ir.graph import Value
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.convolution import Conv, ConvTranspose
+from nncli.ir.primitives.elementwise import StopTrainingGradient
+from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.reductions import AcrossShards, FirstMax, Sum
+from nncli.ir.primitives.windows import OverlapAdd, Windows
+from nncli.ir.types import Shape
+from nncli.model.core.scope import Scope
+from nncli.model.expressions.unseen_labels import with_averages
+
+
+def convolve(
+    x: Value,
+    filters: Value,
+    result: Shape,
+    stride: Shape,
+    dilation: Shape,
+    before: Shape,
+    *,
+    transposed: bool = False,
+) -> Value:
+    """Convolve `[H, W, C]` with `[F, height, width, C / groups]` to a value of shape `result`.
+
+    `before` is the padding above and to the left. With `transposed`, apply the adjoint.
+    """
+    image, features = (result, x.shape) if transposed else (x.shape, result)
+    geometry = Geometry(image, filters.shape, features, stride, dilation, before)
+    return (ConvTranspose if transposed else Conv)(geometry)(x, filters)
+
+
+def first_max(x: Value, axes: tuple[int, ...]) -> Value:
+    """Return the maximum over negative `axes`. Among ties, the first gets the whole gradient."""
+    return ops.squeeze(FirstMax(axes)(x), axes)
+
+
+def overlap_add(x: Value, axis: int, stride: int, length: int) -> Value:
+    """Apply the adjoint of `ops.windows`: add windows up into a negative `axis` of `length`."""
+    return OverlapAdd(Windows(axis, x.shape[axis - 1], x.shape[axis], stride), length)(x)
+
+
+def einsum(subscripts: str, a: Value, b: Value) -> Value:
+    """Contract two values as `np.einsum` does, with subscripts such as `"ij,jk->ik"`."""
+    left, right, result = subscripts.replace("->", ",").split(",")
+    return Contract(left, right, result)(a, b)
+
+
+def batch_count(x: Value) -> Value:
+    """Return how many values each channel of `x` has in the whole batch, on all shards."""
+    return AcrossShards(in_layer=True)(ops.shard_total(ops.constant(math.prod(x.shape[:-1]))))
+
+
+def batch_sum(x: Value) -> Value:
+    """Return the sum of each channel of `x` over the whole batch, on all shards."""
+    total = Sum(tuple(range(-len(x.shape), -1)), rows=True)(x)
+    return AcrossShards(in_layer=True)(ops.reshape(total, x.shape[-1:]))
+
+
+def embed(scope: Scope, table: Value, index: Value) -> Value:
+    """Look up rows of `table`. A class that no training row has gets the average of the others."""
+
+    def mix(shares: Value) -> Value:
+        return StopTrainingGradient()(ops.matmul(shares, table))
+
+    return with_averages(scope, index, ops.lookup(table, index), table.shape[0], mix)
