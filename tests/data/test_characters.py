@@ -66,5 +66,5 @@ def test_an_unseen_character_is_named_with_its_line(load, write):
         ("x,y\n1,2\n", {"type": "number"}, "has only `char`"),
     ],
 )
-def test_faults(load, write, content, field, message):
+def test_errors(load, write, content, field, message):
     assert message in load(write(content, "t.txt"), {"x": field}).error

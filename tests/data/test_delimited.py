@@ -82,7 +82,7 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         (gzip.compress(b"x,y\n1,a\n")[:-9], ["cannot read"]),
     ],
 )
-def test_a_faulty_table_names_its_cause(load, content, words):
+def test_a_bad_table_names_its_cause(load, content, words):
     error = load(content, FIELDS).error
     assert all(word in error for word in words), error
 
@@ -104,7 +104,7 @@ def test_notation_is_settled_by_a_key_or_by_other_cells(load, content, keys, exp
     assert load(content, {"x": "number"}, **keys)("x").tolist() == expected
 
 
-def test_a_lone_column_keeps_its_blanks(load):
+def test_a_single_column_keeps_its_blanks(load):
     assert "row 3 of train.csv: column `x` is blank" in load("x\n1\n\n2\n\n", {"x": "number"}).error
 
 

@@ -46,13 +46,13 @@ def test_links_are_followed_but_not_round_a_loop(load, pets):
     assert load(pets, FIELDS)("label").tolist() == [0, 0, 1, 2]
 
 
-def test_pictures_without_a_class(load, pets, picture):
+def test_images_without_a_class(load, pets, picture):
     assert "has no column `label`" in load(pets / "dog", FIELDS).error
     picture("pets/loose.png")
     assert f"loose.png in {pets}: column `label` is blank" in load(pets, FIELDS).error
 
 
-def test_a_folder_without_pictures(load, write):
+def test_a_folder_without_images(load, write):
     assert "holds no images" in load(write("a\n1\n", "tables/t.csv").parent, FIELDS).error
 
 

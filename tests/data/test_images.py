@@ -22,7 +22,7 @@ def image(**options):
     "stored",
     [RGB, RGB.astype(">u2") * 257, RGB.astype(np.int64), RGB.astype(np.float32), RGB / 255],
 )
-def test_pixels_of_any_type_become_shares(load, npz, stored):
+def test_pixels_of_any_type_become_unit_floats(load, npz, stored):
     assert_allclose(load(npz(image=stored), image())("image"), RGB / 255)
 
 
@@ -122,7 +122,7 @@ def test_paths_start_from_each_table(load, write, picture, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["bytes", "record"])
-def test_picture_files_inside_parquet(load, picture, tmp_path, form):
+def test_image_files_inside_parquet(load, picture, tmp_path, form):
     cells = [picture(f"{at}.png", pixels).read_bytes() for at, pixels in enumerate(RGB)]
     if form == "record":
         cells = [{"bytes": cells[0], "path": "gone.png"}, {"bytes": None, "path": "1.png"}]
@@ -142,12 +142,12 @@ def test_sizes_that_differ_are_named(load, picture):
 
 @pytest.mark.parametrize("options", [{}, {"size": 2, "channels": 1}])
 @pytest.mark.parametrize("name", ["gone.png", "text.png", "cut.png"])
-def test_a_bad_picture_is_named_with_its_row(load, write, picture, name, options):
+def test_a_bad_image_is_named_with_its_row(load, write, picture, name, options):
     noise = np.random.default_rng(0).integers(256, size=(30, 30), dtype=np.uint8)
     write(picture("a.png", noise).read_bytes()[:200], "cut.png")
     write("not a picture", "text.png")
     error = load(f"image\na.png\n{name}\n", image(**options)).error
-    assert "row 3 of train.csv: cannot read the picture" in error and name in error
+    assert "row 3 of train.csv: cannot read the image" in error and name in error
 
 
 def test_a_large_set_is_kept_in_a_file_that_goes_away(load, picture, tmp_path, monkeypatch):
@@ -160,7 +160,7 @@ def test_a_large_set_is_kept_in_a_file_that_goes_away(load, picture, tmp_path, m
     assert "cannot keep" in load(file, image()).error
 
 
-def test_a_saved_encoder_fits_other_pictures_to_its_shape(load, npz, picture):
+def test_a_saved_encoder_resizes_other_images_to_its_shape(load, npz, picture):
     encoder = load(npz(image=RGB), image()).dataset.encoders["image"]
     saved = encoder_from_state(json.loads(json.dumps(encoder.state())))
     data = load(picture("a.png", 51), image(), preset={"image": saved})

@@ -47,7 +47,7 @@ def test_json_lines(load, write, content):
     assert data.labels("y") == ["010", "2020-01-01"]
 
 
-def test_json_lines_keep_dates_as_spelt_and_reach_into_objects(load, write):
+def test_json_lines_keep_dates_as_written_and_reach_into_objects(load, write):
     path = write('{"y": "2020-01-01", "at": {"x": [1, 2]}}\n', "t.jsonl")
     data = load(path, {"x": {"type": "number", "column": "at.x"}, "y": "category"})
     assert (data("x").tolist(), data.labels("y")) == ([[1, 2]], ["2020-01-01"])
@@ -64,7 +64,7 @@ def test_json_lines_keep_dates_as_spelt_and_reach_into_objects(load, write):
         ("\n", "no rows"),
     ],
 )
-def test_faulty_json_lines(load, write, content, words):
+def test_bad_json_lines(load, write, content, words):
     assert words in load(write(content, "t.jsonl"), {"x": "number"}).error
 
 

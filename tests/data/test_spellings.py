@@ -25,7 +25,7 @@ def column(*cells):
         *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%dT%H:%MZ"),
     ],
 )
-def test_dates_read_alike_however_they_are_spelt(load, form):
+def test_dates_read_alike_however_they_are_written(load, form):
     moments = [each if "%M" in form else each.date() for each in MOMENTS]
     raw_text = load(column("NA", *(each.strftime(form) for each in moments)), FIELDS)
     assert_allclose(raw_text("x"), load(column("?", *moments), FIELDS)("x"), atol=1e-9)
@@ -54,7 +54,7 @@ def test_dates_that_contradict_each_other(load):
     assert "row 4 of train.csv: `01/15/2024` in column `d` is not a date" in error
 
 
-def test_a_saved_model_reads_a_doubtful_date_as_its_training_file_did(load, write):
+def test_a_saved_model_reads_an_ambiguous_date_as_its_training_file_did(load, write):
     data = load(column("13/01/2024", "01/02/2024"), FIELDS)
     expected = data("x")[1]
     data.dataset.encoders["x"] = FeaturesEncoder.from_state(data.dataset.encoders["x"].state())

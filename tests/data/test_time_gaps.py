@@ -81,7 +81,7 @@ BROKEN["hours"] = [each.astype("datetime64[m]") for each in BROKEN["hours"]]
 
 
 @pytest.mark.parametrize("times", UNBROKEN.values(), ids=UNBROKEN)
-def test_usual_steps_are_no_gaps(load, times):
+def test_usual_steps_are_not_gaps(load, times):
     data = load(table(times), FORECAST, order="t")
     assert data("y").tolist() == list(range(3, len(times)))
     assert not data.warnings

@@ -1,4 +1,4 @@
-"""In each table the labels are listed in time order, and `v` is a label's place in that order."""
+"""In each table the labels are listed in time order, and `v` is a label's index in that order."""
 
 import calendar
 from datetime import date, datetime, timedelta
@@ -106,7 +106,7 @@ def test_a_sorted_file_settles_what_could_be_read_in_two_ways(load, labels):
         ([*(f"{day:02}/03/2023" for day in range(1, 13)), "04/25/2023"], "day or its month first"),
     ],
 )
-def test_what_has_no_sure_order_is_refused(load, labels, words):
+def test_what_has_no_known_order_is_refused(load, labels, words):
     assert words in load(table(labels), FIELDS, order="t", separator="\t").error
 
 

@@ -102,7 +102,7 @@ def test_further_training_keeps_the_notation(trained, load):
     assert load(table(["500 g"]), NUMBER, preset=preset)("x").tolist() == [0.5]
 
 
-def test_a_stated_notation_goes_before_that_of_training(trained, write):
+def test_a_stated_notation_overrides_that_of_training(trained, write):
     data = trained(COMMAS)
     data.options = data.options.model_copy(update={"decimal": "."})
     assert data("x", data.read(write(table(["2.500", "3.5"])))).tolist() == [2.5, 3.5]
@@ -296,7 +296,7 @@ def test_spellings_of_one_label_are_one_class(load, cells, indices):
     ("training", "cell", "words"),
     [(["1500", "2500"], "2.500", "point for thousands"), (["1.5", "2.5"], "2,500", "is ambiguous")],
 )
-def test_a_doubtful_mark_between_semicolons_is_refused(trained, write, training, cell, words):
+def test_an_ambiguous_mark_between_semicolons_is_refused(trained, write, training, cell, words):
     data = trained(training)
     data.read(write(f"x;id\n{cell};r\n"))
     assert f"`{cell}` in column `x`" in data.error

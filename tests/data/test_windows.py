@@ -85,7 +85,7 @@ def test_a_random_split_of_groups_keeps_their_windows(load):
     assert (len(valid), sorted(valid + train)) == (3, list(range(3, 40, 4)))
 
 
-def test_scaling_is_learned_from_each_training_row_once(load):
+def test_scaling_is_fitted_to_each_training_row_once(load):
     fields = {"x": number(window=3, normalize="standard"), "y": number(offset=3, like="x")}
     data = load(counting(10), fields, split={"valid": 0.5})
     deviation = np.sqrt(2)  # of 0..4, whose mean is 2
@@ -103,7 +103,7 @@ def test_a_dropped_row_takes_only_the_examples_that_hold_it(load):
     assert "every example" in load(counting(6, blank=[2]), FORECAST, blanks="drop").error
 
 
-def test_a_windowed_target_is_masked_entry_by_entry(load):
+def test_a_windowed_target_is_masked_element_by_element(load):
     fields = {"x": number(column="w"), "y": number(window=2, offset=1)}
     data = load(counting(5, blank=[2]), fields, blanks="mask")
     assert data("y").tolist() == [[1, 0], [0, 3], [3, 4]]

@@ -1,4 +1,4 @@
-"""Decoding and resizing one picture. Only this module needs Pillow."""
+"""This module decodes and resizes a single image. It is the only one that imports Pillow."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
 def upright_size(file: ImageFile) -> Size:
+    """Return an image's height and width after its EXIF orientation is applied."""
     with _open(file) as image:
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         # Pillow's TIFF reader has turned the size already.
@@ -35,39 +36,43 @@ def is_grey(file: ImageFile) -> bool:
         return _is_grey(image)
 
 
-def extent(file: ImageFile) -> PixelRange:
+def pixel_range(file: ImageFile) -> PixelRange:
     with _open(file) as image:
-        return _extent(_deep_pixels(image, file))
+        return _range_of(_deep_pixels(image, file))
 
 
-def decoded(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Array:
-    """The result is in 0..1 if `scale` has levels, and otherwise in bytes."""
+def decode(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Array:
+    """Decode to upright `[*size, channels]`: float32 in 0..1 if `scale` has levels, else uint8."""
     with _open(file) as image:
         if scale.kinds:
             deep = _deep_pixels(image, file)
-            levels = scale.levels_of(_extent(deep))
+            levels = scale.levels_of(_range_of(deep))
             if deep is not None:
-                shares = resized(with_channels(as_floats(deep, levels), channels, 1), size)
-                return shares if scale.levels else as_bytes(shares, 1)
+                floats = resize(with_channels(as_floats(deep, levels), channels, 1), size)
+                return floats if scale.levels else as_bytes(floats, 1)
         # A JPEG can skip detail as it decodes. Twice the size leaves the filter enough to work on.
         image.draft(None, (2 * max(size),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = _covering(_in_eight_bits(image), size)
+        pixels = _resize_and_crop(_to_8_bits(image), size)
     pixels = as_bytes(with_channels(pixels, channels, 255), 255)
     return pixels / np.float32(255) if scale.levels else pixels
 
 
-def resized(pixels: Array, size: Size) -> Array:
-    """It takes `[H, W, C]`, as uint8 or float32."""
+def resize(pixels: Array, size: Size) -> Array:
+    """Resize and crop `[H, W, C]` pixels of uint8 or float32."""
     if pixels.dtype == np.float32:  # Pillow has no such mode with several channels
         planes = np.moveaxis(pixels, -1, 0)
-        return np.concatenate([_covering(Image.fromarray(each), size) for each in planes], -1)
-    return _covering(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), size)
+        return np.concatenate(
+            [_resize_and_crop(Image.fromarray(each), size) for each in planes], -1
+        )
+    return _resize_and_crop(
+        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), size
+    )
 
 
 @cache
 def _formats() -> list[str]:
-    """Not all that Pillow knows: it runs another program for EPS."""
+    """List the formats to accept. These are not all of Pillow's, which runs Ghostscript for EPS."""
     known = Image.registered_extensions()
     return list(dict.fromkeys(known[suffix] for suffix in SUFFIXES if suffix in known))
 
@@ -79,7 +84,7 @@ def _open(file: ImageFile) -> Iterator[Image.Image]:
         try:
             yield Image.open(stream, formats=_formats())
         except UnidentifiedImageError:
-            raise ValueError("it is in no known picture format") from None
+            raise ValueError("it is in no known image format") from None
 
 
 def _is_grey(image: Image.Image) -> bool:
@@ -89,12 +94,12 @@ def _is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L"
 
 
-def _extent(deep: Array | None) -> PixelRange:
+def _range_of(deep: Array | None) -> PixelRange:
     return EIGHT_BITS if deep is None else PixelRange.of(deep.dtype, [deep[..., :3]])
 
 
 def _deep_pixels(image: Any, file: ImageFile) -> Array | None:
-    """The result is the upright `[H, W, C]` of a picture that has over 8 bits a channel."""
+    """Return the upright `[H, W, C]` pixels of an image of over 8 bits a channel, or else None."""
     if image.mode.startswith(("I", "F")):
         is_unsigned = _raw_mode(image).startswith("I;32") and not _raw_mode(image).endswith("S")
         pixels = np.asarray(ImageOps.exif_transpose(image))[..., None]
@@ -110,17 +115,19 @@ def _deep_pixels(image: Any, file: ImageFile) -> Array | None:
     # Pillow keeps one byte of each such sample. The opposite byte order gives the other.
     bands, order = found[1], found[2].replace("N", sys.byteorder[0].upper())
     if bands == "LA":
-        return _unpacked(file, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
-    high, low = (_unpacked(file, f"{bands};16{x}") for x in (order, "BL".replace(order, "")))
+        return _decode_as(file, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
+    high, low = (_decode_as(file, f"{bands};16{x}") for x in (order, "BL".replace(order, "")))
     return np.asarray(high.astype(np.uint16) << 8 | low)
 
 
 def _raw_mode(image: Any) -> str:
+    """Return Pillow's name for the layout of the samples in the file, such as `RGB;16B`."""
     arguments = image.tile[0].args if image.tile else ""
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _unpacked(file: ImageFile, raw_mode: str) -> Array:
+def _decode_as(file: ImageFile, raw_mode: str) -> Array:
+    """Decode a file as if its samples had the layout `raw_mode`."""
     image: Any
     with _open(file) as image:
         image.tile = [
@@ -132,8 +139,8 @@ def _unpacked(file: ImageFile, raw_mode: str) -> Array:
         return np.asarray(ImageOps.exif_transpose(image))
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """As grey, RGB or RGBA."""
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Convert to 8-bit grey, RGB or RGBA."""
     if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
         pixels = np.asarray(image)
         is_16_bit = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 2**16
@@ -146,15 +153,15 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     return image.convert("L" if _is_grey(image) else "RGB")
 
 
-def _covering(image: Image.Image, size: Size) -> Array:
-    """Resized to cover `size`, then cut to it about the centre, on whole pixels."""
+def _resize_and_crop(image: Image.Image, size: Size) -> Array:
+    """Resize to cover `size`, and crop the centre, on whole pixels."""
     height, width = size
     scale = max(height / image.height, width / image.width)
 
-    def middle(wanted: int, whole: int) -> tuple[float, float]:
-        scaled = math.floor(whole * scale + 0.5)
+    def middle(wanted: int, length: int) -> tuple[float, float]:
+        scaled = math.floor(length * scale + 0.5)
         start = (scaled - wanted) // 2
-        return start * whole / scaled, (start + wanted) * whole / scaled
+        return start * length / scaled, (start + wanted) * length / scaled
 
     (top, bottom), (left, right) = middle(height, image.height), middle(width, image.width)
     image = image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom))

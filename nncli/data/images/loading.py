@@ -1,4 +1,4 @@
-"""Work on all the pictures of a column, once, on every core."""
+"""This module inspects, decodes or resizes all the images of a column, once, on a thread pool."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
@@ -29,99 +30,94 @@ MOST_BYTES_IN_MEMORY = 1 << 30
 
 
 def common_size(column: ImageColumn, rows: Array) -> Size:
-    _need_pillow("reading picture files")
-    from nncli.data.images.decoding import upright_size
-
-    sizes = _each_file(upright_size, column, _distinct_files(column, rows))
+    """Return the size of the images in `rows`, or raise an error that names two that differ."""
+    sizes: dict[int, Size] = _map_files(_decoding().upright_size, column, rows)
     (first, size), *others = sizes.items()
 
-    def described(row: int) -> str:
-        name, place = column.cell(row, 0), column.origin.describe(row)
+    def describe(row: int) -> str:
+        name, location = column.cell(row, 0), column.origin.describe(row)
         height, width = sizes[row]
-        return f"{place if name in place else f'{name} ({place})'} is [{height}, {width}]"
+        return f"{location if name in location else f'{name} ({location})'} is [{height}, {width}]"
 
     for row, other in others:
         if other != size:
             raise NncliError(
-                f"the pictures differ in size: {described(first)}, but {described(row)}",
+                f"the images differ in size: {describe(first)}, but {describe(row)}",
                 help="set `size`, as in `size: 64`, to resize and crop them all",
             )
     return size
 
 
 def common_channels(column: ImageColumn, rows: Array) -> int:
-    _need_pillow("reading picture files")
-    from nncli.data.images.decoding import is_grey
-
-    return 1 if all(_each_file(is_grey, column, _distinct_files(column, rows)).values()) else 3
+    """Return 1 if every image in `rows` is stored as grey, and else 3."""
+    return 1 if all(_map_files(_decoding().is_grey, column, rows).values()) else 3
 
 
 def common_scale(column: ImageColumn, rows: Array) -> PixelScale:
-    _need_pillow("reading picture files")
-    from nncli.data.images.decoding import extent
-
-    return PixelScale.fit(_each_file(extent, column, _distinct_files(column, rows)).values())
+    """Fit the values of black and white to the images in `rows`."""
+    return PixelScale.fit(_map_files(_decoding().pixel_range, column, rows).values())
 
 
 def decode_files(
     column: ImageColumn, rows: Array, size: Size, channels: int, scale: PixelScale
 ) -> Pixels:
-    """A file that several rows name is decoded and kept once."""
-    _need_pillow("reading picture files")
-    from nncli.data.images.decoding import decoded
+    """Decode the images in `rows` into one array. A file that several rows name is stored once."""
+    decode = _decoding().decode
+    slot_of = {file: slot for slot, file in enumerate(_distinct_files(column, rows))}
+    store = _allocate((len(slot_of), *size, channels), scale)
 
-    files = _distinct_files(column, rows)
-    slot_of = {file: slot for slot, file in enumerate(files)}
-    store = _store((len(files), *size, channels), scale)
+    def decode_into_store(file: ImageFile) -> None:
+        store[slot_of[file]] = decode(file, size, channels, scale)
 
-    def decode(file: ImageFile) -> None:
-        store[slot_of[file]] = decoded(file, size, channels, scale)
-
-    _each_file(decode, column, files)
+    _map_files(decode_into_store, column, rows)
     slots = np.zeros(rows.max() + 1, np.int64)
     slots[rows] = [slot_of[column.file(row)] for row in rows.tolist()]
-    return _stored(store, channels, slots)
+    return _as_pixels(store, channels, slots)
 
 
 def resize_pixels(
-    pictures: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: PixelScale
+    images: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: PixelScale
 ) -> Pixels:
-    _need_pillow("resizing pictures")
-    from nncli.data.images.decoding import resized
+    """Resize the given rows of an `[N, H, W, C]` array into a new one."""
+    resize = _decoding("resizing images").resize
+    store = _allocate((len(images), *size, images.shape[-1]), scale)
 
-    store = _store((len(pictures), *size, pictures.shape[-1]), scale)
-
-    def resize(some: Array) -> None:
+    def resize_rows(some: Array) -> None:
         for row in some:
-            own = pictures[row]
-            own = as_floats(own, levels) if scale.levels else as_bytes(own, levels[1])
-            store[row] = resized(own, size)
+            own = images[row]
+            own = as_floats(own, levels) if scale.levels else as_bytes(own, levels.white)
+            store[row] = resize(own, size)
 
-    _on_threads(resize, np.array_split(rows, 64))
-    return _stored(store, channels)
+    _on_threads(resize_rows, np.array_split(rows, 64))
+    return _as_pixels(store, channels)
 
 
-def _stored(store: Array, channels: int, slots: Array | None = None) -> Pixels:
+def _as_pixels(store: Array, channels: int, slots: Array | None = None) -> Pixels:
     return Pixels(store, Levels(0, 255 if store.dtype == np.uint8 else 1), channels, slots)
 
 
-def _need_pillow(feature: str) -> None:
+def _decoding(feature: str = "reading image files") -> ModuleType:
+    """Import the module that needs Pillow, or raise an error that names the extra to install."""
     if find_spec("PIL") is None:
         raise missing_extra(feature, "images")
+    from nncli.data.images import decoding
+
+    return decoding
 
 
 def _distinct_files(column: ImageColumn, rows: Array) -> dict[ImageFile, int]:
-    """Each with the first row that has it."""
+    """Map each distinct file in `rows` to the first row that has it."""
     files: dict[ImageFile, int] = {}
     for row in rows.tolist():
         files.setdefault(column.file(row), row)
     return files
 
 
-def _each_file(
-    function: Callable[[ImageFile], T], column: ImageColumn, files: dict[ImageFile, int]
+def _map_files(
+    function: Callable[[ImageFile], T], column: ImageColumn, rows: Array
 ) -> dict[int, T]:
-    """The results by row."""
+    """Call `function` on each distinct file in `rows`. Return the results by the files' rows."""
+    files = _distinct_files(column, rows)
 
     def checked(file: ImageFile) -> T:
         try:
@@ -133,28 +129,27 @@ def _each_file(
 
 
 def _unreadable(column: ImageColumn, row: int, error: Exception) -> NncliError:
-    file = column.file(row)
+    """Turn an exception from reading a row's image into an error that names the row and file."""
+    file, location = column.file(row), column.origin.describe(row)
     what = file if isinstance(file, Path) else f"in column `{column.name}`"
     if isinstance(error, ScaleError):
-        problem, advice = error.args
-        return NncliError(
-            f"{column.origin.describe(row)}: the picture {what} {problem}", help=advice
-        )
+        problem, help = error.args
+        return NncliError(f"{location}: the image {what} {problem}", help=help)
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    advice = "replace it with a whole JPEG or PNG, or remove it"
+    help = "replace it with an undamaged JPEG or PNG, or remove it"
     if isinstance(error, FileNotFoundError):
-        advice = "an `image` column holds pixels, or paths that start from its table's folder"
-    message = f"{column.origin.describe(row)}: cannot read the picture {what}: {cause}"
-    return NncliError(message, help=advice)
+        help = "an `image` column holds pixels, or paths that start from its table's folder"
+    return NncliError(f"{location}: cannot read the image {what}: {cause}", help=help)
 
 
 def _on_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
-    """Pillow lets go of the interpreter while it works. Its warnings are about metadata."""
+    """Map on a thread pool, as Pillow releases the GIL. Hide its warnings about metadata."""
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(function, items))
 
 
-def _store(shape: tuple[int, ...], scale: PixelScale) -> Array:
+def _allocate(shape: tuple[int, ...], scale: PixelScale) -> Array:
+    """Allocate the array for a set of images: in memory, or in a temporary file if it is large."""
     dtype = np.dtype(np.float32 if scale.levels else np.uint8)
     if (size := math.prod(shape) * dtype.itemsize) <= MOST_BYTES_IN_MEMORY:
         return np.zeros(shape, dtype)
@@ -167,7 +162,7 @@ def _store(shape: tuple[int, ...], scale: PixelScale) -> Array:
             return np.memmap(file, dtype, "w+", shape=shape)
     except OSError as error:
         raise NncliError(
-            f"cannot keep {size / 1e9:,.1f} GB of decoded pictures in {folder}: "
+            f"cannot keep {size / 1e9:,.1f} GB of decoded images in {folder}: "
             f"{error.strerror or error}",
             help="lower `size`, or set NNCLI_CACHE to a folder with room",
         ) from error

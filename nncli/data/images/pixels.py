@@ -1,4 +1,4 @@
-"""Arrays of pixels: their shape, their range and their channels."""
+"""This module converts arrays of pixels between shapes, ranges and channels, with NumPy alone."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
 
 class Pixels(ColumnTransform):
-    """Pictures `[N, H, W, C]` in their stored type, which become 0..1 only in a batch."""
+    """`Pixels` keeps `[N, H, W, C]` images in their stored type, and scales each batch to 0..1."""
 
     def __init__(
         self, values: Array, levels: Levels, channels: int, slots: Array | None = None
     ) -> None:
-        """`slots` gives each row's picture, where that is not the row's own number."""
+        """`slots` has the index in `values` of each row's image, if that is not the row number."""
         super().__init__(values)
         self.width = math.prod(values.shape[1:3]) * channels
         self._levels = levels
@@ -33,16 +33,16 @@ class Pixels(ColumnTransform):
         self._slots = slots
 
     def fill(self, rows: Array, out: Array) -> None:
-        self._encode(self.values[self._pictures(rows)], out)
+        self._encode(self.values[self._images(rows)], out)
 
     def far_rows(self, rows: Array) -> Array:
-        """These are the rows with a pixel that is outside 0..1 by more than 1."""
+        """Return the rows with a pixel that is outside 0..1 by more than 1."""
         black, white, _ = self._levels
         low, high = np.float64(black - (white - black)), np.float64(white + (white - black))
-        is_far = rows_where(self.values, self._pictures(rows), lambda x: (x < low) | (x > high))
+        is_far = rows_where(self.values, self._images(rows), lambda x: (x < low) | (x > high))
         return np.asarray(rows[is_far])
 
-    def _pictures(self, rows: Array) -> Array:
+    def _images(self, rows: Array) -> Array:
         return rows if self._slots is None else self._slots[rows]
 
     def _encode(self, batch: Array, out: Array) -> None:
@@ -55,52 +55,54 @@ class Pixels(ColumnTransform):
 
 
 def stored_shape(column: Column, size: Size | None, channels: int | None) -> tuple[int, int, int]:
-    """How a row of pixels is laid out. `size` and `channels` explain a flat one."""
+    """Return the `[H, W, C]` of a row of pixels. `size` and `channels` explain a flat row."""
     match column.row_shape:
         case (height, width):
             return height, width, 1
         case (height, width, 1 | 3 | 4 as depth):
             return height, width, depth
-        # Four channels must be asked for: a grey picture of twice the size has as many entries.
-        case (entries,) if size and entries / math.prod(size) in (1, 3, channels):
-            return *size, entries // math.prod(size)
+        # Four channels must be asked for: a grey image of twice the size has as many elements.
+        case (elements,) if size and elements / math.prod(size) in (1, 3, channels):
+            return *size, elements // math.prod(size)
         case (_,):
-            advice = "set `size` and `channels` to the shape that the pixels are stored in"
+            help = "set `size` and `channels` to the shape that the pixels are stored in"
         case _:
-            advice = "store each picture as [H, W], or as [H, W, C] with 1, 3 or 4 channels last"
+            help = "store each image as [H, W], or as [H, W, C] with 1, 3 or 4 channels last"
     raise NncliError(
-        f"cannot read column `{column.name}` as pictures: "
+        f"cannot read column `{column.name}` as images: "
         f"its rows have the shape {list(column.row_shape)}",
-        help=advice,
+        help=help,
     )
 
 
 def white_level(dtype: np.dtype[np.generic], parts: Iterable[Array]) -> int | None:
-    """The value of full brightness; None if the pixels fit no convention.
+    """Return the value of full brightness, or None if the pixels fit no convention.
 
-    `parts` are looked at only where the type does not tell.
+    `parts` are the pixels in chunks. They are read only if `dtype` does not settle it.
     """
     if dtype.kind == "b":
         return 1
     if dtype.kind == "u" and dtype.itemsize <= 2:
         return int(256**dtype.itemsize - 1)
-    are_shares, are_bytes = dtype.kind == "f", True
+    are_unit_floats, are_bytes = dtype.kind == "f", True
     for part in parts:
-        are_shares = are_shares and not is_not_unit_float(part).any()
+        are_unit_floats = are_unit_floats and not is_not_unit_float(part).any()
         are_bytes = are_bytes and not is_not_byte(part).any()
-    return 1 if are_shares else 255 if are_bytes else None
+    return 1 if are_unit_floats else 255 if are_bytes else None
 
 
 def is_not_unit_float(values: Array) -> Array:
+    """Flag the values that are NaN or outside 0..1."""
     return ~((values >= -ROUNDING) & (values <= 1 + ROUNDING))
 
 
 def is_not_byte(values: Array) -> Array:
+    """Flag the values that are not integers from 0 to 255."""
     return np.asarray((values < 0) | (values > 255) | (values != np.round(values)))
 
 
 def with_channels(pixels: Array, channels: int, white: float) -> Array:
-    """Grey, RGB or RGBA from any of them, in the same units. What is transparent becomes white."""
+    """Convert between grey, RGB and RGBA, keeping the range. Transparent pixels become white."""
     if pixels.shape[-1] == channels:
         return pixels
     if pixels.shape[-1] == 4:
@@ -114,17 +116,18 @@ def with_channels(pixels: Array, channels: int, white: float) -> Array:
 
 
 def as_floats(pixels: Array, levels: Levels) -> Array:
-    """Opacity, which is no count of light, keeps the range of its type."""
+    """Scale to float32, with black at 0 and white at 1. Opacity goes by the range of its type."""
     black, white, has_hot_pixels = levels
-    shares = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)
+    floats = ((pixels.astype(np.float64) - black) / (white - black)).astype(np.float32)
     if has_hot_pixels:
-        shares = np.minimum(shares, 1) + np.log(np.maximum(shares, 1))
+        floats = np.minimum(floats, 1) + np.log(np.maximum(floats, 1))
     if pixels.shape[-1] == 4 and is_16_bit(pixels.dtype):
-        shares[..., 3] = pixels[..., 3] / 65535
-    return shares
+        floats[..., 3] = pixels[..., 3] / 65535
+    return floats
 
 
 def as_bytes(pixels: Array, white: float) -> Array:
+    """Scale to uint8, with `white` at 255."""
     if pixels.dtype == np.uint8:
         return pixels
     return np.asarray(np.rint(pixels * np.float32(255 / white)), np.uint8)

@@ -1,4 +1,7 @@
-"""Where the examples lie, in rows that are read as series."""
+"""This module lays a split's rows out as series, and finds where the examples lie in them.
+
+It works on row numbers alone. `windows` gathers the values.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nncli.data.rows import Timeline
-from nncli.data.series.ordering import group_codes, read_times
-from nncli.data.series.spacing import check_repeats, find_gaps
+from nncli.data.series.gaps import find_gaps
+from nncli.data.series.groups import group_codes
+from nncli.data.series.ordering import read_times
+from nncli.data.series.repeats import check_repeats
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
@@ -20,55 +25,71 @@ from nncli.wording import counted
 
 @dataclass(frozen=True)
 class Series:
-    """A split's rows as runs, one after another. A run is a group's unbroken stretch of rows."""
+    """A `Series` holds a split's rows as runs, each a stretch of one group's rows in time order.
+
+    A position is an index into `rows`.
+    """
 
     rows: Array
-    """Rows of the source. A dropped row keeps its place, where a usable one stands in for it."""
+    """Row numbers of the source. A dropped row keeps its position, filled by a usable row."""
     is_dropped: Array
+    """Whether the row at each position was dropped for a blank."""
     starts: Array
-    """Where each run starts in `rows`."""
+    """The position at which each run starts."""
     gaps: Array = field(default_factory=lambda: np.arange(0))
-    """These places in `rows` follow a gap in time."""
+    """The positions that follow a gap in time."""
 
     @property
     def sizes(self) -> Array:
+        """Return the length of each run."""
         return np.diff(self.starts, append=len(self.rows))
 
-    def is_whole(self, spans: Iterable[tuple[Array, Array]]) -> Array:
-        """For each example, whether no row is dropped from any start of `spans` up to its stop."""
+    def is_complete(self, spans: Iterable[tuple[Array, Array]]) -> Array:
+        """Flag the examples with no dropped row in any of `spans`, given as starts and stops."""
         before = np.concatenate([[0], self.is_dropped.cumsum()])
-        whole: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
-        return whole
+        complete: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
+        return complete
 
-    def next_gap(self, places: Array) -> Array:
-        """Each place gets the first later one that follows a gap, or else the end of `rows`."""
-        return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(places, "right")]
+    def next_gap(self, positions: Array) -> Array:
+        """Return, for each position, the next one that follows a gap, or else `len(rows)`."""
+        return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(positions, "right")]
 
-    def describe_gap(self, source: Source, order: str | None, place: int) -> str:
+    def describe_gap(self, source: Source, order: str | None, position: int) -> str:
+        """Name the gap before `position` for a message. `order` is the column of times."""
         column = source.column(order or "")
-        before, after = self.rows[place - 1 : place + 1].tolist()
+        before, after = self.rows[position - 1 : position + 1].tolist()
         return (
             f"`{column.name}` jumps from `{column.cell(before, 0)}` to `{column.cell(after, 0)}` "
             f"at {source.origin.describe(after)}"
         )
 
-    def timeline(self, places: Array, indices: Array, stride: int = 1) -> Timeline:
-        """Of the examples at these rising `places`, which have those `indices` in their split."""
-        runs = self.starts.searchsorted(places, "right") + self.gaps.searchsorted(places, "right")
-        follows = (np.diff(places, prepend=0) == stride) & (np.diff(runs, prepend=-1) == 0)
+    def timeline(self, positions: Array, indices: Array, stride: int = 1) -> Timeline:
+        """Record which examples at sorted `positions` directly follow the one before in time.
+
+        `indices` are those examples' numbers in their split.
+        """
+        runs = self.starts.searchsorted(positions, "right") + self.gaps.searchsorted(
+            positions, "right"
+        )
+        follows = (np.diff(positions, prepend=0) == stride) & (np.diff(runs, prepend=-1) == 0)
         return Timeline(indices, follows)
 
     def timeline_of_rows(self, split: Array) -> Timeline:
-        places, order = np.flatnonzero(~self.is_dropped), split.argsort()
-        return self.timeline(places, order[split.searchsorted(self.rows[places], sorter=order)])
+        """Return the timeline of a split whose examples are its single rows."""
+        positions, order = np.flatnonzero(~self.is_dropped), split.argsort()
+        return self.timeline(
+            positions, order[split.searchsorted(self.rows[positions], sorter=order)]
+        )
 
 
 @dataclass(frozen=True)
 class Examples:
+    """`Examples` locates each example of a split in a `Series`."""
+
     rows: Array
-    """As in `Series`."""
+    """The `rows` of the `Series`."""
     anchors: Array
-    """Each example's place in `rows`, from which offsets count. With `pad`, its last row."""
+    """Each example's position in `rows`, from which offsets count. With `pad`, its last row."""
     sizes: Array | None = None
     """With `pad`, the number of rows in each example's run."""
     last: int = 0
@@ -76,6 +97,7 @@ class Examples:
 
     @property
     def last_rows(self) -> Array:
+        """Return the source row that stands for each example in messages and results."""
         rows: Array = self.rows[self.anchors + self.last]
         return rows
 
@@ -83,14 +105,14 @@ class Examples:
 def as_series(
     source: Source, splits: Sequence[Array], options: DataOptions, report: Report
 ) -> list[Series]:
-    """Each split's rows in `data.order`, group by group. A row in no split was dropped."""
+    """Sort each split's rows by `data.group` and `data.order`. A row in no split was dropped."""
     rows = np.arange(len(source))
     groups = np.zeros_like(rows)
     if options.group is not None:
         with report.catching(options.span("group")):
             codes = group_codes(source, options.group, rows, options.checks_time)
-            _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
-            groups = firsts[places]  # so that groups come in the order of the file
+            _, firsts, positions = np.unique(codes, return_index=True, return_inverse=True)
+            groups = firsts[positions]  # so that groups come in the order of the file
     times = None
     if options.order is not None:
         with report.catching(options.span("order")):
@@ -105,29 +127,31 @@ def as_series(
             check_repeats(source, options, rows, groups, times.values[rows])
             after_gap = find_gaps(times.at(rows), groups)
 
-    owners = np.full(len(rows), -1)
+    split_of = np.full(len(rows), -1)
     for number, split in enumerate(splits):
-        owners[split] = number
-    is_dropped = owners[rows] < 0
-    rows = rows[_stand_ins(is_dropped, groups)]
+        split_of[split] = number
+    is_dropped = split_of[rows] < 0
+    rows = rows[_substitutes(is_dropped, groups)]
 
-    def series(places: Array) -> Series:
-        is_start = (np.diff(places, prepend=-2) > 1) | (np.diff(groups[places], prepend=-1) != 0)
-        gaps = np.flatnonzero(after_gap[places] & ~is_start)
-        return Series(rows[places], is_dropped[places], np.flatnonzero(is_start), gaps)
+    def series(positions: Array) -> Series:
+        is_start = (np.diff(positions, prepend=-2) > 1) | (
+            np.diff(groups[positions], prepend=-1) != 0
+        )
+        gaps = np.flatnonzero(after_gap[positions] & ~is_start)
+        return Series(rows[positions], is_dropped[positions], np.flatnonzero(is_start), gaps)
 
-    return [series(np.flatnonzero(owners[rows] == number)) for number in range(len(splits))]
+    return [series(np.flatnonzero(split_of[rows] == number)) for number in range(len(splits))]
 
 
 def _slides(options: DataOptions) -> bool:
-    """It is true if the neighbouring rows of a series are taken to be a step apart."""
+    """Return whether the neighbouring rows of a series are taken to be a step apart."""
     fields = options.fields.values()
     span = max(each.end for each in fields) - min(each.offset for each in fields)
     return (span > 1 or options.reads_time) and not options.is_padded
 
 
-def _stand_ins(is_dropped: Array, groups: Array) -> Array:
-    """For each place, the usable one at or before it in its group, or else the next."""
+def _substitutes(is_dropped: Array, groups: Array) -> Array:
+    """Return, for each position, the last usable one so far in its group, or else the next."""
     usable = np.flatnonzero(~is_dropped)
     seen = (~is_dropped).cumsum()
     before, after = usable.take(seen - 1, mode="clip"), usable.take(seen, mode="clip")
@@ -144,7 +168,10 @@ def sliding_examples(
     describe_gap: Callable[[int], str],
     report: Report,
 ) -> Examples:
-    """One every `stride` rows of each run, as long as all `fields` fit. `name` is for messages."""
+    """Start an example every `stride` rows of each run, as long as all `fields` fit.
+
+    Examples that cross a gap or hold a dropped row are left out. Messages call the split `name`.
+    """
     first, end = min(each.offset for each in fields), max(each.end for each in fields)
     if not predicting:  # example 0 holds row `offset`, while a prediction takes every full window
         first = min(first, 0)
@@ -181,23 +208,24 @@ def sliding_examples(
                 help=f"the first gap is where {describe_gap(gaps[crosses.argmax()])}",
             )
         anchors = anchors[~crosses]
-    whole = series.is_whole((anchors + each.offset, anchors + each.end) for each in fields)
+    complete = series.is_complete((anchors + each.offset, anchors + each.end) for each in fields)
     last = max((each.end for each in fields if each.window), default=end) - 1
-    return Examples(series.rows, anchors[_checked(whole, name)], last=last)
+    return Examples(series.rows, anchors[_checked(complete, name)], last=last)
 
 
 def padded_examples(series: Series, fields: Collection[FieldOptions], name: str) -> Examples:
-    """One for each run."""
+    """Make one example of each run, unless its window holds a dropped row."""
     sizes, longest = series.sizes, max((each.window or 1 for each in fields), default=1)
     ends = series.starts + sizes
-    whole = _checked(series.is_whole([(ends - np.minimum(sizes, longest), ends)]), name)
-    return Examples(series.rows, ends[whole] - 1, sizes[whole])
+    complete = _checked(series.is_complete([(ends - np.minimum(sizes, longest), ends)]), name)
+    return Examples(series.rows, ends[complete] - 1, sizes[complete])
 
 
-def _checked(whole: Array, name: str) -> Array:
-    if not whole.any():
+def _checked(complete: Array, name: str) -> Array:
+    """Return the mask of complete examples, or raise an error if there are none."""
+    if not complete.any():
         raise NncliError(
             f"every example of {name} holds a row that is dropped for a blank",
             help="fill the blanks, shorten `window`, or `mask` those of a target in `data.blanks`",
         )
-    return whole
+    return complete

@@ -1,4 +1,8 @@
-"""This module turns `data.order` into sort keys, and `data.group` into group numbers."""
+"""This module turns the column that `data.order` names into times, by which rows are sorted.
+
+`time_notations` lists the ways in which the column can be read. This module picks one, using the
+spacing of the times and the order of the file, or raises an error if the order stays ambiguous.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.encoders.labels import merged_indices
-from nncli.data.series.time_notations import (
-    Times,
-    changes_order,
-    number_readings,
-    short_year_readings,
-    text_readings,
-    version_readings,
-)
+from nncli.data.series import time_notations
+from nncli.data.series.groups import filled_codes, group_codes, scalar_column
+from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.chunks import Array
@@ -27,32 +25,32 @@ from nncli.sources.columns.notation import Notation
 from nncli.sources.source import Source
 from nncli.wording import quoted
 
-_OWN_ORDER = "if the file is in order already, remove `data.order`"
+_OR_REMOVE_ORDER = "if the file is in order already, remove `data.order`"
 _SATURDAY_NIGHT = 2 * 24 + 23
 """The first Saturday at 23:00, in hours since 1970. Clocks go back in the five hours from then."""
 _MOST_VERSIONS = 10_000
 _FEWEST_SORTED = 8
-"""Fewer values may be sorted by chance."""
+"""The fewest steps that a file must be sorted over, as fewer may be sorted by chance."""
 
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
-    """The result is `rows` by rising `data.order`. Ties keep their order."""
+    """Return `rows` sorted by `data.order`. Ties keep their order."""
     return rows[read_times(source, options, rows).values.argsort(kind="stable")]
 
 
 def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
-    """The result has `data.order` for each of `rows`, which come in the file's order."""
+    """Return the time of each of `rows`, which are in the file's order."""
     assert options.order is not None
-    column = _one_value_a_row(source, options.order)
+    column = scalar_column(source, options.order)
     reader = _TimeReader(source, options, column, rows)
     kind = column.kind(rows)
     unit = column.notation(kind).unit if kind == "number" else ""
-    is_label = changes_order(unit) if options.checks_time else units.is_measure(unit)
-    if kind == "text" or is_label:
+    is_label = time_notations.changes_order if options.checks_time else units.is_measure
+    if kind == "text" or is_label(unit):
         return reader.from_text()
     values = column.values(kind, rows, None if options.checks_time else Notation(is_recorded=False))
-    if fault := column.find(values, rows, np.isnan):
-        raise fault.error("is blank", "fill it in: every row needs its place in the order")
+    if cell := column.find(values, rows, np.isnan):
+        raise cell.error("is blank", "fill it in: every row needs a time to be sorted by")
     values = values[rows].ravel()
     if not options.checks_time:
         return Times(values)
@@ -61,40 +59,41 @@ def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
 
 
 class _TimeReader:
-    """It chooses among the readings of a column, and refuses one whose order is in doubt."""
+    """A `_TimeReader` chooses among the candidate readings of an `order` column."""
 
     def __init__(self, source: Source, options: DataOptions, column: Column, rows: Array) -> None:
         self._source, self._options, self._column, self._rows = source, options, column, rows
 
     def from_text(self) -> Times:
-        texts, places = self._labels
-        if not self._options.checks_time:  # the splits of a saved run must stay as they were
-            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[places])
-        readings = [each.at(places) for each in text_readings(texts)]
-        readings = [x for x in readings if not x.is_guess or self._file_steps(x).min() >= 0]
-        if not readings:
+        """Read labels such as `Jan-15`, `9:00` or `week 2`."""
+        texts, indices = self._labels
+        if not self._options.checks_time:  # older runs sorted as text, and keep their splits
+            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[indices])
+        candidates = [each.at(indices) for each in time_notations.text_candidates(texts)]
+        candidates = [x for x in candidates if not x.is_guess or self._file_steps(x).min() >= 0]
+        if not candidates:
             raise self._error(
                 "has no known order",
                 "write numbers, dates, or labels that differ in one number, such as `week 2`",
             )
-        times = self._chosen(readings, len(texts))
+        times = self._choose(candidates, len(texts))
         self._check_cycle(times)
-        return times if times.day or times.cycle else self._unscrambled(times, times.values)
+        return times if times.day or times.cycle else self._as_short_dates(times, times.values)
 
     def from_numbers(self, values: Array) -> Times:
+        """Read numbers, which may be versions such as `1.10`, or dates such as `201501`."""
         if _may_be_versions(values):
-            texts, places = self._labels
-            if readings := version_readings(texts):
-                return readings[0].at(places)
-        readings = number_readings(values)
-        times = self._chosen(readings, None) if readings else Times(values)
-        return self._unscrambled(times, values)
+            texts, indices = self._labels
+            if candidates := time_notations.version_candidates(texts):
+                return candidates[0].at(indices)
+        candidates = time_notations.number_candidates(values)
+        times = self._choose(candidates, None) if candidates else Times(values)
+        return self._as_short_dates(times, values)
 
     def from_dates(self, days: Array) -> Times:
-        first = self._column.cell(int(self._rows[0]), 0)
-        times = Times(days, day=1)
-        is_stated = self._options.date_format is not None
-        if not is_stated and re.match(r"\d\d?[-/]\d\d?[-/]", first):
+        """Accept dates, unless too few of them show whether the day or the month comes first."""
+        first, times = self._column.cell(int(self._rows[0]), 0), Times(days, day=1)
+        if self._options.date_format is None and re.match(r"\d\d?[-/]\d\d?[-/]", first):
             # Most real dates have a day above 12. If few do, those may be the misspelt ones.
             dates = np.unique(days.astype("datetime64[D]"))
             proofs = np.count_nonzero((dates - dates.astype("datetime64[M]")).astype(int) >= 12)
@@ -134,10 +133,10 @@ class _TimeReader:
 
     @cached_property
     def _labels(self) -> tuple[list[str], Array]:
-        """These are the distinct texts, and each row's place among them."""
-        codes, places = np.unique(_filled_codes(self._column, self._rows), return_inverse=True)
+        """Return the distinct texts, and each row's index among them."""
+        codes, indices = np.unique(filled_codes(self._column, self._rows), return_inverse=True)
         texts = self._column.labels.texts
-        return [texts[code] for code in codes.tolist()], places
+        return [texts[code] for code in codes.tolist()], indices
 
     @cached_property
     def _group_order(self) -> tuple[Array, Array]:
@@ -157,19 +156,21 @@ class _TimeReader:
         return order[:-1][follows], order[1:][follows]
 
     def _file_steps(self, times: Times) -> Array:
+        """Return the differences between the times of neighbouring rows of a group, and a 0."""
         before, after = self._neighbours
         return np.append(times.values[after] - times.values[before], 0)
 
     def _is_sorted(self, times: Times) -> bool:
+        """Return whether the file is sorted by these times, in either direction."""
         steps = self._file_steps(times)
         return bool(steps.min() >= 0 or steps.max() <= 0)
 
-    def _chosen(self, readings: list[Times], labels: int | None) -> Times:
-        """`Jan-15` may be a month or a day. The one that is evenly spaced or sorted is meant."""
-        if len(readings) == 1:
-            return readings[0]
-        even = [x for x in readings if x.has_distances and _is_even(np.unique(x.values), labels)]
-        for likely in (even, list(filter(self._is_sorted, even or readings)), readings):
+    def _choose(self, candidates: list[Times], labels: int | None) -> Times:
+        """Pick the candidate that is evenly spaced or sorted, as `Jan-15` is a month or a day."""
+        if len(candidates) == 1:
+            return candidates[0]
+        even = [x for x in candidates if x.has_distances and _is_even(np.unique(x.values), labels)]
+        for likely in (even, list(filter(self._is_sorted, even or candidates)), candidates):
             ranks = [np.unique(each.values, return_inverse=True)[1] for each in likely]
             if ranks and all(np.array_equal(ranks[0], each) for each in ranks[1:]):
                 return likely[0]
@@ -178,19 +179,21 @@ class _TimeReader:
             'write its dates in full, or set `data.date_format`, as in "%b-%y" for `Jan-15`',
         )
 
-    def _unscrambled(self, times: Times, numbers: Array) -> Times:
-        """A file that is sorted only if its numbers are dates, such as `12.14`, holds dates."""
+    def _as_short_dates(self, times: Times, numbers: Array) -> Times:
+        """Read numbers such as `12.14` as dates if only that makes the file sorted."""
         if self._is_sorted(times) or np.count_nonzero(self._file_steps(times)) < _FEWEST_SORTED:
             return times
-        readings = list(short_year_readings(numbers)) if times.has_distances else []
-        for dates in filter(self._is_sorted, readings):
+        candidates = (
+            list(time_notations.short_year_candidates(numbers)) if times.has_distances else []
+        )
+        for dates in filter(self._is_sorted, candidates):
             return dates
-        for dates in readings:
+        for dates in candidates:
             self._check_cycle(dates)
         return times
 
     def _check_cycle(self, times: Times) -> None:
-        """Sorting would put the hours after midnight first, or January before December."""
+        """Refuse times that wrap around, as sorting would put 0:00 before the 23:00 above it."""
         steps = self._file_steps(times)
         if not times.cycle or steps.min() >= 0:
             return
@@ -201,20 +204,20 @@ class _TimeReader:
                     f"{self._column.origin.describe(row)}: column `{self._column.name}` starts "
                     f"again at `{self._column.cell(row, 0)}`, so its values don't tell the order",
                     help="add the date or the year to it, or name separate series in "
-                    f"`data.group`; {_OWN_ORDER}",
+                    f"`data.group`; {_OR_REMOVE_ORDER}",
                 )
 
-    def _error(self, problem: str, remedy: str) -> NncliError:
+    def _error(self, problem: str, help: str) -> NncliError:
         cells = (self._column.cell(row, 0)[:40] for row in self._rows[:100].tolist())
         examples = quoted(list(dict.fromkeys(cells))[:3])
         return NncliError(
             f"column `{self._column.name}` of {self._source.name} {problem}: it holds {examples}",
-            help=f"{remedy}; {_OWN_ORDER}",
+            help=f"{help}; {_OR_REMOVE_ORDER}",
         )
 
 
 def _may_be_versions(values: Array) -> bool:
-    """This test spares most columns of numbers the search for their distinct texts."""
+    """Return whether `1.9` and `1.10` could both occur. Most columns then skip reading labels."""
     if values.dtype.kind != "f" or not np.array_equal(values, values.round(3)):
         return False
     with np.errstate(invalid="ignore"):
@@ -223,32 +226,6 @@ def _may_be_versions(values: Array) -> bool:
 
 
 def _is_even(distinct: Array, labels: int | None) -> bool:
-    """It is true if sorted times have equal steps, as months nearly do, and one label each."""
+    """Return whether distinct times have nearly equal steps, and as many as the `labels`."""
     steps = np.diff(distinct)
     return len(steps) > 1 and labels in (None, len(distinct)) and steps.max() < 1.15 * steps.min()
-
-
-def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
-    """Each of `rows` gets a number for its group. If `merged`, `1` and `1.0` are one group."""
-    column = _one_value_a_row(source, name)
-    codes = _filled_codes(column, rows)
-    return merged_indices(column.labels.texts)[codes] if merged else codes
-
-
-def _one_value_a_row(source: Source, name: str) -> Column:
-    column = source.column(name)
-    if column.width != 1:
-        raise NncliError(
-            f"column `{name}` has {column.width} entries a row", help="name a column that has one"
-        )
-    return column
-
-
-def label_codes(column: Column, rows: Array) -> Array:
-    return column.labels.indices(column.labels.values[rows]).ravel()
-
-
-def _filled_codes(column: Column, rows: Array) -> Array:
-    if fault := column.find(column.labels.values, rows, column.labels.blank()):
-        raise fault.error("is blank", "fill it in: `group` and `order` need a value in every row")
-    return label_codes(column, rows)

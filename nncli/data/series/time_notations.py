@@ -1,6 +1,6 @@
 """This module reads numbers, and labels such as `Jan-15`, `9:00` or `week 2`, as times.
 
-Each function gives every reading that fits all the values. `ordering` chooses among them.
+Each function returns every candidate reading that fits all the values, and `ordering` picks one.
 """
 
 from __future__ import annotations
@@ -12,16 +12,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncli.sources.chunks import Array
+from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
 
 YEAR = 365.2425
 _HOUR = 3600
 
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
 _MONTHS = {
     name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for number, name in enumerate(MONTH_NAMES, 1)
     for length in (3, 4, len(name))
 }
 _PERIODS_A_YEAR = {
@@ -41,28 +39,30 @@ _COUNTS_BACK = re.compile(r"\b(?:ago|before|prior|lag|bce?|bp|left|remaining)\b|
 
 @dataclass(frozen=True)
 class Times:
-    """This is one reading of an `order` column, as numbers that rise with time."""
+    """`Times` is one reading of an `order` column, as numbers that rise with time."""
 
     values: Array
     day: float = 0
-    """This is the length of a day, if the values count from the start of 1970."""
+    """The length of a day if the values count from the start of 1970, and otherwise 0."""
     cycle: float = 0
-    """The values start again after this much, as the hours of a day do."""
+    """The period after which the values wrap around, as hours do, or 0."""
     has_distances: bool = True
-    """It is false if only their order is known."""
+    """Whether differences between the values mean anything, and not just their order."""
     is_guess: bool = False
-    """A guess holds only for a file that is in this order already."""
+    """Whether the reading holds only for a file that is in this order already."""
 
-    def at(self, places: Array) -> Times:
-        return replace(self, values=self.values[places])
+    def at(self, indices: Array) -> Times:
+        """Select or reorder the values."""
+        return replace(self, values=self.values[indices])
 
 
 def changes_order(unit: str) -> bool:
-    """Numbers before some words don't sort as numbers, as in `12 PM` and `1 PM`."""
+    """Return whether numbers with this unit don't sort as numbers, like `12 PM` and `1 PM`."""
     return unit.casefold() in ("am", "pm") or bool(_COUNTS_BACK.search(unit.casefold()))
 
 
-def text_readings(texts: Sequence[str]) -> list[Times]:
+def text_candidates(texts: Sequence[str]) -> list[Times]:
+    """Read distinct labels as clock times, calendar periods, counters or letters."""
     texts = [text.casefold() for text in texts]
     if len(set(texts)) == 1:
         return [Times(np.zeros(len(texts)))]
@@ -70,13 +70,13 @@ def text_readings(texts: Sequence[str]) -> list[Times]:
         return []
     if clock := list(_clock_times(texts)):
         return clock
-    if (parts := _Parts.of(texts)) is None:
+    if (parts := _LabelNumbers.of(texts)) is None:
         return [*_counters(texts), *_letters(texts)]
     return list(_calendar_periods(parts)) or [*_counters(texts), *_by_numbers(parts)]
 
 
-def number_readings(values: Array) -> list[Times]:
-    """Dates may be packed into numbers, such as `201501`, `1.2015` or seconds since 1970."""
+def number_candidates(values: Array) -> list[Times]:
+    """Read numbers as packed dates, such as `201501`, `1.2015` or seconds since 1970."""
     low, high = float(values.min()), float(values.max())
     if not np.isfinite([low, high]).all() or low < 1:
         return []
@@ -85,11 +85,11 @@ def number_readings(values: Array) -> list[Times]:
     if high < 1e14 and (packed := list(_packed_dates(values))):
         return packed
     scales = (1, 1e3, 1e6, 1e9)
-    return [Times(values, 24 * _HOUR * each) for each in scales if 3e8 < low / each < 4e9]
+    return [Times(values, SECONDS_A_DAY * each) for each in scales if 3e8 < low / each < 4e9]
 
 
-def short_year_readings(values: Array) -> Iterator[Times]:
-    """Dates without a century, such as `311299`, `12.99` or `99`, look like any number."""
+def short_year_candidates(values: Array) -> Iterator[Times]:
+    """Read numbers as dates without a century, such as `311299`, `12.99` or `99`."""
     if not 0 <= values.min() <= values.max() < 10**6 or (cents := _decimals(values, 100)) is None:
         return
     numbers = values.astype(np.int64)
@@ -100,32 +100,40 @@ def short_year_readings(values: Array) -> Iterator[Times]:
         yield from _dates(_with_century(third), second, first)
         yield from _dates(_with_century(third), first, second)
     elif second.any():
-        yield from _calendar_periods(_Parts([], np.stack([second, third], 1), np.array([2, 2])))
+        yield from _calendar_periods(
+            _LabelNumbers([], np.stack([second, third], 1), np.array([2, 2]))
+        )
     else:
         yield Times(_with_century(third))
 
 
-def version_readings(texts: Sequence[str]) -> list[Times]:
-    """`1.9` and `1.10` in one column are pairs of numbers, and not decimals."""
+def version_candidates(texts: Sequence[str]) -> list[Times]:
+    """Read texts as pairs of integers, and not decimals, if both `1.9` and `1.10` occur."""
     known = set(texts)
     is_pair = any(text.endswith(".9") and f"{text[:-1]}10" in known for text in texts)
-    if not is_pair or any(".0" in text[:-1] for text in texts) or not (parts := _Parts.of(texts)):
+    if (
+        not is_pair
+        or any(".0" in text[:-1] for text in texts)
+        or not (parts := _LabelNumbers.of(texts))
+    ):
         return []
     return list(_calendar_periods(parts) if _are_years(parts.numbers[:, 0]) else _by_numbers(parts))
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """These labels have the same words, and differ only in their numbers and months."""
+class _LabelNumbers:
+    """`_LabelNumbers` takes apart labels that differ only in their numbers and month names."""
 
     words: list[str]
+    """The words that all the labels share."""
     numbers: Array
-    """The shape is `[labels, numbers in a label]`."""
+    """The numbers and months, as `[labels, numbers in a label]`."""
     digits: Array
-    """Each number of a label has at least these digits. A month's name has none."""
+    """The fewest digits that each of a label's numbers has. A month's name has none."""
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> _Parts | None:
+    def of(cls, texts: Sequence[str]) -> _LabelNumbers | None:
+        """Return None if the labels differ in their words, or have no numbers."""
         pattern, rows = _pattern(texts[0]), []
         for text in texts:
             if _pattern(text) != pattern:
@@ -139,7 +147,7 @@ class _Parts:
 
 
 def _pattern(text: str) -> list[str]:
-    """The result has its words in the singular, with `#` for a number and `@` for a month."""
+    """Return a label's words in the singular, with `#` for a number and `@` for a month."""
     return [
         "#" if token[0] in "0123456789" else "@" if token in _MONTHS else _singular(token)
         for token in _TOKEN.findall(text)
@@ -152,6 +160,7 @@ def _singular(word: str) -> str:
 
 
 def _clock_times(texts: Sequence[str]) -> Iterator[Times]:
+    """Read labels such as `9:00`, `9pm` or `2 days, 1:30:00` as seconds."""
     rows = []
     for text in texts:
         if (found := _CLOCK.fullmatch(text)) is None:
@@ -166,13 +175,13 @@ def _clock_times(texts: Sequence[str]) -> Iterator[Times]:
     if not fraction[is_short].any():
         is_12_hour = not half.any() and hours.min() >= 1 and hours.max() <= 12
         cycle = (12 if is_12_hour else 24) * _HOUR
-        yield Times(total, cycle=cycle if total.max() < 24 * _HOUR else 0)
+        yield Times(total, cycle=cycle if total.max() < SECONDS_A_DAY else 0)
     if fraction[is_short].any() or (0 < is_short.sum() < len(texts) and not half.any()):
         yield Times(np.where(is_short, hours * 60 + minutes + fraction, total))  # as in `59:30`
 
 
 def _counters(texts: Sequence[str]) -> Iterator[Times]:
-    """Labels may have the same words around one number."""
+    """Read labels that have the same words around one number, such as `week 2`."""
     found = [each for text in texts if (each := _ONE_NUMBER.fullmatch(text))]
     patterns = {tuple(_pattern(f"{each[1]} 0 {each[4]}")) for each in found}
     if len(found) < len(texts) or len(patterns) > 1 or "@" in (pattern := patterns.pop()):
@@ -186,15 +195,15 @@ def _counters(texts: Sequence[str]) -> Iterator[Times]:
 
 
 def _letters(texts: Sequence[str]) -> Iterator[Times]:
-    """`A`, `B` and `C` have an order, but `L`, `M` and `H` may have another."""
+    """Read labels that end in consecutive letters: `A`, `B` and `C`, but not `L`, `M` and `H`."""
     if len({text[:-1] for text in texts}) == 1 and not texts[0][-2:-1].isalnum():
         codes = np.array([ord(text[-1]) for text in texts])
         if np.all(np.diff(np.unique(codes)) == 1):
             yield Times(codes)
 
 
-def _by_numbers(parts: _Parts) -> Iterator[Times]:
-    """The numbers of a label are compared from left to right."""
+def _by_numbers(parts: _LabelNumbers) -> Iterator[Times]:
+    """Order labels such as `S1E10` by comparing their numbers from left to right."""
     numbers = parts.numbers
     varying = numbers[:, np.ptp(numbers, axis=0) > 0]
     if numbers.shape[1] == 1:
@@ -207,8 +216,8 @@ def _by_numbers(parts: _Parts) -> Iterator[Times]:
         yield Times(ranks, has_distances=False, is_guess=not _are_years(numbers[:, 0]))
 
 
-def _calendar_periods(parts: _Parts) -> Iterator[Times]:
-    """Two numbers may be a year and a period of it, or a month and a day."""
+def _calendar_periods(parts: _LabelNumbers) -> Iterator[Times]:
+    """Read labels of two numbers as a year and a period of it, or as a month and a day."""
     if parts.numbers.shape[1] != 2:
         return
     counts = [_PERIODS_A_YEAR.get(word, 0) for word in parts.words]
@@ -227,7 +236,7 @@ def _calendar_periods(parts: _Parts) -> Iterator[Times]:
 
 
 def _dotted_periods(values: Array) -> Iterator[Times]:
-    """This reads `2015.01`, `2015.1` and `1.2015`. Within one year they sort as numbers."""
+    """Read `2015.01`, `2015.1` and `1.2015`, unless all are in one year and so sort as numbers."""
     whole = np.floor(values)
     if not np.ptp(whole):
         return
@@ -243,12 +252,13 @@ def _dotted_periods(values: Array) -> Iterator[Times]:
 
 
 def _decimals(values: Array, scale: int) -> Array | None:
-    """The result is the digits after the point, if they make a whole number at this scale."""
+    """Return the fractional parts times `scale`, or None unless those are all integers."""
     exact = values % 1 * scale
     return exact.round().astype(np.int64) if np.abs(exact - exact.round()).max() < 1e-3 else None
 
 
 def _packed_dates(values: Array) -> Iterator[Times]:
+    """Read integers such as `201501`, `20150131`, `31012015` or `201501310900`."""
     if values.min() < 10_000 or np.any(values % 1):
         return
     numbers = values.astype(np.int64)
@@ -265,7 +275,7 @@ def _packed_dates(values: Array) -> Iterator[Times]:
         seconds = clock // 10_000 * _HOUR + clock // 100 % 100 * 60 + clock % 100
         is_clock = clock.max() <= 240_000 and np.all(clock // 100 % 100 < 60)
         for each in _dates(date // 10_000, date // 100 % 100, date % 100) if is_clock else ():
-            yield Times(each.values * 24 * _HOUR + seconds, 24 * _HOUR)
+            yield Times(each.values * SECONDS_A_DAY + seconds, SECONDS_A_DAY)
             return
     rest, years = np.divmod(numbers, 10_000)
     if digits <= 6 and _are_years(years) and rest.max() <= 12:
@@ -282,23 +292,20 @@ def _are_years(numbers: Array) -> bool:
 
 
 def _with_century(years: Array) -> Array:
-    """Years of two digits start after their widest gap, so that `99` comes before `00`."""
+    """Expand two-digit years from their widest gap on, so that `99` comes before `00`."""
     distinct = np.unique(years)
     first = distinct[np.diff(distinct, prepend=distinct[-1] - 100).argmax()]
     return np.asarray(1900 + first + (years - first) % 100)
 
 
 def _year_periods(years: Array, periods: Array, least: int) -> Times:
-    """A year has `least` periods, unless the values show more."""
+    """Convert periods of years to days. A year has `least` periods, unless the values show more."""
     start = min(periods.min(), 1)
     count = next(each for each in (4, 12, 53, 366) if each >= max(least, periods.max()))
     return Times((years - 1970 + (periods - start) / (count + 1 - start)) * YEAR, day=1)
 
 
 def _dates(years: Array, months: Array, days: Array) -> Iterator[Times]:
-    """There is no reading, unless every date is a real one."""
-    if _are_years(years) and months.min() >= 1 and months.max() <= 12 and days.min() >= 1:
-        month = ((years - 1970) * 12 + months - 1).astype("datetime64[M]")
-        first, following = ((month + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
-        if np.all(days <= following - first):
-            yield Times(first + days - 1, day=1)
+    """Yield these dates as a candidate, if all of them exist."""
+    if _are_years(years) and not np.isnan(found := days_since_1970(years, months, days)).any():
+        yield Times(found, day=1)

@@ -1,4 +1,4 @@
-"""Windows, which are gathered a batch at a time from one encoded copy of their series."""
+"""This module gathers windows a batch at a time, from one encoded copy of their series."""
 
 from __future__ import annotations
 
@@ -15,21 +15,25 @@ from nncli.sources.chunks import Array
 from nncli.sources.columns.column import RowOrigin
 
 FieldTensors = dict[str, dict[str, EncodedField]]
-"""By field, then by the name that a batch asks for: `FIELD`, `FIELD.known` or `FIELD.length`."""
+"""The tensors of each field, by the name a batch uses: `FIELD`, `FIELD.known` or `FIELD.length`."""
 
 
 @dataclass(frozen=True)
 class _Window:
+    """A `_Window` acts as an array of all examples' windows, without storing them."""
+
     series: Encoded
     anchors: Array
+    """The position in `series` of each example."""
     steps: Array
-    """The rows to take, counted from an anchor. Without a window it has no axis."""
+    """The rows to take, counted from an anchor. It is a scalar for a field without a window."""
     lengths: Array | None = None
     """With `pad`, how many of each example's steps are real."""
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
-        places = np.add.outer(self.anchors.take(indices, mode=mode), self.steps)
-        self.series.take(places, axis, out, "clip")  # padding may lie past the last row
+        """Write the windows of the examples at `indices` to `out`, as `ndarray.take` would."""
+        positions = np.add.outer(self.anchors.take(indices, mode=mode), self.steps)
+        self.series.take(positions, axis, out, "clip")  # padding may lie past the last row
         if self.lengths is not None:
             out[self.steps >= self.lengths.take(indices, mode=mode)[:, None]] = 0
 
@@ -37,6 +41,7 @@ class _Window:
 def windowed_rows(
     tensors: FieldTensors, fields: Mapping[str, FieldOptions], examples: Examples, origin: RowOrigin
 ) -> Rows:
+    """Encode the series once, and return `Rows` whose examples are windows into it."""
     series = encode_rows(flattened(tensors), examples.rows)
     arrays: dict[str, Encoded] = {}
     for name, own in tensors.items():
@@ -56,4 +61,5 @@ def windowed_rows(
 
 
 def flattened(tensors: FieldTensors) -> dict[str, EncodedField]:
+    """Merge the tensors of all fields into one mapping."""
     return {key: tensor for own in tensors.values() for key, tensor in own.items()}

@@ -10,7 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.series.ordering import group_codes, sorted_rows
+from nncli.data.series.groups import group_codes
+from nncli.data.series.ordering import sorted_rows
 from nncli.data.splits.collisions import collision_probability, has_fractions, unexplained_matches
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions

@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.labels import merged_indices
-from nncli.data.series.ordering import group_codes, label_codes
+from nncli.data.series.groups import group_codes, label_codes
 from nncli.data.splits.assignment import Shares, split_at_random, split_in_order
 from nncli.data.splits.duplicates import HashedTable, first_occurrences
 from nncli.diagnostics import NncliError, Report

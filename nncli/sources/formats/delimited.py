@@ -37,8 +37,8 @@ _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?(?=[\r\n])')
 _LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
 
 
-class _Sample(NamedTuple):
-    """A `_Sample` holds the first non-empty rows of a file, as one separator splits them."""
+class _FirstRows(NamedTuple):
+    """A `_FirstRows` holds the first non-empty rows of a file, as one separator splits them."""
 
     separator: str
     header: list[str]
@@ -86,7 +86,7 @@ def _count_lines(data: bytes, start: int = 0) -> int:
     return data.count(b"\n", start) + (not data.endswith(b"\n"))
 
 
-def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _Sample | None:
+def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _FirstRows | None:
     """Split the first rows at `separator`, and find the header. An empty file gives None."""
     top = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES]
     reader = quotes.csv_reader(top, separator)
@@ -95,23 +95,23 @@ def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _Sample | N
         return None
     rows = [row for row, _ in found]
     index = find_header(rows, wanted)
-    return _Sample(separator, *found[index], rows[index + 1 :], rows[:index])
+    return _FirstRows(separator, *found[index], rows[index + 1 :], rows[:index])
 
 
-def _score(sample: _Sample, wanted: Collection[str]) -> tuple[int, int, int]:
+def _score(sample: _FirstRows, wanted: Collection[str]) -> tuple[int, int, int]:
     """Rank a separator by the wanted names, then the rows as wide as the header, then the width."""
     width = len(sample.header)
     equally_wide = 1 + sum(len(row) == width for row in sample.rows) if width > 1 else 0
     return count_wanted(sample.header, wanted), equally_wide, width
 
 
-def _decimal_mark(sample: _Sample) -> str | None:
+def _decimal_mark(sample: _FirstRows) -> str | None:
     decimal = infer_decimal([cell.strip() for row in sample.rows for cell in row])
     # Between commas, `"1,2"` is as likely a list as a number.
     return None if decimal == sample.separator else decimal
 
 
-def _parse(data: bytes, sample: _Sample, file: str) -> tuple[TextTable, Array]:
+def _parse(data: bytes, sample: _FirstRows, file: str) -> tuple[TextTable, Array]:
     """Return the rows under the header, and the number of the line that each starts on.
 
     pyarrow alone is enough where every line is one row, and no space precedes an opening quote.
@@ -130,7 +130,7 @@ def _parse(data: bytes, sample: _Sample, file: str) -> tuple[TextTable, Array]:
 
 
 def _read_blocks(
-    text: memoryview, sample: _Sample, has_quotes: bool, skipped: list[int]
+    text: memoryview, sample: _FirstRows, has_quotes: bool, skipped: list[int]
 ) -> Iterator[list[Cells]]:
     """Yield the columns of each block. Skip empty rows of another width, noting their indices."""
 
@@ -160,7 +160,7 @@ def _read_blocks(
         yield from (block.columns for block in reader)
 
 
-def _rewrite_rows(data: bytes, sample: _Sample, file: str) -> tuple[memoryview, Array]:
+def _rewrite_rows(data: bytes, sample: _FirstRows, file: str) -> tuple[memoryview, Array]:
     """Rewrite the rows as strict CSV for pyarrow, and return the line that each starts on.
 
     This slow path adds or removes empty cells at the end of a row, and names any other bad row.

@@ -69,7 +69,7 @@ def test_a_quote_may_follow_a_space_or_end_in_another_column(read):
     assert read('x\ty\n"a\tb"\n"c"\td\n') == [['"a', 'b"'], ["c", "d"]]
 
 
-def test_a_lone_column_has_to_show_whether_it_is_quoted(read):
+def test_a_single_column_has_to_show_whether_it_is_quoted(read):
     assert read('text\n"a\nb\n"c" d\n', "t.tsv") == [['"a'], ["b"], ['"c" d']]
     assert read('text\n"a\n""b"" c"\nd\n', "t.tsv") == [['a\n"b" c'], ["d"]]
     with pytest.raises(NncliError, match=r"row 2 of t\.tsv opens a quote that runs to row 4"):
@@ -92,7 +92,7 @@ def test_a_lone_column_has_to_show_whether_it_is_quoted(read):
         "x,y\n(°C),\n1,a\n2,b\n",
     ],
 )
-def test_headers_and_units_are_no_rows(read, content):
+def test_headers_and_units_are_not_rows(read, content):
     assert read(content, needed=["x", "y"]) == [["1", "a"], ["2", "b"]]
 
 
@@ -100,7 +100,7 @@ def test_dashes_are_units_where_only_some_columns_hold_money(read):
     assert read("x,y\n-,-\n$5,3\n") == [["$5", "3"]]
 
 
-def test_a_sheet_loses_them_too(read, tmp_path):
+def test_a_sheet_loses_its_headers_and_units_too(read, tmp_path):
     book = openpyxl.Workbook()
     for row in [["x", "y"], ["-", "-"], [1, "a"], ["x", "y"], [2, "b"]]:
         book.active.append(row)
@@ -123,11 +123,11 @@ def test_a_sheet_loses_them_too(read, tmp_path):
         "x,y\n[deleted],-\nhello,2\n",
     ],
 )
-def test_data_that_resembles_them_stays(read, content):
+def test_data_that_resembles_headers_or_units_stays(read, content):
     assert read(content) == [line.split(",") for line in content.splitlines()[1:]]
 
 
-def test_a_run_of_rules_1_keeps_its_own_rows_and_reads_new_ones_rightly(read):
+def test_a_run_of_rules_1_keeps_its_own_rows_and_reads_new_ones_correctly(read):
     content = 'x\ty\n-\t-\n1\t"a\n2\tb"\nx\ty\n'
     assert read(content, rules=1) == [["-", "-"], ["1", "a\n2\tb"], ["x", "y"]]
     assert read(content, rules=1, needed=["x"]) == [["1", '"a'], ["2", 'b"']]

@@ -1,4 +1,4 @@
-"""Pictures of over 8 bits share one scale, which the model remembers."""
+"""Images of over 8 bits share one scale, which the model remembers."""
 
 import json
 import struct
@@ -39,8 +39,8 @@ def tiff(pixels, compressed=False):
 
 @pytest.fixture
 def folder(write):
-    def folder(pictures, name="set"):
-        paths = [write(tiff(x[..., None]), f"{name}/{n}.tif") for n, x in enumerate(pictures)]
+    def folder(images, name="set"):
+        paths = [write(tiff(x[..., None]), f"{name}/{n}.tif") for n, x in enumerate(images)]
         return paths[0].parent
 
     return folder
@@ -63,7 +63,7 @@ def folder(write):
         (COUNTS.astype("<f4") * -0.75, -128, 0),
     ],
 )
-def test_one_scale_serves_the_set_and_any_picture_later(load, folder, pixels, black, white):
+def test_one_scale_serves_the_set_and_any_image_later(load, folder, pixels, black, white):
     wanted = (pixels[..., None].astype(float) - black) / (white - black)
     data = load(folder(pixels), FIELDS)
     assert_allclose(data("image"), wanted, 1e-6)
@@ -93,7 +93,7 @@ def test_sixteen_bit_colour_keeps_both_bytes(load, write, form):
 
 
 @pytest.mark.parametrize("as_files", [False, True])
-def test_resizing_keeps_small_counts_beside_a_bright_picture(load, npz, folder, as_files):
+def test_resizing_keeps_small_counts_beside_a_bright_image(load, npz, folder, as_files):
     pixels = np.array([20, 21, 65535], np.uint16).repeat(16).reshape(3, 4, 4)
     source = folder(pixels) if as_files else npz(image=pixels)
     found = load(source, {"image": {"type": "image", "size": 2}})("image")
@@ -113,7 +113,7 @@ def test_faint_floats_survive_resizing(load, npz):
     assert_allclose(data("image"), np.full((1, 2, 2, 1), 0.75))
 
 
-def test_pictures_of_another_depth_are_read_rightly_or_refused(load, folder):
+def test_images_of_another_depth_are_read_correctly_or_refused(load, folder):
     bytes_, counts = folder(COUNTS.astype("u1"), "a"), folder(COUNTS.astype("<u2"), "b")
     photos = folder(COUNTS.astype("<u2") * 257, "c")
     for trained, given in [(bytes_, photos), (photos, bytes_)]:
@@ -121,10 +121,10 @@ def test_pictures_of_another_depth_are_read_rightly_or_refused(load, folder):
         assert_allclose(data("image", data.read(given))[..., 0], COUNTS / 255, 1e-6)
     for trained, given in [(bytes_, counts), (counts, bytes_)]:
         (data := load(trained, FIELDS)).read(given)
-        assert "0.tif has" in data.error and "training pictures were scaled for" in data.error
+        assert "0.tif has" in data.error and "training images were scaled for" in data.error
 
 
-def test_a_prediction_counts_the_pictures_that_are_far_brighter(load, folder):
+def test_a_prediction_counts_the_images_that_are_far_brighter(load, folder):
     data = load(folder(COUNTS.astype("<u2")), FIELDS)
     rows = data.read(folder(COUNTS.astype("<u2") * 5, "new"), predicting=True)
     assert_allclose(data("image", rows)[..., 0], COUNTS * 5 / 127, 1e-6)

@@ -1,0 +1,114 @@
+"""This module finds the gaps in a time series: steps far longer than its usual ones.
+
+No window may cross a gap. Nights and weekends without rows are not gaps.
+"""
+
+import numpy as np
+
+from nncli.data.series.time_notations import Times
+from nncli.sources.chunks import Array
+
+_GAP = 5.01
+"""A gap is longer than this many of the usual steps."""
+_MONTHLY_GAP = 3.1
+"""This factor replaces `_GAP` where the usual step is a month or more."""
+_HOLIDAYS = 7.01
+"""Among daily rows, a step of up to this many days is never a gap."""
+_FEW_STEPS = 30
+"""A series with fewer steps says little about its spacing, so the other series count too."""
+_SATURDAY = 2
+"""The first Saturday, in days since 1970."""
+
+
+def find_gaps(times: Times, groups: Array) -> Array:
+    """Flag each row that follows a gap. The rows are sorted by `groups`, and then by time."""
+    found = np.zeros(len(groups), bool)
+    if not times.has_distances:
+        return found
+    values = times.values.astype(np.float64) / (times.day or 1)
+    indices, steps = _steps(values, groups)
+    if not len(steps) or steps.max() <= _MONTHLY_GAP * steps.min():
+        return found
+    is_intraday = times.day and np.median(steps) < 0.9
+    if is_intraday and (days := _opening_days(values, indices, steps)) is not None:
+        indices, steps = _steps(days, groups)
+    if len(steps):
+        found[indices] = _are_gaps(steps, groups[indices], in_days=bool(times.day))
+    return found
+
+
+def _steps(values: Array, groups: Array) -> tuple[Array, Array]:
+    """Return the rows at which time advances within a series, and by how much."""
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(values)
+    indices = np.flatnonzero((steps > 0) & np.isfinite(steps) & (np.diff(groups) == 0))
+    return indices + 1, steps[indices]
+
+
+def _opening_days(days: Array, indices: Array, steps: Array) -> Array | None:
+    """Return each row's day if there are no rows at night, or none at weekends, and else None."""
+    days = days + 1e-9  # so that rounding moves no midnight to the day before
+    hours = np.unique(days % 1)
+    closed = np.diff(hours, prepend=hours[-1] - 1)
+    if closed.max() > max(3 / 24, 2 * np.median(steps)):
+        shifted = days - hours[closed.argmax()] + 1e-6  # a day starts at the opening hour
+        if np.any(shifted[indices] % 1 <= shifted[indices - 1] % 1 + 1e-7):
+            return np.asarray(np.floor(shifted))
+    weeks, weekdays = np.divmod(days - _SATURDAY - 0.5, 7)  # from Saturday noon
+    is_weekend = (weeks[indices] != weeks[indices - 1]) & (steps < 5)
+    return np.floor(days) if weekdays.min() > 0.5 and is_weekend.any() else None
+
+
+def _are_gaps(steps: Array, groups: Array, in_days: bool) -> Array:
+    """Flag the steps that are gaps, by a limit for each series.
+
+    A series with a fixed interval and a series of irregular events each have their own rule. All
+    series are judged at once: `starts`, `counts` and the limits have an element for each.
+    """
+    order = np.lexsort((steps, groups))
+    by_length = steps[order]
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    counts = np.diff(starts, append=len(steps))
+
+    def count(flags: Array) -> Array:
+        """Count the flagged steps of each series."""
+        return np.add.reduceat(flags, starts, dtype=np.int64)
+
+    def quantile(q: float, among: Array) -> Array:
+        """Return a quantile of the `among` shortest steps of each series."""
+        return np.asarray(by_length[starts + (q * (among - 1)).astype(np.int64)])
+
+    # A series is regular if half its steps are close to the median.
+    median = quantile(0.5, counts)
+    equal = (
+        count(np.abs(by_length / median.repeat(counts) - 1) < 0.12) - 1
+    )  # less the median itself
+    is_regular = (2 * equal >= counts - 1) & (equal > 0)
+    if 2 * equal.sum() < (counts - 1).sum():
+        is_regular &= counts >= _FEW_STEPS
+
+    # Weekends and nights are frequent, and so they count among the usual steps.
+    # Between whole dates no long step does, however frequent: `_HOLIDAYS` covers their weekends.
+    factor = np.where(in_days & (median >= 28), _MONTHLY_GAP, _GAP)
+    longest_usual = median * np.where(in_days & (median > 0.9), factor, 24)
+    usual = quantile(0.9 if in_days else 0.93, count(by_length <= longest_usual.repeat(counts)))
+    limit = usual * factor
+
+    # Among events, a gap is one of the few longest steps, and stands far above all the others.
+    rank = (starts + counts).repeat(counts) - np.arange(len(steps))
+    most_gaps = np.maximum(np.clip(counts / 5, 2, 8), counts / 20)
+    is_rare = rank <= np.minimum(most_gaps, counts / 2).repeat(counts)
+    shorter = np.roll(by_length, 1)
+    long = np.minimum(quantile(0.9, counts).repeat(counts), shorter)
+    if len(starts) > 1 and len(steps) >= _FEW_STEPS:
+        pooled = np.quantile(steps, 0.9, method="lower")
+        long = np.where(counts.repeat(counts) < _FEW_STEPS, np.maximum(long, pooled), long)
+    is_apart = is_rare & (by_length > _GAP * shorter) & (by_length > 10 * long)
+    event_limit = np.minimum.reduceat(np.where(is_apart, shorter, np.inf), starts)
+
+    limit = np.where(is_regular, limit, event_limit)
+    if in_days:
+        limit = np.where(median > 0.9, np.maximum(limit, _HOLIDAYS), limit)
+    found = np.empty(len(steps), bool)
+    found[order] = by_length > limit.repeat(counts)
+    return found
