@@ -1,1 +1,1 @@
-"""A model in forms that other tools read."""
+"""Writing a model in forms that other tools read: ONNX, diagrams and the HTML report."""

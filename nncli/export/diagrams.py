@@ -1,4 +1,4 @@
-"""A model's description as a Mermaid or Graphviz diagram."""
+"""Drawing a model as a Mermaid or Graphviz diagram, from the description that `inspect` gives."""
 
 from __future__ import annotations
 
@@ -7,37 +7,41 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Described = Mapping[str, Any]
-Kind = Literal["field", "node", "frozen", "elsewhere", "output"]
+Description = Mapping[str, Any]
+Kind = Literal["field", "node", "frozen", "unselected", "output"]
 
-_MERMAID_SHAPES = {"field": '(["{}"])', "output": '(["{}"])', "elsewhere": '>"{}"]'}
+_MERMAID_SHAPES = {"field": '(["{}"])', "output": '(["{}"])', "unselected": '>"{}"]'}
 _DOT_STYLES = {
     "field": ", shape=ellipse",
     "output": ", shape=ellipse",
-    "elsewhere": ", style=dashed",
+    "unselected": ", style=dashed",
     "frozen": ', style=filled, fillcolor="#dbeafe"',
 }
 
 
 @dataclass
 class Box:
+    """A `Box` is one field, node or output of a diagram. A container's box has `children`."""
+
     id: str
-    """Made up, as a user's name may be a keyword of the diagram's language."""
+    """A generated identifier, because a user's name may be a keyword of the diagram's language."""
     lines: list[str]
     kind: Kind
-    inner: list[Box] = field(default_factory=list)
+    children: list[Box] = field(default_factory=list)
     is_switch: bool = False
 
     @property
     def ends(self) -> list[Box]:
-        """A container's value is its last node's, and a switch's is that of any case."""
-        last = self.inner if self.is_switch else self.inner[-1:]
+        """The boxes where its outgoing edges start: its last child, or every case of a switch."""
+        last = self.children if self.is_switch else self.children[-1:]
         return [end for box in last for end in box.ends] or [self]
 
 
 class Diagram:
-    def __init__(self, model: Described) -> None:
-        self.top: list[Box] = []
+    """A `Diagram` has the boxes and edges of a model, whatever language it is written in."""
+
+    def __init__(self, model: Description) -> None:
+        self.roots: list[Box] = []
         self._boxes: dict[str, Box] = {}
         self._fields = {each["name"]: each for each in model["fields"]}
         for node in model["nodes"]:
@@ -45,7 +49,7 @@ class Diagram:
         readers = {
             node["path"]: node["reads"]
             for node in model["nodes"]
-            if not self._boxes[node["path"]].inner
+            if not self._boxes[node["path"]].children
         }
         for name, output in model["outputs"].items():
             if any(path in self._boxes for path in output["reads"]):
@@ -59,17 +63,20 @@ class Diagram:
         )
         self.edges = list(dict.fromkeys(edges))
 
-    def _add(self, key: str, lines: list[str], kind: Kind, node: Described | None = None) -> None:
+    def _add(self, key: str, lines: list[str], kind: Kind, node: Description | None = None) -> None:
         box = self._boxes[key] = Box(f"n{len(self._boxes)}", lines, kind)
         box.is_switch = node is not None and node["type"] == "switch"
-        (self._boxes[node["parent"]].inner if node and node["parent"] else self.top).append(box)
+        (self._boxes[node["parent"]].children if node and node["parent"] else self.roots).append(
+            box
+        )
 
     def _source(self, path: str) -> Box:
+        """Return the box at which an edge starts, adding one for a field or an unselected node."""
         if path not in self._boxes:
-            if read := self._fields.get(path):
-                self._add(path, [path, _shape(read["shape"])], "field")
-            else:  # it was not selected
-                self._add(path, [path], "elsewhere")
+            if source := self._fields.get(path):
+                self._add(path, [path, _shape(source["shape"])], "field")
+            else:
+                self._add(path, [path], "unselected")
         return self._boxes[path]
 
 
@@ -77,7 +84,8 @@ def _shape(shape: Sequence[int]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _lines(node: Described) -> list[str]:
+def _lines(node: Description) -> list[str]:
+    """Return the lines of text in a node's box."""
     name = node["path"].removeprefix(f"{node['parent']}.")
     repeat = f" x{node['repeat']}" if node["repeat"] else ""
     lines = [name, f"{node['type']}{repeat} {_shape(node['shape'])}"]
@@ -88,39 +96,44 @@ def _lines(node: Described) -> list[str]:
     return lines
 
 
-def mermaid(model: Described) -> str:
+def mermaid(model: Description) -> str:
+    """Return the diagram as a Mermaid flowchart."""
+
     def escaped(line: str) -> str:
         return re.sub(r"[^\w .,\[\]]|__", lambda m: "".join(f"#{ord(c)};" for c in m[0]), line)
 
-    def drawn(boxes: Sequence[Box], indent: str) -> Iterator[str]:
+    def statements(boxes: Sequence[Box], indent: str) -> Iterator[str]:
         for box in boxes:
             lines = list(map(escaped, box.lines))
-            if box.inner:
+            if box.children:
                 yield f'{indent}subgraph {box.id} ["{", ".join(lines)}"]'
-                yield from drawn(box.inner, f"{indent}  ")
+                yield from statements(box.children, f"{indent}  ")
                 yield f"{indent}end"
             else:
                 shape = _MERMAID_SHAPES.get(box.kind, '["{}"]').format("<br>".join(lines))
-                yield f"{indent}{box.id}{shape}{':::frozen' * (box.kind == 'frozen')}"
+                style = ":::frozen" if box.kind == "frozen" else ""
+                yield f"{indent}{box.id}{shape}{style}"
 
     diagram = Diagram(model)
     edges = (f"  {source} --> {reader}" for source, reader in diagram.edges)
     style = "  classDef frozen fill:#dbeafe,color:#000"
-    return "\n".join(["flowchart TD", *drawn(diagram.top, "  "), *edges, style, ""])
+    return "\n".join(["flowchart TD", *statements(diagram.roots, "  "), *edges, style, ""])
 
 
-def dot(model: Described) -> str:
+def dot(model: Description) -> str:
+    """Return the diagram in Graphviz's DOT language."""
+
     def escaped(line: str) -> str:
         printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line)
         return re.sub(r'["\\]', r"\\\g<0>", printable).replace("&", "&amp;")
 
-    def drawn(boxes: Sequence[Box], indent: str) -> Iterator[str]:
+    def statements(boxes: Sequence[Box], indent: str) -> Iterator[str]:
         for box in boxes:
             label = "\\n".join(map(escaped, box.lines))
-            if box.inner:
+            if box.children:
                 yield f"{indent}subgraph cluster_{box.id} {{"
                 yield f'{indent}  label="{label}";'
-                yield from drawn(box.inner, f"{indent}  ")
+                yield from statements(box.children, f"{indent}  ")
                 yield f"{indent}}}"
             else:
                 yield f'{indent}{box.id} [label="{label}"{_DOT_STYLES.get(box.kind, "")}];'
@@ -128,4 +141,4 @@ def dot(model: Described) -> str:
     diagram = Diagram(model)
     edges = (f"  {source} -> {reader};" for source, reader in diagram.edges)
     start = ["digraph model {", "  node [shape=box];"]
-    return "\n".join([*start, *drawn(diagram.top, "  "), *edges, "}", ""])
+    return "\n".join([*start, *statements(diagram.roots, "  "), *edges, "}", ""])

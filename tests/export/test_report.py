@@ -12,8 +12,8 @@ import pytest
 
 from nncli import api
 from nncli.diagnostics import Diagnostic
-from nncli.export.report import findings, writing
-from nncli.export.report.axes import Scale
+from nncli.export.report import target_results, writing
+from nncli.export.report.axes import AxisScale
 
 ROOT = Path(__file__).parents[2]
 CLASSES = """
@@ -143,11 +143,11 @@ def test_masked_blanks_are_left_out(project, tested):
 
 
 def test_a_sample_is_called_one(project, tested, monkeypatch):
-    monkeypatch.setattr(findings, "_MOST_ENTRIES", 20)
+    monkeypatch.setattr(target_results, "_MAX_ELEMENTS", 20)
     assert "A random 20 of the 50 rows" in Page(project.train(CLASSES, html=True)).text
 
 
-def test_a_fault_in_the_report_leaves_the_run_whole(project, tested, monkeypatch):
+def test_an_error_in_the_report_leaves_the_run_intact(project, tested, monkeypatch):
     monkeypatch.setattr(writing, "page", lambda _: 1 / 0)
     run = project.train(CLASSES, html=True)
     (warning,) = (each for each in run.events if isinstance(each, Diagnostic))
@@ -164,6 +164,6 @@ def test_shipped_recipes_get_a_report(project, name, part):
 
 @pytest.mark.parametrize("values", [[0], [5, 5], [-1e-30, 1e-30], [1e-9, 1e9], [1e30, 1.1e30]])
 def test_any_values_fit_their_scale(values):
-    scale = Scale.around(values, may_be_log=True)
-    assert all(0 < scale.share(value) < 1 for value in values)
+    scale = AxisScale.around(values, may_be_log=True)
+    assert all(0 < scale.fraction(value) < 1 for value in values)
     assert 2 <= len({name for _, name in scale.ticks()}) <= 7

@@ -1,1 +1,4 @@
-"""A trained model as an ONNX file."""
+"""Exporting a trained model as an ONNX file.
+
+`model` builds one IR graph from raw inputs to outputs, and `graphs` translates it by the `rules`.
+"""

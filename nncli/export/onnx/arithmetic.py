@@ -1,4 +1,7 @@
-"""Elementwise operations, where ONNX has none that is the same."""
+"""ONNX rules for arithmetic: elementwise operations, random draws and reductions.
+
+Most need more than one node, because ONNX's own operator differs in some case.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,14 @@ from nncli.export.onnx.writer import OnnxValue, Rule, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.random import DrawUniform
+from nncli.ir.primitives.reductions import ArgMax, Reduction
+
+_SHORT = 4  # along such an axis, as in pooling, onnxruntime compares slices faster than it reduces
 
 
-def entrywise(rule: Rule) -> Rule:
+def elementwise(rule: Rule) -> Rule:
+    """Wrap a rule so that its inputs have equal ranks, and broadcast as they do in the IR."""
+
     def with_aligned(write: Writer, op: Primitive, *inputs: OnnxValue) -> object:
         rank = max(len(x.shape) for x in inputs)
         return rule(write, op, *(write.aligned(x, rank) for x in inputs))
@@ -21,16 +29,19 @@ def entrywise(rule: Rule) -> Rule:
     return with_aligned
 
 
-def same(kind: str, **attributes: int) -> Rule:
-    return entrywise(lambda write, op, *inputs: write(kind, *inputs, **attributes))
+def direct(kind: str, **attributes: int) -> Rule:
+    """Return the rule of a primitive that equals the elementwise ONNX operator `kind`."""
+    return elementwise(lambda write, op, *inputs: write(kind, *inputs, **attributes))
 
 
-def defined(function: Callable[..., Value]) -> Rule:
+def composite(function: Callable[..., Value]) -> Rule:
+    """Return the rule of a primitive that `function` defines by other IR operations."""
     return lambda write, op, *inputs: write.lower(function, *inputs)
 
 
-@entrywise
+@elementwise
 def where(write: Writer, op: Primitive, condition: OnnxValue, a: OnnxValue, b: OnnxValue) -> str:
+    """Write `Where`, or logical operators for booleans, which onnxruntime's does not take."""
     if a.dtype != "bool":
         return write("Where", condition, a, b)
     return write("Or", write("And", condition, a), write("And", write("Not", condition), b))
@@ -45,12 +56,13 @@ def relu(write: Writer, op: Primitive, x: OnnxValue) -> str:
 
 
 def _divisor(b: Value) -> Value:
-    """A whole number over 0 is 0 in NumPy, and would stop the runtime."""
+    """Replace 0 by 1. Integer division by 0 gives 0 in NumPy, but would crash the runtime."""
     return ops.where(ops.equal(b, 0), 1, b)
 
 
-@entrywise
+@elementwise
 def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
+    """Write a remainder with the divisor's sign, as in Python."""
     if not a.type.is_float:
         return write("Mod", a, write.lower(_divisor, b))
 
@@ -62,26 +74,29 @@ def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxV
     return write.lower(with_divisors_sign, rest, b)
 
 
-@entrywise
+@elementwise
 def floor_divide(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> str:
+    """Subtract the remainder first, so that the division is exact."""
     if not a.type.is_float:
-        whole = write.lower(
+        multiple = write.lower(
             lambda a, b: ops.where(ops.equal(b, 0), 0, a - ops.remainder(a, b)), a, b
         )
-        return write("Div", whole, write.lower(_divisor, b))
-    whole = write.lower(lambda a, b: ops.where(ops.equal(b, 0), a, a - ops.remainder(a, b)), a, b)
-    return write("Round", write("Div", whole, b))
+        return write("Div", multiple, write.lower(_divisor, b))
+    multiple = write.lower(
+        lambda a, b: ops.where(ops.equal(b, 0), a, a - ops.remainder(a, b)), a, b
+    )
+    return write("Round", write("Div", multiple, b))
 
 
 def log1p(x: Value) -> Value:
-    """The quotient makes up for what adding 1 rounded away."""
-    sum = 1 + x
-    corrected = ops.where(x < math.inf, ops.log(sum) * (x / (sum - 1)), x)
-    return ops.where(ops.equal(sum, 1), x, corrected)
+    """Compute `log(1 + x)`, with a factor that makes up for the rounding of `1 + x`."""
+    total = 1 + x
+    corrected = ops.where(x < math.inf, ops.log(total) * (x / (total - 1)), x)
+    return ops.where(ops.equal(total, 1), x, corrected)
 
 
 def sigmoid(x: Value) -> Value:
-    """onnxruntime's own is exact to 1e-7, which is all that there is of a small probability."""
+    """Use the formula, as onnxruntime's `Sigmoid` has an error of 1e-7 even in tiny results."""
     return 1 / (1 + ops.exp(-x))
 
 
@@ -92,30 +107,68 @@ def softplus(x: Value) -> Value:
 def erf(write: Writer, op: Primitive, x: OnnxValue) -> str:
     if x.dtype == "float32":
         return write("Erf", x)
-    return write.cast(write("Erf", write.cast(x, "float32")), x.dtype)  # there is none in float64
+    return write.cast(write("Erf", write.cast(x, "float32")), x.dtype)  # there is no float64 `Erf`
 
 
-def _mixed(write: Writer, x: str, shift: int, factor: int | None, dtype: str) -> str:
+def _mix(write: Writer, x: str, shift: int, factor: int | None, dtype: str) -> str:
+    """Write one round of a hash: xor `x` with itself shifted right, then multiply by `factor`."""
     x = write("BitwiseXor", x, write("BitShift", x, np.array(shift, dtype), direction="RIGHT"))
     return x if factor is None else write("Mul", x, np.array(factor, dtype))
 
 
-@entrywise
+@elementwise
 def derive_key(write: Writer, op: Primitive, key: OnnxValue, number: OnnxValue) -> str:
+    """Write the hash of `DeriveKey`, bit for bit."""
     count = write("Add", write.cast(number, "uint64"), np.array(1, "uint64"))
     step = write("Mul", count, np.array(0x9E3779B97F4A7C15, "uint64"))
     x = write("Add", write.cast(key, "uint64"), step)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None):
-        x = _mixed(write, x, shift, factor, "uint64")
+        x = _mix(write, x, shift, factor, "uint64")
     return write.cast(x, "int64")
 
 
-@entrywise
-def draw_uniform(write: Writer, op: DrawUniform, key: OnnxValue, entry: OnnxValue) -> str:
+@elementwise
+def draw_uniform(write: Writer, op: DrawUniform, key: OnnxValue, element: OnnxValue) -> str:
+    """Write the hash of `DrawUniform`, bit for bit."""
     high = write("BitShift", write.cast(key, "uint64"), np.array(32, "uint64"), direction="RIGHT")
-    step = write("Mul", write.cast(entry, "uint32"), np.array(0x9E3779B9, "uint32"))
-    x = _mixed(write, write("Add", write.cast(key, "uint32"), step), 16, 0x7FEB352D, "uint32")
+    step = write("Mul", write.cast(element, "uint32"), np.array(0x9E3779B9, "uint32"))
+    x = _mix(write, write("Add", write.cast(key, "uint32"), step), 16, 0x7FEB352D, "uint32")
     x = write("BitwiseXor", x, write.cast(high, "uint32"))
-    x = _mixed(write, _mixed(write, x, 15, 0x846CA68B, "uint32"), 16, 0x7FEB352D, "uint32")
+    x = _mix(write, _mix(write, x, 15, 0x846CA68B, "uint32"), 16, 0x7FEB352D, "uint32")
     x = write.cast(write("BitShift", x, np.array(9, "uint32"), direction="RIGHT"), op.dtype)
     return write("Mul", write("Add", x, np.array(0.5, op.dtype)), np.array(2.0**-23, op.dtype))
+
+
+def _reduce(write: Writer, kind: str, op: Reduction, x: OnnxValue) -> str:
+    axes = [axis % (len(x.shape) + 1) for axis in op.array_axes]
+    return write(kind, x, axes, noop_with_empty_axes=1)
+
+
+def _numeric(write: Writer, x: OnnxValue) -> OnnxValue:
+    """Cast booleans to integers, which ONNX can reduce."""
+    return write.lower(lambda x: ops.cast(x, "int64"), x) if x.dtype == "bool" else x
+
+
+def reduce_sum(write: Writer, op: Reduction, x: OnnxValue) -> str:
+    return _reduce(write, "ReduceSum", op, x)
+
+
+def reduce_max(write: Writer, op: Reduction, x: OnnxValue) -> str:
+    """Write a maximum that is NaN if any element is."""
+    if x.type.is_float and not op.rows and all(x.shape[axis] <= _SHORT for axis in op.axes):
+        found = write.name(x)
+        for axis in op.axes:
+            names = [write.unique_name("part") for _ in range(x.shape[axis])]
+            parts = write.add_node("Split", [found], names, axis=axis, num_outputs=len(names))
+            found = write("Max", *parts)
+        return found
+    found = _reduce(write, "ReduceMax", op, _numeric(write, x))
+    if not x.type.is_float:
+        return write.cast(found, x.dtype)
+    # onnxruntime skips a NaN. A sum of magnitudes is NaN only if an element is.
+    norm = _reduce(write, "ReduceL1", op, x)
+    return write("Where", write("IsNaN", norm), norm, found)
+
+
+def argmax(write: Writer, op: ArgMax, x: OnnxValue) -> str:
+    return write("ArgMax", _numeric(write, x), axis=op.axis)

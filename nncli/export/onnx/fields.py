@@ -16,6 +16,7 @@ from nncli.data.encoders import (
     Encoder,
     FeaturesEncoder,
     ImageEncoder,
+    IndexEncoder,
     NumberEncoder,
     TokensEncoder,
 )
@@ -75,7 +76,7 @@ def inverse_transform(encoder: NumberEncoder, prediction: Value) -> Value:
 def description(encoder: Encoder) -> dict[str, Any]:
     """Describe the preprocessing that the file leaves to its user, for the metadata."""
     found: dict[str, Any] = {"type": encoder.type_name, "columns": list(encoder.columns)}
-    if isinstance(encoder, CategoryEncoder | TokensEncoder):
+    if isinstance(encoder, IndexEncoder):
         found["labels"] = list(encoder.labels)
     if isinstance(encoder, CategoryEncoder):
         found["unknown"] = len(encoder.labels) - 1 if encoder.unknown else None

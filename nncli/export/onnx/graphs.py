@@ -1,4 +1,4 @@
-"""An IR graph as an ONNX model."""
+"""Translating an IR graph into an ONNX model: its inputs, nodes, constants and outputs."""
 
 from __future__ import annotations
 
@@ -11,36 +11,42 @@ from onnx import helper
 
 from nncli import __version__
 from nncli.diagnostics import NncliError
-from nncli.export.onnx.table import RULES
-from nncli.export.onnx.writer import OnnxValue, Writer, declared_row
+from nncli.export.onnx.rules import RULES
+from nncli.export.onnx.writer import OnnxValue, Writer, row_value_info
 from nncli.ir.graph import Graph, Value
 
 OPSET, IR_VERSION = 18, 9  # onnx's own defaults run ahead of the runtimes
 BATCH = "batch"
-_MOST_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
+_MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
 
 
 def onnx_model(
     inputs: Mapping[str, Value], outputs: Mapping[str, Value], row_numbers: Value | None = None
 ) -> onnx.ModelProto:
-    """One input at least is batched. `row_numbers` is given each row's place in the batch."""
+    """Build the model. `row_numbers`, if the graph reads it, gets each row's index in the batch.
+
+    At least one input must be batched, because it gives the batch size.
+    """
     write = Writer(RULES)
     first = next(name for name, value in inputs.items() if value.type.batched)
     write = replace(write, rows=write("Shape", first, end=1))
     given = {value: OnnxValue(name, value.type) for name, value in inputs.items()}
     if row_numbers:
-        counting = write("Range", np.array(0), write("Squeeze", write.rows), np.array(1))
-        given[row_numbers] = OnnxValue(counting, row_numbers.type)
+        numbers = write("Range", np.array(0), write("Squeeze", write.rows), np.array(1))
+        given[row_numbers] = OnnxValue(numbers, row_numbers.type)
     results = write.translate(Graph(tuple(given), tuple(outputs.values())), list(given.values()))
     write.refusals.raise_errors()
 
     graph = write.subgraph(
-        [declared_row(name, value.type, BATCH) for name, value in inputs.items()],
-        [(x, declared_row(name, x.type, BATCH)) for name, x in zip(outputs, results, strict=True)],
+        [row_value_info(name, value.type, BATCH) for name, value in inputs.items()],
+        [
+            (x, row_value_info(name, x.type, BATCH))
+            for name, x in zip(outputs, results, strict=True)
+        ],
     )
-    read = _sweep(graph)
+    read = _drop_dead_nodes(graph)
     kept = {key: x for key, x in write.constants.items() if x.name in read}
-    if (size := sum(len(content) for *_, content in kept)) > _MOST_BYTES:
+    if (size := sum(len(content) for *_, content in kept)) > _MAX_BYTES:
         raise NncliError(
             f"the tensors take {size / 2**30:.1f} GiB, and an ONNX file holds 2",
             help="export a smaller model, or this one with `--set dtype=float32`",
@@ -55,15 +61,15 @@ def onnx_model(
     )
 
 
-def _sweep(graph: onnx.GraphProto) -> set[str]:
-    """Drop the nodes that no output needs, and give the names that the others read."""
+def _drop_dead_nodes(graph: onnx.GraphProto) -> set[str]:
+    """Drop the nodes that no output needs, and return the names that the others read."""
     read = {output.name for output in graph.output}
-    for place, node in reversed(list(enumerate(graph.node))):
+    for index, node in reversed(list(enumerate(graph.node))):
         if read.isdisjoint(node.output):
-            del graph.node[place]
+            del graph.node[index]
             continue
         read.update(node.input)
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                read |= _sweep(attribute.g)
+                read |= _drop_dead_nodes(attribute.g)
     return read

@@ -1,4 +1,7 @@
-"""A trained model as a closed graph from raw fields to outputs, with its description."""
+"""Exporting a saved model: one IR graph from raw fields to outputs, and the file's metadata.
+
+Weights become constants, and the encoders' scaling becomes part of the graph.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import IndexEncoder, NumberEncoder, TokensEncoder
 from nncli.diagnostics import NncliError, Report, missing_extra
 from nncli.engine.passes.simplify import simplify
 from nncli.export.onnx import fields
@@ -33,37 +36,39 @@ _METADATA_VERSION = 1
 def write_onnx(
     saved: SavedModel, path: Path, report: Report, *, probabilities: bool
 ) -> Description:
-    """Write the file, and give what its metadata holds."""
+    """Write the file, and return its metadata with its name, size and opset."""
     try:
         from nncli.export.onnx.graphs import BATCH, OPSET, onnx_model
     except ModuleNotFoundError:
         raise missing_extra("export to ONNX", "onnx") from None
     if path.exists() and (path.is_dir() or path.suffix.lower() != ".onnx"):
-        raise NncliError(f"{path} exists, and is no .onnx file", help="give another name")
+        raise NncliError(f"{path} exists, and is not an .onnx file", help="give another name")
 
     with using(FLOAT, saved.model.dtype):
         outputs, described = _outputs(saved, probabilities)
-        feeding = _Feeding(saved)
-        graph = feeding.closed(list(outputs.values()))
-    inputs = {name: value for name, value in feeding.raw.items() if value in graph.inputs}
-    inputs = inputs or feeding.raw  # one that only met zeros can still count the rows
+        file_inputs = _FileInputs(saved)
+        graph = file_inputs.graph_of(list(outputs.values()))
+    inputs = {name: value for name, value in file_inputs.raw.items() if value in graph.inputs}
+    inputs = inputs or file_inputs.raw  # even an unused input gives the batch size
     if not inputs:
         raise NncliError("the outputs read no field, so nothing would give the batch its size")
-    if feeding.row_numbers in graph.inputs:
+    if file_inputs.row_numbers in graph.inputs:
         report.warn(
-            "the outputs draw random numbers, which depend only on a row's place in its batch",
+            "the outputs draw random numbers, which depend only on a row's position in its batch",
             help="multiply the noise by `training`, or make it a field to draw it yourself",
         )
-    names = {name: _unshared(name, [*inputs, *outputs.keys() - {name}]) for name in outputs}
+    names = {name: _unique_name(name, [*inputs, *outputs.keys() - {name}]) for name in outputs}
     results = dict(zip(names.values(), graph.outputs, strict=True))
-    model = onnx_model(inputs, results, feeding.row_numbers)
+    model = onnx_model(inputs, results, file_inputs.row_numbers)
 
     def typed(value: Value) -> Description:
         return {"dtype": value.type.dtype, "shape": [BATCH, *value.shape]}
 
     metadata = {
         "version": _METADATA_VERSION,
-        "inputs": {name: typed(value) | feeding.describe(name) for name, value in inputs.items()},
+        "inputs": {
+            name: typed(value) | file_inputs.describe(name) for name, value in inputs.items()
+        },
         "outputs": {names[name]: typed(x) | described[name] for name, x in outputs.items()},
     }
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
@@ -72,12 +77,15 @@ def write_onnx(
     return {"file": str(path), "bytes": size, "opset": OPSET} | metadata
 
 
-def _unshared(name: str, taken: Sequence[str]) -> str:
-    """An ONNX output cannot have an input's name, as an autoencoder's would."""
-    return _unshared(f"{name}_output", taken) if name in taken else name
+def _unique_name(name: str, taken: Sequence[str]) -> str:
+    """Add `_output` to a name until it is unique. An autoencoder's output has its input's name."""
+    return _unique_name(f"{name}_output", taken) if name in taken else name
 
 
-def _outputs(saved: SavedModel, chances: bool) -> tuple[dict[str, Value], dict[str, Description]]:
+def _outputs(
+    saved: SavedModel, as_probabilities: bool
+) -> tuple[dict[str, Value], dict[str, Description]]:
+    """Return the file's outputs, and the metadata of each."""
     objective = saved.model.objective
     if not objective.outputs:
         advice = "name a node: `--set outputs.NAME=NODE`"
@@ -87,9 +95,9 @@ def _outputs(saved: SavedModel, chances: bool) -> tuple[dict[str, Value], dict[s
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
         value, described[name] = target.prediction if target else value, {"holds": "values"}
         with using(ORIGIN, Origin(f"outputs.{name}")):
-            if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
-                value = composites.softmax(value) if chances else value
-                described[name] = {"holds": "probabilities" if chances else "logits"}
+            if target and isinstance(encoder, IndexEncoder):
+                value = composites.softmax(value) if as_probabilities else value
+                described[name] = {"holds": "probabilities" if as_probabilities else "logits"}
                 described[name] |= fields.description(encoder)
             elif target and isinstance(encoder, NumberEncoder):
                 value = fields.inverse_transform(encoder, value)
@@ -99,14 +107,15 @@ def _outputs(saved: SavedModel, chances: bool) -> tuple[dict[str, Value], dict[s
 
 
 @dataclass
-class _Feeding:
-    """Puts raw fields and constants in the place of the model's inputs."""
+class _FileInputs:
+    """`_FileInputs` replaces the model's inputs by constants and by `raw`, the file's inputs."""
 
     saved: SavedModel
     raw: dict[str, Value] = field(default_factory=dict)
     row_numbers: Value = field(default_factory=lambda: argument(Type((), "int64", batched=True)))
 
-    def closed(self, outputs: Sequence[Value]) -> Graph:
+    def graph_of(self, outputs: Sequence[Value]) -> Graph:
+        """Return the simplified graph of `outputs`, which reads only `raw` and `row_numbers`."""
         feeds = Feeds(self.saved.runtime(outputs, 1), 1)
         given = {}
         for value in inputs_of(outputs):
@@ -123,9 +132,10 @@ class _Feeding:
         return Graph.of(graph.outputs)
 
     def describe(self, name: str) -> Description:
-        own, _, part = name.partition(".")
-        if part:
-            return {"holds": "lengths" if part == "length" else "flags", "of": own}
+        """Return the metadata of an input."""
+        field_name, _, suffix = name.partition(".")
+        if suffix:
+            return {"holds": "lengths" if suffix == "length" else "flags", "of": field_name}
         options = self.saved.data.fields[name]
         window = {"window": options.window, "offset": options.offset, "pad": options.pad}
         encoder = self.saved.encoders[name]
@@ -136,13 +146,14 @@ class _Feeding:
         return self.raw.setdefault(name, argument(type))
 
     def _field(self, name: str, type: Type) -> Value:
-        own, _, part = name.partition(".")
-        encoder, is_padded = self.saved.encoders[own], self.saved.data.fields[own].pad
-        if part and isinstance(encoder, TokensEncoder) and not is_padded:
-            shape = self.saved.model_spec.specs[own].shape or ()
-            is_real = self._input(own, Type(shape, "int64", batched=True)) > 0
-            return is_real if part == "known" else ops.reduce_sum(is_real, -1)
-        if part:
+        """Compute a field, `FIELD.known` or `FIELD.length` from the file's inputs."""
+        field_name, _, suffix = name.partition(".")
+        encoder, is_padded = self.saved.encoders[field_name], self.saved.data.fields[field_name].pad
+        if suffix and isinstance(encoder, TokensEncoder) and not is_padded:
+            shape = self.saved.model_spec.specs[field_name].shape or ()
+            is_real = self._input(field_name, Type(shape, "int64", batched=True)) > 0
+            return is_real if suffix == "known" else ops.reduce_sum(is_real, -1)
+        if suffix:
             return self._input(name, type)
         raw = self._input(name, fields.raw_type(encoder, type))
         value = fields.transform(encoder, raw, type.dtype, self.saved.model_spec.specs[name].masked)
@@ -154,7 +165,7 @@ class _Feeding:
 
 
 def _without_zero_terms(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    """`training * noise` is 0 here, and the noise need not be in the file."""
+    """Replace a product with 0 by 0, so that the noise of `training * noise` is not exported."""
     if isinstance(node.op, Control):
         return Node(
             replace(node.op, body=node.op.body.rewritten(_without_zero_terms)), inputs

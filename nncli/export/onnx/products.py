@@ -1,4 +1,7 @@
-"""Matrix products and convolutions."""
+"""ONNX rules for matrix products and convolutions.
+
+A convolution that ONNX's own operators cannot express becomes a gather and a matrix product.
+"""
 
 from __future__ import annotations
 
@@ -20,45 +23,46 @@ _CHANNELS_FIRST, _CHANNELS_LAST = (2, 0, 1), (1, 2, 0)
 
 
 def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
-    """By `MatMul`, which runtimes make fast, as they do not `Einsum`."""
+    """Write an einsum as transposes, reshapes and `MatMul`, which runtimes make fast."""
     left, right = op.left, op.right
     if b.batched and not a.batched:
         a, b, left, right = b, a, right, left
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-    stacks = [label for label in op.result if label in left and label in right]
-    tall = [label for label in left if label not in right]
-    wide = [label for label in right if label not in left]
+    batch = [label for label in op.result if label in left and label in right]
+    rows = [label for label in left if label not in right]
+    columns = [label for label in right if label not in left]
     inner = [label for label in left if label not in op.result]
 
     def shape(groups: Sequence[Sequence[str]]) -> Shape:
         return tuple(math.prod(sizes[label] for label in group) for group in groups)
 
     def grouped(x: OnnxValue, labels: str, *groups: Sequence[str]) -> OnnxValue:
+        """Transpose and reshape `x` so that each group of labels becomes one axis."""
         order = [labels.index(label) for group in groups for label in group]
         return write.reshaped(write.transposed(x, order), shape(groups))
 
-    if stacks or b.batched:
-        matrices = grouped(a, left, *stacks, tall, inner), grouped(b, right, *stacks, inner, wide)
-        product, found = write("MatMul", *matrices), shape([*stacks, tall, wide])
+    if batch or b.batched:
+        matrices = grouped(a, left, *batch, rows, inner), grouped(b, right, *batch, inner, columns)
+        product, found = write("MatMul", *matrices), shape([*batch, rows, columns])
     else:
-        weight = write.bare(grouped(b, right, inner, wide))
-        product = write("MatMul", grouped(a, left, *tall, inner), weight)
-        found = shape([*tall, wide])
-    labels = [*stacks, *tall, *wide]
+        weight = write.without_row_axis(grouped(b, right, inner, columns))
+        product = write("MatMul", grouped(a, left, *rows, inner), weight)
+        found = shape([*rows, columns])
+    labels = [*batch, *rows, *columns]
     result = write.reshaped(OnnxValue(product, Type(found, a.dtype, a.batched)), shape(labels))
     result = write.transposed(result, [labels.index(label) for label in op.result])
     return write("ReduceSum", result, [0]) if op.rows else result
 
 
-def convolve(write: Writer, op: Conv, image: OnnxValue, filters: OnnxValue) -> OnnxValue:
+def conv(write: Writer, op: Conv, image: OnnxValue, filters: OnnxValue) -> OnnxValue:
     geometry = op.geometry
 
-    def plainly(image: Value, filters: Value) -> Value:
+    def by_matmul(image: Value, filters: Value) -> Value:
         pair = _windows(geometry, image), _by_group(geometry, filters)
         return ops.reshape(Contract("wtgc", "gftc", "wgf")(*pair), geometry.features)
 
     if not _is_native(filters):
-        return write.lower(plainly, image, filters)
+        return write.lower(by_matmul, image, filters)
     sides = zip(geometry.image, geometry.before, _reach(geometry), strict=False)
     spare = [size + before - reach for size, before, reach in sides]
     found = [
@@ -69,11 +73,13 @@ def convolve(write: Writer, op: Conv, image: OnnxValue, filters: OnnxValue) -> O
     return _native(write, "Conv", geometry, image, filters, after, found, geometry.features)
 
 
-def spread(write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxValue) -> OnnxValue:
+def conv_transpose(
+    write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxValue
+) -> OnnxValue:
     geometry = op.geometry
     height, width, channels = geometry.image
 
-    def plainly(features: Value, filters: Value) -> Value:
+    def by_matmul(features: Value, filters: Value) -> Value:
         pair = _by_window(geometry, features), _by_group(geometry, filters)
         parts = Contract("wgf", "gftc", "wtgc")(*pair)
         sums = ScatterAdd(height * width + 1, rows=False)(parts, _pixels(geometry))
@@ -83,7 +89,7 @@ def spread(write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxV
         reach - before for reach, before in zip(_reach(geometry), geometry.before, strict=True)
     ]
     if not _is_native(filters) or min(sides) < 1:
-        return write.lower(plainly, features, filters)
+        return write.lower(by_matmul, features, filters)
     after = [max(side - size, 0) for side, size in zip(sides, (height, width), strict=True)]
     found = list(map(min, sides, (height, width)))
     return _native(
@@ -91,20 +97,20 @@ def spread(write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxV
     )
 
 
-def correlate(
+def conv_filter_grad(
     write: Writer, op: ConvFilterGrad, image: OnnxValue, features: OnnxValue
 ) -> OnnxValue:
     geometry = op.geometry
 
-    def plainly(image: Value, features: Value) -> Value:
+    def by_matmul(image: Value, features: Value) -> Value:
         pair = _windows(geometry, image), _by_window(geometry, features)
         return ops.reshape(Contract("wtgc", "wgf", "gftc", op.rows)(*pair), geometry.filters)
 
-    return write.lower(plainly, image, features)
+    return write.lower(by_matmul, image, features)
 
 
 def _is_native(filters: OnnxValue) -> bool:
-    """ONNX has one set of filters for all rows, and onnxruntime convolves only float32."""
+    """Return whether ONNX's operators apply: they need float32, and one set of filters."""
     return filters.dtype == "float32" and not filters.batched
 
 
@@ -118,11 +124,15 @@ def _native(
     found: Sequence[int],
     wanted: Shape,
 ) -> OnnxValue:
-    """With the padding `after`, the result's sides are `found`; they are then cut or filled."""
+    """Write the ONNX operator `kind`, channels first.
+
+    With the trailing padding `after` its height and width are `found`. They are then cropped or
+    padded to `wanted`.
+    """
     result = write(
         kind,
         write.transposed(x, _CHANNELS_FIRST),
-        write.bare(write.transposed(filters, (0, 3, 1, 2))),
+        write.without_row_axis(write.transposed(filters, (0, 3, 1, 2))),
         kernel_shape=geometry.filters[1:3],
         strides=geometry.stride,
         dilations=geometry.dilation,
@@ -137,7 +147,7 @@ def _native(
 
 
 def _reach(geometry: Geometry) -> list[int]:
-    """The height and width that the windows cover together."""
+    """Return the height and width that the windows cover together."""
     axes = geometry.features, geometry.stride, geometry.filters[1:], geometry.dilation
     return [
         (n - 1) * stride + (size - 1) * gap + 1 for n, stride, size, gap in zip(*axes, strict=False)
@@ -145,7 +155,7 @@ def _reach(geometry: Geometry) -> list[int]:
 
 
 def _pixels(geometry: Geometry) -> Value:
-    """`[windows, taps]`: the number of each tap's pixel, or one past the last for padding."""
+    """Return each tap's pixel index as `[windows, taps]`. Padding is one past the last pixel."""
     height, width, _ = geometry.image
     top, left, down, across = np.indices(geometry.features[:2] + geometry.filters[1:3])
     y = top * geometry.stride[0] + down * geometry.dilation[0] - geometry.before[0]
@@ -156,16 +166,18 @@ def _pixels(geometry: Geometry) -> Value:
 
 
 def _windows(geometry: Geometry, image: Value) -> Value:
-    """`[windows, taps, groups, channels of a group]`."""
+    """Gather an image's patches, as `[windows, taps, groups, channels of a group]`."""
     pixels = ops.reshape(image, (-1, geometry.groups, geometry.filters[3]))
-    blank = ops.constant(np.zeros((1, *pixels.shape[1:])), image.type.dtype)
-    return Gather()(ops.concat([pixels, blank], 0), _pixels(geometry))
+    zero = ops.constant(np.zeros((1, *pixels.shape[1:])), image.type.dtype)
+    return Gather()(ops.concat([pixels, zero], 0), _pixels(geometry))
 
 
 def _by_group(geometry: Geometry, filters: Value) -> Value:
+    """Reshape filters to `[groups, filters of a group, taps, channels of a group]`."""
     count, _, _, channels = geometry.filters
     return ops.reshape(filters, (geometry.groups, count // geometry.groups, -1, channels))
 
 
 def _by_window(geometry: Geometry, features: Value) -> Value:
+    """Reshape a convolution's output to `[windows, groups, filters of a group]`."""
     return ops.reshape(features, (-1, geometry.groups, geometry.filters[0] // geometry.groups))

@@ -1,4 +1,7 @@
-"""Writing ONNX nodes. As in the engines, every tensor has a leading row axis, of 1 if unbatched."""
+"""`Writer` translates IR nodes into ONNX nodes, and has the helpers that the rules use.
+
+As in the engines, every tensor has a leading row axis, of length 1 if it is unbatched.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +25,10 @@ from nncli.ir.types import ORIGIN, Array, Shape, Type, using
 
 @dataclass(frozen=True, eq=False)
 class OnnxValue:
+    """An `OnnxValue` is a tensor of the file, with the IR type of one row."""
+
     source: str | Array
-    """Its name in the file, or its entries if they are known now."""
+    """Its name in the file, or its value if that is a constant."""
     type: Type
 
     @property
@@ -42,85 +47,97 @@ class OnnxValue:
 Source = str | Array
 Operand = OnnxValue | Source | Sequence[int]
 Rule = Callable[..., Any]
-"""(writer, op, *operands) -> the result as a `OnnxValue` or a `Source`; a list of several."""
+"""A rule maps `(writer, op, *operands)` to an `OnnxValue`, a `Source`, or a list of them."""
 
 
 def element_type(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def declared(name: str, dtype: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+def value_info(name: str, dtype: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
-def declared_row(name: str, type: Type, rows: str | None = None) -> onnx.ValueInfoProto:
-    return declared(name, type.dtype, [rows if type.batched else 1, *type.shape])
+def row_value_info(name: str, type: Type, rows: str | None = None) -> onnx.ValueInfoProto:
+    """Declare a tensor of `type` with its row axis. `rows` names that axis if it is batched."""
+    return value_info(name, type.dtype, [rows if type.batched else 1, *type.shape])
 
 
 @dataclass(frozen=True)
 class Writer:
-    """One ONNX graph in the making. Its subgraphs share its names and constants."""
+    """A `Writer` collects the nodes of one ONNX graph. `write(kind, *inputs)` adds a node."""
 
     rules: Mapping[type[Primitive], Rule]
     rows: str = ""
-    """The tensor whose one entry counts the rows at hand."""
+    """The name of the one-element tensor that holds the number of rows."""
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: dict[tuple[str, Shape, bytes], onnx.TensorProto] = field(default_factory=dict)
     serials: Iterator[int] = field(default_factory=itertools.count)
     refusals: Report = field(default_factory=Report)
+    """The errors about operations that have no ONNX form."""
 
-    def inner(self, rows: str | None = None) -> Writer:
+    def nested(self, rows: str | None = None) -> Writer:
+        """Return a writer for a subgraph, which shares this one's names and constants."""
         return replace(self, rows=rows or self.rows, nodes=[])
 
-    def fresh(self, kind: str) -> str:
-        """A name that tells the recipe's node, in a viewer and in a runtime's errors."""
+    def unique_name(self, kind: str) -> str:
+        """Return a new name with the recipe node's path, for viewers and a runtime's errors."""
         return f"{ORIGIN.get().path}/{kind}_{next(self.serials)}"
 
     def name(self, x: Operand) -> str:
+        """Return an operand's name. An array or a list becomes a constant of the file."""
         source = x.source if isinstance(x, OnnxValue) else x
         if isinstance(source, str):
             return source
         array = source if isinstance(source, np.ndarray) else np.array(source, np.int64)
         key = array.dtype.name, array.shape, array.tobytes()
         if key not in self.constants:
-            self.constants[key] = numpy_helper.from_array(array, self.fresh("constant"))
+            self.constants[key] = numpy_helper.from_array(array, self.unique_name("constant"))
         return self.constants[key].name
 
-    def several(
+    def add_node(
         self, kind: str, inputs: Sequence[Operand], outputs: list[str], **attributes: Any
     ) -> list[str]:
+        """Add a node whose outputs have the given names."""
         names = list(map(self.name, inputs))
-        self.nodes.append(helper.make_node(kind, names, outputs, self.fresh(kind), **attributes))
+        self.nodes.append(
+            helper.make_node(kind, names, outputs, self.unique_name(kind), **attributes)
+        )
         return outputs
 
     def __call__(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
-        return self.several(kind, inputs, [self.fresh(kind)], **attributes)[0]
+        return self.add_node(kind, inputs, [self.unique_name(kind)], **attributes)[0]
 
     def subgraph(
         self,
         inputs: Sequence[onnx.ValueInfoProto],
         outputs: Sequence[tuple[Operand, onnx.ValueInfoProto]],
     ) -> onnx.GraphProto:
+        """Make a graph of the nodes written so far. An output is a value and its declaration."""
         for value, info in outputs:  # an output must be made by a node of its own graph
-            self.several("Identity", [value], [info.name])
-        return helper.make_graph(self.nodes, self.fresh("graph"), inputs, [x for _, x in outputs])
+            self.add_node("Identity", [value], [info.name])
+        return helper.make_graph(
+            self.nodes, self.unique_name("graph"), inputs, [x for _, x in outputs]
+        )
 
     def translate(self, graph: Graph, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
-        made = dict(zip(graph.inputs, inputs, strict=True))
+        """Write the nodes of an IR graph, and return its outputs."""
+        written = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             with using(ORIGIN, node.origin):
-                results = self._results(node, [made[value] for value in node.inputs])
+                results = self._results(node, [written[value] for value in node.inputs])
             for value, result in zip(node.outputs, results, strict=True):
                 source = result.source if isinstance(result, OnnxValue) else result
-                made[value] = OnnxValue(source, value.type)
-        return [made[value] for value in graph.outputs]
+                written[value] = OnnxValue(source, value.type)
+        return [written[value] for value in graph.outputs]
 
     def _results(self, node: Node, inputs: Sequence[OnnxValue]) -> Sequence[OnnxValue | Source]:
-        op, known = node.op, [x.source for x in inputs if not isinstance(x.source, str)]
-        is_light = isinstance(op, View | Elementwise) and not isinstance(op, Broadcast)
-        if is_light and len(known) == len(inputs):
+        """Write one node by its rule. A cheap operation on constants is computed now instead."""
+        op, constants = node.op, [x.source for x in inputs if not isinstance(x.source, str)]
+        is_cheap = isinstance(op, View | Elementwise) and not isinstance(op, Broadcast)
+        if is_cheap and len(constants) == len(inputs):
             arguments = tuple(argument(x.type) for x in inputs)
-            return interpret(Graph(arguments, Node(op, arguments).outputs), known, rows=1)
+            return interpret(Graph(arguments, Node(op, arguments).outputs), constants, rows=1)
         with self.refusals.catching(node.origin.span):
             if type(op) not in self.rules:  # a subclass may compute anything
                 raise NncliError(
@@ -130,10 +147,10 @@ class Writer:
                 )
             result = self.rules[type(op)](self, op, *inputs)
             return result if isinstance(result, list) else [result]
-        return [self.fresh("refused") for _ in node.outputs]
+        return [self.unique_name("refused") for _ in node.outputs]
 
     def lower(self, function: Callable[..., Value], *inputs: OnnxValue) -> OnnxValue:
-        """Write a function of IR values: one operation in terms of others."""
+        """Write a function of IR values, which expresses one operation by others."""
         arguments = tuple(argument(x.type) for x in inputs)
         return self.translate(Graph(arguments, (function(*arguments),)), inputs)[0]
 
@@ -151,18 +168,20 @@ class Writer:
         return x if axes == sorted(axes) else OnnxValue(self("Transpose", x, perm=axes), type)
 
     def aligned(self, x: OnnxValue, rank: int) -> OnnxValue:
-        """So that broadcasting lines up row axis with row axis."""
+        """Add axes after the row axis up to `rank`, so that broadcasting aligns the row axes."""
         return self.reshaped(x, (1,) * (rank - len(x.shape)) + x.shape)
 
-    def bare(self, x: OnnxValue) -> Source:
-        """An unbatched tensor without its row axis."""
+    def without_row_axis(self, x: OnnxValue) -> Source:
+        """Remove the row axis of an unbatched tensor."""
         return self("Squeeze", x, [0]) if isinstance(x.source, str) else x.source[0, ...]
 
     def full_shape(self, type: Type, before: Sequence[Operand] = ()) -> str:
+        """Write the run-time shape of `type` with its row axis, after the sizes `before`."""
         rows: Operand = self.rows if type.batched else [1]
         return self("Concat", *before, rows, *filter(None, [type.shape]), axis=0)
 
     def expanded(self, x: OnnxValue, shape: Shape, batched: bool) -> OnnxValue:
+        """Broadcast `x` to a row `shape`, and to all rows if `batched`."""
         type = Type(shape, x.dtype, batched or x.batched)
         if type == x.type:
             return x

@@ -1,1 +1,1 @@
-"""`report.html`: one offline page about a run, with inline SVG and no script."""
+"""Writing `report.html`, one offline page about a run, with inline SVG and no script."""

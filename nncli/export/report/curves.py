@@ -1,4 +1,4 @@
-"""Learning curves, from the lines of `metrics.jsonl`."""
+"""The report's learning curves, drawn from the records of `metrics.jsonl`."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from itertools import groupby
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from nncli.export.report.axes import Axes, Scale
+from nncli.export.report.axes import Axes, AxisScale
 from nncli.export.report.markup import note, tag
 
 Record = Mapping[str, Any]
 Curve = list[tuple[float, float]]
 
 _SPLITS = ("train", "valid")
-_FEW_POINTS, _MOST_POINTS = 4, 300
-_MOST_CHARTS = 12  # of a stage
-_MOST_DOTS = 20
+_FEW_POINTS, _MAX_POINTS = 4, 300
+_MAX_CHARTS = 12  # of a stage
+_MAX_DOTS = 20
 
 
 def learning_curves(log: Sequence[Record], kept_step: int) -> Iterator[Element]:
-    """Each stage has charts of its own, as it may have a loss of its own."""
+    """Yield the section, with separate charts for each stage, as its loss may differ."""
     if not (log := [record for record in log if "train" in record and "step" in record]):
         return
     yield tag("h2", "Learning curves")
@@ -35,19 +35,21 @@ def learning_curves(log: Sequence[Record], kept_step: int) -> Iterator[Element]:
         if stage:
             yield tag("h3", f"Stage {stage}")
         marked = kept_step if records[0]["step"] <= kept_step < records[-1]["step"] else None
-        stride = -(-len(records) // _MOST_POINTS)
+        stride = -(-len(records) // _MAX_POINTS)
         yield tag("div", *_charts([*records[:-1:stride], records[-1]], marked), class_="charts")
-    advice = " For more points, set train.evaluate_every." * (len(log) < _FEW_POINTS)
-    yield note(f"Training scores are running means of the epoch, with any dropout at work.{advice}")
+    advice = " For more points, set train.evaluate_every." if len(log) < _FEW_POINTS else ""
+    yield note(f"Training scores are running means of the epoch, with any dropout active.{advice}")
 
 
 def _charts(records: Sequence[Record], marked: int | None) -> Iterator[Element]:
+    """Yield a chart for each metric and the learning rate. `marked` is a step to draw a line at."""
+
     def curve(scores: Sequence[float | None]) -> Curve:
         pairs = zip(records, scores, strict=True)
         return [(each["step"], y) for each, y in pairs if y is not None and abs(y) < 1e300]
 
     names = dict.fromkeys(name for split in _SPLITS for name in records[0].get(split, ()))
-    for name in list(names)[:_MOST_CHARTS]:
+    for name in list(names)[:_MAX_CHARTS]:
         curves = {s: curve([each.get(s, {}).get(name) for each in records]) for s in _SPLITS}
         if any(curves.values()):
             yield _chart(name, curves, marked)
@@ -57,14 +59,15 @@ def _charts(records: Sequence[Record], marked: int | None) -> Iterator[Element]:
 
 
 def _chart(title: str, curves: Mapping[str, Curve], marked: int | None) -> Element:
+    """Draw one chart. Each key of `curves` is the CSS class of its line."""
     steps, scores = zip(*(point for curve in curves.values() for point in curve), strict=True)
-    up = Scale.around(scores, may_be_log="rate" not in curves)
-    axes = Axes(Scale.around(steps, least_step=1), up, 330, 220)
-    marks = [] if marked is None else [axes.upright(marked, "kept")]
+    y_scale = AxisScale.around(scores, may_be_log="rate" not in curves)
+    axes = Axes(AxisScale.around(steps, min_step=1), y_scale, 330, 220)
+    marks = [] if marked is None else [axes.vertical_line(marked, "kept")]
     for style, curve in curves.items():
         if points := axes.points(curve):
             marks.append(tag("path", d="M" + "L".join(points), class_=f"curve {style}"))
-        if 0 < len(points) <= _MOST_DOTS:
+        if 0 < len(points) <= _MAX_DOTS:
             dots = "".join(f"M{point}h0" for point in points)
             marks.append(tag("path", d=dots, class_=f"dots {style}"))
-    return axes.drawn(title, "step", *marks)
+    return axes.draw(title, "step", *marks)

@@ -1,4 +1,4 @@
-"""HTML and SVG as a tree. Text only enters it as text, so the serialiser escapes all of it."""
+"""Builders of HTML and SVG elements. The page is a tree, so serialising it escapes all text."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Child = Element | str | None
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
-    """`class_` is `class`, and `text_anchor` is `text-anchor`."""
+    """Build an element. The keyword `class_` is `class`, and `text_anchor` is `text-anchor`."""
     element = Element(name)
     for key, value in attributes.items():
         text = value if isinstance(value, str) else f"{round(value, 2):g}"
@@ -29,6 +29,7 @@ def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
 
 
 def document(html: Element) -> bytes:
+    """Serialise the page, with control characters escaped."""
     lines = tostring(html, encoding="unicode", method="html").split("\n")
     return "\n".join(["<!doctype html>", *map(printable, lines), ""]).encode(errors="replace")
 
@@ -42,20 +43,20 @@ def text(x: float, y: float, content: str, anchor: str = "start", **more: str | 
     return tag("text", content, x=x, y=y, text_anchor=anchor, **more)
 
 
-def clipped(x: float, y: float, content: str, most: int, anchor: str, **more: str) -> Element:
-    """SVG does not wrap, so long text is cut, and shows whole under the pointer."""
-    element = text(x, y, shortened(content, most), anchor, **more)
-    if len(content) > most:
+def clipped(x: float, y: float, content: str, limit: int, anchor: str, **more: str) -> Element:
+    """Build SVG text that is cut to `limit` characters, with the whole of it as a tooltip."""
+    element = text(x, y, shortened(content, limit), anchor, **more)
+    if len(content) > limit:
         element.append(tag("title", content))
     return element
 
 
-def shortened(content: str, most: int) -> str:
-    return content if len(content) <= most else f"{content[: most - 1]}…"
+def shortened(content: str, limit: int) -> str:
+    return content if len(content) <= limit else f"{content[: limit - 1]}…"
 
 
 def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str]]) -> Element:
-    """Text on the left, and figures on the right."""
+    """Build a table whose `left` columns hold text, and whose `right` columns hold numbers."""
 
     def row(kind: str, cells: Sequence[str]) -> Element:
         words = (tag(kind, cell) for cell in cells[: len(left)])
@@ -70,9 +71,10 @@ def note(content: str) -> Element:
 
 
 def label(content: str) -> str:
-    """A character model's space or line break would not be seen."""
+    """Make a label visible, even if it is a space or a line break."""
     return "␣" if content == " " else printable(content)
 
 
-def figure(value: float | None) -> str:
+def format_number(value: float | None) -> str:
+    """Format a number, with a dash for one that is missing or not finite."""
     return number(value if value is not None and math.isfinite(value) else None)

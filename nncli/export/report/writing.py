@@ -1,4 +1,7 @@
-"""Gathering a finished run's report, at a small share of what training it cost."""
+"""Gathering the contents of a finished run's report, and writing `report.html`.
+
+Predictions and node times each get a small fraction of the time that training took.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ from typing import Any
 from nncli.diagnostics import Diagnostic
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
-from nncli.export.report.findings import findings
 from nncli.export.report.page import Contents, page
+from nncli.export.report.target_results import target_results
 from nncli.inspection.description import describe
 from nncli.inspection.subject import Subject
 from nncli.inspection.timing import Bench, Timings
@@ -23,28 +26,28 @@ from nncli.storage.run_folder import read_log
 from nncli.training.events import Callback
 from nncli.training.plan import Plan
 
-_SHARE = 0.02  # of the training time, for predicting rows and again for timing nodes
-_LEAST_SECONDS, _MOST_SECONDS = 0.25, 10
-_STEPS_TO_TIME = 8  # the fewest that a measurement takes
-_SECONDS_TO_TIME = 1  # what they may take in any run
-_SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report would be felt
+_TIME_FRACTION = 0.02  # of the training time, for predicting rows and again for timing nodes
+_MIN_SECONDS, _MAX_SECONDS = 0.25, 10
+_STEPS_TO_TIME = 8  # the fewest steps that a measurement takes
+_SECONDS_TO_TIME = 1  # what those steps may take, even after a short run
+_SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report costs too much
 
 
 def write_report(plan: Plan, summary: dict[str, Any], callback: Callback) -> None:
-    """The model is saved by now, so a fault here must not make the run look failed.
+    """Write the report, and add its path to `summary`.
 
-    `summary` gains the page's path.
+    An error only warns: the model is saved by now, and the run must not look failed.
     """
     try:
         _write(plan, summary)
         summary["report"] = str(Path(summary["run"], REPORT_FILE))
     except Exception as error:
         message = f"{REPORT_FILE} was not written: {type(error).__name__}: {error}"
-        callback(Diagnostic(message, help="the rest of the run is whole", severity="warning"))
+        callback(Diagnostic(message, help="the rest of the run is intact", severity="warning"))
 
 
 def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
-    """After a signal the user is waiting, so nothing is computed."""
+    """Write the page. After a signal it computes nothing, because the user is waiting."""
     folder = Path(summary["run"])
     saved = ModelFile.read(folder)
     is_long = summary["seconds"] > _SECONDS_TO_FUSE
@@ -52,13 +55,13 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     recipe = replace(plan.recipe, engine=engine.name)
     plan = replace(plan, recipe=recipe).trained(saved.tensors)
     subject = Subject(plan, plan.stages[-1], is_run=False)
-    seconds = min(max(_SHARE * summary["seconds"], _LEAST_SECONDS), _MOST_SECONDS)
+    seconds = min(max(_TIME_FRACTION * summary["seconds"], _MIN_SECONDS), _MAX_SECONDS)
 
     found, timings, timed = [], None, None
     if "signal" not in summary:
         with thread_limit(summary["threads"]):
             found = list(
-                findings(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
+                target_results(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
             )
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
             timings, timed = _timed(subject, seconds)
@@ -67,7 +70,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
         summary=summary,
         log=read_log(folder),
         recipe=saved.recipe or "",
-        findings=found,
+        results=found,
         graph=describe(subject, (), timings),
         timed=timed,
     )
@@ -77,6 +80,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
 
 
 def _timed(subject: Subject, seconds: float) -> tuple[Timings, str]:
+    """Time the nodes, and say how they were timed."""
     bench = Bench(subject)
     how = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
     return bench.measure(seconds / 10), how

@@ -1,4 +1,4 @@
-"""The graph: a node to a line, with arcs for what each reads and bars for its times."""
+"""The report's drawing of the model: one line for each node, arcs to its inputs, and time bars."""
 
 from __future__ import annotations
 
@@ -8,37 +8,44 @@ from xml.etree.ElementTree import Element
 
 from nncli.export.report.markup import clipped, note, svg, tag, text
 
-Described = Mapping[str, Any]
+Description = Mapping[str, Any]
 
 _UNTIMED = "nncli inspect measures its times."
-_MOST_LINES = 80
+_MAX_LINES = 80
 _LINE, _TOP, _ARCS, _INDENT = 22, 36, 70, 14
+# The columns' horizontal positions, and two widths, in pixels.
 _TYPE, _SHAPE, _PARAMETERS, _BARS, _LONGEST_BAR, _WIDTH = 300, 470, 670, 690, 190, 1000
 
 
-def graph_section(model: Described, timed: str | None) -> Iterator[Element]:
-    """`model` is a description. `timed` says how its times were measured, if it has any."""
+def graph_section(model: Description, timed: str | None) -> Iterator[Element]:
+    """Yield the section, from `inspect`'s description. `timed` says how any times were measured."""
     yield tag("h2", "Graph")
     depths: dict[str | None, int] = {None: -1}
     for node in model["nodes"]:
         depths[node["path"]] = depths[node["parent"]] + 1
     deepest = max(depths.values())
-    while deepest and sum(depth <= deepest for depth in depths.values()) > _MOST_LINES:
+    while deepest and sum(depth <= deepest for depth in depths.values()) > _MAX_LINES:
         deepest -= 1
-    nodes = [node for node in model["nodes"] if depths[node["path"]] <= deepest][:_MOST_LINES]
+    nodes = [node for node in model["nodes"] if depths[node["path"]] <= deepest][:_MAX_LINES]
     fields = [{**each, "path": each["name"], "type": "field"} for each in model["fields"]]
     lines = [*fields, *nodes]
-    places = {each["path"]: _TOP + _LINE * place for place, each in enumerate(lines)}
+    heights = {each["path"]: _TOP + _LINE * index for index, each in enumerate(lines)}
 
     if timed:
-        yield tag("p", *(tag("span", way, class_=f"key {way}") for way in ("forward", "backward")))
-    parts = [*_headings(timed is not None), *_arcs(model["nodes"], places)]
+        yield tag(
+            "p",
+            *(
+                tag("span", direction, class_=f"key {direction}")
+                for direction in ("forward", "backward")
+            ),
+        )
+    parts = [*_headings(timed is not None), *_arcs(model["nodes"], heights)]
     slowest = max((sum(_times(node)) for node in nodes), default=0)
     for each in lines:
-        parts += _line(each, places[each["path"]], depths.get(each["path"], 0), slowest)
+        parts += _line(each, heights[each["path"]], depths.get(each["path"], 0), slowest)
     yield svg(_WIDTH, _TOP + _LINE * (len(lines) - 0.5), "the model's graph", *parts)
     hidden = len(model["nodes"]) - len(nodes)
-    more = f" {hidden:,} more nodes are not drawn; nncli inspect shows all." * bool(hidden)
+    more = f" {hidden:,} more nodes are not drawn; nncli inspect shows all." if hidden else ""
     yield note(f"An arc joins a node to one above that it reads. {timed or _UNTIMED}{more}")
 
 
@@ -50,14 +57,14 @@ def _headings(is_timed: bool) -> Iterator[Element]:
         yield text(_BARS, 14, "ms, forward + backward", class_="heading")
 
 
-def _arcs(nodes: Sequence[Described], places: Mapping[str, int]) -> Iterator[Element]:
-    """What is not drawn is stood for by the container around it."""
-    standing: dict[str | None, int | None] = {None: None}
-    standing.update(places.items())
+def _arcs(nodes: Sequence[Description], heights: Mapping[str, int]) -> Iterator[Element]:
+    """Draw an arc from each node to each input. A hidden node's arcs end at its container."""
+    drawn_at: dict[str | None, int | None] = {None: None}
+    drawn_at.update(heights.items())
     for node in nodes:
-        standing.setdefault(node["path"], standing[node["parent"]])
+        drawn_at.setdefault(node["path"], drawn_at[node["parent"]])
     ends = (
-        (standing.get(read), standing[each["path"]]) for each in nodes for read in each["reads"]
+        (drawn_at.get(read), drawn_at[each["path"]]) for each in nodes for read in each["reads"]
     )
     for start, end in dict.fromkeys(ends):
         if start and end and start != end:
@@ -69,14 +76,16 @@ def _arcs(nodes: Sequence[Described], places: Mapping[str, int]) -> Iterator[Ele
             )
 
 
-def _times(node: Described) -> tuple[float, float]:
+def _times(node: Description) -> tuple[float, float]:
+    """Return a node's forward and backward milliseconds."""
     return node.get("forward_ms") or 0, node.get("backward_ms") or 0
 
 
-def _line(node: Described, y: int, depth: int, slowest: float) -> Iterator[Element]:
+def _line(node: Description, y: int, depth: int, slowest: float) -> Iterator[Element]:
+    """Draw one node's name, type, shape, parameters and times at the height `y`."""
     name = node["path"].removeprefix(f"{node.get('parent')}.")
     kind = node["type"] + (f" x{node['repeat']}" if node.get("repeat") else "")
-    kind += ", frozen" * bool(node.get("frozen")) + ", shared" * bool(node.get("shared"))
+    kind += "".join(f", {flag}" for flag in ("frozen", "shared") if node.get(flag))
     indent = _INDENT * min(depth, 8)
     yield tag("circle", cx=_ARCS, cy=y, r=3, class_="joint")
     room = (_TYPE - _ARCS - indent) // 8
@@ -87,9 +96,9 @@ def _line(node: Described, y: int, depth: int, slowest: float) -> Iterator[Eleme
         yield text(_PARAMETERS, y + 4, f"{node['parameters']:,}", "end")
     if any(times := _times(node)):
         x = float(_BARS)
-        for way, time in zip(("forward", "backward"), times, strict=True):
+        for direction, time in zip(("forward", "backward"), times, strict=True):
             width = _LONGEST_BAR * time / slowest
-            yield tag("rect", x=x, y=y - 6, width=width, height=12, class_=way)
+            yield tag("rect", x=x, y=y - 6, width=width, height=12, class_=direction)
             x += width
-        shown = (f"{time:.{3 if time < 1 else 1}f}" for time in times[: 1 + bool(times[1])])
+        shown = (f"{time:.{3 if time < 1 else 1}f}" for time in (times if times[1] else times[:1]))
         yield text(x + 6, y + 4, " + ".join(shown))

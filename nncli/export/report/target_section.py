@@ -1,0 +1,160 @@
+"""The report's section on a target: a confusion matrix or a scatter plot, and the worst rows."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from nncli.export.report.axes import Axes, AxisScale
+from nncli.export.report.markup import (
+    clipped,
+    format_number,
+    label,
+    note,
+    shortened,
+    svg,
+    table,
+    tag,
+    text,
+)
+from nncli.export.report.target_results import TargetResult
+from nncli.ir.types import Array
+
+Pairs = Counter[tuple[int, int]]
+"""How often each actual class was predicted as each class."""
+
+_MAX_CLASSES = 100
+_MAX_WITH_COUNTS = 24  # classes; with more, a cell is too small for its count
+_LONGEST_LABEL = 30
+_MAX_CONFUSIONS = 10
+_MAX_POINTS = 2000
+_MAX_PLOTS = 6
+
+
+def target_section(result: TargetResult) -> Iterator[Element]:
+    yield tag("h2", f"Predictions of {result.name}")
+    rows, total = len(result.actual), result.split_rows
+    which = f"All {total:,}" if rows == total else f"A random {rows:,} of the {total:,}"
+    scope = f"{which} rows of the {result.split} split."
+    if result.split == "train":
+        scope += " No rows were held out, so this flatters the model."
+    yield note(scope)
+    if result.known.any():
+        yield from _classes(result, result.labels) if result.labels else _numbers(result)
+        yield tag("h3", "The worst rows")
+        yield _worst_rows(result)
+
+
+def _classes(result: TargetResult, labels: Sequence[str]) -> Iterator[Element]:
+    """Yield the confusion matrix, and a table of the commonest confusions if it is large."""
+    codes = np.sort((result.actual * len(labels) + result.predicted)[result.known]).tolist()
+    pairs = Counter({divmod(code, len(labels)): n for code, n in Counter(codes).items()})
+    totals = np.bincount(result.actual[result.known], minlength=len(labels)).tolist()
+    shown = {each for pair in pairs for each in pair}
+    if len(shown) > _MAX_CLASSES:
+        shown = set(sorted(shown, key=lambda each: (-totals[each], each))[:_MAX_CLASSES])
+        yield note(f"The matrix shows the {_MAX_CLASSES} most frequent classes.")
+    yield _matrix(pairs, totals, {each: label(labels[each]) for each in sorted(shown)})
+    yield note("Colour is a cell's share of its actual class: blue is right, and red is wrong.")
+    wrong = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
+    if wrong and len(shown) > _MAX_WITH_COUNTS:
+        yield tag("h3", "The commonest confusions")
+        rows = (
+            [label(labels[actual]), label(labels[guess]), f"{n:,}", f"{n / totals[actual]:.0%}"]
+            for (actual, guess), n in wrong[:_MAX_CONFUSIONS]
+        )
+        yield table(["actual", "predicted"], ["times", "of the class"], rows)
+
+
+def _matrix(pairs: Pairs, totals: Sequence[int], names: dict[int, str]) -> Element:
+    """Draw the confusion matrix of the classes in `names`. `totals` counts each actual class."""
+    has_counts = len(names) <= _MAX_WITH_COUNTS
+    cell = min(48, 820 // len(names)) if has_counts else min(20, max(10, 820 // len(names)))
+    font = min(12, cell - 1)
+    longest = 0.6 * font * min(_LONGEST_LABEL, max(map(len, names.values())))
+    is_rotated = longest > cell
+    left, top, side = longest + 32, (longest if is_rotated else font) + 32, cell * len(names)
+    offsets = {each: index * cell for index, each in enumerate(names)}
+    parts = [tag("rect", x=left, y=top, width=side, height=side, class_="frame")]
+    for each, name in names.items():
+        middle = offsets[each] + cell / 2
+        parts.append(clipped(left - 6, top + middle + font / 3, name, _LONGEST_LABEL, "end"))
+        if is_rotated:
+            rotation = f"translate({left + middle + font / 3:.1f} {top - 6:.1f}) rotate(-90)"
+            parts.append(clipped(0, 0, name, _LONGEST_LABEL, "start", transform=rotation))
+        else:
+            parts.append(text(left + middle, top - 6, name, "middle"))
+    for (actual, guess), count in pairs.items():
+        if actual in names and guess in names:
+            x, y = left + offsets[guess], top + offsets[actual]
+            tip = tag("title", f"{names[actual]} as {names[guess]}: {count:,}")
+            kind = "right" if actual == guess else "wrong"
+            shade = 0.12 + 0.63 * math.sqrt(count / totals[actual])
+            box = {"x": x, "y": y, "width": cell, "height": cell}
+            parts.append(tag("rect", tip, class_=kind, fill_opacity=shade, **box))
+            if has_counts:
+                parts.append(
+                    text(x + cell / 2, y + cell / 2 + 4, str(count), "middle", class_="in")
+                )
+    rotation = f"translate(13 {top + side / 2:.1f}) rotate(-90)"
+    parts.append(text(0, 0, "actual", "middle", transform=rotation, class_="heading"))
+    parts.append(text(left + side / 2, 13, "predicted", "middle", class_="heading"))
+    body = tag("g", *parts, font_size=font)
+    return svg(left + side + 8, top + side + 2, "confusion matrix", body)
+
+
+def _numbers(result: TargetResult) -> Iterator[Element]:
+    """Yield plots of predicted against actual: one for each column, as their units differ."""
+    elements = {result.name: slice(None)}
+    if len(result.columns) == result.actual.shape[1] <= _MAX_PLOTS:
+        elements = {name: slice(at, at + 1) for at, name in enumerate(result.columns)}
+    usable = result.known & np.isfinite(result.predicted)
+    plots = (
+        _scatter(name, *(each[:, at][usable[:, at]] for each in (result.actual, result.predicted)))
+        for name, at in elements.items()
+        if usable[:, at].any()
+    )
+    yield tag("div", *plots, class_="charts")
+    thinned = f" A plot shows {_MAX_POINTS:,} points at most." if usable.sum() > _MAX_POINTS else ""
+    yield note(f"An exact prediction lies on the line.{thinned}")
+
+
+def _scatter(name: str, actual: Array, predicted: Array) -> Element:
+    """Draw a random sample of the points, and the line of exact predictions."""
+    picked = np.random.default_rng(0).permutation(len(actual))[:_MAX_POINTS]
+    xs, ys = actual[picked].tolist(), predicted[picked].tolist()
+    scale = AxisScale.around(xs + ys)
+    axes = Axes(scale, scale, 440, 420)
+    ends = axes.points([(scale.low, scale.low), (scale.high, scale.high)])
+    dots = (
+        tag("circle", cx=round(axes.x(x), 1), cy=round(axes.y(y), 1), r=2.5)
+        for x, y in zip(xs, ys, strict=True)
+    )
+    line = tag("path", d="M" + "L".join(ends), class_="kept")
+    return axes.draw(f"predicted {name}", "actual", line, tag("g", *dots, class_="points"))
+
+
+def _worst_rows(result: TargetResult) -> Element:
+    labels, worst = result.labels, result.worst
+    words = {"row": [row.location for row in worst]}
+    if any(row.text for row in worst):
+        words["text, as read"] = [shortened(label(row.text), 120) for row in worst]
+    if (elements := result.actual.shape[1]) > 1:
+        names = result.columns if len(result.columns) == elements else range(elements)
+        words["element"] = [str(names[row.element]) for row in worst]
+    if labels:
+        words["actual"] = [label(labels[int(row.actual)]) for row in worst]
+        words["predicted"] = [label(labels[int(row.predicted)]) for row in worst]
+        figures = {"probability of actual": [math.exp(-row.loss) for row in worst]}
+    else:
+        figures = {
+            "actual": [row.actual for row in worst],
+            "predicted": [row.predicted for row in worst],
+            "error": [row.predicted - row.actual for row in worst],
+        }
+    columns = [*words.values(), *(map(format_number, each) for each in figures.values())]
+    return table(list(words), list(figures), zip(*columns, strict=True))
