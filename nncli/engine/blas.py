@@ -1,11 +1,14 @@
-"""A contraction as one `matmul`, with as many axes as possible merged into the matrices."""
+"""This module expresses a `Contract` as one `np.matmul`, for the `numpy` engine.
+
+It merges as many axes as possible into the matrices, so that BLAS gets few, large products.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nncli.engine.layout import ONE, Buffer, Extent, Layout
+from nncli.engine.layout import ONE, Buffer, Layout
 from nncli.ir.primitives.contract import ROW, Contract
 from nncli.ir.types import Type
 
@@ -14,23 +17,26 @@ CopyInto = Callable[[Layout, Layout], None]
 
 @dataclass(frozen=True)
 class _Labelled:
+    """A `_Labelled` is a layout with an einsum label for each axis."""
+
     layout: Layout
     labels: str  # one for each axis; the row axis first
 
     @property
     def present(self) -> str:
+        """Return the labels of the axes that are longer than 1."""
         pairs = zip(self.labels, self.layout.extents, strict=True)
         return "".join(label for label, extent in pairs if extent != ONE)
 
     def grouped(self, *groups: str) -> Layout | None:
-        """Labels that it lacks give axes of 1, which `matmul` broadcasts."""
+        """Merge each group of labels into an axis. Missing labels give axes of length 1."""
         return self.layout.grouped(
             [self.labels.index(label) for label in group if label in self.labels]
             for group in groups
         )
 
     def repacked(self, order: str, copy: CopyInto) -> _Labelled:
-        """A row-major copy with its axes in that order, but for the rows, which stay first."""
+        """Copy to a row-major buffer with the axes in `order`, except that the rows stay first."""
         labels = ROW + "".join(x for x in order if x != ROW and x in self.labels)
         source = self.grouped(*labels)
         assert source is not None
@@ -44,7 +50,7 @@ class _Labelled:
 def as_matmul(
     op: Contract, a: Layout, b: Layout, out: Layout, copy: CopyInto
 ) -> tuple[Layout, Layout, Layout]:
-    """The operands and `out` of a `matmul`. One that BLAS cannot read in place is copied first."""
+    """Return the operands and `out` of a `matmul`, first copying any that BLAS cannot read."""
     left, right = _Labelled(a, ROW + op.left), _Labelled(b, ROW + op.right)
     result = _Labelled(out, ROW + op.result)
     if result.present[-1:] not in right.present:  # BLAS writes along the right operand's columns
@@ -52,6 +58,7 @@ def as_matmul(
     inner = "".join(label for label in left.present if label not in result.present)
 
     def ready(operand: _Labelled, other: _Labelled) -> tuple[_Labelled, str]:
+        """Return the operand as BLAS can read it, and the labels that form its outer axis."""
         own = "".join(label for label in result.present if label not in other.present)
         if not _suits_blas(operand.grouped(own[-1:], inner)):
             stacks = "".join(label for label in operand.present if label not in own + inner)
@@ -75,6 +82,7 @@ def as_matmul(
 
 
 def _suits_blas(matrix: Layout | None) -> bool:
+    """Return whether the matrix has positive strides, and is contiguous along one axis."""
     if matrix is None:
         return False
     strides = [s for n, s in zip(matrix.extents, matrix.strides, strict=True) if n != ONE]
@@ -82,10 +90,9 @@ def _suits_blas(matrix: Layout | None) -> bool:
 
 
 def _with_leading_stride(matrix: Layout) -> Layout:
-    """NumPy judges axes of 1 by their strides too, so give them those of a packed matrix."""
+    """Give axes of length 1 the strides of a packed matrix, because NumPy checks those too."""
     *stacks, down, across = matrix.strides
-    height: Extent = matrix.extents[-2]
-    width: Extent = matrix.extents[-1]
+    height, width = matrix.extents[-2:]
     across = 1 if width == ONE else across
     down = width.count * across if height == ONE and not width.per_row else down
     return replace(matrix, strides=(*stacks, down, across))

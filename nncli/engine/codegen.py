@@ -1,4 +1,7 @@
-"""Steps to straight-line Python. Views are made once, so a run allocates and looks up nothing."""
+"""This module generates the Python source that runs a list of steps.
+
+The source makes all its array views once, so a run allocates nothing and looks nothing up.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.steps import Argument, LoopStep, Pointer, Step, Timer
+from nncli.engine.steps import Argument, ClockArgument, LoopCounter, Pointer, Step
 from nncli.ir.types import Array, Origin, Shape
 
 
@@ -24,35 +27,39 @@ def _address(memory: Array, offset: int) -> int:
 
 
 def _counter(depth: int) -> Array:
+    """Return a loop's step counter. `depth` only makes the source differ for each loop level."""
     return np.zeros(1, np.int64)
 
 
-HELPERS = {"view": _view, "address": _address, "counter": _counter}
+RUNTIME_FUNCTIONS = {"view": _view, "address": _address, "counter": _counter}
 
 
-class Source:
-    """`text` is a module that defines `run()`, given `inputs`, `outputs`, `rows` and `clock`.
+class PythonModule:
+    """A `PythonModule` is the source `text` of a module that defines `run()`.
 
-    Its views are globals, as Python takes quadratic time to compile a closure over many.
+    The module expects the globals `inputs`, `outputs`, `rows` and `clock`. Its views are globals
+    too, because Python takes quadratic time to compile a closure over many variables.
     """
 
     def __init__(self, steps: Sequence[Step], offsets: Mapping[Buffer, int], timed: bool) -> None:
         self.functions: dict[Callable[..., Any] | str, str] = {}
-        """What the text calls, and by which name."""
+        """The name of each function or kernel that the text calls."""
         self._offsets = offsets
         self._variables: dict[str, str] = {}
         self.origins = [step.origin for step in steps]
         self._depth = 0
-        calls = ["clock(None)"] * timed
-        for place, step in enumerate(steps):
+        calls = ["clock(None)"] if timed else []
+        for index, step in enumerate(steps):
             indent = "    " * self._depth
             calls += [indent + line for line in self._lines(step)]
-            calls += ["    " * self._depth + f"clock(origins[{place}])"] * timed
+            if timed:
+                calls.append("    " * self._depth + f"clock(origins[{index}])")
         variables = [f"{name} = {code}" for code, name in self._variables.items()]
         body = [f"    {line}" for line in calls or ["pass"]]
         self.text = "\n".join([*variables, "", "def run():", *body, ""])
 
     def _lines(self, step: Step) -> list[str]:
+        """Return the source lines of one step, without indentation."""
         if step.role == "open":
             self._depth += 1
             counter = self._counter(self._depth - 1)
@@ -60,23 +67,26 @@ class Source:
             return [head + _comment(step.origin), f"    {counter}[0] = t{self._depth - 1}"]
         if step.role == "close":
             self._depth -= 1
-            return [
-                line
-                for x in step.arguments
-                for line in (f"if not {self._argument(x)}:", "    break")
-            ]
+            if not step.arguments:
+                return []
+            return [f"if not {self._argument(step.arguments[0])}:", "    break"]
         if step.role == "pause":
             return [f"yield {self._argument(step.arguments[0])}"]
-        if step.links:
-            lines = ["chain(rows,", *(f"    {self._link(each)}" for each in step.links), ")"]
+        if step.kernels:
+            lines = [
+                "chain(rows,",
+                *(f"    {self._chain_item(each)}" for each in step.kernels),
+                ")",
+            ]
             return [self._variable("k", "\n".join(lines)) + "()"]
         return [self._call(step) + _comment(step.origin)]
 
-    def _link(self, step: Step) -> str:
+    def _chain_item(self, step: Step) -> str:
         call = ", ".join([self._name(step), str(step.parts), *map(self._argument, step.arguments)])
         return f"[{call}],{_comment(step.origin)}"
 
     def _name(self, step: Step) -> str:
+        """Return a unique name for the step's function."""
         if step.function not in self.functions:
             name = step.name
             if name in self.functions.values() or isinstance(step.function, str):
@@ -91,33 +101,37 @@ class Source:
         return f"{self._name(step)}({', '.join(arguments)})"
 
     def _argument(self, argument: Argument) -> str:
+        """Return the expression for an argument, defining a global for it if it needs one."""
         match argument:
-            case Timer():
+            case ClockArgument():
                 return "clock"
             case Pointer(buffer, offset):
-                offset *= np.dtype(buffer.type.dtype).itemsize
+                offset *= buffer.type.itemsize
                 offset += self._offsets.get(buffer, 0)
                 return self._variable("p", f"address({buffer.source or 'arena'}, {offset})")
-            case LoopStep(depth):
+            case LoopCounter(depth):
                 return self._variable("p", f"address({self._counter(depth)}, 0)")
-            case Layout(buffer, extents, strides, offset, drift):
+            case Layout(buffer, extents, strides, offset, loop_strides):
                 dtype = buffer.type.dtype
                 offset += self._offsets.get(buffer, 0) // np.dtype(dtype).itemsize
-                shape = ", ".join(map(str, [*(each.steps for each in drift), *extents]))
-                steps = [*(each.stride for each in drift), *strides]
-                place = f"{buffer.source or 'arena'}, {dtype!r}, {offset}"
-                name = self._variable("v", f"view({place}, [{shape}], {steps})")
-                slices = "".join(f"t{each.depth}, " for each in drift)
-                return f"{name}[{slices}...]" if drift else name
+                shape = ", ".join(map(str, [*(each.steps for each in loop_strides), *extents]))
+                steps = [*(each.stride for each in loop_strides), *strides]
+                memory = f"{buffer.source or 'arena'}, {dtype!r}, {offset}"
+                name = self._variable("v", f"view({memory}, [{shape}], {steps})")
+                slices = "".join(f"t{each.depth}, " for each in loop_strides)
+                return f"{name}[{slices}...]" if loop_strides else name
         return self._variable("l", f"[{', '.join(map(self._argument, argument))}]")
 
     def _counter(self, depth: int) -> str:
         return self._variable("c", f"counter({depth})")
 
     def _variable(self, prefix: str, code: str) -> str:
+        """Return the name of the global that holds the value of `code`."""
         return self._variables.setdefault(code, f"{prefix}{len(self._variables)}")
 
 
 def _comment(origin: Origin) -> str:
+    """Return a comment that names the step's recipe node."""
     # A path is the user's text: `ascii` keeps it from ending the comment.
-    return f"  # {ascii(origin.path)[1:-1]}{', backward' * origin.backward}" if origin.path else ""
+    path, suffix = ascii(origin.path)[1:-1], ", backward" if origin.backward else ""
+    return f"  # {path}{suffix}" if path else ""

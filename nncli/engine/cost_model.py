@@ -1,4 +1,8 @@
-"""What `auto` means. It reads the graph and the run's length, never a stopwatch or the cache."""
+"""This module estimates a graph's cost, to choose the engine and threads for `auto`.
+
+It reads only the graph and the number of runs, never a clock or the kernel cache, so the same
+command always makes the same choice.
+"""
 
 from __future__ import annotations
 
@@ -19,23 +23,23 @@ from nncli.ir.primitives.views import View
 from nncli.ir.subgraphs import Control
 
 _PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
-_MULTIPLIES_A_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
-_SECONDS_A_CALL = 1.5e-6
-_SECONDS_AN_ENTRY = 4e-10
-_SECONDS_A_MULTIPLY = 2.5e-11
+_MULTIPLIES_PER_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
+_SECONDS_PER_CALL = 1.5e-6
+_SECONDS_PER_ELEMENT = 4e-10
+_SECONDS_PER_MULTIPLY = 2.5e-11
 _SECONDS_TO_COMPILE = 0.5  # between a start from the cache and a cold one
 
 
 @dataclass(frozen=True)
 class Work:
-    """A graph and how it will be used."""
+    """A `Work` is a graph that will be run `runs` times on `rows` rows."""
 
     graph: Graph
     rows: int
     runs: int
 
     def nodes(self) -> Iterator[tuple[Node, int]]:
-        """Those that do work, each with how often it runs at most."""
+        """Yield each node that computes something, with the most times that it may run."""
         pending = [(simplify(self.graph), self.runs)]
         for graph, runs in pending:
             for node in graph.nodes:
@@ -46,7 +50,7 @@ class Work:
 
 
 def choose_engine(asked: str, works: list[Work]) -> EngineName:
-    """`fused` if it is likely to save more time than compiling takes."""
+    """Return the engine `asked` for. `auto` gives `fused` if that is likely to repay compiling."""
     available = importlib.util.find_spec("llvmlite") is not None
     match asked:
         case "fused" if not available:
@@ -54,7 +58,7 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
         case "reference" | "numpy" | "fused":
             return asked
     saving = sum(
-        runs * (_SECONDS_A_CALL + _SECONDS_AN_ENTRY * _entries(node, work.rows))
+        runs * (_SECONDS_PER_CALL + _SECONDS_PER_ELEMENT * _elements(node, work.rows))
         for work in works
         for node, runs in work.nodes()
         if not isinstance(node.op, _PRODUCTS)
@@ -63,30 +67,31 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
 
 
 def choose_threads(work: Work) -> int:
-    """As many threads as the largest product keeps busy, up to the cores that we may use."""
+    """Return as many threads as the largest product keeps busy, up to the usable cores."""
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     largest = max((_multiplies(node, work.rows) for node in products), default=0)
-    return max(1, min(usable_threads(), largest // _MULTIPLIES_A_THREAD))
+    return max(1, min(usable_threads(), largest // _MULTIPLIES_PER_THREAD))
 
 
 def time_estimator(work: Work) -> Callable[[int], float]:
-    """Roughly the seconds that all its runs take on one core, given their rows."""
+    """Return a function from a number of rows to the rough seconds of all runs on one core."""
     nodes = [(node, runs, isinstance(node.op, _PRODUCTS)) for node, runs in work.nodes()]
 
     @functools.cache
     def seconds(rows: int) -> float:
-        entries = sum(runs * _entries(node, rows) for node, runs, _ in nodes)
+        elements = sum(runs * _elements(node, rows) for node, runs, _ in nodes)
         multiplies = sum(runs * _multiplies(node, rows) for node, runs, counts in nodes if counts)
-        return entries * _SECONDS_AN_ENTRY + multiplies * _SECONDS_A_MULTIPLY
+        return elements * _SECONDS_PER_ELEMENT + multiplies * _SECONDS_PER_MULTIPLY
 
     return seconds
 
 
-def _entries(node: Node, rows: int) -> int:
+def _elements(node: Node, rows: int) -> int:
+    """Return the size of the node's largest array."""
     return max(math.prod(value.type.array_shape(rows)) for value in node.inputs + node.outputs)
 
 
 def _multiplies(node: Node, rows: int) -> int:
-    """Each axis stands in two of a plain product's three arrays."""
+    """Estimate a product's multiplications, given that each axis is in two of its three arrays."""
     arrays = node.inputs + node.outputs
     return math.isqrt(math.prod(math.prod(value.type.array_shape(rows)) for value in arrays))

@@ -1,4 +1,7 @@
-"""Where a value's entries lie: a buffer, an offset and strides, all fixed before the first row."""
+"""This module describes where a value's elements are in memory: a buffer, strides and an offset.
+
+All of these are fixed at compile time. Only the number of rows is left open.
+"""
 
 from __future__ import annotations
 
@@ -10,24 +13,26 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.ir.primitives.views import Slice, View
-from nncli.ir.types import Array, Type
+from nncli.ir.types import Type
 
 
 @dataclass(eq=False)
 class Buffer:
+    """A `Buffer` is a block of memory that is large enough for a value of `type`."""
+
     type: Type
     source: str | None = None
-    """Code for the caller's array or the constant that it is. Otherwise it lies in the arena."""
-    is_published: bool = False
-    """Whether other cores will read what is written to it, and hold its old entries."""
+    """The expression for the caller's array or the constant that backs it. None means the arena."""
+    is_shared: bool = False
+    """Whether other cores read it, so that its old contents are in their caches."""
 
     def bytes(self, rows: int) -> int:
-        return math.prod(self.type.array_shape(rows)) * np.dtype(self.type.dtype).itemsize
+        return math.prod(self.type.array_shape(rows)) * self.type.itemsize
 
 
 @dataclass(frozen=True)
 class Extent:
-    """An axis's length: `count`, or `count` for each row, as the rows are only known later."""
+    """An `Extent` is an axis's length: `count`, multiplied by the number of rows if `per_row`."""
 
     count: int
     per_row: bool = False
@@ -48,11 +53,12 @@ ONE = Extent(1)
 
 
 def extents_of(type: Type) -> tuple[Extent, ...]:
+    """Return the extents of a value's run-time array, starting with the row axis."""
     return (Extent(1, type.batched), *map(Extent, type.shape))
 
 
 class LoopStride(NamedTuple):
-    """A loop's slice moves by `stride` at each of its `steps`. `depth` tells which loop."""
+    """A `LoopStride` moves a layout by `stride` at each of the `steps` of the loop at `depth`."""
 
     depth: int
     steps: int
@@ -61,34 +67,37 @@ class LoopStride(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Offset and strides count entries."""
+    """A `Layout` is a strided view of a buffer. Its offset and strides count elements."""
 
     buffer: Buffer
     extents: tuple[Extent, ...]
     strides: tuple[int, ...]
     offset: int = 0
-    drift: tuple[LoopStride, ...] = ()
+    loop_strides: tuple[LoopStride, ...] = ()
 
     @classmethod
     def packed(cls, buffer: Buffer, type: Type | None = None) -> Layout:
-        """Row-major from the buffer's start."""
+        """Return the row-major layout from the buffer's start."""
         type = type or buffer.type
         strides = tuple(math.prod(type.shape[axis:]) for axis in range(len(type.shape) + 1))
         return cls(buffer, extents_of(type), strides)
 
     def is_same(self, other: Layout) -> bool:
-        """Whether both put each of this one's entries in the same place."""
+        """Return whether both layouts give each of this one's elements the same address."""
         return self.broadcast(self.extents) == other.broadcast(self.extents)
 
     def is_packed(self, type: Type) -> bool:
         return self.is_same(Layout.packed(self.buffer, type))
 
     def viewed(self, op: View, type: Type) -> Layout | None:
-        """The layout of a view, or None if it needs a copy. NumPy works it out, on blank memory."""
+        """Return the layout of a view, or None if the view needs a copy.
+
+        NumPy works out the strides, on a dummy array.
+        """
         memory = np.empty(self.buffer.type.array_shape(2), np.uint8).reshape(-1)
         shape = [extent.count * (2 if extent.per_row else 1) for extent in self.extents]
         viewed = op.view(np.ndarray(shape, np.uint8, memory, self.offset, self.strides))
-        offset = _address(viewed) - _address(memory)
+        offset = viewed.ctypes.data - memory.ctypes.data
         if not 0 <= offset < len(memory):
             return None
         row_stride = viewed.strides[0] if len(viewed) > 1 else 0
@@ -102,19 +111,24 @@ class Layout:
         return replace(self, extents=tuple(extents), strides=tuple(strides), offset=offset)
 
     def sliced_by_loop(self, depth: int) -> Layout:
-        """The entry along a row's first axis that the loop at `depth` has come to."""
+        """Return the slice of a row's first axis at the current step of the loop at `depth`."""
         (rows, steps, *extents), (row_stride, stride, *strides) = self.extents, self.strides
-        drift = (*self.drift, LoopStride(depth, steps.count, stride))
-        return replace(self, extents=(rows, *extents), strides=(row_stride, *strides), drift=drift)
+        loop_strides = (*self.loop_strides, LoopStride(depth, steps.count, stride))
+        return replace(
+            self,
+            extents=(rows, *extents),
+            strides=(row_stride, *strides),
+            loop_strides=loop_strides,
+        )
 
     def broadcast(self, extents: Sequence[Extent]) -> Layout:
-        """Stretched as an elementwise operand is: row axis to row axis, the rest from the end."""
+        """Broadcast like an elementwise operand: row axis to row axis, the rest from the end."""
         own = [0 if n == ONE else s for n, s in zip(self.extents, self.strides, strict=True)]
         strides = (own[0], *[0] * (len(extents) - len(own)), *own[1:])
         return replace(self, extents=tuple(extents), strides=strides)
 
     def grouped(self, groups: Iterable[Sequence[int]]) -> Layout | None:
-        """One axis for each group of axes, or None if a group is not evenly spaced."""
+        """Merge each group of axes into one, or return None if a group is not evenly spaced."""
         extents, strides = [], []
         for group in groups:
             extent, stride = ONE, 0
@@ -131,7 +145,3 @@ class Layout:
 
 def buffers_of(layouts: Sequence[Layout]) -> tuple[Buffer, ...]:
     return tuple(layout.buffer for layout in layouts)
-
-
-def _address(array: Array) -> int:
-    return array.ctypes.data

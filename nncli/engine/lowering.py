@@ -1,4 +1,7 @@
-"""A simplified graph to a list of steps."""
+"""This module lowers an optimised graph to a list of steps on buffers.
+
+It handles what both compiled engines share: constants, views, loops and outputs.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from nncli.engine.buffer_assignment import Placement
+from nncli.engine.buffer_assignment import BufferAssignment
 from nncli.engine.case_runner import CaseRunner
 from nncli.engine.layout import Buffer, Layout, buffers_of
 from nncli.engine.primitives import Exchange
@@ -21,31 +24,36 @@ from nncli.ir.types import Array, Origin, Type
 
 @dataclass
 class _OpenLoop:
+    """An `_OpenLoop` is the state of a loop whose body is being lowered."""
+
     scanned: int
-    """The steps from its opening up to this place have their writes in `written`."""
+    """The index of the first step whose writes are not yet in `written`."""
     written: set[Buffer] = field(default_factory=set)
-    early: list[Step] = field(default_factory=list)
-    """What will go before it, for its body's sake."""
+    hoisted: list[Step] = field(default_factory=list)
+    """The loop-invariant steps, which will go before the loop."""
 
 
 class Lowering(ABC):
-    """Views become layouts and the rest become steps, which write into the outputs if they can."""
+    """A `Lowering` turns views into layouts, and other nodes into `steps`.
 
-    _nests_parts = False
+    Steps write directly into the graph's outputs where they can. Each engine subclasses this.
+    """
+
+    _writes_parts_in_place = False
 
     def __init__(self, capacity: int, for_case: Callable[[When], CaseRunner]) -> None:
         self.steps: list[Step] = []
         self.constants: list[Array] = []
         self._for_case = for_case
         self._layouts: dict[Value, Layout] = {}
-        self._placement = Placement(capacity, self._nests_parts)
+        self._buffers = BufferAssignment(capacity, self._writes_parts_in_place)
         self._capacity = capacity
         self._loops: list[_OpenLoop] = []
 
     def lower_graph(
         self, graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout], origin: Origin
     ) -> None:
-        """An output may be an input's layout too, and then takes its place."""
+        """Append the graph's steps. An output with the layout of an input overwrites that input."""
         self._layouts.update(zip(graph.inputs, inputs, strict=True))
         replaced, pairs = set(inputs), []
         for value, layout in zip(graph.outputs, outputs, strict=True):
@@ -53,18 +61,19 @@ class Lowering(ABC):
                 self._copy(origin, self._layouts[value], layout)
             else:
                 pairs.append((value, layout))
-        unplaced = self._placement.settle(graph, inputs, pairs)
+        unassigned = self._buffers.assign_outputs(graph, inputs, pairs)
         for node in graph.nodes:
             self._lower(node)
 
-        # Inputs are replaced last, and if one takes another's old entries, by way of a copy.
-        changing = {layout.buffer for _, layout in unplaced if layout in replaced}
+        # Inputs are overwritten last. One that takes another's old value needs a temporary copy.
+        changing = {layout.buffer for _, layout in unassigned if layout in replaced}
         copies = []
-        for value, layout in sorted(unplaced, key=lambda pair: pair[1] in replaced):
+        for value, layout in sorted(unassigned, key=lambda pair: pair[1] in replaced):
             held = self._layouts[value]
             if layout in replaced and held.buffer in changing and held != layout:
                 held = self._repacked(origin, held, value.type)
-            copies += [(value.node.origin, held, layout)] * (held != layout)
+            if held != layout:
+                copies.append((value.node.origin, held, layout))
         for copy in copies:
             self._copy(*copy)
 
@@ -83,7 +92,7 @@ class Lowering(ABC):
             assert layout is not None
             self._layouts[result] = layout
         else:
-            outs = [self._placement.home(y) for y in node.outputs]
+            outs = [self._buffers.layout_for(y) for y in node.outputs]
             self._layouts.update(zip(node.outputs, outs, strict=True))
             if isinstance(op, Loop):
                 self._lower_loop(op, operands, outs, node.origin)
@@ -97,7 +106,7 @@ class Lowering(ABC):
     def _lower_loop(
         self, loop: Loop, operands: Sequence[Layout], outs: Sequence[Layout], origin: Origin
     ) -> None:
-        """The body's steps stand once, inside a `for`, and slices are views that drift."""
+        """Lower the body once, between an `open` and a `close`. Slices move with the counter."""
         (active, *given), (*results, taken) = operands, outs
         carries, stacks = results[: loop.carries], results[loop.carries :]
         for start, carry in zip(given, carries, strict=False):
@@ -109,51 +118,54 @@ class Lowering(ABC):
         opened_at, depth = len(self.steps), len(self._loops)
         self.steps.append(opening)
         inputs = [
-            x.sliced_by_loop(depth) if loop.is_sequence(place) else x
-            for place, x in enumerate(given)
+            x.sliced_by_loop(depth) if loop.is_sequence(index) else x
+            for index, x in enumerate(given)
         ]
-        go_on = [Layout.packed(Buffer(y.type)) for y in loop.body.outputs[-1:] if loop.ends_early]
-        outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *go_on]
+        condition = [Layout.packed(Buffer(y.type)) for y in loop.condition]
+        outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *condition]
         self._loops.append(_OpenLoop(opened_at))
         self.lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
-        self.steps[opened_at:opened_at] = early = self._loops.pop().early
-        prepared = (buffer for step in early for buffer in step.writes)
-        # The next step reads these again.
-        alive = (*buffers_of([*operands, *outs, *go_on]), *prepared)
-        self.steps.append(Step("", loop.steps, tuple(go_on), alive, (), origin, role="close"))
+        self.steps[opened_at:opened_at] = hoisted = self._loops.pop().hoisted
+        prepared = (buffer for step in hoisted for buffer in step.writes)
+        # The next iteration reads these again, so they stay live to the end of the loop.
+        alive = (*buffers_of([*operands, *outs, *condition]), *prepared)
+        self.steps.append(Step("", loop.steps, tuple(condition), alive, (), origin, role="close"))
         if stacks:
-            touched = buffers_of([taken, *stacks])
-            self.steps.append(
-                Step("clear_skipped", _clear_skipped, (taken, *stacks), touched, (), origin)
-            )
+            arrays = taken, *stacks
+            clear = Step("clear_skipped", _clear_skipped, arrays, buffers_of(arrays), (), origin)
+            self.steps.append(clear)
 
-    def _is_fixed(self, layout: Layout) -> bool:
-        """Whether its entries are the same at every step of the loop being lowered."""
-        if not self._loops or any(drift.depth == len(self._loops) - 1 for drift in layout.drift):
+    def _is_invariant(self, layout: Layout) -> bool:
+        """Return whether the layout's elements are the same at every step of the innermost loop."""
+        if not self._loops or any(
+            loop_strides.depth == len(self._loops) - 1 for loop_strides in layout.loop_strides
+        ):
             return False
         loop = self._loops[-1]
         loop.written.update(x for step in self.steps[loop.scanned :] for x in step.writes)
         loop.scanned = len(self.steps)
         return layout.buffer not in loop.written
 
-    def _add_early(self, steps: Sequence[Step], source: Layout) -> None:
-        """Steps that read only `source` go before the loop, if that does not change it."""
-        (self._loops[-1].early if self._is_fixed(source) else self.steps).extend(steps)
+    def _add_hoisted(self, steps: Sequence[Step], source: Layout) -> None:
+        """Add steps that read only `source`, before the loop if `source` is loop-invariant."""
+        (self._loops[-1].hoisted if self._is_invariant(source) else self.steps).extend(steps)
 
     @abstractmethod
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
-        """Add the steps of a node that is no constant, view or loop."""
+        """Add the steps of a node that is not a constant, view or loop."""
 
     @abstractmethod
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None: ...
 
     def _repacked(self, origin: Origin, source: Layout, type: Type) -> Layout:
+        """Copy `source` into a new row-major buffer, and return that buffer's layout."""
         packed = Layout.packed(Buffer(type))
         self._copy(origin, source, packed)
         return packed
 
 
 def _clear_skipped(taken: Array, *stacks: Array) -> None:
+    """Zero the stacks at the steps that the loop did not take."""
     if not taken.all():
         for stack in stacks:
             stack[:, ~taken[0]] = 0

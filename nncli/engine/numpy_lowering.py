@@ -1,4 +1,4 @@
-"""Lowering to NumPy calls."""
+"""This module lowers a graph to NumPy calls, for the `numpy` engine."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from nncli.engine.blas import as_matmul
 from nncli.engine.layout import ONE, Layout, buffers_of, extents_of
 from nncli.engine.lowering import Lowering
-from nncli.engine.steps import Step, Timer
+from nncli.engine.steps import ClockArgument, Step
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
@@ -23,6 +23,8 @@ _LONG_LINE, _MANY_LINES = 128, 64
 
 
 class NumpyLowering(Lowering):
+    """A `NumpyLowering` makes each node one call that writes into a planned buffer."""
+
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         self.steps.append(self._step(node, operands, outs))
 
@@ -41,12 +43,12 @@ class NumpyLowering(Lowering):
                 x if x.is_packed(value.type) else self._repacked(origin, x, value.type)
                 for x, value in zip(operands, node.inputs, strict=True)
             ]
-            arguments = (tuple(outs), tuple(operands), Timer())
+            arguments = (tuple(outs), tuple(operands), ClockArgument())
             return Step("case", self._for_case(op), arguments, buffers_of(operands), writes, origin)
         return Step(op.name, op.compute, (*outs, *operands), buffers_of(operands), writes, origin)
 
     def _widened(self, origin: Origin, operand: Layout, out: Layout) -> Layout:
-        """NumPy is slow along short lines. So an entry for each channel is repeated along a row."""
+        """Tile a short per-channel operand along one more axis, to lengthen NumPy's inner loop."""
         *outer, repeated, channels = (ONE, *out.extents)
         strides = operand.broadcast(out.extents).strides
         is_per_channel = len(outer) > 1 and strides[-1] != 0 and not any(strides[:-1])
@@ -64,21 +66,14 @@ class NumpyLowering(Lowering):
 def _elementwise_step(
     op: Elementwise, operands: Sequence[Layout], out: Layout, origin: Origin
 ) -> Step:
+    """Return the step for an elementwise operation, noting the operands that it may overwrite."""
     stretched = [operand.broadcast(out.extents) for operand in operands]
     # NumPy's quickest path takes equal shapes and 0-d scalars.
     arguments = tuple(
         x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched
     )
     same = out.broadcast(out.extents)
-    crossing = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
-    aligned = tuple((out.buffer, read) for read in buffers_of(operands) if read not in crossing)
-    return Step(
-        op.name,
-        type(op).array,
-        arguments,
-        buffers_of(operands),
-        (out.buffer,),
-        origin,
-        out,
-        aligned,
-    )
+    misaligned = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
+    in_place = tuple((out.buffer, read) for read in buffers_of(operands) if read not in misaligned)
+    reads, writes = buffers_of(operands), (out.buffer,)
+    return Step(op.name, type(op).array, arguments, reads, writes, origin, out, in_place)

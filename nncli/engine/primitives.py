@@ -1,4 +1,4 @@
-"""The operation at which a program pauses, so that its caller can add up the shards."""
+"""This module defines the primitives that only engines use. They appear after differentiation."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,15 @@ from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import Array, Type
 
 Domain = tuple[Extent, ...]
+"""The axes that a fused kernel loops over, without those of length 1."""
 
 
 @dataclass(frozen=True)
 class Exchange(Primitive, name="exchange"):
-    """The program yields a copy of the operand, and goes on with what the caller leaves in it."""
+    """An `Exchange` pauses the program, so that its caller can sum a value over the shards.
+
+    The program yields a copy of the operand, and continues with what the caller leaves in it.
+    """
 
     def infer(self, x: Type) -> Type:
         return x
@@ -25,15 +29,20 @@ class Exchange(Primitive, name="exchange"):
 
 
 def exchanged_sizes(graph: Graph) -> list[int]:
+    """Return the size of each array that the graph pauses on, in order."""
     return [node.outputs[0].type.size for node in graph.nodes if isinstance(node.op, Exchange)]
 
 
 @dataclass(frozen=True)
 class SparseContract(Contract, name="sparsecontract"):
+    """A `SparseContract` is a `Contract` with an operand that is likely to have many zeros."""
+
     sparse: tuple[bool, ...] = ()
-    """For each factor, whether many of its entries are likely to be 0."""
+    """For each operand, whether many of its elements are likely to be 0."""
 
 
 @dataclass(frozen=True)
 class FusedCall(Call, name="fusedcall"):
+    """A `FusedCall` is a group of nodes that runs as one kernel."""
+
     domain: Domain

@@ -1,4 +1,8 @@
-"""The three engines, behind one interface."""
+"""This module is the entry point of the three engines: `Engine.compile` makes a `Program`.
+
+`reference` interprets the graph. `numpy` and `fused` share one compiler, and differ in their passes
+and their lowering.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import numpy as np
 
 from nncli.engine.arena import aligned_zeros, plan_arena
 from nncli.engine.case_runner import CaseRunner
-from nncli.engine.codegen import HELPERS, Source
+from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule
 from nncli.engine.fused.chaining import chained
 from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.layout import Buffer, Layout
@@ -28,13 +32,15 @@ Clock = Callable[[Origin | None], None]
 
 
 class Program(Protocol):
+    """A `Program` is a compiled graph, which `bind` connects to arrays."""
+
     arena_bytes: int
-    """The memory for its inner values."""
+    """The size of the memory for its intermediate values."""
     exchanges: list[int]
     """The size of each array that it pauses on, in order."""
 
     def copy(self) -> Program:
-        """The copy has memory of its own, so it can run while this one is paused."""
+        """Return a program with its own memory, which can run while this one is paused."""
 
     def bind(
         self,
@@ -43,16 +49,18 @@ class Program(Protocol):
         rows: int,
         clock: Clock | None = None,
     ) -> Callable[[], Any]:
-        """A function that reads those arrays and fills these, each time that it is called.
+        """Return a function that reads `inputs` and fills `outputs` each time it is called.
 
         Arrays are contiguous, and batched ones have at least `rows` rows. A timed program calls
-        `clock` with None as it starts, and after each step with what the step served. If it has
-        `exchanges`, the function is a generator of those arrays.
+        `clock` with None as it starts, and after each step with the step's origin. If the program
+        has `exchanges`, the function is a generator of those arrays.
         """
 
 
 @dataclass(frozen=True)
 class Engine:
+    """An `Engine` compiles graphs in one of the three ways that `name` may choose."""
+
     name: EngineName
     timed: bool = False
     """Whether to keep recipe nodes in kernels of their own, and read the clock between steps."""
@@ -62,18 +70,21 @@ class Engine:
         graph: Graph,
         capacity: int,
         overwrites: Mapping[int, int] | None = None,
-        published: Collection[int] = (),
+        shared: Collection[int] = (),
     ) -> Program:
-        """`capacity` bounds the rows. `overwrites` maps outputs to the inputs they replace.
+        """Compile `graph` for batches of up to `capacity` rows.
 
-        The `published` outputs are read by other processes.
+        `overwrites` maps the index of an output to that of the input that it replaces. `shared` has
+        the indices of the outputs that other processes read.
         """
         if self.name == "reference":
             return InterpretedProgram(graph, capacity)
-        return CompiledProgram(graph, capacity, self, overwrites or {}, published)
+        return CompiledProgram(graph, capacity, self, overwrites or {}, shared)
 
 
 class InterpretedProgram:
+    """An `InterpretedProgram` runs a graph node by node. It is the `reference` engine's."""
+
     def __init__(self, graph: Graph, capacity: int) -> None:
         self._graph = pipelines.run_passes(graph, pipelines.REFERENCE_PASSES)
         values = (value for node in self._graph.nodes for value in node.outputs)
@@ -115,7 +126,7 @@ class InterpretedProgram:
 
 
 class CompiledProgram:
-    """`numpy` and `fused` are this one generator. The second first groups nodes into kernels."""
+    """A `CompiledProgram` runs generated Python, which calls NumPy or native kernels."""
 
     def __init__(
         self,
@@ -123,7 +134,7 @@ class CompiledProgram:
         capacity: int,
         engine: Engine,
         overwrites: Mapping[int, int],
-        published: Collection[int],
+        shared: Collection[int],
     ) -> None:
         self._graph, self._capacity = graph, capacity
         lowering: type[NumpyLowering]
@@ -142,12 +153,12 @@ class CompiledProgram:
         inputs, outputs = _layouts("inputs", graph.inputs), _layouts("outputs", graph.outputs)
         for output, replaced in overwrites.items():
             outputs[output] = inputs[replaced]
-        for output in published:
-            outputs[output].buffer.is_published = True
+        for output in shared:
+            outputs[output].buffer.is_shared = True
         lowered = lowering(capacity, for_case)
         lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
-        self._source = Source(chained(lowered.steps, not engine.timed), offsets, engine.timed)
+        self._source = PythonModule(chained(lowered.steps, not engine.timed), offsets, engine.timed)
         self._constants = lowered.constants
         self._namespace: dict[str, Any] = {}
 
@@ -158,6 +169,7 @@ class CompiledProgram:
 
     @property
     def code(self) -> str:
+        """Return all the generated source, for `inspect --code`."""
         kernels = [
             kernel.replace("def kernel(", f"def {name}(")
             for kernel, name in self._source.functions.items()
@@ -188,8 +200,9 @@ class CompiledProgram:
         return run
 
     def _load(self) -> None:
+        """Allocate the arena, load the kernels and compile the module, on the first `bind`."""
         namespace: dict[str, Any] = {
-            **HELPERS,
+            **RUNTIME_FUNCTIONS,
             "arena": aligned_zeros(self.arena_bytes, "uint8"),
             "constants": self._constants,
             "origins": self._source.origins,
@@ -207,4 +220,4 @@ class CompiledProgram:
 
 
 def _layouts(name: str, values: Sequence[Value]) -> list[Layout]:
-    return [Layout.packed(Buffer(x.type, f"{name}[{place}]")) for place, x in enumerate(values)]
+    return [Layout.packed(Buffer(x.type, f"{name}[{index}]")) for index, x in enumerate(values)]

@@ -1,4 +1,7 @@
-"""A program as a list of calls on layouts, before buffers have places and names."""
+"""This module defines `Step`, the low-level form of a program: a list of calls on layouts.
+
+Lowering makes the steps, `arena` gives their buffers addresses, and `codegen` prints them.
+"""
 
 from __future__ import annotations
 
@@ -13,29 +16,31 @@ from nncli.ir.types import Origin
 
 @dataclass(frozen=True)
 class Pointer:
-    """The address of an entry, for a kernel that has its strides built in."""
+    """A `Pointer` passes an element's address to a kernel, which has its strides built in."""
 
     buffer: Buffer
     offset: int
 
 
 @dataclass(frozen=True)
-class LoopStep:
-    """Where the loop at `depth` has come to, for a kernel."""
+class LoopCounter:
+    """A `LoopCounter` passes a kernel the current step of the loop at nesting `depth`."""
 
     depth: int
 
 
 @dataclass(frozen=True)
-class Timer:
-    """The program's clock, for a program inside it."""
+class ClockArgument:
+    """A `ClockArgument` passes the program's clock on to a nested program."""
 
 
-Argument = Layout | Pointer | LoopStep | Timer | tuple["Argument", ...]
+Argument = Layout | Pointer | LoopCounter | ClockArgument | tuple["Argument", ...]
 
 
 @dataclass(frozen=True)
 class Step:
+    """A `Step` is one call in a program, with the buffers that it reads and writes."""
+
     name: str
     function: Callable[..., Any] | str
     """A NumPy rule, or the source of a kernel."""
@@ -44,16 +49,17 @@ class Step:
     writes: tuple[Buffer, ...]
     origin: Origin
     out: Layout | None = None
-    """Passed as `out=`."""
+    """The array to pass as `out=`."""
     may_overwrite: tuple[tuple[Buffer, Buffer], ...] = ()
-    """(written, read) that are walked entry by entry in step, and so may be one piece of memory."""
+    """Pairs of (written, read) buffers that may share memory, as the step can work in place."""
     role: Literal["call", "open", "close", "pause"] = "call"
-    """A loop opens on the steps that its function yields. It closes on whether to go on, if so.
+    """The kind of step.
 
-    A pause yields its argument to the program's caller.
+    `open` starts a loop over what the function yields. `close` ends it, and breaks out if it has an
+    argument that is false. `pause` yields its argument to the program's caller.
     """
     loop: Loop | None = None
     parts: int = 1
-    """The most threads that may share this kernel."""
-    links: tuple[Step, ...] = ()
-    """The kernels that this step runs, one after another."""
+    """The maximum number of threads for this kernel."""
+    kernels: tuple[Step, ...] = ()
+    """The kernels that this step runs in order, if it is a chain."""

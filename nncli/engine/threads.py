@@ -1,4 +1,7 @@
-"""The threads of one process. They share kernels, whose bits do not depend on their number."""
+"""This module manages the threads of one process, both BLAS's and those that run kernels.
+
+A kernel's results do not depend on the number of threads.
+"""
 
 from __future__ import annotations
 
@@ -13,51 +16,54 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import using
 
-DESK = 2 * CACHE_LINE // 8  # numbers on the board for each thread; cores fetch lines in pairs
-THREADS, PHASE = 0, 1  # places on the leader's desk
-BETWEEN_CHAINS, IN_CHAIN, OVER = 0, 1, 2
+MAILBOX_SIZE = 2 * CACHE_LINE // 8  # integers for each thread; cores fetch lines in pairs
+THREAD_COUNT, POOL_STATE = 0, 1  # offsets in the main thread's mailbox
+BETWEEN_CHAINS, IN_CHAIN, CLOSED = 0, 1, 2  # the values of the pool's state
 
 
-class Pool:
-    """The calling thread, which leads, and helpers that start when they are first needed."""
+class ThreadPool:
+    """A `ThreadPool` is the calling thread, plus workers that start when first needed."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.board = aligned_zeros(threads * DESK, "int64")
-        """Where kernels are handed out, without Python. See `native/sharing.py`."""
-        self.board[THREADS] = threads
-        self.address = self.board.ctypes.data
+        self.mailboxes = aligned_zeros(threads * MAILBOX_SIZE, "int64")
+        """The shared memory through which `llvm/parallel_for.py` posts work to each thread."""
+        self.mailboxes[THREAD_COUNT] = threads
+        self.address = self.mailboxes.ctypes.data
         self._executor = ThreadPoolExecutor(max(1, threads - 1), "nncli")
-        self._attending: dict[int, Future[None]] = {}
+        self._workers: dict[int, Future[None]] = {}
 
-    def summon(self, threads: int, attend: Callable[[int, int], None]) -> None:
-        """Have that many threads watch the board. A helper goes back to sleep when it is idle."""
-        for helper in range(1, min(threads, self.threads)):
-            if helper not in self._attending or self._attending[helper].done():
-                self._attending[helper] = self._executor.submit(attend, self.address, helper)
+    def wake(self, threads: int, worker_loop: Callable[[int, int], None]) -> None:
+        """Have `threads` threads in all poll their mailboxes. An idle worker goes back to sleep."""
+        for worker in range(1, min(threads, self.threads)):
+            if worker not in self._workers or self._workers[worker].done():
+                self._workers[worker] = self._executor.submit(worker_loop, self.address, worker)
 
     def close(self) -> None:
-        self.board[PHASE] = OVER
+        self.mailboxes[POOL_STATE] = CLOSED
         self._executor.shutdown()
 
 
-NO_HELPERS = Pool(1)
-POOL: ContextVar[Pool] = ContextVar("pool", default=NO_HELPERS)
+SINGLE_THREAD = ThreadPool(1)
+THREAD_POOL: ContextVar[ThreadPool] = ContextVar("pool", default=SINGLE_THREAD)
 
 
 def usable_threads() -> int:
-    """BLAS has sized its pool by the cores that this process may use, and by OMP_NUM_THREADS."""
+    """Return the size of BLAS's pool, which follows the CPU affinity and OMP_NUM_THREADS."""
     pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
     return int(max(pools, default=1))
 
 
 @contextmanager
 def thread_limit(threads: int | None = None) -> Iterator[None]:
-    """Programs run inside this. They are watched for NaN, so NumPy need not warn of it."""
+    """Run programs on at most `threads` threads, by default all, inside a `with` block.
+
+    NumPy's floating-point warnings are off in the block, because callers check for NaN themselves.
+    """
     with (
         threadpool_limits(threads, "blas"),
-        closing(Pool(threads or usable_threads())) as pool,
-        using(POOL, pool),
+        closing(ThreadPool(threads or usable_threads())) as pool,
+        using(THREAD_POOL, pool),
         np.errstate(all="ignore"),
     ):
         yield

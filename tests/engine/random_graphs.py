@@ -13,7 +13,7 @@ from tests.ir.cases import ROWS
 
 
 def random_graph(seed):
-    """(inputs, outputs, the inputs' arrays)."""
+    """Return a graph's inputs and outputs, and arrays for the inputs."""
     chance = random.Random(seed)
 
     def axis(x):
@@ -22,7 +22,7 @@ def random_graph(seed):
     def shuffled(items):
         return chance.sample(list(items), len(items))
 
-    moves = [
+    operations = [
         lambda a, b: a + b,
         lambda a, b: a * b,
         lambda a, b: ops.tanh(a),
@@ -49,8 +49,9 @@ def random_graph(seed):
     with using(FLOAT, "float64"):
         while len(values) < 18:
             with contextlib.suppress(ShapeError):
-                value = chance.choice(moves)(chance.choice(values[-3:]), chance.choice(values))
-                values += [value] * (len(value.shape) <= 4)
+                value = chance.choice(operations)(chance.choice(values[-3:]), chance.choice(values))
+                if len(value.shape) <= 4:
+                    values.append(value)
         outputs = [values[-1], chance.choice(values)]
         outputs += gradients(ops.sin(values[-1]), inputs)
     numbers = np.random.default_rng(seed)

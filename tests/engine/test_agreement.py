@@ -43,7 +43,7 @@ def test_random_graphs(engine, count):
         assert_agrees(engine, *random_graph(seed), tolerance=1e-8)
 
 
-def test_grouping_into_kernels_keeps_the_function():
+def test_fusion_keeps_the_function():
     for seed in range(100):
         inputs, outputs, arrays = random_graph(seed)
         grouped = fuse(simplify(Graph(tuple(inputs), tuple(outputs))))

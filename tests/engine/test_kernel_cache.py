@@ -1,5 +1,7 @@
+import ast
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,12 +49,25 @@ def test_a_damaged_entry_is_rebuilt(kernels, damage):
     assert contents(kernels) == whole
 
 
-def test_changing_a_callee_gives_new_entries(kernels, monkeypatch):
+def test_changing_the_compiler_gives_new_entries(kernels, monkeypatch):
     compute_afresh()
     before = len(contents(kernels))
-    monkeypatch.setattr(cache, "_callees", lambda: "another version of the generators")
+    monkeypatch.setattr(cache, "_compiler_digest", lambda: "another version of the compiler")
     assert compute_afresh() == 7
     assert len(contents(kernels)) == 2 * before
+
+
+def test_the_key_covers_every_module_that_the_compiler_takes_code_from():
+    imported = {
+        node.module
+        for path in Path(cache.__file__).parent.glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.ImportFrom) and path.name != "cache.py"
+    }
+    outside = {x for x in imported if x.startswith("nncli") and "engine.llvm" not in x}
+    outside -= {"nncli.ir.types", "nncli.ir.primitives"}  # for `using`, and for `random`
+    hashed = {module.__name__ for module in cache._OUTSIDE_MODULES}
+    assert outside | {"nncli.ir.primitives.random"} == hashed
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(kernels):

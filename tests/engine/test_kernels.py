@@ -21,7 +21,7 @@ def rng(request, monkeypatch):
     """Plans for each kind of processor. LLVM splits vectors that are too wide for this one."""
     planned = hosts.Host(*hosts.host()[:2], *request.param)
     monkeypatch.setattr(hosts, "_detected", lambda: planned)
-    monkeypatch.setattr(cache, "_callees", cache._callees.__wrapped__)
+    monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)
     monkeypatch.setattr(cache, "load_kernel", cache.load_kernel.__wrapped__)
     return np.random.default_rng(request.param[0])
 
@@ -57,7 +57,7 @@ def test_products(rng, dtype):
         assert_agrees(rng, ops.linear, x, weight)
 
 
-def test_products_of_stacked_and_turned_matrices(rng):
+def test_products_of_stacked_and_transposed_matrices(rng):
     def attend(a, b):
         return ops.matmul(ops.transpose(a, [1, 0, 2]), ops.transpose(ops.flip(b, [0]), [1, 2, 0]))
 
@@ -81,7 +81,7 @@ def test_convolutions(rng):
 
 
 @pytest.mark.parametrize("width", [5, 16, 37])
-def test_sweeps_and_moves(rng, width):
+def test_fused_loops_and_copies(rng, width):
     def mixed(x, table, index):
         rows = composites.softmax(x + ops.lookup(table, index))
         pooled = ops.reduce_max(ops.windows(ops.pad(rows, 0, 1), 0, 3, 2), 1)
@@ -91,7 +91,7 @@ def test_sweeps_and_moves(rng, width):
     assert_agrees(rng, mixed, x, table, Type((18,), "int64", True, classes=7))
 
 
-def test_parts_that_are_written_straight_into_a_padded_or_joined_value(rng):
+def test_parts_that_are_written_straight_into_a_padded_or_concatenated_value(rng):
     def joined(x, weight):
         a, b = ops.tanh(x), ops.linear(x, weight)
         padded = ops.pad(ops.pad(ops.concat([a, b, a], 1), 0, 1), 1, 2)
@@ -121,14 +121,14 @@ def test_products_that_skip_the_zeros_of_relu(rng, dtype, offset):
         return ops.matmul(ops.relu(ops.linear(x, a) / 10 + offset), b)
 
     types = Type((101,), dtype, True), Type((135, 101), dtype), Type((135, 210), dtype)
-    assert "multiply_sparse(" in assert_agrees(rng, layers, *types, capacity=77).code
+    assert "sparse_matmul(" in assert_agrees(rng, layers, *types, capacity=77).code
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf])
 def test_a_skipped_zero_times_infinity_is_still_nan(odd):
     x, weight = Input("x", Type((70,), "float32", True))(), Input("w", Type((70, 200), "float32"))()
     program = Engine("fused").compile(Graph((x, weight), (ops.matmul(ops.relu(x), weight),)), 50)
-    assert "multiply_sparse(" in program.code
+    assert "sparse_matmul(" in program.code
     rows, matrix = np.full((50, 70), -1, "float32"), np.ones((1, 70, 200), "float32")
     rows[7, 3] = matrix[0, 66, 199] = odd
     found, wanted = np.ones((2, 50, 200), "float32")
@@ -139,7 +139,7 @@ def test_a_skipped_zero_times_infinity_is_still_nan(odd):
 
 @pytest.mark.parametrize("activation", [ops.relu, ops.tanh])
 @pytest.mark.parametrize("width", [128, 131])
-def test_a_published_product_is_streamed_at_any_alignment(rng, activation, width):
+def test_a_shared_product_bypasses_the_cache_at_any_alignment(rng, activation, width):
     x, weight = (Input("x", Type(shape, "float32"))() for shape in ((50, 40), (40, width)))
     graph = Graph((x, weight), (ops.matmul(activation(x), weight),))
     arrays = [rng.normal(size=(1, *each.shape)).astype("float32") for each in graph.inputs]
@@ -154,12 +154,12 @@ def test_a_published_product_is_streamed_at_any_alignment(rng, activation, width
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_published_output_is_streamed_at_any_alignment(rng, dtype):
+def test_a_shared_output_bypasses_the_cache_at_any_alignment(rng, dtype):
     x = Input("x", Type((), dtype, True))()
-    program = Engine("fused").compile(Graph((x,), (x + x,)), 100, {0: 0}, published=[0])
-    assert "stream(" in program.code
+    program = Engine("fused").compile(Graph((x,), (x + x,)), 100, {0: 0}, shared=[0])
+    assert "store_nontemporal(" in program.code
     for start in range(17):
         for length in (1, 5, 16, 33, 100):
-            found, place = np.arange(120, dtype=dtype), slice(start, start + length)
-            program.bind([found[place]], [found[place]], length)()
-            assert found.tolist() == [n * (1 + (start <= n < place.stop)) for n in range(120)]
+            found, span = np.arange(120, dtype=dtype), slice(start, start + length)
+            program.bind([found[span]], [found[span]], length)()
+            assert found.tolist() == [n * (1 + (start <= n < span.stop)) for n in range(120)]

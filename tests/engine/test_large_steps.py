@@ -61,10 +61,10 @@ def run(program, graph, rows, threads, times=1):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_shared_kernels_are_right_and_threads_change_no_bit(case):
+def test_parallel_kernels_are_right_and_threads_change_no_bit(case):
     graph = graph_of(case)
     program, reference = (Engine(name).compile(graph, CAPACITY) for name in ("fused", "reference"))
-    assert re.search(r"share\.(span|pieces)", program.code)
+    assert re.search(r"share\.(span|chunks)", program.code)
     for rows in (CAPACITY, 13, 1):
         alone = run(program, graph, rows, 1)
         for found, wanted in zip(alone, run(reference, graph, rows, 1), strict=True):
@@ -79,12 +79,12 @@ def test_random_graphs_with_every_step_taken_for_large(monkeypatch, seed):
     reference = Engine("reference").compile(graph, CAPACITY)
     expected = {rows: run(reference, graph, rows, 1) for rows in (CAPACITY, 2)}
     for module, threshold in [
-        (copy_kernels, "ENTRIES_A_PART"),
-        (loop_nest, "ENTRIES_A_PART"),
-        (loop_nest, "_ENTRIES_A_TOTAL"),
-        (matmul, "MULTIPLIES_A_PART"),
-        (matmul, "_LEAST_PIECE_DEPTH"),
-        (buffer_assignment, "_LEAST_RUN"),
+        (copy_kernels, "ELEMENTS_PER_THREAD"),
+        (loop_nest, "ELEMENTS_PER_THREAD"),
+        (loop_nest, "_ELEMENTS_PER_TOTAL"),
+        (matmul, "MULTIPLIES_PER_THREAD"),
+        (matmul, "_MIN_CHUNK_DEPTH"),
+        (buffer_assignment, "_MIN_RUN"),
         (numpy_lowering, "_MANY_LINES"),
         (reductions, "_LARGE"),
     ]:
@@ -108,7 +108,7 @@ def test_numpy_takes_long_lines_to_the_same_results(case):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-12 * np.abs(wanted).max())
 
 
-def test_callers_on_several_threads_have_helpers_of_their_own_that_end_with_them():
+def test_callers_on_several_threads_have_workers_of_their_own_that_end_with_them():
     graph, before = graph_of("convolution"), threading.active_count()
     programs = [Engine("fused").compile(graph, CAPACITY) for _ in range(3)]
     alone, *_ = [run(program, graph, CAPACITY, 1) for program in programs]

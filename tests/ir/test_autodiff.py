@@ -18,7 +18,7 @@ def in_float64():
 
 
 def scrambled(values):
-    """One number that depends on every entry in its own, curved way."""
+    """One number that depends on every element in its own, curved way."""
     terms = []
     for value in values:
         weights = ops.constant(np.linspace(0.5, 1.5, value.type.size).reshape(value.shape))
@@ -29,22 +29,24 @@ def scrambled(values):
 def central_differences(inputs, output, arrays, step=1e-6):
     found = [np.zeros_like(array) for array in arrays]
     random = np.random.default_rng(1)
-    for array, slope in zip(arrays, found, strict=True):
-        slope[...] = np.nan
-        for entry in random.permutation(array.size)[:6]:
+    for array, gradient in zip(arrays, found, strict=True):
+        gradient[...] = np.nan
+        for element in random.permutation(array.size)[:6]:
             ends = []
             for offset in (step, -step):
-                before, array.flat[entry] = array.flat[entry], array.flat[entry] + offset
+                before, array.flat[element] = array.flat[element], array.flat[element] + offset
                 ends.append(run("reference", inputs, [output], arrays)[0].item())
-                array.flat[entry] = before
-            slope.flat[entry] = (ends[0] - ends[1]) / (2 * step)
+                array.flat[element] = before
+            gradient.flat[element] = (ends[0] - ends[1]) / (2 * step)
     return found
 
 
 @pytest.mark.parametrize(
     ("name", "order"),
     [
-        pytest.param(name, order, marks=[pytest.mark.slow] * (order == 2 and " loop" in name))
+        pytest.param(
+            name, order, marks=[pytest.mark.slow] if order == 2 and " loop" in name else []
+        )
         for name in CASES
         for order in (1, 2)
     ],
@@ -55,9 +57,11 @@ def test_derivatives_match_finite_differences(name, order):
         if order == 2:
             output = scrambled(gradients(output, inputs))
         exact = run("reference", inputs, gradients(output, inputs), arrays)
-        for slope, estimate in zip(exact, central_differences(inputs, output, arrays), strict=True):
+        for gradient, estimate in zip(
+            exact, central_differences(inputs, output, arrays), strict=True
+        ):
             tried = ~np.isnan(estimate)
-            np.testing.assert_allclose(slope[tried], estimate[tried], rtol=2e-5, atol=1e-6)
+            np.testing.assert_allclose(gradient[tried], estimate[tried], rtol=2e-5, atol=1e-6)
 
 
 def test_the_cases_use_every_primitive():
@@ -90,13 +94,13 @@ def test_a_gradient_by_a_tensor_is_each_rows_own(name):
 
 def test_stop_gradient_makes_a_factor_constant():
     x = Input("x", Type((), "float64"))()
-    (slope,) = run("reference", [x], gradients(x * ops.stop_gradient(x), [x]), [np.array([3.0])])
-    assert slope == 3
+    (gradient,) = run("reference", [x], gradients(x * ops.stop_gradient(x), [x]), [np.array([3.0])])
+    assert gradient == 3
 
 
 def test_backward_nodes_keep_the_origin_of_their_forward_node():
     x = Input("x", Type((), "float64"))()
     with using(ORIGIN, Origin("hidden")):
         y = ops.sin(x)
-    (slope,) = gradients(y, [x])
-    assert slope.node.origin == Origin("hidden", backward=True)
+    (gradient,) = gradients(y, [x])
+    assert gradient.node.origin == Origin("hidden", backward=True)

@@ -1,4 +1,7 @@
-"""Runs of kernels, and whole loops of them, as one step each."""
+"""This module joins consecutive kernels, and whole loops of kernels, into chains.
+
+A chain is one step, which runs without returning to Python.
+"""
 
 from __future__ import annotations
 
@@ -6,29 +9,35 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.kernel_builder import Kernel
+from nncli.engine.fused.kernel_builder import KernelBuilder
 from nncli.engine.layout import Layout
-from nncli.engine.steps import LoopStep, Step
+from nncli.engine.steps import LoopCounter, Step
 from nncli.ir.control_flow.loop import Loop
 
 
 def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
-    """Without `joining`, each kernel is a chain of its own, so that it can be timed."""
-    runs: list[list[Step]] = []
+    """Return the steps with their kernels in chains.
+
+    Without `joining`, each is alone, to be timed.
+    """
+    groups: list[list[Step]] = []
     for step in _with_native_loops(iter(steps), 0) if joining else steps:
-        if joining and runs and _can_link(runs[-1][0]) and _can_link(step):
-            runs[-1].append(step)
+        if joining and groups and _is_kernel(groups[-1][0]) and _is_kernel(step):
+            groups[-1].append(step)
         else:
-            runs.append([step])
-    return [replace(run[0], links=tuple(run)) if _can_link(run[0]) else run[0] for run in runs]
+            groups.append([step])
+    return [
+        replace(group[0], kernels=tuple(group)) if _is_kernel(group[0]) else group[0]
+        for group in groups
+    ]
 
 
-def _can_link(step: Step) -> bool:
+def _is_kernel(step: Step) -> bool:
     return isinstance(step.function, str)
 
 
 def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
-    """The steps up to the close of the loop at `depth - 1`."""
+    """Yield the steps to the end of the enclosing loop, making its inner loops native if it can."""
     for step in steps:
         if step.role != "open":
             yield step
@@ -36,24 +45,25 @@ def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
                 return
             continue
         *body, close = _with_native_loops(steps, depth + 1)
-        if all(map(_can_link, body)):
-            yield from _native_loop(step, body, close, LoopStep(depth))
+        if all(map(_is_kernel, body)):
+            yield from _native_loop(step, body, close, LoopCounter(depth))
         else:
             yield from (step, *body, close)
 
 
-def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopStep) -> list[Step]:
+def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopCounter) -> list[Step]:
+    """Replace a loop's opening and closing steps by kernels that jump within the chain."""
     loop, (active, taken), origin = opening.loop, opening.arguments, opening.origin
     assert isinstance(loop, Loop) and isinstance(active, Layout) and isinstance(taken, Layout)
     count = taken.extents[1].count
-    first, each, last = Kernel(), Kernel(), Kernel()
+    first, each, last = KernelBuilder(), KernelBuilder(), KernelBuilder()
     start = f"{first.parameter(step)}[0] = {count if loop.reverse else -1}"
     arguments = [each.parameter(step), each.start(active), active.strides[1], each.start(taken)]
     arguments += [count, -1 if loop.reverse else 1, len(body) + 2]
     back = str(-len(body) - 1)
-    for go_on in close.arguments:
-        assert isinstance(go_on, Layout)
-        back = f"select({last.start(go_on)}[0], {back}, 1)"
+    for condition in close.arguments:
+        assert isinstance(condition, Layout)
+        back = f"select({last.start(condition)}[0], {back}, 1)"
     return [
         CopyKernels(origin, 1).fill(taken, 0),
         first.step("open", [start], (), origin),

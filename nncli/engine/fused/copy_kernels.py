@@ -1,4 +1,4 @@
-"""Steps that only move entries."""
+"""This module plans the kernels that only move data: fill, copy, transpose, gather and scatter."""
 
 from __future__ import annotations
 
@@ -6,75 +6,96 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nncli.engine.fused.kernel_builder import Axis, axes_of, generated, merged
-from nncli.engine.fused.partitioning import ENTRIES_A_PART, Split
+from nncli.engine.fused.kernel_builder import Axis, axes_of, library_kernel, merged
+from nncli.engine.fused.partitioning import ELEMENTS_PER_THREAD, Partition
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step
 from nncli.ir.types import Origin
 
-_LEAST_SIDE = 4  # of a square that is worth turning over in registers
-_ENOUGH_UNITS = 8  # to deal out about evenly
+_MIN_SIDE = 4  # of a block that is worth transposing in registers
+_ENOUGH_UNITS = 8  # to divide about evenly between threads
 
 
 @dataclass(frozen=True)
 class CopyKernels:
+    """`CopyKernels` makes the data-moving steps for one node."""
+
     origin: Origin
     rows: int
-    """In a full batch."""
+    """The number of rows in a full batch."""
 
     def fill(self, target: Layout, number: float) -> Step:
-        return self._shared("fill", [target], _in_order(axes_of(target), 1), 1, number)
+        return self._parallel("fill", [target], _in_order(axes_of(target), 1), 1, number)
 
     def copy(
         self,
         target: Layout,
         source: Layout,
         axes: Sequence[Axis] | None = None,
-        adding: bool = False,
+        accumulate: bool = False,
     ) -> Step:
+        """Return a step that copies or adds `source` to `target`, along `axes` if given."""
         *outer, last = _in_order(axes_of(target, source) if axes is None else axes, 2)
         across = next((axis for axis in outer if axis.strides[1] == 1), None)
-        turns = across and not adding and last.strides[0] == 1 and last.strides[1] not in (0, 1)
-        if across and turns and all(n.per_row or n.count >= _LEAST_SIDE for n, _ in (last, across)):
+        strided = not accumulate and last.strides[0] == 1 and last.strides[1] not in (0, 1)
+        if across and strided and all(n.per_row or n.count >= _MIN_SIDE for n, _ in (last, across)):
             outer.remove(across)
-            return self._shared("transpose", [target, source], [*outer, last, across], 2)
-        return self._shared("copy", [target, source], [*outer, last], 1, adding)
+            return self._parallel("transpose", [target, source], [*outer, last, across], 2)
+        return self._parallel("copy", [target, source], [*outer, last], 1, accumulate)
 
-    def fold(self, target: Layout, parts: Buffer, size: int, formula: str) -> Step:
-        """The flat target's `size` entries, from the lines of `parts`, in their order."""
+    def reduce_chunks(self, target: Layout, parts: Buffer, size: int, formula: str) -> Step:
+        """Return a step that combines the partial results in `parts`, in order, into `target`."""
         count, stride = parts.type.shape
         options = size, count, stride, f"lambda a, b: {formula.format('a', 'b')}"
-        return generated("fold", self.origin, [target, Layout.packed(parts)], options)
+        return library_kernel("reduce_chunks", self.origin, [target, Layout.packed(parts)], options)
 
-    def look_up(self, entries: Layout, table: Layout, index: Layout, adding: bool) -> Step:
-        """`entries` has the index's axes, and then those of one entry of the table."""
-        rank, arrays = len(index.extents), [entries, table, index]
+    def gather_scatter(
+        self, elements: Layout, table: Layout, index: Layout, accumulate: bool
+    ) -> Step:
+        """Return a step that gathers `table[index]` into `elements`, or adds `elements` into it."""
+        rank, arrays = len(index.extents), [elements, table, index]
         own, of_table, of_index = (x.broadcast(x.extents).strides for x in arrays)
         rows = Extent(1, any(x.extents[0].per_row for x in arrays))
         strides = zip(own, (of_table[0], *[0] * (rank - 1)), of_index, strict=False)
-        places = map(Axis, (rows, *index.extents[1:]), strides)
-        entry = list(map(Axis, table.extents[2:], zip(own[rank:], of_table[2:], strict=True)))
+        index_axes = map(Axis, (rows, *index.extents[1:]), strides)
+        element_axes = list(
+            map(Axis, table.extents[2:], zip(own[rank:], of_table[2:], strict=True))
+        )
         key = Axis(table.extents[1], (of_table[1],))
-        options = merged(places), key, _in_order(entry, 2), adding
-        return generated("look_up", self.origin, arrays, options, written=int(adding))
+        options = merged(index_axes), key, _in_order(element_axes, 2), accumulate
+        return library_kernel(
+            "gather_scatter", self.origin, arrays, options, written=int(accumulate)
+        )
 
-    def _shared(
-        self, generator: str, arrays: list[Layout], axes: list[Axis], swept: int, *options: object
+    def _parallel(
+        self,
+        function: str,
+        arrays: list[Layout],
+        axes: list[Axis],
+        vectorized: int,
+        *options: object,
     ) -> Step:
-        """Threads cut the outermost axis that is long enough. The last `swept` go by vectors."""
+        """Partition the outermost axis that is long enough.
+
+        The last `vectorized` axes use vectors.
+        """
         lengths = [axis.extent.length(self.rows) for axis in axes]
-        sizes = [1] * (len(axes) - swept) + [host().lanes] * swept
+        sizes = [1] * (len(axes) - vectorized) + [host().lanes] * vectorized
         units = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
-        at = max(range(len(axes)), key=lambda at: min(units[at], _ENOUGH_UNITS))
-        extent, strides = axes[at]
-        split = Split(extent, min(units[at], math.prod(lengths) // ENTRIES_A_PART), sizes[at])
-        axes[at] = Axis(split.portion, strides)
-        moves = [stride * split.unit for stride in strides]
-        return generated(generator, self.origin, arrays, [axes, *options], split, moves)
+        i = max(range(len(axes)), key=lambda i: min(units[i], _ENOUGH_UNITS))
+        extent, strides = axes[i]
+        partition = Partition(
+            extent, min(units[i], math.prod(lengths) // ELEMENTS_PER_THREAD), sizes[i]
+        )
+        axes[i] = Axis(partition.portion, strides)
+        unit_strides = [stride * partition.unit for stride in strides]
+        return library_kernel(
+            function, self.origin, arrays, [axes, *options], partition, unit_strides
+        )
 
 
 def _in_order(axes: Sequence[Axis], arrays: int) -> list[Axis]:
-    """As the first array lies in memory. There is always a last axis, to sweep along."""
+    """Sort and merge axes by the first array's strides. At least one axis always remains."""
     ordered = merged(sorted(axes, key=lambda axis: -abs(axis.strides[0])))
     return ordered or [Axis(ONE, (1,) * arrays)]

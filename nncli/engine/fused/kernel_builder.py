@@ -1,18 +1,24 @@
-"""What the source of every kernel has in common: its parameters, and axes with their strides."""
+"""This module assembles a kernel's source and its `Step`, given the lines of its body.
+
+It also defines `Axis`, with which the planners describe a kernel's loops.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nncli.engine.fused.partitioning import Split
+from nncli.engine.fused.partitioning import Partition
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
-from nncli.engine.steps import LoopStep, Pointer, Step
+from nncli.engine.steps import LoopCounter, Pointer, Step
 from nncli.ir.types import Origin
 
 
 class Axis(NamedTuple):
-    """It prints as the source of the generators' own `Axis`."""
+    """An `Axis` is one loop of a kernel: its extent, and each array's stride along it.
+
+    Its `repr` is the source of the `Dim` that the compiled kernel loops over.
+    """
 
     extent: Extent
     strides: tuple[int, ...]
@@ -21,42 +27,50 @@ class Axis(NamedTuple):
         return Axis(self.extent, (*self.strides[:array], stride, *self.strides[array + 1 :]))
 
     def __repr__(self) -> str:
-        return f"Axis({self.extent}, {self.strides})"
+        return f"Dim({self.extent}, {self.strides})"
 
 
 def axes_of(*layouts: Layout) -> list[Axis]:
-    """The first layout's axes, with each layout's stride along them."""
+    """Return the first layout's axes, with each layout's stride along them."""
     stretched = [layout.broadcast(layouts[0].extents).strides for layout in layouts]
     return list(map(Axis, layouts[0].extents, zip(*stretched, strict=True)))
 
 
 def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """Neighbours that every array walks as one become one, and axes of 1 go."""
+    """Merge adjacent axes that every array can walk as one, and drop axes of length 1."""
     kept: list[Axis] = []
     for extent, strides in axes:
         spans = tuple(stride * extent.count for stride in strides)
         if kept and not extent.per_row and kept[-1].strides == spans:
             extent *= kept.pop().extent
-        kept += [Axis(extent, strides)] * (extent != ONE)
+        if extent != ONE:
+            kept.append(Axis(extent, strides))
     return kept
 
 
-class Kernel:
-    """Offsets are left to the caller, so that layers of one shape share their kernels."""
+class KernelBuilder:
+    """A `KernelBuilder` collects a kernel's parameters, and wraps its body in a function.
+
+    Offsets are passed in as part of the addresses, so that layers of one shape share a kernel.
+    """
 
     def __init__(self) -> None:
-        self._parameters: dict[Pointer | LoopStep, str] = {}
+        self._parameters: dict[Pointer | LoopCounter, str] = {}
         self._starts: dict[str, str] = {}
 
     def start(self, layout: Layout) -> str:
-        """The name of the memory from the layout's first entry on, at the loops' present steps."""
+        """Return the name of a pointer to the layout's first element, at the current loop steps."""
         name = self.parameter(Pointer(layout.buffer, layout.offset))
-        if not layout.drift:
+        if not layout.loop_strides:
             return name
-        moves = [f"{self.parameter(LoopStep(at))}[0] * {stride}" for at, _, stride in layout.drift]
-        return self._starts.setdefault(" + ".join([name, *moves]), f"b{len(self._starts)}")
+        offsets = [
+            f"{self.parameter(LoopCounter(depth))}[0] * {stride}"
+            for depth, _, stride in layout.loop_strides
+        ]
+        return self._starts.setdefault(" + ".join([name, *offsets]), f"b{len(self._starts)}")
 
-    def parameter(self, argument: Pointer | LoopStep) -> str:
+    def parameter(self, argument: Pointer | LoopCounter) -> str:
+        """Return the name of the parameter for `argument`, adding one if there is none."""
         return self._parameters.setdefault(argument, f"a{len(self._parameters)}")
 
     def step(
@@ -65,40 +79,46 @@ class Kernel:
         lines: Sequence[str],
         writes: Sequence[Buffer],
         origin: Origin,
-        split: Split | None = None,
+        partition: Partition | None = None,
     ) -> Step:
-        lines = split.around(lines) if split else lines
+        """Return the step that runs a kernel with these lines as its body."""
+        lines = partition.around(lines) if partition else lines
         pointers = [x for x in self._parameters if isinstance(x, Pointer)]
         dtypes = [
             x.buffer.type.dtype if isinstance(x, Pointer) else "int64" for x in self._parameters
         ]
-        head = f"@taking({', '.join(map(repr, dtypes))})\n"
+        head = f"@signature({', '.join(map(repr, dtypes))})\n"
         head += f"def kernel({', '.join(['rows', *self._parameters.values()])}):\n"
         starts = [f"{start} = {code}" for code, start in self._starts.items()]
         source = head + "".join(f"    {line}\n" for line in [*starts, *lines])
         reads = tuple(pointer.buffer for pointer in pointers)
-        arguments, parts = tuple(self._parameters), split.parts if split else 1
+        arguments, parts = tuple(self._parameters), partition.parts if partition else 1
         return Step(name, source, arguments, reads, tuple(writes), origin, parts=parts)
 
 
-def generated(
-    generator: str,
+def library_kernel(
+    function: str,
     origin: Origin,
     arrays: Sequence[Layout],
     options: Sequence[object],
-    split: Split | None = None,
-    moves: Sequence[int] = (),
+    partition: Partition | None = None,
+    unit_strides: Sequence[int] = (),
     written: int = 0,
 ) -> Step:
-    """A kernel that is one call of a generator.
+    """Return a kernel that is one call of a `function` of the `llvm` package.
 
-    `moves` has each array's stride from one unit of the split to the next. For the first array of
-    a split sum, it is that from one piece to the next.
+    The function gets the arrays and then the options, and writes `arrays[written]`. `unit_strides`
+    has each array's stride between units of the partition. If that cuts a reduction, the first
+    array holds the partial results, and its stride is the one between chunks.
     """
-    kernel, split = Kernel(), split if split and split.parts > 1 else None
+    kernel = KernelBuilder()
     starts = [kernel.start(array) for array in arrays]
-    for at, move in enumerate(moves) if split else ():
-        counter = "piece" if split and split.is_summed and not at else "first"
-        starts[at] += f" + {counter} * {move}" * bool(move)
-    call = f"{generator}({', '.join([*starts, *map(str, options)])})"
-    return kernel.step(generator, [call], [arrays[written].buffer], origin, split)
+    if partition and partition.parts > 1:
+        for index, stride in enumerate(unit_strides):
+            counter = "chunk" if partition.is_reduction and index == 0 else "first"
+            if stride:
+                starts[index] += f" + {counter} * {stride}"
+    else:
+        partition = None
+    call = f"{function}({', '.join([*starts, *map(str, options)])})"
+    return kernel.step(function, [call], [arrays[written].buffer], origin, partition)

@@ -1,4 +1,7 @@
-"""The loops of a kernel for a group of nodes: how each array is walked, and how threads cut it."""
+"""This module plans the loops of a fused kernel: their order, strides and threads.
+
+See `passes/fusion.py` for a kernel's domain, and for its inner and outer nodes.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncli.engine.fused.partitioning import ENTRIES_A_PART, MOST_PIECES, Split, piece_count
+from nncli.engine.fused.partitioning import ELEMENTS_PER_THREAD, MAX_CHUNKS, Partition, chunk_count
 from nncli.engine.layout import ONE, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.passes.fusion import domain_of, looped_extents, reduces_last_axis
@@ -16,10 +19,12 @@ from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
 
-_ENTRIES_A_TOTAL = 64  # at least, so that adding up the pieces' totals costs little
+_ELEMENTS_PER_TOTAL = 64  # at least, so that combining the chunks' totals costs little
 
 
-class Nest:
+class LoopNest:
+    """A `LoopNest` is the loop structure of one `FusedCall`, given its arrays' layouts."""
+
     def __init__(
         self, call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], rows: int
     ) -> None:
@@ -29,49 +34,53 @@ class Nest:
         self.operands = dict(zip(call.body.inputs, operands, strict=True))
         self.outs = dict(zip(call.body.outputs, outs, strict=True))
         self.loops = self._merged_loops()
-        self.split = self._chosen_split()
-        self.streamed = next(filter(self._may_stream, self.nodes), None)
+        self.partition = self._choose_partition()
+        self.nontemporal = next(filter(self._may_store_nontemporal, self.nodes), None)
+        """The node, if any, whose stores bypass the cache."""
 
-    def _chosen_split(self) -> Split | None:
-        """Threads cut the outermost loop, unless a reduction's result is needed inside it."""
+    def _choose_partition(self) -> Partition | None:
+        """Divide the outermost loop between threads, unless it is too small or is needed whole."""
         lengths = [extent.length(self._rows) for extent in self.loop_extents()]
-        extent, entries = self.loop_extents()[0], math.prod(lengths)
-        parts = min(entries // ENTRIES_A_PART, lengths[0], MOST_PIECES)
+        extent, elements = self.loop_extents()[0], math.prod(lengths)
+        parts = min(elements // ELEMENTS_PER_THREAD, lengths[0], MAX_CHUNKS)
         if len(lengths) == 1:
-            return Split(extent, parts, host().lanes) if self._is_flat() and parts > 1 else None
+            return Partition(extent, parts, host().lanes) if self._is_flat() and parts > 1 else None
         if totals := [node for node in self.nodes if self.sums_outermost_loop(node)]:
-            largest = max(self.result_entries(node) for node in totals)
-            parts = piece_count(min(parts, entries // (largest * _ENTRIES_A_TOTAL)))
-        return Split(extent, parts, is_summed=bool(totals)) if parts > 1 else None
+            largest = max(self.result_elements(node) for node in totals)
+            parts = chunk_count(min(parts, elements // (largest * _ELEMENTS_PER_TOTAL)))
+        return Partition(extent, parts, is_reduction=bool(totals)) if parts > 1 else None
 
     def _is_flat(self) -> bool:
-        """Whether the kernel is one sweep that treats each entry on its own."""
+        """Return whether the kernel is a single loop of elementwise nodes."""
         nodes = self.nodes
         return len(self.loops) == 1 and all(
-            self.is_wide(x) and not isinstance(x.op, Reduction) for x in nodes
+            self.is_inner(x) and not isinstance(x.op, Reduction) for x in nodes
         )
 
-    def _may_stream(self, node: Node) -> bool:
+    def _may_store_nontemporal(self, node: Node) -> bool:
         out = self.outs.get(node.outputs[0])
-        is_wanted = out is not None and out.buffer.is_published
+        is_wanted = out is not None and out.buffer.is_shared
         return is_wanted and self._is_flat() and self.strides(self.out(node)) == (1,)
 
-    def result_entries(self, node: Node) -> int:
+    def result_elements(self, node: Node) -> int:
         return math.prod(node.outputs[0].type.array_shape(self._rows))
 
     def sums_outermost_loop(self, node: Node) -> bool:
+        """Return whether the node reduces along the loop that threads divide."""
         if not isinstance(node.op, Reduction) or reduces_last_axis(node):
             return False
         return not self.strides(self.out(node))[0]
 
-    def is_wide(self, node: Node) -> bool:
+    def is_inner(self, node: Node) -> bool:
+        """Return whether the node runs in the innermost loop."""
         return domain_of(looped_extents(node)) == self.domain
 
-    def varies_along_sweep(self, value: Value) -> bool:
-        return self.is_wide(value.node) and not reduces_last_axis(value.node)
+    def varies_in_inner_loop(self, value: Value) -> bool:
+        """Return whether the value differs between the steps of the innermost loop."""
+        return self.is_inner(value.node) and not reduces_last_axis(value.node)
 
     def on_domain(self, layout: Layout, node: Node) -> Layout:
-        """`layout` as `node` sees it, with one stride for each axis of the domain."""
+        """Return `layout` as `node` accesses it, with one stride for each axis of the domain."""
         stretched = layout.broadcast(looped_extents(node))
         pairs = zip(stretched.extents, stretched.strides, strict=True)
         strides = [stride for extent, stride in pairs if extent != ONE]
@@ -79,6 +88,7 @@ class Nest:
         return replace(layout, extents=self.domain, strides=tuple(strides))
 
     def out(self, node: Node) -> Layout:
+        """Return the layout of the node's output, on the domain."""
         layout = self.outs[node.outputs[0]]
         if not isinstance(node.op, Elementwise | Reduction):  # a reshape of unit axes
             spans = zip(layout.extents, layout.strides, strict=True)
@@ -89,13 +99,13 @@ class Nest:
         return self.on_domain(layout, node)
 
     def _merged_loops(self) -> list[list[int]]:
-        """The domain's axes, in groups that every access can walk as one."""
+        """Group the domain's axes into loops, merging those that every array can walk as one."""
         layouts = [self.out(node) for node in self.nodes if node.outputs[0] in self.outs]
         for node in self.nodes:
             layouts += [
                 self.on_domain(self.operands[x], node) for x in node.inputs if x in self.operands
             ]
-        by_row = any(reduces_last_axis(node) or not self.is_wide(node) for node in self.nodes)
+        by_row = any(reduces_last_axis(node) or not self.is_inner(node) for node in self.nodes)
         loops: list[list[int]] = []
         for axis in range(len(self.domain)):
             alone = not loops or (by_row and axis == len(self.domain) - 1)
@@ -109,7 +119,7 @@ class Nest:
         return [math.prod((self.domain[axis] for axis in loop), start=ONE) for loop in self.loops]
 
     def strides(self, layout: Layout) -> tuple[int, ...]:
-        """Along each loop."""
+        """Return the stride along each loop, of a layout on the domain."""
         grouped = layout.grouped(self.loops)
         assert grouped is not None
         return grouped.strides

@@ -1,17 +1,16 @@
-"""The steps of one product: copies into panels, the tiles, and a copy of the result if need be."""
+"""This module plans a dense product: packing the operands, the tiled kernel, and its threads."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from nncli.engine.fused.copy_kernels import CopyKernels
-from nncli.engine.fused.kernel_builder import Axis, generated, merged
-from nncli.engine.fused.partitioning import MULTIPLIES_A_PART, Split, piece_count
-from nncli.engine.fused.tiling import NO_AXIS, Shapes
+from nncli.engine.fused.kernel_builder import Axis, library_kernel, merged
+from nncli.engine.fused.partitioning import MULTIPLIES_PER_THREAD, Partition, chunk_count
+from nncli.engine.fused.tiling import NO_AXIS, MatmulProblem
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step
@@ -20,24 +19,27 @@ from nncli.ir.primitives.reductions import Sum
 from nncli.ir.types import Type
 
 _PANEL_BYTES = 128 << 10
-_LEAST_DEPTH = 128
-_LEAST_PIECE_DEPTH = 512
-_MOST_UNROLLED = 9
-_LEAST_REUSE = 256
-_FAR_APART = 4096
+_MIN_DEPTH = 128
+_MIN_CHUNK_DEPTH = 512
+_MAX_UNROLLED = 9
+_MIN_REUSE = 256
+_LARGE_STRIDE_BYTES = 4096
 _LIKELY_THREADS = 4
-_MULTIPLIES_TO_FETCH = 16  # take as long as getting one entry from another core
+_MULTIPLIES_PER_FETCH = 16  # these take as long as fetching one element from another core
 
 
 def product_axes(op: Contract, arrays: Sequence[Layout]) -> tuple[list[Axis], list[Axis]]:
-    """The axes that the result keeps, and those that are summed. `arrays` starts with it."""
-    places = [ROW + labels for labels in (op.result, op.left, op.right)]
+    """Return the axes that the result keeps, and those that are summed.
+
+    `arrays` has the result and then the two operands.
+    """
+    all_labels = [ROW + labels for labels in (op.result, op.left, op.right)]
     kept: list[Axis] = []
     summed: list[Axis] = []
-    for label in dict.fromkeys("".join(places)):
+    for label in dict.fromkeys("".join(all_labels)):
         spans = [
             (x.extents[at], x.strides[at]) if (at := own.find(label)) >= 0 else (ONE, 0)
-            for own, x in zip(places, arrays, strict=True)
+            for own, x in zip(all_labels, arrays, strict=True)
         ]
         extent = next((n for n, _ in spans if n != ONE), ONE)
         axis = Axis(extent, tuple(0 if n == ONE else stride for n, stride in spans))
@@ -47,37 +49,52 @@ def product_axes(op: Contract, arrays: Sequence[Layout]) -> tuple[list[Axis], li
     return merged(kept), merged(summed)
 
 
-class Product:
+class _Candidate(NamedTuple):
+    """A `_Candidate` is a partition of the axis at `position` among those with a `role`."""
+
+    partition: Partition
+    role: str
+    position: int
+
+
+class TiledMatmul:
+    """A `TiledMatmul` plans one product. Its `packing` steps must run before its `steps`.
+
+    Arrays are numbered 0 for the result, and 1 and 2 for the operands.
+    """
+
     def __init__(
         self,
         op: Contract,
         arrays: Sequence[Layout],
-        moves: CopyKernels,
-        is_fixed: Callable[[Layout], bool],
+        copies: CopyKernels,
+        is_invariant: Callable[[Layout], bool],
     ) -> None:
-        """`is_fixed` tells whether a factor stays the same through the loop around the product."""
-        self._arrays, self._moves = list(arrays), moves
+        """Plan the product. `is_invariant` says whether an operand is loop-invariant."""
+        self._arrays, self._copies = list(arrays), copies
         kept, summed = product_axes(op, arrays)
-        self._entry_bytes = np.dtype(arrays[0].buffer.type.dtype).itemsize
-        lanes = host().vector_bytes // self._entry_bytes
-        fixed = (False, *map(is_fixed, arrays[1:]))
-        shapes = Shapes(tuple(kept), tuple(summed), moves.rows, lanes, host().registers, fixed)
-        self._shapes, cut = shapes, shapes.best_cut()
-        self._height = cut.height
-        self._width = min(cut.vectors * lanes, shapes.length(cut.across))
-        others = [axis for axis in kept if axis not in (cut.down, cut.across)]
+        self._itemsize = arrays[0].buffer.type.itemsize
+        lanes = host().vector_bytes // self._itemsize
+        fixed = (False, *map(is_invariant, arrays[1:]))
+        problem = MatmulProblem(
+            tuple(kept), tuple(summed), copies.rows, lanes, host().registers, fixed
+        )
+        self._problem, tile = problem, problem.best_tile()
+        self._height = tile.height
+        self._width = min(tile.vectors * lanes, problem.length(tile.across))
+        others = [axis for axis in kept if axis not in (tile.down, tile.across)]
         self._loops = {
             "stacks": [axis for axis in others if all(axis.strides)],
             "rest": [axis for axis in others if not all(axis.strides)],
-            "down": [cut.down],
+            "down": [tile.down],
             "summed": summed or [NO_AXIS],
-            "across": [cut.across],
+            "across": [tile.across],
         }
-        """The axes by their roles in `native/tiles.py`, from the outermost in a panel."""
+        """The axes by their roles in `llvm/microkernel.py`, from the outermost in a panel."""
         self.packing = [
             (arrays[at], self._repack(at) if self._wants_panels(at) else []) for at in (1, 2)
         ]
-        """For each factor, the steps that copy it."""
+        """Each operand, with the steps that pack it."""
         self._loops["summed"] = merged(self._loops["summed"]) or [NO_AXIS]
         self.steps = self._multiply()
 
@@ -86,33 +103,38 @@ class Product:
         return self._loops["across"][0]
 
     def _wants_panels(self, array: int) -> bool:
-        """Contiguous panels are also kinder to the cache, which pays if they are read often."""
-        stride, shapes = self._across.strides[array], self._shapes
-        if not stride or not shapes.is_contiguous(self._across, array):
+        """Return whether to pack an operand: if it is not contiguous, or is strided and much
+        reused.
+        """
+        stride, problem = self._across.strides[array], self._problem
+        if not stride or not problem.is_contiguous(self._across, array):
             return stride != 0
-        entries = shapes.entries(array)
-        spacing = max((axis.strides[array] for axis in shapes.summed), default=0)
-        overlaps = entries * self._entry_bytes > self._arrays[array].buffer.bytes(shapes.rows)
-        is_scattered = spacing * self._entry_bytes >= _FAR_APART and not overlaps
-        return is_scattered and shapes.multiplies >= _LEAST_REUSE * entries
+        elements = problem.elements(array)
+        spacing = max((axis.strides[array] for axis in problem.summed), default=0)
+        overlaps = elements * self._itemsize > self._arrays[array].buffer.bytes(problem.rows)
+        is_scattered = spacing * self._itemsize >= _LARGE_STRIDE_BYTES and not overlaps
+        return is_scattered and problem.multiplies >= _MIN_REUSE * elements
 
     def _repack(self, array: int, copies: int = 1) -> list[Step]:
-        """Point the product at panels, `[panel, the array's other axes, width]`, in its place."""
-        (extent, strides), length = self._across, self._shapes.length(self._across)
+        """Replace an array by packed panels, and return the steps that copy between the two.
+
+        The panels are `[panel, the array's other axes, width]`. There is room for `copies` of them.
+        """
+        (extent, strides), length = self._across, self._problem.length(self._across)
         given, stride, width = self._arrays[array], strides[array], self._width
-        size = _rounded_up(width, self._shapes.lanes)
+        size = _rounded_up(width, self._problem.lanes)
         if is_one_panel := extent.per_row and length > width:  # as the rows are only known later
-            # One vector more, as a power of two crowds the cache.
-            size = _rounded_up(length, width) + self._shapes.lanes
+            # Add one vector, as a stride that is a power of two causes cache conflicts.
+            size = _rounded_up(length, width) + self._problem.lanes
         own: list[Axis] = []
         for role in ("summed", "down", "rest", "stacks"):
-            for place, axis in reversed(list(enumerate(self._loops[role]))):
+            for index, axis in reversed(list(enumerate(self._loops[role]))):
                 if axis.strides[array]:
                     own.append(Axis(axis.extent, (size, axis.strides[array])))
-                    self._loops[role][place] = axis.with_stride(array, size)
-                    size *= self._shapes.length(axis)
+                    self._loops[role][index] = axis.with_stride(array, size)
+                    size *= self._problem.length(axis)
         whole, left = (1, 0) if extent.per_row else divmod(length, width)
-        type = Type((copies, size * (whole + (left > 0))), given.buffer.type.dtype)
+        type = Type((copies, size * (whole + min(left, 1))), given.buffer.type.dtype)
         self._arrays[array] = packed = Layout.packed(Buffer(type))
         self._loops["across"] = [self._across.with_stride(array, 1 if is_one_panel else size)]
 
@@ -125,69 +147,86 @@ class Product:
                 ends.append(replace(given, offset=given.offset + first * width * stride))
                 if array == 0:
                     ends, axes = ends[::-1], [Axis(n, strides[::-1]) for n, strides in axes]
-                steps.append(self._moves.copy(ends[0], ends[1], axes))
+                steps.append(self._copies.copy(ends[0], ends[1], axes))
         return steps
 
-    def _splits(self) -> Iterator[tuple[Split, str, int]]:
-        """Each with the role and the place of its axis."""
-        shapes = self._shapes
-        parts = shapes.multiplies // MULTIPLIES_A_PART
-        for role, unit in (
-            ("stacks", 1),
-            ("rest", 1),
-            ("down", self._height),
-            ("across", self._width),
-        ):
-            for place, axis in enumerate(self._loops[role]):
-                units = -(-shapes.length(axis) // unit)
-                yield Split(axis.extent, max(1, min(parts, units)), unit), role, place
-        first, depth = self._loops["summed"][0], shapes.length(*shapes.summed)
-        pieces = piece_count(min(parts, shapes.length(first), depth // _LEAST_PIECE_DEPTH))
-        if pieces > 1 and not any(axis.extent.per_row for axis in shapes.kept):
-            yield Split(first.extent, pieces, is_summed=True), "summed", 0
+    def _partitions(self) -> Iterator[_Candidate]:
+        """Yield the ways to divide the product between threads."""
+        problem = self._problem
+        parts = problem.multiplies // MULTIPLIES_PER_THREAD
+        unit_of = {"stacks": 1, "rest": 1, "down": self._height, "across": self._width}
+        for role, unit in unit_of.items():
+            for index, axis in enumerate(self._loops[role]):
+                units = -(-problem.length(axis) // unit)
+                partition = Partition(axis.extent, max(1, min(parts, units)), unit)
+                yield _Candidate(partition, role, index)
+        first, depth = self._loops["summed"][0], problem.length(*problem.summed)
+        chunks = chunk_count(min(parts, problem.length(first), depth // _MIN_CHUNK_DEPTH))
+        if chunks > 1 and not any(axis.extent.per_row for axis in problem.kept):
+            yield _Candidate(Partition(first.extent, chunks, is_reduction=True), "summed", 0)
 
-    def _cost(self, option: tuple[Split, str, int]) -> float:
-        """The busiest thread's, in multiplies. Every thread fetches an array that is not cut."""
-        split, role, place = option
-        axis, shapes = self._loops[role][place], self._shapes
-        units = split.parts if split.is_summed else -(-shapes.length(axis) // split.unit)
-        busiest = -(-units // min(_LIKELY_THREADS, split.parts)) / units
-        uncut = sum(shapes.entries(at) for at in range(3) if not axis.strides[at])
-        uncut *= split.parts if split.is_summed else 1
-        return busiest * shapes.multiplies + uncut * _MULTIPLIES_TO_FETCH
+    def _cost(self, option: _Candidate) -> float:
+        """Estimate the busiest thread's work, in multiplies.
+
+        All threads fetch an undivided array.
+        """
+        partition, role, index = option
+        axis, problem = self._loops[role][index], self._problem
+        units = (
+            partition.parts
+            if partition.is_reduction
+            else -(-problem.length(axis) // partition.unit)
+        )
+        busiest = -(-units // min(_LIKELY_THREADS, partition.parts)) / units
+        undivided = sum(problem.elements(at) for at in range(3) if not axis.strides[at])
+        undivided *= partition.parts if partition.is_reduction else 1
+        return busiest * problem.multiplies + undivided * _MULTIPLIES_PER_FETCH
 
     def _multiply(self) -> list[Step]:
-        split, role, place = min(self._splits(), key=self._cost)
+        """Return the tiled kernel, and the steps that finish its result."""
+        partition, role, index = min(self._partitions(), key=self._cost)
         after = []
-        if split.is_summed or not self._shapes.is_contiguous(self._across, 0):
-            after = self._repack(0, split.parts if split.is_summed else 1)
-        axis, result = self._loops[role][place], self._arrays[0]
-        moves = [s if role == "across" and s > 1 else s * split.unit for s in axis.strides]
-        if split.is_summed:
-            moves[0] = result.strides[1]
-            after.insert(0, self._moves.fold(result, result.buffer, moves[0], Sum.scalar))
-        tiles = self._tiles()
-        self._loops[role][place] = Axis(split.portion, axis.strides)
+        if partition.is_reduction or not self._problem.is_contiguous(self._across, 0):
+            after = self._repack(0, partition.parts if partition.is_reduction else 1)
+        axis, result = self._loops[role][index], self._arrays[0]
+        unit_strides = [
+            s if role == "across" and s > 1 else s * partition.unit for s in axis.strides
+        ]
+        if partition.is_reduction:
+            unit_strides[0] = result.strides[1]
+            after.insert(
+                0, self._copies.reduce_chunks(result, result.buffer, unit_strides[0], Sum.scalar)
+            )
+        tiles = self._tiling_options()
+        self._loops[role][index] = Axis(partition.portion, axis.strides)
         stacks, rest, (down,), summed, (across,) = self._loops.values()
         options = stacks, rest, f"Tiling({down}, {across}, {summed}, {tiles})"
-        origin = self._moves.origin
-        return [generated("multiply", origin, self._arrays, options, split, moves), *after]
+        origin = self._copies.origin
+        return [
+            library_kernel("matmul", origin, self._arrays, options, partition, unit_strides),
+            *after,
+        ]
 
-    def _tiles(self) -> str:
-        """The rest of a `Tiling`. Where rows may be few, the last of them go one by one."""
-        (down,), summed, length = self._loops["down"], self._loops["summed"], self._shapes.length
+    def _tiling_options(self) -> str:
+        """Return the source of the `Tiling`'s arguments after its axes.
+
+        If the tiles' height runs along the batch, the remaining rows get tiles of height 1.
+        """
+        (down,), summed, length = self._loops["down"], self._loops["summed"], self._problem.length
         heights = {self._height, length(down) % self._height, int(down.extent.per_row)}
         is_padded = self._across.extent.per_row
         widths = {self._width, 0 if is_padded else length(self._across) % self._width}
-        # Lines that lie far apart crowd into few of the cache's sets, so fewer of them fit.
-        spacing = max(self._width, *map(abs, summed[-1].strides)) * self._entry_bytes
-        depth = max(_LEAST_DEPTH, _PANEL_BYTES // spacing)
+        # Lines with a large stride map to few of the cache's sets, so fewer of them fit.
+        spacing = max(self._width, *map(abs, summed[-1].strides)) * self._itemsize
+        depth = max(_MIN_DEPTH, _PANEL_BYTES // spacing)
         blocks = math.ceil(length(summed[0]) / max(1, depth // length(*summed[1:])))
-        unrolled = sum(length(*summed[at:]) <= _MOST_UNROLLED for at in range(len(summed)))
+        unrolled = sum(length(*summed[at:]) <= _MAX_UNROLLED for at in range(len(summed)))
         plan = [sorted(sizes - {0}, reverse=True) for sizes in (heights, widths)]
         block = math.ceil(length(summed[0]) / blocks)
-        streams = self._arrays[0].buffer.is_published and blocks == 1
-        return ", ".join(map(str, [*plan, is_padded, self._shapes.lanes, block, unrolled, streams]))
+        nontemporal = self._arrays[0].buffer.is_shared and blocks == 1
+        return ", ".join(
+            map(str, [*plan, is_padded, self._problem.lanes, block, unrolled, nontemporal])
+        )
 
 
 def _rounded_up(length: int, unit: int) -> int:

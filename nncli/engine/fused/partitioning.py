@@ -1,4 +1,7 @@
-"""How a kernel's work is cut for threads. It goes by shapes alone, and never by their number."""
+"""This module describes how one axis of a kernel is divided between threads.
+
+A partition depends only on shapes, and never on the number of threads, so results do not either.
+"""
 
 from __future__ import annotations
 
@@ -7,40 +10,45 @@ from dataclasses import dataclass
 
 from nncli.engine.layout import Extent
 
-ENTRIES_A_PART = 1 << 15  # with fewer, moving them to another core costs more than it saves
-MULTIPLIES_A_PART = 1 << 19
-MOST_PIECES = 32
+ELEMENTS_PER_THREAD = 1 << 15  # with fewer, moving them to another core costs more than it saves
+MULTIPLIES_PER_THREAD = 1 << 19
+MAX_CHUNKS = 32
 
 
 class _Portion(Extent):
-    """In a kernel's source, the length of the split axis that this call has."""
+    """A `_Portion` prints as `length`: the part of the axis that one thread's call computes."""
 
     def __str__(self) -> str:
         return "length"
 
 
 @dataclass(frozen=True)
-class Split:
+class Partition:
+    """A `Partition` divides an axis into at most `parts` parts, in multiples of `unit` elements."""
+
     extent: Extent
     parts: int
-    """The most threads that it is worth."""
+
     unit: int = 1
-    is_summed: bool = False
-    """If so, there are always `parts` pieces. Their sums are added up in order."""
+    is_reduction: bool = False
+    """Whether the axis is summed over. If so, there are always `parts` chunks, added in order."""
 
     @property
     def portion(self) -> Extent:
-        """The axis's extent for one call of the kernel."""
+        """Return the axis's extent within one call of the kernel."""
         return _Portion(0) if self.parts > 1 else self.extent
 
     def around(self, lines: Sequence[str]) -> list[str]:
-        """The lines may use `first`, which counts units, and `length`, and in a sum `piece`."""
-        if not self.is_summed:
+        """Wrap a kernel's lines in the code that finds this thread's part.
+
+        The lines may use `first` (counted in units), `length` and, in a reduction, `chunk`.
+        """
+        if not self.is_reduction:
             return [f"first, length = share.span({self.extent}, {self.unit})", *lines]
-        head = f"for piece, first, length in share.pieces({self.extent}, {self.parts}):"
+        head = f"for chunk, first, length in share.chunks({self.extent}, {self.parts}):"
         return [head, *(f"    {line}" for line in lines)]
 
 
-def piece_count(most: int) -> int:
-    """A power of two, as that is dealt out evenly on most machines."""
-    return 1 << min(max(most, 1), MOST_PIECES).bit_length() - 1
+def chunk_count(limit: int) -> int:
+    """Round `limit` down to a power of two, which divides evenly between most machines' cores."""
+    return 1 << min(max(limit, 1), MAX_CHUNKS).bit_length() - 1

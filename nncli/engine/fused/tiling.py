@@ -1,7 +1,7 @@
-"""How to cut a product into tiles, by a count of cycles that reads shapes and strides alone.
+"""This module chooses the register tile of a matrix product, by a model of its cycles.
 
-Any axis of the result can lie along the vectors. A factor that is not contiguous along it is first
-copied into panels, and a result that is not is copied out afterwards.
+Any axis of the result can lie along the vectors. An operand that is not contiguous along that axis
+is first packed into panels, and a result that is not is copied out afterwards.
 """
 
 from __future__ import annotations
@@ -15,13 +15,15 @@ from nncli.engine.fused.kernel_builder import Axis
 from nncli.engine.layout import ONE
 
 NO_AXIS = Axis(ONE, (0, 0, 0))
-_MOST_ROWS, _MOST_VECTORS = 12, 4
+_MAX_ROWS, _MAX_VECTORS = 12, 4
 _LATENCY = 4  # cycles from one multiply-add into a total until the next can start
-_CYCLES_TO_REPACK = 0.5  # for one entry
+_CYCLES_TO_REPACK = 0.5  # for one element
 
 
 @dataclass(frozen=True)
-class Cut:
+class TileShape:
+    """A `TileShape` is `height` elements along `down`, by `vectors` registers along `across`."""
+
     down: Axis
     across: Axis
     height: int
@@ -29,14 +31,19 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Shapes:
+class MatmulProblem:
+    """A `MatmulProblem` has a product's axes and the processor's size: all that the choice needs.
+
+    Arrays are numbered 0 for the result, and 1 and 2 for the operands.
+    """
+
     kept: tuple[Axis, ...]
     summed: tuple[Axis, ...]
     rows: int
     lanes: int
     registers: int
     reused: tuple[bool, ...]
-    """For each array, whether one copy would serve all the steps of a loop."""
+    """For each array, whether one packed copy would serve all the steps of an enclosing loop."""
 
     def length(self, *axes: Axis) -> int:
         return math.prod(axis.extent.length(self.rows) for axis in axes)
@@ -45,54 +52,56 @@ class Shapes:
     def multiplies(self) -> int:
         return self.length(*self.kept, *self.summed)
 
-    def entries(self, array: int) -> int:
+    def elements(self, array: int) -> int:
+        """Return the number of elements of an array that the product touches."""
         return self.length(*(axis for axis in (*self.kept, *self.summed) if axis.strides[array]))
 
-    @functools.lru_cache(1024)  # noqa: B019 (layers of one shape ask alike)
-    def best_cut(self) -> Cut:
-        return min(self._cuts(), key=self._cycles)
+    @functools.lru_cache(1024)  # noqa: B019 (layers of one shape share the result)
+    def best_tile(self) -> TileShape:
+        return min(self._tiles_to_try(), key=self._cycles)
 
-    def _cuts(self) -> Iterable[Cut]:
+    def _tiles_to_try(self) -> Iterable[TileShape]:
         for across in self.kept or [NO_AXIS]:
             for down in [axis for axis in self.kept if axis != across] or [NO_AXIS]:
-                for vectors in range(1, _MOST_VECTORS + 1):
-                    spare = self.registers - vectors - 1  # the factors take registers too
-                    for height in range(1, min(_MOST_ROWS, spare // vectors) + 1):
-                        yield Cut(down, across, height, vectors)
+                for vectors in range(1, _MAX_VECTORS + 1):
+                    spare = self.registers - vectors - 1  # the operands take registers too
+                    for height in range(1, min(_MAX_ROWS, spare // vectors) + 1):
+                        yield TileShape(down, across, height, vectors)
 
     def is_contiguous(self, axis: Axis, array: int) -> bool:
-        """Whether vectors along the axis can use the array as it lies."""
+        """Return whether vectors along `axis` can use the array without packing it."""
         return axis.strides[array] in ((0,) if axis.extent.per_row else (0, 1))
 
-    def _cycles(self, cut: Cut) -> float:
+    def _cycles(self, tile: TileShape) -> float:
+        """Estimate the cycles of the whole product with this tile, packing included."""
         depth = self.length(*self.summed)
-        strips = self.length(*self.kept) / self.length(cut.down, cut.across)
-        columns = -(-self.length(cut.across) // self.lanes)
-        if cut.across.extent.per_row and columns > cut.vectors:  # rows go in whole tiles only
-            columns += -columns % cut.vectors
+        strips = self.length(*self.kept) / self.length(tile.down, tile.across)
+        columns = -(-self.length(tile.across) // self.lanes)
+        if tile.across.extent.per_row and columns > tile.vectors:  # rows go in whole tiles only
+            columns += -columns % tile.vectors
         tiles = sum(
-            down * across * self._tile_cycles(cut, height, vectors, depth)
-            for down, height in _pieces(self.length(cut.down), cut.height)
-            for across, vectors in _pieces(columns, cut.vectors)
+            down * across * self._tile_cycles(tile, height, vectors, depth)
+            for down, height in _strips(self.length(tile.down), tile.height)
+            for across, vectors in _strips(columns, tile.vectors)
         )
         repacked = sum(
-            self.entries(array) * (0.05 if self.reused[array] else 1)
+            self.elements(array) * (0.05 if self.reused[array] else 1)
             for array in range(3)
-            if not self.is_contiguous(cut.across, array)
+            if not self.is_contiguous(tile.across, array)
         )
-        # Of cuts that are otherwise equal, take the one whose rows lie close together.
-        spread = 1 + math.log2(1 + max(map(abs, cut.down.strides))) / 300
+        # Of tiles that are otherwise equal, take the one whose rows lie close together.
+        spread = 1 + math.log2(1 + max(map(abs, tile.down.strides))) / 300
         return strips * tiles * spread + repacked * _CYCLES_TO_REPACK
 
-    def _tile_cycles(self, cut: Cut, height: int, vectors: int, depth: int) -> float:
+    def _tile_cycles(self, tile: TileShape, height: int, vectors: int, depth: int) -> float:
         loads = sum(
             (height if down else 1) * (vectors if across else 1)
-            for down, across in zip(cut.down.strides[1:], cut.across.strides[1:], strict=True)
+            for down, across in zip(tile.down.strides[1:], tile.across.strides[1:], strict=True)
         )
         step = max(height * vectors / 2, loads / 2, _LATENCY) + loads / 3
         return depth * step + height * vectors + 10
 
 
-def _pieces(total: int, size: int) -> list[tuple[int, int]]:
-    """(how many, how long)."""
+def _strips(total: int, size: int) -> list[tuple[int, int]]:
+    """Return (count, length) for the full strips of `total`, and for the remainder."""
     return [(total // size, size), (int(total % size > 0), total % size)]

@@ -1,6 +1,6 @@
-"""A kernel's source to machine code.
+"""This package compiles a kernel's source to machine code with LLVM.
 
-The source is Python, and it is run once, on stand-ins for numbers and memory. Each operation on
-them writes down its LLVM instruction, so Python's own loops and calls are unrolled, and only those
-of `control` remain. Vectors are explicit: nothing depends on what an optimiser happens to find.
+The source is Python, and it is traced: run once on symbolic numbers and arrays, whose operations
+each emit an LLVM instruction. Python's own loops and calls are therefore unrolled, and only the
+loops of `control_flow` remain. Vectors are explicit, so nothing relies on an auto-vectoriser.
 """

@@ -1,4 +1,8 @@
-"""Compiled kernels on disk, one file each, shared by all the models that need them."""
+"""This module loads kernels, and caches their machine code on disk, one file for each.
+
+A file's name is a hash of the kernel's source, the compiler's own source, LLVM's version and the
+processor. So models and versions of nncli can share the folder, and never get stale code.
+"""
 
 from __future__ import annotations
 
@@ -14,20 +18,22 @@ import llvmlite
 from llvmlite import binding
 
 from nncli import locations
-from nncli.engine import threads
+from nncli.engine import arena, threads
 from nncli.engine.llvm import compiler
 from nncli.engine.llvm.events import ON_COMPILE
 from nncli.engine.llvm.host import host
 from nncli.ir.primitives import random, transcendental
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_OUTSIDE_MODULES = arena, random, threads, transcendental
+"""The modules outside this package whose constants or functions end up in kernels."""
 
 
 @functools.cache
-def _callees() -> str:
-    """All that the machine code depends on, but for the kernel's own source."""
+def _compiler_digest() -> str:
+    """Hash all that the machine code depends on, except for the kernel's own source."""
     own = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    outside = map(inspect.getsource, (random, transcendental, threads))
+    outside = map(inspect.getsource, _OUTSIDE_MODULES)
     target = [llvmlite.__version__, binding.get_process_triple(), repr(host())]
     return hashlib.sha256("".join([*target, *own, *outside]).encode()).hexdigest()
 
@@ -39,8 +45,8 @@ def _linker() -> Any:
 
 @functools.cache
 def load_kernel(source: str) -> int:
-    """The address of the kernel's code."""
-    name = "kernel_" + hashlib.sha256((_callees() + source).encode()).hexdigest()[:32]
+    """Load a kernel from the cache, or else compile it, and return the address of its code."""
+    name = "kernel_" + hashlib.sha256((_compiler_digest() + source).encode()).hexdigest()[:32]
     path = locations.cache("kernels") / name
     if not (code := _read(path)):
         ON_COMPILE.get()()
@@ -56,7 +62,7 @@ def _digest(path: Path, code: bytes) -> bytes:
 
 
 def _read(path: Path) -> bytes | None:
-    """Damaged code would crash the process, so an entry starts with its own hash."""
+    """Return the cached code, or None if it is missing or does not match its leading checksum."""
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _digest(path, stored[_DIGEST_BYTES:]):
@@ -65,9 +71,9 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
-    """Runs that start together see whole files. A cache that is read-only only costs time."""
+    """Store the code atomically, as other runs may be reading. A failure to write is ignored."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(_digest(path, code) + code)
-        Path(draft.name).replace(path)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as temporary:
+            temporary.write(_digest(path, code) + code)
+        Path(temporary.name).replace(path)

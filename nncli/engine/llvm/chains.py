@@ -1,4 +1,7 @@
-"""Kernels with their arguments, to be run one after another by a single call."""
+"""This module binds a chain of kernels to their arguments, so that one C call runs them all.
+
+It builds the table that `dispatch.run_chain` walks.
+"""
 
 from __future__ import annotations
 
@@ -10,54 +13,62 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nncli.engine.llvm.cache import load_kernel
-from nncli.engine.llvm.dispatch import LINK
-from nncli.engine.threads import NO_HELPERS, POOL
+from nncli.engine.llvm.dispatch import RECORD_SIZE
+from nncli.engine.threads import SINGLE_THREAD, THREAD_POOL
 
-_FOLLOW = """@taking("int64", "int64")
-def kernel(give_way, table, board):
-    follow(table, board, give_way)
+_RUN_CHAIN = """@signature("int64", "int64")
+def kernel(sched_yield, table, mailboxes):
+    run_chain(table, mailboxes, sched_yield)
 """
-_ATTEND = """@taking("int64")
-def kernel(give_way, board):
-    attend(board, give_way, share.part)
+_WORKER_LOOP = """@signature("int64")
+def kernel(sched_yield, mailboxes):
+    worker_loop(mailboxes, sched_yield, share.part)
 """
-_HEAD = 3  # the arguments of `_FOLLOW`, which stand before the table
+_HEADER_SIZE = 3  # the arguments of `_RUN_CHAIN`, which stand before the table
 
 
 def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
-    """Each call is a kernel's address, the most threads for it, and its arrays' addresses."""
-    place = _HEAD + LINK * (len(calls) + 1)
-    table = np.zeros(place + sum(len(call) - 1 for call in calls), np.int64)
+    """Return a function that runs the kernels in order on `rows` rows.
+
+    Each call has a kernel's address, its maximum number of threads, and its arrays' addresses.
+    """
+    offset = _HEADER_SIZE + RECORD_SIZE * (len(calls) + 1)
+    table = np.zeros(offset + sum(len(call) - 1 for call in calls), np.int64)
     address = table.ctypes.data
-    table[:_HEAD] = _give_way(), address + 8 * _HEAD, NO_HELPERS.address
-    for number, (kernel, most, *arrays) in enumerate(calls):
-        table[_HEAD + LINK * number :][:LINK] = kernel, address + 8 * place, most
-        table[place : place + 1 + len(arrays)] = rows, *arrays
-        place += 1 + len(arrays)
+    table[:_HEADER_SIZE] = _sched_yield(), address + 8 * _HEADER_SIZE, SINGLE_THREAD.address
+    for number, (kernel, max_threads, *arrays) in enumerate(calls):
+        table[_HEADER_SIZE + RECORD_SIZE * number :][:RECORD_SIZE] = (
+            kernel,
+            address + 8 * offset,
+            max_threads,
+        )
+        table[offset : offset + 1 + len(arrays)] = rows, *arrays
+        offset += 1 + len(arrays)
     # Without declared argument types, ctypes passes its own objects on at a third of the cost.
-    follow = ctypes.CFUNCTYPE(None)(load_kernel(_FOLLOW))
-    run = functools.partial(follow, table.ctypes.data_as(ctypes.c_void_p))
+    run_chain = ctypes.CFUNCTYPE(None)(load_kernel(_RUN_CHAIN))
+    run = functools.partial(run_chain, table.ctypes.data_as(ctypes.c_void_p))
     if (threads := max(call[1] for call in calls)) == 1:
         return run
-    attend = _attendance()
+    worker_loop = _worker_function()
 
     def run_in_pool() -> None:
-        pool = POOL.get()
-        table[_HEAD - 1] = pool.address
-        pool.summon(threads, attend)
+        pool = THREAD_POOL.get()
+        table[_HEADER_SIZE - 1] = pool.address
+        pool.wake(threads, worker_loop)
         run()
 
     return run_in_pool
 
 
-def _attendance() -> Callable[[int, int], None]:
-    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_ATTEND))
-    return lambda board, helper: kernel((ctypes.c_int64 * 2)(_give_way(), board), helper)
+def _worker_function() -> Callable[[int, int], None]:
+    """Return the function that a worker thread runs, given the mailboxes and its own index."""
+    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_WORKER_LOOP))
+    return lambda mailboxes, worker: kernel((ctypes.c_int64 * 2)(_sched_yield(), mailboxes), worker)
 
 
 @functools.cache
-def _give_way() -> int:
-    """The address of the system's call that lets another thread run."""
+def _sched_yield() -> int:
+    """Return the address of the system call that lets another thread run."""
     if sys.platform == "win32":
         call = ctypes.windll.kernel32.SwitchToThread
     else:

@@ -1,4 +1,4 @@
-"""A kernel's source to an object file."""
+"""This module traces a kernel's source into LLVM assembly, and compiles that to an object file."""
 
 from __future__ import annotations
 
@@ -18,31 +18,31 @@ from nncli.engine.llvm import (
     parallel_for,
     sparse_microkernel,
 )
+from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.memory import Memory
+from nncli.engine.llvm.memory import MemRef
 from nncli.engine.llvm.scalar_functions import FUNCTIONS
-from nncli.engine.llvm.vector import BODY, Body, Lanes, cast, emit
+from nncli.engine.llvm.vector import Vector, cast
 from nncli.ir.types import using
 
-_GENERATORS: list[Any] = [
-    control_flow.Axis,
-    control_flow.Fold,
-    control_flow.count,
-    control_flow.sweep,
+_LIBRARY: list[Any] = [control_flow.Dim, control_flow.Reducer, control_flow.loop_range]
+_LIBRARY += [control_flow.vector_range, parallel_for.worker_loop]
+_LIBRARY += [
+    copies.copy,
+    copies.fill,
+    copies.reduce_chunks,
+    copies.gather_scatter,
+    copies.transpose,
 ]
-_GENERATORS += [copies.copy, copies.fill, copies.fold, copies.look_up, copies.transpose]
-_GENERATORS += [
-    parallel_for.attend,
-    sparse_microkernel.multiply_sparse,
-    nontemporal.stream,
-    nontemporal.streaming_sweep,
-]
-_GENERATORS += [dispatch.follow, dispatch.next_step, microkernel.Tiling, microkernel.multiply]
-_NAMES = {each.__name__: each for each in _GENERATORS} | FUNCTIONS
-_NAMES |= {"inf": math.inf, "nan": math.nan}
+_LIBRARY += [nontemporal.store_nontemporal, nontemporal.aligned_vector_range]
+_LIBRARY += [sparse_microkernel.sparse_matmul]
+_LIBRARY += [dispatch.run_chain, dispatch.next_step, microkernel.Tiling, microkernel.matmul]
+_NAMES = {each.__name__: each for each in _LIBRARY} | FUNCTIONS
+_NAMES |= {"inf": math.inf, "nan": math.nan}  # all the globals that a kernel's source may use
 
 
 def target_machine() -> Any:
+    """Return a new LLVM target machine for this processor."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
@@ -53,9 +53,11 @@ _machine = functools.cache(target_machine)
 
 
 def object_code(source: str, name: str) -> bytes:
-    """It defines `int64 name(int64 *arguments, int64 part, int64 parts)`.
+    """Compile a kernel to an object file that defines one function, called `name`.
 
-    The arguments are the rows, and then an address for each array.
+    Its signature is `int64 name(int64 *arguments, int64 part, int64 parts)`. The arguments are the
+    number of rows, and then each array's address. The call does part number `part` of the work, and
+    returns how many kernels its chain should advance.
     """
     module = binding.parse_assembly(_assembly(source, name))
     module.triple, module.data_layout = binding.get_process_triple(), str(_machine().target_data)
@@ -69,20 +71,22 @@ def object_code(source: str, name: str) -> bytes:
 
 
 def _assembly(source: str, name: str) -> str:
-    def taking(*dtypes: str) -> Callable[[Callable[..., Any]], None]:
+    """Trace the kernel's source, whose `@signature(*dtypes)` decorator runs the function."""
+
+    def signature(*dtypes: str) -> Callable[[Callable[..., Any]], None]:
         def trace(kernel: Callable[..., Any]) -> None:
-            arguments = Memory("int64", "%arguments")
+            arguments = MemRef("int64", "%arguments")
             arrays = [
-                Memory(dtype, emit(f"inttoptr {arguments[place].typed} to ptr"))
-                for place, dtype in enumerate(dtypes, 1)
+                MemRef(dtype, emit(f"inttoptr {arguments[index].typed} to ptr"))
+                for index, dtype in enumerate(dtypes, 1)
             ]
-            move = kernel(arguments[0], *arrays)
-            body.lines.append(f"ret {cast(1 if move is None else move, 'int64').typed}")
+            jump = kernel(arguments[0], *arrays)
+            builder.lines.append(f"ret {cast(1 if jump is None else jump, 'int64').typed}")
 
         return trace
 
-    share = parallel_for.Share(Lanes("int64", 1, "%part"), Lanes("int64", 1, "%parts"))
-    with using(BODY, body := Body()):
-        exec(source, {**_NAMES, "taking": taking, "share": share})
+    share = parallel_for.ThreadShare(Vector("int64", 1, "%part"), Vector("int64", 1, "%parts"))
+    with using(BUILDER, builder := FunctionBuilder()):
+        exec(source, {**_NAMES, "signature": signature, "share": share})
     head = f"define i64 @{name}(ptr %arguments, i64 %part, i64 %parts) nounwind {{"
-    return "\n".join([*sorted(body.declarations), head, *body.cells, *body.lines, "}"])
+    return "\n".join([*sorted(builder.declarations), head, *builder.allocas, *builder.lines, "}"])

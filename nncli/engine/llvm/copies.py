@@ -1,86 +1,94 @@
-"""Kernels that move entries. Strides come in the order of the arrays, the target's first."""
+"""This module has the kernels that fill, copy, transpose, gather and scatter.
+
+Each axis lists its strides in the order of the kernel's arrays, so the target's comes first.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nncli.engine.llvm.control_flow import Axis, count, moved, nest, sweep
+from nncli.engine.llvm.control_flow import Dim, advanced, loop_nest, loop_range, vector_range
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.memory import Cell, Memory
+from nncli.engine.llvm.memory import MemRef, Variable
 from nncli.engine.llvm.scalar_functions import clamp
-from nncli.engine.llvm.vector import Lanes, shuffle
+from nncli.engine.llvm.vector import Vector, shuffle
 
 
-def fill(target: Memory, axes: Sequence[Axis], number: float) -> None:
+def fill(target: MemRef, axes: Sequence[Dim], value: float) -> None:
     *outer, (extent, (stride,)) = axes
-    for (to,) in nest([target], outer):
-        for run in sweep(extent):
-            to[run * stride] = number
+    for (dst,) in loop_nest([target], outer):
+        for span in vector_range(extent):
+            dst[span * stride] = value
 
 
-def copy(target: Memory, source: Memory, axes: Sequence[Axis], adding: bool = False) -> None:
-    *outer, (extent, (to_stride, stride)) = axes
-    for to, given in nest([target, source], outer):
-        for run in sweep(extent):
-            entries = given[run * stride]
-            to[run * to_stride] = to[run * to_stride] + entries if adding else entries
+def copy(target: MemRef, source: MemRef, axes: Sequence[Dim], accumulate: bool = False) -> None:
+    """Copy `source` to `target`, or add it to `target` if `accumulate` is set."""
+    *outer, (extent, (dst_stride, stride)) = axes
+    for dst, src in loop_nest([target, source], outer):
+        for span in vector_range(extent):
+            elements = src[span * stride]
+            dst[span * dst_stride] = dst[span * dst_stride] + elements if accumulate else elements
 
 
-def fold(
-    target: Memory,
-    parts: Memory,
+def reduce_chunks(
+    target: MemRef,
+    parts: MemRef,
     size: int,
-    lines: int,
+    chunks: int,
     stride: int,
-    combine: Callable[[Lanes, Lanes], Lanes],
+    combine: Callable[[Vector, Vector], Vector],
 ) -> None:
-    for run in sweep(size):
-        total = Cell(parts[run])
-        for line in count(lines, 1):
-            total.value = combine(total.value, parts[run + line * stride])
-        target[run] = total.value
+    """Combine `chunks` partial results of `size` elements each, in order, into `target`."""
+    for span in vector_range(size):
+        total = Variable(parts[span])
+        for chunk in loop_range(chunks, 1):
+            total.value = combine(total.value, parts[span + chunk * stride])
+        target[span] = total.value
 
 
-def transpose(target: Memory, source: Memory, axes: Sequence[Axis]) -> None:
-    """The last axis is contiguous in the source, and the one before it in the target.
+def transpose(target: MemRef, source: MemRef, axes: Sequence[Dim]) -> None:
+    """Copy an array whose last axis is contiguous in the source, and the one before in the target.
 
-    Squares turn over in registers, so that both sides move whole vectors.
+    Square blocks are transposed in registers, so that both sides move whole vectors.
     """
     *outer, down, across = axes
-    for arrays in nest([target, source], outer):
-        for rows in sweep(down.extent):
-            for columns in sweep(across.extent):
-                to, given = moved(moved(arrays, down, rows.start), across, columns.start)
-                square = [given[columns.at(row * down.strides[1])] for row in range(rows.count)]
-                for column, entries in enumerate(_turned(square)[: columns.count]):
-                    to[rows.at(column * across.strides[0])] = entries
+    for arrays in loop_nest([target, source], outer):
+        for rows in vector_range(down.extent):
+            for columns in vector_range(across.extent):
+                dst, src = advanced(advanced(arrays, down, rows.start), across, columns.start)
+                square = [src[columns.at(row * down.strides[1])] for row in range(rows.count)]
+                for column, elements in enumerate(_transposed(square)[: columns.count]):
+                    dst[rows.at(column * across.strides[0])] = elements
 
 
-def _turned(square: Sequence[Lanes]) -> list[Lanes]:
-    """Interleaving each row with the one half-way down, log2(side) times, transposes."""
+def _transposed(square: Sequence[Vector]) -> list[Vector]:
+    """Transpose a block by interleaving each row with the one half-way down, log2(side) times."""
     side = min(host().lanes, 1 << (max(len(square), square[0].count) - 1).bit_length())
     rows = [row.resized(side) for row in square]
     rows += rows[-1:] * (side - len(rows))
     half = side // 2
-    orders = [[at + lane // 2 + lane % 2 * side for lane in range(side)] for at in (0, half)]
+    orders = [[i + lane // 2 + lane % 2 * side for lane in range(side)] for i in (0, half)]
     for _ in range(half.bit_length()):
-        rows = [shuffle(rows[at], rows[at + half], order) for at in range(half) for order in orders]
+        rows = [shuffle(rows[i], rows[i + half], order) for i in range(half) for order in orders]
     return rows
 
 
-def look_up(
-    entries: Memory,
-    table: Memory,
-    index: Memory,
-    places: Sequence[Axis],
-    key: Axis,
-    entry: Sequence[Axis],
-    adding: bool,
+def gather_scatter(
+    elements: MemRef,
+    table: MemRef,
+    index: MemRef,
+    index_axes: Sequence[Dim],
+    key: Dim,
+    element_axes: Sequence[Dim],
+    accumulate: bool,
 ) -> None:
-    """Copies from the table to the entries, or adds the entries into the table."""
-    for own, start, number in nest([entries, table, index], places):
-        found = start + clamp(number[0], 0, key.extent - 1) * key.strides[0]  # never out of bounds
-        if adding:
-            copy(found, own, [Axis(n, strides[::-1]) for n, strides in entry], adding)
+    """Gather `table[index]` into `elements`, or with `accumulate` add `elements` into it.
+
+    `key` is the table's indexed axis.
+    """
+    for own, start, value in loop_nest([elements, table, index], index_axes):
+        found = start + clamp(value[0], 0, key.extent - 1) * key.strides[0]  # never out of bounds
+        if accumulate:
+            copy(found, own, [Dim(n, strides[::-1]) for n, strides in element_axes], accumulate)
         else:
-            copy(own, found, entry)
+            copy(own, found, element_axes)

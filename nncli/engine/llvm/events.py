@@ -1,4 +1,7 @@
-"""Whom to tell that a kernel is being compiled, which is the slow way to get one."""
+"""This module has the callback that runs whenever a kernel is compiled, and not found cached.
+
+The command line uses it to show progress. Importing this module does not import LLVM.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -1,4 +1,4 @@
-"""The processor that kernels are made for."""
+"""This module detects the processor that kernels are compiled for."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Host(NamedTuple):
+    """A `Host` is a processor: its LLVM name and features, and its vector registers."""
+
     name: str
     features: str
     vector_bytes: int
@@ -14,7 +16,7 @@ class Host(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """The entries that a sweep takes at once: one register of float32."""
+        """Return the number of float32 elements in a vector register."""
         return self.vector_bytes // 4
 
 

@@ -1,95 +1,95 @@
-"""Stand-ins for memory: arrays, runs of their entries, and variables."""
+"""This module defines the symbolic arrays and variables that a traced kernel loads and stores."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 from nncli.engine.arena import CACHE_LINE
-from nncli.engine.llvm.vector import BODY, Lanes, Number, cast, emit, joined, type_name
+from nncli.engine.llvm.builder import emit, emit_alloca, emit_void
+from nncli.engine.llvm.vector import Number, Vector, build_vector, cast, type_name
 
-Whole = Lanes | int
+Index = Vector | int
+"""An integer that is known either while tracing or only when the kernel runs."""
 
 
 @dataclass(frozen=True)
-class Run:
-    """As an index, `count` entries from `start`, `stride` apart."""
+class IndexRange:
+    """An `IndexRange` indexes one vector of a `MemRef`: `count` elements, `stride` apart."""
 
-    start: Whole
+    start: Index
     count: int
     stride: int = 1
 
-    def __add__(self, offset: Whole) -> Run:
+    def __add__(self, offset: Index) -> IndexRange:
         return replace(self, start=self.start + offset)
 
     __radd__ = __add__
 
-    def __mul__(self, stride: int) -> Run:
-        return Run(self.start * stride, self.count, self.stride * stride)
+    def __mul__(self, stride: int) -> IndexRange:
+        return IndexRange(self.start * stride, self.count, self.stride * stride)
 
-    def at(self, start: Whole) -> Run:
+    def at(self, start: Index) -> IndexRange:
         return replace(self, start=start)
 
-    def parts(self) -> list[Run]:
-        """Runs that one instruction each can move."""
+    def parts(self) -> list[IndexRange]:
+        """Split the range into those that one load or store can each move."""
         if self.stride == 1:
             return [self]
-        return [Run(self.start + lane * self.stride, 1) for lane in range(self.count)]
+        return [IndexRange(self.start + lane * self.stride, 1) for lane in range(self.count)]
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemRef:
+    """A `MemRef` is a typed pointer. Indexing emits a load or a store, and adding offsets it."""
+
     dtype: str
     address: str
 
     @property
     def _stored(self) -> str:
+        """Return the dtype in memory, where a boolean takes a byte."""
         return "uint8" if self.dtype == "bool" else self.dtype
 
-    def __add__(self, offset: Whole) -> Memory:
+    def __add__(self, offset: Index) -> MemRef:
         if isinstance(offset, int) and not offset:
             return self
-        place = f"{type_name(self._stored)}, ptr {self.address}, {cast(offset, 'int64').typed}"
-        return Memory(self.dtype, emit(f"getelementptr inbounds {place}"))
+        operands = f"{type_name(self._stored)}, ptr {self.address}, {cast(offset, 'int64').typed}"
+        return MemRef(self.dtype, emit(f"getelementptr inbounds {operands}"))
 
-    def __getitem__(self, index: Whole | Run) -> Lanes:
-        run = index if isinstance(index, Run) else Run(index, 1)
-        if not run.stride:
-            return self[run.start]
-        if run.stride != 1:
-            return joined([self[part] for part in run.parts()])
-        place = f"{type_name(self._stored, run.count)}, ptr {(self + run.start).address}"
-        return cast(Lanes(self._stored, run.count, emit(f"load {place}, align 1")), self.dtype)
+    def __getitem__(self, index: Index | IndexRange) -> Vector:
+        span = index if isinstance(index, IndexRange) else IndexRange(index, 1)
+        if not span.stride:
+            return self[span.start]
+        if span.stride != 1:
+            return build_vector([self[part] for part in span.parts()])
+        operands = f"{type_name(self._stored, span.count)}, ptr {(self + span.start).address}"
+        return cast(Vector(self._stored, span.count, emit(f"load {operands}, align 1")), self.dtype)
 
-    def __setitem__(self, index: Whole | Run, number: Number) -> None:
-        run = index if isinstance(index, Run) else Run(index, 1)
+    def __setitem__(self, index: Index | IndexRange, number: Number) -> None:
+        span = index if isinstance(index, IndexRange) else IndexRange(index, 1)
         value = cast(cast(number, self.dtype), self._stored)
-        for lane, part in enumerate(run.parts()):
-            entries = value.resized(run.count) if run.stride == 1 else value.lane(lane)
+        for lane, part in enumerate(span.parts()):
+            elements = value.resized(span.count) if span.stride == 1 else value.lane(lane)
             address = (self + part.start).address
-            BODY.get().lines.append(f"store {entries.typed}, ptr {address}, align 1")
+            emit_void(f"store {elements.typed}, ptr {address}, align 1")
 
 
-def local_array(dtype: str, count: int) -> Memory:
-    """On the stack, so each thread has its own."""
-    cells = BODY.get().cells
-    address = f"%c{len(cells)}"
-    cells.append(f"{address} = alloca [{count} x {type_name(dtype)}], align {CACHE_LINE}")
-    return Memory(dtype, address)
+def local_array(dtype: str, count: int) -> MemRef:
+    """Allocate an array on the stack, so that each thread has its own."""
+    return MemRef(dtype, emit_alloca(f"[{count} x {type_name(dtype)}], align {CACHE_LINE}"))
 
 
-class Cell:
-    """A variable that a loop may change. LLVM keeps it in a register."""
+class Variable:
+    """A `Variable` is a value that a loop may change. LLVM keeps it in a register."""
 
-    def __init__(self, start: Lanes) -> None:
-        cells = BODY.get().cells
-        self._start, self._address = start, f"%c{len(cells)}"
-        cells.append(f"{self._address} = alloca {start.type}")
+    def __init__(self, start: Vector) -> None:
+        self._start, self._address = start, emit_alloca(start.type)
         self.value = start
 
     @property
-    def value(self) -> Lanes:
+    def value(self) -> Vector:
         return replace(self._start, text=emit(f"load {self._start.type}, ptr {self._address}"))
 
     @value.setter
-    def value(self, new: Lanes) -> None:
-        BODY.get().lines.append(f"store {new.typed}, ptr {self._address}")
+    def value(self, new: Vector) -> None:
+        emit_void(f"store {new.typed}, ptr {self._address}")

@@ -1,6 +1,7 @@
-"""Every product, convolutions too, as tiles of the result that are summed in registers.
+"""This module has the tiled kernel for all dense products, including convolutions.
 
-Strides come in the order of the arrays: the result, and then its two factors.
+As in BLIS, loops over cache blocks and panels surround a micro-kernel, which accumulates one tile
+of the result in registers. Each axis lists its strides for the result, and then for the operands.
 """
 
 from __future__ import annotations
@@ -9,93 +10,110 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nncli.engine.llvm.control_flow import Axis, blocks, moved, nest, only_if, pieces
-from nncli.engine.llvm.memory import Cell, Memory, Run, Whole
-from nncli.engine.llvm.nontemporal import end_streams, stream_tile
-from nncli.engine.llvm.vector import Lanes, cast, multiply_add
+from nncli.engine.llvm.control_flow import Dim, advanced, blocks, if_then, loop_nest, strip_mine
+from nncli.engine.llvm.memory import Index, IndexRange, MemRef, Variable
+from nncli.engine.llvm.nontemporal import store_fence, store_tile_nontemporal
+from nncli.engine.llvm.vector import Vector, cast, multiply_add
 
 
 @dataclass(frozen=True)
 class Tiling:
-    down: Axis
-    across: Axis
-    """Vectors lie along it. Its strides are those from one panel to the next, if not 0 or 1."""
-    summed: Sequence[Axis]
+    """A `Tiling` says how `matmul` cuts the result into tiles, and the sum into blocks."""
+
+    down: Dim
+    """The axis along a tile's height."""
+    across: Dim
+    """The axis along the vectors. A stride other than 0 or 1 is the distance between panels."""
+    summed: Sequence[Dim]
     heights: Sequence[int]
-    """Of whole tiles, and then of those that take what is left."""
+    """The height of full tiles, and then those of the tiles for the remainder."""
     widths: Sequence[int]
     is_padded: bool
     """Whether the arrays have room for a whole tile at the end of `across`."""
     lanes: int
     block: int
-    """The steps of the first summed axis that are taken while a panel stays in the cache."""
+    """The length of the first summed axis that is done while a panel stays in the cache."""
     unrolled: int
-    streams: bool
-    """Whether the result goes straight to memory. If so, the sum is one block."""
+    """The number of innermost summed axes to unroll."""
+    nontemporal: bool
+    """Whether the result's stores bypass the cache. If so, the sum is one block."""
 
 
-def multiply(
-    out: Memory, a: Memory, b: Memory, stacks: Sequence[Axis], rest: Sequence[Axis], plan: Tiling
+def matmul(
+    out: MemRef, a: MemRef, b: MemRef, stacks: Sequence[Dim], rest: Sequence[Dim], plan: Tiling
 ) -> None:
-    """The result's other axes are `stacks`, and the `rest`, along which a panel is used again."""
+    """Compute `out` as the product of `a` and `b`.
+
+    The result's axes outside the tiles are `stacks`, along which all three arrays vary, and the
+    `rest`, along which a panel is reused.
+    """
     (columns, strides), panel_width = plan.across, plan.widths[0]
     first, *others = plan.summed
-    columns += (panel_width - 1) * plan.is_padded
-    for arrays in nest([out, a, b], stacks):
+    columns += panel_width - 1 if plan.is_padded else 0
+    for arrays in loop_nest([out, a, b], stacks):
         for start, depth in blocks(first.extent, plan.block):
-            block, summed = moved(arrays, first, start), [Axis(depth, first.strides), *others]
-            for column, width in pieces(columns, plan.widths):
+            block, summed = advanced(arrays, first, start), [Dim(depth, first.strides), *others]
+            for column, width in strip_mine(columns, plan.widths):
                 panel = [
                     x + (column * s if s <= 1 else column // panel_width * s)
                     for x, s in zip(block, strides, strict=True)
                 ]
-                for strip in nest(panel, rest):
-                    for row, height in pieces(plan.down.extent, plan.heights):
-                        tile(moved(strip, plan.down, row), height, width, summed, start, plan)
-    if plan.streams:
-        end_streams()
+                for strip in loop_nest(panel, rest):
+                    for row, height in strip_mine(plan.down.extent, plan.heights):
+                        micro_kernel(
+                            advanced(strip, plan.down, row), height, width, summed, start, plan
+                        )
+    if plan.nontemporal:
+        store_fence()
 
 
-def runs_of(width: int, lanes: int) -> list[Run]:
-    return [Run(at, min(lanes, width - at)) for at in range(0, width, lanes)]
+def vectors_of(width: int, lanes: int) -> list[IndexRange]:
+    """Cover `width` elements with vectors, the last of which may be shorter."""
+    return [IndexRange(start, min(lanes, width - start)) for start in range(0, width, lanes)]
 
 
-def add_to_block(out: Memory, totals: Mapping[Run, Lanes], block: Whole, streams: bool) -> None:
-    """The block of a sum that starts at 0 sets the result, and the later ones add to it."""
-    if streams:
-        stream_tile(out, totals)
+def store_tile(
+    out: MemRef, totals: Mapping[IndexRange, Vector], block: Index, nontemporal: bool
+) -> None:
+    """Store a tile if its block of the sum starts at 0, and otherwise add it to the result."""
+    if nontemporal:
+        store_tile_nontemporal(out, totals)
         return
     is_later = cast(block, "int64") != 0
-    for _ in only_if(~is_later):
-        for place, total in totals.items():
-            out[place] = total
-    for _ in only_if(is_later) if isinstance(block, Lanes) else ():
-        for place, total in totals.items():
-            out[place] += total
+    for _ in if_then(~is_later):
+        for index, total in totals.items():
+            out[index] = total
+    if isinstance(block, Vector):  # otherwise there is only one block
+        for _ in if_then(is_later):
+            for index, total in totals.items():
+                out[index] += total
 
 
-def tile(
-    arrays: Sequence[Memory],
+def micro_kernel(
+    arrays: Sequence[MemRef],
     height: int,
     width: int,
-    summed: Sequence[Axis],
-    block: Whole,
+    summed: Sequence[Dim],
+    block: Index,
     plan: Tiling,
 ) -> None:
+    """Accumulate one tile of the result in registers, over one block of the sum, and store it."""
     out = arrays[0]
-    runs = runs_of(width, plan.lanes)
+    vectors = vectors_of(width, plan.lanes)
     zero = cast(0, out.dtype)
-    totals = {(row, run): Cell(zero.resized(run.count)) for row in range(height) for run in runs}
+    totals = {
+        (row, span): Variable(zero.resized(span.count)) for row in range(height) for span in vectors
+    }
 
-    def place(array: int, row: int, run: Run) -> Run:
+    def index(array: int, row: int, span: IndexRange) -> IndexRange:
         along = plan.across.strides[array]
-        return (run if along else Run(0, 1)) + row * plan.down.strides[array]
+        return (span if along else IndexRange(0, 1)) + row * plan.down.strides[array]
 
-    for _, a, b in nest(arrays, summed, plan.unrolled):
-        load = functools.cache(Memory.__getitem__)  # a tile's rows share one factor's entries
-        for (row, run), total in totals.items():
-            x, y = load(a, place(1, row, run)), load(b, place(2, row, run))
+    for _, a, b in loop_nest(arrays, summed, plan.unrolled):
+        load = functools.cache(MemRef.__getitem__)  # a tile's rows share one operand's loads
+        for (row, span), total in totals.items():
+            x, y = load(a, index(1, row, span)), load(b, index(2, row, span))
             total.value = multiply_add(x, y, total.value)
-    add_to_block(
-        out, {place(0, *at): total.value for at, total in totals.items()}, block, plan.streams
+    store_tile(
+        out, {index(0, *key): total.value for key, total in totals.items()}, block, plan.nontemporal
     )

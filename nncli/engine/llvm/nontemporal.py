@@ -1,7 +1,7 @@
-"""Stores that go straight to memory, for an array that other cores will read.
+"""This module emits non-temporal stores, which bypass the cache, for arrays that other cores read.
 
-An ordinary store first takes its line back from every cache that holds it, which is several times
-slower where cores share no cache.
+An ordinary store first takes its cache line back from every core that holds it. That is several
+times slower where cores share no cache.
 """
 
 from __future__ import annotations
@@ -10,47 +10,53 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nncli.engine.llvm.control_flow import count, only_if, sweep
+from nncli.engine.llvm.builder import emit, emit_void
+from nncli.engine.llvm.control_flow import if_then, loop_range, vector_range
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.memory import Memory, Run, Whole
+from nncli.engine.llvm.memory import Index, IndexRange, MemRef
 from nncli.engine.llvm.scalar_functions import clamp
-from nncli.engine.llvm.vector import BODY, Lanes, emit
+from nncli.engine.llvm.vector import Vector
 
 
-def streaming_sweep(target: Memory, total: Whole, first: Whole = 0) -> Iterator[Run]:
-    """A sweep whose vectors are aligned in the flat `target`, as `stream` needs."""
-    head = clamp(_entries_to_alignment(target + first), 0, total)
-    for place in count(head):
-        yield Run(first + place, 1)
-    yield from sweep(total - head, first + head)
-    end_streams()
+def aligned_vector_range(target: MemRef, total: Index, first: Index = 0) -> Iterator[IndexRange]:
+    """Loop as `vector_range` does, but start with scalars until `target` is aligned."""
+    head = clamp(_elements_to_alignment(target + first), 0, total)
+    for offset in loop_range(head):
+        yield IndexRange(first + offset, 1)
+    yield from vector_range(total - head, first + head)
+    store_fence()
 
 
-def stream_tile(target: Memory, tile: Mapping[Run, Lanes]) -> None:
-    """Whole vectors are streamed if they are aligned. The runs start at plain numbers."""
+def store_tile_nontemporal(target: MemRef, micro_kernel: Mapping[IndexRange, Vector]) -> None:
+    """Store a tile, bypassing the cache for each of its whole, aligned vectors."""
     lanes = host().vector_bytes // np.dtype(target.dtype).itemsize
-    is_aligned = _entries_to_alignment(target) == 0
-    for _ in only_if(is_aligned):
-        for run, entries in tile.items():
-            is_whole = run.count == lanes and isinstance(run.start, int) and not run.start % lanes
-            (stream if is_whole else Memory.__setitem__)(target, run, entries)
-    for _ in only_if(~is_aligned):
-        for run, entries in tile.items():
-            target[run] = entries
+    is_aligned = _elements_to_alignment(target) == 0
+    for _ in if_then(is_aligned):
+        for span, elements in micro_kernel.items():
+            is_whole = (
+                span.count == lanes and isinstance(span.start, int) and not span.start % lanes
+            )
+            (store_nontemporal if is_whole else MemRef.__setitem__)(target, span, elements)
+    for _ in if_then(~is_aligned):
+        for span, elements in micro_kernel.items():
+            target[span] = elements
 
 
-def stream(target: Memory, run: Run, entries: Lanes) -> None:
-    if run.count == 1:
-        target[run] = entries
+def store_nontemporal(target: MemRef, span: IndexRange, elements: Vector) -> None:
+    """Store one aligned vector, bypassing the cache. A scalar gets an ordinary store."""
+    if span.count == 1:
+        target[span] = elements
         return
-    store = f"store {entries.resized(run.count).typed}, ptr {(target + run.start).address}"
-    BODY.get().lines.append(f"{store}, align {host().vector_bytes}, !nontemporal !{{i32 1}}")
+    store = f"store {elements.resized(span.count).typed}, ptr {(target + span.start).address}"
+    emit_void(f"{store}, align {host().vector_bytes}, !nontemporal !{{i32 1}}")
 
 
-def end_streams() -> None:
-    BODY.get().lines.append("fence seq_cst")  # such stores keep no order by themselves
+def store_fence() -> None:
+    """Order the non-temporal stores before all later ones, which they are not by themselves."""
+    emit_void("fence seq_cst")
 
 
-def _entries_to_alignment(place: Memory) -> Lanes:
-    address = Lanes("int64", 1, emit(f"ptrtoint ptr {place.address} to i64"))
-    return (-address & host().vector_bytes - 1) // np.dtype(place.dtype).itemsize
+def _elements_to_alignment(array: MemRef) -> Vector:
+    """Return the number of elements before the array's first vector-aligned address."""
+    address = Vector("int64", 1, emit(f"ptrtoint ptr {array.address} to i64"))
+    return (-address & host().vector_bytes - 1) // np.dtype(array.dtype).itemsize

@@ -1,7 +1,7 @@
-"""The functions that a primitive's `scalar` may name.
+"""This module implements the functions that a primitive's `scalar` rule may call.
 
-The C library's exp, tanh and erf take one number at a time. So float32 gets polynomials, good to
-a few units in the last place, and float64 keeps the library's.
+The C library's exp, tanh and erf are not vectorised. So float32 uses polynomials, accurate to a few
+units in the last place, and float64 calls the library.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
 from nncli.engine.llvm.vector import (
-    Lanes,
     Number,
+    Vector,
+    build_vector,
     call,
     cast,
     intrinsic,
-    joined,
     multiply_add,
     select,
 )
@@ -30,50 +30,58 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP_SERIES = [1 / math.factorial(power) for power in range(7, 0, -1)]
 
 
-def maximum(a: Lanes, b: Lanes) -> Lanes:
+def maximum(a: Vector, b: Vector) -> Vector:
+    """Return the greater operand, or NaN if either is NaN."""
     return select((a > b) | (a != a), a, b)
 
 
-def clamp(x: Lanes, low: Number, high: Number) -> Lanes:
+def clamp(x: Vector, low: Number, high: Number) -> Vector:
     x = select(x > high, high, x)
     return select(x < low, low, x)
 
 
-def _from_library(name: str, *operands: Lanes) -> Lanes:
-    name += "f" * (operands[0].dtype == "float32")
+def _from_library(name: str, *operands: Vector) -> Vector:
+    """Call a function of the C library on each lane."""
+    if operands[0].dtype == "float32":
+        name += "f"
     lanes = range(max(x.count for x in operands))
-    return joined([call(name, *(x.lane(lane) for x in operands)) for lane in lanes])
+    return build_vector([call(name, *(x.lane(lane) for x in operands)) for lane in lanes])
 
 
-def _polynomial(coefficients: Sequence[float], x: Lanes) -> Lanes:
+def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
+    """Evaluate a polynomial by Horner's rule. The highest power comes first."""
     total = cast(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
         total = multiply_add(total, x, coefficient)
     return total
 
 
-def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
-    """(s, e) with exp(x) = 2 * s * (1 + e) and e small. Halving keeps s finite at the top."""
+def _split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """Return (s, e) such that exp(x) = 2 * s * (1 + e) and e is small.
+
+    The factor of 2 keeps s finite for the largest x.
+    """
     rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
     power = rounded - _ROUNDER
     rest = multiply_add(power, -_LN2_LOW, multiply_add(power, -_LN2_HIGH, x))
-    scale = ((rounded.bits_as("int32") + 126) << 23).bits_as("float32")
+    scale = ((rounded.bitcast("int32") + 126) << 23).bitcast("float32")
     return scale, rest * _polynomial(_EXP_SERIES, rest)
 
 
-def _for_float32(function: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:
+def _for_float32(function: Callable[[Vector], Vector]) -> Callable[[Vector], Vector]:
+    """Use the decorated function for float32, and its namesake in the C library for float64."""
     return lambda x: function(x) if x.dtype == "float32" else _from_library(function.__name__, x)
 
 
 @_for_float32
-def exp(x: Lanes) -> Lanes:
+def exp(x: Vector) -> Vector:
     vanishes = x < -85.5
     scale, excess = _split_exp(clamp(select(vanishes, 0, x), -89, 89))  # denormals are slow
     return select(vanishes, 0, multiply_add(scale, excess, scale) * 2)
 
 
 @_for_float32
-def tanh(x: Lanes) -> Lanes:
+def tanh(x: Vector) -> Vector:
     half, excess = _split_exp(clamp(x + x, -20, 20))
     scale = half + half
     expm1 = multiply_add(scale, excess, scale - 1)
@@ -81,7 +89,7 @@ def tanh(x: Lanes) -> Lanes:
 
 
 @_for_float32
-def erf(x: Lanes) -> Lanes:
+def erf(x: Vector) -> Vector:
     x = clamp(x, -ERF_LIMIT, ERF_LIMIT)
     return tanh(x * _polynomial(ERF_SERIES, x * x))
 
@@ -89,7 +97,7 @@ def erf(x: Lanes) -> Lanes:
 _DTYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")
 _CASTS = {dtype: functools.partial(cast, dtype=dtype) for dtype in _DTYPES}
 
-FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
     **_CASTS,
     "boolean": functools.partial(cast, dtype="bool"),
     "select": select,

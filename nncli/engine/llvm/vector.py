@@ -1,65 +1,47 @@
-"""Stand-ins for one number, or for several in a vector. Arithmetic on them writes LLVM."""
+"""This module defines `Vector`, the symbolic number that a kernel computes with when traced.
+
+Arithmetic on a `Vector` emits LLVM instructions. A scalar is a vector with one lane.
+"""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+
+from nncli.engine.llvm.builder import BUILDER, emit
 
 _TYPES = {"float32": "float", "float64": "double", "bool": "i1", "uint8": "i8"}
 _TYPES |= {"int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64"}
 
 
-@dataclass
-class Body:
-    """The function being written."""
-
-    declarations: set[str] = field(default_factory=set)
-    cells: list[str] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-
-
-BODY: ContextVar[Body] = ContextVar("body")
-
-
-def emit(instruction: str) -> str:
-    """Write an instruction down, and name its result."""
-    lines = BODY.get().lines
-    name = f"%v{len(lines)}"
-    lines.append(f"{name} = {instruction}")
-    return name
-
-
 def type_name(dtype: str, count: int = 1) -> str:
+    """Return LLVM's name for a scalar, or for a vector of `count` lanes."""
     return _TYPES[dtype] if count == 1 else f"<{count} x {_TYPES[dtype]}>"
 
 
 def _operator(
-    instruction: str, names: str, *, reflected: bool = False
-) -> Callable[[Lanes, Number], Lanes]:
-    """`names` has what goes into `instruction` for real, signed and unsigned operands."""
+    real: str = "", signed: str = "", unsigned: str = "", *, reflected: bool = False
+) -> Callable[[Vector, Number], Vector]:
+    """Return a method that emits the instruction for its operands' kind of number."""
 
-    def apply(self: Lanes, other: Number) -> Lanes:
-        a, b = alike(other, self) if reflected else alike(self, other)
-        name = names.split()["fi".index(a.dtype[0]) if a.dtype[0] in "fi" else 2]
-        if instruction == "compare":
-            compare = "fcmp" if a.dtype[0] == "f" else "icmp"
-            return Lanes("bool", a.count, emit(f"{compare} {name} {a.typed}, {b.text}"))
-        return Lanes(a.dtype, a.count, emit(f"{name} {a.typed}, {b.text}"))
+    def apply(self: Vector, other: Number) -> Vector:
+        a, b = promote(other, self) if reflected else promote(self, other)
+        instruction = {"f": real, "i": signed}.get(a.dtype[0], unsigned or signed)
+        dtype = "bool" if "cmp" in instruction else a.dtype
+        return Vector(dtype, a.count, emit(f"{instruction} {a.typed}, {b.text}"))
 
     return apply
 
 
-def _both_ways(names: str) -> tuple[Callable[[Lanes, Number], Lanes], ...]:
-    return _operator("compute", names), _operator("compute", names, reflected=True)
-
-
 @dataclass(frozen=True, eq=False)
-class Lanes:
-    """No operation is reordered or assumes finite numbers, so NaN and infinity propagate."""
+class Vector:
+    """A `Vector` is an LLVM value of `count` lanes, whose name or literal is `text`.
+
+    No operation is reordered or assumes finite numbers, so NaN and infinity propagate.
+    """
 
     dtype: str
     count: int
@@ -71,65 +53,68 @@ class Lanes:
 
     @property
     def typed(self) -> str:
+        """Return the value as an LLVM operand, with its type."""
         return f"{self.type} {self.text}"
 
-    def __add__(self, other: Number) -> Lanes:
-        return _add(self, other) if isinstance(other, Lanes | int | float) else NotImplemented
+    def __add__(self, other: Number) -> Vector:
+        return _add(self, other) if isinstance(other, Vector | int | float) else NotImplemented
 
-    __radd__ = _operator("compute", "fadd add add", reflected=True)
-    __sub__, __rsub__ = _both_ways("fsub sub sub")
-    __mul__, __rmul__ = _both_ways("fmul mul mul")
-    __truediv__, __rtruediv__ = _both_ways("fdiv")
-    __floordiv__ = _operator("compute", "- udiv udiv")  # for counts, which are never negative
-    __and__, __or__ = _operator("compute", "- and and"), _operator("compute", "- or or")
-    __xor__ = _operator("compute", "- xor xor")
-    __lshift__, __rshift__ = _operator("compute", "- shl shl"), _operator("compute", "- ashr lshr")
-    __lt__, __le__ = _operator("compare", "olt slt ult"), _operator("compare", "ole sle ule")
-    __gt__, __ge__ = _operator("compare", "ogt sgt ugt"), _operator("compare", "oge sge uge")
-    __eq__ = _operator("compare", "oeq eq eq")  # type: ignore[assignment]
-    __ne__ = _operator("compare", "une ne ne")  # type: ignore[assignment]
+    __radd__ = _operator("fadd", "add", reflected=True)
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)
+    __mul__, __rmul__ = _operator("fmul", "mul"), _operator("fmul", "mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", reflected=True)
+    __floordiv__ = _operator(signed="udiv")  # for counts, which are never negative
+    __and__, __or__, __xor__ = (_operator(signed=name) for name in ("and", "or", "xor"))
+    __lshift__, __rshift__ = _operator(signed="shl"), _operator(signed="ashr", unsigned="lshr")
+    __lt__ = _operator("fcmp olt", "icmp slt", "icmp ult")
+    __le__ = _operator("fcmp ole", "icmp sle", "icmp ule")
+    __gt__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt")
+    __ge__ = _operator("fcmp oge", "icmp sge", "icmp uge")
+    __eq__ = _operator("fcmp oeq", "icmp eq")  # type: ignore[assignment]
+    __ne__ = _operator("fcmp une", "icmp ne")  # type: ignore[assignment]
 
-    def __neg__(self) -> Lanes:
+    def __neg__(self) -> Vector:
         return self * -1
 
-    def __invert__(self) -> Lanes:
+    def __invert__(self) -> Vector:
         return self ^ True
 
-    def __abs__(self) -> Lanes:
+    def __abs__(self) -> Vector:
         return intrinsic("fabs", self) if self.dtype[0] == "f" else select(self < 0, -self, self)
 
     def __bool__(self) -> bool:
-        raise TypeError("its value is only known when the kernel runs: use `select`")
+        raise TypeError("a vector's value is only known when the kernel runs: use `select`")
 
-    def bits_as(self, dtype: str) -> Lanes:
-        moved = emit(f"bitcast {self.typed} to {type_name(dtype, self.count)}")
-        return Lanes(dtype, self.count, moved)
+    def bitcast(self, dtype: str) -> Vector:
+        result = emit(f"bitcast {self.typed} to {type_name(dtype, self.count)}")
+        return Vector(dtype, self.count, result)
 
-    def lane(self, place: int) -> Lanes:
+    def lane(self, index: int) -> Vector:
         if self.count == 1:
             return self
-        return Lanes(self.dtype, 1, emit(f"extractelement {self.typed}, i32 {place}"))
+        return Vector(self.dtype, 1, emit(f"extractelement {self.typed}, i32 {index}"))
 
-    def resized(self, count: int) -> Lanes:
-        """One number repeated, or a vector's first lanes. Any beyond its last repeat that one."""
+    def resized(self, count: int) -> Vector:
+        """Return the first `count` lanes. If there are fewer, the last is repeated."""
         if count == self.count:
             return self
-        return shuffle(self, self, [min(place, self.count - 1) for place in range(count)])
+        return shuffle(self, self, [min(index, self.count - 1) for index in range(count)])
 
 
-Number = Lanes | float
-_add = _operator("compute", "fadd add add")
+Number = Vector | float
+_add = _operator("fadd", "add")
 
 
-def cast(x: Number, dtype: str) -> Lanes:
-    if not isinstance(x, Lanes):
-        if dtype[0] == "f":  # LLVM spells both widths by the bits of a double
-            return Lanes(dtype, 1, "0x" + struct.pack(">d", np.dtype(dtype).type(x)).hex())
-        return Lanes(dtype, 1, str(int(x)))
+def cast(x: Number, dtype: str) -> Vector:
+    """Convert a vector, or a Python number, to `dtype`."""
+    if not isinstance(x, Vector):
+        if dtype[0] == "f":  # LLVM writes literals of both widths as the bits of a double
+            return Vector(dtype, 1, "0x" + struct.pack(">d", np.dtype(dtype).type(x)).hex())
+        return Vector(dtype, 1, str(int(x)))
     if dtype == "bool" and x.dtype != "bool":
         return x != 0
     if _TYPES[x.dtype] == _TYPES[dtype]:
-        return Lanes(dtype, x.count, x.text)
+        return Vector(dtype, x.count, x.text)
     grows = x.dtype == "bool" or np.dtype(x.dtype).itemsize < np.dtype(dtype).itemsize
     match x.dtype[0], dtype[0]:
         case "f", "f":
@@ -143,64 +128,65 @@ def cast(x: Number, dtype: str) -> Lanes:
     type = type_name(dtype, x.count)
     converted = emit(f"{name} {x.typed} to {type}")
     # A number out of range gives LLVM's poison, which freezing keeps from spreading.
-    return Lanes(
-        dtype, x.count, emit(f"freeze {type} {converted}") if name == "fptosi" else converted
-    )
+    if name == "fptosi":
+        converted = emit(f"freeze {type} {converted}")
+    return Vector(dtype, x.count, converted)
 
 
-def alike(*numbers: Number) -> list[Lanes]:
-    """With one dtype, the first stand-in's, and as many lanes as the widest."""
-    given = [x for x in numbers if isinstance(x, Lanes)]
+def promote(*numbers: Number) -> list[Vector]:
+    """Give all the numbers the dtype of the first `Vector`, and as many lanes as the widest."""
+    given = [x for x in numbers if isinstance(x, Vector)]
     dtype, count = given[0].dtype if given else "int64", max((x.count for x in given), default=1)
     return [cast(x, dtype).resized(count) for x in numbers]
 
 
-def select(condition: Lanes, a: Number, b: Number) -> Lanes:
-    """`a if condition else b`, lane by lane."""
-    count = max(x.count for x in (condition, a, b) if isinstance(x, Lanes))
-    yes, no = (x.resized(count) for x in alike(a, b))
-    return Lanes(yes.dtype, count, emit(f"select {condition.typed}, {yes.typed}, {no.typed}"))
+def select(condition: Vector, a: Number, b: Number) -> Vector:
+    """Return `a if condition else b`, lane by lane."""
+    count = max(x.count for x in (condition, a, b) if isinstance(x, Vector))
+    yes, no = (x.resized(count) for x in promote(a, b))
+    return Vector(yes.dtype, count, emit(f"select {condition.typed}, {yes.typed}, {no.typed}"))
 
 
-def shuffle(a: Lanes, b: Lanes, places: Sequence[int]) -> Lanes:
-    """The lanes at `places` of `a` followed by `b`."""
-    if len(places) == 1:
-        return (a, b)[places[0] // a.count].lane(places[0] % a.count)
+def shuffle(a: Vector, b: Vector, indices: Sequence[int]) -> Vector:
+    """Return the lanes at `indices` of `a` followed by `b`."""
+    if len(indices) == 1:
+        return (a, b)[indices[0] // a.count].lane(indices[0] % a.count)
     if a.count == 1:
         type = f"<1 x {a.type}>"
         pair = [f"{type} {emit(f'bitcast {x.typed} to {type}')}" for x in (a, b)]
     else:
         pair = [a.typed, b.typed]
-    order = f"<{len(places)} x i32> <{', '.join(f'i32 {place}' for place in places)}>"
-    return Lanes(a.dtype, len(places), emit(f"shufflevector {', '.join(pair)}, {order}"))
+    order = f"<{len(indices)} x i32> <{', '.join(f'i32 {index}' for index in indices)}>"
+    return Vector(a.dtype, len(indices), emit(f"shufflevector {', '.join(pair)}, {order}"))
 
 
-def joined(numbers: Sequence[Lanes]) -> Lanes:
-    """Single numbers as one vector."""
+def build_vector(numbers: Sequence[Vector]) -> Vector:
+    """Pack scalars into one vector."""
     if len(numbers) == 1:
         return numbers[0]
     type, text = type_name(numbers[0].dtype, len(numbers)), "poison"
-    for place, number in enumerate(numbers):
-        text = emit(f"insertelement {type} {text}, {number.typed}, i32 {place}")
-    return Lanes(numbers[0].dtype, len(numbers), text)
+    for index, number in enumerate(numbers):
+        text = emit(f"insertelement {type} {text}, {number.typed}, i32 {index}")
+    return Vector(numbers[0].dtype, len(numbers), text)
 
 
-def call(name: str, *operands: Lanes) -> Lanes:
-    """An outside function whose operands and result are all alike."""
+def call(name: str, *operands: Vector) -> Vector:
+    """Call an external function whose operands and result all have one type."""
     first = operands[0]
     types = ", ".join(x.type for x in operands)
-    BODY.get().declarations.add(f"declare {first.type} @{name}({types})")
+    BUILDER.get().declarations.add(f"declare {first.type} @{name}({types})")
     arguments = ", ".join(x.typed for x in operands)
-    return Lanes(first.dtype, first.count, emit(f"call {first.type} @{name}({arguments})"))
+    return Vector(first.dtype, first.count, emit(f"call {first.type} @{name}({arguments})"))
 
 
-def intrinsic(name: str, *numbers: Number) -> Lanes:
-    """One of LLVM's own functions of real numbers."""
-    operands = alike(*numbers)
+def intrinsic(name: str, *numbers: Number) -> Vector:
+    """Call one of LLVM's floating-point intrinsics."""
+    operands = promote(*numbers)
     count, bits = operands[0].count, operands[0].dtype[-2:]
-    return call(f"llvm.{name}.{f'v{count}' * (count > 1)}f{bits}", *operands)
+    suffix = f"v{count}f{bits}" if count > 1 else f"f{bits}"
+    return call(f"llvm.{name}.{suffix}", *operands)
 
 
-def multiply_add(a: Number, b: Number, c: Number) -> Lanes:
-    """`a * b + c`, rounded once where the processor can."""
+def multiply_add(a: Number, b: Number, c: Number) -> Vector:
+    """Return `a * b + c`, rounded once if the processor has a fused multiply-add."""
     return intrinsic("fmuladd", a, b, c)

@@ -1,9 +1,13 @@
-"""Primitives restated in those that have kernels."""
+"""This pass rewrites the primitives that have no kernel in terms of those that do.
+
+Convolutions become contractions of strided windows, and `ArgMax` becomes two maxima.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +21,25 @@ from nncli.ir.primitives.reductions import ArgMax, Max
 from nncli.ir.primitives.views import Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 
-# g: group, y x: window, i j: place in a window, c: channel in a group, f: filter in a group
+# g: group, y x: window, i j: position in a window, c: channel in a group, f: filter in a group
 _WINDOWS, _FILTERS, _FEATURES = "yixjgc", "gfijc", "yxgf"
 
 
-def expand(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    """A rule for `rewrite`."""
+class _Slide(NamedTuple):
+    """A `_Slide` has the windows along one axis, each of `taps` elements `spacing` apart."""
+
+    start: int
+    windows: int
+    stride: int
+    taps: int
+    spacing: int
+
+
+def decompose(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Rewrite one node. This is a rule for `rewrite`."""
     match op := node.op:
         case Loop():
-            return Node(replace(op, body=op.body.rewritten(expand)), inputs).outputs
+            return Node(replace(op, body=op.body.rewritten(decompose)), inputs).outputs
         case Conv(geometry):
             image, filters = _windows(inputs[0], geometry), _grouped(inputs[1], 0, geometry)
             result = Contract(_WINDOWS, _FILTERS, _FEATURES)(image, filters)
@@ -33,24 +47,25 @@ def expand(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
             image, features = _windows(inputs[0], geometry), _grouped(inputs[1], 2, geometry)
             result = Contract(_WINDOWS, _FEATURES, _FILTERS, rows)(image, features)
         case ConvTranspose(geometry):
-            result = _spread(inputs[0], _grouped(inputs[1], 0, geometry), geometry)
+            result = _conv_transpose(inputs[0], _grouped(inputs[1], 0, geometry), geometry)
         case OverlapAdd(windows, size) if windows.size == windows.stride:  # none overlap
             covered = node.outputs[0].type.resized(windows.axis, windows.count * windows.size)
-            result = _stretch(ops.reshape(inputs[0], covered.shape), windows.axis, 0, size)
+            result = _slice_or_pad(ops.reshape(inputs[0], covered.shape), windows.axis, 0, size)
         case ArgMax(axis):
-            result = _first_greatest(inputs[0], axis)
+            result = _argmax(inputs[0], axis)
         case _:
             return copy_node(node, inputs)
     return [ops.reshape(result, node.outputs[0].shape)]
 
 
 def _grouped(x: Value, axis: int, geometry: Geometry) -> Value:
+    """Split a channel axis in two: the groups, and the channels of each."""
     groups, shape = geometry.groups, x.shape
     return ops.reshape(x, (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
 
 
-def _stretch(x: Value, axis: int, start: int, length: int) -> Value:
-    """`length` entries from `start`, with zeros where they lie beyond `x`."""
+def _slice_or_pad(x: Value, axis: int, start: int, length: int) -> Value:
+    """Return `length` elements from `start` along an axis, with zeros outside `x`."""
     size = x.shape[axis]
     first, end = max(start, 0), min(start + length, size)
     if first >= end:
@@ -60,50 +75,49 @@ def _stretch(x: Value, axis: int, start: int, length: int) -> Value:
     return x if end - first == length else Pad(Slice(axis, first - start, end - first), length)(x)
 
 
-def _slide(x: Value, slides: Sequence[tuple[int, int, int, int, int]]) -> Value:
-    """`[H, W, C]` as a view `[y, i, x, j, C]`. A slide is (start, count, stride, taps, spacing)."""
+def _slide(x: Value, slides: Sequence[_Slide]) -> Value:
+    """View `[H, W, C]` as windows, `[y, i, x, j, C]`, padding it as necessary."""
     reaches = [(taps - 1) * spacing + 1 for *_, taps, spacing in slides]
     for axis, (start, count, stride, _, _) in zip((-3, -2), slides, strict=True):
-        x = _stretch(x, axis, start, (count - 1) * stride + reaches[axis + 3])
+        x = _slice_or_pad(x, axis, start, (count - 1) * stride + reaches[axis + 3])
     for axis, (_, count, stride, taps, spacing) in zip((-3, -2), slides, strict=True):
         x = Slice(axis, 0, taps, spacing)(Windows(axis, count, reaches[axis + 3], stride)(x))
     return x
 
 
 def _windows(image: Value, geometry: Geometry) -> Value:
-    """Windows are strides over the padded image, so nothing is copied for each of them."""
+    """Return a convolution's windows as a strided view of the padded image."""
     g = geometry
     slides = [
-        (-g.before[at], g.features[at], g.stride[at], g.filters[1 + at], g.dilation[at])
-        for at in (0, 1)
+        _Slide(-g.before[i], g.features[i], g.stride[i], g.filters[1 + i], g.dilation[i])
+        for i in (0, 1)
     ]
     return _grouped(_slide(image, slides), 4, geometry)
 
 
-def _spread(features: Value, filters: Value, geometry: Geometry) -> Value:
-    counts = [
-        -(-size // stride) for size, stride in zip(geometry.image, geometry.stride, strict=False)
-    ]
+def _conv_transpose(features: Value, filters: Value, geometry: Geometry) -> Value:
+    """Compute a transposed convolution as one plain convolution for each phase, interleaved."""
+    counts = [-(-geometry.image[axis] // geometry.stride[axis]) for axis in (0, 1)]
     parts = []
     down, across = map(min, geometry.stride, geometry.image)
-    for _, met in geometry.phases():
+    for _, phase_taps in geometry.phases():
         taps, slides = filters, []
-        for at, (places, start, spacing) in enumerate(met):
-            taps = Slice(at - 3, places.start, len(places), places.step)(taps)
-            slides.append((start, counts[at], 1, len(places), spacing))
-        if met:
+        for i, (positions, start, spacing) in enumerate(phase_taps):
+            taps = Slice(i - 3, positions.start, len(positions), positions.step)(taps)
+            slides.append(_Slide(start, counts[i], 1, len(positions), spacing))
+        if phase_taps:
             windows = _grouped(ops.flip(_slide(features, slides), [-4, -2]), 4, geometry)
             parts.append(Contract("yixjgf", _FILTERS, "yxgc")(windows, taps))
         else:
             parts.append(ops.full(features.type.reshaped((*counts, geometry.image[2])), 0))
     parts = [ops.reshape(part, (*counts, -1)) for part in parts]
-    lines = [ops.stack(parts[at : at + across], 2) for at in range(0, len(parts), across)]
+    lines = [ops.stack(parts[i : i + across], 2) for i in range(0, len(parts), across)]
     image = ops.reshape(ops.stack(lines, 1), (counts[0] * down, counts[1] * across, -1))
-    return _stretch(_stretch(image, -3, 0, geometry.image[0]), -2, 0, geometry.image[1])
+    return _slice_or_pad(_slice_or_pad(image, -3, 0, geometry.image[0]), -2, 0, geometry.image[1])
 
 
-def _first_greatest(x: Value, axis: int) -> Value:
-    """NaN counts as the greatest, as it does in NumPy."""
+def _argmax(x: Value, axis: int) -> Value:
+    """Return the index of the first maximum. NaN counts as the greatest, as it does in NumPy."""
     size = x.shape[axis]
     wins = ops.logical_or(ops.equal(x, Max((axis,))(x)), ops.logical_not(ops.equal(x, x)))
     precedence = ops.constant(np.arange(size, 0, -1).reshape(-1, *[1] * (-1 - axis)))

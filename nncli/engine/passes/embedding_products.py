@@ -1,4 +1,4 @@
-"""A product with looked-up rows, as a product with their table, where that has fewer rows.
+"""This pass rewrites `table[index] @ W` as `(table @ W)[index]` where the table has fewer rows.
 
 A text of 2,000 characters holds only 65 different ones, so a layer after its embedding need only
 multiply 65 rows. The same goes for both gradients.
@@ -14,10 +14,12 @@ from nncli.ir.primitives.elementwise import Add
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 
 _KEY = "Y"  # products take their labels from the start of the alphabet
-_LEAST_SAVING = 4
+_MIN_SAVING = 4
 
 
-class TableFirst:
+class EmbeddingProducts:
+    """`EmbeddingProducts` holds the rewrite `rule`, for batches of `rows` rows."""
+
     def __init__(self, rows: int) -> None:
         self._rows = rows
 
@@ -31,42 +33,49 @@ class TableFirst:
         return [found] if found else copy_node(node, inputs)
 
     def _repeats(self, keys: int, index: Value) -> bool:
-        return index.type.batched and keys * _LEAST_SAVING <= index.type.size * self._rows
+        """Return whether a batch has enough more indices than the table has `keys` to gain."""
+        return index.type.batched and keys * _MIN_SAVING <= index.type.size * self._rows
 
-    def _product(self, op: Contract, entries: Value, other: Value) -> Value | None:
-        if not isinstance(entries.op, Gather):
+    def _product(self, op: Contract, gathered: Value, other: Value) -> Value | None:
+        """Rewrite a product whose left operand is a lookup, or its weight gradient, if possible."""
+        if not isinstance(gathered.op, Gather):
             return None
-        table, index = entries.node.inputs
+        table, index = gathered.node.inputs
         if table.type.batched or not self._repeats(table.shape[0], index):
             return None
-        places = op.left[: len(index.shape)]
+        index_labels = op.left[: len(index.shape)]
 
         def keyed(labels: str) -> str:
-            return _KEY + labels.removeprefix(places)
+            return _KEY + labels.removeprefix(index_labels)
 
-        if not other.type.batched and not op.rows and _is_apart(places, op.result, op.right):
-            return Gather()(
-                Contract(keyed(op.left), op.right, keyed(op.result))(table, other), index
-            )
-        if other.type.batched and op.rows and _is_apart(places, op.right, op.result):
+        if (
+            not other.type.batched
+            and not op.rows
+            and _only_leads(index_labels, op.result, op.right)
+        ):
+            product = Contract(keyed(op.left), op.right, keyed(op.result))(table, other)
+            return Gather()(product, index)
+        if other.type.batched and op.rows and _only_leads(index_labels, op.right, op.result):
             totals = ScatterAdd(table.shape[0], rows=True)(other, index)
             return Contract(keyed(op.left), keyed(op.right), op.result)(table, totals)
         return None
 
 
-def _is_apart(places: str, leading: str, without: str) -> bool:
-    return leading.startswith(places) and not set(places) & set(without)
+def _only_leads(index_labels: str, leading: str, without: str) -> bool:
+    """Return whether the index's labels start `leading`, and none of them is in `without`."""
+    return leading.startswith(index_labels) and not set(index_labels) & set(without)
 
 
 def _scattered_first(scatter: ScatterAdd, updates: Value, index: Value) -> Value | None:
+    """Rewrite the table's gradient `scatter(dy @ W)` as `scatter(dy) @ W`, if possible."""
     op, operands = updates.op, updates.node.inputs
     if isinstance(op, Add) and all(x.type == updates.type for x in operands):
         first, second = (_scattered_first(scatter, x, index) for x in operands)
         return first + second if first and second else None
     if not isinstance(op, Contract) or [x.type.batched for x in operands] != [True, False]:
         return None
-    places = op.result[: len(index.shape)]
-    if op.rows or not _is_apart(places, op.left, op.right):
+    index_labels = op.result[: len(index.shape)]
+    if op.rows or not _only_leads(index_labels, op.left, op.right):
         return None
-    left, result = (_KEY + labels.removeprefix(places) for labels in (op.left, op.result))
+    left, result = (_KEY + labels.removeprefix(index_labels) for labels in (op.left, op.result))
     return Contract(left, op.right, result)(scatter(operands[0], index), operands[1])

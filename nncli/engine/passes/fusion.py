@@ -1,9 +1,9 @@
-"""Which nodes share a kernel.
+"""This pass groups elementwise operations and reductions into kernels (operator fusion).
 
-A kernel is one loop nest over a *domain*: a list of axes, without those of length 1. Its *wide*
-nodes have a value at every point. Its *narrow* nodes lack the last axis: reductions along that
-axis, and what is computed from them. Any other reduction only adds into its output. That one
-pattern covers activations, softmax, losses, norms, their gradients and the optimisers.
+A kernel is one loop nest over a *domain*: a list of axes, without those of length 1. Its *inner*
+nodes run at every point. Its *outer* nodes lack the last axis: they are computed from reductions
+along that axis. Any other reduction only accumulates into its output. That one pattern covers
+activations, softmax, losses, norms, their gradients and the optimisers.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.primitives.views import Reshape, View
 from nncli.ir.types import ORIGIN, using
 
-_MOST_NODES = 96  # more would not fit the registers
+_MAX_NODES = 96  # more would not fit the registers
 
 
 def domain_of(extents: Iterable[Extent]) -> Domain:
@@ -29,12 +29,13 @@ def domain_of(extents: Iterable[Extent]) -> Domain:
 
 
 def looped_extents(node: Node) -> tuple[Extent, ...]:
-    """The axes that a node's own loops would run over."""
+    """Return the axes that a node's own loops would run over."""
     looped = node.outputs[0] if isinstance(node.op, Elementwise) else node.inputs[0]
     return extents_of(looped.type)
 
 
 def reduces_last_axis(node: Node) -> bool:
+    """Return whether the node reduces only the last axis that is longer than 1, within a row."""
     if not isinstance(node.op, Reduction):
         return False
     before, after = looped_extents(node), extents_of(node.outputs[0].type)
@@ -43,13 +44,14 @@ def reduces_last_axis(node: Node) -> bool:
 
 
 def is_fusible(node: Node) -> bool:
+    """Return whether the node can be part of a fused kernel."""
     if isinstance(node.op, Reshape):
         return domain_of(looped_extents(node)) == domain_of(extents_of(node.outputs[0].type))
     return isinstance(node.op, Elementwise | Reduction) and node.op.scalar is not None
 
 
 def _lines_up(value: Value, reader: Node) -> bool:
-    """Whether `reader` only needs the entry of `value` at its own place in the loops."""
+    """Return whether `reader` needs only the element of `value` at its own loop indices."""
     if isinstance(value.op, Reduction) and not reduces_last_axis(value.node):
         return False  # not complete until the loops end
     loops, (row, *own) = looped_extents(reader), extents_of(value.type)
@@ -59,7 +61,9 @@ def _lines_up(value: Value, reader: Node) -> bool:
 
 
 @dataclass(eq=False)
-class _Group:
+class _FusionGroup:
+    """A `_FusionGroup` is a set of nodes that will be one kernel, or one node that cannot fuse."""
+
     domain: Domain
     nodes: set[Node]
     fusible: bool
@@ -68,28 +72,31 @@ class _Group:
     def __post_init__(self) -> None:
         self.has_reduction = any(isinstance(node.op, Reduction) for node in self.nodes)
 
-    def absorb(self, earlier: _Group, across_origins: bool) -> bool:
-        """Take in the nodes of a group that may be put off until this one, if they fit."""
+    def absorb(self, earlier: _FusionGroup, across_origins: bool) -> bool:
+        """Merge in a group that may be delayed until this one, if it fits.
+
+        Return whether it did.
+        """
         if not (self.fusible and earlier.fusible):
             return False
-        if len(self.nodes) + len(earlier.nodes) > _MOST_NODES:
+        if len(self.nodes) + len(earlier.nodes) > _MAX_NODES:
             return False
-        served = {(node.origin.path, node.origin.backward) for node in self.nodes | earlier.nodes}
-        if len(served) > 1 and not across_origins:
+        origins = {(node.origin.path, node.origin.backward) for node in self.nodes | earlier.nodes}
+        if len(origins) > 1 and not across_origins:
             return False
-        narrow, wide = sorted((self, earlier), key=lambda group: len(group.domain))
-        if narrow.domain != wide.domain and not narrow.fits_outside(wide.domain):
+        outer, inner = sorted((self, earlier), key=lambda group: len(group.domain))
+        if outer.domain != inner.domain and not outer.fits_outside(inner.domain):
             return False
         for reader in self.nodes:
             if any(x.node in earlier.nodes and not _lines_up(x, reader) for x in reader.inputs):
                 return False
-        self.domain = wide.domain
+        self.domain = inner.domain
         self.nodes |= earlier.nodes
         self.has_reduction |= earlier.has_reduction
         return True
 
     def fits_outside(self, domain: Domain) -> bool:
-        """Whether these nodes can all be the narrow nodes of a kernel over `domain`."""
+        """Return whether these nodes can all be outer nodes of a kernel over `domain`."""
         return (
             self.domain == domain[:-1]
             and not domain[-1].per_row
@@ -99,12 +106,15 @@ class _Group:
 
 
 def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
-    """The same function, with groups of nodes replaced by a `FusedCall` each."""
+    """Replace each group of fusible nodes by a `FusedCall`.
+
+    Without `across_origins`, a kernel serves only one recipe node, so that it can be timed.
+    """
     readers: dict[Value, list[Node]] = {}
     for node in graph.nodes:
         for value in node.inputs:
             readers.setdefault(value, []).append(node)
-    groups = _merge_neighbours(_join_first_readers(graph, readers, across_origins), across_origins)
+    groups = _merge_adjacent(_join_first_readers(graph, readers, across_origins), across_origins)
 
     new = {value: value for value in graph.inputs}
     outputs = set(graph.outputs)
@@ -133,26 +143,27 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
 
 def _join_first_readers(
     graph: Graph, readers: dict[Value, list[Node]], across_origins: bool
-) -> list[_Group]:
-    """Put each node off until its first reader, if it can join that. No cycle can arise so."""
-    groups: list[_Group] = []  # last to run first
-    places: dict[Node, int] = {}
+) -> list[_FusionGroup]:
+    """Fuse each node into its first reader's group where it fits, which cannot create a cycle."""
+    groups: list[_FusionGroup] = []  # last to run first
+    group_of: dict[Node, int] = {}
     for node in reversed(graph.nodes):
         fusible = is_fusible(node)
-        group = _Group(domain_of(looped_extents(node)) if fusible else (), {node}, fusible)
-        first = max((places[each] for each in readers.get(node.outputs[0], ())), default=None)
+        group = _FusionGroup(domain_of(looped_extents(node)) if fusible else (), {node}, fusible)
+        first = max((group_of[each] for each in readers.get(node.outputs[0], ())), default=None)
         if first is not None and groups[first].absorb(group, across_origins):
-            places[node] = first
+            group_of[node] = first
         else:
-            places[node] = len(groups)
+            group_of[node] = len(groups)
             groups.append(group)
     return groups[::-1]
 
 
-def _merge_neighbours(groups: Sequence[_Group], across_origins: bool) -> list[_Group]:
+def _merge_adjacent(groups: Sequence[_FusionGroup], across_origins: bool) -> list[_FusionGroup]:
+    """Merge groups that run one after the other. Constants move to the front, out of the way."""
     constants = [g for g in groups if all(isinstance(node.op, Constant) for node in g.nodes)]
     skipped = set(constants)
-    merged: list[_Group] = []
+    merged: list[_FusionGroup] = []
     for group in groups:
         if group not in skipped:
             while merged and group.absorb(merged[-1], across_origins):
@@ -164,6 +175,7 @@ def _merge_neighbours(groups: Sequence[_Group], across_origins: bool) -> list[_G
 def _call(
     nodes: Sequence[Node], results: Sequence[Value], domain: Domain, new: dict[Value, Value]
 ) -> Sequence[Value]:
+    """Make the `FusedCall` of `nodes`. `new` maps the old graph's values to the new graph's."""
     inside: dict[Value, Value] = {}
     operands: list[Value] = []
     for node in nodes:

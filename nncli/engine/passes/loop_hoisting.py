@@ -119,8 +119,8 @@ class _Sinker:
             return is_linear and is_whole and all(map(self._can_sum, parts))
         if isinstance(term.op, Sum | ScatterAdd):
             captures = self._loop.body.inputs[self._loop.carries + self._loop.sequences :]
-            is_fixed = parts[-1] in captures or isinstance(parts[-1].op, Constant)
-            return self._is_stacked(parts[0]) and not is_fixed
+            is_invariant = parts[-1] in captures or isinstance(parts[-1].op, Constant)
+            return self._is_stacked(parts[0]) and not is_invariant
         return self._is_product(term)
 
     def results(self) -> list[Value]:

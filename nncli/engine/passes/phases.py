@@ -1,4 +1,8 @@
-"""Cutting a graph at its totals over all shards, so that shards can run one at a time."""
+"""This pass cuts a graph into phases at its sums over all shards (`AcrossShards`).
+
+Within a phase the shards are independent, so they can run one at a time. The runtime applies this
+pass itself, and compiles each phase as a program.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +15,17 @@ from nncli.ir.primitives.reductions import AcrossShards
 
 @dataclass(frozen=True)
 class Phase:
-    """Each shard computes `parts`. Their sums are the `totals`, inputs of all that follows."""
+    """In a `Phase`, each shard computes `parts`.
+
+    Their sums are `totals`, inputs of later phases.
+    """
 
     parts: tuple[Value, ...]
     totals: tuple[Value, ...]
 
 
 def split_phases(outputs: Sequence[Value]) -> tuple[list[Phase], tuple[Value, ...]]:
-    """The phases in order, and the outputs in terms of their totals."""
+    """Return the phases in order, and the outputs rewritten to read the phases' totals."""
     depths: dict[Value, int] = {}
     by_depth: dict[int, list[Value]] = {}
     for node in toposort(outputs):

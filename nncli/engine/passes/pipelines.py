@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from nncli.engine.passes.decompose import expand
-from nncli.engine.passes.embedding_products import TableFirst
+from nncli.engine.passes.decompose import decompose
+from nncli.engine.passes.embedding_products import EmbeddingProducts
 from nncli.engine.passes.fusion import fuse
-from nncli.engine.passes.rematerialize import recompute_for_backward
+from nncli.engine.passes.rematerialize import rematerialize
 from nncli.engine.passes.simplify import canonicalize, simplify
 from nncli.engine.passes.sparsity import mark_sparse
 from nncli.ir.graph import Graph
@@ -21,17 +21,17 @@ REFERENCE_PASSES: Sequence[GraphPass] = [prune]
 
 def numpy_passes(capacity: int) -> list[GraphPass]:
     """Return the `numpy` engine's passes, for batches of up to `capacity` rows."""
-    return [simplify, partial(Graph.rewritten, rule=TableFirst(capacity).rule), canonicalize]
+    return [simplify, partial(Graph.rewritten, rule=EmbeddingProducts(capacity).rule), canonicalize]
 
 
 def fused_passes(capacity: int, across_origins: bool) -> list[GraphPass]:
     """Return the `fused` engine's passes. `across_origins` lets recipe nodes share a kernel."""
     return [
         *numpy_passes(capacity),
-        partial(Graph.rewritten, rule=expand),
+        partial(Graph.rewritten, rule=decompose),
         canonicalize,
         partial(Graph.rewritten, rule=mark_sparse),
-        recompute_for_backward,
+        rematerialize,
         partial(fuse, across_origins=across_origins),
     ]
 

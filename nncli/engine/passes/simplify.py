@@ -1,4 +1,7 @@
-"""Rewrites that every compiled engine wants. They run after differentiation."""
+"""This module has the algebraic simplifications that both compiled engines run.
+
+They run after differentiation, because merging equal nodes would change what a gradient means.
+"""
 
 from __future__ import annotations
 
@@ -45,6 +48,8 @@ def canonicalize(graph: Graph) -> Graph:
 
 
 class _Simplifier:
+    """A `_Simplifier` canonicalizes one graph, and remembers its nodes to merge equal ones."""
+
     def __init__(self) -> None:
         self._made: dict[Hashable, Sequence[Value]] = {}
 
@@ -55,19 +60,21 @@ class _Simplifier:
         return [self._apply(node.op, *inputs)]
 
     def _shared(self, op: Primitive, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Apply `op`, reusing an equal node if there is one (common subexpression elimination)."""
         key = (op, *inputs)
         if key not in self._made:
             self._made[key] = Node(op, inputs).outputs
         return self._made[key]
 
     def _apply(self, op: Primitive, *inputs: Value) -> Value:
+        """Return the simplest value that equals `op(*inputs)`."""
         (type,) = op.infer_all(*(value.type for value in inputs))
         if isinstance(op, Reshape | Broadcast) and inputs[0].op.__class__ is op.__class__:
             inputs = inputs[0].node.inputs
         if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
             return inputs[0]
         if isinstance(op, Elementwise):
-            # It broadcasts by itself, and on smaller operands may have less to do.
+            # An elementwise operation broadcasts by itself, and smaller operands may save work.
             inputs = tuple(x.node.inputs[0] if isinstance(x.op, Broadcast) else x for x in inputs)
         elif isinstance(op, Reshape) and (filling := _filling(inputs[0])):
             return self._apply(Broadcast(type.shape, type.batched), filling)
@@ -77,7 +84,10 @@ class _Simplifier:
         return self._apply(Broadcast(type.shape, type.batched), result)
 
     def _shortcut(self, op: Primitive, inputs: Sequence[Value]) -> Value | None:
-        """The result without any work, if there is such a way, perhaps yet to be broadcast."""
+        """Return the result of an identity such as `x + 0`, or None.
+
+        It may still need a broadcast.
+        """
         if isinstance(op, Alias | StopGradient | AcrossShards):
             return inputs[0]
         if op in _NEUTRAL:
@@ -92,6 +102,7 @@ class _Simplifier:
         return None
 
     def _folded(self, op: Primitive, inputs: Sequence[Value]) -> Value:
+        """Apply `op`, and evaluate it now if all its operands are constants."""
         (result,) = self._shared(op, inputs)
         known = inputs and all(isinstance(value.op, Constant) for value in inputs)
         if not known or isinstance(op, Broadcast | Exchange) or result.type.size > _LARGEST_FOLDED:
@@ -101,7 +112,7 @@ class _Simplifier:
 
 
 def _filling(x: Value) -> Value | None:
-    """The scalar that `x` repeats, if it does."""
+    """Return the scalar that `x` is a broadcast of, or None."""
     if isinstance(x.op, Broadcast) and not x.node.inputs[0].shape:
         return x.node.inputs[0]
     return None

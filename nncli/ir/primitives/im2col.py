@@ -58,7 +58,7 @@ class Im2col:
         return across.reshape(1, self._groups, elements, -1).swapaxes(2, 3)
 
     def _windows(self, images: Array) -> Array:
-        """Return a view of the padded images, `[rows, H', W', groups, height, width, C / groups]`."""
+        """View the padded images as `[rows, H', W', groups, height, width, C / groups]`."""
         g = self._geometry
         (top, left), (height, width, channels) = g.before, g.image
         reach = [
