@@ -5,13 +5,14 @@ A kernel's results do not depend on the number of threads.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import using
@@ -48,10 +49,15 @@ SINGLE_THREAD = ThreadPool(1)
 THREAD_POOL: ContextVar[ThreadPool] = ContextVar("pool", default=SINGLE_THREAD)
 
 
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """Find NumPy's BLAS library. The search takes a millisecond, so it is done once."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 def usable_threads() -> int:
     """Return the size of BLAS's pool, which follows the CPU affinity and OMP_NUM_THREADS."""
-    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return int(max(pools, default=1))
+    return int(max((library.num_threads for library in _blas().lib_controllers), default=1))
 
 
 @contextmanager
@@ -61,7 +67,7 @@ def thread_limit(threads: int | None = None) -> Iterator[None]:
     NumPy's floating-point warnings are off in the block, because callers check for NaN themselves.
     """
     with (
-        threadpool_limits(threads, "blas"),
+        _blas().limit(limits=threads),
         closing(ThreadPool(threads or usable_threads())) as pool,
         using(THREAD_POOL, pool),
         np.errstate(all="ignore"),
