@@ -1,1 +1,1 @@
-"""First recipes: one drafted for a table, or a copy of a shipped one."""
+"""This package implements `nncli init`: it drafts a recipe for a table, or copies an example."""

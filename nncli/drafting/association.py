@@ -1,4 +1,4 @@
-"""How well one column alone foretells a target."""
+"""This module measures how well one column alone predicts a target."""
 
 import numpy as np
 
@@ -10,10 +10,10 @@ _FEWEST_PAIRS = 20
 
 
 def association(keys: Array, target: Array, *, keys_are_ordered: bool, classes: bool) -> float:
-    """About 0 for no relation, and 1 where the target follows from `keys`, in whatever way.
+    """Return about 0 for no relation, and 1 if the target is any function of `keys`.
 
-    Rows are sorted by key, and the targets of neighbours are compared with those of strangers.
-    The rows must come in random order. Among labels, only equal ones are neighbours.
+    Rows are sorted by key, and the targets of neighbours are compared with those of random pairs.
+    The rows must come in random order. For unordered keys, only equal ones are neighbours.
     """
     if not classes:
         target = ranks(target)
@@ -23,26 +23,26 @@ def association(keys: Array, target: Array, *, keys_are_ordered: bool, classes: 
         steps = steps[np.diff(keys[order]) == 0]
     if len(steps) < max(_FEWEST_PAIRS, len(keys) / 2):
         return 0.0
-    far = unlikeness(target, classes)
+    overall = dispersion(target, classes)
     if classes:
         borders = len(np.unique(target)) - 1 if keys_are_ordered else 0  # even a copy has these
         changes = int(np.count_nonzero(steps) - borders)
-        near = max(0, changes) / len(steps)
-        if far * len(steps) < max(_FEWEST_PAIRS / 2, 2 * borders):  # chance would do as well
+        local = max(0, changes) / len(steps)
+        if overall * len(steps) < max(_FEWEST_PAIRS / 2, 2 * borders):  # chance would do as well
             return 0.0
     else:
-        near = float(np.mean(steps**2))
-    return float(1 - near / far) if far else 0.0
+        local = float(np.mean(steps**2))
+    return float(1 - local / overall) if overall else 0.0
 
 
 def ranks(target: Array) -> Array:
-    """Targets are compared by rank, so that a few huge values don't decide."""
+    """Return each value's rank, so that a few huge targets don't dominate. Ties share one."""
     ordered = np.sort(target)
     return np.asarray((ordered.searchsorted(target) + ordered.searchsorted(target, "right")) / 2)
 
 
-def unlikeness(target: Array, classes: bool) -> float:
-    """The result is how often two random rows differ in class, or their mean squared difference."""
+def dispersion(target: Array, classes: bool) -> float:
+    """Return how often two random rows differ in class, or their mean squared difference."""
     if not classes:
         return float(2 * target.var())
     shares = np.bincount(target) / len(target)

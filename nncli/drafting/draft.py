@@ -1,4 +1,4 @@
-"""From a table to a recipe that is known to train."""
+"""This module drafts a recipe for a table, and checks the draft against the data."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _BARE_RECIPE = "data: {train: table.csv, fields: {x: {type: features}}}\nmodel: 
 
 @dataclass(frozen=True)
 class Draft:
+    """A drafted recipe: where to write it, its text, and the profile that it came from."""
+
     path: Path
     text: str
     profile: Profile
@@ -29,7 +31,10 @@ class Draft:
 def draft_recipe(
     table: Path, init_options: InitOptions, out: Path | None, sets: Sequence[str], report: Report
 ) -> Draft:
-    """Nothing is written. `sets` may give the keys that say how to read a table."""
+    """Profile `table` and return a recipe for it, without writing any file.
+
+    `sets` may give the keys that say how to read a table.
+    """
     path = _recipe_path(table, out)
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
@@ -53,27 +58,24 @@ def _profile(
 ) -> Profile:
     from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
 
-    source = open_source(
-        table,
-        options,
-        report,
-        [init_options.target, *init_options.exclude, *init_options.categories],
-    )
+    wanted = [init_options.target, *init_options.exclude, *init_options.categories]
+    source = open_source(table, options, report, wanted)
     if not isinstance(source, TableSource | ArraySource):
         raise NncliError(
             f"{source.name} is not a table",
             help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
-            "and pictures, start from an example: `nncli init --list`",
+            "and images, start from an example: `nncli init --list`",
         )
     return profile_table(source, init_options, report)
 
 
 def _recipe_path(table: Path, out: Path | None) -> Path:
+    """Return the recipe's path, from `--out` or the table's name. It must not exist yet."""
     stem = Path(table.name.removesuffix(".gz")).stem.translate(dict.fromkeys(map(ord, "*?[]")))
     path = out or Path()
     if path.suffix.lower() not in (".yaml", ".yml"):
         if path.suffix and not path.is_dir():
-            raise NncliError(f"{path} is no name for a recipe", help="end it in .yaml")
+            raise NncliError(f"{path} is not a name for a recipe", help="end it in .yaml")
         path /= f"{stem.strip('-_.') or 'recipe'}.yaml"
     if path.exists():
         raise NncliError(f"{path} exists already", help="remove it, or give another with `--out`")
@@ -81,6 +83,7 @@ def _recipe_path(table: Path, out: Path | None) -> Path:
 
 
 def _reading_options(sets: Sequence[str]) -> DataOptions:
+    """Return data options that hold the `--set` arguments, checked as in any recipe."""
     allowed = [f"data.{key}" for key in READING_KEYS]
     for argument in sets:
         if (key := argument.partition("=")[0].strip()) not in allowed:
@@ -96,7 +99,7 @@ def _reading_options(sets: Sequence[str]) -> DataOptions:
 
 
 def _path_from(folder: Path, table: Path) -> str:
-    """Relative where the two lie close, so that they can be moved together."""
+    """Return the table's path, relative to `folder` if they are near enough to move together."""
     shared = set(table.parents) & {folder.absolute(), *folder.absolute().parents[:2]}
     is_close = any(each.name for each in shared)  # more than a root in common
     text = Path(os.path.relpath(table, folder) if is_close else table).as_posix()

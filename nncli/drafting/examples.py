@@ -1,4 +1,4 @@
-"""The shipped recipes, and copies of them."""
+"""This module lists the shipped example recipes, and copies one with its data."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ _CREDITS = Path("data/README.md")
 
 
 def examples() -> dict[str, str]:
-    """Each one's name, with the first sentence of its opening comment."""
+    """Return each example's name, with the first sentence of its opening comment."""
     paths = sorted(shipped("recipes").glob("*.yaml"), key=lambda path: path.stem)
     return {path.stem: _summary(path.read_text(encoding="utf-8")) for path in paths}
 
 
 def copy_example(name: str, folder: Path) -> list[Path]:
-    """The recipe comes first. A file that is there already must be the same, or none is copied."""
+    """Copy an example into `folder`, and return its files with the recipe first.
+
+    If a file exists already with other contents, nothing is copied.
+    """
     name, root = name.removesuffix(".yaml"), shipped("recipes")
     if name not in (known := examples()):
         advice = f"{suggest(name, known)} `nncli init --list` describes them all"
@@ -48,7 +51,7 @@ def _summary(text: str) -> str:
 
 
 def _with_its_files(recipe: Path, root: Path) -> list[Path]:
-    """Any text in a recipe that names a shipped file counts, whichever key holds it."""
+    """Return the recipe and every shipped file that any text in it names, recursively."""
     tree = parse_yaml((root / recipe).read_text(encoding="utf-8"), recipe.name, root, Report())
     texts = {item.value for item in tree.walk() if isinstance(item.value, str)} if tree else set()
     files = [recipe]

@@ -1,4 +1,4 @@
-"""What a recipe needs to know of a table."""
+"""This module profiles a table: its target, the role of each other column, and its subjects."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from nncli.data.encoders.base import map_checked
 from nncli.diagnostics import NncliError, Report
-from nncli.drafting.inputs import Input, Profiler, Role
-from nncli.drafting.subjects import Marker, subject_columns
-from nncli.drafting.target import Target, Task, profile_target
+from nncli.drafting.inputs import InputColumn, Profiler, Role
+from nncli.drafting.subjects import SubjectColumn, subject_columns
+from nncli.drafting.target import TargetColumn, Task, profile_target
 from nncli.sources.source import Source, find_column
 
 FEWEST_ROWS = 10
@@ -20,7 +20,7 @@ FEWEST_ROWS = 10
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What the user has settled."""
+    """The choices that the user made on the command line of `init`."""
 
     target: str
     task: Task | None = None
@@ -30,16 +30,21 @@ class InitOptions:
 
 @dataclass(frozen=True)
 class Profile:
-    target: Target
-    inputs: list[Input]
+    """Everything that a drafted recipe says about a table. `group` names its subject column."""
+
+    target: TargetColumn
+    inputs: list[InputColumn]
     group: str | None
 
-    def having(self, *roles: Role) -> list[Input]:
+    def having(self, *roles: Role) -> list[InputColumn]:
+        """Return the columns that have one of these roles."""
         return [column for column in self.inputs if column.role in roles]
 
 
 def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:
-    def raw_text(name: str) -> str:
+    """Choose the task, the role of each column, and the column to group by."""
+
+    def as_in_table(name: str) -> str:
         return source.names[find_column(name, source.names, source.name)]
 
     column = source.column(init_options.target)
@@ -50,15 +55,13 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
             "too few to train on and to test",
             help=f"give at least {FEWEST_ROWS}",
         )
-    excluded, as_text = (
-        set(map(raw_text, init_options.exclude)),
-        set(map(raw_text, init_options.categories)),
-    )
+    excluded = set(map(as_in_table, init_options.exclude))
+    as_text = set(map(as_in_table, init_options.categories))
     profiler = Profiler(target, report)
 
-    def profile(name: str) -> Input:
+    def profile(name: str) -> InputColumn:
         if name in excluded:
-            return Input(name, "unused", "as asked")
+            return InputColumn(name, "unused", "as asked")
         try:
             return profiler.profile(source.column(name), as_text=name in as_text)
         except NncliError as error:
@@ -69,16 +72,16 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
 
     inputs = map_checked(profile, [name for name in source.data_names() if name != target.name])
     others = []
-    for column_input in inputs:
+    for each in inputs:
         with suppress(NncliError):  # an excluded column may be unreadable
-            if column_input.name not in as_text:
-                others.append(source.column(column_input.name))
+            if each.name not in as_text:
+                others.append(source.column(each.name))
     if subjects := subject_columns(others, target, profiler.sample):
         inputs = _grouped(inputs, subjects, source, target)
-    for column_input in inputs:
-        if column_input.gives_away:
+    for each in inputs:
+        if each.gives_away:
             report.warn(
-                f"column `{column_input.name}` gives the target away: alone, it predicts "
+                f"column `{each.name}` gives the target away: alone, it predicts "
                 f"`{target.name}` almost perfectly",
                 help="if it won't be known when you predict, add it to `exclude`",
             )
@@ -92,26 +95,26 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
 
 
 def _grouped(
-    inputs: list[Input], markers: list[Marker], source: Source, target: Target
-) -> list[Input]:
-    """The first marker becomes the group. It and the other identifiers are no longer inputs."""
-    group, column = markers[0], source.column(markers[0].name)
-    if fault := column.find(column.labels.values, target.rows, column.labels.blank()):
-        raise fault.error(
+    inputs: list[InputColumn], subjects: list[SubjectColumn], source: Source, target: TargetColumn
+) -> list[InputColumn]:
+    """Make the first subject column the group, and drop the other identifiers from the inputs."""
+    group, column = subjects[0], source.column(subjects[0].name)
+    if cell := column.find(column.labels.values, target.rows, column.labels.blank()):
+        raise cell.error(
             "is blank, but it marks subjects whose rows must stay in one split",
             f"fill it in; if it marks no subjects, pass `--category {group.name}`",
         )
 
-    def revised(map_checked: Input) -> Input:
-        if map_checked.name == group.name:
-            role = map_checked.role if group.is_measured else "group"
-            return Input(
-                map_checked.name, role, "it marks subjects, so `group` keeps each in one split"
-            )
-        if all(map_checked.name != marker.name for marker in markers):
-            return map_checked
-        if map_checked.role in ("text", "codes"):
-            return Input(map_checked.name, "unused", f"an identifier, as `{group.name}` is")
-        return replace(map_checked, gives_away=False)  # it tells only which subject a row is of
+    names = {each.name for each in subjects}
+
+    def revised(old: InputColumn) -> InputColumn:
+        if old.name == group.name:
+            reason = "it marks subjects, so `group` keeps each in one split"
+            return InputColumn(old.name, old.role if group.is_measured else "group", reason)
+        if old.name not in names:
+            return old
+        if old.role in ("text", "codes"):
+            return InputColumn(old.name, "unused", f"an identifier, as `{group.name}` is")
+        return replace(old, gives_away=False)  # it predicts only by identifying the subject
 
     return list(map(revised, inputs))

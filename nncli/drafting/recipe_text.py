@@ -1,16 +1,15 @@
-"""A commented recipe for a profiled table."""
+"""This module writes the YAML text of a drafted recipe, with a comment on each choice."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
 
 from nncli.diagnostics import printable
-from nncli.drafting.inputs import Input
+from nncli.drafting.inputs import InputColumn
 from nncli.drafting.profile import Profile
-from nncli.drafting.target import Target
+from nncli.drafting.target import TargetColumn
 from nncli.recipe.yaml_io import flow_yaml
 from nncli.wording import counted
 
@@ -18,9 +17,9 @@ _LONG_EPOCH = 1000  # steps
 
 
 def recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> str:
-    """`table` is its path from the recipe's folder, and `reading` has further keys of `data`."""
+    """Return the recipe. `table` is the data's path, and `reading` has further keys of `data`."""
     target = profile.target
-    names = _Names(target.name)
+    names = _NodeNames(target.name)
     lines = [
         _comment(f"{target.task.capitalize()} of `{target.name}`, drafted by `nncli init`."),
         "data:",
@@ -38,8 +37,8 @@ def recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> 
     return "\n".join(lines) + "\n"
 
 
-class _Names:
-    """Names for fields and nodes, none of which is the target's."""
+class _NodeNames:
+    """This gives names to fields and nodes, and changes one that would be the target's."""
 
     def __init__(self, target: str) -> None:
         self._target = target
@@ -47,9 +46,9 @@ class _Names:
     def __getitem__(self, wanted: str) -> str:
         return f"{wanted}_" if wanted == self._target else wanted
 
-    def numbered(self, wanted: str, things: int) -> list[str]:
-        suffixes = map(str, count(1)) if things > 1 else [""]
-        return [self[wanted + suffix] for suffix, _ in zip(suffixes, range(things), strict=False)]
+    def numbered(self, wanted: str, count: int) -> list[str]:
+        """Return `count` names, which are numbered if there are several."""
+        return [self[wanted]] if count == 1 else [self[f"{wanted}{n + 1}"] for n in range(count)]
 
 
 def _comment(text: str) -> str:
@@ -57,19 +56,19 @@ def _comment(text: str) -> str:
 
 
 def _value(value: object) -> str:
+    """Return a scalar as YAML, with `$` escaped."""
     return flow_yaml(value.replace("$", "$$") if isinstance(value, str) else value)
 
 
-def _names(columns: Iterable[Input]) -> str:
+def _column_list(columns: Iterable[InputColumn]) -> str:
     return f"[{', '.join(_value(column.name) for column in columns)}]"
 
 
 def _split(profile: Profile) -> Iterator[str]:
     share = 0.15 if len(profile.target.rows) < 200_000 else 0.05
     if name := profile.group:
-        yield "  " + _comment(
-            f"The target hardly varies within one `{name}`, so the scores are of unseen ones."
-        )
+        reason = f"The target hardly varies within one `{name}`, so the scores are of unseen ones."
+        yield f"  {_comment(reason)}"
         yield "  # If you will predict only for those in this table, remove `group`."
         yield f"  group: {_value(name)}"
     elif profile.having("date"):
@@ -79,17 +78,16 @@ def _split(profile: Profile) -> Iterator[str]:
         yield f"  blanks: drop    # the target is blank in {counted(blanks, 'row')}"
 
 
-def _fields(profile: Profile, names: _Names) -> Iterator[str]:
+def _fields(profile: Profile, names: _NodeNames) -> Iterator[str]:
     if used := profile.having("number", "date", "text", "codes"):
         yield f"{names['inputs']}:"
         yield "  type: features    # numbers are standardised, text is one-hot, dates are expanded"
         for column in profile.inputs:
             if column.gives_away:
-                yield "  " + _comment(
-                    f"`{column.name}` gives the target away. Is it known in time?"
-                )
+                question = f"`{column.name}` gives the target away. Is it known in time?"
+                yield f"  {_comment(question)}"
         if any(column.name == profile.group for column in used):  # the default leaves it out
-            yield f"  columns: {_names(used)}"
+            yield f"  columns: {_column_list(used)}"
         else:
             yield from (f"  {line}" for line in _listed("exclude", profile.having("unused")))
         yield from (f"  {line}" for line in _listed("categories", profile.having("codes")))
@@ -100,20 +98,21 @@ def _fields(profile: Profile, names: _Names) -> Iterator[str]:
     yield from _target(profile.target)
 
 
-def _listed(key: str, columns: list[Input]) -> Iterator[str]:
-    by_reason: dict[str, list[Input]] = {}
+def _listed(key: str, columns: list[InputColumn]) -> Iterator[str]:
+    """Yield `key: [columns]`, with a line for each reason why the columns are listed."""
+    by_reason: dict[str, list[InputColumn]] = {}
     for column in columns:
         by_reason.setdefault(column.reason, []).append(column)
     if len(by_reason) == 1:
-        yield f"{key}: {_names(columns)}    {_comment(columns[0].reason)}"
+        yield f"{key}: {_column_list(columns)}    {_comment(columns[0].reason)}"
     elif columns:
         yield f"{key}: ["
         for reason, alike in by_reason.items():
-            yield f"  {_names(alike)[1:-1]},    {_comment(reason)}"
+            yield f"  {_column_list(alike)[1:-1]},    {_comment(reason)}"
         yield "]"
 
 
-def _target(target: Target) -> Iterator[str]:
+def _target(target: TargetColumn) -> Iterator[str]:
     key = flow_yaml(target.name)
     if target.task == "regression":
         yield f"{key}: {{type: number, normalize: standard}}"
@@ -124,7 +123,8 @@ def _target(target: Target) -> Iterator[str]:
     yield f"{key}: {{type: category}}    # {len(sizes):,} classes"
 
 
-def _model(profile: Profile, names: _Names) -> Iterator[str]:
+def _model(profile: Profile, names: _NodeNames) -> Iterator[str]:
+    """Yield the nodes: a linear model plus a network, on the features and the pooled words."""
     target, prose = profile.target, profile.having("prose")
     parts = [names["inputs"]] if profile.having("number", "date", "text", "codes") else []
     stems = (names.numbered(stem, len(prose)) for stem in ("text", "words", "gist"))
@@ -147,7 +147,7 @@ def _model(profile: Profile, names: _Names) -> Iterator[str]:
     yield f"{names['result']}: {linear} + {deep}    # the network learns what a linear model misses"
 
 
-def _training(rows: int, names: _Names) -> Iterator[str]:
+def _training(rows: int, names: _NodeNames) -> Iterator[str]:
     batch = 2 ** min(max(round(math.log2(rows) / 2), 5), 9)
     yield "epochs: 200"
     yield f"batch: {batch}"

@@ -1,4 +1,4 @@
-"""Whether a table's target is a class or a quantity."""
+"""This module decides whether a table's target column holds classes or quantities."""
 
 from __future__ import annotations
 
@@ -17,52 +17,59 @@ Task = Literal["classification", "regression"]
 
 _SAMPLE_ROWS = 100_000
 _FEW_CLASSES = 12
-_ROWS_A_CLASS = 5
+_ROWS_PER_CLASS = 5
 _CLASS_NAME = re.compile(r"class|label|categor|type|cluster|code", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetColumn:
+    """The column to predict, with the task that suits it."""
+
     name: str
     task: Task
     rows: Array
-    """Those in which it is filled."""
+    """The rows in which the column is not blank."""
     values: Array
-    """For every row of the table, its number, or a number that stands for its class."""
+    """The target of every row of the table: a number, or the code of a class."""
     is_guess: bool
     """Whether the other task would suit it too."""
 
     @property
     def blanks(self) -> int:
+        """The number of rows that have no target."""
         return len(self.values) - len(self.rows)
 
     @property
     def class_sizes(self) -> Array:
+        """The number of rows in each class."""
         sizes = np.bincount(self.values[self.rows])
         return sizes[sizes > 0]
 
 
-def profile_target(column: Column, every: Array, task: Task | None) -> Target:
+def profile_target(column: Column, all_rows: Array, task: Task | None) -> TargetColumn:
+    """Read the target column. If `task` is None, infer it from the values."""
     if column.row_shape:
         raise NncliError(
             f"column `{column.name}` holds an array in each row",
             help="name a column of single values, or write a recipe by hand",
         )
-    kind, is_guess, is_asked = column.kind(every), False, task is not None
+    kind, is_guess, is_asked = column.kind(all_rows), False, task is not None
     if task is None and kind == "date":
         raise NncliError(
             f"column `{column.name}` holds dates, which can't be a target",
             help="predict a number, such as the days from a start",
         )
-    if task is None and kind == "number" and not column.has_leading_zeros(every[:_SAMPLE_ROWS]):
-        task, is_guess = _task_for_numbers(column.name, column.values("number", every))
+    if task is None and kind == "number" and not column.has_leading_zeros(all_rows[:_SAMPLE_ROWS]):
+        task, is_guess = _task_for_numbers(column.name, column.values("number", all_rows))
     if task == "regression":
-        values = column.values("number", every)
-        target = Target(column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess)
+        values = column.values("number", all_rows)
+        target = TargetColumn(
+            column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess
+        )
     else:
         codes = merged_indices(column.labels.texts)[column.labels.indices(column.labels.values)]
         filled = np.flatnonzero(~column.labels.is_blank[codes])
-        target = Target(column.name, "classification", filled, codes, is_guess)
+        target = TargetColumn(column.name, "classification", filled, codes, is_guess)
         _check_classes(column, target, is_chosen=task is not None)
         if kind == "number" and not is_asked:
             _check_missing(column, filled)
@@ -76,22 +83,24 @@ def profile_target(column: Column, every: Array, task: Task | None) -> Target:
 
 
 def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:
+    """Return the task for a numeric column, and whether the other task would suit it too."""
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) <= 2:
         return "classification", False
     if not np.isfinite(distinct).all() or np.any(distinct % 1):
         return "regression", False
-    if len(distinct) * _ROWS_A_CLASS > len(values):
+    if len(distinct) * _ROWS_PER_CLASS > len(values):
         return "regression", False
     if len(distinct) <= _FEW_CLASSES or _CLASS_NAME.search(name):
         return "classification", True
     return "regression", len(distinct) <= 100
 
 
-def _check_classes(column: Column, target: Target, is_chosen: bool) -> None:
+def _check_classes(column: Column, target: TargetColumn, is_chosen: bool) -> None:
+    """Refuse classes that look like a mistake, unless the task was chosen for a reason."""
     count, rows = len(target.class_sizes), len(target.rows)
     if not is_chosen and count > _FEW_CLASSES and column.numeric_share(target.rows) > 0.5:
-        column.values("number", target.rows)  # it names the first cell that is no number
+        column.values("number", target.rows)  # it names the first cell that is not a number
     if not is_chosen and count > max(_FEW_CLASSES, rows / 2):
         raise NncliError(
             f"column `{column.name}` has {count:,} different texts in {rows:,} rows, "
@@ -101,8 +110,9 @@ def _check_classes(column: Column, target: Target, is_chosen: bool) -> None:
 
 
 def _check_missing(column: Column, rows: Array) -> None:
-    if fault := column.find(column.missing(), rows, lambda missing: missing):
-        raise fault.error(
+    """Refuse a mark such as `NA` among numeric classes."""
+    if cell := column.find(column.missing(), rows, lambda missing: missing):
+        raise cell.error(
             "would count as a class",
             "if the class is unknown, leave such cells empty; "
             "if it is a class, add `--task classification`",
