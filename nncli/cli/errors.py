@@ -1,4 +1,4 @@
-"""Diagnostics as text for people, as JSON, and as GitHub's annotations."""
+"""This module formats diagnostics: as text for people, as JSON, and as GitHub annotations."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _COLOURS = {"error": "bold red", "warning": "bold yellow"}
 
 
 def diagnostics_of(error: NncliError | OSError | MemoryError) -> list[Diagnostic]:
+    """Return the diagnostics of an error that the user can fix."""
     if isinstance(error, NncliError):
         return error.diagnostics
     if isinstance(error, MemoryError):
@@ -28,11 +29,12 @@ def diagnostics_of(error: NncliError | OSError | MemoryError) -> list[Diagnostic
 
 
 def in_order(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    return sorted(diagnostics, key=lambda each: (each.severity == "warning", _place(each.span)))
+    """Sort errors before warnings, and each kind by file and position."""
+    return sorted(diagnostics, key=lambda each: (each.severity == "warning", _sort_key(each.span)))
 
 
 def show(diagnostics: Sequence[Diagnostic]) -> None:
-    """In the fullest form that fits a screen."""
+    """Print diagnostics to stderr, in the fullest form that fits a screen."""
     ordered = in_order(diagnostics)
     for form in (_in_full, _in_brief, _in_one_line):
         lines = [line for each in ordered for line in form(each)]
@@ -45,11 +47,11 @@ def show(diagnostics: Sequence[Diagnostic]) -> None:
         err.print(line, soft_wrap=True)
 
 
-def _place(span: Span | None) -> tuple[str, int, int]:
+def _sort_key(span: Span | None) -> tuple[str, int, int]:
     return (span.file, span.line, span.column) if span else ("", 0, 0)
 
 
-def _where(span: Span) -> str:
+def _location(span: Span) -> str:
     return f"{span.file}:{span.line}:{span.column}"
 
 
@@ -59,37 +61,32 @@ def _headline(diagnostic: Diagnostic) -> Text:
 
 
 def _help(diagnostic: Diagnostic) -> list[Text]:
-    return (
-        [Text.assemble(("help: ", "bold cyan"), plain(diagnostic.help))] if diagnostic.help else []
-    )
+    if not diagnostic.help:
+        return []
+    return [Text.assemble(("help: ", "bold cyan"), plain(diagnostic.help))]
 
 
 def _excerpt(span: Span, mark: str, style: str, label: str = "") -> list[Text]:
+    """Return the source line of `span`, and a line that underlines the span with `mark`."""
     start = max(0, span.column - 1 - _EXCERPT // 2) if len(span.text) > _EXCERPT else 0
     line = span.text[start : start + _EXCERPT]
     before, rest = line[: span.column - 1 - start], line[span.column - 1 - start :]
     indent, width = (cell_len(plain(part).plain) for part in (before, rest[: span.length]))
+    underline = f"{' ' * indent}{mark * max(1, width)} {label}".rstrip()
     return [
         Text.assemble((f"{span.line:>4} | ", "blue"), plain(line)),
-        Text.assemble(
-            ("     | ", "blue"),
-            plain(f"{' ' * indent}{mark * max(1, width)} {label}".rstrip(), style),
-        ),
+        Text.assemble(("     | ", "blue"), plain(underline, style)),
     ]
 
 
 def _in_full(diagnostic: Diagnostic) -> list[Text]:
     lines = [_headline(diagnostic)]
     if span := diagnostic.span:
-        lines += [
-            plain(f"    --> {_where(span)}"),
-            *_excerpt(span, "^", _COLOURS[diagnostic.severity]),
-        ]
+        lines.append(plain(f"    --> {_location(span)}"))
+        lines += _excerpt(span, "^", _COLOURS[diagnostic.severity])
     for note in diagnostic.notes:
-        lines += [
-            plain(f"    ::: {_where(note.span)}"),
-            *_excerpt(note.span, "-", "blue", note.label),
-        ]
+        lines.append(plain(f"    ::: {_location(note.span)}"))
+        lines += _excerpt(note.span, "-", "blue", note.label)
     return [*lines, *_help(diagnostic), Text()]
 
 
@@ -99,14 +96,14 @@ def _in_brief(diagnostic: Diagnostic) -> list[Text]:
 
 
 def _in_one_line(diagnostic: Diagnostic) -> list[Text]:
-    place = [plain(f"{_where(diagnostic.span)}:")] if diagnostic.span else []
+    location = [plain(f"{_location(diagnostic.span)}:")] if diagnostic.span else []
     advice = [Text.assemble("(", each, ")") for each in _help(diagnostic)]
-    return [Text(" ").join([*place, _headline(diagnostic), *advice])]
+    return [Text(" ").join([*location, _headline(diagnostic), *advice])]
 
 
 def as_record(diagnostic: Diagnostic, recipe: str) -> dict[str, Any]:
-    """A fault with no place of its own is put at the start of the recipe."""
-    file, line, column = _place(diagnostic.span) if diagnostic.span else (recipe, 1, 1)
+    """Return a diagnostic as JSON data. One without a span is put at the start of `recipe`."""
+    file, line, column = _sort_key(diagnostic.span) if diagnostic.span else (recipe, 1, 1)
     advice = f"; {diagnostic.help}" if diagnostic.help else ""
     return {
         "file": file,
@@ -119,9 +116,11 @@ def as_record(diagnostic: Diagnostic, recipe: str) -> dict[str, Any]:
 
 
 def as_annotation(record: dict[str, Any]) -> str:
+    """Format the result of `as_record` as a GitHub Actions workflow command."""
+
     def escaped(text: str, special: str) -> str:
         return printable("".join(f"%{ord(c):02X}" if c in special else c for c in text))
 
     file, message = escaped(record["file"], "%\r\n:,"), escaped(record["message"], "%\r\n")
-    place = f"file={file},line={record['line']},col={record['column']}"
-    return f"::{record['severity']} {place}::{message}"
+    location = f"file={file},line={record['line']},col={record['column']}"
+    return f"::{record['severity']} {location}::{message}"

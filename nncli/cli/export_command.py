@@ -1,4 +1,4 @@
-"""`nncli export`."""
+"""The command `nncli export`, which writes a trained model as ONNX."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +32,7 @@ def export(
 
 
 def _show(written: Mapping[str, Any]) -> None:
+    """Print the file's size, and a table of its inputs and outputs."""
     from nncli.cli.tables import show_table
     from nncli.cli.terminal import plain, say
 

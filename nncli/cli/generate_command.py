@@ -1,4 +1,4 @@
-"""`nncli generate`."""
+"""The command `nncli generate`, which continues a text or a series."""
 
 import itertools
 import re
@@ -67,7 +67,7 @@ def generate(
 
 
 def _stream(pieces: Iterable[str]) -> None:
-    """A file or a pipe gets the exact text. A terminal gets nothing that could drive it."""
+    """Print text as it comes. Only a terminal gets its control characters escaped."""
     is_terminal = sys.stdout.isatty()
     for piece in pieces:
         if is_terminal:

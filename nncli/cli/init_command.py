@@ -1,9 +1,8 @@
-"""`nncli init`, which drafts a recipe or copies one."""
+"""The command `nncli init`, which drafts a recipe for a table or copies an example."""
 
 import shlex
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -14,11 +13,7 @@ if TYPE_CHECKING:
 
 _MOST_NAMES = 8
 _ROLES = {"number": "numbers", "date": "dates", "text": "text", "codes": "codes", "prose": "prose"}
-
-
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
+Task = Literal["classification", "regression"]
 
 
 def init(
@@ -46,7 +41,7 @@ def init(
     """Draft a recipe for a table, or copy an example."""
     if list_examples or example:
         if data or target or task or exclude or categories or sets:
-            raise typer.BadParameter("--example and --list go with no DATA, nor its options")
+            raise typer.BadParameter("--example and --list don't go with DATA or its options")
         if list_examples or example == "list":
             _list_examples()
         elif example:
@@ -58,9 +53,7 @@ def init(
     from nncli import api
     from nncli.cli.progress import Progress
 
-    init_options = api.InitOptions(
-        target, task.value if task else None, exclude or (), categories or ()
-    )
+    init_options = api.InitOptions(target, task, exclude or (), categories or ())
     draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
     _show_profile(draft.profile)
     _show_next([draft.path])
@@ -84,26 +77,28 @@ def _copy_example(name: str, folder: Path) -> None:
 
 
 def _show_profile(profile: "Profile") -> None:
+    """Print the task, and the columns grouped by how they are used."""
     from nncli.cli.terminal import say
 
     target = profile.target
     is_class = target.task == "classification"
     classes = f" into {len(target.class_sizes):,} classes" if is_class else ""
     other = "regression" if is_class else "classification"
-    advice = f" For {other}, add `--task {other}`." * target.is_guess
+    advice = f" For {other}, add `--task {other}`." if target.is_guess else ""
     rows = f"{len(target.rows):,} rows"
     say(f"{target.task.capitalize()} of `{target.name}`{classes}, from {rows}.{advice}")
     groups: dict[tuple[str, str], list[str]] = {}
     for column in sorted(profile.inputs, key=lambda column: column.role == "unused"):
-        groups.setdefault((_ROLES.get(column.role, "left out"), column.reason), []).append(
-            column.name
-        )
+        role = _ROLES.get(column.role, "left out")
+        groups.setdefault((role, column.reason), []).append(column.name)
     for (role, reason), names in groups.items():
-        more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
-        say(f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{f' ({reason})' * bool(reason)}")
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        why = f" ({reason})" if reason else ""
+        say(f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{why}")
 
 
 def _show_next(files: list[Path]) -> None:
+    """Print the files that were written, and the command that trains the first."""
     from nncli.cli.terminal import say
 
     say(f"Wrote {', '.join(map(str, files))}. Next:")

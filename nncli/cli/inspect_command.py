@@ -1,19 +1,14 @@
-"""`nncli inspect`, which has several views."""
+"""The command `nncli inspect`, which shows one of several views of a model."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json, repeatable
 
-
-class GraphFormat(StrEnum):
-    tree = "tree"
-    mermaid = "mermaid"
-    dot = "dot"
+GraphFormat = Literal["tree", "mermaid", "dot"]
 
 
 def inspect(
@@ -23,7 +18,7 @@ def inspect(
         list[str] | None, repeatable("--select", "SELECTOR", "Show only these nodes.")
     ] = None,
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first.")] = None,
-    format: Annotated[GraphFormat, typer.Option(help="How to draw the graph.")] = GraphFormat.tree,
+    format: Annotated[GraphFormat, typer.Option(help="How to draw the graph.")] = "tree",
     trace: Annotated[
         bool, typer.Option("--trace", help="Show values and gradients on one batch.")
     ] = False,
@@ -45,7 +40,7 @@ def inspect(
 ) -> None:
     """Show the graph: shapes, parameters, and measured forward and backward times."""
     is_diagram, reads_rows = format != "tree", trace or gradcheck or curvature
-    if trace + gradcheck + curvature + code + is_diagram > 1:
+    if sum([trace, gradcheck, curvature, code, is_diagram]) > 1:
         views = "--format, --trace, --gradcheck, --curvature and --code"
         raise typer.BadParameter(f"give only one of {views}")
     if as_json and (code or is_diagram):
@@ -61,9 +56,11 @@ def inspect(
     from nncli.cli.progress import Progress
 
     is_timed = not (no_timings or code or is_diagram)
+    if gradcheck:
+        sets = [*(sets or ()), "dtype=float64"]
     subject = api.open_for_inspection(
         path,
-        api.Overrides([*(sets or ()), *["dtype=float64"] * gradcheck], withs or ()),
+        api.Overrides(sets or (), withs or ()),
         stage=stage,
         data=is_timed or reads_rows,
         callback=Progress(),
@@ -71,8 +68,8 @@ def inspect(
     selectors = select or ()
     if code:
         print(api.generated_code(subject), end="")
-    elif format != GraphFormat.tree:
-        print(api.diagram(subject, format.value, selectors=selectors), end="")
+    elif format != "tree":
+        print(api.diagram(subject, format, selectors=selectors), end="")
     elif trace:
         traced = api.trace(subject, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_trace)(traced)
@@ -89,8 +86,9 @@ def inspect(
 
 
 def _range(text: str) -> range:
+    """Parse one part of `--rows`, such as `3` or `20-25`."""
     found = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", text)
     if found and (rows := range(int(found[1]), int(found[2] or found[1]) + 1)):
         return rows
-    message = f"{text!r} is no row or rising range; write, for example, 3,17,20-25"
+    message = f"{text!r} is not a row or a rising range; write, for example, 3,17,20-25"
     raise typer.BadParameter(message, param_hint="--rows")

@@ -1,30 +1,30 @@
-"""Traces, gradient checks and curvatures as tables."""
+"""This module prints the results of `inspect --trace`, `--gradcheck` and `--curvature`."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 from rich.text import Text
 
-from nncli.cli.tables import show_table
+from nncli.cli.tables import Described, show_table
 from nncli.cli.terminal import plain, say
 from nncli.wording import counted, number
 
-Described = Mapping[str, Any]
 _MOMENTS = ("mean", "std", "min", "max")
 
 
 def show_trace(trace: Described) -> None:
+    """Print statistics of each value and its gradient, and name the first that is not finite."""
     rows: list[list[Text | str]] = []
-    for part in trace["parts"]:
-        name = plain(part["path"], "bold" if part["kind"] == "node" else "")
-        rows.append([name, *_statistics(part["value"])])
-        if part["gradient"]:
-            rows.append([plain("  gradient", "dim"), *_statistics(part["gradient"])])
-        elif part["kind"] in ("node", "parameter") and not _has_gradient_inside(part, trace):
-            rows.append([plain("  no gradient" + ": frozen" * part["frozen"], "dim")])
+    for module in trace["parts"]:
+        name = plain(module["path"], "bold" if module["kind"] == "node" else "")
+        rows.append([name, *_statistics(module["value"])])
+        if module["gradient"]:
+            rows.append([plain("  gradient", "dim"), *_statistics(module["gradient"])])
+        elif module["kind"] in ("node", "parameter") and not _has_gradient_inside(module, trace):
+            rows.append(
+                [plain("  no gradient: frozen" if module["frozen"] else "  no gradient", "dim")]
+            )
     show_table(["value"], [*_MOMENTS, "zeros", "nan/inf"], rows)
     say()
     loss = trace["loss"]
@@ -36,9 +36,9 @@ def show_trace(trace: Described) -> None:
         say(f"The first that is not finite is {bad}.", "bold red")
 
 
-def _has_gradient_inside(part: Described, trace: Described) -> bool:
-    """As in a loop of which only the final state is read."""
-    return any(x["gradient"] and x["path"].startswith(f"{part['path']}.") for x in trace["parts"])
+def _has_gradient_inside(module: Described, trace: Described) -> bool:
+    """Return whether an inner node has a gradient, as in a loop whose final state alone is read."""
+    return any(x["gradient"] and x["path"].startswith(f"{module['path']}.") for x in trace["parts"])
 
 
 def _statistics(found: Described) -> list[Text | str]:
@@ -48,20 +48,26 @@ def _statistics(found: Described) -> list[Text | str]:
 
 
 def _short(value: float) -> str:
+    """Format a number to two or three digits, with a short exponent."""
     text = f"{value:.3g}" if 0.01 <= abs(value) < 999 or not value else f"{value:.1e}"
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
 def _first_non_finite(trace: Described) -> str | None:
-    """In running order: a node's tensors and inner nodes, then it; gradients the other way."""
-    parts: list[Described] = []
-    for part in trace["parts"]:
-        outer = (n for n, each in enumerate(parts) if part["path"].startswith(f"{each['path']}."))
-        parts.insert(next(outer, len(parts)), part)
-    for key, ordered in (("value", parts), ("gradient", parts[::-1])):
-        for part in ordered:
-            if part[key] and part[key]["non_finite"]:
-                return f"the {key} of {part['path']}"
+    """Name the first value or gradient that is not finite, in the order of computation.
+
+    A node's tensors and inner nodes come before the node. Gradients run the other way.
+    """
+    modules: list[Described] = []
+    for module in trace["parts"]:
+        outer = (
+            n for n, each in enumerate(modules) if module["path"].startswith(f"{each['path']}.")
+        )
+        modules.insert(next(outer, len(modules)), module)
+    for key, ordered in (("value", modules), ("gradient", modules[::-1])):
+        for module in ordered:
+            if module[key] and module[key]["non_finite"]:
+                return f"the {key} of {module['path']}"
     return None
 
 
@@ -72,9 +78,10 @@ def _rows(result: Described) -> str:
 
 
 def show_curvature(found: Described) -> None:
+    """Print the Hessian's leading eigenvalues, and the learning rate that they allow."""
     pairs = zip(found["eigenvalues"], found["errors"], strict=True)
     rows: list[list[Text | str]] = [
-        [str(place), number(value), _short(error)] for place, (value, error) in enumerate(pairs, 1)
+        [str(rank), number(value), _short(error)] for rank, (value, error) in enumerate(pairs, 1)
     ]
     show_table([""], ["eigenvalue", "within"], rows)
     say()
@@ -84,12 +91,17 @@ def show_curvature(found: Described) -> None:
         say(f"Plain gradient descent is stable here with lr below {_short(2 / sharpest)}.")
 
 
+def _status(tensor: Described) -> Text:
+    style = {"ok": "green", "failed": "bold red"}.get(tensor["status"], "dim")
+    return plain(f"{tensor['status']}, cut" if tensor["cut"] else tensor["status"], style)
+
+
 def show_gradient_check(check: Described) -> None:
-    styles = {"ok": "green", "failed": "bold red"}
+    """Print each tensor's result, and how many gradients agree with finite differences."""
     rows: list[list[Text | str]] = [
         [
             plain(tensor["path"]),
-            plain(tensor["status"] + ", cut" * tensor["cut"], styles.get(tensor["status"], "dim")),
+            _status(tensor),
             *("" if tensor[key] is None else _short(tensor[key]) for key in ("norm", "error")),
         ]
         for tensor in check["tensors"]

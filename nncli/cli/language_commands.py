@@ -1,4 +1,4 @@
-"""`layers` and `schema`."""
+"""The commands `nncli layers` and `nncli schema`, which describe the recipe language."""
 
 from typing import Annotated
 

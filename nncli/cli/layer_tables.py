@@ -1,16 +1,16 @@
-"""The layers and their options, for the terminal and as the reference page."""
+"""This module formats the layers and their options, for the terminal and as docs/layers.md."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from nncli.cli.tables import Cells, show_table
+from nncli.cli.tables import Cells, Described, show_table
 from nncli.cli.terminal import out, plain, say
 
 
-def show_layers(layers: Sequence[Mapping[str, Any]]) -> None:
+def show_layers(layers: Sequence[Described]) -> None:
+    """Print each layer type with the first line of its description."""
     rows: Cells = [
         [plain(each["type"], "bold"), each["description"].split("\n")[0]] for each in layers
     ]
@@ -19,7 +19,8 @@ def show_layers(layers: Sequence[Mapping[str, Any]]) -> None:
     say("`nncli layers TYPE` lists a layer's options.")
 
 
-def show_layer(layer: Mapping[str, Any]) -> None:
+def show_layer(layer: Described) -> None:
+    """Print one layer's description and options."""
     say(layer["type"], "bold")
     for paragraph in layer["description"].split("\n\n"):
         out.print(" ".join(paragraph.split()), end="\n\n")
@@ -30,16 +31,16 @@ def show_layer(layer: Mapping[str, Any]) -> None:
     show_table(["option", "default", "meaning"], [], rows)
 
 
-def _default(option: Mapping[str, Any]) -> str:
+def _default(option: Described) -> str:
     if option["default"] is None:
         return "required" if option["required"] else ""
     return json.dumps(option["default"]).replace('"', "")
 
 
-def layers_page(layers: Sequence[Mapping[str, Any]]) -> str:
-    """The layer reference, in Markdown."""
+def layers_page(layers: Sequence[Described]) -> str:
+    """Return the layer reference, in Markdown."""
 
-    def table(options: Sequence[Mapping[str, Any]]) -> str:
+    def table(options: Sequence[Described]) -> str:
         rows = (
             f"| `{each['name']}` | {_default(each)} | {' '.join(each['description'].split())} |"
             for each in options
@@ -52,9 +53,11 @@ def layers_page(layers: Sequence[Mapping[str, Any]]) -> str:
         "# Layers",
         "`nncli layers --markdown > docs/layers.md` writes this page from the code.\n"
         "Shapes are those of one row, and channels come last.",
-        *(["Every layer takes these options.", table(common)] if common else []),
     ]
+    if common:
+        paragraphs += ["Every layer takes these options.", table(common)]
     for layer in layers:
-        own = [each for each in layer["options"] if each not in common]
-        paragraphs += [f"## {layer['type']}", layer["description"], *([table(own)] if own else [])]
+        paragraphs += [f"## {layer['type']}", layer["description"]]
+        if own := [each for each in layer["options"] if each not in common]:
+            paragraphs.append(table(own))
     return "\n\n".join(paragraphs)

@@ -1,4 +1,4 @@
-"""The program. Each command imports its work when it runs, so `--help` is quick."""
+"""The entry point of `nncli`, which registers the commands and reports their errors."""
 
 import gc
 import io
@@ -24,7 +24,7 @@ _CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> None:
-        """What the user can mend is reported without a traceback."""
+        """Run a command. An error that the user can fix is shown without a traceback."""
         try:
             try:
                 super().invoke(ctx)
@@ -66,23 +66,13 @@ def _options(
     pass
 
 
-for _command in (
-    init,
-    train,
-    validate,
-    inspect,
-    evaluate,
-    predict,
-    compare,
-    generate,
-    export,
-    layers,
-    schema,
-):
+_RUN_COMMANDS = (evaluate, predict, compare, generate, export)
+for _command in (init, train, validate, inspect, *_RUN_COMMANDS, layers, schema):
     app.command()(_command)
 
 
 def main() -> None:
+    """Set up stdout and the garbage collector, and run the command in `sys.argv`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Files and pipes get UTF-8 in any locale, so that a label is written as it was read.
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -92,4 +82,4 @@ def main() -> None:
     try:
         app(prog_name="nncli")
     finally:
-        gc.freeze()  # nor need the exit search them
+        gc.freeze()  # skips the last collection, at exit

@@ -1,22 +1,22 @@
-"""A model's description as a tree, with repeats folded."""
+"""This module prints the default view of `nncli inspect`: a tree of nodes, with repeats folded."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from nncli.cli.tables import narrowest, show_table
+from nncli.cli.tables import Described, narrowest, show_table
 from nncli.cli.terminal import out, plain, say
 from nncli.wording import counted
 
-Described = Mapping[str, Any]
 _MOST_SOLUTIONS, _MOST_VALUES = 12, 5
 _LETTERS = {"frozen": "F", "part frozen": "f", "shared": "S"}
 
 
 def show_model(model: Described) -> None:
+    """Print the result of `api.inspect`, in a compact form if the terminal is narrow."""
     tree = _Tree(model, is_compact=False)
     if narrowest([*tree.left, *tree.right], tree.rows) > out.width:
         tree = _Tree(model, is_compact=True)
@@ -27,8 +27,16 @@ def show_model(model: Described) -> None:
     say(f"Fingerprint {model['fingerprint']}")
 
 
+class _Branch(NamedTuple):
+    """One line of the tree. `guide` holds the line-drawing characters before the name."""
+
+    guide: str
+    name: str
+    node: Described
+
+
 class _Tree:
-    """The compact form, for a narrow terminal, rounds counts and has letters for marks."""
+    """A `_Tree` lays out the table's rows. Its compact form rounds counts and abbreviates marks."""
 
     def __init__(self, model: Described, *, is_compact: bool) -> None:
         self._model, self._is_compact = model, is_compact
@@ -39,7 +47,7 @@ class _Tree:
         self._marked: set[str] = set()
 
         branches = list(self._branches("", None))
-        figures = [self._figures(node) for _, _, node in branches]
+        figures = [self._figures(branch.node) for branch in branches]
         self.left = ["node", "type", "shape"]
         self.right = [key for key in figures[0] if any(each[key] for each in figures)]
         self.rows: list[list[Text | str]] = [
@@ -51,9 +59,8 @@ class _Tree:
             cells = [each[key] for key in self.right]
             self.rows.append([label, self._type(node), self._shape(node["shape"]), *cells])
 
-    def _branches(
-        self, indent: str, parent: Described | None
-    ) -> Iterator[tuple[str, str, Described]]:
+    def _branches(self, indent: str, parent: Described | None) -> Iterator[_Branch]:
+        """Yield the lines under `parent`, depth first. Equal instances of a repeat share one."""
         folded: list[list[Described]] = []
         for node in self._children.get(parent["path"] if parent else None, []):
             is_instance = parent and (parent["repeat"] or node["type"] == "copy") and folded
@@ -67,18 +74,21 @@ class _Tree:
             first, last = (node["path"].removeprefix(prefix) for node in (run[0], run[-1]))
             guides = (corner, " ") if run is folded[-1] else (fork, pipe)
             here, below = (guide + gap if parent else "" for guide in guides)
-            yield indent + here, first if len(run) == 1 else f"{first}..{last}, each", run[0]
+            name = first if len(run) == 1 else f"{first}..{last}, each"
+            yield _Branch(indent + here, name, run[0])
             yield from self._branches(indent + below, run[0])
 
     def _outline(self, node: Described) -> list[Any]:
-        """Instances fold into one line only if this is equal."""
+        """Return what must be equal for two instances to fold into one line."""
         inner = [self._outline(each) for each in self._children.get(node["path"], [])]
         return [node["shape"], node["parameters"], node["trainable"], self._marks(node), inner]
 
     def _marks(self, node: Described) -> list[str]:
         is_shared = node["path"] in self._sharing or node["path"] in self._sharing.values()
-        frozen = "frozen" if node["frozen"] else "part frozen"
-        return ["shared"] * is_shared + [frozen] * (node["trainable"] < node["parameters"])
+        marks = ["shared"] if is_shared else []
+        if node["trainable"] < node["parameters"]:
+            marks.append("frozen" if node["frozen"] else "part frozen")
+        return marks
 
     def _type(self, node: Described) -> Text:
         name = "expr" if self._is_compact and node["type"] == "expression" else node["type"]
@@ -94,6 +104,7 @@ class _Tree:
         return listed if self._is_compact and shape else f"[{listed}]"
 
     def _figures(self, node: Described) -> dict[str, str]:
+        """Return a node's counts and times as text, by column heading."""
         size = node["activation_bytes"] * self._model["batch"]
         own = node["self_ms"] if node["path"] in self._children else None
         times = [_ms(each) for each in (node["forward_ms"], node["backward_ms"], own)]
@@ -107,12 +118,15 @@ class _Tree:
         return dict(zip(names, [*counts, *times], strict=True))
 
     def legend(self) -> Iterator[str]:
+        """Yield the notes under the table: abbreviations, shared parameters and fitted layers."""
         if self._is_compact:
             keys = [
                 f"{letter}: {mark}." for mark, letter in _LETTERS.items() if mark in self._marked
             ]
-            keys += ["Times are in ms."] * ("step_ms" in self._model)
-            yield from [" ".join(keys)] * bool(keys)
+            if "step_ms" in self._model:
+                keys.append("Times are in ms.")
+            if keys:
+                yield " ".join(keys)
         for path, owner in self._sharing.items():
             yield f"{path} shares the parameters of {owner}."
         solved = [node for node in self._model["nodes"] if node.get("solution")]
@@ -123,12 +137,15 @@ class _Tree:
 
 
 def _solution(solution: Described) -> str:
+    """Summarise a fitted layer's solution in one line."""
+
     def listed(name: str, values: Any) -> str:
         if not isinstance(values, list):
             return f"{name} {values}"
         shown = ", ".join(f"{value:.3g}" for value in values[:_MOST_VALUES])
         total = f" ({sum(values):.1%} in all)" if name == "explained_variance" else ""
-        return f"{name.replace('_', ' ')} {shown}{', ...' * (len(values) > _MOST_VALUES)}{total}"
+        more = ", ..." if len(values) > _MOST_VALUES else ""
+        return f"{name.replace('_', ' ')} {shown}{more}{total}"
 
     return "; ".join(listed(*entry) for entry in solution.items() if entry[0] != "spectrum")
 
@@ -138,6 +155,7 @@ def _exact(count: int) -> str:
 
 
 def _rounded(count: float, separator: str = "") -> str:
+    """Format a count to three digits with an SI prefix, as in "1.25M"."""
     for prefix in ("", "k", "M", "G", "T"):  # noqa: B007 (the last one is the result)
         if count < 999.5:
             break
@@ -152,10 +170,12 @@ def _bytes(count: int) -> str:
 def _ms(time: float | None) -> str:
     if not time:
         return ""
-    return f"{time:.{3 if time < 1 else 2 if time < 10 else 1 if time < 100 else 0}f}"
+    decimals = sum(time < limit for limit in (1, 10, 100))
+    return f"{time:.{decimals}f}"
 
 
 def _totals(model: Described) -> Iterator[str]:
+    """Yield the lines on the whole model: its parameters, memory and step time."""
     stage = f" in the stage {model['stage']}" if model["stage"] else ""
     buffers = f"; {model['buffers']:,} in buffers" if model["buffers"] else ""
     yield f"{model['parameters']:,} parameters, {model['trainable']:,} trainable{stage}{buffers}."

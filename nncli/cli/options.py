@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The command-line options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ import typer
 
 
 def repeatable(name: str, metavar: str, help: str) -> Any:
+    """Declare an option that may be given several times."""
     return typer.Option(name, metavar=metavar, help=help, show_default=False)
 
 

@@ -1,16 +1,15 @@
-"""A live bar on a terminal, and plain lines anywhere else."""
+"""This module shows progress on stderr: a live bar on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
 import time
 from datetime import timedelta
-from types import TracebackType
 from typing import Self
 
 from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 
 from nncli.cli import errors
 from nncli.cli.terminal import err, plain
@@ -25,7 +24,7 @@ _MOST_METRICS = 4
 
 
 class Progress:
-    """A listener. Use it in a `with`, which takes the bar down."""
+    """`Progress` is the callback that shows a command's events. Leaving its `with` ends the bar."""
 
     def __init__(self) -> None:
         self._live: Live | None = None
@@ -37,11 +36,11 @@ class Progress:
         self._printed_step = self._compiled = 0
 
     def __enter__(self) -> Self:
-        self._watching = ON_COMPILE.set(self._show_compiling)
+        self._compile_token = ON_COMPILE.set(self._show_compiling)
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        ON_COMPILE.reset(self._watching)
+    def __exit__(self, *_: object) -> None:
+        ON_COMPILE.reset(self._compile_token)
         self._end_stage()
 
     def __call__(self, event: Event) -> None:
@@ -50,7 +49,7 @@ class Progress:
                 errors.show([event])
             case Notice(text):
                 self._end_stage()
-                err.print(plain(text), soft_wrap=True)
+                _log(text)
             case Fitting():
                 self._show_pass(event)
             case StageStarted():
@@ -61,48 +60,44 @@ class Progress:
             case Evaluated(latest, record):
                 self._latest = latest
                 scores = list(record.get("valid", {}).items())[:_MOST_METRICS]
-                self._valid = "  ".join(f"{name} {number(score)}" for name, score in scores)
-                self._print_if(
-                    (latest.step - self._printed_step) * _MOST_LINES >= self._stage.steps
-                )
+                listed = "  ".join(f"{name} {number(score)}" for name, score in scores)
+                self._valid = f"valid: {listed}" if scores else ""
+                unprinted = latest.step - self._printed_step
+                self._print_if(unprinted * _MOST_LINES >= self._stage.steps)
 
     def _show_compiling(self) -> None:
         if not self._compiled:
-            err.print("Compiling kernels. Later runs find them in the cache.", soft_wrap=True)
+            _log("Compiling kernels. Later runs find them in the cache.")
         self._compiled += 1
 
     def _show_pass(self, event: Fitting) -> None:
+        """Show a pass over the rows that solves fitted layers."""
         if not event.done:
             self._end_stage()
             self._started = self._printed_at = time.monotonic()
         self._pass, now = event, time.monotonic()
         if event.done == event.rows:
             self._end_stage()
-            text = f"{self._pass_title()}: {event.rows:,} rows in {now - self._started:.1f} s"
-            err.print(plain(text), soft_wrap=True)
-        elif not event.done and err.is_terminal and not err.is_dumb_terminal:
+            _log(f"{self._pass_title()}: {event.rows:,} rows in {now - self._started:.1f} s")
+        elif not event.done and _can_animate():
             self._live = Live(console=err, get_renderable=self._pass_bar, transient=True)
             self._live.start()
         elif self._live is None and now - self._printed_at > _LONGEST_SILENCE:
-            err.print(plain(f"{self._pass_title()}: {event.done / event.rows:.0%}"), soft_wrap=True)
+            _log(f"{self._pass_title()}: {event.done / event.rows:.0%}")
             self._printed_at = now
 
     def _pass_title(self) -> str:
         return f"pass {self._pass.number}/{self._pass.passes} solves {', '.join(self._pass.layers)}"
 
     def _pass_bar(self) -> Table:
-        line = Table.grid(padding=(0, 2))
-        line.add_column(overflow="fold")
-        bar = ProgressBar(self._pass.rows, self._pass.done, width=30)
-        line.add_row(plain(self._pass_title(), "bold"), bar)
-        return line
+        return _titled_bar(self._pass_title(), self._pass.done, self._pass.rows)
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()
         self._stage, self._latest, self._valid = stage, StepEnded(stage.done, float("nan"), 0), ""
         self._started = self._printed_at = time.monotonic()
         self._printed_step = stage.done
-        if err.is_terminal and not err.is_dumb_terminal:
+        if _can_animate():
             self._live = Live(console=err, get_renderable=self._bar, refresh_per_second=4)
             self._live.start()
 
@@ -113,9 +108,10 @@ class Progress:
             self._live, self._printed_step = None, self._latest.step
 
     def _print_if(self, is_due: bool) -> None:
+        """Print a line of progress if one is due and no live bar is showing."""
         if is_due and self._live is None:
-            parts = [self._epoch(), *self._figures(), self._valid and f"valid: {self._valid}"]
-            err.print(plain("  ".join(filter(None, parts))), soft_wrap=True)
+            parts = [self._epoch(), *self._figures(), self._valid]
+            _log("  ".join(filter(None, parts)))
             self._printed_at, self._printed_step = time.monotonic(), self._latest.step
 
     def _epoch(self) -> str:
@@ -124,6 +120,7 @@ class Progress:
         return f"{stage.name} epoch {max(now, 1)}/{last}".strip()
 
     def _figures(self) -> list[str]:
+        """Return the loss, the speed and the time left, or what happens before the first step."""
         step, steps = self._latest.step, self._stage.steps
         if not (taken := step - self._stage.done):
             return [f"compiled {self._compiled} kernels" if self._compiled else "preparing"]
@@ -132,9 +129,20 @@ class Progress:
         return [f"loss {number(self._latest.loss)}", f"{rate:,.0f} rows/s", f"{left} left"]
 
     def _bar(self) -> Group:
-        heading = Table.grid(padding=(0, 2))
-        heading.add_column(overflow="fold")
-        bar = ProgressBar(self._stage.steps, self._latest.step, width=30)
-        heading.add_row(plain(self._epoch(), "bold"), bar)
-        valid = [plain(f"valid: {self._valid}", "cyan")] if self._valid else []
+        heading = _titled_bar(self._epoch(), self._latest.step, self._stage.steps)
+        valid = [plain(self._valid, "cyan")] if self._valid else []
         return Group(heading, plain("  ".join(self._figures())), *valid)
+
+
+def _can_animate() -> bool:
+    return err.is_terminal and not err.is_dumb_terminal
+
+
+def _titled_bar(title: str, done: int, total: int) -> Table:
+    line = Table.grid(Column(overflow="fold"), padding=(0, 2))
+    line.add_row(plain(title, "bold"), ProgressBar(total, done, width=30))
+    return line
+
+
+def _log(text: str) -> None:
+    err.print(plain(text), soft_wrap=True)

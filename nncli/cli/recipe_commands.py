@@ -1,19 +1,14 @@
-"""`train` and `validate`."""
+"""The commands `nncli train` and `nncli validate`, which take a recipe."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json
 
-
-class ReportFormat(StrEnum):
-    text = "text"
-    json = "json"
-    github = "github"
+ReportFormat = Literal["text", "json", "github"]
 
 
 def train(
@@ -46,7 +41,7 @@ def train(
 def validate(
     recipes: Annotated[list[Path], typer.Argument(metavar="RECIPE...", help="YAML recipes.")],
     no_data: Annotated[bool, typer.Option("--no-data", help="Open no data file.")] = False,
-    format: Annotated[ReportFormat, typer.Option(help="How to report.")] = ReportFormat.text,
+    format: Annotated[ReportFormat, typer.Option(help="How to report.")] = "text",
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,

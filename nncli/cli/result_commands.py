@@ -1,4 +1,4 @@
-"""`evaluate` and `predict`."""
+"""The commands `nncli evaluate` and `nncli predict`, which apply a trained model to data."""
 
 from pathlib import Path
 from typing import Annotated

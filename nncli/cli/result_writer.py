@@ -1,4 +1,4 @@
-"""Where the columns of `predict` and `generate` go."""
+"""This module chooses where `predict` and `generate` write their columns."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +11,10 @@ from nncli.storage.result_files import Columns, write_csv, writer_for
 def result_writer(
     out: Path | None, run: Path, data: Path, sets: Sequence[str], withs: Sequence[Path]
 ) -> Callable[[Columns], None]:
+    """Return a function that writes columns to `out`, or as CSV to stdout.
+
+    The path is checked now, before any work, so that it can't replace one of the command's inputs.
+    """
     if out is None:
         return lambda columns: write_csv(columns, sys.stdout)
     check_output(out, run, data, sets, withs)

@@ -1,13 +1,12 @@
-"""What `train` and `evaluate` show at their end."""
+"""This module prints the scores and summary at the end of `train` and `evaluate`."""
 
 from __future__ import annotations
 
 import json
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
-from nncli.cli.tables import Cells, show_table
+from nncli.cli.tables import Cells, Described, show_table
 from nncli.cli.terminal import plain, say
 from nncli.wording import counted, number
 
@@ -22,7 +21,8 @@ def _show_scores(by_split: Mapping[str, Mapping[str, float]]) -> None:
         show_table([""], list(by_split), rows)
 
 
-def show_summary(summary: Mapping[str, Any]) -> None:
+def show_summary(summary: Described) -> None:
+    """Print a finished or stopped run's scores, where it was saved, and what to run next."""
     _show_scores(summary["metrics"])
     steps, kept, run = summary["steps"], summary["kept_step"], _argument(summary["run"])
     verb = "Stopped after" if "signal" in summary else "Trained"
@@ -32,8 +32,8 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
     if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
         shares = (f"{each / total:.0%} {name}" for name, each in summary["step_seconds"].items())
-        members = "MPI ranks" if summary["backend"] == "mpi" else "workers"
-        say(f"The steps of {summary['workers']} {members} were {', '.join(shares)}")
+        processes = "MPI ranks" if summary["backend"] == "mpi" else "workers"
+        say(f"The steps of {summary['workers']} {processes} were {', '.join(shares)}")
     if "signal" in summary:
         say(f"To go on, train again with: --out {run} --resume")
     if "report" in summary:
@@ -41,17 +41,18 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     say(f"Next: nncli {_next_command(summary, run)}", "bold")
 
 
-def _next_command(summary: Mapping[str, Any], run: str) -> str:
+def _next_command(summary: Described, run: str) -> str:
     if summary["data"] != "DATA":
         return f"predict {run} {_argument(summary['data'])}"
     return f"evaluate {run}" if any(summary["metrics"].values()) else f"inspect {run}"
 
 
 def _argument(path: str) -> str:
+    """Quote a path for the shell, so that it can't be read as an option."""
     return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
-def show_evaluation(result: Mapping[str, Any]) -> None:
+def show_evaluation(result: Described) -> None:
     source = result["data"] or f"the {result['split']} split"
     say(f"Scored {counted(result['rows'], 'row')} of {source}.")
     _show_scores({result["split"] or "score": result["metrics"]})

@@ -1,9 +1,10 @@
-"""Tables that fit the terminal."""
+"""This module prints tables that fit the terminal's width."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from rich.table import Table
 from rich.text import Text
@@ -11,16 +12,21 @@ from rich.text import Text
 from nncli.cli.terminal import out, plain
 
 Cells = Sequence[Sequence[Text | str]]
+Described = Mapping[str, Any]
+"""A result of `nncli.api`, or a part of one, as the data that `--json` prints."""
 
 
 def narrowest(headings: Sequence[str], rows: Cells) -> int:
-    """The width of a table in which no cell wraps, with one space between columns."""
+    """Return the width of a table in which no cell wraps, with one space between columns."""
     columns = zip_longest(headings, *rows, fillvalue="")
     return sum(max(plain(cell).cell_len for cell in column) + 1 for column in columns) - 1
 
 
 def show_table(left: Sequence[str], right: Sequence[str], rows: Cells) -> None:
-    """Where it is too wide, the text on the left wraps. Nothing is cut off."""
+    """Print rows under left-aligned and then right-aligned headings.
+
+    Text wraps, and is never cut.
+    """
     headings = [*left, *right]
     gap = 2 if narrowest(headings, rows) + len(headings) <= out.width else 1
     table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)

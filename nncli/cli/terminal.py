@@ -1,4 +1,4 @@
-"""Consoles on which users' text stays text."""
+"""The consoles for stdout and stderr, which never interpret the user's text as markup."""
 
 import os
 from typing import IO
@@ -12,7 +12,7 @@ _PIPED_WIDTH = 200
 
 
 def discard(stream: IO[str]) -> None:
-    """Once its reader has gone, or else Python fails again when it flushes it at exit."""
+    """Point a closed pipe at the null device, or Python fails again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -33,10 +33,10 @@ out, err = _Console(stderr=False), _Console(stderr=True)
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Control characters, which could drive the terminal, show as spaces or escapes."""
+    """Return `text` for rich, with control characters shown as spaces or escapes."""
     return Text(printable(str(text).replace("\t", " ")), style)
 
 
 def say(text: str = "", style: str = "") -> None:
-    """One line of a result, left for the terminal to wrap so that it can be copied."""
+    """Print one line of a result, unwrapped so that it can be copied."""
     out.print(plain(text, style), soft_wrap=True)

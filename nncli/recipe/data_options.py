@@ -32,7 +32,8 @@ through a property that names one difference, such as `checks_time`.
 Version 1 is that of runs saved in file format 1. Version 2 differs from it in these ways:
 
 - Splits: `order` holds out the latest rows (`holds_out_latest`), group labels that differ only in
-  spelling are one group, and training rows among the held-out ones are an error (`checks_leaks`).
+  spelling are one group, copies of a row stay in one split, and training rows among the held-out
+  ones are an error (`checks_leaks`).
 - Series: periods such as `Q1 2010` sort as times, repeated times are an error, no window crosses a
   gap, and a model that can copy its target is an error (`checks_time`).
 - Sources: stray quotes are escaped, extra header and total rows are found more strictly, an
