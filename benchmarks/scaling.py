@@ -6,7 +6,7 @@
     python benchmarks/scaling.py --model
 
 Every worker has one thread, and the batch is the workload's whatever their number. The runs take
-turns, so that all meet the same machine.
+turns, so that all see the same load.
 """
 
 import argparse
@@ -43,17 +43,17 @@ def train(workload: str, ranks: int, *sets: str, env: dict[str, str] | None = No
 
 
 def speeds(workloads: list[str], workers: int, rounds: int, sets: list[str]) -> Table:
-    teams = {
+    groups = {
         "one worker": (0, 1, None),
         "processes": (0, workers, None),
         "MPI, one host": (workers, workers, None),
         "MPI, by messages": (workers, workers, APART),
     }
-    table = Table("workload", "team", "step ms", "speed-up", "exchange ms", "waiting ms")
+    table = Table("workload", "ranks", "step ms", "speed-up", "exchange ms", "waiting ms")
     for workload in workloads:
-        runs: dict[str, list[dict]] = {name: [] for name in teams}
+        runs: dict[str, list[dict]] = {name: [] for name in groups}
         for _ in range(rounds):
-            for name, (ranks, count, env) in teams.items():
+            for name, (ranks, count, env) in groups.items():
                 settings = ("engine=fused", f"parallel.workers={count}", *sets)
                 runs[name].append(train(workload, ranks, *settings, env=env))
         step = {name: statistics.median(x["step_ms"] for x in each) for name, each in runs.items()}

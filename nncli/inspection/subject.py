@@ -18,7 +18,7 @@ from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.runner import RowSource
 from nncli.training.events import Callback
-from nncli.training.loading import Loaded
+from nncli.training.loading import LoadedTensors
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
 from nncli.training.stage_start import fitted
@@ -106,5 +106,5 @@ def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
     dataset = Dataset(dict(saved.model_spec.specs), dict(saved.encoders), splits)
     stages = plan_stages(saved.model_spec, dataset, report, to_train=False)
     parallel: ParallelOptions = parallel_options(saved.model_spec, report)
-    loaded, model_spec = Loaded(saved.weights.saved()), saved.model_spec
+    loaded, model_spec = LoadedTensors(saved.weights.saved()), saved.model_spec
     return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, model_spec, saved.model)

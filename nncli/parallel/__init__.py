@@ -1,1 +1,4 @@
-"""Teams of processes that run one program in step. They move flat arrays, and know no model."""
+"""This package provides process groups and their collective operations.
+
+It moves flat arrays and pickles between ranks, and knows nothing of models.
+"""

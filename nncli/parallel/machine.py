@@ -1,4 +1,4 @@
-"""What this process was given: its cores, its memory, and its place under an MPI launcher."""
+"""This module finds the cores and the memory of this process, and detects MPI launchers."""
 
 from __future__ import annotations
 
@@ -11,42 +11,42 @@ from pathlib import Path
 from nncli.parallel.process_group import ProcessGroup
 
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
-_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _MEMORY_QUOTA = Path("/sys/fs/cgroup/memory.max")
 
 
 def launched_ranks() -> int:
-    """How many copies of this command a launcher started, or 0 if none did."""
-    tasks = _number("SLURM_STEP_NUM_TASKS")
-    ranks = max(map(_number, _LAUNCHER_SIZES)) or tasks
+    """Return how many copies of this command an MPI launcher started, or 0 if none did."""
+    tasks = _environment_number("SLURM_STEP_NUM_TASKS")
+    ranks = max(map(_environment_number, _LAUNCHER_SIZES)) or tasks
     return 0 if ranks == tasks == 1 else ranks  # srun starts ordinary programs too
 
 
 def cores_of(group: ProcessGroup) -> int:
-    """How many cores the team can keep busy if each member takes as many as any other."""
-    members = group.all_gather_object((group.host, _own_cores(), _quota()))
+    """Return how many cores the group can keep busy if every rank uses the same number."""
+    ranks = group.all_gather_object((group.host, _own_cores(), _cpu_quota()))
     shares = []
-    for host in {host for host, _, _ in members}:
-        near = [(cores, quota) for at, cores, quota in members if at == host]
-        together = min(len(set().union(*(cores for cores, _ in near))), near[0][1])
-        shares += [together // len(near), *(len(cores) for cores, _ in near)]
+    for host in {host for host, _, _ in ranks}:
+        on_host = [(cores, quota) for other, cores, quota in ranks if other == host]
+        together = min(len(set().union(*(cores for cores, _ in on_host))), on_host[0][1])
+        shares += [together // len(on_host), *(len(cores) for cores, _ in on_host)]
     return int(max(1, min(shares))) * group.size
 
 
 def core_limit() -> float:
-    """With OMP_NUM_THREADS, people leave room for other programs."""
-    return _number("OMP_NUM_THREADS") or math.inf
+    """Return `OMP_NUM_THREADS` if it is set, as people use it to leave cores to other programs."""
+    return _environment_number("OMP_NUM_THREADS") or math.inf
 
 
 def memory_shortage(needed: int) -> str | None:
-    """The end of a sentence, if that many bytes cannot be had."""
-    if needed > (present := _memory()):  # false for a size that only the data could tell
+    """Return the end of an error message if `needed` bytes exceed the memory, or else None."""
+    if needed > (present := _memory_limit()):  # false for a size that only the data could tell
         return f"needs {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f}"
     return None
 
 
-def _memory() -> float:
-    """The machine's, or less under `ulimit -v` or in a container."""
+def _memory_limit() -> float:
+    """Return the machine's memory, or the lower limit of `ulimit -v` or a container."""
     if sys.platform == "win32":  # it grants no more than it has, so asking fails cleanly
         return math.inf
     import resource
@@ -64,14 +64,14 @@ def _own_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def _quota() -> float:
-    """A container may see all the cores, and have time on only a few."""
+def _cpu_quota() -> float:
+    """Return how many cores' time a container grants, which may be fewer than it shows."""
     with suppress(OSError, ValueError):
-        allowed, period = map(int, _QUOTA.read_text().split())
+        allowed, period = map(int, _CPU_QUOTA.read_text().split())
         return max(1, allowed // period)
     return math.inf
 
 
-def _number(variable: str) -> int:
+def _environment_number(variable: str) -> int:
     text = os.environ.get(variable, "")
     return int(text) if text.isdecimal() else 0

@@ -1,6 +1,6 @@
-"""The `mpi` backend. Ranks on one host share memory, and MPI carries what crosses hosts.
+"""This module is the `mpi` backend. Ranks on one host share memory, and MPI connects the hosts.
 
-MPI only ever moves numbers. Its own sums have no fixed order.
+MPI only moves numbers and never adds them, because its reductions have no fixed order.
 """
 
 from __future__ import annotations
@@ -12,53 +12,55 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from nncli.diagnostics import NncliError, missing_extra
+from nncli.diagnostics import AlreadyReported, NncliError, missing_extra
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
 from nncli.parallel.machine import launched_ranks
-from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
-from nncli.parallel.shared_memory import mapped, offered
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
+from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup, with_prefix
+from nncli.parallel.shared_memory import create_shared, map_shared
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
 
 T = TypeVar("T")
 
-_GRACE = 2  # seconds for the other ranks to fail in the same way
-_OWN_LIBRARY = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
+_GRACE_SECONDS = 2  # seconds for the other ranks to fail in the same way
+_LIBRARY_ADVICE = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
 
 
 @contextmanager
 def join_mpi() -> Iterator[ProcessGroup]:
-    """If all ranks fail, rank 0 alone gives the cause. One that fails alone ends the others."""
-    mpi = _library()
+    """Join the MPI job, and yield its process group.
+
+    If all ranks fail, only rank 0 reports the cause. One that fails alone aborts all.
+    """
+    mpi = _import_mpi()
     world, launched = mpi.COMM_WORLD.Dup(), launched_ranks()
     if launched and launched != world.size:
         raise NncliError(
             f"the launcher started {launched} ranks, but MPI sees {world.size}",
-            help=f"they belong to different MPIs: {_OWN_LIBRARY}, or give srun its `--mpi` option",
+            help=f"they belong to different MPIs: {_LIBRARY_ADVICE}, or give srun its `--mpi` option",
         )
     failing = world.Dup()
     try:
-        yield _group(mpi, world)
+        yield _make_group(mpi, world)
     except BaseException as error:
-        everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE
+        everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE_SECONDS
         while not (together := everyone.Test()) and time.monotonic() < deadline:
             time.sleep(0.01)
         if not together:
             atexit.register(_abort, world)
         if not (world.rank and isinstance(error, NncliError)):
             raise
-        faults = () if together else error.diagnostics
-        place = f"on rank {world.rank}: "
-        raise NncliError.of(replace(x, message=place + x.message) for x in faults) from None
+        if together:
+            raise AlreadyReported from None
+        raise with_prefix(f"on rank {world.rank}: ", error.diagnostics) from None
 
 
-def _library() -> Any:
+def _import_mpi() -> Any:
     try:
         import mpi4py
 
@@ -68,12 +70,13 @@ def _library() -> Any:
         raise missing_extra("running under MPI", "mpi") from None
     except (ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        advice = f"load the site's MPI, or {_OWN_LIBRARY}; on a laptop, `pip install mpich`"
+        advice = f"load the site's MPI, or {_LIBRARY_ADVICE}; on a laptop, `pip install mpich`"
         raise NncliError(f"mpi4py finds no MPI: {cause}", help=advice) from None
     return MPI
 
 
 def _abort(world: Any) -> None:
+    """End all ranks of the job, once this one has printed its error."""
     sys.stderr.flush()
     with suppress(OSError):  # MPICH removes its own shared memory only when a job ends well
         for name in re.findall(r"/dev/shm/mpich_shm_\w+", Path("/proc/self/maps").read_text()):
@@ -83,32 +86,33 @@ def _abort(world: Any) -> None:
     os._exit(1)  # `Abort` may return
 
 
-def _group(mpi: Any, world: Any) -> ProcessGroup:
+def _make_group(mpi: Any, world: Any) -> ProcessGroup:
+    """Return a `SharedMemoryGroup` if all ranks can share memory, and otherwise an `MpiGroup`."""
     # Ranks in containers of their own cannot open each other's memory.
-    node, space = world.Split_type(mpi.COMM_TYPE_SHARED), Path("/proc/self/ns/pid")
-    spaces = node.allgather(space.exists() and space.stat().st_ino)
-    near = node.Split(spaces.index(spaces[node.rank]))
-    offer: Any = nullcontext() if near.rank else offered(meeting_bytes(near.size))
+    node, namespace = world.Split_type(mpi.COMM_TYPE_SHARED), Path("/proc/self/ns/pid")
+    namespaces = node.allgather(namespace.exists() and namespace.stat().st_ino)
+    local = node.Split(namespaces.index(namespaces[node.rank]))
+    offer: Any = nullcontext() if local.rank else create_shared(control_bytes(local.size))
     with offer as path:
-        host = SharedMemoryGroup("mpi", near.rank, near.size, mapped(near.bcast(path)))
+        host = SharedMemoryGroup("mpi", local.rank, local.size, map_shared(local.bcast(path)))
         host.barrier()
-    if near.size == world.size:
+    if local.size == world.size:
         return host
-    return MpiGroup(mpi, world, world.Split(mpi.UNDEFINED if near.rank else 0), host)
+    return MpiGroup(mpi, world, world.Split(mpi.UNDEFINED if local.rank else 0), host)
 
 
 class MpiGroup(ProcessGroup):
-    """Ranks on several hosts. The first rank of each host keeps its copy of the weights."""
+    """An `MpiGroup` spans several hosts. The first rank of each updates the host's weights."""
 
     backend = "mpi"
 
-    def __init__(self, mpi: Any, world: Any, firsts: Any, host: SharedMemoryGroup) -> None:
+    def __init__(self, mpi: Any, world: Any, host_roots: Any, host: SharedMemoryGroup) -> None:
         from mpi4py.util.pkl5 import Intracomm  # its pickles may pass 2 GB
 
-        self._mpi, self._world, self._near = mpi, Intracomm(world), host
-        self._firsts = Intracomm(firsts)
+        self._mpi, self._world, self._local = mpi, Intracomm(world), host
+        self._host_roots = Intracomm(host_roots)
         self.rank, self.size, self.is_host_root = world.rank, world.size, host.is_host_root
-        self.host = host.all_gather_object(firsts.rank if host.is_host_root else 0)[0]
+        self.host = host.all_gather_object(host_roots.rank if host.is_host_root else 0)[0]
 
     def all_gather_object(self, value: T) -> list[T]:
         return self._world.allgather(value)
@@ -117,45 +121,45 @@ class MpiGroup(ProcessGroup):
         return self._world.gather(value) or []
 
     def broadcast_on_host(self, value: T | None) -> T:
-        return self._near.broadcast_on_host(value)
+        return self._local.broadcast_on_host(value)
 
     def broadcast(self, value: T | None) -> T:
         if self.is_host_root:
-            sent = self._firsts.bcast(value)
+            sent = self._host_roots.bcast(value)
             value = sent if self.rank else value
         return self.broadcast_on_host(value)
 
     def zeros(self, count: int, dtype: str) -> Array:
-        return self._near.zeros(count, dtype)
+        return self._local.zeros(count, dtype)
 
     def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
-        self._near.barrier()
+        self._local.barrier()
         result = self.run_on_root(change)
         if self.is_host_root:
-            self._firsts.Bcast(array)
-        self._near.barrier()
+            self._host_roots.Bcast(array)
+        self._local.barrier()
         return result
 
     def barrier(self) -> None:
-        before = self._near.wait_seconds
-        self._near.barrier()
-        self.wait_seconds += self._near.wait_seconds - before
+        before = self._local.wait_seconds
+        self._local.barrier()
+        self.wait_seconds += self._local.wait_seconds - before
 
     def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
         rows = np.zeros((self.size, count), dtype)
 
-        def post(own: Array) -> Array:
+        def all_gather(own: Array) -> Array:
             started = time.perf_counter()
             self._world.Allgather(own, rows)
             self.wait_seconds += time.perf_counter() - started
             self.bytes_received += rows.nbytes - own.nbytes
             return rows
 
-        return post
+        return all_gather
 
     def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
         own, lengths = aligned_zeros(count, dtype), np.diff(borders).tolist()
-        # A slice lies across cache lines as it does at its sender, for BLAS's bits depend on that.
+        # Each slice keeps its sender's alignment, because BLAS's rounding depends on it.
         line, length = CACHE_LINE // own.itemsize, lengths[self.rank]
         stride, skipped = (length // line + 2) * line, borders[self.rank] % line
         received = aligned_zeros(self.size * stride, dtype)
@@ -170,31 +174,32 @@ class MpiGroup(ProcessGroup):
         return AllToAllBuffer(own, [received[start : start + length] for start in starts], deliver)
 
     def all_gather_slices(
-        self, array: Array, places: Sequence[Sequence[slice]]
+        self, array: Array, slices: Sequence[Sequence[slice]]
     ) -> Callable[[], None]:
         hosts = self.all_gather_object(self.host)
         by_host: list[list[Array]] = [[] for _ in set(hosts)]
-        for host, own in zip(hosts, places, strict=True):
-            by_host[host] += [array[place] for place in own]
+        for host, own in zip(hosts, slices, strict=True):
+            by_host[host] += [array[span] for span in own]
         lengths = [sum(map(len, parts)) for parts in by_host]
         packed = np.zeros(sum(lengths) if self.is_host_root else 0, array.dtype)
-        outward, inward, end = [], [], 0
-        for host, parts in enumerate(by_host if self.is_host_root else ()):
+        outward: list[tuple[Array, Array]] = []
+        inward: list[tuple[Array, Array]] = []
+        end = 0
+        for host, parts in enumerate(by_host):
             for part in parts:
-                there = packed[end : (end := end + len(part))]
-                outward += [(there, part)] * (host == self.host)
-                inward += [(part, there)] * (host != self.host)
-        taken = sum(lengths) * array.itemsize - sum(array[x].nbytes for x in places[self.rank])
+                slot = packed[end : (end := end + len(part))]
+                (outward if host == self.host else inward).append((slot, part))
+        taken = sum(lengths) * array.itemsize - sum(array[x].nbytes for x in slices[self.rank])
 
-        def publish() -> None:
+        def all_gather() -> None:
             self.barrier()
             if self.is_host_root:
-                for to, source in outward:
-                    to[:] = source
-                self._firsts.Allgatherv(self._mpi.IN_PLACE, [packed, lengths])
-                for to, source in inward:
-                    to[:] = source
-            self._near.barrier()  # this is part of the exchange, so it does not count as waiting
+                for slot, part in outward:
+                    slot[:] = part
+                self._host_roots.Allgatherv(self._mpi.IN_PLACE, [packed, lengths])
+                for slot, part in inward:
+                    part[:] = slot
+            self._local.barrier()  # this is part of the exchange, so it does not count as waiting
             self.bytes_received += taken
 
-        return publish
+        return all_gather

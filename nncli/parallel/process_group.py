@@ -1,17 +1,16 @@
-"""What the members of a team can do together. This class is the team of one.
+"""This module defines `ProcessGroup`: the collective operations, as in `torch.distributed`.
 
-Every member runs the same code. All methods are collective: each member must make the same calls
-in the same order. Members on one host may see one copy of the weights, so outside a training step
-weights change only inside `write_on_root`.
+Every rank must make the same calls in the same order. Ranks on one host may share one copy of the
+weights, so outside a training step the weights change only inside `write_on_root`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import Diagnostic, NncliError
 from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
 
@@ -25,35 +24,37 @@ def _nothing(*_: object) -> None:
 
 @dataclass(frozen=True)
 class AllToAllBuffer:
-    """A flat array from each member, of which each member reads one slice."""
+    """An `AllToAllBuffer` holds a flat array from each rank, of which each rank reads one slice."""
 
     own: Array
     slices: Sequence[Array]
-    """This member's slice of every member's array, by rank."""
+    """This rank's slice of every rank's array, by rank."""
     deliver: Callable[[int], None] = _nothing
-    """This fills `slices` from that many first ranks. Call it after the ranks synchronise."""
+    """The function that fills `slices` from that many first ranks, once they have synchronised."""
 
 
 class ProcessGroup:
+    """A `ProcessGroup` is the set of ranks that run a command. This base class has just one."""
+
     backend = "none"
     rank = 0
-    """Member 0 alone prints and writes files."""
+    """This process's number. Only rank 0 prints and writes files."""
     size = 1
     host = 0
-    """Members with the same number share memory."""
+    """A number that ranks have in common if they share memory."""
     is_host_root = True
-    """Whether this member is the one that writes to its copy of an array from `zeros`."""
+    """Whether this is the first rank of its host, which writes the host's arrays from `zeros`."""
     wait_seconds = 0.0
-    """Seconds that this member has spent waiting for the others in `barrier` and boards."""
+    """The total time that this rank has waited for others."""
     bytes_received = 0
-    """Bytes that it has taken from other members through boards, messages and publishers."""
+    """The total size of what this rank has received in training steps."""
 
     def all_gather_object(self, value: T) -> list[T]:
-        """Every member's value, by rank. They are pickled, so this is not for use in a step."""
+        """Return every rank's value, by rank. Pickling makes this too slow for a step."""
         return [value]
 
     def gather_object(self, value: T) -> list[T]:
-        """As `all_gather_object`, but only member 0 gets them. The others get an empty list."""
+        """Return every rank's value on rank 0, and an empty list on the others."""
         return [value]
 
     def ordered_map(
@@ -62,10 +63,11 @@ class ProcessGroup:
         jobs: Sequence[Job],
         gather: Callable[[Any], Sequence[T] | Array] | None = None,
     ) -> Iterator[T]:
-        """`work(job)` of each job, on every member, though only one member computes it.
+        """Yield `work(job)` for each job in order, while the ranks take turns to compute them.
 
-        Merge the results as they come, and the bits do not depend on the team's size. `work` makes
-        no collective call. A result may be overwritten once the next is asked for.
+        Merging the results as they come gives the same bits for any number of ranks. `gather` is
+        the collective that exchanges a round's results: by default every rank gets them. `work`
+        must make no collective call, and a result may be overwritten once the next is asked for.
         """
         gather = gather or self.all_gather_object
         for first in range(0, len(jobs), self.size):
@@ -74,66 +76,71 @@ class ProcessGroup:
             yield from gather(own)[: len(this_round)]
 
     def run_on_root(self, work: Callable[[], T]) -> T:
-        """Member 0 calls `work`. Every member gets the result, or raises the same NncliError."""
+        """Call `work` on rank 0. Every rank gets its result, or raises its `NncliError`."""
         if self.size == 1:
             return work()
-        result, faults = self.all_gather_object((None, None) if self.rank else _attempt(work))[0]
-        if faults:
-            raise NncliError.of(faults)
+        result, errors = self.all_gather_object((None, None) if self.rank else _attempt(work))[0]
+        if errors:
+            raise NncliError.of(errors)
         return cast("T", result)
 
     def run_on_all(self, work: Callable[[], T]) -> T:
-        """Every member calls `work` for itself. If one raises an NncliError, they all do."""
+        """Call `work` on every rank. If it raises an `NncliError` on one, all ranks raise it."""
         if self.size == 1:
             return work()
-        result, own_faults = _attempt(work)
-        for rank, faults in enumerate(self.all_gather_object(own_faults)):
-            if faults:
-                place = f"on rank {rank}: " if rank else ""
-                raise NncliError.of(replace(x, message=place + x.message) for x in faults)
+        result, own_errors = _attempt(work)
+        for rank, errors in enumerate(self.all_gather_object(own_errors)):
+            if errors:
+                raise with_prefix(f"on rank {rank}: " if rank else "", errors)
         return cast("T", result)
 
     def broadcast_on_host(self, value: T | None) -> T:
-        """The value of the member that `is_host_root` on this host. Its arrays are shared."""
+        """Return the value of this host's first rank. Its large arrays are in shared memory."""
         return cast("T", value)
 
     def broadcast(self, value: T | None) -> T:
-        """As `broadcast_on_host`, but it is member 0's value on every host."""
+        """Return rank 0's value on every host, with its large arrays in shared memory."""
         return self.broadcast_on_host(value)
 
     def zeros(self, count: int, dtype: str) -> Array:
-        """A flat array that is the same on every member, such as the weights."""
+        """Allocate a flat array that all ranks on a host share, such as the weights."""
         return aligned_zeros(count, dtype)
 
     def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
-        """Call `change` on rank 0, to write into an array from `zeros` while nobody reads it."""
+        """Call `change` on rank 0 to write into an array from `zeros`, while no rank reads it."""
         return change()
 
-    # The rest is for use within a step: it is set up once, and pickles nothing.
+    # The remaining methods are for use within a step: they set up once, and pickle nothing.
 
     def barrier(self) -> None:
-        """Return once no member still reads what this one has posted."""
+        """Wait until every rank that shares memory with this one has arrived here."""
 
     def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
-        """A function that posts `count` numbers, waits, and returns a row from each member."""
+        """Return a function that sends `count` numbers, and returns a row from each rank."""
         return lambda own: own[None]
 
     def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
-        """Member `r` reads the entries from `borders[r]` to `borders[r + 1]`."""
+        """Allocate messages of which rank `r` reads the elements `borders[r]:borders[r + 1]`."""
         own = aligned_zeros(count, dtype)
         return AllToAllBuffer(own, [own[: borders[-1]]])
 
     def all_gather_slices(
-        self, array: Array, places: Sequence[Sequence[slice]]
+        self, array: Array, slices: Sequence[Sequence[slice]]
     ) -> Callable[[], None]:
-        """A function to call once member `r` has written `places[r]` of an array from `zeros`.
+        """Return a function to call once rank `r` has written `slices[r]` of an array from `zeros`.
 
-        When it returns, this member sees what all have written.
+        When that function returns, this rank sees what all ranks have written.
         """
         return _nothing
 
 
+def with_prefix(prefix: str, errors: Iterable[Diagnostic]) -> NncliError:
+    """Return an error whose messages start with `prefix`, which names the rank that failed."""
+    return NncliError.of(replace(error, message=prefix + error.message) for error in errors)
+
+
 def _attempt(work: Callable[[], Any]) -> tuple[Any, Any]:
+    """Return the result of `work` and None, or else None and the diagnostics of its error."""
     try:
         return work(), None
     except NncliError as error:

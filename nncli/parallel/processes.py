@@ -1,4 +1,4 @@
-"""The `processes` backend: this process leads, and starts and watches the other members."""
+"""This module is the `processes` backend: rank 0 spawns the other ranks and watches them."""
 
 from __future__ import annotations
 
@@ -11,40 +11,49 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.process_group import ProcessGroup
-from nncli.parallel.shared_memory import mapped, offered
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
+from nncli.parallel.process_group import ProcessGroup, with_prefix
+from nncli.parallel.shared_memory import create_shared, map_shared
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
-_GRACE = 3  # seconds for the leader to reach a barrier, where it hears of a failure
-_POOL_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_GRACE_SECONDS = 3  # for rank 0 to reach a barrier, where it notices a failure
+_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class _Interrupted(BaseException):
+    """A watcher raises `_Interrupted` in rank 0 if that is too busy to notice a dead worker."""
+
     pass
 
 
 @contextmanager
 def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGroup]:
-    """It does not wait for the workers. Each will call what the first `gather` brings from 0."""
-    leader, over = threading.get_ident(), threading.Event()
+    """Start `size - 1` workers without waiting for them, and yield rank 0's process group.
+
+    Each worker imports `imports`, and then calls the function that rank 0 passes to the group's
+    first `all_gather_object`.
+    """
+    main_thread, finished = threading.get_ident(), threading.Event()
     failures: list[NncliError] = []
 
     def watch(rank: int, worker: subprocess.Popen[bytes]) -> None:
         assert worker.stdout
-        failures.append(_cause(rank, worker.stdout.read(), worker.wait()))
-        if worker.returncode and not over.wait(_GRACE):
-            over.set()
-            thread, error = ctypes.c_ulong(leader), ctypes.py_object(_Interrupted)
+        failures.append(_worker_error(rank, worker.stdout.read(), worker.wait()))
+        if worker.returncode and not finished.wait(_GRACE_SECONDS):
+            finished.set()
+            thread, error = ctypes.c_ulong(main_thread), ctypes.py_object(_Interrupted)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
 
-    # Workers import what this process would. Their BLAS pools grow when they are told to.
-    env = os.environ | dict.fromkeys(_POOL_SIZES, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    # Workers import what this process would. Their BLAS pools grow later if need be.
+    env = (
+        os.environ
+        | dict.fromkeys(_THREAD_VARIABLES, "1")
+        | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
     with ExitStack() as stack:
-        path = stack.enter_context(offered(meeting_bytes(size)))
+        path = stack.enter_context(create_shared(control_bytes(size)))
         for rank in range(1, size):
             command, pipe = [*_PROGRAM, path, str(rank), str(size), *imports], subprocess.PIPE
             worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env)
@@ -53,19 +62,19 @@ def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGro
             watcher.start()
             stack.callback(watcher.join)
             stack.callback(worker.kill)
-        stack.callback(over.set)
+        stack.callback(finished.set)
         try:
             yield SharedMemoryGroup(
-                "processes", 0, size, mapped(path), lambda: next(iter(failures), None)
+                "processes", 0, size, map_shared(path), lambda: next(iter(failures), None)
             )
         except _Interrupted:
             raise failures[0] from None
 
 
-def _cause(rank: int, last_words: bytes, status: int) -> NncliError:
-    if last_words and status > 0:
-        faults = pickle.loads(last_words)
-        return NncliError.of(replace(x, message=f"in worker {rank}: {x.message}") for x in faults)
+def _worker_error(rank: int, output: bytes, status: int) -> NncliError:
+    """Explain why a worker ended, from its pickled diagnostics or else its exit status."""
+    if output and status > 0:
+        return with_prefix(f"in worker {rank}: ", pickle.loads(output))
     if status >= 0:
         return NncliError(f"worker {rank} ended with status {status}")
     name = signal.Signals(-status).name if -status in [*signal.Signals] else f"signal {-status}"

@@ -1,4 +1,4 @@
-"""Memory that the processes of one host map together, and values laid out in it."""
+"""This module creates memory that the processes of one host share, and pickles values into it."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ import numpy as np
 from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 
-_SMALL = 1 << 12  # bytes; such an array goes inside the pickle
+_INLINE_BYTES = 1 << 12  # a smaller array goes inside the pickle
 
 
-def whole_lines(size: int) -> int:
+def round_to_cache_lines(size: int) -> int:
     return -(-size // CACHE_LINE) * CACHE_LINE
 
 
 @contextmanager
-def offered(size: int) -> Iterator[str]:
-    """A path to that many zero bytes. What was mapped meanwhile lives as long as its maps."""
+def create_shared(size: int) -> Iterator[str]:
+    """Yield a path to `size` zero bytes. Mappings made meanwhile outlive the `with` block."""
     if hasattr(os, "memfd_create"):
         # Unlike a file in /dev/shm, it has no size limit, and no kill can leave it behind.
         with os.fdopen(os.memfd_create("nncli"), "wb") as nameless:
@@ -38,8 +38,8 @@ def offered(size: int) -> Iterator[str]:
             yield named.name
 
 
-def mapped(path: str) -> Array:
-    """The bytes that another process, or this one, has `offered`."""
+def map_shared(path: str) -> Array:
+    """Map the bytes at a path from `create_shared`, which any process may have called."""
     descriptor = os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0))
     try:
         return np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
@@ -47,59 +47,67 @@ def mapped(path: str) -> Array:
         os.close(descriptor)
 
 
-class _Place(NamedTuple):
+class _ArrayLocation(NamedTuple):
+    """An `_ArrayLocation` says where the elements of one large array are."""
+
     file: str | None
-    """None for the shared memory."""
+    """The mapped file, or None for the shared memory."""
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     strides: tuple[int, ...] | None = None
 
-    def within(self, memory: Array) -> Array:
+    def view(self, memory: Array) -> Array:
         return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """A pickle whose large arrays are elsewhere: in `size` shared bytes, or in mapped files."""
+class SharedPickle:
+    """A `SharedPickle` keeps its large arrays outside: in `size` shared bytes, or mapped files."""
 
     pickled: bytes
-    places: list[_Place]
+    locations: list[_ArrayLocation]
     size: int
 
     @classmethod
-    def of(cls, value: object) -> tuple[Parcel, list[Array]]:
-        """The arrays are for `fill`."""
+    def of(cls, value: object) -> tuple[SharedPickle, list[Array]]:
+        """Pickle `value`, and also return its large arrays, for `fill`."""
         pickler = _Pickler(file := io.BytesIO())
         pickler.dump(value)
         arrays = pickler.arrays
-        places, size = [], 0
+        locations, size = [], 0
         for array in arrays:
-            places.append(_in_file(array) or _Place(None, size, array.shape, array.dtype))
-            size += 0 if places[-1].file else whole_lines(array.nbytes)
-        return cls(file.getvalue(), places, size), arrays
+            locations.append(
+                _location_in_file(array) or _ArrayLocation(None, size, array.shape, array.dtype)
+            )
+            size += 0 if locations[-1].file else round_to_cache_lines(array.nbytes)
+        return cls(file.getvalue(), locations, size), arrays
 
     def fill(self, memory: Array, arrays: list[Array]) -> None:
-        for place, array in zip(self.places, arrays, strict=True):
-            if not place.file:
-                place.within(memory)[...] = array
+        """Copy the arrays that no file holds into the shared `memory`."""
+        for location, array in zip(self.locations, arrays, strict=True):
+            if not location.file:
+                location.view(memory)[...] = array
 
-    def unpacked(self, memory: Array) -> Any:
-        files = {place.file for place in self.places}
+    def load(self, memory: Array) -> Any:
+        """Return the value, whose large arrays are views of `memory` or of files."""
+        files = {location.file for location in self.locations}
         maps = {file: np.memmap(file, mode="r") if file else memory for file in files}
         unpickler = _Unpickler(io.BytesIO(self.pickled))
-        unpickler.arrays = [place.within(maps[place.file]) for place in self.places]
+        unpickler.arrays = [location.view(maps[location.file]) for location in self.locations]
         return unpickler.load()
 
 
 class _Pickler(pickle.Pickler):
+    """A `_Pickler` collects large arrays in `arrays`, and pickles only their numbers."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[Array] = []
         self._numbers: dict[int, int] = {}
 
     def persistent_id(self, each: object) -> int | None:
-        if not isinstance(each, np.ndarray) or each.nbytes < _SMALL or each.dtype.hasobject:
+        if not isinstance(each, np.ndarray) or each.nbytes < _INLINE_BYTES or each.dtype.hasobject:
             return None
         if self._numbers.setdefault(id(each), len(self.arrays)) == len(self.arrays):
             self.arrays.append(each)
@@ -107,18 +115,20 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """An `_Unpickler` replaces those numbers with the given `arrays`."""
+
     arrays: list[Array]
 
     def persistent_load(self, number: int) -> Array:
         return self.arrays[number]
 
 
-def _in_file(array: Array) -> _Place | None:
-    """A mapped file is shared already, and may be larger than the memory."""
+def _location_in_file(array: Array) -> _ArrayLocation | None:
+    """Locate an array that maps a file. It is shared already, and may not fit in memory."""
     whole = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     if not (isinstance(whole, np.memmap) and whole.filename):
         return None
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    return _Place(str(whole.filename), offset, array.shape, array.dtype, array.strides)
+    return _ArrayLocation(str(whole.filename), offset, array.shape, array.dtype, array.strides)

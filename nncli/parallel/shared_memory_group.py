@@ -1,4 +1,7 @@
-"""A team on one host. Its members meet in shared memory, whoever started them."""
+"""This module implements collectives for ranks on one host, whether spawned or started by MPI.
+
+Ranks synchronise by spinning on counters in shared memory, and read each other's arrays in place.
+"""
 
 from __future__ import annotations
 
@@ -17,37 +20,45 @@ import numpy as np
 from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
-from nncli.parallel.shared_memory import Parcel, mapped, offered, whole_lines
+from nncli.parallel.shared_memory import (
+    SharedPickle,
+    create_shared,
+    map_shared,
+    round_to_cache_lines,
+)
 
 T = TypeVar("T")
 
-_COUNTER = 2 * CACHE_LINE  # bytes for each member's count of barriers; cores fetch lines in pairs
-_MAILBOX = 1 << 18  # bytes; longer pickles go in several turns
-_SPIN = 2e-3  # seconds before a waiting member starts to sleep
+_COUNTER_BYTES = 2 * CACHE_LINE  # for a rank's count of barriers; cores fetch lines in pairs
+_MAILBOX_BYTES = 1 << 18  # longer pickles go in several turns
+_SPIN_SECONDS = 2e-3  # before a waiting rank starts to sleep
 _LONGEST_SLEEP = 5e-3
-_give_way = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
+_yield_core = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
 
-def meeting_bytes(size: int) -> int:
-    """How much memory a team of that size meets in."""
-    return size * (_COUNTER + 2 * _MAILBOX)
+def control_bytes(size: int) -> int:
+    """Return the size of the block that holds the barrier's counters and the ranks' mailboxes."""
+    return size * (_COUNTER_BYTES + 2 * _MAILBOX_BYTES)
 
 
 class SharedMemoryGroup(ProcessGroup):
-    """What is posted before a barrier is read after it, so two buffers taking turns are enough."""
+    """A `SharedMemoryGroup` is a process group whose ranks all map the block `control`.
+
+    What a rank writes before a barrier is read after it, so two alternating buffers are enough.
+    `failure` returns the error of a rank that has died, which ends any wait.
+    """
 
     def __init__(
         self,
         backend: str,
         rank: int,
         size: int,
-        meeting: Array,
+        control: Array,
         failure: Callable[[], BaseException | None] = lambda: None,
     ) -> None:
-        """`failure` says why to give up waiting, if there is a reason."""
         self.backend, self.rank, self.size, self.is_host_root = backend, rank, size, rank == 0
-        self._counters = meeting[: size * _COUNTER].data.cast("q")[:: _COUNTER // 8]
-        self._mailboxes = meeting[size * _COUNTER : meeting_bytes(size)].reshape(2, size, -1)
+        self._counters = control[: size * _COUNTER_BYTES].data.cast("q")[:: _COUNTER_BYTES // 8]
+        self._mailboxes = control[size * _COUNTER_BYTES : control_bytes(size)].reshape(2, size, -1)
         self._barriers, self._failure = 0, failure
         self._fence = threading.Lock()
         self._fence.acquire()
@@ -66,8 +77,8 @@ class SharedMemoryGroup(ProcessGroup):
     def _wait_for(self, count: int) -> None:
         counters, started = self._counters, time.perf_counter()
         while min(counters) < count:
-            if (waited := time.perf_counter() - started) < _SPIN:
-                _give_way()
+            if (waited := time.perf_counter() - started) < _SPIN_SECONDS:
+                _yield_core()
             elif (failure := self._failure()) and min(counters) < count:
                 raise failure
             else:
@@ -75,60 +86,61 @@ class SharedMemoryGroup(ProcessGroup):
         self.wait_seconds += time.perf_counter() - started
 
     def all_gather_object(self, value: T) -> list[T]:
-        return self._exchange(value, reads=True)
+        return self._exchange(value, receives=True)
 
     def gather_object(self, value: T) -> list[T]:
-        return self._exchange(value, reads=not self.rank, posts=bool(self.rank))
+        return self._exchange(value, receives=not self.rank, sends=bool(self.rank))
 
-    def _exchange(self, value: T, *, reads: bool, posts: bool = True) -> list[T]:
-        own = np.frombuffer(pickle.dumps(value if posts else None, -1), np.uint8)
-        others = {rank: bytearray() for rank in range(self.size) if reads and rank != self.rank}
-        room = _MAILBOX - 8
-        for start in itertools.count(0, room):
-            boxes, part = self._mailboxes[self._barriers % 2], own[start : start + room]
+    def _exchange(self, value: T, *, receives: bool, sends: bool = True) -> list[T]:
+        """Pass pickles through the mailboxes, in as many turns as the longest one needs."""
+        own = np.frombuffer(pickle.dumps(value if sends else None, -1), np.uint8)
+        others = {rank: bytearray() for rank in range(self.size) if receives and rank != self.rank}
+        capacity = _MAILBOX_BYTES - 8
+        for start in itertools.count(0, capacity):
+            boxes, part = self._mailboxes[self._barriers % 2], own[start : start + capacity]
             lengths = boxes.view(np.int64)[:, -1]
             boxes[self.rank, : len(part)], lengths[self.rank] = part, len(own)
             self.barrier()
             left = [max(0, length - start) for length in lengths.tolist()]
             for rank, pickled in others.items():
-                pickled += boxes[rank, : min(room, left[rank])].data
-            if max(left) <= room:
+                pickled += boxes[rank, : min(capacity, left[rank])].data
+            if max(left) <= capacity:
                 break
-        ranks = range(self.size if reads else 0)
+        ranks = range(self.size if receives else 0)
         return [pickle.loads(others[rank]) if rank in others else value for rank in ranks]
 
     def broadcast_on_host(self, value: T | None) -> T:
-        own, arrays = (None, []) if self.rank else Parcel.of(value)
-        parcel = cast("Parcel", self.all_gather_object(own)[0])
-        memory = self._memory(parcel.size)
+        own, arrays = (None, []) if self.rank else SharedPickle.of(value)
+        shared_pickle = cast("SharedPickle", self.all_gather_object(own)[0])
+        memory = self._allocate(shared_pickle.size)
         if own:
             own.fill(memory, arrays)
         self.barrier()
-        return cast("T", parcel.unpacked(memory))
+        return cast("T", shared_pickle.load(memory))
 
     def zeros(self, count: int, dtype: str) -> Array:
-        return self._memory(count * np.dtype(dtype).itemsize).view(dtype)
+        return self._allocate(count * np.dtype(dtype).itemsize).view(dtype)
 
     def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
         self.barrier()
         return self.run_on_root(change)
 
     def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
-        turns = [*self._rows(2 * self.size, count, dtype).reshape(2, self.size, count)]
+        turns = [*self._shared_rows(2 * self.size, count, dtype).reshape(2, self.size, count)]
         own_rows = [rows[self.rank] for rows in turns]
         taken = (self.size - 1) * own_rows[0].nbytes
 
-        def post(own: Array) -> Array:
+        def all_gather(own: Array) -> Array:
             turn = self._barriers % 2
             own_rows[turn][:] = own
             self.barrier()
             self.bytes_received += taken
             return turns[turn]  # type: ignore[no-any-return]
 
-        return post
+        return all_gather
 
     def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
-        rows = self._rows(self.size, count, dtype)
+        rows = self._shared_rows(self.size, count, dtype)
         slices = [*rows[:, borders[self.rank] : borders[self.rank + 1]]]
 
         def deliver(senders: int) -> None:
@@ -137,25 +149,26 @@ class SharedMemoryGroup(ProcessGroup):
         return AllToAllBuffer(rows[self.rank], slices, deliver)
 
     def all_gather_slices(
-        self, array: Array, places: Sequence[Sequence[slice]]
+        self, array: Array, slices: Sequence[Sequence[slice]]
     ) -> Callable[[], None]:
-        sizes = [sum(array[place].nbytes for place in own) for own in places]
+        sizes = [sum(array[span].nbytes for span in own) for own in slices]
         taken = sum(sizes) - sizes[self.rank]
 
-        def publish() -> None:
+        def all_gather() -> None:
             self.barrier()
             self.bytes_received += taken
 
-        return publish
+        return all_gather
 
-    def _rows(self, rows: int, count: int, dtype: str) -> Array:
-        """Each starts on a cache line of its own."""
-        width = whole_lines(count * np.dtype(dtype).itemsize)
-        return self._memory(rows * width).reshape(rows, width).view(dtype)[:, :count]
+    def _shared_rows(self, rows: int, count: int, dtype: str) -> Array:
+        """Allocate a shared matrix in which each row starts on a cache line of its own."""
+        width = round_to_cache_lines(count * np.dtype(dtype).itemsize)
+        return self._allocate(rows * width).reshape(rows, width).view(dtype)[:, :count]
 
-    def _memory(self, size: int) -> Array:
-        offer: Any = nullcontext() if self.rank else offered(max(size, 1))
+    def _allocate(self, size: int) -> Array:
+        """Map `size` new zero bytes on all ranks."""
+        offer: Any = nullcontext() if self.rank else create_shared(max(size, 1))
         with offer as path:
-            memory = mapped(self.all_gather_object(path)[0])
+            memory = map_shared(self.all_gather_object(path)[0])
             self.barrier()
         return memory[:size]

@@ -1,4 +1,4 @@
-"""Checking that loaded weights get the inputs and classes that they were trained on."""
+"""This module checks that loaded weights get the columns and classes that they were trained on."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nncli.storage.model_file import ModelFile
 from nncli.training.loading import Load
 from nncli.wording import some
 
-_TAKE_THEM = "add `preprocessing: true` beside `source`"
+_ADD_PREPROCESSING = "add `preprocessing: true` beside `source`"
 
 
 def check_loaded_fields(
@@ -39,7 +39,9 @@ def check_loaded_fields(
             continue
         tensors = [path for path in nearest_tensors(model, name) if path in loaded]
         layers = ", ".join(dict.fromkeys(path.rpartition(".")[0] or path for path in tensors))
-        advice = f"to take that run's, {_TAKE_THEM}; to start afresh, add `skip: [{layers}]`"
+        advice = (
+            f"to take that run's, {_ADD_PREPROCESSING}; to start afresh, add `skip: [{layers}]`"
+        )
         if tensors and (change := _other_meaning(own, theirs)):
             message = f"`{name}` has {change} in {load.source}, so {some(tensors)} would be misread"
             report.error(message, span, help=advice)
@@ -53,7 +55,7 @@ def check_loaded_fields(
                 rescaled.append(name)
     if rescaled:
         message = f"the scaling or classes of {some(rescaled)} differ from those of {load.source}"
-        report.warn(message, span, help=f"to take that run's, {_TAKE_THEM}")
+        report.warn(message, span, help=f"to take that run's, {_ADD_PREPROCESSING}")
 
 
 def _encoding(encoder: Encoder) -> list[object]:
@@ -73,8 +75,8 @@ def _other_meaning(own: Encoder, theirs: Encoder) -> str | None:
             if name != other and (name in their_names or other in names):
                 return f"the column `{name}` where `{other}` stands"
     for labels, others in zip(_label_lists(own), _label_lists(theirs), strict=False):
-        for index, place in enumerate(class_indices(labels, others)[: len(others)]):
-            if place != index:
+        for index, their_index in enumerate(class_indices(labels, others)[: len(others)]):
+            if their_index != index:
                 return f"`{labels[index]}` where `{others[index]}` stands"
     return None
 
@@ -89,7 +91,7 @@ def nearest_tensors(model: Model, field: str) -> list[str]:
     """Find the tensors that first read a field, or that last write its prediction."""
     objective = model.objective
     predictions = [target.prediction for target in objective.targets.values()]
-    nodes = toposort([*predictions, *(part.value for part in model.root.nodes if part.value)])
+    nodes = toposort([*predictions, *(module.value for module in model.root.nodes if module.value)])
     is_data: dict[Node, bool] = {}
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     starts = []

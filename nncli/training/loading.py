@@ -1,4 +1,7 @@
-"""The `load` section: tensors from runs, safetensors files and the Hugging Face hub."""
+"""This module implements a recipe's `load` section.
+
+It takes tensors from runs, safetensors files and the Hugging Face hub, and checks that they fit.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,9 @@ from nncli.storage.run_folder import read_divergence
 from nncli.wording import some
 
 
-class _HubName(ValueReader):
+class _HubNameReader(ValueReader):
+    """A `_HubNameReader` accepts text that starts with `hf://`."""
+
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
@@ -40,7 +45,7 @@ class Load(Options):
 
     shorthand = "source"
 
-    source: Annotated[str, _HubName()] | FilePath
+    source: Annotated[str, _HubNameReader()] | FilePath
     """A run folder, a `.safetensors` file, or `hf://owner/name[@revision]`."""
     only: OneOrMany[Text] = ()
     """Selectors on this model: load these alone."""
@@ -52,6 +57,7 @@ class Load(Options):
     """From a run, also take the scaling and classes of the fields with the same names."""
 
     def open(self) -> ModelFile:
+        """Read the source, downloading it if need be."""
         path = self.source if isinstance(self.source, Path) else _fetch(self.source)
         file = ModelFile.read(path)
         if diverged := read_divergence(path, file):
@@ -69,29 +75,35 @@ class Load(Options):
         return file
 
     def renamed(self, name: str) -> str:
+        """Return the path in this model of the source's tensor `name`."""
         for old in sorted(self.rename, key=len, reverse=True):
             if not old or f"{name}.".startswith(f"{old}."):
                 return ".".join(filter(None, [self.rename[old], name[len(old) :].lstrip(".")]))
         return name
 
     def wanted(self, model: Model, report: Report) -> set[str]:
+        """Return the paths of the model's tensors that `only` and `skip` select."""
+
         def selected(key: str) -> set[str]:
             paths = set()
-            for place, selector in enumerate(getattr(self, key)):
+            for index, selector in enumerate(getattr(self, key)):
                 with report.catching():
-                    paths.update(select_tensors(model.root, selector, self.span(key, place)))
+                    paths.update(select_tensors(model.root, selector, self.span(key, index)))
             return paths
 
         return (selected("only") if self.only else set(model.tensors)) - selected("skip")
 
 
 @dataclass
-class Loaded:
+class LoadedTensors:
+    """`LoadedTensors` collects what all sources give a model. Later sources win."""
+
     tensors: dict[str, Array] = field(default_factory=dict)
     sources: list[dict[str, Any]] = field(default_factory=list)
     """For each source: its name, and the tensors that it `loaded` and that were `left_over`."""
 
     def take(self, load: Load, file: ModelFile, model: Model, report: Report) -> None:
+        """Add the tensors of one source, and report those that do not fit the model."""
         found = Report()
         wanted = load.wanted(model, found)
         offered = {load.renamed(name): array for name, array in file.tensors.items()}
@@ -131,24 +143,25 @@ class Loaded:
         )
 
     def complete(self, model: Model, report: Report) -> None:
-        """A fitted layer is loaded whole or solved. What merely follows from it may be missing."""
+        """Derive the optional tensors of loaded fitted layers, and warn of partly loaded ones."""
         names = model.fitted_tensors()
-        for site in model.fit_tasks:
-            for owner in site.owners:
+        for task in model.fit_tasks:
+            for owner in task.owners:
                 own = {name: self.tensors.get(f"{owner}.{name}") for name in names.get(owner, ())}
                 given = {name: array for name, array in own.items() if array is not None}
-                missing = [name for name in own if name not in (*given, *site.layer.optional)]
+                missing = [name for name in own if name not in (*given, *task.layer.optional)]
                 if given and missing:
                     message = f"`{owner}` is solved afresh, as `load` has no {some(missing)} for it"
-                    report.warn(message, site.span, help="`skip` it, or load all its tensors")
+                    report.warn(message, task.span, help="`skip` it, or load all its tensors")
                 elif given and len(given) < len(own):
-                    found = site.layer.completed(given) | given
+                    found = task.layer.completed(given) | given
                     self.tensors |= {f"{owner}.{name}": array for name, array in found.items()}
 
 
 def _check_renames(
     load: Load, file: ModelFile, offered: Mapping[str, Array], report: Report
 ) -> None:
+    """Report a `rename` that matches no tensor, or that gives two tensors one path."""
     prefixes = {
         ".".join(parts[:end])
         for parts in (name.split(".") for name in file.tensors)
@@ -165,6 +178,7 @@ def _check_renames(
 
 
 def _fetch(source: str) -> Path:
+    """Download a model file from the Hugging Face hub, and return its path in the cache."""
     named = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", source)
     if named is None:
         raise NncliError(f"`{source}` names no model", help="write `hf://owner/name[@revision]`")

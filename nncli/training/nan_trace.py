@@ -1,4 +1,4 @@
-"""Following what is not finite back to the operation where it began, into loops and cases too."""
+"""This module traces a NaN or an infinity back to the node where it began, even in a loop."""
 
 from __future__ import annotations
 
@@ -16,118 +16,132 @@ from nncli.ir.types import Array
 
 @dataclass(frozen=True)
 class NanSource:
+    """A `NanSource` is a node whose operands are finite, but whose result is not."""
+
     node: Node
     is_nan: bool
     row: int | None
-    """Its place in the batch."""
+    """The row's index in the batch."""
     largest_operand: float
     steps: tuple[int, ...] = ()
-    """Its position in each loop around it, outermost first, from 0."""
+    """The position in each loop around it, outermost first, from 0."""
 
 
 @dataclass(frozen=True)
-class _Lead:
-    """A value that is not finite, and a row in which it is not."""
+class _NonFinite:
+    """A `_NonFinite` is a value that is not finite, with a row in which it is not."""
 
     value: Value
     row: int | None
 
 
 def find_nan_source(graph: Graph, inputs: Sequence[Array], rows: int) -> NanSource | None:
-    """`graph` is pruned, so that loops keep only what is read."""
-    run = _Run(graph, inputs, rows, set())
-    lead = run.first_bad(graph.outputs, None)
-    found = lead and run.follow(lead)
+    """Interpret the graph, and return the source of an output that is not finite, if any is.
+
+    The graph must be pruned, so that its loops compute only what is read.
+    """
+    trace = _Trace(graph, inputs, rows, set())
+    bad = trace.first_non_finite(graph.outputs, None)
+    found = bad and trace.follow(bad)
     return found if isinstance(found, NanSource) else None
 
 
-class _Run:
-    """One run of a graph or a body. Only the `suspects` among its inputs were computed."""
+class _Trace:
+    """A `_Trace` holds all values of one run of a graph or body.
+
+    `computed` lists the inputs that an outer graph computed, as opposed to data and weights.
+    """
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Array], rows: int, suspects: set[Value]
+        self, graph: Graph, inputs: Sequence[Array], rows: int, computed: set[Value]
     ) -> None:
         self._values = interpret_all(graph, inputs, rows)
-        self._rows, self._suspects = rows, suspects
+        self._rows, self._computed = rows, computed
 
-    def _is_suspect(self, value: Value) -> bool:
-        # A deliberate infinity, as in a mask, is a constant; it is no cause.
-        return bool(value.node.inputs) or value in self._suspects
+    def _is_computed(self, value: Value) -> bool:
+        # A deliberate infinity, as in a mask, is a constant; it is never the source.
+        return bool(value.node.inputs) or value in self._computed
 
-    def _entries(self, value: Value, row: int | None) -> Array:
+    def _elements(self, value: Value, row: int | None) -> Array:
         array = self._values[value]
         return array[row : row + 1] if value.type.batched and row is not None else array
 
-    def first_bad(self, candidates: Sequence[Value], row: int | None) -> _Lead | None:
-        entries = {x: self._entries(x, row) for x in candidates if self._is_suspect(x)}
-        bad = [x for x, array in entries.items() if not np.isfinite(array).all()]
-        if not bad:
+    def first_non_finite(self, candidates: Sequence[Value], row: int | None) -> _NonFinite | None:
+        """Return the earliest candidate that is not finite in `row`, preferring NaN to infinity."""
+        elements = {x: self._elements(x, row) for x in candidates if self._is_computed(x)}
+        failed = [x for x, array in elements.items() if not np.isfinite(array).all()]
+        if not failed:
             return None
-        value = min(bad, key=lambda x: (not np.isnan(entries[x]).any(), x.node.serial))
+        value = min(failed, key=lambda x: (not np.isnan(elements[x]).any(), x.node.serial))
         if value.type.batched and row is None:
-            row = int(np.argmin(np.isfinite(entries[value]).reshape(self._rows, -1).all(1)))
-        return _Lead(value, row if value.type.batched else None)
+            row = int(np.argmin(np.isfinite(elements[value]).reshape(self._rows, -1).all(1)))
+        return _NonFinite(value, row if value.type.batched else None)
 
-    def follow(self, lead: _Lead) -> NanSource | _Lead:
-        """As far as the culprit, or an input of this graph."""
-        while not isinstance((node := lead.value.node).op, Input):
-            found: NanSource | _Lead | None
+    def follow(self, bad: _NonFinite) -> NanSource | _NonFinite:
+        """Follow `bad` backwards to its source, or to an input of this graph."""
+        while not isinstance((node := bad.value.node).op, Input):
+            found: NanSource | _NonFinite | None
             if isinstance(node.op, Loop):
-                found = self._into_loop(node.op, lead)
+                found = self._into_loop(node.op, bad)
             elif isinstance(node.op, When):
-                found = self._into_case(node.op, lead)
+                found = self._into_case(node.op, bad)
             else:
-                found = self.first_bad(node.inputs, lead.row)
-            if not isinstance(found, _Lead):
-                return found or self._culprit(lead)
-            lead = found
-        return lead
+                found = self.first_non_finite(node.inputs, bad.row)
+            if not isinstance(found, _NonFinite):
+                return found or self._source(bad)
+            bad = found
+        return bad
 
-    def _culprit(self, lead: _Lead) -> NanSource:
-        node, is_nan = lead.value.node, np.isnan(self._entries(lead.value, lead.row)).any()
-        sizes = (float(np.abs(self._entries(x, lead.row)).max()) for x in node.inputs)
-        return NanSource(node, bool(is_nan), lead.row, max(sizes))
+    def _source(self, bad: _NonFinite) -> NanSource:
+        node, is_nan = bad.value.node, np.isnan(self._elements(bad.value, bad.row)).any()
+        sizes = (float(np.abs(self._elements(x, bad.row)).max()) for x in node.inputs)
+        return NanSource(node, bool(is_nan), bad.row, max(sizes))
 
     def _in_body(
-        self, body: Graph, given: Sequence[Array], rows: int, place: int, row: int | None
-    ) -> NanSource | _Lead | None:
-        run = _Run(body, given, rows, set(body.inputs))
-        lead = run.first_bad([body.outputs[place]], row)
-        return lead and run.follow(lead)
+        self, body: Graph, given: Sequence[Array], rows: int, index: int, row: int | None
+    ) -> NanSource | _NonFinite | None:
+        """Run a body on `given`, and follow its output number `index` backwards."""
+        trace = _Trace(body, given, rows, set(body.inputs))
+        bad = trace.first_non_finite([body.outputs[index]], row)
+        return bad and trace.follow(bad)
 
-    def _into_case(self, case: When, lead: _Lead) -> NanSource | _Lead | None:
-        node, row = lead.value.node, lead.row
-        picked, place = np.flatnonzero(self._values[node.inputs[0]]), node.outputs.index(lead.value)
+    def _into_case(self, case: When, bad: _NonFinite) -> NanSource | _NonFinite | None:
+        """Follow `bad` through the body of a switch's case, which sees only the rows it picked."""
+        node, row = bad.value.node, bad.row
+        picked, index = np.flatnonzero(self._values[node.inputs[0]]), node.outputs.index(bad.value)
         given = [
             self._values[x][picked if x.type.batched and not packed else slice(len(picked))]
             for x, packed in zip(node.inputs[1:], case.packed_inputs, strict=True)
         ]
-        if row is not None and not case.packed_outputs[place]:
+        if row is not None and not case.packed_outputs[index]:
             row = int(np.searchsorted(picked, row))
-        found = self._in_body(case.body, given, len(picked), place, row)
+        found = self._in_body(case.body, given, len(picked), index, row)
         outer_row = None if not found or found.row is None else int(picked[found.row])
-        if not isinstance(found, _Lead):
+        if not isinstance(found, _NonFinite):
             return found and replace(found, row=outer_row)
-        place = case.body.inputs.index(found.value)
-        row = found.row if case.packed_inputs[place] else outer_row
-        return self.first_bad([node.inputs[1 + place]], row)
+        index = case.body.inputs.index(found.value)
+        row = found.row if case.packed_inputs[index] else outer_row
+        return self.first_non_finite([node.inputs[1 + index]], row)
 
-    def _into_loop(self, loop: Loop, lead: _Lead) -> NanSource | _Lead | None:
-        node, row = lead.value.node, lead.row
-        place, history = node.outputs.index(lead.value), []
+    def _into_loop(self, loop: Loop, bad: _NonFinite) -> NanSource | _NonFinite | None:
+        """Follow `bad` backwards through the iterations of a loop."""
+        node, row = bad.value.node, bad.row
+        index, history = node.outputs.index(bad.value), []
         values, taken = [self._values[x] for x in node.inputs[1:]], self._values[node.outputs[-1]]
         for step in loop.steps(taken, taken.copy()):
-            given = [x[:, step] if loop.is_sequence(at) else x for at, x in enumerate(values)]
+            given = [
+                x[:, step] if loop.is_sequence(position) else x for position, x in enumerate(values)
+            ]
             history.append((step, given))
             values[: loop.carries] = interpret(loop.body, given, self._rows)[: loop.carries]
-            is_stack = place >= loop.carries
-            if is_stack and not np.isfinite(self._entries(lead.value, row)[:, step]).all():
+            is_stack = index >= loop.carries
+            if is_stack and not np.isfinite(self._elements(bad.value, row)[:, step]).all():
                 break
         for step, given in reversed(history):
-            found = self._in_body(loop.body, given, self._rows, place, row)
-            if not isinstance(found, _Lead):
+            found = self._in_body(loop.body, given, self._rows, index, row)
+            if not isinstance(found, _NonFinite):
                 return found and replace(found, steps=(step, *found.steps))
-            place, row = loop.body.inputs.index(found.value), found.row
-            if place >= loop.carries:
+            index, row = loop.body.inputs.index(found.value), found.row
+            if index >= loop.carries:
                 break
-        return self.first_bad([node.inputs[1 + place]], row)
+        return self.first_non_finite([node.inputs[1 + index]], row)

@@ -1,4 +1,7 @@
-"""`torch.optim`'s formulas, written in the IR for one entry so that every engine can run them."""
+"""This module defines the optimizers: their options, and their formulas from `torch.optim`.
+
+Each formula is written in the IR for one element of the weights, so every engine can run it.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +26,25 @@ class Optimizer(Options):
     """The share of a weight that is added to its gradient; in `adamw`, taken off the weight."""
 
     def slots(self) -> dict[str, float]:
-        """What it keeps for each entry, and how that starts."""
+        """Return the name and the initial value of each number that it keeps for an element."""
         raise NotImplementedError
 
     def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
-        """The numbers that change from step to step, which counts from 1."""
+        """Return the scalars that the formula needs in this step, which counts from 1."""
         return {"lr": lr, "decay": decay}
 
     def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
-        """The new weight. It puts the new state into `state`."""
+        """Return the new weight, and put the new values of the slots into `state`."""
         if self.weight_decay:
             gradient = gradient + rates["decay"] * weight
         return weight - rates["lr"] * self.direction(gradient, state, rates)
 
     def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
+        """Return what the learning rate multiplies, and update `state`."""
         raise NotImplementedError
 
 
-def _blend(state: State, slot: str, new: Value, keep: float) -> Value:
+def _moving_average(state: State, slot: str, new: Value, keep: float) -> Value:
     state[slot] = state[slot] * keep + new * (1 - keep)
     return state[slot]
 
@@ -84,7 +88,7 @@ class Adam(Optimizer):
         return {"exp_avg": 0, "exp_avg_sq": 0} | ({"max_exp_avg_sq": 0} if self.amsgrad else {})
 
     def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
-        # Both bias corrections move into these numbers, which saves a pass over the entries.
+        # Both bias corrections move into these numbers, which saves a pass over the elements.
         first, second = self.betas
         root = math.sqrt(1 - second**step)
         return {
@@ -95,8 +99,8 @@ class Adam(Optimizer):
         }
 
     def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
-        mean = _blend(state, "exp_avg", gradient, self.betas[0])
-        square = _blend(state, "exp_avg_sq", gradient * gradient, self.betas[1])
+        mean = _moving_average(state, "exp_avg", gradient, self.betas[0])
+        square = _moving_average(state, "exp_avg_sq", gradient * gradient, self.betas[1])
         if self.amsgrad:
             square = state["max_exp_avg_sq"] = ops.maximum(state["max_exp_avg_sq"], square)
         return mean / (ops.sqrt(square) + rates["eps"])
@@ -127,10 +131,10 @@ class RmsProp(Optimizer):
         return {slot: 0 for slot, is_needed in needed.items() if is_needed}
 
     def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
-        spread = _blend(state, "square_avg", gradient * gradient, self.alpha)
+        variance = _moving_average(state, "square_avg", gradient * gradient, self.alpha)
         if self.centered:
-            spread = spread - _blend(state, "grad_avg", gradient, self.alpha) ** 2
-        scaled = gradient / (ops.sqrt(spread) + self.eps)
+            variance = variance - _moving_average(state, "grad_avg", gradient, self.alpha) ** 2
+        scaled = gradient / (ops.sqrt(variance) + self.eps)
         if self.momentum:
             scaled = state["momentum_buffer"] = state["momentum_buffer"] * self.momentum + scaled
         return scaled
@@ -166,7 +170,7 @@ class Lbfgs(Optimizer):
     max_eval: Count = 25
     """The most evaluations in one line search."""
     tolerance_grad: NonNegative = 1e-7
-    """A step changes nothing if no entry of the gradient is larger."""
+    """A step changes nothing if no element of the gradient is larger."""
     tolerance_change: NonNegative = 1e-9
     """A step changes nothing if the loss falls more slowly along its direction."""
     line_search_fn: Literal["strong_wolfe"] = "strong_wolfe"

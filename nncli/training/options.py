@@ -1,4 +1,4 @@
-"""The `train` section of a recipe."""
+"""This module defines the options of a recipe's `train` section and of its stages."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""The choice of the fields that keep the constants of their training rows.
+"""This module chooses the fields whose constant columns are pinned to their training values.
 
-Training cannot set the weight of a column that never varied. Such a column is therefore pinned to
-its training value, but only in a field that a trained weight acts on.
+Training cannot set the weight of a column that never varied, so another value there would have a
+random effect. Such a column is pinned, but only in a field that a trained weight acts on.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ from nncli.training.stage import Stage
 def pinned_encoders(
     encoders: Mapping[str, Encoder], stages: Sequence[Stage], loads_a_run: bool
 ) -> dict[str, Encoder]:
-    """A target, a field that only the loss reads, and a plain factor all keep their own values.
+    """Return the encoders, each marked with whether it pins its constant columns.
 
-    So does the input of imported weights, which these rows never train.
+    A target, a field that only the loss reads and a plain factor are not pinned. Nor is the input
+    of imported weights, which these rows never train.
     """
     model = stages[-1].evaluation
     trained = {path for stage in stages if stage.steps() for path in stage.trainable}
@@ -31,12 +32,12 @@ def pinned_encoders(
 
 
 def _weighted_fields(model: Model, trained: Collection[str]) -> set[str]:
-    """These meet a value that comes from `trained` tensors, and do not only have it added."""
+    """Return the fields that are combined with a `trained` tensor other than by addition."""
     fields: dict[Node, set[str]] = {
-        part.value.node: {name} for name, part in model.fields.items() if part.value
+        module.value.node: {name} for name, module in model.fields.items() if module.value
     }
     weights = {tensor.value.node for path, tensor in model.tensors.items() if path in trained}
-    named = [part.value for part in model.root.walk() if part.kind == "node" and part.value]
+    named = [module.value for module in model.root.walk() if module.kind == "node" and module.value]
     weighted: set[str] = set()
     for node in toposort([*named, *model.objective.outputs.values()]):
         read = set().union(*(fields.get(value.node, ()) for value in node.inputs))

@@ -33,7 +33,7 @@ from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.weights import Weights
 from nncli.storage.model_file import ModelFile
 from nncli.training.loaded_fields import check_loaded_fields
-from nncli.training.loading import Load, Loaded
+from nncli.training.loading import Load, LoadedTensors
 from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, StageSpec, resolve_stage
@@ -53,7 +53,7 @@ class Plan:
     stages: list[Stage]
     parallel: ParallelOptions
     loads: tuple[Load, ...]
-    loaded: Loaded
+    loaded: LoadedTensors
     model_spec: ModelSpec
     start: Model
     """The model whose tensors are drawn and loaded, before any stage changes its `copies`."""
@@ -90,7 +90,7 @@ class Plan:
     def trained(self, tensors: Mapping[str, Array]) -> Plan:
         """Return a plan that starts from the tensors of a saved model."""
         plan = self.resized(self.model.sizes_in(tensors), Report())
-        return replace(plan, loaded=Loaded(dict(tensors)), start=plan.model, solved={})
+        return replace(plan, loaded=LoadedTensors(dict(tensors)), start=plan.model, solved={})
 
     def resized(self, sizes: Mapping[str, int], report: Report) -> Plan:
         """Return the plan with its models rebuilt for these sizes of fitted layers."""
@@ -198,7 +198,7 @@ def make_plan(
             stages = plan_stages(model_spec, dataset, report, to_train)
     parallel = parallel_options(model_spec, report)
 
-    model, loaded = _start_model(model_spec, stages, report), Loaded()
+    model, loaded = _start_model(model_spec, stages, report), LoadedTensors()
     check_unused_blocks(recipe, model, report)
     if recipe.data and dataset.splits and not report.errors:
         check_target_leaks(recipe.data, dataset, model, report)

@@ -1,4 +1,4 @@
-"""The run's own recipe: one file, with every default and every choice of `auto` written out."""
+"""This module makes the recipe of a saved run, with every include, default and `auto` resolved."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nncli.training.stage import Stage
 
 
 def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
-    """It names no backend or workers, so the same run gives the same files on any."""
+    """Return the resolved recipe. It omits `backend` and `workers`, which change no result."""
     recipe = plan.recipe
     assert recipe.data is not None
     data: dict[str, Any] = {
@@ -24,12 +24,12 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
         "dtype": recipe.dtype,
         "engine": execution.engine,
         "data": recipe.data.dump(),
-        "blocks": {name: _block(plan, item) for name, item in _entries(plan, "blocks").items()},
+        "blocks": {name: _resolved_block(plan, item) for name, item in _used_blocks(plan).items()},
     }
     for key in ("model", "outputs", "loss", "metrics"):
         if item := recipe.section(key):
             data[key] = resolve_plain(item, recipe.names)
-    stages = {stage.name: _stage(plan, stage) for stage in plan.stages}
+    stages = {stage.name: _resolved_stage(plan, stage) for stage in plan.stages}
     data |= {
         "load": [load.dump() for load in plan.loads],
         "train": stages[ONLY_STAGE] if [*stages] == [ONLY_STAGE] else {"stages": stages},
@@ -38,14 +38,16 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
     return data
 
 
-def _entries(plan: Plan, key: str) -> dict[str, Item]:
-    entries: dict[str, Item] = plan.recipe.names.resolve(plan.recipe.section(key) or Item({})).value
+def _used_blocks(plan: Plan) -> dict[str, Item]:
+    items: dict[str, Item] = plan.recipe.names.resolve(
+        plan.recipe.section("blocks") or Item({})
+    ).value
     used = plan.model.used_blocks
-    return {name: item for name, item in entries.items() if name in used}
+    return {name: item for name, item in items.items() if name in used}
 
 
-def _block(plan: Plan, item: Item) -> Any:
-    """`$name` stays where it means an argument. In that argument's own default, it is a var."""
+def _resolved_block(plan: Plan, item: Item) -> Any:
+    """Substitute a block's vars. `$name` stays where it means one of the block's arguments."""
     names = plan.recipe.names
     item = names.resolve(item)
     defaults = names.resolve(item.get("args") or Item({})).value or {}
@@ -54,8 +56,12 @@ def _block(plan: Plan, item: Item) -> Any:
     return {"args": args, **block} if args else block
 
 
-def _overlay(plan: Plan, key: str, item: Item) -> Any:
-    """A stage's own section. A `$var` replaces or is replaced, but a mapping written out merges."""
+def _stage_section(plan: Plan, key: str, item: Item) -> Any:
+    """Resolve a stage's `loss` or `metrics`, so that it combines with the recipe's as before.
+
+    A `$var` replaces a section whole, but once written out it would merge, so nulls remove the
+    keys that it lacks.
+    """
     base, names = plan.recipe.section(key) or Item({}), plan.recipe.names
     under, over = resolve_plain(base, names), resolve_plain(item, names)
     if (base.is_scalar or item.is_scalar) and isinstance(under, dict) and isinstance(over, dict):
@@ -63,12 +69,13 @@ def _overlay(plan: Plan, key: str, item: Item) -> Any:
     return over
 
 
-def _stage(plan: Plan, stage: Stage) -> dict[str, Any]:
+def _resolved_stage(plan: Plan, stage: Stage) -> dict[str, Any]:
+    """Return the stage's options, with those that it inherits from `train`."""
     options, data = stage.options, stage.options.dump()
     if isinstance(options, StageOptions):
         for key, item in (("loss", options.loss), ("metrics", options.metrics)):
             if item:
-                data[key] = _overlay(plan, key, item)
+                data[key] = _stage_section(plan, key, item)
         if options.data and stage.data:
             dumped = stage.data.dump()
             data["data"] = {key: dumped.get(key) for key in (*SPLITS, "split")}

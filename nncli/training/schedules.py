@@ -1,4 +1,4 @@
-"""The learning rate of each step, by the formulas of `torch.optim.lr_scheduler`."""
+"""This module defines the learning rate schedules, with the formulas of `torch.optim`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from nncli.recipe.options import Count, Natural, NonNegative, Number, Options
 
 
 class ScheduleState(NamedTuple):
-    """The `lr` to give to `rate`, and what `plateau` remembers of the monitored values."""
+    """A `ScheduleState` holds the peak rate, and what `plateau` remembers of the monitor."""
 
     lr: float
     best: float = math.inf
-    waited: int = 0
+    bad_evaluations: int = 0
 
 
 class Schedule(Options):
@@ -23,43 +23,44 @@ class Schedule(Options):
     """Steps over which the rate first rises in a line, from `lr / warmup` to `lr`."""
 
     def rate(self, lr: float, step: int, steps: int) -> float:
-        """`step` counts from 0, and the stage has `steps`."""
+        """Return the rate of `step`, counted from 0 among `steps`, for the peak rate `lr`."""
         if step < self.warmup:
             return lr * (step + 1) / self.warmup
         return self.after_warmup(lr, step - self.warmup, steps - self.warmup)
 
     def after_warmup(self, lr: float, step: int, steps: int) -> float:
+        """Return the rate, with `step` and `steps` counted from the end of the warm-up."""
         return lr
 
-    def observe(self, peak: ScheduleState, value: float) -> ScheduleState:
-        """After an evaluation. A lower `value` is better."""
-        return peak
+    def observe(self, state: ScheduleState, value: float) -> ScheduleState:
+        """Return the state after an evaluation gave `value`, of which lower is better."""
+        return state
 
 
-def _cosine(start: float, end: float, share: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+def _cosine(start: float, end: float, fraction: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
 
 
-class _Falling(Schedule):
+class _Decaying(Schedule):
     min_lr: NonNegative = 0.0
     """The lowest rate."""
 
 
-class Cosine(_Falling):
+class Cosine(_Decaying):
     """Half a cosine from `lr` to `min_lr`, as `CosineAnnealingLR`."""
 
     def after_warmup(self, lr: float, step: int, steps: int) -> float:
         return _cosine(lr, self.min_lr, step / steps)
 
 
-class Linear(_Falling):
+class Linear(_Decaying):
     """A line from `lr` to `min_lr`, as `LinearLR`."""
 
     def after_warmup(self, lr: float, step: int, steps: int) -> float:
         return lr + (self.min_lr - lr) * step / steps
 
 
-class Stepped(_Falling):
+class Stepped(_Decaying):
     """Multiplies the rate by `factor` at even intervals, as `StepLR`."""
 
     every: Count | None = None
@@ -87,19 +88,19 @@ class OneCycle(Schedule):
         return _cosine(lr, last, (step - top) / (steps - 1 - top))
 
 
-class Plateau(_Falling):
+class Plateau(_Decaying):
     """Multiplies the rate by `factor` when `monitor` stops improving, as `ReduceLROnPlateau`."""
 
     factor: Annotated[float, Number(above=0, below=1)] = 0.1
     patience: Natural = 10
-    """How many evaluations without a gain of 0.01% it puts up with."""
+    """How many evaluations without a gain of 0.01% to wait for."""
 
-    def observe(self, peak: ScheduleState, value: float) -> ScheduleState:
-        lr, best, waited = peak
+    def observe(self, state: ScheduleState, value: float) -> ScheduleState:
+        lr, best, bad_evaluations = state
         if math.isinf(best) or value < best - 1e-4 * abs(best):
             return ScheduleState(lr, value)
-        if waited < self.patience:
-            return ScheduleState(lr, best, waited + 1)
+        if bad_evaluations < self.patience:
+            return ScheduleState(lr, best, bad_evaluations + 1)
         lower = max(lr * self.factor, self.min_lr)
         return ScheduleState(lower if lr - lower > 1e-8 else lr, best)
 

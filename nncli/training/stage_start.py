@@ -1,4 +1,4 @@
-"""What happens to the weights as a stage begins: `copies`, then `reset`, then fitting."""
+"""This module prepares the weights as a stage starts: it applies `copies`, `reset` and `fit`."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ from nncli.training.stage import Stage
 
 
 def fitting_engine(plan: Plan) -> Engine:
-    """Not `fused`: products dominate, and a run's recorded engine must not change the bits."""
+    """Return the engine for fitting. It is never `fused`, so `auto` cannot change the result."""
     return Engine("reference" if plan.recipe.engine == "reference" else "numpy")
 
 
 def fitting_works(plan: Plan) -> list[Work]:
-    """For choosing threads: the products that gather statistics, with all that feeds them."""
+    """Estimate the work of fitting, for choosing threads: the products that gather statistics."""
     model, rows = plan.stages[0].evaluation, len(plan.stages[0].splits.get("train", ()))
-    inputs = [site.values["x"] for site in model.fit_tasks]
+    inputs = [task.values["x"] for task in model.fit_tasks]
     if not (inputs and rows):
         return []
     with using(FLOAT, model.dtype):
@@ -40,8 +40,8 @@ def fitting_works(plan: Plan) -> list[Work]:
     return [Work(Graph.of(products), block, -(-rows // block))]
 
 
-def unsolved(plan: Plan) -> set[str]:
-    """The layers to solve before the first stage."""
+def _unfitted_layers(plan: Plan) -> set[str]:
+    """Return the paths of the layers to fit before the first stage."""
     stage = plan.stages[0]
     model = stage.evaluation
     filled = recopied(plan.loaded.tensors, plan.start.tensors, model.tensors)
@@ -55,8 +55,8 @@ def unsolved(plan: Plan) -> set[str]:
 
 
 def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS) -> Plan:
-    """The plan with its first stage's layers solved, and so with every size known."""
-    if not (wanted := unsolved(plan)):
+    """Return the plan with its first stage's layers fitted, and so with every size known."""
+    if not (wanted := _unfitted_layers(plan)):
         return plan
 
     def resized(sizes: dict[str, int]) -> Model:
@@ -72,7 +72,7 @@ def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS)
 
 
 def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -> Weights:
-    """The weights that the stage starts from: `weights`, unless it changes what has copies."""
+    """Prepare the weights for stage `number`. They are new if the stage changes `copies`."""
     stage, old = plan.stages[number], weights
     model = stage.evaluation
     if model.tensors.keys() != old.tensors.keys():
@@ -90,11 +90,12 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
 
 
 def final_tensors(plan: Plan, weights: Weights) -> Mapping[str, Array]:
-    """As the last stage has them, which a saved model must, even if the run stopped before."""
+    """Return the tensors in the last stage's shapes, even if the run stopped before it."""
     return recopied(weights.saved(), weights.tensors, plan.model.tensors)
 
 
 def _first_tensors(plan: Plan) -> dict[str, Array]:
+    """Return the tensors that the first stage starts from, after its `reset`."""
     stage = plan.stages[0]
     tensors, table = plan.initial_tensors(stage), stage.evaluation.tensors
     reset = (path for path in stage.reset if path in tensors)
@@ -107,4 +108,5 @@ def _planner(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) 
 
 
 def _owners(paths: Collection[str]) -> set[str]:
+    """Return the paths of the layers that own these tensors."""
     return {path.rpartition(".")[0] for path in paths}

@@ -1,4 +1,7 @@
-"""This module refuses a model that is given the very cells that it must predict."""
+"""This module refuses a model whose inputs hold the very cells that it must predict.
+
+It compares the fields' columns and windows, and then probes the graph with random weights.
+"""
 
 from __future__ import annotations
 
@@ -23,13 +26,15 @@ _PROBE_ROWS = 4
 
 
 @dataclass(frozen=True)
-class _Field:
+class _WindowedField:
+    """A `_WindowedField` says which columns and which rows of the table a field covers."""
+
     name: str
     options: FieldOptions
     columns: dict[str, str]
-    """Its keys are the folded names."""
+    """The names of its columns, by their normalized names."""
     rows: range
-    """These are the offsets of its rows. With `pad` they count back from the end of a group."""
+    """The offsets of its rows. With `pad` they count back from the end of a group."""
     value: Value
 
     @property
@@ -40,7 +45,7 @@ class _Field:
 def check_target_leaks(
     options: DataOptions, dataset: Dataset, model: Model, report: Report
 ) -> None:
-    """The data must have been read, so that every field has its columns and its shape."""
+    """Report each target that the model can copy from an input. The data must have been read."""
     if not options.checks_time or not model.is_whole:
         return
     fields = {}
@@ -49,7 +54,7 @@ def check_target_leaks(
         assert value is not None
         start = -(field.window or 1) if options.is_padded else field.offset
         columns = {normalized_name(column): column for column in encoder.columns}
-        fields[name] = _Field(
+        fields[name] = _WindowedField(
             name, field, columns, range(start, start + (field.window or 1)), value
         )
 
@@ -74,7 +79,7 @@ def check_target_leaks(
 
 
 def _targets(options: DataOptions, model: Model) -> dict[str, list[Value]]:
-    """The result has each target, with the values that predict it."""
+    """Return the name of each target, with the values that predict it."""
     objective = model.objective
     if objective.targets or not objective.loss or not options.is_series:
         return {name: [target.prediction] for name, target in objective.targets.items()}
@@ -84,8 +89,10 @@ def _targets(options: DataOptions, model: Model) -> dict[str, list[Value]]:
     return dict.fromkeys(names, outputs) if len(names) == 1 else {}
 
 
-def _is_autoencoder(graph: Graph, given: _Field, target: _Field, is_alone: bool) -> bool:
-    """An autoencoder restores all that it reads. `is_alone` is for a plain table's only input."""
+def _is_autoencoder(
+    graph: Graph, given: _WindowedField, target: _WindowedField, is_alone: bool
+) -> bool:
+    """Return whether `target` restores all of `given`. `is_alone` marks a table's only input."""
     if given.rows != target.rows or given.columns.keys() - target.columns.keys():
         return False
     if len(given.rows) == 1:
@@ -98,7 +105,8 @@ def _is_autoencoder(graph: Graph, given: _Field, target: _Field, is_alone: bool)
     return given.options.pad or wide.isdisjoint(graph.outputs)
 
 
-def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
+def _leaks(graph: Graph, given: _WindowedField, target: _WindowedField) -> bool:
+    """Return whether the prediction of `target` depends on its own cells within `given`."""
     rows = range(max(given.rows[0], target.rows[0]), min(given.rows.stop, target.rows.stop))
     if not rows or given.columns.keys().isdisjoint(target.columns):
         return False
@@ -117,14 +125,19 @@ def _leaks(graph: Graph, given: _Field, target: _Field) -> bool:
 
 
 def _depends(
-    graph: Graph, inputs: list[Array], before: list[Array], given: _Field, target: _Field, row: int
+    graph: Graph,
+    inputs: list[Array],
+    before: list[Array],
+    given: _WindowedField,
+    target: _WindowedField,
+    row: int,
 ) -> bool:
-    """This tests with random weights whether the prediction for a row changes with that row.
+    """Test with random weights whether the prediction for a row changes with that row.
 
     It does not in a causal model, or in one that slices the target's cells out of its input.
     """
-    inputs, place = [*inputs], graph.inputs.index(given.value)
-    cells = inputs[place] = inputs[place].copy()
+    inputs, position = [*inputs], graph.inputs.index(given.value)
+    cells = inputs[position] = inputs[position].copy()
     index: tuple[slice | list[int], ...] = (slice(None),)
     if given.options.window:
         # A loop with random weights soon forgets a row, so there the later rows change too.
@@ -132,7 +145,7 @@ def _depends(
         step = given.rows.index(row)
         index += (slice(step, None if has_loop else step + 1),)
     if given.row_shape == (len(given.columns),):
-        index += ([at for at, name in enumerate(given.columns) if name in target.columns],)
+        index += ([column for column, name in enumerate(given.columns) if name in target.columns],)
     classes = given.value.type.classes
     cells[index] = (cells[index] + 1) % classes if classes else cells[index] + 1
 
@@ -148,7 +161,7 @@ def _depends(
 
 
 def _random_input(value: Value, random: np.random.Generator) -> Array:
-    """Scales and variances are positive, weights keep the size of a row, and no row is padding."""
+    """Draw a plausible input: positive scales, weights that keep a row's size, no padding."""
     array = value.type.zeros(_PROBE_ROWS)
     kind, name = Feed.of(value)
     if kind is FeedKind.TENSOR and array.ndim > 1:
@@ -162,7 +175,10 @@ def _random_input(value: Value, random: np.random.Generator) -> Array:
     return array
 
 
-def _report(given: _Field, target: _Field, is_table: bool, is_scored: bool, report: Report) -> None:
+def _report(
+    given: _WindowedField, target: _WindowedField, is_table: bool, is_scored: bool, report: Report
+) -> None:
+    """Report a leak, with the remedies that fit these two fields."""
     column = next(name for key, name in target.columns.items() if key in given.columns)
     is_shifted = len(given.rows) == len(target.rows) and target.rows[0] > given.rows[0]
     remedies = []

@@ -1,4 +1,4 @@
-"""Deciding which of the classes that a field's training rows lack really have untrained weights.
+"""This module decides which of the classes without training rows really have untrained weights.
 
 The encoders record the classes and tokens without training rows, and `embedding` and `one_hot`
 give those the average of the others. That would be wrong where something else has set their

@@ -110,9 +110,9 @@ def test_checking_stops_after_many_faults_and_keeps_them(project, monkeypatch):
 def test_weights_gradients_and_optimiser_state_must_fit(project, monkeypatch):
     """A million weights take 4 MB. Their gradients, and each of Adam's moments, take as much."""
     recipe = around("{type: dense, units: 200000}")
-    monkeypatch.setattr(machine, "_memory", lambda: 16_000_000)
+    monkeypatch.setattr(machine, "_memory_limit", lambda: 16_000_000)
     assert not project.errors(recipe)
-    monkeypatch.setattr(machine, "_memory", lambda: 15_999_999)
+    monkeypatch.setattr(machine, "_memory_limit", lambda: 15_999_999)
     (fault,) = project.errors(recipe)
     assert "1,000,000 weights" in fault.message and "`a`" in fault.help and fault.span.line == 3
     assert not project.errors(recipe, "train.optimizer=sgd")
@@ -124,7 +124,7 @@ def test_a_batch_must_fit_and_shards_make_room(project, monkeypatch, engine):
     recipe = around(
         "{type: dense, from: 'ones([100, 1]) * x', units: 100}", "{steps: 1, batch: 64}"
     )
-    monkeypatch.setattr(machine, "_memory", lambda: 2_000_000)
+    monkeypatch.setattr(machine, "_memory_limit", lambda: 2_000_000)
     settings = f"engine={engine}", "parallel.backend=none"
     with pytest.raises(NncliError, match="too large for memory: computing 64 rows"):
         project.train(recipe, *settings)

@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
 PATIENCE = 120  # seconds; only a hang takes that long
-# MPICH then deals the ranks out to two make-believe hosts.
+# MPICH then assigns the ranks to two make-believe hosts.
 TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2"}
 
 # 49 training rows leave a last batch of one.
@@ -68,7 +68,7 @@ def recipe(project):
 
 
 def results(folder):
-    """All of a run that must not depend on the team or on interruptions."""
+    """All of a run that must not depend on the ranks or on interruptions."""
     log = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
     summary = json.loads(Path(folder, "summary.json").read_text())
     return {

@@ -52,7 +52,7 @@ def test_light_models_stay_in_one_process(chooser, name):
     assert chooser(name)(cores=64) == (1, 1, 1)
 
 
-def test_a_size_that_fitting_will_tell_is_guessed(chooser):
+def test_a_size_that_fitting_decides_is_guessed(chooser):
     assert chooser("mlp", "model.narrow={type: pca, variance: 0.9}", "train.steps=10000")()[0] == 2
 
 
@@ -83,7 +83,7 @@ def test_a_model_with_a_batch_norm_gets_workers_too(chooser):
     assert chooser("cnn", "blocks.stage.body.norm={type: batch_norm}")() == (2, 1, 2)
 
 
-def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(chooser, monkeypatch):
+def test_auto_leaves_room_on_request_and_keeps_a_scripts_layers_at_home(chooser, monkeypatch):
     choose = chooser("mlp")
     with monkeypatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
@@ -93,7 +93,7 @@ def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(choose
 
 
 @pytest.mark.parametrize(
-    ("members", "cores"),
+    ("ranks", "cores"),
     [
         ([(0, range(8), np.inf)] * 2, 8),
         ([(0, range(8), 2)] * 2, 2),  # a container's quota
@@ -102,10 +102,10 @@ def test_auto_leaves_room_when_told_to_and_keeps_a_scripts_layers_at_home(choose
         ([(0, [0], np.inf)] * 3, 3),  # each still needs a thread
     ],
 )
-def test_ranks_share_out_their_hosts_cores(members, cores):
-    members = [(host, set(own), quota) for host, own, quota in members]
+def test_ranks_share_out_their_hosts_cores(ranks, cores):
+    ranks = [(host, set(own), quota) for host, own, quota in ranks]
     assert (
-        cores_of(SimpleNamespace(host=0, size=len(members), all_gather_object=lambda _: members))
+        cores_of(SimpleNamespace(host=0, size=len(ranks), all_gather_object=lambda _: ranks))
         == cores
     )
 

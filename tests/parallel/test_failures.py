@@ -21,7 +21,7 @@ loss: (w - x)**2
 train: {steps: 1000000000, batch: 4, evaluate_every: 100}
 engine: numpy
 """
-# Every member loads it as a plug-in. In step 5 each notes its process, and then acts its part.
+# Every rank loads it as a plug-in. In step 5 each notes its process, and then acts its part.
 PLUGIN = """
 import os, signal, time
 from nncli.training.steps.host import HostStep
@@ -30,7 +30,7 @@ compute = HostStep.loss
 
 def acting(self, batch):
     if batch.step == 5:
-        os.symlink(str(os.getpid()), f"member{self.group.rank}")
+        os.symlink(str(os.getpid()), f"rank{self.group.rank}")
         self.group.all_gather_object(None)
         exec(PARTS[self.group.rank])
     return compute(self, batch)
@@ -55,9 +55,9 @@ def train(project, start):
 
 
 def alive():
-    """The members that still run. One that has ended may stay as a zombie, with no memory."""
+    """Return the ranks that still run. One that has ended may stay as a zombie, with no memory."""
     found = []
-    for link in Path().glob("member*"):
+    for link in Path().glob("rank*"):
         try:
             found += [link.name] * bool(Path("/proc", link.readlink(), "maps").read_bytes())
         except (FileNotFoundError, ProcessLookupError):
@@ -97,7 +97,9 @@ def test_a_failing_rank_ends_the_job_with_its_cause(train, parts, env, cause):
     until(lambda: not alive())
 
 
-def test_a_live_folder_is_refused_until_its_leader_is_killed_and_nothing_stays(project, train):
+def test_a_live_folder_is_refused_until_its_first_process_is_killed_and_nothing_stays(
+    project, train
+):
     job = train("", BUSY)
     until(lambda: len(alive()) == 2)
     shared = [x for x in Path(f"/proc/{job.pid}/maps").read_text().splitlines() if " rw-s " in x]
@@ -143,7 +145,7 @@ def test_ranks_that_differ_say_how_and_write_nothing(project, train, second, cau
 
 @slow
 @pytest.mark.parametrize("ranks", [0, 2])
-def test_a_team_names_a_divergence_once_and_saves_the_last_good_weights(train, ranks):
+def test_a_group_names_a_divergence_once_and_saves_the_last_good_weights(train, ranks):
     job = train("", "", words=["--set", "loss=w * log(6 - x)"], ranks=ranks).finish(1)
     assert job.err.count("is the first to become") == 1
     assert Path("run/model.safetensors").exists()

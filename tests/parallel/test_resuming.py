@@ -68,14 +68,14 @@ def resume(monkeypatch):
             summary = api.train(
                 recipe, overrides, out=out, resume=True, html=False, callback=events.append
             )
-        return summary | {"told": " ".join(x.text for x in events if isinstance(x, Notice))}
+        return summary | {"notices": " ".join(x.text for x in events if isinstance(x, Notice))}
 
     return resume
 
 
 def test_stopping_in_mid_epoch_loses_nothing(project, small, resume):
     assert resume(small, stop=7)["steps"] == 7
-    assert "Resuming after step 7." in resume(small)["told"]
+    assert "Resuming after step 7." in resume(small)["notices"]
     assert results("run") == results(project.train(small).folder)
     assert results("run")["steps"] == 20
 
@@ -105,7 +105,7 @@ def test_a_finished_run_stays_as_it_is(recipe, resume):
 
 def test_a_longer_run_goes_on_and_says_so(project, small, resume):
     resume(small, "train.steps=13")
-    assert "20 steps in place of 13" in resume(small)["told"]
+    assert "20 steps in place of 13" in resume(small)["notices"]
     assert results("run") == results(project.train(small).folder)
 
 
@@ -172,7 +172,7 @@ def test_the_run_and_its_data_may_move_and_load_is_ignored(project, small, resum
 def test_without_out_it_takes_the_last_numbered_folder(project, small, resume):
     assert resume(small, out=None)["run"] == str(Path("runs/small"))
     project.train(small, "train.steps=5")
-    assert "after step 5" in resume(small, out=None)["told"]
+    assert "after step 5" in resume(small, out=None)["notices"]
     assert results("runs/small-2") == results("runs/small")
 
 
@@ -187,12 +187,22 @@ def test_it_overwrites_neither_a_model_nor_a_users_recipe(small, resume):
     assert Path("recipe.yaml").read_text() == small.read_text()
 
 
+def test_a_new_checkpoint_has_the_keys_of_a_stored_one(project):
+    stored = Path(__file__).parents[1] / "storage/format_2"
+    folder = project.train(stored / "net.yaml").folder
+    new, old = (Checkpoint.read(x / CHECKPOINT.name).metadata for x in (folder, stored / "stopped"))
+    assert new.keys() == old.keys()
+    for key in ("identity", "computing", "position", "history"):
+        assert new[key].keys() == old[key].keys()
+    assert new["identity"]["data"].keys() == old["identity"]["data"].keys()
+
+
 def test_a_checkpoint_of_the_first_format_still_resumes(project, resume):
     """It was saved after one step. Each step halves the distance from `w` to the mean of `x`."""
     project.data(x=[1.0, 3])
     Path("run").mkdir()
     shutil.copy(Path(__file__).with_name("checkpoint-1.safetensors"), CHECKPOINT)
-    assert "after step 1." in resume(project.recipe(HALVING), "train.steps=3")["told"]
+    assert "after step 1." in resume(project.recipe(HALVING), "train.steps=3")["notices"]
     assert load_file("run/model.safetensors")["w"] == 2 + 8 / 2**3
 
 
@@ -223,12 +233,12 @@ def test_a_full_disk_or_a_kill_in_a_save_leaves_the_last_checkpoint(
     Path("run/.checkpoint.safetensors.draft").write_bytes(b"what a kill would leave")
     with Path("run/metrics.jsonl").open("a") as log:
         log.write('{"step": 2')
-    assert "after step 8" in resume(small, "train.checkpoint_every=8")["told"]
+    assert "after step 8" in resume(small, "train.checkpoint_every=8")["notices"]
     assert results("run") == results(project.train(small, "train.checkpoint_every=8").folder)
     assert not list(Path("run").glob(".*"))
 
 
-def test_another_team_goes_on_with_the_shards_of_the_first(project, small, resume):
+def test_another_group_goes_on_with_the_shards_of_the_first(project, small, resume):
     assert resume(small, "parallel.workers=2", stop=7)["steps"] == 7
     assert resume(small)["shards"] == 2
     assert results("run") == results(project.train(small, "parallel.shards=2").folder)
@@ -238,7 +248,7 @@ def test_another_team_goes_on_with_the_shards_of_the_first(project, small, resum
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("ranks", [0, 3])
-def test_a_signal_to_a_team_saves_and_one_process_finishes(
+def test_a_signal_to_a_group_saves_and_one_process_finishes(
     project, small, resume, start, number, ranks
 ):
     words = ["train", small, "--out", "run", "--json", "--set", "parallel.workers=3"]
@@ -258,7 +268,7 @@ def test_a_signal_to_a_team_saves_and_one_process_finishes(
 
 @slow
 @posix_only
-def test_twenty_kills_on_changing_teams_end_in_the_same_bytes(project, recipe, start):
+def test_twenty_kills_on_changing_groups_end_in_the_same_bytes(project, recipe, start):
     sets = ["train.stages.clipped.epochs=150", "train.stages.totals.epochs=150"]
     sets += ["train.checkpoint_every=1"]  # so most kills land in a save
     words = ["train", recipe, "--out", "run", "--resume", *(x for y in sets for x in ("--set", y))]

@@ -64,8 +64,8 @@ def test_ranks_give_the_bytes_of_one_and_only_the_first_writes(
 ):
     Path("elsewhere").mkdir()
     options = [word for each in sets for word in ("--set", each)]
-    places = [["."], *[["elsewhere"]] * (ranks - 1)]
-    job = start("train", recipe, "--out", "run", "--json", *options, ranks=places, env=env)
+    folders = [["."], *[["elsewhere"]] * (ranks - 1)]
+    job = start("train", recipe, "--out", "run", "--json", *options, ranks=folders, env=env)
     alone = project.train(recipe, *sets, "parallel.backend=none")
     summary = json.loads(job.finish().out)
     assert (summary["backend"], summary["workers"]) == ("mpi", ranks)
@@ -97,7 +97,7 @@ def test_workers_weigh_rows_and_tokens_and_draw_by_row(project):
     run = project.train(PLAIN, *sets)
     assert [record["train"]["loss"] for record in run.log[:2]] == [4, 1]
     assert (run.tensors["w"], run.tensors["a"]) == (1 - 4, 1 - 1)
-    # An entry falls by 1 for each of the four masks that keeps it. If the two rows or the two
+    # An element falls by 1 for each of the four masks that keeps it. If the two rows or the two
     # steps had equal masks, it could only fall by an even number.
     assert set(1 - run.tensors["b"]) == {0, 1, 2, 3, 4}
     assert (
@@ -167,7 +167,7 @@ def test_ranks_may_keep_equal_data_in_different_places(project, recipe, start):
 
 @slow
 def test_a_ranks_bytes_do_not_grow_with_the_ranks_or_count_frozen_tensors(project, start):
-    """Of N entries, each of P ranks takes (P - 1) / P of N gradients and as many weights."""
+    """Of N elements, each of P ranks takes (P - 1) / P of N gradients and as many weights."""
     project.data(x=np.ones(8))
     model = "model={w: {shape: 1000000}, still: {type: param, shape: 1000000, init: 1}}"
     sets = ["--set", model, "--set", "loss=sum(w * still) * x", "--set", "train.freeze=still"]

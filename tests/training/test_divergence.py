@@ -24,19 +24,19 @@ def failure(project, *sets, x=(1.0,)):
     project.data(x=x)
     with pytest.raises(NncliError) as raised:
         project.train(COUNTING, *sets, out="run")
-    (fault,) = raised.value.diagnostics
+    (error,) = raised.value.diagnostics
     summary = json.loads((project.folder / "run/summary.json").read_text())
-    assert summary["error"] == fault.message
+    assert summary["error"] == error.message
     w = load_file(project.folder / "run/model.safetensors")["w"]
-    return fault, w, summary["kept_step"]
+    return error, w, summary["kept_step"]
 
 
 @pytest.mark.parametrize("engine", ["numpy", "fused"])
 @pytest.mark.parametrize("last_good", [3, 127, 128, 129, 300])
 def test_weights_that_break_the_loss_are_not_kept(project, last_good, engine):
     risky = f"model.risky=log({last_good + 0.5} - stop_gradient(w))"
-    fault, w, kept_step = failure(project, risky, f"engine={engine}")
-    assert f"the loss is nan at step {last_good + 2}: `risky`" in fault.message
+    error, w, kept_step = failure(project, risky, f"engine={engine}")
+    assert f"the loss is nan at step {last_good + 2}: `risky`" in error.message
     assert w == kept_step == last_good
 
 
@@ -44,29 +44,29 @@ def test_weights_that_break_the_loss_are_not_kept(project, last_good, engine):
 def test_a_bad_row_is_named_and_the_weights_before_it_are_kept(project, shards):
     x = np.where(np.arange(400) == 301, -1.0, 1.0)
     sets = ("model.risky=log(x)", "train.batch=2", f"parallel.shards={shards}")
-    fault, w, kept_step = failure(project, *sets, x=x)
-    assert "at step 151: `risky`" in fault.message
-    assert "row 301 (counting from 0)" in fault.message
+    error, w, kept_step = failure(project, *sets, x=x)
+    assert "at step 151: `risky`" in error.message
+    assert "row 301 (counting from 0)" in error.message
     assert w == kept_step == 150
 
 
 @pytest.mark.parametrize("last_good", [0, 128, 200, 399])
 def test_a_bad_gradient_is_found_at_its_own_step(project, last_good):
-    fault, w, kept_step = failure(project, f"model.risky=0 * sqrt({last_good} - w)")
-    assert f"at step {last_good + 1}: the gradient of `risky`" in fault.message
+    error, w, kept_step = failure(project, f"model.risky=0 * sqrt({last_good} - w)")
+    assert f"at step {last_good + 1}: the gradient of `risky`" in error.message
     assert w == kept_step == last_good
 
 
 def test_an_update_that_overflows_is_undone(project):
-    fault, w, kept_step = failure(project, "train.optimizer.lr=2e38")
-    assert "the update of step 2" in fault.message
+    error, w, kept_step = failure(project, "train.optimizer.lr=2e38")
+    assert "the update of step 2" in error.message
     assert (w, kept_step) == (np.float32(2e38), 1)
 
 
 def test_steps_count_on_through_the_stages(project):
     sets = ("model.risky=0 * sqrt(7 - w)", "train.stages={one: {steps: 5}, two: {}}")
-    fault, w, kept_step = failure(project, *sets)
-    assert "at step 8" in fault.message
+    error, w, kept_step = failure(project, *sets)
+    assert "at step 8" in error.message
     assert w == kept_step == 7
 
 
@@ -76,8 +76,8 @@ def test_the_best_weights_are_saved_too(project):
         "train.evaluate_every=1",
         "model.risky=0 * sqrt(5.5 - w)",
     )
-    fault, _, _ = failure(project, *sets, "loss=where(training, risky - w, abs(w - 2))")
-    assert "best.safetensors" in fault.help
+    error, _, _ = failure(project, *sets, "loss=where(training, risky - w, abs(w - 2))")
+    assert "best.safetensors" in error.help
     assert load_file(project.folder / "run/best.safetensors")["w"] == 2
 
 
@@ -95,9 +95,9 @@ def test_a_resumed_run_that_diverges_keeps_the_model_that_it_had(project):
 
 def test_a_bad_validation_row_is_named(project):
     project.data("valid.npz", x=[1.0, -1.0])
-    fault, w, kept_step = failure(project, "data.valid=valid.npz", "model.risky=log(x)")
-    assert "validation loss is nan at step 400: `risky`" in fault.message
-    assert "valid.npz" in fault.message
+    error, w, kept_step = failure(project, "data.valid=valid.npz", "model.risky=log(x)")
+    assert "validation loss is nan at step 400: `risky`" in error.message
+    assert "valid.npz" in error.message
     assert w == kept_step == 400
 
 
@@ -126,7 +126,7 @@ def test_the_node_is_named_inside_loops_and_cases(project, step, blamed, advice)
         "body": {"pick": {"type": "switch", "from": "h", "cases": cases}},
     }
     sets = (f"model.risky={json.dumps(loop)}", "loss=risky.h", "train.batch=3")
-    fault, _, _ = failure(project, *sets, x=[[2.0, 2, 2, 2], [1, 1, 1, 1], [2, 1, -1, 1]])
-    assert blamed in fault.message
-    assert "at position 2 of its loop, on row 2 " in fault.message
-    assert advice in fault.help
+    error, _, _ = failure(project, *sets, x=[[2.0, 2, 2, 2], [1, 1, 1, 1], [2, 1, -1, 1]])
+    assert blamed in error.message
+    assert "at position 2 of its loop, on row 2 " in error.message
+    assert advice in error.help

@@ -41,8 +41,8 @@ def test_other_classes_are_refused_unless_their_layer_is_skipped(project, old, n
     assert error.severity == "error"
     assert phrase in error.message
     assert f"skip: [{layer}]" in error.help
-    faults = project.errors(RECIPE, f"load={{source: first, skip: [{layer}]}}")
-    assert all(fault.severity == "warning" for fault in faults)
+    errors = project.errors(RECIPE, f"load={{source: first, skip: [{layer}]}}")
+    assert all(error.severity == "warning" for error in errors)
 
 
 @pytest.mark.parametrize("change", ["x.columns=[colour, u]", "y.classes=[c, b]"])

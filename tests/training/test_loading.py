@@ -117,10 +117,10 @@ def test_half_precision_loads(project, dtype, bits):
 def test_a_bad_source_is_one_located_error(project, load, phrases):
     project.weights({"head": [1, np.nan]}, "nan.safetensors")
     project.weights({"head": [1, 1e300]}, "huge.safetensors")
-    (fault,) = project.errors(f"{NET}load: {load}")
-    assert fault.span.line == 6
+    (error,) = project.errors(f"{NET}load: {load}")
+    assert error.span.line == 6
     for phrase in phrases:
-        assert phrase in str(fault)
+        assert phrase in str(error)
 
 
 def test_preprocessing_comes_along_only_when_asked(project):
@@ -147,11 +147,11 @@ def test_a_failed_download_is_an_error(project, monkeypatch):
         raise TimeoutError
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
-    (fault,) = project.errors(NET, "load=hf://me/net")
-    assert "TimeoutError" in fault.message
+    (error,) = project.errors(NET, "load=hf://me/net")
+    assert "TimeoutError" in error.message
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    (fault,) = project.errors(NET, "load=hf://me/net")
-    assert "`hub` extra" in fault.message
+    (error,) = project.errors(NET, "load=hf://me/net")
+    assert "`hub` extra" in error.message
 
 
 def test_fine_tuning_changes_the_head_and_the_thawed_layer_alone(project):

@@ -34,17 +34,17 @@ def both(**options):
 
 
 @pytest.fixture
-def faults(project):
+def errors(project):
     noise = np.random.default_rng(0).normal(size=(2, 300))
     project.data(v=noise[0], w=noise[1], g=np.arange(300) // 10, c=np.arange(300) % 3)
 
-    def faults(x, y, model, data=(), **keys):
+    def errors(x, y, model, data=(), **keys):
         data = {"train": "data.npz", "fields": {"x": x, "y": y}} | dict(data)
         data |= {"group": "g"} if x.get("pad") else {}
         recipe = {"data": data, "model": model, "outputs": {"y": "out"}, "train": {"steps": 1}}
         return project.errors(recipe | keys)
 
-    return faults
+    return errors
 
 
 LEAKS = {
@@ -80,41 +80,41 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("case", LEAKS.values(), ids=LEAKS)
-def test_a_target_among_the_inputs_is_refused(faults, case):
-    (fault,) = faults(*case)
-    assert fault.severity == "error"
-    assert "`x` holds cells of column `v` that `y` is to predict" in fault.message
+def test_a_target_among_the_inputs_is_refused(errors, case):
+    (error,) = errors(*case)
+    assert error.severity == "error"
+    assert "`x` holds cells of column `v` that `y` is to predict" in error.message
 
 
 @pytest.mark.parametrize("case", ORDINARY.values(), ids=ORDINARY)
-def test_a_model_that_cannot_copy_its_target_passes(faults, case):
-    assert not faults(*case)
+def test_a_model_that_cannot_copy_its_target_passes(errors, case):
+    assert not errors(*case)
 
 
-def test_a_target_that_only_the_loss_names_is_checked(faults):
+def test_a_target_that_only_the_loss_names_is_checked(errors):
     keys = {"outputs": {"forecast": "out"}, "loss": "(out - y)**2"}
-    (fault,) = faults(v(window=8), v(), DENSE, **keys)
-    assert "set `offset: 8` on `y`" in fault.help
-    assert not faults(v(window=8), v(offset=8), DENSE, **keys)
+    (error,) = errors(v(window=8), v(), DENSE, **keys)
+    assert "set `offset: 8` on `y`" in error.help
+    assert not errors(v(window=8), v(offset=8), DENSE, **keys)
 
 
 @pytest.mark.parametrize("y", [v(offset=8), v(window=3, offset=8)])
-def test_a_model_that_starts_from_its_target_is_refused(faults, y):
+def test_a_model_that_starts_from_its_target_is_refused(errors, y):
     data, model = {"fields": {"y": y, "x": v(window=8)}}, dense("flatten(y)")
-    (fault,) = faults(v(window=8), y, model, data)
-    assert "reads nothing but its own target, `y`" in fault.message
-    assert "`from: x`" in fault.help
+    (error,) = errors(v(window=8), y, model, data)
+    assert "reads nothing but its own target, `y`" in error.message
+    assert "`from: x`" in error.help
 
 
 @pytest.mark.parametrize(
     ("data", "severity"), [({}, "warning"), ({"split": {"valid": 0.2}}, "error")]
 )
-def test_a_text_model_that_looks_ahead_gets_no_held_out_score(faults, data, severity):
+def test_a_text_model_that_looks_ahead_gets_no_held_out_score(errors, data, severity):
     x = {"type": "category", "column": "c", "window": 4}
     model = {"embed": {"type": "embedding", "units": 3}, "out": "embed + sum(embed, axis=0)"}
-    (fault,) = faults(x, x | {"offset": 1}, model, data)
-    assert (fault.severity, "causal" in fault.help) == (severity, True)
+    (error,) = errors(x, x | {"offset": 1}, model, data)
+    assert (error.severity, "causal" in error.help) == (severity, True)
 
 
-def test_any_output_that_is_named_after_its_input_passes(faults):
-    assert not faults(v(window=8), v(window=8), DENSE, outputs={"x": "out"})
+def test_any_output_that_is_named_after_its_input_passes(errors):
+    assert not errors(v(window=8), v(window=8), DENSE, outputs={"x": "out"})

@@ -79,8 +79,8 @@ def test_each_token_gets_one_whole_tag(project, rows):
 
 def test_a_row_with_too_few_tags_is_named(project):
     write([("book a flight", "B-ACT O B-OBJ"), ("cancel my flight", "B-ACT B-OBJ")])
-    (fault,) = project.errors(TAGGER)
-    assert "row 3" in fault.message and "2 tags for the 3 tokens of `x`" in fault.message
+    (error,) = project.errors(TAGGER)
+    assert "row 3" in error.message and "2 tags for the 3 tokens of `x`" in error.message
 
 
 @pytest.mark.parametrize("split", ["valid", "test", None])

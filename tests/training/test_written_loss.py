@@ -174,5 +174,5 @@ def test_padding_does_not_train_as_zero(project, loss, outputs):
     ],
 )
 def test_blanks_that_cannot_be_skipped_are_an_error(project, node, loss, message):
-    (fault,) = project.errors(with_loss(loss), f"model.node={node}")
-    assert fault.severity == "error" and message in fault.message
+    (error,) = project.errors(with_loss(loss), f"model.node={node}")
+    assert error.severity == "error" and message in error.message

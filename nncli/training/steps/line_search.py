@@ -1,6 +1,7 @@
-"""A step length that meets the strong Wolfe conditions, by bracketing and cubic interpolation.
+"""This module finds a step length that satisfies the strong Wolfe conditions.
 
-The constants are PyTorch's. Unlike there, a step that makes the loss NaN counts as too long.
+It brackets the length, and then narrows the bracket by cubic interpolation. The constants are
+PyTorch's. Unlike there, a step that makes the loss NaN counts as too long.
 """
 
 from __future__ import annotations
@@ -10,39 +11,41 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _DECREASE = 1e-4
-_FLATTENING = 0.9
+_CURVATURE = 0.9
 _MARGIN = 0.1  # of the bracket, at each end
 
 
 class Trial(NamedTuple):
+    """A `Trial` is the loss and its slope at one step length."""
+
     length: float
     loss: float
     slope: float
 
 
 def strong_wolfe(
-    measure: Callable[[float], tuple[float, float]],
+    loss_and_slope: Callable[[float], tuple[float, float]],
     start: Trial,
     first: float,
     most_trials: int,
     resolution: float,
 ) -> float:
-    """`measure` gives the loss and slope at a length. The result is 0 if none lowers the loss."""
+    """Return a good step length, trying `first` first. Return 0 if none lowers the loss."""
     trials = [start]
 
     def attempt(length: float) -> Trial:
-        loss, slope = measure(length)
+        loss, slope = loss_and_slope(length)
         trials.append(Trial(length, loss if math.isfinite(loss + slope) else math.inf, slope))
         return trials[-1]
 
-    def falls(trial: Trial) -> bool:
+    def decreases(trial: Trial) -> bool:
         return trial.loss <= start.loss + _DECREASE * trial.length * start.slope
 
     def is_flat(trial: Trial) -> bool:
-        return abs(trial.slope) <= -_FLATTENING * start.slope
+        return abs(trial.slope) <= -_CURVATURE * start.slope
 
     near, far = start, attempt(first)
-    while falls(far) and (near is start or far.loss < near.loss):
+    while decreases(far) and (near is start or far.loss < near.loss):
         if is_flat(far) or len(trials) > most_trials:
             return far.length
         if far.slope >= 0:
@@ -60,7 +63,7 @@ def strong_wolfe(
             length = inside
         was_at_an_end = length != inside
         trial = attempt(length)
-        if not falls(trial) or trial.loss >= best.loss:
+        if not decreases(trial) or trial.loss >= best.loss:
             best, other = sorted((best, trial), key=lambda trial: trial.loss)
         elif is_flat(trial):
             return trial.length
@@ -70,12 +73,12 @@ def strong_wolfe(
 
 
 def _cubic_minimum(a: Trial, b: Trial, low: float, high: float) -> float:
-    """Of the cubic with these two values and slopes; the middle of the range if it has none."""
+    """Return the minimum of the cubic through two trials within a range, or else its middle."""
     try:
-        bend = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length)
-        root = math.copysign(math.sqrt(bend * bend - a.slope * b.slope), b.length - a.length)
-        share = (b.slope + root - bend) / (b.slope - a.slope + 2 * root)
+        d1 = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length)
+        d2 = math.copysign(math.sqrt(d1 * d1 - a.slope * b.slope), b.length - a.length)
+        fraction = (b.slope + d2 - d1) / (b.slope - a.slope + 2 * d2)
     except (ValueError, ZeroDivisionError):
-        share = math.nan
-    length = b.length - (b.length - a.length) * share
+        fraction = math.nan
+    length = b.length - (b.length - a.length) * fraction
     return min(max(length, low), high) if math.isfinite(length) else (low + high) / 2

@@ -1,4 +1,4 @@
-"""Shared memory and the team's calls, with threads for members."""
+"""Shared memory and the collectives, with threads for ranks."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.shared_memory import Parcel, mapped, offered
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, meeting_bytes
+from nncli.parallel.shared_memory import SharedPickle, create_shared, map_shared
+from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
 
 
 @pytest.fixture(params=["nameless", "in files"])
@@ -19,16 +19,16 @@ def together(request, monkeypatch):
     def run(work, size=3):
         failures = []
 
-        def member(rank):
+        def run_rank(rank):
             try:
                 failure = lambda: next(iter(failures), None)  # noqa: E731
-                return work(SharedMemoryGroup("processes", rank, size, mapped(path), failure))
+                return work(SharedMemoryGroup("processes", rank, size, map_shared(path), failure))
             except BaseException as error:
                 failures.append(error)
                 raise
 
-        with offered(meeting_bytes(size)) as path, ThreadPoolExecutor(size) as pool:
-            return list(pool.map(member, range(size)))
+        with create_shared(control_bytes(size)) as path, ThreadPoolExecutor(size) as pool:
+            return list(pool.map(run_rank, range(size)))
 
     return run
 
@@ -39,7 +39,7 @@ def test_values_of_any_length_reach_all_or_the_first(together):
     assert together(lambda group: group.gather_object(values[group.rank])) == [values, [], []]
 
 
-def test_a_fast_member_never_overwrites_what_a_slow_one_reads(together):
+def test_a_fast_rank_never_overwrites_what_a_slow_one_reads(together):
     def work(group):
         post = group.all_gather_buffer(1, "int64")
         return [post(np.array([3 * turn + group.rank])).ravel().tolist() for turn in range(200)]
@@ -47,7 +47,7 @@ def test_a_fast_member_never_overwrites_what_a_slow_one_reads(together):
     assert together(work) == [np.arange(600).reshape(200, 3).tolist()] * 3
 
 
-def test_members_see_one_copy_of_what_is_shared(together):
+def test_ranks_see_one_copy_of_what_is_shared(together):
     table = np.arange(20_000.0).reshape(-1, 2)
 
     def work(group):
@@ -66,12 +66,14 @@ def test_members_see_one_copy_of_what_is_shared(together):
 
 def test_a_mapped_file_is_mapped_again_and_not_copied(tmp_path):
     np.save(tmp_path / "big.npy", whole := np.arange(30_000).reshape(-1, 3))
-    parcel, _ = Parcel.of(np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[5:, 1])
-    assert parcel.size == 0
-    assert (parcel.unpacked(np.zeros(0, np.uint8)) == whole[5:, 1]).all()
+    shared_pickle, _ = SharedPickle.of(
+        np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[5:, 1]
+    )
+    assert shared_pickle.size == 0
+    assert (shared_pickle.load(np.zeros(0, np.uint8)) == whole[5:, 1]).all()
 
 
-def test_one_members_error_is_everyones(together):
+def test_one_ranks_error_is_everyones(together):
     def work(group):
         def fail():
             if group.rank == 2:
