@@ -28,7 +28,7 @@ from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
 T = TypeVar("T")
 
 _GRACE_SECONDS = 2  # seconds for the other ranks to fail in the same way
-_LIBRARY_ADVICE = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
+_SET_LIBMPI = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def join_mpi() -> Iterator[ProcessGroup]:
     if launched and launched != world.size:
         raise NncliError(
             f"the launcher started {launched} ranks, but MPI sees {world.size}",
-            help=f"they belong to different MPIs: {_LIBRARY_ADVICE}, or give srun its `--mpi` option",
+            help=f"they belong to different MPIs: {_SET_LIBMPI}, or give srun its `--mpi` option",
         )
     failing = world.Dup()
     try:
@@ -70,7 +70,7 @@ def _import_mpi() -> Any:
         raise missing_extra("running under MPI", "mpi") from None
     except (ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        advice = f"load the site's MPI, or {_LIBRARY_ADVICE}; on a laptop, `pip install mpich`"
+        advice = f"load the site's MPI, or {_SET_LIBMPI}; on a laptop, `pip install mpich`"
         raise NncliError(f"mpi4py finds no MPI: {cause}", help=advice) from None
     return MPI
 

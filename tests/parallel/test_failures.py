@@ -108,6 +108,7 @@ def test_a_live_folder_is_refused_until_its_first_process_is_killed_and_nothing_
         with pytest.raises(NncliError, match="another run is training into"):
             again(ENDLESS, out="run")
     os.kill(job.pid, signal.SIGKILL)
+    job.wait()  # its memory goes a moment before its lock
     until(lambda: not alive())
     assert resumed(project)["steps"] == 3
 
