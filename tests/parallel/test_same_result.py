@@ -16,6 +16,7 @@ from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
 
 slow = pytest.mark.slow
 FUSED_NORM = ["engine=fused", "model.scaled={type: batch_norm}"]
+WIDE = ["model.narrow.units=3001", "train.stages.totals.optimizer.lr=1e-5"]
 PLAIN = """
 dtype: float64
 data: {train: data.npz, fields: {x: {type: number}}}
@@ -37,7 +38,7 @@ parallel: {workers: 2}
         pytest.param(3, ["engine=fused", "parallel.shards=7"], marks=slow),
         pytest.param(3, ["parallel.shards=1"], marks=slow),
         pytest.param(4, ["model.scaled={type: batch_norm}", "dtype=float64"], marks=slow),
-        pytest.param(3, ["engine=fused", "model.narrow.units=3001"], marks=slow),
+        pytest.param(3, ["engine=fused", *WIDE], marks=slow),
     ],
 )
 def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
@@ -56,7 +57,7 @@ def test_processes_give_the_bytes_of_one(project, recipe, workers, sets):
         pytest.param(2, TWO_HOSTS, [*FUSED_NORM, "parallel.shards=5"], marks=slow),
         pytest.param(2, TWO_HOSTS, ["engine=fused", "parallel.shards=2"], marks=slow),
         pytest.param(4, TWO_HOSTS, ["model.scaled={type: batch_norm}"], marks=slow),
-        pytest.param(2, TWO_HOSTS, ["model.narrow.units=3001", "parallel.shards=5"], marks=slow),
+        pytest.param(2, TWO_HOSTS, [*WIDE, "parallel.shards=5"], marks=slow),
     ],
 )
 def test_ranks_give_the_bytes_of_one_and_only_the_first_writes(
