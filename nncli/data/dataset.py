@@ -192,12 +192,12 @@ def _fit_encoders(
         with Report().catching():  # splitting has reported any error
             group_ends = last_rows(source, group, rows)
     for name in sorted(columns, key=lambda name: fields[name].like is not None):
-        options, context = fields[name], reader.context(name)
+        options, data = fields[name], reader.field_data(name, columns[name], rows)
         if not options.window:
-            context = replace(context, example_rows=group_ends)
-        with reader.report.catching(context.span):
+            data = replace(data, example_rows=group_ends)
+        with reader.report.catching(data.span):
             if shared := preset.get(name) or encoders.get(options.like or ""):
-                encoders[name] = shared.share_with(options, columns[name], rows, context)
+                encoders[name] = shared.share_with(options, data)
             elif options.like is None:
-                encoders[name] = encoder_type(options).fit(options, columns[name], rows, context)
+                encoders[name] = encoder_type(options).fit(options, data)
     return with_token_targets(encoders, reader, columns, rows, preset)

@@ -22,11 +22,11 @@ def declared_specs(
     scalar_cells = has_scalar_cells(options.train)
     specs = {}
     for name, field in with_shared_classes(options.fields, report).items():
-        declare, masked = encoder_type(field).declare, is_masked(name, options, targets)
-        spec = declare(name, field, False, masked)  # the fallback, if `shape` cannot fit
+        cls = encoder_type(field)
+        spec = cls.declare(name, field, False)  # the fallback, if `shape` cannot fit
         with report.catching():
-            spec = declare(name, field, scalar_cells, masked)
-        specs[name] = _example_spec(spec, field, name in targets)
+            spec = cls.declare(name, field, scalar_cells)
+        specs[name] = _example_spec(spec, cls, options, name in targets)
     return specs
 
 
@@ -34,23 +34,20 @@ def field_spec(
     name: str, encoder: Encoder, options: DataOptions, targets: Collection[str]
 ) -> FieldSpec:
     """Return the full spec of a field, from its fitted encoder and the recipe's window."""
-    spec = encoder.spec(name, is_masked(name, options, targets))
-    return _example_spec(spec, options.fields.get(name), name in targets)
+    return _example_spec(encoder.spec(name), type(encoder), options, name in targets)
 
 
-def _example_spec(spec: FieldSpec, field: FieldOptions | None, is_target: bool) -> FieldSpec:
+def _example_spec(
+    spec: FieldSpec, cls: type[Encoder], data: DataOptions, is_target: bool
+) -> FieldSpec:
     """Turn the spec of one source row into that of an example, which may be a window of rows."""
-    if field and field.window:
+    if (field := data.fields.get(spec.name)) and field.window:
         shape = None if spec.shape is None else (field.window, *spec.shape)
         axis = int(spec.padded and not field.pad)
         spec = replace(spec, shape=shape, window_shape=(field.window,))
         spec = replace(spec, padded=spec.padded or field.pad, padded_axis=axis)
-    return replace(spec, masked=spec.masked or (is_target and spec.padded))
-
-
-def is_masked(name: str, options: DataOptions, targets: Collection[str]) -> bool:
-    """Return whether a field may have blanks, which the loss then skips."""
-    return options.blanks == "mask" and name in targets
+    masks_blanks = cls.can_mask and data.blanks == "mask"
+    return replace(spec, masked=is_target and (masks_blanks or spec.padded))
 
 
 def with_shared_classes(

@@ -13,9 +13,8 @@ from functools import partial
 import numpy as np
 
 from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.encoders.base import Columns, FieldContext, map_checked
+from nncli.data.encoders.base import FieldData, map_checked
 from nncli.data.encoders.tokens import check_alignment, count_tokens
-from nncli.data.fields import is_masked
 from nncli.data.rows import Rows, encode_rows
 from nncli.data.series.examples import (
     Examples,
@@ -34,6 +33,8 @@ from nncli.sources.columns.column import Column
 from nncli.sources.opening import open_source
 from nncli.sources.source import Source
 
+Columns = dict[str, Column]
+"""A field's columns, by their names as the recipe spells them."""
 FieldColumns = dict[str, Columns]
 """The columns of each field, by the field's name."""
 
@@ -54,13 +55,12 @@ class DatasetReader:
             report.add(diagnostic)
         return not self.report.errors
 
-    def context(self, name: str) -> FieldContext:
-        masked = is_masked(name, self.options, self.targets)
-        span = self.options.key_span("fields", name)
-        is_target = name in self.targets
-        return FieldContext(
-            name, self.dtype, masked, self.predicting, self.report, span, is_target=is_target
-        )
+    def field_data(self, name: str, columns: Columns, rows: Array) -> FieldData:
+        """Bundle `rows` of a field's columns with the settings that its encoder needs."""
+        is_target, span = name in self.targets, self.options.key_span("fields", name)
+        masked = is_target and self.options.blanks == "mask"
+        data = name, tuple(columns), list(columns.values()), rows
+        return FieldData(*data, self.dtype, masked, self.predicting, self.report, span, is_target)
 
     def open(self, source: SourceOption, span: Span | None, needed: Sequence[str] = ()) -> Source:
         """Open a source, whose warnings point at `span`. `needed` helps to find its header."""
@@ -105,22 +105,19 @@ class DatasetReader:
         self, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
     ) -> FieldTensors:
         """Check and encode `rows` of each field that has both an encoder and columns."""
+        names = [name for name in columns if name in encoders]
+        data = {name: self.field_data(name, columns[name], rows) for name in names}
         tensors: FieldTensors = {}
-        for name, found in columns.items():
-            if encoder := encoders.get(name):
-                context = self.context(name)
-                with self.report.catching(context.span):
-                    tensors[name] = encoder.transform(list(found.values()), rows, context)
-                    equal = next(other for other in tensors if encoders[other].encodes_as(encoder))
-                    tensors[name][name] = tensors[equal][equal]  # they share one copy
+        for name in data:
+            with self.report.catching(data[name].span):
+                tensors[name] = encoders[name].transform(data[name])
+                equal = next(x for x in tensors if encoders[x].encodes_as(encoders[name]))
+                tensors[name][name] = tensors[equal][equal]  # they share one copy
         tokens = {name: x for name in tensors if isinstance(x := encoders[name], TokensEncoder)}
         for name, tagger in tokens.items():
             if (other := tagger.aligned_with) is not None and other in tokens:
-                tags, text = (
-                    count_tokens(x, next(iter(columns[x].values())), tokens[x].unit)
-                    for x in (name, other)
-                )
-                with self.report.catching(self.context(name).span):
+                tags, text = (count_tokens(data[x], tokens[x].unit) for x in (name, other))
+                with self.report.catching(data[name].span):
                     check_alignment(tags, text, rows)
         return tensors
 

@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nncli.data.encoders import Encoder, TokensEncoder
+from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.tokens import TokenCounts, check_alignment, count_tokens, misaligned_rows
 from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.tokenization import TOKENIZERS
+from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import TokensOptions
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column
 
 _SPAN_TAG = re.compile(r"[BIOESLU]([-_][^,;|]+)?", re.IGNORECASE)
 _INNER_SEPARATOR = re.compile(r".[,;|].")
@@ -34,13 +35,14 @@ def with_token_targets(
 ) -> dict[str, Encoder]:
     """Mark each `tokens` target as text or tags. One with an error is reported and left out."""
     tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
-    fields = _TokenFields(tokens, reader, columns, rows, preset)
+    data = {name: reader.field_data(name, columns[name], rows) for name in tokens}
+    fields = _TokenFields(tokens, data, reader.options, preset)
     failed = set()
     for name, encoder in tokens.items():
         is_decided = encoder.learns_end or encoder.aligned_with in tokens
         if name in reader.targets and not is_decided and reader.options.rules != 1:
             failed.add(name)
-            with reader.report.catching(reader.context(name).span):
+            with reader.report.catching(data[name].span):
                 fields.decide(name)
                 failed.remove(name)
     return {name: tokens.get(name, x) for name, x in encoders.items() if name not in failed}
@@ -58,9 +60,8 @@ class _TokenFields:
     """`_TokenFields` holds the `tokens` fields of a training source, and updates `encoders`."""
 
     encoders: dict[str, TokensEncoder]
-    reader: DatasetReader
-    columns: FieldColumns
-    rows: Array
+    data: Mapping[str, FieldData]
+    options: DataOptions
     preset: Mapping[str, Encoder]
 
     def decide(self, target: str) -> None:
@@ -79,32 +80,29 @@ class _TokenFields:
             if (is_close and looks_like_tags) or (marks_spans and text.unit != "char"):
                 check_alignment(tags, text, misaligned)
             if is_close and (looks_like_tags or lengths.min() < lengths.max()):
-                chosen, aligned_with = tags, None if len(misaligned) else text.field
-                self._refit(text.field, text.unit)
+                chosen, aligned_with = tags, None if len(misaligned) else text.data.name
+                self._refit(text.data.name, text.unit)
         self._refit(target, chosen.unit)
         self.encoders[target] = replace(
             self.encoders[target],
             learns_end=aligned_with is None,
-            skips_blanks=self.reader.options.blanks in ("drop", "mask"),
+            skips_blanks=self.options.blanks in ("drop", "mask"),
             aligned_with=aligned_with,
         )
 
     def _evidence(self, target: str) -> _TagEvidence:
         if self.encoders[target].unit == "char":
             return _TagEvidence(False, False)
-        tags = TOKENIZERS["tag"](self._column(target).labels.seen(self.rows)).distinct
+        data = self.data[target]
+        tags = TOKENIZERS["tag"](data.columns[0].labels.seen(data.rows)).distinct
         marks_spans = all(map(_SPAN_TAG.fullmatch, tags)) and any(len(tag) > 1 for tag in tags)
         is_upper = "".join(tags).isupper() and not any(map(_INNER_SEPARATOR.search, tags))
         return _TagEvidence(marks_spans, marks_spans or is_upper)
 
     def _options(self, name: str) -> TokensOptions:
-        options = self.reader.options.fields[name]
+        options = self.options.fields[name]
         assert isinstance(options, TokensOptions)
         return options
-
-    def _column(self, name: str) -> Column:
-        (column,) = self.columns[name].values()
-        return column
 
     def _inputs(self, target: str) -> list[str]:
         """List the fields whose tokens the target could tag."""
@@ -112,7 +110,7 @@ class _TokenFields:
         return [
             name
             for name in self.encoders
-            if name not in self.reader.targets and not own.pad
+            if not self.data[name].is_target and not own.pad
             if (other := self._options(name)).window == own.window and other.offset == own.offset
             if self.encoders[name].columns != self.encoders[target].columns
         ]
@@ -122,20 +120,19 @@ class _TokenFields:
         units = [self.encoders[name].unit]
         if units == ["word"] and name not in self.preset and not self._options(name).like:
             units.append(alternative)
-        return [count_tokens(name, self._column(name), unit) for unit in units]
+        return [count_tokens(self.data[name], unit) for unit in units]
 
     def _refit(self, name: str, unit: str) -> None:
         """Fit a field again with another unit, and update the fields that are `like` it."""
         if unit == self.encoders[name].unit:
             return
         options = self._options(name).model_copy(update={"unit": unit})
-        context = self.reader.context
-        fitted = TokensEncoder.fit(options, self.columns[name], self.rows, context(name))
+        fitted = TokensEncoder.fit(options, self.data[name])
         self.encoders[name] = fitted
         for other, before in self.encoders.items():
             if (options := self._options(other)).like == name and other not in self.preset:
                 self.encoders[other] = replace(
-                    fitted.share_with(options, self.columns[other], self.rows, context(other)),
+                    fitted.share_with(options, self.data[other]),
                     learns_end=before.learns_end,
                     skips_blanks=before.skips_blanks,
                     aligned_with=before.aligned_with,

@@ -26,8 +26,6 @@ class FieldSpec:
     """`NAME.length` has the shape of the axes before it: a window of texts has a length each."""
     window_shape: tuple[int, ...] = ()
     """The axis that a window puts first in `shape`. It is known even when the rest is not."""
-    class_counts: tuple[tuple[int, ...], ...] | None = None
-    """If no training row has the reserved last class: the others' rows, for each list of labels."""
     unseen: tuple[int, ...] = ()
     """The class indices that no training row has, which stand for the average of the others."""
     label_counts: tuple[tuple[int, ...], ...] | None = None

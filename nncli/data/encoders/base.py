@@ -21,26 +21,29 @@ from nncli.unknown import UNKNOWN
 
 T = TypeVar("T")
 State = dict[str, Any]
-Columns = dict[str, Column]
-"""A field's columns, by their names as the recipe spells them."""
 
 _MAX_ERRORS = 5  # for one field, which may have thousands of columns
 
 
 @dataclass(frozen=True)
-class FieldContext:
-    """A `FieldContext` tells an encoder which field it works for, and where warnings go."""
+class FieldData:
+    """`FieldData` is what an encoder is fitted to or transforms: some rows of a field's columns."""
 
     name: str
+    names: tuple[str, ...]
+    """The names of `columns`, as the recipe spells them."""
+    columns: Sequence[Column]
+    rows: Array
     dtype: str
     masked: bool
     """Whether blanks are allowed, and marked in `FIELD.known`."""
     predicting: bool
     report: Report
     span: Span
+    """The field's key in the recipe, which warnings point at."""
+    is_target: bool = False
     example_rows: Array | None = None
     """The training rows that `balance` counts, where the examples hold only a few of them."""
-    is_target: bool = False
 
     def warn(self, message: str, help: str) -> None:
         self.report.warn(message, self.span, help=help)
@@ -60,11 +63,13 @@ class Encoder(ABC):
 
     type_name: ClassVar[str]
     """The field's `type` in a recipe."""
+    can_mask: ClassVar[bool] = False
+    """Whether `blanks: mask` applies to a target of this type."""
     columns: tuple[str, ...]
 
     @classmethod
     @abstractmethod
-    def declare(cls, name: str, options: Any, scalar_cells: bool, masked: bool) -> FieldSpec:
+    def declare(cls, name: str, options: Any, scalar_cells: bool) -> FieldSpec:
         """Return the spec as far as the options fix it. `scalar_cells` rules out array columns."""
 
     @classmethod
@@ -74,26 +79,22 @@ class Encoder(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, options: Any, columns: Columns, rows: Array, context: FieldContext) -> Self:
-        """Return an encoder that is fitted to the training `rows`."""
+    def fit(cls, options: Any, data: FieldData) -> Self:
+        """Return an encoder that is fitted to the training rows."""
 
     @abstractmethod
-    def share_with(
-        self, options: Any, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def share_with(self, options: Any, data: FieldData) -> Self:
         """Return an encoder with these classes or this scaling, for other training rows.
 
         They are those of a field that is `like` this one, of a later stage, or of a loading run.
         """
 
     @abstractmethod
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
-        """Check `rows`, and return the field by name, with any `.known` and `.length`."""
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        """Check the rows, and return the field by name, with any `.known` and `.length`."""
 
     @abstractmethod
-    def spec(self, name: str, masked: bool) -> FieldSpec:
+    def spec(self, name: str) -> FieldSpec:
         """Describe one encoded row to the model builder."""
 
     def notation(self, column: str) -> Notation | None:
@@ -126,17 +127,16 @@ class Encoder(ABC):
 
     def _encoded_fields(
         self,
-        columns: Sequence[Column],
-        context: FieldContext,
+        data: FieldData,
         transforms: Sequence[ColumnTransform],
         known: Sequence[KnownMask] = (),
     ) -> dict[str, EncodedField]:
         """Join the columns' transforms into the result of `transform`."""
-        spec = self.spec(context.name, context.masked)
-        shape, mapped = spec.shape or (), any(column.mapped for column in columns)
-        dtype = "int64" if spec.kind == "category" else context.dtype
+        spec = self.spec(data.name)
+        shape, mapped = spec.shape or (), any(column.mapped for column in data.columns)
+        dtype = "int64" if spec.kind == "category" else data.dtype
         fields = {spec.name: EncodedField(transforms, shape, dtype, mapped)}
-        if spec.masked:
+        if data.masked and self.can_mask:
             fields[f"{spec.name}.known"] = EncodedField(known, shape, "bool", mapped)
         return fields
 
@@ -172,8 +172,6 @@ def declared_shape(columns: tuple[str, ...] | None, scalar_cells: bool) -> tuple
     return () if scalar_cells else None
 
 
-def row_shape(columns: Iterable[Column], is_vector: bool) -> tuple[int, ...]:
+def row_shape(columns: Sequence[Column], is_vector: bool) -> tuple[int, ...]:
     """Return the shape of a row: that of the only column, or all columns' elements as a vector."""
-    if is_vector:
-        return (sum(column.width for column in columns),)
-    return next(iter(columns)).row_shape
+    return (sum(column.width for column in columns),) if is_vector else columns[0].row_shape

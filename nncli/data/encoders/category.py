@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base, checks
-from nncli.data.encoders.base import Columns, FieldContext, map_checked
+from nncli.data.encoders.base import FieldData, map_checked
 from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.encoders.labels import LabelIndex, fit_labels
 from nncli.data.rows import EncodedField
@@ -28,6 +28,7 @@ class CategoryEncoder(IndexEncoder):
     """A `CategoryEncoder` gives each element of its columns the index of its label."""
 
     type_name = "category"
+    can_mask = True
 
     columns: tuple[str, ...]
     shape: tuple[int, ...]
@@ -44,13 +45,11 @@ class CategoryEncoder(IndexEncoder):
         return (*labels, UNKNOWN_LABEL) if self.unknown else labels
 
     @classmethod
-    def declare(
-        cls, name: str, options: CategoryOptions, scalar_cells: bool, masked: bool
-    ) -> FieldSpec:
+    def declare(cls, name: str, options: CategoryOptions, scalar_cells: bool) -> FieldSpec:
         given = len(options.classes) if isinstance(options.classes, tuple) else options.classes
         classes = UNKNOWN if given is None else given + int(options.unknown)
         shape = base.declared_shape(options.columns, scalar_cells)
-        return FieldSpec(name, "category", shape, classes, masked=masked)
+        return FieldSpec(name, "category", shape, classes)
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
@@ -58,53 +57,47 @@ class CategoryEncoder(IndexEncoder):
         return rows_where(labels.values, np.arange(len(labels.values)), labels.blank())
 
     @classmethod
-    def fit(
-        cls, options: CategoryOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def fit(cls, options: CategoryOptions, data: FieldData) -> Self:
         if options.classes is None:
-            classes = tuple(fit_labels(column, rows, context) for column in columns.values())
+            classes = tuple(fit_labels(column, data) for column in data.columns)
             if not any(classes):
-                raise context.all_blank_error()
+                raise data.all_blank_error()
         elif isinstance(options.classes, int):
             classes = (tuple(map(str, range(options.classes))),)
         else:
             classes = (tuple(map(trimmed, options.classes)),)
         encoder = cls((), (), classes, options.unknown, None)
-        encoder = encoder.share_with(options, columns, rows, context)
+        encoder = encoder.share_with(options, data)
         if options.classes is None and not options.unknown:  # every class has training rows
             return encoder
-        return encoder._with_unseen(options, columns, rows, context)
+        return encoder._with_unseen(options, data)
 
-    def share_with(
-        self, options: CategoryOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        if len(self.classes) not in (1, len(columns)):
+    def share_with(self, options: CategoryOptions, data: FieldData) -> Self:
+        if len(self.classes) not in (1, len(data.columns)):
             raise NncliError(
-                f"`{context.name}` shares the classes of {len(self.classes)} columns, "
-                f"but reads {len(columns)}",
+                f"`{data.name}` shares the classes of {len(self.classes)} columns, "
+                f"but reads {len(data.columns)}",
                 help="give it as many `columns`, or list `classes` that suit them all",
             )
-        shape = base.row_shape(columns.values(), bool(options.columns))
-        other = replace(self, columns=tuple(columns), shape=shape)
+        shape = base.row_shape(data.columns, bool(options.columns))
+        other = replace(self, columns=data.names, shape=shape)
         if options.like and other.columns != self.columns:
-            other = other._with_unseen(options, columns, rows, context)
+            other = other._with_unseen(options, data)
         elif self.unseen:
-            unseen_here = other._with_unseen(options, columns, rows, context).unseen
+            unseen_here = other._with_unseen(options, data).unseen
             other = other.with_unseen_among(unseen_here)
         if not options.balance:
             return replace(other, weights=None)
         if other == self and self.weights:
             return other
-        counted = rows if context.example_rows is None else context.example_rows
-        return replace(other, weights=_balanced_weights(other._count(columns.values(), counted)))
+        counted = data.rows if data.example_rows is None else data.example_rows
+        return replace(other, weights=_balanced_weights(other._count(data.columns, counted)))
 
-    def _with_unseen(
-        self, options: CategoryOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        """Record the classes that `rows` lack. A target records only the reserved one."""
+    def _with_unseen(self, options: CategoryOptions, data: FieldData) -> Self:
+        """Record the classes that the rows lack. A target records only the reserved one."""
         lengths = list(map(len, self.classes))
-        first = sum(lengths) if context.is_target else int(options.pad)  # padding trains class 0
-        return self.with_counts(self._count(columns.values(), rows), lengths, first)
+        first = sum(lengths) if data.is_target else int(options.pad)  # padding trains class 0
+        return self.with_counts(self._count(data.columns, data.rows), lengths, first)
 
     def _encoding_key(self) -> object:
         return self.columns, self.shape, self.classes, self.unknown
@@ -129,31 +122,29 @@ class CategoryEncoder(IndexEncoder):
         table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
         return np.where(column.labels.is_blank, -1, table)
 
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
         def lookup(position: int, column: Column) -> Lookup:
             labels, table = column.labels, self._indices(position, column)
-            if labels.is_blank.any() and not context.masked:
-                checks.refuse_blanks(column, labels.values, rows, labels.blank(), context)
+            if labels.is_blank.any() and not data.masked:
+                checks.refuse_blanks(column, labels.values, labels.blank(), data)
             unseen = (table < 0) & ~labels.is_blank
-            if unseen.any() and (cell := column.find(labels.values, rows, labels.among(unseen))):
+            if unseen.any() and (
+                cell := column.find(labels.values, data.rows, labels.among(unseen))
+            ):
                 raise cell.error(
-                    f"is not among the classes of `{context.name}`",
+                    f"is not among the classes of `{data.name}`",
                     "correct it, or train with it in `classes` or with `unknown: true`; "
                     + suggest(cell.value, self.labels),
                 )
             return Lookup(labels, np.maximum(table, 0))
 
-        checks.check_shape(columns, self.shape)
-        transforms = map_checked(lookup, range(len(columns)), columns)
-        known = [KnownMask(column.labels.values, column.labels.blank()) for column in columns]
-        return self._encoded_fields(columns, context, transforms, known)
+        checks.check_shape(data.columns, self.shape)
+        transforms = map_checked(lookup, range(len(data.columns)), data.columns)
+        known = [KnownMask(column.labels.values, column.labels.blank()) for column in data.columns]
+        return self._encoded_fields(data, transforms, known)
 
-    def spec(self, name: str, masked: bool) -> FieldSpec:
-        spec = FieldSpec(name, "category", self.shape, len(self.labels), self.weights, masked)
-        is_reserved = self.unknown and len(self.labels) - 1 in self.unseen
-        spec = replace(spec, class_counts=self.counts if is_reserved else None)
+    def spec(self, name: str) -> FieldSpec:
+        spec = FieldSpec(name, "category", self.shape, len(self.labels), self.weights)
         return replace(spec, unseen=self.unseen, label_counts=self.counts)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldContext, row_shape
+from nncli.data.encoders.base import FieldData, row_shape
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
 from nncli.sources.columns.column import Column
@@ -44,24 +44,20 @@ def check_finite(column: Column, values: Array, rows: Array, dtype: str) -> bool
     return True
 
 
-def refuse_blanks(
-    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: FieldContext
-) -> None:
-    """Raise an error that names the first blank cell of `rows`, if there is one."""
-    if cell := column.find(values, rows, is_blank):
+def refuse_blanks(column: Column, values: Array, is_blank: ElementTest, data: FieldData) -> None:
+    """Raise an error that names the first blank cell of the rows, if there is one."""
+    if cell := column.find(values, data.rows, is_blank):
         advice = "fill it in, or set `data.blanks` to `drop` such rows, or to `mask` a blank target"
-        if context.predicting:
+        if data.predicting:
             advice = "fill it in or remove the row: a prediction needs this input"
         raise cell.error("is blank", advice)
 
 
-def refuse_all_blank(
-    column: Column, values: Array, rows: Array, is_blank: ElementTest, context: FieldContext
-) -> None:
+def refuse_all_blank(column: Column, values: Array, is_blank: ElementTest, data: FieldData) -> None:
     """Refuse a file with only blanks in a column that had none in training. One row only warns."""
     files = column.origin.files
-    file_indices = np.cumsum([file.count for file in files[:-1]]).searchsorted(rows, "right")
-    is_filled = rows_where(values, rows, lambda batch: ~is_blank(batch))
+    file_indices = np.cumsum([file.count for file in files[:-1]]).searchsorted(data.rows, "right")
+    is_filled = rows_where(values, data.rows, lambda batch: ~is_blank(batch))
     for index in np.setdiff1d(file_indices, file_indices[is_filled]).tolist():
         message = (
             f"column `{column.name}` of {files[index].name} has only blanks, "
@@ -70,4 +66,4 @@ def refuse_all_blank(
         advice = "fill it in; if it holds formulas, save the file again from a spreadsheet program"
         if np.count_nonzero(file_indices == index) >= _MIN_BLANK_ROWS:
             raise NncliError(message, help=advice)
-        context.warn(f"{message}, so its training mean is used", advice)
+        data.warn(f"{message}, so its training mean is used", advice)

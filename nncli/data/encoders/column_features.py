@@ -15,7 +15,7 @@ import numpy as np
 
 from nncli.data.date_cycles import DAY, WEEK, YEAR, constant_phases
 from nncli.data.encoders import checks
-from nncli.data.encoders.base import FieldContext
+from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.column_stats import ColumnStats
 from nncli.data.encoders.labels import LabelIndex
 from nncli.data.scaling import Scaling
@@ -99,15 +99,13 @@ class NumericFeature(ColumnStats):
     def encoding_key(self) -> tuple[object, ...]:
         return *super().encoding_key, self.pinned_phases
 
-    def transforms(
-        self, column: Column, values: Array, rows: Array, context: FieldContext
-    ) -> list[ColumnTransform]:
-        """Check `rows` of the column's `values`, and return the transforms that encode them."""
+    def transforms(self, column: Column, values: Array, data: FieldData) -> list[ColumnTransform]:
+        """Check the rows of the column's `values`, and return the transforms that encode them."""
         was_filled = self.range is not None and not self.range.has_blanks
         has_effect = not self.constants or None in self.constants
-        has_blanks = checks.check_finite(column, values, rows, context.dtype)
+        has_blanks = checks.check_finite(column, values, data.rows, data.dtype)
         if has_blanks and was_filled and has_effect:
-            checks.refuse_all_blank(column, values, rows, np.isnan, context)
+            checks.refuse_all_blank(column, values, np.isnan, data)
         if (time := self.pinned_time) is not None:
             values = np.floor(values) + time
         scaled = ScaledNumbers(values, self.scaling, self.constants, has_blanks=has_blanks)
@@ -182,12 +180,12 @@ class TextFeature:
         find = self._index.find_nearest if self.shares else self._index.find
         return find(column.labels.texts)
 
-    def one_hot(self, column: Column, table: Array, rows: Array, context: FieldContext) -> OneHot:
-        """Check `rows`, and return their transform. `table` is the result of `indices`."""
+    def one_hot(self, column: Column, table: Array, data: FieldData) -> OneHot:
+        """Check the rows, and return their transform. `table` is the result of `indices`."""
         texts = column.labels
         has_blanks = self.shares and len(self.labels) > 1 and texts.is_blank.any()
         if has_blanks and self.fallback.any(axis=1).all():  # training had none
-            checks.refuse_all_blank(column, texts.values, rows, texts.blank(), context)
+            checks.refuse_all_blank(column, texts.values, texts.blank(), data)
         if self.is_pinned:
             return OneHotWithFallback(texts, table, self.is_trained, self.fallback)
         return OneHot(texts, table, expansion=len(self.labels))

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldContext
+from nncli.data.encoders.base import FieldData
 from nncli.data.ranges import ValueRange
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column, Kind
@@ -78,9 +78,9 @@ class ParsedColumn(NamedTuple):
     stats: ColumnStats
 
 
-def warn_of_outliers(columns: Iterable[ParsedColumn], rows: Array, context: FieldContext) -> None:
+def warn_of_outliers(columns: Iterable[ParsedColumn], data: FieldData) -> None:
     """When predicting, name the columns whose values are far outside their training range."""
-    if not context.predicting:
+    if not data.predicting:
         return
     far: list[BadCell | None] = []
     ignored: list[BadCell | None] = []
@@ -88,17 +88,17 @@ def warn_of_outliers(columns: Iterable[ParsedColumn], rows: Array, context: Fiel
         is_pixels = values.dtype == np.uint8 and column.width > 1  # the type bounds them
         if stats.range is None or is_pixels:
             continue
-        far.append(column.find(values, rows, stats.range.is_far))
+        far.append(column.find(values, data.rows, stats.range.is_far))
         if stats.range.constants:
-            cell = column.find(values, rows, stats.range.differs_from_constant)
+            cell = column.find(values, data.rows, stats.range.differs_from_constant)
             (ignored if stats.constants else far).append(cell)
     if cells := list(filter(None, far)):
-        context.warn(
+        data.warn(
             _message(cells, "is far outside the training range, so the model extrapolates"),
             "check its unit, and leave a cell blank where a code means that it is unknown",
         )
     if cells := list(filter(None, ignored)):
-        context.warn(
+        data.warn(
             _message(cells, "has no effect, as the column was constant in training"),
             "train on rows in which it varies, or leave it out",
         )

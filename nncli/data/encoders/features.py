@@ -5,7 +5,6 @@ The training rows decide whether each column holds numbers, dates or text.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Self
@@ -13,7 +12,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from nncli.data.encoders import checks
-from nncli.data.encoders.base import Columns, Encoder, FieldContext, map_checked
+from nncli.data.encoders.base import Encoder, FieldData, map_checked
 from nncli.data.encoders.column_features import NumericFeature, TextFeature
 from nncli.data.encoders.column_stats import ParsedColumn, warn_of_outliers
 from nncli.data.encoders.labels import fit_labels
@@ -22,7 +21,6 @@ from nncli.data.transforms import ColumnTransform
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.chunks import Array
 from nncli.sources.columns.column import MOST_LEVELS, BadCell, Column
 from nncli.sources.columns.notation import Notation
 from nncli.sources.source import normalized_name
@@ -48,47 +46,41 @@ class FeaturesEncoder(Encoder):
         return tuple(feature.column for feature in self.features)
 
     @classmethod
-    def declare(
-        cls, name: str, options: FeaturesOptions, scalar_cells: bool, masked: bool
-    ) -> FieldSpec:
+    def declare(cls, name: str, options: FeaturesOptions, scalar_cells: bool) -> FieldSpec:
         return FieldSpec(name, "number", (UNKNOWN,))
 
     @classmethod
-    def fit(
-        cls, options: FeaturesOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def fit(cls, options: FeaturesOptions, data: FieldData) -> Self:
         for index, name in enumerate(options.categories):
-            if normalized_name(name) not in map(normalized_name, columns):
+            if normalized_name(name) not in map(normalized_name, data.names):
                 raise NncliError(
-                    f"`categories` names `{name}`, which is not a column of `{context.name}`",
+                    f"`categories` names `{name}`, which is not a column of `{data.name}`",
                     options.span("categories", index),
-                    help=suggest(name, columns),
+                    help=suggest(name, data.names),
                 )
         categories = set(map(normalized_name, options.categories))
 
         def fit_column(name: str, column: Column) -> Feature:
             feature: Feature
             if normalized_name(column.name) in categories:
-                feature = _fit_text(name, column, rows, context)
-            elif (kind := column.feature_kind(rows)) == "text":
-                _check_not_numeric(column, rows, context)
-                feature = _fit_text(name, column, rows, context)
+                feature = _fit_text(name, column, data)
+            elif (kind := column.feature_kind(data.rows)) == "text":
+                _check_not_numeric(column, data)
+                feature = _fit_text(name, column, data)
             else:
-                feature = NumericFeature.fit(name, column, kind, rows)
-            return feature.observe(column, rows, context.is_target)
+                feature = NumericFeature.fit(name, column, kind, data.rows)
+            return feature.observe(column, data.rows, data.is_target)
 
-        features = tuple(map_checked(fit_column, columns, columns.values()))
+        features = tuple(map_checked(fit_column, data.names, data.columns))
         if not any(feature.width for feature in features):
-            raise context.all_blank_error()
+            raise data.all_blank_error()
         return cls(features)
 
-    def share_with(
-        self, options: FeaturesOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        if len(columns) != len(self.columns):
+    def share_with(self, options: FeaturesOptions, data: FieldData) -> Self:
+        if len(data.columns) != len(self.columns):
             raise NncliError(
-                f"`{context.name}` shares the encoding of {len(self.columns)} columns, "
-                f"but reads {len(columns)}",
+                f"`{data.name}` shares the encoding of {len(self.columns)} columns, "
+                f"but reads {len(data.columns)}",
                 help="list as many `columns`, in the same order",
             )
 
@@ -96,9 +88,9 @@ class FeaturesEncoder(Encoder):
             checks.check_shape([column], feature.shape)
             is_same = normalized_name(feature.column) == normalized_name(column.name)
             observe = feature.observe_more if is_same else feature.observe
-            return replace(observe(column, rows, context.is_target), column=name)
+            return replace(observe(column, data.rows, data.is_target), column=name)
 
-        return type(self)(tuple(map_checked(share, self.features, columns, columns.values())))
+        return type(self)(tuple(map_checked(share, self.features, data.names, data.columns)))
 
     def notation(self, column: str) -> Notation | None:
         feature = self.features[self.columns.index(column)]
@@ -110,62 +102,62 @@ class FeaturesEncoder(Encoder):
     def _encoding_key(self) -> object:
         return [(feature, feature.column, feature.encoding_key) for feature in self.features]
 
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
         parsed: list[ParsedColumn] = []
         unseen: list[BadCell] = []
 
         def transforms(feature: Feature, column: Column) -> list[ColumnTransform]:
             checks.check_shape([column], feature.shape)
             if isinstance(feature, NumericFeature):
-                values = column.values(feature.kind, rows, feature.trained_notation)
+                values = column.values(feature.kind, data.rows, feature.trained_notation)
                 parsed.append(ParsedColumn(column, values, feature))
-                return feature.transforms(column, values, rows, context)
+                return feature.transforms(column, values, data)
             texts, table = column.labels, feature.indices(column)
             is_unseen = (table < 0) & ~texts.is_blank
             if feature.labels and is_unseen.any():
-                cell = column.find(texts.values, rows, texts.among(is_unseen))
+                cell = column.find(texts.values, data.rows, texts.among(is_unseen))
                 unseen.extend([cell] if cell else [])
-            return [feature.one_hot(column, table, rows, context)]
+            return [feature.one_hot(column, table, data)]
 
-        by_column = map_checked(transforms, self.features, columns)
-        warn_of_outliers(parsed, rows, context)
+        by_column = map_checked(transforms, self.features, data.columns)
+        warn_of_outliers(parsed, data)
         if unseen:
             message = unseen[0].message("was never seen in training, so it is read as a blank")
             if others := quoted(cell.column for cell in unseen[1:]):
                 message += f"; so is some text in {others}"
-            context.warn(message, "check the spelling, or train on rows that hold it")
-        return self._encoded_fields(columns, context, [x for each in by_column for x in each])
+            data.warn(message, "check the spelling, or train on rows that hold it")
+        return self._encoded_fields(data, [x for each in by_column for x in each])
 
-    def spec(self, name: str, masked: bool) -> FieldSpec:
+    def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", (sum(feature.width for feature in self.features),))
 
 
-def _check_not_numeric(column: Column, rows: Array, context: FieldContext) -> None:
+def _check_not_numeric(column: Column, data: FieldData) -> None:
     """Object to a text column that is mostly numbers, as one-hot vectors lose their magnitudes."""
-    if (fraction := column.numeric_share(rows)) <= 0.5:
+    if (fraction := column.numeric_share(data.rows)) <= 0.5:
         return
     advice = "make every cell a plain number or a blank, or name it in `categories`"
-    if column.distinct_amounts(rows) > MOST_LEVELS:
-        column.values("number", rows)  # its error names the first cell that is not a number
+    if column.distinct_amounts(data.rows) > MOST_LEVELS:
+        column.values("number", data.rows)  # its error names the first cell that is not a number
         raise NncliError(f"column `{column.name}` may hold numbers or codes", help=advice)
-    context.warn(
+    data.warn(
         f"column `{column.name}` is read as text, though {fraction:.0%} of it looks like numbers",
         advice,
     )
 
 
-def _fit_text(name: str, column: Column, rows: Array, context: FieldContext) -> TextFeature:
-    labels = fit_labels(column, rows, context)
-    variety = f"column `{column.name}` has {len(labels):,} different texts in {len(rows):,} rows"
+def _fit_text(name: str, column: Column, data: FieldData) -> TextFeature:
+    labels = fit_labels(column, data)
+    variety = (
+        f"column `{column.name}` has {len(labels):,} different texts in {len(data.rows):,} rows"
+    )
     advice = "leave it out with `exclude`, or make it a `category` field for an `embedding`"
     if len(labels) > MOST_LABELS:
         raise NncliError(f"{variety}, too many for a one-hot encoding", help=advice)
-    if len(labels) >= max(20, 0.8 * len(rows)):
-        context.warn(f"{variety}, like an identifier", advice)
+    if len(labels) >= max(20, 0.8 * len(data.rows)):
+        data.warn(f"{variety}, like an identifier", advice)
     if not labels:
-        context.warn(
+        data.warn(
             f"column `{column.name}` is blank in every training row, so it adds nothing",
             "leave it out with `exclude`",
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from nncli.data.encoders import checks
-from nncli.data.encoders.base import Columns, Encoder, FieldContext, State, to_state
+from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, Size
 from nncli.data.images.scale import (
@@ -40,7 +39,7 @@ class ImageEncoder(Encoder):
 
     type_name = "image"
 
-    columns: tuple[str]
+    columns: Annotated[tuple[str, ...], Field(min_length=1, max_length=1)]
     shape: tuple[int, int, int]
     """Height, width and channels."""
     scale: Annotated[PixelScale, Field(exclude=True)] = field(default_factory=PixelScale)
@@ -55,9 +54,7 @@ class ImageEncoder(Encoder):
         return self.shape[2]
 
     @classmethod
-    def declare(
-        cls, name: str, options: ImageOptions, scalar_cells: bool, masked: bool
-    ) -> FieldSpec:
+    def declare(cls, name: str, options: ImageOptions, scalar_cells: bool) -> FieldSpec:
         size = options.height_and_width or (UNKNOWN, UNKNOWN)
         return FieldSpec(name, "number", (*size, options.channels or UNKNOWN))
 
@@ -66,74 +63,69 @@ class ImageEncoder(Encoder):
         return (ImageColumn.of(column) or column).missing()
 
     @classmethod
-    def fit(
-        cls, options: ImageOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        ((name, column),) = columns.items()
-        size, channels = options.height_and_width, options.channels
-        if files := _files(column, rows, context):
-            size = size or loading.common_size(files, rows)
-            depth = channels or loading.common_channels(files, rows)
+    def fit(cls, options: ImageOptions, data: FieldData) -> Self:
+        (column,), size, channels = data.columns, options.height_and_width, options.channels
+        if files := _files(column, data):
+            size = size or loading.common_size(files, data.rows)
+            depth = channels or loading.common_channels(files, data.rows)
         else:
             height, width, depth = pixels.stored_shape(column, size, channels)
             size = size or (height, width)
-        return cls((name,), (*size, channels or depth), _fit_scale(column, rows, context))
+        return cls(data.names, (*size, channels or depth), _fit_scale(column, data))
 
-    def share_with(
-        self, options: ImageOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def share_with(self, options: ImageOptions, data: FieldData) -> Self:
         size, channels = options.height_and_width or self.size, options.channels or self.channels
-        ((name, column),), scale = columns.items(), self.scale
-        if options.like and (name,) != self.columns:  # a mask's depth may not be its photo's
-            own = _fit_scale(column, rows, context)
+        (column,), scale = data.columns, self.scale
+        if options.like and data.names != self.columns:  # a mask's depth may not be its photo's
+            own = _fit_scale(column, data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
-        return type(self)((name,), (*size, channels), scale)
+        return type(self)(data.names, (*size, channels), scale)
 
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
-        (column,) = columns
-        if files := _files(column, rows, context):
-            images = loading.decode_files(files, rows, self.size, self.channels, self.scale)
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        (column,) = data.columns
+        if files := _files(column, data):
+            images = loading.decode_files(files, data.rows, self.size, self.channels, self.scale)
         else:
-            images = self._from_arrays(column, rows, context)
-        if context.predicting and self.scale.levels and len(far := images.far_rows(rows)):
-            context.warn(
+            images = self._from_arrays(column, data)
+        if data.predicting and self.scale.levels and len(far := images.far_rows(data.rows)):
+            data.warn(
                 f"{column.origin.describe(int(far[0]))}: the pixels are far outside the training "
                 f"range, so the model extrapolates ({counted(len(far), 'row')} of `{column.name}`)",
                 "check that the images were taken and saved as those of training were",
             )
-        return {context.name: EncodedField([images], self.shape, context.dtype, per_batch=True)}
+        return {data.name: EncodedField([images], self.shape, data.dtype, per_batch=True)}
 
-    def _from_arrays(self, column: Column, rows: Array, context: FieldContext) -> Pixels:
+    def _from_arrays(self, column: Column, data: FieldData) -> Pixels:
         """Read a column of pixel arrays, and resize them if necessary."""
         shape = pixels.stored_shape(column, self.size, self.channels)
-        values = column.values("number", rows)
-        levels = self._levels(column, values, rows, context)
+        values = column.values("number", data.rows)
+        levels = self._levels(column, values, data)
         images = values.reshape(len(values), *shape)
         if shape[:2] != self.size:
-            return loading.resize_pixels(images, rows, levels, self.size, self.channels, self.scale)
+            return loading.resize_pixels(
+                images, data.rows, levels, self.size, self.channels, self.scale
+            )
         return Pixels(images, levels, self.channels)
 
-    def _levels(self, column: Column, values: Array, rows: Array, context: FieldContext) -> Levels:
+    def _levels(self, column: Column, values: Array, data: FieldData) -> Levels:
         """Return the values of black and white in a column of pixel arrays."""
         if not (self.scale.levels or (self.scale.kinds and is_16_bit(values.dtype))):
-            white = _white(column, values, rows, context)
+            white = _white(column, values, data)
             # Floats that ran to 255 in training still do in images too dark to show it.
             is_ambiguous = white == 1 and values.dtype.kind == "f" and self.scale.kinds == (COUNTS,)
-            is_counted = is_ambiguous and _pixel_range(column, values, rows).kind == COUNTS
+            is_counted = is_ambiguous and _pixel_range(column, values, data.rows).kind == COUNTS
             return Levels(0, 255 if is_counted else white)
         if values.dtype.kind == "f":
-            checks.refuse_blanks(column, values, rows, np.isnan, context)
+            checks.refuse_blanks(column, values, np.isnan, data)
         try:
-            levels = self.scale.levels_of(_pixel_range(column, values, rows))
+            levels = self.scale.levels_of(_pixel_range(column, values, data.rows))
         except ScaleError as error:
             problem, advice = error.args
             where = f"column `{column.name}` of {column.origin.files[0].name}"
             raise NncliError(f"{where} {problem}", help=advice) from None
         return Levels(0, 1) if values.dtype == bool else levels
 
-    def spec(self, name: str, masked: bool) -> FieldSpec:
+    def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", self.shape)
 
     def state(self) -> State:
@@ -142,21 +134,21 @@ class ImageEncoder(Encoder):
         return super().state() | ({"scale": scale} if self.scale.kinds else {})
 
 
-def _files(column: Column, rows: Array, context: FieldContext) -> ImageColumn | None:
+def _files(column: Column, data: FieldData) -> ImageColumn | None:
     """Return the column as image files, none of them blank, or None if it holds pixel arrays."""
     if files := ImageColumn.of(column):
-        checks.refuse_blanks(files, files.missing(), rows, np.asarray, context)
+        checks.refuse_blanks(files, files.missing(), np.asarray, data)
     return files
 
 
-def _fit_scale(column: Column, rows: Array, context: FieldContext) -> PixelScale:
-    if files := _files(column, rows, context):
-        return loading.common_scale(files, rows)
-    values = column.values("number", rows)
-    white, is_float = _white(column, values, rows, context), values.dtype.kind == "f"
-    is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, rows))
+def _fit_scale(column: Column, data: FieldData) -> PixelScale:
+    if files := _files(column, data):
+        return loading.common_scale(files, data.rows)
+    values = column.values("number", data.rows)
+    white, is_float = _white(column, values, data), values.dtype.kind == "f"
+    is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, data.rows))
     if is_faint or is_16_bit(values.dtype):
-        return PixelScale.fit([_pixel_range(column, values, rows)])
+        return PixelScale.fit([_pixel_range(column, values, data.rows)])
     return PixelScale(None, (COUNTS if is_float and white == 255 else BYTES,))
 
 
@@ -168,14 +160,14 @@ def _pixel_range(column: Column, values: Array, rows: Array) -> PixelRange:
     return PixelRange.of(values.dtype, parts)
 
 
-def _white(column: Column, values: Array, rows: Array, context: FieldContext) -> int:
+def _white(column: Column, values: Array, data: FieldData) -> int:
     """Return the value of white, 1 or 255, or name a pixel that fits neither."""
-    if white := pixels.white_level(values.dtype, chunks(values, rows)):
+    if white := pixels.white_level(values.dtype, chunks(values, data.rows)):
         return white
-    checks.refuse_blanks(column, values, rows, np.isnan, context)
+    checks.refuse_blanks(column, values, np.isnan, data)
     cell = column.find(
-        values, rows, lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch)
-    ) or column.find(values, rows, pixels.is_not_unit_float)
+        values, data.rows, lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch)
+    ) or column.find(values, data.rows, pixels.is_not_unit_float)
     assert cell is not None
     raise cell.error(
         "is outside 0..1, and the pixels are not all whole numbers up to 255",

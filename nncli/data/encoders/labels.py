@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldContext
+from nncli.data.encoders.base import FieldData
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 
@@ -23,18 +23,18 @@ _BOOLEANS = {"false": "0", "true": "1"}
 _ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
 
 
-def fit_labels(column: Column, rows: Array, context: FieldContext) -> tuple[str, ...]:
-    """Return the sorted labels of `rows`, each in its commonest spelling."""
-    counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
+def fit_labels(column: Column, data: FieldData) -> tuple[str, ...]:
+    """Return the sorted labels of the rows, each in its commonest spelling."""
+    counts = dict(zip(column.labels.texts, column.labels.count(data.rows).tolist(), strict=True))
     by_value: dict[str, str] = {}
     by_letters: dict[str, str] = {}
     has_warned = False
-    for text in sorted(column.labels.seen(rows), key=lambda text: (-counts[text], text)):
+    for text in sorted(column.labels.seen(data.rows), key=lambda text: (-counts[text], text)):
         if by_value.setdefault(_merge_key(text), text) != text or len(text) <= 2:
             continue
         if (usual := by_letters.setdefault(_folded(text), text)) != text and not has_warned:
             has_warned = True
-            context.warn(
+            data.warn(
                 f"column `{column.name}` has both `{text}` and `{usual}`, as two labels",
                 "if they mean the same, spell them alike",
             )

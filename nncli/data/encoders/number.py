@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders import base, checks
-from nncli.data.encoders.base import Columns, Encoder, FieldContext, map_checked
+from nncli.data.encoders.base import Encoder, FieldData, map_checked
 from nncli.data.encoders.column_stats import ColumnStats, ParsedColumn, warn_of_outliers
 from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
@@ -30,6 +30,7 @@ class NumberEncoder(Encoder):
     """A `NumberEncoder` gives the model `(value - offset) / scale`, in rows of `shape`."""
 
     type_name = "number"
+    can_mask = True
 
     columns: tuple[str, ...]
     shape: tuple[int, ...]
@@ -54,51 +55,47 @@ class NumberEncoder(Encoder):
         return self.histories or (ColumnStats(),) * len(self.columns)
 
     @classmethod
-    def declare(
-        cls, name: str, options: NumberOptions, scalar_cells: bool, masked: bool
-    ) -> FieldSpec:
+    def declare(cls, name: str, options: NumberOptions, scalar_cells: bool) -> FieldSpec:
         shape = _reshaped(base.declared_shape(options.columns, scalar_cells), options)
-        return FieldSpec(name, "number", shape, masked=masked)
+        return FieldSpec(name, "number", shape)
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
         return column.missing()
 
     @classmethod
-    def fit(
-        cls, options: NumberOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        arrays = map_checked(lambda column: column.values("number", rows), columns.values())
-        if context.masked and not any(
-            rows_where(values, rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
+    def fit(cls, options: NumberOptions, data: FieldData) -> Self:
+        arrays = map_checked(lambda column: column.values("number", data.rows), data.columns)
+        if data.masked and not any(
+            rows_where(values, data.rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
         ):
-            raise context.all_blank_error()
+            raise data.all_blank_error()
         scaling = Scaling()
         if (method := options.normalize) != "none":
-            scaling = Scaling.concatenate(Scaling.fit(values, rows, method) for values in arrays)
-        source_shape, shape = _shapes(options, columns)
-        stats = tuple(_record(column, options, rows, context) for column in columns.values())
-        return cls(tuple(columns), shape, source_shape, scaling.offset, scaling.scale, stats)
+            scaling = Scaling.concatenate(
+                Scaling.fit(values, data.rows, method) for values in arrays
+            )
+        source_shape, shape = _shapes(options, data.columns)
+        stats = tuple(_record(column, options, data) for column in data.columns)
+        return cls(data.names, shape, source_shape, scaling.offset, scaling.scale, stats)
 
-    def share_with(
-        self, options: NumberOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def share_with(self, options: NumberOptions, data: FieldData) -> Self:
         known = dict(zip(map(normalized_name, self.columns), self.stats, strict=True))
 
         def column_stats(column: Column) -> ColumnStats:
             if earlier := known.get(normalized_name(column.name)):
-                return earlier.widened(column, "number", rows, context.is_target)
-            return _record(column, options, rows, context)
+                return earlier.widened(column, "number", data.rows, data.is_target)
+            return _record(column, options, data)
 
-        stats = tuple(map_checked(column_stats, columns.values()))
-        source_shape, shape = _shapes(options, columns)
+        stats = tuple(map_checked(column_stats, data.columns))
+        source_shape, shape = _shapes(options, data.columns)
         if not self.scaling.fits(math.prod(shape)):
             raise NncliError(
-                f"`{context.name}` has the shape {list(shape)}, "
+                f"`{data.name}` has the shape {list(shape)}, "
                 f"but the scaling that it shares is for {list(self.shape)}",
                 help="give it as many elements, or a `normalize` of its own",
             )
-        return type(self)(tuple(columns), shape, source_shape, self.offset, self.scale, stats)
+        return type(self)(data.names, shape, source_shape, self.offset, self.scale, stats)
 
     @property
     def constants(self) -> tuple[float | None, ...]:
@@ -118,9 +115,7 @@ class NumberEncoder(Encoder):
     def _encoding_key(self) -> object:
         return self, [stats.encoding_key for stats in self.stats]
 
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
         parsed: list[ParsedColumn] = []
 
         def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
@@ -130,42 +125,42 @@ class NumberEncoder(Encoder):
                     f"but it had {len(stats.range.low)} in training",
                     help="give rows of the same shape",
                 )
-            values = column.values("number", rows, stats.trained_notation)
-            has_blanks = checks.check_finite(column, values, rows, context.dtype)
-            if has_blanks and not context.masked:
-                checks.refuse_blanks(column, values, rows, np.isnan, context)
+            values = column.values("number", data.rows, stats.trained_notation)
+            has_blanks = checks.check_finite(column, values, data.rows, data.dtype)
+            if has_blanks and not data.masked:
+                checks.refuse_blanks(column, values, np.isnan, data)
             parsed.append(ParsedColumn(column, values, stats))
             scaling = self.scaling.sliced(end - column.width, end)
             return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
 
-        checks.check_shape(columns, self.source_shape, self.shape)
-        ends = accumulate(column.width for column in columns)
-        transforms = map_checked(scaled, columns, self.stats, ends)
-        warn_of_outliers(parsed, rows, context)
+        checks.check_shape(data.columns, self.source_shape, self.shape)
+        ends = accumulate(column.width for column in data.columns)
+        transforms = map_checked(scaled, data.columns, self.stats, ends)
+        warn_of_outliers(parsed, data)
         known = [KnownMask(each.values, np.isnan) for each in parsed]
-        return self._encoded_fields(columns, context, transforms, known)
+        return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:
         """Convert rows from the model's units back to those of the columns, as float64."""
         offset, scale = self.scaling.arrays(self.shape)
         return np.asarray(np.asarray(values, np.float64) * scale + offset)
 
-    def spec(self, name: str, masked: bool) -> FieldSpec:
-        return FieldSpec(name, "number", self.shape, masked=masked)
+    def spec(self, name: str) -> FieldSpec:
+        return FieldSpec(name, "number", self.shape)
 
 
-def _record(
-    column: Column, options: NumberOptions, rows: Array, context: FieldContext
-) -> ColumnStats:
+def _record(column: Column, options: NumberOptions, data: FieldData) -> ColumnStats:
     """Record a new column, in the field's shape if it fills the whole row."""
     shape = options.shape or (() if options.columns else column.row_shape)
     shape = shape if math.prod(shape) == column.width else ()
-    return ColumnStats().recorded(column, "number", rows, context.is_target, shape)
+    return ColumnStats().recorded(column, "number", data.rows, data.is_target, shape)
 
 
-def _shapes(options: NumberOptions, columns: Columns) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _shapes(
+    options: NumberOptions, columns: Sequence[Column]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return a row's shape before and after the `shape` option."""
-    source_shape = base.row_shape(columns.values(), bool(options.columns))
+    source_shape = base.row_shape(columns, bool(options.columns))
     return source_shape, _reshaped(source_shape, options) or ()
 
 

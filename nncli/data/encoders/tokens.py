@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nncli.data.encoders import checks
-from nncli.data.encoders.base import Columns, FieldContext
+from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.rows import EncodedField
 from nncli.data.tokenization import TOKENIZERS, Tokens
@@ -64,55 +63,49 @@ class TokensEncoder(IndexEncoder):
         return {token: index for index, token in enumerate(self.vocabulary, len(RESERVED))}
 
     @classmethod
-    def declare(
-        cls, name: str, options: TokensOptions, scalar_cells: bool, masked: bool
-    ) -> FieldSpec:
+    def declare(cls, name: str, options: TokensOptions, scalar_cells: bool) -> FieldSpec:
         return FieldSpec(name, "category", (options.length or UNKNOWN,), UNKNOWN, padded=True)
 
     @classmethod
-    def fit(
-        cls, options: TokensOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
-        (column,), unit = columns.values(), options.unit or "word"
+    def fit(cls, options: TokensOptions, data: FieldData) -> Self:
+        (column,), unit = data.columns, options.unit or "word"
         tokens = _tokenize(column, unit)
-        counts = zip(tokens.count(column.labels.count(rows)).tolist(), tokens.distinct, strict=True)
+        counts = zip(
+            tokens.count(column.labels.count(data.rows)).tolist(), tokens.distinct, strict=True
+        )
         ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
         if not ranked:
-            raise context.all_blank_error()
+            raise data.all_blank_error()
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
-        length = options.length or _default_length(tokens, column, rows, context)
-        encoder = cls(tuple(columns), length, unit, tuple(ranked), _is_filled(column, rows))
-        return encoder._with_unseen(tokens, column, rows, context)
+        length = options.length or _default_length(tokens, data)
+        encoder = cls(data.names, length, unit, tuple(ranked), _is_filled(column, data.rows))
+        return encoder._with_unseen(tokens, data)
 
-    def share_with(
-        self, options: TokensOptions, columns: Columns, rows: Array, context: FieldContext
-    ) -> Self:
+    def share_with(self, options: TokensOptions, data: FieldData) -> Self:
         if options.unit and (options.unit == "char") != (self.unit == "char"):
             raise NncliError(
-                f"`{context.name}` shares a vocabulary whose unit is `{self.unit}`",
+                f"`{data.name}` shares a vocabulary whose unit is `{self.unit}`",
                 options.span("unit"),
                 help="remove `unit`, or give the field a vocabulary of its own",
             )
-        (column,), is_new_column = columns.values(), tuple(columns) != self.columns
+        (column,), is_new_column = data.columns, data.names != self.columns
         tokens, length = _tokenize(column, self.unit), options.length or self.length
         if is_new_column and not options.length:
-            length = _default_length(tokens, column, rows, context)
-        was_filled = self.was_filled and _is_filled(column, rows)
-        other = replace(self, columns=tuple(columns), length=length, was_filled=was_filled)
-        recounted = other._with_unseen(tokens, column, rows, context)
+            length = _default_length(tokens, data)
+        was_filled = self.was_filled and _is_filled(column, data.rows)
+        other = replace(self, columns=data.names, length=length, was_filled=was_filled)
+        recounted = other._with_unseen(tokens, data)
         if options.like and is_new_column:
             return recounted
         return other.with_unseen_among(recounted.unseen)
 
-    def _with_unseen(
-        self, tokens: Tokens, column: Column, rows: Array, context: FieldContext
-    ) -> Self:
+    def _with_unseen(self, tokens: Tokens, data: FieldData) -> Self:
         """Record the indices, other than padding, that no training text of an input has."""
-        if context.is_target:
+        if data.is_target:
             return self.with_unseen_among(())
         tokens = tokens.truncated(self.length)
-        uses = column.labels.count(rows).repeat(tokens.lengths)
+        uses = data.columns[0].labels.count(data.rows).repeat(tokens.lengths)
         counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
         return self.with_counts(counts, [len(counts)], UNSEEN)
 
@@ -124,22 +117,20 @@ class TokensEncoder(IndexEncoder):
     def _encoding_key(self) -> object:
         return self.columns, self.length, self.unit, self.vocabulary
 
-    def transform(
-        self, columns: Sequence[Column], rows: Array, context: FieldContext
-    ) -> dict[str, EncodedField]:
-        (column,), name = columns, context.name
+    def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        (column,), name = data.columns, data.name
         tokens, texts = _tokenize(column, self.unit).truncated(self.length), column.labels
-        if self.was_filled and not context.is_target and len(rows) > 1:
-            checks.refuse_all_blank(column, texts.values, rows, texts.blank(), context)
+        if self.was_filled and not data.is_target and len(data.rows) > 1:
+            checks.refuse_all_blank(column, texts.values, texts.blank(), data)
         indices = self._indices(tokens)
-        _warn_of_unseen(column, rows, tokens, indices == UNSEEN, context)
+        _warn_of_unseen(tokens, indices == UNSEEN, data)
         padded = PaddedTokens(texts, indices, tokens.lengths, self.length)
-        return self._encoded_fields(columns, context, [padded]) | {
+        return self._encoded_fields(data, [padded]) | {
             f"{name}.length": EncodedField([Lookup(texts, tokens.lengths)], (), "int64", False),
             f"{name}.known": EncodedField([padded], (self.length,), "bool", True),  # padding is 0
         }
 
-    def spec(self, name: str, masked: bool) -> FieldSpec:
+    def spec(self, name: str) -> FieldSpec:
         return TokensSpec(
             name,
             "category",
@@ -155,17 +146,17 @@ class TokensEncoder(IndexEncoder):
 
 
 class TokenCounts(NamedTuple):
-    """The number of tokens in each row of a field's column, before any truncation."""
+    """The number of tokens in each row of a field's source, before any truncation."""
 
-    field: str
-    column: Column
+    data: FieldData
     unit: str
     counts: Array
 
 
-def count_tokens(field: str, column: Column, unit: str) -> TokenCounts:
+def count_tokens(data: FieldData, unit: str) -> TokenCounts:
+    (column,) = data.columns
     texts = column.labels.indices(column.labels.values).ravel()
-    return TokenCounts(field, column, unit, _tokenize(column, unit).lengths[texts])
+    return TokenCounts(data, unit, _tokenize(column, unit).lengths[texts])
 
 
 def misaligned_rows(tags: TokenCounts, text: TokenCounts) -> Array:
@@ -178,9 +169,9 @@ def check_alignment(tags: TokenCounts, text: TokenCounts, rows: Array) -> None:
     if len(misaligned := np.intersect1d(misaligned_rows(tags, text), rows)):
         row = int(misaligned[0])
         raise NncliError(
-            f"{tags.column.origin.describe(row)}: `{tags.field}` has "
+            f"{tags.data.columns[0].origin.describe(row)}: `{tags.data.name}` has "
             f"{counted(tags.counts[row], 'tag')} for the "
-            f"{counted(text.counts[row], 'token')} of `{text.field}`",
+            f"{counted(text.counts[row], 'token')} of `{text.data.name}`",
             help="give one tag for each token, and separate both by spaces",
         )
 
@@ -200,35 +191,36 @@ def _is_filled(column: Column, rows: Array) -> bool:
     return not column.labels.count(rows)[column.labels.is_blank].any()
 
 
-def _default_length(tokens: Tokens, column: Column, rows: Array, context: FieldContext) -> int:
+def _default_length(tokens: Tokens, data: FieldData) -> int:
     """Return the length of the longest training text, up to a limit."""
-    longest = int(tokens.lengths[column.labels.count(rows) > 0].max())
+    longest = int(tokens.lengths[data.columns[0].labels.count(data.rows) > 0].max())
     if longest > _MAX_DEFAULT_LENGTH:
-        context.warn(
-            f"`{context.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
+        data.warn(
+            f"`{data.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
             f"and the longest has {longest:,}",
             "set `length` to choose how many",
         )
     return min(max(longest, 1), _MAX_DEFAULT_LENGTH)
 
 
-def _warn_of_unseen(
-    column: Column, rows: Array, tokens: Tokens, is_unseen: Array, context: FieldContext
-) -> None:
+def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     """Warn of any token outside the vocabulary when predicting, and otherwise of over half."""
+    (column,) = data.columns
     labels = column.labels
-    uses = labels.count(rows).repeat(tokens.lengths)
+    uses = labels.count(data.rows).repeat(tokens.lengths)
     unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
-    if unseen <= (0 if context.predicting else total / 2):
+    if unseen <= (0 if data.predicting else total / 2):
         return
     text_of_unseen = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
-    texts = labels.indices(labels.values[rows]).ravel()
+    texts = labels.indices(labels.values[data.rows]).ravel()
     has_unseen = np.isin(texts, text_of_unseen)
     first = has_unseen.argmax()
     token = tokens.distinct[tokens.indices[is_unseen][text_of_unseen.searchsorted(texts[first])]]
-    cell = BadCell(column.origin.describe(rows[first]), column.name, token, int(has_unseen.sum()))
-    context.warn(
-        cell.message(f"is unseen text, outside the vocabulary of `{context.name}`"),
+    cell = BadCell(
+        column.origin.describe(data.rows[first]), column.name, token, int(has_unseen.sum())
+    )
+    data.warn(
+        cell.message(f"is unseen text, outside the vocabulary of `{data.name}`"),
         f"{unseen:,} of {total:,} tokens are read as `{UNKNOWN_LABEL}`: "
         "if that is many, train on more such text, or raise `vocabulary`",
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, NumberEncoder
-from nncli.data.encoders.base import FieldContext
+from nncli.data.encoders.base import FieldData
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_threads
@@ -55,11 +55,19 @@ def _encode_windows(saved: SavedModel, series: GeneratedSeries, step: int, repor
     arrays = {}
     for field in series.feedback.inputs:
         found, span = Report(), field.options.key_span()
-        context = FieldContext(
-            field.name, saved.recipe.dtype, masked=False, predicting=True, report=found, span=span
-        )
         rows = np.arange(len(series) * (field.options.window or 1))
-        tensors = field.encoder.transform(series.window(field, step), rows, context)
+        data = FieldData(
+            field.name,
+            field.encoder.columns,
+            series.window(field, step),
+            rows,
+            saved.recipe.dtype,
+            masked=False,
+            predicting=True,
+            report=found,
+            span=span,
+        )
+        tensors = field.encoder.transform(data)
         for name, tensor in tensors.items():
             window = (field.options.window,) if field.options.window else ()
             arrays[name] = np.empty((len(series), *window, *tensor.shape), tensor.dtype)
