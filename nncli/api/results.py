@@ -15,6 +15,7 @@ from nncli.inference.outputs import OutputOptions
 from nncli.inference.predictor import Predictor
 from nncli.inference.provenance import check_still_held_out
 from nncli.inference.saved_model import SavedModel
+from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
 from nncli.storage.result_files import Columns
 from nncli.training.events import Callback
@@ -72,7 +73,7 @@ def evaluation_job(
     if data is None:
         split, rows = _own_split(saved, split, report)
     else:
-        rows = saved.read(data, values, report, predicting=False)
+        rows = saved.read(data, fields_read(values), report, predicting=False)
     flush_report(report, callback)
     return InferenceJob(predictor, rows, values, partial(_score, split, sums))
 

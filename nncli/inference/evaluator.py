@@ -1,4 +1,4 @@
-"""The loss and all metrics, gathered over batches."""
+"""Scoring a model: its loss and metrics, accumulated over batches or over a whole split."""
 
 from __future__ import annotations
 
@@ -22,14 +22,15 @@ from nncli.recipe.field_spec import FieldSpec
 from nncli.runtime.runner import RowSource, Runtime, Shard, chunk_rows, chunks, split
 from nncli.storage.checkpoint import prefixed, under
 
-_PENDING_ENTRIES = 1 << 15
+_MAX_PENDING_ELEMENTS = 1 << 15
 
 
 def score_names(objective: Objective) -> list[str]:
+    """Return the names of all scores, in the order in which they are reported."""
     return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
 
 
-def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryAccumulator | NumberAccumulator:
+def _new_accumulator(spec: FieldSpec, encoder: Encoder) -> CategoryAccumulator | NumberAccumulator:
     if spec.classes is None:
         return NumberAccumulator(encoder)
     is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
@@ -37,26 +38,29 @@ def _new_tally(spec: FieldSpec, encoder: Encoder) -> CategoryAccumulator | Numbe
 
 
 class MetricAccumulator:
-    """A program computes `sums` and `observed`. They wait here, to be tallied many at a time."""
+    """A `MetricAccumulator` turns a program's `sums` and `observed` values into scores.
+
+    It buffers the batches, and passes many at a time to each target's accumulator.
+    """
 
     def __init__(self, model: Model, encoders: Mapping[str, Encoder]) -> None:
         self._objective = objective = model.objective
         self._encoders = encoders
         self._averages = ({"loss": objective.loss} if objective.loss else {}) | objective.metrics
         self.sums = [x for each in self._averages.values() for x in (each.total, each.weight)]
-        """Scalars; those of the loss come first."""
+        """The total and the weight of the loss, and then of each metric that the recipe writes."""
         with using(FLOAT, model.dtype), using(ORIGIN, Origin("metrics")):
-            self._observed = {
-                (name, role): ops.for_each_row(value)
-                for name, target in objective.targets.items()
-                for role, value in observed_values(target).items()
-            }
-        self.observed = list(self._observed.values())
-        self._most_pending = _PENDING_ENTRIES // max(1, sum(x.type.size for x in self.observed))
+            self._observed = {name: observed_values(x) for name, x in objective.targets.items()}
+            self.observed = [
+                ops.for_each_row(value) for own in self._observed.values() for value in own.values()
+            ]
+        """The values of each row that the built-in metrics need."""
+        row_size = max(1, sum(x.type.size for x in self.observed))
+        self._max_pending_rows = _MAX_PENDING_ELEMENTS // row_size
         self.reset()
 
     def fresh(self) -> MetricAccumulator:
-        """Another, with nothing added yet, for the same program."""
+        """Return an empty accumulator for the same program."""
         other = copy.copy(self)
         other.reset()
         return other
@@ -66,64 +70,65 @@ class MetricAccumulator:
         self._pending_sums: list[Sequence[float]] = []
         self._pending: list[list[Array]] = []
         self._pending_rows = 0
-        self._tallies = {
-            name: _new_tally(target.spec, self._encoders[name])
+        self._targets = {
+            name: _new_accumulator(target.spec, self._encoders[name])
             for name, target in self._objective.targets.items()
         }
 
     def add(self, sums: Sequence[float], observed: Sequence[Array], rows: int) -> None:
+        """Add the results of one batch of `rows` rows."""
         self._pending_sums.append(sums)
         self._pending.append([array[:rows].copy() for array in observed])
         self._pending_rows += rows
-        if self._pending_rows > self._most_pending:
-            self._tally()
+        if self._pending_rows > self._max_pending_rows:
+            self._flush()
 
     def state(self) -> dict[str, Array]:
-        """What waits is kept apart, so that taking the state never changes how sums round."""
+        """Return the state as arrays. The buffer is not flushed, as that would change rounding."""
         found = {"totals": self._totals}
-        for place, tally in enumerate(self._tallies.values()):
-            found |= prefixed(str(place), tally.state())
+        for index, target in enumerate(self._targets.values()):
+            found |= prefixed(str(index), target.state())
         if self._pending:
             arrays = map(np.concatenate, zip(*self._pending, strict=True))
-            found |= {f"pending/{place}": array for place, array in enumerate(arrays)}
+            found |= {f"pending/{index}": array for index, array in enumerate(arrays)}
             found |= {"sums": np.array(self._pending_sums), "rows": np.array(self._pending_rows)}
         return found
 
-    def absorb(self, state: Mapping[str, Array]) -> None:
+    def merge(self, state: Mapping[str, Array]) -> None:
+        """Add the `state` of another accumulator to this one."""
         self._totals = self._totals + state["totals"]
-        for place, tally in enumerate(self._tallies.values()):
-            tally.absorb(under(str(place), state))
+        for index, target in enumerate(self._targets.values()):
+            target.merge(under(str(index), state))
         if "sums" in state:
             self._pending_sums += state["sums"].tolist()
             self._pending.append([state[f"pending/{x}"] for x in range(len(self.observed))])
             self._pending_rows += int(state["rows"])
-            if self._pending_rows > self._most_pending:
-                self._tally()
+            if self._pending_rows > self._max_pending_rows:
+                self._flush()
 
     def failure(self) -> str | None:
         """Name a target whose predictions were not all finite, or else a loss that is NaN."""
-        self._tally()
-        for name, tally in self._tallies.items():
-            if tally.has_failed:
+        self._flush()
+        for name, target in self._targets.items():
+            if target.has_failed:
                 return f"the prediction of `{name}` is not finite"
         return "the loss is NaN" if self._objective.loss and np.isnan(self._totals[0]) else None
 
-    def _tally(self) -> None:
+    def _flush(self) -> None:
         if not self._pending:
             return
         self._totals = self._totals + np.sum(self._pending_sums, axis=0)
         arrays = map(np.concatenate, zip(*self._pending, strict=True))
-        observed = dict(zip(self._observed, arrays, strict=True))
-        for name, tally in self._tallies.items():
-            tally.add(**{role: array for (of, role), array in observed.items() if of == name})
+        for name, target in self._targets.items():
+            target.add(**{argument: next(arrays) for argument in self._observed[name]})
         self._pending_sums, self._pending, self._pending_rows = [], [], 0
 
     def result(self) -> dict[str, float]:
-        self._tally()
+        self._flush()
         pairs = zip(self._averages, self._totals.reshape(-1, 2).tolist(), strict=True)
         found = {name: total / weight if weight else math.nan for name, (total, weight) in pairs}
-        for name, tally in self._tallies.items():
-            found |= {f"{name}.{metric}": score for metric, score in tally.result().items()}
+        for name, target in self._targets.items():
+            found |= {f"{name}.{metric}": score for metric, score in target.result().items()}
         return {name: found.get(name, math.nan) for name in score_names(self._objective)}
 
 
@@ -192,7 +197,7 @@ class Evaluator:
         metrics = self._metrics.fresh()
         self.extra_sums = {name: np.zeros(value.shape) for name, value in self._extras.items()}
         for state, extras in self.program.group.ordered_map(score, self.program.prepare(rows)):
-            metrics.absorb(state)
+            metrics.merge(state)
             for total, extra in zip(self.extra_sums.values(), extras, strict=True):
                 total += extra[0]
         return metrics

@@ -1,4 +1,4 @@
-"""A target's built-in metrics, from running counts and sums in float64."""
+"""The built-in metrics of a target, accumulated as running counts and sums in float64."""
 
 from __future__ import annotations
 
@@ -15,24 +15,26 @@ from nncli.model.objective.objective import Target
 
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
 FAILED = -1
-"""It stands for the predicted class where the logits give no probabilities."""
+"""The predicted class of a row whose logits are NaN or infinite."""
 
 
 def observed_values(target: Target) -> dict[str, Value]:
-    """What the metrics need of each row. It is little, as every training step copies it."""
+    """Return the values that the metrics need of each row. Every training step copies them."""
     observed = {"actual": target.actual, "predicted": target.prediction}
     if target.spec.kind == "category":
-        is_sound = ops.equal(target.losses, target.losses)  # a NaN or +inf logit makes it NaN
-        observed["predicted"] = ops.where(is_sound, ops.argmax(target.prediction, -1), FAILED)
+        is_valid = ops.equal(target.losses, target.losses)  # a NaN or +inf logit makes it NaN
+        observed["predicted"] = ops.where(is_valid, ops.argmax(target.prediction, -1), FAILED)
     if "auc" in target.metrics:
-        negative, positive = (ops.subscript(target.prediction, [..., place]) for place in (0, 1))
+        negative, positive = (ops.subscript(target.prediction, [..., index]) for index in (0, 1))
         observed["margin"] = positive - negative
-    return observed | ({"known": target.known} if target.known else {})
+    return observed | {"known": target.known} if target.known else observed
 
 
 class CategoryAccumulator:
+    """A `CategoryAccumulator` counts hits by class, for `accuracy`, `f1` and `auc`."""
+
     def __init__(self, classes: int, unknown: int | None = None) -> None:
-        """`unknown` is a class that stands for many labels, so that to predict it is no hit."""
+        """Predicting the class `unknown` is never a hit, as it stands for many labels."""
         self._unknown = unknown
         self._hits, self._actual, self._predicted = np.zeros((3, classes))
         self._margins: list[tuple[Array, Array]] = []
@@ -59,12 +61,13 @@ class CategoryAccumulator:
             self._margins.append((scored(margin), actual))
 
     def state(self) -> dict[str, Array]:
-        found = {"counts": np.stack([self._hits, self._actual, self._predicted])}
+        state = {"counts": np.stack([self._hits, self._actual, self._predicted])}
         if self._margins:
-            found["margin"], found["actual"] = map(np.concatenate, zip(*self._margins, strict=True))
-        return found
+            state["margin"], state["actual"] = map(np.concatenate, zip(*self._margins, strict=True))
+        return state
 
-    def absorb(self, state: Mapping[str, Array]) -> None:
+    def merge(self, state: Mapping[str, Array]) -> None:
+        """Add the `state` of another accumulator to this one."""
         hits, actual, predicted = state["counts"]
         self._hits += hits
         self._actual += actual
@@ -77,9 +80,9 @@ class CategoryAccumulator:
         return bool(np.isnan(self._hits).any())
 
     def result(self) -> dict[str, float]:
-        """`f1` averages the classes that occur or are predicted, as scikit-learn does.
+        """Return the scores, or none after a failed prediction.
 
-        There are no scores after a failed prediction.
+        `f1` averages over the classes that occur or are predicted, as scikit-learn does.
         """
         if self.has_failed:
             return {}
@@ -89,10 +92,10 @@ class CategoryAccumulator:
             "accuracy": _ratio(self._hits.sum(), self._actual.sum()),
             "f1": _ratio(f1.sum(), len(f1)),
         }
-        return scores | ({"auc": self._auc()} if self._margins else {})
+        return scores | {"auc": self._auc()} if self._margins else scores
 
     def _auc(self) -> float:
-        """The chance that a row of the second class outscores one of the first; ties count half."""
+        """Return the chance that a positive row outscores a negative one. Ties count half."""
         margins, actual = map(np.concatenate, zip(*self._margins, strict=True))
         negatives, positives = np.sort(margins[actual == 0]), np.sort(margins[actual == 1])
         below, up_to = negatives.searchsorted(positives), negatives.searchsorted(positives, "right")
@@ -100,18 +103,19 @@ class CategoryAccumulator:
 
 
 class NumberAccumulator:
+    """A `NumberAccumulator` sums errors in the target's own units, for `rmse`, `mae` and `r2`."""
+
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
+        self._unscale = (
+            encoder.inverse_transform if isinstance(encoder, NumberEncoder) else np.float64
+        )
         self._origin: Array | None = None  # moments about a nearby point do not cancel
         self._sums: Array = np.zeros((5, 1))
+        """For each element: the count, squared and absolute errors, offsets and their squares."""
 
     def add(self, actual: Array, predicted: Array, known: Array | None = None) -> None:
-        restore = (
-            self._encoder.inverse_transform
-            if isinstance(self._encoder, NumberEncoder)
-            else np.float64
-        )
-        actual, predicted = (np.reshape(restore(x), (len(x), -1)) for x in (actual, predicted))
+        rows = len(actual)
+        actual, predicted = (np.reshape(self._unscale(x), (rows, -1)) for x in (actual, predicted))
         counted = np.ones(actual.shape, bool) if known is None else known.reshape(actual.shape)
         if self._origin is None:
             self._origin = actual[counted.argmax(0), np.arange(actual.shape[1])]
@@ -122,31 +126,32 @@ class NumberAccumulator:
     def state(self) -> dict[str, Array]:
         return {} if self._origin is None else {"origin": self._origin, "sums": self._sums}
 
-    def absorb(self, state: Mapping[str, Array]) -> None:
+    def merge(self, state: Mapping[str, Array]) -> None:
+        """Add the `state` of another accumulator to this one, shifting it to this one's origin."""
         if not state:
             return
         if self._origin is None:
             self._origin = state["origin"]
-        count, squares, sizes, offsets, offset_squares = state["sums"]
+        count, squares, absolutes, offsets, offset_squares = state["sums"]
         shift = np.where(count > 0, state["origin"] - self._origin, 0)
         offset_squares = offset_squares + shift * (2 * offsets + count * shift)
-        moved = [count, squares, sizes, offsets + count * shift, offset_squares]
-        self._sums = self._sums + np.stack(moved)
+        shifted = [count, squares, absolutes, offsets + count * shift, offset_squares]
+        self._sums = self._sums + np.stack(shifted)
 
     @property
     def has_failed(self) -> bool:
         return not np.isfinite(self._sums[2]).all()
 
     def result(self) -> dict[str, float]:
-        """With several entries, `r2` sets all the errors against each entry's own mean."""
+        """Return the scores. `r2` compares the errors with each element's own variation."""
         if self.has_failed:
             return {}
-        count, squares, sizes, offsets, offset_squares = self._sums
-        spread = (offset_squares - offsets**2 / np.maximum(count, 1)).sum()
+        count, squares, absolutes, offsets, offset_squares = self._sums
+        variation = (offset_squares - offsets**2 / np.maximum(count, 1)).sum()
         return {
             "rmse": math.sqrt(_ratio(squares.sum(), count.sum())),
-            "mae": _ratio(sizes.sum(), count.sum()),
-            "r2": 1 - _ratio(squares.sum(), spread),
+            "mae": _ratio(absolutes.sum(), count.sum()),
+            "r2": 1 - _ratio(squares.sum(), variation),
         }
 
 

@@ -22,6 +22,7 @@ from nncli.ir.primitives.reductions import ArgMax
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import FLOAT, Array, using
 from nncli.recipe.tree import Item
+from nncli.runtime.runner import fields_read
 from nncli.storage.result_files import Columns, check_distinct, flat_columns
 from nncli.wording import counted
 
@@ -55,6 +56,8 @@ class OutputDecoder:
         ] or _recipe_outputs(saved, options.probabilities)
         self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
         self.values = tuple(ops.for_each_row(output.value) for output in self._outputs)
+        self.fields = fields_read(self.values)
+        """The names of the fields that `values` depend on."""
 
     def decode(self, arrays: Sequence[Array], rows: Rows) -> Columns:
         """Return the columns for `rows`, in the order of the file. `arrays` match `values`."""

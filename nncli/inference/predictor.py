@@ -49,6 +49,7 @@ class Predictor:
         self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
         self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
         self._programs = lru_cache(_MAX_PROGRAMS)(ChunkedProgram)
+        self._capacities = lru_cache(_MAX_PROGRAMS)(chunk_rows)
         self._runtimes = lru_cache(_MAX_ROW_COUNTS)(saved.runtime)
 
     def __reduce__(self) -> tuple[type[Predictor], tuple[SavedModel]]:
@@ -68,8 +69,8 @@ class Predictor:
         self, data: Given, options: OutputOptions, report: Report, keep: Sequence[str] = ()
     ) -> Rows:
         """Read the rows for `predict`. The columns in `keep` are copied into its result."""
-        values = self.decoder(options).values
-        return self.saved.read(data, values, report, predicting=True, keep=keep)
+        fields = self.decoder(options).fields
+        return self.saved.read(data, fields, report, predicting=True, keep=keep)
 
     def predict(self, rows: Rows, options: OutputOptions) -> Columns:
         """Run the model on `rows` and decode its outputs. Only rank 0 gets columns."""
@@ -104,14 +105,17 @@ class Predictor:
             program.feeds.step[0] = -1 - call  # training's steps count up from 0
             return program.compute(rows)
 
+    def capacity(self, values: tuple[Value, ...], rows: int) -> int:
+        """Return the size of the chunks in which `values` are computed for `rows` rows."""
+        return self._capacities(values, 1 << (rows - 1).bit_length())
+
     def _program(
         self, values: tuple[Value, ...], rows: int, calls: int = 1, seed: int | None = None
     ) -> ChunkedProgram:
         runtime = self._runtimes(values, rows * calls)
         if seed is not None:
             runtime = replace(runtime, seed=seed)
-        power_of_two = 1 << (rows - 1).bit_length()
-        return self._programs(values, runtime, chunk_rows(values, power_of_two))
+        return self._programs(values, runtime, self.capacity(values, rows))
 
 
 def _evaluator(saved: SavedModel, sums: Sequence[str]) -> Evaluator:

@@ -1,4 +1,4 @@
-"""A trained model, opened from its file."""
+"""`SavedModel`: a trained model, rebuilt from its file with its weights and encoders."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
-from nncli.runtime.runner import Runtime, chunk_rows, fields_read
+from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
 from nncli.storage.run_folder import read_divergence, read_model
 
@@ -34,7 +34,7 @@ _WINDOW_KEYS = ("window", "offset", "pad")
 
 @dataclass(frozen=True)
 class SavedModel:
-    """Its loss, metrics and data are those of its last stage."""
+    """A `SavedModel` is a trained model. Its loss, metrics and data are those of its last stage."""
 
     model_spec: ModelSpec
     model: Model
@@ -42,8 +42,9 @@ class SavedModel:
     encoders: Mapping[str, Encoder]
     data: DataOptions
     trained_on: Sequence[RowSketch] | None = ()
-    """As in `ModelFile`."""
+    """The rows that the weights have seen. None in file format 1."""
     diverged: str | None = None
+    """Why the weights are not a trained model, if they diverged."""
 
     @property
     def recipe(self) -> Recipe:
@@ -53,6 +54,7 @@ class SavedModel:
     def open(
         cls, path: Path, report: Report, sets: Sequence[str] = (), withs: Sequence[Path] = ()
     ) -> SavedModel:
+        """Open a run folder or a model file, with `--set` and `--with` applied to its recipe."""
         file, text = read_model(path)
         recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
         if sets or withs:
@@ -69,6 +71,7 @@ class SavedModel:
         report: Report,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> SavedModel:
+        """Build the recipe's model, and load `tensors` into weights that `group` shares."""
         path = recipe.path
         stages = stage_items(recipe, report).values()
         *_, stage = stages
@@ -101,19 +104,19 @@ class SavedModel:
         return cls(model_spec, model, weights, encoders, data)
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
-        """A `fused` run still opens without llvmlite, and a short job skips compiling."""
+        """Return a runtime with the engine that suits computing `outputs` for `rows` rows.
+
+        A saved `engine: fused` counts as `auto`, so llvmlite stays optional.
+        """
         size = chunk_rows(outputs, rows)
-        asked = self.recipe.engine
-        if asked == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:
-            asked = "auto"
-        name = choose_engine(asked, [Work(Graph.of(outputs), size, -(-rows // size))])
+        requested = self.recipe.engine
+        if requested == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:
+            requested = "auto"
+        name = choose_engine(requested, [Work(Graph.of(outputs), size, -(-rows // size))])
         return Runtime(Engine(name), self.weights, self.recipe.seed)
 
-    def splits(self, report: Report) -> dict[str, Rows]:
-        return self.dataset(report).splits
-
     def dataset(self, report: Report) -> Dataset:
-        """Read the data that it was trained and scored on again."""
+        """Read the data that the model was trained and scored on again."""
         return load_dataset(
             self.data,
             targets=self.model.objective.targets,
@@ -126,18 +129,17 @@ class SavedModel:
     def read(
         self,
         source: Given,
-        outputs: Sequence[Value],
+        fields: Collection[str],
         report: Report,
         *,
         predicting: bool,
         keep: Sequence[str] = (),
     ) -> Rows:
-        """Only the fields that `outputs` depend on are read."""
-        needed: Collection[str] = fields_read(outputs)
+        """Read and encode `fields` from `source`, with the saved encoders."""
         rows = read_rows(
             source,
             self.data,
-            {name: encoder for name, encoder in self.encoders.items() if name in needed},
+            {name: encoder for name, encoder in self.encoders.items() if name in fields},
             targets=self.model.objective.targets,
             dtype=self.recipe.dtype,
             report=report,
@@ -149,7 +151,7 @@ class SavedModel:
 
 
 def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
-    """The saved encoders read the data, so a change to a field would be ignored."""
+    """Refuse a change to a field's encoding, which the saved encoders would ignore."""
     if not (now.data and trained.data):
         return
 

@@ -97,7 +97,7 @@ def open_subject(
 
 def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
     found = Report()
-    splits = saved.splits(found) if with_data else {}
+    splits = saved.dataset(found).splits if with_data else {}
     if found.errors:
         report.warn(
             f"the run's data cannot be read, so its rows are made up: {found.errors[0].message}",

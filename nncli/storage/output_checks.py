@@ -13,9 +13,8 @@ from nncli.recipe.recipe import recipe_from_text
 from nncli.recipe.stages import stage_items, staged_data
 from nncli.sources.files import expand, fixed_folder
 from nncli.sources.formats.folder import is_image_file
-from nncli.storage.model_file import MODEL_FILE
-from nncli.storage.own_files import RUN_FILES
-from nncli.storage.run_folder import read_model
+from nncli.storage.run_files import RUN_FILES
+from nncli.storage.run_folder import folder_of, read_model
 
 _INPUT_SUFFIXES = (".yaml", ".yml", ".py", ".safetensors")
 
@@ -24,7 +23,7 @@ def check_output(
     path: Path, run: Path, data: Path | None, sets: Sequence[str], withs: Sequence[Path]
 ) -> None:
     """Refuse `path` as the output of a command on `run` and `data`. Call it before any work."""
-    folder = run.parent if run.name == MODEL_FILE else run
+    folder = folder_of(run)
     inputs = [(each, "a file of the run") for each in (run, *(folder / x for x in RUN_FILES))]
     inputs += [(each, "a part of the recipe") for each in withs]
     inputs += [(data, "the data")] if data else []

@@ -1,4 +1,4 @@
-"""The run folder."""
+"""The run folder: reading a finished run's files, and claiming, locking and writing a live one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nncli.diagnostics import NncliError
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
 from nncli.storage.model_file import MODEL_FILE, ModelFile
-from nncli.storage.own_files import (
+from nncli.storage.run_files import (
     METRICS_FILE,
     RECIPE_FILE,
     REPLACED_FILES,
@@ -36,7 +36,7 @@ _MAX_LOSS_GROWTH = 10_000
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity: they become null."""
+    """Return strict JSON, in which a NaN or an infinity becomes null."""
 
     def finite(each: Any) -> Any:
         if isinstance(each, Mapping):
@@ -49,10 +49,10 @@ def to_json(data: Any, indent: int | None = None) -> str:
 
 
 def read_model(run: Path) -> tuple[ModelFile, str]:
-    """With its recipe. Here and below, `run` is a run folder or a model file."""
+    """Return the model file and the recipe of `run`, a run folder or a model file."""
     if not (run / MODEL_FILE if run.is_dir() else run).is_file() or run.suffix == ".yaml":
         raise NncliError(
-            f"{run} is no trained run",
+            f"{run} is not a trained run",
             help=f"give the folder that `nncli train` made, or its {MODEL_FILE}",
         )
     file = ModelFile.read(run)
@@ -62,19 +62,20 @@ def read_model(run: Path) -> tuple[ModelFile, str]:
 
 
 def read_recipe_text(run: Path) -> str:
-    """The model's own copy comes first, as people edit `recipe.yaml` to train it again."""
+    """Return a run's recipe. The model's copy is preferred, as people edit `recipe.yaml`."""
     if (run / RECIPE_FILE).is_file() and not (run / MODEL_FILE).exists():
         return (run / RECIPE_FILE).read_text(encoding="utf-8", errors="replace")
     return read_model(run)[1]
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:
+    """Return the records of `metrics.jsonl`."""
     return list(map(json.loads, (folder / METRICS_FILE).read_bytes().splitlines()))
 
 
 def read_summary(run: Path) -> dict[str, Any]:
-    """Empty if there is none."""
-    path = _folder(run) / SUMMARY_FILE
+    """Return a run's `summary.json`, or an empty dict if there is none."""
+    path = folder_of(run) / SUMMARY_FILE
     if not path.is_file():
         return {}
     with suppress(ValueError):
@@ -92,7 +93,7 @@ def read_divergence(run: Path, file: ModelFile) -> str | None:
         return file.diverged
     summary = read_summary(run)
     with suppress(OSError, ValueError, LookupError, TypeError):  # the model works without its log
-        return summary.get("error") or _loss_growth(read_log(_folder(run)), summary["kept_step"])
+        return summary.get("error") or _loss_growth(read_log(folder_of(run)), summary["kept_step"])
     return None
 
 
@@ -107,15 +108,19 @@ def _loss_growth(log: list[dict[str, Any]], kept_step: int) -> str | None:
     return None
 
 
-def _folder(run: Path) -> Path:
+def folder_of(run: Path) -> Path:
+    """Return the run folder, given either that or its `model.safetensors`."""
     return run.parent if run.name == MODEL_FILE else run
 
 
 class RunFolder(ExitStack):
-    """Use it in a `with`. From `reopen` or `begin` on, no other process can train into it."""
+    """A `RunFolder` writes the files of a run in training. Use it as a context manager.
+
+    From `reopen` or `begin` on it holds a lock, so no other process can train into the folder.
+    """
 
     def __init__(self, path: Path | None, name: str) -> None:
-        """Without a path: `runs/NAME`, then `runs/NAME-2` and so on."""
+        """Without a `path`, the folder is `runs/NAME`, or else `runs/NAME-2` and so on."""
         super().__init__()
         self.path, self._is_named = path or Path("runs", name), path is not None
         self._log: BinaryIO | None = None
@@ -127,7 +132,10 @@ class RunFolder(ExitStack):
         return self.path / MODEL_FILE
 
     def reopen(self) -> Checkpoint | None:
-        """For `--resume`. Without a path, it is the last of the numbered folders."""
+        """Lock an existing run for `--resume`, and return its checkpoint if it has one.
+
+        Without a path, the run is the last of the numbered folders.
+        """
         for path in itertools.takewhile(Path.exists, self._candidates()):
             self.path = path
         if not self._holds(CHECKPOINT_FILE, METRICS_FILE):
@@ -144,7 +152,7 @@ class RunFolder(ExitStack):
         return None
 
     def begin(self, recipe: str, records: int = 0) -> None:
-        """A reopened folder keeps that many lines of its log."""
+        """Claim the folder and write `recipe.yaml`. A reopened log keeps its first `records`."""
         if not self._log:
             self._claim()
         assert self._log
@@ -152,20 +160,19 @@ class RunFolder(ExitStack):
         kept = self._log.read().split(b"\n")[:-1][:records]
         self._log.truncate(sum(map(len, kept)) + len(kept))
         self._records = len(kept)
-        for name in (SUMMARY_FILE, REPORT_FILE):  # they would describe other weights
-            if not is_foreign(self.path / name):
-                (self.path / name).unlink(missing_ok=True)
+        self._remove_own(SUMMARY_FILE, REPORT_FILE)  # they would describe other weights
         self.push(self._release_if_unused)
         if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
             write_atomically(self.path / RECIPE_FILE, with_hash(recipe.encode()))
 
-    def unused(self, name: str) -> Path:
-        """This gives the first free one of `best.safetensors`, `best-2.safetensors` and so on."""
+    def free_path(self, name: str) -> Path:
+        """Return the first free path of a series like `best.safetensors`, `best-2.safetensors`."""
         first = self.path / name
         others = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
         return next(path for path in itertools.chain([first], others) if not os.path.lexists(path))
 
     def log(self, record: Mapping[str, Any]) -> None:
+        """Append a line to `metrics.jsonl`."""
         assert self._log
         with writing(self.path / METRICS_FILE):
             line = to_json(record).encode() + b"\n"
@@ -173,24 +180,25 @@ class RunFolder(ExitStack):
                 line = line[self._log.write(line) :]
         self._records += 1
 
-    def keep(self, checkpoint: Checkpoint) -> None:
-        """It learns how long the log is, so that a resumed run can cut off what came after."""
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Save `checkpoint` with the log's length, so that resuming can drop any later lines."""
         assert self._log
         with writing(self.path / CHECKPOINT_FILE):
             os.fsync(self._log.fileno())
             metadata: CheckpointMetadata = {**checkpoint.metadata, "records": self._records}
             Checkpoint(checkpoint.arrays, metadata).write(self.path / CHECKPOINT_FILE)
 
-    def summarise(self, summary: Mapping[str, Any]) -> None:
+    def save_summary(self, summary: Mapping[str, Any]) -> None:
         with writing(self.path / SUMMARY_FILE):
             write_atomically(self.path / SUMMARY_FILE, (to_json(summary, indent=2) + "\n").encode())
 
     def _candidates(self) -> Iterator[Path]:
         yield (first := self.path)
-        for number in () if self._is_named else itertools.count(2):
-            yield first.with_name(f"{first.name}-{number}")
+        if not self._is_named:
+            yield from (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
 
     def _claim(self) -> None:
+        """Create and lock the first candidate folder that holds no file of a run."""
         for path in self._candidates():
             self.path = path
             with suppress(FileExistsError):
@@ -214,7 +222,7 @@ class RunFolder(ExitStack):
         )
 
     def _check_own_files(self) -> None:
-        """Training replaces only what it wrote. A run's edited recipe stays, and is no obstacle."""
+        """Refuse to resume over files that training did not write. An edited recipe may stay."""
         log = self.path / METRICS_FILE
         is_run = self._holds(CHECKPOINT_FILE) or (log.is_file() and log.stat().st_size)
         for name in REPLACED_FILES:
@@ -227,8 +235,13 @@ class RunFolder(ExitStack):
     def _holds(self, *names: str) -> bool:
         return any(os.path.lexists(self.path / name) for name in names)
 
+    def _remove_own(self, *names: str) -> None:
+        for name in names:
+            if not is_foreign(self.path / name):
+                (self.path / name).unlink(missing_ok=True)
+
     def _lock(self) -> None:
-        """The lock is on the open log, so the system lifts it however this process ends."""
+        """Open and lock the log. The system lifts the lock however this process ends."""
         self._log = self.enter_context((self.path / METRICS_FILE).open("a+b", buffering=0))
         try:
             if sys.platform == "win32":
@@ -243,16 +256,11 @@ class RunFolder(ExitStack):
             pass  # some cluster file systems have no locks
 
     def _release_if_unused(self, failure: type[BaseException] | None, *_: object) -> None:
-        """After a failure that left nothing of worth, let the same command use the folder again."""
-        if (
-            failure
-            and self._log
-            and not (self._records or self._holds(MODEL_FILE, CHECKPOINT_FILE))
-        ):
+        """Clean up after a failure that left no results, so that the command can be repeated."""
+        has_results = self._records or self._holds(MODEL_FILE, CHECKPOINT_FILE)
+        if failure and self._log and not has_results:
             self._log.close()
-            for name in (RECIPE_FILE, METRICS_FILE):
-                if not is_foreign(self.path / name):
-                    (self.path / name).unlink(missing_ok=True)
+            self._remove_own(RECIPE_FILE, METRICS_FILE)
             if self._is_new:
                 with suppress(OSError):  # it may hold the user's own files by now
                     self.path.rmdir()
@@ -260,10 +268,10 @@ class RunFolder(ExitStack):
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """For the files of a run, when the disk may be full."""
+    """Turn a failure to write the run's file `path`, such as a full disk, into an `NncliError`."""
     try:
         yield
     except OSError as error:
         whole = "the last checkpoint is whole: " if path.with_name(CHECKPOINT_FILE).exists() else ""
-        advice = f"{whole}mend that, and then train again with `--resume`"
+        advice = f"{whole}fix that, and then train again with `--resume`"
         raise NncliError(f"cannot write {path}: {error.strerror}", help=advice) from None

@@ -17,7 +17,7 @@ from nncli.runtime.runner import Runtime
 from nncli.storage.checkpoint import BEST_WEIGHTS, StoredStageState
 from nncli.training.divergence import Diverged, DivergenceCheck
 from nncli.training.events import Callback, Evaluated, Notice, StageStarted, StepEnded
-from nncli.training.fitting.online import Online
+from nncli.training.fitting.online import OnlineFitter
 from nncli.training.schedules import ScheduleState
 from nncli.training.stage import Stage
 from nncli.training.state import StageState, TrainerState
@@ -43,7 +43,7 @@ class StageLoop:
         runtime: Runtime,
         train_step: TrainStep,
         evaluator: Evaluator,
-        online: Online | None,
+        online: OnlineFitter | None,
         run_state: TrainerState,
         pause: PauseRequest,
         callback: Callback,
@@ -58,12 +58,12 @@ class StageLoop:
     def state_dict(self) -> dict[str, Array]:
         """Return the arrays that a checkpoint needs beside the weights, complete on rank 0."""
         arrays = self._train_step.state_dict() | {BEST_WEIGHTS: self._best_weights}
-        return arrays | self._online.state() if self._online else arrays
+        return arrays | self._online.state_dict() if self._online else arrays
 
     def load_state_dict(self, arrays: Mapping[str, Array], state: StoredStageState) -> None:
         self._train_step.load_state_dict(arrays)
         if self._online:
-            self._online.restore(arrays)
+            self._online.load_state_dict(arrays)
         if self._group.rank == 0:
             self._best_weights = arrays[BEST_WEIGHTS]
         self.state.restore(state)
@@ -150,7 +150,7 @@ class StageLoop:
             started = now()
             batch, lr = Batch(indices(step), step, step / steps), rate(peak_lr, step, steps)
             if online:
-                online.gather(batch.indices)
+                online.partial_fit(batch.indices)
             rates.append(lr)
             if step % _SNAPSHOT_STEPS:
                 loss = train_step.step(batch, lr)

@@ -12,7 +12,7 @@ from nncli.inference.row_hashes import split_hashes
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import ModelFile
-from nncli.storage.own_files import BEST_FILE
+from nncli.storage.run_files import BEST_FILE
 from nncli.storage.run_folder import RunFolder, read_summary, writing
 from nncli.training import events
 from nncli.training.execution import ExecutionConfig
@@ -84,18 +84,18 @@ class RunWriter:
             "position": event.stage_state,
             "history": event.trainer_state,
         }
-        self._folder.keep(Checkpoint(event.arrays, metadata))
+        self._folder.save_checkpoint(Checkpoint(event.arrays, metadata))
 
     def _write_model(self, event: events.WeightsReady) -> None:
         path, notes = self._folder.model, self.saved_after_divergence
         if event.best:
-            path = self._folder.unused(BEST_FILE)
+            path = self._folder.free_path(BEST_FILE)
             notes[0] += f", and the best in {path.name} beside it"
         elif event.diverged:
             notes.append(f"The last finite weights are in {path}")
             if path.exists() and not (self._had_diverged or ModelFile.read(path).diverged):
                 with writing(path):
-                    moved = path.rename(self._folder.unused(_PREVIOUS_FILE))
+                    moved = path.rename(self._folder.free_path(_PREVIOUS_FILE))
                 notes.append(f"The model from before `--resume` is now {moved.name}")
         recipe, encoders, rules = self._recipe, self._plan.encoders, self._data_rules
         file = ModelFile(event.tensors, recipe, encoders, self._trained_on, rules, event.diverged)
@@ -123,7 +123,7 @@ class RunWriter:
             "step_bytes": round(step_bytes),
             **{key: value for key, value in optional.items() if value},
         }
-        self._folder.summarise(self.summary)
+        self._folder.save_summary(self.summary)
 
     def _example_data(self) -> str:
         """Return a path that the user could try `predict` on, or else the word `DATA`."""

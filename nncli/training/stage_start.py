@@ -18,7 +18,7 @@ from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.runner import chunk_rows
 from nncli.runtime.weights import Weights
 from nncli.training.events import Callback
-from nncli.training.fitting.planner import Planner
+from nncli.training.fitting.passes import Fitter
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage
 
@@ -67,7 +67,7 @@ def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS)
         return plan.stages[0].evaluation
 
     stage, tensors = plan.stages[0], _first_tensors(plan)
-    solved = _planner(plan, stage, group, callback).fit(stage.evaluation, tensors, wanted, resized)
+    solved = _fitter(plan, stage, group, callback).fit(stage.evaluation, tensors, wanted, resized)
     return replace(plan, solved=solved)
 
 
@@ -84,7 +84,7 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
         lambda: weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1)
     )
     if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
-        solved = _planner(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
+        solved = _fitter(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
         weights.write_on_root(lambda: weights.assign(solved))
     return weights
 
@@ -102,9 +102,9 @@ def _first_tensors(plan: Plan) -> dict[str, Array]:
     return tensors | {path: table[path].draw(plan.recipe.seed, 1) for path in reset}
 
 
-def _planner(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Planner:
+def _fitter(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Fitter:
     engine, seed, shards = fitting_engine(plan), plan.recipe.seed, plan.parallel.shards or 1
-    return Planner(stage.splits["train"], plan.encoders, engine, seed, shards, group, callback)
+    return Fitter(stage.splits["train"], plan.encoders, engine, seed, shards, group, callback)
 
 
 def _owners(paths: Collection[str]) -> set[str]:

@@ -31,7 +31,7 @@ from nncli.training.events import (
     WeightsReady,
 )
 from nncli.training.execution import ExecutionConfig
-from nncli.training.fitting.online import Online
+from nncli.training.fitting.online import OnlineFitter
 from nncli.training.loop import StageLoop
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.stage_start import begin_stage, final_tensors, fitted
@@ -127,7 +127,7 @@ class Trainer:
 
         runtime, batch_size = replace(self._runtime, seed=stage.seed), stage.batches().batch
         step = step_type(stage)(stage, graph, runtime, rows, batch_size, shards, pause)
-        online = Online.of(stage, plan.encoders, self._runtime, shards)
+        online = OnlineFitter.of(stage, plan.encoders, self._runtime, shards)
         loop = StageLoop(stage, graph, runtime, step, evaluator, online, state, pause, self._emit)
         if resumed and (stage_state := resumed.metadata["position"]):
             loop.load_state_dict(resumed.arrays, stage_state)

@@ -54,6 +54,6 @@ def test_a_run_without_scores_is_listed_and_a_non_run_is_refused(nncli, train, r
     result = nncli("compare", "a", "b", "lone.safetensors", "--json")
     assert [each["settings"]["seed"] for each in result.json()] == [0, 1, 1]
     assert result.stderr.count("has no scores") == 2
-    assert nncli("compare", "a", recipe, "gone", status=1).stderr.count("is no trained run") == 2
+    assert nncli("compare", "a", recipe, "gone", status=1).stderr.count("is not a trained run") == 2
     Path("a/summary.json").write_text("{")
     assert "summary.json is damaged" in nncli("compare", "a", status=1).stderr

@@ -105,7 +105,7 @@ def test_files_hold_the_labels(nncli, run, labels):
         ("run rows.csv --out new/out.txt", "end its name in .csv"),
         ("run rows.csv --keep di", "`di`"),
         ("run gone.csv", "gone.csv"),
-        ("net.yaml rows.csv", "is no trained run"),
+        ("net.yaml rows.csv", "is not a trained run"),
     ],
 )
 def test_a_refused_prediction_changes_no_file(nncli, run, arguments, message):

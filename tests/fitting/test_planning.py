@@ -39,13 +39,13 @@ def test_layers_that_do_not_wait_for_each_other_share_a_pass(project):
 
 def test_a_solved_prefix_is_computed_once_if_it_fits(project, monkeypatch):
     project.data(x=X)
-    monkeypatch.setattr("nncli.training.fitting.keeping._IN_MEMORY", 10_000)
+    monkeypatch.setattr("nncli.training.fitting.activation_cache._MAX_IN_MEMORY", 10_000)
     read, gather = [], Rows.gather
     monkeypatch.setattr(Rows, "gather", lambda *given: (read.extend(given[2]), gather(*given)))
     kept = project.train(HEAD + CHAIN).tensors
     once = len(read)
     read.clear()
-    monkeypatch.setattr("nncli.training.fitting.keeping.KEPT_BYTES", 0)
+    monkeypatch.setattr("nncli.training.fitting.activation_cache.MAX_BYTES", 0)
     again = project.train(HEAD + CHAIN).tensors
     assert round((len(read) - once) / 200) == 2  # of the three passes
     for name, tensor in again.items():

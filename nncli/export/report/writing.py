@@ -21,7 +21,7 @@ from nncli.inspection.timing import Bench, Timings
 from nncli.runtime.runner import Runtime
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.model_file import ModelFile
-from nncli.storage.own_files import REPORT_FILE, is_foreign
+from nncli.storage.run_files import REPORT_FILE, is_foreign
 from nncli.storage.run_folder import read_log
 from nncli.training.events import Callback
 from nncli.training.plan import Plan

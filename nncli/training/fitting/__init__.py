@@ -1,1 +1,1 @@
-"""Solving fitted layers from statistics of the training rows."""
+"""This package fits the layers that are solved from statistics, such as `pca` and `sfa`."""

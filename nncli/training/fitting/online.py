@@ -1,4 +1,4 @@
-"""Layers that gather from the batches of training, and are solved again after each epoch."""
+"""Fitted layers with `online: true`, which learn from the batches of gradient training."""
 
 from __future__ import annotations
 
@@ -13,21 +13,25 @@ from nncli.model.estimators.statistics import as_arrays, from_arrays
 from nncli.runtime.runner import Runtime, split
 from nncli.storage.checkpoint import prefixed, under
 from nncli.training.events import Callback, Notice
-from nncli.training.fitting.gathering import Gathered, Gatherer, merged, site_values
+from nncli.training.fitting.collector import StatisticsCollector, TaskStatistics, merge, task_values
 from nncli.training.fitting.solving import solve
 from nncli.training.stage import Stage
 
 
-class Online:
-    """Each shard has its own statistics until the epoch ends, so any team gets the same bits."""
+class OnlineFitter:
+    """An `OnlineFitter` collects statistics from each batch, and solves the layers each epoch.
+
+    Each shard has its own statistics until then, so the number of ranks changes no bit.
+    """
 
     @classmethod
     def of(
         cls, stage: Stage, encoders: Mapping[str, Encoder], runtime: Runtime, shards: int
-    ) -> Online | None:
+    ) -> OnlineFitter | None:
+        """Return the stage's fitter, or None if it has no online layer that is not frozen."""
         frozen = {path.rpartition(".")[0] for path in stage.frozen}
-        fit_tasks = [site for site in stage.evaluation.fit_tasks if site.layer.online]
-        wanted = {owner for site in fit_tasks for owner in site.owners} - frozen
+        tasks = (task for task in stage.evaluation.fit_tasks if task.layer.online)
+        wanted = {owner for task in tasks for owner in task.owners} - frozen
         return cls(stage, encoders, runtime, shards, wanted) if wanted else None
 
     def __init__(
@@ -40,68 +44,65 @@ class Online:
     ) -> None:
         self._model, self._rows, self._encoders = stage.evaluation, stage.splits["train"], encoders
         self._weights, self._group, self._wanted = runtime.weights, runtime.group, wanted
-        self._sites = fit_tasks = [
-            x for x in self._model.fit_tasks if not wanted.isdisjoint(x.owners)
-        ]
-        batch = stage.batches().batch
-        self._shards = min(shards, batch)
-        self._gatherer = Gatherer(
-            fit_tasks, site_values(fit_tasks), runtime, -(-batch // self._shards)
-        )
-        self._gathered: dict[int, Gathered | None] = {}
+        self._tasks = tasks = [x for x in self._model.fit_tasks if not wanted.isdisjoint(x.owners)]
+        batch_size = stage.batches().batch
+        self._shards = min(shards, batch_size)
+        shard_size = -(-batch_size // self._shards)
+        self._collector = StatisticsCollector(tasks, task_values(tasks), runtime, shard_size)
+        self._by_shard: dict[int, TaskStatistics | None] = {}
         self._previous: Array | None = None
-        if any(site.layer.reads_time for site in fit_tasks):
+        """Each row's predecessor in time, or the row itself where it has none."""
+        if any(task.layer.reads_time for task in tasks):
             assert self._rows.timeline
             order, follows = self._rows.timeline
             self._previous = np.empty_like(order)
             self._previous[order] = np.where(follows, np.roll(order, 1), order)
 
-    def gather(self, batch: Array) -> None:
-        """A row's time difference is from the row before it in time, wherever that is drawn."""
-        gatherer, shards = self._gatherer, split(batch, self._shards)
+    def partial_fit(self, batch: Array) -> None:
+        """Add the statistics of this rank's shards of `batch`, an array of row indices."""
+        collector, shards = self._collector, split(batch, self._shards)
         for shard in range(len(shards))[self._group.rank :: self._group.size]:
             indices, first = shards[shard]
             previous, before = indices, None
             if self._previous is not None:
                 previous = self._previous[indices]
-                before = [x.copy() for x in gatherer.computed(self._rows, previous, first)]
-            now = gatherer.computed(self._rows, indices, first)
-            new = gatherer.statistics(now, before or now, previous != indices)
-            self._gathered[shard] = merged(self._sites, self._gathered.get(shard), new)
+                before = [x.copy() for x in collector.compute(self._rows, previous, first)]
+            now = collector.compute(self._rows, indices, first)
+            new = collector.statistics(now, before or now, previous != indices)
+            self._by_shard[shard] = merge(self._tasks, self._by_shard.get(shard), new)
 
     def solve(self, callback: Callback) -> None:
-        """An epoch that cannot be solved, as when units have died, does not end the training."""
+        """Solve the layers and start afresh. One that cannot be solved keeps its tensors."""
         total = None
-        for _, gathered in sorted(self._collected().items()):
-            total = merged(self._sites, total, gathered)
-        self._gathered = {}
+        for _, statistics in sorted(self._gather_shards().items()):
+            total = merge(self._tasks, total, statistics)
+        self._by_shard = {}
 
-        def change() -> None:
-            for site, statistics in zip(self._sites, total or [], strict=True):
+        def assign_solutions() -> None:
+            for task, statistics in zip(self._tasks, total or [], strict=True):
                 try:
-                    found = solve([site], [statistics], self._wanted, self._model, self._encoders)
+                    found = solve([task], [statistics], self._wanted, self._model, self._encoders)
                     self._weights.assign(found)
                 except NncliError as error:
                     callback(Notice(f"{error.diagnostics[0].message}, so it stays as it was."))
 
-        self._weights.write_on_root(change)
+        self._weights.write_on_root(assign_solutions)
 
-    def state(self) -> dict[str, Array]:
-        found: dict[str, Array] = {}
-        for shard, gathered in self._collected().items():
-            for site, statistics in enumerate(gathered or ()):
-                found |= prefixed(f"online/{shard}/{site}", as_arrays(statistics))
-        return found
+    def state_dict(self) -> dict[str, Array]:
+        """Return the statistics of the epoch so far, for a checkpoint."""
+        arrays: dict[str, Array] = {}
+        for shard, statistics in self._gather_shards().items():
+            for index, each in enumerate(statistics or ()):
+                arrays |= prefixed(f"online/{shard}/{index}", as_arrays(each))
+        return arrays
 
-    def restore(self, state: Mapping[str, Array]) -> None:
+    def load_state_dict(self, state: Mapping[str, Array]) -> None:
         for shard in range(self._shards)[self._group.rank :: self._group.size]:
             if own := under(f"online/{shard}", state):
-                fit_tasks = range(len(self._sites))
-                self._gathered[shard] = [from_arrays(under(str(site), own)) for site in fit_tasks]
+                indices = range(len(self._tasks))
+                self._by_shard[shard] = [from_arrays(under(str(i), own)) for i in indices]
 
-    def _collected(self) -> dict[int, Gathered | None]:
-        return {
-            shard: x
-            for own in self._group.gather_object(self._gathered)
-            for shard, x in own.items()
-        }
+    def _gather_shards(self) -> dict[int, TaskStatistics | None]:
+        """Return the statistics of every rank's shards on rank 0, and none on the others."""
+        by_rank = self._group.gather_object(self._by_shard)
+        return {shard: statistics for own in by_rank for shard, statistics in own.items()}

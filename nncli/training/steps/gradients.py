@@ -64,7 +64,7 @@ class GradientComputer:
         states = self._all_states()
         merged = self._graph.metrics.fresh()
         for shard in sorted(states):
-            merged.absorb(states[shard])
+            merged.merge(states[shard])
         return merged.result()
 
     def state_dict(self) -> dict[str, Array]:
@@ -75,7 +75,7 @@ class GradientComputer:
 
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         for shard, metrics in self.metrics.items():
-            metrics.absorb(under(str(shard), state))
+            metrics.merge(under(str(shard), state))
 
     def _all_states(self) -> dict[int, dict[str, Array]]:
         own = {shard: metrics.state() for shard, metrics in self.metrics.items()}

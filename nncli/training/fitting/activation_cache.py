@@ -1,4 +1,4 @@
-"""What one pass keeps of its solved prefix, so that later passes need not compute it again."""
+"""A cache of the activations of solved layers, so that later passes need not compute them again."""
 
 from __future__ import annotations
 
@@ -16,55 +16,57 @@ from nncli.ir.types import Array
 from nncli.model.feeds import Feed, FeedKind
 from nncli.runtime.runner import RowSource
 
-KEPT_BYTES = 1 << 30
-"""For all rows, over all members of a team."""
-_IN_MEMORY = 1 << 24  # bytes of one store; a larger one moves to a temporary file
+MAX_BYTES = 1 << 30
+"""The size limit of the cache, for all rows and over all ranks."""
+_MAX_IN_MEMORY = 1 << 24  # bytes of one store; a larger one moves to a temporary file
 
 
-def name_of(value: Value) -> str:
-    """It stays the same when the model is built again, as it is once a size is known."""
+def cache_key(value: Value) -> str:
+    """Return a name for `value` that stays the same when the model is built again."""
     return f"{value.node.origin.path}/{fingerprint([value])}"
 
 
 def find(names: Collection[str], outputs: Sequence[Value]) -> dict[Value, str]:
-    """The values behind `outputs` that have one of these names."""
+    """Return the values that `outputs` depend on and whose `cache_key` is one of `names`."""
     paths = {name.partition("/")[0] for name in names}
     nodes = (node for node in toposort(outputs) if node.origin.path in paths)
-    named = {value: name_of(value) for node in nodes for value in node.outputs}
+    named = {value: cache_key(value) for node in nodes for value in node.outputs}
     return {value: name for value, name in named.items() if name in names}
 
 
-def worth_keeping(
-    now: Sequence[Value], later: Sequence[Value], at_hand: Collection[Value], rows: int
+def worth_caching(
+    now: Sequence[Value], later: Sequence[Value], cached: Collection[Value], rows: int
 ) -> list[Value]:
-    """The last products with weights that both `now` and `later` need, as far as they fit."""
-    nodes = toposort(now, at_hand)
-    computed = {value for node in nodes for value in node.outputs} | {*at_hand}
+    """Choose the last products with weights that both `now` and `later` need, up to `MAX_BYTES`."""
+    nodes = toposort(now, cached)
+    computed = {value for node in nodes for value in node.outputs} | {*cached}
     weights: set[Value] = set()
     for node in toposort(now):
         is_tensor = isinstance(node.op, Input) and Feed.of(node.outputs[0]).kind is FeedKind.TENSOR
         if is_tensor or not weights.isdisjoint(node.inputs):
             weights.update(value for value in node.outputs if not value.type.batched)
     costly = (value for value in computed if not isinstance(value.op, Elementwise))
-    fits = {value for value in costly if not weights.isdisjoint(value.node.inputs)} | {*at_hand}
+    candidates = {value for value in costly if not weights.isdisjoint(value.node.inputs)} | {
+        *cached
+    }
     while True:
-        readers = toposort(later, fits)
+        readers = toposort(later, candidates)
         read = dict.fromkeys([*later, *(value for node in readers for value in node.inputs)])
-        kept = [value for value in read if value in fits and value.type.batched]
-        if rows * sum(map(_bytes, kept)) <= KEPT_BYTES:
-            return kept
-        fits.remove(max(kept, key=_bytes))
+        chosen = [value for value in read if value in candidates and value.type.batched]
+        if rows * sum(map(_row_bytes, chosen)) <= MAX_BYTES:
+            return chosen
+        candidates.remove(max(chosen, key=_row_bytes))
 
 
-def _bytes(value: Value) -> int:
+def _row_bytes(value: Value) -> int:
     return value.type.size * np.dtype(value.type.dtype).itemsize
 
 
-class Store:
-    """One value of consecutive rows."""
+class RowStore:
+    """A `RowStore` holds one value for consecutive rows, in memory or in a temporary file."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it outlives its pass)
+        self._file = SpooledTemporaryFile(_MAX_IN_MEMORY)  # noqa: SIM115 (it outlives its pass)
 
     def write(self, first: int, rows: Array) -> None:
         try:
@@ -84,23 +86,28 @@ class Store:
 
 
 @dataclass
-class Stretch:
-    """One shard of the rows in time order, with what has been kept for it."""
+class CachedShard:
+    """A `CachedShard` is one shard of the rows in time order, with its cached activations.
+
+    It is a `RowSource`, which serves each cached activation as a field.
+    """
 
     rows: RowSource
     indices: Array
-    """The first is the row before the shard, for the time difference across the border."""
+    """The shard's rows, led by the one before them for the first time difference."""
     follows: Array
+    """Whether each row comes directly after the one before it in time."""
     first: int
-    """The place of `indices[0]` among all rows."""
-    kept: dict[str, Store]
+    """The position of `indices[0]` among all rows."""
+    cache: dict[str, RowStore]
+    """The cached activations, by `cache_key`."""
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def gather(self, name: str, indices: Array, out: Array) -> None:
-        if name in self.kept:
-            self.kept[name].read(int(indices[0]), out)
+        if name in self.cache:
+            self.cache[name].read(int(indices[0]), out)
         else:
             self.rows.gather(name, self.indices[indices], out)
 
