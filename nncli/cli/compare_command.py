@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from nncli.cli.options import AsJson, print_json
 
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="Run folders, or their model files.")
+        list[Path], Argument(metavar="RUN...", help="Run folders, or their model files.")
     ],
     as_json: AsJson = False,
 ) -> None:

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json
 
 
 def export(
     run: RunPath,
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    onnx: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Give a category's in place of its logits.")
+        bool, Option("--probabilities", help="Give probabilities in place of logits.")
     ] = False,
     sets: Sets = None,
     withs: Withs = None,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import BadParameter, Option
 
 from nncli.cli.options import Plugins, RunPath, Sets, Withs
 from nncli.diagnostics import printable
@@ -15,31 +15,26 @@ from nncli.diagnostics import printable
 
 def generate(
     run: RunPath,
-    prompt: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The text to continue.")
-    ] = None,
-    data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The series to continue.")
-    ] = None,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The text to continue.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="The series to continue.")] = None,
     steps: Annotated[
         int | None,
-        typer.Option(
+        Option(
             min=1, metavar="N", help="Default: 500 for text; for a series, the target's window."
         ),
     ] = None,
     temperature: Annotated[
         float | None,
-        typer.Option(
+        Option(
             min=0, metavar="T", help="Divides logits. Default: 1 for text, 0 (the likeliest) else."
         ),
     ] = None,
     top_k: Annotated[
-        int | None, typer.Option(min=1, metavar="K", help="Draw among the K likeliest classes.")
+        int | None, Option(min=1, metavar="K", help="Draw among the K likeliest classes.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: the recipe's.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="For a forecast: a .csv, .parquet or .npz."),
+        Path | None, Option(metavar="FILE", help="For a forecast: a .csv, .parquet or .npz.")
     ] = None,
     sets: Sets = None,
     withs: Withs = None,
@@ -51,9 +46,9 @@ def generate(
     from nncli.cli.result_writer import result_writer
 
     if data and prompt is not None:
-        raise typer.BadParameter("give --prompt or --data, not both")
+        raise BadParameter("give --prompt or --data, not both")
     if out and not data:
-        raise typer.BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
+        raise BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
     overrides = api.Overrides(sets or (), withs or ())
     options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "callback": Progress()}
     if temperature is not None:

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
+from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import repeatable
 
@@ -17,9 +17,9 @@ Task = Literal["classification", "regression"]
 
 
 def init(
-    data: Annotated[Path | None, typer.Argument(help="A table.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
-    task: Annotated[Task | None, typer.Option(help="Default: by the target's values.")] = None,
+    data: Annotated[Path | None, Argument(help="A table.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
+    task: Annotated[Task | None, Option(help="Default: by the target's values.")] = None,
     exclude: Annotated[
         list[str] | None, repeatable("--exclude", "COLUMN", "Leave a column out.")
     ] = None,
@@ -30,25 +30,24 @@ def init(
         list[str] | None, repeatable("--set", "KEY=VALUE", "How to read: data.encoding=cp1252.")
     ] = None,
     example: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Copy a shipped recipe with its data.")
+        str | None, Option(metavar="NAME", help="Copy a shipped recipe with its data.")
     ] = None,
-    list_examples: Annotated[bool, typer.Option("--list", help="List the examples.")] = False,
+    list_examples: Annotated[bool, Option("--list", help="List the examples.")] = False,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="A folder, or a .yaml file. Default: this folder."),
+        Path | None, Option(metavar="PATH", help="A folder, or a .yaml file. Default: this folder.")
     ] = None,
 ) -> None:
     """Draft a recipe for a table, or copy an example."""
     if list_examples or example:
         if data or target or task or exclude or categories or sets:
-            raise typer.BadParameter("--example and --list don't go with DATA or its options")
+            raise BadParameter("--example and --list don't go with DATA or its options")
         if list_examples or example == "list":
             _list_examples()
         elif example:
             _copy_example(example, out or Path())
         return
     if data is None or target is None:
-        raise typer.BadParameter("give DATA and --target COLUMN, or --example NAME, or --list")
+        raise BadParameter("give DATA and --target COLUMN, or --example NAME, or --list")
 
     from nncli import api
     from nncli.cli.progress import Progress
@@ -72,7 +71,7 @@ def _copy_example(name: str, folder: Path) -> None:
     from nncli.drafting.examples import copy_example
 
     if folder.suffix in (".yaml", ".yml"):
-        raise typer.BadParameter("an example has several files: name a folder", param_hint="--out")
+        raise BadParameter("an example has several files: name a folder", param_hint="--out")
     _show_next(copy_example(name, folder))
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, BadParameter, Exit, Option
 
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json, repeatable
 
@@ -12,27 +12,27 @@ GraphFormat = Literal["tree", "mermaid", "dot"]
 
 
 def inspect(
-    path: Annotated[Path, typer.Argument(metavar="RECIPE|RUN", help="A recipe or a run.")],
-    no_timings: Annotated[bool, typer.Option("--no-timings", help="Run nothing.")] = False,
+    path: Annotated[Path, Argument(metavar="RECIPE|RUN", help="A recipe or a run.")],
+    no_timings: Annotated[bool, Option("--no-timings", help="Run nothing.")] = False,
     select: Annotated[
         list[str] | None, repeatable("--select", "SELECTOR", "Show only these nodes.")
     ] = None,
-    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first.")] = None,
-    format: Annotated[GraphFormat, typer.Option(help="How to draw the graph.")] = "tree",
+    stage: Annotated[str | None, Option(metavar="NAME", help="Default: the first.")] = None,
+    format: Annotated[GraphFormat, Option(help="How to draw the graph.")] = "tree",
     trace: Annotated[
-        bool, typer.Option("--trace", help="Show values and gradients on one batch.")
+        bool, Option("--trace", help="Show values and gradients on one batch.")
     ] = False,
     gradcheck: Annotated[
-        bool, typer.Option("--gradcheck", help="Check gradients by finite differences.")
+        bool, Option("--gradcheck", help="Check gradients by finite differences.")
     ] = False,
     curvature: Annotated[
-        bool, typer.Option("--curvature", help="Find the loss's leading Hessian eigenvalues.")
+        bool, Option("--curvature", help="Find the loss's leading Hessian eigenvalues.")
     ] = False,
     rows: Annotated[
         str | None,
-        typer.Option(metavar="3,20-25", help="Training rows, from 0, for the three views above."),
+        Option(metavar="3,20-25", help="Training rows, from 0, for the three views above."),
     ] = None,
-    code: Annotated[bool, typer.Option("--code", help="Print the generated step.")] = False,
+    code: Annotated[bool, Option("--code", help="Print the generated step.")] = False,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -42,13 +42,13 @@ def inspect(
     is_diagram, reads_rows = format != "tree", trace or gradcheck or curvature
     if sum([trace, gradcheck, curvature, code, is_diagram]) > 1:
         views = "--format, --trace, --gradcheck, --curvature and --code"
-        raise typer.BadParameter(f"give only one of {views}")
+        raise BadParameter(f"give only one of {views}")
     if as_json and (code or is_diagram):
-        raise typer.BadParameter("--json does not go with --format or --code")
+        raise BadParameter("--json does not go with --format or --code")
     if code and select:
-        raise typer.BadParameter("--select does not go with --code")
+        raise BadParameter("--select does not go with --code")
     if rows is not None and not reads_rows:
-        raise typer.BadParameter("--rows needs --trace, --gradcheck or --curvature")
+        raise BadParameter("--rows needs --trace, --gradcheck or --curvature")
     ranges = () if rows is None else list(map(_range, rows.split(",")))
 
     from nncli import api
@@ -76,7 +76,7 @@ def inspect(
     elif gradcheck:
         checked = api.check_gradients(subject, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_gradient_check)(checked)
-        raise typer.Exit(0 if checked["passed"] else 1)
+        raise Exit(0 if checked["passed"] else 1)
     elif curvature:
         found = api.curvature(subject, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_curvature)(found)
@@ -91,4 +91,4 @@ def _range(text: str) -> range:
     if found and (rows := range(int(found[1]), int(found[2] or found[1]) + 1)):
         return rows
     message = f"{text!r} is not a row or a rising range; write, for example, 3,17,20-25"
-    raise typer.BadParameter(message, param_hint="--rows")
+    raise BadParameter(message, param_hint="--rows")

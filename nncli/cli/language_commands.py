@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from nncli.cli.options import AsJson, Plugins, print_json
 
 
 def layers(
-    type: Annotated[str | None, typer.Argument(help="Show this layer's options.")] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a reference page.")] = False,
+    type: Annotated[str | None, Argument(help="Show this layer's options.")] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print a reference page.")] = False,
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:

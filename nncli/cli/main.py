@@ -23,6 +23,8 @@ _CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
 
 
 class _Commands(TyperGroup):
+    """The group of all commands, which turns their errors into messages and exit codes."""
+
     def invoke(self, ctx: Any) -> None:
         """Run a command. An error that the user can fix is shown without a traceback."""
         try:

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Context, Option
 
 
 def repeatable(name: str, metavar: str, help: str) -> Any:
     """Declare an option that may be given several times."""
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+    return Option(name, metavar=metavar, help=help, show_default=False)
 
 
-def _load_plugins(context: typer.Context, files: list[Path] | None) -> None:
+def _load_plugins(context: Context, files: list[Path] | None) -> None:
     if files and not context.resilient_parsing:  # as it is while a shell completes a word
         from nncli.model.layer_types import plugins
 
@@ -24,15 +24,13 @@ Sets = Annotated[
 Withs = Annotated[list[Path] | None, repeatable("--with", "FILE", "Merge a file over the recipe.")]
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option(
+    Option(
         "--plugin", metavar="FILE.py", help="Run a file of custom layers.", callback=_load_plugins
     ),
 ]
 """Parsing the option loads the files, so a command only has to declare it."""
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-RunPath = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A run folder, or its model.safetensors.")
-]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder, or its model.safetensors.")]
 
 
 def print_json(data: Any) -> None:

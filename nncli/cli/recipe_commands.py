@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Exit, Option
 
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json
 
@@ -12,12 +12,12 @@ ReportFormat = Literal["text", "json", "github"]
 
 
 def train(
-    recipe: Annotated[Path, typer.Argument(help="A YAML recipe.")],
+    recipe: Annotated[Path, Argument(help="A YAML recipe.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: a new folder under runs/.")
+        Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the folder's checkpoint, if it has one.")
+        bool, Option("--resume", help="Go on from the folder's checkpoint, if it has one.")
     ] = False,
     sets: Sets = None,
     withs: Withs = None,
@@ -35,13 +35,13 @@ def train(
     if "rank" not in summary:
         (print_json if as_json else show_summary)(summary)
     if "signal" in summary:
-        raise typer.Exit(128 + summary["signal"])
+        raise Exit(128 + summary["signal"])
 
 
 def validate(
-    recipes: Annotated[list[Path], typer.Argument(metavar="RECIPE...", help="YAML recipes.")],
-    no_data: Annotated[bool, typer.Option("--no-data", help="Open no data file.")] = False,
-    format: Annotated[ReportFormat, typer.Option(help="How to report.")] = "text",
+    recipes: Annotated[list[Path], Argument(metavar="RECIPE...", help="YAML recipes.")],
+    no_data: Annotated[bool, Option("--no-data", help="Open no data file.")] = False,
+    format: Annotated[ReportFormat, Option(help="How to report.")] = "text",
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -64,4 +64,4 @@ def validate(
         print_json(records)
     else:
         sys.stdout.writelines(f"{errors.as_annotation(record)}\n" for record in records)
-    raise typer.Exit(int(any(each.severity == "error" for each in found)))
+    raise Exit(int(any(each.severity == "error" for each in found)))

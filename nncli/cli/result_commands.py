@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
 
@@ -11,9 +11,9 @@ from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json,
 def evaluate(
     run: RunPath,
     data: Annotated[
-        Path | None, typer.Argument(help="Default: the test split, else the validation split.")
+        Path | None, Argument(help="Default: the test split, else the validation split.")
     ] = None,
-    split: Annotated[str | None, typer.Option(help="train, valid or test.")] = None,
+    split: Annotated[str | None, Option(help="train, valid or test.")] = None,
     sums: Annotated[
         list[str] | None, repeatable("--sum", "NAME=EXPR", "Add an expression up over the rows.")
     ] = None,
@@ -28,7 +28,7 @@ def evaluate(
     from nncli.cli.score_tables import show_evaluation
 
     if data and split:
-        raise typer.BadParameter("give DATA or --split, not both")
+        raise BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
     result = api.evaluate(run, data, overrides, split=split, sums=sums or (), callback=Progress())
     if result:
@@ -37,10 +37,10 @@ def evaluate(
 
 def predict(
     run: RunPath,
-    data: Annotated[Path, typer.Argument(help="The rows. Targets may be absent.")],
+    data: Annotated[Path, Argument(help="The rows. Targets may be absent.")],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A .csv, .parquet or .npz. Default: CSV on stdout."),
+        Option(metavar="FILE", help="A .csv, .parquet or .npz. Default: CSV on stdout."),
     ] = None,
     keep: Annotated[
         list[str] | None, repeatable("--keep", "COLUMN", "Copy a column into the result.")
@@ -49,7 +49,7 @@ def predict(
         list[str] | None, repeatable("--output", "NAME=EXPR", "Read any node, not the outputs.")
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Give every class's, not only the winner's.")
+        bool, Option("--probabilities", help="Give every class's, not only the winner's.")
     ] = False,
     sets: Sets = None,
     withs: Withs = None,

@@ -79,6 +79,7 @@ def _split(profile: Profile) -> Iterator[str]:
 
 
 def _fields(profile: Profile, names: _NodeNames) -> Iterator[str]:
+    """Yield the fields: one of features, one of tokens for each prose column, and the target."""
     if used := profile.having("number", "date", "text", "codes"):
         yield f"{names['inputs']}:"
         yield "  type: features    # numbers are standardised, text is one-hot, dates are expanded"

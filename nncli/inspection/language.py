@@ -19,7 +19,7 @@ from nncli.model.layer_types.plugins import load_installed
 from nncli.model.layer_types.registry import layer_types
 from nncli.model.objective.assembly import LossOptions
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Text, tagged
+from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Tagged, Text
 from nncli.recipe.recipe import Header
 from nncli.runtime.launcher import ParallelOptions
 from nncli.training.loading import Load
@@ -77,7 +77,7 @@ def schema() -> dict[str, Any]:
         "load": OneOrMany[Load],
         "train": create_model("Train", __base__=TrainOptions, stages=stages),
         "parallel": ParallelOptions,
-        "node": Annotated[Layer, tagged(dict(sorted(layer_types().items())))] | Use | Expr,
+        "node": Annotated[Layer, Tagged(dict(sorted(layer_types().items())))] | Use | Expr,
     }
     optional: dict[str, Any] = {key: (kind | None, None) for key, kind in sections.items()}
     recipe: type[Options] = create_model("Recipe", __base__=Header, **optional)

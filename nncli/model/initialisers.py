@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 
 from nncli.ir.types import Array, Shape
-from nncli.recipe.options import Float, NonNegative, Options, tagged
+from nncli.recipe.options import Float, NonNegative, Options, Tagged
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -121,7 +121,7 @@ INITIALISERS: dict[str, type[Initialiser]] = {
     "orthogonal": Orthogonal,
 }
 
-Init = Annotated[Initialiser, tagged(INITIALISERS)] | Float
+Init = Annotated[Initialiser, Tagged(INITIALISERS)] | Float
 """An initialiser, or the number to fill with."""
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import model_validator
 
 from nncli.diagnostics import Span
-from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Options, Text, tagged
+from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Options, Tagged, Text
 
 ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
 Side = Annotated[int, Number(whole=True, at_least=1, at_most=16_384)]
@@ -135,6 +135,8 @@ class CategoryOptions(FieldOptions):
 
 
 class _OneColumnOptions(FieldOptions):
+    """The base of the field types that read exactly one column."""
+
     @model_validator(mode="after")
     def _check_one_column(self) -> Self:
         if self.columns and len(self.columns) > 1:
@@ -179,4 +181,4 @@ FIELD_TYPES: dict[str, type[FieldOptions]] = {
     "image": ImageOptions,
 }
 
-AnyField = Annotated[FieldOptions, tagged(FIELD_TYPES)]
+AnyField = Annotated[FieldOptions, Tagged(FIELD_TYPES)]

@@ -99,6 +99,7 @@ def _too_big(problem: str, span: Span) -> NncliError:
 
 
 def _parse(item: Item, names: Names, limits: _Limits) -> Expression:
+    """Parse an Item of any type, within limits that the enclosing expression shares."""
     value = item.value
     limits.count(item.span)
     if isinstance(value, Expression):
@@ -120,6 +121,8 @@ def _parse(item: Item, names: Names, limits: _Limits) -> Expression:
 
 
 class _Token(NamedTuple):
+    """A token and its offsets in the text. `kind` is the name of its group in `TOKEN`."""
+
     kind: str | None
     text: str
     start: int
@@ -218,6 +221,7 @@ class _Parser:
         return Name(path, **self.since(token))
 
     def call(self, first: _Token, function: Expression) -> CallExpression:
+        """Parse the arguments of a call, which starts at the token `first`."""
         if not isinstance(function, Name):
             raise self.error(f"`{first.text}` is not a function", first, "a product needs its `*`")
         owner, _, name = function.path.rpartition(".")

@@ -111,6 +111,7 @@ def _merge_and_check(
     sets: Sequence[str],
     withs: Sequence[Path],
 ) -> Recipe:
+    """Merge the recipe's `own` mappings and its overrides, and check the result."""
     tree = reduce(merge, [*own, *(each for w in withs for each in loader.load_argument(w))])
     declared = _keys_under(tree, "vars")
     for argument in sets:
@@ -122,6 +123,7 @@ def _merge_and_check(
 
 
 def _check_recipe(tree: Item, report: Report) -> Recipe:
+    """Check the vars, the header, the top-level keys and `data`."""
     names = _read_vars(tree, report)
 
     header = {}

@@ -18,6 +18,8 @@ _REFERENCE = re.compile(r"\$(?:\$|\{(?P<braced>[^{}]*)\}|(?P<bare>[^\W\d]\w*(?:\
 
 
 class _Failed(Enum):
+    """The type of the sentinel `FAILED`."""
+
     FAILED = "failed"
 
 
@@ -34,8 +36,8 @@ class Reference(NamedTuple):
 
 
 @dataclass
-class _Budget:
-    """A `_Budget` limits what one use of a name expands to, so that vars can't double for ever."""
+class _ExpansionLimit:
+    """This limits what one use of a name expands to, so that vars can't double for ever."""
 
     left: int = MAX_EXPANSION
 
@@ -51,7 +53,7 @@ class Names:
     _layers: tuple[Mapping[str, Any], ...] = ()
     _facts: Mapping[str, Any] = field(default_factory=dict)
     _trail: tuple[tuple[int, str], ...] = ()  # the layers and names being expanded
-    _budget: _Budget | None = None
+    _budget: _ExpansionLimit | None = None
     verbatim: bool = False
     """Whether `$` is an ordinary character."""
 
@@ -159,7 +161,7 @@ class Names:
                 span,
                 help="give one of these names a value of its own",
             )
-        budget = self._budget or _Budget()
+        budget = self._budget or _ExpansionLimit()
         budget.left -= sum(1 for _ in value.walk())
         if budget.left < 0 or len(trail) > MAX_CHAIN:
             raise _too_large(trail[0][1], value.span)

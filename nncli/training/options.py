@@ -17,8 +17,8 @@ from nncli.recipe.options import (
     Options,
     Positive,
     Raw,
+    Tagged,
     Text,
-    tagged,
 )
 from nncli.recipe.stages import Copies
 from nncli.training.optimizers import OPTIMIZERS, Adam, Optimizer
@@ -49,8 +49,8 @@ class TrainOptions(Options):
     """Whether each epoch has a new order."""
     last_batch: Literal["keep", "drop", "wrap"] = "keep"
     """What becomes of an epoch's short last batch."""
-    optimizer: Annotated[Optimizer, tagged(OPTIMIZERS, default="adam")] = Adam.model_construct()
-    schedule: Annotated[Schedule, tagged(SCHEDULES, default="constant")] = (
+    optimizer: Annotated[Optimizer, Tagged(OPTIMIZERS, default="adam")] = Adam.model_construct()
+    schedule: Annotated[Schedule, Tagged(SCHEDULES, default="constant")] = (
         Schedule.model_construct()
     )
     clip: Positive | None = None

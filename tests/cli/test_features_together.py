@@ -1,4 +1,4 @@
-"""Every command, on models in which containers, fitted layers and stages meet."""
+"""Every command, on models in which containers, fitted layers and stages are combined."""
 
 from pathlib import Path
 

@@ -79,8 +79,8 @@ def test_the_terminal_shows_them_and_is_not_driven(nncli, trained):
 
 
 def test_an_annotation_stays_one_line(nncli, trained):
-    slip = f"data.fields.y.column={json.dumps(NAME + 's%0A')}"
-    result = nncli("validate", "net.yaml", "--set", slip, "--format", "github", status=1)
+    typo = f"data.fields.y.column={json.dumps(NAME + 's%0A')}"
+    result = nncli("validate", "net.yaml", "--set", typo, "--format", "github", status=1)
     (line,) = result.stdout.splitlines()
     assert "[red][/b]\\x1b[2J%0A::error::s%250A" in line
 

@@ -30,7 +30,7 @@ def test_the_hook_passes_a_good_recipe_and_stops_a_bad_one(nncli, recipes):
     assert [name for name in names if re.search(hook["files"], name)] == names[:2]
 
 
-def test_the_workflow_annotates_the_line_at_fault(nncli, recipes):
+def test_the_workflow_annotates_the_line_of_the_error(nncli, recipes):
     *_, workflow = re.findall(
         r"```yaml\n(.*?)```", (ROOT / "docs/integration.md").read_text(), re.S
     )

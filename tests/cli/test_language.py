@@ -64,7 +64,7 @@ def test_the_schema_accepts_what_is_shipped(validator, path):
         ("blocks: {mine: {body: {b: {type: dense, {}: $n}}}}", "units", "size"),
     ],
 )
-def test_the_schema_rejects_a_slip(validator, text, right, wrong):
+def test_the_schema_rejects_a_typo(validator, text, right, wrong):
     validator.validate(loaded(text.replace("{}", right)))
     assert not validator.is_valid(loaded(text.replace("{}", wrong)))
 

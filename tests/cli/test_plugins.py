@@ -111,7 +111,7 @@ def test_every_command_that_reads_a_recipe_takes_plugins():
         ("def build", "def forward", None, "no attribute 'build'"),
     ],
 )
-def test_a_fault_in_a_plugin_is_an_error_at_its_line(nncli, net, old, new, line, message):
+def test_an_exception_in_a_plugin_is_an_error_at_its_line(nncli, net, old, new, line, message):
     Path("snake.py").write_text(BLOCKS["python"].replace(old, new))
     errors = nncli("validate", net, "--plugin", "snake.py", status=1).stderr
     assert message in errors and (f"snake.py:{line}:" if line else "net.yaml:2:") in errors

@@ -43,10 +43,10 @@ def test_a_runs_fields_cannot_be_changed(nncli, run, change):
     assert "cannot change in a trained model" in said
 
 
-@pytest.mark.parametrize("slip", ["train.epohcs=3", "load.sorce=x", "parallel.worker=2"])
-def test_a_slip_in_set_is_an_error_on_a_run_too(nncli, run, slip):
+@pytest.mark.parametrize("typo", ["train.epohcs=3", "load.sorce=x", "parallel.worker=2"])
+def test_a_typo_in_set_is_an_error_on_a_run_too(nncli, run, typo):
     for command in (["evaluate"], ["export", "--onnx", "net.onnx"]):
-        assert "did you mean" in nncli(*command, run, "--set", slip, status=1).stderr
+        assert "did you mean" in nncli(*command, run, "--set", typo, status=1).stderr
 
 
 def test_evaluate_falls_back_on_the_validation_split(nncli, project, recipe):
@@ -141,7 +141,7 @@ def test_only_the_fields_that_a_result_needs_are_read(nncli, project):
     assert "no column `b`" in nncli("predict", run, only_a, status=1).stderr
 
 
-def test_labels_like_numbers_survive_a_retraining_and_come_back_as_spelt(nncli, project):
+def test_labels_like_numbers_survive_a_retraining_and_come_back_as_written(nncli, project):
     labels = ["1e3", "08", "NA", "010", "10"]
     Path("rows.csv").write_text("\n".join(["y", *labels]))
     recipe = """

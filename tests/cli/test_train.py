@@ -47,7 +47,7 @@ def test_a_run_is_never_overwritten(nncli, recipe, run):
     assert {file: file.read_bytes() for file in Path(run).iterdir()} == before
 
 
-def test_a_faulty_recipe_leaves_no_folder(nncli, recipe):
+def test_an_invalid_recipe_leaves_no_folder(nncli, recipe):
     result = nncli("train", recipe, "--set", "train.epohcs=3", status=1)
     assert "--set:1:7" in result.stderr
     assert "did you mean `epochs`?" in result.stderr

@@ -6,13 +6,13 @@ import pytest
 
 
 @pytest.fixture
-def faulty(project, recipe):
+def invalid(project, recipe):
     text = Path(recipe).read_text().replace("units: 8", "unts: 8").replace("epochs", "epohcs")
     return project.recipe(text, "bad, net.yaml").name
 
 
-def test_every_error_shows_its_place_its_line_and_a_remedy(nncli, recipe, faulty):
-    result = nncli("validate", faulty, recipe, status=1)
+def test_every_error_shows_its_position_its_line_and_help(nncli, recipe, invalid):
+    result = nncli("validate", invalid, recipe, status=1)
     assert result.stdout == f"{recipe}: ok\n"
     assert result.stderr.startswith(
         "error: unknown key `unts` in `hidden`\n"
@@ -24,29 +24,29 @@ def test_every_error_shows_its_place_its_line_and_a_remedy(nncli, recipe, faulty
     assert "bad, net.yaml:11:9" in result.stderr
 
 
-def test_json_lists_the_faults_of_all_recipes(nncli, recipe, faulty):
+def test_json_lists_the_errors_of_all_recipes(nncli, recipe, invalid):
     assert nncli("validate", recipe, "--format", "json").json() == []
-    records = nncli("validate", faulty, "gone.yaml", "--format", "json", status=1).json()
+    records = nncli("validate", invalid, "gone.yaml", "--format", "json", status=1).json()
     assert [(r["file"], r["line"], r["column"], r["severity"]) for r in records] == [
-        (faulty, 8, 25, "error"),
-        (faulty, 11, 9, "error"),
+        (invalid, 8, 25, "error"),
+        (invalid, 11, 9, "error"),
         ("gone.yaml", 1, 1, "error"),
     ]
 
 
-def test_github_annotations_escape_their_separators(nncli, faulty):
-    lines = nncli("validate", faulty, "--format", "github", status=1).stdout.splitlines()
+def test_github_annotations_escape_their_separators(nncli, invalid):
+    lines = nncli("validate", invalid, "--format", "github", status=1).stdout.splitlines()
     assert sorted(line.rpartition("::")[0] for line in lines) == [
         "::error file=bad%2C net.yaml,line=11,col=9",
         "::error file=bad%2C net.yaml,line=8,col=25",
     ]
 
 
-def test_no_data_opens_no_file_and_checks_the_rest(nncli, recipe, faulty):
+def test_no_data_opens_no_file_and_checks_the_rest(nncli, recipe, invalid):
     Path("rows.csv").unlink()
     assert "rows.csv" in nncli("validate", recipe, status=1).stderr
     nncli("validate", recipe, "--no-data")
-    assert len(nncli("validate", faulty, "--no-data", "--format=json", status=1).json()) == 2
+    assert len(nncli("validate", invalid, "--no-data", "--format=json", status=1).json()) == 2
 
 
 @pytest.mark.parametrize(("count", "shown"), [(5, 5), (15, 15), (35, 35), (100, 39)])
@@ -70,7 +70,7 @@ def test_a_recipes_text_is_not_read_as_markup_or_control_codes(nncli, recipe):
     "content", [b"", b"[1, 2]", b"a: [", b"\xff\xfe\x00", b"data: 3\nmodel: 4", b"a: &a [*a]"]
 )
 @pytest.mark.parametrize("command", ["validate", "train", "inspect"])
-def test_a_file_that_is_no_recipe_is_an_error(nncli, command, content):
+def test_a_file_that_is_not_a_recipe_is_an_error(nncli, command, content):
     Path("odd.yaml").write_bytes(content)
     assert "odd.yaml" in nncli(command, "odd.yaml", status=1).stderr
 

@@ -99,7 +99,7 @@ def test_a_column_that_gives_the_target_away_is_kept_with_a_warning(draft, y, ce
     [
         (CLASS, {"c": [*AMOUNT[1:], "1O"]}, "row 301 of t.csv: `1O` in column `c`.*--category"),
         ([*AMOUNT[1:], "1O"], {}, "row 301 of t.csv: `1O` in column `y`"),
-        (MIXED_UNITS, {}, "`1 m` in column `y` has a unit"),
+        (MIXED_UNITS, {}, "`1 m` in column `y` is not in `kg`"),
         ([f"u{n}" for n in range(ROWS)], {}, "hardly classes"),
         (cycled("0", "1", "NA"), {}, "`NA` in column `y` would count as a class"),
         (["a"] * ROWS, {}, "one value in every row"),

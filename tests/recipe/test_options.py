@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.options import (
@@ -18,9 +18,9 @@ from nncli.recipe.options import (
     Positive,
     Raw,
     Share,
+    Tagged,
     Text,
     check,
-    tagged,
 )
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
@@ -56,8 +56,8 @@ class Sample(Options):
     classes: Count | tuple[Text, ...] | None = None
     input: Expr | None = Field(None, alias="from")
     body: Raw | None = None
-    optimizer: Annotated[Options, tagged({"sgd": Sgd, "adam": Adam}, default="adam")] = Adam()
-    layer: Annotated[Options, tagged({"sgd": Sgd})] | None = None
+    optimizer: Annotated[Options, Tagged({"sgd": Sgd, "adam": Adam}, default="adam")] = Adam()
+    layer: Annotated[Options, Tagged({"sgd": Sgd})] | None = None
     load: OneOrMany[Load] = ()
     scale: dict[str, Positive] = Field(default_factory=dict)
     heads: Annotated[Count, Field(le=16)] = 1
@@ -99,13 +99,13 @@ def marked(span):
     ],
 )
 def test_accepted(key, text, value):
-    options, faults = read(f"{{{key}: {text}}}")
-    assert not faults
+    options, errors = read(f"{{{key}: {text}}}")
+    assert not errors
     assert repr(getattr(options, key)) == repr(value)
 
 
 @pytest.mark.parametrize(
-    ("text", "place", "words"),
+    ("text", "marked_text", "words"),
     [
         ("{unist: 3}", "unist", "did you mean `units`?"),
         ("{units: true}", "true", "`units` must be a whole number of at least 1, not `true`"),
@@ -137,15 +137,15 @@ def test_accepted(key, text, value):
         ("3", "3", "`node` must be a mapping"),
     ],
 )
-def test_one_fault_is_one_located_error(text, place, words):
+def test_one_mistake_is_one_located_error(text, marked_text, words):
     options, (error,) = read(text)
     assert options is None
-    assert marked(error.span) == place
+    assert marked(error.span) == marked_text
     assert words in str(error)
     assert error.help
 
 
-def test_all_faults_come_at_once():
+def test_all_errors_come_at_once():
     assert len(read("{unist: 1, bias: 2, optimizer: {lr: 0, betas: [1, 2]}}")[1]) == 5
 
 
@@ -158,6 +158,12 @@ class Plain(Options):
     rates: list[float] = Field(default_factory=list)
     file: Path | None = None
     anything: Any = None
+    doubled: Count = 1
+
+    @field_validator("doubled", mode="wrap")
+    @classmethod
+    def _double(cls, value, handler):
+        return 2 * handler(value)
 
 
 def test_plain_types_take_names_and_arithmetic():
@@ -166,6 +172,10 @@ def test_plain_types_take_names_and_arithmetic():
     assert not errors
     assert (options.units, options.name, options.rates) == (16, "wide", [0.25])
     assert (options.file, options.anything) == (FOLDER / "a", {"b": [False]})
+
+
+def test_a_field_validator_gets_values():
+    assert read("{doubled: $width}", Plain)[0].doubled == 16
 
 
 def test_constraints_are_checked_at_their_values():
@@ -182,7 +192,7 @@ def test_raw_is_left_alone():
     assert read("{body: {a: $nowhere}}")[0].body.plain() == {"a": "$nowhere"}
 
 
-def test_options_remember_their_places():
+def test_options_remember_their_spans():
     options, _ = read("{units: 12, load: [a, bb]}")
     assert marked(options.span("units")) == "12"
     assert marked(options.span("load", 1, "skip")) == marked(options.load[1].span()) == "bb"

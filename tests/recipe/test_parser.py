@@ -126,7 +126,7 @@ def test_a_var_is_one_operand_or_part_of_a_name():
 
 
 @pytest.mark.parametrize(
-    ("text", "place", "advice"),
+    ("text", "marked_text", "advice"),
     [
         ("x ^ 2", "^", "`**`"),
         ("x & y", "&", "`and`"),
@@ -142,11 +142,11 @@ def test_a_var_is_one_operand_or_part_of_a_name():
         ("1 + $widht", "$widht", "$width"),
     ],
 )
-def test_errors_point_and_help(text, place, advice):
+def test_errors_point_and_help(text, marked_text, advice):
     with pytest.raises(NncliError) as caught:
         in_file(f"a: {text}", width=1)
     (error,) = caught.value.diagnostics
-    assert marked(error.span) == place
+    assert marked(error.span) == marked_text
     assert advice in error.help
 
 

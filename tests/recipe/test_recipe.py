@@ -94,7 +94,7 @@ def test_set_reaches_mappings_lists_and_downloads():
 
 
 @pytest.mark.parametrize(
-    ("argument", "place", "words"),
+    ("argument", "marked_text", "words"),
     [
         ("data.splt.valid=0.1", "splt", "did you mean `split`?"),
         ("seed=-1", "-1", "at least 0"),
@@ -104,10 +104,10 @@ def test_set_reaches_mappings_lists_and_downloads():
         ("seed", "seed", "KEY=VALUE"),
     ],
 )
-def test_a_bad_set_points_into_the_argument(argument, place, words):
+def test_a_bad_set_points_into_the_argument(argument, marked_text, words):
     _, (error,) = read("", argument)
     assert (error.span.file, error.span.line, error.span.text) == ("--set", 1, argument)
-    assert argument[error.span.column - 1 :][: error.span.length] == place
+    assert argument[error.span.column - 1 :][: error.span.length] == marked_text
     assert words in str(error)
 
 
@@ -147,7 +147,7 @@ def test_shipped_includes(monkeypatch):
         (b"a: caf\xe9", "not UTF-8"),
     ],
 )
-def test_faults_that_end_the_reading(content, words):
+def test_errors_that_end_the_reading(content, words):
     Path("r.yaml").write_bytes(content)
     with pytest.raises(NncliError, match=words):
         read_recipe(Path("r.yaml"), Report())

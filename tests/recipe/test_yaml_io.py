@@ -16,7 +16,7 @@ def parse(text):
     return item
 
 
-def fault(text):
+def error_in(text):
     report = Report()
     parse_yaml(text, "r.yaml", Path(), report)
     (only,) = report.diagnostics
@@ -54,7 +54,7 @@ def test_keys_are_text_in_order():
 
 
 def test_a_repeated_key_shows_both_lines():
-    error = fault("a:\n  units: 1\n  units: 2\n")
+    error = error_in("a:\n  units: 1\n  units: 2\n")
     assert (error.span.line, error.notes[0].span.line) == (3, 2)
 
 
@@ -66,7 +66,7 @@ def test_own_keys_beat_merged_ones_and_earlier_sources_beat_later():
     assert tree.get("d").plain() == {"u": 8, "v": 1}
 
 
-def test_byte_order_mark_and_crlf_leave_places_right():
+def test_byte_order_mark_and_crlf_leave_positions_right():
     span = parse("\ufeffa: 1\r\nb: héllo\r\n").get("b").span
     assert (span.line, span.column, span.text) == (2, 4, "b: héllo")
 
@@ -87,7 +87,7 @@ def test_byte_order_mark_and_crlf_leave_places_right():
     ],
 )
 def test_a_missed_quote_is_one_error_that_says_so(text, quoted):
-    error = fault(text)
+    error = error_in(text)
     assert f'quote it: "{quoted}"' in error.help
     assert marked(error.span) == quoted
 
@@ -113,15 +113,15 @@ def test_a_missed_quote_is_one_error_that_says_so(text, quoted):
     ],
     ids=lambda each: str(each)[:20],
 )
-def test_faults_are_located(text, words, line):
-    error = fault(text)
+def test_errors_are_located(text, words, line):
+    error = error_in(text)
     assert words in error.message
     assert error.span.line == line
 
 
 def test_aliases_cannot_expand_without_bound():
     levels = [f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 9)}]" for n in range(9)]
-    assert "values" in fault("\n".join(["k0: &k0 x", *levels])).message
+    assert "values" in error_in("\n".join(["k0: &k0 x", *levels])).message
 
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -156,16 +156,16 @@ def test_labels_that_look_like_a_missed_quote_read_back():
 
 
 @pytest.mark.parametrize(
-    ("text", "words", "place"),
+    ("text", "words", "position"),
     [
         ("```yaml\nseed: 1\n```\n", "code fence", (1, 1)),
         ("data:\n  train:\xa0a.csv\n  test: b.csv\n", "no-break space", (2, 9)),
         ("seed: 1\ndtype:\xa0float64\nengine: numpy\n", "no-break space", (2, 7)),
     ],
 )
-def test_what_comes_along_from_a_web_page_is_named(text, words, place):
+def test_what_comes_along_from_a_web_page_is_named(text, words, position):
     report = Report()
     parse_yaml(text, "net.yaml", Path(), report)
     (error,) = report.errors
     assert words in error.message
-    assert (error.span.line, error.span.column) == place
+    assert (error.span.line, error.span.column) == position

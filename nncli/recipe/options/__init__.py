@@ -1,7 +1,6 @@
 """Everything that declaring and reading options takes: `Options`, the value types and `check`."""
 
-from nncli.recipe.options.base import Options, check
-from nncli.recipe.options.base import Tagged as tagged
+from nncli.recipe.options.base import Options, Tagged, check
 from nncli.recipe.options.core_schemas import OneOrMany
 from nncli.recipe.options.errors import OptionError, check_keys
 from nncli.recipe.options.scalars import (
@@ -36,8 +35,8 @@ __all__ = [
     "Positive",
     "Raw",
     "Share",
+    "Tagged",
     "Text",
     "check",
     "check_keys",
-    "tagged",
 ]

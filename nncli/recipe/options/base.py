@@ -109,6 +109,7 @@ class Options(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _validate(cls, data: Any, handler: Handler, info: ValidationInfo) -> Any:
+        """Validate an Item from a recipe, or the keyword arguments of a call from Python."""
         if isinstance(data, Item):
             return run_reader(cls._read, data, info.context or VERBATIM, handler)
         if isinstance(data, Mapping):  # keyword arguments, which give `from` as `from_`
@@ -198,6 +199,7 @@ class Tagged:
         return item_validator(self._read, core_schema.any_schema())
 
     def _read(self, item: Item, names: Names, validate: Handler) -> Options:
+        """Choose the class, and validate the mapping as that class."""
         item, name, choice = names.resolve(item), self.default, Choice(tuple(self.classes))
         if isinstance(item.value, Options):
             return item.value
@@ -244,6 +246,7 @@ def _tags(annotation: Any) -> Iterator[tuple[str, type[Options]]]:
 
 
 def _dump(value: Any, annotation: Any) -> Any:
+    """Return an option's value as plain data, with `$` escaped."""
     match value:
         case Options():  # a default was never read, so it doesn't know its own `type`
             names = [name for name, cls in _tags(annotation) if cls is type(value)]

@@ -77,6 +77,7 @@ def _pass_on(item: Item, names: Names, validate: Handler) -> Any:
 
 
 def _read_optional(is_raw: bool, item: Item, names: Names, validate: Handler) -> Any:
+    """Read a `T | None`. A `Raw` option keeps its `$names` for later, so it resolves none."""
     value = item.value if is_raw else names.resolve(item).value
     return None if value is None else validate(item)
 
@@ -105,6 +106,7 @@ def _read_union(item: Item, names: Names, validate: Handler) -> Any:
 
 
 def _read_list(length: int | None, item: Item, names: Names, validate: Handler) -> Any:
+    """Unpack a list, which must have `length` entries unless that is None."""
     item = names.resolve(item)
     wanted = ["a list" if length is None else f"a list of {length}"]
     if not isinstance(item.value, list):
@@ -116,6 +118,7 @@ def _read_list(length: int | None, item: Item, names: Names, validate: Handler) 
 
 
 def _read_dict(item: Item, names: Names, validate: Handler) -> Any:
+    """Unpack a mapping. Its keys are never substituted."""
     entries = names.resolve(item).value
     if not isinstance(entries, dict):
         raise Mismatch(["a mapping"], help="write `{name: value, ...}`")
@@ -139,6 +142,8 @@ def _read_one_or_many(item: Item, names: Names, validate: Handler) -> Any:
 
 
 class _OneOrMany:
+    """This annotation lets a lone value stand for a tuple of one."""
+
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         return item_validator(_read_one_or_many, accept_items(handler(source))["schema"])
 

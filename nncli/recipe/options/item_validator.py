@@ -23,7 +23,9 @@ Reader = Callable[[Item, Names, Handler], Any]
 def item_validator(reader: Reader, inner: Any) -> Schema:
     """Return a core schema that calls `reader`, which may pass values on to the schema `inner`."""
 
-    def validate(item: Item, handler: Handler, info: Any) -> Any:
+    def validate(value: Any, handler: Handler, info: Any) -> Any:
+        # The value is not an Item only under a plug-in's own wrap validator.
+        item = value if isinstance(value, Item) else VERBATIM.bind(Item.of(value))
         return run_reader(reader, item, info.context or VERBATIM, handler)
 
     metadata = {"reader": reader}

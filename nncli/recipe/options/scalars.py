@@ -82,6 +82,7 @@ class Number(ValueReader):
     below: float | None = None
 
     def read(self, item: Item, names: Names) -> int | float:
+        """Evaluate any arithmetic, and check the result's type and bounds."""
         item = names.resolve(item)
         value, got = item.value, None
         if isinstance(value, str):

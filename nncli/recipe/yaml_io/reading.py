@@ -58,6 +58,7 @@ class _TreeBuilder(YamlErrors):
         self.deepest = 0
 
     def document(self) -> Item | None:
+        """Build the text's one document, or return None if a typing error garbled it."""
         if len(self.text) > MAX_CHARACTERS:
             raise NncliError(
                 f"`{self.file}` is too large for a recipe",
@@ -81,7 +82,7 @@ class _TreeBuilder(YamlErrors):
         except yaml.reader.ReaderError as error:
             raise self.forbidden_character(error.position) from None
         except (ValueError, OverflowError):  # how PyYAML fails on `\U` beyond Unicode
-            message = f"`{self.file}` holds an escape that is no character"
+            message = f"`{self.file}` holds an escape that is not a character"
             raise NncliError(message, help="put text with a backslash in single quotes") from None
         return None if self.misread else item
 
@@ -131,6 +132,7 @@ class _TreeBuilder(YamlErrors):
             raise NncliError(message, span, help="use `repeat` or `blocks` in place of aliases")
 
     def scalar(self, event: Any, span: Span, key_span: Span | None) -> Item:
+        """Build a scalar, with the span of each of its lines."""
         value = text = event.value
         if not event.style:
             value = plain_scalar(text)
