@@ -1,7 +1,5 @@
 """This module finds data files and reads their bytes, with an `NncliError` for each failure."""
 
-from __future__ import annotations
-
 import codecs
 import glob
 import gzip

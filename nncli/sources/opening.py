@@ -3,8 +3,6 @@
 Readers that need pyarrow or openpyxl are imported only when a file needs them, as that is slow.
 """
 
-from __future__ import annotations
-
 import glob
 from collections.abc import Sequence
 from pathlib import Path

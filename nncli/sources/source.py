@@ -1,7 +1,5 @@
 """This module defines `Source`, the interface of every data format, and how column names match."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from abc import ABC, abstractmethod

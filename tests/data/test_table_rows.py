@@ -118,6 +118,7 @@ def test_a_sheet_loses_its_headers_and_units_too(read, tmp_path):
         "x,y\nNA,NA\n1,2\n",
         "x,y\n1,2\n-,-\n",
         "x,y\n-,-\n$5.00,(12.50)\n",
+        "x,y\n-,-\nCHF 5,1'200.00\n",
         "x,y\n-,-\n+,-\n+,+\n",
         "x,y\n(1.50),(2)\n1,2\n",
         "x,y\n[deleted],-\nhello,2\n",

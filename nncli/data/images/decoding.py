@@ -1,7 +1,5 @@
 """This module decodes and resizes a single image. It is the only one that imports Pillow."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

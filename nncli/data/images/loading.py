@@ -1,7 +1,5 @@
 """This module inspects, decodes or resizes all the images of a column, once, on a thread pool."""
 
-from __future__ import annotations
-
 import math
 import os
 import shutil

@@ -1,7 +1,5 @@
 """This module converts arrays of pixels between shapes, ranges and channels, with NumPy alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -62,9 +62,8 @@ class PixelRange(NamedTuple):
                 raise ScaleError("has a pixel with no finite value", "fill in such pixels")
             low, peak = min(low, own[0]), max(peak, own[1])
             high = max(high, _without_hot_pixels(part, own[1]))
-            are_integers = are_integers and (
-                dtype.kind != "f" or bool((part == part.round()).all())
-            )
+            if are_integers and dtype.kind == "f":
+                are_integers = bool((part == part.round()).all())
         white = None
         if dtype.kind == "f" and low >= -ROUNDING and peak <= 1 + ROUNDING:
             white = 1
@@ -89,7 +88,7 @@ class PixelScale:
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """The kinds of pixel in the training images. Older models have none, and check nothing."""
     has_hot_pixels: bool = False
-    """See `Levels`."""
+    """Whether the training images had a few pixels far above white."""
 
     def __post_init__(self) -> None:
         if self.levels and not 0 < self.levels[1] - self.levels[0] < math.inf:
@@ -97,7 +96,7 @@ class PixelScale:
 
     @classmethod
     def fit(cls, ranges: Collection[PixelRange]) -> PixelScale:
-        """Use the usual white, unless the images are dark or exceed it: then round up their own."""
+        """Pick the usual white, or if the images are dark or exceed it, round up their maximum."""
         kinds = tuple(sorted({each.kind for each in ranges}))
         if not (deep := [each for each in ranges if each.kind != BYTES]):
             return cls(None, kinds)

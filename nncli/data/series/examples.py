@@ -3,8 +3,6 @@
 It works on row numbers alone. `windows` gathers the values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 

@@ -4,8 +4,6 @@
 spacing of the times and the order of the file, or raises an error if the order stays ambiguous.
 """
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -113,12 +111,10 @@ class _TimeReader:
         """
         if not times.day or self._is_sorted(times):
             return times
-        order, groups = self._group_order
+        (order, starts_group), steps = self._group_order, self._file_steps(times)
         values = times.values[order].astype(np.float64)
         hours = np.floor(values / times.day * 24 + 1e-6)
-        is_new_group = np.diff(groups, prepend=-1) != 0
-        is_new_hour = is_new_group | (np.diff(hours, prepend=0) != 0)
-        steps = np.where(is_new_group, 0, np.diff(values, prepend=0))
+        is_new_hour = starts_group | (np.diff(hours, prepend=0) != 0)
         is_rising = np.sign(steps).sum() >= 0
         is_back = steps < 0 if is_rising else steps > 0
         is_change = is_back & ~is_new_hour & ((hours - _SATURDAY_NIGHT) % (7 * 24) < 5)
@@ -140,25 +136,19 @@ class _TimeReader:
 
     @cached_property
     def _group_order(self) -> tuple[Array, Array]:
-        """Return the indices that sort `rows` by group alone, and the sorted groups."""
+        """Return the indices that sort `rows` by group alone, and which of them start a group."""
         groups = np.zeros_like(self._rows)
         if self._options.group is not None:
             with suppress(NncliError):  # it is reported where the groups are read
                 groups = group_codes(self._source, self._options.group, self._rows)
         order = groups.argsort(kind="stable")
-        return order, groups[order]
-
-    @cached_property
-    def _neighbours(self) -> tuple[Array, Array]:
-        """Return the indices in `rows` of each two rows that follow one another in a group."""
-        order, groups = self._group_order
-        follows = np.diff(groups) == 0
-        return order[:-1][follows], order[1:][follows]
+        return order, np.diff(groups[order], prepend=-1) != 0
 
     def _file_steps(self, times: Times) -> Array:
-        """Return the differences between the times of neighbouring rows of a group, and a 0."""
-        before, after = self._neighbours
-        return np.append(times.values[after] - times.values[before], 0)
+        """Return each row's time minus that of the row above it in its group, in `_group_order`."""
+        order, starts_group = self._group_order
+        values = times.values[order]
+        return np.where(starts_group, 0, values - np.roll(values, 1))
 
     def _is_sorted(self, times: Times) -> bool:
         """Return whether the file is sorted by these times, in either direction."""
@@ -181,11 +171,10 @@ class _TimeReader:
 
     def _as_short_dates(self, times: Times, numbers: Array) -> Times:
         """Read numbers such as `12.14` as dates if only that makes the file sorted."""
-        if self._is_sorted(times) or np.count_nonzero(self._file_steps(times)) < _FEWEST_SORTED:
+        is_short = np.count_nonzero(self._file_steps(times)) < _FEWEST_SORTED
+        if is_short or not times.has_distances or self._is_sorted(times):
             return times
-        candidates = (
-            list(time_notations.short_year_candidates(numbers)) if times.has_distances else []
-        )
+        candidates = list(time_notations.short_year_candidates(numbers))
         for dates in filter(self._is_sorted, candidates):
             return dates
         for dates in candidates:
@@ -199,7 +188,7 @@ class _TimeReader:
             return
         for forward in (steps, -steps):
             if forward.min() < 0 and np.all(forward % times.cycle <= times.cycle / 4):
-                row = int(self._rows[self._neighbours[1][(forward < 0).argmax()]])
+                row = int(self._rows[self._group_order[0][(forward < 0).argmax()]])
                 raise NncliError(
                     f"{self._column.origin.describe(row)}: column `{self._column.name}` starts "
                     f"again at `{self._column.cell(row, 0)}`, so its values don't tell the order",
@@ -217,7 +206,7 @@ class _TimeReader:
 
 
 def _may_be_versions(values: Array) -> bool:
-    """Return whether `1.9` and `1.10` could both occur. Most columns then skip reading labels."""
+    """Return whether `1.9` and `1.10` could both occur. If not, no labels need to be read."""
     if values.dtype.kind != "f" or not np.array_equal(values, values.round(3)):
         return False
     with np.errstate(invalid="ignore"):

@@ -1,7 +1,5 @@
 """This module gathers windows a batch at a time, from one encoded copy of their series."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 A new file is parsed in the notation of the training data, and a cell that contradicts it fails.
 """
 
-from __future__ import annotations
-
 from functools import cache, cached_property, partial
 
 import numpy as np

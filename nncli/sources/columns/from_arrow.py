@@ -4,8 +4,6 @@ Numbers, booleans and durations become an `ArrayColumn`, binary data an `ImageCo
 a `TextColumn`. Lists of one length become further axes.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

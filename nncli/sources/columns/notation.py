@@ -1,7 +1,5 @@
 """This module defines `Notation`, which a model saves so that new cells mean what old ones did."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 

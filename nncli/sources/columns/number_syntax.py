@@ -44,7 +44,7 @@ AMOUNT = (
     r"|(?:\p{Sc}[\d.,]+|\d+[.,]\d+)\pL{1,2}"
 )
 """A number, perhaps with a currency, a percent sign or a unit, even if it cannot be read."""
-LEDGER_AMOUNT = r"\D*\d{1,3}(?:[,. ']\d{3})+[.,]\d\d"
+_LEDGER_AMOUNT = r"\D*\d{1,3}(?:[,. ']\d{3})+[.,]\d\d"
 """An amount with grouped thousands and two decimals, as accounts write it: `1,200.00`."""
 DASH = r"[\-\x{2013}\x{2014}\x{2212}]"
 
@@ -81,7 +81,7 @@ class Amounts:
 
     @classmethod
     def of(cls, texts: Cells) -> Amounts:
-        """Split trimmed texts. One that is a plain number, or no amount at all, gets no unit."""
+        """Split trimmed texts. One that is a plain number, or not an amount, gets no unit."""
         unit_indices = np.zeros(len(texts), int)
         is_bracketed, is_attached = np.zeros((2, len(texts)), bool)
         chosen = matches(texts, _AMOUNT_PARTS) & ~matches(texts, f"{ANY_NUMBER}|{MISSING}")
@@ -119,6 +119,12 @@ class Amounts:
     @property
     def has_unit(self) -> Array:
         return self.unit_indices > 0
+
+    @property
+    def is_ledger(self) -> bool:
+        """Return whether the texts are written as in accounts, where a lone dash means 0."""
+        has_format = self.is_bracketed | (matches(self.bare, _LEDGER_AMOUNT) & ~self.has_unit)
+        return any(map(units.is_currency, self.units)) or bool(has_format.any())
 
     def map_units(self, function: Callable[[str], Any]) -> Array:
         """Return `function` of each text's unit."""

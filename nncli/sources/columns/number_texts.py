@@ -3,8 +3,6 @@
 A new file is parsed in the notation of the training data, and a cell that contradicts it fails.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -35,6 +33,7 @@ class NumberTexts:
         self._format = format
         self._amounts = syntax.Amounts.of(texts)
         self._is_number = matches(self._amounts.bare, syntax.ANY_NUMBER)
+        self._has_known_unit = self._amounts.map_units(units.is_known)
         self._is_dash = matches(texts, syntax.DASH)
         self._parsed_with = cache(partial(syntax.parse_numbers, self._amounts.bare))
 
@@ -48,7 +47,7 @@ class NumberTexts:
         counts = np.bincount(amounts.unit_indices, self._counts * self._is_number)
         counts[0] = 0
         unit = amounts.units[counts.argmax()]
-        ratios = amounts.map_units(lambda each: units.ratio(each, unit))
+        ratios = amounts.map_units(partial(units.ratio, wanted=unit))
         is_zero = matches(amounts.bare, r"[^1-9]*(?:e-2)?")
         counts = self._counts * (self._is_number & ~is_zero)
         is_rare = counts.any() and 2 * counts[amounts.has_unit].sum() <= counts.sum()
@@ -58,20 +57,13 @@ class NumberTexts:
         if decimal is None and not self._format.has_typed_numbers:
             has_point = self._is_number & matches(self._texts, r".*\.\d.*|\W*[$£]\d+,\d{3}\)?")
             decimal = "." if has_point.any() else None  # `$1,200` implies a decimal point
-        is_ledger = amounts.is_bracketed | matches(self._texts, syntax.LEDGER_AMOUNT)
-        return Notation(
-            decimal,
-            unit,
-            needs_unit=units.is_multiplier(unit) or bool((np.abs(ratios - 1) > 0).any()),
-            dash_is_zero=units.is_currency(unit) or bool(is_ledger.any()),
-        )
+        needs_unit = units.is_multiplier(unit) or bool((np.abs(ratios - 1) > 0).any())
+        return Notation(decimal, unit, needs_unit, dash_is_zero=amounts.is_ledger)
 
     def numbers(self) -> Array:
         """Flag the texts that are quantities, unlike `12A` or `1st`."""
         amounts, unit = self._amounts, self.notation.unit
-        fits = self._is_number & amounts.map_units(
-            lambda each: np.isfinite(units.ratio(each, unit))
-        )
+        fits = self._is_number & np.isfinite(amounts.map_units(partial(units.ratio, wanted=unit)))
         is_code = unit in _ORDINALS or (
             not units.is_known(unit)
             and amounts.is_attached[fits].any()
@@ -87,13 +79,11 @@ class NumberTexts:
 
     def lookalikes(self) -> Array:
         """Flag the texts that look like quantities, whether or not they agree."""
-        return np.asarray(
-            matches(self._texts, syntax.AMOUNT) | self._amounts.map_units(units.is_known)
-        )
+        return np.asarray(matches(self._texts, syntax.AMOUNT) | self._has_known_unit)
 
     def sure_amounts(self) -> Array:
         """Flag the lookalikes, except those that may be names, such as `12 Elm`."""
-        is_name = matches(self._texts, r"\d+ \pL+") & ~self._amounts.map_units(units.is_known)
+        is_name = matches(self._texts, r"\d+ \pL+") & ~self._has_known_unit
         return np.asarray(self.lookalikes() & ~is_name)
 
     def blanks(self, notation: Notation) -> Array:
@@ -108,7 +98,7 @@ class NumberTexts:
         values = np.where(self._is_dash & notation.dash_is_zero, 0, values)
         is_unread = np.isnan(values) & ~self.blanks(notation)
         factors = self._amounts.map_units(lambda unit: units.factor(unit, notation))
-        is_foreign = np.isnan(factors) & (np.abs(values) > 0)
+        has_wrong_unit = np.isnan(factors) & (np.abs(values) > 0)
         is_own = notation.unit == self.notation.unit and not self.notation.needs_unit
         whose = "the other numbers" if trained is None or is_own else "the training rows"
         problem, help = units.mismatch(notation, whose)
@@ -119,8 +109,8 @@ class NumberTexts:
         failures = [
             ParseFailure(is_unread & self._is_number, not_a_number, _SET_DECIMAL),
             ParseFailure(is_unread & is_amount, not_a_number, _WRITE_AS_OTHERS),
-            ParseFailure(is_unread | (is_foreign & ~self.lookalikes()), not_a_number, _CORRECT),
-            ParseFailure(is_foreign, problem, f"{help}; {AS_TEXT}"),
+            ParseFailure(is_unread | (has_wrong_unit & ~self.lookalikes()), not_a_number, _CORRECT),
+            ParseFailure(has_wrong_unit, problem, f"{help}; {AS_TEXT}"),
             ParseFailure(is_ambiguous, _OTHER_MARK, _SET_DECIMAL),
             ParseFailure(may_group, "may have a point for thousands", _SET_DECIMAL),
             ParseFailure(is_odd_dash, _ZERO_OR_BLANK, "write 0, or leave it empty"),
@@ -155,16 +145,16 @@ class NumberTexts:
     def _parse(self, expected: str | None) -> tuple[Array, Array]:
         """Parse by the `expected` mark, and flag texts like `2.500` if the file uses the other."""
         own, bare = self._decimal, self._amounts.bare
-        none = np.zeros(len(bare), bool)
+        unambiguous = np.zeros(len(bare), bool)
         if expected in (None, own):
-            return self._parsed_with(own), none
+            return self._parsed_with(own), unambiguous
         other = "." if expected == "," else ","
         fits, fits_other = (matches(bare, syntax.NUMBER[mark]) for mark in (expected, other))
         is_either = fits & fits_other & matches(bare, r".*[.,].*")
         may_be_typed = self._format.has_typed_numbers and expected == ","
         # No reader writes a number with a comma or a trailing 0, so those cells were text.
         if may_be_typed and not matches(bare, r".*,.*|.*\.\d\d0")[fits].any():
-            return self._parsed_with(own), none
+            return self._parsed_with(own), unambiguous
         disagrees = own == other or may_be_typed or bool((fits_other & ~fits).any())
         if self._format.point_may_group and expected == "." and self.notation.decimal != ".":
             disagrees |= bool(matches(bare, ".*,.*")[is_either].any())

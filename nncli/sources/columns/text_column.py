@@ -4,8 +4,6 @@ Arrow's casts read plain numbers and ISO dates. Any other column is dictionary-e
 `NumberTexts` or `DateTexts` parses each distinct text once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 
@@ -147,7 +145,7 @@ class TextColumn(Column):
 
     @cached_property
     def _cast_dates(self) -> Array | None:
-        """Cast the cells to days if all are ISO 8601. Timestamps are too many to parse singly."""
+        """Cast the cells to days if all are ISO 8601. This skips the dictionary encoding."""
         values = None if self._format.date_format else dates.cast_dates(self._cells())
         return None if values is None else values.reshape(self._shape)
 

@@ -1,7 +1,5 @@
 """This module reads .txt files as one column, `char`, with a row for each character."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 Python's `csv` reads the first rows to infer the separator and the header. pyarrow parses the rest.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 import re

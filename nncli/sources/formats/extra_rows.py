@@ -3,8 +3,6 @@
 The CSV and Excel readers call `drop_extra_rows`, which warns of each kind of row that it drops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """This module lists image files as a source: a folder of them, a glob, or a single file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 

@@ -3,12 +3,11 @@
 Its functions look at a few rows of plain strings. The CSV and Excel readers share them.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 
-from nncli.sources.columns.number_syntax import LEDGER_AMOUNT
+from nncli.sources.arrow import from_texts
+from nncli.sources.columns.number_syntax import MISSING, Amounts
 from nncli.sources.source import normalized_name
 
 Row = Sequence[str]
@@ -21,8 +20,6 @@ _DASH = re.compile(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]+")
 _BRACKETED_UNIT = re.compile(r"\[[^,]{0,20}\]|\((?:1/)?(?:[^\d,]{1,20}\d?)\)")
 _BARE_UNIT = re.compile(r"(?:1/)?(?:[^\W\d]|[%‰°$€£¥])[^,]{0,15}")
 _AMOUNT = re.compile(r"[-+\N{MINUS SIGN}($€£¥ .,]*\d.*")
-_MONEY = re.compile(rf".*[$€£¥].*|\([\d.,]+\)|{LEDGER_AMOUNT}")
-_MISSING = {"", "na", "n/a", "nan", "nat", "null", "nil", "none", "inf"}
 
 
 def count_filled(row: Row) -> int:
@@ -73,9 +70,8 @@ def is_units(row: Row, below: Sequence[Row]) -> bool:
         is_numeric = 2 * sum(bool(_AMOUNT.fullmatch(each)) for each in values) > len(values)
         if _DASH.fullmatch(cell):
             # A dash is data where it is an accounting 0, or a label like `+`.
-            is_label = cell in column or "+" in column
-            is_data = any(map(_MONEY.fullmatch, values)) if is_numeric else is_label
-            kinds.add("data" if is_data else "dash")
+            is_label = not is_numeric and (cell in column or "+" in column)
+            kinds.add("data" if is_label or Amounts.of(from_texts(values)).is_ledger else "dash")
         elif _BRACKETED_UNIT.fullmatch(cell):
             kinds.add("bracketed unit" if is_numeric else "bracketed text")
         elif is_numeric and _BARE_UNIT.fullmatch(cell) and _is_value(cell):
@@ -88,7 +84,7 @@ def is_units(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return cell.lower() not in _MISSING and not _DASH.fullmatch(cell)
+    return not re.fullmatch(f"{MISSING}|(?i:inf)|{_DASH.pattern}", cell)
 
 
 def find_total_label(row: Row) -> int | None:

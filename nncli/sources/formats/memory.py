@@ -3,8 +3,6 @@
 The data may be a data frame, a mapping of columns, a list of records, or one array.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ By the rules of CSV, a cell that starts with `"` runs to the next `"`, even on a
 file's writer did not follow those rules, such a quote is just text, and would swallow rows.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 import re

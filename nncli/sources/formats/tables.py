@@ -3,8 +3,6 @@
 It also reads Parquet, which needs no more than pyarrow.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -3,8 +3,6 @@
 Text takes more memory than the numbers parsed from it, and is seldom needed after that.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterable, Sequence
 from tempfile import SpooledTemporaryFile

@@ -1,7 +1,5 @@
 """This module reads Excel workbooks. Cells become text, so that a sheet reads as its CSV would."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import warnings
