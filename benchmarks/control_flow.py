@@ -24,7 +24,7 @@ from rich.console import Console
 from rich.table import Table
 
 from nncli import api
-from nncli.inspection.timing import Bench
+from nncli.inspection.timing import StepBenchmark
 from nncli.runtime.runner import Feeds, Runner, Runtime
 
 LENGTHS = (100, 1_000, 10_000)
@@ -62,10 +62,10 @@ def switch_workload(cases: int) -> Workload:
 def compile_seconds(recipe: Path, overrides: api.Overrides) -> float:
     """Processor time from the recipe's text to a training step that is ready to run."""
     start = time.process_time()
-    subject = api.open_for_inspection(recipe, overrides)
-    bench = Bench(subject)
+    inspected = api.open_for_inspection(recipe, overrides)
+    bench = StepBenchmark(inspected)
     assert bench.graph
-    runtime = Runtime(bench.engine, subject.plan.initial_weights(), seed=0)
+    runtime = Runtime(bench.engine, inspected.plan.initial_weights(), seed=0)
     Runner(bench.graph.outputs, Feeds(runtime, bench.rows)).prepare(bench.rows)
     return time.process_time() - start
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from nncli import api
 from nncli.engine.program import Engine, EngineName
-from nncli.inspection.subject import Subject
+from nncli.inspection.inspected_model import InspectedModel
 from nncli.runtime.runner import Feeds, Runner, Runtime
 from nncli.training.steps.graph import StepGraph
 
@@ -52,10 +52,12 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def compile_step(subject: Subject, engine: EngineName) -> None:
+def compile_step(inspected: InspectedModel, engine: EngineName) -> None:
     """From the model to a step that can run: gradient, rewrites, memory, source and kernels."""
-    runtime = Runtime(Engine(engine), subject.plan.initial_weights(), 0)
-    Runner(StepGraph(subject.stage, subject.encoders).outputs, Feeds(runtime, 32)).prepare(32)
+    runtime = Runtime(Engine(engine), inspected.plan.initial_weights(), 0)
+    Runner(StepGraph(inspected.stage, inspected.plan.encoders).outputs, Feeds(runtime, 32)).prepare(
+        32
+    )
 
 
 def measure(folder: Path, model: dict[str, Any]) -> list[float]:
@@ -65,8 +67,8 @@ def measure(folder: Path, model: dict[str, Any]) -> list[float]:
     recipe.write_text(
         json.dumps({"data": data, "model": model, "loss": loss, "train": {"steps": 1}})
     )
-    subject = api.open_for_inspection(recipe)
-    compiles = [partial(compile_step, subject, engine) for engine in ("numpy", "fused")]
+    inspected = api.open_for_inspection(recipe)
+    compiles = [partial(compile_step, inspected, engine) for engine in ("numpy", "fused")]
     return list(map(seconds, [partial(api.validate, recipe), *compiles]))
 
 

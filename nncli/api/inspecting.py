@@ -1,4 +1,4 @@
-"""The views of `inspect`."""
+"""The `inspect` command: `open_for_inspection`, and a function for each view of its result."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
-from nncli.diagnostics import NncliError, Report
+from nncli.diagnostics import Report
 from nncli.export import diagrams
-from nncli.inspection import gradient_check, tracing
-from nncli.inspection.curvature import measure_curvature
+from nncli.inspection.curvature import curvature as curvature
 from nncli.inspection.description import describe
-from nncli.inspection.subject import Subject, open_subject
-from nncli.inspection.timing import Bench
+from nncli.inspection.gradient_check import check_gradients as check_gradients
+from nncli.inspection.inspected_model import InspectedModel, open_inspected
+from nncli.inspection.timing import StepBenchmark
+from nncli.inspection.tracing import trace as trace
 from nncli.training.events import Callback
 
 
@@ -24,10 +25,10 @@ def open_for_inspection(
     stage: str | None = None,
     data: bool = True,
     callback: Callback = ignore,
-) -> Subject:
-    """`path` is a recipe or a run. Without `data`, a run's own files are all that is read."""
+) -> InspectedModel:
+    """Open a recipe or a run. With `data=False`, only a run's own files are read."""
     report = Report()
-    subject = open_subject(
+    inspected = open_inspected(
         path,
         report,
         sets=overrides.sets,
@@ -37,51 +38,29 @@ def open_for_inspection(
         callback=callback,
     )
     flush_report(report, callback)
-    return subject
+    return inspected
 
 
 def inspect(
-    subject: Subject, *, selectors: Sequence[str] = (), timings: bool = True
+    inspected: InspectedModel, *, selectors: Sequence[str] = (), timings: bool = True
 ) -> dict[str, Any]:
-    bench = Bench(subject)
-    return describe(subject, selectors, bench.measure() if timings else None) | {
-        "trains": bench.graph is not None,
-        "batch": bench.rows,
-        "engine": bench.engine.name,
-        "threads": bench.threads,
-        "buffer_bytes": bench.program().arena_bytes,
+    """Describe the model's nodes, and how one step of it would run."""
+    benchmark = StepBenchmark(inspected)
+    return describe(inspected, selectors, benchmark.measure() if timings else None) | {
+        "trains": benchmark.graph is not None,
+        "batch": benchmark.rows,
+        "engine": benchmark.engine.name,
+        "threads": benchmark.threads,
+        "buffer_bytes": benchmark.program().arena_bytes,
     }
 
 
-def diagram(subject: Subject, format: str, *, selectors: Sequence[str] = ()) -> str:
+def diagram(inspected: InspectedModel, format: str, *, selectors: Sequence[str] = ()) -> str:
+    """Draw the model's graph in the `format` `mermaid` or `dot`."""
     draw = {"mermaid": diagrams.mermaid, "dot": diagrams.dot}[format]
-    return draw(describe(subject, selectors, None))
+    return draw(describe(inspected, selectors, None))
 
 
-def trace(
-    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
-) -> dict[str, Any]:
-    """`rows` are places in the training split. Default: the first batch."""
-    return tracing.trace(subject, selectors, rows)
-
-
-def check_gradients(
-    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
-) -> dict[str, Any]:
-    """`rows` are places in the training split. Default: a few of the first batch."""
-    if subject.plan.recipe.dtype != "float64":
-        raise NncliError(
-            "differences need float64", help="open it with the setting `dtype=float64`"
-        )
-    return gradient_check.check_gradients(subject, selectors, rows)
-
-
-def curvature(
-    subject: Subject, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
-) -> dict[str, Any]:
-    """`rows` are places in the training split. Default: all, or a sample of 1,024."""
-    return measure_curvature(subject, selectors, rows)
-
-
-def generated_code(subject: Subject) -> str:
-    return Bench(subject).program().code
+def generated_code(inspected: InspectedModel) -> str:
+    """Return the source of the compiled step."""
+    return StepBenchmark(inspected).program().code

@@ -58,7 +58,7 @@ def inspect(
     is_timed = not (no_timings or code or is_diagram)
     if gradcheck:
         sets = [*(sets or ()), "dtype=float64"]
-    subject = api.open_for_inspection(
+    inspected = api.open_for_inspection(
         path,
         api.Overrides(sets or (), withs or ()),
         stage=stage,
@@ -67,21 +67,21 @@ def inspect(
     )
     selectors = select or ()
     if code:
-        print(api.generated_code(subject), end="")
+        print(api.generated_code(inspected), end="")
     elif format != "tree":
-        print(api.diagram(subject, format, selectors=selectors), end="")
+        print(api.diagram(inspected, format, selectors=selectors), end="")
     elif trace:
-        traced = api.trace(subject, selectors=selectors, rows=ranges)
+        traced = api.trace(inspected, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_trace)(traced)
     elif gradcheck:
-        checked = api.check_gradients(subject, selectors=selectors, rows=ranges)
+        checked = api.check_gradients(inspected, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_gradient_check)(checked)
         raise Exit(0 if checked["passed"] else 1)
     elif curvature:
-        found = api.curvature(subject, selectors=selectors, rows=ranges)
+        found = api.curvature(inspected, selectors=selectors, rows=ranges)
         (print_json if as_json else inspection_tables.show_curvature)(found)
     else:
-        model = api.inspect(subject, selectors=selectors, timings=is_timed)
+        model = api.inspect(inspected, selectors=selectors, timings=is_timed)
         (print_json if as_json else model_tree.show_model)(model)
 
 

@@ -1,1 +1,1 @@
-"""What a model is made of, and what each part of it costs."""
+"""This package implements `inspect`, `layers` and `schema`, which describe a model or recipe."""

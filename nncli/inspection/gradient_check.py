@@ -1,4 +1,4 @@
-"""A stage's gradients, from the engine that would train it, against central differences."""
+"""`inspect --gradcheck`: compare the training engine's gradients with central differences."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.engine.threads import thread_limit
-from nncli.inspection.description import chosen_parts
-from nncli.inspection.probe import Probe
-from nncli.inspection.subject import Subject
-from nncli.inspection.timing import Bench
+from nncli.inspection.description import selected_modules
+from nncli.inspection.inspected_model import InspectedModel
+from nncli.inspection.sample_batch import SampleBatch
+from nncli.inspection.timing import StepBenchmark
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.elementwise import StopGradient
@@ -30,47 +30,50 @@ _JITTER = 1e-3
 
 
 def check_gradients(
-    subject: Subject, selectors: Sequence[str], rows: Sequence[range]
+    inspected: InspectedModel, *, selectors: Sequence[str] = (), rows: Sequence[range] = ()
 ) -> dict[str, Any]:
-    """`subject` is in float64."""
-    stage, bench = subject.stage, Bench(subject)
-    if (step := bench.graph) is None:
+    """Check each tensor on the `rows` of the training split, or on a few of the first batch."""
+    if inspected.plan.recipe.dtype != "float64":
+        advice = "open it with the setting `dtype=float64`"
+        raise NncliError("differences need float64", help=advice)
+    stage, benchmark = inspected.stage, StepBenchmark(inspected)
+    if (step := benchmark.graph) is None:
         advice = "it needs a loss that depends on a parameter that is not frozen"
         raise NncliError("there is no gradient to check", help=advice)
-    chosen = {part.tensor for part in chosen_parts(stage.training.root, selectors)}
-    tensors = [tensor for tensor in stage.training.root.parameters() if tensor in chosen]
-    probe, random = Probe(subject, bench.engine, rows, _ROWS), np.random.default_rng(0)
+    selected = {module.tensor for module in selected_modules(stage.training.root, selectors)}
+    tensors = [tensor for tensor in stage.training.root.parameters() if tensor in selected]
+    batch, random = SampleBatch(inspected, benchmark.engine, rows, _ROWS), np.random.default_rng(0)
     # A zero weight or bias may sit exactly on a kink, or hide the gradients before it.
     for path in stage.trainable:
-        weight = probe.weights[path]
+        weight = batch.weights[path]
         weight += _JITTER * (np.abs(weight).mean() or 1) * random.standard_normal(weight.shape)
 
-    entries = []
-    with thread_limit(bench.threads):
-        computed, loss = probe.compute(step.outputs), _Loss(step.loss, probe)
+    records = []
+    with thread_limit(benchmark.threads):
+        computed, loss = batch.compute(step.outputs), _LossFunction(step.loss, batch)
         total_weight = computed[step.metrics.sums[1]].item() or 1
         divisor = total_weight if stage.options.reduce == "mean" else 1
         for tensor in tensors:
-            entry: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}
-            found: dict[str, Any] = {"norm": None, "error": None, "cut": False}
+            record: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}
+            result: dict[str, Any] = {"norm": None, "error": None, "cut": False}
             if gradient := step.gradients.get(tensor.path):
-                found = _compared(loss, tensor.value, computed[gradient], random)
-                found["norm"] /= abs(divisor)
+                result = _compare(loss, tensor.value, computed[gradient], random)
+                result["norm"] /= abs(divisor)
             else:
-                entry["status"] = "frozen" if tensor.path in stage.frozen else "no gradient"
-            entries.append(entry | found)
+                record["status"] = "frozen" if tensor.path in stage.frozen else "no gradient"
+            records.append(record | result)
     return {
-        "passed": all(entry["status"] != "failed" for entry in entries),
+        "passed": all(record["status"] != "failed" for record in records),
         "stage": stage.name or None,
-        "engine": bench.engine.name,
+        "engine": benchmark.engine.name,
         "tolerance": TOLERANCE,
-        **probe.described(),
-        "tensors": entries,
+        **batch.description(),
+        "tensors": records,
     }
 
 
-class _Held(Primitive, name="_held"):
-    """In place of a `stop_gradient`: each run gives what the first did, call by call."""
+class _Replay(Primitive, name="_replay"):
+    """`_Replay` replaces a `stop_gradient`: each later run repeats the first run's values."""
 
     def __init__(self) -> None:
         self._recorded: list[Array] = []
@@ -89,27 +92,31 @@ class _Held(Primitive, name="_held"):
         out[...] = held if held.shape == x.shape else np.nan  # a row took another case
 
 
-class _Loss:
-    """The loss as a function of the tensors, op by op."""
+class _LossFunction:
+    """A `_LossFunction` interprets the unoptimised loss, as a function of the tensors."""
 
-    def __init__(self, loss: Value, probe: Probe) -> None:
-        self._whole, self._rows = prune(Graph.of([loss])), len(probe.indices)
-        self._inputs = dict(zip(self._whole.inputs, probe.inputs(self._whole), strict=True))
-        self._held: list[_Held] = []
+    def __init__(self, loss: Value, batch: SampleBatch) -> None:
+        self._whole, self._rows = prune(Graph.of([loss])), len(batch.indices)
+        self._inputs = dict(zip(self._whole.inputs, batch.inputs(self._whole), strict=True))
+        self._held: list[_Replay] = []
         self._holding = self._whole.rewritten(self._hold)
         at_start = interpret(self._holding, list(self._inputs.values()), self._rows)[0]
         self.rounding = _ROUNDING * abs(at_start.item())
 
     def _hold(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Copy a node, replacing each `stop_gradient` in it by a `_Replay`."""
         op = node.op
         if isinstance(op, Control):
             op = replace(op, body=op.body.rewritten(self._hold))
         elif isinstance(op, StopGradient):
-            self._held.append(op := _Held())
+            self._held.append(op := _Replay())
         return Node(op, inputs).outputs
 
     def slope(self, tensor: Value, direction: Array, step: float, *, holding: bool) -> float:
-        """`holding` keeps what passes `stop_gradient` at its value, as the gradient assumes."""
+        """Return the central difference of the loss as `tensor` moves along `direction`.
+
+        `holding` fixes what passes `stop_gradient` at its value, as the gradient assumes.
+        """
         graph, start = self._holding if holding else self._whole, self._inputs[tensor]
 
         def loss(distance: float) -> float:
@@ -122,9 +129,10 @@ class _Loss:
         return (loss(step) - loss(-step)) / (2 * step)
 
 
-def _compared(
-    loss: _Loss, tensor: Value, gradient: Array, random: np.random.Generator
+def _compare(
+    loss: _LossFunction, tensor: Value, gradient: Array, random: np.random.Generator
 ) -> dict[str, Any]:
+    """Compare a tensor's `gradient` with the loss's slopes in a few random directions."""
     norm = float(np.linalg.norm(gradient))
     # The slope in a random direction may be near 0 by chance, so errors are relative to its usual
     # size. A true gradient of 0, as of a bias before `batch_norm`, is measured against rounding.

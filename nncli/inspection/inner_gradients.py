@@ -1,6 +1,6 @@
-"""The gradients of nodes inside loops, cases and clones, noted as the backward pass goes by.
+"""Recording the gradients of nodes inside loops, cases and clones during the backward pass.
 
-From outside, such a node is a stack, through which only a part of its gradient passes.
+From outside, such a node is a stack of its values, which gets only a part of their gradient.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.inspection.probe import Probe
+from nncli.inspection.sample_batch import SampleBatch
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
@@ -22,40 +22,48 @@ from nncli.model.core.scope import Scope
 from nncli.model.model import Model
 from nncli.training.stage import Stage
 
-Note = Callable[[Array], None]
+Recorder = Callable[[Array], None]
 
 
 @dataclass(frozen=True)
-class _Noting(Copy, name="_noting"):
-    note: Note
+class _Record(Copy, name="_record"):
+    """`_Record` is the identity, and passes every array that it computes to `record`."""
+
+    record: Recorder
 
     def compute(self, out: Array, *operands: Array) -> None:
         super().compute(out, *operands)
-        self.note(out.flatten())
+        self.record(out.flatten())
 
 
 @dataclass(frozen=True)
-class _Watched(Copy, name="_watched"):
-    note: Note
+class _RecordGradient(Copy, name="_recordgradient"):
+    """`_RecordGradient` is the identity, and passes its gradient to `record`."""
+
+    record: Recorder
 
     def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (_Noting(self.note)(dy) if IN_TRAINING_GRADIENT.get() else dy,)
+        return (_Record(self.record)(dy) if IN_TRAINING_GRADIENT.get() else dy,)
 
 
 def inner_gradients(
-    stage: Stage, paths: set[str], probe: Probe, backward: Callable[[Model], Sequence[Value]]
+    stage: Stage, paths: set[str], batch: SampleBatch, backward: Callable[[Model], Sequence[Value]]
 ) -> dict[str, Array]:
-    """Flat, over the rows and steps that were computed. `backward` gives a model's gradients."""
-    noted = defaultdict[str, list[Array]](list)
+    """Return the gradient of each node in `paths`, flat over the computed rows and steps.
+
+    `backward` builds a model's gradients, which are run so that the recording happens.
+    """
+    recorded = defaultdict[str, list[Array]](list)
 
     def watch(scope: Scope, value: Value) -> Value:
         if scope.module.path not in paths or scope.copies or not value.type.is_float:
             return value
-        watched = _Watched(noted[scope.module.path].append)(value)
-        is_masked = scope.alive and value.type.batched
-        return ops.where(scope.alive or True, watched, value) if is_masked else watched
+        watched = _RecordGradient(recorded[scope.module.path].append)(value)
+        if scope.alive and value.type.batched:
+            return ops.where(scope.alive, watched, value)
+        return watched
 
     model = stage.rebuilt(replace(stage.training.mode, watch=watch))
     graph = prune(Graph.of(backward(model)))
-    interpret(graph, probe.inputs(graph), len(probe.indices))
-    return {path: np.concatenate(arrays) for path, arrays in noted.items() if arrays}
+    interpret(graph, batch.inputs(graph), len(batch.indices))
+    return {path: np.concatenate(arrays) for path, arrays in recorded.items() if arrays}

@@ -1,4 +1,4 @@
-"""The language as data: the layers with their options, and the JSON Schema for editors."""
+"""The recipe language as data: the layers for `nncli layers`, and the JSON Schema for editors."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _LONG_SCHEMA = 200  # characters
 
 
 def layers(name: str | None = None) -> list[dict[str, Any]]:
+    """Describe the layer type `name`, or all of them, with their options."""
     load_installed()
     if name is not None and name not in layer_types():
         raise NncliError(f"unknown layer type `{name}`", help=suggest(name, layer_types()))
@@ -56,13 +57,14 @@ def _layer(name: str) -> dict[str, Any]:
 
 
 def _as_written(default: Any) -> Any:
+    """Return an option's default as a recipe would write it."""
     if isinstance(default, Options):
         return default.dump()
     return default[0] if isinstance(default, tuple) and len(default) == 1 else default
 
 
 def schema() -> dict[str, Any]:
-    """Sections, and the keys of `data`, are optional, as an included file may bring them."""
+    """Return the schema of recipes. Sections are optional, as an included file may add them."""
     load_installed()
     stages: Any = (dict[Text, StageOptions] | None, None)
     sections: dict[str, Any] = {
@@ -81,7 +83,7 @@ def schema() -> dict[str, Any]:
     }
     optional: dict[str, Any] = {key: (kind | None, None) for key, kind in sections.items()}
     recipe: type[Options] = create_model("Recipe", __base__=Header, **optional)
-    found = json.loads(json.dumps(recipe.model_json_schema()))  # no part is in two places
+    found = json.loads(json.dumps(recipe.model_json_schema()))  # a copy that shares no object
     found["$defs"]["DataOptions"].pop("required", None)
 
     # Bodies stay raw until their block has arguments, so their type is written in here.
@@ -110,7 +112,7 @@ def schema() -> dict[str, Any]:
 
 
 def _options(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each key that a recipe may have, with its schema, innermost first."""
+    """Yield each key that a recipe may have, with its schema, innermost first."""
     if isinstance(schema, dict | list):
         for each in schema.values() if isinstance(schema, dict) else schema:
             yield from _options(each)
@@ -119,17 +121,18 @@ def _options(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _drop_unused(schema: dict[str, Any]) -> None:
+    """Remove the definitions that nothing refers to."""
     while unused := set(schema["$defs"]) - set(_REFERENCE.findall(json.dumps(schema))):
         for name in unused:
             del schema["$defs"][name]
 
 
 def _share_repeats(schema: dict[str, Any]) -> None:
-    """Choices such as those of `init` are spelt out wherever they are offered. Name them once."""
-    places: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+    """Move each long choice that occurs several times, such as `init`, into one definition."""
+    uses: dict[str, list[tuple[str, dict[str, Any]]]] = {}
     for key, option in _options(schema):
-        places.setdefault(json.dumps(option.get("anyOf")), []).append((key, option))
-    for text, found in places.items():
+        uses.setdefault(json.dumps(option.get("anyOf")), []).append((key, option))
+    for text, found in uses.items():
         if len(found) > 1 and len(text) > _LONG_SCHEMA:
             key = found[0][0]
             name = next(n for i in count(1) if (n := f"{key}{i}") not in schema["$defs"])

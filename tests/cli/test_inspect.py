@@ -102,7 +102,7 @@ def test_a_run_whose_data_is_gone_can_be_inspected(nncli, run):
     assert quick.json()["fingerprint"] == before["fingerprint"] and not quick.stderr
     for view in ([], ["--trace"], ["--gradcheck"]):
         result = nncli("inspect", "alone.safetensors", *view)
-        assert "made up" in result.stderr and "logits" in result.stdout
+        assert "random rows" in result.stderr and "logits" in result.stdout
 
 
 @pytest.mark.parametrize(

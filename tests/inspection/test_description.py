@@ -102,8 +102,8 @@ def test_a_containers_time_is_its_childrens_and_its_own(opened, engine):
     assert nodes["tower.0"]["backward_ms"] == 0 < nodes["tower.1"]["backward_ms"]
 
 
-def fingerprint(subject):
-    return api.inspect(subject, timings=False)["fingerprint"]
+def fingerprint(inspected):
+    return api.inspect(inspected, timings=False)["fingerprint"]
 
 
 def test_the_fingerprint_ignores_how_a_graph_is_written_and_trained(opened, project):

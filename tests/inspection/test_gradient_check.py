@@ -53,8 +53,8 @@ def test_right_gradients_pass_despite_ties_kinks_and_dropout(opened, engine):
 
 
 def test_a_kink_within_the_first_step_is_stepped_inside_of(opened):
-    subject = opened(KINKED, "loss=w + abs(w - stop_gradient(w) + 3e-6)")
-    [tensor] = api.check_gradients(subject)["tensors"]
+    inspected = opened(KINKED, "loss=w + abs(w - stop_gradient(w) + 3e-6)")
+    [tensor] = api.check_gradients(inspected)["tensors"]
     assert (tensor["status"], tensor["norm"]) == ("ok", pytest.approx(2))
 
 

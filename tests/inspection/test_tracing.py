@@ -71,11 +71,11 @@ def test_it_is_the_first_training_step_and_changes_nothing(opened, project):
     sets = [f"model.fit={{type: block, body: {body}}}", "outputs.y=sum(fit)", "train.shuffle=true"]
     run = project.train(LINE, *sets)
     assert api.trace(opened(LINE, *sets))["loss"] == pytest.approx(run.log[0]["train"]["loss"])
-    subject = opened(run.folder)
-    first = api.trace(subject, selectors=["fit.norm"])
+    inspected = opened(run.folder)
+    first = api.trace(inspected, selectors=["fit.norm"])
     assert parts_of(first)["fit.norm.num_batches_tracked"]["value"]["mean"] == 1
     assert "x" not in parts_of(first)
-    assert api.trace(subject, selectors=["fit.norm"]) == first
+    assert api.trace(inspected, selectors=["fit.norm"]) == first
 
 
 def test_gradients_inside_loops_and_cases_include_what_passes_through_the_state(opened):

@@ -16,8 +16,8 @@ from nncli.engine.threads import thread_limit
 from nncli.export.report.page import Contents, page
 from nncli.export.report.target_results import target_results
 from nncli.inspection.description import describe
-from nncli.inspection.subject import Subject
-from nncli.inspection.timing import Bench, Timings
+from nncli.inspection.inspected_model import InspectedModel
+from nncli.inspection.timing import StepBenchmark, Timings
 from nncli.runtime.runner import Runtime
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.model_file import ModelFile
@@ -54,7 +54,7 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     engine = Engine(summary["engine"] if is_long else "numpy")
     recipe = replace(plan.recipe, engine=engine.name)
     plan = replace(plan, recipe=recipe).trained(saved.tensors)
-    subject = Subject(plan, plan.stages[-1], is_run=False)
+    inspected = InspectedModel(plan, plan.stages[-1], is_run=False)
     seconds = min(max(_TIME_FRACTION * summary["seconds"], _MIN_SECONDS), _MAX_SECONDS)
 
     found, timings, timed = [], None, None
@@ -64,14 +64,14 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
                 target_results(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
             )
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
-            timings, timed = _timed(subject, seconds)
+            timings, timed = _timed(inspected, seconds)
     contents = Contents(
         name=folder.resolve().name,
         summary=summary,
         log=read_log(folder),
         recipe=saved.recipe or "",
         results=found,
-        graph=describe(subject, (), timings),
+        graph=describe(inspected, (), timings),
         timed=timed,
     )
     if is_foreign(folder / REPORT_FILE):  # it came while training ran
@@ -79,8 +79,8 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     write_atomically(folder / REPORT_FILE, page(contents))
 
 
-def _timed(subject: Subject, seconds: float) -> tuple[Timings, str]:
+def _timed(inspected: InspectedModel, seconds: float) -> tuple[Timings, str]:
     """Time the nodes, and say how they were timed."""
-    bench = Bench(subject)
+    bench = StepBenchmark(inspected)
     how = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
     return bench.measure(seconds / 10), how

@@ -1,4 +1,4 @@
-"""Which nodes and fields each node reads, seen through the inputs of containers."""
+"""The edges of a model's diagram: which nodes and fields each node reads."""
 
 from __future__ import annotations
 
@@ -9,23 +9,31 @@ from nncli.model.model import Model
 from nncli.model.modules import ModuleNode
 
 
-class Wiring:
+class NodeInputs:
+    """`NodeInputs` finds what a node reads, looking through the inputs of its containers."""
+
     def __init__(self, model: Model) -> None:
-        parts = [*model.fields.values(), *model.root.walk()]
-        self._parent = {member: part for part in parts for member in part.members.values()}
-        self._named = [part for part in parts if part.kind in ("node", "field")]
-        self._sources = {x.value: x.sources for part in parts for x in part.reads if x.sources}
+        modules = [*model.fields.values(), *model.root.walk()]
+        self._parent = {member: module for module in modules for member in module.members.values()}
+        self._named = [module for module in modules if module.kind in ("node", "field")]
+        self._sources = {
+            x.value: x.sources for module in modules for x in module.reads if x.sources
+        }
 
     def of_node(self, node: ModuleNode) -> list[str]:
-        inside = {part for part in node.walk() if part.kind == "node"}  # as a loop's `next` reads
+        """Return the paths of the nodes and fields that `node` reads."""
+        inside = {
+            module for module in node.walk() if module.kind == "node"
+        }  # as a loop's `next` reads
         candidates = dict.fromkeys(each for each in self._candidates(node) if each not in inside)
         return self._reached(_values(node)[0], candidates)
 
     def of_value(self, value: Value) -> list[str]:
-        """Where several nodes have one value, as dropout has outside training, the last."""
-        return self._reached(value, {part.value: part for part in self._named}.values())
+        """Return the paths that `value` reads. Of several nodes with one value, the last counts."""
+        return self._reached(value, {module.value: module for module in self._named}.values())
 
     def _candidates(self, node: ModuleNode) -> Iterator[ModuleNode]:
+        """Yield the modules that `node` may read, with each container's input resolved."""
         parent = self._parent.get(node)
         for read in node.reads:
             if read.type == "input" and read.kind == "result":
@@ -40,9 +48,9 @@ class Wiring:
             yield from self._candidates(parent)  # only the first input is chained
 
     def _reached(self, value: Value, candidates: Iterable[ModuleNode]) -> list[str]:
-        """A container may have several inputs. The graph tells which of them a node uses."""
-        parts = list(candidates)
-        stops = {each for part in parts for each in _values(part)}
+        """Return the paths of those `candidates` that `value` really depends on in the graph."""
+        modules = list(candidates)
+        stops = {each for module in modules for each in _values(module)}
         reached, pending = set[Value](), [value]
         while pending:
             if (value := pending.pop()) not in reached:
@@ -50,12 +58,12 @@ class Wiring:
                 if value not in stops:
                     pending += self._sources.get(value, value.node.inputs)
         owners = (
-            part if part.kind in ("node", "field") else self._parent.get(part)
-            for part in parts
-            if not reached.isdisjoint(_values(part))
+            module if module.kind in ("node", "field") else self._parent.get(module)
+            for module in modules
+            if not reached.isdisjoint(_values(module))
         )
         return list(dict.fromkeys(owner.path for owner in owners if owner))
 
 
-def _values(part: ModuleNode) -> list[Value]:
-    return [*part.inner_values, *filter(None, [part.value])]
+def _values(module: ModuleNode) -> list[Value]:
+    return [*module.inner_values, *filter(None, [module.value])]

@@ -1,21 +1,20 @@
-"""A recipe or a run, opened for inspection."""
+"""Opening a recipe or a run for `inspect`: its plan, one of its stages, and rows to run it on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from nncli.data.dataset import Dataset
-from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError, Report, suggest
+from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
 from nncli.recipe.recipe import read_recipe
-from nncli.runtime.launcher import ParallelOptions
 from nncli.runtime.runner import RowSource
 from nncli.training.events import Callback
 from nncli.training.loading import LoadedTensors
@@ -24,8 +23,8 @@ from nncli.training.stage import Stage
 from nncli.training.stage_start import fitted
 
 
-class MadeUpRows:
-    """Stand-ins for the rows of a run whose data is not at hand. They serve for timing."""
+class RandomRows:
+    """`RandomRows` replace the rows of a run whose data is missing, so that it can be timed."""
 
     def __init__(self, stage: Stage) -> None:
         self._fields = stage.training.fields
@@ -37,32 +36,37 @@ class MadeUpRows:
     def gather(self, name: str, indices: Array, out: Array) -> None:
         if len(self._drawn.get(name, ())) < len(out):
             field, _, member = name.partition(".")
-            part = self._fields[field].members.get(member, self._fields[field])
-            assert part.value
+            module = self._fields[field].members.get(member, self._fields[field])
+            assert module.value
             drawn = np.random.default_rng(0).random(out.shape)
-            self._drawn[name] = (drawn * (part.value.type.classes or 1)).astype(out.dtype)
+            self._drawn[name] = (drawn * (module.value.type.classes or 1)).astype(out.dtype)
         out[...] = self._drawn[name][: len(out)]
 
     def describe(self, index: int) -> str:
-        return f"made-up row {index}"
+        return f"random row {index}"
 
 
 @dataclass(frozen=True)
-class Subject:
+class InspectedModel:
+    """An `InspectedModel` is one stage of a recipe or a run, ready for any view of `inspect`."""
+
     plan: Plan
     stage: Stage
     is_run: bool
+    """Whether the weights are a run's trained ones, and not a recipe's initial ones."""
 
     @property
-    def encoders(self) -> Mapping[str, Encoder]:
-        return self.plan.encoders
+    def plain_engine(self) -> Engine:
+        """The engine for one-off programs, for which compiling fused kernels would not pay."""
+        return Engine("reference" if self.plan.recipe.engine == "reference" else "numpy")
 
     @property
     def rows(self) -> RowSource:
-        return self.stage.splits.get("train") or MadeUpRows(self.stage)
+        """The stage's training rows, or random ones if the data is missing."""
+        return self.stage.splits.get("train") or RandomRows(self.stage)
 
 
-def open_subject(
+def open_inspected(
     path: Path,
     report: Report,
     *,
@@ -71,10 +75,11 @@ def open_subject(
     stage: str | None,
     with_data: bool,
     callback: Callback,
-) -> Subject:
-    """`stage` defaults to the first, and for a run to the first with the copies that it saved.
+) -> InspectedModel:
+    """Open a recipe or a run. Only a recipe needs data, for its shapes and its fitted layers.
 
-    A run needs no data; a recipe does, for its shapes and to solve its fitted layers.
+    `stage` defaults to the first. For a run, that is the first with the same layer copies as the
+    saved model.
     """
     is_run = path.is_dir() or path.suffix == ".safetensors"
     if is_run:
@@ -90,21 +95,23 @@ def open_subject(
     if stage is not None and stage not in stages:
         advice = suggest(stage, stages) if any(stages) else "the recipe has no `train.stages`"
         raise NncliError(f"there is no stage `{stage}`", help=advice)
-    shown = plan.stages[-1] if is_run else plan.stages[0]
-    first = next(each for each in plan.stages if each.copies == shown.copies)
-    return Subject(plan, first if stage is None else stages[stage], is_run)
+    default = plan.stages[-1] if is_run else plan.stages[0]
+    first = next(each for each in plan.stages if each.copies == default.copies)
+    return InspectedModel(plan, first if stage is None else stages[stage], is_run)
 
 
 def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
-    found = Report()
-    splits = saved.dataset(found).splits if with_data else {}
-    if found.errors:
+    """Return a plan that starts from the run's trained weights."""
+    data_report = Report()
+    splits = saved.dataset(data_report).splits if with_data else {}
+    if data_report.errors:
+        reason = data_report.errors[0].message
         report.warn(
-            f"the run's data cannot be read, so its rows are made up: {found.errors[0].message}",
-            help="give its new place with `--set data.train=PATH`",
+            f"the run's data cannot be read, so random rows are used: {reason}",
+            help="give its new path with `--set data.train=PATH`",
         )
     dataset = Dataset(dict(saved.model_spec.specs), dict(saved.encoders), splits)
     stages = plan_stages(saved.model_spec, dataset, report, to_train=False)
-    parallel: ParallelOptions = parallel_options(saved.model_spec, report)
+    parallel = parallel_options(saved.model_spec, report)
     loaded, model_spec = LoadedTensors(saved.weights.saved()), saved.model_spec
     return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, model_spec, saved.model)
