@@ -94,7 +94,7 @@ class _TokenFields:
         if self.encoders[target].unit == "char":
             return _TagEvidence(False, False)
         data = self.data[target]
-        tags = TOKENIZERS["tag"](data.columns[0].labels.seen(data.rows)).distinct
+        tags = TOKENIZERS["tag"](data.column.labels.seen(data.rows)).distinct
         marks_spans = all(map(_SPAN_TAG.fullmatch, tags)) and any(len(tag) > 1 for tag in tags)
         is_upper = "".join(tags).isupper() and not any(map(_INNER_SEPARATOR.search, tags))
         return _TagEvidence(marks_spans, marks_spans or is_upper)

@@ -31,7 +31,7 @@ def test_a_constant_becomes_zero(load, field):
     assert not load(column("x", 0.1, 0.1, 0.1), {"x": field})("x").any()
 
 
-def test_each_entry_is_scaled_then_reshaped(load):
+def test_each_element_is_scaled_then_reshaped(load):
     field = {"type": "number", "columns": ["b", "a"], "shape": [2, 1], "normalize": "minmax"}
     data = load("a,b\n0,10\n1,50\n4,20\n", {"x": field, "a": {"type": "number", "shape": 1}})
     assert data("x").tolist() == [[[0], [0]], [[1], [0.25]], [[0.25], [1]]]
@@ -83,7 +83,7 @@ def test_listed_classes_stay_text_through_a_saved_recipe(load):
         (np.array([True, False]), ["1", "0"]),
     ],
 )
-def test_typed_labels_match_spelt_ones(load, npz, array, cells):
+def test_typed_labels_match_written_ones(load, npz, array, cells):
     sources = [npz(y=array), column("y", *cells)]
     for train, test in (sources, sources[::-1]):
         assert load(train, {"y": "category"}, test=test)("y", "test").tolist() == [1, 0]
@@ -193,7 +193,7 @@ def test_a_doubtful_date_is_not_guessed(load, cell):
 BLANKS = "x,y,z\n1,a,1\nNaN,b,2\n3,,\n4,b,5\n"
 
 
-def test_faults_of_all_fields_come_at_once(load):
+def test_errors_of_all_fields_come_at_once(load):
     data = load(BLANKS, {"x": "number", "y": "category", "z": "features", "w": "number"})
     assert sorted(error.message for error in data.report.errors) == [
         "row 3 of train.csv: `NaN` in column `x` is blank",
@@ -303,7 +303,7 @@ def test_the_saved_form_of_encoders(load):
         encoder_from_state({"type": "sound"})
 
 
-def test_preset_encoders_are_not_learned_again(load):
+def test_preset_encoders_are_not_fitted_again(load):
     preset = {name: encoder_from_state(state) for name, state in SAVED.items()}
     table = "y,w,extra,d,t,n\nb,0.5,0,1970-01-02,q,10\n"
     data = load(table, SAVED_FIELDS, preset=preset)

@@ -34,13 +34,13 @@ def test_a_constant_target_keeps_its_own_values(load):
     assert (data("x", "test").tolist(), data("y", "test").tolist()) == ([5], [7])
 
 
-def test_constant_entries_of_an_array(load, npz):
+def test_constant_elements_of_an_array(load, npz):
     train, test = npz(x=[[0, 3], [1, 3]], e=[np.nan] * 2), npz("n.npz", x=[[2, 9]], e=[8.0])
     data = load(train, {"x": "number", "f": "features"}, test=test)
     assert (data("x", "test").tolist(), data("f", "test").tolist()) == ([[2, 3]], [[0]])
 
 
-def test_the_places_of_a_sequence_share_the_constants_of_their_channel(load, npz):
+def test_the_positions_of_a_sequence_share_the_constants_of_their_channel(load, npz):
     train = npz(x=[[[0, 3], [0, 3]], [[1, 3], [0, 3]]])
     data = load(train, {"x": "number"}, test=npz("n.npz", x=[[[0, 9], [1, 9]]]))
     assert data("x", "test").tolist() == [[[0, 3], [1, 3]]]
@@ -59,7 +59,7 @@ def test_a_field_that_shares_a_scaling_has_its_own_constants(load):
 
 
 @pytest.mark.parametrize(
-    ("training", "new", "places"),
+    ("training", "new", "positions"),
     [
         (["2024-01-01", "2024-01-01"], "2031-06-12 10:00", slice(None)),
         (["2024-01-01", "2024-03-04"], "2024-02-01", slice(3, 5)),  # Mondays
@@ -68,9 +68,9 @@ def test_a_field_that_shares_a_scaling_has_its_own_constants(load):
         (["2024-01-01 06:00", "2024-03-05 06:00"], "2024-01-01 15:00", slice(None)),
     ],
 )
-def test_date_parts_that_never_varied_have_no_effect(load, training, new, places):
+def test_date_parts_that_never_varied_have_no_effect(load, training, new, positions):
     data = load(column(*training), FEATURES, test=column(new))
-    assert_allclose(data("x", "test")[0, places], data("x")[0, places], atol=1e-9)
+    assert_allclose(data("x", "test")[0, positions], data("x")[0, positions], atol=1e-9)
 
 
 def test_unseen_text_is_the_mean_unless_blanks_were_trained(load, npz):

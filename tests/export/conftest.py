@@ -31,7 +31,7 @@ def feature(about, cells):
 
 
 def encoded(about, columns):
-    """One entry for each row of the source."""
+    """One element for each row of the source."""
     cells = [np.asarray(columns[name]) for name in about["columns"]]
     match about["type"]:
         case "features":

@@ -45,6 +45,11 @@ class FieldData:
     example_rows: Array | None = None
     """The training rows that `balance` counts, where the examples hold only a few of them."""
 
+    @property
+    def column(self) -> Column:
+        """The only column of a `tokens` or `image` field."""
+        return self.columns[0]
+
     def warn(self, message: str, help: str) -> None:
         self.report.warn(message, self.span, help=help)
 
@@ -107,12 +112,10 @@ class Encoder(ABC):
 
     def encodes_as(self, other: Encoder) -> bool:
         """Return whether both turn a source into the same values."""
-        return self is other or (
-            type(self) is type(other) and self._encoding_key() == other._encoding_key()
-        )
+        return self is other or self._encoding_key() == other._encoding_key()
 
     def _encoding_key(self) -> object:
-        """Return everything that the encoded values depend on."""
+        """Return everything that the encoded values depend on. No two types have equal keys."""
         return self
 
     def state(self) -> State:
@@ -126,16 +129,13 @@ class Encoder(ABC):
         return encoder
 
     def _encoded_fields(
-        self,
-        data: FieldData,
-        transforms: Sequence[ColumnTransform],
-        known: Sequence[KnownMask] = (),
+        self, data: FieldData, parts: Sequence[ColumnTransform], known: Sequence[KnownMask] = ()
     ) -> dict[str, EncodedField]:
-        """Join the columns' transforms into the result of `transform`."""
+        """Join `parts`, the columns' transforms, into the result of `transform`."""
         spec = self.spec(data.name)
         shape, mapped = spec.shape or (), any(column.mapped for column in data.columns)
         dtype = "int64" if spec.kind == "category" else data.dtype
-        fields = {spec.name: EncodedField(transforms, shape, dtype, mapped)}
+        fields = {spec.name: EncodedField(parts, shape, dtype, mapped)}
         if data.masked and self.can_mask:
             fields[f"{spec.name}.known"] = EncodedField(known, shape, "bool", mapped)
         return fields

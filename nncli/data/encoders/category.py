@@ -66,8 +66,7 @@ class CategoryEncoder(IndexEncoder):
             classes = (tuple(map(str, range(options.classes))),)
         else:
             classes = (tuple(map(trimmed, options.classes)),)
-        encoder = cls((), (), classes, options.unknown, None)
-        encoder = encoder.share_with(options, data)
+        encoder = cls((), (), classes, options.unknown, None).share_with(options, data)
         if options.classes is None and not options.unknown:  # every class has training rows
             return encoder
         return encoder._with_unseen(options, data)
@@ -84,8 +83,7 @@ class CategoryEncoder(IndexEncoder):
         if options.like and other.columns != self.columns:
             other = other._with_unseen(options, data)
         elif self.unseen:
-            unseen_here = other._with_unseen(options, data).unseen
-            other = other.with_unseen_among(unseen_here)
+            other = other.with_unseen_among(other._with_unseen(options, data).unseen)
         if not options.balance:
             return replace(other, weights=None)
         if other == self and self.weights:
@@ -127,10 +125,7 @@ class CategoryEncoder(IndexEncoder):
             labels, table = column.labels, self._indices(position, column)
             if labels.is_blank.any() and not data.masked:
                 checks.refuse_blanks(column, labels.values, labels.blank(), data)
-            unseen = (table < 0) & ~labels.is_blank
-            if unseen.any() and (
-                cell := column.find(labels.values, data.rows, labels.among(unseen))
-            ):
+            if cell := checks.find_unseen(column, table, data.rows):
                 raise cell.error(
                     f"is not among the classes of `{data.name}`",
                     "correct it, or train with it in `classes` or with `unknown: true`; "

@@ -10,7 +10,7 @@ import numpy as np
 from nncli.data.encoders.base import FieldData, row_shape
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
-from nncli.sources.columns.column import Column
+from nncli.sources.columns.column import BadCell, Column
 from nncli.wording import quoted
 
 _MIN_BLANK_ROWS = 2  # a single row may lack a value by chance
@@ -67,3 +67,10 @@ def refuse_all_blank(column: Column, values: Array, is_blank: ElementTest, data:
         if np.count_nonzero(file_indices == index) >= _MIN_BLANK_ROWS:
             raise NncliError(message, help=advice)
         data.warn(f"{message}, so its training mean is used", advice)
+
+
+def find_unseen(column: Column, table: Array, rows: Array) -> BadCell | None:
+    """Find the first cell whose text is not blank, but has -1 in `table`, and so has no class."""
+    labels = column.labels
+    is_unseen = (table < 0) & ~labels.is_blank
+    return column.find(labels.values, rows, labels.among(is_unseen)) if is_unseen.any() else None

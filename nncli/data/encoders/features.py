@@ -112,11 +112,9 @@ class FeaturesEncoder(Encoder):
                 values = column.values(feature.kind, data.rows, feature.trained_notation)
                 parsed.append(ParsedColumn(column, values, feature))
                 return feature.transforms(column, values, data)
-            texts, table = column.labels, feature.indices(column)
-            is_unseen = (table < 0) & ~texts.is_blank
-            if feature.labels and is_unseen.any():
-                cell = column.find(texts.values, data.rows, texts.among(is_unseen))
-                unseen.extend([cell] if cell else [])
+            table = feature.indices(column)
+            if feature.labels and (cell := checks.find_unseen(column, table, data.rows)):
+                unseen.append(cell)
             return [feature.one_hot(column, table, data)]
 
         by_column = map_checked(transforms, self.features, data.columns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -64,42 +65,42 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def fit(cls, options: ImageOptions, data: FieldData) -> Self:
-        (column,), size, channels = data.columns, options.height_and_width, options.channels
-        if files := _files(column, data):
+        size, channels = options.height_and_width, options.channels
+        if files := _files(data):
             size = size or loading.common_size(files, data.rows)
             depth = channels or loading.common_channels(files, data.rows)
         else:
-            height, width, depth = pixels.stored_shape(column, size, channels)
+            height, width, depth = pixels.stored_shape(data.column, size, channels)
             size = size or (height, width)
-        return cls(data.names, (*size, channels or depth), _fit_scale(column, data))
+        return cls(data.names, (*size, channels or depth), _fit_scale(data))
 
     def share_with(self, options: ImageOptions, data: FieldData) -> Self:
         size, channels = options.height_and_width or self.size, options.channels or self.channels
-        (column,), scale = data.columns, self.scale
+        scale = self.scale
         if options.like and data.names != self.columns:  # a mask's depth may not be its photo's
-            own = _fit_scale(column, data)
+            own = _fit_scale(data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
         return type(self)(data.names, (*size, channels), scale)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        (column,) = data.columns
-        if files := _files(column, data):
+        if files := _files(data):
             images = loading.decode_files(files, data.rows, self.size, self.channels, self.scale)
         else:
-            images = self._from_arrays(column, data)
+            images = self._from_arrays(data)
         if data.predicting and self.scale.levels and len(far := images.far_rows(data.rows)):
+            row, count = data.column.origin.describe(int(far[0])), counted(len(far), "row")
             data.warn(
-                f"{column.origin.describe(int(far[0]))}: the pixels are far outside the training "
-                f"range, so the model extrapolates ({counted(len(far), 'row')} of `{column.name}`)",
+                f"{row}: the pixels are far outside the training range, "
+                f"so the model extrapolates ({count} of `{data.column.name}`)",
                 "check that the images were taken and saved as those of training were",
             )
         return {data.name: EncodedField([images], self.shape, data.dtype, per_batch=True)}
 
-    def _from_arrays(self, column: Column, data: FieldData) -> Pixels:
+    def _from_arrays(self, data: FieldData) -> Pixels:
         """Read a column of pixel arrays, and resize them if necessary."""
-        shape = pixels.stored_shape(column, self.size, self.channels)
-        values = column.values("number", data.rows)
-        levels = self._levels(column, values, data)
+        shape = pixels.stored_shape(data.column, self.size, self.channels)
+        values = data.column.values("number", data.rows)
+        levels = self._levels(values, data)
         images = values.reshape(len(values), *shape)
         if shape[:2] != self.size:
             return loading.resize_pixels(
@@ -107,21 +108,21 @@ class ImageEncoder(Encoder):
             )
         return Pixels(images, levels, self.channels)
 
-    def _levels(self, column: Column, values: Array, data: FieldData) -> Levels:
+    def _levels(self, values: Array, data: FieldData) -> Levels:
         """Return the values of black and white in a column of pixel arrays."""
         if not (self.scale.levels or (self.scale.kinds and is_16_bit(values.dtype))):
-            white = _white(column, values, data)
+            white = _white(values, data)
             # Floats that ran to 255 in training still do in images too dark to show it.
             is_ambiguous = white == 1 and values.dtype.kind == "f" and self.scale.kinds == (COUNTS,)
-            is_counted = is_ambiguous and _pixel_range(column, values, data.rows).kind == COUNTS
+            is_counted = is_ambiguous and _pixel_range(values, data).kind == COUNTS
             return Levels(0, 255 if is_counted else white)
         if values.dtype.kind == "f":
-            checks.refuse_blanks(column, values, np.isnan, data)
+            checks.refuse_blanks(data.column, values, np.isnan, data)
         try:
-            levels = self.scale.levels_of(_pixel_range(column, values, data.rows))
+            levels = self.scale.levels_of(_pixel_range(values, data))
         except ScaleError as error:
             problem, advice = error.args
-            where = f"column `{column.name}` of {column.origin.files[0].name}"
+            where = f"column `{data.column.name}` of {data.column.origin.files[0].name}"
             raise NncliError(f"{where} {problem}", help=advice) from None
         return Levels(0, 1) if values.dtype == bool else levels
 
@@ -134,40 +135,40 @@ class ImageEncoder(Encoder):
         return super().state() | ({"scale": scale} if self.scale.kinds else {})
 
 
-def _files(column: Column, data: FieldData) -> ImageColumn | None:
+def _files(data: FieldData) -> ImageColumn | None:
     """Return the column as image files, none of them blank, or None if it holds pixel arrays."""
-    if files := ImageColumn.of(column):
+    if files := ImageColumn.of(data.column):
         checks.refuse_blanks(files, files.missing(), np.asarray, data)
     return files
 
 
-def _fit_scale(column: Column, data: FieldData) -> PixelScale:
-    if files := _files(column, data):
+def _fit_scale(data: FieldData) -> PixelScale:
+    if files := _files(data):
         return loading.common_scale(files, data.rows)
-    values = column.values("number", data.rows)
-    white, is_float = _white(column, values, data), values.dtype.kind == "f"
+    values = data.column.values("number", data.rows)
+    white, is_float = _white(values, data), values.dtype.kind == "f"
     is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, data.rows))
     if is_faint or is_16_bit(values.dtype):
-        return PixelScale.fit([_pixel_range(column, values, data.rows)])
+        return PixelScale.fit([_pixel_range(values, data)])
     return PixelScale(None, (COUNTS if is_float and white == 255 else BYTES,))
 
 
-def _pixel_range(column: Column, values: Array, rows: Array) -> PixelRange:
-    """Return the range of the colour channels of `rows`."""
-    parts = chunks(values, rows)
-    if column.row_shape[2:] == (4,):  # leave out the alpha channel
+def _pixel_range(values: Array, data: FieldData) -> PixelRange:
+    """Return the range of the colour channels of the rows."""
+    parts = chunks(values, data.rows)
+    if data.column.row_shape[2:] == (4,):  # leave out the alpha channel
         parts = (part.reshape(-1, 4)[:, :3] for part in parts)
     return PixelRange.of(values.dtype, parts)
 
 
-def _white(column: Column, values: Array, data: FieldData) -> int:
+def _white(values: Array, data: FieldData) -> int:
     """Return the value of white, 1 or 255, or name a pixel that fits neither."""
     if white := pixels.white_level(values.dtype, chunks(values, data.rows)):
         return white
-    checks.refuse_blanks(column, values, np.isnan, data)
-    cell = column.find(
-        values, data.rows, lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch)
-    ) or column.find(values, data.rows, pixels.is_not_unit_float)
+    checks.refuse_blanks(data.column, values, np.isnan, data)
+    find = partial(data.column.find, values, data.rows)
+    cell = find(lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch))
+    cell = cell or find(pixels.is_not_unit_float)
     assert cell is not None
     raise cell.error(
         "is outside 0..1, and the pixels are not all whole numbers up to 255",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Self
@@ -72,10 +71,9 @@ class NumberEncoder(Encoder):
             raise data.all_blank_error()
         scaling = Scaling()
         if (method := options.normalize) != "none":
-            scaling = Scaling.concatenate(
-                Scaling.fit(values, data.rows, method) for values in arrays
-            )
-        source_shape, shape = _shapes(options, data.columns)
+            scaling = Scaling.concatenate(Scaling.fit(x, data.rows, method) for x in arrays)
+        source_shape = base.row_shape(data.columns, bool(options.columns))
+        shape = _reshaped(source_shape, options) or ()
         stats = tuple(_record(column, options, data) for column in data.columns)
         return cls(data.names, shape, source_shape, scaling.offset, scaling.scale, stats)
 
@@ -88,7 +86,8 @@ class NumberEncoder(Encoder):
             return _record(column, options, data)
 
         stats = tuple(map_checked(column_stats, data.columns))
-        source_shape, shape = _shapes(options, data.columns)
+        source_shape = base.row_shape(data.columns, bool(options.columns))
+        shape = _reshaped(source_shape, options) or ()
         if not self.scaling.fits(math.prod(shape)):
             raise NncliError(
                 f"`{data.name}` has the shape {list(shape)}, "
@@ -154,14 +153,6 @@ def _record(column: Column, options: NumberOptions, data: FieldData) -> ColumnSt
     shape = options.shape or (() if options.columns else column.row_shape)
     shape = shape if math.prod(shape) == column.width else ()
     return ColumnStats().recorded(column, "number", data.rows, data.is_target, shape)
-
-
-def _shapes(
-    options: NumberOptions, columns: Sequence[Column]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Return a row's shape before and after the `shape` option."""
-    source_shape = base.row_shape(columns, bool(options.columns))
-    return source_shape, _reshaped(source_shape, options) or ()
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:

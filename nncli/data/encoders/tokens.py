@@ -19,7 +19,7 @@ from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.tokens_spec import TokensSpec
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell, Column
+from nncli.sources.columns.column import BadCell
 from nncli.unknown import UNKNOWN
 from nncli.wording import counted
 
@@ -68,18 +68,16 @@ class TokensEncoder(IndexEncoder):
 
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
-        (column,), unit = data.columns, options.unit or "word"
-        tokens = _tokenize(column, unit)
-        counts = zip(
-            tokens.count(column.labels.count(data.rows)).tolist(), tokens.distinct, strict=True
-        )
+        unit = options.unit or "word"
+        tokens = _tokenize(data, unit)
+        counts = zip(tokens.count(_text_counts(data)).tolist(), tokens.distinct, strict=True)
         ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
         if not ranked:
             raise data.all_blank_error()
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
         length = options.length or _default_length(tokens, data)
-        encoder = cls(data.names, length, unit, tuple(ranked), _is_filled(column, data.rows))
+        encoder = cls(data.names, length, unit, tuple(ranked), _is_filled(data))
         return encoder._with_unseen(tokens, data)
 
     def share_with(self, options: TokensOptions, data: FieldData) -> Self:
@@ -89,11 +87,11 @@ class TokensEncoder(IndexEncoder):
                 options.span("unit"),
                 help="remove `unit`, or give the field a vocabulary of its own",
             )
-        (column,), is_new_column = data.columns, data.names != self.columns
-        tokens, length = _tokenize(column, self.unit), options.length or self.length
+        is_new_column = data.names != self.columns
+        tokens, length = _tokenize(data, self.unit), options.length or self.length
         if is_new_column and not options.length:
             length = _default_length(tokens, data)
-        was_filled = self.was_filled and _is_filled(column, data.rows)
+        was_filled = self.was_filled and _is_filled(data)
         other = replace(self, columns=data.names, length=length, was_filled=was_filled)
         recounted = other._with_unseen(tokens, data)
         if options.like and is_new_column:
@@ -105,7 +103,7 @@ class TokensEncoder(IndexEncoder):
         if data.is_target:
             return self.with_unseen_among(())
         tokens = tokens.truncated(self.length)
-        uses = data.columns[0].labels.count(data.rows).repeat(tokens.lengths)
+        uses = _text_counts(data).repeat(tokens.lengths)
         counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
         return self.with_counts(counts, [len(counts)], UNSEEN)
 
@@ -118,8 +116,8 @@ class TokensEncoder(IndexEncoder):
         return self.columns, self.length, self.unit, self.vocabulary
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        (column,), name = data.columns, data.name
-        tokens, texts = _tokenize(column, self.unit).truncated(self.length), column.labels
+        column, name = data.column, data.name
+        tokens, texts = _tokenize(data, self.unit).truncated(self.length), column.labels
         if self.was_filled and not data.is_target and len(data.rows) > 1:
             checks.refuse_all_blank(column, texts.values, texts.blank(), data)
         indices = self._indices(tokens)
@@ -154,9 +152,8 @@ class TokenCounts(NamedTuple):
 
 
 def count_tokens(data: FieldData, unit: str) -> TokenCounts:
-    (column,) = data.columns
-    texts = column.labels.indices(column.labels.values).ravel()
-    return TokenCounts(data, unit, _tokenize(column, unit).lengths[texts])
+    texts = data.column.labels.indices(data.column.labels.values).ravel()
+    return TokenCounts(data, unit, _tokenize(data, unit).lengths[texts])
 
 
 def misaligned_rows(tags: TokenCounts, text: TokenCounts) -> Array:
@@ -169,16 +166,16 @@ def check_alignment(tags: TokenCounts, text: TokenCounts, rows: Array) -> None:
     if len(misaligned := np.intersect1d(misaligned_rows(tags, text), rows)):
         row = int(misaligned[0])
         raise NncliError(
-            f"{tags.data.columns[0].origin.describe(row)}: `{tags.data.name}` has "
+            f"{tags.data.column.origin.describe(row)}: `{tags.data.name}` has "
             f"{counted(tags.counts[row], 'tag')} for the "
             f"{counted(text.counts[row], 'token')} of `{text.data.name}`",
             help="give one tag for each token, and separate both by spaces",
         )
 
 
-def _tokenize(column: Column, unit: str) -> Tokens:
+def _tokenize(data: FieldData, unit: str) -> Tokens:
     """Split each of the column's distinct texts into tokens."""
-    if column.width != 1:
+    if (column := data.column).width != 1:
         raise NncliError(
             f"column `{column.name}` has {column.width} elements a row, "
             "but `tokens` reads one text",
@@ -187,13 +184,18 @@ def _tokenize(column: Column, unit: str) -> Tokens:
     return TOKENIZERS[unit](column.labels.texts)
 
 
-def _is_filled(column: Column, rows: Array) -> bool:
-    return not column.labels.count(rows)[column.labels.is_blank].any()
+def _text_counts(data: FieldData) -> Array:
+    """Count how many of the rows have each of the column's distinct texts."""
+    return data.column.labels.count(data.rows)
+
+
+def _is_filled(data: FieldData) -> bool:
+    return not _text_counts(data)[data.column.labels.is_blank].any()
 
 
 def _default_length(tokens: Tokens, data: FieldData) -> int:
     """Return the length of the longest training text, up to a limit."""
-    longest = int(tokens.lengths[data.columns[0].labels.count(data.rows) > 0].max())
+    longest = int(tokens.lengths[_text_counts(data) > 0].max())
     if longest > _MAX_DEFAULT_LENGTH:
         data.warn(
             f"`{data.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
@@ -205,9 +207,7 @@ def _default_length(tokens: Tokens, data: FieldData) -> int:
 
 def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     """Warn of any token outside the vocabulary when predicting, and otherwise of over half."""
-    (column,) = data.columns
-    labels = column.labels
-    uses = labels.count(data.rows).repeat(tokens.lengths)
+    labels, uses = data.column.labels, _text_counts(data).repeat(tokens.lengths)
     unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
     if unseen <= (0 if data.predicting else total / 2):
         return
@@ -216,9 +216,8 @@ def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     has_unseen = np.isin(texts, text_of_unseen)
     first = has_unseen.argmax()
     token = tokens.distinct[tokens.indices[is_unseen][text_of_unseen.searchsorted(texts[first])]]
-    cell = BadCell(
-        column.origin.describe(data.rows[first]), column.name, token, int(has_unseen.sum())
-    )
+    row = data.column.origin.describe(data.rows[first])
+    cell = BadCell(row, data.column.name, token, int(has_unseen.sum()))
     data.warn(
         cell.message(f"is unseen text, outside the vocabulary of `{data.name}`"),
         f"{unseen:,} of {total:,} tokens are read as `{UNKNOWN_LABEL}`: "

@@ -29,9 +29,9 @@ def elementwise(rule: Rule) -> Rule:
     return with_aligned
 
 
-def direct(kind: str, **attributes: int) -> Rule:
+def direct(kind: str) -> Rule:
     """Return the rule of a primitive that equals the elementwise ONNX operator `kind`."""
-    return elementwise(lambda write, op, *inputs: write(kind, *inputs, **attributes))
+    return elementwise(lambda write, op, *inputs: write(kind, *inputs))
 
 
 def composite(function: Callable[..., Value]) -> Rule:
@@ -77,15 +77,14 @@ def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxV
 @elementwise
 def floor_divide(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> str:
     """Subtract the remainder first, so that the division is exact."""
-    if not a.type.is_float:
-        multiple = write.lower(
-            lambda a, b: ops.where(ops.equal(b, 0), 0, a - ops.remainder(a, b)), a, b
-        )
-        return write("Div", multiple, write.lower(_divisor, b))
-    multiple = write.lower(
-        lambda a, b: ops.where(ops.equal(b, 0), a, a - ops.remainder(a, b)), a, b
-    )
-    return write("Round", write("Div", multiple, b))
+
+    def multiple_of_b(a: Value, b: Value) -> Value:
+        return ops.where(ops.equal(b, 0), a if a.type.is_float else 0, a - ops.remainder(a, b))
+
+    multiple = write.lower(multiple_of_b, a, b)
+    if a.type.is_float:
+        return write("Round", write("Div", multiple, b))
+    return write("Div", multiple, write.lower(_divisor, b))
 
 
 def log1p(x: Value) -> Value:

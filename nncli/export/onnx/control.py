@@ -47,22 +47,20 @@ def loop(write: Writer, op: Loop, active: OnnxValue, *operands: OnnxValue) -> li
 def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[OnnxValue]) -> onnx.GraphProto:
     """Write the loop's body. Its last output is the step's index."""
     write = outer.nested()
-    iteration, condition = write.unique_name("number"), write.unique_name("going")
+    iteration, condition = write.unique_name("iteration"), write.unique_name("condition")
     step = write("Gather", steps, iteration)
-    given = [
-        OnnxValue(write.unique_name("state"), value.type) for value in op.body.inputs[: op.carries]
-    ]
+    types = [value.type for value in op.body.inputs]
+    given = [OnnxValue(write.unique_name("state"), type) for type in types[: op.carries]]
     inputs = [value_info(iteration, "int64", []), value_info(condition, "bool", [])]
     inputs += [row_value_info(write.name(state), state.type) for state in given]
     for position, x in list(enumerate(operands))[op.carries :]:
-        type = op.body.inputs[position].type
-        given.append(
-            OnnxValue(write("Gather", x, step, axis=1), type) if op.is_sequence(position) else x
-        )
+        if op.is_sequence(position):
+            x = OnnxValue(write("Gather", x, step, axis=1), types[position])
+        given.append(x)
     results = write.translate(op.body, given)
     continues = write.without_row_axis(results.pop()) if op.ends_early else condition
     outputs: list[tuple[Operand, onnx.ValueInfoProto]] = [
-        (continues, value_info(write.unique_name("going"), "bool", [])),
+        (continues, value_info(write.unique_name("condition"), "bool", [])),
         *((x, row_value_info(write.unique_name("next"), x.type)) for x in results),
         (step, value_info(write.unique_name("step"), "int64", [])),
     ]

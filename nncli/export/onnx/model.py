@@ -66,9 +66,7 @@ def write_onnx(
 
     metadata = {
         "version": _METADATA_VERSION,
-        "inputs": {
-            name: typed(value) | file_inputs.describe(name) for name, value in inputs.items()
-        },
+        "inputs": {name: typed(x) | file_inputs.describe(name) for name, x in inputs.items()},
         "outputs": {names[name]: typed(x) | described[name] for name, x in outputs.items()},
     }
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
@@ -82,10 +80,8 @@ def _unique_name(name: str, taken: Sequence[str]) -> str:
     return _unique_name(f"{name}_output", taken) if name in taken else name
 
 
-def _outputs(
-    saved: SavedModel, as_probabilities: bool
-) -> tuple[dict[str, Value], dict[str, Description]]:
-    """Return the file's outputs, and the metadata of each."""
+def _outputs(saved: SavedModel, softmax: bool) -> tuple[dict[str, Value], dict[str, Description]]:
+    """Return the file's outputs and their metadata. `softmax` gives probabilities for logits."""
     objective = saved.model.objective
     if not objective.outputs:
         advice = "name a node: `--set outputs.NAME=NODE`"
@@ -96,8 +92,8 @@ def _outputs(
         value, described[name] = target.prediction if target else value, {"holds": "values"}
         with using(ORIGIN, Origin(f"outputs.{name}")):
             if target and isinstance(encoder, IndexEncoder):
-                value = composites.softmax(value) if as_probabilities else value
-                described[name] = {"holds": "probabilities" if as_probabilities else "logits"}
+                value = composites.softmax(value) if softmax else value
+                described[name] = {"holds": "probabilities" if softmax else "logits"}
                 described[name] |= fields.description(encoder)
             elif target and isinstance(encoder, NumberEncoder):
                 value = fields.inverse_transform(encoder, value)
@@ -167,9 +163,8 @@ class _FileInputs:
 def _without_zero_terms(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """Replace a product with 0 by 0, so that the noise of `training * noise` is not exported."""
     if isinstance(node.op, Control):
-        return Node(
-            replace(node.op, body=node.op.body.rewritten(_without_zero_terms)), inputs
-        ).outputs
+        body = node.op.body.rewritten(_without_zero_terms)
+        return Node(replace(node.op, body=body), inputs).outputs
     if isinstance(node.op, Multiply) and any(map(_is_zero, inputs)):
         return [ops.full(node.outputs[0].type, 0)]
     return copy_node(node, inputs)

@@ -21,7 +21,11 @@ from nncli.ir.primitives import (
     windows,
 )
 
+_IDENTITIES: list[type[Primitive]] = [elementwise.Copy, elementwise.Alias, reductions.AcrossShards]
+_IDENTITIES += [elementwise.StopGradient, elementwise.StopTrainingGradient]
+
 RULES: dict[type[Primitive], Rule] = {
+    **dict.fromkeys(_IDENTITIES, lambda write, op, x: x),
     constant.Constant: lambda write, op: op.array[None],
     call.Call: lambda write, op, *inputs: write.translate(op.body, inputs),
     elementwise.Add: direct("Add"),
@@ -43,10 +47,6 @@ RULES: dict[type[Primitive], Rule] = {
     elementwise.Where: arithmetic.where,
     elementwise.Mask: composite(arithmetic.mask),
     elementwise.Cast: lambda write, op, x: write.cast(x, op.dtype),
-    elementwise.Copy: lambda write, op, x: x,
-    elementwise.Alias: lambda write, op, x: x,
-    elementwise.StopGradient: lambda write, op, x: x,
-    elementwise.StopTrainingGradient: lambda write, op, x: x,
     transcendental.Sqrt: direct("Sqrt"),
     transcendental.Exp: direct("Exp"),
     transcendental.Log: direct("Log"),
@@ -64,7 +64,6 @@ RULES: dict[type[Primitive], Rule] = {
     reductions.FirstMax: arithmetic.reduce_max,
     reductions.ArgMax: arithmetic.argmax,
     reductions.CumSum: lambda write, op, x: write("CumSum", x, np.array(op.axis)),
-    reductions.AcrossShards: lambda write, op, x: x,
     views.Reshape: lambda write, op, x: write.reshaped(x, op.shape),
     views.Transpose: lambda write, op, x: write.transposed(x, op.order),
     views.Broadcast: lambda write, op, x: write.expanded(x, op.shape, op.batched),

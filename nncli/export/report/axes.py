@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from nncli.export.report.markup import Child, clipped, svg, tag, text
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 26, 36
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 26, 36  # margins, in pixels
 _TICKS = 5
 _LOG_FROM = 100  # the ratio of the largest value to the smallest
 
@@ -86,10 +86,8 @@ class Axes:
         """Return the whole plot, with `marks` over the grid."""
         parts, bottom, right = [], self.height - _BOTTOM, self.width - _RIGHT
         for value, name in self.x_scale.ticks():
-            parts += [
-                self.vertical_line(value, "grid"),
-                text(self.x(value), bottom + 14, name, "middle"),
-            ]
+            line = self.vertical_line(value, "grid")
+            parts += [line, text(self.x(value), bottom + 14, name, "middle")]
         for value, name in self.y_scale.ticks():
             line = tag("path", d=f"M{_LEFT} {self.y(value):.1f}H{right}", class_="grid")
             parts += [line, text(_LEFT - 6, self.y(value) + 4, name, "end")]

@@ -11,9 +11,11 @@ from nncli.export.report.markup import clipped, note, svg, tag, text
 Description = Mapping[str, Any]
 
 _UNTIMED = "nncli inspect measures its times."
+_PASSES = ("forward", "backward")
 _MAX_LINES = 80
+# In pixels: a line's height, the top and left margins, and one level of nesting.
 _LINE, _TOP, _ARCS, _INDENT = 22, 36, 70, 14
-# The columns' horizontal positions, and two widths, in pixels.
+# The columns' horizontal positions, and two widths.
 _TYPE, _SHAPE, _PARAMETERS, _BARS, _LONGEST_BAR, _WIDTH = 300, 470, 670, 690, 190, 1000
 
 
@@ -32,13 +34,7 @@ def graph_section(model: Description, timed: str | None) -> Iterator[Element]:
     heights = {each["path"]: _TOP + _LINE * index for index, each in enumerate(lines)}
 
     if timed:
-        yield tag(
-            "p",
-            *(
-                tag("span", direction, class_=f"key {direction}")
-                for direction in ("forward", "backward")
-            ),
-        )
+        yield tag("p", *(tag("span", name, class_=f"key {name}") for name in _PASSES))
     parts = [*_headings(timed is not None), *_arcs(model["nodes"], heights)]
     slowest = max((sum(_times(node)) for node in nodes), default=0)
     for each in lines:
@@ -59,21 +55,15 @@ def _headings(is_timed: bool) -> Iterator[Element]:
 
 def _arcs(nodes: Sequence[Description], heights: Mapping[str, int]) -> Iterator[Element]:
     """Draw an arc from each node to each input. A hidden node's arcs end at its container."""
-    drawn_at: dict[str | None, int | None] = {None: None}
-    drawn_at.update(heights.items())
+    drawn_at: dict[str, int | None] = dict(heights)
     for node in nodes:
-        drawn_at.setdefault(node["path"], drawn_at[node["parent"]])
-    ends = (
-        (drawn_at.get(read), drawn_at[each["path"]]) for each in nodes for read in each["reads"]
-    )
+        drawn_at.setdefault(node["path"], drawn_at.get(node["parent"]))
+    ends = ((drawn_at.get(read), drawn_at[x["path"]]) for x in nodes for read in x["reads"])
     for start, end in dict.fromkeys(ends):
         if start and end and start != end:
             bulge = _ARCS - min(_ARCS + 15, 6 + abs(end - start) // 3)
-            yield tag(
-                "path",
-                d=f"M{_ARCS} {start}C{bulge} {start} {bulge} {end} {_ARCS} {end}",
-                class_="arc",
-            )
+            curve = f"M{_ARCS} {start}C{bulge} {start} {bulge} {end} {_ARCS} {end}"
+            yield tag("path", d=curve, class_="arc")
 
 
 def _times(node: Description) -> tuple[float, float]:
@@ -96,7 +86,7 @@ def _line(node: Description, y: int, depth: int, slowest: float) -> Iterator[Ele
         yield text(_PARAMETERS, y + 4, f"{node['parameters']:,}", "end")
     if any(times := _times(node)):
         x = float(_BARS)
-        for direction, time in zip(("forward", "backward"), times, strict=True):
+        for direction, time in zip(_PASSES, times, strict=True):
             width = _LONGEST_BAR * time / slowest
             yield tag("rect", x=x, y=y - 6, width=width, height=12, class_=direction)
             x += width

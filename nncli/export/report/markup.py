@@ -13,7 +13,10 @@ Child = Element | str | None
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
-    """Build an element. The keyword `class_` is `class`, and `text_anchor` is `text-anchor`."""
+    """Build an element. The keyword `class_` is `class`, and `text_anchor` is `text-anchor`.
+
+    At most one child is a string. It becomes the text before the other children.
+    """
     element = Element(name)
     for key, value in attributes.items():
         text = value if isinstance(value, str) else f"{round(value, 2):g}"
@@ -21,10 +24,8 @@ def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
     for child in children:
         if isinstance(child, Element):
             element.append(child)
-        elif child and len(element):
-            element[-1].tail = (element[-1].tail or "") + child
         elif child:
-            element.text = (element.text or "") + child
+            element.text = child
     return element
 
 

@@ -84,9 +84,7 @@ def _scores(
         }
     if names := dict.fromkeys(name for scores in columns.values() for name in scores):
         yield tag("h2", "Scores")
-        rows = (
-            [name, *(format_number(each.get(name)) for each in columns.values())] for name in names
-        )
+        rows = ([name, *(format_number(x.get(name)) for x in columns.values())] for name in names)
         yield table([""], list(columns), rows)
         yield from map(_baseline, results)
 

@@ -9,18 +9,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from nncli.export.report import markup
 from nncli.export.report.axes import Axes, AxisScale
-from nncli.export.report.markup import (
-    clipped,
-    format_number,
-    label,
-    note,
-    shortened,
-    svg,
-    table,
-    tag,
-    text,
-)
+from nncli.export.report.markup import clipped, label, note, svg, table, tag, text
 from nncli.export.report.target_results import TargetResult
 from nncli.ir.types import Array
 
@@ -97,9 +88,8 @@ def _matrix(pairs: Pairs, totals: Sequence[int], names: dict[int, str]) -> Eleme
             box = {"x": x, "y": y, "width": cell, "height": cell}
             parts.append(tag("rect", tip, class_=kind, fill_opacity=shade, **box))
             if has_counts:
-                parts.append(
-                    text(x + cell / 2, y + cell / 2 + 4, str(count), "middle", class_="in")
-                )
+                centre = x + cell / 2, y + cell / 2 + 4
+                parts.append(text(*centre, str(count), "middle", class_="in"))
     rotation = f"translate(13 {top + side / 2:.1f}) rotate(-90)"
     parts.append(text(0, 0, "actual", "middle", transform=rotation, class_="heading"))
     parts.append(text(left + side / 2, 13, "predicted", "middle", class_="heading"))
@@ -142,7 +132,7 @@ def _worst_rows(result: TargetResult) -> Element:
     labels, worst = result.labels, result.worst
     words = {"row": [row.location for row in worst]}
     if any(row.text for row in worst):
-        words["text, as read"] = [shortened(label(row.text), 120) for row in worst]
+        words["text, as read"] = [markup.shortened(label(row.text), 120) for row in worst]
     if (elements := result.actual.shape[1]) > 1:
         names = result.columns if len(result.columns) == elements else range(elements)
         words["element"] = [str(names[row.element]) for row in worst]
@@ -156,5 +146,5 @@ def _worst_rows(result: TargetResult) -> Element:
             "predicted": [row.predicted for row in worst],
             "error": [row.predicted - row.actual for row in worst],
         }
-    columns = [*words.values(), *(map(format_number, each) for each in figures.values())]
+    columns = [*words.values(), *(map(markup.format_number, each) for each in figures.values())]
     return table(list(words), list(figures), zip(*columns, strict=True))
