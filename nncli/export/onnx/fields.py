@@ -87,6 +87,8 @@ def description(encoder: Encoder) -> dict[str, Any]:
         found["units"] = units
     if isinstance(encoder, ImageEncoder) and encoder.scale.levels:
         found["levels"] = list(encoder.scale.levels)
+        if encoder.scale.has_hot_pixels:
+            found["has_hot_pixels"] = True
     if isinstance(encoder, TokensEncoder):
         found["unit"] = encoder.unit
     if isinstance(encoder, FeaturesEncoder):
