@@ -62,6 +62,8 @@ def test_json_lines_keep_dates_as_written_and_reach_into_objects(load, write):
         ('{"x": [1]}\n{"x": [1, 2]}\n', "row 2 of t.jsonl: column `x` holds a list of 2"),
         ('{"x": []}\n', "no elements"),
         ("\n", "no rows"),
+        ('{"x": 1}\n'.encode("utf-16"), "data.encoding"),
+        ('{"x": 1}\n'.encode("utf-16-le"), "data.encoding"),
     ],
 )
 def test_bad_json_lines(load, write, content, words):

@@ -78,6 +78,7 @@ def _formats() -> list[str]:
 @contextmanager
 def _open(file: ImageFile) -> Iterator[Image.Image]:
     # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+    """Open an image lazily, from its path or its bytes."""
     with BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
         try:
             yield Image.open(stream, formats=_formats())

@@ -44,6 +44,7 @@ class Pixels(ColumnTransform):
         return rows if self._slots is None else self._slots[rows]
 
     def _encode(self, batch: Array, out: Array) -> None:
+        """Scale a batch of stored images to 0..1, and write it to `out` in the right channels."""
         black, white, has_hot_pixels = self._levels
         has_own_opacity = batch.shape[-1] == 4 and is_16_bit(batch.dtype) and white < 65535
         if black or has_hot_pixels or has_own_opacity:

@@ -197,6 +197,7 @@ class _TimeReader:
                 )
 
     def _error(self, problem: str, help: str) -> NncliError:
+        """Return an error about the column that shows its first few values."""
         cells = (self._column.cell(row, 0)[:40] for row in self._rows[:100].tolist())
         examples = quoted(list(dict.fromkeys(cells))[:3])
         return NncliError(

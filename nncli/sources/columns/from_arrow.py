@@ -55,6 +55,7 @@ def is_image_struct(dtype: Any) -> bool:
 
 
 def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Column:
+    """Flatten any lists, and pick the column's class by the type of their elements."""
     if is_image_struct(cells.type):
         contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
         return ImageColumn(name, origin, [str(each or "") for each in paths], contents)

@@ -64,6 +64,7 @@ class ArraySource(Source):
         return column
 
     def _to_column(self, name: str, path: Path, array: Array) -> Column:
+        """Wrap numbers as they are, and strings or dates as text."""
         origin = RowOrigin([FileRows(path.name, len(array), folder=path.parent)])
         if array.dtype.kind in "biuf":
             return ArrayColumn(name, origin, array)

@@ -131,6 +131,7 @@ class _RowFilter:
         return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(cells, from_texts(names)))]
 
     def _drop(self, indices: list[int], reason: str) -> None:
+        """Drop some rows, with one warning that names the first."""
         if indices:
             self.table.kept[indices] = False
             others = f", like {counted(len(indices) - 1, 'other row')}" if len(indices) > 1 else ""

@@ -44,7 +44,7 @@ class FolderSource(Source):
             return ImageColumn(name, self.origin, self._texts["file"])
         classes = set(self._texts[name]) - {""}
         are_splits = len(classes) > 1 and set(map(normalized_name, classes)) <= _SPLIT_NAMES
-        if are_splits and self._rules > 1:
+        if name == "label" and are_splits and self._rules > 1:
             raise NncliError(
                 f"the classes of {self.name} are named like splits: {', '.join(sorted(classes))}",
                 help="name each split's own folder, as in `train: images/train`; "

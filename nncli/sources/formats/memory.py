@@ -77,6 +77,7 @@ def _named_columns(data: Any, needed: Sequence[str]) -> list[tuple[Any, Any]]:
 
 
 def _length(name: str, cells: Any) -> int:
+    """Return a column's number of rows, or raise an error if it is a single value."""
     is_scalar = isinstance(cells, str | bytes | Mapping) or getattr(cells, "ndim", 1) == 0
     if is_scalar or not hasattr(cells, "__len__"):
         raise NncliError(
@@ -122,6 +123,7 @@ def _is_plain_number(cell: Any) -> bool:
 
 
 def _is_blank(cell: object) -> bool:
+    """Return whether Arrow takes a value for null, as it does None, NaN and pandas' `NA`."""
     try:
         return not pa.scalar(cell, from_pandas=True).is_valid
     except (pa.ArrowException, OverflowError):

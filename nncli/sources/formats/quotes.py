@@ -102,6 +102,7 @@ class TableLines:
         return "".join([*self._lines[: self._start], *body]).encode()
 
     def _records(self) -> Iterator[range]:
+        """Yield the lines of each row under the header, by the rules of CSV."""
         lines = islice(self._lines, self._start, None)
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
         start = self._start

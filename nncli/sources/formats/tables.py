@@ -39,6 +39,7 @@ class TableFile:
 
 
 def read_parquet(path: Path) -> TableFile:
+    """Read a whole Parquet file, with its structs flattened."""
     from pyarrow.parquet import ParquetFile
 
     with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
