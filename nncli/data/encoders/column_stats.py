@@ -70,7 +70,7 @@ class ColumnStats:
         return replace(self, range=found).pinned(bool(self.is_pinned) and not is_target)
 
 
-class ParsedColumn(NamedTuple):
+class NumericColumn(NamedTuple):
     """A column with its cells as numbers, and the record of it from training."""
 
     column: Column
@@ -78,7 +78,7 @@ class ParsedColumn(NamedTuple):
     stats: ColumnStats
 
 
-def warn_of_outliers(columns: Iterable[ParsedColumn], data: FieldData) -> None:
+def warn_of_outliers(columns: Iterable[NumericColumn], data: FieldData) -> None:
     """When predicting, name the columns whose values are far outside their training range."""
     if not data.predicting:
         return

@@ -14,7 +14,7 @@ from pydantic import Field
 from nncli.data.encoders import checks
 from nncli.data.encoders.base import Encoder, FieldData, map_checked
 from nncli.data.encoders.column_features import NumericFeature, TextFeature
-from nncli.data.encoders.column_stats import ParsedColumn, warn_of_outliers
+from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
 from nncli.data.encoders.labels import fit_labels
 from nncli.data.rows import EncodedField
 from nncli.data.transforms import ColumnTransform
@@ -103,14 +103,14 @@ class FeaturesEncoder(Encoder):
         return [(feature, feature.column, feature.encoding_key) for feature in self.features]
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        parsed: list[ParsedColumn] = []
+        parsed: list[NumericColumn] = []
         unseen: list[BadCell] = []
 
         def transforms(feature: Feature, column: Column) -> list[ColumnTransform]:
             checks.check_shape([column], feature.shape)
             if isinstance(feature, NumericFeature):
                 values = column.values(feature.kind, data.rows, feature.trained_notation)
-                parsed.append(ParsedColumn(column, values, feature))
+                parsed.append(NumericColumn(column, values, feature))
                 return feature.transforms(column, values, data)
             table = feature.indices(column)
             if feature.labels and (cell := checks.find_unseen(column, table, data.rows)):

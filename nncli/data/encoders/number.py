@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.data.encoders import base, checks
 from nncli.data.encoders.base import Encoder, FieldData, map_checked
-from nncli.data.encoders.column_stats import ColumnStats, ParsedColumn, warn_of_outliers
+from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
 from nncli.data.rows import EncodedField
 from nncli.data.scaling import Scaling
 from nncli.data.transforms import KnownMask, ScaledNumbers
@@ -115,7 +115,7 @@ class NumberEncoder(Encoder):
         return self, [stats.encoding_key for stats in self.stats]
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        parsed: list[ParsedColumn] = []
+        parsed: list[NumericColumn] = []
 
         def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
             if stats.range and not stats.range.fits(column.width):
@@ -128,7 +128,7 @@ class NumberEncoder(Encoder):
             has_blanks = checks.check_finite(column, values, data.rows, data.dtype)
             if has_blanks and not data.masked:
                 checks.refuse_blanks(column, values, np.isnan, data)
-            parsed.append(ParsedColumn(column, values, stats))
+            parsed.append(NumericColumn(column, values, stats))
             scaling = self.scaling.sliced(end - column.width, end)
             return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
 
