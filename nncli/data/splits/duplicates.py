@@ -16,7 +16,7 @@ from nncli.data.splits.collisions import collision_probability, has_fractions, u
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
-from nncli.sources.chunks import Array
+from nncli.sources.chunks import Array, chunks
 from nncli.sources.source import Source, normalized_name
 
 _TEXT_COLLISION = 1e-6
@@ -138,7 +138,7 @@ class HashedTable:
         for name in self._inputs:
             own = hash_rows(name, cells := self._cells(name))
             hashes += own
-            if has_fractions(cells[:1000]):
+            if any(map(has_fractions, chunks(cells, self.all_rows[:1000]))):
                 measured += own
                 measurements.append(name)
         return hashes, measured, measurements
