@@ -170,6 +170,7 @@ def test_padding_does_not_train_as_zero(project, loss, outputs):
     [
         ("r @ v", "node / sum(v.known)", "of `v` in a way that cannot skip blanks"),
         ("r @ v", "node", "mixes the elements of `v`"),
+        ("{type: dense, units: 3, from: v}", "mse(r, node) / sum(v.known)", "through a layer"),
         ("{type: dense, units: 3, from: v}", "mse(r, node)", "`v` is read only through a layer"),
     ],
 )

@@ -17,7 +17,7 @@ from nncli.diagnostics import NncliError
 from nncli.ir import ops
 from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
-from nncli.ir.primitives.reductions import ArgMax
+from nncli.ir.primitives.reductions import ArgMax, Sum
 from nncli.model.dataflow import dependents
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
@@ -66,7 +66,7 @@ class FieldWeighting:
         learned = self._learned(values)
         boundary = self._boundary(learned, written.value)
         inputs = _fields_read(self.outputs.values()) - self.outputs.keys()
-        self._check_visible(values, boundary, names)
+        self._check_visible(values, learned, boundary, names)
         sources = {x: self._source(name, x, name in balanced) for x, name in named.items()}
         propagate = WeightPropagation(sources, boundary, inputs, balanced).run
         found = []
@@ -135,14 +135,19 @@ class FieldWeighting:
         found.update(filter(None, [self.target_loss]))
         return found - {module.value for module in self.fields.values()}
 
-    def _check_visible(self, values: list[Value], boundary: set[Value], names: list[str]) -> None:
+    def _check_visible(
+        self, values: list[Value], learned: set[Value], boundary: set[Value], names: list[str]
+    ) -> None:
         """Refuse a target that `values` read only through a layer, which hides its blanks."""
-        if self.target_loss and self.target_loss.node in toposort(values):
+        nodes = toposort(values)
+        if self.target_loss and self.target_loss.node in nodes:
             return
-        hidden = _fields_read(values, [x for x in self._predictions if x in boundary])
-        direct = _fields_read(values, boundary)
+        predictions = boundary.intersection(self._predictions)
+        counts = {node.outputs[0] for node in nodes if isinstance(node.op, Sum)} - learned
+        direct, hidden = _fields_read(values, boundary), _fields_read(values, predictions)
+        applied = _fields_read(values, predictions | counts)  # `sum(y.known)` masks nothing
         for name in names:
-            is_handled = name in direct or {f"{name}.known", f"{name}.length"} & hidden
+            is_handled = name in direct or {f"{name}.known", f"{name}.length"} & applied
             if self.specs[name].masked and name in hidden and not is_handled:
                 raise NncliError(
                     f"`{name}` is read only through a layer, where its blanks would count as 0",
