@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from nncli.layers.directions import Directions, signed, spanned_directions, varying
+from nncli.layers.directions import signed, spanned_directions, varying
 from nncli.layers.shapes import vector
 from nncli.plugin import (
     Array,
@@ -107,9 +107,8 @@ class Pca(_Projection):
     def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
         (moments,) = statistics
         # The factor's singular values keep twice the digits of the covariance's eigenvalues.
-        axes, deviations, _ = np.linalg.svd(
-            spanned_directions(problem, moments, problem.units).factor, full_matrices=False
-        )
+        factor = spanned_directions(problem, moments, problem.units).factor
+        axes, deviations, _ = np.linalg.svd(factor, full_matrices=False)
         spectrum = np.zeros(len(moments.mean))
         spectrum[: len(deviations)] = deviations**2
         units = problem.units or len(deviations)
@@ -138,14 +137,13 @@ class _Oblique(_Projection):
     def completed(self, loaded: Solution) -> Solution:
         return {"inverse": np.linalg.pinv(loaded["weight"].astype(np.float64))}
 
-    def solution(
-        self, problem: FitProblem, mean: Array, directions: Directions, ranking: Array
-    ) -> Solution:
+    def solution(self, problem: FitProblem, moments: Moments, ranking: Array) -> Solution:
         """Return the unit-variance components `w` with the least `w @ ranking @ w`."""
+        directions = spanned_directions(problem, moments, problem.units)
         values, weight = directions.ranked_by(ranking)
         weight = signed(weight[: problem.units], problem.dtype)
         return {
-            "mean": mean,
+            "mean": moments.mean,
             "weight": weight,
             "inverse": directions.inverse_of(weight),
             "spectrum": np.abs(values[: problem.units]),
@@ -175,8 +173,7 @@ class Sfa(_Oblique):
                 "has no time difference: no training row follows another",
                 "rows follow one another within a group and a split: check `data.group`",
             )
-        directions = spanned_directions(problem, moments, problem.units)
-        return self.solution(problem, moments.mean, directions, steps.scatter / steps.count)
+        return self.solution(problem, moments, steps.scatter / steps.count)
 
     def summary(self, tensors: Solution) -> dict[str, Any]:
         return dict.fromkeys(("spectrum", "slowness"), tensors["spectrum"].tolist())
@@ -209,12 +206,7 @@ class Fda(_Oblique):
                 f"all are of {problem.label(int(classes.count.argmax()))}: check `target`",
             )
         gaps = (classes.mean - moments.mean) * np.sqrt(classes.count / (moments.count - 1))[:, None]
-        return self.solution(
-            problem,
-            moments.mean,
-            spanned_directions(problem, moments, problem.units),
-            -gaps.T @ gaps,
-        )
+        return self.solution(problem, moments, -gaps.T @ gaps)
 
     def summary(self, tensors: Solution) -> dict[str, Any]:
         return dict.fromkeys(("spectrum", "separation"), tensors["spectrum"].tolist())

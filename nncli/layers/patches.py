@@ -1,7 +1,6 @@
 """The `patches` layer cuts an image or a sequence into receptive fields."""
 
 import math
-from typing import NamedTuple
 
 from nncli.layers.shapes import per_axis, spatial_sizes
 from nncli.plugin import (
@@ -22,15 +21,6 @@ from nncli.plugin import (
 )
 
 
-class _AxisWindows(NamedTuple):
-    """A `_AxisWindows` describes the windows along one spatial axis."""
-
-    axis: int
-    number: int
-    size: int
-    stride: int
-
-
 @layer("patches")
 class Patches(Layer):
     """Cuts `[H, W, C]` into `[fields, size * size * C]`, or `[L, C]` into `[fields, size * C]`.
@@ -46,48 +36,45 @@ class Patches(Layer):
     """Whether to drop the pixels beyond the last field. Otherwise they are an error."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        sizes, windows = spatial_sizes(x), self._windows(x)
-        left = [n - (w.number - 1) * w.stride - w.size for n, w in zip(sizes, windows, strict=True)]
+        sizes, (window, stride) = spatial_sizes(x), self._window(x)
+        left = [(n - size) % step for n, size, step in zip(sizes, window, stride, strict=True)]
         if any(each > 0 for each in left) and not self.crop:
             raise NncliError(
                 f"`{scope.path}` leaves {show(left)} pixels of {show(sizes)} over",
                 self.span("stride" if self.stride else "size"),
                 help="choose a `size` and `stride` that fit, or drop them with `crop: true`",
             )
-        for window in windows:
-            x = ops.windows(x, window.axis, window.size, window.stride)
-        fields = math.prod(window.number for window in windows)
+        for axis, (size, step) in enumerate(zip(window, stride, strict=True)):
+            x = ops.windows(x, 2 * axis, size, step)
+        fields = math.prod(x.shape[:-1:2])
         return ops.reshape(ops.transpose(x, _fields_first(len(sizes))), (fields, -1))
 
     def invert(self, module: ModuleNode, y: Value) -> Value:
         """Return the image in which each pixel is the mean of the fields that hold it, or 0."""
         assert module.ends
-        image = module.ends.input
-        windows, order = self._windows(image), _fields_first(len(image.shape) - 1)
-        cut = (*(each.number for each in windows), *(each.size for each in windows))
+        *sizes, channels = module.ends.input.shape
+        window, stride = self._window(module.ends.input)
+        grid = [(n - size) // step + 1 for n, size, step in zip(sizes, window, stride, strict=True)]
+        order = _fields_first(len(sizes))
 
         def added(fields: Value) -> Value:
             total = ops.transpose(fields, [order.index(axis) for axis in range(len(order))])
-            for window in reversed(windows):
-                total = layer_ops.overlap_add(
-                    total, window.axis, window.stride, image.shape[window.axis]
-                )
+            for axis in range(-1, -1 - len(sizes), -1):
+                total = layer_ops.overlap_add(total, axis - 1, stride[axis], sizes[axis])
             return total
 
-        counts = added(ops.broadcast(ops.constant(1.0), (*cut, 1)))
-        return added(ops.reshape(ops.real(y), (*cut, image.shape[-1]))) / ops.maximum(counts, 1)
+        counts = added(ops.broadcast(ops.constant(1.0), (*grid, *window, 1)))
+        return added(ops.reshape(ops.real(y), (*grid, *window, channels))) / ops.maximum(counts, 1)
 
-    def _windows(self, x: Value) -> list[_AxisWindows]:
+    def _window(self, x: Value) -> tuple[Shape, Shape]:
+        """Return a field's size and the stride, with one number for each spatial axis."""
         sizes = spatial_sizes(x)
         window = per_axis(self, "size", sizes)
         stride = per_axis(self, "stride" if self.stride else "size", sizes)
         if any(extent > size for extent, size in zip(window, sizes, strict=True)):
             message = f"a field of {show(window)} does not fit in {show(sizes)}"
             raise ShapeError(message, help="lower `size`; channels are the last axis")
-        return [
-            _AxisWindows(axis - len(x.shape), (n - size) // step + 1, size, step)
-            for axis, (n, size, step) in enumerate(zip(sizes, window, stride, strict=True))
-        ]
+        return window, stride
 
 
 def _fields_first(rank: int) -> Shape:

@@ -33,7 +33,7 @@ class Model:
     """The fitted layers, each after those that feed it."""
     buffer_updates: list[BufferUpdate]
     clones: set[str]
-    """The families of the clones."""
+    """The paths of the clones, without the numbers of any enclosing copies."""
     used_blocks: set[str]
     unknown_types: set[str]
     """The layer types that the recipe names, but that are not registered."""

@@ -39,7 +39,7 @@ class ModelSpec:
     recipe: Recipe
     specs: Mapping[str, FieldSpec]
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """The units of the fitted layers whose size the data decided, by family."""
+    """The units that the data gave to fitted layers, by path without copy numbers."""
 
     @property
     def is_format_1(self) -> bool:

@@ -14,7 +14,7 @@ def test_three_steps_follow_pytorch(project, name, engine):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_sound_layer_has_no_fault_without_data(project, name):
+def test_a_sound_layer_has_no_error_without_data(project, name):
     recipe = LAYERS[name].recipe
     assert project.errors(recipe, data=False) == []
     assert project.errors(recipe, "model.h=x", "loss=sum(layer) * sum(gain)", data=False) == []

@@ -37,17 +37,17 @@ def test_masks_do_not_depend_on_shards_or_engine(project, choice):
     assert np.array_equal(rows_after(*arguments), rows_after(*arguments, choice))
 
 
-def test_random_flip_mirrors_some_pictures(project):
-    picture = np.arange(6.0).reshape(2, 3, 1)
-    found = np.unique(rows_after(project, "{type: random_flip}", picture), axis=0)
-    assert np.array_equal(found, [picture, picture[:, ::-1]])
+def test_random_flip_mirrors_some_images(project):
+    image = np.arange(6.0).reshape(2, 3, 1)
+    found = np.unique(rows_after(project, "{type: random_flip}", image), axis=0)
+    assert np.array_equal(found, [image, image[:, ::-1]])
 
 
-def test_random_crop_gives_every_shift_of_the_padded_picture(project):
-    picture = np.arange(1.0, 13).reshape(3, 4, 1)
-    padded = np.pad(picture, [(1, 1), (1, 1), (0, 0)])
+def test_random_crop_gives_every_shift_of_the_padded_image(project):
+    image = np.arange(1.0, 13).reshape(3, 4, 1)
+    padded = np.pad(image, [(1, 1), (1, 1), (0, 0)])
     shifts = [padded[i : i + 3, j : j + 4] for i in range(3) for j in range(3)]
-    found = rows_after(project, "{type: random_crop, padding: 1}", picture)
+    found = rows_after(project, "{type: random_crop, padding: 1}", image)
     assert np.array_equal(np.unique(found, axis=0), np.unique(shifts, axis=0))
 
 

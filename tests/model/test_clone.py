@@ -24,7 +24,7 @@ BODIES = {
     "gru": {"a": {"type": "gru", "units": 2, "bidirectional": True}},
     "loop": {"a": LOOP | {"body": CELL, "until": "step[0] > 0"}},
     "switch": {"a": {"type": "switch", "cases": CASES}},
-    "grad": {"a": DENSE, "slope": "grad(a, input) * y"},
+    "grad": {"a": DENSE, "derivative": "grad(a, input) * y"},
     "clone": {"a": {"type": "clone", "copies": True, "body": {"b": DENSE}}},
     "fitted": {"a": DENSE, "b": {"type": "ridge", "target": "y"}},
 }
@@ -62,12 +62,12 @@ def test_a_clone_trains_as_its_slices_would(project, name, copies):
         prefix = "tiles." if copies else "tiles"
         return {("s" if copies else "s0") + k.removeprefix(prefix): x for k, x in tensors.items()}
 
-    def one(place):
-        node = {"use": "s0"} if place and not copies else {"type": "block", "body": body}
-        return node | {"from": f"{source}[{place}]"}
+    def one(index):
+        node = {"use": "s0"} if index and not copies else {"type": "block", "body": body}
+        return node | {"from": f"{source}[{index}]"}
 
     project.weights({k: x for k, x in renamed(start).items() if name != "fitted" or ".a." in k})
-    slices = {f"s{place}": one(place) for place in range(3)} | {"tiles": "stack(s0, s1, s2)"}
+    slices = {f"s{index}": one(index) for index in range(3)} | {"tiles": "stack(s0, s1, s2)"}
     expected = trained(project, slices, "load=start.safetensors")
     assert any((found[path] != start[path]).any() for path in found)
     assert renamed(found).keys() == expected.keys()

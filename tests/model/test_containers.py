@@ -22,7 +22,7 @@ def computed(project, recipe, *expressions):
     """The tensors, and each expression's value on the row x = [1, 2]."""
     data = project.data(x=[[1.0, 2.0]])
     run = project.train(HEAD + recipe)
-    outputs = [f"v{place}={text}" for place, text in enumerate(expressions)]
+    outputs = [f"v{index}={text}" for index, text in enumerate(expressions)]
     columns = api.predict(run.folder, data, outputs=outputs)
     return run.tensors, [column[0].tolist() for column in columns.values()]
 

@@ -1,4 +1,4 @@
-"""Loops and switches on cases that can be worked out by hand, and their independence of batches."""
+"""Loops and switches on cases that can be derived, and their independence of batches."""
 
 from pathlib import Path
 
@@ -50,16 +50,16 @@ model:
     until: x_t >= 2
     state: {total: {next: new}}
     body: {new: total + x_t**2}
-outputs: {total: sum.total, steps: sum.steps, slope: "grad(sum.total, x)"}
+outputs: {total: sum.total, steps: sum.steps, derivative: "grad(sum.total, x)"}
 """
     found = computed(project, engine, recipe, [[1, 2, 3, 4]])
     assert (found["total"].tolist(), found["steps"].tolist()) == ([5], [2])
-    assert found["slope"].tolist() == [[2, 4, 0, 0]]
+    assert found["derivative"].tolist() == [[2, 4, 0, 0]]
 
 
 @engines
-@pytest.mark.parametrize(("truncate", "slope"), [("2", 5), ("null", 6)])
-def test_truncate_cuts_the_gradient_and_not_the_value(project, engine, truncate, slope):
+@pytest.mark.parametrize(("truncate", "derivative"), [("2", 5), ("null", 6)])
+def test_truncate_cuts_the_gradient_and_not_the_value(project, engine, truncate, derivative):
     recipe = """
 model:
   w: {type: param, shape: [], init: 1}
@@ -68,7 +68,7 @@ loss: run.h
 """
     project.data(x=np.ones((1, 4)))
     run = project.train(HEAD + recipe, f"engine={engine}", f"model.run.truncate={truncate}")
-    assert (run.log[0]["train"]["loss"], run.tensors["w"]) == (4, 1 - slope)
+    assert (run.log[0]["train"]["loss"], run.tensors["w"]) == (4, 1 - derivative)
 
 
 @engines
@@ -107,7 +107,7 @@ model:
         cases:
           root: {when: "x_t[0] > 0", body: {a: {type: dense, units: 3}, b: "a * sqrt(x_t[0])"}}
           other: {body: {a: {type: dense, units: 3, activation: tanh}}}
-outputs: {last: both.last, h: walk.h, stack: walk, steps: walk.steps, slope: "grad(walk.h, x)"}
+outputs: {last: both.last, h: walk.h, stack: walk, steps: walk.steps, derivative: "grad(walk.h, x)"}
 """
 
 
@@ -141,9 +141,9 @@ def test_a_length_out_of_range_names_its_row_and_its_place(project, engine, leng
     sets = [f"engine={engine}", "model.walk=null", "outputs=null", "loss=both", "train.steps=1"]
     with pytest.raises(NncliError) as raised:
         project.train(RAGGED, *sets)
-    (fault,) = raised.value.diagnostics
-    assert (fault.span.line, fault.span.column) == (4, 49)
-    assert str(length) in fault.message and "from 0 to 6, on row 1 " in fault.message
+    (error,) = raised.value.diagnostics
+    assert (error.span.line, error.span.column) == (4, 49)
+    assert str(length) in error.message and "from 0 to 6, on row 1 " in error.message
 
 
 def test_the_program_does_not_grow_with_the_steps(project):

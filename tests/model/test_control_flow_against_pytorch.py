@@ -23,5 +23,5 @@ def test_shards_leave_the_result_as_it_is(project, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_sound_recipe_has_no_fault_without_data(project, name):
+def test_a_sound_recipe_has_no_error_without_data(project, name):
     assert project.errors(CASES[name].recipe, data=False) == []

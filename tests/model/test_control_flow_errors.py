@@ -15,7 +15,7 @@ def switch(cases):
 
 OVER = "over: {x_t: x}"
 # In each recipe, ^ marks where the error starts.
-FAULTS = {
+ERRORS = {
     "next changes shape": (loop(OVER, "{new: h + x}", "{h: {next: ^new}}"), "`h` is []", "[4]"),
     "no next": (loop(OVER, state="{^h: {size: 2}}"), "needs `next`"),
     "unequal sequences": (loop("over: {x_t: x, u: '^x[:3]'}"), "[4]", "[3]", "differ in length"),
@@ -53,9 +53,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("with_data", [True, False])
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_reported_once_at_its_place(project, name, with_data):
-    recipe, *phrases = FAULTS[name]
-    fault = project.marked_error(HEAD + recipe, data=with_data)
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_error_is_reported_once_at_its_position(project, name, with_data):
+    recipe, *phrases = ERRORS[name]
+    error = project.marked_error(HEAD + recipe, data=with_data)
     for phrase in phrases:
-        assert phrase in str(fault)
+        assert phrase in str(error)

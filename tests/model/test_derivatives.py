@@ -1,4 +1,4 @@
-"""`grad` by every kind of name, and slopes through a `where`. All are worked out by hand."""
+"""`grad` by every kind of name, and through a `where`. The expected values are analytic."""
 
 import math
 
@@ -17,11 +17,11 @@ STEP = "train: {steps: 1, batch: all, reduce: sum, optimizer: {type: sgd, lr: 1}
 def check(project, model, x, wanted, engine="numpy", dtype="float64"):
     """`wanted` maps expressions to their values, a row at a time."""
     data = project.data(x=np.array(x, float))
-    outputs = ", ".join(f'o{place}: "{text}"' for place, text in enumerate(wanted))
+    outputs = ", ".join(f'o{index}: "{text}"' for index, text in enumerate(wanted))
     recipe = f"{DATA}dtype: {dtype}\nengine: {engine}\nmodel:{model}\noutputs: {{{outputs}}}\n"
     found = api.predict(project.train(recipe).folder, data)
-    for place, (text, values) in enumerate(wanted.items()):
-        np.testing.assert_allclose(found[f"o{place}"], values, rtol=1e-5, err_msg=text)
+    for index, (text, values) in enumerate(wanted.items()):
+        np.testing.assert_allclose(found[f"o{index}"], values, rtol=1e-5, err_msg=text)
 
 
 def test_a_run_of_format_1_keeps_its_derivatives_and_says_so(project, monkeypatch):
@@ -33,7 +33,7 @@ def test_a_run_of_format_1_keeps_its_derivatives_and_says_so(project, monkeypatc
     assert warning.severity == "warning" and "format 1, a `grad` by a slice" in warning.message
 
 
-def test_by_entries_of_a_value(project):
+def test_by_elements_of_a_value(project):
     wanted = {
         "grad(u, x[0])": [30],
         "grad(u, x[-1])": [9],
@@ -59,7 +59,7 @@ def test_by_a_second_name_for_a_value(project):
   y: a * x
   same: x**1
   drop: {type: dropout, from: x, rate: 0.5}
-  inner: {type: block, from: x, body: {y: input * x, slope: "grad(y, input)"}}
+  inner: {type: block, from: x, body: {y: input * x, derivative: "grad(y, input)"}}
   w: {type: param, init: 2}
   v: w
   c: 4.0"""
@@ -127,7 +127,7 @@ def test_by_a_node_of_a_case_or_a_clone(project):
     check(project, model, [[3, 1], [-1, 2]], wanted)
 
 
-def test_training_passes_through_a_slope_by_an_inner_node(project):
+def test_training_passes_through_a_derivative_by_an_inner_node(project):
     project.data(x=[[1.0, 2, 3]])
     model = "\n  w: {type: param, init: 2}" + DOUBLING.replace("2 * h", "w * h")
     run = project.train(f"{DATA}{STEP}model:{model}\nloss: sum(grad(rnn.h, rnn.new))")
@@ -141,13 +141,13 @@ def test_training_passes_through_a_slope_by_an_inner_node(project):
         ("  first: x[0]\n  g: ^grad(x[0]**2, first)", "without reading that node"),
     ],
 )
-def test_a_slope_that_would_be_zero_by_accident_is_refused(project, nodes, words):
+def test_a_derivative_that_would_be_zero_by_accident_is_refused(project, nodes, words):
     project.data(x=[[3.0, 5]])
     assert words in project.marked_error(f"{DATA}model:\n{nodes}\noutputs: {{g: g}}\n").message
 
 
 @engines
-def test_the_side_that_is_not_taken_has_no_slope(project, engine):
+def test_the_side_that_is_not_taken_has_no_derivative(project, engine):
     wanted = {
         "grad(where(x > 0, sqrt(x), 0), x)": [0, 0, 0.25],
         "grad(grad(where(x > 0, sqrt(x), 0), x), x)": [0, 0, -1 / 32],

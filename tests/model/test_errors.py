@@ -1,4 +1,4 @@
-"""Each fault is reported once, at its place, with or without the data."""
+"""Each error is reported once, at its place, with or without the data."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ data:
 DENSE = "model: {a: {type: dense, units: 3}}\noutputs: {y: a}\n"
 
 # In each recipe, ^ marks where the error starts.
-FAULTS = {
+ERRORS = {
     "mistyped key": (DENSE + "train: {^epohcs: 3}", "epohcs", "`epochs`"),
     "unknown name": ("model: {hidden: 2 * x, b: ^hiden + 1}", "unknown name", "`hidden`"),
     "too early": ("model: {a: ^b + 1, b: x}", "`b` is not defined yet"),
@@ -95,17 +95,17 @@ def data(project):
 
 
 @pytest.mark.parametrize("with_data", [True, False])
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_reported_once_at_its_place(project, name, with_data):
-    recipe, *phrases = FAULTS[name]
-    fault = project.marked_error(HEAD + recipe, data=with_data)
-    assert fault.severity == "error"
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_error_is_reported_once_at_its_position(project, name, with_data):
+    recipe, *phrases = ERRORS[name]
+    error = project.marked_error(HEAD + recipe, data=with_data)
+    assert error.severity == "error"
     for phrase in phrases:
-        assert phrase in str(fault)
+        assert phrase in str(error)
 
 
 @pytest.mark.parametrize("with_data", [True, False])
-def test_all_faults_come_at_once_and_their_dependants_stay_silent(project, with_data):
+def test_all_errors_come_at_once_and_their_dependants_stay_silent(project, with_data):
     recipe = """\
 model:
   a: {type: dense, unit: 2}
@@ -115,17 +115,17 @@ model:
 outputs: {y: b}
 train: {epochs: -1, freeze: [a.weight, box.d.bias, missing]}
 """
-    faults = project.errors(HEAD + recipe, data=with_data)
-    assert sorted(fault.span.line for fault in faults) == [5, 7, 8, 10, 10]
+    errors = project.errors(HEAD + recipe, data=with_data)
+    assert sorted(error.span.line for error in errors) == [5, 7, 8, 10, 10]
 
 
 def test_a_mistyped_key_in_set_names_the_argument(project):
-    (fault,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "train.epohcs=3")
-    assert "epohcs" in fault.span.text
-    assert "`epochs`" in fault.help
+    (error,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "train.epohcs=3")
+    assert "epohcs" in error.span.text
+    assert "`epochs`" in error.help
 
 
-def test_a_fault_in_a_block_also_shows_the_instance(project):
+def test_an_error_in_a_block_also_shows_the_instance(project):
     recipe = """\
 blocks:
   residual:
@@ -134,9 +134,9 @@ blocks:
 model:
   tower: {type: residual, repeat: 3}
 """
-    (fault,) = project.errors(HEAD + recipe)
-    assert "`input` [4] and `inner` [64] in `tower.0.sum`" in fault.message
-    assert [(note.span.line, "64" in note.label) for note in fault.notes] == [(9, True)]
+    (error,) = project.errors(HEAD + recipe)
+    assert "`input` [4] and `inner` [64] in `tower.0.sum`" in error.message
+    assert [(note.span.line, "64" in note.label) for note in error.notes] == [(9, True)]
 
 
 @pytest.mark.parametrize(
@@ -155,18 +155,18 @@ model:
         "{a: 'cross_entropy(x, y, smoothing=1 / $y.classes)'}",
     ],
 )
-def test_unknown_sizes_and_ranks_cause_no_false_fault(project, nodes):
+def test_unknown_sizes_and_ranks_cause_no_false_error(project, nodes):
     fields = "".join(f"{name}: {{type: number}}, " for name in "xuvw")
     recipe = f"data: {{train: absent.npz, fields: {{{fields} y: {{type: category}}}}}}\n"
     assert project.errors(f"{recipe}model: {nodes}", data=False) == []
 
 
 def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
-    (fault,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
-    assert fault.help == "did you mean `units`?"
+    (error,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
+    assert error.help == "did you mean `units`?"
 
 
 def test_a_bare_number_that_names_a_node_is_refused(project):
     recipe = HEAD + "model: {0: {type: dense, units: 2}}\noutputs: {node: 0, number: 1}"
-    (fault,) = project.errors(recipe)
-    assert fault.severity == "error" and "`net.0`" in fault.help
+    (error,) = project.errors(recipe)
+    assert error.severity == "error" and "`net.0`" in error.help

@@ -96,7 +96,7 @@ def recipe(model, **more):
 
 def predicted(project, expressions, engine="numpy"):
     data = project.data(**COLUMNS)
-    model = {f"e{place}": text for place, text in enumerate(expressions)}
+    model = {f"e{index}": text for index, text in enumerate(expressions)}
     run = project.train(recipe(model, engine=engine, outputs={name: name for name in model}))
     return api.predict(run.folder, data).values()
 
@@ -152,11 +152,11 @@ def test_random_draws_have_their_distribution_and_are_independent(project):
         ("a * (1 / 0)", "divides by zero"),
     ],
 )
-def test_a_faulty_expression_is_explained_at_its_place(project, expression, said):
+def test_a_bad_expression_is_explained_at_its_position(project, expression, said):
     project.data(**COLUMNS)
-    (fault,) = project.errors(recipe({"e": expression}))
-    assert said in f"{fault.message} {fault.help}"
-    assert fault.span.text[fault.span.column - 1 :][: fault.span.length] in expression
+    (error,) = project.errors(recipe({"e": expression}))
+    assert said in f"{error.message} {error.help}"
+    assert error.span.text[error.span.column - 1 :][: error.span.length] in expression
 
 
 def test_an_index_that_is_out_of_range_in_the_data_is_an_error(project):

@@ -58,8 +58,8 @@ def test_a_final_softmax_is_applied_once(project, sets):
     ],
 )
 def test_other_probabilities_are_refused_as_logits(project, sets, function):
-    (fault,) = project.errors(RECIPE, *sets)
-    assert fault.severity == "error" and f"remove that `{function}`" in fault.help
+    (error,) = project.errors(RECIPE, *sets)
+    assert error.severity == "error" and f"remove that `{function}`" in error.help
 
 
 @pytest.mark.parametrize(

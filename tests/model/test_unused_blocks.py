@@ -27,9 +27,9 @@ def with_block(body):
     ],
 )
 def test_a_mistake_in_an_unused_block_is_an_error(project, body, words):
-    (fault,) = project.errors(with_block(body), data=False)
-    assert (fault.severity, fault.span.line) == ("error", 5)
-    assert words in str(fault)
+    (error,) = project.errors(with_block(body), data=False)
+    assert (error.severity, error.span.line) == ("error", 5)
+    assert words in str(error)
 
 
 def test_sound_blocks_need_neither_inputs_nor_arguments(project):
@@ -40,5 +40,5 @@ def test_sound_blocks_need_neither_inputs_nor_arguments(project):
 
 def test_in_an_included_file_it_is_a_warning(project):
     project.recipe("blocks: {spare: {body: {a: $gain * input}}}", "library.yaml")
-    (fault,) = project.errors(RECIPE + "    include: library.yaml\n", data=False)
-    assert fault.severity == "warning" and "`$gain`" in fault.message
+    (error,) = project.errors(RECIPE + "    include: library.yaml\n", data=False)
+    assert error.severity == "warning" and "`$gain`" in error.message

@@ -202,6 +202,7 @@ class NodeBuilder(Scope):
         scope._instantiate(definition, inputs)
 
     def _finish(self) -> None:
+        """Give the node's value its own identity, and pass it through the `watch` hook."""
         module = self.module
         if module.value and not module.tensor:
             module.value = self.named(module.path, module.value)
@@ -251,6 +252,7 @@ class NodeBuilder(Scope):
         return definition
 
     def _instantiate(self, definition: _Definition, inputs: Inputs) -> None:
+        """Apply the layer, once or `repeats` times, and record it for `use` and `inverse`."""
         module, layer = self.module, definition.layer
         self.state.budget.add_layer(module.path)
         self.definitions[module] = definition

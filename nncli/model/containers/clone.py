@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -120,18 +121,15 @@ class Clone(Layer):
             if scope.perturbation:
                 own = scope.perturbation.in_copy(scope.path, number, index)
                 inner = replace(inner, perturbation=own)
-            built = self._build(
-                inner, StopTrainingGradient()(one) if inner.cut is inner.module else one, key
-            )
+            own_slice = StopTrainingGradient()(one) if inner.cut is inner.module else one
+            built = self._build(inner, own_slice, key)
             alike.setdefault(built.signature, {})[number] = built
         if len(alike) == 1:
             return _map_copies(scope, list(alike.popitem()[1].values()), given)
-        stacks = [
-            _map_copies(
-                scope, [*group.values()], {k: _picked(v, [*group]) for k, v in given.items()}
-            )
-            for group in alike.values()
-        ]
+        stacks = []
+        for group in alike.values():
+            picked = {each: _picked(stack, list(group)) for each, stack in given.items()}
+            stacks.append(_map_copies(scope, list(group.values()), picked))
         order = [number for group in alike.values() for number in group]
         return _picked(ops.concat(stacks, 0), np.argsort(order).tolist())
 
@@ -153,6 +151,10 @@ def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -
     """Vectorise equal copies: the first one's graph runs with all their tensors stacked."""
     first, modules = copies[0], [copy.module for copy in copies]
     vmap = _vmap(given | _tensor_stacks(modules), pooled=False)
+
+    def of_copy(number: int, value: Value) -> Value:
+        return ops.subscript(vmap[value], [number])
+
     for same in zip(*(copy.fit_tasks for copy in copies), strict=True):
         owners = tuple(owner for task in same for owner in task.owners)
         values = {
@@ -161,9 +163,7 @@ def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -
         }
         scope.state.fit_tasks.append(replace(same[0], owners=owners, values=values))
     for number, copy in enumerate(copies):
-
-        def own(value: Value, number: int = number) -> Value:
-            return ops.subscript(vmap[value], [number])
+        own = partial(of_copy, number)
 
         for (tensor, *_), (_, change, trigger) in zip(copy.updates, first.updates, strict=True):
             update = BufferUpdate(tensor, _remade(change, tensor.value, own), vmap.mapped(trigger))
@@ -173,9 +173,8 @@ def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -
     for module in modules:
         module.value = first.module.body_ends.output
     for same_modules in zip(*(inner_modules([module]) for module in modules), strict=True):
-        stack = vmap[values_of(same_modules)[0]]
-        values_by_copy = [ops.subscript(stack, [number]) for number in range(len(copies))]
-        enclose(same_modules, values_by_copy)
+        value = values_of(same_modules)[0]
+        enclose(same_modules, [of_copy(number, value) for number in range(len(copies))])
     return vmap[first.module.body_ends.output]
 
 

@@ -77,6 +77,7 @@ class LoopLayer(LoopOptions, Layer):
     """The names that each expression given by a `use` sees, by the expression's id."""
 
     def reused(self, changes: Item, scope: Scope) -> Self:
+        """Return a copy of the loop, with the options of a `use` merged into its own."""
         new: LoopOptions = checked(LoopOptions, changes, scope.names)
         states = dict(self.state)
         for name, state in new.state.items():

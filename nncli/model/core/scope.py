@@ -42,7 +42,7 @@ class Mode:
     cut: frozenset[str] = frozenset()
     """The paths of the nodes that pass no gradient to their inputs."""
     copies: tuple[tuple[str, bool], ...] = ()
-    """The `copies` option that the stages so far have set for each clone, by family."""
+    """The `copies` option that the stages so far have set for each clone, by its path."""
     watch: Callable[[Scope, Value], Value] | None = None
     """A hook that gets each node's value as it is built, and returns the value to use."""
 
@@ -220,6 +220,7 @@ class Scope(ABC):
     def _tensor(
         self, name: str, shape: Shape, init: Initialiser | float, role: TensorRole
     ) -> Value:
+        """Declare a tensor under `owner`, or find the shared one, and make it a member."""
         path, tensors = joined(self.owner, name), self.state.tensors
         if math.prod(shape) > MAX_ELEMENTS:
             advice = f"a tensor may have {MAX_ELEMENTS:,} elements"

@@ -32,7 +32,7 @@ class BuildState:
 
     report: Report
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """The units of the fitted layers whose size the data decided, by family."""
+    """The units that the data gave to fitted layers, by path without copy numbers."""
     specs: Mapping[str, FieldSpec] = field(default_factory=dict)
     fields: Mapping[str, ModuleNode] = field(default_factory=dict)
     is_format_1: bool = False
@@ -43,7 +43,7 @@ class BuildState:
     draws: Counter[str] = field(default_factory=Counter)
     """How many random draws each node has made, by path."""
     clones: set[str] = field(default_factory=set)
-    """The families of the clones."""
+    """The paths of the clones, without the numbers of any enclosing copies."""
     copy_counts: dict[str, int] = field(default_factory=dict)
     """How many copies each clone with `copies` has, by path."""
     perturbed: dict[ModuleNode, Perturbed] = field(default_factory=dict)

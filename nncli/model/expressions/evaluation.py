@@ -186,6 +186,7 @@ class ExpressionEvaluator:
         return left
 
     def _binary(self, link: syntax.Binary, left: Result, right: Result) -> Result:
+        """Apply one operator. Arithmetic on two numbers is done now."""
         if link.operator in _ARITHMETIC and _is_number(left) and _is_number(right):
             known = replace(
                 link, left=syntax.ConstantExpression(left), right=syntax.ConstantExpression(right)

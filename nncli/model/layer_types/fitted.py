@@ -44,7 +44,7 @@ class FittedLayer(Estimator, Layer):
         scope.state.fit_tasks.append(task)
 
     def solved_units(self, scope: Scope) -> int:
-        """Return the rows of a `weight` whose size the data decides. `Unknown` until solved."""
+        """Return the number of components that the data gave, or `UNKNOWN` until it is solved."""
         return scope.state.sizes.get(scope.family, UNKNOWN)
 
 

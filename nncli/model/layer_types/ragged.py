@@ -45,6 +45,8 @@ class RaggedLayer(Layer):
 
 
 class _Lengths(Options):
+    """`_Lengths` validates the one option that a `use` may give again."""
+
     lengths: Expr | None = None
 
 

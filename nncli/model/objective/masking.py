@@ -96,6 +96,7 @@ class WeightPropagation:
         return self._found.get(value)
 
     def _apply(self, node: Node) -> None:
+        """Apply the rule for the node's operation, and record its weighted results."""
         masks = set[str]().union(*(self._masks_read.get(x, ()) for x in node.inputs))
         if isinstance(node.op, Input):
             feed = Feed.of(node.outputs[0])
@@ -158,6 +159,7 @@ class WeightPropagation:
         return None
 
     def _weight_of(self, value: Value) -> Value:
+        """Return the weight of each element of `value`, which is 1 if it has no weights."""
         if value in self._found:
             return self._found[value].full_weight
         return ops.broadcast(ops.constant(1.0), value.shape)

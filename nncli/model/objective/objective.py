@@ -65,6 +65,7 @@ class Target:
 
     @classmethod
     def of(cls, spec: FieldSpec, output: Value, actual: Value, known: Value | None) -> Target:
+        """Check the output against its field, and compute the default loss of each element."""
         weights = ops.real(known) if known else None
         if spec.kind == "number":
             prediction = ops.reshape(composites.paired(output, actual)[0], actual.shape)

@@ -25,6 +25,8 @@ _MAX_FACTOR = 2  # as after `dropout`; a larger one can make usable logits
 
 
 class _Normalised(NamedTuple):
+    """A `_Normalised` describes a softmax, or a division by a sum, along `axes`."""
+
     operand: Value
     axes: tuple[int, ...]
 
@@ -135,6 +137,7 @@ def _negated(value: Value) -> Value | None:
 
 
 def _uncopied(value: Value) -> Value:
+    """Return the value behind any casts, aliases and views."""
     while isinstance(value.op, each.Copy | View):
         (value,) = value.node.inputs
     return value
@@ -151,7 +154,7 @@ def _divided_by_sum(value: Value) -> _Normalised | None:
     """If `value` is `x / sum(x)`, perhaps with an epsilon, return `x` and the sum's axes."""
     if not isinstance(value.op, each.Multiply | each.Divide):
         return None
-    powers, total = value.node.inputs
+    x, total = value.node.inputs
     if isinstance(value.op, each.Multiply):
         if not isinstance(total.op, each.Divide) or number_in(total.node.inputs[0]) != 1:
             return None
@@ -163,8 +166,8 @@ def _divided_by_sum(value: Value) -> _Normalised | None:
     if not isinstance(total.op, Sum) or total.op.rows:
         return None
     summed = total.node.inputs[0]
-    is_same = summed.op == powers.op and summed.node.inputs == powers.node.inputs
-    return _Normalised(powers, total.op.axes) if is_same else None
+    is_same = summed.op == x.op and summed.node.inputs == x.node.inputs
+    return _Normalised(x, total.op.axes) if is_same else None
 
 
 def _unreshaped(value: Value) -> Value:

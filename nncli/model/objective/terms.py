@@ -51,7 +51,7 @@ class TermSplitter:
 
     fields: Mapping[Value, str]
     """The names of the fields whose elements have weights."""
-    learned: Collection[Value]
+    learned: set[Value]
     """The values that depend on a tensor."""
     boundary: Collection[Value]
 
@@ -88,20 +88,17 @@ class TermSplitter:
     def _distributed(self, value: Value) -> list[Value]:
         """Apply an operation to each term of the one operand that it is linear in."""
         op, inputs = value.op, value.node.inputs
-        positions = [position for position, x in enumerate(inputs) if self._described(x).fields]
+        positions = [at for at, x in enumerate(inputs) if self._described(x).fields]
         is_linear = isinstance(op, Multiply | Reshape | Sum | Copy) or (
             isinstance(op, Divide) and positions == [0]
         )
         is_linear = is_linear and all(x.type.is_float for x in (value, *inputs))
         if not is_linear or len(positions) != 1 or (isinstance(op, Sum) and op.rows):
             return [value]
-        (position,) = positions
-        if len(terms := self.split(inputs[position])) == 1:
+        (at,) = positions
+        if len(terms := self.split(inputs[at])) == 1:
             return [value]
-        return [
-            copy_node(value.node, [*inputs[:position], x, *inputs[position + 1 :]])[0]
-            for x in terms
-        ]
+        return [copy_node(value.node, [*inputs[:at], x, *inputs[at + 1 :]])[0] for x in terms]
 
     def _described(self, value: Value, source: Value | None = None) -> _Addend:
         """Find the fields and predictions that `value` reads, or that `source` does if given."""
@@ -112,9 +109,7 @@ class TermSplitter:
             for x in computed_from(root, nodes)
             if view_base(x) in self.fields
         )
-        return _Addend(
-            value, fields, frozenset(x for x in operands(root, nodes) if x in self.learned)
-        )
+        return _Addend(value, fields, frozenset(operands(root, nodes) & self.learned))
 
     def _factors(self, value: Value) -> frozenset[Value]:
         """Find the learned values that multiply a field, other than inside a loss function."""
