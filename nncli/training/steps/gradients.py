@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,9 @@ class GradientComputer:
     def __init__(
         self, graph: StepGraph, feeds: Feeds, rows: RowSource, shards: int, message: Array
     ) -> None:
-        self._graph, self._feeds, self._rows, self._shards = graph, feeds, rows, shards
+        self._graph, self._rows, self._shards = graph, rows, shards
+        self._step = feeds.step.data  # a memoryview is quicker to write than an array
+        self._progress: Any = feeds.progress.data
         self._group = group = feeds.runtime.group
         self.metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
         self._sums = graph.trailer.view(message[-graph.trailer.size :], "metrics")
@@ -40,8 +43,7 @@ class GradientComputer:
 
     def compute_batch(self, batch: Batch) -> list[float]:
         """Compute a batch of one shard in a single process, and return the metrics' sums."""
-        feeds = self._feeds
-        feeds.step[0], feeds.progress[0] = batch.step, batch.progress
+        self._step[0], self._progress[0] = batch.step, batch.progress
         self._runner.run(self._rows, batch.indices)
         sums: list[float] = self._sums.tolist()
         self.metrics[0].add(sums, self._observed, len(batch.indices))
@@ -50,7 +52,7 @@ class GradientComputer:
     def split_batch(self, batch: Batch) -> list[Shard]:
         """Split the batch, and compute the totals over its rows that `compute_shard` reads."""
         assert not isinstance(self._runner, Runner)
-        self._feeds.step[0], self._feeds.progress[0] = batch.step, batch.progress
+        self._step[0], self._progress[0] = batch.step, batch.progress
         shards = split(batch.indices, self._shards)
         self._runner.add_up_rows(self._rows, shards)
         return shards

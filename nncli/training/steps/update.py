@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -65,10 +66,12 @@ class OptimizerUpdate:
         program = engine.compile(graph, largest, in_place, [0] if weights.group.size > 1 else [])
 
         count = 1 + len(optimizer.rates(0, 0, 1))
-        self._scalars = {bucket.scales: np.zeros(count, weights.dtype) for bucket in buckets.own}
+        by_scales = {bucket.scales: np.zeros(count, weights.dtype) for bucket in buckets.own}
+        self._scalars = [(*scales, array.data) for scales, array in by_scales.items()]
+        self._pack = struct.Struct(weights.flat.dtype.char * count).pack_into  # quicker than NumPy
         self._runs: list[Callable[[], None]] = []
         for bucket in buckets.own:
-            own, scalars = bucket.gradients, self._scalars[bucket.scales][:, None]
+            own, scalars = bucket.gradients, by_scales[bucket.scales][:, None]
             changed = [weights.flat[bucket.weights], *(x[own] for x in self.state.values())]
             inputs = [*changed, *(x[own] for x in terms), *scalars]
             self._runs.append(program.bind(inputs, changed, bucket.size))
@@ -82,9 +85,9 @@ class OptimizerUpdate:
         factor, optimizer = 1 / divisor, self._optimizer
         if self._clip:
             factor *= min(1, self._clip / (abs(factor) * self._norm() + 1e-6))
-        for (gradient_scale, lr_scale, decay_scale), scalars in self._scalars.items():
+        for gradient_scale, lr_scale, decay_scale, scalars in self._scalars:
             rates = optimizer.rates(lr * lr_scale, decay_scale * optimizer.weight_decay, step)
-            scalars[:] = [factor * gradient_scale, *rates.values()]
+            self._pack(scalars, 0, factor * gradient_scale, *rates.values())
         for run in self._runs:
             run()
 
