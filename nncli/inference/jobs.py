@@ -39,11 +39,12 @@ class InferenceJob(Generic[T]):
     """The function that every rank calls. It must be picklable."""
 
     def perform(self) -> T:
-        """Run the job in this process, and in spawned workers if they pay."""
-        with self.predictor.lock, Launcher(preload=__name__) as launcher:  # limits are global
-            return launcher.run(
-                _infer_on_rank, _for_ranks(self, launcher, cores_of(launcher.group))
-            )
+        """Run the job in this process, and in spawned workers if they pay.
+
+        It holds the predictor's lock, because limits on threads apply to the whole process.
+        """
+        with self.predictor.lock, Launcher(preload=__name__) as launcher:
+            return _launch(launcher, lambda: self)
 
 
 def run_on_ranks(
@@ -53,12 +54,14 @@ def run_on_ranks(
     with Launcher(preload=__name__) as launcher:
         if launched_ranks():
             launcher.join(_backend(sets, withs))
-        rank, cores = launcher.group.rank, cores_of(launcher.group)
-        job = launcher.group.run_on_all(
-            lambda: None if rank else _for_ranks(prepare(), launcher, cores)
-        )
-        result = launcher.run(_infer_on_rank, job)
-        return None if rank else result
+        result = _launch(launcher, prepare)
+        return None if launcher.group.rank else result
+
+
+def _launch(launcher: Launcher, prepare: Callable[[], InferenceJob[T]]) -> T:
+    group, cores = launcher.group, cores_of(launcher.group)
+    job = group.run_on_all(lambda: None if group.rank else _for_ranks(prepare(), launcher, cores))
+    return launcher.run(_infer_on_rank, job)
 
 
 @dataclass(frozen=True)

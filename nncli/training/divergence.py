@@ -83,9 +83,8 @@ class DivergenceCheck:
             return
         what = f"the validation loss is {loss} at step {step}"
         for indices, _ in chunks(len(rows), chunk_rows([total], len(rows))):
-            trace = partial(
-                _trace, what, [total], Feeds(self._runtime, len(indices)), rows, indices
-            )
+            feeds = Feeds(self._runtime, len(indices))
+            trace = partial(_trace, what, [total], feeds, rows, indices)
             if error := self._runtime.group.run_on_root(trace):
                 raise Diverged(error, step)
 

@@ -15,7 +15,7 @@ from nncli.storage.model_file import ModelFile
 from nncli.training.loading import Load
 from nncli.wording import some
 
-_ADD_PREPROCESSING = "add `preprocessing: true` beside `source`"
+_ADVICE = "add `preprocessing: true` beside `source`"
 
 
 def check_loaded_fields(
@@ -29,7 +29,7 @@ def check_loaded_fields(
 ) -> None:
     """Compare each field with the run's. `loaded` names the tensors that came from it.
 
-    Training adapts weights to another scaling, but nothing tells it that a class has moved.
+    Training adapts weights to another scaling, but cannot notice that a class has moved.
     """
     span, rescaled = load.span("source"), []
     for name, own in encoders.items():
@@ -39,9 +39,7 @@ def check_loaded_fields(
             continue
         tensors = [path for path in nearest_tensors(model, name) if path in loaded]
         layers = ", ".join(dict.fromkeys(path.rpartition(".")[0] or path for path in tensors))
-        advice = (
-            f"to take that run's, {_ADD_PREPROCESSING}; to start afresh, add `skip: [{layers}]`"
-        )
+        advice = f"to take that run's, {_ADVICE}; to start afresh, add `skip: [{layers}]`"
         if tensors and (change := _other_meaning(own, theirs)):
             message = f"`{name}` has {change} in {load.source}, so {some(tensors)} would be misread"
             report.error(message, span, help=advice)
@@ -55,7 +53,7 @@ def check_loaded_fields(
                 rescaled.append(name)
     if rescaled:
         message = f"the scaling or classes of {some(rescaled)} differ from those of {load.source}"
-        report.warn(message, span, help=f"to take that run's, {_ADD_PREPROCESSING}")
+        report.warn(message, span, help=f"to take that run's, {_ADVICE}")
 
 
 def _encoding(encoder: Encoder) -> list[object]:

@@ -177,10 +177,8 @@ class StageLoop:
         return bool(paused)
 
     def _progress(self, step: int, loss: float) -> StepEnded:
-        batches = self._batches
-        rows = (step - self._first_step) * min(
-            batches.batch, batches.rows / batches.steps_per_epoch
-        )
+        batch = min(self._batches.batch, self._batches.rows / self._batches.steps_per_epoch)
+        rows = (step - self._first_step) * batch
         return StepEnded(step, loss, rows / (time.perf_counter() - self._started))
 
     def _evaluate(self) -> None:
@@ -201,9 +199,8 @@ class StageLoop:
         }
         self._callback(Evaluated(self._progress(state.steps, run.train_metrics["loss"]), record))
         if valid is not None and (loss := stage.evaluation.objective.loss):
-            self._divergence.check_validation(
-                loss.total, valid, metrics["valid"]["loss"], run.steps
-            )
+            mean = metrics["valid"]["loss"]
+            self._divergence.check_validation(loss.total, valid, mean, run.steps)
 
         score = metrics.get("valid", run.train_metrics)[stage.options.monitor.metric]
         score = (-score if stage.maximises else score) if math.isfinite(score) else math.inf

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -163,7 +162,7 @@ def make_plan(
     All errors go into `report`. Without `with_data`, no file is opened. `resumed` holds the
     encoders of a run that is resumed, which fits none and loads nothing.
     """
-    loads = _section(recipe, "load", OneOrMany[Load], recipe.names, report) or ()
+    loads = _loads(recipe, report)
     files: list[tuple[Load, ModelFile]] = []
     if with_data and resumed is None:
         for load in loads:
@@ -275,9 +274,8 @@ def _track_rows(
 
 def check_training_keys(model_spec: ModelSpec, report: Report) -> None:
     """Check `load`, `train` and `parallel` for a command that ignores them, to catch typos."""
-    recipe = model_spec.recipe
-    _section(recipe, "load", OneOrMany[Load], recipe.names, report)
-    for name, item in stage_items(recipe, report).items():
+    _loads(model_spec.recipe, report)
+    for name, item in stage_items(model_spec.recipe, report).items():
         check(_stage_kind(name), item, model_spec.names, report)
     parallel_options(model_spec, report)
 
@@ -299,14 +297,16 @@ def _valid_options(kind: type[TrainOptions], item: Item, names: Names) -> TrainO
 
 def parallel_options(model_spec: ModelSpec, report: Report) -> ParallelOptions:
     """Read the `parallel` section. On errors, return the defaults."""
-    given = _section(model_spec.recipe, "parallel", ParallelOptions, model_spec.names, report)
-    options: ParallelOptions = given or ParallelOptions.model_construct()
-    return options
+    item = model_spec.recipe.section("parallel")
+    options = check(ParallelOptions, item, model_spec.names, report) if item else None
+    return options or ParallelOptions.model_construct()
 
 
-def _section(recipe: Recipe, key: str, annotation: Any, names: Names, report: Report) -> Any:
-    item = recipe.section(key)
-    return item and check(annotation, item, names, report)
+def _loads(recipe: Recipe, report: Report) -> tuple[Load, ...]:
+    """Read the `load` section. On errors, return no sources."""
+    item = recipe.section("load")
+    loads = check(OneOrMany[Load], item, recipe.names, report) if item else None
+    return loads or ()
 
 
 def _dataset(

@@ -23,11 +23,6 @@ from nncli.training.plan import Plan
 from nncli.training.stage import Stage
 
 
-def fitting_engine(plan: Plan) -> Engine:
-    """Return the engine for fitting. It is never `fused`, so `auto` cannot change the result."""
-    return Engine("reference" if plan.recipe.engine == "reference" else "numpy")
-
-
 def fitting_works(plan: Plan) -> list[Work]:
     """Estimate the work of fitting, for choosing threads: the products that gather statistics."""
     model, rows = plan.stages[0].evaluation, len(plan.stages[0].splits.get("train", ()))
@@ -77,21 +72,17 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
     model = stage.evaluation
     if model.tensors.keys() != old.tensors.keys():
         weights = Weights(model.tensors, model.dtype, old.group)
-        weights.write_on_root(
-            lambda: weights.assign(recopied(old.saved(), old.tensors, model.tensors))
-        )
-    weights.write_on_root(
-        lambda: weights.initialise(stage.reset, plan.recipe.seed, generation=number + 1)
-    )
+        weights.write_on_root(lambda: weights.assign(tensors_for(model, old)))
+    weights.write_on_root(lambda: weights.initialise(stage.reset, plan.recipe.seed, number + 1))
     if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
         solved = _fitter(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
         weights.write_on_root(lambda: weights.assign(solved))
     return weights
 
 
-def final_tensors(plan: Plan, weights: Weights) -> Mapping[str, Array]:
-    """Return the tensors in the last stage's shapes, even if the run stopped before it."""
-    return recopied(weights.saved(), weights.tensors, plan.model.tensors)
+def tensors_for(model: Model, weights: Weights) -> Mapping[str, Array]:
+    """Return the tensors as `model` has them, whose clones may have other `copies`."""
+    return recopied(weights.saved(), weights.tensors, model.tensors)
 
 
 def _first_tensors(plan: Plan) -> dict[str, Array]:
@@ -103,7 +94,9 @@ def _first_tensors(plan: Plan) -> dict[str, Array]:
 
 
 def _fitter(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Fitter:
-    engine, seed, shards = fitting_engine(plan), plan.recipe.seed, plan.parallel.shards or 1
+    # Fitting never uses `fused`, so the engine that `auto` picks cannot change its result.
+    engine = Engine("reference" if plan.recipe.engine == "reference" else "numpy")
+    seed, shards = plan.recipe.seed, plan.parallel.shards or 1
     return Fitter(stage.splits["train"], plan.encoders, engine, seed, shards, group, callback)
 
 

@@ -20,21 +20,13 @@ from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
 from nncli.storage.checkpoint import Checkpoint
+from nncli.training import events
 from nncli.training.divergence import Diverged
-from nncli.training.events import (
-    Callback,
-    CheckpointReady,
-    Event,
-    ModelBuilt,
-    Notice,
-    RunEnded,
-    WeightsReady,
-)
 from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import OnlineFitter
 from nncli.training.loop import StageLoop
 from nncli.training.plan import Plan, step_graphs
-from nncli.training.stage_start import begin_stage, final_tensors, fitted
+from nncli.training.stage_start import begin_stage, fitted, tensors_for
 from nncli.training.state import TrainerState
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.lbfgs import step_type
@@ -54,7 +46,7 @@ class Trainer:
         graphs: Mapping[str, StepGraph],
         execution: ExecutionConfig,
         group: ProcessGroup,
-        callbacks: Sequence[Callback],
+        callbacks: Sequence[events.Callback],
     ) -> None:
         self._plan, self._graphs, self._execution = plan, graphs, execution
         self._group, self._callbacks = group, callbacks
@@ -97,14 +89,14 @@ class Trainer:
         given = plan.loaded.tensors.keys() | plan.solved
         initialised = [path for path in plan.start.tensors if path not in given]
         parameters = sum(tensor.size for tensor in plan.model.root.parameters())
-        self._emit(ModelBuilt(parameters, dict(plan.model_spec.sizes), initialised))
+        self._emit(events.ModelBuilt(parameters, dict(plan.model_spec.sizes), initialised))
         for source in plan.loaded.sources:
             text = f"Loaded {len(source['loaded'])} tensors from {source['source']}"
-            self._emit(Notice(f"{text}; left over: {some(source['left_over'])}."))
+            self._emit(events.Notice(f"{text}; left over: {some(source['left_over'])}."))
         if plan.loads and not resumed:
-            self._emit(Notice(f"Newly initialised: {some(initialised)}."))
+            self._emit(events.Notice(f"Newly initialised: {some(initialised)}."))
         rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())
-        self._emit(Notice(f"{parameters:,} parameters; rows: {rows}; {self._execution}."))
+        self._emit(events.Notice(f"{parameters:,} parameters; rows: {rows}; {self._execution}."))
 
     def _train_stage(self, number: int, resumed: Checkpoint | None) -> Evaluator:
         """Train one stage, and return its evaluator."""
@@ -145,22 +137,23 @@ class Trainer:
 
     def _offer_checkpoint(self, stage: int, loop: StageLoop | None) -> None:
         arrays = self._runtime.weights.saved() | (loop.state_dict() if loop else {})
-        stage_state = loop.state.stored() if loop else None
-        self._emit_and_wait(CheckpointReady(arrays, stage, stage_state, self._state.stored()))
+        progress, run = loop.state.stored() if loop else None, self._state.stored()
+        self._emit_and_wait(events.CheckpointReady(arrays, stage, progress, run))
 
     def _offer_weights(self, diverged: str | None = None, best: bool = False) -> None:
-        tensors = {} if self._group.rank else final_tensors(self._plan, self._runtime.weights)
-        self._emit_and_wait(WeightsReady(tensors, diverged, best))
+        """Send the weights in the last stage's shapes, even if the run stopped before it."""
+        tensors = {} if self._group.rank else tensors_for(self._plan.model, self._runtime.weights)
+        self._emit_and_wait(events.WeightsReady(tensors, diverged, best))
 
     def _end(self, metrics: dict[str, dict[str, float]], error: str | None = None) -> None:
         costs = np.mean(self._group.all_gather_object(self._state.costs()), axis=0).tolist()
-        self._emit_and_wait(RunEnded(self._state, costs, metrics, error))
+        self._emit_and_wait(events.RunEnded(self._state, costs, metrics, error))
 
-    def _emit(self, event: Event) -> None:
+    def _emit(self, event: events.Event) -> None:
         for callback in self._callbacks:
             callback(event)
 
-    def _emit_and_wait(self, event: Event) -> None:
+    def _emit_and_wait(self, event: events.Event) -> None:
         """Send an event while the other ranks wait, so that no weight changes and errors spread."""
         self._group.run_on_root(lambda: self._emit(event))
 

@@ -53,12 +53,10 @@ class ParameterBuckets:
         offset = 0
         for scales, span in _merged_spans(trainable, weights, by_tensor):
             for start in range(span.start, span.stop, longest):
-                length = min(longest, span.stop - start)
-                bucket = Bucket(
-                    scales, slice(start, start + length), slice(offset, offset + length)
-                )
-                self.by_rank[(offset + length // 2) * group.size // self.size].append(bucket)
-                offset += length
+                size = min(longest, span.stop - start)
+                bucket = Bucket(scales, slice(start, start + size), slice(offset, offset + size))
+                self.by_rank[(offset + size // 2) * group.size // self.size].append(bucket)
+                offset += size
         lengths = (sum(bucket.size for bucket in own) for own in self.by_rank)
         self.borders = list(itertools.accumulate(lengths, initial=0))
         self.slice = slice(*self.borders[group.rank : group.rank + 2])

@@ -28,9 +28,8 @@ class GradientReducer:
         weights, layout = buckets.weights, graph.trailer
         self._group = group = weights.group
         self._shards, self._pause = shards, pause
-        self._exchange = group.all_to_all_buffer(
-            buckets.size + layout.size, weights.dtype, buckets.borders
-        )
+        size = buckets.size + layout.size
+        self._exchange = group.all_to_all_buffer(size, weights.dtype, buckets.borders)
         self.message = self._exchange.own
         """The array into which this rank computes a shard."""
         self._trailer = trailer = self.message[buckets.size :]
