@@ -67,12 +67,12 @@ class Sgd(Optimizer):
         return {"momentum_buffer": 0} if self.momentum else {}
 
     def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
-        return {"lr": lr, "decay": decay, "intake": 1 if step == 1 else 1 - self.dampening}
+        return {"lr": lr, "decay": decay, "undamped": 1 if step == 1 else 1 - self.dampening}
 
     def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
         if not self.momentum:
             return gradient
-        velocity = state["momentum_buffer"] * self.momentum + gradient * rates["intake"]
+        velocity = state["momentum_buffer"] * self.momentum + gradient * rates["undamped"]
         state["momentum_buffer"] = velocity
         return gradient + velocity * self.momentum if self.nesterov else velocity
 
@@ -95,7 +95,7 @@ class Adam(Optimizer):
             "lr": lr * root / (1 - first**step),
             "eps": self.eps * root,
             "decay": decay,
-            "kept": 1 - lr * decay,
+            "undecayed": 1 - lr * decay,
         }
 
     def direction(self, gradient: Value, state: State, rates: Rates) -> Value:
@@ -113,7 +113,8 @@ class AdamW(Adam):
     """Each step takes `lr * weight_decay` of a weight off it."""
 
     def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
-        return weight * rates["kept"] - rates["lr"] * self.direction(gradient, state, rates)
+        decayed = weight * rates["undecayed"]
+        return decayed - rates["lr"] * self.direction(gradient, state, rates)
 
 
 class RmsProp(Optimizer):

@@ -68,7 +68,7 @@ class TrainOptions(Options):
     stop_gradient: OneOrMany[Text] = ()
     """Selectors: these nodes train, but pass no gradient to their inputs."""
     reset: OneOrMany[Text] = ()
-    """Selectors: these start afresh when the stage does."""
+    """Selectors: these are initialised again when the stage starts."""
     fit: OneOrMany[Text] = ()
     """Selectors: these fitted layers are solved again when the stage starts."""
     copies: Copies = Field(default_factory=dict)

@@ -70,7 +70,7 @@ class Stage(StageSpec):
     trainable: dict[str, Scales]
     """The parameters that are not frozen and that the loss's gradient reaches."""
     reset: list[str]
-    """The tensors to draw afresh when the stage starts."""
+    """The tensors to initialise again when the stage starts."""
     fit: list[str]
     """The fitted tensors to solve again when the stage starts."""
 
