@@ -19,9 +19,7 @@ from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import recipe_from_text
-from nncli.recipe.tree import Item
-from nncli.runtime.launcher import Launcher, ParallelOptions, requested_parallelism
-from nncli.runtime.runner import chunk_rows
+from nncli.runtime.launcher import Launcher, requested_parallelism
 from nncli.runtime.worker_count import Workload, choose_workers
 
 T = TypeVar("T")
@@ -33,7 +31,7 @@ class InferenceJob(Generic[T]):
 
     predictor: Predictor
     rows: Rows
-    values: Sequence[Value]
+    values: tuple[Value, ...]
     """The graph values that `work` computes, from which its cost is estimated."""
     work: Callable[[Predictor, Rows], T]
     """The function that every rank calls. It must be picklable."""
@@ -84,8 +82,8 @@ def _infer_on_rank(group: ProcessGroup, job: _RankJob[T], _: object) -> T:
 
 def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob[T]:
     """Spawn the workers that the job is worth, and return what to send them."""
-    saved, size = job.predictor.saved, chunk_rows(job.values, len(job.rows))
-    asked, chunks = _requested_for_inference(saved), -(-len(job.rows) // size)
+    saved, size = job.predictor.saved, job.predictor.capacity(job.values, len(job.rows))
+    asked, chunks = saved.parallel, -(-len(job.rows) // size)
     if chunks > 1:
         workload = Workload(Work(Graph.of(job.values), size * chunks, 1))
         launcher.spawn(min(chunks, choose_workers(asked, [workload], cores)))
@@ -94,17 +92,6 @@ def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob
         return _RankJob(job.predictor, job.rows, job.work, threads)
     reopen = partial(SavedModel.of, saved.recipe, saved.weights.saved(), saved.encoders, Report())
     return _RankJob(reopen, job.rows, job.work, threads)
-
-
-def _requested_for_inference(saved: SavedModel) -> ParallelOptions:
-    """Return the `parallel` options that are set anew. Those saved by training do not apply."""
-    recipe, report = saved.recipe, Report()
-    given = (recipe.section("parallel") or Item({})).value
-    items = given.items() if isinstance(given, dict) else ()
-    stored = [key for key, item in items if item.span.file == recipe.path]
-    asked = requested_parallelism(recipe, report, without=stored)
-    report.raise_errors()
-    return asked
 
 
 def _backend(sets: Sequence[str], withs: Sequence[Path]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
+from nncli.recipe.tree import Item
+from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
 from nncli.storage.run_folder import read_divergence, read_model
@@ -49,6 +52,17 @@ class SavedModel:
     @property
     def recipe(self) -> Recipe:
         return self.model_spec.recipe
+
+    @cached_property
+    def parallel(self) -> ParallelOptions:
+        """The `parallel` options that are set anew. Those saved by training do not apply."""
+        recipe, report = self.recipe, Report()
+        given = (recipe.section("parallel") or Item({})).value
+        items = given.items() if isinstance(given, dict) else ()
+        stored = [key for key, item in items if item.span.file == recipe.path]
+        requested = requested_parallelism(recipe, report, without=stored)
+        report.raise_errors()
+        return requested
 
     @classmethod
     def open(
