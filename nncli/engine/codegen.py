@@ -73,12 +73,8 @@ class PythonModule:
         if step.role == "pause":
             return [f"yield {self._argument(step.arguments[0])}"]
         if step.kernels:
-            lines = [
-                "chain(rows,",
-                *(f"    {self._chain_item(each)}" for each in step.kernels),
-                ")",
-            ]
-            return [self._variable("k", "\n".join(lines)) + "()"]
+            items = "".join(f"    {self._chain_item(each)}\n" for each in step.kernels)
+            return [self._variable("k", f"chain(rows,\n{items})") + "()"]
         return [self._call(step) + _comment(step.origin)]
 
     def _chain_item(self, step: Step) -> str:

@@ -113,13 +113,8 @@ class Layout:
     def sliced_by_loop(self, depth: int) -> Layout:
         """Return the slice of a row's first axis at the current step of the loop at `depth`."""
         (rows, steps, *extents), (row_stride, stride, *strides) = self.extents, self.strides
-        loop_strides = (*self.loop_strides, LoopStride(depth, steps.count, stride))
-        return replace(
-            self,
-            extents=(rows, *extents),
-            strides=(row_stride, *strides),
-            loop_strides=loop_strides,
-        )
+        moving = (*self.loop_strides, LoopStride(depth, steps.count, stride))
+        return Layout(self.buffer, (rows, *extents), (row_stride, *strides), self.offset, moving)
 
     def broadcast(self, extents: Sequence[Extent]) -> Layout:
         """Broadcast like an elementwise operand: row axis to row axis, the rest from the end."""

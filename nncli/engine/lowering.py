@@ -111,28 +111,23 @@ class Lowering(ABC):
         carries, stacks = results[: loop.carries], results[loop.carries :]
         for start, carry in zip(given, carries, strict=False):
             self._copy(origin, start, carry)
-        buffers = (active.buffer,), buffers_of(outs)
-        opening = Step(
-            "steps", loop.steps, (active, taken), *buffers, origin, role="open", loop=loop
-        )
+        arrays, reads, writes = (active, taken), (active.buffer,), buffers_of(outs)
+        opening = Step("steps", loop.steps, arrays, reads, writes, origin, role="open", loop=loop)
         opened_at, depth = len(self.steps), len(self._loops)
         self.steps.append(opening)
-        inputs = [
-            x.sliced_by_loop(depth) if loop.is_sequence(index) else x
-            for index, x in enumerate(given)
-        ]
+        views = [x.sliced_by_loop(depth) if loop.is_sequence(i) else x for i, x in enumerate(given)]
         condition = [Layout.packed(Buffer(y.type)) for y in loop.condition]
         outputs = [*carries, *(stack.sliced_by_loop(depth) for stack in stacks), *condition]
         self._loops.append(_OpenLoop(opened_at))
-        self.lower_graph(loop.body, [*carries, *inputs[loop.carries :]], outputs, origin)
+        self.lower_graph(loop.body, [*carries, *views[loop.carries :]], outputs, origin)
         self.steps[opened_at:opened_at] = hoisted = self._loops.pop().hoisted
         prepared = (buffer for step in hoisted for buffer in step.writes)
         # The next iteration reads these again, so they stay live to the end of the loop.
         alive = (*buffers_of([*operands, *outs, *condition]), *prepared)
         self.steps.append(Step("", loop.steps, tuple(condition), alive, (), origin, role="close"))
         if stacks:
-            arrays = taken, *stacks
-            clear = Step("clear_skipped", _clear_skipped, arrays, buffers_of(arrays), (), origin)
+            touched = taken, *stacks
+            clear = Step("clear_skipped", _clear_skipped, touched, buffers_of(touched), (), origin)
             self.steps.append(clear)
 
     def _is_invariant(self, layout: Layout) -> bool:

@@ -69,11 +69,9 @@ def _elementwise_step(
     """Return the step for an elementwise operation, noting the operands that it may overwrite."""
     stretched = [operand.broadcast(out.extents) for operand in operands]
     # NumPy's quickest path takes equal shapes and 0-d scalars.
-    arguments = tuple(
-        x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched
-    )
+    arguments = [x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched]
     same = out.broadcast(out.extents)
     misaligned = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
     in_place = tuple((out.buffer, read) for read in buffers_of(operands) if read not in misaligned)
     reads, writes = buffers_of(operands), (out.buffer,)
-    return Step(op.name, type(op).array, arguments, reads, writes, origin, out, in_place)
+    return Step(op.name, type(op).array, tuple(arguments), reads, writes, origin, out, in_place)

@@ -103,13 +103,11 @@ class InterpretedProgram:
     ) -> Callable[[], Any]:
         graph = self._graph
 
-        def shaped(values: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
-            return [
-                np.ndarray(value.type.array_shape(rows), value.type.dtype, array)
-                for value, array in zip(values, arrays, strict=True)
-            ]
+        def shaped(value: Value, array: Array) -> Array:
+            return np.ndarray(value.type.array_shape(rows), value.type.dtype, array)
 
-        given, wanted = shaped(graph.inputs, inputs), shaped(graph.outputs, outputs)
+        given = list(map(shaped, graph.inputs, inputs))
+        wanted = list(map(shaped, graph.outputs, outputs))
         tick = clock or (lambda _: None)
 
         def pauses() -> Iterator[Array]:

@@ -26,10 +26,7 @@ def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
             groups[-1].append(step)
         else:
             groups.append([step])
-    return [
-        replace(group[0], kernels=tuple(group)) if _is_kernel(group[0]) else group[0]
-        for group in groups
-    ]
+    return [replace(x[0], kernels=tuple(x)) if _is_kernel(x[0]) else x[0] for x in groups]
 
 
 def _is_kernel(step: Step) -> bool:

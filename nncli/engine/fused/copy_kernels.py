@@ -59,14 +59,11 @@ class CopyKernels:
         rows = Extent(1, any(x.extents[0].per_row for x in arrays))
         strides = zip(own, (of_table[0], *[0] * (rank - 1)), of_index, strict=False)
         index_axes = map(Axis, (rows, *index.extents[1:]), strides)
-        element_axes = list(
-            map(Axis, table.extents[2:], zip(own[rank:], of_table[2:], strict=True))
-        )
+        inner = list(map(Axis, table.extents[2:], zip(own[rank:], of_table[2:], strict=True)))
         key = Axis(table.extents[1], (of_table[1],))
-        options = merged(index_axes), key, _in_order(element_axes, 2), accumulate
-        return library_kernel(
-            "gather_scatter", self.origin, arrays, options, written=int(accumulate)
-        )
+        options = merged(index_axes), key, _in_order(inner, 2), accumulate
+        written = 1 if accumulate else 0
+        return library_kernel("gather_scatter", self.origin, arrays, options, written=written)
 
     def _parallel(
         self,
@@ -85,14 +82,11 @@ class CopyKernels:
         units = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
         i = max(range(len(axes)), key=lambda i: min(units[i], _ENOUGH_UNITS))
         extent, strides = axes[i]
-        partition = Partition(
-            extent, min(units[i], math.prod(lengths) // ELEMENTS_PER_THREAD), sizes[i]
-        )
+        parts = min(units[i], math.prod(lengths) // ELEMENTS_PER_THREAD)
+        partition = Partition(extent, parts, sizes[i])
         axes[i] = Axis(partition.portion, strides)
-        unit_strides = [stride * partition.unit for stride in strides]
-        return library_kernel(
-            function, self.origin, arrays, [axes, *options], partition, unit_strides
-        )
+        steps = [stride * partition.unit for stride in strides]
+        return library_kernel(function, self.origin, arrays, [axes, *options], partition, steps)
 
 
 def _in_order(axes: Sequence[Axis], arrays: int) -> list[Axis]:

@@ -63,10 +63,7 @@ class KernelBuilder:
         name = self.parameter(Pointer(layout.buffer, layout.offset))
         if not layout.loop_strides:
             return name
-        offsets = [
-            f"{self.parameter(LoopCounter(depth))}[0] * {stride}"
-            for depth, _, stride in layout.loop_strides
-        ]
+        offsets = [f"{self.parameter(LoopCounter(d))}[0] * {s}" for d, _, s in layout.loop_strides]
         return self._starts.setdefault(" + ".join([name, *offsets]), f"b{len(self._starts)}")
 
     def parameter(self, argument: Pointer | LoopCounter) -> str:

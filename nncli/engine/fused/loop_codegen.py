@@ -25,9 +25,7 @@ from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.types import Type
 
-_LINE_PAIR = (
-    2 * CACHE_LINE
-)  # bytes; no two threads accumulate into one pair, to avoid false sharing
+_LINE_PAIR = 2 * CACHE_LINE  # bytes; threads never share one pair, to avoid false sharing
 # A short total gets several accumulators in rotation, so that no addition waits for the last.
 _SHORT_TOTAL, _ACCUMULATORS = 64, 4
 
@@ -41,11 +39,8 @@ def kernel_steps(
     lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
     step = writer.kernel.step("kernel", lines, writes, copies.origin, nest.partition)
-    return [
-        *writer.prologue,
-        replace(step, may_overwrite=writer.in_place_pairs()),
-        *writer.epilogue,
-    ]
+    step = replace(step, may_overwrite=writer.in_place_pairs())
+    return [*writer.prologue, step, *writer.epilogue]
 
 
 @dataclass
@@ -104,9 +99,7 @@ class _KernelWriter:
         if self._nest.nontemporal:
             target = self.kernel.start(self._nest.out(self._nest.nontemporal))
             steps = f"aligned_vector_range({target}, {inner})"
-        lines = [
-            "    " * depth + f"for i{depth} in loop_range({n}):" for depth, n in enumerate(outer)
-        ]
+        lines = ["    " * d + f"for i{d} in loop_range({n}):" for d, n in enumerate(outer)]
         for each in self._inner_loops:
             loop = [f"for j in {steps}:", *(f"    {line}" for line in each.inside + each.stores)]
             block = [*each.before, *(loop if each.inside else []), *each.after]
@@ -183,15 +176,14 @@ class _KernelWriter:
             expression = formula.format(*operands, type=_type_name(result.type.dtype))
             lines.append(f"{name} = {expression}")
         if result in self._nest.outs:
-            lines = current.stores if self._nest.varies_in_inner_loop(result) else current.after
+            out, varies = self._nest.out(node), self._nest.varies_in_inner_loop(result)
+            lines = current.stores if varies else current.after
             if node is self._nest.nontemporal:
-                lines.append(
-                    f"store_nontemporal({self.kernel.start(self._nest.out(node))}, j, {name})"
-                )
+                lines.append(f"store_nontemporal({self.kernel.start(out)}, j, {name})")
             else:
-                lines.append(f"{self._element(self._nest.out(node))} = {name}")
-            if lines is current.stores:
-                self._stores.append((self._nest.out(node), phase))
+                lines.append(f"{self._element(out)} = {name}")
+            if varies:
+                self._stores.append((out, phase))
 
     def _reduce(self, op: Reduction, node: Node, element: str, current: _InnerLoop) -> None:
         """Add the lines of a reduction along the last axis, which stays in registers."""
@@ -210,10 +202,8 @@ class _KernelWriter:
             ways = _ACCUMULATORS if size <= _SHORT_TOTAL else 1
             totals = self._scratch_lines(self._nest.partition.parts * ways, size, result.type.dtype)
             self.epilogue.append(self._copies.reduce_chunks(target, totals, size, op.scalar))
-            target, out = (
-                Layout.packed(totals),
-                replace(out, buffer=totals, offset=0, loop_strides=()),
-            )
+            target = Layout.packed(totals)
+            out = replace(out, buffer=totals, offset=0, loop_strides=())
             offsets = [f"(chunk * {ways} + (i{last} & {ways - 1})) * {totals.type.shape[1]}"]
         self.prologue.append(self._copies.fill(target, _number(op.start, result.type.dtype)))
         slot, lines = self._element(out, *offsets), current.inside

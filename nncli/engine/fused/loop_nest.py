@@ -52,10 +52,8 @@ class LoopNest:
 
     def _is_flat(self) -> bool:
         """Return whether the kernel is a single loop of elementwise nodes."""
-        nodes = self.nodes
-        return len(self.loops) == 1 and all(
-            self.is_inner(x) and not isinstance(x.op, Reduction) for x in nodes
-        )
+        has_reduction = any(isinstance(node.op, Reduction) for node in self.nodes)
+        return len(self.loops) == 1 and all(map(self.is_inner, self.nodes)) and not has_reduction
 
     def _may_store_nontemporal(self, node: Node) -> bool:
         out = self.outs.get(node.outputs[0])
@@ -102,9 +100,8 @@ class LoopNest:
         """Group the domain's axes into loops, merging those that every array can walk as one."""
         layouts = [self.out(node) for node in self.nodes if node.outputs[0] in self.outs]
         for node in self.nodes:
-            layouts += [
-                self.on_domain(self.operands[x], node) for x in node.inputs if x in self.operands
-            ]
+            operands = (self.operands[x] for x in node.inputs if x in self.operands)
+            layouts += [self.on_domain(layout, node) for layout in operands]
         by_row = any(reduces_last_axis(node) or not self.is_inner(node) for node in self.nodes)
         loops: list[list[int]] = []
         for axis in range(len(self.domain)):

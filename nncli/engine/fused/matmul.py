@@ -75,10 +75,8 @@ class TiledMatmul:
         kept, summed = product_axes(op, arrays)
         self._itemsize = arrays[0].buffer.type.itemsize
         lanes = host().vector_bytes // self._itemsize
-        fixed = (False, *map(is_invariant, arrays[1:]))
-        problem = MatmulProblem(
-            tuple(kept), tuple(summed), copies.rows, lanes, host().registers, fixed
-        )
+        reused, registers = (False, *map(is_invariant, arrays[1:])), host().registers
+        problem = MatmulProblem(tuple(kept), tuple(summed), copies.rows, lanes, registers, reused)
         self._problem, tile = problem, problem.best_tile()
         self._height = tile.height
         self._width = min(tile.vectors * lanes, problem.length(tile.across))
@@ -103,8 +101,9 @@ class TiledMatmul:
         return self._loops["across"][0]
 
     def _wants_panels(self, array: int) -> bool:
-        """Return whether to pack an operand: if it is not contiguous, or is strided and much
-        reused.
+        """Return whether an operand is worth packing into panels.
+
+        It is if it is not contiguous, or if it has a large stride and is reused often.
         """
         stride, problem = self._across.strides[array], self._problem
         if not stride or not problem.is_contiguous(self._across, array):
@@ -170,16 +169,12 @@ class TiledMatmul:
 
         All threads fetch an undivided array.
         """
-        partition, role, index = option
+        (_, parts, unit, is_reduction), role, index = option
         axis, problem = self._loops[role][index], self._problem
-        units = (
-            partition.parts
-            if partition.is_reduction
-            else -(-problem.length(axis) // partition.unit)
-        )
-        busiest = -(-units // min(_LIKELY_THREADS, partition.parts)) / units
+        units = parts if is_reduction else -(-problem.length(axis) // unit)
+        busiest = -(-units // min(_LIKELY_THREADS, parts)) / units
         undivided = sum(problem.elements(at) for at in range(3) if not axis.strides[at])
-        undivided *= partition.parts if partition.is_reduction else 1
+        undivided *= parts if is_reduction else 1
         return busiest * problem.multiplies + undivided * _MULTIPLIES_PER_FETCH
 
     def _multiply(self) -> list[Step]:
@@ -189,23 +184,16 @@ class TiledMatmul:
         if partition.is_reduction or not self._problem.is_contiguous(self._across, 0):
             after = self._repack(0, partition.parts if partition.is_reduction else 1)
         axis, result = self._loops[role][index], self._arrays[0]
-        unit_strides = [
-            s if role == "across" and s > 1 else s * partition.unit for s in axis.strides
-        ]
+        strides = [s if role == "across" and s > 1 else s * partition.unit for s in axis.strides]
         if partition.is_reduction:
-            unit_strides[0] = result.strides[1]
-            after.insert(
-                0, self._copies.reduce_chunks(result, result.buffer, unit_strides[0], Sum.scalar)
-            )
+            strides[0] = size = result.strides[1]
+            after.insert(0, self._copies.reduce_chunks(result, result.buffer, size, Sum.scalar))
         tiles = self._tiling_options()
         self._loops[role][index] = Axis(partition.portion, axis.strides)
         stacks, rest, (down,), summed, (across,) = self._loops.values()
         options = stacks, rest, f"Tiling({down}, {across}, {summed}, {tiles})"
         origin = self._copies.origin
-        return [
-            library_kernel("matmul", origin, self._arrays, options, partition, unit_strides),
-            *after,
-        ]
+        return [library_kernel("matmul", origin, self._arrays, options, partition, strides), *after]
 
     def _tiling_options(self) -> str:
         """Return the source of the `Tiling`'s arguments after its axes.
@@ -221,12 +209,11 @@ class TiledMatmul:
         depth = max(_MIN_DEPTH, _PANEL_BYTES // spacing)
         blocks = math.ceil(length(summed[0]) / max(1, depth // length(*summed[1:])))
         unrolled = sum(length(*summed[at:]) <= _MAX_UNROLLED for at in range(len(summed)))
-        plan = [sorted(sizes - {0}, reverse=True) for sizes in (heights, widths)]
+        sizes = [sorted(each - {0}, reverse=True) for each in (heights, widths)]
         block = math.ceil(length(summed[0]) / blocks)
         nontemporal = self._arrays[0].buffer.is_shared and blocks == 1
-        return ", ".join(
-            map(str, [*plan, is_padded, self._problem.lanes, block, unrolled, nontemporal])
-        )
+        options = *sizes, is_padded, self._problem.lanes, block, unrolled, nontemporal
+        return ", ".join(map(str, options))
 
 
 def _rounded_up(length: int, unit: int) -> int:

@@ -6,7 +6,7 @@ A partition depends only on shapes, and never on the number of threads, so resul
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nncli.engine.layout import Extent
 
@@ -22,8 +22,7 @@ class _Portion(Extent):
         return "length"
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(NamedTuple):
     """A `Partition` divides an axis into at most `parts` parts, in multiples of `unit` elements."""
 
     extent: Extent

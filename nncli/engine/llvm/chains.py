@@ -24,7 +24,7 @@ _WORKER_LOOP = """@signature("int64")
 def kernel(sched_yield, mailboxes):
     worker_loop(mailboxes, sched_yield, share.part)
 """
-_HEADER_SIZE = 3  # the arguments of `_RUN_CHAIN`, which stand before the table
+_HEADER_SIZE = 3  # the arguments of `_RUN_CHAIN`, which come before the table
 
 
 def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
@@ -37,11 +37,8 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
     address = table.ctypes.data
     table[:_HEADER_SIZE] = _sched_yield(), address + 8 * _HEADER_SIZE, SINGLE_THREAD.address
     for number, (kernel, max_threads, *arrays) in enumerate(calls):
-        table[_HEADER_SIZE + RECORD_SIZE * number :][:RECORD_SIZE] = (
-            kernel,
-            address + 8 * offset,
-            max_threads,
-        )
+        start = _HEADER_SIZE + RECORD_SIZE * number
+        table[start : start + RECORD_SIZE] = kernel, address + 8 * offset, max_threads
         table[offset : offset + 1 + len(arrays)] = rows, *arrays
         offset += 1 + len(arrays)
     # Without declared argument types, ctypes passes its own objects on at a third of the cost.

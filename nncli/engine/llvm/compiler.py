@@ -9,36 +9,19 @@ from typing import Any
 
 from llvmlite import binding
 
-from nncli.engine.llvm import (
-    control_flow,
-    copies,
-    dispatch,
-    microkernel,
-    nontemporal,
-    parallel_for,
-    sparse_microkernel,
-)
+from nncli.engine.llvm import control_flow, copies, dispatch, microkernel, nontemporal, parallel_for
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef
 from nncli.engine.llvm.scalar_functions import FUNCTIONS
+from nncli.engine.llvm.sparse_microkernel import sparse_matmul
 from nncli.engine.llvm.vector import Vector, cast
 from nncli.ir.types import using
 
-_LIBRARY: list[Any] = [control_flow.Dim, control_flow.Reducer, control_flow.loop_range]
-_LIBRARY += [control_flow.vector_range, parallel_for.worker_loop]
-_LIBRARY += [
-    copies.copy,
-    copies.fill,
-    copies.reduce_chunks,
-    copies.gather_scatter,
-    copies.transpose,
-]
-_LIBRARY += [nontemporal.store_nontemporal, nontemporal.aligned_vector_range]
-_LIBRARY += [sparse_microkernel.sparse_matmul]
-_LIBRARY += [dispatch.run_chain, dispatch.next_step, microkernel.Tiling, microkernel.matmul]
-_NAMES = {each.__name__: each for each in _LIBRARY} | FUNCTIONS
-_NAMES |= {"inf": math.inf, "nan": math.nan}  # all the globals that a kernel's source may use
+_LIBRARY = control_flow, copies, dispatch, microkernel, nontemporal, parallel_for
+# A kernel's source may use these globals, and `signature` and `share`.
+_NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
+_NAMES |= {**FUNCTIONS, "sparse_matmul": sparse_matmul, "inf": math.inf, "nan": math.nan}
 
 
 def target_machine() -> Any:

@@ -60,9 +60,8 @@ def matmul(
                 ]
                 for strip in loop_nest(panel, rest):
                     for row, height in strip_mine(plan.down.extent, plan.heights):
-                        micro_kernel(
-                            advanced(strip, plan.down, row), height, width, summed, start, plan
-                        )
+                        tile = advanced(strip, plan.down, row)
+                        micro_kernel(tile, height, width, summed, start, plan)
     if plan.nontemporal:
         store_fence()
 
@@ -98,12 +97,9 @@ def micro_kernel(
     plan: Tiling,
 ) -> None:
     """Accumulate one tile of the result in registers, over one block of the sum, and store it."""
-    out = arrays[0]
-    vectors = vectors_of(width, plan.lanes)
+    out, spans = arrays[0], vectors_of(width, plan.lanes)
     zero = cast(0, out.dtype)
-    totals = {
-        (row, span): Variable(zero.resized(span.count)) for row in range(height) for span in vectors
-    }
+    totals = {(row, x): Variable(zero.resized(x.count)) for row in range(height) for x in spans}
 
     def index(array: int, row: int, span: IndexRange) -> IndexRange:
         along = plan.across.strides[array]
@@ -114,6 +110,5 @@ def micro_kernel(
         for (row, span), total in totals.items():
             x, y = load(a, index(1, row, span)), load(b, index(2, row, span))
             total.value = multiply_add(x, y, total.value)
-    store_tile(
-        out, {index(0, *key): total.value for key, total in totals.items()}, block, plan.nontemporal
-    )
+    sums = {index(0, *key): total.value for key, total in totals.items()}
+    store_tile(out, sums, block, plan.nontemporal)

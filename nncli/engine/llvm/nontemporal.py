@@ -33,10 +33,10 @@ def store_tile_nontemporal(target: MemRef, micro_kernel: Mapping[IndexRange, Vec
     is_aligned = _elements_to_alignment(target) == 0
     for _ in if_then(is_aligned):
         for span, elements in micro_kernel.items():
-            is_whole = (
-                span.count == lanes and isinstance(span.start, int) and not span.start % lanes
-            )
-            (store_nontemporal if is_whole else MemRef.__setitem__)(target, span, elements)
+            if span.count == lanes and isinstance(span.start, int) and not span.start % lanes:
+                store_nontemporal(target, span, elements)
+            else:
+                target[span] = elements
     for _ in if_then(~is_aligned):
         for span, elements in micro_kernel.items():
             target[span] = elements

@@ -75,14 +75,12 @@ def worker_loop(mailboxes: MemRef, sched_yield: Vector, worker: Vector) -> None:
     """Run the parts posted to a worker, until the pool closes or has been idle for a while."""
     idle = Variable(cast(0, "int64"))
     for _ in while_loop(lambda: idle.value < _IDLE_SPINS):
-        worked, phase = (
-            _run_if_posted(mailboxes + worker * MAILBOX_SIZE, worker),
-            _load_acquire(mailboxes + POOL_STATE),
-        )
+        worked = _run_if_posted(mailboxes + worker * MAILBOX_SIZE, worker)
+        state = _load_acquire(mailboxes + POOL_STATE)
         for _ in if_then(~worked):
             _call(sched_yield)
-        waited = select(worked | (phase == IN_CHAIN), 0, idle.value + 1)
-        idle.value = select(phase == CLOSED, _IDLE_SPINS, waited)
+        waited = select(worked | (state == IN_CHAIN), 0, idle.value + 1)
+        idle.value = select(state == CLOSED, _IDLE_SPINS, waited)
 
 
 def store_release(slot: MemRef, number: int) -> None:

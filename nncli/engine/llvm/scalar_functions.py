@@ -97,19 +97,18 @@ def erf(x: Vector) -> Vector:
 _DTYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")
 _CASTS = {dtype: functools.partial(cast, dtype=dtype) for dtype in _DTYPES}
 
+_FROM_LIBRARY = "log", "log1p", "sin", "cos", "pow"
+
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     **_CASTS,
-    "boolean": functools.partial(cast, dtype="bool"),
     "select": select,
     "maximum": maximum,
     "exp": exp,
     "tanh": tanh,
     "erf": erf,
+    **{name: functools.partial(_from_library, name) for name in _FROM_LIBRARY},
+    "boolean": functools.partial(cast, dtype="bool"),
     "sqrt": functools.partial(intrinsic, "sqrt"),
-    **{
-        name: functools.partial(_from_library, name)
-        for name in ("log", "log1p", "sin", "cos", "pow")
-    },
     "derive_key": functools.partial(random.derive_key, to=SimpleNamespace(**_CASTS)),
     "draw_uniform": functools.partial(random.draw_uniform, to=SimpleNamespace(**_CASTS)),
 }

@@ -76,19 +76,18 @@ def _multiply_panel(arrays: Sequence[MemRef], block: Index, plan: Tiling) -> Non
                 _scale_lines(advanced(strip, down, row), masks[row], vectors, block, plan)
         for _ in if_then(~skips):
             for column, part in strip_mine(width, [tile_width, width % tile_width or 1]):
-                micro_kernel(
-                    advanced(strip, plan.across, column), height, part, [lines], block, plan
-                )
+                tile = advanced(strip, plan.across, column)
+                micro_kernel(tile, height, part, [lines], block, plan)
 
 
 def _is_finite(panel: MemRef, lines: Dim, vectors: Sequence[IndexRange]) -> Vector:
     """Return whether all the elements of the panel are finite."""
     totals = _zeros(panel, vectors)
     for line in loop_range(lines.extent):
-        for span, total in zip(vectors, totals, strict=True):
+        for span, total in totals.items():
             total.value = multiply_add(panel[span + line * lines.strides[2]], 0, total.value)
     not_finite = cast(0, "int64")
-    for total in totals:
+    for total in totals.values():
         not_finite |= _bits(total.value != 0)
     return not_finite == 0
 
@@ -111,19 +110,19 @@ def _scale_lines(
     """Compute one row of the result, from the panel's lines that have a bit in `mask`."""
     totals, left = _zeros(arrays[0], vectors), Variable(mask)
     for _ in while_loop(lambda: left.value != 0):
-        _, scale, line = advanced(
-            arrays, plan.summed[0], _count_bits("cttz", left.value, "i1 true")
-        )
+        lowest = _count_bits("cttz", left.value, "i1 true")
+        _, scale, line = advanced(arrays, plan.summed[0], lowest)
         left.value &= left.value - 1
         factor = scale[0]
-        for span, total in zip(vectors, totals, strict=True):
+        for span, total in totals.items():
             total.value = multiply_add(factor, line[span], total.value)
-    sums = {span: total.value for span, total in zip(vectors, totals, strict=True)}
+    sums = {span: total.value for span, total in totals.items()}
     store_tile(arrays[0], sums, block, plan.nontemporal)
 
 
-def _zeros(like: MemRef, vectors: Sequence[IndexRange]) -> list[Variable]:
-    return [Variable(cast(0, like.dtype).resized(span.count)) for span in vectors]
+def _zeros(like: MemRef, vectors: Sequence[IndexRange]) -> dict[IndexRange, Variable]:
+    """Return an accumulator for each vector of a line."""
+    return {span: Variable(cast(0, like.dtype).resized(span.count)) for span in vectors}
 
 
 def _bits(truths: Vector) -> Vector:

@@ -81,11 +81,10 @@ class _Sinker:
         body, first = loop.body, loop.carries
         self._outer = dict(zip(body.inputs[first:], operands[1 + first :], strict=True))
         readers = Counter(x for node in body.nodes for x in node.inputs) + Counter(body.outputs)
+        carries = enumerate(zip(body.inputs[:first], body.outputs, strict=False))
         self._terms = {
             index: after.node.inputs[1]
-            for index, (total, after) in enumerate(
-                zip(body.inputs[:first], body.outputs, strict=False)
-            )
+            for index, (total, after) in carries
             if after.op == Add()
             and after.node.inputs[0] is total
             and readers[total] == readers[after] == 1
@@ -127,9 +126,7 @@ class _Sinker:
         """Rebuild the loop, and return its results with the sunk products computed after it."""
         loop, body, first = self._loop, self._loop.body, self._loop.carries
         # Every value is offered as a stack. Pruning leaves those that are read.
-        offered = list(
-            dict.fromkeys([*body.inputs[:first], *(y for n in body.nodes for y in n.outputs)])
-        )
+        offered = [*body.inputs[:first], *(y for node in body.nodes for y in node.outputs)]
         outputs = (*body.outputs[:first], *offered, *loop.condition)
         results = Node(replace(loop, body=Graph(body.inputs, outputs)), self._operands).outputs
         stacks = dict(zip(offered, results[first:], strict=False)) | self._outer

@@ -91,10 +91,8 @@ class Loop(Control, name="loop"):
             given = [x[:, step] if self.is_sequence(i) else x for i, x in enumerate(values)]
             results = interpret(self.body, given, rows)
             values[: self.carries] = results[: self.carries]
-            for stack, result in zip(
-                outs[self.carries : -1], results[self.carries :], strict=False
-            ):
-                stack[:, step] = result
+            for i in range(self.carries, len(outs) - 1):
+                outs[i][:, step] = results[i]
             if self.ends_early and not results[-1]:
                 break
         for out, value in zip(outs[: self.carries], values, strict=False):
@@ -155,9 +153,8 @@ class Loop(Control, name="loop"):
                 captures[value] = node.inputs[indices[value] + 1]
 
         operands = carries | sequences | captures
-        adjoint = Loop(
-            closed(list(operands), outputs), len(carries), len(sequences), not self.reverse
-        )
+        backward_body = closed(list(operands), outputs)
+        adjoint = Loop(backward_body, len(carries), len(sequences), not self.reverse)
         results = Node(adjoint.with_residuals(), (node.outputs[-1], *operands.values())).outputs
         by_index = dict(zip([*carried, *summed, *parts], results, strict=False))
         return [None, *map(by_index.get, range(len(body.inputs)))]

@@ -81,9 +81,8 @@ class LoopBuilder:
         self._masked: dict[Value, Value] = {}
 
         if truncate:
-            is_truncated = ops.logical_and(
-                self._taken > 0, ops.equal(ops.remainder(self._taken, truncate), 0)
-            )
+            has_begun, is_due = self._taken > 0, ops.equal(ops.remainder(self._taken, truncate), 0)
+            is_truncated = ops.logical_and(has_begun, is_due)
             states = [ops.where(is_truncated, ops.stop_gradient(state), state) for state in states]
         self.states, self.slices = states, slices
         self.sources = [*sequences[1:], *starts]
@@ -114,15 +113,12 @@ class LoopBuilder:
         if alive:
             nexts = [ops.where(alive, *pair) for pair in zip(nexts, self._carries, strict=False)]
             stacked = [ops.where(alive, x, ops.constant(0, x.type.dtype)) for x in stacked]
-        stacked = [
-            *map(ops.for_each_row, stacked),
-            ops.for_each_row(ops.truth(self._alive_or_true)),
-        ]
+        stacked = list(map(ops.for_each_row, stacked))
+        stacked.append(ops.for_each_row(ops.truth(self._alive_or_true)))
         if alive and self._running:
             is_last = ops.logical_or(outputs[-1], self._taken + 1 >= self._length)
-            running = ops.logical_and(
-                self._running, ops.logical_not(ops.logical_and(alive, is_last))
-            )
+            ends_now = ops.logical_and(alive, is_last)
+            running = ops.logical_and(self._running, ops.logical_not(ends_now))
             nexts, condition = [*nexts, running], [_any_row(running)]
 
         outputs = [*nexts, *stacked, *condition]
@@ -195,25 +191,20 @@ class LoopBuilder:
         if isinstance(op, Loop) and node.origin.backward:  # nor does `grad` through an outer loop
             return list(map(self._mask_rows, copy_node(node, list(map(self._mask_rows, inputs)))))
         if isinstance(op, Control):  # it leaves ended rows out, so what it shares is safe
-            given = [
-                self._mask(x) if x.type.batched and self._crosses_rows(x) else x for x in inputs
-            ]
+            given = [self._mask_rows(x) if self._crosses_rows(x) else x for x in inputs]
             return copy_node(node, given)
         if not (result.type.batched and result.type.is_float):
             return copy_node(node, inputs)
         if isinstance(op, Contract | Conv | ConvTranspose | Gather):
-            rows_masked = [
-                self._mask(x) if x.type.batched and x.type.is_float else x for x in inputs
-            ]
+            rows_masked = [self._mask_rows(x) if x.type.is_float else x for x in inputs]
             return [self._mask(op(*rows_masked))]
         return [op(*(self._mask(x) if self._crosses_rows(x) else x for x in inputs))]
 
     def _crosses_rows(self, x: Value) -> bool:
         """Return whether the gradient of `x` would leave this row's step."""
         is_outer = not x.node.inputs or not created_after(self._first)(x.node)
-        return (
-            x.type.is_float and not isinstance(x.op, Constant) and (is_outer or not x.type.batched)
-        )
+        has_gradient = x.type.is_float and not isinstance(x.op, Constant)
+        return has_gradient and (is_outer or not x.type.batched)
 
     def _mask_rows(self, x: Value) -> Value:
         return self._mask(x) if x.type.batched else x

@@ -89,9 +89,8 @@ class When(Control, name="when"):
         """Build a second `When` on the same rows, whose body is the gradient of this body."""
         body, start = self.body, ops.constant(0)
         seeds, operands = [], {}
-        for value, cotangent, packed in zip(
-            body.outputs, cotangents, self.packed_outputs, strict=True
-        ):
+        given = zip(body.outputs, cotangents, self.packed_outputs, strict=True)
+        for value, cotangent, packed in given:
             if cotangent is not None:
                 seeds.append((value, argument(value.type)))
                 operands[seeds[-1][1]] = cotangent, packed
@@ -100,16 +99,14 @@ class When(Control, name="when"):
         if not found:
             return [None] * len(node.inputs)
 
-        outer = zip(
-            node.outputs + node.inputs[1:], self.packed_outputs + self.packed_inputs, strict=True
-        )
+        packing = self.packed_outputs + self.packed_inputs
+        outer = zip(node.outputs + node.inputs[1:], packing, strict=True)
         kept = dict(zip(body.outputs + body.inputs, outer, strict=True))
         outputs = list(found.values())
         operands |= {x: kept[x] for x in captured_by(outputs, list(operands), created_after(start))}
         values, packed_inputs = zip(*operands.values(), strict=True)
-        adjoint = When.with_residuals(
-            closed(list(operands), outputs), packed_inputs, [kept[x][1] for x in found]
-        )
+        backward_body = closed(list(operands), outputs)
+        adjoint = When.with_residuals(backward_body, packed_inputs, [kept[x][1] for x in found])
         results = dict(zip(found, Node(adjoint, (node.inputs[0], *values)).outputs, strict=False))
         return [None, *map(results.get, body.inputs)]
 
@@ -142,7 +139,6 @@ def only_where(picked: Value, build: Callable[[], Sequence[Value]]) -> Sequence[
     start = ops.constant(0)
     outputs = with_own_cases([ops.for_each_row(value) for value in build()], start)
     captures = captured_by(outputs, [], created_after(start))
-    op = When.with_residuals(
-        closed(captures, outputs), [False] * len(captures), [False] * len(outputs)
-    )
+    body = closed(captures, outputs)
+    op = When.with_residuals(body, [False] * len(captures), [False] * len(outputs))
     return Node(op, (ops.for_each_row(picked), *captures)).outputs[: len(outputs)]

@@ -10,13 +10,7 @@ import numpy as np
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.elementwise import real, unify
 from nncli.ir.primitives.views import broadcast
-from nncli.ir.types import (
-    Array,
-    ShapeError,
-    Type,
-    broadcast_shapes,
-    show,
-)
+from nncli.ir.types import Array, ShapeError, Type, broadcast_shapes, show
 
 ROW = "Z"
 """The label of the row axis."""

@@ -73,10 +73,8 @@ class ConvTranspose(Primitive, name="spread"):
             given = features[:, max(first_line, 0) :, max(first_column, 0) :]
             flipped = taps[:, :, :, lines[::-1]][:, :, :, :, columns[::-1]].swapaxes(2, 5)
             flipped = flipped.reshape(len(taps), -1, *flipped.shape[3:])
-            spacing, before = (
-                tuple(x.spacing for x in phase_taps),
-                tuple(max(-x.start, 0) for x in phase_taps),
-            )
+            spacing = tuple(x.spacing for x in phase_taps)
+            before = tuple(max(-x.start, 0) for x in phase_taps)
             shapes = given.shape[1:], flipped.shape[1:], pixels.shape[1:]
             Conv(Geometry(*shapes, (1, 1), spacing, before)).compute(pixels, given, flipped)
 

@@ -35,9 +35,8 @@ class Im2col:
         windows = across * max(1, _CHUNK_ELEMENTS // strips)
         pays_off = windows >= _MIN_WINDOWS_PER_FILTER * count // self._groups
         self._lines = lines if overlap and pays_off and not self._has_short_runs else 1
-        elements = (
-            strips if self._lines > 1 else lines * across * height * width * geometry.image[2]
-        )
+        unfolded = lines * across * height * width * geometry.image[2]
+        elements = strips if self._lines > 1 else unfolded
         self._chunk = max(_CHUNK_ELEMENTS // elements, -(-_MIN_WINDOWS // (lines * across)))
 
     def chunks(self, rows: int, one_by_one: bool) -> Iterator[slice]:

@@ -15,14 +15,7 @@ from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.constant import Constant, constant
 from nncli.ir.primitives.elementwise import cast, equal
 from nncli.ir.primitives.views import arange, expand_dims, reshape, slice_axis, squeeze, transpose
-from nncli.ir.types import (
-    ORIGIN,
-    Array,
-    Origin,
-    ShapeError,
-    Type,
-    show,
-)
+from nncli.ir.types import ORIGIN, Array, Origin, ShapeError, Type, show
 
 Subscript: TypeAlias = int | slice | Value | EllipsisType | None
 

@@ -17,11 +17,7 @@ from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.constant import constant
 from nncli.ir.primitives.elementwise import cast, equal, mask, real, unify
 from nncli.ir.primitives.views import flip, for_each_row, reshape, squeeze
-from nncli.ir.types import (
-    Array,
-    Type,
-    negative_axis,
-)
+from nncli.ir.types import Array, Type, negative_axis
 
 Axes = int | Sequence[int] | None
 

@@ -8,11 +8,7 @@ import numpy as np
 
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives.views import Slice, View, reshape, slice_axis
-from nncli.ir.types import (
-    Array,
-    Type,
-    negative_axis,
-)
+from nncli.ir.types import Array, Type, negative_axis
 
 
 @dataclass(frozen=True)
