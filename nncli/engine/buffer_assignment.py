@@ -51,8 +51,9 @@ class BufferAssignment:
                 unassigned.append((value, layout))
         # An output may overwrite an input, so its parts must not be written ahead of its node.
         free = [node for node in graph.nodes if node.outputs[0] not in self._assigned]
-        for node in reversed(free) if self._parts_in_place else ():
-            self._assign_parts(node)
+        if self._parts_in_place:
+            for node in reversed(free):
+                self._assign_parts(node)
         return unassigned
 
     def _assign_parts(self, node: Node) -> None:

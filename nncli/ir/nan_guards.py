@@ -33,8 +33,10 @@ def guarded_nodes(nodes: Sequence[Node]) -> set[Node]:
     for node in nodes:
         if _is_partial(node) or any(value.node in tainted for value in node.inputs):
             tainted.add(node)
+    if not tainted:
+        return tainted
     selected: set[Node] = set()
-    for node in reversed(nodes) if tainted else ():
+    for node in reversed(nodes):
         if node in selected or _selects(node):
             selected.add(node)
             selected.update(value.node for value in node.inputs)
