@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -114,6 +114,12 @@ class Report:
         """Raise all the diagnostics as one NncliError, if any of them is an error."""
         if self.errors:
             raise NncliError.of(self.diagnostics)
+
+    def flush(self, callback: Callable[[Diagnostic], object]) -> None:
+        """Raise the errors or, if there are none, pass each warning to `callback`."""
+        self.raise_errors()
+        for warning in self.diagnostics:
+            callback(warning)
 
 
 def nearest_choice(name: str, choices: Iterable[str]) -> str | None:

@@ -6,8 +6,8 @@ A function's module is imported on first use, so that a command loads only what 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nncli.api.common import Overrides as Overrides
 from nncli.diagnostics import NncliError as NncliError
+from nncli.recipe.overrides import Overrides as Overrides
 
 _EXPORTS = {
     "drafts": ["init", "InitOptions"],

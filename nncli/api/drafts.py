@@ -1,16 +1,13 @@
 """The `init` command, which drafts a recipe for a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
-from nncli.api.common import flush_report, ignore
 from nncli.diagnostics import Report
 from nncli.drafting.draft import Draft, draft_recipe
 from nncli.drafting.profile import InitOptions as InitOptions
 from nncli.storage.atomic_files import open_output
-from nncli.training.events import Callback
+from nncli.training.events import Callback, ignore
 
 
 def init(
@@ -24,7 +21,7 @@ def init(
     """Write a recipe for a table. `out` is its file or folder. No file is ever replaced."""
     report = Report()
     draft = draft_recipe(table, init_options, out, sets, report)
-    flush_report(report, callback)
+    report.flush(callback)
     with open_output(draft.path) as file:  # drafting has checked that the name is free
         file.write(draft.text.encode())
     return draft

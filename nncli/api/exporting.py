@@ -1,16 +1,14 @@
 """The `export` command, which writes a trained model as ONNX."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.api.results import open_run
 from nncli.diagnostics import Report
 from nncli.export.onnx.model import write_onnx
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.storage.output_checks import check_output
-from nncli.training.events import Callback
+from nncli.training.events import Callback, ignore
 
 
 def export_onnx(
@@ -23,8 +21,8 @@ def export_onnx(
 ) -> dict[str, Any]:
     """Write `file`, and return the description of its inputs and outputs that it also holds."""
     report = Report()
-    check_output(file, run, None, overrides.sets, overrides.withs)
+    check_output(file, run, None, overrides)
     saved = open_run(run, overrides, callback)
     description = write_onnx(saved, file, report, probabilities=probabilities)
-    flush_report(report, callback)
+    report.flush(callback)
     return description

@@ -1,19 +1,17 @@
 """The `generate` command, which continues a text or forecasts a series."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
-from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.api.results import open_run
 from nncli.diagnostics import NncliError, Report
 from nncli.inference.generation import forecast as forecasting
 from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.text import continue_text
 from nncli.inference.predictor import Predictor
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.storage.result_files import Columns
-from nncli.training.events import Callback
+from nncli.training.events import Callback, ignore
 
 _TEXT_STEPS, _MAX_STEPS = 500, 10_000_000
 
@@ -30,10 +28,10 @@ def generate_text(
     callback: Callback = ignore,
 ) -> Iterator[str]:
     """Return an iterator of the text that follows `prompt`, a character or word at a time."""
-    report = Report()
-    predictor, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
+    predictor, report = _open(run, overrides, steps, callback), Report()
+    sampling = Sampling(predictor.saved.recipe.seed if seed is None else seed, temperature, top_k)
     pieces = continue_text(predictor, prompt, steps or _TEXT_STEPS, sampling, report)
-    flush_report(report, callback)
+    report.flush(callback)
     return pieces
 
 
@@ -49,25 +47,15 @@ def forecast(
     callback: Callback = ignore,
 ) -> Columns:
     """Continue each series in `data`, and return a row for each generated step."""
-    report = Report()
-    predictor, sampling = _open(run, overrides, callback, steps, temperature, top_k, seed)
+    predictor, report = _open(run, overrides, steps, callback), Report()
+    sampling = Sampling(predictor.saved.recipe.seed if seed is None else seed, temperature, top_k)
     columns = forecasting.forecast(predictor, data, steps, sampling, report)
-    flush_report(report, callback)
+    report.flush(callback)
     return columns
 
 
-def _open(
-    run: Path,
-    overrides: Overrides,
-    callback: Callback,
-    steps: int | None,
-    temperature: float,
-    top_k: int | None,
-    seed: int | None,
-) -> tuple[Predictor, Sampling]:
-    """Check the options that text and forecasts share, and open the run."""
+def _open(run: Path, overrides: Overrides, steps: int | None, callback: Callback) -> Predictor:
+    """Check the number of steps, and open the run."""
     if steps is not None and not 1 <= steps <= _MAX_STEPS:
         raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MAX_STEPS:,}")
-    saved = open_run(run, overrides, callback)
-    seed = saved.recipe.seed if seed is None else seed
-    return Predictor(saved), Sampling(seed, temperature, top_k)
+    return Predictor(open_run(run, overrides, callback))

@@ -1,7 +1,5 @@
 """The Python API, as `nncli` exports it. Unlike the rest of this package, it is stable."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal
@@ -15,13 +13,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from nncli.api import recipes, results
-from nncli.api.common import Overrides
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
 from nncli.inference.outputs import OutputOptions
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.model.layer_types.plugins import load_files
+from nncli.recipe.overrides import Overrides
 from nncli.storage.run_folder import read_summary
 from nncli.training.events import Evaluated, Event
 

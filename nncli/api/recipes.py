@@ -1,15 +1,13 @@
 """The commands that take a recipe: `validate` and `train`."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, ignore
 from nncli.diagnostics import Diagnostic, Report
-from nncli.recipe.recipe import Recipe, read_recipe
-from nncli.training.events import Callback
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
+from nncli.recipe.recipe import read_recipe
+from nncli.training.events import Callback, ignore
 from nncli.training.plan import make_plan
 from nncli.training.steps.graph import StepGraph
 
@@ -20,7 +18,7 @@ def validate(
     """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
     report = Report()
     with report.catching():
-        plan = make_plan(_read(recipe, overrides, report), report, with_data=data)
+        plan = make_plan(read_recipe(recipe, report, overrides), report, with_data=data)
         for stage in plan.stages:
             if stage.splits and stage.steps() and plan.model.is_sized and not report.errors:
                 StepGraph(stage, plan.encoders)  # this raises if the loss has no gradient
@@ -44,11 +42,7 @@ def train(
     from nncli.export.report.writing import write_report
     from nncli.training.launch import launch
 
-    plan, summary = launch(partial(_read, recipe, overrides), out, resume, callback)
+    plan, summary = launch(partial(read_recipe, recipe, overrides=overrides), out, resume, callback)
     if html and "rank" not in summary:
         write_report(plan, summary, callback)
     return summary
-
-
-def _read(path: Path, overrides: Overrides, report: Report) -> Recipe:
-    return read_recipe(path, report, sets=overrides.sets, withs=overrides.withs)

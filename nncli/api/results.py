@@ -1,13 +1,10 @@
 """The commands that read a trained run: `evaluate`, `predict` and `compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nncli.api.common import NO_OVERRIDES, Overrides, flush_report, ignore
 from nncli.data.dataset import Given, Rows
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.jobs import InferenceJob, run_on_ranks
@@ -15,17 +12,18 @@ from nncli.inference.outputs import OutputOptions
 from nncli.inference.predictor import Predictor
 from nncli.inference.provenance import check_still_held_out
 from nncli.inference.saved_model import SavedModel
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
 from nncli.storage.result_files import Columns
-from nncli.training.events import Callback
+from nncli.training.events import Callback, ignore
 from nncli.training.plan import check_training_keys
 
 
 def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
     """Open a run folder or a model file for inference. A diverged run is refused."""
     report = Report()
-    saved = SavedModel.open(run, report, overrides.sets, overrides.withs)
+    saved = SavedModel.open(run, report, overrides)
     if saved.diverged:
         raise NncliError(
             f"{run} diverged, so its weights are not a trained model: {saved.diverged}",
@@ -34,7 +32,7 @@ def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
         )
     if overrides.sets or overrides.withs:
         check_training_keys(saved.model_spec, report)
-    flush_report(report, callback)
+    report.flush(callback)
     return saved
 
 
@@ -53,7 +51,7 @@ def evaluate(
         predictor = Predictor(open_run(run, overrides, callback))
         return evaluation_job(predictor, data, split, sums, callback)
 
-    scored = run_on_ranks(prepare, overrides.sets, overrides.withs)
+    scored = run_on_ranks(prepare, overrides)
     return {"data": data and str(data)} | scored if scored else {}
 
 
@@ -74,7 +72,7 @@ def evaluation_job(
         split, rows = _own_split(saved, split, report)
     else:
         rows = saved.read(data, fields_read(values), report, predicting=False)
-    flush_report(report, callback)
+    report.flush(callback)
     return InferenceJob(predictor, rows, values, partial(_score, split, sums))
 
 
@@ -96,7 +94,7 @@ def _own_split(saved: SavedModel, split: str | None, report: Report) -> tuple[st
 def _score(
     split: str | None, sums: Sequence[str], predictor: Predictor, rows: Rows
 ) -> dict[str, Any]:
-    return {"split": split, "rows": len(rows), **predictor.evaluate(rows, sums)._asdict()}
+    return {"split": split} | predictor.evaluate(rows, sums)
 
 
 def predict(
@@ -116,7 +114,7 @@ def predict(
         options = OutputOptions(tuple(outputs), probabilities)
         return prediction_job(predictor, data, options, keep, callback)
 
-    return run_on_ranks(prepare, overrides.sets, overrides.withs) or {}
+    return run_on_ranks(prepare, overrides) or {}
 
 
 def prediction_job(
@@ -129,7 +127,7 @@ def prediction_job(
     """Read and encode `data`, and return the job that predicts for it."""
     report = Report()
     rows = predictor.encode(data, options, report, keep)
-    flush_report(report, callback)
+    report.flush(callback)
     work = partial(Predictor.predict, options=options)
     return InferenceJob(predictor, rows, predictor.decoder(options).values, work)
 
@@ -138,5 +136,5 @@ def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[s
     """Return each run's scores, with the settings in which the runs differ."""
     report = Report()
     found = comparison.compare(runs, report)
-    flush_report(report, callback)
+    report.flush(callback)
     return found

@@ -57,7 +57,7 @@ def generate(
         pieces = api.generate_text(run, prompt or "", overrides, **options)
         _stream(itertools.chain([prompt or ""], pieces))
         return
-    write = result_writer(out, run, data, overrides.sets, overrides.withs)
+    write = result_writer(out, run, data, overrides)
     write(api.forecast(run, data, overrides, **options))
 
 

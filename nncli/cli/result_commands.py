@@ -60,11 +60,12 @@ def predict(
     from nncli.cli.progress import Progress
     from nncli.cli.result_writer import result_writer
 
-    write = result_writer(out, run, data, sets or (), withs or ())
+    overrides = api.Overrides(sets or (), withs or ())
+    write = result_writer(out, run, data, overrides)
     columns = api.predict(
         run,
         data,
-        api.Overrides(sets or (), withs or ()),
+        overrides,
         keep=keep or (),
         outputs=outputs or (),
         probabilities=probabilities,

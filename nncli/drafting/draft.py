@@ -11,6 +11,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.drafting.profile import InitOptions, Profile, profile_table
 from nncli.drafting.recipe_text import recipe_text
 from nncli.recipe.data_options import READING_KEYS, DataOptions
+from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.opening import open_source
@@ -92,7 +93,7 @@ def _reading_options(sets: Sequence[str]) -> DataOptions:
                 help=f"it takes {', '.join(allowed)}; change the rest in the recipe that it writes",
             )
     report = Report()
-    recipe = recipe_from_text(_BARE_RECIPE, "init", Path.cwd(), report, sets=sets)
+    recipe = recipe_from_text(_BARE_RECIPE, "init", Path.cwd(), report, Overrides(sets))
     report.raise_errors()
     assert recipe.data
     return recipe.data

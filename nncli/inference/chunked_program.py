@@ -1,7 +1,5 @@
 """A compiled program that takes any number of rows, one chunk of a fixed capacity at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nncli.ir.graph import Value

@@ -139,14 +139,11 @@ class Evaluator:
     """The program that computes `outputs`. `start` compiles one, or the caller supplies it."""
 
     def __init__(
-        self,
-        model: Model,
-        encoders: Mapping[str, Encoder],
-        extras: Mapping[str, Value] | None = None,
+        self, model: Model, encoders: Mapping[str, Encoder], extras: Mapping[str, Value] = {}
     ) -> None:
         self._metrics = MetricAccumulator(model, encoders)
         self._extras: dict[str, Value] = {}
-        for name, value in (extras or {}).items():
+        for name, value in extras.items():
             with using(FLOAT, model.dtype):
                 masked = model.objective.without_blanks(value)
             with using(FLOAT, "float64"):

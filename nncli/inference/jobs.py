@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Graph, Value
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.parallel.process_group import ProcessGroup
+from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.runtime.launcher import Launcher, requested_parallelism
 from nncli.runtime.worker_count import Workload, choose_workers
@@ -45,13 +46,11 @@ class InferenceJob(Generic[T]):
             return _launch(launcher, lambda: self)
 
 
-def run_on_ranks(
-    prepare: Callable[[], InferenceJob[T]], sets: Sequence[str], withs: Sequence[Path]
-) -> T | None:
+def run_on_ranks(prepare: Callable[[], InferenceJob[T]], overrides: Overrides) -> T | None:
     """Prepare a job and run it. Under MPI, only rank 0 calls `prepare` and gets the result."""
     with Launcher(preload=__name__) as launcher:
         if launched_ranks():
-            launcher.join(_backend(sets, withs))
+            launcher.join(_backend(overrides))
         result = _launch(launcher, prepare)
         return None if launcher.group.rank else result
 
@@ -94,9 +93,9 @@ def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob
     return _RankJob(reopen, job.rows, job.work, threads)
 
 
-def _backend(sets: Sequence[str], withs: Sequence[Path]) -> str:
+def _backend(overrides: Overrides) -> str:
     """Return the backend that `--set` and `--with` name, as only rank 0 may see the run's file."""
     with suppress(NncliError):
-        blank = recipe_from_text("version: 1", "", Path(), Report(), sets=sets, withs=withs)
+        blank = recipe_from_text("version: 1", "", Path(), Report(), overrides)
         return requested_parallelism(blank, Report()).backend
     return "auto"

@@ -1,7 +1,5 @@
 """The built-in metrics of a target, accumulated as running counts and sums in float64."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

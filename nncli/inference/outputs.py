@@ -3,8 +3,6 @@
 Decoding restores the user's labels and units, and refuses a result that rests on a NaN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,14 +27,6 @@ from nncli.storage.result_files import Columns
 
 _MAX_PROGRAMS = 32  # one set of outputs needs up to 11, for capacities from 1 to 1,024
 _MAX_ROW_COUNTS = 1024
-
-
-class Scores(NamedTuple):
-    """The result of evaluating some rows."""
-
-    metrics: dict[str, float]
-    sums: dict[str, Any]
-    """The sum of each requested expression over the rows, as a number or nested lists."""
 
 
 class Predictor:
@@ -78,13 +70,14 @@ class Predictor:
         arrays = self.compute(decoder.values, rows)
         return {} if self.saved.weights.group.rank else decoder.decode(arrays, rows)
 
-    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> Scores:
-        """Score `rows`, or raise an error that names the first row whose prediction fails."""
+    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> dict[str, Any]:
+        """Return the `metrics` and `sums` of `rows`. A failed prediction is an error."""
         with self.lock, np.errstate(all="ignore"):
             evaluator = self.evaluator(sums)
             evaluator.program = self._program(evaluator.outputs, len(rows))
             metrics = evaluator.checked(rows)
-            return Scores(metrics, {name: x.tolist() for name, x in evaluator.extra_sums.items()})
+            totals = {name: total.tolist() for name, total in evaluator.extra_sums.items()}
+        return {"rows": len(rows), "metrics": metrics, "sums": totals}
 
     def compute(
         self,

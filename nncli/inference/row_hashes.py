@@ -1,7 +1,5 @@
 """Hashes of encoded rows, which tell whether the data is still the data that a run began with."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 

@@ -24,6 +24,7 @@ from nncli.model.spec import ModelSpec, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import Recipe, recipe_from_text
 from nncli.recipe.stages import copies_after, stage_items, staged_data
 from nncli.recipe.tree import Item
@@ -65,13 +66,11 @@ class SavedModel:
         return requested
 
     @classmethod
-    def open(
-        cls, path: Path, report: Report, sets: Sequence[str] = (), withs: Sequence[Path] = ()
-    ) -> SavedModel:
+    def open(cls, path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> SavedModel:
         """Open a run folder or a model file, with `--set` and `--with` applied to its recipe."""
         file, text = read_model(path)
-        recipe = recipe_from_text(text, str(path), Path(), report, sets=sets, withs=withs)
-        if sets or withs:
+        recipe = recipe_from_text(text, str(path), Path(), report, overrides)
+        if overrides.sets or overrides.withs:
             _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
         saved = cls.of(recipe.with_data_rules(file.data_rules), file.tensors, file.encoders, report)
         return replace(saved, trained_on=file.trained_on, diverged=read_divergence(path, file))

@@ -3,8 +3,6 @@
 They come from exact Hessian-vector products, by block Lanczos iteration.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A model as plain data, for `inspect`, diagrams and the report: nodes, shapes, sizes and times."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`inspect --gradcheck`: compare the training engine's gradients with central differences."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

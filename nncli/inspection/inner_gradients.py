@@ -3,8 +3,6 @@
 From outside, such a node is a stack of its values, which gets only a part of their gradient.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

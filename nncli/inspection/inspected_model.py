@@ -1,8 +1,5 @@
 """Opening a recipe or a run for `inspect`: its plan, one of its stages, and rows to run it on."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +11,10 @@ from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
 from nncli.runtime.runner import RowSource
-from nncli.training.events import Callback
+from nncli.training.events import Callback, ignore
 from nncli.training.loading import LoadedTensors
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
@@ -66,26 +64,25 @@ class InspectedModel:
         return self.stage.splits.get("train") or RandomRows(self.stage)
 
 
-def open_inspected(
+def open_for_inspection(
     path: Path,
-    report: Report,
+    overrides: Overrides = NO_OVERRIDES,
     *,
-    sets: Sequence[str],
-    withs: Sequence[Path],
-    stage: str | None,
-    with_data: bool,
-    callback: Callback,
+    stage: str | None = None,
+    data: bool = True,
+    callback: Callback = ignore,
 ) -> InspectedModel:
-    """Open a recipe or a run. Only a recipe needs data, for its shapes and its fitted layers.
+    """Open a recipe or a run. With `data=False`, a run's data is not read; a recipe's always is.
 
     `stage` defaults to the first. For a run, that is the first with the same layer copies as the
     saved model.
     """
+    report = Report()
     is_run = path.is_dir() or path.suffix == ".safetensors"
     if is_run:
-        plan = _plan_of_run(SavedModel.open(path, report, sets, withs), report, with_data)
+        plan = _plan_of_run(SavedModel.open(path, report, overrides), report, data)
     else:
-        recipe = read_recipe(path, report, sets=sets, withs=withs)
+        recipe = read_recipe(path, report, overrides)
         plan = make_plan(recipe, report, with_data=True, to_train=False)
     report.raise_errors()
     if not is_run:
@@ -97,6 +94,7 @@ def open_inspected(
         raise NncliError(f"there is no stage `{stage}`", help=advice)
     default = plan.stages[-1] if is_run else plan.stages[0]
     first = next(each for each in plan.stages if each.copies == default.copies)
+    report.flush(callback)
     return InspectedModel(plan, first if stage is None else stages[stage], is_run)
 
 

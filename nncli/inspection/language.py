@@ -1,10 +1,7 @@
 """The recipe language as data: the layers for `nncli layers`, and the JSON Schema for editors."""
 
-from __future__ import annotations
-
 import inspect
 import json
-import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Annotated, Any
@@ -25,7 +22,6 @@ from nncli.runtime.launcher import ParallelOptions
 from nncli.training.loading import Load
 from nncli.training.options import StageOptions, TrainOptions
 
-_REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
 _LONG_SCHEMA = 200  # characters
 
 
@@ -101,7 +97,6 @@ def schema() -> dict[str, Any]:
     for key, option in _options(found):
         if key == "body":
             option |= body
-    _drop_unused(found)
     _share_repeats(found)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -118,13 +113,6 @@ def _options(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _options(each)
     if isinstance(schema, dict):
         yield from schema.get("properties", {}).items()
-
-
-def _drop_unused(schema: dict[str, Any]) -> None:
-    """Remove the definitions that nothing refers to."""
-    while unused := set(schema["$defs"]) - set(_REFERENCE.findall(json.dumps(schema))):
-        for name in unused:
-            del schema["$defs"][name]
 
 
 def _share_repeats(schema: dict[str, Any]) -> None:

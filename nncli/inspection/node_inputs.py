@@ -1,7 +1,5 @@
 """The edges of a model's diagram: which nodes and fields each node reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from nncli.ir.graph import Value

@@ -1,7 +1,5 @@
 """One batch of training rows with a copy of the weights, for traces and gradient checks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

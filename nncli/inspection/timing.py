@@ -1,7 +1,5 @@
 """Timing a training step as a whole and node by node, for `inspect` and the report."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -65,9 +63,7 @@ class StepBenchmark:
         execution = choose_execution(plan, graphs, len(self._rows))
         self.engine, self.threads = Engine(execution.engine), execution.threads
         self.rows = -(-batch // execution.shards)
-        self._runtime = Runtime(
-            self.engine, plan.initial_weights(inspected.stage), plan.recipe.seed
-        )
+        self._runtime = Runtime(self.engine, plan.initial_weights(stage), plan.recipe.seed)
         model = stage.evaluation
         last = [node.value for node in model.root.nodes[-1:] if node.value]
         forward = [*model.objective.outputs.values()] or last

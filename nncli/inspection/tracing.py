@@ -1,7 +1,5 @@
 """`inspect --trace`: statistics of every value and gradient in one training step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,14 +1,26 @@
-"""This module turns an argument `--set a.b=VALUE` into a tree to merge over the recipe."""
+"""This module holds `--set` and `--with`, and turns `--set a.b=VALUE` into a tree to merge."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.merging import merge
 from nncli.recipe.tree import Item
 from nncli.recipe.yaml_io import MAX_DEPTH, parse_yaml
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """`Overrides` holds the arguments of `--set` and `--with`, which change a recipe."""
+
+    sets: Sequence[str] = ()
+    withs: Sequence[Path] = ()
+
+
+NO_OVERRIDES = Overrides()
 
 
 def read_override(argument: str, tree: Item, report: Report) -> Item | None:

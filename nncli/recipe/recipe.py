@@ -6,7 +6,6 @@ The other sections stay as `Item`s, which the packages that use them check.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -17,7 +16,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.includes import RecipeLoader
 from nncli.recipe.merging import merge
 from nncli.recipe.options import Count, Natural, Options, Raw, check, check_keys
-from nncli.recipe.overrides import read_override
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides, read_override
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
@@ -79,42 +78,31 @@ class Recipe:
         return _keys_under(self.section("data") or Item({}), "fields")
 
 
-def read_recipe(
-    path: Path, report: Report, *, sets: Sequence[str] = (), withs: Sequence[Path] = ()
-) -> Recipe:
-    """Read a file, and merge the files `withs` and then the arguments `sets` over it.
+def read_recipe(path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> Recipe:
+    """Read a file, and merge the files of `--with` and then the values of `--set` over it.
 
     Errors go to `report`. NncliError is raised only when they leave nothing to check.
     """
     loader = RecipeLoader(report)
-    return _merge_and_check(loader.load_file(path, str(path)), loader, report, sets, withs)
+    return _merge_and_check(loader.load_file(path, str(path)), loader, report, overrides)
 
 
 def recipe_from_text(
-    text: str,
-    file: str,
-    folder: Path,
-    report: Report,
-    *,
-    sets: Sequence[str] = (),
-    withs: Sequence[Path] = (),
+    text: str, file: str, folder: Path, report: Report, overrides: Overrides = NO_OVERRIDES
 ) -> Recipe:
     """Do as `read_recipe`, for text that messages call `file` and whose paths start at `folder`."""
     loader = RecipeLoader(report)
-    return _merge_and_check(loader.load_text(text, file, folder), loader, report, sets, withs)
+    return _merge_and_check(loader.load_text(text, file, folder), loader, report, overrides)
 
 
 def _merge_and_check(
-    own: list[Item],
-    loader: RecipeLoader,
-    report: Report,
-    sets: Sequence[str],
-    withs: Sequence[Path],
+    own: list[Item], loader: RecipeLoader, report: Report, overrides: Overrides
 ) -> Recipe:
     """Merge the recipe's `own` mappings and its overrides, and check the result."""
-    tree = reduce(merge, [*own, *(each for w in withs for each in loader.load_argument(w))])
+    merged = (each for path in overrides.withs for each in loader.load_argument(path))
+    tree = reduce(merge, [*own, *merged])
     declared = _keys_under(tree, "vars")
-    for argument in sets:
+    for argument in overrides.sets:
         if override := read_override(argument, tree, report):
             tree = reduce(merge, loader.load_tree(override), tree)
     _check_set_vars(tree, declared, report)

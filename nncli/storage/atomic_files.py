@@ -3,8 +3,6 @@
 The new file is written in a hidden draft folder beside its path, and is then renamed.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import secrets

@@ -1,7 +1,5 @@
 """The data behind `nncli compare`: the scores of several runs, and the settings that differ."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any

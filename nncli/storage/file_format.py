@@ -3,8 +3,6 @@
 The JSON has a format number and a hash of everything, so that any damage is noticed.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Checks that refuse an output file which would replace an input, or later be read as one."""
 
-from __future__ import annotations
-
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.recipe.stages import stage_items, staged_data
 from nncli.sources.files import expand, fixed_folder
@@ -19,15 +18,13 @@ from nncli.storage.run_folder import folder_of, read_model
 _INPUT_SUFFIXES = (".yaml", ".yml", ".py", ".safetensors")
 
 
-def check_output(
-    path: Path, run: Path, data: Path | None, sets: Sequence[str], withs: Sequence[Path]
-) -> None:
+def check_output(path: Path, run: Path, data: Path | None, overrides: Overrides) -> None:
     """Refuse `path` as the output of a command on `run` and `data`. Call it before any work."""
     folder = folder_of(run)
     inputs = [(each, "a file of the run") for each in (run, *(folder / x for x in RUN_FILES))]
-    inputs += [(each, "a part of the recipe") for each in withs]
+    inputs += [(each, "a part of the recipe") for each in overrides.withs]
     inputs += [(data, "the data")] if data else []
-    sources = list(_data_sources(run, sets, withs))
+    sources = list(_data_sources(run, overrides))
     for source, what in dict.fromkeys(inputs + sources):
         if _is_same(path, source) or any(_is_same(path, each) for each in _glob_files(source)):
             raise _refusal(f"the result would overwrite {what} in {path}")
@@ -48,16 +45,13 @@ def _refusal(message: str) -> NncliError:
     return NncliError(message, help="give another name")
 
 
-def _data_sources(
-    run: Path, sets: Sequence[str], withs: Sequence[Path]
-) -> Iterator[tuple[Path, str]]:
+def _data_sources(run: Path, overrides: Overrides) -> Iterator[tuple[Path, str]]:
     """Yield each stage's data paths with a description, both as trained and as overridden."""
     with suppress(NncliError):  # the command reports a broken run, on the one rank that reads it
         text, report = read_model(run)[1], Report()
-        for own_sets, own_withs in dict.fromkeys([((), ()), (tuple(sets), tuple(withs))]):
-            recipe = recipe_from_text(
-                text, str(run), Path(), report, sets=own_sets, withs=own_withs
-            )
+        variants = [overrides] if overrides == NO_OVERRIDES else [NO_OVERRIDES, overrides]
+        for changes in variants:
+            recipe = recipe_from_text(text, str(run), Path(), report, changes)
             staged = [staged_data(recipe, x, report) for x in stage_items(recipe, report).values()]
             for data in filter(None, [recipe.data, *staged]):
                 for split, source in data.sources().items():

@@ -1,15 +1,13 @@
 """Writing predictions and forecasts as CSV, Parquet or npz."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, TextIO
 
 import numpy as np
@@ -67,22 +65,13 @@ def write_csv(columns: Columns, file: TextIO) -> None:
         (lambda text: printable(_escape_formulas(text))) if file.isatty() else _escape_formulas
     )
     # The writer quotes only the characters that end its lines, and readers end one at `\r` too.
-    writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
+    unix_lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+    writer = csv.writer(unix_lines, lineterminator="\r\n")
     check_distinct(header := [as_cell(name) for name, _ in flat])
     writer.writerow(header)
     for start in range(0, len(flat[0][1]), _ROWS_AT_ONCE):
         cells = (_cells(column[start : start + _ROWS_AT_ONCE], as_cell) for _, column in flat)
         writer.writerows(zip(*cells, strict=True))
-
-
-@dataclass(frozen=True)
-class _UnixLines:
-    """`_UnixLines` passes the CSV writer's lines on to `file`, ending each in a bare line feed."""
-
-    file: TextIO
-
-    def write(self, line: str) -> None:
-        self.file.write(line[:-2] + "\n")
 
 
 def _cells(column: Array, as_cell: Callable[[str], str]) -> list[Any]:

@@ -1,7 +1,5 @@
 """The names of a run folder's files, and how to tell them from a user's files of those names."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,10 +1,7 @@
 """The run folder: reading a finished run's files, and claiming, locking and writing a live one."""
 
-from __future__ import annotations
-
 import itertools
 import json
-import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -37,15 +34,8 @@ _MAX_LOSS_GROWTH = 10_000
 
 def to_json(data: Any, indent: int | None = None) -> str:
     """Return strict JSON, in which a NaN or an infinity becomes null."""
-
-    def finite(each: Any) -> Any:
-        if isinstance(each, Mapping):
-            return {key: finite(value) for key, value in each.items()}
-        if isinstance(each, list | tuple):
-            return list(map(finite, each))
-        return None if isinstance(each, float) and not math.isfinite(each) else each
-
-    return json.dumps(finite(data), indent=indent)
+    finite = json.loads(json.dumps(data, default=dict), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=indent)
 
 
 def read_model(run: Path) -> tuple[ModelFile, str]:

@@ -1,7 +1,5 @@
 """Reading and writing safetensors files, one tensor at a time, with nncli's error messages."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -103,3 +103,7 @@ class RunEnded(NamedTuple):
 _Progress = Notice | Fitting | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
 Event = _Progress | CheckpointReady | WeightsReady | RunEnded
 Callback = Callable[[Event], None]
+
+
+def ignore(_: Event) -> None:
+    """Discard an event. This is the default callback."""

@@ -23,7 +23,7 @@ from nncli.storage.checkpoint import Checkpoint
 from nncli.training import events
 from nncli.training.divergence import Diverged
 from nncli.training.execution import ExecutionConfig
-from nncli.training.fitting.online import OnlineFitter
+from nncli.training.fitting.online import OnlineFitter, online_layers
 from nncli.training.loop import StageLoop
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.stage_start import begin_stage, fitted, tensors_for
@@ -119,7 +119,9 @@ class Trainer:
 
         runtime, batch_size = replace(self._runtime, seed=stage.seed), stage.batches().batch
         step = step_type(stage)(stage, graph, runtime, rows, batch_size, shards, pause)
-        online = OnlineFitter.of(stage, plan.encoders, self._runtime, shards)
+        online = None
+        if online_layers(stage):
+            online = OnlineFitter(stage, plan.encoders, self._runtime, shards)
         loop = StageLoop(stage, graph, runtime, step, evaluator, online, state, pause, self._emit)
         if resumed and (stage_state := resumed.metadata["position"]):
             loop.load_state_dict(resumed.arrays, stage_state)

@@ -28,7 +28,7 @@ size,count,kind,flag,day,y
 2.5,,,True,,no
 -1,4,7,False,2019-12-24,yes
 """
-PICTURES = """
+IMAGES = """
 data:
   train: data.npz
   fields: {x: {type: number, normalize: standard}, y: {type: number}}
@@ -92,7 +92,7 @@ def test_every_form_of_a_table_gives_what_its_file_gives(run):
 def test_arrays_of_any_rank_are_scaled_as_in_training(project):
     x = np.random.default_rng(0).normal(5, 3, (6, 2, 3))
     project.data(x=x, y=np.arange(6.0))
-    run = nncli.train(project.recipe(PICTURES))
+    run = nncli.train(project.recipe(IMAGES))
     for form in (x, x.tolist(), list(x), {"x": x}, pd.DataFrame({"x": list(x)})):
         seen = run.predict(form, outputs={"seen": "x"})["seen"]
         np.testing.assert_allclose(seen, (x - x.mean(0)) / x.std(0), atol=1e-5)
@@ -142,11 +142,11 @@ def test_settings_are_python_values(recipe, capsys):
 
 
 def test_validate_returns_what_train_raises(recipe):
-    (fault,) = nncli.validate(recipe, settings={"train.epohcs": 3})
-    assert "epohcs" in fault.message and fault.severity == "error"
+    (error,) = nncli.validate(recipe, settings={"train.epohcs": 3})
+    assert "epohcs" in error.message and error.severity == "error"
     with pytest.raises(nncli.NncliError) as raised:
         nncli.train(recipe, settings={"train.epohcs": 3})
-    assert raised.value.diagnostics == [fault]
+    assert raised.value.diagnostics == [error]
     Path("rows.csv").unlink()
     assert nncli.validate(recipe) and not nncli.validate(recipe, data=False)
 

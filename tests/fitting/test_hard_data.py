@@ -25,9 +25,9 @@ def refusal(project, model, x=X, label=LABEL, dtype="float64"):
     with pytest.raises(NncliError) as caught:
         project.train(recipe(model, dtype), out="run")
     assert not (project.folder / "run").exists()
-    (fault,) = caught.value.diagnostics
-    assert fault.span and fault.help
-    return fault.message
+    (error,) = caught.value.diagnostics
+    assert error.span and error.help
+    return error.message
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_constant_and_duplicate_columns_and_scales_change_nothing(project, layer
     np.testing.assert_allclose(abs(found), abs(expected), atol=1e-8)
 
 
-def test_a_constant_column_standardizes_to_zero_and_is_no_component(project):
+def test_a_constant_column_standardizes_to_zero_and_is_not_a_component(project):
     x = np.column_stack([X, np.full(60, 0.1)])
     assert not output(project, x, {"type": "standardize"})[:, 3].any()
     white = output(project, x, {"type": "pca", "whiten": True})

@@ -1,4 +1,4 @@
-"""A NaN prediction is no class, and so no hit."""
+"""A NaN prediction is not a class, and so never a hit."""
 
 import json
 

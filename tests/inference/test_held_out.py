@@ -78,7 +78,7 @@ def test_the_rows_of_a_loaded_run_are_remembered_by_the_next(project):
     assert "not held out" in error.message
 
 
-def test_pretraining_without_the_targets_is_no_leak(project):
+def test_pretraining_without_the_targets_is_not_a_leak(project):
     write(project, 80)
     unlabelled = ("data.split=null", "data.fields.y=null", "outputs=null", "loss=square(hidden)")
     project.train(RECIPE, *unlabelled, out="first")

@@ -33,9 +33,9 @@ KINKED = """
 
 @pytest.fixture(autouse=True)
 def data(project):
-    pictures = np.random.default_rng(0).normal(size=(6, 8, 8, 1))
-    pictures[:, :4] = 0  # a plain background makes ties in the pool
-    project.data(x=pictures, y=[0, 1, 2] * 2)
+    images = np.random.default_rng(0).normal(size=(6, 8, 8, 1))
+    images[:, :4] = 0  # a plain background makes ties in the pool
+    project.data(x=images, y=[0, 1, 2] * 2)
 
 
 def by_node(check, key):

@@ -12,6 +12,7 @@ from nncli import api
 from nncli.diagnostics import Report
 from nncli.model.layer_types.registry import LAYERS
 from nncli.parallel.machine import cores_of, launched_ranks
+from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import ParallelOptions
 from nncli.training.execution import choose_execution
@@ -29,7 +30,7 @@ def chooser(project, monkeypatch, no_plugins):
         if not path.exists():
             path = ROOT / "benchmarks/workloads" / path.name
             sets = (f"data.train={project.data(**make_data(name, 128))}", *sets)
-        plan = make_plan(read_recipe(path, Report(), sets=sets), Report(), with_data=True)
+        plan = make_plan(read_recipe(path, Report(), Overrides(sets)), Report(), with_data=True)
         graphs = step_graphs(plan)
 
         def choose(cores=2, **asked):

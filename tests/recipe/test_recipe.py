@@ -7,6 +7,7 @@ import pytest
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe import includes
 from nncli.recipe.merging import merge, merge_stage
+from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import read_recipe, recipe_from_text
 from nncli.recipe.tree import Item
 
@@ -36,7 +37,7 @@ def write(name, text):
 def read(text="", *sets, withs=()):
     report = Report()
     path = write("r.yaml", "include: lib/base.yaml\n" + text)
-    return read_recipe(path, report, sets=sets, withs=withs), report.errors
+    return read_recipe(path, report, Overrides(sets, withs)), report.errors
 
 
 @pytest.mark.parametrize(

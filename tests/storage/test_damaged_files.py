@@ -84,7 +84,7 @@ def test_every_use_refuses_a_newer_format(path, use):
         use()
 
 
-def test_a_model_is_no_checkpoint():
+def test_a_model_is_not_a_checkpoint():
     CHECKPOINT.write_bytes(MODEL.read_bytes())
     with pytest.raises(NncliError, match=r"checkpoint\.safetensors is not a checkpoint"):
         train(out=CHECKPOINT.parent, resume=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import Report
+from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import read_recipe
 from nncli.training.plan import make_plan
 from nncli.training.steps.graph import StepGraph
@@ -82,7 +83,7 @@ def test_exactly_the_frozen_tensors_keep_their_bytes(project, options, frozen):
 
 def test_a_step_has_no_gradient_for_a_frozen_tensor(project):
     project.data(x=np.ones((2, 3)))
-    recipe = read_recipe(project.recipe(NET), Report(), sets=["train.freeze=[stem, stem2.0]"])
+    recipe = read_recipe(project.recipe(NET), Report(), Overrides(["train.freeze=[stem, stem2.0]"]))
     plan = make_plan(recipe, Report(), with_data=True)
     assert StepGraph(plan.stages[0], plan.encoders).gradients.keys() == of("stem2.1", "head")
 

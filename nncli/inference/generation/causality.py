@@ -1,7 +1,5 @@
 """A test of whether a model is causal, and so can continue a prompt shorter than its window."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nncli.data.rows import Rows
@@ -21,13 +19,13 @@ def is_causal(predictor: Predictor, feedback: Feedback, given: int) -> bool:
     """
     (key,) = feedback.read_columns
     field = next(target for target in feedback.targets if key in target.column_names)
-    target, depth = predictor.saved.model.objective.targets[field.name], feedback.context_rows
-    start, classes = feedback.first_offset - depth, target.spec.classes or 1
-    lengths = np.linspace(given, depth - 1, _LENGTHS_TESTED).round().astype(int)
+    target, context = predictor.saved.model.objective.targets[field.name], feedback.context_rows
+    start, classes = feedback.first_offset - context, target.spec.classes or 1
+    lengths = np.linspace(given, context - 1, _LENGTHS_TESTED).round().astype(int)
     random, count = np.random.default_rng(0), len(lengths)
-    texts = random.integers(classes, size=(count, depth))
+    texts = random.integers(classes, size=(count, context))
     others = (texts + random.integers(1, max(classes, 2), texts.shape)) % classes
-    changed = np.where(np.arange(depth) < lengths[:, None], texts, others)
+    changed = np.where(np.arange(context) < lengths[:, None], texts, others)
 
     values = (ops.for_each_row(target.prediction),)
 
@@ -35,9 +33,7 @@ def is_causal(predictor: Predictor, feedback: Feedback, given: int) -> bool:
         arrays = {}
         for each in feedback.inputs:
             window = tokens[:, each.options.offset - start : each.options.end - start]
-            arrays[each.name] = np.ascontiguousarray(
-                window if each.options.window else window[:, 0]
-            )
+            arrays[each.name] = (window if each.options.window else window[:, 0]).copy()
         rows = Rows(arrays, RowOrigin([FileRows("a random text", count)]), np.arange(count))
         (logits,) = predictor.compute(values, rows, calls=2)
         return np.asarray(logits[np.arange(count), start + lengths - field.options.offset])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, NumberEncoder
@@ -33,7 +34,7 @@ class WindowField:
     options: FieldOptions
     encoder: Encoder
 
-    @property
+    @cached_property
     def column_names(self) -> dict[ColumnKey, str]:
         """The field's columns, each with its name as the recipe writes it."""
         encoder, names = self.encoder, self.encoder.columns
@@ -108,37 +109,37 @@ class Feedback:
                 )
         return cls(inputs, targets, first_offset)
 
-    @property
+    @cached_property
     def read_columns(self) -> Mapping[ColumnKey, str]:
         return {key: name for field in self.inputs for key, name in field.column_names.items()}
 
-    @property
+    @cached_property
     def predicted_columns(self) -> Mapping[ColumnKey, str]:
         return {key: name for field in self.targets for key, name in field.column_names.items()}
 
-    @property
+    @cached_property
     def context_rows(self) -> int:
         """The number of rows that the model reads before the first one it generates."""
         return self.first_offset - min(field.options.offset for field in self.inputs)
 
-    @property
+    @cached_property
     def min_rows(self) -> int:
         """The shortest prompt for a causal model, whose targets may cover the window too."""
         return max(
             1, self.context_rows - self.first_offset + max(y.options.offset for y in self.targets)
         )
 
-    @property
+    @cached_property
     def horizon(self) -> int:
         """The number of new rows that one pass of the model predicts."""
         return min(target.options.end for target in self.targets) - self.first_offset
 
-    @property
+    @cached_property
     def stride(self) -> int:
         """The number of rows kept from a pass. Classes sampled together would be independent."""
         return 1 if self.samples else self.horizon
 
-    @property
+    @cached_property
     def samples(self) -> bool:
         """Whether any target is a category, whose class is sampled."""
         return any(isinstance(target.encoder, CategoryEncoder) for target in self.targets)

@@ -1,7 +1,5 @@
 """Forecasting: continuing each series in a file by a number of steps."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

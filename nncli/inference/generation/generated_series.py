@@ -1,7 +1,5 @@
 """The end of each series with the rows generated after it, in the columns' own units and labels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -64,10 +62,7 @@ class GeneratedSeries:
         """The number of rows that each series has from the first step on."""
         self.steps = steps or int(self.future.min()) or feedback.horizon
 
-        reach = (
-            max(feedback.first_offset, *(x.options.end for x in feedback.inputs))
-            - feedback.first_offset
-        )
+        reach = max(0, *(x.options.end - feedback.first_offset for x in feedback.inputs))
         positions = np.add.outer(ends, np.arange(-feedback.context_rows, self.steps + reach))
         bounds = series.starts[:, None], (series.starts + series.sizes - 1)[:, None]
         self._positions = positions.clip(*bounds)
@@ -98,14 +93,12 @@ class GeneratedSeries:
                 help="give it more rows, or leave it out" if group else "give it more rows",
             )
         last_pass = (self.steps - 1) // feedback.stride * feedback.stride
+        predicted, group_name = feedback.predicted_columns, normalized_name(group or "")
         for field in feedback.inputs:
             needed = last_pass + field.options.end - feedback.first_offset
             for key, name in field.column_names.items():
-                is_given = key in feedback.predicted_columns or key.name == normalized_name(
-                    group or ""
-                )
-                if not is_given and needed > self.future.min():
-                    blank = quoted(feedback.predicted_columns.values())
+                if key not in predicted and key.name != group_name and needed > self.future.min():
+                    blank = quoted(predicted.values())
                     ahead = counted(self.future.min(), "row")
                     raise NncliError(
                         f"`{field.name}` reads the column `{name}`, which no target predicts, "
@@ -132,20 +125,14 @@ class GeneratedSeries:
     def window(self, field: WindowField, step: int) -> list[Column]:
         """Return the field's columns for the examples that predict `step`, series after series."""
         feedback, options = self.feedback, field.options
-        offsets = (
-            np.arange(options.offset, options.end) + feedback.context_rows - feedback.first_offset
-        )
+        context, names = feedback.context_rows, field.column_names
+        offsets = np.arange(options.offset, options.end) + context - feedback.first_offset
         positions = np.add.outer(self.window_starts(step), offsets)
-        if not feedback.predicted_columns.keys().isdisjoint(field.column_names):
-            positions = np.minimum(
-                positions, feedback.context_rows + step - 1
-            )  # the rest is yet to come
+        if not feedback.predicted_columns.keys().isdisjoint(names):
+            positions = np.minimum(positions, context + step - 1)  # the rest is yet to come
         indices = np.arange(len(self)).repeat(len(offsets)), positions.ravel()
         origin = _SelectedRows(self.source.origin.files, self.rows[indices])
-        return [
-            ParsedColumn(name, origin, self._cells[key][indices])
-            for key, name in field.column_names.items()
-        ]
+        return [ParsedColumn(x, origin, self._cells[key][indices]) for key, x in names.items()]
 
     def extend(self, step: int, rows: Mapping[ColumnKey, Array]) -> None:
         """Store the `rows` that were generated from `step` on."""

@@ -1,14 +1,12 @@
 """The generation loop: encode the latest window, run the model, and append what it predicts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder, NumberEncoder
-from nncli.data.encoders.base import FieldData
+from nncli.data.reader import DatasetReader
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_threads
@@ -21,7 +19,6 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
 from nncli.ir.graph import Graph
 from nncli.ir.types import Array
-from nncli.runtime.runner import chunk_rows
 
 
 def rollout(
@@ -32,7 +29,7 @@ def rollout(
     targets = saved.model.objective.targets
     values = tuple(ops.for_each_row(targets[field.name].prediction) for field in feedback.targets)
     passes, seed = range(0, series.steps, feedback.stride), sampling.seed % 2**63
-    work = Work(Graph.of(values), chunk_rows(values, count), 1)
+    work = Work(Graph.of(values), min(count, predictor.capacity(values, count)), 1)
     # The products of a single row are brief, and threads would mostly wait for each other.
     with thread_limit(min(count, choose_threads(work))):
         for call, step in enumerate(passes):
@@ -54,27 +51,16 @@ def _encode_windows(saved: SavedModel, series: GeneratedSeries, step: int, repor
     """Encode the inputs for `step` from raw cells, so a target's own scaling does not matter."""
     arrays = {}
     for field in series.feedback.inputs:
-        found, span = Report(), field.options.key_span()
-        rows = np.arange(len(series) * (field.options.window or 1))
-        data = FieldData(
-            field.name,
-            field.encoder.columns,
-            series.window(field, step),
-            rows,
-            saved.recipe.dtype,
-            masked=False,
-            predicting=True,
-            report=found,
-            span=span,
-        )
-        tensors = field.encoder.transform(data)
-        for name, tensor in tensors.items():
-            window = (field.options.window,) if field.options.window else ()
-            arrays[name] = np.empty((len(series), *window, *tensor.shape), tensor.dtype)
-            tensor.fill(rows, arrays[name])
-        if all(earlier.span != span for earlier in report.diagnostics):  # windows overlap
-            for diagnostic in found.diagnostics:
-                report.add(diagnostic)
+        reader = DatasetReader(saved.data, (), saved.recipe.dtype, predicting=True)
+        columns = dict(zip(field.encoder.columns, series.window(field, step), strict=True))
+        window = (field.options.window,) if field.options.window else ()
+        rows = np.arange(len(series) * math.prod(window))
+        data = reader.field_data(field.name, columns, rows)
+        for name, encoded in field.encoder.transform(data).items():
+            arrays[name] = np.empty((len(series), *window, *encoded.shape), encoded.dtype)
+            encoded.fill(rows, arrays[name])
+        if all(earlier.span != data.span for earlier in report.diagnostics):  # windows overlap
+            reader.finish(report)
     last_rows = series.rows[:, series.feedback.context_rows - 1]
     return Rows(arrays, series.source.origin, last_rows, is_windowed=True)
 

@@ -1,7 +1,5 @@
 """Sampling classes from logits, with a temperature and top-k."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

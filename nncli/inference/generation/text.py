@@ -1,7 +1,5 @@
 """Text generation: continuing a prompt, one character or word at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

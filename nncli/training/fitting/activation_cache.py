@@ -1,7 +1,5 @@
 """A cache of the activations of solved layers, so that later passes need not compute them again."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile, gettempdir
@@ -46,9 +44,8 @@ def worth_caching(
         if is_tensor or not weights.isdisjoint(node.inputs):
             weights.update(value for value in node.outputs if not value.type.batched)
     costly = (value for value in computed if not isinstance(value.op, Elementwise))
-    candidates = {value for value in costly if not weights.isdisjoint(value.node.inputs)} | {
-        *cached
-    }
+    candidates = {value for value in costly if not weights.isdisjoint(value.node.inputs)}
+    candidates.update(cached)
     while True:
         readers = toposort(later, candidates)
         read = dict.fromkeys([*later, *(value for node in readers for value in node.inputs)])

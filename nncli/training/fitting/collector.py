@@ -1,7 +1,5 @@
 """Computing the inputs of fitted layers for blocks of rows, and reducing them to statistics."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

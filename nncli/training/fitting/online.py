@@ -1,7 +1,5 @@
 """Fitted layers with `online: true`, which learn from the batches of gradient training."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,32 +16,25 @@ from nncli.training.fitting.solving import solve
 from nncli.training.stage import Stage
 
 
+def online_layers(stage: Stage) -> set[str]:
+    """Return the paths of the online layers that `stage` does not freeze."""
+    frozen = {path.rpartition(".")[0] for path in stage.frozen}
+    tasks = (task for task in stage.evaluation.fit_tasks if task.layer.online)
+    return {owner for task in tasks for owner in task.owners} - frozen
+
+
 class OnlineFitter:
     """An `OnlineFitter` collects statistics from each batch, and solves the layers each epoch.
 
     Each shard has its own statistics until then, so the number of ranks changes no bit.
     """
 
-    @classmethod
-    def of(
-        cls, stage: Stage, encoders: Mapping[str, Encoder], runtime: Runtime, shards: int
-    ) -> OnlineFitter | None:
-        """Return the stage's fitter, or None if it has no online layer that is not frozen."""
-        frozen = {path.rpartition(".")[0] for path in stage.frozen}
-        tasks = (task for task in stage.evaluation.fit_tasks if task.layer.online)
-        wanted = {owner for task in tasks for owner in task.owners} - frozen
-        return cls(stage, encoders, runtime, shards, wanted) if wanted else None
-
     def __init__(
-        self,
-        stage: Stage,
-        encoders: Mapping[str, Encoder],
-        runtime: Runtime,
-        shards: int,
-        wanted: set[str],
+        self, stage: Stage, encoders: Mapping[str, Encoder], runtime: Runtime, shards: int
     ) -> None:
+        self._wanted = wanted = online_layers(stage)
         self._model, self._rows, self._encoders = stage.evaluation, stage.splits["train"], encoders
-        self._weights, self._group, self._wanted = runtime.weights, runtime.group, wanted
+        self._weights, self._group = runtime.weights, runtime.group
         self._tasks = tasks = [x for x in self._model.fit_tasks if not wanted.isdisjoint(x.owners)]
         batch_size = stage.batches().batch
         self._shards = min(shards, batch_size)

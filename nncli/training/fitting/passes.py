@@ -3,8 +3,6 @@
 Each pass collects statistics for, and then solves, every layer whose inputs are already solved.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,17 +36,14 @@ def plan_passes(model: Model, wanted: Collection[str]) -> list[list[FitTask]]:
     solved_in: dict[str, int] = {}
     for task in model.fit_tasks:
         if owners := [owner for owner in task.owners if owner in wanted]:
-            read = (path.rpartition(".")[0] for path in _tensors_read(task_values([task])))
+            tensors = fed_inputs(task_values([task]), FeedKind.TENSOR)
+            read = (path.rpartition(".")[0] for path in tensors)
             number = 1 + max((solved_in.get(owner, -1) for owner in read), default=-1)
             solved_in |= dict.fromkeys(owners, number)
             if number == len(found):
                 found.append([])
             found[number].append(task)
     return found
-
-
-def _tensors_read(values: Sequence[Value]) -> list[str]:
-    return list(fed_inputs(values, FeedKind.TENSOR))
 
 
 @dataclass
@@ -127,7 +122,7 @@ class _FitPass:
         given = {x: Feed(FeedKind.FIELD, key).input(x.type) for x, key in cached.items()}
         with using(FLOAT, model.dtype):
             outputs = rewrite([*now, *self._newly_cached.values()], given)
-        specs = {path: model.tensors[path] for path in _tensors_read(outputs)}
+        specs = {path: model.tensors[path] for path in fed_inputs(outputs, FeedKind.TENSOR)}
         weights = Weights(specs, model.dtype)
         weights.assign({path: tensors[path] for path in weights.tensors})
         runtime = Runtime(fitter.engine, weights, fitter.seed)
@@ -153,9 +148,8 @@ class _FitPass:
         for start in range(0, len(shard) - 1, collector.block - 1):
             positions = np.arange(start, min(start + collector.block, len(shard)))
             arrays = collector.compute(shard, positions, shard.first + start)
-            for store, array in zip(
-                stores.values(), arrays[len(arrays) - len(stores) :], strict=True
-            ):
+            # The values to cache are the last outputs.
+            for store, array in zip(reversed(stores.values()), reversed(arrays), strict=False):
                 store.write(start, array)
             now, before = [x[1:] for x in arrays], [x[:-1] for x in arrays]
             block = collector.statistics(now, before, shard.follows[positions[1:]])

@@ -1,7 +1,5 @@
 """Solving fitted layers: from their collected statistics to their tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
