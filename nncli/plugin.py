@@ -13,10 +13,8 @@ from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
 from nncli.model.estimators.statistics import Moments, Sample, Statistics
 from nncli.model.initialisers import Init, Normal, XavierUniform, by_fan_in
 from nncli.model.layer_types import layer_ops
-from nncli.model.layer_types.base import ActivatedLayer, Layer
+from nncli.model.layer_types.base import ActivatedLayer, Layer, RaggedLayer, layer
 from nncli.model.layer_types.fitted import FitTarget, FittedLayer
-from nncli.model.layer_types.ragged import RaggedLayer
-from nncli.model.layer_types.registry import layer
 from nncli.model.modules import ModuleNode
 from nncli.recipe.options import (
     Bool,

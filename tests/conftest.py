@@ -5,7 +5,7 @@ import pytest
 
 from nncli import layers  # noqa: F401 (they fill the registry)
 from nncli.model.layer_types import plugins
-from nncli.model.layer_types.registry import LAYERS
+from nncli.model.layer_types.base import LAYERS
 from tests.helpers import Project
 
 gc.set_threshold(100_000)  # as the command line does

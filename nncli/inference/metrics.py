@@ -9,7 +9,7 @@ from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.model.objective.objective import Target
+from nncli.model.objective.targets import Target
 
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
 FAILED = -1

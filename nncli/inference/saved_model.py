@@ -19,8 +19,7 @@ from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array, show
 from nncli.model.core.scope import Mode
 from nncli.model.layer_types.plugins import HOW_TO_LOAD
-from nncli.model.model import Model
-from nncli.model.spec import ModelSpec, output_names
+from nncli.model.model import Model, ModelSpec, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions

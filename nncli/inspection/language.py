@@ -9,12 +9,11 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from nncli.diagnostics import NncliError, suggest
-from nncli.model.building.definitions import Use
 from nncli.model.containers.block import BlockDefinition
-from nncli.model.layer_types.base import Layer
+from nncli.model.containers.loop import Use
+from nncli.model.layer_types.base import Layer, layer_types
 from nncli.model.layer_types.plugins import load_installed
-from nncli.model.layer_types.registry import layer_types
-from nncli.model.objective.assembly import LossOptions
+from nncli.model.objective.objective import LossOptions
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Tagged, Text
 from nncli.recipe.recipe import Header

@@ -1,6 +1,6 @@
 """This package turns a recipe's nodes into a graph for one row and a table of tensors.
 
-`spec.ModelSpec.build` is the entry point, and returns a `model.Model`. Importing the package
+`model.ModelSpec.build` is the entry point, and returns a `Model`. Importing the package
 registers the container types, which are part of the recipe language.
 """
 

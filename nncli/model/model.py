@@ -1,19 +1,38 @@
-"""The `Model` class: a recipe's graph and tensors, as `ModelSpec.build` returns them."""
+"""The entry point of the package: a `ModelSpec` builds a recipe into a `Model`.
+
+A `Model` is the recipe's graph for one row, with its table of tensors.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
+from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, toposort
-from nncli.ir.types import FLOAT, ORIGIN, Array, using
-from nncli.model.core.scope import Mode
+from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
+from nncli.model.builder import NodeBuilder
+from nncli.model.containers.block import Catalogue
+from nncli.model.core.scope import Mode, Scope
+from nncli.model.core.state import BuildState
 from nncli.model.estimators.estimator import FitTask
+from nncli.model.feeds import Feed, FeedKind
+from nncli.model.layer_types.base import layer_types
+from nncli.model.layer_types.fitted import FittedLayer
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
-from nncli.model.objective.objective import Objective
-from nncli.recipe.substitution import Names
+from nncli.model.objective.objective import Objective, build_objective
+from nncli.model.objective.targets import with_end
+from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.recipe import Recipe
+from nncli.recipe.stages import staged
+from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
-from nncli.unknown import Unknown
+from nncli.unknown import UNKNOWN, Unknown
+
+_LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
 
 
 @dataclass(frozen=True)
@@ -82,3 +101,183 @@ class Model:
                     with using(ORIGIN, trigger.node.origin):
                         latest[tensor.path] = change(latest.get(tensor.path, tensor.value))
         return latest
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A `ModelSpec` is a recipe with the shapes that its data gives. It builds each `Mode`."""
+
+    recipe: Recipe
+    specs: Mapping[str, FieldSpec]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The units that the data gave to fitted layers, by path without copy numbers."""
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the recipe is that of a run of format 1, which keeps its old objective."""
+        return bool(self.recipe.data and self.recipe.data.rules == 1)
+
+    @property
+    def names(self) -> Names:
+        """The recipe's vars, with `$FIELD.size` and `$FIELD.classes`."""
+        facts: dict[str, Any] = {}
+        for name in self.recipe.field_names:
+            if (spec := self.specs.get(name)) is None:
+                facts |= {f"{name}.size": FAILED, f"{name}.classes": FAILED}
+                continue
+            facts[f"{name}.size"] = UNKNOWN if spec.shape is None else math.prod(spec.shape)
+            if spec.classes is not None:
+                facts[f"{name}.classes"] = spec.classes
+        return self.recipe.names.with_values(facts)
+
+    def reads_time(self) -> bool:
+        """Tell whether a layer, such as `sfa`, needs the rows in time order."""
+        if not (kinds := _types_that_read_time(self.recipe.tree)):
+            return False
+        return any(module.type in kinds for module in self.build(Report()).root.walk())
+
+    def build(self, report: Report, mode: Mode = Mode(), stage: Item | None = None) -> Model:  # noqa: B008
+        """Build the model, and add its errors to `report`. A `stage` may replace the objective.
+
+        Without data, a field's rank may be unknown. A greedy search then finds the ranks with the
+        fewest failures, and only their errors are reported.
+        """
+        likely = {
+            name: _LIKELY_RANKS[spec.kind]
+            for name, spec in self.specs.items()
+            if spec.shape is None
+        }
+
+        best = self._build({name: ranks[0] for name, ranks in likely.items()}, mode, stage)
+        while failures := best.state.failures:
+            others = (self._build(ranks, mode, stage) for ranks in _neighbours(best.ranks, likely))
+            if not (better := next((x for x in others if x.state.failures < failures), None)):
+                break
+            best = better
+        for diagnostic in best.state.report.diagnostics:
+            report.add(diagnostic)
+        return best.model
+
+    def _build(self, ranks: dict[str, int], mode: Mode, stage: Item | None) -> _Attempt:
+        """Build the model once, with these ranks for the fields whose shapes are unknown."""
+        recipe = self.recipe
+        specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
+        state = BuildState(Report(), self.sizes, specs, is_format_1=self.is_format_1)
+        with using(FLOAT, recipe.dtype), state.budget.enforced():
+            catalogue = Catalogue(recipe.section("blocks"), self.names, state.report)
+            root = NodeBuilder.root(state, mode, catalogue)
+            fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
+            state.fields = fields
+            if nodes := recipe.section("model"):
+                root.seeing(fields).build_nodes(nodes, next(iter(fields.values()), None))
+            scope = root.seeing(root.module.members | fields)
+            sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
+            objective = build_objective(scope, sections)
+        model = Model(
+            root=root.module,
+            fields=fields,
+            tensors=state.tensors,
+            objective=objective,
+            dtype=recipe.dtype,
+            mode=mode,
+            names=catalogue.names,
+            fit_tasks=state.fit_tasks,
+            buffer_updates=state.updates,
+            clones=state.clones,
+            used_blocks=catalogue.used_blocks,
+            unknown_types=catalogue.unknown_types,
+            expression=partial(_extra_expression, scope, recipe.dtype),
+            is_whole=nodes is not None and not state.report.errors and not state.failures,
+        )
+        return _Attempt(model, state, ranks)
+
+
+def _types_that_read_time(item: Item) -> set[str]:
+    """Return the layer types in `item` that need time order. With none, no build is needed."""
+    if isinstance(item.value, dict | list):
+        inner = item.value.values() if isinstance(item.value, dict) else item.value
+        return set().union(*map(_types_that_read_time, inner))
+    kind = layer_types().get(item.value)
+    return {item.value} if kind and issubclass(kind, FittedLayer) and kind.reads_time else set()
+
+
+class _Attempt(NamedTuple):
+    """An `_Attempt` is one build of the model, with a guess at the unknown ranks."""
+
+    model: Model
+    state: BuildState
+    ranks: dict[str, int]
+
+
+def _extra_expression(scope: Scope, dtype: str, name: str, item: Item) -> Value:
+    """Evaluate an expression on a finished model. It is new, so the current rules apply."""
+    state = replace(scope.state, report=Report(), is_format_1=False)
+    with using(FLOAT, dtype), state.budget.enforced(), state.attempt(name, item.span):
+        return replace(scope, state=state).detached(name).expression(item)
+    raise NncliError.of(state.report.diagnostics)
+
+
+def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list[dict[str, int]]:
+    """Return the guesses that change one field's rank, or give all fields the same rank."""
+    singly = [ranks | {name: rank} for name in ranks for rank in likely[name]]
+    together = [
+        ranks | {name: rank for name in ranks if rank in likely[name]}
+        for rank in _LIKELY_RANKS["number"]
+    ]
+    return [each for each in singly + together if each != ranks]
+
+
+def _field(name: str, spec: FieldSpec | None) -> ModuleNode:
+    """Make the module of a field: its graph input, and its `known` and `length` if it has them."""
+    module = ModuleNode(name, "field", None, kind="field")
+    if spec is None:
+        return module
+    dtype = "int64" if spec.kind == "category" else FLOAT.get()
+    type = Type(spec.shape or (), dtype, batched=True, classes=spec.classes)
+    module.value = Feed(FeedKind.FIELD, name).input(type)
+    if spec.masked:
+        known = Feed(FeedKind.FIELD, f"{name}.known").input(Type(type.shape, "bool", batched=True))
+        known = with_end(spec, known)
+        module.members["known"] = ModuleNode(f"{name}.known", "field", None, known, "result")
+    if spec.padded:
+        *outer, size = type.shape[: spec.padded_axis + 1]
+        counts = Type(tuple(outer), "int64", batched=True, classes=size + 1)
+        length = Feed(FeedKind.FIELD, f"{name}.length").input(counts)
+        module.members["length"] = ModuleNode(f"{name}.length", "field", None, length, "result")
+    return module
+
+
+def output_names(recipe: Recipe) -> list[str]:
+    """Return the names under `outputs`. The data needs them first, to tell which are targets."""
+    with Report().catching():  # building reports any error
+        outputs = recipe.names.resolve(recipe.section("outputs") or Item({}))
+        if isinstance(outputs.value, dict):
+            return [name for name, item in outputs.value.items() if item.value is not None]
+    return []
+
+
+def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
+    """Build each unused block without inputs, and add its errors to `report`.
+
+    An error in an included file is only a warning, as its blocks may need another recipe's vars.
+    """
+    catalogue, state = (
+        Catalogue(recipe.section("blocks"), model.names, Report()),
+        BuildState(Report()),
+    )
+    for name, block in catalogue.blocks.items():
+        if block is None or name in model.used_blocks:
+            continue
+        args = {key: FAILED if x.value is None else x for key, x in block.args.items()}
+        with using(FLOAT, recipe.dtype), state.budget.enforced():
+            scope = NodeBuilder.root(state, Mode(), catalogue).member(
+                name, name, block.span("body")
+            )
+            scope = replace(scope, names=model.names.with_values(args), blocks=(name,))
+            with state.attempt(name, block.span("body")):
+                scope.body(block.body, dict.fromkeys(block.inputs))
+    reported = {each.span for each in report.diagnostics}
+    for found in state.report.diagnostics:
+        if found.span not in reported:
+            is_own = found.span is None or found.span.file == recipe.path
+            report.add(found if is_own else replace(found, severity="warning"))

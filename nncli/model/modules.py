@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nncli.diagnostics import Span
+from nncli.diagnostics import AlreadyReported, Span
 from nncli.ir.graph import Value
 from nncli.ir.noise import digest
 from nncli.ir.types import Array
@@ -140,3 +140,25 @@ def joined(path: str, name: str) -> str:
 def is_within(path: str, ancestor: str) -> bool:
     """Tell whether `path` is `ancestor`, or names something inside it."""
     return f"{path}.".startswith(f"{ancestor}.")
+
+
+def inner_modules(containers: Iterable[ModuleNode]) -> list[ModuleNode]:
+    """Return these modules and their descendants, except tensors, which are the same outside."""
+    modules = [inner for module in containers for inner in module.walk()]
+    if any(module.value is None for module in modules):
+        raise AlreadyReported()
+    return [module for module in modules if module.tensor is None]
+
+
+def values_of(modules: Iterable[ModuleNode]) -> list[Value]:
+    return [module.value for module in modules if module.value]
+
+
+def enclose(modules: Iterable[ModuleNode], values: Iterable[Value]) -> None:
+    """Give the modules of a finished loop, case or clone the values that outer nodes read.
+
+    For example, a node in a loop's body becomes the stack of its values at all steps.
+    """
+    for module, value in zip(modules, values, strict=True):
+        module.inner_values += values_of([module])
+        module.value, module.is_enclosed = value, True

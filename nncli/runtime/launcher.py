@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from nncli.diagnostics import NncliError, Report
 from nncli.model.layer_types import plugins
-from nncli.model.layer_types.registry import layer_types
+from nncli.model.layer_types.base import layer_types
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.options import Count, Options, check

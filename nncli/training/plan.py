@@ -17,10 +17,8 @@ from nncli.data.splits.leaks import RowSketch, check_held_out
 from nncli.diagnostics import Report
 from nncli.inference.provenance import rows_of_loaded
 from nncli.ir.types import Array, show
-from nncli.model.building.unused_blocks import check_unused_blocks
 from nncli.model.copies import recopied
-from nncli.model.model import Model
-from nncli.model.spec import ModelSpec, output_names
+from nncli.model.model import Model, ModelSpec, check_unused_blocks, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check

@@ -16,9 +16,8 @@ from nncli.inference.metrics import HIGHER_IS_BETTER
 from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.core.scope import Mode
-from nncli.model.model import Model
+from nncli.model.model import Model, ModelSpec
 from nncli.model.selectors import select, select_tensors
-from nncli.model.spec import ModelSpec
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
 from nncli.training.options import TrainOptions

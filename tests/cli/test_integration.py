@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nncli.model.layer_types.registry import LAYERS
+from nncli.model.layer_types.base import LAYERS
 
 ROOT = Path(__file__).parents[2]
 

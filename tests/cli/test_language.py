@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from nncli.diagnostics import Report
 from nncli.inspection.language import schema
-from nncli.model.layer_types.registry import LAYERS
+from nncli.model.layer_types.base import LAYERS
 from nncli.recipe.yaml_io import parse_yaml
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ import json
 import re
 
 from nncli.model.expressions.functions import FUNCTIONS
-from nncli.model.layer_types.registry import LAYERS
+from nncli.model.layer_types.base import LAYERS
 from nncli.recipe.yaml_io import dump_yaml
 
 SIGNS = [

@@ -7,7 +7,7 @@ import pytest
 
 from nncli import api
 from nncli.diagnostics import NncliError
-from nncli.model.spec import ModelSpec
+from nncli.model.model import ModelSpec
 
 engines = pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
 DATA = "data: {train: data.npz, fields: {x: {type: number}}}\n"

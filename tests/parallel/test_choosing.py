@@ -10,7 +10,7 @@ import pytest
 from benchmarks.shapes import make_data
 from nncli import api
 from nncli.diagnostics import Report
-from nncli.model.layer_types.registry import LAYERS
+from nncli.model.layer_types.base import LAYERS
 from nncli.parallel.machine import cores_of, launched_ranks
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import read_recipe

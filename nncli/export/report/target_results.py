@@ -16,7 +16,7 @@ from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulat
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.objective.objective import Target
+from nncli.model.objective.targets import Target
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 from nncli.training.plan import Plan
 

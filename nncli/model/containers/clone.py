@@ -19,14 +19,20 @@ from nncli.ir.primitives.indexing import Gather
 from nncli.ir.subgraphs import argument, created_after
 from nncli.ir.types import ShapeError, Type
 from nncli.ir.vmap import Vmap, stacks_of
-from nncli.model.containers.enclosing import enclose, inner_modules, values_of
 from nncli.model.containers.inverse import back_through
 from nncli.model.core.scope import Inputs, Scope
 from nncli.model.dataflow import dependents
 from nncli.model.estimators.estimator import FitTask
-from nncli.model.layer_types.base import Layer
-from nncli.model.layer_types.registry import layer
-from nncli.model.modules import BufferUpdate, Ends, ModuleNode, is_within
+from nncli.model.layer_types.base import Layer, layer
+from nncli.model.modules import (
+    BufferUpdate,
+    Ends,
+    ModuleNode,
+    enclose,
+    inner_modules,
+    is_within,
+    values_of,
+)
 from nncli.recipe.options import Bool, Raw
 
 Change = Callable[[Value], Value]

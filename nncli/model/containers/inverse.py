@@ -9,8 +9,7 @@ from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.primitives.views import Reshape, Transpose
 from nncli.ir.types import show
 from nncli.model.core.scope import Scope
-from nncli.model.layer_types.base import Layer
-from nncli.model.layer_types.registry import layer
+from nncli.model.layer_types.base import Layer, layer
 from nncli.model.modules import Ends, ModuleNode
 from nncli.recipe.options import Text
 

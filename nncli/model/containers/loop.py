@@ -16,14 +16,11 @@ from nncli.ir import noise, ops
 from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.containers.enclosing import enclose, inner_modules, values_of
 from nncli.model.core.namespace import Namespace
 from nncli.model.core.reading import checked
 from nncli.model.core.scope import Inputs, Scope
-from nncli.model.layer_types.base import Layer
-from nncli.model.layer_types.ragged import checked_lengths
-from nncli.model.layer_types.registry import layer
-from nncli.model.modules import ModuleNode
+from nncli.model.layer_types.base import Layer, checked_lengths, layer
+from nncli.model.modules import ModuleNode, enclose, inner_modules, values_of
 from nncli.recipe.options import Bool, Count, Expr, Number, OneOrMany, Options, Raw, Text
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
@@ -55,6 +52,15 @@ class LoopOptions(Options):
     """Ends a row after this many steps."""
     until: Expr | None = None
     """Ends a row after the first step at which this is true."""
+
+
+class Use(LoopOptions):
+    """An earlier layer or container, applied again with the same parameters."""
+
+    use: Text
+    """Its path."""
+    from_: Raw | None = Field(None, alias="from")
+    """Its input: an expression, or a list for several. Default: the node above."""
 
 
 @layer("loop")

@@ -12,11 +12,9 @@ from nncli.ir import ops
 from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.containers.enclosing import enclose, inner_modules, values_of
 from nncli.model.core.scope import Inputs, Scope
-from nncli.model.layer_types.base import Layer
-from nncli.model.layer_types.registry import layer
-from nncli.model.modules import ModuleNode
+from nncli.model.layer_types.base import Layer, layer
+from nncli.model.modules import ModuleNode, enclose, inner_modules, values_of
 from nncli.recipe.options import Expr, OptionError, Options, Raw, Text
 
 

@@ -19,8 +19,7 @@ from nncli.ir.primitives.elementwise import Alias
 from nncli.ir.types import FLOAT, Shape, Type, show
 from nncli.model.core.budget import MAX_ELEMENTS
 from nncli.model.core.namespace import Namespace
-from nncli.model.core.perturbation import Perturbation
-from nncli.model.core.state import BuildState, Perturbed
+from nncli.model.core.state import BuildState, Perturbation, Perturbed
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.initialisers import Initialiser
 from nncli.model.modules import BufferUpdate, Copies, ModuleNode, TensorRole, TensorSpec, joined

@@ -1,20 +1,52 @@
-"""The mutable state of one build: the tables that layers add to, and the errors so far."""
+"""The mutable state of one build: the tables that layers add to, and the errors so far.
+
+It also caches the containers that `grad` has built again, to differentiate by a node inside them.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nncli.diagnostics import NncliError, Note, Report, Span
+from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ORIGIN, Origin, ShapeError, using
 from nncli.model.core.budget import Budget
 from nncli.model.estimators.estimator import FitTask
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.recipe.field_spec import FieldSpec
+
+
+@dataclass(frozen=True)
+class Perturbation:
+    """A `Perturbation` tells a build to add `zeros()` to the node at `path`.
+
+    `grad` builds a loop, switch or clone a second time with these zeros. The derivative by them is
+    the derivative by that node, at each step or slice.
+    """
+
+    path: str
+    zeros: Callable[[], Value]
+    """The function that returns the zeros of the step or slice being built."""
+
+    def narrowed(self, pick: Callable[[Value], Value]) -> Perturbation:
+        """Return the perturbation for a body, whose zeros `pick` takes from the outer ones."""
+        return replace(self, zeros=lambda: pick(self.zeros()))
+
+    def in_copy(self, clone: str, number: int, index: Value) -> Perturbation:
+        """Return the perturbation for one copy of a clone, whose slice has this `index`.
+
+        All copies share one graph, so each adds the zeros, masked to the wanted copy.
+        """
+        wanted, dot, rest = self.path.removeprefix(f"{clone}.").partition(".")
+        if not (self.path.startswith(f"{clone}.") and wanted.isdigit()):
+            return self
+        masked = self.narrowed(lambda zeros: ops.mask(ops.equal(index, int(wanted)), zeros))
+        return replace(masked, path=f"{clone}.{number}{dot}{rest}")
 
 
 class Perturbed(NamedTuple):

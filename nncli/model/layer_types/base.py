@@ -1,19 +1,30 @@
-"""The base classes of layer types. A layer is one pydantic model: its options, manual and code."""
+"""The base classes of layer types, and the registry that the `@layer` decorator fills.
+
+A layer is one pydantic model, which holds its options, its manual and its code.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Literal
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir.graph import Value
+from nncli.ir.primitives.constant import number_in
+from nncli.ir.primitives.indexing import CheckIndex
+from nncli.ir.types import ORIGIN
+from nncli.model.core.namespace import Namespace
+from nncli.model.core.reading import checked
 from nncli.model.core.scope import Inputs, Scope
 from nncli.model.expressions.functions import ACTIVATIONS
 from nncli.model.layer_types.plugins import reporting_exceptions
 from nncli.model.modules import ModuleNode
-from nncli.recipe.options import Count, Options, Raw
+from nncli.recipe.options import Count, Expr, Options, Raw
+from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 
 if TYPE_CHECKING:
@@ -68,3 +79,72 @@ class ActivatedLayer(Layer):
     def apply(self, scope: Scope, inputs: Inputs) -> Value:
         y = super().apply(scope, inputs)
         return ACTIVATIONS[self.activation](y) if self.activation else y
+
+
+class RaggedLayer(Layer):
+    """A `RaggedLayer` declares the option `lengths`, which a `use` may give again."""
+
+    if TYPE_CHECKING:  # each subclass documents its own
+        lengths: Expression | None
+    _namespace: Namespace | None = PrivateAttr(None)
+    """The names that `lengths` sees, if a `use` gave it."""
+
+    def reused(self, changes: Item, scope: Scope) -> Layer:
+        if (others := changes.without("lengths")).value:
+            return super().reused(others, scope)
+        lengths = checked(_Lengths, changes, scope.names).lengths
+        copy = self.model_copy(update={"lengths": lengths})
+        copy._namespace = scope.visible
+        return copy
+
+    def row_lengths(self, scope: Scope, steps: int) -> Value | None:
+        """Return the value of `lengths`, checked against `steps`, or None if it is not set."""
+        if self.lengths is None:
+            return None
+        scope = replace(scope, visible=self._namespace or scope.visible)
+        return checked_lengths(scope, self.lengths, steps)
+
+
+class _Lengths(Options):
+    """`_Lengths` validates the one option that a `use` may give again."""
+
+    lengths: Expr | None = None
+
+
+def checked_lengths(scope: Scope, expression: Expression, steps: int) -> Value:
+    """Evaluate lengths, which must be whole and from 0 to `steps`. Constants are checked now."""
+    lengths = scope.scalar(expression, "lengths")
+    if lengths.type.classes is not None and not lengths.type.classes > steps + 1:
+        return lengths
+    check = CheckIndex(steps + 1, False, replace(ORIGIN.get(), span=expression.span), "length")
+    if (known := number_in(lengths)) is not None and (known > steps or known < 0 or known % 1):
+        raise check.error(known)
+    return check(lengths)
+
+
+LAYERS: dict[str, type[Layer]] = {}
+L = TypeVar("L", bound=type[Layer])
+
+
+def layer_types() -> dict[str, type[Layer]]:
+    """Return the registry, after loading the built-in layers as if they were a plug-in."""
+    import_module("nncli.layers")
+    return LAYERS
+
+
+def layer(name: str) -> Callable[[L], L]:
+    """Return a decorator that registers a `Layer` subclass as the type `name`."""
+    if not isinstance(name, str):
+        raise TypeError('name the type, as in `@layer("scale")`')
+
+    def register(cls: L) -> L:
+        if not issubclass(cls, Layer):
+            raise TypeError(f"`{cls.__name__}` must derive from `Layer`")
+        # The built-in layers take their names before any plug-in.
+        taken = LAYERS if cls.__module__.startswith("nncli.") else layer_types()
+        if taken.get(name, cls).__module__ != cls.__module__:  # its own module may be run again
+            raise ValueError(f"there is a layer `{name}` already")
+        LAYERS[name] = cls
+        return cls
+
+    return register

@@ -1,16 +1,26 @@
-"""The `Objective` of a built model: its outputs, targets, loss and metrics as graph values."""
+"""The `Objective` of a model: its outputs, targets, loss and metrics as graph values.
+
+`build_objective` makes it from the recipe's `outputs`, `loss` and `metrics` sections.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from nncli.ir import composites, ops
+from nncli.diagnostics import NncliError, Report, Span
+from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
-from nncli.model.objective.weighting import FieldWeighting, Term, class_weights
-from nncli.recipe.field_spec import FieldSpec
+from nncli.model.core.reading import checked, section_entries
+from nncli.model.core.scope import Scope
+from nncli.model.modules import ModuleNode
+from nncli.model.objective.probabilities import check_logits
+from nncli.model.objective.targets import Target
+from nncli.model.objective.weighting import FieldWeighting, Term
+from nncli.recipe.options import Expr, Options
+from nncli.recipe.tree import Item
 
 
 @dataclass(frozen=True)
@@ -49,47 +59,6 @@ def row_sum(terms: Sequence[Term]) -> Value:
     return reduce(ops.add, [_row_mean(*term) for term in terms])
 
 
-@dataclass(frozen=True)
-class Target:
-    """A `Target` pairs an output with the field that it predicts, and has its default loss."""
-
-    spec: FieldSpec
-    prediction: Value
-    """The logits of a category, or the normalised numbers in the field's shape."""
-    actual: Value
-    known: Value | None
-    """The mask of the elements that are scored, if some are blanks or padding."""
-    losses: Value
-    weights: Value | None
-    """The weight of each of the `losses`, from the mask and `balance`."""
-
-    @classmethod
-    def of(cls, spec: FieldSpec, output: Value, actual: Value, known: Value | None) -> Target:
-        """Check the output against its field, and compute the default loss of each element."""
-        weights = ops.real(known) if known else None
-        if spec.kind == "number":
-            prediction = ops.reshape(composites.paired(output, actual)[0], actual.shape)
-            losses = composites.mse(prediction, actual)
-            return cls(spec, prediction, actual, known, losses, weights)
-        if output.shape != (wanted := (*actual.shape, spec.classes or 0)):
-            raise ShapeError(
-                f"the category `{spec.name}` needs logits of shape {show(wanted)}, "
-                f"but got {show(output.shape)}",
-                help=f"end with a layer of `units: ${spec.name}.classes`",
-            )
-        if balance := class_weights(spec, actual):
-            weights = balance * weights if weights else balance
-        logits = ops.real(output)
-        return cls(spec, logits, actual, known, composites.cross_entropy(logits, actual), weights)
-
-    @property
-    def metrics(self) -> list[str]:
-        """The names of the built-in metrics that suit the target."""
-        if self.spec.kind == "number":
-            return ["rmse", "mae", "r2"]
-        return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
-
-
 @dataclass
 class Objective:
     """An `Objective` holds what a model computes for prediction, training and evaluation."""
@@ -119,3 +88,98 @@ class Objective:
         return [
             f"{name}.{each}" for name, target in self.targets.items() for each in target.metrics
         ]
+
+
+class LossOptions(Options):
+    """What training lowers: the weighted mean of `value` over all elements of all rows."""
+
+    shorthand = "value"
+
+    value: Expr
+    weight: Expr | None = None
+    """Broadcast to the shape of `value`. It carries no gradient."""
+
+
+def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Objective:
+    """Build the `outputs`, `loss` and `metrics` sections. `scope` sees the top-level nodes."""
+    state, objective = scope.state, Objective()
+    outputs = section_entries(sections["outputs"], scope.names, "outputs", state.report)
+    named: dict[str, ModuleNode] = {}
+    for name, item in outputs.items():
+        inner = scope.detached(f"outputs.{name}")
+        named[name] = inner.module
+        with state.attempt(inner.path, item.span):
+            value = inner.expression(item)
+            if name in state.fields:
+                objective.targets[name] = Target.of(inner, name, value)
+            inner.module.value = objective.outputs[name] = value
+
+    default = ModuleNode("target_loss", "built-in", None, None, "result")
+    with state.attempt("loss", sections["outputs"].span if sections["outputs"] else None):
+        if objective.targets and len(objective.outputs) == len(outputs):
+            terms = [Term(target.losses, target.weights) for target in objective.targets.values()]
+            objective.set_loss(terms)
+            default.value = row_sum(terms)
+    if state.fields.keys() & outputs.keys():
+        named[default.path] = default
+    new = {name: module for name, module in named.items() if scope.visible.get(name) is None}
+    scope = replace(scope.seeing(new), allows_totals=True)
+
+    weighting = FieldWeighting(
+        state.specs, state.fields, scope.module, objective.outputs, default.value
+    )
+    objective.weighting = None if state.is_format_1 else weighting
+    if (given := sections["loss"]) and given.value is not None:
+        objective.loss, inner = None, scope.detached("loss")
+        with state.attempt(inner.path, given.span):
+            objective.set_loss(_terms(inner, weighting, _written_loss(inner, given), given.span))
+    for name, item in section_entries(
+        sections["metrics"], scope.names, "metrics", state.report
+    ).items():
+        inner = scope.detached(f"metrics.{name}")
+        with state.attempt(inner.path, item.span):
+            if name == "loss" or name in objective.built_in_metrics:
+                raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
+            value = inner.expression(item)
+            mean = Average.of_terms(_terms(inner, weighting, Term(value), item.span))
+            if nans := weighting.hidden_nans(value):
+                mean = replace(mean, total=mean.total + ops.shard_total(nans))
+            objective.metrics[name] = mean
+    return objective
+
+
+def _written_loss(scope: Scope, item: Item) -> Term:
+    """Evaluate the `loss` section: its value, and its own weight if it has one."""
+    loss: LossOptions = checked(LossOptions, item, scope.names)
+    value = scope.evaluate(loss.value)
+    if not loss.weight:
+        return Term(value)
+    weight = scope.evaluate(loss.weight)
+    try:
+        ops.broadcast(weight, value.shape)
+    except ShapeError:
+        raise NncliError(
+            f"a `weight` of shape {show(weight.shape)} does not broadcast to "
+            f"the loss's {show(value.shape)}",
+            loss.span("weight"),
+            help="counting from the last axis, its sizes must equal the loss's or be 1",
+        ) from None
+    return Term(value, weight)
+
+
+def _terms(scope: Scope, weighting: FieldWeighting, written: Term, span: Span) -> list[Term]:
+    """Weight a written loss or metric by its fields. A run of format 1 keeps it as written."""
+    balances = scope.path == "loss"
+    if not scope.state.is_format_1:
+        check_logits(written.value)
+        return weighting.terms(written, balances=balances)
+    with Report().catching():  # a term that cannot be weighted gets the warning too
+        if weighting.terms(written, balances=balances) == [written]:
+            return [written]
+    scope.state.report.warn(
+        f"in this run of format 1, `{scope.path}` counts blanks and padding as 0, "
+        "and ignores `balance`",
+        span,
+        help="train its recipe again to weight them as the default loss does",
+    )
+    return [written]

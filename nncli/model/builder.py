@@ -19,13 +19,12 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.elementwise import StopTrainingGradient
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
-from nncli.model.building.definitions import Catalogue, Use
-from nncli.model.containers.loop import LoopOptions
+from nncli.model.containers.block import Catalogue
+from nncli.model.containers.loop import LoopOptions, Use
 from nncli.model.core.namespace import Namespace
-from nncli.model.core.perturbation import Perturbation
 from nncli.model.core.reading import checked, entries_of
 from nncli.model.core.scope import Inputs, Mode, Scope
-from nncli.model.core.state import BuildState, Perturbed
+from nncli.model.core.state import BuildState, Perturbation, Perturbed
 from nncli.model.expressions.evaluation import ExpressionEvaluator
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.layer_types.base import Layer

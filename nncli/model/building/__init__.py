@@ -1,1 +1,0 @@
-"""The builder, which walks a recipe's nodes and implements `Scope`."""
