@@ -1,25 +1,33 @@
 """This module lowers an optimised graph to a list of steps on buffers.
 
-It handles what both compiled engines share: constants, views, loops and outputs.
+Constants and views become layouts, a loop's body is lowered in line, and any other node becomes a
+NumPy call that writes into a planned buffer.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+import numpy as np
+
+from nncli.engine.blas import as_matmul
 from nncli.engine.buffer_assignment import BufferAssignment
-from nncli.engine.case_runner import CaseRunner
-from nncli.engine.layout import Buffer, Layout, buffers_of
+from nncli.engine.layout import ONE, Buffer, Layout, buffers_of, extents_of
 from nncli.engine.primitives import Exchange
-from nncli.engine.steps import Step
+from nncli.engine.steps import ClockArgument, Step
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.elementwise import Copy, Elementwise
 from nncli.ir.primitives.views import View
 from nncli.ir.types import Array, Origin, Type
+
+_LONG_LINE, _MANY_LINES = 128, 64
 
 
 @dataclass
@@ -33,15 +41,17 @@ class _OpenLoop:
     """The loop-invariant steps, which will go before the loop."""
 
 
-class Lowering(ABC):
+class Lowering:
     """A `Lowering` turns views into layouts, and other nodes into `steps`.
 
-    Steps write directly into the graph's outputs where they can. Each engine subclasses this.
+    Steps write directly into the graph's outputs where they can. The `fused` engine's subclass
+    replaces most NumPy calls by kernels.
     """
 
     _writes_parts_in_place = False
 
-    def __init__(self, capacity: int, for_case: Callable[[When], CaseRunner]) -> None:
+    def __init__(self, capacity: int, for_case: Callable[[When], Callable[..., None]]) -> None:
+        """Lower for up to `capacity` rows. `for_case` returns the function that runs a `When`."""
         self.steps: list[Step] = []
         self.constants: list[Array] = []
         self._for_case = for_case
@@ -132,9 +142,7 @@ class Lowering(ABC):
 
     def _is_invariant(self, layout: Layout) -> bool:
         """Return whether the layout's elements are the same at every step of the innermost loop."""
-        if not self._loops or any(
-            loop_strides.depth == len(self._loops) - 1 for loop_strides in layout.loop_strides
-        ):
+        if not self._loops or any(x.depth == len(self._loops) - 1 for x in layout.loop_strides):
             return False
         loop = self._loops[-1]
         loop.written.update(x for step in self.steps[loop.scanned :] for x in step.writes)
@@ -145,12 +153,43 @@ class Lowering(ABC):
         """Add steps that read only `source`, before the loop if `source` is loop-invariant."""
         (self._loops[-1].hoisted if self._is_invariant(source) else self.steps).extend(steps)
 
-    @abstractmethod
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         """Add the steps of a node that is not a constant, view or loop."""
+        self.steps.append(self._numpy_step(node, operands, outs))
 
-    @abstractmethod
-    def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None: ...
+    def _numpy_step(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> Step:
+        op, origin = node.op, node.origin
+        if isinstance(op, Elementwise):
+            operands = [self._widened(origin, x, outs[0]) for x in operands]
+            return _elementwise_step(op, operands, outs[0], origin)
+        writes = buffers_of(outs)
+        if isinstance(op, Contract):
+            copy = partial(self._copy, origin)
+            a, b, out = as_matmul(op, operands[0], operands[1], outs[0], copy)
+            return Step("matmul", np.matmul, (a, b), buffers_of([a, b]), writes, origin, out)
+        if isinstance(op, When):
+            operands = [
+                x if x.is_packed(value.type) else self._repacked(origin, x, value.type)
+                for x, value in zip(operands, node.inputs, strict=True)
+            ]
+            arguments = (tuple(outs), tuple(operands), ClockArgument())
+            return Step("case", self._for_case(op), arguments, buffers_of(operands), writes, origin)
+        return Step(op.name, op.compute, (*outs, *operands), buffers_of(operands), writes, origin)
+
+    def _widened(self, origin: Origin, operand: Layout, out: Layout) -> Layout:
+        """Tile a short per-channel operand along one more axis, to lengthen NumPy's inner loop."""
+        *outer, repeated, channels = (ONE, *out.extents)
+        strides = operand.broadcast(out.extents).strides
+        is_per_channel = len(outer) > 1 and strides[-1] != 0 and not any(strides[:-1])
+        lines = math.prod(extent.length(self._capacity) for extent in outer)
+        if not is_per_channel or channels.count >= _LONG_LINE or lines < _MANY_LINES:
+            return operand
+        type = Type((repeated.count, channels.count), operand.buffer.type.dtype)
+        line = replace(operand, extents=extents_of(type), strides=(0, 0, strides[-1]))
+        return self._repacked(origin, line, type)
+
+    def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:
+        self.steps.append(_elementwise_step(Copy(), [source], destination, origin))
 
     def _repacked(self, origin: Origin, source: Layout, type: Type) -> Layout:
         """Copy `source` into a new row-major buffer, and return that buffer's layout."""
@@ -164,3 +203,17 @@ def _clear_skipped(taken: Array, *stacks: Array) -> None:
     if not taken.all():
         for stack in stacks:
             stack[:, ~taken[0]] = 0
+
+
+def _elementwise_step(
+    op: Elementwise, operands: Sequence[Layout], out: Layout, origin: Origin
+) -> Step:
+    """Return the step for an elementwise operation, noting the operands that it may overwrite."""
+    stretched = [operand.broadcast(out.extents) for operand in operands]
+    # NumPy's quickest path takes equal shapes and 0-d scalars.
+    arguments = [x if any(x.strides) else replace(x, extents=(), strides=()) for x in stretched]
+    same = out.broadcast(out.extents)
+    misaligned = {x.buffer for x in stretched if x != replace(same, buffer=x.buffer)}
+    in_place = tuple((out.buffer, read) for read in buffers_of(operands) if read not in misaligned)
+    reads, writes = buffers_of(operands), (out.buffer,)
+    return Step(op.name, type(op).array, tuple(arguments), reads, writes, origin, out, in_place)

@@ -1,7 +1,15 @@
 """This module is the entry point of the three engines: `Engine.compile` makes a `Program`.
 
 `reference` interprets the graph. `numpy` and `fused` share one compiler, and differ in their passes
-and their lowering.
+and their lowering. Both kinds of program have these members:
+
+- `bind(inputs, outputs, rows, clock)` returns a function that reads `inputs` and fills `outputs`
+  each time it is called. Arrays are contiguous, and batched ones have at least `rows` rows. A timed
+  program calls `clock` with None as it starts, and after each step with the step's origin.
+- `exchanges` has the size of each array that the program pauses on, in order. If there are any, the
+  bound function is a generator of those arrays.
+- `copy()` returns a program with its own memory, which can run while this one is paused.
+- `arena_bytes` is the size of the memory for intermediate values.
 """
 
 from __future__ import annotations
@@ -9,52 +17,26 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
 from nncli.engine.arena import aligned_zeros, plan_arena
-from nncli.engine.case_runner import CaseRunner
 from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule
 from nncli.engine.fused.chaining import chained
 from nncli.engine.fused.lowering import KernelLowering
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.numpy_lowering import NumpyLowering
-from nncli.engine.passes import pipelines
+from nncli.engine.lowering import Lowering
+from nncli.engine.passes.pipelines import fused_passes, numpy_passes
 from nncli.engine.primitives import Exchange, exchanged_sizes
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
+from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array, Origin
 
 EngineName = Literal["reference", "numpy", "fused"]
 Clock = Callable[[Origin | None], None]
-
-
-class Program(Protocol):
-    """A `Program` is a compiled graph, which `bind` connects to arrays."""
-
-    arena_bytes: int
-    """The size of the memory for its intermediate values."""
-    exchanges: list[int]
-    """The size of each array that it pauses on, in order."""
-
-    def copy(self) -> Program:
-        """Return a program with its own memory, which can run while this one is paused."""
-
-    def bind(
-        self,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        rows: int,
-        clock: Clock | None = None,
-    ) -> Callable[[], Any]:
-        """Return a function that reads `inputs` and fills `outputs` each time it is called.
-
-        Arrays are contiguous, and batched ones have at least `rows` rows. A timed program calls
-        `clock` with None as it starts, and after each step with the step's origin. If the program
-        has `exchanges`, the function is a generator of those arrays.
-        """
 
 
 @dataclass(frozen=True)
@@ -86,7 +68,7 @@ class InterpretedProgram:
     """An `InterpretedProgram` runs a graph node by node. It is the `reference` engine's."""
 
     def __init__(self, graph: Graph, capacity: int) -> None:
-        self._graph = pipelines.run_passes(graph, pipelines.REFERENCE_PASSES)
+        self._graph = prune(graph)
         values = (value for node in self._graph.nodes for value in node.outputs)
         self.arena_bytes = sum(Buffer(value.type).bytes(capacity) for value in values)
         self.exchanges = exchanged_sizes(self._graph)
@@ -135,18 +117,17 @@ class CompiledProgram:
         shared: Collection[int],
     ) -> None:
         self._graph, self._capacity = graph, capacity
-        lowering: type[NumpyLowering]
+        lowering: type[Lowering]
         if engine.name == "fused":
-            passes, lowering = pipelines.fused_passes(capacity, not engine.timed), KernelLowering
+            graph, lowering = fused_passes(graph, capacity, not engine.timed), KernelLowering
         else:
-            passes, lowering = pipelines.numpy_passes(capacity), NumpyLowering
-        graph = pipelines.run_passes(graph, passes)
+            graph, lowering = numpy_passes(graph, capacity), Lowering
         self.exchanges = exchanged_sizes(graph)
         self._cases: list[CompiledProgram] = []
 
         def for_case(case: When) -> CaseRunner:
             self._cases.append(program := CompiledProgram(case.body, capacity, engine, {}, ()))
-            return CaseRunner(case, program.bind, capacity)
+            return CaseRunner(case, program, capacity)
 
         inputs, outputs = _layouts("inputs", graph.inputs), _layouts("outputs", graph.outputs)
         for output, replaced in overwrites.items():
@@ -217,5 +198,44 @@ class CompiledProgram:
         self._namespace = namespace
 
 
+Program = InterpretedProgram | CompiledProgram
+
+
 def _layouts(name: str, values: Sequence[Value]) -> list[Layout]:
     return [Layout.packed(Buffer(x.type, f"{name}[{index}]")) for index, x in enumerate(values)]
+
+
+class CaseRunner:
+    """A `CaseRunner` gathers the picked rows, runs a `When`'s program, and scatters the results.
+
+    It binds that program once for each number of rows that occurs.
+    """
+
+    def __init__(self, case: When, program: CompiledProgram, capacity: int) -> None:
+        def staging(values: Sequence[Value], packed: Sequence[bool]) -> dict[int, Array]:
+            pairs = enumerate(zip(values, packed, strict=True))
+            return {i: x.type.zeros(capacity) for i, (x, p) in pairs if x.type.batched and not p}
+
+        self._bind = program.bind
+        self._gathered = staging(case.body.inputs, case.packed_inputs)
+        self._scattered = staging(case.body.outputs, case.packed_outputs)
+        self._runs: dict[tuple[int, int], tuple[Callable[[], None], object]] = {}
+
+    def __call__(self, outs: list[Array], operands: list[Array], clock: Any) -> None:
+        """Run the case. One binding of the outer program always passes the same list objects."""
+        picked = np.flatnonzero(operands[0])
+        count = len(picked)
+        if not count:
+            for out in outs:
+                out.fill(0)
+            return
+        for index, staged in self._gathered.items():
+            operands[1 + index].take(picked, 0, staged[:count], "clip")
+        if (count, id(outs)) not in self._runs:
+            inputs = [self._gathered.get(index, x) for index, x in enumerate(operands[1:])]
+            outputs = [self._scattered.get(index, out) for index, out in enumerate(outs)]
+            self._runs[count, id(outs)] = self._bind(inputs, outputs, count, clock), outs
+        self._runs[count, id(outs)][0]()
+        for index, staged in self._scattered.items():
+            outs[index].fill(0)
+            outs[index][picked] = staged[:count]

@@ -28,7 +28,7 @@ class ThreadPool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.mailboxes = aligned_zeros(threads * MAILBOX_SIZE, "int64")
-        """The shared memory through which `llvm/parallel_for.py` posts work to each thread."""
+        """The shared memory through which `llvm/dispatch.py` posts work to each thread."""
         self.mailboxes[THREAD_COUNT] = threads
         self.address = self.mailboxes.ctypes.data
         self._executor = ThreadPoolExecutor(max(1, threads - 1), "nncli")

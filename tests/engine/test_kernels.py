@@ -9,8 +9,7 @@ from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
-from nncli.ir.primitives.convolution import Conv
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.convolution import Conv, Geometry
 from nncli.ir.types import FLOAT, Type, using
 
 CAPACITY = 21

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nncli.engine import buffer_assignment, numpy_lowering
+from nncli.engine import buffer_assignment, lowering
 from nncli.engine.fused import copy_kernels, loop_nest, matmul
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
@@ -15,8 +15,7 @@ from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input
 from nncli.ir.primitives import reductions
-from nncli.ir.primitives.convolution import Conv
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.convolution import Conv, Geometry
 from nncli.ir.primitives.reductions import Max
 from nncli.ir.types import FLOAT, Type, using
 from tests.engine.random_graphs import random_graph
@@ -85,7 +84,7 @@ def test_random_graphs_with_every_step_taken_for_large(monkeypatch, seed):
         (matmul, "MULTIPLIES_PER_THREAD"),
         (matmul, "_MIN_CHUNK_DEPTH"),
         (buffer_assignment, "_MIN_RUN"),
-        (numpy_lowering, "_MANY_LINES"),
+        (lowering, "_MANY_LINES"),
         (reductions, "_LARGE"),
     ]:
         monkeypatch.setattr(module, threshold, 1)

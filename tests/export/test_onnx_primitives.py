@@ -14,8 +14,7 @@ from nncli.ir import control_flow, noise, ops, primitives
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input, Primitive
 from nncli.ir.primitives.call import Call
-from nncli.ir.primitives.convolution import Conv, ConvTranspose
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.convolution import Conv, ConvTranspose, Geometry
 from nncli.ir.subgraphs import Control, prune
 from nncli.ir.types import FLOAT, Type, using
 from tests.engine.random_graphs import random_graph

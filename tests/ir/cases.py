@@ -9,9 +9,8 @@ from nncli.ir import composites, noise, ops
 from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Graph, Input
-from nncli.ir.primitives.convolution import Conv, ConvTranspose
+from nncli.ir.primitives.convolution import Conv, ConvTranspose, Geometry
 from nncli.ir.primitives.elementwise import Alias, Copy, StopTrainingGradient
-from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import FirstMax
 from nncli.ir.types import Type
 

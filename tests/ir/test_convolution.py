@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from nncli.ir.primitives import im2col
-from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives import convolution
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose, Geometry
 
 ROWS = 5
 
@@ -37,8 +36,8 @@ def by_definition(g, image, filters, features):
 @pytest.mark.parametrize("has_own_filters", [False, True])
 @pytest.mark.parametrize("chunk_elements", [300, 1 << 18])
 def test_any_geometry(monkeypatch, has_own_filters, chunk_elements):
-    monkeypatch.setattr(im2col, "_CHUNK_ELEMENTS", chunk_elements)
-    monkeypatch.setattr(im2col, "_MIN_WINDOWS", 1)
+    monkeypatch.setattr(convolution, "_CHUNK_ELEMENTS", chunk_elements)
+    monkeypatch.setattr(convolution, "_MIN_WINDOWS", 1)
     rng = np.random.default_rng(chunk_elements + has_own_filters)
     for _ in range(60):
         g = random_geometry(rng)

@@ -6,8 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nncli.engine.fused.kernel_builder import Axis, axes_of, library_kernel, merged
-from nncli.engine.fused.partitioning import ELEMENTS_PER_THREAD, Partition
+from nncli.engine.fused.kernel_builder import (
+    ELEMENTS_PER_THREAD,
+    Axis,
+    Partition,
+    axes_of,
+    library_kernel,
+    merged,
+)
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step

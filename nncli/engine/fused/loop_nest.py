@@ -9,7 +9,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncli.engine.fused.partitioning import ELEMENTS_PER_THREAD, MAX_CHUNKS, Partition, chunk_count
+from nncli.engine.fused.kernel_builder import (
+    ELEMENTS_PER_THREAD,
+    MAX_CHUNKS,
+    Partition,
+    chunk_count,
+)
 from nncli.engine.layout import ONE, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.passes.fusion import domain_of, looped_extents, reduces_last_axis

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from nncli.engine.buffer_assignment import parts_of
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.loop_codegen import kernel_steps
-from nncli.engine.fused.matmul import TiledMatmul
-from nncli.engine.fused.sparse_matmul import sparse_steps
+from nncli.engine.fused.matmul import TiledMatmul, sparse_steps
 from nncli.engine.layout import Layout
-from nncli.engine.numpy_lowering import NumpyLowering
+from nncli.engine.lowering import Lowering
 from nncli.engine.primitives import FusedCall, SparseContract
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
@@ -20,7 +19,7 @@ from nncli.ir.primitives.windows import OverlapAdd
 from nncli.ir.types import Origin
 
 
-class KernelLowering(NumpyLowering):
+class KernelLowering(Lowering):
     """A `KernelLowering` gives each node a kernel. A node that has none runs its NumPy rule."""
 
     _writes_parts_in_place = True

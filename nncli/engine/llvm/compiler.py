@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from nncli.engine.llvm import control_flow, copies, dispatch, microkernel, nontemporal, parallel_for
+from nncli.engine.llvm import control_flow, copies, dispatch, microkernel, nontemporal
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef
@@ -18,7 +18,7 @@ from nncli.engine.llvm.sparse_microkernel import sparse_matmul
 from nncli.engine.llvm.vector import Vector, cast
 from nncli.ir.types import using
 
-_LIBRARY = control_flow, copies, dispatch, microkernel, nontemporal, parallel_for
+_LIBRARY = control_flow, copies, dispatch, microkernel, nontemporal
 # A kernel's source may use these globals, and `signature` and `share`.
 _NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
 _NAMES |= {**FUNCTIONS, "sparse_matmul": sparse_matmul, "inf": math.inf, "nan": math.nan}
@@ -68,7 +68,7 @@ def _assembly(source: str, name: str) -> str:
 
         return trace
 
-    share = parallel_for.ThreadShare(Vector("int64", 1, "%part"), Vector("int64", 1, "%parts"))
+    share = dispatch.ThreadShare(Vector("int64", 1, "%part"), Vector("int64", 1, "%parts"))
     with using(BUILDER, builder := FunctionBuilder()):
         exec(source, {**_NAMES, "signature": signature, "share": share})
     head = f"define i64 @{name}(ptr %arguments, i64 %part, i64 %parts) nounwind {{"

@@ -1,4 +1,4 @@
 """This package has the rewrites that run on a graph after differentiation and before lowering.
 
-`pipelines.py` lists them in order for each engine.
+`pipelines.py` runs them in order for each engine.
 """

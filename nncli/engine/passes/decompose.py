@@ -15,8 +15,7 @@ from nncli.ir import ops
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose, Geometry
 from nncli.ir.primitives.reductions import ArgMax, Max
 from nncli.ir.primitives.views import Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd, Windows

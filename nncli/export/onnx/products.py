@@ -14,8 +14,7 @@ from nncli.export.onnx.writer import OnnxValue, Writer
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
-from nncli.ir.primitives.geometry import Geometry
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose, Geometry
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 from nncli.ir.types import Shape, Type
 

@@ -7,9 +7,8 @@ import math
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Conv, ConvTranspose
+from nncli.ir.primitives.convolution import Conv, ConvTranspose, Geometry
 from nncli.ir.primitives.elementwise import StopTrainingGradient
-from nncli.ir.primitives.geometry import Geometry
 from nncli.ir.primitives.reductions import AcrossShards, FirstMax, Sum
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Shape
