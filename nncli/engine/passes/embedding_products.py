@@ -17,48 +17,42 @@ _KEY = "Y"  # products take their labels from the start of the alphabet
 _MIN_SAVING = 4
 
 
-class EmbeddingProducts:
-    """`EmbeddingProducts` holds the rewrite `rule`, for batches of `rows` rows."""
+def multiply_tables_first(rows: int, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Rewrite one node for batches of `rows` rows. Given `rows`, this is a rule for `rewrite`."""
+    found = None
+    if isinstance(op := node.op, Contract):
+        swapped = Contract(op.right, op.left, op.result, op.rows)
+        found = _product(rows, op, *inputs) or _product(rows, swapped, *inputs[::-1])
+    elif isinstance(op, ScatterAdd) and op.rows and _repeats(rows, op.size, inputs[1]):
+        found = _scattered_first(op, *inputs)
+    return [found] if found else copy_node(node, inputs)
 
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
 
-    def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        found = None
-        if isinstance(op := node.op, Contract):
-            swapped = Contract(op.right, op.left, op.result, op.rows)
-            found = self._product(op, *inputs) or self._product(swapped, *inputs[::-1])
-        elif isinstance(op, ScatterAdd) and op.rows and self._repeats(op.size, inputs[1]):
-            found = _scattered_first(op, *inputs)
-        return [found] if found else copy_node(node, inputs)
+def _repeats(rows: int, keys: int, index: Value) -> bool:
+    """Return whether a batch has enough more indices than the table has `keys` to gain."""
+    return index.type.batched and keys * _MIN_SAVING <= index.type.size * rows
 
-    def _repeats(self, keys: int, index: Value) -> bool:
-        """Return whether a batch has enough more indices than the table has `keys` to gain."""
-        return index.type.batched and keys * _MIN_SAVING <= index.type.size * self._rows
 
-    def _product(self, op: Contract, gathered: Value, other: Value) -> Value | None:
-        """Rewrite a product whose left operand is a lookup, or its weight gradient, if possible."""
-        if not isinstance(gathered.op, Gather):
-            return None
-        table, index = gathered.node.inputs
-        if table.type.batched or not self._repeats(table.shape[0], index):
-            return None
-        index_labels = op.left[: len(index.shape)]
-
-        def keyed(labels: str) -> str:
-            return _KEY + labels.removeprefix(index_labels)
-
-        if (
-            not other.type.batched
-            and not op.rows
-            and _only_leads(index_labels, op.result, op.right)
-        ):
-            product = Contract(keyed(op.left), op.right, keyed(op.result))(table, other)
-            return Gather()(product, index)
-        if other.type.batched and op.rows and _only_leads(index_labels, op.right, op.result):
-            totals = ScatterAdd(table.shape[0], rows=True)(other, index)
-            return Contract(keyed(op.left), keyed(op.right), op.result)(table, totals)
+def _product(rows: int, op: Contract, gathered: Value, other: Value) -> Value | None:
+    """Rewrite a product whose left operand is a lookup, or its weight gradient, if possible."""
+    if not isinstance(gathered.op, Gather):
         return None
+    table, index = gathered.node.inputs
+    if table.type.batched or not _repeats(rows, table.shape[0], index):
+        return None
+    index_labels = op.left[: len(index.shape)]
+    left, right, result = _keyed(op, index_labels)
+    if not other.type.batched and not op.rows and _only_leads(index_labels, op.result, op.right):
+        return Gather()(Contract(left, op.right, result)(table, other), index)
+    if other.type.batched and op.rows and _only_leads(index_labels, op.right, op.result):
+        totals = ScatterAdd(table.shape[0], rows=True)(other, index)
+        return Contract(left, right, op.result)(table, totals)
+    return None
+
+
+def _keyed(op: Contract, index_labels: str) -> list[str]:
+    """Return the product's three strings of labels, with the table's key in place of the index."""
+    return [_KEY + labels.removeprefix(index_labels) for labels in (op.left, op.right, op.result)]
 
 
 def _only_leads(index_labels: str, leading: str, without: str) -> bool:
@@ -77,5 +71,5 @@ def _scattered_first(scatter: ScatterAdd, updates: Value, index: Value) -> Value
     index_labels = op.result[: len(index.shape)]
     if op.rows or not _only_leads(index_labels, op.left, op.right):
         return None
-    left, result = (_KEY + labels.removeprefix(index_labels) for labels in (op.left, op.result))
+    left, _, result = _keyed(op, index_labels)
     return Contract(left, op.right, result)(scatter(operands[0], index), operands[1])

@@ -9,16 +9,17 @@ activations, softmax, losses, norms, their gradients and the optimisers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from nncli.engine.layout import ONE, Extent, extents_of
 from nncli.engine.primitives import Domain, FusedCall
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.graph import Graph, Input, Node, Value
+from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.reductions import Reduction
 from nncli.ir.primitives.views import Reshape, View
+from nncli.ir.subgraphs import closed
 from nncli.ir.types import ORIGIN, using
 
 _MAX_NODES = 96  # more would not fit the registers
@@ -67,10 +68,6 @@ class _FusionGroup:
     domain: Domain
     nodes: set[Node]
     fusible: bool
-    has_reduction: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.has_reduction = any(isinstance(node.op, Reduction) for node in self.nodes)
 
     def absorb(self, earlier: _FusionGroup, across_origins: bool) -> bool:
         """Merge in a group that may be delayed until this one, if it fits.
@@ -92,7 +89,6 @@ class _FusionGroup:
                 return False
         self.domain = inner.domain
         self.nodes |= earlier.nodes
-        self.has_reduction |= earlier.has_reduction
         return True
 
     def fits_outside(self, domain: Domain) -> bool:
@@ -100,7 +96,7 @@ class _FusionGroup:
         return (
             self.domain == domain[:-1]
             and not domain[-1].per_row
-            and not self.has_reduction
+            and not any(isinstance(node.op, Reduction) for node in self.nodes)
             and all(domain_of(looped_extents(node)) == self.domain for node in self.nodes)
         )
 
@@ -122,6 +118,9 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
         nodes = sorted(group.nodes, key=lambda node: node.serial)
         working = [node for node in nodes if not isinstance(node.op, View)]
         if working and group.fusible:
+            read = dict.fromkeys(value for node in nodes for value in node.inputs)
+            # A single number is not an operand, but a literal in the kernel.
+            operands = [x for x in read if x.node not in group.nodes and number_in(x) is None]
             results = [
                 value
                 for node in nodes
@@ -129,7 +128,9 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
                 if value in outputs or not group.nodes.issuperset(readers.get(value, ()))
             ]
             with using(ORIGIN, working[0].origin):
-                new.update(zip(results, _call(nodes, results, group.domain, new), strict=True))
+                body = closed(operands, results)
+                call = Node(FusedCall(body, group.domain), [new[x] for x in operands])
+            new.update(zip(results, call.outputs, strict=True))
             continue
         for node in nodes:
             with using(ORIGIN, node.origin):
@@ -161,33 +162,11 @@ def _join_first_readers(
 
 def _merge_adjacent(groups: Sequence[_FusionGroup], across_origins: bool) -> list[_FusionGroup]:
     """Merge groups that run one after the other. Constants move to the front, out of the way."""
-    constants = [g for g in groups if all(isinstance(node.op, Constant) for node in g.nodes)]
-    skipped = set(constants)
+    constants: list[_FusionGroup] = []
     merged: list[_FusionGroup] = []
     for group in groups:
-        if group not in skipped:
-            while merged and group.absorb(merged[-1], across_origins):
-                merged.pop()
-            merged.append(group)
+        while merged and group.absorb(merged[-1], across_origins):
+            merged.pop()
+        is_constant = all(isinstance(node.op, Constant) for node in group.nodes)
+        (constants if is_constant else merged).append(group)
     return constants + merged
-
-
-def _call(
-    nodes: Sequence[Node], results: Sequence[Value], domain: Domain, new: dict[Value, Value]
-) -> Sequence[Value]:
-    """Make the `FusedCall` of `nodes`. `new` maps the old graph's values to the new graph's."""
-    inside: dict[Value, Value] = {}
-    operands: list[Value] = []
-    for node in nodes:
-        for value in node.inputs:
-            if value in inside:
-                continue
-            if number_in(value) is None:
-                inside[value] = Input("operand", value.type)()
-                operands.append(value)
-            else:
-                inside[value] = value.op()  # a literal in the kernel
-        with using(ORIGIN, node.origin):
-            inside[node.outputs[0]] = node.op(*(inside[value] for value in node.inputs))
-    body = Graph(tuple(inside[x] for x in operands), tuple(inside[y] for y in results))
-    return Node(FusedCall(body, domain), [new[value] for value in operands]).outputs

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from nncli.engine.passes.decompose import decompose
-from nncli.engine.passes.embedding_products import EmbeddingProducts
+from nncli.engine.passes.embedding_products import multiply_tables_first
 from nncli.engine.passes.fusion import fuse
 from nncli.engine.passes.rematerialize import rematerialize
 from nncli.engine.passes.simplify import canonicalize, simplify
@@ -14,7 +16,7 @@ from nncli.ir.graph import Graph
 def numpy_passes(graph: Graph, capacity: int) -> Graph:
     """Run the `numpy` engine's passes, for batches of up to `capacity` rows."""
     graph = simplify(graph)
-    return canonicalize(graph.rewritten(EmbeddingProducts(capacity).rule))
+    return canonicalize(graph.rewritten(partial(multiply_tables_first, capacity)))
 
 
 def fused_passes(graph: Graph, capacity: int, across_origins: bool) -> Graph:

@@ -5,7 +5,8 @@ They run after differentiation, because merging equal nodes would change what a 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nncli.engine.passes.loop_hoisting import move_work_out
@@ -51,20 +52,14 @@ class _Simplifier:
     """A `_Simplifier` canonicalizes one graph, and remembers its nodes to merge equal ones."""
 
     def __init__(self) -> None:
-        self._made: dict[Hashable, Sequence[Value]] = {}
+        self._shared = functools.cache(Primitive.__call__)
+        """Apply an operation, or reuse an equal node (common subexpression elimination)."""
 
     def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         if isinstance(node.op, Control):
             body = canonicalize(node.op.body)
             return Node(replace(node.op, body=body), inputs).outputs
         return [self._apply(node.op, *inputs)]
-
-    def _shared(self, op: Primitive, inputs: Sequence[Value]) -> Sequence[Value]:
-        """Apply `op`, reusing an equal node if there is one (common subexpression elimination)."""
-        key = (op, *inputs)
-        if key not in self._made:
-            self._made[key] = Node(op, inputs).outputs
-        return self._made[key]
 
     def _apply(self, op: Primitive, *inputs: Value) -> Value:
         """Return the simplest value that equals `op(*inputs)`."""
@@ -76,8 +71,10 @@ class _Simplifier:
         if isinstance(op, Elementwise):
             # An elementwise operation broadcasts by itself, and smaller operands may save work.
             inputs = tuple(x.node.inputs[0] if isinstance(x.op, Broadcast) else x for x in inputs)
-        elif isinstance(op, Reshape) and (filling := _filling(inputs[0])):
-            return self._apply(Broadcast(type.shape, type.batched), filling)
+        elif isinstance(op, Reshape) and isinstance(inputs[0].op, Broadcast):
+            (source,) = inputs[0].node.inputs
+            if not source.shape:  # a scalar can fill the new shape directly
+                return self._apply(Broadcast(type.shape, type.batched), source)
         result = self._shortcut(op, inputs) or self._folded(op, inputs)
         if result.type == type:
             return result
@@ -103,16 +100,9 @@ class _Simplifier:
 
     def _folded(self, op: Primitive, inputs: Sequence[Value]) -> Value:
         """Apply `op`, and evaluate it now if all its operands are constants."""
-        (result,) = self._shared(op, inputs)
+        result = self._shared(op, *inputs)
         known = inputs and all(isinstance(value.op, Constant) for value in inputs)
         if not known or isinstance(op, Broadcast | Exchange) or result.type.size > _LARGEST_FOLDED:
             return result
         (array,) = interpret(Graph((), (result,)), [], rows=1)
-        return self._shared(Constant.of(array[0, ...]), ())[0]
-
-
-def _filling(x: Value) -> Value | None:
-    """Return the scalar that `x` is a broadcast of, or None."""
-    if isinstance(x.op, Broadcast) and not x.node.inputs[0].shape:
-        return x.node.inputs[0]
-    return None
+        return self._shared(Constant.of(array[0, ...]))
