@@ -1,7 +1,5 @@
 """This module defines the primitives that only engines use. They appear after differentiation."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nncli.engine.layout import Extent
@@ -14,7 +12,6 @@ Domain = tuple[Extent, ...]
 """The axes that a fused kernel loops over, without those of length 1."""
 
 
-@dataclass(frozen=True)
 class Exchange(Primitive, name="exchange"):
     """An `Exchange` pauses the program, so that its caller can sum a value over the shards.
 
@@ -33,7 +30,6 @@ def exchanged_sizes(graph: Graph) -> list[int]:
     return [node.outputs[0].type.size for node in graph.nodes if isinstance(node.op, Exchange)]
 
 
-@dataclass(frozen=True)
 class SparseContract(Contract, name="sparsecontract"):
     """A `SparseContract` is a `Contract` with an operand that is likely to have many zeros."""
 
@@ -41,7 +37,6 @@ class SparseContract(Contract, name="sparsecontract"):
     """For each operand, whether many of its elements are likely to be 0."""
 
 
-@dataclass(frozen=True)
 class FusedCall(Call, name="fusedcall"):
     """A `FusedCall` is a group of nodes that runs as one kernel."""
 

@@ -70,7 +70,7 @@ def check_gradients(
     }
 
 
-class _Replay(Primitive, name="_replay"):
+class _Replay(Primitive, name="_replay", eq=False, frozen=False):
     """`_Replay` replaces a `stop_gradient`: each later run repeats the first run's values."""
 
     def __init__(self) -> None:

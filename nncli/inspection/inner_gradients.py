@@ -5,7 +5,7 @@ From outside, such a node is a stack of its values, which gets only a part of th
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from nncli.training.stage import Stage
 Recorder = Callable[[Array], None]
 
 
-@dataclass(frozen=True)
 class _Record(Copy, name="_record"):
     """`_Record` is the identity, and passes every array that it computes to `record`."""
 
@@ -34,7 +33,6 @@ class _Record(Copy, name="_record"):
         self.record(out.flatten())
 
 
-@dataclass(frozen=True)
 class _RecordGradient(Copy, name="_recordgradient"):
     """`_RecordGradient` is the identity, and passes its gradient to `record`."""
 

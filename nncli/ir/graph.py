@@ -9,36 +9,39 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 from nncli.ir.types import ORIGIN, Array, Origin, Shape, Type, using
 
 Operand: TypeAlias = "Value | float"
 
 
+@dataclass_transform(frozen_default=True)
 class Primitive:
     """A `Primitive` is an operation with its options. Calling it adds a node to the graph.
 
-    Instances are frozen dataclasses, so equal operations compare equal. Most have one result and
-    define `infer`, `compute` and `gradient`. One with several results overrides `infer_all`,
-    `compute_all` and `backward` instead.
+    Each subclass becomes a frozen dataclass of its options, so equal operations compare equal. Most
+    have one result and define `infer`, `compute` and `gradient`. One with several results overrides
+    `infer_all`, `compute_all` and `backward` instead.
     """
 
-    if TYPE_CHECKING:  # each primitive has its own number of operands
-        infer: Callable[..., Type]
-        """(*operand types) -> the result's type."""
-        compute: Callable[..., Any]
-        """(out, *operands): fill `out`. Every array has a leading row axis, of 1 if unbatched."""
-        gradient: Callable[..., Sequence[Value | None]]
-        """(dy, y, *operands) -> each operand's cotangent, before unbroadcasting."""
+    # These methods are only annotated, as each primitive has its own number of operands.
+    infer: Callable[..., Type]
+    """(*operand types) -> the result's type."""
+    compute: Callable[..., Any]
+    """(out, *operands): fill `out`. Every array has a leading row axis, of 1 if unbatched."""
+    gradient: Callable[..., Sequence[Value | None]]
+    """(dy, y, *operands) -> each operand's cotangent, before unbroadcasting."""
 
     name: ClassVar[str]
     """Fingerprints hash this name, so it must never change."""
 
-    def __init_subclass__(cls, name: str) -> None:
+    def __init_subclass__(cls, name: str, eq: bool = True, frozen: bool = True) -> None:
         cls.name = name
+        if cls.__annotations__ or not is_dataclass(cls):  # otherwise it inherits all that it needs
+            dataclass(eq=eq, frozen=frozen)(cls)
 
     def __call__(self, *inputs: Value) -> Value:
         return Node(self, inputs).outputs[0]
@@ -126,8 +129,7 @@ class Value:
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
 
 
-@dataclass(frozen=True, eq=False)
-class Input(Primitive, name="input"):
+class Input(Primitive, name="input", eq=False):
     """An `Input` is a value that the caller supplies: a field, a tensor or a body's argument."""
 
     label: str
@@ -211,6 +213,10 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         return toposort(self.outputs, self.inputs)
+
+    def computed_values(self) -> list[Value]:
+        """Return the results of all the nodes, except constants."""
+        return [value for node in self.nodes if node.inputs for value in node.outputs]
 
     def rewritten(self, rule: Rule) -> Graph:
         """Return the graph with `rule` applied to each node."""

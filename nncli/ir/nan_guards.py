@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 
 from nncli.ir import ops
-from nncli.ir.graph import Node, Value
+from nncli.ir.graph import Node, Value, toposort
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
@@ -35,12 +35,8 @@ def guarded_nodes(nodes: Sequence[Node]) -> set[Node]:
             tainted.add(node)
     if not tainted:
         return tainted
-    selected: set[Node] = set()
-    for node in reversed(nodes):
-        if node in selected or _selects(node):
-            selected.add(node)
-            selected.update(value.node for value in node.inputs)
-    return tainted & selected
+    selections = [node.outputs[0] for node in nodes if _selects(node)]
+    return tainted.intersection(toposort(selections))
 
 
 def guarded_backward(

@@ -8,7 +8,7 @@ the results that nothing reads.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from nncli.ir.graph import Graph, Input, Node, Primitive, Value, copy_node, rewrite
@@ -25,7 +25,6 @@ class Pruned(NamedTuple):
     outputs: Sequence[int]
 
 
-@dataclass(frozen=True)
 class Control(Primitive, name="control"):
     """A `Control` primitive runs the subgraph `body`.
 
@@ -36,11 +35,23 @@ class Control(Primitive, name="control"):
 
     def body_types(self, operands: Sequence[Type]) -> Sequence[Type]:
         """Return the types of the body's inputs, given those of the operands after the first."""
-        raise NotImplementedError
+        return operands
 
     def pruned(self, used: Sequence[bool]) -> Pruned:
         """Return the operation with only the `used` results, and the operands that they need."""
         raise NotImplementedError
+
+    def _pruned_body(
+        self, outputs: Sequence[Value], kept: Sequence[int] = ()
+    ) -> tuple[Graph, list[int]]:
+        """Return the part of the body that computes `outputs`, and the indices of its inputs.
+
+        The inputs at the indices in `kept` remain even if nothing reads them.
+        """
+        body = prune(Graph(self.body.inputs, tuple(outputs)))
+        read = {*body.outputs, *(value for node in body.nodes for value in node.inputs)}
+        inputs = [i for i, value in enumerate(body.inputs) if value in read or i in kept]
+        return Graph(tuple(body.inputs[i] for i in inputs), body.outputs), inputs
 
     def specialized(self, *types: Type) -> Self:
         """Rebuild the body if an operand's type has changed, such as by becoming batched."""
@@ -86,16 +97,6 @@ def closed(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
 def drop_alias(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """Copy a node unless it is an `Alias`. This is a rule for `rewrite`."""
     return inputs if isinstance(node.op, Alias) else copy_node(node, inputs)
-
-
-def inner_values(body: Graph) -> list[Value]:
-    """Return all the values that a body computes."""
-    return [y for node in body.nodes if not isinstance(node.op, Constant) for y in node.outputs]
-
-
-def inputs_read(body: Graph) -> set[Value]:
-    """Return all the values that a body reads or returns."""
-    return {*body.outputs, *(value for node in body.nodes for value in node.inputs)}
 
 
 def prune(graph: Graph) -> Graph:

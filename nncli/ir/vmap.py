@@ -77,7 +77,8 @@ class Vmap:
         if isinstance(op, Loop):
             return self._loop(node, op, operands, varies)
         if isinstance(op, When) and not varies[0]:
-            body = self._body(op.body, [x.type for x in operands[1:]])
+            inputs, inner = self._inner(op.body, [x.type for x in operands[1:]])
+            body = closed(inputs, list(map(inner.mapped, op.body.outputs)))
             whole = When.with_residuals(body, op.packed_inputs, op.packed_outputs)
             return Node(whole, operands).outputs[: len(node.outputs)]
         if result := self._vectorized(node, operands, varies):
@@ -87,23 +88,20 @@ class Vmap:
     def _vectorized(self, node: Node, operands: list[Value], varies: list[bool]) -> Value | None:
         """Apply the node's batching rule, including those that broadcast some operands first."""
         op, count, shape = node.op, self.count, node.outputs[0].shape
-
-        def stacked() -> list[Value]:
-            return list(map(self._stacked, node.inputs, operands))
-
+        stacked = map(self._stacked, node.inputs, operands)  # lazy, so it adds no unused nodes
         match op:
             case Concat():
-                return op(*stacked())
+                return op(*stacked)
             case Gather() if varies[0]:
-                table, index = stacked()
+                table, index = stacked
                 joined = ops.reshape(table, (count * table.shape[1], *table.shape[2:]))
                 return op(joined, self._flat_index(index, table.shape[1]))
             case ScatterAdd(size):
-                updates, index = stacked()
+                updates, index = stacked
                 joined = replace(op, size=count * size)(updates, self._flat_index(index, size))
                 return ops.reshape(joined, (count, *shape))
             case Conv() | ConvTranspose() | ConvFilterGrad():
-                return self._grouped_conv(op, *stacked())
+                return self._grouped_conv(op, *stacked)
         return vectorize_node(node, operands, count)
 
     def _flat_index(self, index: Value, size: int) -> Value:
@@ -136,10 +134,6 @@ class Vmap:
         inputs = list(map(argument, types))
         new = dict(zip(body.inputs, inputs, strict=True))
         return inputs, Vmap(self.count, new, lambda _: True, self.pooled)
-
-    def _body(self, body: Graph, types: Sequence[Type]) -> Graph:
-        inputs, inner = self._inner(body, types)
-        return closed(inputs, list(map(inner.mapped, body.outputs)))
 
     def _loop(
         self, node: Node, loop: Loop, operands: list[Value], varies: list[bool]

@@ -6,7 +6,7 @@ Its gradient is a loop in the other direction.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,21 +14,10 @@ from nncli.ir import ops
 from nncli.ir.autodiff import vjp
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.interpreter import interpret
-from nncli.ir.subgraphs import (
-    Control,
-    Pruned,
-    argument,
-    captured_by,
-    closed,
-    created_after,
-    inner_values,
-    inputs_read,
-    prune,
-)
+from nncli.ir.subgraphs import Control, Pruned, argument, captured_by, closed, created_after
 from nncli.ir.types import Array, Type
 
 
-@dataclass(frozen=True)
 class Loop(Control, name="loop"):
     """A `Loop` runs `body` once for each active step.
 
@@ -63,7 +52,7 @@ class Loop(Control, name="loop"):
     def with_residuals(self) -> Loop:
         """Return a loop that also stacks each carry and inner value that its gradient may need."""
         body, stacked = self.body, set(self.stacked)
-        values = (*body.inputs[: self.carries], *inner_values(body))
+        values = (*body.inputs[: self.carries], *body.computed_values())
         residuals = (x for x in values if x not in stacked)
         outputs = (*body.outputs[: self.carries], *self.stacked, *residuals, *self.condition)
         return replace(self, body=Graph(body.inputs, outputs))
@@ -103,12 +92,9 @@ class Loop(Control, name="loop"):
         carries = [i for i in range(self.carries) if used[i]]
         while True:  # a carry that is needed may need others
             outputs = (self.body.outputs[i] for i in carries + stacks)
-            body = prune(Graph(self.body.inputs, (*outputs, *self.condition)))
-            read = inputs_read(body)
-            inputs = [i for i, x in enumerate(body.inputs) if x in read or i in carries]
+            body, inputs = self._pruned_body([*outputs, *self.condition], kept=carries)
             if carries == (carries := [i for i in inputs if i < self.carries]):
                 break
-        body = Graph(tuple(body.inputs[i] for i in inputs), body.outputs)
         sequences = sum(map(self.is_sequence, inputs))
         op = replace(self, body=body, carries=len(carries), sequences=sequences)
         return Pruned(op, [0, *(i + 1 for i in inputs)], [*carries, *stacks, len(used) - 1])

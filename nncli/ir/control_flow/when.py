@@ -6,7 +6,6 @@ A recipe's `switch` is the sum of one `When` for each case.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,21 +13,10 @@ from nncli.ir import ops
 from nncli.ir.autodiff import vjp
 from nncli.ir.graph import Graph, Node, Value, rewrite
 from nncli.ir.interpreter import interpret
-from nncli.ir.subgraphs import (
-    Control,
-    Pruned,
-    argument,
-    captured_by,
-    closed,
-    created_after,
-    inner_values,
-    inputs_read,
-    prune,
-)
+from nncli.ir.subgraphs import Control, Pruned, argument, captured_by, closed, created_after
 from nncli.ir.types import Array, Type
 
 
-@dataclass(frozen=True)
 class When(Control, name="when"):
     """A `When` runs `body` on the rows for which its first operand is true.
 
@@ -47,12 +35,9 @@ class When(Control, name="when"):
 
         `inputs` and `outputs` say which of the body's inputs and outputs are packed.
         """
-        more = [value for value in inner_values(body) if value not in body.outputs]
+        more = [value for value in body.computed_values() if value not in body.outputs]
         whole = Graph(body.inputs, (*body.outputs, *more))
         return cls(whole, tuple(inputs), (*outputs, *[True] * len(more)))
-
-    def body_types(self, operands: Sequence[Type]) -> Sequence[Type]:
-        return operands
 
     def infer_all(self, *types: Type) -> Sequence[Type]:
         return [value.type for value in self.body.outputs]
@@ -73,14 +58,9 @@ class When(Control, name="when"):
 
     def pruned(self, used: Sequence[bool]) -> Pruned:
         outputs = [i for i, is_used in enumerate(used) if is_used]
-        body = prune(Graph(self.body.inputs, tuple(self.body.outputs[i] for i in outputs)))
-        read = inputs_read(body)
-        inputs = [i for i, value in enumerate(body.inputs) if value in read]
-        op = When(
-            Graph(tuple(body.inputs[i] for i in inputs), body.outputs),
-            tuple(self.packed_inputs[i] for i in inputs),
-            tuple(self.packed_outputs[i] for i in outputs),
-        )
+        body, inputs = self._pruned_body([self.body.outputs[i] for i in outputs])
+        packed_inputs = tuple(self.packed_inputs[i] for i in inputs)
+        op = When(body, packed_inputs, tuple(self.packed_outputs[i] for i in outputs))
         return Pruned(op, [0, *(i + 1 for i in inputs)], outputs)
 
     def backward(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from nncli.ir.interpreter import interpret
 from nncli.ir.types import Array, Type
 
 
-@dataclass(frozen=True)
 class Call(Primitive, name="call"):
     """A `Call` runs `body` on its operands.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,6 @@ from nncli.ir.graph import Primitive, Value
 from nncli.ir.types import FLOAT, Array, Type
 
 
-@dataclass(frozen=True)
 class Constant(Primitive, name="constant"):
     """A `Constant` is an array that is the same for all rows."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import string
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +15,6 @@ ROW = "Z"
 """The label of the row axis."""
 
 
-@dataclass(frozen=True)
 class Contract(Primitive, name="contract"):
     """A `Contract` is an `einsum` of two operands, `left,right->result`, for each row.
 

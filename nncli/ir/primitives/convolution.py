@@ -166,7 +166,6 @@ def _rows(array: Array, chunk: slice) -> Array:
     return np.broadcast_to(array, (chunk.stop - chunk.start, *array.shape[1:]))
 
 
-@dataclass(frozen=True)
 class Conv(Primitive, name="convolve"):
     """A `Conv` convolves an image with filters, and gives features."""
 
@@ -191,7 +190,6 @@ class Conv(Primitive, name="convolve"):
         return ConvTranspose(self.geometry)(dy, filters), d_filters
 
 
-@dataclass(frozen=True)
 class ConvTranspose(Primitive, name="spread"):
     """A `ConvTranspose` maps features and filters to an image. It is `Conv`'s image gradient."""
 
@@ -224,7 +222,6 @@ class ConvTranspose(Primitive, name="spread"):
         return Conv(self.geometry)(dy, filters), d_filters
 
 
-@dataclass(frozen=True)
 class ConvFilterGrad(Primitive, name="correlate"):
     """A `ConvFilterGrad` maps an image and features to filters. It is `Conv`'s filter gradient."""
 

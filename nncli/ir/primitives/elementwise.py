@@ -7,7 +7,7 @@ expect that to have been done.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,7 +27,6 @@ def aligned(x: Array, rank: int) -> Array:
     return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
 
 
-@dataclass(frozen=True)
 class Elementwise(Primitive, name="elementwise"):
     """An `Elementwise` primitive computes each element from the operands' matching elements."""
 
@@ -274,7 +273,6 @@ class Copy(Elementwise, name="copy"):
         return (dy,)
 
 
-@dataclass(frozen=True)
 class Cast(Copy, name="cast"):
     dtype: str
     scalar = "{type}({0})"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import EllipsisType
 from typing import TypeAlias
 
@@ -24,7 +24,6 @@ class OutOfRange(NncliError):
     """An index was out of range at run time. The error does not say in which row."""
 
 
-@dataclass(frozen=True)
 class CheckIndex(Primitive, name="checkindex"):
     """A `CheckIndex` converts whole numbers to indices in `range(size)`, or raises `OutOfRange`."""
 
@@ -84,7 +83,6 @@ def _row_numbers(table: Array, index: Array) -> Array:
     return np.arange(len(table)).reshape(-1, *(1,) * (index.ndim - 1))
 
 
-@dataclass(frozen=True)
 class Gather(Primitive, name="gather"):
     """A `Gather` computes `table[index]`, along the table's first axis."""
 
@@ -107,7 +105,6 @@ def lookup(table: Value, index: Value) -> Value:
     return Gather()(table, as_index(index, table.shape[0]))
 
 
-@dataclass(frozen=True)
 class ScatterAdd(Primitive, name="scatteradd"):
     """A `ScatterAdd` adds updates into a table of `size` zeros at their indices.
 
@@ -143,11 +140,11 @@ def subscript(x: Value, items: Sequence[Subscript]) -> Value:
             f"too many indices for shape {show(x.shape)}",
             help="indices count within one row: there is no batch axis",
         )
-    axis = 0
+    axis, unindexed = 0, len(x.shape) - used
     indices: dict[int, int | Value] = {}
     for item in items:
         if item is ...:
-            axis += len(x.shape) - axis - _axes_used_after_ellipsis(items)
+            axis += unindexed
             continue
         if item is None:
             x = expand_dims(x, axis)
@@ -163,10 +160,6 @@ def subscript(x: Value, items: Sequence[Subscript]) -> Value:
         _check_range(number, x.shape[axis], from_end=True)
         x = slice_axis(x, axis, slice(number, number + 1 or None))
     return squeeze(x, numbers)
-
-
-def _axes_used_after_ellipsis(items: Sequence[Subscript]) -> int:
-    return sum(item is not None for item in items[list(items).index(...) + 1 :])
 
 
 def _gather(x: Value, indices: dict[int, int | Value]) -> Value:
@@ -185,9 +178,7 @@ def _gather(x: Value, indices: dict[int, int | Value]) -> Value:
     rest = [axis for axis in range(len(x.shape)) if axis not in indices]
     sizes = [math.prod(x.shape[axis] for axis in indices), *(x.shape[axis] for axis in rest)]
     result = Gather()(reshape(transpose(x, [*indices, *rest]), sizes), flat)
-    if max(indices) - min(indices) >= len(
-        indices
-    ):  # NumPy puts the axes of non-adjacent indices first
-        return result
+    if max(indices) - min(indices) >= len(indices):
+        return result  # NumPy puts the axes of non-adjacent indices first
     new, before = len(flat.shape), len(flat.shape) + min(indices)
     return transpose(result, [*range(new, before), *range(new), *range(before, len(result.shape))])

@@ -4,7 +4,6 @@ Each draw is a pure hash of a key and an index, so it does not depend on the eng
 the order of execution.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,6 @@ class DeriveKey(Elementwise, name="derivekey"):
         out[...] = derive_key(key, number)
 
 
-@dataclass(frozen=True)
 class DrawUniform(Elementwise, name="drawuniform"):
     dtype: str
     scalar = "{type}(draw_uniform({0}, {1}))"

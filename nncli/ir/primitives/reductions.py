@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -24,7 +23,6 @@ Axes = int | Sequence[int] | None
 _LARGE = 1 << 12  # elements
 
 
-@dataclass(frozen=True)
 class Reduction(Primitive, name="reduction"):
     """A `Reduction` combines the elements along `axes` with a binary function."""
 
@@ -118,7 +116,6 @@ class FirstMax(Max, name="firstmax"):
         return (mask(equal(Max(self.axes, self.rows)(claims), precedence), dy),)
 
 
-@dataclass(frozen=True)
 class ArgMax(Primitive, name="argmax"):
     axis: int
 
@@ -136,7 +133,6 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     return result if keepdims else squeeze(result, [axis])
 
 
-@dataclass(frozen=True)
 class CumSum(Primitive, name="cumsum"):
     axis: int
 
@@ -154,7 +150,6 @@ def cumsum(x: Value, axis: int = -1) -> Value:
     return CumSum(negative_axis(axis, x.shape))(*unify(x, least="int64"))
 
 
-@dataclass(frozen=True)
 class AcrossShards(Primitive, name="acrossshards"):
     """An `AcrossShards` is an all-reduce: the sum of a value over all shards of the batch.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,7 +35,6 @@ class View(Primitive, name="view"):
         np.copyto(out, self.view(x))
 
 
-@dataclass(frozen=True)
 class Reshape(View, name="reshape"):
     shape: Shape
 
@@ -77,7 +76,6 @@ def arange(count: int) -> Value:
     return reshape(constant(np.arange(int(count))), [count])
 
 
-@dataclass(frozen=True)
 class Transpose(View, name="transpose"):
     order: tuple[int, ...]  # from 0, within a row
 
@@ -103,7 +101,6 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     return x if order == tuple(range(rank)) else Transpose(order)(x)
 
 
-@dataclass(frozen=True)
 class Broadcast(View, name="broadcast"):
     shape: Shape
     batched: bool
@@ -138,7 +135,6 @@ def full(type: Type, number: float) -> Value:
     return broadcast(constant(number, type.dtype), type.shape, type.batched)
 
 
-@dataclass(frozen=True)
 class Slice(View, name="slice"):
     """A `Slice` takes `count` elements along one axis, from `start`, `step` apart.
 
@@ -186,7 +182,6 @@ def flip(x: Value, axes: Iterable[int]) -> Value:
     return x
 
 
-@dataclass(frozen=True)
 class Pad(Primitive, name="unslice"):
     """A `Pad` writes its operand into `region` of an axis of length `size`, and `fill` elsewhere.
 
@@ -215,7 +210,6 @@ def pad(x: Value, axis: int, width: int, fill: float = 0) -> Value:
     return Pad(Slice(axis, width, size), size + 2 * width, fill)(x) if width else x
 
 
-@dataclass(frozen=True)
 class Concat(Primitive, name="concat"):
     axis: int
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nncli.ir.graph import Primitive, Value
@@ -11,7 +9,6 @@ from nncli.ir.primitives.views import Slice, View, reshape, slice_axis
 from nncli.ir.types import Array, Type, negative_axis
 
 
-@dataclass(frozen=True)
 class Windows(View, name="windows"):
     """A `Windows` view splits an axis into `count` windows of `size` elements, `stride` apart.
 
@@ -47,7 +44,6 @@ def windows(x: Value, axis: int, size: int, stride: int) -> Value:
     return reshape(slice_axis(x, axis, slice(count * size)), op.infer(x.type).shape)
 
 
-@dataclass(frozen=True)
 class OverlapAdd(Primitive, name="overlapadd"):
     """An `OverlapAdd` puts windows back on an axis of length `size`, adding where they overlap."""
 
