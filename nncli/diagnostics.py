@@ -22,6 +22,10 @@ class Span:
     length: int
     text: str  # the whole line
 
+    @property
+    def location(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
 
 @dataclass(frozen=True)
 class Note:
@@ -42,7 +46,7 @@ class Diagnostic:
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
-        location = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
+        location = f"{self.span.location}: " if self.span else ""
         return location + self.message + (f" ({self.help})" if self.help else "")
 
 

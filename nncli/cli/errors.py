@@ -51,10 +51,6 @@ def _sort_key(span: Span | None) -> tuple[str, int, int]:
     return (span.file, span.line, span.column) if span else ("", 0, 0)
 
 
-def _location(span: Span) -> str:
-    return f"{span.file}:{span.line}:{span.column}"
-
-
 def _headline(diagnostic: Diagnostic) -> Text:
     severity = plain(f"{diagnostic.severity}: ", _COLOURS[diagnostic.severity])
     return Text.assemble(severity, plain(diagnostic.message, "bold"))
@@ -82,10 +78,10 @@ def _excerpt(span: Span, mark: str, style: str, label: str = "") -> list[Text]:
 def _in_full(diagnostic: Diagnostic) -> list[Text]:
     lines = [_headline(diagnostic)]
     if span := diagnostic.span:
-        lines.append(plain(f"    --> {_location(span)}"))
+        lines.append(plain(f"    --> {span.location}"))
         lines += _excerpt(span, "^", _COLOURS[diagnostic.severity])
     for note in diagnostic.notes:
-        lines.append(plain(f"    ::: {_location(note.span)}"))
+        lines.append(plain(f"    ::: {note.span.location}"))
         lines += _excerpt(note.span, "-", "blue", note.label)
     return [*lines, *_help(diagnostic), Text()]
 
@@ -96,7 +92,7 @@ def _in_brief(diagnostic: Diagnostic) -> list[Text]:
 
 
 def _in_one_line(diagnostic: Diagnostic) -> list[Text]:
-    location = [plain(f"{_location(diagnostic.span)}:")] if diagnostic.span else []
+    location = [plain(f"{diagnostic.span.location}:")] if diagnostic.span else []
     advice = [Text.assemble("(", each, ")") for each in _help(diagnostic)]
     return [Text(" ").join([*location, _headline(diagnostic), *advice])]
 

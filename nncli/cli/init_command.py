@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import repeatable
+from nncli.cli.terminal import say
 
 if TYPE_CHECKING:
     from nncli.drafting.profile import Profile
@@ -39,12 +40,18 @@ def init(
 ) -> None:
     """Draft a recipe for a table, or copy an example."""
     if list_examples or example:
+        from nncli.drafting.examples import copy_example, examples
+
         if data or target or task or exclude or categories or sets:
             raise BadParameter("--example and --list don't go with DATA or its options")
         if list_examples or example == "list":
-            _list_examples()
+            found = examples()
+            for name, summary in found.items():
+                say(f"{name:{max(map(len, found))}}  {summary}")
+        elif out and out.suffix in (".yaml", ".yml"):
+            raise BadParameter("an example has several files: name a folder", param_hint="--out")
         elif example:
-            _copy_example(example, out or Path())
+            _show_next(copy_example(example, out or Path()))
         return
     if data is None or target is None:
         raise BadParameter("give DATA and --target COLUMN, or --example NAME, or --list")
@@ -58,27 +65,8 @@ def init(
     _show_next([draft.path])
 
 
-def _list_examples() -> None:
-    from nncli.cli.terminal import say
-    from nncli.drafting.examples import examples
-
-    found = examples()
-    for name, summary in found.items():
-        say(f"{name:{max(map(len, found))}}  {summary}")
-
-
-def _copy_example(name: str, folder: Path) -> None:
-    from nncli.drafting.examples import copy_example
-
-    if folder.suffix in (".yaml", ".yml"):
-        raise BadParameter("an example has several files: name a folder", param_hint="--out")
-    _show_next(copy_example(name, folder))
-
-
 def _show_profile(profile: "Profile") -> None:
     """Print the task, and the columns grouped by how they are used."""
-    from nncli.cli.terminal import say
-
     target = profile.target
     is_class = target.task == "classification"
     classes = f" into {len(target.class_sizes):,} classes" if is_class else ""
@@ -98,7 +86,5 @@ def _show_profile(profile: "Profile") -> None:
 
 def _show_next(files: list[Path]) -> None:
     """Print the files that were written, and the command that trains the first."""
-    from nncli.cli.terminal import say
-
     say(f"Wrote {', '.join(map(str, files))}. Next:")
     say(f"  nncli train {shlex.quote(str(files[0]))}", "bold")

@@ -9,14 +9,14 @@ import typer
 from typer.core import TyperGroup
 
 from nncli import __version__
+from nncli.cli import errors
 from nncli.cli.compare_command import compare
-from nncli.cli.export_command import export
-from nncli.cli.generate_command import generate
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
 from nncli.cli.recipe_commands import train, validate
-from nncli.cli.result_commands import evaluate, predict
+from nncli.cli.result_commands import evaluate, export, generate, predict
+from nncli.cli.terminal import discard
 from nncli.diagnostics import NncliError
 
 _CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
@@ -33,13 +33,9 @@ class _Commands(TyperGroup):
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
-            from nncli.cli.terminal import discard
-
             discard(sys.stdout)
             raise typer.Exit(_CLOSED_PIPE) from None
         except (NncliError, OSError, MemoryError) as error:
-            from nncli.cli import errors
-
             errors.show(errors.diagnostics_of(error))
             raise typer.Exit(1) from None
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.text import Text
 
-from nncli.cli.tables import Described, narrowest, show_table
-from nncli.cli.terminal import out, plain, say
+from nncli.cli.terminal import Described, narrowest, out, plain, say, show_table
 from nncli.wording import counted
 
 _MOST_SOLUTIONS, _MOST_VALUES = 12, 5
@@ -27,14 +26,6 @@ def show_model(model: Described) -> None:
     say(f"Fingerprint {model['fingerprint']}")
 
 
-class _Branch(NamedTuple):
-    """One line of the tree. `guide` holds the line-drawing characters before the name."""
-
-    guide: str
-    name: str
-    node: Described
-
-
 class _Tree:
     """A `_Tree` lays out the table's rows. Its compact form rounds counts and abbreviates marks."""
 
@@ -47,20 +38,19 @@ class _Tree:
         self._marked: set[str] = set()
 
         branches = list(self._branches("", None))
-        figures = [self._figures(branch.node) for branch in branches]
+        figures = [self._figures(node) for _, node in branches]
         self.left = ["node", "type", "shape"]
         self.right = [key for key in figures[0] if any(each[key] for each in figures)]
         self.rows: list[list[Text | str]] = [
             [plain(each["name"], "dim"), plain("field", "dim"), self._shape(each["shape"])]
             for each in model["fields"]
         ]
-        for (guide, name, node), each in zip(branches, figures, strict=True):
-            label = Text.assemble((guide, "dim"), plain(name))
+        for (label, node), each in zip(branches, figures, strict=True):
             cells = [each[key] for key in self.right]
             self.rows.append([label, self._type(node), self._shape(node["shape"]), *cells])
 
-    def _branches(self, indent: str, parent: Described | None) -> Iterator[_Branch]:
-        """Yield the lines under `parent`, depth first. Equal instances of a repeat share one."""
+    def _branches(self, indent: str, parent: Described | None) -> Iterator[tuple[Text, Described]]:
+        """Yield each line's label and node, depth first. Equal instances of a repeat share one."""
         folded: list[list[Described]] = []
         for node in self._children.get(parent["path"] if parent else None, []):
             is_instance = parent and (parent["repeat"] or node["type"] == "copy") and folded
@@ -75,7 +65,7 @@ class _Tree:
             guides = (corner, " ") if run is folded[-1] else (fork, pipe)
             here, below = (guide + gap if parent else "" for guide in guides)
             name = first if len(run) == 1 else f"{first}..{last}, each"
-            yield _Branch(indent + here, name, run[0])
+            yield Text.assemble((indent + here, "dim"), plain(name)), run[0]
             yield from self._branches(indent + below, run[0])
 
     def _outline(self, node: Described) -> list[Any]:
@@ -109,10 +99,10 @@ class _Tree:
         own = node["self_ms"] if node["path"] in self._children else None
         times = [_ms(each) for each in (node["forward_ms"], node["backward_ms"], own)]
         if self._is_compact:
-            counts = map(_rounded, (node["parameters"], node["buffers"], size))
+            counts = (_rounded(n) for n in (node["parameters"], node["buffers"], size))
             names = ("params", "bufs", "bytes", "fwd", "bwd", "own")
         else:
-            counts = map(_exact, (node["parameters"], node["buffers"]))
+            counts = (f"{n:,}" if n else "" for n in (node["parameters"], node["buffers"]))
             times.insert(0, _bytes(size) if size else "")
             names = ("params", "buffers", "memory", "fwd ms", "bwd ms", "own ms")
         return dict(zip(names, [*counts, *times], strict=True))
@@ -120,9 +110,7 @@ class _Tree:
     def legend(self) -> Iterator[str]:
         """Yield the notes under the table: abbreviations, shared parameters and fitted layers."""
         if self._is_compact:
-            keys = [
-                f"{letter}: {mark}." for mark, letter in _LETTERS.items() if mark in self._marked
-            ]
+            keys = [f"{key}: {mark}." for mark, key in _LETTERS.items() if mark in self._marked]
             if "step_ms" in self._model:
                 keys.append("Times are in ms.")
             if keys:
@@ -148,10 +136,6 @@ def _solution(solution: Described) -> str:
         return f"{name.replace('_', ' ')} {shown}{more}{total}"
 
     return "; ".join(listed(*entry) for entry in solution.items() if entry[0] != "spectrum")
-
-
-def _exact(count: int) -> str:
-    return f"{count:,}" if count else ""
 
 
 def _rounded(count: float, separator: str = "") -> str:

@@ -30,7 +30,6 @@ class Progress:
         self._live: Live | None = None
         self._stage = StageStarted("", 1, 1)
         self._latest = StepEnded(0, float("nan"), 0)
-        self._pass = Fitting(0, 0, [], 0, 1)
         self._valid = ""
         self._started = self._printed_at = time.monotonic()
         self._printed_step = self._compiled = 0
@@ -72,25 +71,22 @@ class Progress:
 
     def _show_pass(self, event: Fitting) -> None:
         """Show a pass over the rows that solves fitted layers."""
+        title = f"pass {event.number}/{event.passes} solves {', '.join(event.layers)}"
         if not event.done:
             self._end_stage()
             self._started = self._printed_at = time.monotonic()
-        self._pass, now = event, time.monotonic()
+        bar, now = _titled_bar(title, event.done, event.rows), time.monotonic()
         if event.done == event.rows:
             self._end_stage()
-            _log(f"{self._pass_title()}: {event.rows:,} rows in {now - self._started:.1f} s")
+            _log(f"{title}: {event.rows:,} rows in {now - self._started:.1f} s")
+        elif self._live:
+            self._live.update(bar)
         elif not event.done and _can_animate():
-            self._live = Live(console=err, get_renderable=self._pass_bar, transient=True)
+            self._live = Live(bar, console=err, transient=True)
             self._live.start()
-        elif self._live is None and now - self._printed_at > _LONGEST_SILENCE:
-            _log(f"{self._pass_title()}: {event.done / event.rows:.0%}")
+        elif now - self._printed_at > _LONGEST_SILENCE:
+            _log(f"{title}: {event.done / event.rows:.0%}")
             self._printed_at = now
-
-    def _pass_title(self) -> str:
-        return f"pass {self._pass.number}/{self._pass.passes} solves {', '.join(self._pass.layers)}"
-
-    def _pass_bar(self) -> Table:
-        return _titled_bar(self._pass_title(), self._pass.done, self._pass.rows)
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()

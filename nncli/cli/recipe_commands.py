@@ -1,12 +1,18 @@
 """The commands `nncli train` and `nncli validate`, which take a recipe."""
 
+from __future__ import annotations
+
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from nncli.cli import errors
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json
+from nncli.cli.terminal import Described, say, show_scores
+from nncli.wording import counted
 
 ReportFormat = Literal["text", "json", "github"]
 
@@ -27,13 +33,12 @@ def train(
     """Train a recipe into a run folder."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.cli.score_tables import show_summary
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
         summary = api.train(recipe, overrides, out=out, resume=resume, callback=progress)
     if "rank" not in summary:
-        (print_json if as_json else show_summary)(summary)
+        (print_json if as_json else _show_summary)(summary)
     if "signal" in summary:
         raise Exit(128 + summary["signal"])
 
@@ -48,8 +53,6 @@ def validate(
 ) -> None:
     """Check keys, names, selectors, shapes and data, and report every error at once."""
     from nncli import api
-    from nncli.cli import errors
-    from nncli.cli.terminal import say
 
     records, found = [], []
     for recipe in recipes:
@@ -65,3 +68,34 @@ def validate(
     else:
         sys.stdout.writelines(f"{errors.as_annotation(record)}\n" for record in records)
     raise Exit(int(any(each.severity == "error" for each in found)))
+
+
+def _show_summary(summary: Described) -> None:
+    """Print a finished or stopped run's scores, where it was saved, and what to run next."""
+    show_scores(summary["metrics"])
+    steps, kept, run = summary["steps"], summary["kept_step"], _argument(summary["run"])
+    verb = "Stopped after" if "signal" in summary else "Trained"
+    which = "the weights" if kept == steps else f"the best weights, of step {kept:,},"
+    say()
+    done = f"{verb} {counted(steps, 'step')}" if steps or "signal" in summary else "Finished"
+    say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
+    if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
+        shares = (f"{each / total:.0%} {name}" for name, each in summary["step_seconds"].items())
+        processes = "MPI ranks" if summary["backend"] == "mpi" else "workers"
+        say(f"The steps of {summary['workers']} {processes} were {', '.join(shares)}")
+    if "signal" in summary:
+        say(f"To go on, train again with: --out {run} --resume")
+    if "report" in summary:
+        say(f"Report: {summary['report']}")
+    say(f"Next: nncli {_next_command(summary, run)}", "bold")
+
+
+def _next_command(summary: Described, run: str) -> str:
+    if summary["data"] != "DATA":
+        return f"predict {run} {_argument(summary['data'])}"
+    return f"evaluate {run}" if any(summary["metrics"].values()) else f"inspect {run}"
+
+
+def _argument(path: str) -> str:
+    """Quote a path for the shell, so that it can't be read as an option."""
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

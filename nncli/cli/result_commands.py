@@ -1,11 +1,23 @@
-"""The commands `nncli evaluate` and `nncli predict`, which apply a trained model to data."""
+"""The commands that use a trained model: `evaluate`, `predict`, `generate` and `export`."""
 
+import itertools
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
+from nncli.cli.terminal import Described, plain, say, show_scores, show_table
+from nncli.diagnostics import printable
+from nncli.wording import counted
+
+if TYPE_CHECKING:
+    from nncli.api import Overrides
+    from nncli.storage.result_files import Columns
 
 
 def evaluate(
@@ -25,14 +37,21 @@ def evaluate(
     """Score a trained model."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.cli.score_tables import show_evaluation
 
     if data and split:
         raise BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
     result = api.evaluate(run, data, overrides, split=split, sums=sums or (), callback=Progress())
     if result:
-        (print_json if as_json else show_evaluation)(result)
+        (print_json if as_json else _show_evaluation)(result)
+
+
+def _show_evaluation(result: Described) -> None:
+    source = result["data"] or f"the {result['split']} split"
+    say(f"Scored {counted(result['rows'], 'row')} of {source}.")
+    show_scores({result["split"] or "score": result["metrics"]})
+    for name, total in result["sums"].items():
+        say(f"sum of {name}: {json.dumps(total)}")
 
 
 def predict(
@@ -58,10 +77,9 @@ def predict(
     """Give one result for each row, in input order."""
     from nncli import api
     from nncli.cli.progress import Progress
-    from nncli.cli.result_writer import result_writer
 
     overrides = api.Overrides(sets or (), withs or ())
-    write = result_writer(out, run, data, overrides)
+    write = _result_writer(out, run, data, overrides)
     columns = api.predict(
         run,
         data,
@@ -73,3 +91,111 @@ def predict(
     )
     if columns:
         write(columns)
+
+
+def _result_writer(
+    out: Path | None, run: Path, data: Path, overrides: "Overrides"
+) -> Callable[["Columns"], None]:
+    """Return a function that writes columns to `out`, or as CSV to stdout.
+
+    The path is checked now, before any work, so that it can't replace one of the command's inputs.
+    """
+    from nncli.storage.output_checks import check_output
+    from nncli.storage.result_files import write_csv, writer_for
+
+    if out is None:
+        return lambda columns: write_csv(columns, sys.stdout)
+    check_output(out, run, data, overrides)
+    return writer_for(out)
+
+
+def generate(
+    run: RunPath,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The text to continue.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="The series to continue.")] = None,
+    steps: Annotated[
+        int | None,
+        Option(
+            min=1, metavar="N", help="Default: 500 for text; for a series, the target's window."
+        ),
+    ] = None,
+    temperature: Annotated[
+        float | None,
+        Option(
+            min=0, metavar="T", help="Divides logits. Default: 1 for text, 0 (the likeliest) else."
+        ),
+    ] = None,
+    top_k: Annotated[
+        int | None, Option(min=1, metavar="K", help="Draw among the K likeliest classes.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="For a forecast: a .csv, .parquet or .npz.")
+    ] = None,
+    sets: Sets = None,
+    withs: Withs = None,
+    plugins: Plugins = None,
+) -> None:
+    """Continue a text or a series, by feeding predictions back."""
+    from nncli import api
+    from nncli.cli.progress import Progress
+
+    if data and prompt is not None:
+        raise BadParameter("give --prompt or --data, not both")
+    if out and not data:
+        raise BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
+    overrides = api.Overrides(sets or (), withs or ())
+    options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "callback": Progress()}
+    if temperature is not None:
+        options["temperature"] = temperature
+    if not data:
+        pieces = api.generate_text(run, prompt or "", overrides, **options)
+        _stream(itertools.chain([prompt or ""], pieces))
+    else:
+        write = _result_writer(out, run, data, overrides)
+        write(api.forecast(run, data, overrides, **options))
+
+
+def _stream(pieces: Iterable[str]) -> None:
+    """Print text as it comes. Only a terminal gets its control characters escaped."""
+    is_terminal = sys.stdout.isatty()
+    for piece in pieces:
+        if is_terminal:
+            piece = re.sub(r"[^\n\t\r]+", lambda x: printable(x[0]), piece).replace("\r", "")
+        print(piece, end="", flush=True)
+    if is_terminal:
+        print()
+
+
+def export(
+    run: RunPath,
+    onnx: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Give probabilities in place of logits.")
+    ] = False,
+    sets: Sets = None,
+    withs: Withs = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a trained model as ONNX, with its scaling inside and its labels in the metadata."""
+    from nncli import api
+    from nncli.cli.progress import Progress
+
+    overrides = api.Overrides(sets or (), withs or ())
+    written = api.export_onnx(
+        run, onnx, overrides, probabilities=probabilities, callback=Progress()
+    )
+    (print_json if as_json else _show_export)(written)
+
+
+def _show_export(written: Described) -> None:
+    """Print the file's size, and a table of its inputs and outputs."""
+
+    say(f"Wrote {written['file']} ({written['bytes']:,} bytes, opset {written['opset']}).")
+    rows = [
+        [side, plain(name, "bold"), x["dtype"], f"[{', '.join(map(str, x['shape']))}]", x["holds"]]
+        for side in ("input", "output")
+        for name, x in written[f"{side}s"].items()
+    ]
+    show_table(["", "name", "dtype", "shape", "holds"], [], rows)

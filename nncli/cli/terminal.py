@@ -1,12 +1,18 @@
-"""The consoles for stdout and stderr, which never interpret the user's text as markup."""
+"""This module prints lines and tables, and never reads the user's text as markup."""
+
+from __future__ import annotations
 
 import os
-from typing import IO
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import IO, Any
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from nncli.diagnostics import printable
+from nncli.wording import number
 
 _PIPED_WIDTH = 200
 
@@ -42,3 +48,43 @@ def plain(text: object, style: str = "") -> Text:
 def say(text: str = "", style: str = "") -> None:
     """Print one line of a result, unwrapped so that it can be copied."""
     out.print(plain(text, style), soft_wrap=True)
+
+
+Cells = Sequence[Sequence[Text | str]]
+Described = Mapping[str, Any]
+"""A result of `nncli.api`, or a part of one, as the data that `--json` prints."""
+
+
+def narrowest(headings: Sequence[str], rows: Cells) -> int:
+    """Return the width of a table in which no cell wraps, with one space between columns."""
+    columns = zip_longest(headings, *rows, fillvalue="")
+    return sum(max(plain(cell).cell_len for cell in column) + 1 for column in columns) - 1
+
+
+def show_table(left: Sequence[str], right: Sequence[str], rows: Cells) -> None:
+    """Print rows under left-aligned and then right-aligned headings.
+
+    Text wraps, and is never cut.
+    """
+    headings = [*left, *right]
+    gap = 2 if narrowest(headings, rows) + len(headings) <= out.width else 1
+    table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
+    figures_fit = narrowest(right, [row[len(left) :] for row in rows]) + 8 * len(left) < out.width
+    for heading in left:
+        table.add_column(plain(heading), overflow="fold")
+    for heading in right:
+        table.add_column(plain(heading), justify="right", overflow="fold", no_wrap=figures_fit)
+    for row in rows:
+        table.add_row(*row)
+    out.print(table)
+
+
+def show_scores(by_split: Mapping[str, Mapping[str, float]]) -> None:
+    """Print a table of metrics, with a column for each split."""
+    by_split = {split: scores for split, scores in by_split.items() if scores}
+    names = dict.fromkeys(name for each in by_split.values() for name in each)
+    rows: Cells = [
+        [plain(name), *(number(each.get(name)) for each in by_split.values())] for name in names
+    ]
+    if rows:
+        show_table([""], list(by_split), rows)
