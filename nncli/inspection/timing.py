@@ -20,8 +20,8 @@ from nncli.ir.types import Origin
 from nncli.runtime.runner import Feeds, Runner, Runtime
 from nncli.training.execution import choose_execution
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.lbfgs import step_type
-from nncli.training.steps.protocol import Batch, PauseRequest
+from nncli.training.steps.lbfgs import make_step
+from nncli.training.steps.protocol import Batch, StepSetup
 
 _SECONDS = 0.6
 _MIN_ROUNDS = 3
@@ -90,9 +90,7 @@ class StepBenchmark:
         phases: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
         if self.graph:
             stage = self._inspected.stage
-            train_step = step_type(stage)(
-                stage, self.graph, self._runtime, rows, self.rows, 1, PauseRequest()
-            )
+            train_step = make_step(StepSetup(stage, self.graph, self._runtime, rows, batches))
             batch = Batch(indices, 0, 0)
             phases += [lambda: train_step.loss(batch), lambda: train_step.update(batch, lr=0)]
         else:

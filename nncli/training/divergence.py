@@ -7,18 +7,14 @@ now and then. After a failure, the steps since the snapshot are replayed with ch
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from nncli.data.dataset import Rows
 from nncli.diagnostics import Diagnostic, NncliError
-from nncli.ir.graph import Graph, Value
-from nncli.ir.subgraphs import prune
-from nncli.ir.types import Array
-from nncli.runtime.runner import Feeds, Runtime, chunk_rows, chunks
-from nncli.training.nan_trace import find_nan_source
-from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.protocol import Batch, TrainStep
+from nncli.ir.graph import Value
+from nncli.runtime.runner import Feeds, RowSource, chunk_rows, chunks
+from nncli.training.nan_trace import explain_nan
+from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 
 _SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 _MOST_GROWTH = 1e4  # of the loss, in a run that has not diverged
@@ -35,22 +31,16 @@ class Diverged(NncliError):
 class DivergenceCheck:
     """A `DivergenceCheck` watches one stage, and raises `Diverged` on all ranks together.
 
-    `batch_at` returns the batch of a step, and `steps_before` counts the steps of earlier stages.
+    It starts before step number `first_step`. `steps_before` counts the steps of earlier stages.
     """
 
     def __init__(
-        self,
-        train_step: TrainStep,
-        graph: StepGraph,
-        runtime: Runtime,
-        rows: Rows,
-        batch_at: Callable[[int], Batch],
-        steps_before: int,
+        self, train_step: TrainStep, setup: StepSetup, first_step: int, steps_before: int
     ) -> None:
-        self._train_step, self._graph, self._runtime, self._rows = train_step, graph, runtime, rows
-        self._batch_at, self._steps_before, self._snapshot_step = batch_at, steps_before, 0
+        self._train_step, self._setup, self._steps_before = train_step, setup, steps_before
         self.learning_rates: list[float] = []
         """The rate of each step since the snapshot. The loop appends one before every step."""
+        self.restart(first_step)
 
     def restart(self, step: int) -> None:
         """Take a snapshot before `step`, so that no replay goes further back."""
@@ -72,33 +62,33 @@ class DivergenceCheck:
 
     def growth_error(self, first_loss: float) -> Diagnostic | None:
         """Return an error if the weights are finite but have blown up the first batch's loss."""
-        loss = self._train_step.loss(self._batch_at(0))
+        loss = self._train_step.loss(self._setup.batch(0))
         message = f"the loss of the first batch grew from {first_loss:.4g} to {loss:.4g}"
         has_grown = loss > _MOST_GROWTH * max(1.0, abs(first_loss))
         return Diagnostic(message, help=_SLOW_DOWN) if has_grown else None
 
-    def check_validation(self, total: Value, rows: Rows, loss: float, step: int) -> None:
+    def check_validation(self, total: Value, rows: RowSource, loss: float, step: int) -> None:
         """Raise if a row makes the validation loss not finite. A NaN for lack of weight passes."""
         if math.isfinite(loss):
             return
         what = f"the validation loss is {loss} at step {step}"
         for indices, _ in chunks(len(rows), chunk_rows([total], len(rows))):
-            feeds = Feeds(self._runtime, len(indices))
-            trace = partial(_trace, what, [total], feeds, rows, indices)
-            if error := self._runtime.group.run_on_root(trace):
+            feeds = Feeds(self._setup.runtime, len(indices))
+            trace = partial(explain_nan, what, [total], feeds, rows, indices)
+            if error := self._setup.runtime.group.run_on_root(trace):
                 raise Diverged(error, step)
 
     def replay(self) -> Diverged:
         """Find the step that failed, restore the last good weights, and return the error."""
-        train_step, graph = self._train_step, self._graph
+        train_step, graph = self._train_step, self._setup.graph
         train_step.restore_snapshot()
         previous, done = train_step.copy_weights(), self._steps_before + self._snapshot_step
         for step, lr in enumerate(self.learning_rates, self._snapshot_step):
-            batch, done = self._batch_at(step), self._steps_before + step
+            batch, done = self._setup.batch(step), self._steps_before + step
             if not math.isfinite(loss := train_step.loss(batch)):
                 error = self._explain(f"the loss is {loss}", batch, graph.metrics.sums[:2])
                 # If these weights also fail on the batch before, the last update spoilt them.
-                if step and not math.isfinite(train_step.loss(self._batch_at(step - 1))):
+                if step and not math.isfinite(train_step.loss(self._setup.batch(step - 1))):
                     train_step.load_weights(previous)
                     done -= 1
                 return Diverged(error, done)
@@ -115,32 +105,9 @@ class DivergenceCheck:
 
     def _explain(self, what: str, batch: Batch, outputs: Sequence[Value]) -> Diagnostic:
         self._train_step.sync_weights()
-        feeds = Feeds(self._runtime, len(batch.indices))
+        feeds = Feeds(self._setup.runtime, len(batch.indices))
         feeds.step[0], feeds.progress[0] = batch.step, batch.progress
         what += f" at step {self._steps_before + batch.step + 1}"
-        trace = partial(_trace, what, outputs, feeds, self._rows, batch.indices)
+        trace = partial(explain_nan, what, outputs, feeds, self._setup.rows, batch.indices)
         # The trace finds nothing if only the engine's order of sums overflowed.
-        return self._runtime.group.run_on_root(trace) or Diagnostic(what, help=_SLOW_DOWN)
-
-
-def _trace(
-    what: str, outputs: Sequence[Value], feeds: Feeds, rows: Rows, indices: Array
-) -> Diagnostic | None:
-    """Interpret `outputs` on these rows, and describe the first node that is not finite."""
-    graph = prune(Graph.of(outputs))
-    feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
-    source = find_nan_source(graph, [feeds[value] for value in graph.inputs], len(indices))
-    if source is None:
-        return None
-    origin = source.node.origin
-    subject = f"the gradient of `{origin.path}`" if origin.backward else f"`{origin.path}`"
-    message = f"{what}: {subject} is the first to become {'NaN' if source.is_nan else 'infinite'}"
-    if source.steps:
-        message += f", at position {', '.join(map(str, source.steps))} of its loop"
-    if source.row is not None:
-        message += f", on {rows.describe(int(indices[source.row]))}"
-    advice = "keep its argument in range, as in `log(maximum(x, 1e-12))`"
-    if source.largest_operand > 1e12 or source.node.op.name in ("exp", "contract"):
-        advice = "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or "
-        advice += "normalize the inputs"
-    return Diagnostic(message, origin.span, help=advice)
+        return self._setup.runtime.group.run_on_root(trace) or Diagnostic(what, help=_SLOW_DOWN)

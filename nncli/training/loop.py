@@ -13,16 +13,13 @@ import numpy as np
 
 from nncli.inference.evaluator import Evaluator
 from nncli.ir.types import Array
-from nncli.runtime.runner import Runtime
 from nncli.storage.checkpoint import BEST_WEIGHTS, StoredStageState
 from nncli.training.divergence import Diverged, DivergenceCheck
 from nncli.training.events import Callback, Evaluated, Notice, StageStarted, StepEnded
 from nncli.training.fitting.online import OnlineFitter
 from nncli.training.schedules import ScheduleState
-from nncli.training.stage import Stage
 from nncli.training.state import StageState, TrainerState
-from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.protocol import Batch, PauseRequest, TrainStep
+from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.wording import counted
 
 _SNAPSHOT_STEPS = 128  # this affects rounding, as a snapshot also flushes denormals
@@ -38,20 +35,18 @@ class StageLoop:
 
     def __init__(
         self,
-        stage: Stage,
-        graph: StepGraph,
-        runtime: Runtime,
+        setup: StepSetup,
         train_step: TrainStep,
         evaluator: Evaluator,
         online: OnlineFitter | None,
         run_state: TrainerState,
-        pause: PauseRequest,
         callback: Callback,
     ) -> None:
-        self._stage, self._graph, self._runtime, self._group = stage, graph, runtime, runtime.group
-        self._train_step, self._evaluator, self._online = train_step, evaluator, online
-        self._run_state, self._pause, self._callback = run_state, pause, callback
-        self._batches, self._steps = stage.batches(), stage.steps()
+        self._setup, self._train_step, self._evaluator = setup, train_step, evaluator
+        self._online, self._run_state, self._callback = online, run_state, callback
+        self._stage = stage = setup.stage
+        self._group, self._batches, self._pause = setup.runtime.group, setup.batches, setup.pause
+        self._steps = stage.steps()
         self.state = StageState(ScheduleState(stage.options.optimizer.lr))
         self._best_weights: Array = np.zeros(0, stage.evaluation.dtype)
 
@@ -71,13 +66,13 @@ class StageLoop:
     def run(self, checkpoint: Callable[[], None]) -> None:
         """Train until the stage ends or a signal stops it, and leave the weights to keep."""
         stage, run, state, steps = self._stage, self._run_state, self.state, self._steps
-        epoch, rows = self._batches.steps_per_epoch, stage.splits["train"]
+        epoch = self._batches.steps_per_epoch
         evaluate_every = stage.options.evaluate_every or epoch
         checkpoint_every = stage.options.checkpoint_every or steps
-        self._divergence = divergence = DivergenceCheck(
-            self._train_step, self._graph, self._runtime, rows, self._batch, run.steps - state.steps
+        divergence = DivergenceCheck(
+            self._train_step, self._setup, state.steps, run.steps - state.steps
         )
-        divergence.restart(state.steps)
+        self._divergence = divergence
         self._started, self._first_step, self._reported = time.perf_counter(), state.steps, 0.0
         self._schedule_checkpoint()
         self._callback(StageStarted(stage.name, steps, epoch, state.steps))
@@ -126,9 +121,6 @@ class StageLoop:
 
     def load_best_weights(self) -> None:
         self._train_step.load_weights(self._best_weights)
-
-    def _batch(self, step: int) -> Batch:
-        return Batch(self._batches.indices(step), step, step / self._steps)
 
     def _schedule_checkpoint(self) -> None:
         by_steps = self._stage.options.checkpoint_every

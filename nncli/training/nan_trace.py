@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nncli.diagnostics import Diagnostic
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Input, Node, Value
 from nncli.ir.interpreter import interpret, interpret_all
+from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array
+from nncli.runtime.runner import Feeds, RowSource
 
 
 @dataclass(frozen=True)
@@ -35,32 +38,42 @@ class _NonFinite:
     row: int | None
 
 
-def find_nan_source(graph: Graph, inputs: Sequence[Array], rows: int) -> NanSource | None:
-    """Interpret the graph, and return the source of an output that is not finite, if any is.
+def explain_nan(
+    what: str, outputs: Sequence[Value], feeds: Feeds, rows: RowSource, indices: Array
+) -> Diagnostic | None:
+    """Interpret `outputs` on these rows, and describe the first node that is not finite, if any.
 
-    The graph must be pruned, so that its loops compute only what is read.
+    `what` begins the message.
     """
-    trace = _Trace(graph, inputs, rows, set())
-    bad = trace.first_non_finite(graph.outputs, None)
-    found = bad and trace.follow(bad)
-    return found if isinstance(found, NanSource) else None
+    graph = prune(Graph.of(outputs))  # so that its loops compute only what is read
+    feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
+    trace = _Trace(graph, [feeds[value] for value in graph.inputs], len(indices), is_body=False)
+    source = trace.follow(graph.outputs, None)
+    if not isinstance(source, NanSource):
+        return None
+    origin = source.node.origin
+    subject = f"the gradient of `{origin.path}`" if origin.backward else f"`{origin.path}`"
+    message = f"{what}: {subject} is the first to become {'NaN' if source.is_nan else 'infinite'}"
+    if source.steps:
+        message += f", at position {', '.join(map(str, source.steps))} of its loop"
+    if source.row is not None:
+        message += f", on {rows.describe(int(indices[source.row]))}"
+    advice = "keep its argument in range, as in `log(maximum(x, 1e-12))`"
+    if source.largest_operand > 1e12 or source.node.op.name in ("exp", "contract"):
+        advice = "it overflowed: lower `train.optimizer.lr`, set `train.clip`, or "
+        advice += "normalize the inputs"
+    return Diagnostic(message, origin.span, help=advice)
 
 
 class _Trace:
     """A `_Trace` holds all values of one run of a graph or body.
 
-    `computed` lists the inputs that an outer graph computed, as opposed to data and weights.
+    The inputs of a body were computed by an outer graph, unlike data and weights.
     """
 
-    def __init__(
-        self, graph: Graph, inputs: Sequence[Array], rows: int, computed: set[Value]
-    ) -> None:
+    def __init__(self, graph: Graph, inputs: Sequence[Array], rows: int, is_body: bool) -> None:
         self._values = interpret_all(graph, inputs, rows)
-        self._rows, self._computed = rows, computed
-
-    def _is_computed(self, value: Value) -> bool:
-        # A deliberate infinity, as in a mask, is a constant; it is never the source.
-        return bool(value.node.inputs) or value in self._computed
+        self._rows, self._computed = rows, set(graph.inputs if is_body else ())
 
     def _elements(self, value: Value, row: int | None) -> Array:
         array = self._values[value]
@@ -68,7 +81,9 @@ class _Trace:
 
     def first_non_finite(self, candidates: Sequence[Value], row: int | None) -> _NonFinite | None:
         """Return the earliest candidate that is not finite in `row`, preferring NaN to infinity."""
-        elements = {x: self._elements(x, row) for x in candidates if self._is_computed(x)}
+        # A deliberate infinity, as in a mask, is a constant; it is never the source.
+        computed = (x for x in candidates if x.node.inputs or x in self._computed)
+        elements = {x: self._elements(x, row) for x in computed}
         failed = [x for x, array in elements.items() if not np.isfinite(array).all()]
         if not failed:
             return None
@@ -77,9 +92,10 @@ class _Trace:
             row = int(np.argmin(np.isfinite(elements[value]).reshape(self._rows, -1).all(1)))
         return _NonFinite(value, row if value.type.batched else None)
 
-    def follow(self, bad: _NonFinite) -> NanSource | _NonFinite:
-        """Follow `bad` backwards to its source, or to an input of this graph."""
-        while not isinstance((node := bad.value.node).op, Input):
+    def follow(self, outputs: Sequence[Value], row: int | None) -> NanSource | _NonFinite | None:
+        """Follow the first non-finite output back to its source, or to an input of this graph."""
+        bad = self.first_non_finite(outputs, row)
+        while bad and not isinstance((node := bad.value.node).op, Input):
             found: NanSource | _NonFinite | None
             if isinstance(node.op, Loop):
                 found = self._into_loop(node.op, bad)
@@ -97,14 +113,6 @@ class _Trace:
         sizes = (float(np.abs(self._elements(x, bad.row)).max()) for x in node.inputs)
         return NanSource(node, bool(is_nan), bad.row, max(sizes))
 
-    def _in_body(
-        self, body: Graph, given: Sequence[Array], rows: int, index: int, row: int | None
-    ) -> NanSource | _NonFinite | None:
-        """Run a body on `given`, and follow its output number `index` backwards."""
-        trace = _Trace(body, given, rows, set(body.inputs))
-        bad = trace.first_non_finite([body.outputs[index]], row)
-        return bad and trace.follow(bad)
-
     def _into_case(self, case: When, bad: _NonFinite) -> NanSource | _NonFinite | None:
         """Follow `bad` through the body of a switch's case, which sees only the rows it picked."""
         node, row = bad.value.node, bad.row
@@ -115,7 +123,8 @@ class _Trace:
         ]
         if row is not None and not case.packed_outputs[index]:
             row = int(np.searchsorted(picked, row))
-        found = self._in_body(case.body, given, len(picked), index, row)
+        trace = _Trace(case.body, given, len(picked), is_body=True)
+        found = trace.follow([case.body.outputs[index]], row)
         outer_row = None if not found or found.row is None else int(picked[found.row])
         if not isinstance(found, _NonFinite):
             return found and replace(found, row=outer_row)
@@ -138,7 +147,8 @@ class _Trace:
             if is_stack and not np.isfinite(self._elements(bad.value, row)[:, step]).all():
                 break
         for step, given in reversed(history):
-            found = self._in_body(loop.body, given, self._rows, index, row)
+            trace = _Trace(loop.body, given, self._rows, is_body=True)
+            found = trace.follow([loop.body.outputs[index]], row)
             if not isinstance(found, _NonFinite):
                 return found and replace(found, steps=(step, *found.steps))
             index, row = loop.body.inputs.index(found.value), found.row

@@ -29,8 +29,8 @@ from nncli.training.plan import Plan, step_graphs
 from nncli.training.stage_start import begin_stage, fitted, tensors_for
 from nncli.training.state import TrainerState
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.lbfgs import step_type
-from nncli.training.steps.protocol import PauseRequest
+from nncli.training.steps.lbfgs import make_step
+from nncli.training.steps.protocol import PauseRequest, StepSetup
 from nncli.wording import some
 
 
@@ -117,12 +117,13 @@ class Trainer:
             state.signal = max(self._group.all_gather_object(pause.signal))
             return evaluator
 
-        runtime, batch_size = replace(self._runtime, seed=stage.seed), stage.batches().batch
-        step = step_type(stage)(stage, graph, runtime, rows, batch_size, shards, pause)
+        runtime = replace(self._runtime, seed=stage.seed)
+        setup = StepSetup(stage, graph, runtime, rows, stage.batches(), shards, pause)
+        step = make_step(setup)
         online = None
         if online_layers(stage):
             online = OnlineFitter(stage, plan.encoders, self._runtime, shards)
-        loop = StageLoop(stage, graph, runtime, step, evaluator, online, state, pause, self._emit)
+        loop = StageLoop(setup, step, evaluator, online, state, self._emit)
         if resumed and (stage_state := resumed.metadata["position"]):
             loop.load_state_dict(resumed.arrays, stage_state)
         try:

@@ -1,61 +1,71 @@
 """This module implements `TrainStep` for weights in host memory, on any number of ranks.
 
-`HostStep` computes and reduces gradients. Its subclasses add an update: `GradientStep` for the
-elementwise optimizers, and `LbfgsStep` in `lbfgs.py`.
+`HostStep` computes each shard's gradients, and has `reduction.py` add them up. Its subclasses add
+the update: `GradientStep` in `update.py` for the elementwise optimizers, and `LbfgsStep`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.runtime.runner import Feeds, RowSource, Runtime
+from nncli.runtime.lockstep import LockstepRunner
+from nncli.runtime.runner import Feeds, Runner, ShardedRunner, split
 from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
-from nncli.training.stage import Stage
 from nncli.training.steps.buckets import ParameterBuckets
-from nncli.training.steps.gradients import GradientComputer
-from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.protocol import Batch, PauseRequest, TrainStep
+from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
-from nncli.training.steps.update import OptimizerUpdate
 
 
 class HostStep(TrainStep):
-    """A `HostStep` is a `TrainStep` that changes `runtime.weights` in place."""
+    """A `HostStep` is a `TrainStep` that changes `runtime.weights` in place.
+
+    Rank `r` computes the shards `r`, `r + size` and so on, and keeps running metrics for each.
+    """
 
     _optimizer_state: dict[str, Array]
-    """This rank's share of the optimizer's state, which `_init_optimizer` sets."""
+    """This rank's share of the optimizer's state, which the subclass sets."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        graph: StepGraph,
-        runtime: Runtime,
-        rows: RowSource,
-        batch_size: int,
-        shards: int,
-        pause: PauseRequest,
-    ) -> None:
-        self.group, self._weights = runtime.group, runtime.weights
-        self._root_weights = runtime.weights.flat[: 0 if self.group.rank else None]
-        shards = min(shards, batch_size)
-        self._is_unsharded = shards == self.group.size == 1
-        self._is_mean, self._divisor = stage.options.reduce == "mean", 1.0
+    def __init__(self, setup: StepSetup) -> None:
+        graph, runtime, group = setup.graph, setup.runtime, setup.runtime.group
+        self.group, self._weights, self._graph, self._rows = (
+            group,
+            runtime.weights,
+            graph,
+            setup.rows,
+        )
+        self._root_weights = runtime.weights.flat[: 0 if group.rank else None]
+        self._shards = shards = min(setup.shards, setup.batches.batch)
+        self._is_unsharded = shards == group.size == 1
+        self._is_mean, self._divisor = setup.stage.options.reduce == "mean", 1.0
         self._snapshot: list[Array] = []
-        trainable = {path: stage.trainable[path] for path in graph.gradients}
+        self._metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
+
+        trainable = {path: setup.stage.trainable[path] for path in graph.gradients}
         by_tensor = shards == 1 and runtime.engine.name == "fused"
         self._buckets = ParameterBuckets(trainable, runtime.weights, shards, by_tensor)
-        self._reducer = GradientReducer(graph, self._buckets, shards, pause)
-        feeds = Feeds(runtime, -(-batch_size // shards))
-        self._computer = GradientComputer(graph, feeds, rows, shards, self._reducer.message)
-        self._init_optimizer(stage, runtime, len(rows))
+        self._reducer = GradientReducer(graph, self._buckets, shards, setup.pause)
+        message = self._reducer.message
+        self._sums = graph.trailer.view(message[-graph.trailer.size :], "metrics")
 
-    def _init_optimizer(self, stage: Stage, runtime: Runtime, rows: int) -> None:
-        raise NotImplementedError
+        feeds = Feeds(runtime, -(-setup.batches.batch // shards))
+        self._step = feeds.step.data  # a memoryview is quicker to write than an array
+        self._progress: Any = feeds.progress.data
+        into = np.split(message, np.cumsum([value.type.size for value in graph.summed]))[:-1]
+        published = range(len(graph.gradients) if group.size > 1 else 0)
+        self._runner: Runner | ShardedRunner | LockstepRunner
+        if self._is_unsharded:
+            self._runner = Runner(graph.outputs, feeds, into)
+        elif graph.exchanges and shards > 1:
+            self._runner = LockstepRunner(graph.outputs, feeds, into, published, shards)
+        else:
+            self._runner = ShardedRunner(graph.outputs, feeds, into, published)
+        self._observed = self._runner.results[len(into) :]
 
     def update(self, batch: Batch, lr: float) -> None:
         """Update the weights with the gradients from the last call of `loss`."""
@@ -73,24 +83,37 @@ class HostStep(TrainStep):
         return loss
 
     def loss(self, batch: Batch) -> float:
-        if self._is_unsharded:
-            sums = self._computer.compute_batch(batch)
+        self._step[0], self._progress[0] = batch.step, batch.progress
+        if isinstance(self._runner, Runner):
+            sums = self._compute_shard(0, batch.indices, 0)
         else:
-            sums = self._reducer.reduce(self._computer, batch)
+            shards = split(batch.indices, self._shards)
+            self._runner.add_up_rows(self._rows, shards)
+            sums = self._reducer.reduce(self._compute_shard, shards, len(batch.indices))
         weight = sums[1] or 1.0  # a batch without weight has no gradient either
         self._divisor = weight if self._is_mean else 1.0
         return sums[0] / weight if math.isfinite(weight) else math.nan
+
+    def _compute_shard(self, number: int, indices: Array, first: int) -> list[float]:
+        """Write a shard's gradients and sums into the message, and return its metrics' sums."""
+        self._runner.run(self._rows, indices, first)
+        sums: list[float] = self._sums.tolist()
+        self._metrics[number].add(sums, self._observed, len(indices))
+        return sums
 
     def _flush_denormals(self) -> None:
         """Zero the optimizer's state where it has decayed to almost nothing, if it can."""
 
     def state_dict(self) -> dict[str, Array]:
-        optimizer = prefixed(OPTIMIZER_PREFIX, self._gathered_optimizer_state())
-        return optimizer | prefixed(METRICS_PREFIX, self._computer.state_dict())
+        state = prefixed(OPTIMIZER_PREFIX, self._gathered_optimizer_state())
+        for shard, metrics in self._metric_states():
+            state |= prefixed(f"{METRICS_PREFIX}/{shard}", metrics)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         self._load_optimizer_state(under(OPTIMIZER_PREFIX, state))
-        self._computer.load_state_dict(under(METRICS_PREFIX, state))
+        for shard, metrics in self._metrics.items():
+            metrics.merge(under(f"{METRICS_PREFIX}/{shard}", state))
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
         return {slot: self._buckets.gather(own) for slot, own in self._optimizer_state.items()}
@@ -100,10 +123,18 @@ class HostStep(TrainStep):
             own[:] = saved[slot][self._buckets.slice]
 
     def metrics(self) -> dict[str, float]:
-        return self._computer.merged_metrics()
+        merged = self._graph.metrics.fresh()
+        for _, state in self._metric_states():
+            merged.merge(state)
+        return merged.result()
+
+    def _metric_states(self) -> list[tuple[int, dict[str, Array]]]:
+        """Return the running metrics of all ranks' shards, with their numbers and in order."""
+        own = [(shard, metrics.state()) for shard, metrics in self._metrics.items()]
+        return sorted(chain.from_iterable(self.group.all_gather_object(own)))
 
     def reset_metrics(self) -> None:
-        for metrics in self._computer.metrics.values():
+        for metrics in self._metrics.values():
             metrics.reset()
 
     def sync_weights(self) -> None:
@@ -138,31 +169,3 @@ class HostStep(TrainStep):
 
     def exchange_seconds(self) -> float:
         return self._reducer.seconds
-
-
-class GradientStep(HostStep):
-    """A `GradientStep` applies an optimizer such as SGD or Adam, each rank to its own slice."""
-
-    def _init_optimizer(self, stage: Stage, runtime: Runtime, rows: int) -> None:
-        # The kernel has the same operands for any number of ranks, so that it rounds the same.
-        optimizer, clip = stage.options.optimizer, stage.options.clip
-        operands = self._reducer.operands(most=1 if clip else 2)
-        engine = replace(runtime.engine, timed=False)
-        self._update = OptimizerUpdate(optimizer, clip, self._buckets, operands, engine)
-        self._optimizer_state = self._update.state
-
-    def update(self, batch: Batch, lr: float) -> None:
-        if self._is_unsharded:
-            self._update.apply(self._divisor, lr, batch.step + 1)
-            return
-        reducer = self._reducer
-        started = reducer.busy_clock()
-        reducer.presum()
-        self._update.apply(self._divisor, lr, batch.step + 1)
-        self._buckets.all_gather_weights()
-        reducer.seconds += reducer.busy_clock() - started
-
-    def _flush_denormals(self) -> None:
-        # A moment whose gradient is 0 decays to a denormal and stays there, which is slow.
-        for moments in self._optimizer_state.values():
-            moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8

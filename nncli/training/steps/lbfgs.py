@@ -12,12 +12,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.runtime.runner import Runtime
 from nncli.training.optimizers import Lbfgs
-from nncli.training.stage import Stage
-from nncli.training.steps.host import GradientStep, HostStep
+from nncli.training.steps.host import HostStep
 from nncli.training.steps.line_search import Trial, strong_wolfe
-from nncli.training.steps.protocol import Batch
+from nncli.training.steps.protocol import Batch, StepSetup
+from nncli.training.steps.update import GradientStep
 
 _LEAST_CURVATURE = 1e-10  # a flatter pair would spoil the estimate
 _RESOLUTION = 1e-9  # the smallest change of a weight that the line search tries
@@ -70,8 +69,9 @@ class CurvatureHistory:
 class LbfgsStep(HostStep):
     """An `LbfgsStep` takes one iteration of L-BFGS on each batch."""
 
-    def _init_optimizer(self, stage: Stage, runtime: Runtime, rows: int) -> None:
-        options, dtype = stage.options.optimizer, self._weights.dtype
+    def __init__(self, setup: StepSetup) -> None:
+        super().__init__(setup)
+        options, dtype = setup.stage.options.optimizer, self._weights.dtype
         assert isinstance(options, Lbfgs)
         self._options = options
         buckets = [] if self.group.rank else [x for own in self._buckets.by_rank for x in own]
@@ -84,7 +84,7 @@ class LbfgsStep(HostStep):
         # Searching in these units scales plain gradient descent by `lr_scale`.
         self._units = per_element([math.sqrt(bucket.scales.lr) for bucket in buckets])
         self._decay = per_element([options.weight_decay * x.scales.decay for x in buckets])
-        pairs = min(options.history_size, stage.steps(rows) or 1)
+        pairs = min(options.history_size, setup.stage.steps(len(setup.rows)) or 1)
         self._history = CurvatureHistory(pairs, len(self._indices), dtype)
         self._optimizer_state = self._history.state
 
@@ -115,11 +115,11 @@ class LbfgsStep(HostStep):
         if not math.isfinite(origin.slope):
             move(math.nan)  # as any optimizer would, so that the divergence check finds the cause
         elif first and origin.slope < -self._options.tolerance_change:
-            reported = self._computer.metrics  # trials do not count in the training metrics
-            self._computer.metrics = {shard: each.fresh() for shard, each in reported.items()}
+            reported = self._metrics  # trials do not count in the training metrics
+            self._metrics = {shard: each.fresh() for shard, each in reported.items()}
             trials, resolution = self._options.max_eval, _RESOLUTION / largest
             length = strong_wolfe(loss_and_slope, origin, first, trials, resolution)
-            self._computer.metrics = reported
+            self._metrics = reported
             move(length)
             self._history.state["last_step"][:] = length * direction
 
@@ -139,6 +139,7 @@ class LbfgsStep(HostStep):
                 own[: len(saved[name])] = saved[name][: len(own)]  # a longer run keeps more pairs
 
 
-def step_type(stage: Stage) -> type[HostStep]:
-    """Return the class of step that the stage's optimizer needs."""
-    return LbfgsStep if isinstance(stage.options.optimizer, Lbfgs) else GradientStep
+def make_step(setup: StepSetup) -> HostStep:
+    """Return the kind of step that the stage's optimizer needs."""
+    is_lbfgs = isinstance(setup.stage.options.optimizer, Lbfgs)
+    return LbfgsStep(setup) if is_lbfgs else GradientStep(setup)

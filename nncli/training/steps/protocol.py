@@ -8,10 +8,14 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from nncli.data.batches import BatchOrder
 from nncli.ir.types import Array
+from nncli.runtime.runner import RowSource, Runtime
+from nncli.training.stage import Stage
+from nncli.training.steps.graph import StepGraph
 
 
 @dataclass(slots=True)
@@ -40,6 +44,22 @@ class PauseRequest:
 
     def on_this_rank(self) -> bool:
         return bool(self.signal) or time.perf_counter() > self.deadline
+
+
+@dataclass(frozen=True)
+class StepSetup:
+    """A `StepSetup` holds what the steps of one stage work with, on one rank."""
+
+    stage: Stage
+    graph: StepGraph
+    runtime: Runtime
+    rows: RowSource
+    batches: BatchOrder
+    shards: int = 1
+    pause: PauseRequest = field(default_factory=PauseRequest)
+
+    def batch(self, step: int) -> Batch:
+        return Batch(self.batches.indices(step), step, step / self.stage.steps())
 
 
 class TrainStep(Protocol):

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nncli.ir.types import Array
+from nncli.runtime.runner import Shard
 from nncli.training.steps.buckets import ParameterBuckets
-from nncli.training.steps.gradients import GradientComputer
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.protocol import Batch, PauseRequest
+from nncli.training.steps.protocol import PauseRequest
 
 
 class GradientReducer:
@@ -57,12 +57,13 @@ class GradientReducer:
         self.seconds = 0.0
         """The total time spent on exchanges, without waiting."""
 
-    def reduce(self, computer: GradientComputer, batch: Batch) -> list[float]:
-        """Compute and exchange all shards of the batch, and return the metrics' sums."""
-        group, shards = self._group, computer.split_batch(batch)
-        for first in range(0, self._shards, group.size):
-            if (number := first + group.rank) < len(shards):
-                computer.compute_shard(number, shards[number])
+    def reduce(
+        self, compute: Callable[[int, Array, int], object], shards: Sequence[Shard], rows: int
+    ) -> list[float]:
+        """Have each shard of a batch computed into `message`, and return the metrics' sums."""
+        for first in range(0, self._shards, self._group.size):
+            if (number := first + self._group.rank) < len(shards):
+                compute(number, *shards[number])
                 if self._shards > 1:
                     # Shards average their changes, so that equal ones, as of a counter, stay exact.
                     for current, sent in self._sent_buffers:
@@ -72,7 +73,7 @@ class GradientReducer:
             self._exchange_round(first)
         if self._shards > 1:
             for current, change in self.new_buffers:
-                change[:] = current + change / len(batch.indices)
+                change[:] = current + change / rows
         sums: list[float] = self._metric_sums.tolist()
         return sums
 

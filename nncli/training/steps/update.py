@@ -9,15 +9,16 @@ import functools
 import math
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
 from nncli.training.optimizers import Optimizer
-from nncli.training.steps.buckets import ParameterBuckets
+from nncli.training.steps.host import HostStep
+from nncli.training.steps.protocol import Batch, StepSetup
 
 _DOT_LENGTH = 4096  # a longer dot product loses digits, and BLAS would split it by its threads
 
@@ -40,30 +41,23 @@ def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1) -> Graph:
     return Graph(inputs, (updated, *state.values()))
 
 
-class OptimizerUpdate:
-    """An `OptimizerUpdate` updates this rank's slice of the weights, with the sum of `terms`.
+class GradientStep(HostStep):
+    """A `GradientStep` applies an optimizer such as SGD or Adam, each rank to its own slice."""
 
-    With `clip` there must be just one term.
-    """
-
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        clip: float | None,
-        buckets: ParameterBuckets,
-        terms: Sequence[Array],
-        engine: Engine,
-    ) -> None:
-        self._optimizer, self._clip = optimizer, clip
-        weights, slots = buckets.weights, optimizer.slots()
-        self.state = {slot: buckets.zeros() for slot in slots}
-        """The optimizer's state for this rank's slice."""
-        for slot, start in slots.items():
-            self.state[slot].fill(start)
+    def __init__(self, setup: StepSetup) -> None:
+        super().__init__(setup)
+        self._optimizer = optimizer = setup.stage.options.optimizer
+        self._clip, weights, buckets = setup.stage.options.clip, self._weights, self._buckets
+        self._optimizer_state = state = {slot: buckets.zeros() for slot in optimizer.slots()}
+        for slot, start in optimizer.slots().items():
+            state[slot].fill(start)
+        # The kernel has the same operands for any number of ranks, so that it rounds the same.
+        terms = self._reducer.operands(most=1 if self._clip else 2)
         largest = max((bucket.size for bucket in buckets.own), default=1)
-        in_place = {index: index for index in range(1 + len(slots))}
+        in_place = {index: index for index in range(1 + len(state))}
         graph = update_graph(optimizer, weights.dtype, len(terms))
-        program = engine.compile(graph, largest, in_place, [0] if weights.group.size > 1 else [])
+        engine = replace(setup.runtime.engine, timed=False)
+        program = engine.compile(graph, largest, in_place, [0] if self.group.size > 1 else [])
 
         count = 1 + len(optimizer.rates(0, 0, 1))
         by_scales = {bucket.scales: np.zeros(count, weights.dtype) for bucket in buckets.own}
@@ -72,17 +66,32 @@ class OptimizerUpdate:
         self._runs: list[Callable[[], None]] = []
         for bucket in buckets.own:
             own, scalars = bucket.gradients, by_scales[bucket.scales][:, None]
-            changed = [weights.flat[bucket.weights], *(x[own] for x in self.state.values())]
+            changed = [weights.flat[bucket.weights], *(x[own] for x in state.values())]
             inputs = [*changed, *(x[own] for x in terms), *scalars]
             self._runs.append(program.bind(inputs, changed, bucket.size))
 
         self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in buckets.own]
         self._squares = np.zeros(max(map(len, buckets.by_rank)))
-        self._gather_squares = weights.group.all_gather_buffer(len(self._squares), "float64")
+        self._gather_squares = self.group.all_gather_buffer(len(self._squares), "float64")
 
-    def apply(self, divisor: float, lr: float, step: int) -> None:
-        """Apply the gradient divided by `divisor`. `step` counts from 1."""
-        factor, optimizer = 1 / divisor, self._optimizer
+    def update(self, batch: Batch, lr: float) -> None:
+        if self._is_unsharded:
+            self._apply(lr, batch.step + 1)
+            return
+        started = self._reducer.busy_clock()
+        self._reducer.presum()
+        self._apply(lr, batch.step + 1)
+        self._buckets.all_gather_weights()
+        self._reducer.seconds += self._reducer.busy_clock() - started
+
+    def _flush_denormals(self) -> None:
+        # A moment whose gradient is 0 decays to a denormal and stays there, which is slow.
+        for moments in self._optimizer_state.values():
+            moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8
+
+    def _apply(self, lr: float, step: int) -> None:
+        """Update this rank's buckets. `step` counts from 1."""
+        factor, optimizer = 1 / self._divisor, self._optimizer
         if self._clip:
             factor *= min(1, self._clip / (abs(factor) * self._norm() + 1e-6))
         for gradient_scale, lr_scale, decay_scale, scalars in self._scalars:
