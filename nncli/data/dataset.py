@@ -15,9 +15,9 @@ from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encod
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
 from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.rows import Rows
+from nncli.data.splits.assignment import last_rows, split_rows
 from nncli.data.splits.duplicates import HashedTable
 from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
-from nncli.data.splits.selection import last_rows, split_rows
 from nncli.data.token_targets import with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions

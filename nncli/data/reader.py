@@ -18,14 +18,16 @@ from nncli.data.encoders.tokens import check_alignment, count_tokens
 from nncli.data.rows import Rows, encode_rows
 from nncli.data.series.examples import (
     Examples,
+    FieldTensors,
     Series,
     as_series,
+    flattened,
     padded_examples,
     sliding_examples,
+    windowed_rows,
 )
 from nncli.data.series.ordering import sorted_rows
-from nncli.data.series.windows import FieldTensors, flattened, windowed_rows
-from nncli.data.splits.selection import filled_rows
+from nncli.data.splits.assignment import filled_rows
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.data_options import DataOptions, SourceOption
 from nncli.sources.chunks import Array

@@ -14,9 +14,14 @@ from typing import NamedTuple
 
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.base import FieldData
-from nncli.data.encoders.tokens import TokenCounts, check_alignment, count_tokens, misaligned_rows
+from nncli.data.encoders.tokens import (
+    TOKENIZERS,
+    TokenCounts,
+    check_alignment,
+    count_tokens,
+    misaligned_rows,
+)
 from nncli.data.reader import DatasetReader, FieldColumns
-from nncli.data.tokenization import TOKENIZERS
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import TokensOptions
 from nncli.sources.chunks import Array

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nncli.data.scaling import Scaling
+from nncli.data.statistics import Scaling
 from nncli.sources.chunks import Array, ElementTest, flat_rows
 from nncli.sources.columns.column import Labels
 

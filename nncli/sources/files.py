@@ -1,15 +1,21 @@
-"""This module finds data files and reads their bytes, with an `NncliError` for each failure."""
+"""This module finds or downloads data files, and reads their bytes.
+
+Each failure becomes an `NncliError`.
+"""
 
 import codecs
 import glob
 import gzip
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nncli import locations
 from nncli.diagnostics import NncliError, suggest
+from nncli.recipe.data_options import Download
 
 SET_ENCODING = "set `data.encoding`: Windows programs write `cp1252` or `utf-16`"
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -77,3 +83,29 @@ def read_utf8(path: Path, encoding: str) -> bytes:
 
 def no_rows(name: str) -> NncliError:
     return NncliError(f"{name} has no rows", help="check that this is the right file")
+
+
+def download(file: Download) -> Path:
+    """Return the path of the cached copy. Fetch it if it is missing, and check its hash."""
+    import pooch
+
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        folder = locations.cache("downloads") / file.sha256
+        return Path(pooch.retrieve(file.url, f"sha256:{file.sha256}", file.file_name, folder))
+    except OSError as error:  # the errors of `requests` too
+        raise NncliError(
+            f"cannot download {file.url}: {error}",
+            file.span("url"),
+            help="check the address and the connection, or name a local copy of the file",
+        ) from error
+    except ValueError as error:
+        raise NncliError(
+            f"cannot use {file.url}: {error}",
+            file.span("sha256"),
+            help="if you trust the file as it is now, update `sha256`",
+        ) from error
+    finally:
+        logger.setLevel(level)

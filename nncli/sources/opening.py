@@ -9,8 +9,7 @@ from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import RULES, DataOptions, Download, SourceOption
-from nncli.sources.download import download
-from nncli.sources.files import expand, fixed_folder, suffix
+from nncli.sources.files import download, expand, fixed_folder, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, find_images, is_image_file

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from nncli.data.encoders import FeaturesEncoder
 from nncli.sources.arrow import from_texts
-from nncli.sources.columns.date_syntax import parse_dates
+from nncli.sources.columns.dates import parse_dates
 
 FIELDS = {"x": "features"}
 MOMENTS = [datetime(1999, 12, 31, 0, 5), datetime(2024, 2, 9, 12), datetime(2031, 9, 13, 23, 59)]

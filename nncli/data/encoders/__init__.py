@@ -8,7 +8,7 @@ from nncli.data.encoders.base import Encoder
 from nncli.data.encoders.category import CategoryEncoder
 from nncli.data.encoders.features import FeaturesEncoder
 from nncli.data.encoders.image import ImageEncoder
-from nncli.data.encoders.indexed import IndexEncoder
+from nncli.data.encoders.labels import IndexEncoder
 from nncli.data.encoders.number import NumberEncoder
 from nncli.data.encoders.tokens import TokensEncoder
 from nncli.diagnostics import NncliError

@@ -1,28 +1,37 @@
-"""The `Encoder` interface: fit on the training rows, transform any rows, and be saved."""
+"""The `Encoder` interface: fit on the training rows, transform any rows, and be saved.
+
+`FieldData` holds the rows that an encoder works on, and has the checks that encoders share.
+"""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from nncli.data.rows import EncodedField
 from nncli.data.transforms import ColumnTransform, KnownMask
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column
-from nncli.sources.columns.notation import Notation
+from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
+from nncli.sources.columns.column import Column, Notation
 from nncli.unknown import UNKNOWN
+from nncli.wording import quoted
 
 T = TypeVar("T")
 State = dict[str, Any]
 
 _MAX_ERRORS = 5  # for one field, which may have thousands of columns
+
+_MIN_BLANK_ROWS = 2  # a single row may lack a value by chance
+_FILL_INPUT = "fill it in or remove the row: a prediction needs this input"
+_FILL_OR_DROP = "fill it in, or set `data.blanks` to `drop` such rows, or to `mask` a blank target"
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,38 @@ class FieldData:
     def all_blank_error(self) -> NncliError:
         message = f"`{self.name}` is blank in every training row"
         return NncliError(message, help="check which columns it reads")
+
+    def check_finite(self, column: Column, values: Array) -> bool:
+        """Refuse numbers that `dtype` cannot hold, and return whether any row has a blank."""
+        if values.dtype.kind != "f":
+            return False
+        limit = np.float64(min(float(np.finfo(self.dtype).max), 1e150))  # its square is finite too
+        parts = chunks(values, self.rows)
+        if all(-limit <= x.min(initial=0) and x.max(initial=0) <= limit for x in parts):
+            return False
+        if cell := column.find(values, self.rows, lambda batch: np.abs(batch) > limit):
+            problem = f"is infinite, or too large for {self.dtype}"
+            raise cell.error(problem, "correct it or leave it blank")
+        return True
+
+    def refuse_blanks(self, column: Column, values: Array, is_blank: ElementTest) -> None:
+        """Raise an error that names the first blank cell of the rows, if there is one."""
+        if cell := column.find(values, self.rows, is_blank):
+            help = _FILL_INPUT if self.predicting else _FILL_OR_DROP
+            raise cell.error("is blank", help)
+
+    def refuse_all_blank(self, column: Column, values: Array, is_blank: ElementTest) -> None:
+        """Refuse a file of blanks in a column that had none in training. One row only warns."""
+        files = column.origin.files
+        file_indices = np.cumsum([x.count for x in files[:-1]]).searchsorted(self.rows, "right")
+        is_filled = rows_where(values, self.rows, lambda batch: ~is_blank(batch))
+        help = "fill it in; if it holds formulas, save the file again from a spreadsheet program"
+        for index in np.setdiff1d(file_indices, file_indices[is_filled]).tolist():
+            where = f"column `{column.name}` of {files[index].name}"
+            message = f"{where} has only blanks, but it had none in training"
+            if np.count_nonzero(file_indices == index) >= _MIN_BLANK_ROWS:
+                raise NncliError(message, help=help)
+            self.warn(f"{message}, so its training mean is used", help)
 
 
 class Encoder(ABC):
@@ -175,3 +216,19 @@ def declared_shape(columns: tuple[str, ...] | None, scalar_cells: bool) -> tuple
 def row_shape(columns: Sequence[Column], is_vector: bool) -> tuple[int, ...]:
     """Return the shape of a row: that of the only column, or all columns' elements as a vector."""
     return (sum(column.width for column in columns),) if is_vector else columns[0].row_shape
+
+
+def check_shape(columns: Sequence[Column], *shapes: tuple[int, ...]) -> None:
+    """Require rows of one of `shapes`, or flat ones. `[3, 8]` does not pass for `[8, 3]`."""
+
+    def squeezed(shape: tuple[int, ...]) -> list[int]:
+        return [size for size in shape if size != 1]
+
+    found = row_shape(columns, len(columns) > 1)
+    if squeezed(found) not in map(squeezed, [*shapes, (math.prod(shapes[0]),)]):
+        names = quoted(column.name for column in columns[:5])
+        raise NncliError(
+            f"the rows of {names} in {columns[0].origin.files[0].name} have the shape "
+            f"{list(found)}, but the training rows have {list(shapes[0])}",
+            help="give rows of the same shape",
+        )

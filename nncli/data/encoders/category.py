@@ -9,10 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders import base, checks
-from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.encoders.indexed import UNKNOWN_LABEL, IndexEncoder
-from nncli.data.encoders.labels import LabelIndex, fit_labels
+from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked, row_shape
+from nncli.data.encoders.labels import (
+    UNKNOWN_LABEL,
+    IndexEncoder,
+    LabelIndex,
+    find_unseen,
+    fit_labels,
+)
 from nncli.data.rows import EncodedField
 from nncli.data.transforms import KnownMask, Lookup
 from nncli.diagnostics import NncliError, suggest
@@ -48,7 +52,7 @@ class CategoryEncoder(IndexEncoder):
     def declare(cls, name: str, options: CategoryOptions, scalar_cells: bool) -> FieldSpec:
         given = len(options.classes) if isinstance(options.classes, tuple) else options.classes
         classes = UNKNOWN if given is None else given + int(options.unknown)
-        shape = base.declared_shape(options.columns, scalar_cells)
+        shape = declared_shape(options.columns, scalar_cells)
         return FieldSpec(name, "category", shape, classes)
 
     @classmethod
@@ -78,7 +82,7 @@ class CategoryEncoder(IndexEncoder):
                 f"but reads {len(data.columns)}",
                 help="give it as many `columns`, or list `classes` that suit them all",
             )
-        shape = base.row_shape(data.columns, bool(options.columns))
+        shape = row_shape(data.columns, bool(options.columns))
         other = replace(self, columns=data.names, shape=shape)
         if options.like and other.columns != self.columns:
             other = other._with_unseen(options, data)
@@ -124,8 +128,8 @@ class CategoryEncoder(IndexEncoder):
         def lookup(position: int, column: Column) -> Lookup:
             labels, table = column.labels, self._indices(position, column)
             if labels.is_blank.any() and not data.masked:
-                checks.refuse_blanks(column, labels.values, labels.blank(), data)
-            if cell := checks.find_unseen(column, table, data.rows):
+                data.refuse_blanks(column, labels.values, labels.blank())
+            if cell := find_unseen(column, table, data.rows):
                 raise cell.error(
                     f"is not among the classes of `{data.name}`",
                     "correct it, or train with it in `classes` or with `unknown: true`; "
@@ -133,7 +137,7 @@ class CategoryEncoder(IndexEncoder):
                 )
             return Lookup(labels, np.maximum(table, 0))
 
-        checks.check_shape(data.columns, self.shape)
+        check_shape(data.columns, self.shape)
         transforms = map_checked(lookup, range(len(data.columns)), data.columns)
         known = [KnownMask(column.labels.values, column.labels.blank()) for column in data.columns]
         return self._encoded_fields(data, transforms, known)

@@ -7,18 +7,17 @@ equal when their elements have the same layout and scaling, whatever their colum
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from nncli.data.date_cycles import DAY, WEEK, YEAR, constant_phases
-from nncli.data.encoders import checks
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.column_stats import ColumnStats
 from nncli.data.encoders.labels import LabelIndex
-from nncli.data.scaling import Scaling
+from nncli.data.statistics import Scaling
 from nncli.data.transforms import (
     ColumnTransform,
     CyclicDates,
@@ -28,6 +27,10 @@ from nncli.data.transforms import (
 )
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
+
+YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
+
+_TOLERANCE = {YEAR: 2.0, WEEK: 0.0, DAY: 1e-9}  # in days; leap years shift a date within its year
 
 
 @dataclass(frozen=True)
@@ -103,9 +106,9 @@ class NumericFeature(ColumnStats):
         """Check the rows of the column's `values`, and return the transforms that encode them."""
         was_filled = self.range is not None and not self.range.has_blanks
         has_effect = not self.constants or None in self.constants
-        has_blanks = checks.check_finite(column, values, data.rows, data.dtype)
+        has_blanks = data.check_finite(column, values)
         if has_blanks and was_filled and has_effect:
-            checks.refuse_all_blank(column, values, np.isnan, data)
+            data.refuse_all_blank(column, values, np.isnan)
         if (time := self.pinned_time) is not None:
             values = np.floor(values) + time
         scaled = ScaledNumbers(values, self.scaling, self.constants, has_blanks=has_blanks)
@@ -185,7 +188,26 @@ class TextFeature:
         texts = column.labels
         has_blanks = self.shares and len(self.labels) > 1 and texts.is_blank.any()
         if has_blanks and self.fallback.any(axis=1).all():  # training had none
-            checks.refuse_all_blank(column, texts.values, texts.blank(), data)
+            data.refuse_all_blank(column, texts.values, texts.blank())
         if self.is_pinned:
             return OneHotWithFallback(texts, table, self.is_trained, self.fallback)
         return OneHot(texts, table, expansion=len(self.labels))
+
+
+def constant_phases(
+    days: Array, earlier: Mapping[float, float] | None = None
+) -> dict[float, float]:
+    """Map each period in which all `days` have the same phase to one day that has that phase.
+
+    Mondays all have one phase of the week, for example. If `earlier` is the result for other
+    days, the phase must also be theirs.
+    """
+    days = days[np.isfinite(days)]
+    if earlier is None:
+        earlier = dict.fromkeys(_TOLERANCE, float(days.min())) if len(days) else {}
+
+    def is_constant(period: float, day: float) -> bool:
+        shifts = np.floor(days) - np.floor(day) if period == WEEK else days - day
+        return bool((abs(shifts - np.round(shifts / period) * period) <= _TOLERANCE[period]).all())
+
+    return {period: day for period, day in earlier.items() if is_constant(period, day)}

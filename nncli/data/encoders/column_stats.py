@@ -12,10 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
-from nncli.data.ranges import ValueRange
+from nncli.data.statistics import ValueRange
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell, Column, Kind
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import BadCell, Column, Kind, Notation
 from nncli.wording import counted
 
 

@@ -11,18 +11,21 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from nncli.data.encoders import checks
-from nncli.data.encoders.base import Encoder, FieldData, map_checked
+from nncli.data.encoders.base import (
+    Encoder,
+    FieldData,
+    check_shape,
+    map_checked,
+)
 from nncli.data.encoders.column_features import NumericFeature, TextFeature
 from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
-from nncli.data.encoders.labels import fit_labels
+from nncli.data.encoders.labels import find_unseen, fit_labels
 from nncli.data.rows import EncodedField
 from nncli.data.transforms import ColumnTransform
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.columns.column import MOST_LEVELS, BadCell, Column
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import MOST_LEVELS, BadCell, Column, Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
 from nncli.wording import quoted
@@ -85,7 +88,7 @@ class FeaturesEncoder(Encoder):
             )
 
         def share(feature: Feature, name: str, column: Column) -> Feature:
-            checks.check_shape([column], feature.shape)
+            check_shape([column], feature.shape)
             is_same = normalized_name(feature.column) == normalized_name(column.name)
             observe = feature.observe_more if is_same else feature.observe
             return replace(observe(column, data.rows, data.is_target), column=name)
@@ -107,13 +110,13 @@ class FeaturesEncoder(Encoder):
         unseen: list[BadCell] = []
 
         def transforms(feature: Feature, column: Column) -> list[ColumnTransform]:
-            checks.check_shape([column], feature.shape)
+            check_shape([column], feature.shape)
             if isinstance(feature, NumericFeature):
                 values = column.values(feature.kind, data.rows, feature.trained_notation)
                 parsed.append(NumericColumn(column, values, feature))
                 return feature.transforms(column, values, data)
             table = feature.indices(column)
-            if feature.labels and (cell := checks.find_unseen(column, table, data.rows)):
+            if feature.labels and (cell := find_unseen(column, table, data.rows)):
                 unseen.append(cell)
             return [feature.one_hot(column, table, data)]
 

@@ -9,7 +9,6 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from nncli.data.encoders import checks
 from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, Size
@@ -117,7 +116,7 @@ class ImageEncoder(Encoder):
             is_counted = is_ambiguous and _pixel_range(values, data).kind == COUNTS
             return Levels(0, 255 if is_counted else white)
         if values.dtype.kind == "f":
-            checks.refuse_blanks(data.column, values, np.isnan, data)
+            data.refuse_blanks(data.column, values, np.isnan)
         try:
             levels = self.scale.levels_of(_pixel_range(values, data))
         except ScaleError as error:
@@ -138,7 +137,7 @@ class ImageEncoder(Encoder):
 def _files(data: FieldData) -> ImageColumn | None:
     """Return the column as image files, none of them blank, or None if it holds pixel arrays."""
     if files := ImageColumn.of(data.column):
-        checks.refuse_blanks(files, files.missing(), np.asarray, data)
+        data.refuse_blanks(files, files.missing(), np.asarray)
     return files
 
 
@@ -165,7 +164,7 @@ def _white(values: Array, data: FieldData) -> int:
     """Return the value of white, 1 or 255, or name a pixel that fits neither."""
     if white := pixels.white_level(values.dtype, chunks(values, data.rows)):
         return white
-    checks.refuse_blanks(data.column, values, np.isnan, data)
+    data.refuse_blanks(data.column, values, np.isnan)
     find = partial(data.column.find, values, data.rows)
     cell = find(lambda batch: pixels.is_not_unit_float(batch) & pixels.is_not_byte(batch))
     cell = cell or find(pixels.is_not_unit_float)

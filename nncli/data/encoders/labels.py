@@ -1,26 +1,33 @@
-"""Finding a column's distinct labels, sorting them, and matching new texts to them.
+"""Finding a column's distinct labels, sorting them, and matching new texts to their indices.
 
 One label may have several spellings: programs write a value as `1`, `1.0` or `true`, and store
-accents and spaces in different ways.
+accents and spaces in different ways. The `category` and `tokens` encoders extend `IndexEncoder`.
 """
+
+from __future__ import annotations
 
 import re
 import unicodedata
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldData
+from nncli.data.encoders.base import Encoder, FieldData
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column
+from nncli.sources.columns.column import BadCell, Column
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _BOOLEANS = {"false": "0", "true": "1"}
 _ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
+
+UNKNOWN_LABEL = "<unknown>"
 
 
 def fit_labels(column: Column, data: FieldData) -> tuple[str, ...]:
@@ -113,3 +120,44 @@ def _folded(label: str) -> str:
 
 def _loose_key(label: str) -> str:
     return _ANSWERS.get(label.lower()) or _folded(_value(label))
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexEncoder(Encoder):
+    """An `IndexEncoder` records which of its indices no training row has.
+
+    Training cannot set the weights of such an index, so `embedding` and `one_hot` give it the
+    average of the others.
+    """
+
+    unseen: tuple[int, ...] = field(default=(), compare=False)
+    """The indices that get the average."""
+    counts: tuple[tuple[int, ...], ...] | None = field(default=None, compare=False)
+    """Each label's weight in that average: its count in the training rows, by list of labels."""
+
+    def __post_init__(self) -> None:
+        if self.counts and not self.unseen:  # a file that has only `counts` means the last index
+            object.__setattr__(self, "unseen", (len(self.labels) - 1,))
+
+    @property
+    @abstractmethod
+    def labels(self) -> tuple[str, ...]:
+        """The label of each index."""
+
+    def with_counts(self, counts: Array, lists: Sequence[int], first: int) -> Self:
+        """Record the indices from `first` on whose count is 0. `lists` are the lists' lengths."""
+        unseen = tuple((np.flatnonzero(counts[first:] == 0) + first).tolist())
+        by_list = tuple(tuple(x.tolist()) for x in np.split(counts, np.cumsum(lists))[:-1])
+        return replace(self, unseen=unseen, counts=by_list if unseen else None)
+
+    def with_unseen_among(self, indices: Collection[int]) -> Self:
+        """Give all other indices their own weights, because something else trains those."""
+        unseen = tuple(sorted(set(self.unseen).intersection(indices)))
+        return replace(self, unseen=unseen, counts=self.counts if unseen else None)
+
+
+def find_unseen(column: Column, table: Array, rows: Array) -> BadCell | None:
+    """Find the first cell whose text is not blank, but has -1 in `table`, and so has no class."""
+    labels = column.labels
+    is_unseen = (table < 0) & ~labels.is_blank
+    return column.find(labels.values, rows, labels.among(is_unseen)) if is_unseen.any() else None

@@ -9,18 +9,23 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders import base, checks
-from nncli.data.encoders.base import Encoder, FieldData, map_checked
+from nncli.data.encoders.base import (
+    Encoder,
+    FieldData,
+    check_shape,
+    declared_shape,
+    map_checked,
+    row_shape,
+)
 from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
 from nncli.data.rows import EncodedField
-from nncli.data.scaling import Scaling
+from nncli.data.statistics import Scaling
 from nncli.data.transforms import KnownMask, ScaledNumbers
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, rows_where
-from nncli.sources.columns.column import Column
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import Column, Notation
 from nncli.sources.source import normalized_name
 
 
@@ -55,7 +60,7 @@ class NumberEncoder(Encoder):
 
     @classmethod
     def declare(cls, name: str, options: NumberOptions, scalar_cells: bool) -> FieldSpec:
-        shape = _reshaped(base.declared_shape(options.columns, scalar_cells), options)
+        shape = _reshaped(declared_shape(options.columns, scalar_cells), options)
         return FieldSpec(name, "number", shape)
 
     @classmethod
@@ -72,7 +77,7 @@ class NumberEncoder(Encoder):
         scaling = Scaling()
         if (method := options.normalize) != "none":
             scaling = Scaling.concatenate(Scaling.fit(x, data.rows, method) for x in arrays)
-        source_shape = base.row_shape(data.columns, bool(options.columns))
+        source_shape = row_shape(data.columns, bool(options.columns))
         shape = _reshaped(source_shape, options) or ()
         stats = tuple(_record(column, options, data) for column in data.columns)
         return cls(data.names, shape, source_shape, scaling.offset, scaling.scale, stats)
@@ -86,7 +91,7 @@ class NumberEncoder(Encoder):
             return _record(column, options, data)
 
         stats = tuple(map_checked(column_stats, data.columns))
-        source_shape = base.row_shape(data.columns, bool(options.columns))
+        source_shape = row_shape(data.columns, bool(options.columns))
         shape = _reshaped(source_shape, options) or ()
         if not self.scaling.fits(math.prod(shape)):
             raise NncliError(
@@ -125,14 +130,14 @@ class NumberEncoder(Encoder):
                     help="give rows of the same shape",
                 )
             values = column.values("number", data.rows, stats.trained_notation)
-            has_blanks = checks.check_finite(column, values, data.rows, data.dtype)
+            has_blanks = data.check_finite(column, values)
             if has_blanks and not data.masked:
-                checks.refuse_blanks(column, values, np.isnan, data)
+                data.refuse_blanks(column, values, np.isnan)
             parsed.append(NumericColumn(column, values, stats))
             scaling = self.scaling.sliced(end - column.width, end)
             return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
 
-        checks.check_shape(data.columns, self.source_shape, self.shape)
+        check_shape(data.columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in data.columns)
         transforms = map_checked(scaled, data.columns, self.stats, ends)
         warn_of_outliers(parsed, data)

@@ -1,6 +1,6 @@
-"""This module turns the column that `data.order` names into times, by which rows are sorted.
+"""This module turns `data.group` into numbers and `data.order` into times, to sort the rows by.
 
-`time_notations` lists the ways in which the column can be read. This module picks one, using the
+`time_notations` lists the ways in which the times can be read. This module picks one, using the
 spacing of the times and the order of the file, or raises an error if the order stays ambiguous.
 """
 
@@ -11,15 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
+from nncli.data.encoders.labels import merged_indices
 from nncli.data.series import time_notations
-from nncli.data.series.groups import filled_codes, group_codes, scalar_column
 from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns import units
-from nncli.sources.columns.column import Column
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import Column, Notation
 from nncli.sources.source import Source
 from nncli.wording import quoted
 
@@ -29,6 +28,36 @@ _SATURDAY_NIGHT = 2 * 24 + 23
 _MOST_VERSIONS = 10_000
 _FEWEST_SORTED = 8
 """The fewest steps that a file must be sorted over, as fewer may be sorted by chance."""
+
+
+def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
+    """Return a group number for each of `rows`. If `merged`, `1` and `1.0` are one group."""
+    column = scalar_column(source, name)
+    codes = filled_codes(column, rows)
+    return merged_indices(column.labels.texts)[codes] if merged else codes
+
+
+def scalar_column(source: Source, name: str) -> Column:
+    """Return a column that must have one element in each row."""
+    column = source.column(name)
+    if column.width != 1:
+        raise NncliError(
+            f"column `{name}` has {column.width} elements in a row",
+            help="name a column that has one",
+        )
+    return column
+
+
+def label_codes(column: Column, rows: Array) -> Array:
+    """Return the index of each row's text among the column's distinct texts."""
+    return column.labels.indices(column.labels.values[rows]).ravel()
+
+
+def filled_codes(column: Column, rows: Array) -> Array:
+    """Return `label_codes`, or raise an error that names a blank cell."""
+    if cell := column.find(column.labels.values, rows, column.labels.blank()):
+        raise cell.error("is blank", "fill it in: `group` and `order` need a value in every row")
+    return label_codes(column, rows)
 
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from nncli.data.series.groups import group_codes
+from nncli.data.series.ordering import group_codes
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.chunks import Array

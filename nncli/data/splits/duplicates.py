@@ -1,18 +1,20 @@
 """This module finds the rows of a table that are copies of each other, or of another table's.
 
-It compares rows by their hashes, and leaves out the matches that chance explains.
+It compares rows by their hashes, and leaves out the matches that chance explains. Two rows of three
+yes/no columns are often equal, and a model may fairly be scored on one after it has trained on the
+other. Two rows of twenty real numbers are equal only if one is a copy. The estimates of chance
+treat a table's columns as independent.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from nncli.data.series.groups import group_codes
-from nncli.data.series.ordering import sorted_rows
-from nncli.data.splits.collisions import collision_probability, has_fractions, unexplained_matches
+from nncli.data.series.ordering import group_codes, sorted_rows
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
@@ -27,6 +29,13 @@ _LOOKUP_REPEATS = 8
 """A table whose typical row repeats this often describes a few things, such as products."""
 _AGREEING_SHARE = 0.8
 """Rows with equal inputs are repeated trials unless this share of them have equal targets too."""
+
+_WIDEST = 256
+"""Rows of an array with more elements than this are never equal by chance."""
+_RARE = 0.05
+"""A row that expects fewer chance matches than this is suspect when it has one."""
+_NEVER = 1e-4
+"""A row that expects fewer chance matches than this is a copy when it has one."""
 
 
 class HashedTable:
@@ -238,3 +247,36 @@ def _has_repeats(hashes: Array) -> bool:
 
 def _distinct(names: Iterable[str]) -> list[str]:
     return sorted({normalized_name(name): name for name in names}.values())
+
+
+def collision_probability(cells: Array) -> Array:
+    """Return, for each row of a column, the probability that an independent row equals it."""
+    if math.prod(cells.shape[1:]) > _WIDEST:
+        return np.zeros(len(cells))
+    probability = np.ones(len(cells))
+    for element in cells.reshape(len(cells), -1).T:
+        values, indices, counts = np.unique(element, return_inverse=True, return_counts=True)
+        probability *= counts[indices] / len(cells)
+        gaps = np.diff(values[np.isfinite(values)].astype(float))
+        if has_fractions(values) and len(gaps):
+            # Measurements leave most of their possible values unused, and rounded readings few.
+            probability *= np.where(np.isnan(element), 1.0, gaps.min() / np.median(gaps))
+    return probability
+
+
+def has_fractions(cells: Array) -> bool:
+    """Tell whether a column holds real numbers, and not only whole ones or labels."""
+    return cells.dtype.kind == "f" and bool((cells > np.floor(cells)).any())
+
+
+def unexplained_matches(is_matched: Array, expected: Array) -> Array:
+    """Flag the matched rows that chance does not explain.
+
+    `expected` is the number of matches that each row would have by chance. Rows that rarely match
+    by chance are copies if far more of them match than a Poisson count would give.
+    """
+    is_rare = expected < _RARE
+    by_chance = expected[is_rare].sum()
+    is_excess = is_matched[is_rare].sum() > 4 * by_chance + 3 * math.sqrt(2 * by_chance) + 2
+    flags: Array = is_matched & (is_rare if is_excess else expected < _NEVER)
+    return flags

@@ -22,7 +22,7 @@ from nncli.data.encoders import (
 )
 from nncli.data.encoders.column_features import NumericFeature, TextFeature
 from nncli.data.encoders.features import Feature
-from nncli.data.scaling import Scaling
+from nncli.data.statistics import Scaling
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Shape, Type

@@ -12,8 +12,7 @@ from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError
 from nncli.inference.generation.feedback import ColumnKey, Feedback, WindowField
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, Kind, RowOrigin
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import ArrayColumn, Column, Kind, Notation, RowOrigin
 from nncli.sources.source import Source, normalized_name
 from nncli.wording import counted, quoted
 

@@ -12,21 +12,68 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, ElementTest, chunks, flat_rows, rows_where
 from nncli.sources.columns import units
-from nncli.sources.columns.notation import Notation, Zone
+
+Zone = Literal["none", "utc", "offset"]
+FIRST_YEAR = 1969  # as in `strptime`
 
 Kind = Literal["number", "date", "text"]
 
 MOST_LEVELS = 12
 """The most distinct amounts that a column may have and still count as a category."""
 
+MISSING = r"(?i:|#?n/?a|<na>|[+-]?nan|nat|null|nil|none|\\n|\?|\.|--?)"
+"""The spellings of a blank among numbers or dates."""
+
 AS_TEXT = "to read the column as text, name it in a `features` field's `categories`"
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A `Notation` says how a column writes its numbers or dates.
+
+    A model saves it, so that new cells mean what old ones did. It holds the attributes under these
+    names, and leaves out those that have these defaults, for which the column gave no evidence.
+    """
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    decimal: str | None = None
+    """The decimal mark."""
+    unit: str = ""
+    """The currency, percent sign or unit that the values are in."""
+    needs_unit: bool = False
+    """Whether a bare number is ambiguous, as `15` is among percentages."""
+    dash_is_zero: bool = False
+    """Whether `-` is 0, as it is in accounts, and not a blank."""
+    day_first: bool | None = None
+    """Whether `01/02/2024` is in February."""
+    first_year: int = FIRST_YEAR
+    """The first of the hundred years in which two-digit years fall."""
+    zone: Zone | None = None
+    """Whether the times have no zone, are all in UTC, or have other offsets."""
+    is_recorded: bool = True
+    """Whether the model saved a notation. If it did not, each file is read by its own."""
+
+    def factor(self, unit: str) -> float:
+        """Return the factor that converts a cell's unit to that of the column, or NaN."""
+        return units.ratio(unit, self.unit) if unit or self.needs_unit else 1.0
+
+    def mismatch(self, whose: str) -> tuple[str, str]:
+        """Return the problem and the help for a cell whose unit differs from that of `whose`."""
+        help = f"write it as {whose} are written"
+        if not self.unit:
+            return f"has a unit, but {whose} have none", help
+        if self.unit.startswith("duration["):  # a file's type gave it, so the user may not know it
+            help = "store a duration, or give a unit, as in `90 s`"
+            return f"is not a duration, as {whose} are", help
+        return f"is not in `{self.unit}`, as {whose} are", help
 
 
 @dataclass(frozen=True)
@@ -255,10 +302,10 @@ class ArrayColumn(Column):
             raise cell.error("is not a date", "give dates, as the training rows did")
         if trained is None or not trained.is_recorded:
             return self._array
-        if math.isfinite(factor := units.factor(self._unit, trained)):
+        if math.isfinite(factor := trained.factor(self._unit)):
             return self._array if factor == 1 else self._array * factor
         if cell := self.find(self._array, rows, lambda batch: np.abs(batch) > 0):
-            raise cell.error(*units.mismatch(trained, "the training rows"))
+            raise cell.error(*trained.mismatch("the training rows"))
         return self._array
 
     def notation(self, kind: Kind) -> Notation:

@@ -14,8 +14,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Kind, RowOrigin
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import Column, Kind, Notation, RowOrigin
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),

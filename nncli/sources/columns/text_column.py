@@ -14,12 +14,18 @@ import pyarrow.compute as pc
 from nncli.sources import arrow
 from nncli.sources.arrow import Cells, matches
 from nncli.sources.chunks import Array
-from nncli.sources.columns import date_syntax as dates
-from nncli.sources.columns.column import MOST_LEVELS, Column, Kind, Labels, RowOrigin, TextFormat
-from nncli.sources.columns.date_texts import DateTexts
-from nncli.sources.columns.notation import Notation
-from nncli.sources.columns.number_syntax import MISSING, cast_numbers
-from nncli.sources.columns.number_texts import NumberTexts
+from nncli.sources.columns import dates
+from nncli.sources.columns.column import (
+    MISSING,
+    MOST_LEVELS,
+    Column,
+    Kind,
+    Labels,
+    Notation,
+    RowOrigin,
+    TextFormat,
+)
+from nncli.sources.columns.numbers import NumberTexts, cast_numbers
 
 _MOST = 0.9
 """A column is numbers, or dates, when more than this fraction of its filled cells are."""
@@ -173,8 +179,8 @@ class TextColumn(Column):
         return NumberTexts(self._distinct, counts, self._format)
 
     @cached_property
-    def _dates(self) -> DateTexts:
-        return DateTexts(self._distinct, self._format)
+    def _dates(self) -> dates.DateTexts:
+        return dates.DateTexts(self._distinct, self._format)
 
     def _counts(self, rows: Array) -> Array:
         """Count each distinct text in `rows`, with 0 for one that means a blank."""

@@ -6,8 +6,6 @@ A bare number has the unit `""`.
 import math
 import unicodedata
 
-from nncli.sources.columns.notation import Notation
-
 CURRENCY_CODES = (
     *("USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "INR", "BRL", "MXN"),
     *("SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "ZAR", "SGD", "HKD", "KRW", "TRY", "RUB"),
@@ -110,20 +108,3 @@ def ratio(unit: str, wanted: str) -> float:
         if unit in sizes and wanted in sizes:
             return sizes[unit] / sizes[wanted]
     return math.nan
-
-
-def factor(unit: str, notation: Notation) -> float:
-    """Return the factor that converts a cell's unit to that of its column, or NaN."""
-    return ratio(unit, notation.unit) if unit or notation.needs_unit else 1.0
-
-
-def mismatch(notation: Notation, whose: str) -> tuple[str, str]:
-    """Return the problem and the help for a cell whose unit differs from that of `whose`."""
-    if not notation.unit:
-        return f"has a unit, but {whose} have none", f"write it as {whose} are written"
-    if notation.unit.startswith("duration["):  # a file's type gave it, so the user may not know it
-        return (
-            f"is not a duration, as {whose} are",
-            "store a duration, or give a unit, as in `90 s`",
-        )
-    return f"is not in `{notation.unit}`, as {whose} are", f"write it as {whose} are written"

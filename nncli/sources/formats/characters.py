@@ -8,8 +8,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, RowOrigin
-from nncli.sources.columns.notation import Notation
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, Notation, RowOrigin
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8
 from nncli.sources.source import Source
 

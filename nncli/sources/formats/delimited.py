@@ -20,11 +20,16 @@ from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import Cells
 from nncli.sources.chunks import Array
-from nncli.sources.columns.number_syntax import infer_decimal
+from nncli.sources.columns.numbers import infer_decimal
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading, suffix
 from nncli.sources.formats import quotes
-from nncli.sources.formats.extra_rows import drop_extra_rows
-from nncli.sources.formats.layout import SAMPLE_ROWS, count_filled, count_wanted, find_header
+from nncli.sources.formats.layout import (
+    SAMPLE_ROWS,
+    count_filled,
+    count_wanted,
+    drop_extra_rows,
+    find_header,
+)
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted

@@ -1,14 +1,24 @@
-"""This module recognises the rows of a table that was laid out for people: header, units, total.
+"""This module finds the data in a table that was laid out for people, in a CSV file or a sheet.
 
-Its functions look at a few rows of plain strings. The CSV and Excel readers share them.
+`find_header` skips titles and notes. `drop_extra_rows` drops the rows under the header that are not
+data, with a warning for each kind: repeated headers, units and totals.
 """
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from nncli.sources.arrow import from_texts
-from nncli.sources.columns.number_syntax import MISSING, Amounts
+import numpy as np
+import pyarrow.compute as pc
+
+from nncli.diagnostics import NncliError, Report
+from nncli.sources.arrow import EMPTY_TEXT, Cells, from_numpy, from_texts, is_blank, to_numpy
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import MISSING
+from nncli.sources.columns.numbers import Amounts, parse_numbers
+from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
+from nncli.wording import counted
 
 Row = Sequence[str]
 
@@ -20,6 +30,9 @@ _DASH = re.compile(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]+")
 _BRACKETED_UNIT = re.compile(r"\[[^,]{0,20}\]|\((?:1/)?(?:[^\d,]{1,20}\d?)\)")
 _BARE_UNIT = re.compile(r"(?:1/)?(?:[^\W\d]|[%‰°$€£¥])[^,]{0,15}")
 _AMOUNT = re.compile(r"[-+\N{MINUS SIGN}($€£¥ .,]*\d.*")
+
+_PADDING = ' \t\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"'  # `cat` keeps byte order marks
+_ROWS_UNDER_UNITS = 20
 
 
 def count_filled(row: Row) -> int:
@@ -91,3 +104,134 @@ def find_total_label(row: Row) -> int | None:
     """Return the index of a cell such as `Total`, if no other cell of the row has letters."""
     words = [index for index, cell in enumerate(row) if any(map(str.isalpha, cell))]
     return words[0] if len(words) == 1 and _TOTAL.fullmatch(row[words[0]].strip()) else None
+
+
+def drop_extra_rows(
+    table: TextTable, titles: Sequence[Row], file: str, lines: Array, rules: int, report: Report
+) -> Array:
+    """Clear `table.kept` for the rows that are not data, and return the other rows' `lines`.
+
+    `titles` are the rows above the header. Runs under `rules` 1 keep all but their totals.
+    """
+    for index, name in enumerate(table.column_names):
+        # A nameless first column is the index that pandas and R write.
+        if index and not name and not is_blank(table.column(index)).all():
+            report.warn(
+                f"column {index + 1} of {file} has no name, so it is left out",
+                help="name it in the header",
+            )
+    rows, headers = _RowFilter(table, file, lines, report), []
+    if rules > 1:
+        headers = rows.drop_headers(titles)
+        rows.drop_units(headers)
+    if len(table.column_names) > 1:
+        rows.drop_totals(headers, is_strict=rules > 1)
+    return lines if table.kept.all() else lines[table.kept]
+
+
+@dataclass(frozen=True)
+class _RowFilter:
+    """A `_RowFilter` drops rows of a table. Its row indices count the dropped rows too.
+
+    Repeated headers divide the table into sections, one for each file that was concatenated.
+    """
+
+    table: TextTable
+    file: str
+    lines: Array
+    report: Report
+
+    def drop_headers(self, titles: Sequence[Row]) -> list[int]:
+        """Drop the rows that repeat the header or its titles, and return the headers' indices."""
+        header = _normalized_row(self.table.column_names)
+        found = self._rows_holding(0, header)
+        for column in range(1, len(header)):
+            if len(found):
+                found = np.intersect1d(found, self._rows_holding(column, header))
+        rows = dict(zip(found.tolist(), map(_normalized_row, self.table.rows(found)), strict=True))
+        indices = [index for index, row in rows.items() if sorted(row) == sorted(header)]
+        # The names may be values too, as where columns `A` and `B` hold the answers A and B.
+        if not indices or all(
+            not name or is_number(name) or np.setdiff1d(self._rows_holding(i, header), indices).size
+            for i, name in enumerate(header)
+        ):
+            return []
+        for index in indices:
+            if rows[index] != header:
+                raise NncliError(
+                    f"{self._describe(index)} is a header with the columns in another order",
+                    help="keep the tables in their own files, and join them by name with a glob",
+                )
+        self._drop(indices, "repeats the header")
+        if titles:  # they come again too, perhaps with other details after their first cells
+            firsts = {_normalized_row(row)[0] for row in titles} - {""}
+            for section in self._sections(indices)[:-1]:
+                above = self.table.rows(ends := section[-len(titles) :])
+                self.table.kept[ends] = [_normalized_row(row)[0] not in firsts for row in above]
+        return indices
+
+    def drop_units(self, headers: list[int]) -> None:
+        """Drop the first row of each section if it holds units."""
+        tops = [each[:_ROWS_UNDER_UNITS] for each in self._sections(headers) if len(each)]
+        found = [(top[0], self.table.rows(top)) for top in tops]
+        self._drop([index for index, rows in found if is_units(rows[0], rows[1:])], "holds units")
+
+    def drop_totals(self, headers: list[int], is_strict: bool) -> None:
+        """Drop the last row of each section if it is labelled as a total and holds a sum."""
+        sections = [each for each in self._sections(headers) if len(each) > 1]
+        ends, totals = np.array([each[-1] for each in sections], int), []
+        for section, row in zip(sections, self.table.rows(ends), strict=True):
+            if (label := find_total_label(row)) is None:
+                continue
+            alike = pc.is_in(self.table.column(label), from_texts([row[label]]))
+            if np.setdiff1d(np.flatnonzero(self.table.kept)[to_numpy(alike)], ends).size:
+                continue  # other rows have this label too
+            if any(self._ends_in_sum(column, section) for column, cell in enumerate(row) if cell):
+                totals.append(section[-1])
+            elif is_strict:
+                raise NncliError(
+                    f"{self._describe(section[-1])} looks like a total, but holds no column's sum",
+                    help="remove it; if it is data, move it above another row",
+                )
+        self._drop(totals, "is a total")
+
+    def _ends_in_sum(self, column: int, section: Array) -> bool:
+        """Return whether a column's last number sums the others, by either decimal mark."""
+        in_section = from_numpy(np.isin(np.flatnonzero(self.table.kept), section))
+        texts = Amounts.of(pc.utf8_trim_whitespace(self.table.column(column).filter(in_section)))
+        for decimal in ".,":
+            values = parse_numbers(texts.bare, decimal)
+            terms = values[:-1][np.isfinite(values[:-1])]
+            if np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), values[-1], 1e-3):
+                return True
+        return False
+
+    def _sections(self, headers: list[int]) -> list[Array]:
+        kept = np.flatnonzero(self.table.kept)
+        return np.split(kept, np.searchsorted(kept, headers))
+
+    def _rows_holding(self, column: int, names: list[str]) -> Array:
+        """Return the indices of the rows whose normalised cell in `column` is one of `names`."""
+        cells = _normalized(pc.coalesce(self.table.column(column), EMPTY_TEXT))
+        return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(cells, from_texts(names)))]
+
+    def _drop(self, indices: list[int], reason: str) -> None:
+        """Drop some rows, with one warning that names the first."""
+        if indices:
+            self.table.kept[indices] = False
+            others = f", like {counted(len(indices) - 1, 'other row')}" if len(indices) > 1 else ""
+            self.report.warn(
+                f"{self._describe(indices[0])} {reason}, so it is left out{others}",
+                help="remove it from the file",
+            )
+
+    def _describe(self, index: int) -> str:
+        return f"row {self.lines[index]} of {self.file}"
+
+
+def _normalized(cells: Cells) -> Cells:
+    return pc.utf8_lower(pc.utf8_trim(cells, _PADDING))
+
+
+def _normalized_row(row: Row) -> list[str]:
+    return list(_normalized(from_texts(row)).to_pylist())

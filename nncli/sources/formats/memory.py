@@ -12,8 +12,8 @@ import pyarrow as pa
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
-from nncli.sources.columns.from_arrow import to_column
 from nncli.sources.files import no_rows
+from nncli.sources.formats.tables import to_column
 from nncli.sources.source import Source
 
 _NAME = "the data"

@@ -1,24 +1,32 @@
 """This module joins table files (CSV, Excel, JSON Lines, Parquet) by column name into one source.
 
-It also reads Parquet, which needs no more than pyarrow.
+It also reads Parquet, and wraps typed Arrow arrays in the `Column` class that suits them. Numbers,
+booleans and durations become an `ArrayColumn`, binary data an `ImageColumn`, and the rest a
+`TextColumn`. Lists of one length become further axes.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
-from nncli.sources.arrow import Cells
+from nncli.sources.arrow import Cells, from_numpy, to_numpy, try_cast, unchunked
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, FileRows, RowOrigin, TextFormat
-from nncli.sources.columns.from_arrow import concatenated, is_image_struct, to_column
+from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat, Zone
+from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.columns.text_column import TextColumn
 from nncli.sources.files import no_rows, reading
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import Source, find_column, normalized_name
+
+_UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 @dataclass(frozen=True)
@@ -96,3 +104,91 @@ class TableSource(Source):
             shape = (len(self),)
             return TextColumn(name, self.origin, lambda: concatenated(parts()), shape, self._format)
         return to_column(name, self.name, self.origin, parts(), self._format)
+
+
+def to_column(
+    name: str, source_name: str, origin: RowOrigin, parts: list[Cells], format: TextFormat
+) -> Column:
+    """Make one column of `parts`, which has an array for each file of the source."""
+    try:
+        return _wrap(name, origin, concatenated(parts), format)
+    except pa.ArrowException as error:
+        raise NncliError(
+            f"cannot read column `{name}` of {source_name}, of type {parts[0].type}: {error}",
+            help="store it as numbers, text, dates or lists of those, or leave it out",
+        ) from error
+
+
+def concatenated(parts: list[Cells]) -> Cells:
+    """Concatenate arrays in a type that holds them all, or else as text."""
+    parts = [x.cast(x.type.value_type) if pa.types.is_dictionary(x.type) else x for x in parts]
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        schemas = [pa.schema([("column", part.type)]) for part in parts]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowTypeError:
+        common = pa.string()
+    return pa.chunked_array([chunk for part in parts for chunk in part.cast(common).chunks], common)
+
+
+def is_image_struct(dtype: Any) -> bool:
+    """Return whether a type is Hugging Face's `{bytes, path}`, of which either may be null."""
+    is_pair = pa.types.is_struct(dtype) and sorted(x.name for x in dtype) == ["bytes", "path"]
+    return is_pair and dtype["bytes"].type in (*_BINARY, pa.null())
+
+
+def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Column:
+    """Flatten any lists, and pick the column's class by the type of their elements."""
+    if is_image_struct(cells.type):
+        contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
+        return ImageColumn(name, origin, [str(each or "") for each in paths], contents)
+    # Some writers store text as binary, so only what is not UTF-8 is taken for images.
+    if cells.type in _BINARY and try_cast(cells, pa.string()) is None:
+        return ImageColumn(name, origin, [""] * len(cells), cells.to_pylist())
+    shape: tuple[int, ...] = (len(cells),)
+    if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
+        shape += tuple(cells.type.shape)
+        cells = unchunked(cells).storage.flatten()
+    while isinstance(cells.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
+        cells, length = _flatten_lists(name, origin, unchunked(cells), shape)
+        shape += (length,)
+    dtype = cells.type
+    if (boolean := pa.types.is_boolean(dtype)) or pa.types.is_floating(dtype):
+        array = to_numpy(cells.cast(pa.float32()) if boolean else cells, np.nan)
+        return ArrayColumn(name, origin, array.reshape(shape), boolean=boolean)
+    if pa.types.is_integer(dtype) and not cells.null_count:
+        return ArrayColumn(name, origin, to_numpy(cells).reshape(shape))
+    if pa.types.is_duration(dtype):
+        array = to_numpy(cells.cast(pa.int64()).cast(pa.float64(), safe=False), np.nan)
+        return ArrayColumn(name, origin, array.reshape(shape), unit=str(dtype))
+    if pa.types.is_decimal(dtype):
+        format = replace(format, decimal=".", stated_decimal=".")
+    if pa.types.is_timestamp(dtype):
+        zone: Zone = "none" if dtype.tz is None else "utc" if dtype.tz in _UTC else "offset"
+        format = replace(format, zone=zone)
+        cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
+    texts = cells.cast(pa.string())
+    return TextColumn(name, origin, lambda: texts, shape, format)
+
+
+def _flatten_lists(
+    name: str, origin: RowOrigin, lists: Cells, shape: tuple[int, ...]
+) -> tuple[Cells, int]:
+    """Return the elements of equally long lists, and that length. A null list gives nulls."""
+    lengths = to_numpy(pc.list_value_length(lists), null=-1)
+    present = lengths >= 0
+    length = max(0, int(lengths[present.argmax()]))
+    if len(uneven := np.flatnonzero(present & (lengths != length))):
+        row = int(np.unravel_index(uneven[0], shape)[0])
+        raise NncliError(
+            f"{origin.describe(row)}: column `{name}` holds a list of "
+            f"{lengths[uneven[0]]}, where those before it hold {length}",
+            help="pad or cut the lists to one length",
+        )
+    elements = lists.flatten()
+    if lists.null_count:
+        filled = present.repeat(length)
+        indices = from_numpy(np.where(filled, filled.cumsum() - 1, len(elements)))
+        elements = pa.concat_arrays([elements, pa.nulls(1, elements.type)]).take(indices)
+    return elements, length

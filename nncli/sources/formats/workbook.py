@@ -18,8 +18,13 @@ from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import from_texts, null_where
 from nncli.sources.files import no_rows, reading
-from nncli.sources.formats.extra_rows import drop_extra_rows
-from nncli.sources.formats.layout import SAMPLE_ROWS, count_filled, count_wanted, find_header
+from nncli.sources.formats.layout import (
+    SAMPLE_ROWS,
+    count_filled,
+    count_wanted,
+    drop_extra_rows,
+    find_header,
+)
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name

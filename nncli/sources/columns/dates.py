@@ -1,10 +1,12 @@
 """This module parses texts as dates, giving days since 1970.
 
+`DateTexts` infers how a column writes its dates, or holds it to the notation of the training data.
 Each usual spelling is rewritten with its year first, and then parsed as that. The patterns are in
 RE2 syntax, and pyarrow applies them to whole arrays.
 """
 
 import re
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +14,16 @@ import pyarrow.compute as pc
 
 from nncli.sources.arrow import Cells, from_numpy, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
+from nncli.sources.columns.column import (
+    AS_TEXT,
+    FIRST_YEAR,
+    MISSING,
+    Notation,
+    ParseFailure,
+    TextFormat,
+    Zone,
+)
 from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
-from nncli.sources.columns.notation import FIRST_YEAR
 
 _YEAR_1000 = np.datetime64("1000-01-01").astype(int)
 
@@ -45,6 +55,9 @@ ANY_DATE = "|".join(
     [rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?-\d\d?-\d\d){_TIME}", *_EITHER_ORDER, *_UNAMBIGUOUS]
 )
 """The pattern of all that looks like a date, even if it is ambiguous or names no real day."""
+
+_UP_TO_ZONE = r".*\d:\d\d[\d:.,]*\s?(?i:[ap]m)? ?"
+_SET_ORDER = 'set `data.date_format` to "%d/%m/%Y" or "%m/%d/%Y"'
 
 
 def proven_order(texts: Cells) -> bool | None:
@@ -167,3 +180,82 @@ def _parse_year_first(texts: Cells) -> Array:
     seconds = days_since_1970(year, month, day) * SECONDS_A_DAY + minutes * 60 + second
     days[chosen] = np.where(valid, seconds / SECONDS_A_DAY, np.nan)
     return days
+
+
+class DateTexts:
+    """`DateTexts` parses a column's distinct texts. Each mask has an element for each text."""
+
+    def __init__(self, texts: Cells, format: TextFormat) -> None:
+        self._texts = texts
+        self._format = format
+        self._stated_order = order_of_format(format.date_format)
+        self._parse = cache(partial(parse_dates, texts, format.date_format))
+
+    @cached_property
+    def notation(self) -> Notation:
+        """Infer the column's own order of day and month, century and time zone."""
+        stated = self._stated_order
+        day_first = proven_order(self._texts) if stated is None else stated
+        if day_first is None and matches(self._texts, r"\d\d?\. ?\d\d?\. ?\d\d.*").any():
+            day_first = True
+        zones: list[Zone] = ["offset", "utc"]
+        zone: Zone = next((zone for zone in zones if self._zones[zone].any()), "none")
+        year = first_year(self.days(day_first), self._has_short_year)
+        return Notation(day_first=day_first, first_year=year, zone=zone)
+
+    def days(self, day_first: bool | None, short_years: bool = True) -> Array:
+        """Parse the texts to days since 1970, with NaN for each that is not a date."""
+        return self._parse(day_first, short_years=short_years)
+
+    def read(self, trained: Notation | None) -> tuple[Array, list[ParseFailure]]:
+        """Parse the texts in the `trained` notation or their own, and list the failures by cause.
+
+        The order of day and month is the recipe's, or else the trained one, or else the column's.
+        """
+        notation = trained or self.notation
+        orders = (self._stated_order, notation.day_first, self.notation.day_first)
+        day_first = next((order for order in orders if order is not None), None)
+        days = self.days(day_first, notation.is_recorded)
+        if notation.first_year != FIRST_YEAR:
+            days, is_short = days.copy(), self._has_short_year & ~np.isnan(days)
+            days[is_short] = in_century(days[is_short], notation.first_year)
+        whose = "the other rows" if trained is None else "the training rows"
+        failures = []
+
+        def fail(mask: Array, problem: str, help: str) -> None:
+            failures.append(ParseFailure(mask, problem, help))
+
+        if (is_unread := np.isnan(days) & ~matches(self._texts, MISSING)).any():
+            if day_first is None:
+                is_either = is_unread & has_either_order(self._texts)
+                fail(is_either, "may have its day or its month first", _SET_ORDER)
+            else:
+                is_flipped = is_unread & ~np.isnan(self.days(not day_first))
+                first = "day" if day_first else "month"
+                help = f"correct it, or if the whole file has the other order, {_SET_ORDER}"
+                fail(is_flipped, f"is not a date with its {first} first, as in {whose}", help)
+            help = f'correct it, or set `data.date_format` to fit, as in "%d/%m/%Y"; {AS_TEXT}'
+            fail(is_unread, "is not a date", help)
+        # A time in UTC reads the same with its zone and without.
+        if notation.zone == "none":
+            help = "give the time as a clock of the training rows showed it, without a zone"
+            fail(self._zones["offset"], f"has a time zone, but {whose} have none", help)
+        if notation.zone == "offset":
+            help = "add its offset, such as `+01:00`"
+            fail(self._zones["none"], f"has no time zone, but {whose} have one", help)
+        return days, failures
+
+    @cached_property
+    def _has_short_year(self) -> Array:
+        is_stated = "%y" in (self._format.date_format or "")  # `%d%m%y` has six digits in a row
+        return ~matches(self._texts, r"\d{4}-.*" if is_stated else r"[^:]*\d{4}.*|.* \d{4}")
+
+    @cached_property
+    def _zones(self) -> dict[Zone, Array]:
+        """Return, for each kind of zone, a mask of the texts with such a time."""
+        has_time = matches(self._texts, r".*\d:\d\d.*")
+        if zone := self._format.zone:
+            return {each: has_time & (each == zone) for each in ("none", "utc", "offset")}
+        is_utc = matches(self._texts, rf"{_UP_TO_ZONE}(?:Z|UTC|GMT|[+-]00:?(?:00)?)")
+        has_offset = matches(self._texts, rf"{_UP_TO_ZONE}[+-]\d\d:?(?:\d\d)?") & ~is_utc
+        return {"none": has_time & ~is_utc & ~has_offset, "utc": is_utc, "offset": has_offset}
