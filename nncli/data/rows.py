@@ -1,23 +1,148 @@
 """`Rows` holds the encoded fields of one split, and batches are gathered from it.
 
-A field is encoded in advance where that takes little memory, and otherwise a batch at a time.
+An encoder describes a field by column transforms: scaling, one-hot, padding and the like. They run
+in advance where the result takes little memory, and otherwise a batch at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nncli.data.transforms import ColumnTransform
-from nncli.sources.chunks import Array, slices
+from nncli.data.statistics import Scaling
+from nncli.sources.chunks import Array, flat_rows, slices
 from nncli.sources.columns.column import RowOrigin
+
+_UNSCALED = Scaling()
 
 SMALL_BYTES = 1 << 26
 """A field up to this size is encoded in advance, however much smaller its columns are."""
+
+
+@dataclass(eq=False)
+class ColumnTransform(ABC):
+    """A `ColumnTransform` holds a column's `values`, and computes `width` elements for a row."""
+
+    values: Array
+    expansion: int = field(default=1, kw_only=True)
+    """The number of encoded elements for each element of `values`."""
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(self.values.shape[1:]) * self.expansion
+
+    def fill(self, rows: Array, out: Array) -> None:
+        """Write the encoded `rows` into the matrix `out`."""
+        self._encode(flat_rows(self.values, rows), out)
+
+    @abstractmethod
+    def _encode(self, batch: Array, out: Array) -> None:
+        """Encode `batch`, a copy of some rows of `values`, into `out`."""
+
+
+@dataclass(eq=False)
+class Elementwise(ColumnTransform):
+    """Apply a function to each element, such as a lookup of its class or a test for blanks."""
+
+    function: Callable[[Array], Array]
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        out[...] = self.function(batch)
+
+
+@dataclass(eq=False)
+class ScaledNumbers(ColumnTransform):
+    """Scale numbers, and turn blanks into 0. An element in `constants` always has that value."""
+
+    scaling: Scaling
+    constants: Sequence[float | None]
+    has_blanks: bool
+
+    def __post_init__(self) -> None:
+        self._is_scaled = self.scaling != _UNSCALED
+        self._offset, self._scale = self.scaling.arrays((-1,))
+        if self.constants:
+            scaled = (np.array(self.constants, float) - self._offset) / self._scale
+            scaled = np.broadcast_to(scaled, self.width)
+            self._constant_positions = np.flatnonzero(~np.isnan(scaled))
+            self._scaled_constants = scaled[self._constant_positions]
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        if self._is_scaled:
+            # Rounding to float32 first would lose the variation of values that are far from zero.
+            batch = batch.astype(np.float64, copy=False)
+            batch -= self._offset
+            batch /= self._scale
+        out[...] = batch
+        if self.constants:
+            out[:, self._constant_positions] = self._scaled_constants
+        if self.has_blanks:
+            out[np.isnan(out)] = 0
+
+
+@dataclass(eq=False)
+class CyclicDates(ColumnTransform):
+    """Give the sine and cosine of each date's phase in each period, and zeros for a blank."""
+
+    periods: Array
+    fixed: Array
+    """For each period, the day whose phase replaces that of every date, or else NaN."""
+    fills_blanks: bool
+    """Whether a blank gets the `fixed` phases too."""
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        days = batch[..., None]
+        if (is_fixed := ~np.isnan(self.fixed)).any():
+            days = np.where(is_fixed & (self.fills_blanks | ~np.isnan(days)), self.fixed, days)
+        angles = 2 * np.pi * (days / self.periods % 1)
+        waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+        out[...] = np.nan_to_num(waves).reshape(out.shape)
+
+
+@dataclass(eq=False)
+class OneHot(ColumnTransform):
+    """Expand each element to a one-hot vector of `expansion` classes. The class -1 gives zeros."""
+
+    class_of: Callable[[Array], Array]
+    is_trained: Array | None = None
+    """Whether training had each class, as `[elements of a cell, classes]`."""
+    fallback: Array | None = None
+    """In the same shape, the vectors that replace those of -1 and of the untrained classes."""
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        indices, classes = self.class_of(batch), self.expansion
+        rows, elements = np.nonzero(indices >= 0)
+        out[...] = 0
+        out[rows, elements * classes + indices[rows, elements]] = 1
+        if self.is_trained is not None and self.fallback is not None:
+            is_unseen = (indices < 0) | ~self.is_trained[np.arange(batch.shape[1]), indices]
+            for element in np.flatnonzero(is_unseen.any(axis=0)).tolist():
+                start = element * classes
+                out[is_unseen[:, element], start : start + classes] = self.fallback[element]
+
+
+@dataclass(eq=False)
+class PaddedTokens(ColumnTransform):
+    """Give each text's token indices, padded with zeros to `expansion` elements."""
+
+    text_of: Callable[[Array], Array]
+    indices: Array
+    """The tokens of the distinct texts, one text after another."""
+    starts: Array
+    lengths: Array
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        texts, positions = self.text_of(batch), np.arange(self.width)
+        is_token = positions < self.lengths[texts]
+        out[...] = 0
+        out[is_token] = self.indices[(self.starts[texts] + positions)[is_token]]
 
 
 class Encoded(Protocol):

@@ -17,6 +17,9 @@ from nncli.sources.chunks import Array
 Cells = Any
 """A pyarrow array, chunked or not."""
 
+MISSING = r"(?i:|#?n/?a|<na>|[+-]?nan|nat|null|nil|none|\\n|\?|\.|--?)"
+"""The spellings of a blank among numbers or dates."""
+
 
 def unchunked(cells: Cells) -> Cells:
     """Concatenate the chunks of an array, if it has any."""
@@ -42,17 +45,13 @@ def from_numpy(values: Array) -> Cells:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def from_long_texts(texts: Iterable[str]) -> Cells:
-    """Convert strings to a `large_string` array, which may exceed 2 GB."""
+def from_texts(texts: Iterable[str], *, large: bool = False) -> Cells:
+    """Convert strings to a `string` array, or to a `large_string` one, which may exceed 2 GB."""
     encoded = [text.encode(errors="replace") for text in texts]  # a file name may be invalid UTF-8
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
-
-
-def from_texts(texts: Iterable[str]) -> Cells:
-    """Convert strings to a `string` array."""
-    return from_long_texts(texts).cast(pa.string())
+    cells = pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+    return cells if large else cells.cast(pa.string())
 
 
 EMPTY_TEXT = from_texts([""])[0]

@@ -95,7 +95,7 @@ def _open_tables(
     name: str, paths: Sequence[Path], options: DataOptions, needed: Sequence[str], report: Report
 ) -> Source:
     """Read each file in its own format, and join the tables by column name."""
-    from nncli.sources.formats import delimited, json_lines, tables
+    from nncli.sources.formats import delimited, tables
 
     wanted = set(map(normalized_name, [*needed, *options.named_columns()]))
 
@@ -108,6 +108,6 @@ def _open_tables(
             return read_workbook(path, options, wanted, report)
         if suffix(path) == ".parquet":
             return tables.read_parquet(path)
-        return json_lines.read_json_lines(path, options.encoding)
+        return tables.read_json_lines(path, options.encoding)
 
     return tables.TableSource(name, list(map(read, paths)), options)

@@ -15,8 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from pydantic import TypeAdapter
 
-from nncli.data.rows import EncodedField
-from nncli.data.transforms import ColumnTransform, KnownMask
+from nncli.data.rows import ColumnTransform, Elementwise, EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
@@ -56,8 +55,12 @@ class FieldData:
 
     @property
     def column(self) -> Column:
-        """The only column of a `tokens` or `image` field."""
+        """The first column, which is the only one of a `tokens` or `image` field."""
         return self.columns[0]
+
+    def row_shape(self, is_vector: bool) -> tuple[int, ...]:
+        """Return the shape of a row: that of the only column, or all elements as a vector."""
+        return (sum(each.width for each in self.columns),) if is_vector else self.column.row_shape
 
     def warn(self, message: str, help: str) -> None:
         self.report.warn(message, self.span, help=help)
@@ -170,7 +173,7 @@ class Encoder(ABC):
         return encoder
 
     def _encoded_fields(
-        self, data: FieldData, parts: Sequence[ColumnTransform], known: Sequence[KnownMask] = ()
+        self, data: FieldData, parts: Sequence[ColumnTransform], known: Sequence[Elementwise] = ()
     ) -> dict[str, EncodedField]:
         """Join `parts`, the columns' transforms, into the result of `transform`."""
         spec = self.spec(data.name)
@@ -213,18 +216,13 @@ def declared_shape(columns: tuple[str, ...] | None, scalar_cells: bool) -> tuple
     return () if scalar_cells else None
 
 
-def row_shape(columns: Sequence[Column], is_vector: bool) -> tuple[int, ...]:
-    """Return the shape of a row: that of the only column, or all columns' elements as a vector."""
-    return (sum(column.width for column in columns),) if is_vector else columns[0].row_shape
-
-
 def check_shape(columns: Sequence[Column], *shapes: tuple[int, ...]) -> None:
     """Require rows of one of `shapes`, or flat ones. `[3, 8]` does not pass for `[8, 3]`."""
 
     def squeezed(shape: tuple[int, ...]) -> list[int]:
         return [size for size in shape if size != 1]
 
-    found = row_shape(columns, len(columns) > 1)
+    found = (sum(each.width for each in columns),) if len(columns) > 1 else columns[0].row_shape
     if squeezed(found) not in map(squeezed, [*shapes, (math.prod(shapes[0]),)]):
         names = quoted(column.name for column in columns[:5])
         raise NncliError(

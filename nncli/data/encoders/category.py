@@ -9,16 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked, row_shape
-from nncli.data.encoders.labels import (
-    UNKNOWN_LABEL,
-    IndexEncoder,
-    LabelIndex,
-    find_unseen,
-    fit_labels,
-)
-from nncli.data.rows import EncodedField
-from nncli.data.transforms import KnownMask, Lookup
+from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked
+from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder, LabelIndex, fit_labels
+from nncli.data.rows import Elementwise, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
@@ -82,7 +75,7 @@ class CategoryEncoder(IndexEncoder):
                 f"but reads {len(data.columns)}",
                 help="give it as many `columns`, or list `classes` that suit them all",
             )
-        shape = row_shape(data.columns, bool(options.columns))
+        shape = data.row_shape(bool(options.columns))
         other = replace(self, columns=data.names, shape=shape)
         if options.like and other.columns != self.columns:
             other = other._with_unseen(options, data)
@@ -125,21 +118,22 @@ class CategoryEncoder(IndexEncoder):
         return np.where(column.labels.is_blank, -1, table)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        def lookup(position: int, column: Column) -> Lookup:
+        def lookup(position: int, column: Column) -> Elementwise:
             labels, table = column.labels, self._indices(position, column)
             if labels.is_blank.any() and not data.masked:
                 data.refuse_blanks(column, labels.values, labels.blank())
-            if cell := find_unseen(column, table, data.rows):
+            if cell := column.find_label((table < 0) & ~labels.is_blank, data.rows):
                 raise cell.error(
                     f"is not among the classes of `{data.name}`",
                     "correct it, or train with it in `classes` or with `unknown: true`; "
                     + suggest(cell.value, self.labels),
                 )
-            return Lookup(labels, np.maximum(table, 0))
+            return Elementwise(labels.values, labels.lookup(np.maximum(table, 0)))
 
         check_shape(data.columns, self.shape)
         transforms = map_checked(lookup, range(len(data.columns)), data.columns)
-        known = [KnownMask(column.labels.values, column.labels.blank()) for column in data.columns]
+        texts = (column.labels for column in data.columns)
+        known = [Elementwise(each.values, each.lookup(~each.is_blank)) for each in texts]
         return self._encoded_fields(data, transforms, known)
 
     def spec(self, name: str) -> FieldSpec:

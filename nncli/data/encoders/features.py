@@ -1,30 +1,27 @@
 """The encoder of a `features` field, which joins a table's columns into one vector.
 
-The training rows decide whether each column holds numbers, dates or text.
+The training rows decide whether each column holds numbers, dates or text. Text is one-hot. Two
+features are equal if they have the same layout and scaling, whatever their columns are called.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
-from nncli.data.encoders.base import (
-    Encoder,
-    FieldData,
-    check_shape,
-    map_checked,
-)
-from nncli.data.encoders.column_features import NumericFeature, TextFeature
-from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
-from nncli.data.encoders.labels import find_unseen, fit_labels
-from nncli.data.rows import EncodedField
-from nncli.data.transforms import ColumnTransform
+from nncli.data.encoders.base import Encoder, FieldData, check_shape, map_checked
+from nncli.data.encoders.column_stats import NumericColumn, NumericFeature, warn_of_outliers
+from nncli.data.encoders.labels import LabelIndex, fit_labels
+from nncli.data.rows import ColumnTransform, EncodedField, OneHot
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import MOST_LEVELS, BadCell, Column, Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
@@ -32,6 +29,82 @@ from nncli.wording import quoted
 
 MOST_LABELS = 20_000
 """A one-hot column may have this many different texts."""
+
+
+@dataclass(frozen=True)
+class TextFeature:
+    """A `TextFeature` gives each element of a cell a one-hot vector over `labels`."""
+
+    column: str = field(compare=False)
+    kind: Literal["text"]
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    shares: tuple[float, ...] = field(default=(), compare=False)
+    """The mean of each one-hot element over the training rows. Format 1 did not save them."""
+    is_pinned: bool | None = field(default=None, compare=False)
+    """Whether a text that training did not have gets `fallback`. None without `shares`."""
+
+    def __post_init__(self) -> None:
+        if len(self.shares) not in (0, self.width) or (self.is_pinned and not self.shares):
+            raise ValueError("the shares do not fit the labels")
+
+    def observe(self, column: Column, rows: Array, is_target: bool) -> Self:
+        """Record how often each label occurs in the training `rows` of a new column."""
+        table, counts = self._index.find(column.labels.texts), np.zeros(self.width)
+        starts = np.arange(column.width) * len(self.labels)
+        for chunk in chunks(column.labels.values, rows):
+            indices = table[column.labels.indices(chunk)]
+            counts += np.bincount((starts + indices)[indices >= 0], minlength=self.width)
+        return replace(self, shares=tuple((counts / len(rows)).tolist())).pinned(not is_target)
+
+    def observe_more(self, column: Column, rows: Array, is_target: bool) -> Self:
+        """Keep the recorded shares through further training on the same column."""
+        return self.pinned(False) if is_target else self
+
+    def pinned(self, is_pinned: bool) -> Self:
+        return replace(self, is_pinned=is_pinned if self.shares else None)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) * len(self.labels)
+
+    @property
+    def encoding_key(self) -> tuple[object, ...]:
+        """What the encoded values depend on, beyond the attributes that `==` compares."""
+        return self.shares if self.is_pinned else ()
+
+    @cached_property
+    def is_trained(self) -> Array:
+        """Whether training had each label at each element of a cell, as `[elements, labels]`."""
+        return np.reshape(self.shares, (-1, len(self.labels))) > 0
+
+    @cached_property
+    def fallback(self) -> Array:
+        """The vector of a blank or an unseen text at each element, as `[elements, labels]`.
+
+        It is the mean, unless blanks in training have taught the model what zeros stand for.
+        """
+        shares = np.reshape(self.shares, (-1, len(self.labels)))
+        return np.asarray(shares * (shares.sum(axis=1, keepdims=True) > 1 - 1e-9))
+
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self.labels)
+
+    def indices(self, column: Column) -> Array:
+        """Return the label index of each of the column's distinct texts, or -1."""
+        find = self._index.find_nearest if self.shares else self._index.find
+        return find(column.labels.texts)
+
+    def one_hot(self, column: Column, table: Array, data: FieldData) -> OneHot:
+        """Check the rows, and return their transform. `table` is the result of `indices`."""
+        texts = column.labels
+        has_blanks = self.shares and len(self.labels) > 1 and texts.is_blank.any()
+        if has_blanks and self.fallback.any(axis=1).all():  # training had none
+            data.refuse_all_blank(column, texts.values, texts.blank())
+        unseen = (self.is_trained, self.fallback) if self.is_pinned else ()
+        return OneHot(texts.values, texts.lookup(table), *unseen, expansion=len(self.labels))
+
 
 Feature = NumericFeature | TextFeature
 
@@ -116,7 +189,8 @@ class FeaturesEncoder(Encoder):
                 parsed.append(NumericColumn(column, values, feature))
                 return feature.transforms(column, values, data)
             table = feature.indices(column)
-            if feature.labels and (cell := find_unseen(column, table, data.rows)):
+            is_unseen = (table < 0) & ~column.labels.is_blank
+            if feature.labels and (cell := column.find_label(is_unseen, data.rows)):
                 unseen.append(cell)
             return [feature.one_hot(column, table, data)]
 

@@ -11,17 +11,7 @@ from pydantic import Field
 
 from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
-from nncli.data.images.pixels import Pixels, Size
-from nncli.data.images.scale import (
-    BYTES,
-    COUNTS,
-    DARK,
-    Levels,
-    PixelRange,
-    PixelScale,
-    ScaleError,
-    is_16_bit,
-)
+from nncli.data.images.pixels import Pixels, PixelScale, Size
 from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
@@ -107,23 +97,25 @@ class ImageEncoder(Encoder):
             )
         return Pixels(images, levels, self.channels)
 
-    def _levels(self, values: Array, data: FieldData) -> Levels:
+    def _levels(self, values: Array, data: FieldData) -> pixels.Levels:
         """Return the values of black and white in a column of pixel arrays."""
-        if not (self.scale.levels or (self.scale.kinds and is_16_bit(values.dtype))):
+        if not (self.scale.levels or (self.scale.kinds and pixels.is_16_bit(values.dtype))):
             white = _white(values, data)
             # Floats that ran to 255 in training still do in images too dark to show it.
-            is_ambiguous = white == 1 and values.dtype.kind == "f" and self.scale.kinds == (COUNTS,)
-            is_counted = is_ambiguous and _pixel_range(values, data).kind == COUNTS
-            return Levels(0, 255 if is_counted else white)
+            is_ambiguous = (
+                white == 1 and values.dtype.kind == "f" and self.scale.kinds == (pixels.COUNTS,)
+            )
+            is_counted = is_ambiguous and _pixel_range(values, data).kind == pixels.COUNTS
+            return pixels.Levels(0, 255 if is_counted else white)
         if values.dtype.kind == "f":
             data.refuse_blanks(data.column, values, np.isnan)
         try:
             levels = self.scale.levels_of(_pixel_range(values, data))
-        except ScaleError as error:
+        except pixels.ScaleError as error:
             problem, advice = error.args
             where = f"column `{data.column.name}` of {data.column.origin.files[0].name}"
             raise NncliError(f"{where} {problem}", help=advice) from None
-        return Levels(0, 1) if values.dtype == bool else levels
+        return pixels.Levels(0, 1) if values.dtype == bool else levels
 
     def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", self.shape)
@@ -146,18 +138,18 @@ def _fit_scale(data: FieldData) -> PixelScale:
         return loading.common_scale(files, data.rows)
     values = data.column.values("number", data.rows)
     white, is_float = _white(values, data), values.dtype.kind == "f"
-    is_faint = is_float and all(part.max() < 1 / DARK for part in chunks(values, data.rows))
-    if is_faint or is_16_bit(values.dtype):
+    is_faint = is_float and all(part.max() < 1 / pixels.DARK for part in chunks(values, data.rows))
+    if is_faint or pixels.is_16_bit(values.dtype):
         return PixelScale.fit([_pixel_range(values, data)])
-    return PixelScale(None, (COUNTS if is_float and white == 255 else BYTES,))
+    return PixelScale(None, (pixels.COUNTS if is_float and white == 255 else pixels.BYTES,))
 
 
-def _pixel_range(values: Array, data: FieldData) -> PixelRange:
+def _pixel_range(values: Array, data: FieldData) -> pixels.PixelRange:
     """Return the range of the colour channels of the rows."""
     parts = chunks(values, data.rows)
     if data.column.row_shape[2:] == (4,):  # leave out the alpha channel
         parts = (part.reshape(-1, 4)[:, :3] for part in parts)
-    return PixelRange.of(values.dtype, parts)
+    return pixels.PixelRange.of(values.dtype, parts)
 
 
 def _white(values: Array, data: FieldData) -> int:

@@ -19,7 +19,7 @@ import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell, Column
+from nncli.sources.columns.column import Column
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,100})(?:\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9]\.[0-9]{6,}e\+[01][0-9]")  # as `numpy.savetxt` writes
@@ -154,10 +154,3 @@ class IndexEncoder(Encoder):
         """Give all other indices their own weights, because something else trains those."""
         unseen = tuple(sorted(set(self.unseen).intersection(indices)))
         return replace(self, unseen=unseen, counts=self.counts if unseen else None)
-
-
-def find_unseen(column: Column, table: Array, rows: Array) -> BadCell | None:
-    """Find the first cell whose text is not blank, but has -1 in `table`, and so has no class."""
-    labels = column.labels
-    is_unseen = (table < 0) & ~labels.is_blank
-    return column.find(labels.values, rows, labels.among(is_unseen)) if is_unseen.any() else None

@@ -9,18 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from nncli.data.encoders.base import (
-    Encoder,
-    FieldData,
-    check_shape,
-    declared_shape,
-    map_checked,
-    row_shape,
-)
+from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
 from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
-from nncli.data.rows import EncodedField
+from nncli.data.rows import Elementwise, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
-from nncli.data.transforms import KnownMask, ScaledNumbers
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -77,10 +69,8 @@ class NumberEncoder(Encoder):
         scaling = Scaling()
         if (method := options.normalize) != "none":
             scaling = Scaling.concatenate(Scaling.fit(x, data.rows, method) for x in arrays)
-        source_shape = row_shape(data.columns, bool(options.columns))
-        shape = _reshaped(source_shape, options) or ()
-        stats = tuple(_record(column, options, data) for column in data.columns)
-        return cls(data.names, shape, source_shape, scaling.offset, scaling.scale, stats)
+        unbound = cls((), (len(scaling.offset),), (), scaling.offset, scaling.scale)
+        return unbound.share_with(options, data)  # which records the columns
 
     def share_with(self, options: NumberOptions, data: FieldData) -> Self:
         known = dict(zip(map(normalized_name, self.columns), self.stats, strict=True))
@@ -88,10 +78,12 @@ class NumberEncoder(Encoder):
         def column_stats(column: Column) -> ColumnStats:
             if earlier := known.get(normalized_name(column.name)):
                 return earlier.widened(column, "number", data.rows, data.is_target)
-            return _record(column, options, data)
+            shape = options.shape or (() if options.columns else column.row_shape)
+            shape = shape if math.prod(shape) == column.width else ()  # only if it fills the row
+            return ColumnStats().recorded(column, "number", data.rows, data.is_target, shape)
 
         stats = tuple(map_checked(column_stats, data.columns))
-        source_shape = row_shape(data.columns, bool(options.columns))
+        source_shape = data.row_shape(bool(options.columns))
         shape = _reshaped(source_shape, options) or ()
         if not self.scaling.fits(math.prod(shape)):
             raise NncliError(
@@ -141,7 +133,7 @@ class NumberEncoder(Encoder):
         ends = accumulate(column.width for column in data.columns)
         transforms = map_checked(scaled, data.columns, self.stats, ends)
         warn_of_outliers(parsed, data)
-        known = [KnownMask(each.values, np.isnan) for each in parsed]
+        known = [Elementwise(each.values, np.isfinite) for each in parsed]
         return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:
@@ -151,13 +143,6 @@ class NumberEncoder(Encoder):
 
     def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", self.shape)
-
-
-def _record(column: Column, options: NumberOptions, data: FieldData) -> ColumnStats:
-    """Record a new column, in the field's shape if it fills the whole row."""
-    shape = options.shape or (() if options.columns else column.row_shape)
-    shape = shape if math.prod(shape) == column.width else ()
-    return ColumnStats().recorded(column, "number", data.rows, data.is_target, shape)
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:

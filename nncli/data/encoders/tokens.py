@@ -15,8 +15,7 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder
-from nncli.data.rows import EncodedField
-from nncli.data.transforms import Lookup, PaddedTokens
+from nncli.data.rows import Elementwise, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -128,9 +127,11 @@ class TokensEncoder(IndexEncoder):
             data.refuse_all_blank(column, texts.values, texts.blank())
         indices = self._indices(tokens)
         _warn_of_unseen(tokens, indices == UNSEEN, data)
-        padded = PaddedTokens(texts, indices, tokens.lengths, self.length)
+        table = indices, tokens.starts, tokens.lengths
+        padded = PaddedTokens(texts.values, texts.indices, *table, expansion=self.length)
+        lengths = Elementwise(texts.values, texts.lookup(tokens.lengths))
         return self._encoded_fields(data, [padded]) | {
-            f"{name}.length": EncodedField([Lookup(texts, tokens.lengths)], (), "int64", False),
+            f"{name}.length": EncodedField([lengths], (), "int64", False),
             f"{name}.known": EncodedField([padded], (self.length,), "bool", True),  # padding is 0
         }
 
@@ -158,8 +159,7 @@ class TokenCounts(NamedTuple):
 
 
 def count_tokens(data: FieldData, unit: str) -> TokenCounts:
-    texts = data.column.labels.indices(data.column.labels.values).ravel()
-    return TokenCounts(data, unit, _tokenize(data, unit).lengths[texts])
+    return TokenCounts(data, unit, _tokenize(data, unit).lengths[data.column.labels.codes()])
 
 
 def misaligned_rows(tags: TokenCounts, text: TokenCounts) -> Array:
@@ -218,7 +218,7 @@ def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     if unseen <= (0 if data.predicting else total / 2):
         return
     text_of_unseen = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
-    texts = labels.indices(labels.values[data.rows]).ravel()
+    texts = labels.codes(data.rows)
     has_unseen = np.isin(texts, text_of_unseen)
     first = has_unseen.argmax()
     token = tokens.distinct[tokens.indices[is_unseen][text_of_unseen.searchsorted(texts[first])]]
@@ -241,14 +241,18 @@ class Tokens:
     lengths: Array
     """The number of tokens in each text."""
 
+    @property
+    def starts(self) -> Array:
+        """The position in `indices` of each text's first token."""
+        return np.asarray(self.lengths.cumsum() - self.lengths)
+
     def count(self, text_counts: Array) -> Array:
         """Count each distinct token, given how often each text occurs."""
         return np.bincount(self.indices, text_counts.repeat(self.lengths), len(self.distinct))
 
     def truncated(self, length: int) -> Tokens:
         """Keep the first `length` tokens of each text."""
-        starts = self.lengths.cumsum() - self.lengths
-        is_kept = np.arange(len(self.indices)) - starts.repeat(self.lengths) < length
+        is_kept = np.arange(len(self.indices)) - self.starts.repeat(self.lengths) < length
         return Tokens(self.distinct, self.indices[is_kept], np.minimum(self.lengths, length))
 
 
@@ -265,9 +269,9 @@ def words(texts: Sequence[str], *, splits_marks: bool = True, keeps_case: bool =
     """Split texts at spaces, and with `splits_marks` also around punctuation and ideographs."""
     import pyarrow.compute as pc
 
-    from nncli.sources.arrow import from_long_texts, to_numpy
+    from nncli.sources.arrow import from_texts, to_numpy
 
-    spaced = from_long_texts(texts)
+    spaced = from_texts(texts, large=True)
     if splits_marks:
         spaced = pc.replace_substring_regex(spaced, _SINGLE_TOKEN, r" \1 ")
     lists = pc.utf8_split_whitespace(spaced)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from nncli.data.images.pixels import Size, as_bytes, as_floats, white_level, with_channels
-from nncli.data.images.scale import EIGHT_BITS, PixelRange, PixelScale
+from nncli.data.images import pixels
+from nncli.data.images.pixels import PixelRange, PixelScale, Size, as_bytes, with_channels
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import SUFFIXES, ImageFile
 
@@ -46,26 +46,23 @@ def decode(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Arr
             deep = _deep_pixels(image, file)
             levels = scale.levels_of(_range_of(deep))
             if deep is not None:
-                floats = resize(with_channels(as_floats(deep, levels), channels, 1), size)
+                floats = resize(with_channels(pixels.as_floats(deep, levels), channels, 1), size)
                 return floats if scale.levels else as_bytes(floats, 1)
         # A JPEG can skip detail as it decodes. Twice the size leaves the filter enough to work on.
         image.draft(None, (2 * max(size),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = _resize_and_crop(_to_8_bits(image), size)
-    pixels = as_bytes(with_channels(pixels, channels, 255), 255)
-    return pixels / np.float32(255) if scale.levels else pixels
+        values = _resize_and_crop(_to_8_bits(image), size)
+    values = as_bytes(with_channels(values, channels, 255), 255)
+    return values / np.float32(255) if scale.levels else values
 
 
-def resize(pixels: Array, size: Size) -> Array:
+def resize(values: Array, size: Size) -> Array:
     """Resize and crop `[H, W, C]` pixels of uint8 or float32."""
-    if pixels.dtype == np.float32:  # Pillow has no such mode with several channels
-        planes = np.moveaxis(pixels, -1, 0)
-        return np.concatenate(
-            [_resize_and_crop(Image.fromarray(each), size) for each in planes], -1
-        )
-    return _resize_and_crop(
-        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), size
-    )
+    if values.dtype == np.float32:  # Pillow has no such mode with several channels
+        planes = map(Image.fromarray, np.moveaxis(values, -1, 0))
+        return np.concatenate([_resize_and_crop(each, size) for each in planes], -1)
+    image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    return _resize_and_crop(image, size)
 
 
 @cache
@@ -77,8 +74,8 @@ def _formats() -> list[str]:
 
 @contextmanager
 def _open(file: ImageFile) -> Iterator[Image.Image]:
-    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
     """Open an image lazily, from its path or its bytes."""
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
     with BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
         try:
             yield Image.open(stream, formats=_formats())
@@ -94,17 +91,17 @@ def _is_grey(image: Image.Image) -> bool:
 
 
 def _range_of(deep: Array | None) -> PixelRange:
-    return EIGHT_BITS if deep is None else PixelRange.of(deep.dtype, [deep[..., :3]])
+    return pixels.EIGHT_BITS if deep is None else PixelRange.of(deep.dtype, [deep[..., :3]])
 
 
 def _deep_pixels(image: Any, file: ImageFile) -> Array | None:
     """Return the upright `[H, W, C]` pixels of an image of over 8 bits a channel, or else None."""
     if image.mode.startswith(("I", "F")):
         is_unsigned = _raw_mode(image).startswith("I;32") and not _raw_mode(image).endswith("S")
-        pixels = np.asarray(ImageOps.exif_transpose(image))[..., None]
+        values = np.asarray(ImageOps.exif_transpose(image))[..., None]
         if image.format == "PPM" and image.mode == "I":  # Pillow has scaled it to 16 bits
-            return pixels.astype(np.uint16)
-        return pixels.view(np.uint32) if is_unsigned else pixels
+            return values.astype(np.uint16)
+        return values.view(np.uint32) if is_unsigned else values
     if image.format == "PPM" and image.tile[0][::3] == ("ppm", ("RGB", 65535)):
         image.fp.seek(image.tile[0].offset)
         samples = np.frombuffer(image.fp.read(), ">u2", 3 * image.height * image.width)
@@ -129,24 +126,21 @@ def _decode_as(file: ImageFile, raw_mode: str) -> Array:
     """Decode a file as if its samples had the layout `raw_mode`."""
     image: Any
     with _open(file) as image:
-        image.tile = [
-            tile._replace(
-                args=raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:])
-            )
-            for tile in image.tile
-        ]
+        for index, tile in enumerate(image.tile):
+            arguments = raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:])
+            image.tile[index] = tile._replace(args=arguments)
         return np.asarray(ImageOps.exif_transpose(image))
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Convert to 8-bit grey, RGB or RGBA."""
     if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
-        pixels = np.asarray(image)
-        is_16_bit = image.mode == "I" and pixels.min() >= 0 and pixels.max() < 2**16
-        white = 2**16 - 1 if is_16_bit else white_level(pixels.dtype, [pixels])
+        values = np.asarray(image)
+        is_16_bit = image.mode == "I" and values.min() >= 0 and values.max() < 2**16
+        white = 2**16 - 1 if is_16_bit else pixels.white_level(values.dtype, [values])
         if white is None:
-            raise ValueError(f"its values run from {pixels.min():g} to {pixels.max():g}")
-        return Image.fromarray(as_bytes(pixels, white))
+            raise ValueError(f"its values run from {values.min():g} to {values.max():g}")
+        return Image.fromarray(as_bytes(values, white))
     if image.has_transparency_data:
         return image.convert("RGBA")
     return image.convert("L" if _is_grey(image) else "RGB")

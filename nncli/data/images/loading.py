@@ -15,8 +15,8 @@ from typing import TypeVar
 import numpy as np
 
 from nncli import locations
-from nncli.data.images.pixels import Pixels, Size, as_bytes, as_floats
-from nncli.data.images.scale import Levels, PixelScale, ScaleError
+from nncli.data.images import pixels
+from nncli.data.images.pixels import Levels, Pixels, PixelScale, ScaleError, Size
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
@@ -82,9 +82,10 @@ def resize_pixels(
 
     def resize_rows(some: Array) -> None:
         for row in some:
-            own = images[row]
-            own = as_floats(own, levels) if scale.levels else as_bytes(own, levels.white)
-            store[row] = resize(own, size)
+            if scale.levels:
+                store[row] = resize(pixels.as_floats(images[row], levels), size)
+            else:
+                store[row] = resize(pixels.as_bytes(images[row], levels.white), size)
 
     _on_threads(resize_rows, np.array_split(rows, 64))
     return _as_pixels(store, channels)

@@ -20,8 +20,8 @@ from nncli.data.encoders import (
     NumberEncoder,
     TokensEncoder,
 )
-from nncli.data.encoders.column_features import NumericFeature, TextFeature
-from nncli.data.encoders.features import Feature
+from nncli.data.encoders.column_stats import NumericFeature
+from nncli.data.encoders.features import Feature, TextFeature
 from nncli.data.statistics import Scaling
 from nncli.ir import ops
 from nncli.ir.graph import Value

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -21,15 +21,13 @@ from nncli.sources.chunks import Array, ElementTest, chunks, flat_rows, rows_whe
 from nncli.sources.columns import units
 
 Zone = Literal["none", "utc", "offset"]
-FIRST_YEAR = 1969  # as in `strptime`
 
 Kind = Literal["number", "date", "text"]
+Refuse = Callable[[Array, str, str], None]
+"""A function that raises a problem, with its help, if a cell has one of the texts in a mask."""
 
 MOST_LEVELS = 12
 """The most distinct amounts that a column may have and still count as a category."""
-
-MISSING = r"(?i:|#?n/?a|<na>|[+-]?nan|nat|null|nil|none|\\n|\?|\.|--?)"
-"""The spellings of a blank among numbers or dates."""
 
 AS_TEXT = "to read the column as text, name it in a `features` field's `categories`"
 
@@ -54,8 +52,8 @@ class Notation:
     """Whether `-` is 0, as it is in accounts, and not a blank."""
     day_first: bool | None = None
     """Whether `01/02/2024` is in February."""
-    first_year: int = FIRST_YEAR
-    """The first of the hundred years in which two-digit years fall."""
+    first_year: int = 1969
+    """The first of the hundred years in which two-digit years fall, by default as in `strptime`."""
     zone: Zone | None = None
     """Whether the times have no zone, are all in UTC, or have other offsets."""
     is_recorded: bool = True
@@ -94,14 +92,6 @@ class TextFormat:
     """The zone of typed timestamps, which the reader wrote as text in UTC."""
 
 
-class ParseFailure(NamedTuple):
-    """A `ParseFailure` marks the distinct texts of a column that cannot be read for one reason."""
-
-    mask: Array
-    problem: str
-    help: str
-
-
 @dataclass(frozen=True)
 class FileRows:
     """`FileRows` describes the rows that one file gave to a source."""
@@ -115,13 +105,6 @@ class FileRows:
     row_names: Sequence[str] = ()
     """In a folder of images, each row's file name."""
 
-    def describe(self, row: int) -> str:
-        """Name a row of this file for a message."""
-        if self.row_names:
-            return f"{self.row_names[row]} in {self.name}"
-        number = f"{row} (counting from 0)" if self.lines is None else self.lines[row]
-        return f"row {number} of {self.name}"
-
 
 @dataclass(frozen=True)
 class RowOrigin:
@@ -132,7 +115,10 @@ class RowOrigin:
     def describe(self, row: int) -> str:
         """Name a row of the source for a message, as in `row 7 of sales.csv`."""
         file, index = self.locate(row)
-        return file.describe(index)
+        if file.row_names:
+            return f"{file.row_names[index]} in {file.name}"
+        number = f"{index} (counting from 0)" if file.lines is None else file.lines[index]
+        return f"row {number} of {file.name}"
 
     def locate(self, row: int) -> tuple[FileRows, int]:
         """Return a row's file, and its index in that file."""
@@ -158,6 +144,10 @@ class Labels:
         """Return the index in `texts` of each of `values`."""
         return values if self.distinct is None else self.distinct.searchsorted(values)
 
+    def codes(self, rows: Array | slice = slice(None)) -> Array:
+        """Return the index in `texts` of each element of `rows`, as a vector."""
+        return self.indices(self.values[rows]).ravel()
+
     def count(self, rows: Array) -> Array:
         """Count how often each text occurs in `rows`."""
         counts = np.zeros(len(self.texts), np.int64)
@@ -174,32 +164,33 @@ class Labels:
     def is_blank(self) -> Array:
         return np.array([not text for text in self.texts], bool)
 
-    def among(self, chosen: Array) -> ElementTest:
-        """Return a test for the elements whose text is `chosen`, which is a mask of `texts`."""
-        return partial(self._is_among, chosen)  # unlike a lambda, it can be sent to a worker
+    def lookup(self, table: Array) -> Callable[[Array], Array]:
+        """Return a function that maps elements through `table`, which has a value for each text."""
+        return partial(self._look_up, table)  # unlike a lambda, it can be sent to a worker
 
-    def _is_among(self, chosen: Array, values: Array) -> Array:
-        return chosen.take(self.indices(values))
+    def _look_up(self, table: Array, values: Array) -> Array:
+        return table.take(self.indices(values))
 
     def blank(self) -> ElementTest:
         """Return a test for blank elements."""
-        return self.among(self.is_blank)
+        return self.lookup(self.is_blank)
 
 
+@dataclass(eq=False)
 class Column(ABC):
     """A `Column` holds a scalar, or an array of `row_shape`, for each row of a source.
 
     Methods that take `rows` check those rows only, so a dropped row never causes an error.
     """
 
+    name: str
+    origin: RowOrigin
+    row_shape: tuple[int, ...]
     mapped = False
     """Whether the values are a memory map."""
 
-    def __init__(self, name: str, origin: RowOrigin, row_shape: tuple[int, ...]) -> None:
-        self.name = name
-        self.origin = origin
-        self.row_shape = row_shape
-        self.width = math.prod(row_shape)
+    def __post_init__(self) -> None:
+        self.width = math.prod(self.row_shape)
 
     @abstractmethod
     def kind(self, rows: Array) -> Kind:
@@ -258,6 +249,11 @@ class Column(ABC):
         first = found.min(keepdims=True)
         row, element = int(first[0]), int(test(flat_rows(values, first)).argmax())
         return BadCell(self.origin.describe(row), self.name, self.cell(row, element), len(found))
+
+    def find_label(self, chosen: Array, rows: Array) -> BadCell | None:
+        """Return the first element in `rows` whose text is in `chosen`, a mask of the labels."""
+        labels = self.labels
+        return self.find(labels.values, rows, labels.lookup(chosen)) if chosen.any() else None
 
 
 @dataclass(frozen=True)

@@ -12,19 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncli.sources.arrow import Cells, from_numpy, matches, to_numpy, try_cast
+from nncli.sources.arrow import MISSING, Cells, from_numpy, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import (
-    AS_TEXT,
-    FIRST_YEAR,
-    MISSING,
-    Notation,
-    ParseFailure,
-    TextFormat,
-    Zone,
-)
+from nncli.sources.columns.column import AS_TEXT, Notation, Refuse, TextFormat, Zone
 from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
 
+FIRST_YEAR = Notation().first_year
 _YEAR_1000 = np.datetime64("1000-01-01").astype(int)
 
 _MONTHS = ["sep(?:t|tember)?" if x == "september" else f"{x[:3]}(?:{x[3:]})?" for x in MONTH_NAMES]
@@ -172,9 +165,8 @@ def _parse_year_first(texts: Cells) -> Array:
     year, month, day, hour, minute, second, zone_hours, zone_minutes = (
         to_numpy(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts
     )
-    hour = np.where(
-        matches(half, ".+"), hour % 12 + np.where(matches(half, "(?i:pm)"), 12, 0), hour
-    )
+    half_start = np.where(matches(half, "(?i:pm)"), 12, 0)
+    hour = np.where(matches(half, ".+"), half_start + hour % 12, hour)
     valid = (hour <= 24) & (minute < 60) & (second < 61)
     minutes = (hour - zone_hours) * 60 + minute - np.copysign(zone_minutes, zone_hours)
     seconds = days_since_1970(year, month, day) * SECONDS_A_DAY + minutes * 60 + second
@@ -207,8 +199,8 @@ class DateTexts:
         """Parse the texts to days since 1970, with NaN for each that is not a date."""
         return self._parse(day_first, short_years=short_years)
 
-    def read(self, trained: Notation | None) -> tuple[Array, list[ParseFailure]]:
-        """Parse the texts in the `trained` notation or their own, and list the failures by cause.
+    def read(self, trained: Notation | None, refuse: Refuse) -> Array:
+        """Parse the texts in the `trained` notation or their own, and `refuse` those that fail.
 
         The order of day and month is the recipe's, or else the trained one, or else the column's.
         """
@@ -220,30 +212,25 @@ class DateTexts:
             days, is_short = days.copy(), self._has_short_year & ~np.isnan(days)
             days[is_short] = in_century(days[is_short], notation.first_year)
         whose = "the other rows" if trained is None else "the training rows"
-        failures = []
-
-        def fail(mask: Array, problem: str, help: str) -> None:
-            failures.append(ParseFailure(mask, problem, help))
-
         if (is_unread := np.isnan(days) & ~matches(self._texts, MISSING)).any():
             if day_first is None:
                 is_either = is_unread & has_either_order(self._texts)
-                fail(is_either, "may have its day or its month first", _SET_ORDER)
+                refuse(is_either, "may have its day or its month first", _SET_ORDER)
             else:
                 is_flipped = is_unread & ~np.isnan(self.days(not day_first))
                 first = "day" if day_first else "month"
                 help = f"correct it, or if the whole file has the other order, {_SET_ORDER}"
-                fail(is_flipped, f"is not a date with its {first} first, as in {whose}", help)
+                refuse(is_flipped, f"is not a date with its {first} first, as in {whose}", help)
             help = f'correct it, or set `data.date_format` to fit, as in "%d/%m/%Y"; {AS_TEXT}'
-            fail(is_unread, "is not a date", help)
+            refuse(is_unread, "is not a date", help)
         # A time in UTC reads the same with its zone and without.
         if notation.zone == "none":
             help = "give the time as a clock of the training rows showed it, without a zone"
-            fail(self._zones["offset"], f"has a time zone, but {whose} have none", help)
+            refuse(self._zones["offset"], f"has a time zone, but {whose} have none", help)
         if notation.zone == "offset":
             help = "add its offset, such as `+01:00`"
-            fail(self._zones["none"], f"has no time zone, but {whose} have one", help)
-        return days, failures
+            refuse(self._zones["none"], f"has no time zone, but {whose} have one", help)
+        return days
 
     @cached_property
     def _has_short_year(self) -> Array:

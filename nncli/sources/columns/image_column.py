@@ -46,7 +46,7 @@ class ImageColumn(Column):
             return column
         if column.row_shape:
             return None
-        texts, indices = column.labels.texts, column.labels.indices(column.labels.values)
+        texts, indices = column.labels.texts, column.labels.codes()
         return cls(column.name, column.origin, [texts[index] for index in indices.tolist()])
 
     def file(self, row: int) -> ImageFile:

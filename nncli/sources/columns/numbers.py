@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncli.sources import arrow
-from nncli.sources.arrow import Cells, from_numpy, from_texts, matches, to_numpy, try_cast
+from nncli.sources.arrow import MISSING, Cells, from_numpy, from_texts, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
 from nncli.sources.columns import units
-from nncli.sources.columns.column import AS_TEXT, MISSING, Notation, ParseFailure, TextFormat
+from nncli.sources.columns.column import AS_TEXT, Notation, Refuse, TextFormat
 from nncli.sources.columns.dates import MONTH
 
 _SIGN = r"[+\-\x{2212}]?"
@@ -245,8 +245,8 @@ class NumberTexts:
         is_zero = self._is_dash & notation.dash_is_zero
         return np.asarray(matches(self._texts, MISSING) & ~is_zero)
 
-    def read(self, trained: Notation | None) -> tuple[Array, list[ParseFailure]]:
-        """Parse the texts in the `trained` notation or their own, and list the failures."""
+    def read(self, trained: Notation | None, refuse: Refuse) -> Array:
+        """Parse the texts in the `trained` notation or their own, and `refuse` those that fail."""
         notation = self._notation_to_use(trained)
         values, is_ambiguous = self._parse(self._format.stated_decimal or notation.decimal)
         values = np.where(self._is_dash & notation.dash_is_zero, 0, values)
@@ -260,16 +260,14 @@ class NumberTexts:
         is_odd_dash = self._is_dash & is_new_ledger & notation.is_recorded
         may_group = self._ambiguous_points(trained)
         is_amount, not_a_number = matches(self._texts, AMOUNT), "is not a number"
-        failures = [
-            ParseFailure(is_unread & self._is_number, not_a_number, _SET_DECIMAL),
-            ParseFailure(is_unread & is_amount, not_a_number, _WRITE_AS_OTHERS),
-            ParseFailure(is_unread | (has_wrong_unit & ~self.lookalikes()), not_a_number, _CORRECT),
-            ParseFailure(has_wrong_unit, problem, f"{help}; {AS_TEXT}"),
-            ParseFailure(is_ambiguous, _OTHER_MARK, _SET_DECIMAL),
-            ParseFailure(may_group, "may have a point for thousands", _SET_DECIMAL),
-            ParseFailure(is_odd_dash, _ZERO_OR_BLANK, "write 0, or leave it empty"),
-        ]
-        return np.where(values == 0, values, values * factors), failures
+        refuse(is_unread & self._is_number, not_a_number, _SET_DECIMAL)
+        refuse(is_unread & is_amount, not_a_number, _WRITE_AS_OTHERS)
+        refuse(is_unread | (has_wrong_unit & ~self.lookalikes()), not_a_number, _CORRECT)
+        refuse(has_wrong_unit, problem, f"{help}; {AS_TEXT}")
+        refuse(is_ambiguous, _OTHER_MARK, _SET_DECIMAL)
+        refuse(may_group, "may have a point for thousands", _SET_DECIMAL)
+        refuse(is_odd_dash, _ZERO_OR_BLANK, "write 0, or leave it empty")
+        return np.where(values == 0, values, values * factors)
 
     def _notation_to_use(self, trained: Notation | None) -> Notation:
         """Return the `trained` notation, with the column's own unit where that is safe."""

@@ -5,6 +5,7 @@ Arrow's casts read plain numbers and ISO dates. Any other column is dictionary-e
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,19 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncli.sources import arrow
-from nncli.sources.arrow import Cells, matches
+from nncli.sources.arrow import MISSING, Cells, matches
 from nncli.sources.chunks import Array
 from nncli.sources.columns import dates
-from nncli.sources.columns.column import (
-    MISSING,
-    MOST_LEVELS,
-    Column,
-    Kind,
-    Labels,
-    Notation,
-    RowOrigin,
-    TextFormat,
-)
+from nncli.sources.columns.column import MOST_LEVELS, Column, Kind, Labels, Notation, TextFormat
 from nncli.sources.columns.numbers import NumberTexts, cast_numbers
 
 _MOST = 0.9
@@ -33,25 +25,16 @@ _MOST = 0.9
 _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 
 
+@dataclass(eq=False)
 class TextColumn(Column):
     """A `TextColumn` holds cells as the file spells them, and infers their kind and notation."""
 
-    def __init__(
-        self,
-        name: str,
-        origin: RowOrigin,
-        cells: Callable[[], Cells],
-        shape: tuple[int, ...],
-        format: TextFormat = TextFormat(),  # noqa: B008 (it is frozen)
-    ) -> None:
-        """`cells` fetches the flattened elements of an array of `shape`, which may be on disk."""
-        super().__init__(name, origin, shape[1:])
-        self._cells = cells
-        self._shape = shape
-        self._format = format
+    cells: Callable[[], Cells]
+    """A function that fetches the elements of all the rows as one vector. They may be on disk."""
+    format: TextFormat
 
     def kind(self, rows: Array) -> Kind:
-        if self._format.date_format:
+        if self.format.date_format:
             days = self._dates.days(self._dates.notation.day_first)
             if self._fraction(rows, ~np.isnan(days)) > _MOST:
                 return "date"
@@ -79,7 +62,7 @@ class TextColumn(Column):
         return int(np.count_nonzero(self._counts(rows)[self._numbers.sure_amounts()]))
 
     def has_leading_zeros(self, rows: Array) -> bool:
-        cells = pc.utf8_trim_whitespace(self._cells().take(arrow.from_numpy(rows)))
+        cells = pc.utf8_trim_whitespace(self.cells().take(arrow.from_numpy(rows)))
         return bool(matches(cells, r"0\d+").any() and not matches(cells, r".*\d[.,]\d.*").any())
 
     def notation(self, kind: Kind) -> Notation:
@@ -88,29 +71,30 @@ class TextColumn(Column):
                 return self._dates.notation
             ends = np.array([pick.reduce(days, None) for pick in (np.fmin, np.fmax)])
             first_year = dates.first_year(ends, np.zeros(2, bool))
-            return Notation(first_year=first_year, zone=self._format.zone or "none")
+            return Notation(first_year=first_year, zone=self.format.zone or "none")
         if self._cast_numbers is None:
             return self._numbers.notation
-        if self._format.decimal or self._format.stated_decimal or self._format.has_typed_numbers:
-            return Notation(self._format.stated_decimal or self._format.decimal)
-        return Notation("." if pc.any(pc.match_substring(self._cells(), ".")).as_py() else None)
+        if self.format.decimal or self.format.stated_decimal or self.format.has_typed_numbers:
+            return Notation(self.format.stated_decimal or self.format.decimal)
+        return Notation("." if pc.any(pc.match_substring(self.cells(), ".")).as_py() else None)
 
     def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         if (cast := self._cast(kind, trained or Notation())) is not None:
             return cast
-        parsed, failures = (self._dates if kind == "date" else self._numbers).read(trained)
-        for mask, problem, help in failures:
+
+        def refuse(mask: Array, problem: str, help: str) -> None:
             if mask.any() and (cell := self.find(self._codes, rows, mask.take)):
                 raise cell.error(problem, help)
-        values: Array = parsed[self._codes]
-        return values
+
+        texts = self._dates if kind == "date" else self._numbers
+        return texts.read(trained, refuse).take(self._codes)
 
     def missing(self) -> Array:
         if self._cast_numbers is None:
             blank = self._numbers.blanks(self._numbers.notation)[self._codes]
         else:
             blank = np.isnan(self._cast_numbers)
-        return np.asarray(blank.reshape(self._shape[0], self.width).any(axis=1))
+        return np.asarray(blank.reshape(-1, self.width).any(axis=1))
 
     @cached_property
     def labels(self) -> Labels:
@@ -119,14 +103,14 @@ class TextColumn(Column):
     def raw_text(self) -> Array:
         texts = np.array(self._filled.to_pylist(), dtype=np.dtypes.StringDType())
         longest = int(np.strings.str_len(texts).max(initial=1))
-        return texts.astype(f"U{longest}").reshape(self._shape)
+        return texts.astype(f"U{longest}").reshape(-1, *self.row_shape)
 
     def cell(self, row: int, element: int) -> str:
-        return (self._cells()[row * self.width + element].as_py() or "").strip()
+        return (self.cells()[row * self.width + element].as_py() or "").strip()
 
     def _cast(self, kind: Kind, expected: Notation) -> Array | None:
         """Return the result of Arrow's cast, unless the notation could change what it means."""
-        format = self._format
+        format = self.format
         if kind == "date":
             return None if "offset" in (expected.zone, format.zone) else self._cast_dates
         decimal = format.stated_decimal or expected.decimal
@@ -135,25 +119,25 @@ class TextColumn(Column):
 
     @property
     def _filled(self) -> Cells:
-        cells = self._cells()
+        cells = self.cells()
         return pc.coalesce(cells, arrow.EMPTY_TEXT) if cells.null_count else cells
 
     @cached_property
     def _cast_numbers(self) -> Array | None:
         """Cast the cells to numbers if all are plain or blank, as in most numeric columns."""
-        if "," in (self._format.decimal, self._format.stated_decimal):
+        if "," in (self.format.decimal, self.format.stated_decimal):
             return None
-        cells = self._cells()
+        cells = self.cells()
         values = cast_numbers(cells)
         if values is None and cast_numbers(_trimmed(cells[:100])) is not None:
             values = cast_numbers(_trimmed(cells))
-        return None if values is None else values.reshape(self._shape)
+        return None if values is None else values.reshape(-1, *self.row_shape)
 
     @cached_property
     def _cast_dates(self) -> Array | None:
         """Cast the cells to days if all are ISO 8601. This skips the dictionary encoding."""
-        values = None if self._format.date_format else dates.cast_dates(self._cells())
-        return None if values is None else values.reshape(self._shape)
+        values = None if self.format.date_format else dates.cast_dates(self.cells())
+        return None if values is None else values.reshape(-1, *self.row_shape)
 
     @cached_property
     def _dictionary(self) -> Cells:
@@ -167,7 +151,7 @@ class TextColumn(Column):
     @cached_property
     def _codes(self) -> Array:
         """Return each element's index among the distinct texts."""
-        return arrow.to_numpy(self._dictionary.indices).reshape(self._shape)
+        return arrow.to_numpy(self._dictionary.indices).reshape(-1, *self.row_shape)
 
     @cached_property
     def _is_missing(self) -> Array:
@@ -176,11 +160,11 @@ class TextColumn(Column):
     @cached_property
     def _numbers(self) -> NumberTexts:
         counts = np.bincount(self._codes.ravel(), minlength=len(self._distinct))
-        return NumberTexts(self._distinct, counts, self._format)
+        return NumberTexts(self._distinct, counts, self.format)
 
     @cached_property
     def _dates(self) -> dates.DateTexts:
-        return dates.DateTexts(self._distinct, self._format)
+        return dates.DateTexts(self._distinct, self.format)
 
     def _counts(self, rows: Array) -> Array:
         """Count each distinct text in `rows`, with 0 for one that means a blank."""

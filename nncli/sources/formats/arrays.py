@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -50,7 +49,7 @@ class ArraySource(Source):
 
     def _read(self, name: str) -> Column:
         key, path = self._files[name]
-        array = _read_member(path, key) if suffix(path) == ".npz" else _read_file(path)
+        array = _read_array(path, key)
         if not array.ndim or not len(array):
             raise no_rows(f"array `{name}` of {path.name}")
         column = self._to_column(name, path, array)
@@ -82,24 +81,35 @@ class ArraySource(Source):
             texts = np.strings.decode(array) if array.dtype.kind == "S" else array.astype(str)
         cells = from_texts(texts.ravel().tolist())
         format = TextFormat(date_format=self._date_format)
-        return TextColumn(name, origin, lambda: cells, array.shape, format)
+        return TextColumn(name, origin, array.shape[1:], lambda: cells, format)
 
 
-def _read_member(path: Path, key: str) -> Array:
-    """Read one array of an .npz archive."""
-    with _reading_npy(path, f"array `{key}` of {path.name}"), zipfile.ZipFile(path) as archive:
-        return np.asarray(np.lib.format.read_array(archive.open(f"{key}.npy"), allow_pickle=False))
+def _read_array(path: Path, key: str) -> Array:
+    """Read a .npy or IDX file, or the array `key` of an .npz archive."""
+    with reading(path, *_FORMAT_ERRORS):
+        try:
+            if suffix(path) != ".npz":
+                return _read_file(path)
+            with zipfile.ZipFile(path) as archive, archive.open(f"{key}.npy") as file:
+                return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+        except ValueError as error:
+            if "object" not in str(error).lower():
+                raise
+            what = f"array `{key}` of {path.name}" if suffix(path) == ".npz" else path.name
+            raise NncliError(
+                f"{what} holds Python objects, and loading those could run code",
+                help="save it again after `array.astype(str)` or `array.astype(float)`",
+            ) from error
 
 
 def _read_file(path: Path) -> Array:
     """Read a .npy or IDX file. It is memory-mapped unless it is compressed."""
-    with _reading_npy(path, path.name):
-        is_gzip = path.suffix.lower() == ".gz"
-        data = np.frombuffer(read_bytes(path), np.uint8) if is_gzip else np.memmap(path, mode="r")
-        if bytes(data[: len(_NPY_MAGIC)]) != _NPY_MAGIC:
-            return _parse_idx(data, path)
-        array: Array = np.load(BytesIO(data.data)) if is_gzip else np.load(path, mmap_mode="r")
-        return array
+    is_gzip = path.suffix.lower() == ".gz"
+    data = np.frombuffer(read_bytes(path), np.uint8) if is_gzip else np.memmap(path, mode="r")
+    if bytes(data[: len(_NPY_MAGIC)]) != _NPY_MAGIC:
+        return _parse_idx(data, path)
+    array: Array = np.load(BytesIO(data.data)) if is_gzip else np.load(path, mmap_mode="r")
+    return array
 
 
 def _parse_idx(data: Array, path: Path) -> Array:
@@ -116,18 +126,3 @@ def _parse_idx(data: Array, path: Path) -> Array:
     if len(data) - start != math.prod(shape) * dtype.itemsize:
         raise ValueError(f"its length does not fit the shape {list(shape)} in its header")
     return data[start:].view(dtype).reshape(shape)
-
-
-@contextmanager
-def _reading_npy(path: Path, what: str) -> Iterator[None]:
-    """Turn NumPy's exceptions into errors, with a message of its own for a pickled array."""
-    with reading(path, *_FORMAT_ERRORS):
-        try:
-            yield
-        except ValueError as error:
-            if "object" not in str(error).lower():
-                raise
-            raise NncliError(
-                f"{what} holds Python objects, and loading those could run code",
-                help="save it again after `array.astype(str)` or `array.astype(float)`",
-            ) from error

@@ -22,14 +22,7 @@ from nncli.sources.arrow import Cells
 from nncli.sources.chunks import Array
 from nncli.sources.columns.numbers import infer_decimal
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading, suffix
-from nncli.sources.formats import quotes
-from nncli.sources.formats.layout import (
-    SAMPLE_ROWS,
-    count_filled,
-    count_wanted,
-    drop_extra_rows,
-    find_header,
-)
+from nncli.sources.formats import layout, quotes
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted
@@ -80,7 +73,7 @@ def read_delimited(
         if checks_quotes and sample.header_line + len(lines) < _count_lines(data):
             body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
             body.check_no_rows_are_joined(path.name)
-    lines = drop_extra_rows(table, sample.titles, path.name, lines, options.rules, report)
+    lines = layout.drop_extra_rows(table, sample.titles, path.name, lines, options.rules, report)
     decimal = options.decimal or _decimal_mark(sample)
     return TableFile(path, table, lines, decimal, point_may_group=separator == ";")
 
@@ -93,11 +86,11 @@ def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _FirstRows 
     """Split the first rows at `separator`, and find the header. An empty file gives None."""
     top = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES]
     reader = quotes.csv_reader(top, separator)
-    numbered = ((row, reader.line_num) for row in reader if count_filled(row))
-    if not (found := list(islice(numbered, SAMPLE_ROWS))):
+    numbered = ((row, reader.line_num) for row in reader if layout.count_filled(row))
+    if not (found := list(islice(numbered, layout.SAMPLE_ROWS))):
         return None
     rows = [row for row, _ in found]
-    index = find_header(rows, wanted)
+    index = layout.find_header(rows, wanted)
     return _FirstRows(separator, *found[index], rows[index + 1 :], rows[:index])
 
 
@@ -105,7 +98,7 @@ def _score(sample: _FirstRows, wanted: Collection[str]) -> tuple[int, int, int]:
     """Rank a separator by the wanted names, then the rows as wide as the header, then the width."""
     width = len(sample.header)
     equally_wide = 1 + sum(len(row) == width for row in sample.rows) if width > 1 else 0
-    return count_wanted(sample.header, wanted), equally_wide, width
+    return layout.count_wanted(sample.header, wanted), equally_wide, width
 
 
 def _decimal_mark(sample: _FirstRows) -> str | None:
@@ -176,7 +169,7 @@ def _rewrite_rows(data: bytes, sample: _FirstRows, file: str) -> tuple[memoryvie
     lines, start = [], reader.line_num + 1
     for row in reader:
         if len(row) != width:
-            if count_filled(row[width:]) or (len(row) < named and count_filled(row)):
+            if layout.count_filled(row[width:]) or (len(row) < named and layout.count_filled(row)):
                 quotes.check_closed(data, separator, file, last_line=start)
                 raise NncliError(
                     f"row {start} of {file} has {counted(len(row), 'cell')}, "

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nncli.diagnostics import NncliError
-from nncli.sources.columns.column import Column, FileRows, RowOrigin
+from nncli.sources.columns.column import Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.columns.image_column import SUFFIXES, ImageColumn
 from nncli.sources.files import reading
 from nncli.sources.source import Source, normalized_name
@@ -53,7 +53,8 @@ class FolderSource(Source):
         from nncli.sources.arrow import from_texts
         from nncli.sources.columns.text_column import TextColumn
 
-        return TextColumn(name, self.origin, lambda: from_texts(self._texts[name]), (len(self),))
+        cells = from_texts(self._texts[name])
+        return TextColumn(name, self.origin, (), lambda: cells, TextFormat())
 
 
 def is_image_file(path: Path) -> bool:

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nncli.diagnostics import NncliError, Report
-from nncli.sources.arrow import EMPTY_TEXT, Cells, from_numpy, from_texts, is_blank, to_numpy
+from nncli.sources import arrow
+from nncli.sources.arrow import MISSING, Cells, from_numpy, from_texts, to_numpy
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import MISSING
 from nncli.sources.columns.numbers import Amounts, parse_numbers
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
@@ -115,7 +115,7 @@ def drop_extra_rows(
     """
     for index, name in enumerate(table.column_names):
         # A nameless first column is the index that pandas and R write.
-        if index and not name and not is_blank(table.column(index)).all():
+        if index and not name and not arrow.is_blank(table.column(index)).all():
             report.warn(
                 f"column {index + 1} of {file} has no name, so it is left out",
                 help="name it in the header",
@@ -212,7 +212,7 @@ class _RowFilter:
 
     def _rows_holding(self, column: int, names: list[str]) -> Array:
         """Return the indices of the rows whose normalised cell in `column` is one of `names`."""
-        cells = _normalized(pc.coalesce(self.table.column(column), EMPTY_TEXT))
+        cells = _normalized(pc.coalesce(self.table.column(column), arrow.EMPTY_TEXT))
         return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(cells, from_texts(names)))]
 
     def _drop(self, indices: list[int], reason: str) -> None:

@@ -1,18 +1,22 @@
 """This module joins table files (CSV, Excel, JSON Lines, Parquet) by column name into one source.
 
-It also reads Parquet, and wraps typed Arrow arrays in the `Column` class that suits them. Numbers,
-booleans and durations become an `ArrayColumn`, binary data an `ImageColumn`, and the rest a
-`TextColumn`. Lists of one length become further axes.
+It also reads the last two, whose columns have Arrow types. Numbers, booleans and durations become
+an `ArrayColumn`, binary data an `ImageColumn`, and the rest a `TextColumn`. Lists of one length
+become further axes.
 """
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
@@ -21,12 +25,14 @@ from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat, Zone
 from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.columns.text_column import TextColumn
-from nncli.sources.files import no_rows, reading
+from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import Source, find_column, normalized_name
 
 _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+_JSON_BLOCK_BYTES = 1 << 26  # no row may be longer
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,72 @@ def read_parquet(path: Path) -> TableFile:
     with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
         table = file.read()
         table.validate(full=True)  # Parquet has no checksums by default
-        return TableFile(path, unnested(table))
+        return TableFile(path, _unnested(table))
 
 
-def unnested(table: Any) -> Any:
+def read_json_lines(path: Path, encoding: str) -> TableFile:
+    """Read a file with one object on each line. If that fails, read its values as text."""
+    data = read_utf8(path, encoding)
+    lines = np.array([number for number, line in enumerate(BytesIO(data), 1) if not line.isspace()])
+    if not len(lines):
+        raise no_rows(path.name)
+    with reading(path, pa.ArrowException, RecursionError):
+        with suppress(pa.ArrowException):
+            if len(table := _parse_json(data)) == len(lines):
+                return TableFile(path, _unnested(table), lines)
+        table = _parse_json(_with_values_as_text(data, path))
+        return TableFile(path, _unnested(table), lines, has_typed_numbers=True)
+
+
+def _parse_json(data: bytes) -> Any:
+    """Parse to an Arrow table. Dates stay text, as a timestamp would lose their spelling."""
+
+    def read(schema: Any) -> Any:
+        return pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+
+    table = read(None)
+    fields = [
+        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+        for field in table.schema
+    ]
+    return table if pa.schema(fields) == table.schema else read(pa.schema(fields))
+
+
+def _with_values_as_text(data: bytes, path: Path) -> bytes:
+    """Rewrite numbers and booleans as strings, or name the line that is not a JSON object.
+
+    This slow path is for what pyarrow refuses: mixed types, NaN and huge integers.
+    """
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+    records = []
+    for number, line in enumerate(BytesIO(data), 1):
+        if line.isspace():
+            continue
+        try:
+            record = decoder.decode(line.decode())
+            if not isinstance(record, dict):
+                raise json.JSONDecodeError("Expecting '{'", "", 0)
+        except json.JSONDecodeError as error:
+            help = 'JSON Lines has one whole object on each line, as in {"x": 1, "y": "a"}'
+            raise NncliError(
+                f"row {number} of {path.name} is not a JSON object: "
+                f"{error.msg.lower()} at character {error.pos + 1}",
+                help=SET_ENCODING if b"\0" in line else help,
+            ) from error
+        texts = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
+        records.append(json.dumps(texts))
+    return "\n".join(records).encode()
+
+
+def _unnested(table: Any) -> Any:
     """Flatten the struct columns of an Arrow table into columns such as `address.city`."""
 
     def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
-        if not pa.types.is_struct(cells.type) or is_image_struct(cells.type):
+        if not pa.types.is_struct(cells.type) or _is_image_struct(cells.type):
             yield name, cells
             return
         for field, part in zip(cells.type, cells.flatten(), strict=True):
@@ -101,8 +165,7 @@ class TableSource(Source):
             return [table.column(index) for table, index in found]
 
         if all(isinstance(table, TextTable) for table, _ in found):  # the text stays on disk
-            shape = (len(self),)
-            return TextColumn(name, self.origin, lambda: concatenated(parts()), shape, self._format)
+            return TextColumn(name, self.origin, (), lambda: _concatenated(parts()), self._format)
         return to_column(name, self.name, self.origin, parts(), self._format)
 
 
@@ -111,7 +174,7 @@ def to_column(
 ) -> Column:
     """Make one column of `parts`, which has an array for each file of the source."""
     try:
-        return _wrap(name, origin, concatenated(parts), format)
+        return _wrap(name, origin, _concatenated(parts), format)
     except pa.ArrowException as error:
         raise NncliError(
             f"cannot read column `{name}` of {source_name}, of type {parts[0].type}: {error}",
@@ -119,7 +182,7 @@ def to_column(
         ) from error
 
 
-def concatenated(parts: list[Cells]) -> Cells:
+def _concatenated(parts: list[Cells]) -> Cells:
     """Concatenate arrays in a type that holds them all, or else as text."""
     parts = [x.cast(x.type.value_type) if pa.types.is_dictionary(x.type) else x for x in parts]
     if len(parts) == 1:
@@ -132,7 +195,7 @@ def concatenated(parts: list[Cells]) -> Cells:
     return pa.chunked_array([chunk for part in parts for chunk in part.cast(common).chunks], common)
 
 
-def is_image_struct(dtype: Any) -> bool:
+def _is_image_struct(dtype: Any) -> bool:
     """Return whether a type is Hugging Face's `{bytes, path}`, of which either may be null."""
     is_pair = pa.types.is_struct(dtype) and sorted(x.name for x in dtype) == ["bytes", "path"]
     return is_pair and dtype["bytes"].type in (*_BINARY, pa.null())
@@ -140,7 +203,7 @@ def is_image_struct(dtype: Any) -> bool:
 
 def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Column:
     """Flatten any lists, and pick the column's class by the type of their elements."""
-    if is_image_struct(cells.type):
+    if _is_image_struct(cells.type):
         contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
         return ImageColumn(name, origin, [str(each or "") for each in paths], contents)
     # Some writers store text as binary, so only what is not UTF-8 is taken for images.
@@ -169,7 +232,7 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
         format = replace(format, zone=zone)
         cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
     texts = cells.cast(pa.string())
-    return TextColumn(name, origin, lambda: texts, shape, format)
+    return TextColumn(name, origin, shape[1:], lambda: texts, format)
 
 
 def _flatten_lists(

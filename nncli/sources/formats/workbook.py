@@ -18,13 +18,7 @@ from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import from_texts, null_where
 from nncli.sources.files import no_rows, reading
-from nncli.sources.formats.layout import (
-    SAMPLE_ROWS,
-    count_filled,
-    count_wanted,
-    drop_extra_rows,
-    find_header,
-)
+from nncli.sources.formats import layout
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
@@ -49,14 +43,14 @@ def read_workbook(
         numbered = list(_filled_rows(sheet, options.decimal or "."))
     if not numbered:
         raise no_rows(path.name)
-    start = find_header([row for _, row in numbered[:SAMPLE_ROWS]], wanted)
-    lines, rows = zip(*numbered[start:], strict=True)
-    columns = list(zip_longest(*rows, fillvalue=""))
+    numbers, rows = zip(*numbered, strict=True)
+    start = layout.find_header(rows[: layout.SAMPLE_ROWS], wanted)
+    columns = list(zip_longest(*rows[start:], fillvalue=""))
     block = [null_where(from_texts(cells[1:]), [""]) for cells in columns]
     table = TextTable([cells[0] for cells in columns], [block])
-    titles = [row for _, row in numbered[:start]]
-    kept = drop_extra_rows(table, titles, path.name, np.array(lines[1:]), options.rules, report)
-    return TableFile(path, table, kept, options.decimal, has_typed_numbers=True)
+    lines = np.array(numbers[start + 1 :])
+    lines = layout.drop_extra_rows(table, rows[:start], path.name, lines, options.rules, report)
+    return TableFile(path, table, lines, options.decimal, has_typed_numbers=True)
 
 
 def _choose_sheet(
@@ -74,8 +68,9 @@ def _choose_sheet(
         return sheets[0]
 
     def score(sheet: Any) -> tuple[int, bool]:
-        rows = [row for _, row in islice(_filled_rows(sheet, "."), SAMPLE_ROWS)]
-        found = count_wanted(rows[find_header(rows, wanted)], wanted) if len(rows) > 1 else -1
+        rows = [row for _, row in islice(_filled_rows(sheet, "."), layout.SAMPLE_ROWS)]
+        header = rows[layout.find_header(rows, wanted)] if len(rows) > 1 else None
+        found = -1 if header is None else layout.count_wanted(header, wanted)
         return found, sheet.sheet_state == "visible"
 
     scores = list(map(score, sheets))
@@ -94,7 +89,7 @@ def _filled_rows(sheet: Any, decimal: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the number and the cells of each row that is not empty."""
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table short
     for line, cells in enumerate(sheet.iter_rows(), 1):
-        if count_filled(row := [_cell_text(cell, decimal) for cell in cells]):
+        if layout.count_filled(row := [_cell_text(cell, decimal) for cell in cells]):
             yield line, row
 
 
