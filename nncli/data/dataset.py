@@ -6,7 +6,7 @@ encodes every split. Errors in the data go into the report, and are not raised.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -18,7 +18,7 @@ from nncli.data.rows import Rows
 from nncli.data.splits.assignment import last_rows, split_rows
 from nncli.data.splits.duplicates import HashedTable
 from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
-from nncli.data.token_targets import with_token_targets
+from nncli.data.token_targets import Encoders, with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
@@ -59,43 +59,18 @@ def load_dataset(
     seed: int,
     dtype: str,
     report: Report,
-    preset: Mapping[str, Encoder] = MappingProxyType({}),
+    preset: Encoders = MappingProxyType({}),
 ) -> Dataset:
     """Load all splits. `preset` has encoders for some fields, which are then not fitted again."""
-    reader = DatasetReader(options, targets, dtype)
-    dataset = Dataset(declared_specs(options, targets, reader.report))
-    sources = {}
-    for split, source in options.sources().items():
-        with reader.report.catching(options.span(split)):
-            sources[split] = reader.open(source, options.span(split))
-            if split != "train" and "train" in sources and options.checks_leaks:
-                check_separate_files(options, split)
-
-    splits: dict[str, Rows] = {}
-    if (train := sources.pop("train", None)) is not None:
-        with reader.report.catching(options.span("train")):
-            splits = _load_training_source(reader, train, sources, seed, preset, dataset)
-    for split, opened in sources.items():
-        with reader.report.catching(options.span(split)):
-            splits[split] = reader.read(opened, dataset.encoders, sort=True)
-
-    for name, encoder in dataset.encoders.items():
-        dataset.specs[name] = field_spec(name, encoder, options, targets)
-    if not reader.report.errors:
-        for split, rows in splits.items():
-            with reader.report.catching(options.span(split)):
-                rows.digest = dataset.origins[split].digest()
-    if reader.finish(report):
-        dataset.splits = {split: splits[split] for split in SPLITS if split in splits}
-    else:
-        dataset.origins = {}
-    return dataset
+    loader = _DatasetLoader(options, targets, dtype, seed=seed, preset=preset)
+    dataset = loader.load()
+    return dataset if loader.finish(report) else replace(dataset, splits={}, origins={})
 
 
 def read_rows(
     source: Given,
     options: DataOptions,
-    encoders: Mapping[str, Encoder],
+    encoders: Encoders,
     *,
     targets: Collection[str],
     dtype: str,
@@ -123,81 +98,95 @@ def read_rows(
     return rows if reader.finish(report) else Rows.none()
 
 
-def _load_training_source(
-    reader: DatasetReader,
-    source: Source,
-    others: Mapping[str, Source],
-    seed: int,
-    preset: Mapping[str, Encoder],
-    dataset: Dataset,
-) -> dict[str, Rows]:
-    """Return the splits that come from `source`, and fill in the dataset's encoders and origins."""
-    options, report = reader.options, reader.report
-    columns: FieldColumns = {}
-    for name, field_options in options.fields.items():
-        with report.catching(field_options.key_span()):
-            given, wanted = preset.get(name), encoder_type(field_options)
-            if given is not None and type(given) is not wanted:
-                raise NncliError(
-                    f"`{name}` is a `{wanted.type_name}` field, but the preprocessing that is "
-                    f"loaded for it is of a `{given.type_name}`",
-                    help="give the field that type, or another name",
-                )
-            is_fixed = isinstance(given, FeaturesEncoder)  # its vector's layout is the saved one
-            names = given.columns if given and is_fixed else column_names(name, options, source)
-            columns[name] = reader.columns(source, name, names)
+@dataclass(kw_only=True)
+class _DatasetLoader(DatasetReader):
+    """A `_DatasetLoader` adds the steps of training to a reader: splitting and fitting."""
 
-    kinds = {name: encoder_type(options.fields[name]) for name in columns}
-    rows = reader.usable_rows(source, kinds, columns, sort=True)
-    class_columns = [
-        column
-        for name, found in columns.items()
-        if name in reader.targets and kinds[name] is CategoryEncoder
-        for column in found.values()
-        if column.width == 1
-    ]
-    table = HashedTable(source, options, columns, reader.targets)
-    split = split_rows(table, rows, class_columns, seed, report)
-    if not len(split["train"]):
-        return {}
-    origins = dataset.origins = {name: SplitRows(table, own) for name, own in split.items()}
-    for name, other in others.items():
-        with Report().catching():  # reading the split reports any error
-            other_table = HashedTable(other, options, columns, reader.targets)
-            origins[name] = SplitRows(other_table, other_table.all_rows)
-    if options.checks_leaks and not report.errors:
-        # A random split has kept copies together already.
-        compared = origins.keys() - {"train"} if options.splits_in_order else others
-        held_out = {name: own for name, own in origins.items() if name in compared}
-        split["train"] = without_copies(origins["train"], held_out, report)
-        origins["train"] = SplitRows(table, split["train"])
-    encoders = _fit_encoders(reader, source, columns, split["train"], preset)
-    tensors = reader.encode(encoders, columns, rows)
-    dataset.encoders = {name: encoders[name] for name in options.fields if name in tensors}
-    return reader.rows(source, tensors, split)
+    seed: int
+    preset: Encoders
 
+    def load(self) -> Dataset:
+        options, report = self.options, self.report
+        dataset = Dataset(declared_specs(options, self.targets, report))
+        sources, splits = {}, {}
+        for split, source in options.sources().items():
+            with report.catching(options.span(split)):
+                sources[split] = self.open(source, options.span(split))
+                if split != "train" and "train" in sources and options.checks_leaks:
+                    check_separate_files(options, split)
+        for split, opened in sources.items():
+            with report.catching(options.span(split)):
+                if split == "train":
+                    splits = self._load_training_source(sources, dataset)
+                else:
+                    splits[split] = self.read(opened, dataset.encoders, sort=True)
 
-def _fit_encoders(
-    reader: DatasetReader,
-    source: Source,
-    columns: FieldColumns,
-    rows: Array,
-    preset: Mapping[str, Encoder],
-) -> dict[str, Encoder]:
-    """Fit each field's encoder on `rows`, or take it from `preset` or the field that it is like."""
-    fields = with_shared_classes(reader.options.fields, reader.report)
-    encoders: dict[str, Encoder] = {}
-    group_ends = None
-    if reader.options.is_padded and (group := reader.options.group):
-        with Report().catching():  # splitting has reported any error
-            group_ends = last_rows(source, group, rows)
-    for name in sorted(columns, key=lambda name: fields[name].like is not None):
-        options, data = fields[name], reader.field_data(name, columns[name], rows)
-        if not options.window:
-            data = replace(data, example_rows=group_ends)
-        with reader.report.catching(data.span):
-            if shared := preset.get(name) or encoders.get(options.like or ""):
-                encoders[name] = shared.share_with(options, data)
-            elif options.like is None:
-                encoders[name] = encoder_type(options).fit(options, data)
-    return with_token_targets(encoders, reader, columns, rows, preset)
+        for name, encoder in dataset.encoders.items():
+            dataset.specs[name] = field_spec(name, encoder, options, self.targets)
+        if not report.errors:
+            for split, rows in splits.items():
+                with report.catching(options.span(split)):
+                    rows.digest = dataset.origins[split].digest()
+        return replace(dataset, splits={name: splits[name] for name in SPLITS if name in splits})
+
+    def _load_training_source(self, sources: dict[str, Source], out: Dataset) -> dict[str, Rows]:
+        """Return the splits that come from `train`, and fill in the encoders and origins."""
+        options, report, source = self.options, self.report, sources["train"]
+        others = [name for name in sources if name != "train"]
+        columns: FieldColumns = {}
+        for name, field_options in options.fields.items():
+            with report.catching(field_options.key_span()):
+                given, wanted = self.preset.get(name), encoder_type(field_options)
+                if given is not None and type(given) is not wanted:
+                    raise NncliError(
+                        f"`{name}` is a `{wanted.type_name}` field, but the preprocessing that is "
+                        f"loaded for it is of a `{given.type_name}`",
+                        help="give the field that type, or another name",
+                    )
+                # A loaded vector of features keeps its layout.
+                saved = given.columns if isinstance(given, FeaturesEncoder) else None
+                names = saved or column_names(name, options, source)
+                columns[name] = self.columns(source, name, names)
+
+        kinds = {name: encoder_type(options.fields[name]) for name in columns}
+        rows = self.usable_rows(source, kinds, columns, sort=True)
+        categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
+        class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]
+        table = HashedTable(source, options, columns, self.targets)
+        split = split_rows(table, rows, class_columns, self.seed, report)
+        if not len(split["train"]):
+            return {}
+        origins = out.origins = {name: SplitRows(table, own) for name, own in split.items()}
+        for name in others:
+            with Report().catching():  # reading the split reports any error
+                other_table = HashedTable(sources[name], options, columns, self.targets)
+                origins[name] = SplitRows(other_table, other_table.all_rows)
+        if options.checks_leaks and not report.errors:
+            # A random split has kept copies together already.
+            compared = origins.keys() - {"train"} if options.splits_in_order else others
+            held_out = {name: own for name, own in origins.items() if name in compared}
+            split["train"] = without_copies(origins["train"], held_out, report)
+            origins["train"] = SplitRows(table, split["train"])
+        encoders = self._fit(source, columns, split["train"])
+        tensors = self.encode(encoders, columns, rows)
+        out.encoders = {name: encoders[name] for name in options.fields if name in tensors}
+        return self.rows(source, tensors, split)
+
+    def _fit(self, source: Source, columns: FieldColumns, rows: Array) -> Encoders:
+        """Fit each field's encoder on `rows`, or take it from `preset` or the field it is like."""
+        fields = with_shared_classes(self.options.fields, self.report)
+        encoders: dict[str, Encoder] = {}
+        group_ends = None
+        if self.options.is_padded and (group := self.options.group):
+            with Report().catching():  # splitting has reported any error
+                group_ends = last_rows(source, group, rows)
+        data = {name: self.field_data(name, columns[name], rows) for name in columns}
+        for name in sorted(columns, key=lambda name: fields[name].like is not None):
+            options = fields[name]
+            own = data[name] if options.window else replace(data[name], example_rows=group_ends)
+            with self.report.catching(own.span):
+                if shared := self.preset.get(name) or encoders.get(options.like or ""):
+                    encoders[name] = shared.share_with(options, own)
+                elif options.like is None:
+                    encoders[name] = encoder_type(options).fit(options, own)
+        return with_token_targets(encoders, data, self.options, self.preset)

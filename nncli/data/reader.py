@@ -8,30 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, TokensEncoder
+from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.encoders.tokens import check_alignment, count_tokens
-from nncli.data.rows import Rows, encode_rows
-from nncli.data.series.examples import (
-    Examples,
-    FieldTensors,
-    Series,
-    as_series,
-    flattened,
-    padded_examples,
-    sliding_examples,
-    windowed_rows,
-)
+from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows
+from nncli.data.series.examples import Examples, Series, as_series, padded, sliding, windows
 from nncli.data.series.ordering import sorted_rows
-from nncli.data.splits.assignment import filled_rows
+from nncli.data.token_targets import Encoders, check_tags
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.data_options import DataOptions, SourceOption
-from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column
+from nncli.sources.chunks import Array, rows_where
+from nncli.sources.columns.column import Column, Notation
 from nncli.sources.opening import open_source
 from nncli.sources.source import Source
 
@@ -39,6 +28,8 @@ Columns = dict[str, Column]
 """A field's columns, by their names as the recipe spells them."""
 FieldColumns = dict[str, Columns]
 """The columns of each field, by the field's name."""
+Kinds = Mapping[str, type[Encoder]]
+"""The class of each field's encoder."""
 
 
 @dataclass
@@ -86,14 +77,13 @@ class DatasetReader:
 
         return dict(zip(names, map_checked(column, range(len(names)), names), strict=True))
 
-    def usable_rows(
-        self, source: Source, kinds: Mapping[str, type[Encoder]], columns: FieldColumns, sort: bool
-    ) -> Array:
+    def usable_rows(self, source: Source, kinds: Kinds, columns: FieldColumns, sort: bool) -> Array:
         """Return the rows that `data.blanks` keeps, in the order of `data.order` if `sort`."""
+        rows = np.arange(len(source))
         if self.predicting:
-            return np.arange(len(source))
-        fields = [(kinds[name], found.values()) for name, found in columns.items()]
-        rows = filled_rows(source, fields, self.options, self.report)
+            return rows
+        if self.options.blanks == "drop":
+            rows = rows[~self._blank_rows(source, kinds, columns)]
         if sort and self.options.order is not None:
             with self.report.catching(self.options.span("order")):
                 # In a series a dropped row keeps its position, and helps to infer the notation.
@@ -103,9 +93,31 @@ class DatasetReader:
                 rows = ordered[np.isin(ordered, rows)] if is_series else ordered
         return rows
 
-    def encode(
-        self, encoders: Mapping[str, Encoder], columns: FieldColumns, rows: Array
-    ) -> FieldTensors:
+    def _blank_rows(self, source: Source, kinds: Kinds, columns: FieldColumns) -> Array:
+        """Flag the rows that have a blank which their field cannot encode, and warn of them."""
+        dropped, span = np.zeros(len(source), bool), self.options.span("blanks")
+        causes: dict[str, None] = {}
+        for name, found in columns.items():
+            for column in found.values():
+                blank = kinds[name].blank_rows(column)
+                if self.options.rules == 1 and kinds[name] is NumberEncoder:  # `-` was never 0
+                    values = column.values("number", np.arange(0), Notation(is_recorded=False))
+                    blank = rows_where(values, np.arange(len(source)), np.isnan)
+                if blank is not None and blank.any():
+                    dropped |= blank
+                    causes[f"`{column.name}`"] = None
+        names = [*causes] if len(causes) <= 5 else [*[*causes][:5], "others"]
+        where = f"a blank in {' or '.join(names)}"
+        if dropped.all():
+            message = f"every row of {source.name} has {where}"
+            raise NncliError(message, span, help="fill the column, or leave it out")
+        if count := dropped.sum():
+            message = f"dropped {count:,} of the {len(source):,} rows of {source.name} for {where}"
+            first = source.origin.describe(int(dropped.argmax()))
+            self.report.warn(message, span, help=f"the first is {first}")
+        return dropped
+
+    def encode(self, encoders: Encoders, columns: FieldColumns, rows: Array) -> FieldTensors:
         """Check and encode `rows` of each field that has both an encoder and columns."""
         names = [name for name in columns if name in encoders]
         data = {name: self.field_data(name, columns[name], rows) for name in names}
@@ -115,41 +127,34 @@ class DatasetReader:
                 tensors[name] = encoders[name].transform(data[name])
                 equal = next(x for x in tensors if encoders[x].encodes_as(encoders[name]))
                 tensors[name][name] = tensors[equal][equal]  # they share one copy
-        tokens = {name: x for name in tensors if isinstance(x := encoders[name], TokensEncoder)}
-        for name, tagger in tokens.items():
-            if (other := tagger.aligned_with) is not None and other in tokens:
-                tags, text = (count_tokens(data[x], tokens[x].unit) for x in (name, other))
-                with self.report.catching(data[name].span):
-                    check_alignment(tags, text, rows)
+        check_tags({name: encoders[name] for name in tensors}, data)
         return tensors
 
     def rows(
         self, source: Source, tensors: FieldTensors, splits: Mapping[str, Array]
     ) -> dict[str, Rows]:
         """Return the examples of each split. Any split but `train` is for evaluation."""
-        found = dict.fromkeys(splits, Rows.none())
+        found, options, origin = dict.fromkeys(splits, Rows.none()), self.options, source.origin
         if self.report.errors:
             return found
         if not self._needs_series(tensors):
-            flat, origin = flattened(tensors), source.origin
-            found = {split: Rows(encode_rows(flat, at), origin, at) for split, at in splits.items()}
-            if self.options.reads_time and "train" in splits:
-                (series,) = as_series(source, [splits["train"]], self.options, self.report)
-                found["train"].timeline = series.timeline_of_rows(splits["train"])
+            found = {key: Rows(encode_rows(tensors, at), origin, at) for key, at in splits.items()}
+            if options.reads_time and (train := splits.get("train")) is not None:
+                (series,) = as_series(source, {"train": train}, options, self.report)
+                found["train"].timeline = series.timeline_of_rows(train)
             return found
-        all_series = as_series(source, list(splits.values()), self.options, self.report)
+        all_series = list(as_series(source, splits, options, self.report))
         if self.report.errors:
             return found
-        widest = max(self.options.fields.values(), key=lambda options: options.end)
+        widest = max(options.fields.values(), key=lambda each: each.end)
         for split, series in zip(splits, all_series, strict=True):
-            name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
             with self.report.catching(widest.span("window")):
-                examples = self._examples(source, series, tensors, split == "train", name)
-                found[split] = windowed_rows(tensors, self.options.fields, examples, source.origin)
-                if self.options.reads_time and split == "train":
-                    indices = np.arange(len(examples.anchors))
-                    positions = examples.anchors + examples.last
-                    found[split].timeline = series.timeline(positions, indices, self.options.stride)
+                chosen = self._examples(series, tensors, training=split == "train")
+                arrays = windows(tensors, options.fields, series.rows, chosen)
+                found[split] = Rows(arrays, origin, series.rows[chosen.ends], is_windowed=True)
+                if options.reads_time and split == "train":
+                    follows = series.follows(chosen.ends, options.stride)
+                    found[split].timeline = Timeline(np.arange(len(follows)), follows)
         return found
 
     def _needs_series(self, names: Collection[str]) -> bool:
@@ -158,28 +163,18 @@ class DatasetReader:
             return self.options.is_series
         return any(self.options.fields[name].reads_series for name in names)
 
-    def _examples(
-        self, source: Source, series: Series, names: Collection[str], training: bool, name: str
-    ) -> Examples:
+    def _examples(self, series: Series, names: Collection[str], training: bool) -> Examples:
         """Choose the windows. Predicting needs room for the fields `names`, and scoring for all."""
         options, predicting = self.options, self.predicting
         fields = [options.fields[each] for each in (names if predicting else options.fields)]
         if options.is_padded:
-            return padded_examples(series, fields, name)
-        windows = [x.window or 1 for key, x in options.fields.items() if key in self.targets]
-        stride = options.stride if training else options.evaluate_stride or min(windows, default=1)
-        return sliding_examples(
-            series,
-            fields,
-            1 if predicting else stride,
-            predicting=predicting,
-            name=name,
-            describe_gap=partial(series.describe_gap, source, options.order),
-            report=self.report,
-        )
+            return padded(series, fields)
+        lengths = [x.window or 1 for key, x in options.fields.items() if key in self.targets]
+        stride = options.stride if training else options.evaluate_stride or min(lengths, default=1)
+        return sliding(series, fields, 1 if predicting else stride, predicting, self.report)
 
     def read(
-        self, source: Source, encoders: Mapping[str, Encoder], sort: bool, keep: Sequence[str] = ()
+        self, source: Source, encoders: Encoders, sort: bool, keep: Sequence[str] = ()
     ) -> Rows:
         """Take all the steps for a whole source, with encoders that are already fitted."""
         columns: FieldColumns = {}

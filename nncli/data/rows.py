@@ -222,8 +222,13 @@ class _LazyField:
             transform.fill(rows, matrix[:, span])
 
 
-def encode_rows(fields: Mapping[str, EncodedField], rows: Array) -> dict[str, Encoded]:
-    """Encode `rows` of each field. Names that have the same `EncodedField` share one copy."""
+FieldTensors = dict[str, dict[str, EncodedField]]
+"""The tensors of each field, by the name a batch uses: `FIELD`, `FIELD.known` or `FIELD.length`."""
+
+
+def encode_rows(tensors: FieldTensors, rows: Array) -> dict[str, Encoded]:
+    """Encode `rows` of each tensor. Names that have the same `EncodedField` share one copy."""
+    fields = {name: each for own in tensors.values() for name, each in own.items()}
     encoded = {each: each.of_rows(rows) for each in dict.fromkeys(fields.values())}
     return {name: encoded[each] for name, each in fields.items()}
 

@@ -12,52 +12,77 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.base import FieldData
-from nncli.data.encoders.tokens import (
-    TOKENIZERS,
-    TokenCounts,
-    check_alignment,
-    count_tokens,
-    misaligned_rows,
-)
-from nncli.data.reader import DatasetReader, FieldColumns
+from nncli.data.encoders.tokens import TOKENIZERS, tokenize
+from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import TokensOptions
 from nncli.sources.chunks import Array
+from nncli.wording import counted
 
 _SPAN_TAG = re.compile(r"[BIOESLU]([-_][^,;|]+)?", re.IGNORECASE)
 _INNER_SEPARATOR = re.compile(r".[,;|].")
 _MAX_MISALIGNED = 0.1  # a fraction of the rows; two free texts differ in length far more often
 
+Encoders = Mapping[str, Encoder]
+
 
 def with_token_targets(
-    encoders: Mapping[str, Encoder],
-    reader: DatasetReader,
-    columns: FieldColumns,
-    rows: Array,
-    preset: Mapping[str, Encoder],
+    encoders: Encoders, data: Mapping[str, FieldData], options: DataOptions, preset: Encoders
 ) -> dict[str, Encoder]:
     """Mark each `tokens` target as text or tags. One with an error is reported and left out."""
     tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
-    data = {name: reader.field_data(name, columns[name], rows) for name in tokens}
-    fields = _TokenFields(tokens, data, reader.options, preset)
-    failed = set()
+    fields, failed = _TokenFields(tokens, data, options, preset), set()
     for name, encoder in tokens.items():
         is_decided = encoder.learns_end or encoder.aligned_with in tokens
-        if name in reader.targets and not is_decided and reader.options.rules != 1:
+        if data[name].is_target and not is_decided and options.rules != 1:
             failed.add(name)
-            with reader.report.catching(data[name].span):
+            with data[name].report.catching(data[name].span):
                 fields.decide(name)
                 failed.remove(name)
     return {name: tokens.get(name, x) for name, x in encoders.items() if name not in failed}
 
 
-class _TagEvidence(NamedTuple):
-    marks_spans: bool
-    """Whether all tokens are like `B-LOC` or `O`."""
-    looks_like_tags: bool
-    """Whether they mark spans, or are in upper case like `PRP$`."""
+def check_tags(encoders: Encoders, data: Mapping[str, FieldData]) -> None:
+    """Report each target of tags that has a row without one tag for each token of its input."""
+    tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
+    for name, tagger in tokens.items():
+        if (other := tagger.aligned_with) is not None and other in tokens:
+            tags, text = (_count_tokens(data[x], tokens[x].unit) for x in (name, other))
+            with data[name].report.catching(data[name].span):
+                _check_alignment(tags, text, data[name].rows)
+
+
+class _TokenCounts(NamedTuple):
+    """The number of tokens in each row of a field's source, before any truncation."""
+
+    data: FieldData
+    unit: str
+    counts: Array
+
+
+def _count_tokens(data: FieldData, unit: str) -> _TokenCounts:
+    return _TokenCounts(data, unit, tokenize(data, unit).lengths[data.column.labels.codes()])
+
+
+def _misaligned_rows(tags: _TokenCounts, text: _TokenCounts) -> Array:
+    """Return the rows that have tags, but not exactly one for each token of the text."""
+    return np.flatnonzero((tags.counts > 0) & (tags.counts != text.counts))
+
+
+def _check_alignment(tags: _TokenCounts, text: _TokenCounts, rows: Array) -> None:
+    """Raise an error that names the first misaligned one of `rows`, if there is one."""
+    if len(misaligned := np.intersect1d(_misaligned_rows(tags, text), rows)):
+        row = int(misaligned[0])
+        raise NncliError(
+            f"{tags.data.column.origin.describe(row)}: `{tags.data.name}` has "
+            f"{counted(tags.counts[row], 'tag')} for the "
+            f"{counted(text.counts[row], 'token')} of `{text.data.name}`",
+            help="give one tag for each token, and separate both by spaces",
+        )
 
 
 @dataclass
@@ -67,11 +92,16 @@ class _TokenFields:
     encoders: dict[str, TokensEncoder]
     data: Mapping[str, FieldData]
     options: DataOptions
-    preset: Mapping[str, Encoder]
+    preset: Encoders
 
     def decide(self, target: str) -> None:
         """Choose the unit of `target`, and the input that it tags, if there is one."""
-        marks_spans, looks_like_tags = self._evidence(target)
+        data, is_char = self.data[target], self.encoders[target].unit == "char"
+        words = [] if is_char else TOKENIZERS["tag"](data.column.labels.seen(data.rows)).distinct
+        # Tags mark spans, like `B-LOC` and `O`, or are in upper case, like `PRP$`.
+        marks_spans = all(map(_SPAN_TAG.fullmatch, words)) and any(len(word) > 1 for word in words)
+        is_upper = "".join(words).isupper() and not any(map(_INNER_SEPARATOR.search, words))
+        looks_like_tags = marks_spans or is_upper
         options = self._candidates(target, "tag")
         options = options[-1:] if looks_like_tags else options
         inputs = [x for name in self._inputs(target) for x in self._candidates(name, "spaced_word")]
@@ -79,11 +109,11 @@ class _TokenFields:
         if inputs:
             # The units that the fields have already come first, and so win a tie.
             pairs = itertools.product(options, inputs)
-            tags, text = min(pairs, key=lambda pair: len(misaligned_rows(*pair)))
-            misaligned, lengths = misaligned_rows(tags, text), tags.counts[tags.counts > 0]
+            tags, text = min(pairs, key=lambda pair: len(_misaligned_rows(*pair)))
+            misaligned, lengths = _misaligned_rows(tags, text), tags.counts[tags.counts > 0]
             is_close = len(misaligned) <= _MAX_MISALIGNED * len(lengths)
             if (is_close and looks_like_tags) or (marks_spans and text.unit != "char"):
-                check_alignment(tags, text, misaligned)
+                _check_alignment(tags, text, misaligned)
             if is_close and (looks_like_tags or lengths.min() < lengths.max()):
                 chosen, aligned_with = tags, None if len(misaligned) else text.data.name
                 self._refit(text.data.name, text.unit)
@@ -94,15 +124,6 @@ class _TokenFields:
             skips_blanks=self.options.blanks in ("drop", "mask"),
             aligned_with=aligned_with,
         )
-
-    def _evidence(self, target: str) -> _TagEvidence:
-        if self.encoders[target].unit == "char":
-            return _TagEvidence(False, False)
-        data = self.data[target]
-        tags = TOKENIZERS["tag"](data.column.labels.seen(data.rows)).distinct
-        marks_spans = all(map(_SPAN_TAG.fullmatch, tags)) and any(len(tag) > 1 for tag in tags)
-        is_upper = "".join(tags).isupper() and not any(map(_INNER_SEPARATOR.search, tags))
-        return _TagEvidence(marks_spans, marks_spans or is_upper)
 
     def _options(self, name: str) -> TokensOptions:
         options = self.options.fields[name]
@@ -120,20 +141,19 @@ class _TokenFields:
             if self.encoders[name].columns != self.encoders[target].columns
         ]
 
-    def _candidates(self, name: str, alternative: str) -> list[TokenCounts]:
+    def _candidates(self, name: str, alternative: str) -> list[_TokenCounts]:
         """Count a field's tokens by its own unit, and by `alternative` if the unit may change."""
         units = [self.encoders[name].unit]
         if units == ["word"] and name not in self.preset and not self._options(name).like:
             units.append(alternative)
-        return [count_tokens(self.data[name], unit) for unit in units]
+        return [_count_tokens(self.data[name], unit) for unit in units]
 
     def _refit(self, name: str, unit: str) -> None:
         """Fit a field again with another unit, and update the fields that are `like` it."""
         if unit == self.encoders[name].unit:
             return
         options = self._options(name).model_copy(update={"unit": unit})
-        fitted = TokensEncoder.fit(options, self.data[name])
-        self.encoders[name] = fitted
+        self.encoders[name] = fitted = TokensEncoder.fit(options, self.data[name])
         for other, before in self.encoders.items():
             if (options := self._options(other)).like == name and other not in self.preset:
                 self.encoders[other] = replace(

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from nncli.recipe.tokens_spec import TokensSpec
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell
 from nncli.unknown import UNKNOWN
-from nncli.wording import counted
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
@@ -74,7 +73,7 @@ class TokensEncoder(IndexEncoder):
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
         unit = options.unit or "word"
-        tokens = _tokenize(data, unit)
+        tokens = tokenize(data, unit)
         counts = zip(tokens.count(_text_counts(data)).tolist(), tokens.distinct, strict=True)
         ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
         if not ranked:
@@ -93,7 +92,7 @@ class TokensEncoder(IndexEncoder):
                 help="remove `unit`, or give the field a vocabulary of its own",
             )
         is_new_column = data.names != self.columns
-        tokens, length = _tokenize(data, self.unit), options.length or self.length
+        tokens, length = tokenize(data, self.unit), options.length or self.length
         if is_new_column and not options.length:
             length = _default_length(tokens, data)
         was_filled = self.was_filled and _is_filled(data)
@@ -122,7 +121,7 @@ class TokensEncoder(IndexEncoder):
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         column, name = data.column, data.name
-        tokens, texts = _tokenize(data, self.unit).truncated(self.length), column.labels
+        tokens, texts = tokenize(data, self.unit).truncated(self.length), column.labels
         if self.was_filled and not data.is_target and len(data.rows) > 1:
             data.refuse_all_blank(column, texts.values, texts.blank())
         indices = self._indices(tokens)
@@ -150,36 +149,7 @@ class TokensEncoder(IndexEncoder):
         )
 
 
-class TokenCounts(NamedTuple):
-    """The number of tokens in each row of a field's source, before any truncation."""
-
-    data: FieldData
-    unit: str
-    counts: Array
-
-
-def count_tokens(data: FieldData, unit: str) -> TokenCounts:
-    return TokenCounts(data, unit, _tokenize(data, unit).lengths[data.column.labels.codes()])
-
-
-def misaligned_rows(tags: TokenCounts, text: TokenCounts) -> Array:
-    """Return the rows that have tags, but not exactly one for each token of the text."""
-    return np.flatnonzero((tags.counts > 0) & (tags.counts != text.counts))
-
-
-def check_alignment(tags: TokenCounts, text: TokenCounts, rows: Array) -> None:
-    """Raise an error that names the first misaligned one of `rows`, if there is one."""
-    if len(misaligned := np.intersect1d(misaligned_rows(tags, text), rows)):
-        row = int(misaligned[0])
-        raise NncliError(
-            f"{tags.data.column.origin.describe(row)}: `{tags.data.name}` has "
-            f"{counted(tags.counts[row], 'tag')} for the "
-            f"{counted(text.counts[row], 'token')} of `{text.data.name}`",
-            help="give one tag for each token, and separate both by spaces",
-        )
-
-
-def _tokenize(data: FieldData, unit: str) -> Tokens:
+def tokenize(data: FieldData, unit: str) -> Tokens:
     """Split each of the column's distinct texts into tokens."""
     if (column := data.column).width != 1:
         raise NncliError(

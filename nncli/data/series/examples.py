@@ -3,26 +3,22 @@
 Their windows are gathered a batch at a time, from one encoded copy of the series.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.rows import Encoded, EncodedField, Rows, Timeline, encode_rows
-from nncli.data.series.gaps import find_gaps
-from nncli.data.series.ordering import group_codes, read_times
-from nncli.data.series.repeats import check_repeats
+from nncli.data.rows import Encoded, FieldTensors, Timeline, encode_rows
+from nncli.data.series.ordering import first_occurrences, group_codes, read_times
+from nncli.data.series.spacing import check_repeats, find_gaps
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import RowOrigin
+from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
 from nncli.wording import counted
-
-FieldTensors = dict[str, dict[str, EncodedField]]
-"""The tensors of each field, by the name a batch uses: `FIELD`, `FIELD.known` or `FIELD.length`."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,10 @@ class Series:
     """The position at which each run starts."""
     gaps: Array = field(default_factory=lambda: np.arange(0))
     """The positions that follow a gap in time."""
+    order: Column | None = None
+    """The column of times, if there is one."""
+    name: str = ""
+    """What messages call the split."""
 
     @property
     def sizes(self) -> Array:
@@ -47,78 +47,69 @@ class Series:
         return np.diff(self.starts, append=len(self.rows))
 
     def is_complete(self, spans: Iterable[tuple[Array, Array]]) -> Array:
-        """Flag the examples with no dropped row in any of `spans`, given as starts and stops."""
+        """Flag the examples with no dropped row in `spans` (starts and stops). Require some."""
         before = np.concatenate([[0], self.is_dropped.cumsum()])
         complete: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
+        if not complete.any():
+            raise NncliError(
+                f"every example of {self.name} holds a row that is dropped for a blank",
+                help="fill the blanks, shorten `window`, or `mask` those of a target in "
+                "`data.blanks`",
+            )
         return complete
 
     def next_gap(self, positions: Array) -> Array:
         """Return, for each position, the next one that follows a gap, or else `len(rows)`."""
         return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(positions, "right")]
 
-    def describe_gap(self, source: Source, order: str | None, position: int) -> str:
-        """Name the gap before `position` for a message. `order` is the column of times."""
-        column = source.column(order or "")
+    def describe_gap(self, position: int) -> str:
+        """Name the gap before `position` for a message."""
+        column = self.order
+        assert column is not None
         before, after = self.rows[position - 1 : position + 1].tolist()
         return (
             f"`{column.name}` jumps from `{column.cell(before, 0)}` to `{column.cell(after, 0)}` "
-            f"at {source.origin.describe(after)}"
+            f"at {column.origin.describe(after)}"
         )
 
-    def timeline(self, positions: Array, indices: Array, stride: int = 1) -> Timeline:
-        """Record which examples at sorted `positions` directly follow the one before in time.
-
-        `indices` are those examples' numbers in their split.
-        """
-        runs = self.starts.searchsorted(positions, "right") + self.gaps.searchsorted(
-            positions, "right"
-        )
-        follows = (np.diff(positions, prepend=0) == stride) & (np.diff(runs, prepend=-1) == 0)
-        return Timeline(indices, follows)
+    def follows(self, positions: Array, stride: int = 1) -> Array:
+        """Flag the examples at sorted `positions` that directly follow the one before in time."""
+        runs = np.union1d(self.starts, self.gaps).searchsorted(positions, "right")
+        is_next = np.diff(positions, prepend=0) == stride
+        return np.asarray(is_next & (np.diff(runs, prepend=-1) == 0))
 
     def timeline_of_rows(self, split: Array) -> Timeline:
         """Return the timeline of a split whose examples are its single rows."""
         positions, order = np.flatnonzero(~self.is_dropped), split.argsort()
-        return self.timeline(
-            positions, order[split.searchsorted(self.rows[positions], sorter=order)]
-        )
+        indices = order[split.searchsorted(self.rows[positions], sorter=order)]
+        return Timeline(indices, self.follows(positions))
 
 
-@dataclass(frozen=True)
-class Examples:
-    """`Examples` locates each example of a split in a `Series`."""
+class Examples(NamedTuple):
+    """`Examples` has the positions of a split's examples in its `Series`."""
 
-    rows: Array
-    """The `rows` of the `Series`."""
     anchors: Array
-    """Each example's position in `rows`, from which offsets count. With `pad`, its last row."""
+    """The position from which each example's offsets count. With `pad`, that of its last row."""
+    ends: Array
+    """The position that stands for each example in messages and results: its windows' last."""
     sizes: Array | None = None
     """With `pad`, the number of rows in each example's run."""
-    last: int = 0
-    """The offset of the row that stands for an example: the last of its windows."""
-
-    @property
-    def last_rows(self) -> Array:
-        """Return the source row that stands for each example in messages and results."""
-        rows: Array = self.rows[self.anchors + self.last]
-        return rows
 
 
 def as_series(
-    source: Source, splits: Sequence[Array], options: DataOptions, report: Report
-) -> list[Series]:
+    source: Source, splits: Mapping[str, Array], options: DataOptions, report: Report
+) -> Iterator[Series]:
     """Sort each split's rows by `data.group` and `data.order`. A row in no split was dropped."""
     rows = np.arange(len(source))
     groups = np.zeros_like(rows)
     if options.group is not None:
         with report.catching(options.span("group")):
             codes = group_codes(source, options.group, rows, options.checks_time)
-            _, firsts, positions = np.unique(codes, return_index=True, return_inverse=True)
-            groups = firsts[positions]  # so that groups come in the order of the file
-    times = None
+            groups = first_occurrences(codes)  # so that groups come in the order of the file
+    times = order = None
     if options.order is not None:
         with report.catching(options.span("order")):
-            times = read_times(source, options, rows)
+            times, order = read_times(source, options, rows), source.column(options.order)
             rows = times.values.argsort(kind="stable")
     rows = rows[groups[rows].argsort(kind="stable")]
     groups = groups[rows]
@@ -130,19 +121,16 @@ def as_series(
             after_gap = find_gaps(times.at(rows), groups)
 
     split_of = np.full(len(rows), -1)
-    for number, split in enumerate(splits):
-        split_of[split] = number
+    for number, split_rows in enumerate(splits.values()):
+        split_of[split_rows] = number
     is_dropped = split_of[rows] < 0
     rows = rows[_substitutes(is_dropped, groups)]
-
-    def series(positions: Array) -> Series:
-        is_start = (np.diff(positions, prepend=-2) > 1) | (
-            np.diff(groups[positions], prepend=-1) != 0
-        )
-        gaps = np.flatnonzero(after_gap[positions] & ~is_start)
-        return Series(rows[positions], is_dropped[positions], np.flatnonzero(is_start), gaps)
-
-    return [series(np.flatnonzero(split_of[rows] == number)) for number in range(len(splits))]
+    for number, split in enumerate(splits):
+        name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
+        own = np.flatnonzero(split_of[rows] == number)
+        is_start = (np.diff(own, prepend=-2) > 1) | (np.diff(groups[own], prepend=-1) != 0)
+        starts, gaps = np.flatnonzero(is_start), np.flatnonzero(after_gap[own] & ~is_start)
+        yield Series(rows[own], is_dropped[own], starts, gaps, order, name)
 
 
 def _slides(options: DataOptions) -> bool:
@@ -160,24 +148,17 @@ def _substitutes(is_dropped: Array, groups: Array) -> Array:
     return np.where(groups[before] == groups, before, after)
 
 
-def sliding_examples(
-    series: Series,
-    fields: Collection[FieldOptions],
-    stride: int,
-    *,
-    predicting: bool,
-    name: str,
-    describe_gap: Callable[[int], str],
-    report: Report,
+def sliding(
+    series: Series, fields: Collection[FieldOptions], stride: int, predicting: bool, report: Report
 ) -> Examples:
     """Start an example every `stride` rows of each run, as long as all `fields` fit.
 
-    Examples that cross a gap or hold a dropped row are left out. Messages call the split `name`.
+    Examples that cross a gap or hold a dropped row are left out.
     """
     first, end = min(each.offset for each in fields), max(each.end for each in fields)
     if not predicting:  # example 0 holds row `offset`, while a prediction takes every full window
         first = min(first, 0)
-    sizes, needed = series.sizes, end - first
+    name, sizes, needed = series.name, series.sizes, end - first
     counts = np.maximum((sizes - needed) // stride + 1, 0)
     if not counts.any():
         found = name if len(sizes) == 1 else f"the longest series in {name}"
@@ -199,7 +180,7 @@ def sliding_examples(
         crosses = gaps < anchors + end
         if crosses.all():
             raise NncliError(
-                f"every example of {name} crosses a gap in time: {describe_gap(gaps[0])}",
+                f"every example of {name} crosses a gap in time: {series.describe_gap(gaps[0])}",
                 help=f"give {counted(needed, 'row')} without a gap, or shorten `window` or "
                 "`offset`; to read across gaps, let `data.order` name a column that counts rows",
             )
@@ -207,30 +188,20 @@ def sliding_examples(
             report.warn(
                 f"left out {counted(crosses.sum(), 'example')} of {name} "
                 "that would cross a gap in time",
-                help=f"the first gap is where {describe_gap(gaps[crosses.argmax()])}",
+                help=f"the first gap is where {series.describe_gap(gaps[crosses.argmax()])}",
             )
         anchors = anchors[~crosses]
     complete = series.is_complete((anchors + each.offset, anchors + each.end) for each in fields)
     last = max((each.end for each in fields if each.window), default=end) - 1
-    return Examples(series.rows, anchors[_checked(complete, name)], last=last)
+    return Examples(anchors[complete], anchors[complete] + last)
 
 
-def padded_examples(series: Series, fields: Collection[FieldOptions], name: str) -> Examples:
+def padded(series: Series, fields: Collection[FieldOptions]) -> Examples:
     """Make one example of each run, unless its window holds a dropped row."""
     sizes, longest = series.sizes, max((each.window or 1 for each in fields), default=1)
     ends = series.starts + sizes
-    complete = _checked(series.is_complete([(ends - np.minimum(sizes, longest), ends)]), name)
-    return Examples(series.rows, ends[complete] - 1, sizes[complete])
-
-
-def _checked(complete: Array, name: str) -> Array:
-    """Return the mask of complete examples, or raise an error if there are none."""
-    if not complete.any():
-        raise NncliError(
-            f"every example of {name} holds a row that is dropped for a blank",
-            help="fill the blanks, shorten `window`, or `mask` those of a target in `data.blanks`",
-        )
-    return complete
+    complete = series.is_complete([(ends - np.minimum(sizes, longest), ends)])
+    return Examples(ends[complete] - 1, ends[complete] - 1, sizes[complete])
 
 
 @dataclass(frozen=True)
@@ -253,11 +224,11 @@ class _Window:
             out[self.steps >= self.lengths.take(indices, mode=mode)[:, None]] = 0
 
 
-def windowed_rows(
-    tensors: FieldTensors, fields: Mapping[str, FieldOptions], examples: Examples, origin: RowOrigin
-) -> Rows:
-    """Encode the series once, and return `Rows` whose examples are windows into it."""
-    series = encode_rows(flattened(tensors), examples.rows)
+def windows(
+    tensors: FieldTensors, fields: Mapping[str, FieldOptions], rows: Array, examples: Examples
+) -> dict[str, Encoded]:
+    """Encode the `rows` of a series once, and return each tensor as the examples' windows."""
+    series = encode_rows(tensors, rows)
     arrays: dict[str, Encoded] = {}
     for name, own in tensors.items():
         field, anchors = fields[name], examples.anchors
@@ -272,9 +243,4 @@ def windowed_rows(
         found = known | {key: series[key] for key in own}
         arrays |= {key: _Window(each, firsts, steps, lengths) for key, each in found.items()}
         arrays[f"{name}.length"] = lengths
-    return Rows(arrays, origin, examples.last_rows, is_windowed=True)
-
-
-def flattened(tensors: FieldTensors) -> dict[str, EncodedField]:
-    """Merge the tensors of all fields into one mapping."""
-    return {key: tensor for own in tensors.values() for key, tensor in own.items()}
+    return arrays

@@ -32,12 +32,18 @@ _FEWEST_SORTED = 8
 
 def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> Array:
     """Return a group number for each of `rows`. If `merged`, `1` and `1.0` are one group."""
-    column = scalar_column(source, name)
-    codes = filled_codes(column, rows)
+    column = _scalar_column(source, name)
+    codes = _filled_codes(column, rows)
     return merged_indices(column.labels.texts)[codes] if merged else codes
 
 
-def scalar_column(source: Source, name: str) -> Column:
+def first_occurrences(keys: Array) -> Array:
+    """Return, for each key, the index of the first key that equals it."""
+    _, firsts, indices = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts.take(indices)
+
+
+def _scalar_column(source: Source, name: str) -> Column:
     """Return a column that must have one element in each row."""
     column = source.column(name)
     if column.width != 1:
@@ -48,16 +54,11 @@ def scalar_column(source: Source, name: str) -> Column:
     return column
 
 
-def label_codes(column: Column, rows: Array) -> Array:
-    """Return the index of each row's text among the column's distinct texts."""
-    return column.labels.indices(column.labels.values[rows]).ravel()
-
-
-def filled_codes(column: Column, rows: Array) -> Array:
-    """Return `label_codes`, or raise an error that names a blank cell."""
-    if cell := column.find(column.labels.values, rows, column.labels.blank()):
+def _filled_codes(column: Column, rows: Array) -> Array:
+    """Return each row's index among the distinct texts, or raise an error that names a blank."""
+    if cell := column.find_label(column.labels.is_blank, rows):
         raise cell.error("is blank", "fill it in: `group` and `order` need a value in every row")
-    return label_codes(column, rows)
+    return column.labels.codes(rows)
 
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
@@ -68,7 +69,7 @@ def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
 def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
     """Return the time of each of `rows`, which are in the file's order."""
     assert options.order is not None
-    column = scalar_column(source, options.order)
+    column = _scalar_column(source, options.order)
     reader = _TimeReader(source, options, column, rows)
     kind = column.kind(rows)
     unit = column.notation(kind).unit if kind == "number" else ""
@@ -159,7 +160,7 @@ class _TimeReader:
     @cached_property
     def _labels(self) -> tuple[list[str], Array]:
         """Return the distinct texts, and each row's index among them."""
-        codes, indices = np.unique(filled_codes(self._column, self._rows), return_inverse=True)
+        codes, indices = np.unique(_filled_codes(self._column, self._rows), return_inverse=True)
         texts = self._column.labels.texts
         return [texts[code] for code in codes.tolist()], indices
 

@@ -100,9 +100,8 @@ def short_year_candidates(values: Array) -> Iterator[Times]:
         yield from _dates(_with_century(third), second, first)
         yield from _dates(_with_century(third), first, second)
     elif second.any():
-        yield from _calendar_periods(
-            _LabelNumbers([], np.stack([second, third], 1), np.array([2, 2]))
-        )
+        pairs = _LabelNumbers([], np.stack([second, third], 1), np.array([2, 2]))
+        yield from _calendar_periods(pairs)
     else:
         yield Times(_with_century(third))
 
@@ -111,11 +110,8 @@ def version_candidates(texts: Sequence[str]) -> list[Times]:
     """Read texts as pairs of integers, and not decimals, if both `1.9` and `1.10` occur."""
     known = set(texts)
     is_pair = any(text.endswith(".9") and f"{text[:-1]}10" in known for text in texts)
-    if (
-        not is_pair
-        or any(".0" in text[:-1] for text in texts)
-        or not (parts := _LabelNumbers.of(texts))
-    ):
+    has_leading_zero = any(".0" in text[:-1] for text in texts)
+    if not is_pair or has_leading_zero or not (parts := _LabelNumbers.of(texts)):
         return []
     return list(_calendar_periods(parts) if _are_years(parts.numbers[:, 0]) else _by_numbers(parts))
 

@@ -2,59 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.labels import merged_indices
-from nncli.data.series.ordering import group_codes, label_codes
-from nncli.data.splits.duplicates import HashedTable, first_occurrences
-from nncli.diagnostics import NncliError, Report
-from nncli.recipe.data_options import SPLITS, DataOptions
-from nncli.sources.chunks import Array, rows_where
-from nncli.sources.columns.column import Column, Notation
+from nncli.data.series.ordering import first_occurrences, group_codes
+from nncli.data.splits.duplicates import HashedTable
+from nncli.diagnostics import Report
+from nncli.recipe.data_options import SPLITS, SplitOptions
+from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
 
 TRAIN, VALID, TEST = range(3)
 
 _OWN_STREAM = int.from_bytes(b"split")
 """This is mixed into the seed, or data drawn by `default_rng(seed)` would be split by value."""
-
-
-def filled_rows(
-    source: Source,
-    fields: Iterable[tuple[type[Encoder], Iterable[Column]]],
-    options: DataOptions,
-    report: Report,
-) -> Array:
-    """Return the rows that `data.blanks` keeps."""
-    if options.blanks != "drop":
-        return np.arange(len(source))
-    dropped = np.zeros(len(source), bool)
-    causes: dict[str, None] = {}
-    for encoder, columns in fields:
-        for column in columns:
-            blank = encoder.blank_rows(column)
-            if options.rules == 1 and encoder is NumberEncoder:  # an accounting `-` was a blank
-                values = column.values("number", np.arange(0), Notation(is_recorded=False))
-                blank = rows_where(values, np.arange(len(source)), np.isnan)
-            if blank is not None and blank.any():
-                dropped |= blank
-                causes[f"`{column.name}`"] = None
-    names = [*causes] if len(causes) <= 5 else [*[*causes][:5], "others"]
-    where = f"a blank in {' or '.join(names)}"
-    if dropped.all():
-        message = f"every row of {source.name} has {where}"
-        raise NncliError(message, options.span("blanks"), help="fill the column, or leave it out")
-    if dropped.any():
-        report.warn(
-            f"dropped {dropped.sum():,} of the {len(source):,} rows of {source.name} for {where}",
-            options.span("blanks"),
-            help=f"the first is {source.origin.describe(int(dropped.argmax()))}",
-        )
-    return np.flatnonzero(~dropped)
 
 
 def split_rows(
@@ -64,28 +28,24 @@ def split_rows(
 
     A random split is stratified by `targets`, which are the columns of the category targets.
     """
-    source, options = table.source, table.options
-    split = options.split
-    shares = Shares(
-        split.valid if options.valid is None else 0.0,
-        split.test if options.test is None else 0.0,
-        split.folds or 0,
-        (split.fold or 0) % (split.folds or 1),
-    )
+    source, options, split = table.source, table.options, table.options.split
+    # A split that has its own source takes no rows, and folds count from 0.
+    given = dict.fromkeys(options.sources().keys() - {"train"}, 0.0)
+    shares = split.model_copy(update=given | {"fold": (split.fold or 0) % (split.folds or 1)})
     in_order, merges_spellings = options.splits_in_order, options.rules > 1
     groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
     if options.group is not None:
         with report.catching(options.span("group")):
             groups = group_codes(source, options.group, rows, merges_spellings)
-    if shares == Shares():
+    if not (shares.valid or shares.test or shares.folds):
         return {"train": rows}
 
     reasons = []
     if in_order:
-        assigned = split_in_order(groups, shares)
+        assigned = _split_in_order(groups, shares)
     else:
         classes = [
-            merged_indices(column.labels.texts, merges_spellings)[label_codes(column, rows)]
+            merged_indices(column.labels.texts, merges_spellings)[column.labels.codes(rows)]
             for column in targets
         ]
         if classes:
@@ -98,9 +58,9 @@ def split_rows(
         if (units != groups).any():
             reasons.append("copies of a row stay together")
         if options.order and options.holds_out_latest and not report.errors:
-            labels = label_codes(source.column(options.order), rows)
+            labels = source.column(options.order).labels.codes(rows)
             times = np.cumsum(np.diff(labels, prepend=-1) != 0)  # `rows` are in time order
-        assigned = split_at_random(units, classes, shares, seed, options.is_padded, times)
+        assigned = _split_at_random(units, classes, shares, seed, options.is_padded, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     splits = {name: rows[assigned == code] for code, name in enumerate(SPLITS) if is_wanted[code]}
@@ -118,8 +78,7 @@ def split_rows(
 def last_rows(source: Source, group: str, rows: Array) -> Array:
     """Return the last of `rows` in each group."""
     ends = _group_ends(group_codes(source, group, rows))
-    found: Array = rows[ends[ends >= 0]]
-    return found
+    return rows.take(ends[ends >= 0])
 
 
 def _merge_groups(groups: Array, keys: Array) -> Array:
@@ -143,17 +102,7 @@ def _group_ends(groups: Array) -> Array:
     return ends
 
 
-@dataclass(frozen=True)
-class Shares:
-    """These are the shares of the rows to hold out, or else which of how many folds."""
-
-    valid: float = 0.0
-    test: float = 0.0
-    folds: int = 0
-    fold: int = 0
-
-
-def split_in_order(groups: Array, shares: Shares) -> Array:
+def _split_in_order(groups: Array, shares: SplitOptions) -> Array:
     """Return each row's split: train, valid and test in turn, within each group."""
     rank, size = _ranks(groups)
     rest = size - _rounded(size * shares.test)
@@ -164,13 +113,13 @@ def split_in_order(groups: Array, shares: Shares) -> Array:
     return np.where(rank >= rest, TEST, np.where(is_valid, VALID, TRAIN))
 
 
-def split_at_random(
+def _split_at_random(
     groups: Array,
     targets: Sequence[Array],
-    shares: Shares,
+    shares: SplitOptions,
     seed: int,
-    count_groups: bool = False,
-    times: Array | None = None,
+    count_groups: bool,
+    times: Array | None,
 ) -> Array:
     """Return each row's split, keeping groups whole. Without a group column, each row is a group.
 
@@ -183,9 +132,8 @@ def split_at_random(
     sizes = np.ones(groups.max() + 1, np.int64) if count_groups else np.bincount(groups)
     strata = _strata(groups, targets[0]) if targets else np.zeros(len(sizes), np.int64)
     # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
-    noise, offsets = (
-        np.random.PCG64([seed % 2**64, _OWN_STREAM]).random_raw((2, len(sizes))) / 2.0**64
-    )
+    bits = np.random.PCG64([seed % 2**64, _OWN_STREAM]).random_raw((2, len(sizes)))
+    noise, offsets = bits / 2.0**64
     shuffled = noise.argsort(kind="stable")
 
     # Each stratum is spread evenly along the queue, so any stretch of it is stratified.

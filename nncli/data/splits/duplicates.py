@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.series.ordering import group_codes, sorted_rows
+from nncli.data.series.ordering import first_occurrences, group_codes, sorted_rows
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
@@ -216,13 +216,6 @@ class HashedTable:
         return rows[order], groups[order]
 
 
-def first_occurrences(keys: Array) -> Array:
-    """Return, for each key, the index of the first key that equals it."""
-    _, firsts, indices = np.unique(keys, return_index=True, return_inverse=True)
-    found: Array = firsts[indices]
-    return found
-
-
 def _keys_of_copies(hashes: Array, probability: Array) -> Array:
     """Give each row the index of the first row that it is a copy of, or else its own."""
     repeats = _repeats(hashes)
@@ -236,8 +229,7 @@ def _keys_of_copies(hashes: Array, probability: Array) -> Array:
 def _repeats(hashes: Array) -> Array:
     """Return how often each hash occurs."""
     _, indices, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    found: Array = counts[indices]
-    return found
+    return counts.take(indices)
 
 
 def _has_repeats(hashes: Array) -> bool:

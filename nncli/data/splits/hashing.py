@@ -25,10 +25,9 @@ _RUN_LENGTH = 32
 
 def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
     """Return a column's rows as numbers that are equal where `field` reads the cells alike."""
-    if isinstance(field, ImageOptions) and (files := ImageColumn.of(column)):
-        count = sum(file.count for file in column.origin.files)
-        return _hash_bytes(_image_bytes(files, row) for row in range(count))
     rows = np.arange(sum(file.count for file in column.origin.files))
+    if isinstance(field, ImageOptions) and (files := ImageColumn.of(column)):
+        return _hash_bytes(_image_bytes(files, row) for row in rows.tolist())
     with suppress(NncliError):  # a column with an unreadable cell is compared as text
         if (kind := column.kind(rows)) != "text":
             values = column.values(kind, rows)
@@ -39,8 +38,7 @@ def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
         texts = [" ".join(text.lower().split()) for text in texts]
     hashes = _hash_bytes(text.encode(errors="replace") for text in texts)
     hashes[labels.is_blank] = np.float64(np.nan).view(np.uint64)
-    cells: Array = hashes[labels.indices(labels.values)]
-    return cells
+    return hashes.take(labels.indices(labels.values))
 
 
 def hash_rows(name: str, cells: Array) -> Array:

@@ -18,9 +18,10 @@ import numpy as np
 
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import NncliError, Report
-from nncli.recipe.data_options import DataOptions, Download, SourceOption
+from nncli.recipe.data_options import DataOptions, SourceOption
 from nncli.sources.chunks import Array
 from nncli.sources.files import expand
+from nncli.sources.opening import file_name
 from nncli.sources.source import normalized_name
 from nncli.wording import counted
 
@@ -100,9 +101,8 @@ class RowSketch:
         names = {name: name for name in self.columns} | dict(zip(missing, new, strict=False))
         # Weights that never read the targets, as after pretraining, have not seen the answers.
         targets = set(map(normalized_name, table.targets))
-        return (
-            None if targets and targets.isdisjoint(map(normalized_name, names.values())) else names
-        )
+        has_seen_targets = not targets.isdisjoint(map(normalized_name, names.values()))
+        return names if has_seen_targets or not targets else None
 
 
 def check_held_out(
@@ -160,9 +160,8 @@ def check_separate_files(options: DataOptions, split: str) -> None:
     shared = [file for file in _files(source) if train & {file, *getattr(file, "parents", ())}]
     # The files of a mapping are columns, of which some may serve both splits.
     if shared and not (isinstance(source, dict) and len(shared) < len(source)):
-        name = shared[0].file_name if isinstance(shared[0], Download) else shared[0].name
         raise NncliError(
-            f"`train` takes in {name}, which is also the {split} data",
+            f"`train` takes in {file_name(shared[0])}, which is also the {split} data",
             help=f"keep it out of `train`, or remove `{split}` and set `data.split.{split}`",
         )
 

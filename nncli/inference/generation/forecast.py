@@ -23,11 +23,11 @@ def forecast(
     feedback, options = Feedback.of(saved), saved.data
     reader = DatasetReader(options, (), saved.recipe.dtype, predicting=True, report=report)
     source = reader.open(data, None, list(dict.fromkeys(feedback.read_columns.values())))
-    (series,) = as_series(source, [np.arange(len(source))], options, report)
+    (series,) = as_series(source, {"test": np.arange(len(source))}, options, report)
     report.raise_errors()
     generated = GeneratedSeries(feedback, source, series, steps)
     generated.check(options.group)
-    generated.check_gaps(options.order)
+    generated.check_gaps()
 
     if not feedback.samples and (sampling.temperature or sampling.top_k):
         report.warn("temperature and top-k apply only to categories", help="leave them out")

@@ -106,13 +106,13 @@ class GeneratedSeries:
                         f"leave {blank} blank, or lower `--steps`",
                     )
 
-    def check_gaps(self, order: str | None) -> None:
+    def check_gaps(self) -> None:
         """Refuse a gap in time among the rows that are continued, or those given ahead."""
         gaps = self._series.next_gap(self._positions[:, 0])
         if len(crossed := gaps[gaps <= self._positions[:, -1]]):
             raise NncliError(
                 "the rows to continue cross a gap in time: "
-                + self._series.describe_gap(self.source, order, crossed[0]),
+                + self._series.describe_gap(crossed[0]),
                 help=f"end the series with {counted(self.feedback.context_rows, 'row')} that have "
                 "no gap, and let any rows ahead follow them directly",
             )
