@@ -1,7 +1,6 @@
 """Exported files against `predict`: each kind of field, layer and output, and what is refused."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -144,7 +143,6 @@ def test_outputs_can_be_chosen_and_noise_is_warned_of(project, exported):
 
 
 def test_an_unknown_operation_is_refused_by_node(project, no_plugins):
-    @dataclass(frozen=True)
     class Squash(Tanh, name="squash"):
         name: ClassVar[str] = "squash"
 

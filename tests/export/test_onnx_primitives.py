@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 from nncli.export.onnx.graphs import onnx_model
-from nncli.export.onnx.rules import RULES
+from nncli.export.onnx.writer import RULES
 from nncli.ir import control_flow, noise, ops, primitives
 from nncli.ir.autodiff import gradients
 from nncli.ir.graph import Graph, Input, Primitive

@@ -148,7 +148,7 @@ def test_a_sample_is_called_one(project, tested, monkeypatch):
 
 
 def test_an_error_in_the_report_leaves_the_run_intact(project, tested, monkeypatch):
-    monkeypatch.setattr(writing, "page", lambda _: 1 / 0)
+    monkeypatch.setattr(writing, "page", lambda *_: 1 / 0)
     run = project.train(CLASSES, html=True)
     (warning,) = (each for each in run.events if isinstance(each, Diagnostic))
     assert "report.html was not written" in warning.message and run.summary["steps"] == 20

@@ -1,58 +1,72 @@
 """ONNX rules for arithmetic: elementwise operations, random draws and reductions.
 
-Most need more than one node, because ONNX's own operator differs in some case.
+Many need more than one node, because ONNX's own operator differs in some case.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from nncli.export.onnx.writer import OnnxValue, Rule, Writer
+from nncli.export.onnx.writer import RULES, OnnxValue, Writer, lowering, rule
 from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
-from nncli.ir.primitives.random import DrawUniform
-from nncli.ir.primitives.reductions import ArgMax, Reduction
+from nncli.ir.primitives import elementwise, reductions, transcendental
+from nncli.ir.primitives.random import DeriveKey, DrawUniform
 
 _SHORT = 4  # along such an axis, as in pooling, onnxruntime compares slices faster than it reduces
 
 
-def elementwise(rule: Rule) -> Rule:
-    """Wrap a rule so that its inputs have equal ranks, and broadcast as they do in the IR."""
+_OPERATORS: dict[type[Primitive], str] = {
+    elementwise.Add: "Add",
+    elementwise.Subtract: "Sub",
+    elementwise.Multiply: "Mul",
+    elementwise.Divide: "Div",
+    elementwise.Abs: "Abs",
+    elementwise.Maximum: "Max",
+    elementwise.Less: "Less",
+    elementwise.LessEqual: "LessOrEqual",
+    elementwise.Equal: "Equal",
+    elementwise.LogicalAnd: "And",
+    elementwise.LogicalOr: "Or",
+    elementwise.LogicalNot: "Not",
+    transcendental.Power: "Pow",
+    transcendental.Sqrt: "Sqrt",
+    transcendental.Exp: "Exp",
+    transcendental.Log: "Log",
+    transcendental.Sin: "Sin",
+    transcendental.Cos: "Cos",
+    transcendental.Tanh: "Tanh",
+}
+"""The primitives that equal one ONNX operator."""
+_IDENTITIES = elementwise.Copy, elementwise.Alias, reductions.AcrossShards
+_GRADIENT_STOPS = elementwise.StopGradient, elementwise.StopTrainingGradient
 
-    def with_aligned(write: Writer, op: Primitive, *inputs: OnnxValue) -> object:
-        rank = max(len(x.shape) for x in inputs)
-        return rule(write, op, *(write.aligned(x, rank) for x in inputs))
-
-    return with_aligned
-
-
-def direct(kind: str) -> Rule:
-    """Return the rule of a primitive that equals the elementwise ONNX operator `kind`."""
-    return elementwise(lambda write, op, *inputs: write(kind, *inputs))
+RULES.update(dict.fromkeys(_OPERATORS, lambda write, op, *xs: write(_OPERATORS[type(op)], *xs)))
+RULES.update(dict.fromkeys(_IDENTITIES + _GRADIENT_STOPS, lambda write, op, x: x))
+RULES[elementwise.Cast] = lambda write, op, x: write.cast(x, op.dtype)
+RULES[reductions.Sum] = lambda write, op, x: _reduce(write, "ReduceSum", op, x)
+RULES[reductions.ArgMax] = lambda write, op, x: write("ArgMax", _numeric(write, x), axis=op.axis)
+RULES[reductions.CumSum] = lambda write, op, x: write("CumSum", x, np.array(op.axis))
 
 
-def composite(function: Callable[..., Value]) -> Rule:
-    """Return the rule of a primitive that `function` defines by other IR operations."""
-    return lambda write, op, *inputs: write.lower(function, *inputs)
-
-
-@elementwise
+@rule(elementwise.Where)
 def where(write: Writer, op: Primitive, condition: OnnxValue, a: OnnxValue, b: OnnxValue) -> str:
     """Write `Where`, or logical operators for booleans, which onnxruntime's does not take."""
-    if a.dtype != "bool":
+    if a.type.dtype != "bool":
         return write("Where", condition, a, b)
     return write("Or", write("And", condition, a), write("And", write("Not", condition), b))
 
 
-def mask(condition: Value, x: Value) -> Value:
+@lowering(elementwise.Mask)
+def mask(op: Primitive, condition: Value, x: Value) -> Value:
     return ops.where(condition, x, ops.constant(0, x.type.dtype))
 
 
+@rule(elementwise.Relu)
 def relu(write: Writer, op: Primitive, x: OnnxValue) -> str:
-    return write("Relu", x) if x.type.is_float else write("Max", x, np.zeros((), x.dtype))
+    return write("Relu", x) if x.type.is_float else write("Max", x, np.zeros((), x.type.dtype))
 
 
 def _divisor(b: Value) -> Value:
@@ -60,7 +74,7 @@ def _divisor(b: Value) -> Value:
     return ops.where(ops.equal(b, 0), 1, b)
 
 
-@elementwise
+@rule(elementwise.Remainder)
 def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
     """Write a remainder with the divisor's sign, as in Python."""
     if not a.type.is_float:
@@ -74,7 +88,7 @@ def remainder(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> OnnxV
     return write.lower(with_divisors_sign, rest, b)
 
 
-@elementwise
+@rule(elementwise.FloorDivide)
 def floor_divide(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> str:
     """Subtract the remainder first, so that the division is exact."""
 
@@ -87,26 +101,32 @@ def floor_divide(write: Writer, op: Primitive, a: OnnxValue, b: OnnxValue) -> st
     return write("Div", multiple, write.lower(_divisor, b))
 
 
-def log1p(x: Value) -> Value:
+@lowering(transcendental.Log1p)
+def log1p(op: Primitive, x: Value) -> Value:
     """Compute `log(1 + x)`, with a factor that makes up for the rounding of `1 + x`."""
     total = 1 + x
     corrected = ops.where(x < math.inf, ops.log(total) * (x / (total - 1)), x)
     return ops.where(ops.equal(total, 1), x, corrected)
 
 
-def sigmoid(x: Value) -> Value:
+@lowering(transcendental.Sigmoid)
+def sigmoid(op: Primitive, x: Value) -> Value:
     """Use the formula, as onnxruntime's `Sigmoid` has an error of 1e-7 even in tiny results."""
     return 1 / (1 + ops.exp(-x))
 
 
-def softplus(x: Value) -> Value:
+@lowering(transcendental.Softplus)
+def softplus(op: Primitive, x: Value) -> Value:
     return ops.relu(x) + ops.log1p(ops.exp(-ops.absolute(x)))
 
 
+@rule(transcendental.Erf)
 def erf(write: Writer, op: Primitive, x: OnnxValue) -> str:
-    if x.dtype == "float32":
+    if x.type.dtype == "float32":
         return write("Erf", x)
-    return write.cast(write("Erf", write.cast(x, "float32")), x.dtype)  # there is no float64 `Erf`
+    return write.cast(
+        write("Erf", write.cast(x, "float32")), x.type.dtype
+    )  # there is no float64 `Erf`
 
 
 def _mix(write: Writer, x: str, shift: int, factor: int | None, dtype: str) -> str:
@@ -115,7 +135,7 @@ def _mix(write: Writer, x: str, shift: int, factor: int | None, dtype: str) -> s
     return x if factor is None else write("Mul", x, np.array(factor, dtype))
 
 
-@elementwise
+@rule(DeriveKey)
 def derive_key(write: Writer, op: Primitive, key: OnnxValue, number: OnnxValue) -> str:
     """Write the hash of `DeriveKey`, bit for bit."""
     count = write("Add", write.cast(number, "uint64"), np.array(1, "uint64"))
@@ -126,7 +146,7 @@ def derive_key(write: Writer, op: Primitive, key: OnnxValue, number: OnnxValue) 
     return write.cast(x, "int64")
 
 
-@elementwise
+@rule(DrawUniform)
 def draw_uniform(write: Writer, op: DrawUniform, key: OnnxValue, element: OnnxValue) -> str:
     """Write the hash of `DrawUniform`, bit for bit."""
     high = write("BitShift", write.cast(key, "uint64"), np.array(32, "uint64"), direction="RIGHT")
@@ -138,36 +158,29 @@ def draw_uniform(write: Writer, op: DrawUniform, key: OnnxValue, element: OnnxVa
     return write("Mul", write("Add", x, np.array(0.5, op.dtype)), np.array(2.0**-23, op.dtype))
 
 
-def _reduce(write: Writer, kind: str, op: Reduction, x: OnnxValue) -> str:
+def _reduce(write: Writer, kind: str, op: reductions.Reduction, x: OnnxValue) -> str:
     axes = [axis % (len(x.shape) + 1) for axis in op.array_axes]
     return write(kind, x, axes, noop_with_empty_axes=1)
 
 
 def _numeric(write: Writer, x: OnnxValue) -> OnnxValue:
     """Cast booleans to integers, which ONNX can reduce."""
-    return write.lower(lambda x: ops.cast(x, "int64"), x) if x.dtype == "bool" else x
+    return write.lower(lambda x: ops.cast(x, "int64"), x) if x.type.dtype == "bool" else x
 
 
-def reduce_sum(write: Writer, op: Reduction, x: OnnxValue) -> str:
-    return _reduce(write, "ReduceSum", op, x)
-
-
-def reduce_max(write: Writer, op: Reduction, x: OnnxValue) -> str:
+@rule(reductions.Max, reductions.FirstMax)
+def reduce_max(write: Writer, op: reductions.Reduction, x: OnnxValue) -> str:
     """Write a maximum that is NaN if any element is."""
     if x.type.is_float and not op.rows and all(x.shape[axis] <= _SHORT for axis in op.axes):
         found = write.name(x)
         for axis in op.axes:
-            names = [write.unique_name("part") for _ in range(x.shape[axis])]
-            parts = write.add_node("Split", [found], names, axis=axis, num_outputs=len(names))
+            count = x.shape[axis]
+            parts = write.several("Split", count, found, axis=axis, num_outputs=count)
             found = write("Max", *parts)
         return found
     found = _reduce(write, "ReduceMax", op, _numeric(write, x))
     if not x.type.is_float:
-        return write.cast(found, x.dtype)
+        return write.cast(found, x.type.dtype)
     # onnxruntime skips a NaN. A sum of magnitudes is NaN only if an element is.
     norm = _reduce(write, "ReduceL1", op, x)
     return write("Where", write("IsNaN", norm), norm, found)
-
-
-def argmax(write: Writer, op: ArgMax, x: OnnxValue) -> str:
-    return write("ArgMax", _numeric(write, x), axis=op.axis)

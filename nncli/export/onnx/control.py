@@ -1,4 +1,4 @@
-"""ONNX rules for loops and the cases of a switch.
+"""ONNX rules for calls, loops and the cases of a switch.
 
 In ONNX, as in the IR, a condition holds for a whole batch.
 """
@@ -10,20 +10,32 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from nncli.export.onnx.writer import OnnxValue, Operand, Writer, row_value_info, value_info
+from nncli.export.onnx.writer import (
+    RULES,
+    OnnxValue,
+    Operand,
+    Writer,
+    row_value_info,
+    rule,
+    value_info,
+)
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
+from nncli.ir.primitives.call import Call
 from nncli.ir.types import Type
 
+RULES[Call] = lambda write, op, *inputs: write.translate(op.body, inputs)
 
+
+@rule(Loop)
 def loop(write: Writer, op: Loop, active: OnnxValue, *operands: OnnxValue) -> list[Operand]:
     """Write a `Loop` over the `active` steps, and return its carries, stacks and steps run."""
     steps = write("Reshape", write("NonZero", write.without_row_axis(active)), [-1])
     if op.reverse:
         steps = write("Slice", steps, [-1], [np.iinfo(np.int64).min], [0], [-1])
     starts: list[Operand] = [write("Size", steps), np.array(True), *operands[: op.carries]]
-    names = [write.unique_name("result") for _ in range(op.carries + len(op.stacked) + 1)]
-    *results, taken = write.add_node("Loop", starts, names, body=_step(write, op, steps, operands))
+    body, outputs = _step(write, op, steps, operands), op.carries + len(op.stacked) + 1
+    *results, taken = write.several("Loop", outputs, *starts, body=body)
     stacks, count = results[op.carries :], write("Shape", taken, end=1)
     indices = write("Reshape", taken, [-1, 1])
     runs_all_steps = not (op.ends_early or op.reverse or isinstance(active.source, str))
@@ -59,14 +71,15 @@ def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[OnnxValue]) ->
         given.append(x)
     results = write.translate(op.body, given)
     continues = write.without_row_axis(results.pop()) if op.ends_early else condition
-    outputs: list[tuple[Operand, onnx.ValueInfoProto]] = [
-        (continues, value_info(write.unique_name("condition"), "bool", [])),
-        *((x, row_value_info(write.unique_name("next"), x.type)) for x in results),
-        (step, value_info(write.unique_name("step"), "int64", [])),
+    outputs = [
+        value_info(write.unique_name("condition"), "bool", []),
+        *(row_value_info(write.unique_name("next"), x.type) for x in results),
+        value_info(write.unique_name("step"), "int64", []),
     ]
-    return write.subgraph(inputs, outputs)
+    return write.subgraph(inputs, [continues, *results, step], outputs)
 
 
+@rule(When)
 def when(write: Writer, op: When, picked: OnnxValue, *operands: OnnxValue) -> list[str]:
     """Write an `If` that gathers the `picked` rows, runs the body, and scatters the results.
 
@@ -79,18 +92,16 @@ def when(write: Writer, op: When, picked: OnnxValue, *operands: OnnxValue) -> li
 
     def branch(nested: Writer, results: Sequence[Operand]) -> onnx.GraphProto:
         infos = [row_value_info(write.unique_name("case"), type) for type in types]
-        return nested.subgraph([], list(zip(results, infos, strict=True)))
+        return nested.subgraph([], results, infos)
 
     case = write.nested(rows=count)
-    given = [OnnxValue(case("GatherND", x, indices), x.type) if x.batched else x for x in operands]
+    given = [
+        OnnxValue(case("GatherND", x, indices), x.type) if x.type.batched else x for x in operands
+    ]
     results: list[Operand] = [
-        case("ScatterND", zero, indices, x) if x.batched else x
+        case("ScatterND", zero, indices, x) if x.type.batched else x
         for zero, x in zip(zeros, case.translate(op.body, given), strict=True)
     ]
-    return write.add_node(
-        "If",
-        [write("Greater", count, [0])],
-        [write.unique_name("result") for _ in types],
-        then_branch=branch(case, results),
-        else_branch=branch(write.nested(), zeros),
-    )
+    then, otherwise = branch(case, results), branch(write.nested(), zeros)
+    has_rows = write("Greater", count, [0])
+    return write.several("If", len(types), has_rows, then_branch=then, else_branch=otherwise)

@@ -11,7 +11,7 @@ from onnx import helper
 
 from nncli import __version__
 from nncli.diagnostics import NncliError
-from nncli.export.onnx.rules import RULES
+from nncli.export.onnx import arithmetic, control, movement, products  # noqa: F401 (for the rules)
 from nncli.export.onnx.writer import OnnxValue, Writer, row_value_info
 from nncli.ir.graph import Graph, Value
 
@@ -27,7 +27,7 @@ def onnx_model(
 
     At least one input must be batched, because it gives the batch size.
     """
-    write = Writer(RULES)
+    write = Writer()
     first = next(name for name, value in inputs.items() if value.type.batched)
     write = replace(write, rows=write("Shape", first, end=1))
     given = {value: OnnxValue(name, value.type) for name, value in inputs.items()}
@@ -37,13 +37,9 @@ def onnx_model(
     results = write.translate(Graph(tuple(given), tuple(outputs.values())), list(given.values()))
     write.refusals.raise_errors()
 
-    graph = write.subgraph(
-        [row_value_info(name, value.type, BATCH) for name, value in inputs.items()],
-        [
-            (x, row_value_info(name, x.type, BATCH))
-            for name, x in zip(outputs, results, strict=True)
-        ],
-    )
+    declared = [row_value_info(name, x.type, BATCH) for name, x in inputs.items()]
+    returned = [row_value_info(name, x.type, BATCH) for name, x in outputs.items()]
+    graph = write.subgraph(declared, results, returned)
     read = _drop_dead_nodes(graph)
     kept = {key: x for key, x in write.constants.items() if x.name in read}
     if (size := sum(len(content) for *_, content in kept)) > _MAX_BYTES:

@@ -7,24 +7,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.export.onnx.writer import OnnxValue, Source, Writer
+from nncli.export.onnx.writer import RULES, OnnxValue, Source, Writer, lowering, rule
 from nncli.ir import ops
-from nncli.ir.graph import Primitive, Value
-from nncli.ir.primitives.indexing import CheckIndex, ScatterAdd
-from nncli.ir.primitives.views import Concat, Pad, Slice
+from nncli.ir.graph import Value
+from nncli.ir.primitives.constant import Constant
+from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
+from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Array
 
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
 
+RULES[Constant] = lambda write, op: op.array[None]
+RULES[Reshape] = lambda write, op, x: write.reshaped(x, op.shape)
+RULES[Transpose] = lambda write, op, x: write.transposed(x, op.order)
+RULES[Broadcast] = lambda write, op, x: write.expanded(x, op.shape, op.batched)
 
+
+@rule(Slice)
 def slice_axis(write: Writer, op: Slice, x: OnnxValue) -> str:
     stop = op.start + op.count * op.step
-    return write(
-        "Slice", x, [op.start], [stop if stop >= 0 else _BEFORE_THE_FIRST], [op.axis], [op.step]
-    )
+    end = stop if stop >= 0 else _BEFORE_THE_FIRST
+    return write("Slice", x, [op.start], [end], [op.axis], [op.step])
 
 
+@rule(Pad)
 def pad(write: Writer, op: Pad, x: OnnxValue) -> str:
     """Write a `Pad`. A step other than 1 becomes a gather from the values and one fill element."""
     region = op.region
@@ -32,7 +39,7 @@ def pad(write: Writer, op: Pad, x: OnnxValue) -> str:
     def padded(before: int, after: int) -> str:
         pads = np.zeros((2, len(x.shape) + 1), np.int64)
         pads[:, region.axis] = before, after
-        return write("Pad", x, pads.ravel(), np.array(op.fill, x.dtype))
+        return write("Pad", x, pads.ravel(), np.array(op.fill, x.type.dtype))
 
     if region.step == 1:
         return padded(region.start, op.size - region.start - region.count)
@@ -41,19 +48,18 @@ def pad(write: Writer, op: Pad, x: OnnxValue) -> str:
     return write("Gather", padded(0, 1), sources, axis=region.axis)
 
 
+@rule(Concat)
 def concat(write: Writer, op: Concat, *parts: OnnxValue) -> str:
-    batched = any(part.batched for part in parts)
+    batched = any(part.type.batched for part in parts)
     return write("Concat", *(write.expanded(x, x.shape, batched) for x in parts), axis=op.axis)
 
 
 def _window_indices(windows: Windows) -> Array:
     """Return the index of each element of each window, as `[windows, size]`."""
-    indices: Array = np.add.outer(
-        np.arange(windows.count) * windows.stride, np.arange(windows.size)
-    )
-    return indices
+    return np.arange(windows.count)[:, None] * windows.stride + np.arange(windows.size)
 
 
+@rule(Windows)
 def windows(write: Writer, op: Windows, x: OnnxValue) -> OnnxValue | str:
     """Write a reshape if the windows tile the axis, and otherwise a gather."""
     if op.size == op.stride and op.count * op.size == x.shape[op.axis]:
@@ -61,19 +67,17 @@ def windows(write: Writer, op: Windows, x: OnnxValue) -> OnnxValue | str:
     return write("Gather", x, _window_indices(op), axis=op.axis)
 
 
-def overlap_add(write: Writer, op: OverlapAdd, x: OnnxValue) -> OnnxValue:
+@lowering(OverlapAdd)
+def overlap_add(op: OverlapAdd, x: Value) -> Value:
     """Sum overlapping windows by a scatter along the first axis."""
-
-    def added(x: Value) -> Value:
-        rank = len(x.shape)
-        at = rank + op.windows.axis - 1
-        leading = ops.transpose(x, [at, at + 1, *range(at), *range(at + 2, rank)])
-        sums = ScatterAdd(op.size, rows=False)(leading, ops.constant(_window_indices(op.windows)))
-        return ops.transpose(sums, [*range(1, at + 1), 0, *range(at + 1, rank - 1)])
-
-    return write.lower(added, x)
+    rank = len(x.shape)
+    at = rank + op.windows.axis - 1
+    leading = ops.transpose(x, [at, at + 1, *range(at), *range(at + 2, rank)])
+    sums = ScatterAdd(op.size, rows=False)(leading, ops.constant(_window_indices(op.windows)))
+    return ops.transpose(sums, [*range(1, at + 1), 0, *range(at + 1, rank - 1)])
 
 
+@rule(CheckIndex)
 def check_index(write: Writer, op: CheckIndex, x: OnnxValue) -> str:
     """Check an index by a lookup in `0..size`, since that is the only way for ONNX to fail."""
 
@@ -87,19 +91,21 @@ def check_index(write: Writer, op: CheckIndex, x: OnnxValue) -> str:
     return write("Gather", identity, write.lower(valid_or_out_of_range, x))
 
 
-def gather(write: Writer, op: Primitive, table: OnnxValue, index: OnnxValue) -> str:
-    if not table.batched:
+@rule(Gather)
+def gather(write: Writer, op: Gather, table: OnnxValue, index: OnnxValue) -> str:
+    if not table.type.batched:
         return write("Gather", write.without_row_axis(table), index)
-    if not index.batched:
+    if not index.type.batched:
         return write("Gather", table, write.without_row_axis(index), axis=1)
     return write("GatherND", table, write.reshaped(index, (*index.shape, 1)), batch_dims=1)
 
 
+@rule(ScatterAdd)
 def scatter_add(
     write: Writer, op: ScatterAdd, updates: OnnxValue, index: OnnxValue
 ) -> OnnxValue | Source:
     count, slice_shape = index.type.size, updates.shape[len(index.shape) :]
-    shape, batched = (count, math.prod(slice_shape)), updates.batched or index.batched
+    shape, batched = (count, math.prod(slice_shape)), updates.type.batched or index.type.batched
     indices = write.expanded(write.reshaped(index, (count, 1)), shape, batched)
     updates = write.expanded(write.reshaped(updates, shape), shape, batched)
     table = replace(updates.type, shape=(op.size, shape[1]))

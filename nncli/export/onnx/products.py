@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from nncli.export.onnx.writer import OnnxValue, Writer
+from nncli.export.onnx.writer import OnnxValue, Writer, lowering, rule
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
@@ -21,10 +22,11 @@ from nncli.ir.types import Shape, Type
 _CHANNELS_FIRST, _CHANNELS_LAST = (2, 0, 1), (1, 2, 0)
 
 
+@rule(Contract)
 def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxValue | str:
     """Write an einsum as transposes, reshapes and `MatMul`, which runtimes make fast."""
     left, right = op.left, op.right
-    if b.batched and not a.batched:
+    if b.type.batched and not a.type.batched:
         a, b, left, right = b, a, right, left
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     batch = [label for label in op.result if label in left and label in right]
@@ -40,7 +42,7 @@ def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxVal
         order = [labels.index(label) for group in groups for label in group]
         return write.reshaped(write.transposed(x, order), shape(groups))
 
-    if batch or b.batched:
+    if batch or b.type.batched:
         matrices = grouped(a, left, *batch, rows, inner), grouped(b, right, *batch, inner, columns)
         product, found = write("MatMul", *matrices), shape([*batch, rows, columns])
     else:
@@ -48,109 +50,66 @@ def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxVal
         product = write("MatMul", grouped(a, left, *rows, inner), weight)
         found = shape([*rows, columns])
     labels = [*batch, *rows, *columns]
-    result = write.reshaped(OnnxValue(product, Type(found, a.dtype, a.batched)), shape(labels))
+    result = write.reshaped(
+        OnnxValue(product, Type(found, a.type.dtype, a.type.batched)), shape(labels)
+    )
     result = write.transposed(result, [labels.index(label) for label in op.result])
     return write("ReduceSum", result, [0]) if op.rows else result
 
 
-def conv(write: Writer, op: Conv, image: OnnxValue, filters: OnnxValue) -> OnnxValue:
-    geometry = op.geometry
+@rule(Conv, ConvTranspose)
+def conv(write: Writer, op: Conv | ConvTranspose, x: OnnxValue, filters: OnnxValue) -> OnnxValue:
+    """Write ONNX's own operator, which needs channels first, float32 and one set of filters."""
+    geometry, is_transposed = op.geometry, isinstance(op, ConvTranspose)
+    spans = (np.array(geometry.filters[1:3]) - 1) * geometry.dilation + 1
+    # The height and width that the windows cover, from the image's first pixel on.
+    reach = (np.array(geometry.features[:2]) - 1) * geometry.stride + spans - geometry.before
+    if (
+        filters.type.dtype != "float32"
+        or filters.type.batched
+        or (is_transposed and reach.min() < 1)
+    ):
+        by_matmul = _conv_transpose_by_matmul if is_transposed else _conv_by_matmul
+        return write.lower(partial(by_matmul, geometry), x, filters)
 
-    def by_matmul(image: Value, filters: Value) -> Value:
-        pair = _windows(geometry, image), _by_group(geometry, filters)
-        return ops.reshape(Contract("wtgc", "gftc", "wgf")(*pair), geometry.features)
-
-    if not _is_native(filters):
-        return write.lower(by_matmul, image, filters)
-    sides = zip(geometry.image, geometry.before, _reach(geometry), strict=False)
-    spare = [size + before - reach for size, before, reach in sides]
-    found = [
-        count + max(left, 0) // stride
-        for count, left, stride in zip(geometry.features, spare, geometry.stride, strict=False)
-    ]
-    after = [max(-left, 0) for left in spare]
-    return _native(write, "Conv", geometry, image, filters, after, found, geometry.features)
-
-
-def conv_transpose(
-    write: Writer, op: ConvTranspose, features: OnnxValue, filters: OnnxValue
-) -> OnnxValue:
-    geometry = op.geometry
-    height, width, channels = geometry.image
-
-    def by_matmul(features: Value, filters: Value) -> Value:
-        pair = _by_window(geometry, features), _by_group(geometry, filters)
-        parts = Contract("wgf", "gftc", "wtgc")(*pair)
-        sums = ScatterAdd(height * width + 1, rows=False)(parts, _pixels(geometry))
-        return ops.reshape(ops.slice_axis(sums, 0, slice(-1)), (height, width, channels))
-
-    sides = [
-        reach - before for reach, before in zip(_reach(geometry), geometry.before, strict=True)
-    ]
-    if not _is_native(filters) or min(sides) < 1:
-        return write.lower(by_matmul, features, filters)
-    after = [max(side - size, 0) for side, size in zip(sides, (height, width), strict=True)]
-    found = list(map(min, sides, (height, width)))
-    return _native(
-        write, "ConvTranspose", geometry, features, filters, after, found, geometry.image
-    )
-
-
-def conv_filter_grad(
-    write: Writer, op: ConvFilterGrad, image: OnnxValue, features: OnnxValue
-) -> OnnxValue:
-    geometry = op.geometry
-
-    def by_matmul(image: Value, features: Value) -> Value:
-        pair = _windows(geometry, image), _by_window(geometry, features)
-        return ops.reshape(Contract("wtgc", "wgf", "gftc", op.rows)(*pair), geometry.filters)
-
-    return write.lower(by_matmul, image, features)
-
-
-def _is_native(filters: OnnxValue) -> bool:
-    """Return whether ONNX's operators apply: they need float32, and one set of filters."""
-    return filters.dtype == "float32" and not filters.batched
-
-
-def _native(
-    write: Writer,
-    kind: str,
-    geometry: Geometry,
-    x: OnnxValue,
-    filters: OnnxValue,
-    after: Sequence[int],
-    found: Sequence[int],
-    wanted: Shape,
-) -> OnnxValue:
-    """Write the ONNX operator `kind`, channels first.
-
-    With the trailing padding `after` its height and width are `found`. They are then cropped or
-    padded to `wanted`.
-    """
     result = write(
-        kind,
+        "ConvTranspose" if is_transposed else "Conv",
         write.transposed(x, _CHANNELS_FIRST),
         write.without_row_axis(write.transposed(filters, (0, 3, 1, 2))),
         kernel_shape=geometry.filters[1:3],
         strides=geometry.stride,
         dilations=geometry.dilation,
         group=geometry.groups,
-        pads=[*geometry.before, *after],
+        pads=[*geometry.before, *np.maximum(reach - geometry.image[:2], 0).tolist()],
     )
-    missing = [size - side for size, side in zip(wanted, found, strict=False)]
-    if any(missing):
-        result = write("Pad", result, [0] * 6 + missing)
-    type = Type((wanted[2], *wanted[:2]), x.dtype, x.batched)
+    # Pixels that no window reaches are missing from a transposed result, and give `Conv` more
+    # windows than it should have. A negative padding crops.
+    unreached = np.maximum(geometry.image[:2] - reach, 0)
+    missing = unreached if is_transposed else -(unreached // geometry.stride)
+    if missing.any():
+        result = write("Pad", result, [0] * 6 + missing.tolist())
+    height, width, channels = geometry.image if is_transposed else geometry.features
+    type = Type((channels, height, width), x.type.dtype, x.type.batched)
     return write.transposed(OnnxValue(result, type), _CHANNELS_LAST)
 
 
-def _reach(geometry: Geometry) -> list[int]:
-    """Return the height and width that the windows cover together."""
-    axes = geometry.features, geometry.stride, geometry.filters[1:], geometry.dilation
-    return [
-        (n - 1) * stride + (size - 1) * gap + 1 for n, stride, size, gap in zip(*axes, strict=False)
-    ]
+def _conv_by_matmul(geometry: Geometry, image: Value, filters: Value) -> Value:
+    pair = _windows(geometry, image), _by_group(geometry, filters)
+    return ops.reshape(Contract("wtgc", "gftc", "wgf")(*pair), geometry.features)
+
+
+def _conv_transpose_by_matmul(geometry: Geometry, features: Value, filters: Value) -> Value:
+    height, width, _ = geometry.image
+    pair = _by_window(geometry, features), _by_group(geometry, filters)
+    parts = Contract("wgf", "gftc", "wtgc")(*pair)
+    sums = ScatterAdd(height * width + 1, rows=False)(parts, _pixels(geometry))
+    return ops.reshape(ops.slice_axis(sums, 0, slice(-1)), geometry.image)
+
+
+@lowering(ConvFilterGrad)
+def conv_filter_grad(op: ConvFilterGrad, image: Value, features: Value) -> Value:
+    pair = _windows(op.geometry, image), _by_window(op.geometry, features)
+    return ops.reshape(Contract("wtgc", "wgf", "gftc", op.rows)(*pair), op.geometry.filters)
 
 
 def _pixels(geometry: Geometry) -> Value:

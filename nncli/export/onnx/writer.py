@@ -6,8 +6,9 @@ As in the engines, every tensor has a leading row axis, of length 1 if it is unb
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,31 @@ class OnnxValue:
     def shape(self) -> Shape:
         return self.type.shape
 
-    @property
-    def dtype(self) -> str:
-        return self.type.dtype
-
-    @property
-    def batched(self) -> bool:
-        return self.type.batched
-
 
 Source = str | Array
 Operand = OnnxValue | Source | Sequence[int]
+Declarations = Sequence[onnx.ValueInfoProto]
 Rule = Callable[..., Any]
-"""A rule maps `(writer, op, *operands)` to an `OnnxValue`, a `Source`, or a list of them."""
+"""A rule maps `(writer, op, *operands)` to an `OnnxValue`, a `Source`, or a list of them.
+
+The operands of an elementwise primitive come with equal ranks, so they broadcast as in the IR.
+"""
+RULES: dict[type[Primitive], Rule] = {}
+"""The rule of each IR primitive. Export refuses a node that has any other primitive."""
+
+
+def rule(*primitives: type[Primitive]) -> Callable[[Rule], None]:
+    """Register the decorated function as the rule of `primitives`."""
+    return lambda function: RULES.update(dict.fromkeys(primitives, function))
+
+
+def lowering(primitive: type[Primitive]) -> Callable[[Callable[..., Value]], None]:
+    """Register a function of `(op, *values)` that defines `primitive` by other IR operations."""
+
+    def register(function: Callable[..., Value]) -> None:
+        RULES[primitive] = lambda write, op, *inputs: write.lower(partial(function, op), *inputs)
+
+    return register
 
 
 def element_type(dtype: str) -> int:
@@ -67,7 +80,6 @@ def row_value_info(name: str, type: Type, rows: str | None = None) -> onnx.Value
 class Writer:
     """A `Writer` collects the nodes of one ONNX graph. `write(kind, *inputs)` adds a node."""
 
-    rules: Mapping[type[Primitive], Rule]
     rows: str = ""
     """The name of the one-element tensor that holds the number of rows."""
     nodes: list[onnx.NodeProto] = field(default_factory=list)
@@ -95,30 +107,25 @@ class Writer:
             self.constants[key] = numpy_helper.from_array(array, self.unique_name("constant"))
         return self.constants[key].name
 
-    def add_node(
-        self, kind: str, inputs: Sequence[Operand], outputs: list[str], **attributes: Any
-    ) -> list[str]:
-        """Add a node whose outputs have the given names."""
+    def several(self, kind: str, count: int, *inputs: Operand, **attributes: Any) -> list[str]:
+        """Add a node with `count` outputs, and return their names."""
+        outputs = [self.unique_name(kind) for _ in range(count)]
         names = list(map(self.name, inputs))
-        self.nodes.append(
-            helper.make_node(kind, names, outputs, self.unique_name(kind), **attributes)
-        )
+        self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return outputs
 
     def __call__(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
-        return self.add_node(kind, inputs, [self.unique_name(kind)], **attributes)[0]
+        return self.several(kind, 1, *inputs, **attributes)[0]
 
     def subgraph(
-        self,
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[tuple[Operand, onnx.ValueInfoProto]],
+        self, inputs: Declarations, results: Sequence[Operand], outputs: Declarations
     ) -> onnx.GraphProto:
-        """Make a graph of the nodes written so far. An output is a value and its declaration."""
-        for value, info in outputs:  # an output must be made by a node of its own graph
-            self.add_node("Identity", [value], [info.name])
-        return helper.make_graph(
-            self.nodes, self.unique_name("graph"), inputs, [x for _, x in outputs]
-        )
+        """Make a graph of the nodes written so far. `outputs` declares its `results`."""
+        # An output must be made by a node of its own graph.
+        for value, info in zip(results, outputs, strict=True):
+            name = self.unique_name("Identity")
+            self.nodes.append(helper.make_node("Identity", [self.name(value)], [info.name], name))
+        return helper.make_graph(self.nodes, self.unique_name("graph"), inputs, outputs)
 
     def translate(self, graph: Graph, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         """Write the nodes of an IR graph, and return its outputs."""
@@ -139,13 +146,15 @@ class Writer:
             arguments = tuple(argument(x.type) for x in inputs)
             return interpret(Graph(arguments, Node(op, arguments).outputs), constants, rows=1)
         with self.refusals.catching(node.origin.span):
-            if type(op) not in self.rules:  # a subclass may compute anything
+            if type(op) not in RULES:  # a subclass may compute anything
                 raise NncliError(
                     f"cannot export `{node.origin.path}`: its operation `{op.name}` "
                     "has no ONNX form",
                     help="build the node from other layers, or keep it out of `outputs`",
                 )
-            result = self.rules[type(op)](self, op, *inputs)
+            if isinstance(op, Elementwise):
+                inputs = [self.aligned(x, len(node.outputs[0].shape)) for x in inputs]
+            result = RULES[type(op)](self, op, *inputs)
             return result if isinstance(result, list) else [result]
         return [self.unique_name("refused") for _ in node.outputs]
 
@@ -182,7 +191,7 @@ class Writer:
 
     def expanded(self, x: OnnxValue, shape: Shape, batched: bool) -> OnnxValue:
         """Broadcast `x` to a row `shape`, and to all rows if `batched`."""
-        type = Type(shape, x.dtype, batched or x.batched)
+        type = Type(shape, x.type.dtype, batched or x.type.batched)
         if type == x.type:
             return x
         return OnnxValue(self("Expand", self.aligned(x, len(shape)), self.full_shape(type)), type)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from nncli.diagnostics import printable
 from nncli.wording import number
 
 Child = Element | str | None
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # nothing is fetched, and nothing runs
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
@@ -29,9 +32,17 @@ def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
     return element
 
 
-def document(html: Element) -> bytes:
-    """Serialise the page, with control characters escaped."""
-    lines = tostring(html, encoding="unicode", method="html").split("\n")
+def document(title: str, body: Element) -> bytes:
+    """Serialise a page with its style sheet, and with control characters escaped."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", Path(__file__).with_name("style.css").read_text(encoding="utf-8")),
+    )
+    lines = tostring(tag("html", head, body, lang="en"), "unicode", "html").split("\n")
     return "\n".join(["<!doctype html>", *map(printable, lines), ""]).encode(errors="replace")
 
 

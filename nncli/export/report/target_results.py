@@ -6,8 +6,7 @@ The work has a time budget. A split that does not fit it is sampled at random.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -24,87 +23,55 @@ _MAX_ELEMENTS = 500_000
 _WORST = 10
 
 
-@dataclass(frozen=True)
-class WorstRow:
-    """A `WorstRow` describes the element with the largest loss in one of the worst rows."""
-
-    location: str
-    element: int
-    loss: float
-    actual: float
-    predicted: float
-    text: str
-    """The row's tokens, if the model reads text."""
-
-
-@dataclass(frozen=True)
 class TargetResult:
-    """A `TargetResult` has what the report shows of one target.
+    """A `TargetResult` evaluates the target `name`, for about `seconds`.
 
-    Its arrays are `[rows, elements]`, and hold class indices or values in the column's own units.
+    It uses the test split, else the validation split, else the training rows. `actual`,
+    `predicted`, `known` and `losses` are `[rows, elements]`, for the rows in `sampled`. The first
+    two hold class indices, or values in the column's own units. `guess` is the baseline's
+    prediction for every row, and `baseline` has its scores on `baseline_rows` rows.
     """
 
-    name: str
-    split: str
-    split_rows: int
-    """The size of the whole split, of which the arrays may be a sample."""
-    labels: tuple[str, ...] | None
-    columns: tuple[str, ...]
-    actual: Array
-    predicted: Array
-    known: Array
-    worst: list[WorstRow]
-    baseline: dict[str, float]
-    baseline_rows: int
-    guess: Array
-    """The baseline's prediction for every row."""
-
-
-def target_results(plan: Plan, runtime: Runtime, seconds: float) -> Iterator[TargetResult]:
-    """Evaluate each target on the test split, else the validation split, else the training rows."""
-    model, splits = plan.model, plan.stages[-1].splits
-    split = next(name for name in ("test", "valid", "train") if name in splits)
-    rows, targets = splits[split], model.objective.targets
-    for name, target in targets.items():
-        encoder, budget = plan.encoders[name], seconds / len(targets)
-        with using(FLOAT, model.dtype):
+    def __init__(self, plan: Plan, name: str, runtime: Runtime, seconds: float) -> None:
+        target, encoder = plan.model.objective.targets[name], plan.encoders[name]
+        splits = plan.stages[-1].splits
+        self._plan, self.name, self.columns = plan, name, encoder.columns
+        self.labels = encoder.labels if isinstance(encoder, IndexEncoder) else None
+        self.split = next(split for split in ("test", "valid", "train") if split in splits)
+        self.rows = splits[self.split]
+        with using(FLOAT, plan.model.dtype):
             known = target.known or ops.truth(ops.full(target.actual.type, 1))
             truth = {"actual": target.actual, "known": known}
             outcome = {"predicted": observed_values(target)["predicted"], "loss": target.losses}
-            _, train = _sample(truth, splits["train"], runtime, budget / 4)
-            _, scored = _sample(truth, rows, runtime, budget / 4)
-            sampled, found = _sample(truth | outcome, rows, runtime, budget)
-        guess, baseline = _baseline(target, encoder, train, scored)
-        actual, predicted = (_in_own_units(encoder, found[key]) for key in ("actual", "predicted"))
-        counted, losses = (found[key].reshape(actual.shape) for key in ("known", "loss"))
+            _, train = _sample(truth, splits["train"], runtime, seconds / 4)
+            _, scored = _sample(truth, self.rows, runtime, seconds / 4)
+            self.sampled, found = _sample(truth | outcome, self.rows, runtime, seconds)
+        guess, self.baseline = _baseline(target, encoder, train, scored)
+        self.baseline_rows = len(scored["actual"])
+        self.guess = _in_own_units(encoder, guess[None])[0]
+        self.actual = _in_own_units(encoder, found["actual"])
+        self.predicted = _in_own_units(encoder, found["predicted"])
+        self.losses = found["loss"].reshape(self.actual.shape)
+        self.known = found["known"].reshape(self.actual.shape)
         if target.spec.classes:  # NaN logits give no class
-            counted = counted & (predicted != FAILED)
-        worst = [
-            WorstRow(
-                rows.describe(int(sampled[row])),
-                element,
-                float(losses[row, element]),
-                actual[row, element].item(),
-                predicted[row, element].item(),
-                _row_text(plan, rows, int(sampled[row])),
-            )
-            for row, element in _worst_elements(losses, counted)
-        ]
-        labels = encoder.labels if isinstance(encoder, IndexEncoder) else None
-        yield TargetResult(
-            name=name,
-            split=split,
-            split_rows=len(rows),
-            labels=labels,
-            columns=encoder.columns,
-            actual=actual,
-            predicted=predicted,
-            known=counted,
-            worst=worst,
-            baseline=baseline,
-            baseline_rows=len(scored["actual"]),
-            guess=_in_own_units(encoder, guess[None])[0],
-        )
+            self.known &= self.predicted != FAILED
+
+    def worst(self) -> tuple[Array, Array]:
+        """Return the worst rows, as indices into `sampled`, and the worst element of each."""
+        losses = np.where(self.known, np.nan_to_num(self.losses, nan=np.inf), -np.inf)
+        rows = np.argsort(-losses.max(1), kind="stable")[:_WORST]
+        rows = rows[self.known[rows].any(1)]
+        return rows, losses[rows].argmax(1)
+
+    def text(self, row: int) -> str:
+        """Return a row's text as the model read it, or nothing if the model reads no text."""
+        for name, encoder in self._plan.encoders.items():
+            value = self._plan.model.fields[name].value
+            if isinstance(encoder, TokensEncoder) and value and len(value.shape) == 1:
+                self.rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
+                separator = "" if encoder.unit == "char" else " "
+                return separator.join(encoder.labels[token] for token in tokens[0] if token)
+        return ""
 
 
 def _sample(
@@ -147,21 +114,3 @@ def _in_own_units(encoder: Encoder, values: Array) -> Array:
     """Convert numbers to the column's own units, and flatten each row."""
     values = encoder.inverse_transform(values) if isinstance(encoder, NumberEncoder) else values
     return values.reshape(len(values), -1)
-
-
-def _worst_elements(losses: Array, known: Array) -> list[tuple[int, int]]:
-    """Return the row and the element of the largest loss in each of the worst rows."""
-    losses = np.where(known, np.nan_to_num(losses, nan=np.inf), -np.inf)
-    rows = np.argsort(-losses.max(1), kind="stable")[:_WORST]
-    return [(int(row), int(losses[row].argmax())) for row in rows if known[row].any()]
-
-
-def _row_text(plan: Plan, rows: RowSource, row: int) -> str:
-    """Return a row's text as the model read it, or nothing if the model reads no text."""
-    for name, encoder in plan.encoders.items():
-        value = plan.model.fields[name].value
-        if isinstance(encoder, TokensEncoder) and value and len(value.shape) == 1:
-            rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
-            separator = "" if encoder.unit == "char" else " "
-            return separator.join(encoder.labels[token] for token in tokens[0] if token)
-    return ""

@@ -28,7 +28,7 @@ _MAX_PLOTS = 6
 
 def target_section(result: TargetResult) -> Iterator[Element]:
     yield tag("h2", f"Predictions of {result.name}")
-    rows, total = len(result.actual), result.split_rows
+    rows, total = len(result.actual), len(result.rows)
     which = f"All {total:,}" if rows == total else f"A random {rows:,} of the {total:,}"
     scope = f"{which} rows of the {result.split} split."
     if result.split == "train":
@@ -129,22 +129,22 @@ def _scatter(name: str, actual: Array, predicted: Array) -> Element:
 
 
 def _worst_rows(result: TargetResult) -> Element:
-    labels, worst = result.labels, result.worst
-    words = {"row": [row.location for row in worst]}
-    if any(row.text for row in worst):
-        words["text, as read"] = [markup.shortened(label(row.text), 120) for row in worst]
-    if (elements := result.actual.shape[1]) > 1:
-        names = result.columns if len(result.columns) == elements else range(elements)
-        words["element"] = [str(names[row.element]) for row in worst]
-    if labels:
-        words["actual"] = [label(labels[int(row.actual)]) for row in worst]
-        words["predicted"] = [label(labels[int(row.predicted)]) for row in worst]
-        figures = {"probability of actual": [math.exp(-row.loss) for row in worst]}
+    """Tabulate the element with the largest loss in each of the worst rows."""
+    rows, elements = worst = result.worst()
+    actual, predicted = result.actual[worst], result.predicted[worst]
+    indices = result.sampled[rows].tolist()
+    words = {"row": list(map(result.rows.describe, indices))}
+    if any(texts := list(map(result.text, indices))):
+        words["text, as read"] = [markup.shortened(label(each), 120) for each in texts]
+    if (width := result.actual.shape[1]) > 1:
+        names = result.columns if len(result.columns) == width else range(width)
+        words["element"] = [str(names[element]) for element in elements]
+    if result.labels:
+        words["actual"] = [label(result.labels[index]) for index in actual]
+        words["predicted"] = [label(result.labels[index]) for index in predicted]
+        figures = {"probability of actual": np.exp(-result.losses[worst], dtype=float)}
     else:
-        figures = {
-            "actual": [row.actual for row in worst],
-            "predicted": [row.predicted for row in worst],
-            "error": [row.predicted - row.actual for row in worst],
-        }
-    columns = [*words.values(), *(map(markup.format_number, each) for each in figures.values())]
-    return table(list(words), list(figures), zip(*columns, strict=True))
+        error = np.subtract(predicted, actual, dtype=float)
+        figures = {"actual": actual, "predicted": predicted, "error": error}
+    numbers = (map(markup.format_number, each.tolist()) for each in figures.values())
+    return table(list(words), list(figures), zip(*words.values(), *numbers, strict=True))

@@ -1,23 +1,28 @@
-"""Gathering the contents of a finished run's report, and writing `report.html`.
+"""Writing a finished run's `report.html`: the page's layout, and its opening facts and scores.
 
 Predictions and node times each get a small fraction of the time that training took.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
+from nncli import __version__
 from nncli.diagnostics import Diagnostic
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
-from nncli.export.report.page import Contents, page
-from nncli.export.report.target_results import target_results
+from nncli.export.report.curves import learning_curves
+from nncli.export.report.graph_section import graph_section
+from nncli.export.report.markup import document, format_number, label, note, table, tag
+from nncli.export.report.target_results import TargetResult
+from nncli.export.report.target_section import target_section
 from nncli.inspection.description import describe
 from nncli.inspection.inspected_model import InspectedModel
-from nncli.inspection.timing import StepBenchmark, Timings
+from nncli.inspection.timing import StepBenchmark
 from nncli.runtime.runner import Runtime
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.model_file import ModelFile
@@ -39,17 +44,20 @@ def write_report(plan: Plan, summary: dict[str, Any], callback: Callback) -> Non
     An error only warns: the model is saved by now, and the run must not look failed.
     """
     try:
-        _write(plan, summary)
-        summary["report"] = str(Path(summary["run"], REPORT_FILE))
+        html, path = page(plan, summary), Path(summary["run"], REPORT_FILE)
+        if is_foreign(path):  # it came while training ran
+            raise FileExistsError("another file has that name")
+        write_atomically(path, html)
+        summary["report"] = str(path)
     except Exception as error:
         message = f"{REPORT_FILE} was not written: {type(error).__name__}: {error}"
         callback(Diagnostic(message, help="the rest of the run is intact", severity="warning"))
 
 
-def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
-    """Write the page. After a signal it computes nothing, because the user is waiting."""
+def page(plan: Plan, summary: Mapping[str, Any]) -> bytes:
+    """Return the whole HTML file. After a signal it computes nothing, as the user is waiting."""
     folder = Path(summary["run"])
-    saved = ModelFile.read(folder)
+    saved, name = ModelFile.read(folder), folder.resolve().name
     is_long = summary["seconds"] > _SECONDS_TO_FUSE
     engine = Engine(summary["engine"] if is_long else "numpy")
     recipe = replace(plan.recipe, engine=engine.name)
@@ -57,30 +65,69 @@ def _write(plan: Plan, summary: Mapping[str, Any]) -> None:
     inspected = InspectedModel(plan, plan.stages[-1], is_run=False)
     seconds = min(max(_TIME_FRACTION * summary["seconds"], _MIN_SECONDS), _MAX_SECONDS)
 
-    found, timings, timed = [], None, None
+    results, timings, timed = [], None, None
     if "signal" not in summary:
         with thread_limit(summary["threads"]):
-            found = list(
-                target_results(plan, Runtime(engine, plan.initial_weights(), recipe.seed), seconds)
-            )
+            runtime = Runtime(engine, plan.initial_weights(), recipe.seed)
+            targets = plan.model.objective.targets
+            results = [TargetResult(plan, x, runtime, seconds / len(targets)) for x in targets]
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
-            timings, timed = _timed(inspected, seconds)
-    contents = Contents(
-        name=folder.resolve().name,
-        summary=summary,
-        log=read_log(folder),
-        recipe=saved.recipe or "",
-        results=found,
-        graph=describe(inspected, (), timings),
-        timed=timed,
+            bench = StepBenchmark(inspected)
+            timings = bench.measure(seconds / 10)
+            timed = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
+    body = tag(
+        "body",
+        tag("h1", name),
+        *_facts(summary),
+        *_scores(summary["metrics"], results),
+        *learning_curves(read_log(folder), summary["kept_step"]),
+        *(part for result in results for part in target_section(result)),
+        *graph_section(describe(inspected, (), timings), timed),
+        tag("h2", "Recipe"),
+        tag("pre", saved.recipe),
+        note(f"Written by nncli {__version__}."),
     )
-    if is_foreign(folder / REPORT_FILE):  # it came while training ran
-        raise FileExistsError("another file has that name")
-    write_atomically(folder / REPORT_FILE, page(contents))
+    return document(f"{name}: nncli report", body)
 
 
-def _timed(inspected: InspectedModel, seconds: float) -> tuple[Timings, str]:
-    """Time the nodes, and say how they were timed."""
-    bench = StepBenchmark(inspected)
-    how = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
-    return bench.measure(seconds / 10), how
+def _facts(summary: Mapping[str, Any]) -> Iterator[Element]:
+    """Yield the opening paragraph: parameters, rows, steps and time."""
+    rows = ", ".join(f"{count:,} {split}" for split, count in summary["rows"].items())
+    work = f"{summary['steps']:,} steps in {summary['seconds']:,.2f} s"
+    if summary["steps"]:
+        work += f", at {summary['step_ms']:.3g} ms each on the {summary['engine']} engine"
+        if summary["workers"] > 1:
+            work += f" with {summary['workers']} workers"
+    yield tag("p", f"{summary['parameters']:,} parameters. Rows: {rows}. {work}.")
+    if "signal" in summary:
+        yield tag("p", f"Training was stopped by signal {summary['signal']}.", class_="alert")
+
+
+def _scores(
+    metrics: Mapping[str, Mapping[str, float]], results: Sequence[TargetResult]
+) -> Iterator[Element]:
+    """Yield the table of each split's scores, beside those of the baseline."""
+    columns = {split: scores for split, scores in metrics.items() if scores}
+    if results:
+        columns[f"baseline on {results[0].split}"] = {
+            f"{result.name}.{metric}": score
+            for result in results
+            for metric, score in result.baseline.items()
+        }
+    if names := dict.fromkeys(name for scores in columns.values() for name in scores):
+        yield tag("h2", "Scores")
+        rows = ([name, *(format_number(x.get(name)) for x in columns.values())] for name in names)
+        yield table([""], list(columns), rows)
+        yield from map(_baseline, results)
+
+
+def _baseline(result: TargetResult) -> Element:
+    """Explain what a target's baseline predicts."""
+    if result.labels:
+        guess = f"most frequent class, {label(result.labels[result.guess[0]])}"
+    else:
+        guess = f"mean, {format_number(result.guess[0])}" if len(result.guess) == 1 else "mean"
+    explanation = f"The baseline for {result.name} always answers with the training rows' {guess}."
+    if result.baseline_rows < len(result.rows):
+        explanation += f" It is scored on a random {result.baseline_rows:,} rows."
+    return note(explanation)
