@@ -149,10 +149,6 @@ class Lowering:
         loop.scanned = len(self.steps)
         return layout.buffer not in loop.written
 
-    def _add_hoisted(self, steps: Sequence[Step], source: Layout) -> None:
-        """Add steps that read only `source`, before the loop if `source` is loop-invariant."""
-        (self._loops[-1].hoisted if self._is_invariant(source) else self.steps).extend(steps)
-
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         """Add the steps of a node that is not a constant, view or loop."""
         self.steps.append(self._numpy_step(node, operands, outs))

@@ -23,8 +23,7 @@ import numpy as np
 
 from nncli.engine.arena import aligned_zeros, plan_arena
 from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule
-from nncli.engine.fused.chaining import chained
-from nncli.engine.fused.lowering import KernelLowering
+from nncli.engine.fused.lowering import KernelLowering, chained
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.lowering import Lowering
 from nncli.engine.passes.pipelines import fused_passes, numpy_passes

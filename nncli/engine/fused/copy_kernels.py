@@ -35,14 +35,10 @@ class CopyKernels:
         return self._parallel("fill", [target], _in_order(axes_of(target), 1), 1, number)
 
     def copy(
-        self,
-        target: Layout,
-        source: Layout,
-        axes: Sequence[Axis] | None = None,
-        accumulate: bool = False,
+        self, target: Layout, source: Layout, axes: Sequence[Axis] = (), accumulate: bool = False
     ) -> Step:
         """Return a step that copies or adds `source` to `target`, along `axes` if given."""
-        *outer, last = _in_order(axes_of(target, source) if axes is None else axes, 2)
+        *outer, last = _in_order(axes or axes_of(target, source), 2)
         across = next((axis for axis in outer if axis.strides[1] == 1), None)
         strided = not accumulate and last.strides[0] == 1 and last.strides[1] not in (0, 1)
         if across and strided and all(n.per_row or n.count >= _MIN_SIDE for n, _ in (last, across)):
@@ -53,7 +49,7 @@ class CopyKernels:
     def reduce_chunks(self, target: Layout, parts: Buffer, size: int, formula: str) -> Step:
         """Return a step that combines the partial results in `parts`, in order, into `target`."""
         count, stride = parts.type.shape
-        options = size, count, stride, f"lambda a, b: {formula.format('a', 'b')}"
+        options = size, Axis(Extent(count), (stride,)), f"lambda a, b: {formula.format('a', 'b')}"
         return library_kernel("reduce_chunks", self.origin, [target, Layout.packed(parts)], options)
 
     def gather_scatter(

@@ -57,17 +57,13 @@ class _InnerLoop:
     after: list[str] = field(default_factory=list)
 
 
-def _type_name(dtype: str) -> str:
-    return "boolean" if dtype == "bool" else dtype
-
-
 def _number(number: float, dtype: str) -> float:
     """Return a number that fits `dtype`: for integers, minus infinity becomes a very low one."""
     return -(2**63) + 1 if math.isinf(number) and dtype == "int64" else number
 
 
 def _literal(number: float, dtype: str) -> str:
-    return f"{_type_name(dtype)}({_number(number, dtype)!r})"
+    return f"{dtype}({_number(number, dtype)!r})"
 
 
 class _KernelWriter:
@@ -173,7 +169,7 @@ class _KernelWriter:
             assert formula is not None
             self._ready[result] = phase
             lines = current.inside if self._nest.is_inner(node) else current.before
-            expression = formula.format(*operands, type=_type_name(result.type.dtype))
+            expression = formula.format(*operands, type=result.type.dtype)
             lines.append(f"{name} = {expression}")
         if result in self._nest.outs:
             out, varies = self._nest.out(node), self._nest.varies_in_inner_loop(result)

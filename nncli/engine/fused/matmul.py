@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from nncli.engine.fused.kernel_builder import (
 from nncli.engine.fused.tiling import NO_AXIS, MatmulProblem
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
-from nncli.engine.llvm.sparse_microkernel import DEPTH
 from nncli.engine.primitives import SparseContract
 from nncli.engine.steps import Step
 from nncli.ir.primitives.contract import ROW, Contract
@@ -39,7 +38,9 @@ _LIKELY_THREADS = 4
 _MULTIPLIES_PER_FETCH = 16  # these take as long as fetching one element from another core
 
 # For sparse products:
-_PANEL_LINE = 384  # bytes; `DEPTH` of them leave room in the L1 cache
+_SPARSE_HEIGHT = 6  # rows that take the sparse or the dense path together
+_SPARSE_DEPTH = 64  # lines in a panel: one for each bit of a mask
+_PANEL_LINE = 384  # bytes; `_SPARSE_DEPTH` of them leave room in the L1 cache
 _MIN_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
 _MIN_SPARSE_DEPTH = 32
 _MIN_USES = 48  # of a panel, to repay copying it
@@ -81,18 +82,14 @@ class TiledMatmul:
     """
 
     def __init__(
-        self,
-        op: Contract,
-        arrays: Sequence[Layout],
-        copies: CopyKernels,
-        is_invariant: Callable[[Layout], bool],
+        self, op: Contract, arrays: Sequence[Layout], copies: CopyKernels, invariant: Sequence[bool]
     ) -> None:
-        """Plan the product. `is_invariant` says whether an operand is loop-invariant."""
+        """Plan the product. `invariant` says of each operand whether it is loop-invariant."""
         self._arrays, self._copies = list(arrays), copies
         kept, summed = product_axes(op, arrays)
         self._itemsize = arrays[0].buffer.type.itemsize
         lanes = host().vector_bytes // self._itemsize
-        reused, registers = (False, *map(is_invariant, arrays[1:])), host().registers
+        reused, registers = (False, *invariant), host().registers
         problem = MatmulProblem(tuple(kept), tuple(summed), copies.rows, lanes, registers, reused)
         self._problem, tile = problem, problem.best_tile()
         self._height = tile.height
@@ -106,10 +103,8 @@ class TiledMatmul:
             "across": [tile.across],
         }
         """The axes by their roles in `llvm/microkernel.py`, from the outermost in a panel."""
-        self.packing = [
-            (arrays[at], self._repack(at) if self._wants_panels(at) else []) for at in (1, 2)
-        ]
-        """Each operand, with the steps that pack it."""
+        self.packing = [self._repack(at) if self._wants_panels(at) else [] for at in (1, 2)]
+        """The steps that pack each operand."""
         self._loops["summed"] = merged(self._loops["summed"]) or [NO_AXIS]
         self.steps = self._multiply()
 
@@ -229,7 +224,7 @@ class TiledMatmul:
         sizes = [sorted(each - {0}, reverse=True) for each in (heights, widths)]
         block = math.ceil(length(summed[0]) / blocks)
         nontemporal = self._arrays[0].buffer.is_shared and blocks == 1
-        options = *sizes, is_padded, self._problem.lanes, block, unrolled, nontemporal
+        options = *sizes, self._problem.lanes, block, nontemporal, is_padded, unrolled
         return ", ".join(map(str, options))
 
 
@@ -265,9 +260,8 @@ def sparse_steps(op: SparseContract, arrays: Sequence[Layout], copies: CopyKerne
     parts = min(height * width * depth // MULTIPLIES_PER_THREAD, height // _MIN_USES)
     partition, origin = Partition(down.extent, parts), copies.origin
     portion = Axis(partition.portion, down.strides)
-    nontemporal = out.buffer.is_shared and depth <= DEPTH
-    options = portion, across, inner, [line, width % line or line], lanes, nontemporal
-    return [
-        *steps,
-        library_kernel("sparse_matmul", origin, [out, a, b], options, partition, down.strides),
-    ]
+    nontemporal = out.buffer.is_shared and depth <= _SPARSE_DEPTH
+    sizes = [_SPARSE_HEIGHT, 1], [line, width % line or line], lanes, _SPARSE_DEPTH
+    tiling = f"Tiling{(portion, across, [inner], *sizes, nontemporal)}"
+    kernel = library_kernel("sparse_matmul", origin, [out, a, b], [tiling], partition, down.strides)
+    return [*steps, kernel]

@@ -46,7 +46,10 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
     run = functools.partial(run_chain, table.ctypes.data_as(ctypes.c_void_p))
     if (threads := max(call[1] for call in calls)) == 1:
         return run
-    worker_loop = _worker_function()
+    polling = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_WORKER_LOOP))
+
+    def worker_loop(mailboxes: int, worker: int) -> None:
+        polling((ctypes.c_int64 * 2)(_sched_yield(), mailboxes), worker)
 
     def run_in_pool() -> None:
         pool = THREAD_POOL.get()
@@ -55,12 +58,6 @@ def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
         run()
 
     return run_in_pool
-
-
-def _worker_function() -> Callable[[int, int], None]:
-    """Return the function that a worker thread runs, given the mailboxes and its own index."""
-    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_WORKER_LOOP))
-    return lambda mailboxes, worker: kernel((ctypes.c_int64 * 2)(_sched_yield(), mailboxes), worker)
 
 
 @functools.cache

@@ -14,14 +14,13 @@ from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef
 from nncli.engine.llvm.scalar_functions import FUNCTIONS
-from nncli.engine.llvm.sparse_microkernel import sparse_matmul
 from nncli.engine.llvm.vector import Vector, cast
 from nncli.ir.types import using
 
 _LIBRARY = control_flow, copies, dispatch, microkernel, nontemporal
 # A kernel's source may use these globals, and `signature` and `share`.
 _NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
-_NAMES |= {**FUNCTIONS, "sparse_matmul": sparse_matmul, "inf": math.inf, "nan": math.nan}
+_NAMES |= {**FUNCTIONS, "inf": math.inf, "nan": math.nan}
 
 
 def target_machine() -> Any:

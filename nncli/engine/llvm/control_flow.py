@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nncli.engine.llvm.builder import BUILDER, emit_void
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import Index, IndexRange, MemRef, Variable
-from nncli.engine.llvm.vector import Vector, cast, select, shuffle
+from nncli.engine.llvm.vector import Combine, Vector, cast, select, shuffle
 
 
 def while_loop(condition: Callable[[], Vector]) -> Iterator[None]:
@@ -107,9 +107,7 @@ def loop_nest(
 class Reducer:
     """A `Reducer` reduces the elements of a `vector_range`, with a partial result in each lane."""
 
-    def __init__(
-        self, combine: Callable[[Vector, Vector], Vector], start: Vector, total: Index
-    ) -> None:
+    def __init__(self, combine: Combine, start: Vector, total: Index) -> None:
         lanes = host().lanes
         if isinstance(total, int):
             lanes = min(lanes, 1 << (total - 1).bit_length())

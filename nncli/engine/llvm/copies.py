@@ -5,13 +5,12 @@ Each axis lists its strides in the order of the kernel's arrays, so the target's
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nncli.engine.llvm.control_flow import Dim, advanced, loop_nest, loop_range, vector_range
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef, Variable
-from nncli.engine.llvm.scalar_functions import clamp
-from nncli.engine.llvm.vector import Vector, shuffle
+from nncli.engine.llvm.vector import Combine, Vector, clamp, shuffle
 
 
 def fill(target: MemRef, axes: Sequence[Dim], value: float) -> None:
@@ -30,19 +29,12 @@ def copy(target: MemRef, source: MemRef, axes: Sequence[Dim], accumulate: bool =
             dst[span * dst_stride] = dst[span * dst_stride] + elements if accumulate else elements
 
 
-def reduce_chunks(
-    target: MemRef,
-    parts: MemRef,
-    size: int,
-    chunks: int,
-    stride: int,
-    combine: Callable[[Vector, Vector], Vector],
-) -> None:
-    """Combine `chunks` partial results of `size` elements each, in order, into `target`."""
+def reduce_chunks(target: MemRef, parts: MemRef, size: int, chunks: Dim, combine: Combine) -> None:
+    """Combine the partial results along `chunks`, of `size` elements each, in order."""
     for span in vector_range(size):
         total = Variable(parts[span])
-        for chunk in loop_range(chunks, 1):
-            total.value = combine(total.value, parts[span + chunk * stride])
+        for chunk in loop_range(chunks.extent, 1):
+            total.value = combine(total.value, parts[span + chunk * chunks.strides[0]])
         target[span] = total.value
 
 

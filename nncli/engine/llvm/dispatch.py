@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nncli.engine.llvm.builder import emit, emit_void
-from nncli.engine.llvm.control_flow import if_then, loop_range, while_loop
+from nncli.engine.llvm.control_flow import Dim, if_then, loop_range, while_loop
 from nncli.engine.llvm.memory import Index, MemRef, Variable
-from nncli.engine.llvm.scalar_functions import clamp
-from nncli.engine.llvm.vector import Vector, cast, select
+from nncli.engine.llvm.vector import Vector, cast, clamp, select
 from nncli.engine.threads import (
     BETWEEN_CHAINS,
     CLOSED,
@@ -46,22 +45,16 @@ def run_chain(table: MemRef, mailboxes: MemRef, sched_yield: Vector) -> None:
 
 
 def next_step(
-    counter: MemRef,
-    active: MemRef,
-    stride: int,
-    taken: MemRef,
-    steps: int,
-    direction: int,
-    exit_jump: int,
+    counter: MemRef, active: MemRef, taken: MemRef, axis: Dim, direction: int, exit_jump: int
 ) -> Vector:
     """Advance a loop's counter, and return the jump to take in the chain.
 
     The jump is 1 (into the body) at an active step, 0 (to this kernel again) at an inactive one,
-    and `exit_jump` after the last.
+    and `exit_jump` after the last. `axis` has the number of steps, and the stride of `active`.
     """
     counter[0] = step = counter[0] + direction
-    inside = clamp(step, 0, steps - 1)
-    is_taken = (step == inside) & active[inside * stride]
+    inside = clamp(step, 0, axis.extent - 1)
+    is_taken = (step == inside) & active[inside * axis.strides[0]]
     taken[inside] = taken[inside] | is_taken
     return select(step == inside, cast(is_taken, "int64"), exit_jump)
 

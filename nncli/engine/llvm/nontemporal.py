@@ -14,8 +14,7 @@ from nncli.engine.llvm.builder import emit, emit_void
 from nncli.engine.llvm.control_flow import if_then, loop_range, vector_range
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import Index, IndexRange, MemRef
-from nncli.engine.llvm.scalar_functions import clamp
-from nncli.engine.llvm.vector import Vector
+from nncli.engine.llvm.vector import Vector, clamp
 
 
 def aligned_vector_range(target: MemRef, total: Index, first: Index = 0) -> Iterator[IndexRange]:
@@ -27,18 +26,18 @@ def aligned_vector_range(target: MemRef, total: Index, first: Index = 0) -> Iter
     store_fence()
 
 
-def store_tile_nontemporal(target: MemRef, micro_kernel: Mapping[IndexRange, Vector]) -> None:
+def store_tile_nontemporal(target: MemRef, tile: Mapping[IndexRange, Vector]) -> None:
     """Store a tile, bypassing the cache for each of its whole, aligned vectors."""
     lanes = host().vector_bytes // np.dtype(target.dtype).itemsize
     is_aligned = _elements_to_alignment(target) == 0
     for _ in if_then(is_aligned):
-        for span, elements in micro_kernel.items():
+        for span, elements in tile.items():
             if span.count == lanes and isinstance(span.start, int) and not span.start % lanes:
                 store_nontemporal(target, span, elements)
             else:
                 target[span] = elements
     for _ in if_then(~is_aligned):
-        for span, elements in micro_kernel.items():
+        for span, elements in tile.items():
             target[span] = elements
 
 

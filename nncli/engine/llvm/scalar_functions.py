@@ -11,16 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
-from nncli.engine.llvm.vector import (
-    Number,
-    Vector,
-    build_vector,
-    call,
-    cast,
-    intrinsic,
-    multiply_add,
-    select,
-)
+from nncli.engine.llvm import vector
+from nncli.engine.llvm.vector import Vector, build_vector, call, cast, clamp, multiply_add, select
 from nncli.ir.primitives import random
 from nncli.ir.primitives.transcendental import ERF_LIMIT, ERF_SERIES
 
@@ -33,11 +25,6 @@ _EXP_SERIES = [1 / math.factorial(power) for power in range(7, 0, -1)]
 def maximum(a: Vector, b: Vector) -> Vector:
     """Return the greater operand, or NaN if either is NaN."""
     return select((a > b) | (a != a), a, b)
-
-
-def clamp(x: Vector, low: Number, high: Number) -> Vector:
-    x = select(x > high, high, x)
-    return select(x < low, low, x)
 
 
 def _from_library(name: str, *operands: Vector) -> Vector:
@@ -94,7 +81,7 @@ def erf(x: Vector) -> Vector:
     return tanh(x * _polynomial(ERF_SERIES, x * x))
 
 
-_DTYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")
+_DTYPES = ("bool", "float32", "float64", "int32", "int64", "uint32", "uint64")
 _CASTS = {dtype: functools.partial(cast, dtype=dtype) for dtype in _DTYPES}
 
 _FROM_LIBRARY = "log", "log1p", "sin", "cos", "pow"
@@ -107,8 +94,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "tanh": tanh,
     "erf": erf,
     **{name: functools.partial(_from_library, name) for name in _FROM_LIBRARY},
-    "boolean": functools.partial(cast, dtype="bool"),
-    "sqrt": functools.partial(intrinsic, "sqrt"),
+    "sqrt": functools.partial(vector.intrinsic, "sqrt"),
     "derive_key": functools.partial(random.derive_key, to=SimpleNamespace(**_CASTS)),
     "draw_uniform": functools.partial(random.draw_uniform, to=SimpleNamespace(**_CASTS)),
 }

@@ -102,6 +102,7 @@ class Vector:
 
 
 Number = Vector | float
+Combine = Callable[[Vector, Vector], Vector]
 _add = _operator("fadd", "add")
 
 
@@ -147,6 +148,11 @@ def select(condition: Vector, a: Number, b: Number) -> Vector:
     return Vector(yes.dtype, count, emit(f"select {condition.typed}, {yes.typed}, {no.typed}"))
 
 
+def clamp(x: Vector, low: Number, high: Number) -> Vector:
+    x = select(x > high, high, x)
+    return select(x < low, low, x)
+
+
 def shuffle(a: Vector, b: Vector, indices: Sequence[int]) -> Vector:
     """Return the lanes at `indices` of `a` followed by `b`."""
     if len(indices) == 1:
@@ -171,7 +177,7 @@ def build_vector(numbers: Sequence[Vector]) -> Vector:
 
 
 def call(name: str, *operands: Vector) -> Vector:
-    """Call an external function whose operands and result all have one type."""
+    """Call an external function whose result has the type of its first operand."""
     first = operands[0]
     types = ", ".join(x.type for x in operands)
     BUILDER.get().declarations.add(f"declare {first.type} @{name}({types})")
