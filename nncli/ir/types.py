@@ -84,7 +84,7 @@ class Origin:
     span: Span | None = None
     backward: bool = False
     role: Role = ""
-    """The node's role for `nan_guards`: a `partial` function may give NaN, a `selection` may
+    """The node's role in `autodiff`: a `partial` function may give NaN, a `selection` may
     discard NaN, and a `guarded` node is the gradient of a node between the two.
     """
 
