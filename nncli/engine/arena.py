@@ -33,21 +33,17 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
     for i, step in enumerate(steps):
         ending = {b for b in step.reads + step.writes if last_use[b] == i and not b.source}
         for buffer in (b for b in step.writes if not b.source and b not in offsets):
-            donors = (read for written, read in step.may_overwrite if written is buffer)
-            usable = (b for b in donors if b in ending and _can_hold(b, buffer, rows))
+            size, dtype = buffer.bytes(rows), buffer.type.dtype
+            donors = (b for written, b in step.may_overwrite if written is buffer and b in ending)
+            usable = (b for b in donors if b.type.dtype == dtype and b.bytes(rows) >= size)
             if donor := next(usable, None):
                 ending.remove(donor)
                 offsets[buffer] = offsets[donor]
-                continue
-            length = max(1, -(-buffer.bytes(rows) // CACHE_LINE)) * CACHE_LINE
-            offsets[buffer] = arena.allocate(length)
+            else:
+                offsets[buffer] = arena.allocate(max(1, -(-size // CACHE_LINE)) * CACHE_LINE)
         for buffer in ending:
             arena.free(offsets[buffer])
     return offsets, arena.size
-
-
-def _can_hold(a: Buffer, b: Buffer, rows: int) -> bool:
-    return a.type.dtype == b.type.dtype and a.bytes(rows) >= b.bytes(rows)
 
 
 class _Arena:

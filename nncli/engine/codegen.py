@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nncli.engine.layout import Buffer, Layout
-from nncli.engine.steps import Argument, ClockArgument, LoopCounter, Pointer, Step
+from nncli.engine.steps import Argument, LoopCounter, Pointer, Step
 from nncli.ir.types import Array, Origin, Shape
 
 
@@ -99,7 +99,7 @@ class PythonModule:
     def _argument(self, argument: Argument) -> str:
         """Return the expression for an argument, defining a global for it if it needs one."""
         match argument:
-            case ClockArgument():
+            case "clock":
                 return "clock"
             case Pointer(buffer, offset):
                 offset *= buffer.type.itemsize

@@ -17,7 +17,7 @@ from nncli.engine.blas import as_matmul
 from nncli.engine.buffer_assignment import BufferAssignment
 from nncli.engine.layout import ONE, Buffer, Layout, buffers_of, extents_of
 from nncli.engine.primitives import Exchange
-from nncli.engine.steps import ClockArgument, Step
+from nncli.engine.steps import Argument, Step
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Node, Value
@@ -168,7 +168,7 @@ class Lowering:
                 x if x.is_packed(value.type) else self._repacked(origin, x, value.type)
                 for x, value in zip(operands, node.inputs, strict=True)
             ]
-            arguments = (tuple(outs), tuple(operands), ClockArgument())
+            arguments: tuple[Argument, ...] = (tuple(outs), tuple(operands), "clock")
             return Step("case", self._for_case(op), arguments, buffers_of(operands), writes, origin)
         return Step(op.name, op.compute, (*outs, *operands), buffers_of(operands), writes, origin)
 

@@ -179,12 +179,8 @@ class CompiledProgram:
 
     def _load(self) -> None:
         """Allocate the arena, load the kernels and compile the module, on the first `bind`."""
-        namespace: dict[str, Any] = {
-            **RUNTIME_FUNCTIONS,
-            "arena": aligned_zeros(self.arena_bytes, "uint8"),
-            "constants": self._constants,
-            "origins": self._source.origins,
-        }
+        namespace: dict[str, Any] = dict(RUNTIME_FUNCTIONS, origins=self._source.origins)
+        namespace.update(arena=aligned_zeros(self.arena_bytes, "uint8"), constants=self._constants)
         for function, name in self._source.functions.items():
             if isinstance(function, str):
                 from nncli.engine.llvm import cache, chains  # LLVM is an extra

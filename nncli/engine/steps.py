@@ -29,12 +29,8 @@ class LoopCounter:
     depth: int
 
 
-@dataclass(frozen=True)
-class ClockArgument:
-    """A `ClockArgument` passes the program's clock on to a nested program."""
-
-
-Argument = Layout | Pointer | LoopCounter | ClockArgument | tuple["Argument", ...]
+Argument = Layout | Pointer | LoopCounter | Literal["clock"] | tuple["Argument", ...]
+"""What a step's function may be given. `clock` passes the program's clock to a nested program."""
 
 
 @dataclass(frozen=True)

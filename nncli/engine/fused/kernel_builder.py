@@ -95,7 +95,8 @@ class KernelBuilder:
     Offsets are passed in as part of the addresses, so that layers of one shape share a kernel.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, origin: Origin, partition: Partition | None = None) -> None:
+        self._origin, self._partition = origin, partition
         self._parameters: dict[Pointer | LoopCounter, str] = {}
         self._starts: dict[str, str] = {}
 
@@ -111,16 +112,9 @@ class KernelBuilder:
         """Return the name of the parameter for `argument`, adding one if there is none."""
         return self._parameters.setdefault(argument, f"a{len(self._parameters)}")
 
-    def step(
-        self,
-        name: str,
-        lines: Sequence[str],
-        writes: Sequence[Buffer],
-        origin: Origin,
-        partition: Partition | None = None,
-    ) -> Step:
+    def step(self, name: str, lines: Sequence[str], writes: Sequence[Buffer] = ()) -> Step:
         """Return the step that runs a kernel with these lines as its body."""
-        lines = partition.around(lines) if partition else lines
+        lines = self._partition.around(lines) if self._partition else lines
         pointers = [x for x in self._parameters if isinstance(x, Pointer)]
         dtypes = [
             x.buffer.type.dtype if isinstance(x, Pointer) else "int64" for x in self._parameters
@@ -130,8 +124,8 @@ class KernelBuilder:
         starts = [f"{start} = {code}" for code, start in self._starts.items()]
         source = head + "".join(f"    {line}\n" for line in [*starts, *lines])
         reads = tuple(pointer.buffer for pointer in pointers)
-        arguments, parts = tuple(self._parameters), partition.parts if partition else 1
-        return Step(name, source, arguments, reads, tuple(writes), origin, parts=parts)
+        arguments, parts = tuple(self._parameters), self._partition.parts if self._partition else 1
+        return Step(name, source, arguments, reads, tuple(writes), self._origin, parts=parts)
 
 
 def library_kernel(
@@ -149,14 +143,13 @@ def library_kernel(
     has each array's stride between units of the partition. If that cuts a reduction, the first
     array holds the partial results, and its stride is the one between chunks.
     """
-    kernel = KernelBuilder()
+    partition = partition if partition and partition.parts > 1 else None
+    kernel = KernelBuilder(origin, partition)
     starts = [kernel.start(array) for array in arrays]
-    if partition and partition.parts > 1:
+    if partition:
         for index, stride in enumerate(unit_strides):
             counter = "chunk" if partition.is_reduction and index == 0 else "first"
             if stride:
                 starts[index] += f" + {counter} * {stride}"
-    else:
-        partition = None
     call = f"{function}({', '.join([*starts, *map(str, options)])})"
-    return kernel.step(function, [call], [arrays[written].buffer], origin, partition)
+    return kernel.step(function, [call], [arrays[written].buffer])

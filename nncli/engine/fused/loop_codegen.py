@@ -34,11 +34,10 @@ def kernel_steps(
     call: FusedCall, operands: Sequence[Layout], outs: Sequence[Layout], copies: CopyKernels
 ) -> list[Step]:
     """Return the kernel, between the steps that initialise and finish its accumulators."""
-    nest = LoopNest(call, operands, outs, copies.rows)
-    writer = _KernelWriter(nest, copies)
+    writer = _KernelWriter(LoopNest(call, operands, outs, copies.rows), copies)
     lines = writer.lines()
     writes = (*(out.buffer for out in outs), *writer.scratch)
-    step = writer.kernel.step("kernel", lines, writes, copies.origin, nest.partition)
+    step = writer.kernel.step("kernel", lines, writes)
     step = replace(step, may_overwrite=writer.in_place_pairs())
     return [*writer.prologue, step, *writer.epilogue]
 
@@ -70,7 +69,7 @@ class _KernelWriter:
     """A `_KernelWriter` turns the nodes of a `LoopNest` into lines of source."""
 
     def __init__(self, nest: LoopNest, copies: CopyKernels) -> None:
-        self.kernel, self._copies = KernelBuilder(), copies
+        self.kernel, self._copies = KernelBuilder(copies.origin, nest.partition), copies
         self.prologue: list[Step] = []
         self.epilogue: list[Step] = []
         self.scratch: list[Buffer] = []

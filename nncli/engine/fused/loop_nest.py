@@ -84,8 +84,11 @@ class LoopNest:
 
     def on_domain(self, layout: Layout, node: Node) -> Layout:
         """Return `layout` as `node` accesses it, with one stride for each axis of the domain."""
-        stretched = layout.broadcast(looped_extents(node))
-        pairs = zip(stretched.extents, stretched.strides, strict=True)
+        return self._squeezed(layout.broadcast(looped_extents(node)))
+
+    def _squeezed(self, layout: Layout) -> Layout:
+        """Drop the layout's axes of length 1, and broadcast it along the rest of the domain."""
+        pairs = zip(layout.extents, layout.strides, strict=True)
         strides = [stride for extent, stride in pairs if extent != ONE]
         strides += [0] * (len(self.domain) - len(strides))
         return replace(layout, extents=self.domain, strides=tuple(strides))
@@ -93,13 +96,9 @@ class LoopNest:
     def out(self, node: Node) -> Layout:
         """Return the layout of the node's output, on the domain."""
         layout = self.outs[node.outputs[0]]
-        if not isinstance(node.op, Elementwise | Reduction):  # a reshape of unit axes
-            spans = zip(layout.extents, layout.strides, strict=True)
-            strides = iter([stride for extent, stride in spans if extent != ONE])
-            extents = looped_extents(node)
-            moved = tuple(0 if extent == ONE else next(strides) for extent in extents)
-            layout = replace(layout, extents=extents, strides=moved)
-        return self.on_domain(layout, node)
+        if isinstance(node.op, Elementwise | Reduction):
+            return self.on_domain(layout, node)
+        return self._squeezed(layout)  # a reshape that only adds or drops axes of length 1
 
     def _merged_loops(self) -> list[list[int]]:
         """Group the domain's axes into loops, merging those that every array can walk as one."""

@@ -81,10 +81,7 @@ def _gaps(op: Pad) -> list[Slice]:
 
 
 def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
-    """Return the steps with their kernels in chains.
-
-    Without `joining`, each is alone, to be timed.
-    """
+    """Return the steps with their kernels in chains. Without `joining`, each is timed alone."""
     groups: list[list[Step]] = []
     for step in _with_native_loops(iter(steps), 0) if joining else steps:
         if joining and groups and _is_kernel(groups[-1][0]) and _is_kernel(step):
@@ -117,7 +114,7 @@ def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopCounter
     """Replace a loop's opening and closing steps by kernels that jump within the chain."""
     loop, (active, taken), origin = opening.loop, opening.arguments, opening.origin
     assert isinstance(loop, Loop) and isinstance(active, Layout) and isinstance(taken, Layout)
-    first, each, last = KernelBuilder(), KernelBuilder(), KernelBuilder()
+    first, each, last = KernelBuilder(origin), KernelBuilder(origin), KernelBuilder(origin)
     start = f"{first.parameter(step)}[0] = {taken.extents[1] if loop.reverse else -1}"
     arrays = each.parameter(step), each.start(active), each.start(taken)
     axis = Axis(taken.extents[1], active.strides[1:])
@@ -128,8 +125,8 @@ def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopCounter
         back = f"select({last.start(condition)}[0], {back}, 1)"
     return [
         CopyKernels(origin, 1).fill(taken, 0),
-        first.step("open", [start], (), origin),
-        each.step("step", [f"return next_step({', '.join(map(str, arguments))})"], (), origin),
+        first.step("open", [start]),
+        each.step("step", [f"return next_step({', '.join(map(str, arguments))})"]),
         *body,
-        last.step("close", [f"return {back}"], (), origin),
+        last.step("close", [f"return {back}"]),
     ]

@@ -67,8 +67,8 @@ class LoopBuilder:
 
         self._first = ops.constant(0)
         self._carries = {argument(start.type): start for start in starts}
-        self._sequences = {argument(x.type.reshaped(x.shape[1:])): x for x in sequences}
-        self.position, *slices = self._sequences
+        self._sequences: dict[Value, Value] = {}
+        self.position, *self.slices = map(self.sliced, sequences)
         self._taken = self._length - 1 - self.position if reverse else self.position
         self.alive = None if lengths is None else self.position < lengths
         """The mask of the rows that take this step, or None if all do."""
@@ -84,7 +84,7 @@ class LoopBuilder:
             has_begun, is_due = self._taken > 0, ops.equal(ops.remainder(self._taken, truncate), 0)
             is_truncated = ops.logical_and(has_begun, is_due)
             states = [ops.where(is_truncated, ops.stop_gradient(state), state) for state in states]
-        self.states, self.slices = states, slices
+        self.states = states
         self.sources = [*sequences[1:], *starts]
         """The outer value behind each slice and each state."""
 
