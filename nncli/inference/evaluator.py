@@ -11,7 +11,6 @@ import numpy as np
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.tokens import UNSEEN
 from nncli.diagnostics import NncliError
-from nncli.inference.chunked_program import ChunkedProgram
 from nncli.inference.metrics import CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
@@ -19,7 +18,8 @@ from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective.objective import Objective
 from nncli.recipe.field_spec import FieldSpec
-from nncli.runtime.runner import RowSource, Runtime, Shard, chunk_rows, chunks, split
+from nncli.runtime.runner import Feeds, RowSource, Runtime, Shard, chunk_rows, chunks, split
+from nncli.runtime.sharded import ShardedRunner
 from nncli.storage.checkpoint import prefixed, under
 
 _MAX_PENDING_ELEMENTS = 1 << 15
@@ -135,8 +135,8 @@ class MetricAccumulator:
 class Evaluator:
     """An `Evaluator` scores whole splits, and adds each of `extras` up over their rows."""
 
-    program: ChunkedProgram
-    """The program that computes `outputs`. `start` compiles one, or the caller supplies it."""
+    runner: ShardedRunner
+    """The runner that computes `outputs`. `start` compiles one, or the caller supplies it."""
 
     def __init__(
         self, model: Model, encoders: Mapping[str, Encoder], extras: Mapping[str, Value] = {}
@@ -153,8 +153,10 @@ class Evaluator:
         """The sum of each of `extras` over the rows that were scored last."""
 
     def start(self, runtime: Runtime, max_rows: int) -> None:
-        """Compile `program` for splits of up to `max_rows` rows."""
-        self.program = ChunkedProgram(self.outputs, runtime, chunk_rows(self.outputs, max_rows))
+        """Compile `runner` for splits of up to `max_rows` rows."""
+        self.runner = ShardedRunner(
+            self.outputs, Feeds(runtime, chunk_rows(self.outputs, max_rows))
+        )
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
         """Return the scores. A score that depends on a failed prediction is NaN."""
@@ -165,7 +167,7 @@ class Evaluator:
         metrics = self._accumulate(rows)
         if not (failure := metrics.failure()):
             return metrics.result()
-        suspects = chunks(len(rows), self.program.feeds.capacity)
+        suspects = chunks(len(rows), self.runner.feeds.capacity)
         while True:  # bisect
             failing = (x for x in suspects if self._score(rows, x)[0].failure() == failure)
             indices, first = next(failing, suspects[0])
@@ -179,7 +181,8 @@ class Evaluator:
 
     def _score(self, rows: RowSource, chunk: Shard) -> tuple[MetricAccumulator, list[Array]]:
         """Return the metrics of one chunk, and its sums of the extras."""
-        metrics, results = self._metrics.fresh(), self.program.run(rows, chunk)
+        self.runner.run(rows, *chunk)
+        metrics, results = self._metrics.fresh(), self.runner.results
         middle, end = len(metrics.sums), len(metrics.sums) + len(metrics.observed)
         metrics.add([x.item() for x in results[:middle]], results[middle:end], len(chunk[0]))
         return metrics, results[end:]
@@ -191,9 +194,9 @@ class Evaluator:
             own, extras = self._score(rows, chunk)
             return own.state(), extras
 
-        metrics = self._metrics.fresh()
+        metrics, group = self._metrics.fresh(), self.runner.feeds.runtime.group
         self.extra_sums = {name: np.zeros(value.shape) for name, value in self._extras.items()}
-        for state, extras in self.program.group.ordered_map(score, self.program.prepare(rows)):
+        for state, extras in group.ordered_map(score, self.runner.prepare_chunks(rows)):
             metrics.merge(state)
             for total, extra in zip(self.extra_sums.values(), extras, strict=True):
                 total += extra[0]

@@ -16,13 +16,13 @@ import numpy as np
 from nncli.data.dataset import Given
 from nncli.data.rows import Rows
 from nncli.diagnostics import Report
-from nncli.inference.chunked_program import ChunkedProgram
 from nncli.inference.evaluator import Evaluator
 from nncli.inference.outputs import OutputDecoder, OutputOptions, named_values
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.runtime.runner import RowSource, chunk_rows
+from nncli.runtime.runner import Feeds, RowSource, Runtime, chunk_rows
+from nncli.runtime.sharded import ShardedRunner
 from nncli.storage.result_files import Columns
 
 _MAX_PROGRAMS = 32  # one set of outputs needs up to 11, for capacities from 1 to 1,024
@@ -40,7 +40,7 @@ class Predictor:
         self.saved, self.lock = saved, threading.RLock()
         self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
         self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
-        self._programs = lru_cache(_MAX_PROGRAMS)(ChunkedProgram)
+        self._programs = lru_cache(_MAX_PROGRAMS)(_compile)
         self._capacities = lru_cache(_MAX_PROGRAMS)(chunk_rows)
         self._runtimes = lru_cache(_MAX_ROW_COUNTS)(saved.runtime)
 
@@ -74,7 +74,7 @@ class Predictor:
         """Return the `metrics` and `sums` of `rows`. A failed prediction is an error."""
         with self.lock, np.errstate(all="ignore"):
             evaluator = self.evaluator(sums)
-            evaluator.program = self._program(evaluator.outputs, len(rows))
+            evaluator.runner = self._program(evaluator.outputs, len(rows))
             metrics = evaluator.checked(rows)
             totals = {name: total.tolist() for name, total in evaluator.extra_sums.items()}
         return {"rows": len(rows), "metrics": metrics, "sums": totals}
@@ -104,11 +104,15 @@ class Predictor:
 
     def _program(
         self, values: tuple[Value, ...], rows: int, calls: int = 1, seed: int | None = None
-    ) -> ChunkedProgram:
+    ) -> ShardedRunner:
         runtime = self._runtimes(values, rows * calls)
         if seed is not None:
             runtime = replace(runtime, seed=seed)
         return self._programs(values, runtime, self.capacity(values, rows))
+
+
+def _compile(values: Sequence[Value], runtime: Runtime, capacity: int) -> ShardedRunner:
+    return ShardedRunner(values, Feeds(runtime, capacity))
 
 
 def _evaluator(saved: SavedModel, sums: Sequence[str]) -> Evaluator:

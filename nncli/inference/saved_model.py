@@ -110,9 +110,7 @@ class SavedModel:
                 )
         report.raise_errors()
         weights = Weights(model.tensors, recipe.dtype, group)
-        weights.write_on_root(
-            lambda: weights.assign({name: tensors[name] for name in model.tensors})
-        )
+        weights.load(tensors)
         return cls(model_spec, model, weights, encoders, data)
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:

@@ -17,7 +17,8 @@ from nncli.ir import ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.feeds import Feed, FeedKind
-from nncli.runtime.runner import Feeds, Runtime, ShardedRunner, chunk_rows, chunks
+from nncli.runtime.runner import Feeds, Runtime, chunk_rows, chunks
+from nncli.runtime.sharded import ShardedRunner
 
 _COUNT = 5
 _MAX_ROWS = 1024
@@ -83,7 +84,9 @@ class _Hessian:
         for piece, given in zip(self._vector, np.split(vector, self._ends[:-1]), strict=True):
             piece[:] = given
         sums = np.zeros(2 + self.size)
-        for _ in self._runner.each(self._rows, self._shards):
+        self._runner.add_up_rows(self._rows, self._shards)
+        for shard in self._shards:
+            self._runner.run(self._rows, *shard)
             sums += np.concatenate([result.reshape(-1) for result in self._runner.results])
         if not np.isfinite(sums).all():
             advice = "`--trace` shows where values and gradients stop being finite"

@@ -169,7 +169,6 @@ class MpiGroup(ProcessGroup):
             sent = lengths if self.rank < senders else [0] * self.size
             taken = [length] * senders + [0] * (self.size - senders)
             self._world.Alltoallv([own, (sent, borders[:-1])], [received, (taken, starts)])
-            self.bytes_received += (senders - (self.rank < senders)) * length * own.itemsize
 
         return AllToAllBuffer(own, [received[start : start + length] for start in starts], deliver)
 
@@ -189,7 +188,6 @@ class MpiGroup(ProcessGroup):
             for part in parts:
                 slot = packed[end : (end := end + len(part))]
                 (outward if host == self.host else inward).append((slot, part))
-        taken = sum(lengths) * array.itemsize - sum(array[x].nbytes for x in slices[self.rank])
 
         def all_gather() -> None:
             self.barrier()
@@ -200,6 +198,5 @@ class MpiGroup(ProcessGroup):
                 for slot, part in inward:
                     part[:] = slot
             self._local.barrier()  # this is part of the exchange, so it does not count as waiting
-            self.bytes_received += taken
 
         return all_gather

@@ -18,10 +18,6 @@ Job = TypeVar("Job")
 T = TypeVar("T")
 
 
-def _nothing(*_: object) -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class AllToAllBuffer:
     """An `AllToAllBuffer` holds a flat array from each rank, of which each rank reads one slice."""
@@ -29,7 +25,7 @@ class AllToAllBuffer:
     own: Array
     slices: Sequence[Array]
     """This rank's slice of every rank's array, by rank."""
-    deliver: Callable[[int], None] = _nothing
+    deliver: Callable[[int], None] = lambda senders: None
     """The function that fills `slices` from that many first ranks, once they have synchronised."""
 
 
@@ -47,7 +43,10 @@ class ProcessGroup:
     wait_seconds = 0.0
     """The total time that this rank has waited for others."""
     bytes_received = 0
-    """The total size of what this rank has received in training steps."""
+    """The total size of what this rank has received in training steps.
+
+    `all_gather_buffer` counts its own bytes. The callers of the other exchanges add theirs.
+    """
 
     def all_gather_object(self, value: T) -> list[T]:
         """Return every rank's value, by rank. Pickling makes this too slow for a step."""
@@ -131,7 +130,7 @@ class ProcessGroup:
 
         When that function returns, this rank sees what all ranks have written.
         """
-        return _nothing
+        return self.barrier
 
 
 def with_prefix(prefix: str, errors: Iterable[Diagnostic]) -> NncliError:

@@ -25,8 +25,6 @@ _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_
 class _Interrupted(BaseException):
     """A watcher raises `_Interrupted` in rank 0 if that is too busy to notice a dead worker."""
 
-    pass
-
 
 @contextmanager
 def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGroup]:

@@ -7,10 +7,10 @@ import mmap
 import os
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 
 _INLINE_BYTES = 1 << 12  # a smaller array goes inside the pickle
+_OPEN_FLAGS = os.O_RDWR | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
 
 
 def round_to_cache_lines(size: int) -> int:
@@ -38,97 +39,54 @@ def create_shared(size: int) -> Iterator[str]:
             yield named.name
 
 
+def _open_shared(path: str) -> BinaryIO:
+    return os.fdopen(os.open(path, _OPEN_FLAGS), "r+b")
+
+
 def map_shared(path: str) -> Array:
     """Map the bytes at a path from `create_shared`, which any process may have called."""
-    descriptor = os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0))
-    try:
-        return np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
-    finally:
-        os.close(descriptor)
+    with _open_shared(path) as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
 
 
-class _ArrayLocation(NamedTuple):
-    """An `_ArrayLocation` says where the elements of one large array are."""
+def pickle_shared(value: object, path: str) -> bytes:
+    """Pickle `value`, and write its large arrays to `path`, from `create_shared`.
 
-    file: str | None
-    """The mapped file, or None for the shared memory."""
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    strides: tuple[int, ...] | None = None
-
-    def view(self, memory: Array) -> Array:
-        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+    Unpickling maps those arrays, so the path must still exist then.
+    """
+    with _open_shared(path) as file:
+        _Pickler(pickled := io.BytesIO(), file, path).dump(value)
+    return pickled.getvalue()
 
 
-@dataclass(frozen=True)
-class SharedPickle:
-    """A `SharedPickle` keeps its large arrays outside: in `size` shared bytes, or mapped files."""
+class _MappedFile:
+    """A `_MappedFile` is unpickled as `open_map(path)`, once for all the arrays in that file."""
 
-    pickled: bytes
-    locations: list[_ArrayLocation]
-    size: int
+    def __init__(self, open_map: Callable[[str], Array], path: str) -> None:
+        self._open_map, self._path = open_map, path
 
-    @classmethod
-    def of(cls, value: object) -> tuple[SharedPickle, list[Array]]:
-        """Pickle `value`, and also return its large arrays, for `fill`."""
-        pickler = _Pickler(file := io.BytesIO())
-        pickler.dump(value)
-        arrays = pickler.arrays
-        locations, size = [], 0
-        for array in arrays:
-            locations.append(
-                _location_in_file(array) or _ArrayLocation(None, size, array.shape, array.dtype)
-            )
-            size += 0 if locations[-1].file else round_to_cache_lines(array.nbytes)
-        return cls(file.getvalue(), locations, size), arrays
-
-    def fill(self, memory: Array, arrays: list[Array]) -> None:
-        """Copy the arrays that no file holds into the shared `memory`."""
-        for location, array in zip(self.locations, arrays, strict=True):
-            if not location.file:
-                location.view(memory)[...] = array
-
-    def load(self, memory: Array) -> Any:
-        """Return the value, whose large arrays are views of `memory` or of files."""
-        files = {location.file for location in self.locations}
-        maps = {file: np.memmap(file, mode="r") if file else memory for file in files}
-        unpickler = _Unpickler(io.BytesIO(self.pickled))
-        unpickler.arrays = [location.view(maps[location.file]) for location in self.locations]
-        return unpickler.load()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._open_map, (self._path,)
 
 
 class _Pickler(pickle.Pickler):
-    """A `_Pickler` collects large arrays in `arrays`, and pickles only their numbers."""
+    """A `_Pickler` pickles each large array as a view of a mapped file."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.arrays: list[Array] = []
-        self._numbers: dict[int, int] = {}
+    def __init__(self, pickled: BinaryIO, shared: BinaryIO, path: str) -> None:
+        super().__init__(pickled, pickle.HIGHEST_PROTOCOL)
+        self._shared, self._memory = shared, _MappedFile(map_shared, path)
+        self._mapped_file = cache(partial(_MappedFile, partial(np.memmap, mode="r")))
 
-    def persistent_id(self, each: object) -> int | None:
+    def reducer_override(self, each: Any) -> Any:
         if not isinstance(each, np.ndarray) or each.nbytes < _INLINE_BYTES or each.dtype.hasobject:
-            return None
-        if self._numbers.setdefault(id(each), len(self.arrays)) == len(self.arrays):
-            self.arrays.append(each)
-        return self._numbers[id(each)]
-
-
-class _Unpickler(pickle.Unpickler):
-    """An `_Unpickler` replaces those numbers with the given `arrays`."""
-
-    arrays: list[Array]
-
-    def persistent_load(self, number: int) -> Array:
-        return self.arrays[number]
-
-
-def _location_in_file(array: Array) -> _ArrayLocation | None:
-    """Locate an array that maps a file. It is shared already, and may not fit in memory."""
-    whole = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not (isinstance(whole, np.memmap) and whole.filename):
-        return None
-    offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    return _ArrayLocation(str(whole.filename), offset, array.shape, array.dtype, array.strides)
+            return NotImplemented
+        whole = each
+        while isinstance(whole.base, np.ndarray):
+            whole = whole.base
+        if isinstance(whole, np.memmap) and whole.filename:  # it may not even fit in memory
+            file = self._mapped_file(str(whole.filename))
+            offset = whole.offset + each.ctypes.data - whole.ctypes.data
+            return np.ndarray, (each.shape, each.dtype, file, offset, each.strides)
+        offset = self._shared.seek(round_to_cache_lines(self._shared.tell()))
+        np.ascontiguousarray(each).tofile(self._shared)
+        return np.ndarray, (each.shape, each.dtype, self._memory, offset)

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
 from nncli.parallel.shared_memory import (
-    SharedPickle,
     create_shared,
     map_shared,
+    pickle_shared,
     round_to_cache_lines,
 )
 
@@ -110,13 +110,12 @@ class SharedMemoryGroup(ProcessGroup):
         return [pickle.loads(others[rank]) if rank in others else value for rank in ranks]
 
     def broadcast_on_host(self, value: T | None) -> T:
-        own, arrays = (None, []) if self.rank else SharedPickle.of(value)
-        shared_pickle = cast("SharedPickle", self.all_gather_object(own)[0])
-        memory = self._allocate(shared_pickle.size)
-        if own:
-            own.fill(memory, arrays)
-        self.barrier()
-        return cast("T", shared_pickle.load(memory))
+        offer: Any = nullcontext() if self.rank else create_shared(0)
+        with offer as path:
+            pickled = self.all_gather_object(path and pickle_shared(value, path))[0]
+            shared: T = pickle.loads(pickled)
+            self.barrier()
+        return shared
 
     def zeros(self, count: int, dtype: str) -> Array:
         return self._allocate(count * np.dtype(dtype).itemsize).view(dtype)
@@ -141,24 +140,9 @@ class SharedMemoryGroup(ProcessGroup):
 
     def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
         rows = self._shared_rows(self.size, count, dtype)
-        slices = [*rows[:, borders[self.rank] : borders[self.rank + 1]]]
-
-        def deliver(senders: int) -> None:
-            self.bytes_received += (senders - (self.rank < senders)) * slices[0].nbytes
-
-        return AllToAllBuffer(rows[self.rank], slices, deliver)
-
-    def all_gather_slices(
-        self, array: Array, slices: Sequence[Sequence[slice]]
-    ) -> Callable[[], None]:
-        sizes = [sum(array[span].nbytes for span in own) for own in slices]
-        taken = sum(sizes) - sizes[self.rank]
-
-        def all_gather() -> None:
-            self.barrier()
-            self.bytes_received += taken
-
-        return all_gather
+        return AllToAllBuffer(
+            rows[self.rank], [*rows[:, borders[self.rank] : borders[self.rank + 1]]]
+        )
 
     def _shared_rows(self, rows: int, count: int, dtype: str) -> Array:
         """Allocate a shared matrix in which each row starts on a cache line of its own."""

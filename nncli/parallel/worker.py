@@ -26,26 +26,22 @@ def _exit_with_parent(pipe: int, control: str) -> None:
     os._exit(1)
 
 
-def _work(path: str, rank: int, size: int) -> None:
+def main(path: str, rank: str, size: str, *modules: str) -> None:
     """Join the process group, and call the function that rank 0 sends."""
-    from nncli.parallel.shared_memory import map_shared
-    from nncli.parallel.shared_memory_group import SharedMemoryGroup
-
-    group: Any = SharedMemoryGroup("processes", rank, size, map_shared(path))
-    for module in sys.argv[4:]:  # while rank 0 is still reading its data
-        import_module(module)
-    group.all_gather_object(None)[0](group)
-
-
-def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches rank 0 too, which decides
     gc.set_threshold(100_000)
     from_parent, to_parent = os.dup(0), os.fdopen(os.dup(1), "wb")
     for stream in (0, 1):  # plug-ins may print, and on Windows imports block on a busy input
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    threading.Thread(target=_exit_with_parent, args=(from_parent, sys.argv[1]), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(from_parent, path), daemon=True).start()
     try:
-        _work(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+        from nncli.parallel.shared_memory import map_shared
+        from nncli.parallel.shared_memory_group import SharedMemoryGroup
+
+        group: Any = SharedMemoryGroup("processes", int(rank), int(size), map_shared(path))
+        for module in modules:  # while rank 0 is still reading its data
+            import_module(module)
+        group.all_gather_object(None)[0](group)
     except Exception as error:
         from nncli.diagnostics import Diagnostic, NncliError
 
@@ -59,4 +55,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

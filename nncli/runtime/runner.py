@@ -1,7 +1,7 @@
 """This module runs compiled graphs on batches of rows.
 
 `Feeds` supplies a graph's inputs from the weights and the data. A `Runner` runs one program on one
-shard. A `ShardedRunner` also handles values such as `sum_rows`, which need all shards of a batch.
+shard. `sharded.py` handles values such as `sum_rows`, which need all shards of a batch.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -17,7 +17,6 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
-from nncli.engine.passes.phases import Phase, split_phases
 from nncli.engine.program import Clock, Engine
 from nncli.ir.graph import Graph, Value, toposort
 from nncli.ir.primitives.indexing import OutOfRange
@@ -59,18 +58,14 @@ class Runtime:
         return self.weights.group
 
 
-@dataclass
 class Feeds:
     """`Feeds` maps each input of a graph to its array, with room for `capacity` rows."""
 
-    runtime: Runtime
-    capacity: int
-    step: Array = field(default_factory=lambda: np.full(1, _EVALUATION_STEP))
-    progress: Array = field(init=False)
-    _arrays: dict[Value, Array] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.progress = np.ones(1, self.runtime.weights.dtype)
+    def __init__(self, runtime: Runtime, capacity: int) -> None:
+        self.runtime, self.capacity = runtime, capacity
+        self.step, self.progress = np.full(1, _EVALUATION_STEP), np.ones(1, runtime.weights.dtype)
+        self.arrays: dict[Value, Array] = {}
+        """The arrays that were allocated for inputs such as fields."""
 
     def zeros(self, value: Value) -> Array:
         """Allocate an aligned array for `value`."""
@@ -87,9 +82,9 @@ class Feeds:
                 return self.step
             case Feed(FeedKind.RUN, "progress"):
                 return self.progress
-        if value not in self._arrays:
-            self._arrays[value] = self.zeros(value)
-        return self._arrays[value]
+        if value not in self.arrays:
+            self.arrays[value] = self.zeros(value)
+        return self.arrays[value]
 
     def filler(
         self, inputs: Sequence[Value], count: int
@@ -133,20 +128,18 @@ class Runner:
 
     def copy(self) -> Runner:
         """Return a runner of the same program with its own rows, intermediates and results."""
-        other, feeds = copy.copy(self), self._feeds
+        other = copy.copy(self)
         other.program, other._bound = self.program.copy(), {}
         other.results = [*map(_aligned_like, self.results)]
-        other._feeds = Feeds(feeds.runtime, feeds.capacity, feeds.step)
-        other._feeds.progress = feeds.progress
+        other._feeds = copy.copy(self._feeds)
+        other._feeds.arrays = {}
         return other
 
     def prepare(self, count: int) -> tuple[Callable[..., None], Callable[[], Any]]:
         """Bind the program for `count` rows, and return functions that fill and run it."""
-        feeds, inputs = self._feeds, self.graph.inputs
-        run = self.program.bind(
-            [feeds[x] for x in inputs], self.results, count, feeds.runtime.clock
-        )
-        self._bound[count] = feeds.filler(inputs, count), run
+        inputs = [self._feeds[value] for value in self.graph.inputs]
+        run = self.program.bind(inputs, self.results, count, self._feeds.runtime.clock)
+        self._bound[count] = self._feeds.filler(self.graph.inputs, count), run
         return self._bound[count]
 
     def run(self, rows: RowSource, indices: Array, first: int = 0) -> None:
@@ -200,59 +193,6 @@ def _check_memory(arena_bytes: int, copies: int, graph: Graph, feeds: Feeds) -> 
             help="lower `train.batch` or, unless a `batch_norm` trains, "
             "set more `parallel.shards` than workers",
         )
-
-
-class ShardedRunner:
-    """A `ShardedRunner` runs a batch shard by shard, after the passes that its row totals need.
-
-    Every rank constructs one, and the ranks divide those passes among them.
-    """
-
-    def __init__(
-        self,
-        outputs: Sequence[Value],
-        feeds: Feeds,
-        into: Sequence[Array] = (),
-        published: Collection[int] = (),
-    ) -> None:
-        phases, outputs = split_phases(outputs)
-        self._phases = [_PhaseTotals(phase, feeds) for phase in phases]
-        last = Runner(outputs, feeds, into, published)
-        self.results, self.run = last.results, last.run
-
-    def add_up_rows(self, rows: RowSource, shards: Sequence[Shard]) -> None:
-        """Compute the totals over all these shards, after which `run` can compute any of them."""
-        for phase in self._phases:
-            phase.add_up(rows, shards)
-
-    def each(self, rows: RowSource, shards: Sequence[Shard]) -> Iterator[int]:
-        """Compute each shard in turn, and yield its row count while `results` holds its values."""
-        self.add_up_rows(rows, shards)
-        for indices, first in shards:
-            self.run(rows, indices, first)
-            yield len(indices)
-
-
-class _PhaseTotals:
-    """`_PhaseTotals` computes one level of totals over rows, summing the shards in order."""
-
-    def __init__(self, phase: Phase, feeds: Feeds) -> None:
-        self._runner, self._group = Runner(phase.parts, feeds), feeds.runtime.group
-        self._totals = [feeds[total].reshape(-1) for total in phase.totals]
-        self._ends = np.cumsum([len(total) for total in self._totals])
-        self._own = np.zeros(self._ends[-1])
-        self._all_gather = self._group.all_gather_buffer(len(self._own), "float64")
-
-    def add_up(self, rows: RowSource, shards: Sequence[Shard]) -> None:
-        def compute(shard: Shard) -> Array:
-            self._runner.run(rows, *shard)
-            return np.concatenate(self._runner.results, axis=None, out=self._own)
-
-        sums = np.zeros_like(self._own)
-        for part in self._group.ordered_map(compute, shards, lambda _: self._all_gather(self._own)):
-            sums += part
-        for total, end in zip(self._totals, self._ends, strict=True):
-            total[:] = sums[end - len(total) : end]
 
 
 def split(indices: Array, count: int) -> list[Shard]:

@@ -5,7 +5,7 @@ An update is then one pass over memory, a copy is one call, and processes share 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise, starmap
 from typing import TypeVar
 
@@ -51,10 +51,9 @@ class Weights:
     def __getitem__(self, path: str) -> Array:
         return self.layout.view(self.flat, path).reshape(self.tensors[path].value.shape)
 
-    def initialise(self, paths: Iterable[str], seed: int, generation: int = 0) -> None:
-        """Draw these tensors from their initialisers. Each `generation` gives other numbers."""
-        for path in paths:
-            self[path][...] = self.tensors[path].draw(seed, generation)
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        """Set every tensor from rank 0's `arrays`, which may hold more. Every rank calls this."""
+        self.write_on_root(lambda: self.assign({path: arrays[path] for path in self.tensors}))
 
     def assign(self, arrays: Mapping[str, Array]) -> None:
         for path, array in arrays.items():

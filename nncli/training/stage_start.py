@@ -21,6 +21,7 @@ from nncli.training.events import Callback
 from nncli.training.fitting.passes import Fitter
 from nncli.training.plan import Plan
 from nncli.training.stage import Stage
+from nncli.unknown import Unknown
 
 
 def fitting_works(plan: Plan) -> list[Work]:
@@ -54,14 +55,17 @@ def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS)
     if not (wanted := _unfitted_layers(plan)):
         return plan
 
+    def first_tensors() -> dict[str, Array]:
+        return plan.initial_tensors(plan.stages[0]) | _reset_tensors(plan, 0)
+
     def resized(sizes: dict[str, int]) -> Model:
         nonlocal plan
         plan = plan.resized(sizes, report := Report())
         report.raise_errors()
-        tensors.update(_first_tensors(plan))
+        tensors.update(first_tensors())
         return plan.stages[0].evaluation
 
-    stage, tensors = plan.stages[0], _first_tensors(plan)
+    stage, tensors = plan.stages[0], first_tensors()
     solved = _fitter(plan, stage, group, callback).fit(stage.evaluation, tensors, wanted, resized)
     return replace(plan, solved=solved)
 
@@ -73,7 +77,7 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
     if model.tensors.keys() != old.tensors.keys():
         weights = Weights(model.tensors, model.dtype, old.group)
         weights.write_on_root(lambda: weights.assign(tensors_for(model, old)))
-    weights.write_on_root(lambda: weights.initialise(stage.reset, plan.recipe.seed, number + 1))
+    weights.write_on_root(lambda: weights.assign(_reset_tensors(plan, number)))
     if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
         solved = _fitter(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
         weights.write_on_root(lambda: weights.assign(solved))
@@ -85,12 +89,12 @@ def tensors_for(model: Model, weights: Weights) -> Mapping[str, Array]:
     return recopied(weights.saved(), weights.tensors, model.tensors)
 
 
-def _first_tensors(plan: Plan) -> dict[str, Array]:
-    """Return the tensors that the first stage starts from, after its `reset`."""
-    stage = plan.stages[0]
-    tensors, table = plan.initial_tensors(stage), stage.evaluation.tensors
-    reset = (path for path in stage.reset if path in tensors)
-    return tensors | {path: table[path].draw(plan.recipe.seed, 1) for path in reset}
+def _reset_tensors(plan: Plan, number: int) -> dict[str, Array]:
+    """Draw the tensors that stage `number` resets, except those of unknown size."""
+    stage = plan.stages[number]
+    tensors = (stage.evaluation.tensors[path] for path in stage.reset)
+    sized = (tensor for tensor in tensors if not isinstance(tensor.size, Unknown))
+    return {tensor.path: tensor.draw(plan.recipe.seed, number + 1) for tensor in sized}
 
 
 def _fitter(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Fitter:

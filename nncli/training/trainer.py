@@ -77,8 +77,8 @@ class Trainer:
         group, plan = self._group, self._plan
         if resumed:
             model = plan.stages[resumed.metadata["stage"]].evaluation
-            weights, saved = Weights(model.tensors, model.dtype, group), resumed.arrays
-            weights.write_on_root(lambda: weights.assign({x: saved[x] for x in model.tensors}))
+            weights = Weights(model.tensors, model.dtype, group)
+            weights.load(resumed.arrays)
             self._state.restore(resumed.metadata["history"])
         else:
             self._plan = plan = fitted(plan, self._emit, group)

@@ -1,13 +1,15 @@
 """Shared memory and the collectives, with threads for ranks."""
 
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.shared_memory import SharedPickle, create_shared, map_shared
+from nncli.parallel.shared_memory import create_shared, map_shared, pickle_shared
 from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
 
 
@@ -66,11 +68,12 @@ def test_ranks_see_one_copy_of_what_is_shared(together):
 
 def test_a_mapped_file_is_mapped_again_and_not_copied(tmp_path):
     np.save(tmp_path / "big.npy", whole := np.arange(30_000).reshape(-1, 3))
-    shared_pickle, _ = SharedPickle.of(
-        np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[5:, 1]
-    )
-    assert shared_pickle.size == 0
-    assert (shared_pickle.load(np.zeros(0, np.uint8)) == whole[5:, 1]).all()
+    column = np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[5:, 1]
+    with create_shared(0) as path:
+        pickled = pickle_shared(column, path)
+        assert Path(path).stat().st_size == 0
+    assert len(pickled) < 1000
+    assert (pickle.loads(pickled) == whole[5:, 1]).all()
 
 
 def test_one_ranks_error_is_everyones(together):

@@ -124,7 +124,7 @@ class _FitPass:
             outputs = rewrite([*now, *self._newly_cached.values()], given)
         specs = {path: model.tensors[path] for path in fed_inputs(outputs, FeedKind.TENSOR)}
         weights = Weights(specs, model.dtype)
-        weights.assign({path: tensors[path] for path in weights.tensors})
+        weights.load(tensors)
         runtime = Runtime(fitter.engine, weights, fitter.seed)
         self._collector = StatisticsCollector(tasks, outputs, runtime, rows)
 

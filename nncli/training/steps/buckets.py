@@ -71,6 +71,8 @@ class ParameterBuckets:
             weights.flat, [[bucket.weights for bucket in own] for own in self.by_rank]
         )
         """The function that every rank calls once it has updated its own buckets."""
+        self.foreign_bytes = (self.size - (self.slice.stop - first)) * weights.flat.itemsize
+        """The size of the weights that the other ranks update."""
 
     def zeros(self) -> Array:
         """Return zeros with the length and the alignment of this rank's slice."""

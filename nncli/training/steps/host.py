@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.runtime.lockstep import LockstepRunner
-from nncli.runtime.runner import Feeds, Runner, ShardedRunner, split
+from nncli.runtime.runner import Feeds, Runner, split
+from nncli.runtime.sharded import LockstepRunner, ShardedRunner
 from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
 from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep

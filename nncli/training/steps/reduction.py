@@ -89,6 +89,7 @@ class GradientReducer:
         for trailer in trailers[0 if first else 1 : senders]:
             self._totals += trailer
         self._exchange.deliver(senders)
+        group.bytes_received += (senders - (group.rank < senders)) * self._sum.nbytes
         if first + group.size < self._shards:  # the next round overwrites the messages
             self._add([self._sum, *self._exchange.slices] if first else self._exchange.slices)
             group.barrier()

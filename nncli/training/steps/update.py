@@ -82,6 +82,7 @@ class GradientStep(HostStep):
         self._reducer.presum()
         self._apply(lr, batch.step + 1)
         self._buckets.all_gather_weights()
+        self.group.bytes_received += self._buckets.foreign_bytes
         self._reducer.seconds += self._reducer.busy_clock() - started
 
     def _flush_denormals(self) -> None:
