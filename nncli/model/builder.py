@@ -9,12 +9,11 @@ import copy
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from nncli.diagnostics import AlreadyReported, NncliError, Note
+from nncli.diagnostics import AlreadyReported, NncliError
 from nncli.ir import noise, ops
 from nncli.ir.graph import Input, Value, rewrite, toposort
 from nncli.ir.primitives.elementwise import StopTrainingGradient
@@ -36,17 +35,8 @@ from nncli.recipe.tree import Item
 _NAME = re.compile(r"[^\W\d]\w*|\d+")
 
 
-class _Definition(NamedTuple):
-    """A `_Definition` holds what `use` and `perturb` need to build a layer's node again."""
-
-    layer: Layer
-    scope: NodeBuilder
-    """The scope in which the layer was written."""
-    repeats: int | None
-
-
 class _LayerCall(NamedTuple):
-    """A `_LayerCall` records one application of a layer."""
+    """A `_LayerCall` records one application of a layer, which `use` and `perturb` repeat."""
 
     layer: Layer
     scope: NodeBuilder
@@ -60,11 +50,6 @@ class NodeBuilder(Scope):
     """A `NodeBuilder` is the `Scope` of one node. It makes a new one for each node inside."""
 
     catalogue: Catalogue
-    built_ins: Namespace
-    """The names that even a named block sees: `pi`, `training` and `progress`."""
-    blocks: tuple[str, ...] = ()
-    """The named blocks that enclose the node, outermost first."""
-    definitions: dict[ModuleNode, _Definition] = field(default_factory=dict)
     calls: dict[ModuleNode, _LayerCall] = field(default_factory=dict)
 
     @classmethod
@@ -77,15 +62,12 @@ class NodeBuilder(Scope):
         progress = from_run("progress", FLOAT.get()) if mode.training else ops.constant(1.0)
         values = {"pi": ops.constant(math.pi), "training": ops.constant(mode.training)}
         values["progress"] = progress
-        seen = Namespace.of(
-            {k: ModuleNode(k, "built-in", None, x, "result") for k, x in values.items()}
-        )
+        modules = {k: ModuleNode(k, "built-in", None, x, "result") for k, x in values.items()}
+        built_ins = Namespace.of(modules)
         key = noise.derive(from_run("seed"), from_run("step"))
         key = noise.derive(key, from_run("row", batched=True))
         module = ModuleNode("", "model", None)
-        return cls(
-            state, mode, module, seen, catalogue.names, key, catalogue=catalogue, built_ins=seen
-        )
+        return cls(state, mode, module, built_ins, catalogue.names, key, catalogue=catalogue)
 
     def evaluate(self, expression: Expression) -> Value:
         earlier = len(self.module.reads)
@@ -114,7 +96,7 @@ class NodeBuilder(Scope):
 
     def build_nodes(self, nodes: Item, first_input: ModuleNode | None = None) -> ModuleNode | None:
         items: dict[str, Item] = {}
-        with self.state.attempt(self.path, nodes.key_span or nodes.span):
+        with self.attempt(nodes.key_span or nodes.span):
             items = entries_of(nodes, self.names, "body" if self.path else "model")
             if not items:
                 advice = "add one, such as `hidden: {type: dense, units: 32}`"
@@ -124,25 +106,12 @@ class NodeBuilder(Scope):
         for name, item in items.items():
             visible = Namespace(self.visible, built, positions, len(built))
             inner = replace(self, visible=visible).member(name, "?", item.key_span)
-            with self.state.attempt(inner.path, item.key_span):
+            with inner.attempt(item.key_span):
                 inner._check_name(name)
                 inner._build(self.names.resolve(item), last or first_input)
                 inner._finish()
             last = built[name] = inner.module
         return last
-
-    def build_block(self, name: str, args: Mapping[str, Item], inputs: Inputs, note: Note) -> Value:
-        if name in self.blocks:
-            cycle = " -> ".join((*self.blocks[self.blocks.index(name) :], name))
-            advice = "to apply a block several times, use `repeat`"
-            raise NncliError(f"the block `{name}` contains itself: {cycle}", note.span, help=advice)
-        self.state.budget.expect(self.catalogue.min_layers(name))
-        block = self.catalogue.blocks[name]
-        assert block
-        names = self.catalogue.names.with_values(args)
-        inner = replace(self, visible=self.built_ins, names=names, blocks=(*self.blocks, name))
-        with self.state.noting(note):
-            return inner.body(block.body, dict(zip(block.inputs, inputs, strict=True)))
 
     def perturb(self, module: ModuleNode) -> Perturbed:
         assert module.value
@@ -156,7 +125,7 @@ class NodeBuilder(Scope):
         perturbation = Perturbation(target.path, lambda: zeros)
         scope = replace(call.scope, state=state, module=again, perturbation=perturbation)
         with using(ORIGIN, Origin(container.path, container.span)):
-            again.value = call.layer.apply(replace(scope, calls=dict(self.calls)), call.inputs)
+            again.value = call.layer.apply(scope, call.inputs)
         pairs = zip(container.walk(), again.walk(), strict=True)
         rebuilt = {
             a.value: b.value for a, b in pairs if a.value and b.value and a.value is not b.value
@@ -178,14 +147,11 @@ class NodeBuilder(Scope):
             return
         inputs, scope = self._inputs(item.get("from")), self
         if item.get("use") and not item.get("type"):
-            definition = self._used(item)
-            old = definition.scope  # it gives the names; this node gives the rows and the step
-            scope = replace(scope, owner=old.owner, family=old.family, copies=old.copies)
-            scope = replace(scope, visible=old.visible, names=old.names)
+            layer, scope = self._used(item)
         else:
             layer = self.catalogue.layer(self, item)
-            definition = _Definition(layer, self, layer.repeat)
-        counts = definition.layer.accepts()
+            self.module.repeats = layer.repeat
+        counts = layer.accepts()
         if inputs is None:
             inputs = [self._default_input(previous)] if any(counts) else []
         if len(inputs) not in counts:
@@ -198,7 +164,7 @@ class NodeBuilder(Scope):
                 if counts == (1,)
                 else f"list {wanted} under `from`",
             )
-        scope._instantiate(definition, inputs)
+        scope._instantiate(layer, inputs)
 
     def _finish(self) -> None:
         """Give the node's value its own identity, and pass it through the `watch` hook."""
@@ -215,7 +181,7 @@ class NodeBuilder(Scope):
         inputs: list[Value | None] = []
         for item in source.value if isinstance(source.value, list) else [source]:
             inputs.append(None)
-            with self.state.attempt(self.path, item.span):
+            with self.attempt(item.span):
                 inputs[-1] = self.expression(item)
         return inputs
 
@@ -232,35 +198,39 @@ class NodeBuilder(Scope):
         is_inside = self.cut is None or is_within(module.path, self.cut.path)
         return module.value if is_inside else StopTrainingGradient()(module.value)
 
-    def _used(self, item: Item) -> _Definition:
-        """Return the definition that a `use` names, with the options that it gives again."""
+    def _used(self, item: Item) -> tuple[Layer, NodeBuilder]:
+        """Return the layer that a `use` names, with any new options, and the scope to apply it in.
+
+        The original node gives the tensors and the names. This one gives the rows and the step.
+        """
         changes = item.without(*(key for key in item.value if key not in LoopOptions.model_fields))
         options = checked(Use, item.without(*changes.value), self.names)
         target = self.visible.find(options.use, options.span("use"))
         if target.value is None:
             raise AlreadyReported()
-        if (definition := self.definitions.get(target)) is None:
+        if (call := self.calls.get(target)) is None:
             raise NncliError(
                 f"`{options.use}` is not a layer or container, so there is nothing to `use`",
                 options.span("use"),
                 help="to read its value, name it in an expression",
             )
-        self.module.type, self.module.uses = target.type, definition.scope.owner
-        if changes.value:
-            return definition._replace(layer=definition.layer.reused(changes, self))
-        return definition
+        old = call.scope
+        self.module.type, self.module.uses = target.type, old.owner
+        self.module.repeats = target.repeats
+        layer = call.layer.reused(changes, self) if changes.value else call.layer
+        scope = replace(self, owner=old.owner, family=old.family, copies=old.copies)
+        return layer, replace(scope, visible=old.visible, names=old.names)
 
-    def _instantiate(self, definition: _Definition, inputs: Inputs) -> None:
+    def _instantiate(self, layer: Layer, inputs: Inputs) -> None:
         """Apply the layer, once or `repeats` times, and record it for `use` and `inverse`."""
-        module, layer = self.module, definition.layer
+        module = self.module
         self.state.budget.add_layer(module.path)
-        self.definitions[module] = definition
-        module.invert, module.repeats = partial(layer.invert, module), definition.repeats
-        if definition.repeats is None:
-            self.calls[module] = _LayerCall(layer, self, inputs, self.state.draws[module.path])
+        self.calls[module] = _LayerCall(layer, self, inputs, self.state.draws[module.path])
+        module.invert = partial(layer.invert, module)
+        if module.repeats is None:
             module.value = layer.apply(self, inputs)
         else:
-            module.value = self._repeat(layer, definition.repeats, inputs)
+            module.value = self._repeat(layer, module.repeats, inputs)
         if inputs and inputs[0] and module.value:
             module.ends = Ends(inputs[0], module.value)
 
@@ -272,8 +242,8 @@ class NodeBuilder(Scope):
             inner.module.reads.append(last)
             if inner.cut is inner.module:
                 inputs = [StopTrainingGradient()(value) if value else None for value in inputs]
-            with self.state.attempt(inner.path, self.module.span):
-                inner._instantiate(_Definition(layer, inner, None), inputs)
+            with inner.attempt(self.module.span):
+                inner._instantiate(layer, inputs)
                 inner._finish()
             last = inner.module
             inputs = [last.value, *inputs[1:]] if inputs else []

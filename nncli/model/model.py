@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
 from nncli.model.builder import NodeBuilder
 from nncli.model.containers.block import Catalogue
+from nncli.model.core.reading import section_entries
 from nncli.model.core.scope import Mode, Scope
 from nncli.model.core.state import BuildState
 from nncli.model.estimators.estimator import FitTask
@@ -103,6 +104,9 @@ class Model:
         return latest
 
 
+_Build = tuple[Model, BuildState]
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """A `ModelSpec` is a recipe with the shapes that its data gives. It builds each `Mode`."""
@@ -142,23 +146,20 @@ class ModelSpec:
         Without data, a field's rank may be unknown. A greedy search then finds the ranks with the
         fewest failures, and only their errors are reported.
         """
-        likely = {
-            name: _LIKELY_RANKS[spec.kind]
-            for name, spec in self.specs.items()
-            if spec.shape is None
-        }
-
-        best = self._build({name: ranks[0] for name, ranks in likely.items()}, mode, stage)
-        while failures := best.state.failures:
-            others = (self._build(ranks, mode, stage) for ranks in _neighbours(best.ranks, likely))
-            if not (better := next((x for x in others if x.state.failures < failures), None)):
-                break
-            best = better
-        for diagnostic in best.state.report.diagnostics:
+        likely = {k: _LIKELY_RANKS[x.kind] for k, x in self.specs.items() if x.shape is None}
+        ranks = {name: choices[0] for name, choices in likely.items()}
+        model, state = self._build(ranks, mode, stage)
+        guesses = _neighbours(ranks, likely)
+        while state.failures and guesses:
+            ranks = guesses.pop(0)
+            other_model, other_state = self._build(ranks, mode, stage)
+            if other_state.failures < state.failures:
+                model, state, guesses = other_model, other_state, _neighbours(ranks, likely)
+        for diagnostic in state.report.diagnostics:
             report.add(diagnostic)
-        return best.model
+        return model
 
-    def _build(self, ranks: dict[str, int], mode: Mode, stage: Item | None) -> _Attempt:
+    def _build(self, ranks: dict[str, int], mode: Mode, stage: Item | None) -> _Build:
         """Build the model once, with these ranks for the fields whose shapes are unknown."""
         recipe = self.recipe
         specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
@@ -189,7 +190,7 @@ class ModelSpec:
             expression=partial(_extra_expression, scope, recipe.dtype),
             is_whole=nodes is not None and not state.report.errors and not state.failures,
         )
-        return _Attempt(model, state, ranks)
+        return model, state
 
 
 def _types_that_read_time(item: Item) -> set[str]:
@@ -201,19 +202,12 @@ def _types_that_read_time(item: Item) -> set[str]:
     return {item.value} if kind and issubclass(kind, FittedLayer) and kind.reads_time else set()
 
 
-class _Attempt(NamedTuple):
-    """An `_Attempt` is one build of the model, with a guess at the unknown ranks."""
-
-    model: Model
-    state: BuildState
-    ranks: dict[str, int]
-
-
 def _extra_expression(scope: Scope, dtype: str, name: str, item: Item) -> Value:
     """Evaluate an expression on a finished model. It is new, so the current rules apply."""
     state = replace(scope.state, report=Report(), is_format_1=False)
-    with using(FLOAT, dtype), state.budget.enforced(), state.attempt(name, item.span):
-        return replace(scope, state=state).detached(name).expression(item)
+    scope = replace(scope, state=state).detached(name)
+    with using(FLOAT, dtype), state.budget.enforced(), scope.attempt(item.span):
+        return scope.expression(item)
     raise NncliError.of(state.report.diagnostics)
 
 
@@ -249,11 +243,8 @@ def _field(name: str, spec: FieldSpec | None) -> ModuleNode:
 
 def output_names(recipe: Recipe) -> list[str]:
     """Return the names under `outputs`. The data needs them first, to tell which are targets."""
-    with Report().catching():  # building reports any error
-        outputs = recipe.names.resolve(recipe.section("outputs") or Item({}))
-        if isinstance(outputs.value, dict):
-            return [name for name, item in outputs.value.items() if item.value is not None]
-    return []
+    ignored = Report()  # building reports any error
+    return list(section_entries(recipe.section("outputs"), recipe.names, "outputs", ignored))
 
 
 def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
@@ -261,20 +252,16 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
 
     An error in an included file is only a warning, as its blocks may need another recipe's vars.
     """
-    catalogue, state = (
-        Catalogue(recipe.section("blocks"), model.names, Report()),
-        BuildState(Report()),
-    )
+    catalogue = Catalogue(recipe.section("blocks"), model.names, Report())
+    state = BuildState(Report())
     for name, block in catalogue.blocks.items():
         if block is None or name in model.used_blocks:
             continue
         args = {key: FAILED if x.value is None else x for key, x in block.args.items()}
         with using(FLOAT, recipe.dtype), state.budget.enforced():
-            scope = NodeBuilder.root(state, Mode(), catalogue).member(
-                name, name, block.span("body")
-            )
+            scope = NodeBuilder.root(state, Mode(), catalogue).member(name, name, None)
             scope = replace(scope, names=model.names.with_values(args), blocks=(name,))
-            with state.attempt(name, block.span("body")):
+            with scope.attempt(block.span("body")):
                 scope.body(block.body, dict.fromkeys(block.inputs))
     reported = {each.span for each in report.diagnostics}
     for found in state.report.diagnostics:

@@ -10,7 +10,7 @@ from typing import Self
 
 from pydantic import ConfigDict, model_validator
 
-from nncli.diagnostics import AlreadyReported, NncliError, Note, Report, suggest
+from nncli.diagnostics import AlreadyReported, NncliError, Note, Report, did_you_mean
 from nncli.ir.graph import Value
 from nncli.model.containers.inverse import back_through
 from nncli.model.core.budget import MAX_DEPTH
@@ -72,10 +72,13 @@ class BlockInstance(_BlockLayer):
 
     _name: str
     _definition: BlockDefinition
+    _catalogue: Catalogue
 
-    def define(self, name: str, definition: BlockDefinition, item: Item) -> None:
+    def define(
+        self, name: str, definition: BlockDefinition, catalogue: Catalogue, item: Item
+    ) -> Self:
         """Attach the block's definition, and check the node's arguments against it."""
-        self._name, self._definition = name, definition
+        self._name, self._definition, self._catalogue = name, definition, catalogue
         report = Report()
         required = {
             argument: f"add `{argument}`: the block gives it no default"
@@ -84,18 +87,28 @@ class BlockInstance(_BlockLayer):
         }
         check_keys(item, [*definition.args, *_NODE_KEYS], required, f"`{name}`", report)
         report.raise_errors()
+        return self
 
     def accepts(self) -> tuple[int, ...]:
         return (len(self._definition.inputs),)
 
     def apply(self, scope: Scope, inputs: Inputs) -> Value:
-        args = self._definition.args
-        given = {name: scope.names.bind(item) for name, item in (self.model_extra or {}).items()}
-        defaults = [
-            f"`{name}` defaults to {args[name].describe()}" for name in args if name not in given
-        ]
-        note = Note(self.span("type"), "; ".join([f"in `{scope.path}`", *defaults]))
-        return scope.build_block(self._name, args | given, inputs, note)
+        name, block = self._name, self._definition
+        if name in scope.blocks:
+            cycle = " -> ".join((*scope.blocks[scope.blocks.index(name) :], name))
+            message = f"the block `{name}` contains itself: {cycle}"
+            advice = "to apply a block several times, use `repeat`"
+            raise NncliError(message, self.span("type"), help=advice)
+        scope.state.budget.expect(self._catalogue.min_layers(name))
+        given = {key: scope.names.bind(item) for key, item in (self.model_extra or {}).items()}
+        defaults = {key: item for key, item in block.args.items() if key not in given}
+        remarks = (f"`{key}` defaults to {item.describe()}" for key, item in defaults.items())
+        note = Note(self.span("type"), "; ".join([f"in `{scope.path}`", *remarks]))
+        names = self._catalogue.names.with_values(block.args | given)
+        *_, built_ins = scope.visible.levels()
+        inner = replace(scope, visible=built_ins, names=names, notes=(note,))
+        inner = replace(inner, blocks=(*scope.blocks, name))
+        return inner.body(block.body, dict(zip(block.inputs, inputs, strict=True)))
 
 
 class Catalogue:
@@ -118,7 +131,7 @@ class Catalogue:
         """Return the layer or block instance of a node, with its options checked."""
         if (named := item.get("type")) is None:
             for key, entry in item.value.items():
-                if (advice := suggest(key, ["type", "use"])).endswith("?"):
+                if advice := did_you_mean(key, ["type", "use"]):
                     raise NncliError(f"unknown key `{key}`", entry.key_span, help=advice)
             raise NncliError(
                 f"`{scope.path}` needs a `type`", help="`nncli layers` lists the types"
@@ -137,8 +150,7 @@ class Catalogue:
         self.used_blocks.add(name)
         item = replace(item, value=entries_of(item, scope.names, name))  # `null` keeps a default
         instance: BlockInstance = checked(BlockInstance, item, scope.names)
-        instance.define(name, definition, item)
-        return instance
+        return instance.define(name, definition, self, item)
 
     def min_layers(self, name: str, depth: int = 0) -> int:
         """Count a block's layers from its text, as blocks that double take too long to build."""
@@ -154,5 +166,5 @@ class Catalogue:
     def _advice(self, name: str) -> str:
         if name in ACTIVATIONS:
             return f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
-        advice = suggest(name, [*self.blocks, *layer_types()])
-        return advice if advice.endswith("?") else f"`nncli layers` lists the types; {HOW_TO_LOAD}"
+        advice = did_you_mean(name, [*self.blocks, *layer_types()])
+        return advice or f"`nncli layers` lists the types; {HOW_TO_LOAD}"

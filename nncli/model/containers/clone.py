@@ -6,8 +6,9 @@ The body is built for one slice, and then vectorised over all of them with `Vmap
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,24 +39,17 @@ from nncli.recipe.options import Bool, Raw
 Change = Callable[[Value], Value]
 
 
-@dataclass(frozen=True)
-class _Built:
+class _Built(NamedTuple):
     """A `_Built` is one build of the body: the shared one, or that of one copy."""
 
     module: ModuleNode
     updates: list[BufferUpdate]
     fit_tasks: list[FitTask]
-    cuts: frozenset[str]
-    """The paths in the body, relative to it, that pass no gradient to their inputs."""
+    signature: Hashable
+    """A key that is equal for copies whose graphs are equal.
 
-    @property
-    def signature(self) -> Hashable:
-        """A key that is equal for copies whose graphs are equal.
-
-        Copies differ only in where a stage stops the gradient, or freezes a `batch_norm`.
-        """
-        paths = (tensor.path.removeprefix(self.module.path) for tensor, *_ in self.updates)
-        return self.cuts, tuple(paths)
+    Copies differ only in where a stage stops the gradient, or freezes a `batch_norm`.
+    """
 
 
 @layer("clone")
@@ -96,14 +90,14 @@ class Clone(Layer):
 
     def _build(self, scope: Scope, one: Value | None, key: Value) -> _Built:
         """Build the body for the slice `one`. The caller maps its updates and fit tasks."""
-        state, given = scope.state, scope.input("input", one)
+        state, path, given = scope.state, scope.path, scope.input("input", one)
         updates, tasks, failures = len(state.updates), len(state.fit_tasks), state.failures
         last = replace(scope, key=key).seeing({"input": given}).build_nodes(self.body, given)
         given.is_enclosed = True
-        cuts = (x.removeprefix(scope.path) for x in scope.mode.cut if is_within(x, scope.path))
-        built = _Built(
-            scope.module, state.updates[updates:], state.fit_tasks[tasks:], frozenset(cuts)
-        )
+        cuts = frozenset(x.removeprefix(path) for x in scope.mode.cut if is_within(x, path))
+        buffers = tuple(x.tensor.path.removeprefix(path) for x in state.updates[updates:])
+        signature = cuts, buffers
+        built = _Built(scope.module, state.updates[updates:], state.fit_tasks[tasks:], signature)
         del state.updates[updates:], state.fit_tasks[tasks:]
         if one:
             if state.failures > failures or not (last and last.value):

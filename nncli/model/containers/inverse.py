@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from nncli.diagnostics import AlreadyReported, NncliError, Note
+from nncli.diagnostics import AlreadyReported, NncliError, Note, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.elementwise import Copy
 from nncli.ir.primitives.views import Reshape, Transpose
-from nncli.ir.types import show
+from nncli.ir.types import ORIGIN, Origin, show, using
 from nncli.model.core.scope import Scope
 from nncli.model.layer_types.base import Layer, layer
 from nncli.model.modules import Ends, ModuleNode
@@ -37,22 +37,18 @@ class Inverse(Layer):
                 f"but got {show(y.shape)}",
                 help=advice,
             )
-        try:
+        with using(ORIGIN, Origin(scope.path, self.span("of"))):
             return inverted(module, y)
-        except _NoInverse as failure:
-            (obstacle,) = failure.args
-            raise NncliError(
-                f"`{scope.path}` cannot go back through `{obstacle.path}`: "
-                f"{f'`{obstacle.type}`' if obstacle.is_layer else 'an expression'} "
-                "has no inverse",
-                self.span("of"),
-                help=f"it goes through {_INVERTIBLE} of these, each reading one before it",
-                notes=[Note(obstacle.span, "this has none")] if obstacle.span else [],
-            ) from None
 
 
-class _NoInverse(Exception):
-    """This exception carries the module that has no inverse."""
+def _no_inverse(path: str, what: str, span: Span | None) -> NncliError:
+    """Make the error of the current `inverse` node, for the node at `path` that blocks it."""
+    return NncliError(
+        f"`{ORIGIN.get().path}` cannot go back through `{path}`: {what} has no inverse",
+        ORIGIN.get().span,
+        help=f"it goes through {_INVERTIBLE} of these, each reading one before it",
+        notes=[Note(span, "this has none")] if span else [],
+    )
 
 
 def inverted(module: ModuleNode, y: Value) -> Value:
@@ -61,7 +57,8 @@ def inverted(module: ModuleNode, y: Value) -> Value:
         return back_through(module, module.ends, y)
     if module.invert and (x := module.invert(y)):
         return x
-    raise _NoInverse(module)
+    what = f"`{module.type}`" if module.is_layer else "an expression"
+    raise _no_inverse(module.path, what, module.span)
 
 
 def back_through(container: ModuleNode, ends: Ends, y: Value) -> Value:
@@ -79,9 +76,8 @@ def back_through(container: ModuleNode, ends: Ends, y: Value) -> Value:
         else:
             made = (node for node in container.nodes if node.path == value.node.origin.path)
             obstacle = next(made, container)
-            raise _NoInverse(
-                ModuleNode(obstacle.path, "expression", value.node.origin.span or obstacle.span)
-            )
+            span = value.node.origin.span or obstacle.span
+            raise _no_inverse(obstacle.path, "an expression", span)
 
 
 def _rearranged_back(value: Value, y: Value) -> Value:

@@ -9,17 +9,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from nncli.diagnostics import AlreadyReported, NncliError, Note, Span
 from nncli.ir import noise, ops
 from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.graph import Value
 from nncli.ir.types import show
-from nncli.model.core.namespace import Namespace
 from nncli.model.core.reading import checked
 from nncli.model.core.scope import Inputs, Scope
-from nncli.model.layer_types.base import Layer, checked_lengths, layer
+from nncli.model.layer_types.base import RaggedLayer, layer
 from nncli.model.modules import ModuleNode, enclose, inner_modules, values_of
 from nncli.recipe.options import Bool, Count, Expr, Number, OneOrMany, Options, Raw, Text
 from nncli.recipe.syntax import Expression
@@ -64,7 +63,7 @@ class Use(LoopOptions):
 
 
 @layer("loop")
-class LoopLayer(LoopOptions, Layer):
+class LoopLayer(LoopOptions, RaggedLayer):
     """Runs its body step by step. Its value is the last node, stacked over the steps.
 
     `NAME.NODE` is any body node stacked, `NAME.STATE` a final state, and `NAME.steps` the steps
@@ -79,8 +78,6 @@ class LoopLayer(LoopOptions, Layer):
     """Stops the gradient through the state after every so many steps."""
 
     input_counts = (0,)
-    _namespaces: dict[int, Namespace] = PrivateAttr(default_factory=dict)
-    """The names that each expression given by a `use` sees, by the expression's id."""
 
     def reused(self, changes: Item, scope: Scope) -> Self:
         """Return a copy of the loop, with the options of a `use` merged into its own."""
@@ -96,20 +93,16 @@ class LoopLayer(LoopOptions, Layer):
         merged |= {"over": over, "state": {k: v for k, v in states.items() if not new.over.get(k)}}
         if new.over and not new.steps:
             merged["steps"] = None
-        copy = self.model_copy(update=merged)
         given_here = [*new.over.values(), new.lengths, new.until]
         given_here += [x for state in new.state.values() if state for x in (state.init, state.next)]
-        copy._namespaces = self._namespaces | {
-            id(each): scope.visible for each in given_here if each
-        }
-        return copy
+        return self._updated(merged, given_here, scope)
 
     def apply(self, scope: Scope, inputs: Inputs) -> Value:
         over = {name: x for name, x in self.over.items() if x}
         states = {name: state for name, state in self.state.items() if state}
         self._check_names(scope, over, states)
         loop, failures = None, scope.state.failures
-        with scope.state.attempt(scope.path, scope.module.span):
+        with scope.attempt(scope.module.span):
             loop = self._open(scope, over, states)
         values = [*loop.slices, *loop.states] if loop else [None] * (len(over) + len(states))
         own = {name: scope.input(name, x) for name, x in zip([*over, *states], values, strict=True)}
@@ -119,13 +112,14 @@ class LoopLayer(LoopOptions, Layer):
             inside = replace(inside, perturbation=scope.perturbation.narrowed(loop.sliced))
         last = inside.seeing(own).build_nodes(self.body)
         nodes = dict(scope.module.members)
+        names = own | nodes
 
         nexts, until = [], None
         for name, state in states.items():
-            with scope.state.attempt(scope.path, state.key_span()):
-                nexts.append(self._next(inside, name, state, own | nodes))
+            with scope.attempt(state.key_span()):
+                nexts.append(self._next(inside, name, state, names))
         if self.until:
-            until = self._scope_of(inside, self.until, own | nodes).scalar(self.until, "until")
+            until = self._scope_of(inside, self.until).seeing(names).scalar(self.until, "until")
         if not (loop and last) or scope.state.failures > failures:
             raise AlreadyReported()
 
@@ -140,13 +134,6 @@ class LoopLayer(LoopOptions, Layer):
         for name, value in (*zip(states, results.states, strict=True), ("steps", results.steps)):
             scope.result(name, value)
         return results.stacks[-1]
-
-    def _scope_of(
-        self, scope: Scope, expression: Expression, more: dict[str, ModuleNode] | None = None
-    ) -> Scope:
-        """Return the scope in which `expression` was written, with `more` names visible."""
-        visible = self._namespaces.get(id(expression), scope.visible)
-        return replace(scope, visible=visible).seeing(more or {})
 
     def _check_names(self, scope: Scope, over: Iterable[str], states: Iterable[str]) -> None:
         body = scope.names.resolve(self.body).value
@@ -169,9 +156,7 @@ class LoopLayer(LoopOptions, Layer):
         """Evaluate the sequences, lengths and initial states, and start the loop."""
         sequences = [self._scope_of(scope, each).evaluate(each) for each in over.values()]
         steps = self._count_steps(list(over.values()), sequences)
-        lengths = None
-        if self.lengths:
-            lengths = checked_lengths(self._scope_of(scope, self.lengths), self.lengths, steps)
+        lengths = self.row_lengths(scope, steps)
         return LoopBuilder(
             steps,
             [self._initial(scope, state) for state in states.values()],
@@ -190,22 +175,18 @@ class LoopLayer(LoopOptions, Layer):
         for expression, sequence in zip(written, sequences, strict=True):
             described = f"`{expression.text}` {show(sequence.shape)}"
             if not sequence.shape:
-                raise NncliError(
-                    f"{described} is not a sequence", expression.span, help=_OUTER_NAMES
-                )
-            if self.steps and sequence.shape[0] < self.steps:
-                raise NncliError(
-                    f"{described} is too short for {self.steps} steps",
-                    expression.span,
-                    help="give `over` a longer sequence, or make the slice a `state`",
-                )
-            if not self.steps and sequence.shape[0] != sequences[0].shape[0]:
+                message = f"{described} is not a sequence"
+                advice = "leave it out of `over`: the body sees outer names as they are"
+            elif self.steps and sequence.shape[0] < self.steps:
+                message = f"{described} is too short for {self.steps} steps"
+                advice = "give `over` a longer sequence, or make the slice a `state`"
+            elif not self.steps and sequence.shape[0] != sequences[0].shape[0]:
                 first = f"`{written[0].text}` {show(sequences[0].shape)}"
-                raise NncliError(
-                    f"the sequences {first} and {described} differ in length",
-                    expression.span,
-                    help="`over` cuts along the first axis, which must be equal in all",
-                )
+                message = f"the sequences {first} and {described} differ in length"
+                advice = "`over` cuts along the first axis, which must be equal in all"
+            else:
+                continue
+            raise NncliError(message, expression.span, help=advice)
         return self.steps or sequences[0].shape[0]
 
     def _initial(self, scope: Scope, state: State) -> Value:
@@ -218,10 +199,8 @@ class LoopLayer(LoopOptions, Layer):
         """Evaluate a state's `next`, which must keep its shape."""
         if state.next is None:
             raise NncliError(f"the state `{name}` needs `next`", help="add `next: NODE`")
-        value, before = (
-            self._scope_of(scope, state.next, modules).evaluate(state.next),
-            modules[name].value,
-        )
+        value = self._scope_of(scope, state.next).seeing(modules).evaluate(state.next)
+        before = modules[name].value
         if before and value.shape != before.shape:
             start: Span = state.span("size" if state.size is not None else "init")
             after = show(value.shape)
@@ -232,6 +211,3 @@ class LoopLayer(LoopOptions, Layer):
                 notes=[Note(start, "it starts here")],
             )
         return value
-
-
-_OUTER_NAMES = "leave it out of `over`: the body sees outer names as they are"

@@ -59,12 +59,12 @@ class Switch(Layer):
             inner = scope.member(name, "case", case.key_span())
             inner.module.reads.append(scope.module)
             picked = remaining
-            with scope.state.attempt(inner.path, case.span("when")):
+            with inner.attempt(case.span("when")):
                 if case.when:
                     holds = inner.seeing(given).scalar(case.when, "when")
                     picked = ops.logical_and(remaining, holds)
                     remaining = ops.logical_and(remaining, ops.logical_not(holds))
-            with scope.state.attempt(inner.path, case.key_span()):
+            with inner.attempt(case.key_span()):
                 _build_case(replace(inner, alive=None, enclosure="switch"), case, picked, inputs[0])
             cases.append(inner.module)
         return _merged(cases)

@@ -18,7 +18,10 @@ MAX_ERRORS = 500
 
 
 class _BudgetExceeded(BaseException):
-    """This is a `BaseException`, so that handlers that record an error and go on miss it."""
+    """This exception carries a diagnostic's message, span and help.
+
+    It is a `BaseException`, so that handlers that record an error and go on miss it.
+    """
 
 
 class Budget:
@@ -35,7 +38,7 @@ class Budget:
             with using(ON_NODE, self._admit):
                 yield
         except _BudgetExceeded as exceeded:
-            raise NncliError.of([*self._report.diagnostics, *exceeded.args]) from None
+            raise NncliError.of([*self._report.diagnostics, Diagnostic(*exceeded.args)]) from None
 
     def add_layer(self, path: str) -> None:
         self._layers += 1
@@ -56,9 +59,7 @@ class Budget:
     def check_errors(self) -> None:
         if len(self._report.diagnostics) >= MAX_ERRORS:
             message = f"checking stops here, after {MAX_ERRORS} errors"
-            raise _BudgetExceeded(
-                Diagnostic(message, ORIGIN.get().span, "fix those, and try again")
-            )
+            raise _BudgetExceeded(message, ORIGIN.get().span, "fix those, and try again")
 
     def _admit(self, node: Node) -> None:
         self._operations += 1
@@ -81,6 +82,4 @@ class Budget:
         else:
             return
         advice = "a `loop`, or a `clone` without copies, counts its body once"
-        raise _BudgetExceeded(
-            Diagnostic(f"the model is too large: it {excess}", ORIGIN.get().span, advice)
-        )
+        raise _BudgetExceeded(f"the model is too large: it {excess}", ORIGIN.get().span, advice)

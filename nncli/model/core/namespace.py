@@ -41,7 +41,7 @@ class Namespace:
 
     def get(self, name: str) -> ModuleNode | None:
         """Return the innermost visible module called `name`, if there is one."""
-        for level in self._levels():
+        for level in self.levels():
             if level.positions.get(name, level.count) < level.count:
                 return level.modules[name]
         return None
@@ -63,17 +63,18 @@ class Namespace:
             module, rest = module.members[name], rest[len(name) + 1 :]
         return module
 
-    def _levels(self) -> Iterator[Namespace]:
+    def levels(self) -> Iterator[Namespace]:
+        """Yield this namespace and those around it. The last one holds the built-in names."""
         level: Namespace | None = self
         while level:
             yield level
             level = level.outer
 
     def _unknown(self, name: str, span: Span | None) -> NncliError:
-        if any(name in level.positions for level in self._levels()):
+        if any(name in level.positions for level in self.levels()):
             advice = "a node sees only the fields and the nodes above it"
             return NncliError(f"`{name}` is not defined yet", span, help=advice)
-        visible = {x: found for at in self._levels() for x in at.modules if (found := self.get(x))}
+        visible = {x: found for at in self.levels() for x in at.modules if (found := self.get(x))}
         paths = (x.path for top in visible.values() for x in top.walk() if x.kind == "node")
         nested = next((path for path in paths if path.endswith(f".{name}")), None)
         advice = f"did you mean `{nested}`?" if nested else suggest(name, visible)

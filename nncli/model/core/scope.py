@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -16,7 +17,7 @@ from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias
-from nncli.ir.types import FLOAT, Shape, Type, show
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Shape, ShapeError, Type, show, using
 from nncli.model.core.budget import MAX_ELEMENTS
 from nncli.model.core.namespace import Namespace
 from nncli.model.core.state import BuildState, Perturbation, Perturbed
@@ -64,6 +65,10 @@ class Scope(ABC):
     family: str = ""
     """What `owner` would be if no clone had copies."""
     copies: Copies = ()
+    blocks: tuple[str, ...] = ()
+    """The named blocks that enclose the node, outermost first."""
+    notes: tuple[Note, ...] = ()
+    """The notes to attach to the node's errors, which name the instance of its block."""
     cut: ModuleNode | None = None
     """The innermost enclosing node that passes no gradient to its inputs."""
     enclosure: Literal["loop", "switch"] | None = None
@@ -87,10 +92,6 @@ class Scope(ABC):
         """Build a mapping of nodes as members of this node, and return the last."""
 
     @abstractmethod
-    def build_block(self, name: str, args: Mapping[str, Item], inputs: Inputs, note: Note) -> Value:
-        """Build a named block's body in this node. `note` goes on the errors inside it."""
-
-    @abstractmethod
     def perturb(self, module: ModuleNode) -> Perturbed:
         """Build the container of `module` again, with zeros added to that module's value."""
 
@@ -101,6 +102,23 @@ class Scope(ABC):
     @property
     def training(self) -> bool:
         return self.mode.training
+
+    @contextmanager
+    def attempt(self, span: Span | None) -> Iterator[None]:
+        """Run a `with` block that builds this node. If it fails, record the error and go on."""
+        try:
+            with using(ORIGIN, Origin(self.path, span)):
+                self.state.budget.check_errors()
+                yield
+        except NncliError as error:
+            self.state.failures += 1
+            for found in error.diagnostics:
+                if isinstance(error, ShapeError):
+                    found = replace(found, message=f"in `{self.path}`: {found.message}")
+                found = replace(found, span=found.span or span, notes=found.notes + self.notes)
+                # The instances of a block share its text, so only the first one reports.
+                if self.state.first_failed.setdefault(found.span, self.path) == self.path:
+                    self.state.report.add(found)
 
     def is_frozen(self) -> bool:
         """Tell whether all the parameters that the node has so far are frozen."""

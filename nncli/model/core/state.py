@@ -6,15 +6,13 @@ It also caches the containers that `grad` has built again, to differentiate by a
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nncli.diagnostics import NncliError, Note, Report, Span
+from nncli.diagnostics import Report, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
-from nncli.ir.types import ORIGIN, Origin, ShapeError, using
 from nncli.model.core.budget import Budget
 from nncli.model.estimators.estimator import FitTask
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
@@ -80,36 +78,10 @@ class BuildState:
     """How many copies each clone with `copies` has, by path."""
     perturbed: dict[ModuleNode, Perturbed] = field(default_factory=dict)
     """The cache of `Scope.perturb`."""
+    first_failed: dict[Span | None, str] = field(default_factory=dict)
+    """The path of the first node that failed at each span."""
     failures: int = 0
     """How many things failed to build, including those whose error was reported elsewhere."""
 
     def __post_init__(self) -> None:
         self.budget = Budget(self.report)
-        self._notes: tuple[Note, ...] = ()
-        self._first_failed: dict[Span | None, str] = {}
-
-    @contextmanager
-    def noting(self, note: Note) -> Iterator[None]:
-        """Attach `note` to the errors that are recorded in the block."""
-        outer, self._notes = self._notes, (note,)
-        try:
-            yield
-        finally:
-            self._notes = outer
-
-    @contextmanager
-    def attempt(self, path: str, span: Span | None) -> Iterator[None]:
-        """Run a block that builds `path`. If it fails, record the error and go on after it."""
-        try:
-            with using(ORIGIN, Origin(path, span)):
-                self.budget.check_errors()
-                yield
-        except NncliError as error:
-            self.failures += 1
-            for found in error.diagnostics:
-                if isinstance(error, ShapeError):
-                    found = replace(found, message=f"in `{path}`: {found.message}")
-                found = replace(found, span=found.span or span, notes=found.notes + self._notes)
-                # The instances of a block share its text, so only the first one reports.
-                if self._first_failed.setdefault(found.span, path) == path:
-                    self.report.add(found)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,10 +111,7 @@ class Moments(NamedTuple):
 
     def pooled(self) -> Moments:
         """Merge the classes of one copy."""
-        whole = self.at(0)
-        for index in range(1, len(self.count)):
-            whole = whole.merged(self.at(index))
-        return whole
+        return reduce(Moments.merged, map(self.at, range(len(self.count))))
 
     @property
     def covariance(self) -> Array:

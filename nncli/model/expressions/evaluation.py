@@ -6,7 +6,7 @@ Numbers and lists stay Python objects for as long as possible, so they can be ax
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +21,7 @@ from nncli.ir.types import ORIGIN, Origin, ShapeError, show, using
 from nncli.model.core.scope import Scope
 from nncli.model.expressions.functions import FUNCTIONS, usage, with_role
 from nncli.recipe import arithmetic, syntax
-from nncli.recipe.syntax import Expression
+from nncli.recipe.syntax import ConstantExpression, Expression
 
 T = TypeVar("T")
 Result = Any  # a Value, or what is known already: a number, None or a list of results
@@ -84,15 +84,13 @@ _STATIC_ARGUMENTS = {
 """These types, by their annotation in a function's signature."""
 
 
-def _map_all(function: Callable[[Expression], T], expressions: Iterable[Expression]) -> list[T]:
+def _map_all(function: Callable[[Expression], T], expressions: Sequence[Expression]) -> list[T]:
     """Apply `function` to each expression, and raise the errors of all that fail together."""
-    report, results, failed = Report(), [], False
+    report, results = Report(), []
     for expression in expressions:
         with report.catching():
             results.append(function(expression))
-            continue
-        failed = True
-    if failed:
+    if len(results) < len(expressions):
         raise NncliError.of(report.diagnostics)
     return results
 
@@ -110,7 +108,7 @@ class ExpressionEvaluator:
     def result(self, expression: Expression) -> Result:
         """Evaluate an expression, leaving constants and lists as Python objects."""
         match expression:
-            case syntax.ConstantExpression(value):
+            case ConstantExpression(value):
                 return float(value) if isinstance(value, int) and abs(value) > 2**62 else value
             case syntax.Name(path):
                 return self.scope.read(path, expression.span)
@@ -137,16 +135,14 @@ class ExpressionEvaluator:
             with using(ORIGIN, Origin(path, expression.span)):
                 yield
         except NncliError as error:
-            diagnostic = error.diagnostics[0]
+            found = error.diagnostics[0]
+            message = found.message
             if isinstance(error, ShapeError):
-                is_plain = attempt and "do not broadcast" in diagnostic.message
-                message = f"cannot {attempt} in `{path}`" if attempt else f"in `{path}`"
-                diagnostic = replace(
-                    diagnostic, message=message if is_plain else f"{message}: {diagnostic.message}"
-                )
-            raise NncliError.of(
-                [replace(diagnostic, span=diagnostic.span or expression.span)]
-            ) from None
+                context = f"cannot {attempt} in `{path}`" if attempt else f"in `{path}`"
+                is_plain = attempt and "do not broadcast" in message
+                message = context if is_plain else f"{context}: {message}"
+            found = replace(found, message=message, span=found.span or expression.span)
+            raise NncliError.of([found]) from None
 
     def _as_value(self, result: Result, expression: Expression) -> Value:
         """Convert a result to a graph value. A list is stacked."""
@@ -180,22 +176,18 @@ class ExpressionEvaluator:
             expression = expression.left
         left, *rights = _map_all(self.result, [expression, *(link.right for link in links)])
         for link, right in zip(links, rights, strict=True):
-            left = self._binary(
-                link, self._operand(left, link.left), self._operand(right, link.right)
-            )
+            left = self._binary(link, left, right)
         return left
 
     def _binary(self, link: syntax.Binary, left: Result, right: Result) -> Result:
         """Apply one operator. Arithmetic on two numbers is done now."""
+        left, right = self._operand(left, link.left), self._operand(right, link.right)
         if link.operator in _ARITHMETIC and _is_number(left) and _is_number(right):
-            known = replace(
-                link, left=syntax.ConstantExpression(left), right=syntax.ConstantExpression(right)
-            )
-            return self.result(syntax.ConstantExpression(arithmetic.evaluate(known)))
+            known = replace(link, left=ConstantExpression(left), right=ConstantExpression(right))
+            return self.result(ConstantExpression(arithmetic.evaluate(known)))
         verb, function = _OPERATORS[link.operator]
-        with self._at(
-            link, f"{verb} {_described(link.left, left)} and {_described(link.right, right)}"
-        ):
+        attempt = f"{verb} {_described(link.left, left)} and {_described(link.right, right)}"
+        with self._at(link, attempt):
             return function(left, right)
 
     def _call(self, call: syntax.CallExpression) -> Value:
@@ -273,7 +265,7 @@ class ExpressionEvaluator:
                 bound.span,
                 help="every row has the same shape; hide elements with `where` instead",
             )
-        return result if isinstance(result, int) else int(result)
+        return result if isinstance(result, int) else int(result)  # an `Unknown` stays one
 
 
 def _described(expression: Expression, result: Result) -> str:

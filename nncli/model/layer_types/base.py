@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, PrivateAttr
 
@@ -26,11 +26,6 @@ from nncli.model.modules import ModuleNode
 from nncli.recipe.options import Count, Expr, Options, Raw
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
-
-if TYPE_CHECKING:
-    Activation = str
-else:
-    Activation = Literal[tuple(ACTIVATIONS)]
 
 
 class Layer(Options):
@@ -73,7 +68,7 @@ class Layer(Options):
 class ActivatedLayer(Layer):
     """An `ActivatedLayer` has the `activation` option."""
 
-    activation: Activation | None = None
+    activation: Literal[tuple(ACTIVATIONS)] | None = None  # type: ignore[valid-type]
     """A function of one argument to apply last, such as `relu`."""
 
     def apply(self, scope: Scope, inputs: Inputs) -> Value:
@@ -86,40 +81,43 @@ class RaggedLayer(Layer):
 
     if TYPE_CHECKING:  # each subclass documents its own
         lengths: Expression | None
-    _namespace: Namespace | None = PrivateAttr(None)
-    """The names that `lengths` sees, if a `use` gave it."""
+    _namespaces: dict[int, Namespace] = PrivateAttr(default_factory=dict)
+    """The names that each expression given by a `use` sees, by the expression's id."""
 
     def reused(self, changes: Item, scope: Scope) -> Layer:
         if (others := changes.without("lengths")).value:
             return super().reused(others, scope)
         lengths = checked(_Lengths, changes, scope.names).lengths
-        copy = self.model_copy(update={"lengths": lengths})
-        copy._namespace = scope.visible
+        return self._updated({"lengths": lengths}, [lengths], scope)
+
+    def _updated(self, options: dict[str, Any], new: list[Expression | None], scope: Scope) -> Self:
+        """Return a copy with these options, whose `new` expressions see the names of `scope`."""
+        copy = self.model_copy(update=options)
+        copy._namespaces = self._namespaces | {id(each): scope.visible for each in new if each}
         return copy
 
+    def _scope_of(self, scope: Scope, expression: Expression) -> Scope:
+        """Return `scope` with the names that were visible where `expression` was written."""
+        return replace(scope, visible=self._namespaces.get(id(expression), scope.visible))
+
     def row_lengths(self, scope: Scope, steps: int) -> Value | None:
-        """Return the value of `lengths`, checked against `steps`, or None if it is not set."""
+        """Return the value of `lengths`, which must be whole and from 0 to `steps`, or None."""
         if self.lengths is None:
             return None
-        scope = replace(scope, visible=self._namespace or scope.visible)
-        return checked_lengths(scope, self.lengths, steps)
+        lengths = self._scope_of(scope, self.lengths).scalar(self.lengths, "lengths")
+        if lengths.type.classes is not None and not lengths.type.classes > steps + 1:
+            return lengths
+        origin = replace(ORIGIN.get(), span=self.lengths.span)
+        check = CheckIndex(steps + 1, False, origin, "length")
+        if (known := number_in(lengths)) is not None and (known > steps or known < 0 or known % 1):
+            raise check.error(known)
+        return check(lengths)
 
 
 class _Lengths(Options):
     """`_Lengths` validates the one option that a `use` may give again."""
 
     lengths: Expr | None = None
-
-
-def checked_lengths(scope: Scope, expression: Expression, steps: int) -> Value:
-    """Evaluate lengths, which must be whole and from 0 to `steps`. Constants are checked now."""
-    lengths = scope.scalar(expression, "lengths")
-    if lengths.type.classes is not None and not lengths.type.classes > steps + 1:
-        return lengths
-    check = CheckIndex(steps + 1, False, replace(ORIGIN.get(), span=expression.span), "length")
-    if (known := number_in(lengths)) is not None and (known > steps or known < 0 or known % 1):
-        raise check.error(known)
-    return check(lengths)
 
 
 LAYERS: dict[str, type[Layer]] = {}

@@ -65,12 +65,9 @@ def _failing_line(error: Exception, module: str) -> Span | None:
     """Return the last line of `module` in the exception's traceback."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno and error.text:
         return Span(error.filename, error.lineno, error.offset or 1, 1, error.text.rstrip())
-    frames = (
-        each
-        for each in traceback.walk_tb(error.__traceback__)
-        if each[0].f_globals.get("__name__") == module
-    )
-    if not (found := traceback.StackSummary.extract(frames)):
+    frames = traceback.walk_tb(error.__traceback__)
+    own = ((frame, line) for frame, line in frames if frame.f_globals.get("__name__") == module)
+    if not (found := traceback.StackSummary.extract(own)):
         return None
     text = found[-1].line or ""
     return Span(found[-1].filename, found[-1].lineno or 1, 1, len(text), text)

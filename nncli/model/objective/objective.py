@@ -108,14 +108,14 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
     for name, item in outputs.items():
         inner = scope.detached(f"outputs.{name}")
         named[name] = inner.module
-        with state.attempt(inner.path, item.span):
+        with inner.attempt(item.span):
             value = inner.expression(item)
             if name in state.fields:
                 objective.targets[name] = Target.of(inner, name, value)
             inner.module.value = objective.outputs[name] = value
 
     default = ModuleNode("target_loss", "built-in", None, None, "result")
-    with state.attempt("loss", sections["outputs"].span if sections["outputs"] else None):
+    with scope.detached("loss").attempt(sections["outputs"].span if sections["outputs"] else None):
         if objective.targets and len(objective.outputs) == len(outputs):
             terms = [Term(target.losses, target.weights) for target in objective.targets.values()]
             objective.set_loss(terms)
@@ -131,13 +131,12 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
     objective.weighting = None if state.is_format_1 else weighting
     if (given := sections["loss"]) and given.value is not None:
         objective.loss, inner = None, scope.detached("loss")
-        with state.attempt(inner.path, given.span):
+        with inner.attempt(given.span):
             objective.set_loss(_terms(inner, weighting, _written_loss(inner, given), given.span))
-    for name, item in section_entries(
-        sections["metrics"], scope.names, "metrics", state.report
-    ).items():
+    metrics = section_entries(sections["metrics"], scope.names, "metrics", state.report)
+    for name, item in metrics.items():
         inner = scope.detached(f"metrics.{name}")
-        with state.attempt(inner.path, item.span):
+        with inner.attempt(item.span):
             if name == "loss" or name in objective.built_in_metrics:
                 raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
             value = inner.expression(item)
