@@ -1,15 +1,10 @@
-"""The built-in layers. They use only `nncli.plugin`, and register when this package is imported."""
+"""The built-in layers. They use only `nncli.plugin`, and register when this package is imported.
 
-from nncli.layers import (  # noqa: F401
-    attention,
-    components,
-    convolution,
-    expand,
-    linear,
-    normalisation,
-    patches,
-    pooling,
-    predictors,
-    recurrent,
-    stochastic,
-)
+Most files import that interface as `nn`, for its base classes and types.
+"""
+
+import pkgutil
+from importlib import import_module
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -2,39 +2,25 @@
 
 import math
 
-from nncli.plugin import (
-    Bool,
-    Count,
-    Expr,
-    Init,
-    NncliError,
-    RaggedLayer,
-    Scope,
-    ShapeError,
-    Value,
-    XavierUniform,
-    by_fan_in,
-    layer,
-    ops,
-    show,
-)
+from nncli import plugin as nn
+from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, ops, show
 
 
 @layer("attention")
-class Attention(RaggedLayer):
+class Attention(nn.RaggedLayer):
     """Attention on `[T, C]`, as `torch.nn.MultiheadAttention`.
 
     With `from: [queries, memory]` it is cross-attention. A query that may see no key, as in an
     empty text, attends to nothing and gives the output's bias.
     """
 
-    heads: Count = 1
+    heads: nn.Count = 1
     """How many heads share the channels."""
-    causal: Bool = False
+    causal: nn.Bool = False
     """Whether a position sees only itself and those before it."""
-    lengths: Expr | None = None
+    lengths: nn.Expr | None = None
     """How many positions of the memory are real, such as `text.length`. The rest are hidden."""
-    init: Init | None = None
+    init: nn.Init | None = None
     """How the weights start. Default: PyTorch's."""
 
     input_counts = (1, 2)
@@ -56,14 +42,14 @@ class Attention(RaggedLayer):
         scores = ops.matmul(queries, ops.transpose(keys, [0, 2, 1])) * (width // self.heads) ** -0.5
         weights = _softmax_among(scores, self._visible(scope, x.shape[0], memory.shape[0]))
         mixed = ops.reshape(ops.transpose(ops.matmul(weights, values), [1, 0, 2]), x.shape)
-        init = by_fan_in(width) if self.init is None else self.init
+        init = nn.by_fan_in(width) if self.init is None else self.init
         weight = scope.param("out_proj.weight", (width, width), init)
         return ops.linear(mixed, weight, scope.param("out_proj.bias", (width,), 0))
 
     def _projected(self, scope: Scope, x: Value, memory: Value) -> list[Value]:
         """Return the queries, keys and values, each `[heads, T, C / heads]`."""
         width, sources = x.shape[1], (x, memory, memory)
-        init = XavierUniform() if self.init is None else self.init
+        init = nn.XavierUniform() if self.init is None else self.init
 
         def thirds(tensor: Value) -> list[Value]:
             return [ops.slice_axis(tensor, 0, slice(n * width, (n + 1) * width)) for n in range(3)]

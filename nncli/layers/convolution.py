@@ -3,45 +3,29 @@
 import math
 from typing import Literal
 
+from nncli import plugin as nn
 from nncli.layers.shapes import Spacing, check_fit, per_axis, spatial_sizes
-from nncli.plugin import (
-    ActivatedLayer,
-    Bool,
-    Count,
-    Init,
-    Natural,
-    NncliError,
-    OneOrMany,
-    Scope,
-    Shape,
-    ShapeError,
-    Value,
-    by_fan_in,
-    layer,
-    layer_ops,
-    ops,
-    show,
-)
+from nncli.plugin import NncliError, Scope, Shape, ShapeError, Value, layer, layer_ops, ops, show
 
 
-class _Convolution(ActivatedLayer):
+class _Convolution(nn.ActivatedLayer):
     """A `_Convolution` holds the options and tensors that both directions share."""
 
-    filters: Count
+    filters: nn.Count
     """Channels of the result."""
-    kernel: OneOrMany[Count]
+    kernel: nn.OneOrMany[nn.Count]
     """The window's size: one number, or one for each spatial axis, as are the next three."""
-    stride: OneOrMany[Spacing] = (1,)
+    stride: nn.OneOrMany[Spacing] = (1,)
     """How far apart the windows start."""
-    padding: Literal["same"] | OneOrMany[Natural] = (0,)
+    padding: Literal["same"] | nn.OneOrMany[nn.Natural] = (0,)
     """Zeros at each end of an axis, or `same`, with which only `stride` changes the size."""
-    dilation: OneOrMany[Spacing] = (1,)
+    dilation: nn.OneOrMany[Spacing] = (1,)
     """How far apart a window's elements are."""
-    groups: Count = 1
+    groups: nn.Count = 1
     """Channels are convolved in this many separate groups."""
-    bias: Bool = True
+    bias: nn.Bool = True
     """Whether to add a learned offset."""
-    init: Init | None = None
+    init: nn.Init | None = None
     """How the weight starts. Default: uniform within 1 / sqrt(fan in)."""
 
     def extent(self, sizes: Shape) -> Shape:
@@ -62,7 +46,7 @@ class _Convolution(ActivatedLayer):
             )
         outputs, inputs = (channels, self.filters) if transposed else (self.filters, channels)
         shape = (outputs, inputs // self.groups, *per_axis(self, "kernel", sizes))
-        default = by_fan_in(math.prod(shape[1:]))
+        default = nn.by_fan_in(math.prod(shape[1:]))
         weight = scope.param("weight", shape, default if self.init is None else self.init)
 
         line = (1,) * (2 - len(sizes))  # a sequence is an image of one line
@@ -99,7 +83,7 @@ class ConvLayer(_Convolution):
 class ConvTransposeLayer(_Convolution):
     """A transposed convolution, as `torch.nn.ConvTranspose1d` or `ConvTranspose2d`."""
 
-    output_padding: OneOrMany[Natural] = (0,)
+    output_padding: nn.OneOrMany[nn.Natural] = (0,)
     """Further elements at the end of each axis of the result."""
 
     def build(self, scope: Scope, x: Value) -> Value:

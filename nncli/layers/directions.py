@@ -39,9 +39,8 @@ class Directions:
     def of(cls, covariance: Array, varies: Array, noise: Array) -> Directions:
         """Find the directions among the features that vary, above their rounding `noise`."""
         deviation = np.sqrt(covariance.diagonal()[varies])[:, None]
-        values, vectors = np.linalg.eigh(
-            covariance[np.ix_(varies, varies)] / deviation / deviation.T
-        )
+        correlation = covariance[np.ix_(varies, varies)] / deviation / deviation.T
+        values, vectors = np.linalg.eigh(correlation)
         spanned = values > _MIN_EIGENVALUE * values.max(initial=0)
         spanned &= values > noise[varies] @ (vectors / deviation) ** 2
         roots, vectors = np.sqrt(values[spanned]), vectors[:, spanned]

@@ -57,11 +57,9 @@ def _by_picking(x: Value, degree: int) -> Value:
 def _by_slicing(x: Value, lower: Value, degree: int) -> Value:
     """Return the monomials of one degree: each element times a tail of the `lower` ones."""
     width = x.shape[-1]
-    tails = (math.comb(width - first + degree - 2, degree - 1) for first in range(width))
-    return ops.concat(
-        [
-            ops.slice_axis(x, -1, slice(first, first + 1))
-            * ops.slice_axis(lower, -1, slice(-tail, None))
-            for first, tail in enumerate(tails)
-        ]
-    )
+    products = []
+    for first in range(width):
+        tail = math.comb(width - first + degree - 2, degree - 1)
+        element = ops.slice_axis(x, -1, slice(first, first + 1))
+        products.append(element * ops.slice_axis(lower, -1, slice(-tail, None)))
+    return ops.concat(products)

@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-from nncli.plugin import (
-    ActivatedLayer,
-    Bool,
-    Count,
-    Init,
-    Layer,
-    NncliError,
-    Normal,
-    OneOrMany,
-    Scope,
-    ShapeError,
-    Value,
-    by_fan_in,
-    layer,
-    layer_ops,
-    ops,
-)
+from nncli import plugin as nn
+from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, layer_ops, ops
 
 
 @layer("dense")
-class Dense(ActivatedLayer):
+class Dense(nn.ActivatedLayer):
     """An affine map of the last axis, as `torch.nn.Linear`."""
 
-    units: Count
+    units: nn.Count
     """Elements in the result's last axis."""
-    bias: Bool = True
+    bias: nn.Bool = True
     """Whether to add a learned offset."""
-    init: Init | None = None
+    init: nn.Init | None = None
     """How the weight starts. Default: uniform within 1 / sqrt(inputs)."""
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -38,7 +23,7 @@ class Dense(ActivatedLayer):
                 "`dense` needs a vector, but got the scalar shape []",
                 help="give a number field `shape: [1]`, and a category an `embedding` or `one_hot`",
             )
-        default = by_fan_in(x.shape[-1])
+        default = nn.by_fan_in(x.shape[-1])
         init = default if self.init is None else self.init
         weight = scope.param("weight", (self.units, x.shape[-1]), init)
         bias = scope.param("bias", (self.units,), default) if self.bias else None
@@ -46,14 +31,14 @@ class Dense(ActivatedLayer):
 
 
 @layer("embedding")
-class Embedding(Layer):
+class Embedding(nn.Layer):
     """A learned vector for each index, as `torch.nn.Embedding`."""
 
-    units: Count
+    units: nn.Count
     """Elements in each vector."""
-    count: Count | None = None
+    count: nn.Count | None = None
     """How many vectors. Default: the classes of the field that the indices come from."""
-    init: Init | None = None
+    init: nn.Init | None = None
     """How the table starts. Default: standard normal."""
 
     def build(self, scope: Scope, index: Value) -> Value:
@@ -70,17 +55,17 @@ class Embedding(Layer):
                 self.span("count"),
                 help="raise it, or remove it",
             )
-        init = Normal() if self.init is None else self.init
+        init = nn.Normal() if self.init is None else self.init
         return layer_ops.embed(scope, scope.param("weight", (count, self.units), init), index)
 
 
 @layer("param")
-class Param(Layer):
+class Param(nn.Layer):
     """A learned tensor, named by the node's path. It takes no input."""
 
-    shape: OneOrMany[Count] = ()
+    shape: nn.OneOrMany[nn.Count] = ()
     """Default: a scalar."""
-    init: Init = 0
+    init: nn.Init = 0
     """How it starts."""
 
     input_counts = (0,)

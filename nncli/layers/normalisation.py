@@ -4,26 +4,14 @@ from typing import Annotated
 
 import numpy as np
 
-from nncli.plugin import (
-    ActivatedLayer,
-    Count,
-    Init,
-    NncliError,
-    NonNegative,
-    Number,
-    Scope,
-    ShapeError,
-    Value,
-    layer,
-    layer_ops,
-    ops,
-)
+from nncli import plugin as nn
+from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, layer_ops, ops
 
 
-class _Norm(ActivatedLayer):
+class _Norm(nn.ActivatedLayer):
     """A `_Norm` has a learned scale for each channel."""
 
-    init: Init = 1
+    init: nn.Init = 1
     """How the weight starts."""
 
     def weight(self, scope: Scope, x: Value) -> Value:
@@ -35,7 +23,7 @@ class _Norm(ActivatedLayer):
 class _CentredNorm(_Norm):
     """A `_CentredNorm` also subtracts the mean, and has a learned offset."""
 
-    eps: NonNegative = 1e-5
+    eps: nn.NonNegative = 1e-5
     """Added to the variance."""
 
     def affine(self, scope: Scope, x: Value) -> tuple[Value, Value]:
@@ -59,7 +47,7 @@ class LayerNorm(_CentredNorm):
 class RmsNorm(_Norm):
     """Divides by the root mean square along the last axis, as `torch.nn.RMSNorm`."""
 
-    eps: NonNegative | None = None
+    eps: nn.NonNegative | None = None
     """Added to the mean square. Default: the dtype's machine epsilon."""
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -72,7 +60,7 @@ class RmsNorm(_Norm):
 class GroupNorm(_CentredNorm):
     """Normalises each group of channels over the whole row, as `torch.nn.GroupNorm`."""
 
-    groups: Count
+    groups: nn.Count
     """How many groups the channels form."""
 
     def build(self, scope: Scope, x: Value) -> Value:
@@ -92,7 +80,7 @@ class BatchNorm(_CentredNorm):
     statistics and leaves them as they are.
     """
 
-    momentum: Annotated[float, Number(at_least=0, at_most=1)] = 0.1
+    momentum: Annotated[float, nn.Number(at_least=0, at_most=1)] = 0.1
     """The share of a batch in the running statistics."""
 
     def build(self, scope: Scope, x: Value) -> Value:

@@ -8,61 +8,44 @@ from typing import Any
 
 import numpy as np
 
+from nncli import plugin as nn
 from nncli.layers.directions import Directions, rounding, spanned_directions, varying
 from nncli.layers.shapes import vector
-from nncli.plugin import (
-    Array,
-    Expr,
-    FitProblem,
-    FitTarget,
-    FitTask,
-    FittedLayer,
-    Moments,
-    NonNegative,
-    Sample,
-    Scope,
-    Solution,
-    Statistics,
-    Value,
-    composites,
-    layer,
-    layer_ops,
-    ops,
-)
+from nncli.plugin import Array, Scope, Value, composites, layer, layer_ops, ops
 
 
 @layer("ridge")
-class Ridge(FittedLayer):
+class Ridge(nn.FittedLayer):
     """Linear least squares with a penalty on the weights, as scikit-learn's `Ridge`.
 
     Its tensors are those of a `dense`. For a category it predicts the one-hot vector.
     """
 
-    target: Expr
+    target: nn.Expr
     """The field to predict, or an expression."""
-    alpha: NonNegative = 1.0
+    alpha: nn.NonNegative = 1.0
     """The factor on the squared weights, beside the summed squared error. The bias is free."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(x), FitTarget.of(scope, self.target)
+        x, target = vector(x), nn.FitTarget.of(scope, self.target)
         shape = (*target.own_shape(x), *filter(None, [target.classes])) or (1,)
         self.observe(scope, x, target)
         units = math.prod(shape)
         weight, bias = scope.fitted("weight", (units, x.shape[-1])), scope.fitted("bias", (units,))
         return ops.reshape(ops.linear(x, weight, bias), (*x.shape[:-1], *shape))
 
-    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
+    def statistics(self, sample: nn.Sample, task: nn.FitTask) -> nn.Statistics:
         assert sample.target is not None
         y = sample.target
         if task.classes:
             hot = y[..., None] == np.arange(task.classes)
             y = hot.reshape(*y.shape[:2], y.shape[2] * task.classes)
-        return (Moments.of(np.concatenate([sample.x, y], axis=2), sample.known),)
+        return (nn.Moments.of(np.concatenate([sample.x, y], axis=2), sample.known),)
 
-    def statistics_size(self, task: FitTask) -> int:
+    def statistics_size(self, task: nn.FitTask) -> int:
         return (task.width + task.values["target"].shape[2] * (task.classes or 1)) ** 2
 
-    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
+    def solve(self, statistics: nn.Statistics, problem: nn.FitProblem) -> nn.Solution:
         (moments,), width = statistics, problem.task.width
         problem.check_rows(moments)
         penalised = moments.scatter[:width, :width] + self.alpha * np.eye(width)
@@ -75,31 +58,33 @@ class Ridge(FittedLayer):
 
 
 @layer("gaussian")
-class Gaussian(FittedLayer):
+class Gaussian(nn.FittedLayer):
     """The log posterior of each class, under one full-covariance Gaussian a class.
 
     `weight` whitens each class about its `mean`; `bias` holds its log prior and normaliser.
     """
 
-    target: Expr
+    target: nn.Expr
     """The category field to predict."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        x, target = vector(x), FitTarget.of(scope, self.target)
+        x, target = vector(x), nn.FitTarget.of(scope, self.target)
         classes, width = target.check_category(scope, x, self.span("target")), x.shape[-1]
         self.observe(scope, x, target)
         centred = ops.expand_dims(x, -2) - scope.fitted("mean", (classes, width))
-        white = _by_class(centred, scope.fitted("weight", (classes, width, width)))
+        weight = scope.fitted("weight", (classes, width, width))
+        leading = string.ascii_lowercase[3 : 2 + len(x.shape)]  # the axes before the classes
+        white = layer_ops.einsum(f"{leading}ca,cba->{leading}cb", centred, weight)
         bias = scope.fitted("bias", (classes,))
         return composites.log_softmax(bias - 0.5 * ops.reduce_sum(white * white, -1))
 
-    def statistics(self, sample: Sample, task: FitTask) -> Statistics:
-        return (Moments.of_classes(sample, task.classes or 0),)
+    def statistics(self, sample: nn.Sample, task: nn.FitTask) -> nn.Statistics:
+        return (nn.Moments.of_classes(sample, task.classes or 0),)
 
-    def statistics_size(self, task: FitTask) -> int:
+    def statistics_size(self, task: nn.FitTask) -> int:
         return (task.classes or 0) * task.width**2
 
-    def solve(self, statistics: Statistics, problem: FitProblem) -> Solution:
+    def solve(self, statistics: nn.Statistics, problem: nn.FitProblem) -> nn.Solution:
         (classes,) = statistics
         basis = spanned_directions(problem, classes.pooled()).whitening
         weight, bias = np.zeros_like(classes.scatter), np.log(classes.count / classes.count.sum())
@@ -110,7 +95,7 @@ class Gaussian(FittedLayer):
         return {"mean": classes.mean, "weight": weight, "bias": bias}
 
     def _class_covariance(
-        self, moments: Moments, basis: Array, problem: FitProblem, number: int
+        self, moments: nn.Moments, basis: Array, problem: nn.FitProblem, number: int
     ) -> tuple[Array, Array]:
         """Return the eigenvalues and eigenvectors of a class's covariance within `basis`."""
         rank, label = basis.shape[1], problem.label(number)
@@ -128,11 +113,5 @@ class Gaussian(FittedLayer):
             )
         return variances, axes
 
-    def summary(self, tensors: Solution) -> dict[str, Any]:
+    def summary(self, tensors: nn.Solution) -> dict[str, Any]:
         return {"rank": int(tensors["weight"][0].any(axis=1).sum())}
-
-
-def _by_class(x: Value, weight: Value) -> Value:
-    """Multiply each class's vector in `[..., classes, features]` by that class's matrix."""
-    others = string.ascii_lowercase[3 : 1 + len(x.shape)]
-    return layer_ops.einsum(f"{others}ca,cba->{others}cb", x, weight)

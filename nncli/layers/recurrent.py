@@ -3,38 +3,24 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from nncli.plugin import (
-    Bool,
-    Count,
-    Expr,
-    Init,
-    LoopBuilder,
-    LoopResults,
-    RaggedLayer,
-    Scope,
-    ShapeError,
-    Value,
-    by_fan_in,
-    layer,
-    ops,
-    show,
-)
+from nncli import plugin as nn
+from nncli.plugin import Scope, ShapeError, Value, layer, ops, show
 
 Values = Sequence[Value]
 
 
-class _Recurrent(RaggedLayer):
+class _Recurrent(nn.RaggedLayer):
     """A `_Recurrent` layer runs its subclass's `step` in a loop, in one or both directions."""
 
-    units: Count
+    units: nn.Count
     """Elements in the hidden state, in each direction."""
-    bidirectional: Bool = False
+    bidirectional: nn.Bool = False
     """Whether to run backwards too, and join the two results."""
-    lengths: Expr | None = None
+    lengths: nn.Expr | None = None
     """How many of a row's steps are real, such as `text.length`. The rest give zeros."""
-    truncate: Count | None = None
+    truncate: nn.Count | None = None
     """Stops the gradient through the state after every so many steps."""
-    init: Init | None = None
+    init: nn.Init | None = None
     """How the weights start. Default: uniform within 1 / sqrt(units)."""
 
     gates: ClassVar[int]
@@ -61,9 +47,9 @@ class _Recurrent(RaggedLayer):
             scope.result(name, ops.concat([run.states[index] for run in runs]))
         return ops.concat([run.stacks[0] for run in runs])
 
-    def _run(self, scope: Scope, x: Value, lengths: Value | None, reverse: bool) -> LoopResults:
+    def _run(self, scope: Scope, x: Value, lengths: Value | None, reverse: bool) -> nn.LoopResults:
         """Declare the tensors of one direction, and run the loop."""
-        units, default = self.units, by_fan_in(self.units)
+        units, default = self.units, nn.by_fan_in(self.units)
 
         def by_gate(name: str, *width: int) -> list[Value]:
             init = default if self.init is None or not width else self.init
@@ -76,7 +62,7 @@ class _Recurrent(RaggedLayer):
         input_weights = by_gate("weight_ih", x.shape[1])
         hidden_weights = by_gate("weight_hh", units)
         input_biases, hidden_biases = by_gate("bias_ih"), by_gate("bias_hh")
-        loop = LoopBuilder(
+        loop = nn.LoopBuilder(
             x.shape[0],
             [ops.broadcast(ops.constant(0.0), (units,)) for _ in self.finals],
             [ops.linear(x, weight) for weight in input_weights],
@@ -87,9 +73,8 @@ class _Recurrent(RaggedLayer):
         )
         from_input = list(map(ops.add, loop.slices, input_biases))
         pairs = zip(hidden_weights, hidden_biases, strict=True)
-        nexts = self.step(
-            from_input, [ops.linear(loop.states[0], *pair) for pair in pairs], loop.states
-        )
+        from_hidden = [ops.linear(loop.states[0], weight, bias) for weight, bias in pairs]
+        nexts = self.step(from_input, from_hidden, loop.states)
         return loop.finish(nexts, nexts[:1])
 
 
@@ -103,9 +88,8 @@ class Rnn(_Recurrent):
     gates = 1
 
     def step(self, from_input: Values, from_hidden: Values, states: Values) -> Values:
-        return [
-            (ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input[0] + from_hidden[0])
-        ]
+        function = ops.tanh if self.nonlinearity == "tanh" else ops.relu
+        return [function(from_input[0] + from_hidden[0])]
 
 
 @layer("gru")
