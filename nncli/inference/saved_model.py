@@ -99,7 +99,7 @@ class SavedModel:
         if sizes := model.sizes_in(tensors):
             model_spec = replace(model_spec, sizes=sizes)
             model = model_spec.build(report, mode, stage)
-        if unknown := ", ".join(sorted(model.unknown_types)):
+        if unknown := ", ".join(sorted(model.catalogue.unknown_types)):
             message = f"{path} has layers of a type that is not built in: `{unknown}`"
             raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
         for name, tensor in model.tensors.items():

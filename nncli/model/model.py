@@ -19,7 +19,7 @@ from nncli.model.containers.block import Catalogue
 from nncli.model.core.reading import section_entries
 from nncli.model.core.scope import Mode, Scope
 from nncli.model.core.state import BuildState
-from nncli.model.estimators.estimator import FitTask
+from nncli.model.estimators import FitTask
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.layer_types.base import layer_types
 from nncli.model.layer_types.fitted import FittedLayer
@@ -47,16 +47,13 @@ class Model:
     objective: Objective
     dtype: str
     mode: Mode
-    names: Names
-    """The values of the recipe's `$` references."""
     fit_tasks: list[FitTask]
     """The fitted layers, each after those that feed it."""
     buffer_updates: list[BufferUpdate]
     clones: set[str]
     """The paths of the clones, without the numbers of any enclosing copies."""
-    used_blocks: set[str]
-    unknown_types: set[str]
-    """The layer types that the recipe names, but that are not registered."""
+    catalogue: Catalogue
+    """The recipe's named blocks, with a record of the types that its nodes have asked for."""
     expression: Callable[[str, Item], Value]
     """The function that evaluates one more named expression on this model's nodes."""
     is_whole: bool
@@ -181,12 +178,10 @@ class ModelSpec:
             objective=objective,
             dtype=recipe.dtype,
             mode=mode,
-            names=catalogue.names,
             fit_tasks=state.fit_tasks,
             buffer_updates=state.updates,
             clones=state.clones,
-            used_blocks=catalogue.used_blocks,
-            unknown_types=catalogue.unknown_types,
+            catalogue=catalogue,
             expression=partial(_extra_expression, scope, recipe.dtype),
             is_whole=nodes is not None and not state.report.errors and not state.failures,
         )
@@ -252,15 +247,15 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
 
     An error in an included file is only a warning, as its blocks may need another recipe's vars.
     """
-    catalogue = Catalogue(recipe.section("blocks"), model.names, Report())
+    catalogue = Catalogue(recipe.section("blocks"), model.catalogue.names, Report())
     state = BuildState(Report())
     for name, block in catalogue.blocks.items():
-        if block is None or name in model.used_blocks:
+        if block is None or name in model.catalogue.used_blocks:
             continue
         args = {key: FAILED if x.value is None else x for key, x in block.args.items()}
         with using(FLOAT, recipe.dtype), state.budget.enforced():
             scope = NodeBuilder.root(state, Mode(), catalogue).member(name, name, None)
-            scope = replace(scope, names=model.names.with_values(args), blocks=(name,))
+            scope = replace(scope, names=catalogue.names.with_values(args), blocks=(name,))
             with scope.attempt(block.span("body")):
                 scope.body(block.body, dict.fromkeys(block.inputs))
     reported = {each.span for each in report.diagnostics}

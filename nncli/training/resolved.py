@@ -42,7 +42,7 @@ def _used_blocks(plan: Plan) -> dict[str, Item]:
     items: dict[str, Item] = plan.recipe.names.resolve(
         plan.recipe.section("blocks") or Item({})
     ).value
-    used = plan.model.used_blocks
+    used = plan.model.catalogue.used_blocks
     return {name: item for name, item in items.items() if name in used}
 
 

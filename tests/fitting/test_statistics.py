@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nncli.model.estimators.statistics import Moments
+from nncli.model.estimators import Moments
 
 
 @pytest.mark.parametrize("width", [1, 31, 32, 44, 65, 128, 129])

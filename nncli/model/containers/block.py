@@ -74,9 +74,7 @@ class BlockInstance(_BlockLayer):
     _definition: BlockDefinition
     _catalogue: Catalogue
 
-    def define(
-        self, name: str, definition: BlockDefinition, catalogue: Catalogue, item: Item
-    ) -> Self:
+    def define(self, name: str, definition: BlockDefinition, catalogue: Catalogue) -> Self:
         """Attach the block's definition, and check the node's arguments against it."""
         self._name, self._definition, self._catalogue = name, definition, catalogue
         report = Report()
@@ -85,7 +83,7 @@ class BlockInstance(_BlockLayer):
             for argument, default in definition.args.items()
             if default.value is None
         }
-        check_keys(item, [*definition.args, *_NODE_KEYS], required, f"`{name}`", report)
+        check_keys(self._item, [*definition.args, *_NODE_KEYS], required, f"`{name}`", report)
         report.raise_errors()
         return self
 
@@ -150,7 +148,7 @@ class Catalogue:
         self.used_blocks.add(name)
         item = replace(item, value=entries_of(item, scope.names, name))  # `null` keeps a default
         instance: BlockInstance = checked(BlockInstance, item, scope.names)
-        return instance.define(name, definition, self, item)
+        return instance.define(name, definition, self)
 
     def min_layers(self, name: str, depth: int = 0) -> int:
         """Count a block's layers from its text, as blocks that double take too long to build."""

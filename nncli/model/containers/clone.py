@@ -23,7 +23,7 @@ from nncli.ir.vmap import Vmap, stacks_of
 from nncli.model.containers.inverse import back_through
 from nncli.model.core.scope import Inputs, Scope
 from nncli.model.dataflow import dependents
-from nncli.model.estimators.estimator import FitTask
+from nncli.model.estimators import FitTask
 from nncli.model.layer_types.base import Layer, layer
 from nncli.model.modules import (
     BufferUpdate,

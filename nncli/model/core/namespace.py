@@ -58,7 +58,9 @@ class Namespace:
                 if module.is_incomplete:
                     raise AlreadyReported()
                 parent = path.removesuffix(f".{rest}")
-                advice = _advice_on_member(parent, name, module)
+                known = (f"{parent}.{member}" for member in module.members)
+                instead = _INSTEAD_OF.get(name, "").format(parent)
+                advice = instead or suggest(f"{parent}.{name}", known)
                 raise NncliError(f"`{parent}` has no `{name}`", span, help=advice)
             module, rest = module.members[name], rest[len(name) + 1 :]
         return module
@@ -79,9 +81,3 @@ class Namespace:
         nested = next((path for path in paths if path.endswith(f".{name}")), None)
         advice = f"did you mean `{nested}`?" if nested else suggest(name, visible)
         return NncliError(f"unknown name `{name}`", span, help=advice)
-
-
-def _advice_on_member(path: str, name: str, module: ModuleNode) -> str:
-    if name in _INSTEAD_OF:
-        return _INSTEAD_OF[name].format(path)
-    return suggest(f"{path}.{name}", [f"{path}.{member}" for member in module.members])

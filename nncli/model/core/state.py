@@ -14,7 +14,7 @@ from nncli.diagnostics import Report, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.model.core.budget import Budget
-from nncli.model.estimators.estimator import FitTask
+from nncli.model.estimators import FitTask
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.recipe.field_spec import FieldSpec
 

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -60,28 +60,19 @@ def _are_whole(x: Result) -> bool:
     return all(map(_is_whole, x if isinstance(x, list) else [x]))
 
 
-def _as_int(x: Result) -> Any:
-    return list(map(_as_int, x)) if isinstance(x, list) else x if isinstance(x, int) else int(x)
-
-
-class _StaticArgument(NamedTuple):
-    """A `_StaticArgument` is a type of argument that must be known when the graph is built."""
-
-    description: str
-    accepts: Callable[[Result], bool]
-    convert: Callable[[Result], Any]
-
-
-_STATIC_ARGUMENTS = {
-    "int": _StaticArgument("a whole number", _is_whole, _as_int),
-    "float": _StaticArgument("a number", _is_number, lambda x: x),
-    "bool": _StaticArgument("`true` or `false`", lambda x: isinstance(x, bool), bool),
-    "Axes": _StaticArgument("a whole number or a list of them", _are_whole, _as_int),
-    "Sequence[int]": _StaticArgument(
-        "a list of whole numbers", _are_whole, lambda x: _as_int(x if isinstance(x, list) else [x])
-    ),
+_STATIC_ARGUMENTS: dict[str, tuple[str, Callable[[Result], bool]]] = {
+    "int": ("a whole number", _is_whole),
+    "float": ("a number", _is_number),
+    "bool": ("`true` or `false`", lambda x: isinstance(x, bool)),
+    "Axes": ("a whole number or a list of them", _are_whole),
+    "Sequence[int]": ("a list of whole numbers", _are_whole),
 }
-"""These types, by their annotation in a function's signature."""
+"""For each annotation of an argument that must be a constant, its description and its test."""
+
+
+def _as_int(x: float) -> int:
+    """Convert a whole number to an `int`. An `Unknown` or a `bool` keeps its type."""
+    return x if isinstance(x, int) else int(x)
 
 
 def _map_all(function: Callable[[Expression], T], expressions: Sequence[Expression]) -> list[T]:
@@ -227,18 +218,23 @@ class ExpressionEvaluator:
 
     def _argument(self, parameter: inspect.Parameter, given: Expression, result: Result) -> Any:
         """Convert one argument as its parameter's annotation asks."""
-        kind = str(parameter.annotation)
+        kind = str(parameter.annotation).removesuffix(" | None")
         if result is None and (parameter.default is None or kind == "Axes"):
             return None
-        if (static := _STATIC_ARGUMENTS.get(kind.removesuffix(" | None"))) is None:
+        if kind not in _STATIC_ARGUMENTS:
             return self._as_value(result, given)
-        if not static.accepts(result):
+        description, accepts = _STATIC_ARGUMENTS[kind]
+        if not accepts(result):
             raise NncliError(
-                f"`{parameter.name}` must be {static.description}, not `{given.text}`",
+                f"`{parameter.name}` must be {description}, not `{given.text}`",
                 given.span,
                 help="it is fixed before any data is read: use numbers, `$vars` or `$FIELD.size`",
             )
-        return static.convert(result)
+        if isinstance(result, list):
+            return [_as_int(each) for each in result]
+        if kind == "Sequence[int]":
+            return [_as_int(result)]
+        return result if kind == "float" else _as_int(result)
 
     def _index(self, index: syntax.Index) -> Value:
         base, *subscripts = _map_all(self._subscript, [index.base, *index.entries])
@@ -265,7 +261,7 @@ class ExpressionEvaluator:
                 bound.span,
                 help="every row has the same shape; hide elements with `where` instead",
             )
-        return result if isinstance(result, int) else int(result)  # an `Unknown` stays one
+        return _as_int(result)
 
 
 def _described(expression: Expression, result: Result) -> str:

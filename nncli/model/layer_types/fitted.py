@@ -10,7 +10,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import show
 from nncli.model.core.scope import Scope
-from nncli.model.estimators.estimator import Estimator, FitTask
+from nncli.model.estimators import Estimator, FitTask
 from nncli.model.layer_types.base import Layer
 from nncli.recipe.options import Expr
 from nncli.recipe.syntax import Name

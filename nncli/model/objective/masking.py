@@ -217,18 +217,14 @@ class WeightPropagation:
             return None
         op = summing.op
         assert isinstance(op, Sum)
-        if op.rows:
-            if not _counts_rows(count):
-                return None
-            weight = ops.reshape(ops.sum_rows(x.full_weight), total.shape)
-            mean = self._found[total].value / ops.where(weight > 0, weight, 1)
-            return replace(x, value=mean, weight=ops.constant(1.0))
         elements = math.prod(x.value.shape[axis] for axis in op.axes)
-        if number_in(count) != elements or count.shape or not x.varies_along(op.axes):
+        counts_elements = number_in(count) == elements and not count.shape
+        if not (_counts_rows(count) if op.rows else counts_elements and x.varies_along(op.axes)):
             return None
-        weight = ops.reshape(op(x.full_weight), total.shape)
+        summed = ops.sum_rows(x.full_weight) if op.rows else op(x.full_weight)
+        weight = ops.reshape(summed, total.shape)
         mean = self._found[total].value / ops.where(weight > 0, weight, 1)
-        return replace(x, value=mean, weight=weight / elements)
+        return replace(x, value=mean, weight=ops.constant(1.0) if op.rows else weight / elements)
 
 
 def _summing(total: Value) -> Node | None:

@@ -6,8 +6,7 @@ import numpy as np
 
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.model.estimators.estimator import FitTask
-from nncli.model.estimators.statistics import Sample, Statistics
+from nncli.model.estimators import FitTask, Sample, Statistics
 from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
 
 _MIN_ROWS = 16

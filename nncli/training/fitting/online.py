@@ -7,7 +7,7 @@ import numpy as np
 from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
-from nncli.model.estimators.statistics import as_arrays, from_arrays
+from nncli.model.estimators import as_arrays, from_arrays
 from nncli.runtime.runner import Runtime, split
 from nncli.storage.checkpoint import prefixed, under
 from nncli.training.events import Callback, Notice

@@ -15,7 +15,7 @@ from nncli.data.rows import Rows, Timeline
 from nncli.engine.program import Engine
 from nncli.ir.graph import Value, rewrite
 from nncli.ir.types import FLOAT, Array, using
-from nncli.model.estimators.estimator import FitTask
+from nncli.model.estimators import FitTask
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.model import Model
 from nncli.parallel.process_group import ProcessGroup

@@ -8,8 +8,7 @@ import numpy as np
 from nncli.data.encoders import CategoryEncoder, Encoder
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.types import Array
-from nncli.model.estimators.estimator import FitProblem, FitTask, Solution
-from nncli.model.estimators.statistics import Statistics, as_arrays, of_copy
+from nncli.model.estimators import FitProblem, FitTask, Solution, Statistics, as_arrays, of_copy
 from nncli.model.model import Model
 from nncli.parallel.machine import memory_shortage
 from nncli.training.fitting.collector import TaskStatistics

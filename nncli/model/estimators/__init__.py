@@ -1,1 +1,0 @@
-"""The NumPy side of fitted layers: their statistics, and the interface that solves them."""
