@@ -68,9 +68,8 @@ def init(
 def _show_profile(profile: "Profile") -> None:
     """Print the task, and the columns grouped by how they are used."""
     target = profile.target
-    is_class = target.task == "classification"
-    classes = f" into {len(target.class_sizes):,} classes" if is_class else ""
-    other = "regression" if is_class else "classification"
+    classes = f" into {len(target.class_sizes):,} classes" if target.has_classes else ""
+    other = "regression" if target.has_classes else "classification"
     advice = f" For {other}, add `--task {other}`." if target.is_guess else ""
     rows = f"{len(target.rows):,} rows"
     say(f"{target.task.capitalize()} of `{target.name}`{classes}, from {rows}.{advice}")

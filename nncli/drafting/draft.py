@@ -36,10 +36,20 @@ def draft_recipe(
 
     `sets` may give the keys that say how to read a table.
     """
+    from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
+
     path = _recipe_path(table, out)
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
-    profile = _profile(table, options, init_options, report)
+    wanted = [init_options.target, *init_options.exclude, *init_options.categories]
+    source = open_source(table, options, report, wanted)
+    if not isinstance(source, TableSource | ArraySource):
+        raise NncliError(
+            f"{source.name} is not a table",
+            help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
+            "and images, start from an example: `nncli init --list`",
+        )
+    profile = profile_table(source, init_options, report)
     reading = {
         key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set
     }
@@ -52,22 +62,6 @@ def draft_recipe(
     for diagnostic in checked.diagnostics:
         report.add(replace(diagnostic, span=None))  # its file is yet to be written
     return Draft(path, text, profile)
-
-
-def _profile(
-    table: Path, options: DataOptions, init_options: InitOptions, report: Report
-) -> Profile:
-    from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
-
-    wanted = [init_options.target, *init_options.exclude, *init_options.categories]
-    source = open_source(table, options, report, wanted)
-    if not isinstance(source, TableSource | ArraySource):
-        raise NncliError(
-            f"{source.name} is not a table",
-            help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
-            "and images, start from an example: `nncli init --list`",
-        )
-    return profile_table(source, init_options, report)
 
 
 def _recipe_path(table: Path, out: Path | None) -> Path:

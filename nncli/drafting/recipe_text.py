@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from nncli.diagnostics import printable
-from nncli.drafting.inputs import InputColumn
-from nncli.drafting.profile import Profile
+from nncli.drafting.profile import InputColumn, Profile
 from nncli.drafting.target import TargetColumn
 from nncli.recipe.yaml_io import flow_yaml
 from nncli.wording import counted
@@ -74,7 +73,7 @@ def _split(profile: Profile) -> Iterator[str]:
     elif profile.having("date"):
         yield "  # To test on the latest rows, add `order: COLUMN` here."
     yield f"  split: {{valid: {share}, test: {share}}}"
-    if blanks := profile.target.blanks:
+    if blanks := len(profile.target.values) - len(profile.target.rows):
         yield f"  blanks: drop    # the target is blank in {counted(blanks, 'row')}"
 
 
@@ -137,7 +136,7 @@ def _model(profile: Profile, names: _NodeNames) -> Iterator[str]:
     if len(parts) > 1:
         yield f"{names['joined']}: concat({', '.join(parts)})"
     units = "1"
-    if target.task == "classification":
+    if target.has_classes:
         is_plain = re.fullmatch(r"[^\W\d]\w*", target.name)
         units = f"${target.name}.classes" if is_plain else str(len(target.class_sizes))
     deep, linear = names["deep"], names["linear"]

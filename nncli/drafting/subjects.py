@@ -14,12 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.drafting.association import DETERMINES, dispersion, ranks
-from nncli.drafting.target import TargetColumn
+from nncli.drafting.target import DETERMINES, FEWEST_PAIRS, TargetColumn
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column, Kind
 
-_FEWEST_PAIRS = 20
 _SUBJECT = re.compile(
     r"(?:^| )(?:patient|subject|subj|participant|person|individual|respondent|user|customer|client"
     r"|student|speaker|donor|animal)(?: ?(?:id|no|nr|num|number|name|code|key))?$"
@@ -70,27 +68,22 @@ class SubjectColumn:
             return False
         if _SUBJECT.search(words) and not _CATEGORY.search(words):
             return True
-        is_copy = target.task == "classification" and self.groups <= len(target.class_sizes)
+        is_copy = target.has_classes and self.groups <= len(target.class_sizes)
         if self.groups < 10 or self.strength <= DETERMINES[target.task] or is_copy:
             return False
         is_numbered = bool(_NUMBERED.search(words)) and not self.is_quantity
         return (is_numbered or bool(_IDENTIFIER.search(words))) and not _CLASS_CODE.search(words)
 
 
-def subject_columns(
-    columns: Sequence[Column], target: TargetColumn, sample: Array
-) -> list[SubjectColumn]:
-    """Return the best column to group by, and then any others that tell its subjects apart.
-
-    `sample` holds some of the target's rows, in random order.
-    """
+def subject_columns(columns: Sequence[Column], target: TargetColumn) -> list[SubjectColumn]:
+    """Return the best column to group by, and then any others that tell its subjects apart."""
     candidates = []
     for column in columns:
         with suppress(NncliError):  # an excluded column may hold anything
-            found = None if column.row_shape else _measure(column, target, sample)
+            found = None if column.row_shape else _measure(column, target)
             if not found or not _marks_subjects(found, column, target):
                 continue
-            if found.is_named(target) or not _marks_copies(column, columns, sample):
+            if found.is_named(target) or not _marks_copies(column, columns, target.sample):
                 candidates.append(found)
     if not candidates:
         return []
@@ -110,23 +103,21 @@ def _keys(column: Column, kind: Kind, rows: Array) -> Array:
     return np.where(column.labels.is_blank[codes], np.nan, codes)
 
 
-def _measure(column: Column, target: TargetColumn, sample: Array) -> SubjectColumn | None:
+def _measure(column: Column, target: TargetColumn) -> SubjectColumn | None:
     """Compare the targets of rows that share a value. Return None if they are not alike."""
-    kind = column.kind(target.rows)
+    kind, sample = column.kind(target.rows), target.sample
     keys = _keys(column, kind, target.rows)
     rows = sample[~np.isnan(keys[sample])]
     rows = rows[keys[rows].argsort(kind="stable")]
     is_pair = np.diff(keys[rows]) == 0
-    if is_pair.sum() < _FEWEST_PAIRS or 2 * len(rows) < len(sample):
+    if is_pair.sum() < FEWEST_PAIRS or 2 * len(rows) < len(sample):
         return None
-    classes = target.task == "classification"
-    values = target.values[rows] if classes else ranks(target.values[rows])
-    overall = dispersion(values, classes)
-    if overall == 0 or (classes and overall * is_pair.sum() < _FEWEST_PAIRS / 4):
+    values, overall = target.comparable(rows)
+    if overall == 0 or (target.has_classes and overall * is_pair.sum() < FEWEST_PAIRS / 4):
         return None
 
     def likeness(steps: Array) -> float:
-        return float(1 - np.mean(steps != 0 if classes else steps**2) / overall)
+        return float(1 - np.mean(steps != 0 if target.has_classes else steps**2) / overall)
 
     strength = likeness(np.diff(values)[is_pair])
     if strength < 0.4:
@@ -155,7 +146,7 @@ def _marks_subjects(found: SubjectColumn, column: Column, target: TargetColumn) 
     are_small = groups**2 >= 2 * rows  # there are twice as many groups as rows in one
     if _CATEGORY.search(found.words):
         return groups >= 50 and are_small and strength > 0.99
-    is_nearly_constant = strength > (0.5 if target.task == "classification" else 0.8)
+    is_nearly_constant = strength > (0.5 if target.has_classes else 0.8)
     return strength > 0.99 or (are_small and is_nearly_constant)
 
 

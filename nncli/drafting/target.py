@@ -1,9 +1,13 @@
-"""This module decides whether a table's target column holds classes or quantities."""
+"""This module decides whether a table's target column holds classes or quantities.
+
+It also measures how well one other column alone predicts the target.
+"""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -15,7 +19,11 @@ from nncli.sources.columns.column import Column
 
 Task = Literal["classification", "regression"]
 
-_SAMPLE_ROWS = 100_000
+DETERMINES = {"classification": 0.9, "regression": 0.98}
+"""The association above which a column alone determines the target, by task."""
+FEWEST_PAIRS = 20
+_SAMPLE_ROWS = 20_000
+_SCAN_ROWS = 100_000  # to search for leading zeros
 _FEW_CLASSES = 12
 _ROWS_PER_CLASS = 5
 _CLASS_NAME = re.compile(r"class|label|categor|type|cluster|code", re.IGNORECASE)
@@ -35,15 +43,54 @@ class TargetColumn:
     """Whether the other task would suit it too."""
 
     @property
-    def blanks(self) -> int:
-        """The number of rows that have no target."""
-        return len(self.values) - len(self.rows)
+    def has_classes(self) -> bool:
+        return self.task == "classification"
+
+    @cached_property
+    def sample(self) -> Array:
+        """Some of `rows`, in random order."""
+        return np.random.default_rng(list(b"profile")).permutation(self.rows)[:_SAMPLE_ROWS]
 
     @property
     def class_sizes(self) -> Array:
         """The number of rows in each class."""
         sizes = np.bincount(self.values[self.rows])
         return sizes[sizes > 0]
+
+    def comparable(self, rows: Array) -> tuple[Array, float]:
+        """Return the classes or ranks of `rows`, and how much two random ones differ.
+
+        That is how often they differ in class, or their mean squared difference. Ranks keep a few
+        huge targets from dominating, and ties share one.
+        """
+        values = self.values[rows]
+        if self.has_classes:
+            shares = np.bincount(values) / len(values)
+            return values, float(1 - shares @ shares)
+        ordered = np.sort(values)
+        ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / 2
+        return ranks, float(2 * ranks.var())
+
+    def association(self, keys: Array, *, keys_are_ordered: bool) -> float:
+        """Return about 0 for no relation, and 1 if the target is any function of `keys`.
+
+        The sample is sorted by key, and the targets of neighbours are compared with those of random
+        pairs. For unordered keys, only equal ones are neighbours.
+        """
+        values, overall = self.comparable(self.sample)
+        keys = keys[self.sample]
+        order = keys.argsort(kind="stable")
+        steps = np.diff(values[order])
+        if not keys_are_ordered:
+            steps = steps[np.diff(keys[order]) == 0]
+        if len(steps) < max(FEWEST_PAIRS, len(keys) / 2) or not overall:
+            return 0.0
+        if not self.has_classes:
+            return float(1 - np.mean(steps**2) / overall)
+        borders = len(np.unique(values)) - 1 if keys_are_ordered else 0  # even a copy has these
+        if overall * len(steps) < max(FEWEST_PAIRS / 2, 2 * borders):  # chance would do as well
+            return 0.0
+        return 1 - max(0, int(np.count_nonzero(steps)) - borders) / len(steps) / overall
 
 
 def profile_target(column: Column, all_rows: Array, task: Task | None) -> TargetColumn:
@@ -59,18 +106,18 @@ def profile_target(column: Column, all_rows: Array, task: Task | None) -> Target
             f"column `{column.name}` holds dates, which can't be a target",
             help="predict a number, such as the days from a start",
         )
-    if task is None and kind == "number" and not column.has_leading_zeros(all_rows[:_SAMPLE_ROWS]):
+    if task is None and kind == "number" and not column.has_leading_zeros(all_rows[:_SCAN_ROWS]):
         task, is_guess = _task_for_numbers(column.name, column.values("number", all_rows))
     if task == "regression":
         values = column.values("number", all_rows)
-        target = TargetColumn(
-            column.name, task, np.flatnonzero(~np.isnan(values)), values, is_guess
-        )
+        filled = np.flatnonzero(~np.isnan(values))
+        target = TargetColumn(column.name, task, filled, values, is_guess)
     else:
         codes = merged_indices(column.labels.texts)[column.labels.indices(column.labels.values)]
         filled = np.flatnonzero(~column.labels.is_blank[codes])
         target = TargetColumn(column.name, "classification", filled, codes, is_guess)
-        _check_classes(column, target, is_chosen=task is not None)
+        if task is None:
+            _check_classes(column, target)
         if kind == "number" and not is_asked:
             _check_missing(column, filled)
     if not len(target.rows) or np.ptp(target.values[target.rows]) == 0:
@@ -96,12 +143,12 @@ def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:
     return "regression", len(distinct) <= 100
 
 
-def _check_classes(column: Column, target: TargetColumn, is_chosen: bool) -> None:
-    """Refuse classes that look like a mistake, unless the task was chosen for a reason."""
+def _check_classes(column: Column, target: TargetColumn) -> None:
+    """Refuse texts that are too varied to be classes."""
     count, rows = len(target.class_sizes), len(target.rows)
-    if not is_chosen and count > _FEW_CLASSES and column.numeric_share(target.rows) > 0.5:
+    if count > _FEW_CLASSES and column.numeric_share(target.rows) > 0.5:
         column.values("number", target.rows)  # it names the first cell that is not a number
-    if not is_chosen and count > max(_FEW_CLASSES, rows / 2):
+    if count > max(_FEW_CLASSES, rows / 2):
         raise NncliError(
             f"column `{column.name}` has {count:,} different texts in {rows:,} rows, "
             "so they are hardly classes",

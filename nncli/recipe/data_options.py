@@ -13,8 +13,7 @@ from nncli.diagnostics import suggest
 from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
 from nncli.recipe.options import Bool, FilePath, Natural, Number, OptionError, Options, Share, Text
 from nncli.recipe.options.core_schemas import ReadWith
-from nncli.recipe.options.errors import Mismatch
-from nncli.recipe.options.item_validator import Handler
+from nncli.recipe.options.validators import Handler, Mismatch
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 

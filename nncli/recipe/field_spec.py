@@ -34,3 +34,15 @@ class FieldSpec:
     def of_rank(self, rank: int) -> "FieldSpec":
         """Return the spec with a guess that a row of the source has `rank` axes."""
         return replace(self, shape=self.window_shape + (UNKNOWN,) * rank)
+
+
+@dataclass(frozen=True)
+class TokensSpec(FieldSpec):
+    """The spec of a `tokens` field. As a target, it learns its end or takes it from an input."""
+
+    learns_end: bool = False
+    """Whether the first position of padding is scored, as the token that ends the text."""
+    skips_blanks: bool = False
+    """Whether a blank cell is a missing text, and not an empty one."""
+    aligned_with: str | None = None
+    """The input that has one token for each of its tags."""

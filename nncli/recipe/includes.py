@@ -63,7 +63,7 @@ class RecipeLoader:
     def load_tree(self, tree: Item) -> list[Item]:
         """Return the mappings that `tree` includes, and then `tree` without its `include`."""
         trees = []
-        if (include := tree.get("include")) and include.value is not None:
+        if include := tree.given("include"):
             for entry in include.value if isinstance(include.value, list) else [include]:
                 trees += self.load_file(*self._locate(entry), entry.span)
         return [*trees, tree.without("include")]

@@ -21,7 +21,7 @@ def merge(base: Item, over: Item, at: tuple[str, ...] = ()) -> Item:
     entries: dict[str, Item] = dict(base.value)
     if _is_training(at):
         for key, other in (("epochs", "steps"), ("steps", "epochs")):
-            if key in over.value and over.value[key].value is not None:
+            if over.given(key):
                 entries.pop(other, None)
     in_stage = _is_stage(at[:3])
     for key, item in over.value.items():
@@ -56,7 +56,7 @@ def _changes_type(base: Item, over: Item) -> bool:
     def kind(mapping: Item) -> tuple[str, ...] | None:
         if (named := mapping.get("type")) and isinstance(named.value, str):
             return ("type", named.value)
-        return ("use",) if (used := mapping.get("use")) and used.value is not None else None
+        return ("use",) if mapping.given("use") else None
 
     old, new = kind(base), kind(over)
     return old is not None and new is not None and old != new

@@ -13,25 +13,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from nncli.diagnostics import NncliError, Span
+from nncli.recipe import syntax
 from nncli.recipe.substitution import Names
-from nncli.recipe.syntax import (
-    COMPARISON,
-    NOT,
-    OR,
-    POWER,
-    PRECEDENCE,
-    SIGN,
-    Binary,
-    CallExpression,
-    ConstantExpression,
-    Expression,
-    Index,
-    ListOf,
-    Name,
-    Rest,
-    SliceExpression,
-    Unary,
-)
+from nncli.recipe.syntax import COMPARISON, NOT, OR, POWER, PRECEDENCE, SIGN, Expression
 from nncli.recipe.tree import Item
 
 MAX_NESTING = 64
@@ -110,9 +94,9 @@ def _parse(item: Item, names: Names, limits: _Limits) -> Expression:
         with limits.deeper(item.span):
             entries = tuple(_parse(each, names, limits) for each in value)
         text = f"[{', '.join(each.text for each in entries)}]"
-        return ListOf(entries, span=item.span, text=text)
+        return syntax.ListOf(entries, span=item.span, text=text)
     if value is None or isinstance(value, int) or (isinstance(value, float) and value == value):
-        return ConstantExpression(value, span=item.span, text=item.spelling)
+        return syntax.ConstantExpression(value, span=item.span, text=item.spelling)
     raise ExpressionError(
         f"{item.describe()} can't be part of an expression",
         item.span,
@@ -156,10 +140,10 @@ class _Parser:
                 right_start = self.next
                 right = self.expression(SIGN if level == POWER else level + 1)
                 if level == COMPARISON and compared:
-                    link = Binary(operator, compared[1], right, **self.since(compared[0]))
-                    left = Binary("and", left, link, **self.since(first))
+                    link = syntax.Binary(operator, compared[1], right, **self.since(compared[0]))
+                    left = syntax.Binary("and", left, link, **self.since(first))
                 else:
-                    left = Binary(operator, left, right, **self.since(first))
+                    left = syntax.Binary(operator, left, right, **self.since(first))
                 compared = (right_start, right) if level == COMPARISON else None
             return left
 
@@ -169,13 +153,15 @@ class _Parser:
         if first.text in ("-", "+") or (first.text == "not" and loosest <= NOT):
             self.take()
             operand = self.expression(NOT if first.text == "not" else SIGN)
-            return Unary(first.text, operand, **self.since(first))
+            return syntax.Unary(first.text, operand, **self.since(first))
         tree = self.atom()
         while self.next.text == "[":
             opening = self.take()
             if self.next.text == "]":
                 raise self.unexpected("an index")
-            tree = Index(tree, self.entries(opening, "]", self.index_entry), **self.since(first))
+            tree = syntax.Index(
+                tree, self.entries(opening, "]", self.index_entry), **self.since(first)
+            )
         return tree
 
     def atom(self) -> Expression:
@@ -184,14 +170,14 @@ class _Parser:
             raise self.unexpected("a value")
         first = self.take()
         if first.kind == "number":
-            return ConstantExpression(self.number(first), **self.since(first))
+            return syntax.ConstantExpression(self.number(first), **self.since(first))
         if first.kind == "word":
             tree = self.word(first)
             return self.call(first, tree) if self.next.text == "(" else tree
         entries = self.entries(first, "]" if first.text == "[" else ")", self.expression)
         if first.text == "(" and len(entries) == 1 and self.tokens[self.position - 2].text != ",":
             return entries[0]
-        return ListOf(entries, **self.since(first))
+        return syntax.ListOf(entries, **self.since(first))
 
     def number(self, token: _Token) -> int | float:
         if not token.text.replace("_", "").isdigit():
@@ -209,20 +195,22 @@ class _Parser:
 
         path = self.names.splice(self.item, token.start, token.end)
         if path in _CONSTANTS:
-            return ConstantExpression(_CONSTANTS[path], **self.since(token))
+            return syntax.ConstantExpression(_CONSTANTS[path], **self.since(token))
         if references and re.fullmatch(_NUMBER, path):
-            return ConstantExpression(self.number(token._replace(text=path)), **self.since(token))
+            return syntax.ConstantExpression(
+                self.number(token._replace(text=path)), **self.since(token)
+            )
         if not all(part.isidentifier() or part.isdecimal() for part in path.split(".")):
             raise self.error(
                 f"`{path}` is neither a number nor a name",
                 token,
                 "a path is identifiers or whole numbers joined by dots; a product needs its `*`",
             )
-        return Name(path, **self.since(token))
+        return syntax.Name(path, **self.since(token))
 
-    def call(self, first: _Token, function: Expression) -> CallExpression:
+    def call(self, first: _Token, function: Expression) -> syntax.CallExpression:
         """Parse the arguments of a call, which starts at the token `first`."""
-        if not isinstance(function, Name):
+        if not isinstance(function, syntax.Name):
             raise self.error(f"`{first.text}` is not a function", first, "a product needs its `*`")
         owner, _, name = function.path.rpartition(".")
         if owner:
@@ -254,19 +242,21 @@ class _Parser:
 
         self.entries(self.take(), ")", argument)
         named = tuple(keywords.items())
-        return CallExpression(name, tuple(positional), named, function.span, **self.since(first))
+        return syntax.CallExpression(
+            name, tuple(positional), named, function.span, **self.since(first)
+        )
 
     def index_entry(self) -> Expression:
         first = self.next
         if self.accept("..."):
-            return Rest(**self.since(first))
+            return syntax.Rest(**self.since(first))
         start = None if first.text == ":" else self.expression()
         if start and self.next.text != ":":
             return start
         self.take()
         stop = self.bound()
         step = self.bound() if self.accept(":") else None
-        return SliceExpression(start, stop, step, **self.since(first))
+        return syntax.SliceExpression(start, stop, step, **self.since(first))
 
     def bound(self) -> Expression | None:
         return None if self.next.text in (":", ",", "]") else self.expression()

@@ -64,7 +64,7 @@ class Recipe:
 
     def section(self, key: str) -> Item | None:
         """Return an unchecked section as written, or None if it is absent or empty."""
-        return _section(self.tree, key)
+        return self.tree.given(key)
 
     def with_data_rules(self, rules: int) -> Recipe:
         """Return the recipe under a saved run's rules. `data_options.RULES` describes them."""
@@ -127,20 +127,15 @@ def _check_recipe(tree: Item, report: Report) -> Recipe:
             raise NncliError.of(report.diagnostics)
 
     known = [*Header.model_fields, "include", "vars", "data", *SECTIONS]
-    given = tree.without(*(key for key in known if not _section(tree, key)))
+    given = tree.without(*(key for key in known if not tree.given(key)))
     check_keys(given, known, _REQUIRED, "the recipe", report)
-    section = _section(tree, "data")
+    section = tree.given("data")
     data = check(DataOptions, section, names, report) if section else None
     return Recipe(tree.span.file, tree, names, data=data, **header)
 
 
-def _section(tree: Item, key: str) -> Item | None:
-    item = tree.get(key)
-    return None if item is None or item.value is None else item
-
-
 def _read_vars(tree: Item, report: Report) -> Names:
-    if not (section := _section(tree, "vars")):
+    if not (section := tree.given("vars")):
         return Names()
     values = check(dict[str, Raw], section, Names(), report) or {}
     for name, item in values.items():

@@ -58,8 +58,7 @@ def staged(recipe: Recipe, stage: Item | None, key: str) -> Item | None:
 
 def staged_data(recipe: Recipe, stage: Item, report: Report) -> DataOptions | None:
     """Return the recipe's data options, with the sources and split that the stage names."""
-    own = stage.get("data")
-    if own is None or own.value is None or recipe.data is None:
+    if (own := stage.given("data")) is None or recipe.data is None:
         return recipe.data
     with report.catching():
         own, base = recipe.names.resolve(own), recipe.names.resolve(recipe.tree.value["data"])

@@ -71,12 +71,7 @@ class Names:
 
     def bind(self, item: Item) -> Item:
         """Return `item` with its `$names` bound to this scope, wherever it is used later."""
-        value = item.value
-        if isinstance(value, dict):
-            value = {key: self.bind(each) for key, each in value.items()}
-        elif isinstance(value, list):
-            value = [self.bind(each) for each in value]
-        return replace(item, value=value, scope=item.scope or self)
+        return replace(item, value=item.map(self.bind), scope=item.scope or self)
 
     def references(self, item: Item, start: int = 0, end: int | None = None) -> list[Reference]:
         """Return the references in a text item, or in `value[start:end]`."""
@@ -188,10 +183,8 @@ def resolve_plain(item: Item, names: Names, keep: Collection[str] = ()) -> Any:
         return name == "$" or "." in name or (name in keep and item.scope is None)
 
     def plain(item: Item) -> Any:
-        if isinstance(item.value, dict):
-            return {key: plain(each) for key, each in item.value.items()}
-        if isinstance(item.value, list):
-            return [plain(each) for each in item.value]
+        if not item.is_scalar:
+            return item.map(plain)
         if not isinstance(item.value, str):
             return VerbatimNumber.keep(item.value, item.spelling)
         if (item.scope or names).verbatim:

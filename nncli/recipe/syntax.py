@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import dataclass_transform
 
 from nncli.diagnostics import Span
 from nncli.recipe.tree import NOWHERE
@@ -20,6 +21,7 @@ PRECEDENCE = {
 }
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
 @dataclass(frozen=True, eq=False, repr=False)
 class Expression:
     """A node of the tree. `str` gives its text with `$names` filled in, and decides equality."""
@@ -27,6 +29,10 @@ class Expression:
     span: Span = field(default=NOWHERE, kw_only=True)
     text: str = field(default="", kw_only=True)
     """Its source, as written."""
+
+    def __init_subclass__(cls) -> None:
+        """Make every kind of node a frozen dataclass."""
+        dataclass(frozen=True, eq=False, repr=False)(cls)
 
     @property
     def precedence(self) -> int:
@@ -70,7 +76,6 @@ def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]
     return parts[1:]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ConstantExpression(Expression):
     """A number, a boolean or `None`."""
 
@@ -84,7 +89,6 @@ class ConstantExpression(Expression):
         return [repr(self.value).replace("inf", "1e999")]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Name(Expression):
     """A dotted path, such as `tower.0.conv`."""
 
@@ -94,7 +98,6 @@ class Name(Expression):
         return [self.path]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ListOf(Expression):
     """A list, written `[a, b]` or `(a, b)`."""
 
@@ -104,7 +107,6 @@ class ListOf(Expression):
         return ["[", *_listed([each] for each in self.items), "]"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Unary(Expression):
     """`-x`, `+x` or `not x`."""
 
@@ -120,7 +122,6 @@ class Unary(Expression):
         return [sign, *self.operand._within(self.precedence)]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Binary(Expression):
     """An infix operator with its two operands."""
 
@@ -139,7 +140,6 @@ class Binary(Expression):
         return [*self.left._within(left), f" {self.operator} ", *self.right._within(right)]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CallExpression(Expression):
     """A function call, such as `sum(x, axis=0)`."""
 
@@ -154,7 +154,6 @@ class CallExpression(Expression):
         return [f"{self.function}(", *_listed(entries), ")"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Index(Expression):
     """A subscript, such as `x[0, 1:]`."""
 
@@ -165,7 +164,6 @@ class Index(Expression):
         return [*self.base._within(ATOM), "[", *_listed([each] for each in self.entries), "]"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SliceExpression(Expression):
     """A slice in a subscript. A bound that is left out is None."""
 
@@ -177,7 +175,6 @@ class SliceExpression(Expression):
         return [self.start or "", ":", self.stop or "", ":" if self.step else "", self.step or ""]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Rest(Expression):
     """The `...` of a subscript."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -80,17 +80,18 @@ class Item:
             data = [cls.of(each, span, folder) for each in data]
         elif isinstance(data, os.PathLike):
             data = os.fspath(data)
-        return cls(
-            data, span, None, folder, data.spelling if isinstance(data, VerbatimNumber) else None
-        )
+        source = data.spelling if isinstance(data, VerbatimNumber) else None
+        return cls(data, span, None, folder, source)
+
+    def map(self, function: Callable[[Item], Any]) -> Any:
+        """Return the value with `function` applied to each entry. A scalar is returned as it is."""
+        if isinstance(self.value, dict):
+            return {key: function(each) for key, each in self.value.items()}
+        return list(map(function, self.value)) if isinstance(self.value, list) else self.value
 
     def plain(self) -> Any:
         """Return the value as plain data, with `$names` left as they are."""
-        if isinstance(self.value, dict):
-            return {key: each.plain() for key, each in self.value.items()}
-        if isinstance(self.value, list):
-            return [each.plain() for each in self.value]
-        return self.value
+        return self.map(Item.plain)
 
     def get(self, key: Key) -> Item | None:
         """Return a mapping's entry by key or a list's by index, or None."""
@@ -100,6 +101,11 @@ class Item:
             entry: Item = self.value[key]
             return entry
         return None
+
+    def given(self, key: str) -> Item | None:
+        """Return a mapping's entry, or None if it is absent or `null`."""
+        entry = self.get(key)
+        return None if entry is None or entry.value is None else entry
 
     def nearest(self, keys: Iterable[Key]) -> Item:
         """Return the item at this path of keys, or else the deepest one on the way to it."""

@@ -18,8 +18,8 @@ from nncli.ir.types import Array, show
 from nncli.model.model import Model
 from nncli.model.selectors import select_tensors
 from nncli.recipe.options import Bool, FilePath, OneOrMany, Options, Text
-from nncli.recipe.options.errors import Mismatch
 from nncli.recipe.options.scalars import ValueReader
+from nncli.recipe.options.validators import Mismatch
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile

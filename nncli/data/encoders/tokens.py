@@ -18,8 +18,7 @@ from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.rows import Elementwise, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
-from nncli.recipe.field_spec import FieldSpec
-from nncli.recipe.tokens_spec import TokensSpec
+from nncli.recipe.field_spec import FieldSpec, TokensSpec
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell
 from nncli.unknown import UNKNOWN

@@ -15,8 +15,7 @@ from nncli.ir.types import ShapeError, show
 from nncli.model.core.scope import Scope
 from nncli.model.objective.probabilities import logits_of
 from nncli.model.objective.weighting import class_weights
-from nncli.recipe.field_spec import FieldSpec
-from nncli.recipe.tokens_spec import TokensSpec
+from nncli.recipe.field_spec import FieldSpec, TokensSpec
 
 _IMPOSSIBLE = -1e9  # as a logit; -inf would look like a failure
 

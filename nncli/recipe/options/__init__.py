@@ -1,42 +1,21 @@
 """Everything that declaring and reading options takes: `Options`, the value types and `check`."""
 
-from nncli.recipe.options.base import Options, Tagged, check
-from nncli.recipe.options.core_schemas import OneOrMany
-from nncli.recipe.options.errors import OptionError, check_keys
-from nncli.recipe.options.scalars import (
-    Bool,
-    Count,
-    Expr,
-    FilePath,
-    Float,
-    Int,
-    Natural,
-    NonNegative,
-    Number,
-    Positive,
-    Raw,
-    Share,
-    Text,
-)
-
-__all__ = [
-    "Bool",
-    "Count",
-    "Expr",
-    "FilePath",
-    "Float",
-    "Int",
-    "Natural",
-    "NonNegative",
-    "Number",
-    "OneOrMany",
-    "OptionError",
-    "Options",
-    "Positive",
-    "Raw",
-    "Share",
-    "Tagged",
-    "Text",
-    "check",
-    "check_keys",
-]
+from nncli.recipe.options.base import Options as Options
+from nncli.recipe.options.base import Tagged as Tagged
+from nncli.recipe.options.base import check as check
+from nncli.recipe.options.core_schemas import OneOrMany as OneOrMany
+from nncli.recipe.options.scalars import Bool as Bool
+from nncli.recipe.options.scalars import Count as Count
+from nncli.recipe.options.scalars import Expr as Expr
+from nncli.recipe.options.scalars import FilePath as FilePath
+from nncli.recipe.options.scalars import Float as Float
+from nncli.recipe.options.scalars import Int as Int
+from nncli.recipe.options.scalars import Natural as Natural
+from nncli.recipe.options.scalars import NonNegative as NonNegative
+from nncli.recipe.options.scalars import Number as Number
+from nncli.recipe.options.scalars import Positive as Positive
+from nncli.recipe.options.scalars import Raw as Raw
+from nncli.recipe.options.scalars import Share as Share
+from nncli.recipe.options.scalars import Text as Text
+from nncli.recipe.options.validators import OptionError as OptionError
+from nncli.recipe.options.validators import check_keys as check_keys

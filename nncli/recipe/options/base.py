@@ -27,11 +27,17 @@ from pydantic_core import core_schema
 
 from nncli.diagnostics import NncliError, Report, Span, nearest_choice, suggest
 from nncli.recipe.options.core_schemas import ReadWith, accept_items
-from nncli.recipe.options.docstrings import attribute_docstrings
-from nncli.recipe.options.errors import Invalid, Mismatch, check_keys, combined
-from nncli.recipe.options.item_validator import Handler, item_validator, run_reader
-from nncli.recipe.options.json_schema import recipe_properties
+from nncli.recipe.options.json_schema import attribute_docstrings, recipe_properties
 from nncli.recipe.options.scalars import Choice
+from nncli.recipe.options.validators import (
+    Handler,
+    Invalid,
+    Mismatch,
+    check_keys,
+    combined,
+    item_validator,
+    run_reader,
+)
 from nncli.recipe.substitution import VERBATIM, Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item, Key
@@ -205,7 +211,7 @@ class Tagged:
             return item.value
         if not isinstance(item.value, dict):
             name, item = choice.read(item, names), replace(item, value={})
-        elif (given := item.get("type")) and given.value is not None:
+        elif given := item.given("type"):
             given = given.labelled(f"the `type` of {item.label}")
             try:
                 name = choice.read(given, names)

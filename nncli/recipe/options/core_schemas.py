@@ -17,8 +17,14 @@ from pydantic import ValidationError
 from pydantic_core.core_schema import union_schema
 
 from nncli.recipe.options import scalars
-from nncli.recipe.options.errors import Mismatch, causes
-from nncli.recipe.options.item_validator import Handler, Reader, Schema, item_validator
+from nncli.recipe.options.validators import (
+    Handler,
+    Mismatch,
+    Reader,
+    Schema,
+    causes,
+    item_validator,
+)
 from nncli.recipe.substitution import VERBATIM, Names
 from nncli.recipe.tree import Item
 from nncli.unknown import Unknown

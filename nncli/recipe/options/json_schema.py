@@ -1,8 +1,17 @@
-"""This module widens the JSON Schema that pydantic writes to all that a recipe may contain."""
+"""This module describes options for editors: their docstrings, and their widened JSON Schema.
+
+Docstrings are read from the source when first needed. pydantic can read them as each class is made,
+but that slows the start of every command.
+"""
 
 from __future__ import annotations
 
+import ast
+import inspect
 from collections.abc import Mapping
+from functools import cache
+from itertools import pairwise
+from textwrap import dedent
 from typing import Any
 
 _ANY_VALUE = {"type": ["string", "null"], "pattern": r"\$"}
@@ -27,3 +36,24 @@ def _loosen(schema: Any) -> Any:
         for key in form.keys() & {"items", "additionalProperties"}:
             form[key] = _loosen(form[key])
     return about | ({"anyOf": [*forms, _ANY_VALUE]} if rules else {})
+
+
+def attribute_docstrings(cls: type) -> dict[str, str]:
+    """Return the docstring of each annotated attribute of `cls` and of its bases."""
+    return {name: text for base in reversed(cls.__mro__) for name, text in _own(base).items()}
+
+
+@cache
+def _own(cls: type) -> dict[str, str]:
+    if cls.__module__.partition(".")[0] == "pydantic":
+        return {}
+    try:
+        [definition] = ast.parse(dedent(inspect.getsource(cls))).body
+    except (OSError, TypeError, SyntaxError):  # it is built in, or was made at run time
+        return {}
+    found = {}
+    for pair in pairwise(getattr(definition, "body", ())):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic_core import core_schema
 
 from nncli.recipe.arithmetic import evaluate
-from nncli.recipe.options.errors import Mismatch
-from nncli.recipe.options.item_validator import Handler, item_validator
+from nncli.recipe.options.validators import Handler, Mismatch, item_validator
 from nncli.recipe.parser import ExpressionError, parse_expression
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
@@ -23,12 +24,15 @@ from nncli.unknown import Unknown
 class ValueReader:
     """A `ValueReader` is an annotation that converts an Item to one value, such as a number."""
 
+    json_type: ClassVar[str | list[str] | None] = None
+    """The JSON Schema type, or types, that it accepts. The default is any."""
+
     def read(self, item: Item, names: Names) -> Any:
         """Return the value. Raise `Mismatch` if `item` is of another type."""
         raise NotImplementedError
 
     def json_schema(self) -> dict[str, Any]:
-        return {}
+        return {"type": self.json_type} if self.json_type else {}
 
     def __call__(self, item: Item, names: Names, validate: Handler) -> Any:
         value = self.read(item, names)
@@ -64,11 +68,9 @@ class _Plain(ValueReader):
 
     def read(self, item: Item, names: Names) -> Any:
         item = names.resolve(item)
-        if isinstance(item.value, dict):
-            return {key: self.read(each, names) for key, each in item.value.items()}
-        if isinstance(item.value, list):
-            return [self.read(each, names) for each in item.value]
-        return names.splice(item) if isinstance(item.value, str) else item.value
+        if isinstance(item.value, str):
+            return names.splice(item)
+        return item.map(lambda each: self.read(each, names))
 
 
 @dataclass(frozen=True)
@@ -104,34 +106,26 @@ class Number(ValueReader):
         if self.whole and not math.isclose(value, round(value), rel_tol=1e-15):
             raise Mismatch([self._wanted()], got=got, help="round it; in arithmetic, `//` does")
         number = round(value) if self.whole else float(value)
-        if not self._in_bounds(number):
+        if not all(holds(number, bound) for bound, holds, _, _ in self._bounds()):
             raise Mismatch([self._wanted()], got=got)
         return number
 
-    def _in_bounds(self, number: float) -> bool:
-        return (
-            (self.at_least is None or number >= self.at_least)
-            and (self.above is None or number > self.above)
-            and (self.at_most is None or number <= self.at_most)
-            and (self.below is None or number < self.below)
-        )
-
-    def _bounds(self) -> list[tuple[str, str, float]]:
-        """Return the JSON Schema keyword, the wording and the value of each bound."""
+    def _bounds(self) -> list[tuple[float, Callable[[float, float], bool], str, str]]:
+        """Return the value, the test, the JSON Schema keyword and the wording of each bound."""
         every = [
-            ("minimum", "of at least", self.at_least),
-            ("exclusiveMinimum", "above", self.above),
-            ("maximum", "up to", self.at_most),
-            ("exclusiveMaximum", "below", self.below),
+            (self.at_least, operator.ge, "minimum", "of at least"),
+            (self.above, operator.gt, "exclusiveMinimum", "above"),
+            (self.at_most, operator.le, "maximum", "up to"),
+            (self.below, operator.lt, "exclusiveMaximum", "below"),
         ]
-        return [(keyword, words, bound) for keyword, words, bound in every if bound is not None]
+        return [(x, holds, keyword, words) for x, holds, keyword, words in every if x is not None]
 
     def _wanted(self) -> str:
-        bounds = " and ".join(f"{words} {bound}" for _, words, bound in self._bounds())
+        bounds = " and ".join(f"{words} {bound}" for bound, _, _, words in self._bounds())
         return f"a {'whole ' if self.whole else ''}number {bounds}".strip()
 
     def json_schema(self) -> dict[str, Any]:
-        bounds = {keyword: bound for keyword, _, bound in self._bounds()}
+        bounds = {keyword: bound for bound, _, keyword, _ in self._bounds()}
         return {"type": ["integer" if self.whole else "number", "string"], **bounds}
 
 
@@ -146,18 +140,19 @@ def _number_advice(item: Item, names: Names, error: ExpressionError) -> str | No
 class _Boolean(ValueReader):
     """`true` or `false`, and no number."""
 
+    json_type = "boolean"
+
     def read(self, item: Item, names: Names) -> bool:
         value = names.resolve(item).value
         if not isinstance(value, bool):
             raise Mismatch(choices=("true", "false"), help="write `true` or `false`, unquoted")
         return value
 
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": "boolean"}
-
 
 class _Text(ValueReader):
     """Any scalar, as it was written: `010` stays `010`."""
+
+    json_type: ClassVar = ["string", "number", "boolean"]
 
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
@@ -165,12 +160,11 @@ class _Text(ValueReader):
             raise Mismatch(["text"], help="if it is meant as text, put it in quotes")
         return names.splice(item)
 
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": ["string", "number", "boolean"]}
-
 
 class _FilePath(ValueReader):
     """A path, made absolute from the folder of the file that names it."""
+
+    json_type = "string"
 
     def read(self, item: Item, names: Names) -> Path:
         item = names.resolve(item)
@@ -191,21 +185,17 @@ class _FilePath(ValueReader):
                 return self._folder(names.look_up(item, first), names)
         return item.folder
 
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": "string"}
-
 
 class _Expr(ValueReader):
     """An expression, as a syntax tree."""
+
+    json_type: ClassVar = ["string", "number", "boolean", "array"]
 
     def read(self, item: Item, names: Names) -> Expression:
         value = names.resolve(item).value
         if value is None or isinstance(value, dict):
             raise Mismatch(["an expression"])
         return parse_expression(item, names)
-
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": ["string", "number", "boolean", "array"]}
 
 
 class _Raw(ValueReader):

@@ -7,7 +7,7 @@ bound and forgives repeated keys, so the tree is built here from its events.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +16,18 @@ import yaml
 
 from nncli.diagnostics import Diagnostic, NncliError, Note, Report, Span, did_you_mean
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io.core_schema import plain_scalar
 from nncli.recipe.yaml_io.errors import YamlErrors
 
+SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
+    ("null", r"(?:~|null|Null|NULL|)\Z", lambda _: None),
+    ("bool", r"(?:true|True|TRUE|false|False|FALSE)\Z", lambda text: text[0] in "tT"),
+    ("int", r"[-+]?[0-9]{1,400}\Z", int),
+    ("int", r"(?:0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400})\Z", lambda text: int(text, 0)),
+    ("float", r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?\Z", float),
+    ("float", r"[-+]?\.(?:inf|Inf|INF)\Z", lambda text: float(text.replace(".", ""))),
+    ("float", r"\.(?:nan|NaN|NAN)\Z", lambda _: float("nan")),
+]
+"""The tag, pattern and reader of YAML 1.2's plain scalars: `no` is text and `1e-3` is a number."""
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
@@ -90,7 +99,13 @@ class _TreeBuilder(YamlErrors):
         """Build the value that starts with `event`."""
         span = self.between(event.start_mark, event.end_mark)
         if isinstance(event, yaml.AliasEvent):
-            item, count, height = self.alias(event.anchor or "", span)
+            if (name := event.anchor or "") not in self.anchors:
+                raise NncliError(
+                    f"no anchor `&{name}` is complete before this alias",
+                    span,
+                    help=did_you_mean(name, self.anchors) or f'for a glob, quote it: "*{name}"',
+                )
+            item, count, height = self.anchors[name]
             self.check_limits(count, depth + height, span)
             return replace(item, key_span=key_span)
         if event.tag:
@@ -111,15 +126,6 @@ class _TreeBuilder(YamlErrors):
         self.deepest = max(self.deepest, deepest)
         return item
 
-    def alias(self, name: str, span: Span) -> _Anchor:
-        if name not in self.anchors:
-            raise NncliError(
-                f"no anchor `&{name}` is complete before this alias",
-                span,
-                help=did_you_mean(name, self.anchors) or f'for a glob, quote it: "*{name}"',
-            )
-        return self.anchors[name]
-
     def check_limits(self, count: int, depth: int, span: Span) -> None:
         """Count `count` more values at `depth`, and refuse a recipe that is too large or deep."""
         self.count += count
@@ -135,7 +141,7 @@ class _TreeBuilder(YamlErrors):
         """Build a scalar, with the span of each of its lines."""
         value = text = event.value
         if not event.style:
-            value = plain_scalar(text)
+            value = next((read(text) for _, form, read in SCALARS if re.match(form, text)), text)
             if not text and key_span:
                 span = key_span
         start, end = event.start_mark, event.end_mark

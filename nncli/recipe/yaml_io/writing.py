@@ -8,8 +8,7 @@ from typing import Any
 import yaml
 
 from nncli.recipe.tree import VerbatimNumber
-from nncli.recipe.yaml_io.core_schema import SCALARS
-from nncli.recipe.yaml_io.reading import MAX_CHARACTERS
+from nncli.recipe.yaml_io.reading import MAX_CHARACTERS, SCALARS
 
 
 class _Dumper(yaml.SafeDumper):
@@ -32,8 +31,8 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_data(list(data) if isinstance(data, tuple) else data)
 
 
-for _form in SCALARS:
-    _Dumper.add_implicit_resolver(f"tag:yaml.org,2002:{_form.tag}", re.compile(_form.pattern), None)
+for _tag, _pattern, _ in SCALARS:
+    _Dumper.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
 
 
 def dump_yaml(data: Any) -> str:

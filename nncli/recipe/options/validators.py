@@ -1,15 +1,31 @@
-"""The errors that validating options raises, and their conversion to diagnostics."""
+"""This module makes pydantic validators of functions that read `Item`s, and words their errors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import core_schema
 
-from nncli.diagnostics import Diagnostic, Note, Report, did_you_mean, nearest_choice, suggest
-from nncli.recipe.substitution import Names
+from nncli.diagnostics import (
+    Diagnostic,
+    NncliError,
+    Note,
+    Report,
+    did_you_mean,
+    nearest_choice,
+    suggest,
+)
+from nncli.recipe.substitution import VERBATIM, Names
 from nncli.recipe.tree import Item, Key
+
+Schema = dict[str, Any]
+"""A pydantic core schema."""
+Handler = Callable[[Any], Any]
+"""pydantic's function that validates a value against the wrapped schema."""
+Reader = Callable[[Item, Names, Handler], Any]
 
 
 class OptionError(ValueError):
@@ -99,3 +115,27 @@ def check_keys(
                 del missing[meant]
     for key, advice in missing.items():
         report.error(f"{label} needs `{key}`", item.name_span, help=advice)
+
+
+def item_validator(reader: Reader, inner: Any) -> Schema:
+    """Return a core schema that calls `reader`, which may pass values on to the schema `inner`."""
+
+    def validate(value: Any, handler: Handler, info: Any) -> Any:
+        # The value is not an Item only under a plug-in's own wrap validator.
+        item = value if isinstance(value, Item) else VERBATIM.bind(Item.of(value))
+        return run_reader(reader, item, info.context or VERBATIM, handler)
+
+    metadata = {"reader": reader}
+    return dict(core_schema.with_info_wrap_validator_function(validate, inner, metadata=metadata))
+
+
+def run_reader(reader: Reader, item: Item, names: Names, handler: Handler) -> Any:
+    """Call `reader`, and raise whatever goes wrong as `Invalid`."""
+    try:
+        return reader(item, names, handler)
+    except Mismatch as mismatch:
+        raise Invalid([mismatch.explain(item, names)], mismatch) from None
+    except NncliError as error:
+        raise Invalid(error.diagnostics) from None
+    except ValidationError as error:
+        raise combined(error, item, names) from None
