@@ -42,7 +42,6 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
-    help="Train neural networks from YAML.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -61,7 +60,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Train neural networks from YAML."""
 
 
 _RUN_COMMANDS = (evaluate, predict, compare, generate, export)

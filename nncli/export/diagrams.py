@@ -45,12 +45,11 @@ class Diagram:
         self._boxes: dict[str, Box] = {}
         self._fields = {each["name"]: each for each in model["fields"]}
         for node in model["nodes"]:
-            self._add(node["path"], _lines(node), "frozen" if node["frozen"] else "node", node)
-        readers = {
-            node["path"]: node["reads"]
-            for node in model["nodes"]
-            if not self._boxes[node["path"]].children
-        }
+            kind: Kind = "frozen" if node["frozen"] else "node"
+            box = self._add(node["path"], _lines(node), kind, node["parent"])
+            box.is_switch = node["type"] == "switch"
+        parents = {node["parent"] for node in model["nodes"]}
+        readers = {x["path"]: x["reads"] for x in model["nodes"] if x["path"] not in parents}
         for name, output in model["outputs"].items():
             if any(path in self._boxes for path in output["reads"]):
                 self._add(key := f"output {name}", [name, _shape(output["shape"])], "output")
@@ -63,12 +62,10 @@ class Diagram:
         )
         self.edges = list(dict.fromkeys(edges))
 
-    def _add(self, key: str, lines: list[str], kind: Kind, node: Description | None = None) -> None:
+    def _add(self, key: str, lines: list[str], kind: Kind, parent: str | None = None) -> Box:
         box = self._boxes[key] = Box(f"n{len(self._boxes)}", lines, kind)
-        box.is_switch = node is not None and node["type"] == "switch"
-        (self._boxes[node["parent"]].children if node and node["parent"] else self.roots).append(
-            box
-        )
+        (self._boxes[parent].children if parent else self.roots).append(box)
+        return box
 
     def _source(self, path: str) -> Box:
         """Return the box at which an edge starts, adding one for a field or an unselected node."""

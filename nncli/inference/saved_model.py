@@ -25,7 +25,6 @@ from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import Recipe, recipe_from_text
-from nncli.recipe.stages import copies_after, stage_items, staged_data
 from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
@@ -85,16 +84,16 @@ class SavedModel:
     ) -> SavedModel:
         """Build the recipe's model, and load `tensors` into weights that `group` shares."""
         path = recipe.path
-        stages = stage_items(recipe, report).values()
+        stages = recipe.stage_items(report).values()
         *_, stage = stages
-        data, targets = staged_data(recipe, stage, report), output_names(recipe)
+        data, targets = recipe.staged_data(stage, report), output_names(recipe)
         report.raise_errors()
         assert data is not None
         specs = {
             name: field_spec(name, encoder, data, targets) for name, encoder in encoders.items()
         }
         model_spec = ModelSpec(recipe, specs)
-        mode = Mode(copies=copies_after(recipe, stages))
+        mode = Mode(copies=recipe.copies_after(stages))
         model = model_spec.build(report, mode, stage)
         if sizes := model.sizes_in(tensors):
             model_spec = replace(model_spec, sizes=sizes)

@@ -28,7 +28,6 @@ from nncli.model.objective.objective import Objective, build_objective
 from nncli.model.objective.targets import with_end
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.recipe import Recipe
-from nncli.recipe.stages import staged
 from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
 from nncli.unknown import UNKNOWN, Unknown
@@ -169,7 +168,7 @@ class ModelSpec:
             if nodes := recipe.section("model"):
                 root.seeing(fields).build_nodes(nodes, next(iter(fields.values()), None))
             scope = root.seeing(root.module.members | fields)
-            sections = {key: staged(recipe, stage, key) for key in ("outputs", "loss", "metrics")}
+            sections = {key: recipe.staged(stage, key) for key in ("outputs", "loss", "metrics")}
             objective = build_objective(scope, sections)
         model = Model(
             root=root.module,

@@ -23,8 +23,9 @@ def trimmed(label: str) -> str:
 class FieldOptions(Options):
     """How columns become a tensor."""
 
-    fitting_keys: ClassVar[tuple[str, ...]] = ()
-    """The options that say how to fit the encoder, which a field with `like` can't have."""
+    conflicts: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """The pairs of options that can't go together. `like` rules out those that fit the encoder."""
+    reads_one_column: ClassVar[bool] = False
 
     column: Text | None = None
     """The column to read. Default: the field's name."""
@@ -59,10 +60,6 @@ class FieldOptions(Options):
             return self.span("columns", index)
         return self.key_span() if self.column is None else self.span("column")
 
-    def _refuse_both(self, key: str, other: str) -> None:
-        if all(getattr(self, each) not in (None, (), False, "none") for each in (key, other)):
-            raise OptionError(f"`{other}` can't go with `{key}`", other, "remove one of them")
-
     def _refuse_empty_or_repeated(self, key: str) -> None:
         if not isinstance(entries := getattr(self, key), tuple):
             return
@@ -74,19 +71,22 @@ class FieldOptions(Options):
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        self._refuse_both("column", "columns")
         self._refuse_empty_or_repeated("columns")
-        for key in self.fitting_keys:
-            self._refuse_both("like", key)
+        for key, other in [("column", "columns"), *self.conflicts]:
+            if all(getattr(self, each) not in (None, (), False, "none") for each in (key, other)):
+                raise OptionError(f"`{other}` can't go with `{key}`", other, "remove one of them")
         if self.pad and not self.window:
             raise OptionError("`pad` needs `window`", "pad", "add the most rows to keep of a group")
+        if self.reads_one_column and len(self.columns or ()) > 1:
+            advice = "give each column a field of its own, or read them all as a `number`"
+            raise OptionError("this type of field reads one column", "columns", advice)
         return self
 
 
 class FeaturesOptions(FieldOptions):
     """A vector of many columns: numbers standardised, text one-hot, dates expanded."""
 
-    fitting_keys = ("categories",)
+    conflicts = ("like", "categories"), ("column", "exclude"), ("columns", "exclude")
 
     exclude: OneOrMany[Text] = ()
     """Columns to leave out, when the field takes all that no other field uses."""
@@ -96,17 +96,11 @@ class FeaturesOptions(FieldOptions):
     def named_columns(self, name: str) -> tuple[str, ...] | None:
         return None if self.column is None and not self.columns else super().named_columns(name)
 
-    @model_validator(mode="after")
-    def _check_exclude(self) -> Self:
-        self._refuse_both("column", "exclude")
-        self._refuse_both("columns", "exclude")
-        return self
-
 
 class NumberOptions(FieldOptions):
     """A scalar, an array column's row, or a vector of `columns`."""
 
-    fitting_keys = ("normalize",)
+    conflicts = (("like", "normalize"),)
 
     shape: OneOrMany[Count] | None = None
     """The shape to give each row's elements, in row-major order."""
@@ -117,7 +111,7 @@ class NumberOptions(FieldOptions):
 class CategoryOptions(FieldOptions):
     """A class index."""
 
-    fitting_keys = ("classes", "unknown")
+    conflicts = ("like", "classes"), ("like", "unknown")
 
     classes: ClassCount | tuple[Text, ...] | None = None
     """The labels in order, or N for the labels 0..N-1. Default: those of the training rows."""
@@ -134,21 +128,11 @@ class CategoryOptions(FieldOptions):
         return self
 
 
-class _OneColumnOptions(FieldOptions):
-    """The base of the field types that read exactly one column."""
-
-    @model_validator(mode="after")
-    def _check_one_column(self) -> Self:
-        if self.columns and len(self.columns) > 1:
-            advice = "give each column a field of its own, or read them all as a `number`"
-            raise OptionError("this type of field reads one column", "columns", advice)
-        return self
-
-
-class TokensOptions(_OneColumnOptions):
+class TokensOptions(FieldOptions):
     """A text as `length` indices: 0 is padding, and 1 is a token outside the vocabulary."""
 
-    fitting_keys = ("vocabulary",)
+    conflicts = (("like", "vocabulary"),)
+    reads_one_column = True
 
     length: Annotated[int, Number(whole=True, at_least=1, at_most=1_000_000)] | None = None
     """How many tokens to keep. Default: those of the longest training text, up to 512."""
@@ -158,10 +142,11 @@ class TokensOptions(_OneColumnOptions):
     """The most indices to use, counting the two reserved ones. The rarest tokens go first."""
 
 
-class ImageOptions(_OneColumnOptions):
+class ImageOptions(FieldOptions):
     """An image as `[H, W, C]` in 0..1, from pixels or from an image file."""
 
-    fitting_keys = ("size", "channels")
+    conflicts = ("like", "size"), ("like", "channels")
+    reads_one_column = True
 
     size: Side | tuple[Side, Side] | None = None
     """N or `[H, W]`: resize to cover it, then crop the centre. Default: the images' own."""

@@ -82,15 +82,11 @@ class RecipeLoader:
             return path, str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
 
         folder = shipped("configs")
-        known = {
-            SHIPPED + each.relative_to(folder).with_suffix("").as_posix(): each
-            for each in sorted(folder.rglob("*.yaml"))
-        }
-        if text not in known:
-            names = [each.removeprefix(SHIPPED) for each in known]
-            advice = suggest(text.removeprefix(SHIPPED), names)
-            raise self._stop(f"nncli ships no `{text}`", entry.span, advice)
-        return known[text], text
+        files = sorted(folder.rglob("*.yaml"))
+        known = {each.relative_to(folder).with_suffix("").as_posix(): each for each in files}
+        if (name := text.removeprefix(SHIPPED)) not in known:
+            raise self._stop(f"nncli ships no `{text}`", entry.span, suggest(name, known))
+        return known[name], text
 
     def _read(self, path: Path, name: str, span: Span | None) -> str:
         try:

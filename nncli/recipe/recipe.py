@@ -1,22 +1,23 @@
 """This module reads a whole recipe, merges its overrides, and checks its header and `data`.
 
-The other sections stay as `Item`s, which the packages that use them check.
+The other sections stay as `Item`s, which the packages that use them check. A `Recipe` also
+gives each training stage's settings, merged over those that the stages share.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Literal
 
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.recipe.data_options import DataOptions
+from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.includes import RecipeLoader
-from nncli.recipe.merging import merge
-from nncli.recipe.options import Count, Natural, Options, Raw, check, check_keys
-from nncli.recipe.overrides import NO_OVERRIDES, Overrides, read_override
+from nncli.recipe.options import Bool, Count, Natural, Options, Raw, Text, check, check_keys
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides, merge, merge_stage, read_override
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
@@ -31,6 +32,10 @@ DType = Literal["float32", "float64"]
 EngineName = Literal["auto", "numpy", "fused", "reference"]
 ORDERED = {"fields", "model", "body", "cases", "stages", "grad_scale", "lr_scale", "decay_scale"}
 """The keys of mappings whose order has a meaning."""
+Copies = dict[Text, Bool]
+MOST_STAGES = 1000
+ONLY_STAGE = ""
+"""The name of the one stage of a recipe that lists none."""
 
 
 class Header(Options):
@@ -76,6 +81,60 @@ class Recipe:
         if self.data is not None:
             return list(self.data.fields)
         return _keys_under(self.section("data") or Item({}), "fields")
+
+    def stage_items(self, report: Report) -> dict[str, Item]:
+        """Return each stage's unchecked settings, by its name and in order."""
+        train = self.section("train") or replace(self.tree, value={})
+        with report.catching():
+            train = self.names.resolve(train)
+        listed = train.get("stages")
+        if listed is None:
+            return {ONLY_STAGE: train}
+        stages = check(dict[str, Raw] | None, listed, self.names, report) or {}
+        if len(stages) > MOST_STAGES:  # each builds the model anew
+            message = f"there are more than {MOST_STAGES} stages"
+            report.error(message, listed.span, help="a `schedule` changes the rate within a stage")
+            stages = {}
+        merged = {}
+        for name, stage in stages.items():
+            with report.catching():
+                merged[name] = merge_stage(train, self.names.resolve(stage))
+        return merged or {ONLY_STAGE: train.without("stages")}
+
+    def copies_after(self, stages: Iterable[Item]) -> tuple[tuple[str, bool], ...]:
+        """Return whether each clone has copies after `stages`. The last to name it decides.
+
+        Errors are ignored here, since checking the stage reports them.
+        """
+        found: dict[str, bool] = {}
+        for stage in stages:
+            if item := stage.get("copies"):
+                found |= check(Copies, item, self.names, Report()) or {}
+        return tuple(found.items())
+
+    def staged(self, stage: Item | None, key: str) -> Item | None:
+        """Return the top-level section `key`, with the stage's own merged over it."""
+        base, own = self.section(key), stage.get(key) if stage else None
+        return merge(base, own) if base and own else own or base
+
+    def staged_data(self, stage: Item, report: Report) -> DataOptions | None:
+        """Return the recipe's data options, with the sources and split that the stage names."""
+        if (own := stage.given("data")) is None or self.data is None:
+            return self.data
+        with report.catching():
+            own, base = self.names.resolve(own), self.names.resolve(self.tree.value["data"])
+            if not isinstance(own.value, dict):
+                advice = "write `data: {train: FILE}`"
+                raise NncliError("a stage's `data` must be a mapping", own.span, help=advice)
+            found = Report()
+            check_keys(own, [*SPLITS, "split"], {}, "a stage's `data`", found)
+            found.raise_errors()
+            merged = replace(base, value=base.value | own.value)
+            options: DataOptions | None = check(DataOptions, merged, self.names, report)
+            if options is not None:
+                options = options.with_rules(self.data.rules)
+                return options.in_time() if self.data.reads_time else options
+        return None
 
 
 def read_recipe(path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> Recipe:

@@ -32,11 +32,11 @@ class VerbatimNumber:
 
 
 class _VerbatimInt(VerbatimNumber, int):
-    pass
+    """An integer with its spelling, such as `010`."""
 
 
 class _VerbatimFloat(VerbatimNumber, float):
-    pass
+    """A float with its spelling, such as `1.50`."""
 
 
 class NameScope(Protocol):
@@ -68,6 +68,8 @@ class Item:
     """The scope of its `$names`, if it is used somewhere other than where it was written."""
     label: str = field(default="this", compare=False, repr=False)
     """Its name in validation messages, such as "an entry of `skip`"."""
+    type_name: str | None = field(default=None, compare=False, repr=False)
+    """The `type` that has chosen the class of a mapping's options."""
 
     @classmethod
     def of(cls, data: Any, span: Span = NOWHERE, folder: Path = Path()) -> Item:

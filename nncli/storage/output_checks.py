@@ -9,7 +9,6 @@ from pathlib import Path
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import recipe_from_text
-from nncli.recipe.stages import stage_items, staged_data
 from nncli.sources.files import expand, fixed_folder
 from nncli.sources.formats.folder import is_image_file
 from nncli.storage.run_files import RUN_FILES
@@ -52,7 +51,7 @@ def _data_sources(run: Path, overrides: Overrides) -> Iterator[tuple[Path, str]]
         variants = [overrides] if overrides == NO_OVERRIDES else [NO_OVERRIDES, overrides]
         for changes in variants:
             recipe = recipe_from_text(text, str(run), Path(), report, changes)
-            staged = [staged_data(recipe, x, report) for x in stage_items(recipe, report).values()]
+            staged = [recipe.staged_data(x, report) for x in recipe.stage_items(report).values()]
             for data in filter(None, [recipe.data, *staged]):
                 for split, source in data.sources().items():
                     for each in source.values() if isinstance(source, dict) else [source]:

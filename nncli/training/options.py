@@ -20,7 +20,7 @@ from nncli.recipe.options import (
     Tagged,
     Text,
 )
-from nncli.recipe.stages import Copies
+from nncli.recipe.recipe import Copies
 from nncli.training.optimizers import OPTIMIZERS, Adam, Optimizer
 from nncli.training.schedules import SCHEDULES, Schedule
 

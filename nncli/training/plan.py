@@ -22,8 +22,7 @@ from nncli.model.model import Model, ModelSpec, check_unused_blocks, output_name
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
-from nncli.recipe.recipe import Recipe
-from nncli.recipe.stages import ONLY_STAGE, copies_after, stage_items, staged_data
+from nncli.recipe.recipe import ONLY_STAGE, Recipe
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions
@@ -237,19 +236,19 @@ def plan_stages(
     `trained_on` maps each set of training rows to what trained on it. Each stage adds its own.
     """
     recipe, stages = model_spec.recipe, []
-    items = stage_items(recipe, report)
+    items = recipe.stage_items(report)
     for number, (name, item) in enumerate(items.items()):
         kind = _stage_kind(name)
         checked = check(kind, item, model_spec.names, report)
         options = checked or _valid_options(kind, item, model_spec.names)
-        data, own = staged_data(recipe, item, report), dataset
+        data, own = recipe.staged_data(item, report), dataset
         if data is not recipe.data:
             own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
             dataset.encoders = dataset.encoders | own.encoders  # their ranges cover its rows too
         if trained_on is not None and own.origins:
             _track_rows(own, name, trained_on, report)
         seed = recipe.seed ^ (number << 32)  # each stage has its own order of rows
-        copies = copies_after(recipe, [*items.values()][: number + 1])
+        copies = recipe.copies_after([*items.values()][: number + 1])
         spec = StageSpec(name, item, options, data, own.splits, seed, copies)
         stages.append(stage := resolve_stage(spec, model_spec, report))
         if to_train and checked and stage.training.is_whole:
@@ -273,7 +272,7 @@ def _track_rows(
 def check_training_keys(model_spec: ModelSpec, report: Report) -> None:
     """Check `load`, `train` and `parallel` for a command that ignores them, to catch typos."""
     _loads(model_spec.recipe, report)
-    for name, item in stage_items(model_spec.recipe, report).items():
+    for name, item in model_spec.recipe.stage_items(report).items():
         check(_stage_kind(name), item, model_spec.names, report)
     parallel_options(model_spec, report)
 

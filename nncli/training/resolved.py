@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nncli.recipe.data_options import SPLITS
-from nncli.recipe.stages import ONLY_STAGE
+from nncli.recipe.recipe import ONLY_STAGE
 from nncli.recipe.substitution import resolve_plain
 from nncli.recipe.tree import Item
 from nncli.training.execution import ExecutionConfig

@@ -6,8 +6,7 @@ import pytest
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe import includes
-from nncli.recipe.merging import merge, merge_stage
-from nncli.recipe.overrides import Overrides
+from nncli.recipe.overrides import Overrides, merge, merge_stage
 from nncli.recipe.recipe import read_recipe, recipe_from_text
 from nncli.recipe.tree import Item
 

@@ -19,8 +19,8 @@ from nncli.ir.types import Array
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
 
 RULES[Constant] = lambda write, op: op.array[None]
-RULES[Reshape] = lambda write, op, x: write.reshaped(x, op.shape)
-RULES[Transpose] = lambda write, op, x: write.transposed(x, op.order)
+RULES[Reshape] = lambda write, op, x: write("Reshape", x, [0, *op.shape])
+RULES[Transpose] = lambda write, op, x: write("Transpose", x, perm=[0, *(n + 1 for n in op.order)])
 RULES[Broadcast] = lambda write, op, x: write.expanded(x, op.shape, op.batched)
 
 

@@ -16,6 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nncli.diagnostics import NncliError, Report
+from nncli.ir import ops
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.elementwise import Elementwise
@@ -164,17 +165,10 @@ class Writer:
         return self.translate(Graph(arguments, (function(*arguments),)), inputs)[0]
 
     def reshaped(self, x: OnnxValue, shape: Sequence[int]) -> OnnxValue:
-        type = x.type.reshaped(shape)
-        if not isinstance(x.source, str):
-            return OnnxValue(x.source.reshape(1, *shape), type)
-        return x if type == x.type else OnnxValue(self("Reshape", x, [0, *shape]), type)
+        return self.lower(partial(ops.reshape, shape=shape), x)
 
     def transposed(self, x: OnnxValue, order: Sequence[int]) -> OnnxValue:
-        type = x.type.reshaped([x.shape[axis] for axis in order])
-        axes = [0, *(axis + 1 for axis in order)]
-        if not isinstance(x.source, str):
-            return OnnxValue(x.source.transpose(axes), type)
-        return x if axes == sorted(axes) else OnnxValue(self("Transpose", x, perm=axes), type)
+        return self.lower(partial(ops.transpose, axes=order), x)
 
     def aligned(self, x: OnnxValue, rank: int) -> OnnxValue:
         """Add axes after the row axis up to `rank`, so that broadcasting aligns the row axes."""

@@ -33,9 +33,13 @@ def graph_section(model: Description, timed: str | None) -> Iterator[Element]:
     lines = [*fields, *nodes]
     heights = {each["path"]: _TOP + _LINE * index for index, each in enumerate(lines)}
 
+    columns = (_ARCS + 12, "node"), (_TYPE, "type"), (_SHAPE, "shape")
+    parts = [text(x, 14, name, class_="heading") for x, name in columns]
+    parts.append(text(_PARAMETERS, 14, "parameters", "end", class_="heading"))
     if timed:
         yield tag("p", *(tag("span", name, class_=f"key {name}") for name in _PASSES))
-    parts = [*_headings(timed is not None), *_arcs(model["nodes"], heights)]
+        parts.append(text(_BARS, 14, "ms, forward + backward", class_="heading"))
+    parts += _arcs(model["nodes"], heights)
     slowest = max((sum(_times(node)) for node in nodes), default=0)
     for each in lines:
         parts += _line(each, heights[each["path"]], depths.get(each["path"], 0), slowest)
@@ -43,14 +47,6 @@ def graph_section(model: Description, timed: str | None) -> Iterator[Element]:
     hidden = len(model["nodes"]) - len(nodes)
     more = f" {hidden:,} more nodes are not drawn; nncli inspect shows all." if hidden else ""
     yield note(f"An arc joins a node to one above that it reads. {timed or _UNTIMED}{more}")
-
-
-def _headings(is_timed: bool) -> Iterator[Element]:
-    for x, name in ((_ARCS + 12, "node"), (_TYPE, "type"), (_SHAPE, "shape")):
-        yield text(x, 14, name, class_="heading")
-    yield text(_PARAMETERS, 14, "parameters", "end", class_="heading")
-    if is_timed:
-        yield text(_BARS, 14, "ms, forward + backward", class_="heading")
 
 
 def _arcs(nodes: Sequence[Description], heights: Mapping[str, int]) -> Iterator[Element]:

@@ -57,10 +57,8 @@ def text(x: float, y: float, content: str, anchor: str = "start", **more: str | 
 
 def clipped(x: float, y: float, content: str, limit: int, anchor: str, **more: str) -> Element:
     """Build SVG text that is cut to `limit` characters, with the whole of it as a tooltip."""
-    element = text(x, y, shortened(content, limit), anchor, **more)
-    if len(content) > limit:
-        element.append(tag("title", content))
-    return element
+    tooltip = tag("title", content) if len(content) > limit else None
+    return tag("text", shortened(content, limit), tooltip, x=x, y=y, text_anchor=anchor, **more)
 
 
 def shortened(content: str, limit: int) -> str:

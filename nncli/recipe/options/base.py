@@ -65,13 +65,6 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(Annotated[annotation, ReadWith()])
 
 
-@dataclass(frozen=True)
-class _TaggedItem(Item):
-    """A mapping whose `type` key has chosen its class."""
-
-    type_name: str = ""
-
-
 class Options(BaseModel):
     """A mapping of a recipe. Built from Python, its values are checked but `$` is not special."""
 
@@ -81,7 +74,6 @@ class Options(BaseModel):
     """The key that a value stands for when it is given in place of the mapping."""
 
     _item: Item = PrivateAttr(default_factory=lambda: Item({}))
-    _type_name: str | None = PrivateAttr(None)
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:
@@ -102,7 +94,7 @@ class Options(BaseModel):
 
     def dump(self) -> dict[str, Any]:
         """Return plain data that reads back as an equal model, from any folder and without vars."""
-        data: dict[str, Any] = {"type": self._type_name} if self._type_name else {}
+        data: dict[str, Any] = {"type": self._item.type_name} if self._item.type_name else {}
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if value is not None or field.default is not None:
@@ -144,8 +136,8 @@ class Options(BaseModel):
             item, entries = replace(item, value={cls.shorthand: item}), {cls.shorthand: given}
         else:
             raise Mismatch(["a mapping"], help=f"write a mapping with keys from {quoted(fields)}")
-        known, type_name = list(fields), getattr(item, "type_name", None)
-        if type_name and "type" not in fields:
+        known = list(fields)
+        if item.type_name and "type" not in fields:
             known.append("type")
             entries.pop("type", None)
         try:
@@ -161,7 +153,7 @@ class Options(BaseModel):
             report, invalid = Report(), combined(error, given, names)
             check_keys(replace(item, value=entries), known, required, item.label, report)
             raise Invalid(report.diagnostics + invalid.diagnostics, invalid.mismatch) from None
-        options._item, options._type_name = item, type_name
+        options._item = item
         return options
 
     @classmethod
@@ -223,7 +215,7 @@ class Tagged:
             report = Report()
             check_keys(item.without("type"), [*known, "type"], required, item.label, report)
             raise Invalid(report.diagnostics)
-        chosen = _TaggedItem(item.value, item.span, item.key_span, label=item.label, type_name=name)
+        chosen = Item(item.value, item.span, item.key_span, label=item.label, type_name=name)
         return self.classes[name].model_validate(chosen, context=names)
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:

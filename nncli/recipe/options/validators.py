@@ -61,9 +61,8 @@ class Mismatch(Exception):
             advice = did_you_mean(found.spelling, self.choices)
         is_long = len(forms) > 6 and not self.wanted
         message = f"can't be {got}" if is_long else f"must be {wanted}, not {got}"
-        notes = (
-            (Note(found.span, f"`{item.value}` is set here"),) if found.span != item.span else ()
-        )
+        note = Note(found.span, f"`{item.value}` is set here")
+        notes = (note,) if found.span != item.span else ()
         return Diagnostic(f"{item.label} {message}", item.span, advice or f"write {wanted}", notes)
 
 
@@ -84,9 +83,8 @@ def causes(error: ValidationError, item: Item, names: Names) -> Iterator[tuple[I
         if isinstance(cause, Invalid):
             yield at, cause
         elif detail["type"] not in ("missing", "extra_forbidden"):  # `check_keys` words these
-            keys, advice = (
-                (cause.keys, cause.help) if isinstance(cause, OptionError) else ((), None)
-            )
+            keys = cause.keys if isinstance(cause, OptionError) else ()
+            advice = cause.help if isinstance(cause, OptionError) else None
             wrong = names.resolve(at).nearest(keys) if keys else at
             span = wrong.name_span if keys or not wrong.is_scalar else wrong.span
             # pydantic's own messages, as for `Field(le=16)`, start with a word like "Input".

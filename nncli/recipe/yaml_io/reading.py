@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -47,14 +47,6 @@ def parse_yaml(
     return None
 
 
-class _Anchor(NamedTuple):
-    """A value that `&name` marks, with the size that each alias of it adds to the recipe."""
-
-    item: Item
-    values: int
-    height: int
-
-
 class _TreeBuilder(YamlErrors):
     """A `_TreeBuilder` consumes PyYAML's events for one text, and builds its Items."""
 
@@ -62,7 +54,8 @@ class _TreeBuilder(YamlErrors):
         super().__init__(text, file, report, prefix)
         self.folder = folder
         self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.BaseLoader)
-        self.anchors: dict[str, _Anchor] = {}
+        self.anchors: dict[str, tuple[Item, int, int]] = {}
+        """Each `&name`'s value, with the count of values and the depth that an alias adds."""
         self.count = 0
         self.deepest = 0
 
@@ -122,7 +115,7 @@ class _TreeBuilder(YamlErrors):
         else:
             item = self.collection(event, depth, key_span)
         if event.anchor:
-            self.anchors[event.anchor] = _Anchor(item, self.count - count, self.deepest - depth)
+            self.anchors[event.anchor] = item, self.count - count, self.deepest - depth
         self.deepest = max(self.deepest, deepest)
         return item
 
