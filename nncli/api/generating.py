@@ -6,7 +6,7 @@ from pathlib import Path
 from nncli.api.results import open_run
 from nncli.diagnostics import NncliError, Report
 from nncli.inference.generation import forecast as forecasting
-from nncli.inference.generation.sampling import Sampling
+from nncli.inference.generation.rollout import Sampling
 from nncli.inference.generation.text import continue_text
 from nncli.inference.predictor import Predictor
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides

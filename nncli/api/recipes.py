@@ -8,8 +8,7 @@ from nncli.diagnostics import Diagnostic, Report
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
 from nncli.training.events import Callback, ignore
-from nncli.training.plan import make_plan
-from nncli.training.steps.graph import StepGraph
+from nncli.training.plan import make_plan, step_graphs
 
 
 def validate(
@@ -19,9 +18,8 @@ def validate(
     report = Report()
     with report.catching():
         plan = make_plan(read_recipe(recipe, report, overrides), report, with_data=data)
-        for stage in plan.stages:
-            if stage.splits and stage.steps() and plan.model.is_sized and not report.errors:
-                StepGraph(stage, plan.encoders)  # this raises if the loss has no gradient
+        if plan.stages[0].splits and not report.errors:
+            step_graphs(plan)  # this raises if a loss has no gradient
     return report.diagnostics
 
 

@@ -34,7 +34,8 @@ class CategoryAccumulator:
     def __init__(self, classes: int, unknown: int | None = None) -> None:
         """Predicting the class `unknown` is never a hit, as it stands for many labels."""
         self._unknown = unknown
-        self._hits, self._actual, self._predicted = np.zeros((3, classes))
+        self._counts = np.zeros((3, classes))
+        self._hits, self._actual, self._predicted = self._counts
         self._margins: list[tuple[Array, Array]] = []
 
     def add(
@@ -59,17 +60,14 @@ class CategoryAccumulator:
             self._margins.append((scored(margin), actual))
 
     def state(self) -> dict[str, Array]:
-        state = {"counts": np.stack([self._hits, self._actual, self._predicted])}
+        state = {"counts": self._counts.copy()}
         if self._margins:
             state["margin"], state["actual"] = map(np.concatenate, zip(*self._margins, strict=True))
         return state
 
     def merge(self, state: Mapping[str, Array]) -> None:
         """Add the `state` of another accumulator to this one."""
-        hits, actual, predicted = state["counts"]
-        self._hits += hits
-        self._actual += actual
-        self._predicted += predicted
+        self._counts += state["counts"]
         if "margin" in state:
             self._margins.append((state["margin"], state["actual"]))
 

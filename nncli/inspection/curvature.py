@@ -11,8 +11,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.engine.threads import thread_limit
 from nncli.inspection.description import selected_modules
-from nncli.inspection.inspected_model import InspectedModel, RandomRows
-from nncli.inspection.sample_batch import row_indices
+from nncli.inspection.inspected_model import InspectedModel, RandomRows, row_indices
 from nncli.ir import ops
 from nncli.ir.autodiff import gradients
 from nncli.ir.types import FLOAT, Array, using

@@ -10,8 +10,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.engine.threads import thread_limit
 from nncli.inspection.description import selected_modules
-from nncli.inspection.inspected_model import InspectedModel
-from nncli.inspection.sample_batch import SampleBatch
+from nncli.inspection.inspected_model import InspectedModel, SampleBatch
 from nncli.inspection.timing import StepBenchmark
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret

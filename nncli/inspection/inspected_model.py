@@ -1,5 +1,6 @@
-"""Opening a recipe or a run for `inspect`: its plan, one of its stages, and rows to run it on."""
+"""This module opens a recipe or a run for `inspect`: its plan, a stage, and rows to run it on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from nncli.diagnostics import NncliError, Report, suggest
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.saved_model import SavedModel
+from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
-from nncli.runtime.runner import RowSource
+from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime
 from nncli.training.events import Callback, ignore
 from nncli.training.loading import LoadedTensors
 from nncli.training.plan import Plan, make_plan, parallel_options, plan_stages
 from nncli.training.stage import Stage
 from nncli.training.stage_start import fitted
+
+_MAX_DESCRIBED = 12
 
 
 class RandomRows:
@@ -113,3 +117,53 @@ def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
     parallel = parallel_options(saved.model_spec, report)
     loaded, model_spec = LoadedTensors(saved.weights.saved()), saved.model_spec
     return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, model_spec, saved.model)
+
+
+def row_indices(rows: Sequence[range], count: int) -> Array:
+    """Return the indices that `--rows` names, in a training split of `count` rows."""
+    if (last := max(each[-1] for each in rows)) >= count:
+        advice = f"its {count:,} rows count from 0"
+        raise NncliError(f"the training split has no row {last}", help=advice)
+    return np.concatenate([np.arange(each.start, each.stop) for each in rows])
+
+
+class SampleBatch:
+    """A `SampleBatch` computes values with the random draws of the stage's first step.
+
+    `rows` defaults to the rows of that step, up to `limit` of them.
+    """
+
+    def __init__(
+        self,
+        inspected: InspectedModel,
+        engine: Engine,
+        rows: Sequence[range],
+        limit: int | None = None,
+    ) -> None:
+        stage, self._rows = inspected.stage, inspected.rows
+        count = len(self._rows)
+        if rows:
+            self.indices = row_indices(rows, count)
+        elif (batches := stage.batches(count)).steps_per_epoch:
+            self.indices = batches.indices(0)[:limit]
+        else:
+            self.indices = np.arange(count)[:limit]
+        self.weights = inspected.plan.initial_weights(inspected.stage)
+        self._feeds = Feeds(Runtime(engine, self.weights, stage.seed), len(self.indices))
+        self._feeds.step[0] = self._feeds.progress[0] = 0
+
+    def description(self) -> dict[str, object]:
+        """Return the rows' indices and, if they are few, where each is in its file."""
+        few = self.indices.tolist() if len(self.indices) <= _MAX_DESCRIBED else []
+        return {"rows": self.indices.tolist(), "sources": list(map(self._rows.describe, few))}
+
+    def compute(self, values: Sequence[Value]) -> dict[Value, Array]:
+        distinct = list(dict.fromkeys(values))
+        runner = Runner(distinct, self._feeds)
+        runner.run(self._rows, self.indices)
+        return dict(zip(distinct, runner.results, strict=True))
+
+    def inputs(self, graph: Graph) -> list[Array]:
+        """Return the arrays for the inputs of `graph`, to run it with the interpreter."""
+        self._feeds.filler(graph.inputs, len(self.indices))(self._rows, self.indices, 0)
+        return [self._feeds[each] for each in graph.inputs]

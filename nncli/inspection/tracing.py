@@ -1,22 +1,28 @@
 """`inspect --trace`: statistics of every value and gradient in one training step."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nncli.engine.threads import thread_limit
 from nncli.inspection.description import is_frozen, selected_modules
-from nncli.inspection.inner_gradients import inner_gradients
-from nncli.inspection.inspected_model import InspectedModel
-from nncli.inspection.sample_batch import SampleBatch
+from nncli.inspection.inspected_model import InspectedModel, SampleBatch
 from nncli.ir import ops
 from nncli.ir.autodiff import active_values, vjp
-from nncli.ir.graph import Value, toposort
+from nncli.ir.graph import Graph, Value, toposort
+from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.elementwise import Copy
+from nncli.ir.subgraphs import prune
 from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, Array, using
+from nncli.model.core.scope import Scope
 from nncli.model.model import Model
 from nncli.training.stage import Stage
+
+Recorder = Callable[[Array], None]
 
 
 def trace(
@@ -38,9 +44,7 @@ def trace(
         arrays = batch.compute([*values.values(), *gradients.values(), *sums])
         by_path = {x.path: arrays[gradients[y]] for x, y in values.items() if y in gradients}
         if enclosed and gradients:
-            by_path |= inner_gradients(
-                stage, enclosed, batch, lambda model: [*_gradients(stage, model).values()]
-            )
+            by_path |= _inner_gradients(stage, enclosed, batch)
         records = [
             {
                 "path": module.path,
@@ -83,3 +87,44 @@ def statistics(array: Array) -> dict[str, float]:
         name: float(getattr(finite, name)()) if finite.size else math.nan for name in moments
     }
     return summary | {"zeros": float(np.mean(array == 0)), "non_finite": array.size - finite.size}
+
+
+class _Record(Copy, name="_record"):
+    """`_Record` is the identity, and passes every array that it computes to `record`."""
+
+    record: Recorder
+
+    def compute(self, out: Array, *operands: Array) -> None:
+        super().compute(out, *operands)
+        self.record(out.flatten())
+
+
+class _RecordGradient(Copy, name="_recordgradient"):
+    """`_RecordGradient` is the identity, and passes its gradient to `record`."""
+
+    record: Recorder
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (_Record(self.record)(dy) if IN_TRAINING_GRADIENT.get() else dy,)
+
+
+def _inner_gradients(stage: Stage, paths: set[str], batch: SampleBatch) -> dict[str, Array]:
+    """Record the gradients of the nodes at `paths`, which are inside loops, cases or clones.
+
+    From outside, such a node is a stack of its values, which gets only a part of their gradient.
+    Each result is flat over the computed rows and steps.
+    """
+    recorded = defaultdict[str, list[Array]](list)
+
+    def watch(scope: Scope, value: Value) -> Value:
+        if scope.module.path not in paths or scope.copies or not value.type.is_float:
+            return value
+        watched = _RecordGradient(recorded[scope.module.path].append)(value)
+        if scope.alive and value.type.batched:
+            return ops.where(scope.alive, watched, value)
+        return watched
+
+    model = stage.rebuilt(replace(stage.training.mode, watch=watch))
+    graph = prune(Graph.of([*_gradients(stage, model).values()]))
+    interpret(graph, batch.inputs(graph), len(batch.indices))
+    return {path: np.concatenate(arrays) for path, arrays in recorded.items() if arrays}

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from nncli.diagnostics import NncliError, Report
 from nncli.model.layer_types import plugins
@@ -99,33 +99,24 @@ class Launcher(ExitStack):
         if self._spawned:
             main = partial(_worker_main, _layer_modules(), plugins.loaded_files(), function)
             self._spawned.all_gather_object(main)
-        return _run_rank(function, self._spawned or self.group, job, root_callbacks)
+        group = self._spawned or self.group
+        return function(group, _shared_job(group, job), () if group.rank else root_callbacks)
 
 
-def _run_rank(
-    function: RankFunction[Job, Result],
-    group: ProcessGroup,
-    job: Job | None,
-    root_callbacks: Sequence[Any],
-) -> Result:
-    if any(group.all_gather_object(job is None)):
-        copy = group.broadcast(job)
-        job = copy if job is None else job
-    assert job is not None
-    return function(group, job, () if group.rank else root_callbacks)
+def _shared_job(group: ProcessGroup, own: Job | None) -> Job:
+    """Return this rank's job, or else a copy of rank 0's."""
+    copy = group.broadcast(own) if any(group.all_gather_object(own is None)) else own
+    return cast("Job", copy if own is None else own)
 
 
 def _worker_main(
-    modules: Sequence[str],
-    plugin_files: Sequence[Path],
-    function: RankFunction[Any, Any],
-    group: ProcessGroup,
+    modules: list[str], files: Sequence[Path], function: RankFunction[Any, Any], group: ProcessGroup
 ) -> None:
-    """Register rank 0's layer types in a spawned worker, and run `function` there."""
+    """Register rank 0's layer types from `modules` and plug-in `files`, and run `function`."""
     for module in modules:
         import_module(module)
-    plugins.load_files(plugin_files)
-    _run_rank(function, group, None, ())
+    plugins.load_files(files)
+    function(group, _shared_job(group, None), ())
 
 
 def requested_parallelism(

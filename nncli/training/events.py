@@ -6,7 +6,6 @@ A callback ignores the events that it does not know. Only rank 0 has callbacks.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nncli.diagnostics import Diagnostic
@@ -17,8 +16,7 @@ if TYPE_CHECKING:  # every command imports this module, and most need none of th
     from nncli.training.state import TrainerState
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """A `Notice` is a line of information for the user."""
 
     text: str

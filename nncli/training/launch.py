@@ -6,8 +6,8 @@ every rank runs `train_on_rank`, be it a single process, a spawned worker or an 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,39 +17,21 @@ from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
-from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata
+from nncli.storage.checkpoint import CheckpointMetadata
 from nncli.storage.run_folder import RunFolder
 from nncli.training.divergence import Diverged
 from nncli.training.events import Callback, Notice
-from nncli.training.execution import ExecutionConfig, choose_execution
+from nncli.training.execution import choose_execution
 from nncli.training.plan import Plan, make_plan, share_plan, step_graphs
 from nncli.training.resuming import check_ranks_agree, check_resumable, run_identity
 from nncli.training.run_writer import RunWriter
-from nncli.training.steps.graph import StepGraph
-from nncli.training.trainer import Trainer
+from nncli.training.trainer import Trainer, TrainingJob
 from nncli.wording import counted
-
-
-@dataclass(frozen=True)
-class TrainingJob:
-    """A `TrainingJob` holds what a rank needs to train.
-
-    Only `execution` is pickled for a spawned worker, which gets the rest by collective calls.
-    """
-
-    execution: ExecutionConfig
-    plan: Plan | None = None
-    graphs: Mapping[str, StepGraph] = field(default_factory=dict)
-    checkpoint: Checkpoint | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TrainingJob, (self.execution,)
 
 
 def train_on_rank(group: ProcessGroup, job: TrainingJob, callbacks: Sequence[Callback]) -> None:
     """Train every stage of `job`. Only rank 0 has callbacks."""
-    plan = share_plan(group, job.plan)
-    Trainer(plan, job.graphs, job.execution, group, callbacks).train(job.checkpoint)
+    Trainer(group, job, callbacks).train(job.checkpoint)
 
 
 def launch(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,7 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import read_divergence
+from nncli.training.options import selected
 from nncli.wording import some
 
 
@@ -83,15 +85,9 @@ class Load(Options):
 
     def wanted(self, model: Model, report: Report) -> set[str]:
         """Return the paths of the model's tensors that `only` and `skip` select."""
-
-        def selected(key: str) -> set[str]:
-            paths = set()
-            for index, selector in enumerate(getattr(self, key)):
-                with report.catching():
-                    paths.update(select_tensors(model.root, selector, self.span(key, index)))
-            return paths
-
-        return (selected("only") if self.only else set(model.tensors)) - selected("skip")
+        tensors = partial(select_tensors, model.root)
+        only = selected(self, "only", tensors, report) if self.only else model.tensors
+        return set(only).difference(selected(self, "skip", tensors, report))
 
 
 @dataclass
@@ -169,9 +165,8 @@ def _check_renames(
     }
     for old in load.rename.keys() - prefixes:
         message = f"no tensor of {load.source} starts with `{old}`"
-        report.error(
-            message, load.key_span("rename", old), help=suggest(old, sorted(prefixes - {""}))
-        )
+        advice = suggest(old, sorted(prefixes - {""}))
+        report.error(message, load.key_span("rename", old), help=advice)
     if len(offered) < len(file.tensors):
         advice = "rename or move away the one that is not wanted"
         report.error("`rename` gives two tensors one path", load.key_span("rename"), help=advice)

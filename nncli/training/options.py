@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from nncli.diagnostics import Report
 from nncli.recipe.options import (
     Bool,
     Count,
@@ -109,3 +111,14 @@ class StageOptions(TrainOptions):
         if self.stages:
             raise OptionError("stages do not nest", "stages", "list them all under `train.stages`")
         return self
+
+
+def selected(
+    options: Options, key: str, select: Callable[[str], Iterable[str]], report: Report
+) -> list[str]:
+    """Return the paths that `select` finds for the selectors under `key`, and report its errors."""
+    paths: list[str] = []
+    for index, selector in enumerate(getattr(options, key)):
+        with report.catching(options.span(key, index)):
+            paths += select(selector)
+    return paths

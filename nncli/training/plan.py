@@ -25,18 +25,17 @@ from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import ONLY_STAGE, Recipe
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
-from nncli.runtime.launcher import ParallelOptions
+from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.weights import Weights
 from nncli.storage.model_file import ModelFile
 from nncli.training.loaded_fields import check_loaded_fields
 from nncli.training.loading import Load, LoadedTensors
 from nncli.training.options import StageOptions, TrainOptions
-from nncli.training.pinning import pinned_encoders
 from nncli.training.stage import Stage, StageSpec, resolve_stage
 from nncli.training.stage_checks import check_stage
 from nncli.training.steps.graph import StepGraph
 from nncli.training.target_leaks import check_target_leaks
-from nncli.training.unseen_classes import with_untrained_classes
+from nncli.training.untrained_inputs import pinned_encoders, with_untrained_classes
 from nncli.unknown import Unknown
 
 
@@ -294,9 +293,7 @@ def _valid_options(kind: type[TrainOptions], item: Item, names: Names) -> TrainO
 
 def parallel_options(model_spec: ModelSpec, report: Report) -> ParallelOptions:
     """Read the `parallel` section. On errors, return the defaults."""
-    item = model_spec.recipe.section("parallel")
-    options = check(ParallelOptions, item, model_spec.names, report) if item else None
-    return options or ParallelOptions.model_construct()
+    return requested_parallelism(replace(model_spec.recipe, names=model_spec.names), report)
 
 
 def _loads(recipe: Recipe, report: Report) -> tuple[Load, ...]:

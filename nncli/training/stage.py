@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from nncli.data.batches import BatchOrder
@@ -20,7 +21,7 @@ from nncli.model.model import Model, ModelSpec
 from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
-from nncli.training.options import TrainOptions
+from nncli.training.options import TrainOptions, selected
 
 
 class Scales(NamedTuple):
@@ -100,25 +101,21 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
         return model_spec.build(report, replace(mode, copies=spec.copies), spec.item)
 
     options, evaluation = spec.options, build(Mode())
-    root = evaluation.root
+    tensors = partial(select_tensors, evaluation.root)
 
-    def tensors(key: str) -> list[str]:
-        found = []
-        for index, selector in enumerate(getattr(options, key)):
-            with report.catching():
-                found += select_tensors(root, selector, options.span(key, index))
-        return found
+    def paths(key: str, select: Callable[[str], list[str]] = tensors) -> list[str]:
+        return selected(options, key, select, report)
 
     def factors(key: str) -> dict[str, float]:
         found: dict[str, float] = {}
         for selector, factor in getattr(options, key).items():
-            with report.catching():
-                paths = select_tensors(root, selector, options.key_span(key, selector))
-                found |= dict.fromkeys(paths, factor)
+            with report.catching(options.key_span(key, selector)):
+                found |= dict.fromkeys(tensors(selector), factor)
         return found
 
-    frozen = frozenset(tensors("freeze")) - frozenset(tensors("unfreeze"))
-    training = build(Mode(True, frozen, _stopped_nodes(evaluation, options, report)))
+    frozen = frozenset(paths("freeze")) - frozenset(paths("unfreeze"))
+    stopped = frozenset(paths("stop_gradient", partial(_select_nodes, evaluation)))
+    training = build(Mode(True, frozen, stopped))
     loss = training.objective.loss
     reached = _reached_by_gradient(loss.total) if loss else set()
     scales = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]
@@ -127,26 +124,15 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
         for path, tensor in training.tensors.items()
         if tensor.role == "parameter" and tensor.value in reached and path not in frozen
     }
-    roles = {path: evaluation.tensors[path].role for path in tensors("reset")}
+    roles = {path: evaluation.tensors[path].role for path in paths("reset")}
     reset = [path for path, role in roles.items() if role != "fitted"]
-    fit = [*_tensors_to_fit(evaluation, options, report), *(roles.keys() - reset)]
+    fit = [*paths("fit", partial(_select_fitted, evaluation)), *(roles.keys() - reset)]
     for path in options.copies:
         if evaluation.is_whole and path not in evaluation.clones:
             advice = suggest(path, sorted(evaluation.clones))
             report.error(f"`{path}` is not a clone", options.key_span("copies", path), help=advice)
     given = spec.name, spec.item, options, spec.data, spec.splits, spec.seed, spec.copies
     return Stage(*given, evaluation, training, build, frozen, trainable, reset, fit)
-
-
-def _stopped_nodes(model: Model, options: TrainOptions, report: Report) -> frozenset[str]:
-    """Return the paths of the nodes that `stop_gradient` selects."""
-    found: list[str] = []
-    for index, selector in enumerate(options.stop_gradient):
-        with report.catching(span := options.span("stop_gradient", index)):
-            if not (nodes := [x.path for x in select(model.root, selector) if x.kind == "node"]):
-                raise NncliError(f"`{selector}` matches no node", span, help="name a layer")
-            found += nodes
-    return frozenset(found)
 
 
 def _reached_by_gradient(loss: Value) -> set[Value]:
@@ -157,15 +143,16 @@ def _reached_by_gradient(loss: Value) -> set[Value]:
     return reached
 
 
-def _tensors_to_fit(model: Model, options: TrainOptions, report: Report) -> list[str]:
-    """Return the paths of the fitted tensors that `fit` selects."""
-    found = []
-    for index, selector in enumerate(options.fit):
-        with report.catching(span := options.span("fit", index)):
-            paths = select_tensors(model.root, selector)
-            fitted = [path for path in paths if model.tensors[path].role == "fitted"]
-            if model.is_whole and not fitted:
-                advice = "name one such as a `pca`; `reset` starts other layers afresh"
-                raise NncliError(f"`{selector}` matches no fitted layer", span, help=advice)
-            found += fitted
-    return found
+def _select_nodes(model: Model, selector: str) -> list[str]:
+    if not (nodes := [x.path for x in select(model.root, selector) if x.kind == "node"]):
+        raise NncliError(f"`{selector}` matches no node", help="name a layer")
+    return nodes
+
+
+def _select_fitted(model: Model, selector: str) -> list[str]:
+    paths = select_tensors(model.root, selector)
+    fitted = [path for path in paths if model.tensors[path].role == "fitted"]
+    if model.is_whole and not fitted:
+        advice = "name one such as a `pca`; `reset` starts other layers afresh"
+        raise NncliError(f"`{selector}` matches no fitted layer", help=advice)
+    return fitted

@@ -16,7 +16,7 @@ from nncli.parallel.machine import memory_shortage
 from nncli.recipe.options import Options
 from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows, chunks
 from nncli.runtime.weights import Weights
-from nncli.training.fitting.solving import check_memory
+from nncli.training.fitting.statistics import check_memory
 from nncli.training.optimizers import Lbfgs, Sgd
 from nncli.training.stage import Stage
 from nncli.unknown import Unknown

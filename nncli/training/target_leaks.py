@@ -118,25 +118,18 @@ def _leaks(graph: Graph, given: _WindowedField, target: _WindowedField) -> bool:
     is_centre = len(target.rows) == 1 and rows[0] < given.rows[-1]
     if adds_noise and (is_centre or (given.rows == target.rows and len(rows) > 1)):
         return False  # a denoiser
-    random = np.random.default_rng(0)
-    inputs = [_random_input(value, random) for value in graph.inputs]
-    before = interpret(graph, inputs, _PROBE_ROWS)
-    return any(_depends(graph, inputs, before, given, target, row) for row in {rows[0], rows[-1]})
+    return any(_depends(graph, given, target, row) for row in {rows[0], rows[-1]})
 
 
-def _depends(
-    graph: Graph,
-    inputs: list[Array],
-    before: list[Array],
-    given: _WindowedField,
-    target: _WindowedField,
-    row: int,
-) -> bool:
+def _depends(graph: Graph, given: _WindowedField, target: _WindowedField, row: int) -> bool:
     """Test with random weights whether the prediction for a row changes with that row.
 
     It does not in a causal model, or in one that slices the target's cells out of its input.
     """
-    inputs, position = [*inputs], graph.inputs.index(given.value)
+    random = np.random.default_rng(0)
+    inputs = [_random_input(value, random) for value in graph.inputs]
+    before = interpret(graph, inputs, _PROBE_ROWS)
+    position = graph.inputs.index(given.value)
     cells = inputs[position] = inputs[position].copy()
     index: tuple[slice | list[int], ...] = (slice(None),)
     if given.options.window:

@@ -9,7 +9,8 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from nncli.training.divergence import Diverged
 from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import OnlineFitter, online_layers
 from nncli.training.loop import StageLoop
-from nncli.training.plan import Plan, step_graphs
+from nncli.training.plan import Plan, share_plan, step_graphs
 from nncli.training.stage_start import begin_stage, fitted, tensors_for
 from nncli.training.state import TrainerState
 from nncli.training.steps.graph import StepGraph
@@ -34,22 +35,31 @@ from nncli.training.steps.protocol import PauseRequest, StepSetup
 from nncli.wording import some
 
 
-class Trainer:
-    """A `Trainer` trains every stage of a plan. Each rank of `group` has one.
+@dataclass(frozen=True)
+class TrainingJob:
+    """A `TrainingJob` holds what a rank needs to train.
 
-    `graphs` are the plan's `step_graphs`, or empty to have them built here.
+    Only `execution` is pickled for a spawned worker, which gets the rest by collective calls.
     """
 
+    execution: ExecutionConfig
+    plan: Plan | None = None
+    graphs: Mapping[str, StepGraph] = field(default_factory=dict)
+    """The plan's `step_graphs`, or empty to have them built again."""
+    checkpoint: Checkpoint | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingJob, (self.execution,)
+
+
+class Trainer:
+    """A `Trainer` trains every stage of a job. Each rank of `group` has one."""
+
     def __init__(
-        self,
-        plan: Plan,
-        graphs: Mapping[str, StepGraph],
-        execution: ExecutionConfig,
-        group: ProcessGroup,
-        callbacks: Sequence[events.Callback],
+        self, group: ProcessGroup, job: TrainingJob, callbacks: Sequence[events.Callback]
     ) -> None:
-        self._plan, self._graphs, self._execution = plan, graphs, execution
-        self._group, self._callbacks = group, callbacks
+        self._group, self._callbacks, self._execution = group, callbacks, job.execution
+        self._plan, self._graphs = share_plan(group, job.plan), job.graphs
         self._state, self._pause = TrainerState(), PauseRequest()
 
     def train(self, checkpoint: Checkpoint | None = None) -> None:

@@ -9,8 +9,7 @@ from nncli.data.series.examples import as_series
 from nncli.diagnostics import Report
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.generated_series import GeneratedSeries
-from nncli.inference.generation.rollout import rollout
-from nncli.inference.generation.sampling import Sampling
+from nncli.inference.generation.rollout import Sampling, rollout
 from nncli.inference.predictor import Predictor
 from nncli.storage.result_files import Columns
 

@@ -11,8 +11,13 @@ from nncli.model.estimators import as_arrays, from_arrays
 from nncli.runtime.runner import Runtime, split
 from nncli.storage.checkpoint import prefixed, under
 from nncli.training.events import Callback, Notice
-from nncli.training.fitting.collector import StatisticsCollector, TaskStatistics, merge, task_values
-from nncli.training.fitting.solving import solve
+from nncli.training.fitting.statistics import (
+    StatisticsCollector,
+    TaskStatistics,
+    merge,
+    solve,
+    task_values,
+)
 from nncli.training.stage import Stage
 
 

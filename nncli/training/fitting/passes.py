@@ -24,8 +24,14 @@ from nncli.runtime.weights import Weights
 from nncli.training.events import Callback, Fitting
 from nncli.training.fitting import activation_cache
 from nncli.training.fitting.activation_cache import CachedShard
-from nncli.training.fitting.collector import StatisticsCollector, TaskStatistics, merge, task_values
-from nncli.training.fitting.solving import check_memory, solve
+from nncli.training.fitting.statistics import (
+    StatisticsCollector,
+    TaskStatistics,
+    check_memory,
+    merge,
+    solve,
+    task_values,
+)
 
 _REPORT_EVERY = 0.1  # seconds
 
