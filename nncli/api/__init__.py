@@ -11,19 +11,17 @@ from nncli.recipe.overrides import Overrides as Overrides
 
 _EXPORTS = {
     "drafts": ["init", "InitOptions"],
-    "exporting": ["export_onnx"],
     "generating": ["forecast", "generate_text"],
     "inspecting": [
         *("open_for_inspection", "inspect", "diagram", "generated_code"),
         *("trace", "check_gradients", "curvature"),
     ],
     "recipes": ["train", "validate"],
-    "results": ["compare", "evaluate", "predict"],
+    "results": ["compare", "evaluate", "export_onnx", "predict"],
 }
 
 if TYPE_CHECKING:
     from nncli.api.drafts import *  # noqa: F403
-    from nncli.api.exporting import *  # noqa: F403
     from nncli.api.generating import *  # noqa: F403
     from nncli.api.inspecting import *  # noqa: F403
     from nncli.api.recipes import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""The commands that read a trained run: `evaluate`, `predict` and `compare`."""
+"""The commands that read a trained run: `evaluate`, `predict`, `compare` and `export`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +15,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
+from nncli.storage.output_checks import check_output
 from nncli.storage.result_files import Columns
 from nncli.training.events import Callback, ignore
 from nncli.training.plan import check_training_keys
@@ -138,3 +139,22 @@ def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[s
     found = comparison.compare(runs, report)
     report.flush(callback)
     return found
+
+
+def export_onnx(
+    run: Path,
+    file: Path,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    probabilities: bool = False,
+    callback: Callback = ignore,
+) -> dict[str, Any]:
+    """Write `file`, and return the description of its inputs and outputs that it also holds."""
+    from nncli.export.onnx.model import write_onnx  # the other commands need none of it
+
+    report = Report()
+    check_output(file, run, None, overrides)
+    saved = open_run(run, overrides, callback)
+    description = write_onnx(saved, file, report, probabilities=probabilities)
+    report.flush(callback)
+    return description

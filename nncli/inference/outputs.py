@@ -86,9 +86,8 @@ def named_values(saved: SavedModel, option: str, arguments: Sequence[str]) -> di
         if name.strip() in values:
             report.error(f"`{name}` is given twice", whole, help="give each its own name")
         with report.catching(span):
-            values[name.strip()] = saved.model.expression(
-                name, Item(text, span, line_spans=(span,))
-            )
+            item = Item(text, span, line_spans=(span,))
+            values[name.strip()] = saved.model.expression(name, item)
     report.raise_errors()
     return values
 

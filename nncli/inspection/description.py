@@ -94,7 +94,11 @@ def _shown(
 
 def _node(module: ModuleNode, frozen: frozenset[str], timings: Timings | None) -> dict[str, Any]:
     assert module.value
-    described: dict[str, Any] = {
+    forward = backward = own = None
+    if timings:
+        forward, backward = _times(module, timings)
+        own = timings.forward_ms.get(module.path, 0) + timings.backward_ms.get(module.path, 0)
+    return {
         "path": module.path,
         "type": module.type,
         "shape": list(module.value.shape),
@@ -108,15 +112,10 @@ def _node(module: ModuleNode, frozen: frozenset[str], timings: Timings | None) -
             if member.kind == "tensor" and member.value
         },
         "activation_bytes": _activation_bytes(module),
-        "forward_ms": None,
-        "backward_ms": None,
-        "self_ms": None,
+        "forward_ms": forward,
+        "backward_ms": backward,
+        "self_ms": own,
     }
-    if timings:
-        forward, backward = _times(module, timings)
-        own = timings.forward_ms.get(module.path, 0) + timings.backward_ms.get(module.path, 0)
-        described |= {"forward_ms": forward, "backward_ms": backward, "self_ms": own}
-    return described
 
 
 def _sizes(tensors: Collection[TensorSpec], frozen: frozenset[str]) -> dict[str, int]:

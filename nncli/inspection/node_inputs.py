@@ -20,9 +20,7 @@ class NodeInputs:
 
     def of_node(self, node: ModuleNode) -> list[str]:
         """Return the paths of the nodes and fields that `node` reads."""
-        inside = {
-            module for module in node.walk() if module.kind == "node"
-        }  # as a loop's `next` reads
+        inside = {x for x in node.walk() if x.kind == "node"}  # a loop's `next` reads these
         candidates = dict.fromkeys(each for each in self._candidates(node) if each not in inside)
         return self._reached(_values(node)[0], candidates)
 

@@ -22,8 +22,7 @@ from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup, with_prefix
-from nncli.parallel.shared_memory import create_shared, map_shared
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
+from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, create_shared, map_shared
 
 T = TypeVar("T")
 

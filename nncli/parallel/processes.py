@@ -14,8 +14,7 @@ from contextlib import ExitStack, contextmanager
 
 from nncli.diagnostics import NncliError
 from nncli.parallel.process_group import ProcessGroup, with_prefix
-from nncli.parallel.shared_memory import create_shared, map_shared
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
+from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, create_shared, map_shared
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
 _GRACE_SECONDS = 3  # for rank 0 to reach a barrier, where it notices a failure

@@ -35,8 +35,7 @@ def main(path: str, rank: str, size: str, *modules: str) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     threading.Thread(target=_exit_with_parent, args=(from_parent, path), daemon=True).start()
     try:
-        from nncli.parallel.shared_memory import map_shared
-        from nncli.parallel.shared_memory_group import SharedMemoryGroup
+        from nncli.parallel.shared_memory import SharedMemoryGroup, map_shared
 
         group: Any = SharedMemoryGroup("processes", int(rank), int(size), map_shared(path))
         for module in modules:  # while rank 0 is still reading its data

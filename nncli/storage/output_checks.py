@@ -11,8 +11,7 @@ from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.sources.files import expand, fixed_folder
 from nncli.sources.formats.folder import is_image_file
-from nncli.storage.run_files import RUN_FILES
-from nncli.storage.run_folder import folder_of, read_model
+from nncli.storage.run_folder import RUN_FILES, folder_of, read_model
 
 _INPUT_SUFFIXES = (".yaml", ".yml", ".py", ".safetensors")
 

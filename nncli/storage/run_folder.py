@@ -1,8 +1,13 @@
-"""The run folder: reading a finished run's files, and claiming, locking and writing a live one."""
+"""This module defines the run folder: its files, how they are read, and how training writes them.
 
+Training claims and locks a folder, and never overwrites a user's file that has one of its names.
+"""
+
+import hashlib
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,23 +18,55 @@ from nncli.diagnostics import NncliError
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
 from nncli.storage.model_file import MODEL_FILE, ModelFile
-from nncli.storage.run_files import (
-    METRICS_FILE,
-    RECIPE_FILE,
-    REPLACED_FILES,
-    REPORT_FILE,
-    RUN_FILES,
-    SUMMARY_FILE,
-    is_foreign,
-    with_hash,
-)
 
 if sys.platform == "win32":
     import msvcrt
 else:
     import fcntl
 
+
+RECIPE_FILE, METRICS_FILE, SUMMARY_FILE = "recipe.yaml", "metrics.jsonl", "summary.json"
+REPORT_FILE, BEST_FILE = "report.html", "best.safetensors"
+
+_RECORD = rb'\{(?:"stage": ".*", )?"step": \d+, "epoch": \d+, "seconds": .*"train": \{.*\}\r?\n'
+_CUT_RECORD = rb'(?:\{(?:"(?:s(?:t.*)?)?)?)?\0*'  # what a full disk or a power cut leaves
+_PATTERNS = {
+    RECIPE_FILE: rb"version: \d+\nseed: \d+\ndtype: \w+\nengine: \w+\ndata:\n(?:(?! *#).*\n)*"
+    rb"parallel:\n  threads: \d+\n  shards: \d+\n",
+    METRICS_FILE: rb"(?:%b)*+%b" % (_RECORD, _CUT_RECORD),
+    SUMMARY_FILE: rb'(?s)\{\n  "run": .*\n  "step_ms": .*\n  "kept_step": .*',
+    REPORT_FILE: rb"(?s).*: nncli report</title>.*",
+    MODEL_FILE: rb'(?s).{8}\{"__metadata__":\{"nncli.*',
+}
+REPLACED_FILES = tuple(_PATTERNS)
+"""The files that a resumed run overwrites, apart from the checkpoint that it has just read."""
+RUN_FILES = (*REPLACED_FILES, CHECKPOINT_FILE, BEST_FILE)
+_HEAD_BYTES = 4096
 _MAX_LOSS_GROWTH = 10_000
+_HASH_LINE = b"# Written by nncli: "
+
+
+def with_hash(recipe: bytes) -> bytes:
+    """Append a comment line with the text's hash, so that any later edit can be detected."""
+    return recipe + _HASH_LINE + hashlib.sha256(recipe).hexdigest()[:16].encode() + b"\n"
+
+
+def is_foreign(path: Path) -> bool:
+    """Tell whether `path`, which is named like a run's file, holds what training did not write."""
+    if not path.is_file():
+        return os.path.lexists(path)
+    with path.open("rb") as file:
+        is_long = path.name in (REPORT_FILE, MODEL_FILE)
+        content = file.read(_HEAD_BYTES if is_long else -1)
+    if path.name == RECIPE_FILE and _HASH_LINE in content:
+        return content != with_hash(content.rpartition(_HASH_LINE)[0])
+    if path.name == RECIPE_FILE and path.with_name(MODEL_FILE).is_file():
+        with suppress(NncliError):  # without a hash, the model's copy shows an edit
+            return content.decode(errors="replace") != ModelFile.read(path.parent).recipe
+    if path.name == METRICS_FILE and content and b"\n" not in content:  # too little to go by
+        recipe = path.with_name(RECIPE_FILE)
+        return not recipe.exists() or is_foreign(recipe)
+    return not re.fullmatch(_PATTERNS[path.name], content)
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
@@ -116,10 +153,6 @@ class RunFolder(ExitStack):
         self._log: BinaryIO | None = None
         self._records = 0
         self._is_new = False
-
-    @property
-    def model(self) -> Path:
-        return self.path / MODEL_FILE
 
     def reopen(self) -> Checkpoint | None:
         """Lock an existing run for `--resume`, and return its checkpoint if it has one.

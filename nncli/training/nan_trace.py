@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,8 @@ from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, RowSource
 
 
-@dataclass(frozen=True)
-class NanSource:
-    """A `NanSource` is a node whose operands are finite, but whose result is not."""
+class _NanSource(NamedTuple):
+    """A `_NanSource` is a node whose operands are finite, but whose result is not."""
 
     node: Node
     is_nan: bool
@@ -30,12 +29,15 @@ class NanSource:
     """The position in each loop around it, outermost first, from 0."""
 
 
-@dataclass(frozen=True)
-class _NonFinite:
+class _NonFinite(NamedTuple):
     """A `_NonFinite` is a value that is not finite, with a row in which it is not."""
 
     value: Value
     row: int | None
+
+
+_Finding = _NanSource | _NonFinite | None
+"""Where a trace ends: at the source, at an input of its graph, or nowhere if all is finite."""
 
 
 def explain_nan(
@@ -49,7 +51,7 @@ def explain_nan(
     feeds.filler(graph.inputs, len(indices))(rows, indices, 0)
     trace = _Trace(graph, [feeds[value] for value in graph.inputs], len(indices), is_body=False)
     source = trace.follow(graph.outputs, None)
-    if not isinstance(source, NanSource):
+    if not isinstance(source, _NanSource):
         return None
     origin = source.node.origin
     subject = f"the gradient of `{origin.path}`" if origin.backward else f"`{origin.path}`"
@@ -92,11 +94,11 @@ class _Trace:
             row = int(np.argmin(np.isfinite(elements[value]).reshape(self._rows, -1).all(1)))
         return _NonFinite(value, row if value.type.batched else None)
 
-    def follow(self, outputs: Sequence[Value], row: int | None) -> NanSource | _NonFinite | None:
+    def follow(self, outputs: Sequence[Value], row: int | None) -> _Finding:
         """Follow the first non-finite output back to its source, or to an input of this graph."""
         bad = self.first_non_finite(outputs, row)
         while bad and not isinstance((node := bad.value.node).op, Input):
-            found: NanSource | _NonFinite | None
+            found: _Finding
             if isinstance(node.op, Loop):
                 found = self._into_loop(node.op, bad)
             elif isinstance(node.op, When):
@@ -108,12 +110,12 @@ class _Trace:
             bad = found
         return bad
 
-    def _source(self, bad: _NonFinite) -> NanSource:
+    def _source(self, bad: _NonFinite) -> _NanSource:
         node, is_nan = bad.value.node, np.isnan(self._elements(bad.value, bad.row)).any()
         sizes = (float(np.abs(self._elements(x, bad.row)).max()) for x in node.inputs)
-        return NanSource(node, bool(is_nan), bad.row, max(sizes))
+        return _NanSource(node, bool(is_nan), bad.row, max(sizes))
 
-    def _into_case(self, case: When, bad: _NonFinite) -> NanSource | _NonFinite | None:
+    def _into_case(self, case: When, bad: _NonFinite) -> _Finding:
         """Follow `bad` through the body of a switch's case, which sees only the rows it picked."""
         node, row = bad.value.node, bad.row
         picked, index = np.flatnonzero(self._values[node.inputs[0]]), node.outputs.index(bad.value)
@@ -127,12 +129,12 @@ class _Trace:
         found = trace.follow([case.body.outputs[index]], row)
         outer_row = None if not found or found.row is None else int(picked[found.row])
         if not isinstance(found, _NonFinite):
-            return found and replace(found, row=outer_row)
+            return found and found._replace(row=outer_row)
         index = case.body.inputs.index(found.value)
         row = found.row if case.packed_inputs[index] else outer_row
         return self.first_non_finite([node.inputs[1 + index]], row)
 
-    def _into_loop(self, loop: Loop, bad: _NonFinite) -> NanSource | _NonFinite | None:
+    def _into_loop(self, loop: Loop, bad: _NonFinite) -> _Finding:
         """Follow `bad` backwards through the iterations of a loop."""
         node, row = bad.value.node, bad.row
         index, history = node.outputs.index(bad.value), []
@@ -150,7 +152,7 @@ class _Trace:
             trace = _Trace(loop.body, given, self._rows, is_body=True)
             found = trace.follow([loop.body.outputs[index]], row)
             if not isinstance(found, _NonFinite):
-                return found and replace(found, steps=(step, *found.steps))
+                return found and found._replace(steps=(step, *found.steps))
             index, row = loop.body.inputs.index(found.value), found.row
             if index >= loop.carries:
                 break

@@ -18,13 +18,15 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
     """Return the resolved recipe. It omits `backend` and `workers`, which change no result."""
     recipe = plan.recipe
     assert recipe.data is not None
+    blocks = recipe.names.resolve(recipe.section("blocks") or Item({})).value
+    used = [name for name in blocks if name in plan.model.catalogue.used_blocks]
     data: dict[str, Any] = {
         "version": recipe.version,
         "seed": recipe.seed,
         "dtype": recipe.dtype,
         "engine": execution.engine,
         "data": recipe.data.dump(),
-        "blocks": {name: _resolved_block(plan, item) for name, item in _used_blocks(plan).items()},
+        "blocks": {name: _resolved_block(plan, blocks[name]) for name in used},
     }
     for key in ("model", "outputs", "loss", "metrics"):
         if item := recipe.section(key):
@@ -36,14 +38,6 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
         "parallel": {"threads": execution.threads, "shards": execution.shards},
     }
     return data
-
-
-def _used_blocks(plan: Plan) -> dict[str, Item]:
-    items: dict[str, Item] = plan.recipe.names.resolve(
-        plan.recipe.section("blocks") or Item({})
-    ).value
-    used = plan.model.catalogue.used_blocks
-    return {name: item for name, item in items.items() if name in used}
 
 
 def _resolved_block(plan: Plan, item: Item) -> Any:

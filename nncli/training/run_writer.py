@@ -11,9 +11,8 @@ from nncli.data.splits.leaks import RowSketch
 from nncli.inference.row_hashes import split_hashes
 from nncli.recipe.yaml_io import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
-from nncli.storage.model_file import ModelFile
-from nncli.storage.run_files import BEST_FILE
-from nncli.storage.run_folder import RunFolder, read_summary, writing
+from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.storage.run_folder import BEST_FILE, RunFolder, read_summary, writing
 from nncli.training import events
 from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan
@@ -87,7 +86,7 @@ class RunWriter:
         self._folder.save_checkpoint(Checkpoint(event.arrays, metadata))
 
     def _write_model(self, event: events.WeightsReady) -> None:
-        path, notes = self._folder.model, self.saved_after_divergence
+        path, notes = self._folder.path / MODEL_FILE, self.saved_after_divergence
         if event.best:
             path = self._folder.free_path(BEST_FILE)
             notes[0] += f", and the best in {path.name} beside it"

@@ -37,10 +37,6 @@ class _WindowedField:
     """The offsets of its rows. With `pad` they count back from the end of a group."""
     value: Value
 
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self.value.shape[1:] if self.options.window else self.value.shape
-
 
 def check_target_leaks(
     options: DataOptions, dataset: Dataset, model: Model, report: Report
@@ -137,7 +133,7 @@ def _depends(graph: Graph, given: _WindowedField, target: _WindowedField, row: i
         has_loop = any(isinstance(node.op, Loop) for node in graph.nodes)
         step = given.rows.index(row)
         index += (slice(step, None if has_loop else step + 1),)
-    if given.row_shape == (len(given.columns),):
+    if cells.shape[len(index) :] == (len(given.columns),):  # a row has an element for each column
         index += ([column for column, name in enumerate(given.columns) if name in target.columns],)
     classes = given.value.type.classes
     cells[index] = (cells[index] + 1) % classes if classes else cells[index] + 1

@@ -9,8 +9,13 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
-from nncli.parallel.shared_memory import create_shared, map_shared, pickle_shared
-from nncli.parallel.shared_memory_group import SharedMemoryGroup, control_bytes
+from nncli.parallel.shared_memory import (
+    SharedMemoryGroup,
+    control_bytes,
+    create_shared,
+    map_shared,
+    pickle_shared,
+)
 
 
 @pytest.fixture(params=["nameless", "in files"])

@@ -26,8 +26,7 @@ from nncli.inspection.timing import StepBenchmark
 from nncli.runtime.runner import Runtime
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.model_file import ModelFile
-from nncli.storage.run_files import REPORT_FILE, is_foreign
-from nncli.storage.run_folder import read_log
+from nncli.storage.run_folder import REPORT_FILE, is_foreign, read_log
 from nncli.training.events import Callback
 from nncli.training.plan import Plan
 

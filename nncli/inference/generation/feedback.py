@@ -5,7 +5,6 @@ A target is fed back if it predicts a later row of a column that an input field 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -50,17 +49,10 @@ class WindowField:
         return not self.column_names.keys().isdisjoint(other.column_names)
 
 
-@dataclass(frozen=True)
 class Feedback:
     """A `Feedback` lists the targets to generate, and the input fields that they depend on."""
 
-    inputs: list[WindowField]
-    targets: list[WindowField]
-    first_offset: int
-    """The offset, in an example, of the first row to generate."""
-
-    @classmethod
-    def of(cls, saved: SavedModel) -> Feedback:
+    def __init__(self, saved: SavedModel) -> None:
         """Match the model's targets with its inputs, or explain why it cannot generate."""
         fields = {
             name: WindowField(name, saved.data.fields[name], encoder)
@@ -107,39 +99,22 @@ class Feedback:
                     field.options.key_span(),
                     help="train with the pixels as a `number` field",
                 )
-        return cls(inputs, targets, first_offset)
 
-    @cached_property
-    def read_columns(self) -> Mapping[ColumnKey, str]:
-        return {key: name for field in self.inputs for key, name in field.column_names.items()}
-
-    @cached_property
-    def predicted_columns(self) -> Mapping[ColumnKey, str]:
-        return {key: name for field in self.targets for key, name in field.column_names.items()}
-
-    @cached_property
-    def context_rows(self) -> int:
+        self.inputs, self.targets = inputs, targets
+        self.read_columns = {key: x for each in inputs for key, x in each.column_names.items()}
+        self.predicted_columns = {
+            key: x for each in targets for key, x in each.column_names.items()
+        }
+        self.first_offset = first_offset
+        """The offset, in an example, of the first row to generate."""
+        start = min(field.options.offset for field in inputs)
+        self.context_rows = first_offset - start
         """The number of rows that the model reads before the first one it generates."""
-        return self.first_offset - min(field.options.offset for field in self.inputs)
-
-    @cached_property
-    def min_rows(self) -> int:
+        self.min_rows = max(1, max(target.options.offset for target in targets) - start)
         """The shortest prompt for a causal model, whose targets may cover the window too."""
-        return max(
-            1, self.context_rows - self.first_offset + max(y.options.offset for y in self.targets)
-        )
-
-    @cached_property
-    def horizon(self) -> int:
+        self.horizon = min(target.options.end for target in targets) - first_offset
         """The number of new rows that one pass of the model predicts."""
-        return min(target.options.end for target in self.targets) - self.first_offset
-
-    @cached_property
-    def stride(self) -> int:
-        """The number of rows kept from a pass. Classes sampled together would be independent."""
-        return 1 if self.samples else self.horizon
-
-    @cached_property
-    def samples(self) -> bool:
+        self.samples = any(isinstance(target.encoder, CategoryEncoder) for target in targets)
         """Whether any target is a category, whose class is sampled."""
-        return any(isinstance(target.encoder, CategoryEncoder) for target in self.targets)
+        self.stride = 1 if self.samples else self.horizon
+        """The number of rows kept from a pass. Classes sampled together would be independent."""

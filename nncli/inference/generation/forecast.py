@@ -19,7 +19,7 @@ def forecast(
 ) -> Columns:
     """Return a row for each step of each series: its group, `step` and the predicted columns."""
     saved = predictor.saved
-    feedback, options = Feedback.of(saved), saved.data
+    feedback, options = Feedback(saved), saved.data
     reader = DatasetReader(options, (), saved.recipe.dtype, predicting=True, report=report)
     source = reader.open(data, None, list(dict.fromkeys(feedback.read_columns.values())))
     (series,) = as_series(source, {"test": np.arange(len(source))}, options, report)

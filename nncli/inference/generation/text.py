@@ -38,7 +38,7 @@ def continue_text(
     predictor: Predictor, prompt: str, steps: int, sampling: Sampling, report: Report
 ) -> Iterator[str]:
     """Return an iterator of the text after `prompt`. A bad prompt raises before any iteration."""
-    feedback = Feedback.of(predictor.saved)
+    feedback = Feedback(predictor.saved)
     encoders = [x.encoder for x in feedback.inputs if isinstance(x.encoder, CategoryEncoder)]
     (key, column), *others = feedback.read_columns.items()
     if others or not encoders or encoders[0].shape:

@@ -4,22 +4,22 @@ Each pass collects statistics for, and then solves, every layer whose inputs are
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property, partial
 
 import numpy as np
 
 from nncli.data.encoders import Encoder
 from nncli.data.rows import Rows, Timeline
 from nncli.engine.program import Engine
-from nncli.ir.graph import Value, rewrite
+from nncli.ir.graph import rewrite
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.estimators import FitTask
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.model import Model
 from nncli.parallel.process_group import ProcessGroup
-from nncli.runtime.runner import Runtime
+from nncli.runtime.runner import Runtime, split
 from nncli.runtime.weights import Weights
 from nncli.training.events import Callback, Fitting
 from nncli.training.fitting import activation_cache
@@ -76,52 +76,43 @@ class Fitter:
         `resized` builds the model again, once the data has set the size of a layer.
         """
         solved: dict[str, Array] = {}
-        shards = self._own_shards()
         count, waiting = len(plan_passes(model, wanted)), set(wanted)
         for number in range(count):
             check_memory(model)
-            tasks, *later = plan_passes(model, waiting)
+            passes = plan_passes(model, waiting)
+            tasks = passes[0]
             event = Fitting(number + 1, count, [task.name for task in tasks], 0, len(self.rows))
-            later_values = task_values([task for each in later for task in each])
-            work = _FitPass(self, model, {**tensors, **solved}, tasks, later_values, shards, event)
-            solved |= work.run(waiting)
+            self.callback(event)
+            total = _FitPass(self, model, {**tensors, **solved}, passes).collect(event)
+            solution = partial(solve, tasks, total, waiting, model, self.encoders)
+            solved |= self.group.run_on_root(solution)
+            self.callback(event._replace(done=event.rows))
             waiting -= {owner for task in tasks for owner in task.owners}
             if resized and (sizes := model.sizes_in(solved)):
                 model = resized(sizes)
         return solved
 
-    def _own_shards(self) -> list[CachedShard]:
-        """Return this rank's shards, padded with empty ones so that all ranks have as many."""
+    @cached_property
+    def shards(self) -> list[CachedShard]:
+        """This rank's shards, padded with empty ones so that all ranks have as many."""
         count, group = len(self.rows), self.group
         order, follows = self.rows.timeline or Timeline(np.arange(count), np.zeros(count, bool))
         order, follows = np.append(order[:1], order), np.append(False, follows)
-        shards = min(self.shard_count, count)
-        borders = np.cumsum([0, *map(len, np.array_split(np.arange(count), shards))])
-        padding = [(0, 0)] * (-shards % group.size)
-        spans = [*pairwise(borders), *padding][group.rank :: group.size]
-        return [
-            CachedShard(self.rows, order[a : b + 1], follows[a : b + 1], a, {}) for a, b in spans
-        ]
+        spans = [(a, a + len(x)) for x, a in split(np.arange(count), self.shard_count)]
+        spans += [(0, 0)] * (-len(spans) % group.size)
+        own = spans[group.rank :: group.size]
+        return [CachedShard(self.rows, order[a : b + 1], follows[a : b + 1], a, {}) for a, b in own]
 
 
 class _FitPass:
-    """A `_FitPass` reads the rows once to solve `tasks`, and caches what `later` values need."""
+    """A `_FitPass` reads the rows for the first of `passes`, and caches what the others need."""
 
     def __init__(
-        self,
-        fitter: Fitter,
-        model: Model,
-        tensors: Mapping[str, Array],
-        tasks: Sequence[FitTask],
-        later: Sequence[Value],
-        shards: Sequence[CachedShard],
-        event: Fitting,
+        self, fitter: Fitter, model: Model, tensors: dict[str, Array], passes: list[list[FitTask]]
     ) -> None:
-        self._fitter, self._model, self._tasks = fitter, model, tasks
-        self._shards, self._event, self._reported = shards, event, time.monotonic()
-        fitter.callback(event)
-        now, rows = task_values(tasks), len(fitter.rows)
-        cached = activation_cache.find(shards[0].cache, [*now, *later])
+        self._fitter, tasks, rows = fitter, passes[0], len(fitter.rows)
+        now, later = task_values(tasks), task_values([x for each in passes[1:] for x in each])
+        cached = activation_cache.find(fitter.shards[0].cache, [*now, *later])
         to_cache = activation_cache.worth_caching(now, later, cached, rows)
         self._still_cached = [cached[value] for value in to_cache if value in cached]
         self._newly_cached = {activation_cache.cache_key(x): x for x in to_cache if x not in cached}
@@ -134,19 +125,15 @@ class _FitPass:
         runtime = Runtime(fitter.engine, weights, fitter.seed)
         self._collector = StatisticsCollector(tasks, outputs, runtime, rows)
 
-    def run(self, wanted: Collection[str]) -> dict[str, Array]:
-        """Return the solved tensors. Statistics merge in shard order, on any number of ranks."""
-        fitter, total = self._fitter, None
-        for shard in self._shards:
-            for statistics in fitter.group.gather_object(self._collect(shard)):
-                total = merge(self._tasks, total, statistics)
-        solution = fitter.group.run_on_root(
-            lambda: solve(self._tasks, total or [], wanted, self._model, fitter.encoders)
-        )
-        fitter.callback(self._event._replace(done=self._event.rows))
-        return solution
+    def collect(self, event: Fitting) -> TaskStatistics:
+        """Return the statistics on rank 0, merged in shard order. `event` has begun the pass."""
+        self._event, self._reported, total = event, time.monotonic(), None
+        for shard in self._fitter.shards:
+            for statistics in self._fitter.group.gather_object(self._collect_shard(shard)):
+                total = merge(self._collector.tasks, total, statistics)
+        return total or []
 
-    def _collect(self, shard: CachedShard) -> TaskStatistics | None:
+    def _collect_shard(self, shard: CachedShard) -> TaskStatistics | None:
         """Return the statistics of one shard, and update its cache."""
         collector, total = self._collector, None
         stores = {name: activation_cache.RowStore() for name in self._newly_cached}
@@ -159,7 +146,7 @@ class _FitPass:
                 store.write(start, array)
             now, before = [x[1:] for x in arrays], [x[:-1] for x in arrays]
             block = collector.statistics(now, before, shard.follows[positions[1:]])
-            total = merge(self._tasks, total, block)
+            total = merge(collector.tasks, total, block)
             self._report_progress(len(positions) - 1)
         shard.cache = stores | {name: shard.cache[name] for name in self._still_cached}
         return total

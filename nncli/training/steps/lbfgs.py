@@ -35,10 +35,6 @@ class CurvatureHistory:
             "counts": np.zeros(2, np.int64),  # of iterations, and of pairs ever kept
         }
 
-    @property
-    def iterations(self) -> int:
-        return int(self.state["counts"][0])
-
     def direction(self, gradient: Array) -> Array:
         """Return the search direction by the two-loop recursion.
 
@@ -96,8 +92,8 @@ class LbfgsStep(HostStep):
             """Return the trial at length 0, the first length, and the direction's largest size."""
             if not np.abs(gradient).max() <= self._options.tolerance_grad:
                 direction[:] = self._history.direction(gradient)
-            is_first = self._history.iterations == 1
-            first = lr / max(1, float(np.abs(gradient).sum())) if is_first else lr
+            iterations, _ = self._history.state["counts"]
+            first = lr / max(1, float(np.abs(gradient).sum())) if iterations == 1 else lr
             largest = float(np.abs(direction).max())
             return Trial(0, loss, float(gradient @ direction)), first, largest
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from nncli.ir.types import Array
 from nncli.runtime.runner import Shard
+from nncli.runtime.weights import Weights
 from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.protocol import PauseRequest
@@ -40,14 +41,8 @@ class GradientReducer:
         self.objective = layout.view(totals, "objective")
         """The summed loss that the gradients belong to. Only L-BFGS's graph has it."""
 
-        def buffers_in(array: Array) -> list[Array]:
-            region = layout.view(array, "buffers")
-            return [graph.buffers.view(region, path) for path in graph.buffers.slices]
-
-        current = [weights.layout.view(weights.flat, path) for path in graph.buffers.slices]
-        self._sent_buffers = list(zip(current, buffers_in(trailer), strict=True))
-        summed = list(zip(current, buffers_in(totals), strict=True))
-        self.new_buffers = summed if group.is_host_root else []
+        self._sent_buffers = _buffer_pairs(graph, weights, trailer)
+        self.new_buffers = _buffer_pairs(graph, weights, totals) if group.is_host_root else []
         """Each buffer in the weights with its new value, on the rank that writes them."""
 
         self._sum = buckets.zeros()
@@ -125,3 +120,9 @@ class GradientReducer:
             self._sum[:] = terms[0]
         for index, term in enumerate(terms[1:]):
             np.add(self._sum if index else terms[0], term, out=self._sum)
+
+
+def _buffer_pairs(graph: StepGraph, weights: Weights, trailer: Array) -> list[tuple[Array, Array]]:
+    """Pair each buffer in the weights with the region of its new value in `trailer`."""
+    region, spans = graph.trailer.view(trailer, "buffers"), graph.buffers.slices
+    return [(weights.layout.view(weights.flat, path), region[spans[path]]) for path in spans]
