@@ -10,12 +10,11 @@ from typer.core import TyperGroup
 
 from nncli import __version__
 from nncli.cli import errors
-from nncli.cli.compare_command import compare
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
 from nncli.cli.recipe_commands import train, validate
-from nncli.cli.result_commands import evaluate, export, generate, predict
+from nncli.cli.result_commands import compare, evaluate, export, generate, predict
 from nncli.cli.terminal import discard
 from nncli.diagnostics import NncliError
 

@@ -177,9 +177,8 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
             return profiler.profile(source.column(name), as_text=name in as_text)
         except NncliError as error:
             flags = "with `init`, pass `--category COLUMN` or `--exclude COLUMN`"
-            raise NncliError.of(
-                replace(one, help=f"{one.help}; {flags}") for one in error.diagnostics
-            ) from None
+            advised = (replace(one, help=f"{one.help}; {flags}") for one in error.diagnostics)
+            raise NncliError.of(advised) from None
 
     inputs = map_checked(profile, [name for name in source.data_names() if name != target.name])
     others = []

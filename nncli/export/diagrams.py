@@ -52,7 +52,7 @@ class Diagram:
         readers = {x["path"]: x["reads"] for x in model["nodes"] if x["path"] not in parents}
         for name, output in model["outputs"].items():
             if any(path in self._boxes for path in output["reads"]):
-                self._add(key := f"output {name}", [name, _shape(output["shape"])], "output")
+                self._add(key := f"output {name}", [name, str(output["shape"])], "output")
                 readers[key] = output["reads"]
         edges = (
             (end.id, self._boxes[reader].id)
@@ -71,21 +71,17 @@ class Diagram:
         """Return the box at which an edge starts, adding one for a field or an unselected node."""
         if path not in self._boxes:
             if source := self._fields.get(path):
-                self._add(path, [path, _shape(source["shape"])], "field")
+                self._add(path, [path, str(source["shape"])], "field")
             else:
                 self._add(path, [path], "unselected")
         return self._boxes[path]
-
-
-def _shape(shape: Sequence[int]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
 
 
 def _lines(node: Description) -> list[str]:
     """Return the lines of text in a node's box."""
     name = node["path"].removeprefix(f"{node['parent']}.")
     repeat = f" x{node['repeat']}" if node["repeat"] else ""
-    lines = [name, f"{node['type']}{repeat} {_shape(node['shape'])}"]
+    lines = [name, f"{node['type']}{repeat} {node['shape']}"]
     if node["shared"]:
         lines.append(f"shares {node['shared']}")
     if node["trainable"] < node["parameters"]:

@@ -259,10 +259,6 @@ class DataOptions(Options):
         if self.valid is not None and self.split.folds:
             message = "`folds` makes the validation split, but `valid` names one"
             raise OptionError(message, ("split", "folds"), "remove one of them")
-        return self
-
-    @model_validator(mode="after")
-    def _check_notation(self) -> Self:
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):

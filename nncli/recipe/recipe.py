@@ -157,7 +157,7 @@ def recipe_from_text(
 def _merge_and_check(
     own: list[Item], loader: RecipeLoader, report: Report, overrides: Overrides
 ) -> Recipe:
-    """Merge the recipe's `own` mappings and its overrides, and check the result."""
+    """Merge the recipe's `own` mappings and its overrides. Check its vars, header and `data`."""
     merged = (each for path in overrides.withs for each in loader.load_argument(path))
     tree = reduce(merge, [*own, *merged])
     declared = _keys_under(tree, "vars")
@@ -166,11 +166,7 @@ def _merge_and_check(
             tree = reduce(merge, loader.load_tree(override), tree)
     _check_set_vars(tree, declared, report)
     # A missing section is reported in the recipe's own file, and not in an included one.
-    return _check_recipe(replace(tree, span=own[-1].span), report)
-
-
-def _check_recipe(tree: Item, report: Report) -> Recipe:
-    """Check the vars, the header, the top-level keys and `data`."""
+    tree = replace(tree, span=own[-1].span)
     names = _read_vars(tree, report)
 
     header = {}

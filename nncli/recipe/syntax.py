@@ -68,12 +68,9 @@ class Expression:
         return hash(str(self))
 
 
-def _listed(entries: Iterable[list[str | Expression]]) -> list[str | Expression]:
-    """Join the entries' parts with commas."""
-    parts: list[str | Expression] = []
-    for entry in entries:
-        parts += [", ", *entry]
-    return parts[1:]
+def _listed(entries: Iterable[str | Expression]) -> str:
+    """Join entries with commas. The parser limits how deeply they nest."""
+    return ", ".join(map(str, entries))
 
 
 class ConstantExpression(Expression):
@@ -104,7 +101,7 @@ class ListOf(Expression):
     items: tuple[Expression, ...]
 
     def _parts(self) -> list[str | Expression]:
-        return ["[", *_listed([each] for each in self.items), "]"]
+        return ["[", _listed(self.items), "]"]
 
 
 class Unary(Expression):
@@ -149,9 +146,8 @@ class CallExpression(Expression):
     function_span: Span = NOWHERE
 
     def _parts(self) -> list[str | Expression]:
-        entries: list[list[str | Expression]] = [[each] for each in self.arguments]
-        entries += [[f"{name}=", value] for name, value in self.keywords]
-        return [f"{self.function}(", *_listed(entries), ")"]
+        keywords = (f"{name}={value}" for name, value in self.keywords)
+        return [f"{self.function}({_listed([*self.arguments, *keywords])})"]
 
 
 class Index(Expression):
@@ -161,7 +157,7 @@ class Index(Expression):
     entries: tuple[Expression, ...]
 
     def _parts(self) -> list[str | Expression]:
-        return [*self.base._within(ATOM), "[", *_listed([each] for each in self.entries), "]"]
+        return [*self.base._within(ATOM), "[", _listed(self.entries), "]"]
 
 
 class SliceExpression(Expression):

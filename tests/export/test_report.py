@@ -12,7 +12,7 @@ import pytest
 
 from nncli import api
 from nncli.diagnostics import Diagnostic
-from nncli.export.report import target_results, writing
+from nncli.export.report import target_section, writing
 from nncli.export.report.axes import AxisScale
 
 ROOT = Path(__file__).parents[2]
@@ -143,7 +143,7 @@ def test_masked_blanks_are_left_out(project, tested):
 
 
 def test_a_sample_is_called_one(project, tested, monkeypatch):
-    monkeypatch.setattr(target_results, "_MAX_ELEMENTS", 20)
+    monkeypatch.setattr(target_section, "_MAX_ELEMENTS", 20)
     assert "A random 20 of the 50 rows" in Page(project.train(CLASSES, html=True)).text
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -27,9 +26,9 @@ def onnx_model(
 
     At least one input must be batched, because it gives the batch size.
     """
-    write = Writer()
     first = next(name for name, value in inputs.items() if value.type.batched)
-    write = replace(write, rows=write("Shape", first, end=1))
+    write = Writer()
+    write.rows = write("Shape", first, end=1)
     given = {value: OnnxValue(name, value.type) for name, value in inputs.items()}
     if row_numbers:
         numbers = write("Range", np.array(0), write("Squeeze", write.rows), np.array(1))

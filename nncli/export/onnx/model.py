@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,13 +102,13 @@ def _outputs(saved: SavedModel, softmax: bool) -> tuple[dict[str, Value], dict[s
     return values, described
 
 
-@dataclass
 class _FileInputs:
     """`_FileInputs` replaces the model's inputs by constants and by `raw`, the file's inputs."""
 
-    saved: SavedModel
-    raw: dict[str, Value] = field(default_factory=dict)
-    row_numbers: Value = field(default_factory=lambda: argument(Type((), "int64", batched=True)))
+    def __init__(self, saved: SavedModel) -> None:
+        self.saved = saved
+        self.raw: dict[str, Value] = {}
+        self.row_numbers = argument(Type((), "int64", batched=True))
 
     def graph_of(self, outputs: Sequence[Value]) -> Graph:
         """Return the simplified graph of `outputs`, which reads only `raw` and `row_numbers`."""

@@ -77,7 +77,7 @@ def row_value_info(name: str, type: Type, rows: str | None = None) -> onnx.Value
     return value_info(name, type.dtype, [rows if type.batched else 1, *type.shape])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Writer:
     """A `Writer` collects the nodes of one ONNX graph. `write(kind, *inputs)` adds a node."""
 

@@ -18,8 +18,7 @@ from nncli.engine.threads import thread_limit
 from nncli.export.report.curves import learning_curves
 from nncli.export.report.graph_section import graph_section
 from nncli.export.report.markup import document, format_number, label, note, table, tag
-from nncli.export.report.target_results import TargetResult
-from nncli.export.report.target_section import target_section
+from nncli.export.report.target_section import TargetResult, target_section
 from nncli.inspection.description import describe
 from nncli.inspection.inspected_model import InspectedModel
 from nncli.inspection.timing import StepBenchmark
