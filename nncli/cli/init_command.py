@@ -2,18 +2,13 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import repeatable
 from nncli.cli.terminal import say
 
-if TYPE_CHECKING:
-    from nncli.drafting.profile import Profile
-
-_MOST_NAMES = 8
-_ROLES = {"number": "numbers", "date": "dates", "text": "text", "codes": "codes", "prose": "prose"}
 Task = Literal["classification", "regression"]
 
 
@@ -61,26 +56,9 @@ def init(
 
     init_options = api.InitOptions(target, task, exclude or (), categories or ())
     draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
-    _show_profile(draft.profile)
+    for line in draft.profile.summary():
+        say(line)
     _show_next([draft.path])
-
-
-def _show_profile(profile: "Profile") -> None:
-    """Print the task, and the columns grouped by how they are used."""
-    target = profile.target
-    classes = f" into {len(target.class_sizes):,} classes" if target.has_classes else ""
-    other = "regression" if target.has_classes else "classification"
-    advice = f" For {other}, add `--task {other}`." if target.is_guess else ""
-    rows = f"{len(target.rows):,} rows"
-    say(f"{target.task.capitalize()} of `{target.name}`{classes}, from {rows}.{advice}")
-    groups: dict[tuple[str, str], list[str]] = {}
-    for column in sorted(profile.inputs, key=lambda column: column.role == "unused"):
-        role = _ROLES.get(column.role, "left out")
-        groups.setdefault((role, column.reason), []).append(column.name)
-    for (role, reason), names in groups.items():
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        why = f" ({reason})" if reason else ""
-        say(f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{why}")
 
 
 def _show_next(files: list[Path]) -> None:

@@ -35,7 +35,6 @@ class _Tree:
         for node in model["nodes"]:
             self._children.setdefault(node["parent"], []).append(node)
         self._sharing = {node["path"]: node["shared"] for node in model["nodes"] if node["shared"]}
-        self._marked: set[str] = set()
 
         branches = list(self._branches("", None))
         figures = [self._figures(node) for _, node in branches]
@@ -83,8 +82,7 @@ class _Tree:
     def _type(self, node: Described) -> Text:
         name = "expr" if self._is_compact and node["type"] == "expression" else node["type"]
         text = plain(name + (f" x{node['repeat']}" if node["repeat"] else ""))
-        self._marked.update(marks := self._marks(node))
-        if marks:
+        if marks := self._marks(node):
             shown = "".join(map(_LETTERS.__getitem__, marks)) if self._is_compact else None
             text.append(f" {shown or ', '.join(marks)}", "cyan")
         return text
@@ -110,7 +108,8 @@ class _Tree:
     def legend(self) -> Iterator[str]:
         """Yield the notes under the table: abbreviations, shared parameters and fitted layers."""
         if self._is_compact:
-            keys = [f"{key}: {mark}." for mark, key in _LETTERS.items() if mark in self._marked]
+            used = {mark for node in self._model["nodes"] for mark in self._marks(node)}
+            keys = [f"{key}: {mark}." for mark, key in _LETTERS.items() if mark in used]
             if "step_ms" in self._model:
                 keys.append("Times are in ms.")
             if keys:

@@ -15,7 +15,7 @@ from nncli.drafting.target import TargetColumn
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
-from nncli.recipe.yaml_io import flow_yaml
+from nncli.recipe.yaml_io.writing import flow_yaml
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.opening import open_source
 from nncli.training.plan import make_plan

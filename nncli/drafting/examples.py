@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.locations import shipped
-from nncli.recipe.yaml_io import parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
 
 _CREDITS = Path("data/README.md")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -25,6 +25,8 @@ Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 _FEWEST_ROWS = 20  # below this, values that all differ prove nothing
 _FEWEST_TO_TRAIN = 10
 _PROSE_WORDS = 5
+_MOST_NAMES = 8
+_ROLES = {"number": "numbers", "date": "dates", "text": "text", "codes": "codes", "prose": "prose"}
 _IDENTIFIER = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uu?id|guid|key|idx|index|no|nr|number|row|serial)\.?$|^id[\W_]|^#$)"
     r"|[a-z](?:Id|ID|No|Key|Number)$"
@@ -150,6 +152,23 @@ class Profile:
     def having(self, *roles: Role) -> list[InputColumn]:
         """Return the columns that have one of these roles."""
         return [column for column in self.inputs if column.role in roles]
+
+    def summary(self) -> Iterator[str]:
+        """Yield lines for the user: the task, and the columns grouped by how they are used."""
+        target = self.target
+        classes = f" into {len(target.class_sizes):,} classes" if target.has_classes else ""
+        other = "regression" if target.has_classes else "classification"
+        advice = f" For {other}, add `--task {other}`." if target.is_guess else ""
+        rows = f"{len(target.rows):,} rows"
+        yield f"{target.task.capitalize()} of `{target.name}`{classes}, from {rows}.{advice}"
+        groups: dict[tuple[str, str], list[str]] = {}
+        for column in sorted(self.inputs, key=lambda column: column.role == "unused"):
+            role = _ROLES.get(column.role, "left out")
+            groups.setdefault((role, column.reason), []).append(column.name)
+        for (role, reason), names in groups.items():
+            more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+            why = f" ({reason})" if reason else ""
+            yield f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{why}"
 
 
 def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:

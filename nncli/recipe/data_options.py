@@ -227,10 +227,6 @@ class DataOptions(Options):
             message = "a random split would scatter the rows that windows and offsets need in turn"
             advice = "split `by: order`, or name a `group` column, whose series are kept whole"
             raise OptionError(message, ("split", "by"), advice)
-        return self
-
-    @model_validator(mode="after")
-    def _check_padding(self) -> Self:
         padded = next((name for name, field in self.fields.items() if field.pad), None)
         if padded is None:
             return self

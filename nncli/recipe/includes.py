@@ -11,7 +11,7 @@ from nncli.locations import shipped
 from nncli.recipe.options import FilePath, Text, check
 from nncli.recipe.substitution import VERBATIM
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import MAX_CHARACTERS, parse_yaml
+from nncli.recipe.yaml_io.reading import MAX_CHARACTERS, parse_yaml
 
 MAX_INCLUDES = 100
 SHIPPED = "nncli:"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import MAX_DEPTH, parse_yaml
+from nncli.recipe.yaml_io.reading import MAX_DEPTH, parse_yaml
 
 _CHOSEN_BY_NAME = ("optimizer", "schedule")
 

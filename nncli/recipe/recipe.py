@@ -126,9 +126,7 @@ class Recipe:
             if not isinstance(own.value, dict):
                 advice = "write `data: {train: FILE}`"
                 raise NncliError("a stage's `data` must be a mapping", own.span, help=advice)
-            found = Report()
-            check_keys(own, [*SPLITS, "split"], {}, "a stage's `data`", found)
-            found.raise_errors()
+            check_keys(own, [*SPLITS, "split"], {}, "a stage's `data`")
             merged = replace(base, value=base.value | own.value)
             options: DataOptions | None = check(DataOptions, merged, self.names, report)
             if options is not None:
@@ -183,7 +181,8 @@ def _merge_and_check(
 
     known = [*Header.model_fields, "include", "vars", "data", *SECTIONS]
     given = tree.without(*(key for key in known if not tree.given(key)))
-    check_keys(given, known, _REQUIRED, "the recipe", report)
+    with report.catching():
+        check_keys(given, known, _REQUIRED, "the recipe")
     section = tree.given("data")
     data = check(DataOptions, section, names, report) if section else None
     return Recipe(tree.span.file, tree, names, data=data, **header)

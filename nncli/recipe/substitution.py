@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any, NamedTuple
 
 from nncli.diagnostics import AlreadyReported, NncliError, Span, did_you_mean, suggest
@@ -17,14 +16,8 @@ MAX_EXPANSION = 100_000
 _REFERENCE = re.compile(r"\$(?:\$|\{(?P<braced>[^{}]*)\}|(?P<bare>[^\W\d]\w*(?:\.\w+)*))")
 
 
-class _Failed(Enum):
-    """The type of the sentinel `FAILED`."""
-
-    FAILED = "failed"
-
-
-FAILED = _Failed.FAILED
-"""The value of a name whose error is reported already. Using it raises `AlreadyReported`."""
+FAILED = AlreadyReported
+"""The value of a name whose error is reported already. Using the name raises this class."""
 
 
 class Reference(NamedTuple):

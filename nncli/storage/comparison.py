@@ -6,7 +6,7 @@ from typing import Any
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.recipe import ORDERED
-from nncli.recipe.yaml_io import parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
 from nncli.storage.run_folder import read_recipe_text, read_summary
 
 _SUMMARY_KEYS = ("parameters", "steps", "workers", "seconds")

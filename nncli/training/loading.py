@@ -32,14 +32,13 @@ from nncli.wording import some
 class _HubNameReader(ValueReader):
     """A `_HubNameReader` accepts text that starts with `hf://`."""
 
+    json_type = "string"
+
     def read(self, item: Item, names: Names) -> str:
         item = names.resolve(item)
         if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
             raise Mismatch(["`hf://owner/name`"])
         return text
-
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": "string"}
 
 
 class Load(Options):

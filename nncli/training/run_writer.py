@@ -9,7 +9,7 @@ from typing import Any
 
 from nncli.data.splits.leaks import RowSketch
 from nncli.inference.row_hashes import split_hashes
-from nncli.recipe.yaml_io import dump_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import BEST_FILE, RunFolder, read_summary, writing

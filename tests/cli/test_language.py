@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from nncli.diagnostics import Report
 from nncli.inspection.language import schema
 from nncli.model.layer_types.base import LAYERS
-from nncli.recipe.yaml_io import parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = sorted([*ROOT.glob("recipes/*.yaml"), *ROOT.glob("configs/*.yaml")])

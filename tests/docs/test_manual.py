@@ -23,7 +23,7 @@ from nncli.cli.main import app
 from nncli.diagnostics import Report
 from nncli.inspection.language import schema
 from nncli.recipe.recipe import read_recipe
-from nncli.recipe.yaml_io import parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
 from tests.manual import FENCE, blocks
 
 ROOT = Path(__file__).parents[2]

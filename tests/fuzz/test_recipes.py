@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, note, settings
 
 import nncli
 from nncli import api
-from nncli.recipe.yaml_io import dump_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 from tests.fuzz.recipes import Writer, examples
 from tests.fuzz.seeds import MANY
 from tests.helpers import Project

@@ -5,7 +5,7 @@ import re
 
 from nncli.model.expressions.functions import FUNCTIONS
 from nncli.model.layer_types.base import LAYERS
-from nncli.recipe.yaml_io import dump_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 
 SIGNS = [
     *"[]{}(),:-?&*!|>'\"#%@$.\\\n\t é²\0\u2028",

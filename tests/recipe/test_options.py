@@ -24,7 +24,8 @@ from nncli.recipe.options import (
 )
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import dump_yaml, parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.unknown import UNKNOWN
 
 FOLDER = Path("/project").absolute()

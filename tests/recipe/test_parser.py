@@ -11,7 +11,7 @@ from nncli.recipe.parser import parse_expression
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import ConstantExpression, Name, Rest, SliceExpression
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -6,7 +6,8 @@ from nncli.diagnostics import Report
 from nncli.recipe.options import Count, Expr, Int, Text, check
 from nncli.recipe.substitution import FAILED, Names, resolve_plain
 from nncli.recipe.tree import Item
-from nncli.recipe.yaml_io import dump_yaml, parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.unknown import UNKNOWN
 
 

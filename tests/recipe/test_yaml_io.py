@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nncli.diagnostics import Report
-from nncli.recipe.yaml_io import dump_yaml, parse_yaml
+from nncli.recipe.yaml_io.reading import parse_yaml
+from nncli.recipe.yaml_io.writing import dump_yaml
 
 
 def parse(text):

@@ -77,14 +77,12 @@ class BlockInstance(_BlockLayer):
     def define(self, name: str, definition: BlockDefinition, catalogue: Catalogue) -> Self:
         """Attach the block's definition, and check the node's arguments against it."""
         self._name, self._definition, self._catalogue = name, definition, catalogue
-        report = Report()
         required = {
             argument: f"add `{argument}`: the block gives it no default"
             for argument, default in definition.args.items()
             if default.value is None
         }
-        check_keys(self._item, [*definition.args, *_NODE_KEYS], required, f"`{name}`", report)
-        report.raise_errors()
+        check_keys(self._item, [*definition.args, *_NODE_KEYS], required, f"`{name}`")
         return self
 
     def accepts(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ An instance remembers where each value was written, and can be dumped as plain d
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -78,7 +79,7 @@ class Options(BaseModel):
     @classmethod
     def descriptions(cls) -> dict[str, str]:
         """Return each option's description by its key: the docstring under its attribute."""
-        written = attribute_docstrings(cls)
+        written = ChainMap(*map(attribute_docstrings, cls.__mro__))
         return {
             field.alias or name: field.description or written.get(name, "")
             for name, field in cls.model_fields.items()
@@ -151,7 +152,8 @@ class Options(BaseModel):
             if cls.model_config.get("extra") == "allow":
                 known += entries
             report, invalid = Report(), combined(error, given, names)
-            check_keys(replace(item, value=entries), known, required, item.label, report)
+            with report.catching():
+                check_keys(replace(item, value=entries), known, required, item.label)
             raise Invalid(report.diagnostics + invalid.diagnostics, invalid.mismatch) from None
         options._item = item
         return options
@@ -212,9 +214,8 @@ class Tagged:
         if name is None:
             known = [key for key in item.value if not nearest_choice(key, ["type"])]
             required = {"type": f"add `type`, and {suggest('', self.classes)}"}
-            report = Report()
-            check_keys(item.without("type"), [*known, "type"], required, item.label, report)
-            raise Invalid(report.diagnostics)
+            check_keys(item.without("type"), [*known, "type"], required, item.label)
+        assert name is not None  # `check_keys` has refused a mapping without one
         chosen = Item(item.value, item.span, item.key_span, label=item.label, type_name=name)
         return self.classes[name].model_validate(chosen, context=names)
 

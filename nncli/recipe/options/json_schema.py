@@ -38,13 +38,9 @@ def _loosen(schema: Any) -> Any:
     return about | ({"anyOf": [*forms, _ANY_VALUE]} if rules else {})
 
 
-def attribute_docstrings(cls: type) -> dict[str, str]:
-    """Return the docstring of each annotated attribute of `cls` and of its bases."""
-    return {name: text for base in reversed(cls.__mro__) for name, text in _own(base).items()}
-
-
 @cache
-def _own(cls: type) -> dict[str, str]:
+def attribute_docstrings(cls: type) -> dict[str, str]:
+    """Return the docstring of each annotated attribute that `cls` itself defines."""
     if cls.__module__.partition(".")[0] == "pydantic":
         return {}
     try:

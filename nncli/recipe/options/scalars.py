@@ -28,11 +28,8 @@ class ValueReader:
     """The JSON Schema type, or types, that it accepts. The default is any."""
 
     def read(self, item: Item, names: Names) -> Any:
-        """Return the value. Raise `Mismatch` if `item` is of another type."""
-        raise NotImplementedError
-
-    def json_schema(self) -> dict[str, Any]:
-        return {"type": self.json_type} if self.json_type else {}
+        """Return the value, or raise `Mismatch`. By default the Item is kept, to check later."""
+        return item
 
     def __call__(self, item: Item, names: Names, validate: Handler) -> Any:
         value = self.read(item, names)
@@ -45,7 +42,7 @@ class ValueReader:
         return item_validator(self, inner if is_plain else core_schema.any_schema())
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        return self.json_schema()
+        return {"type": self.json_type} if self.json_type else {}
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ class Number(ValueReader):
         bounds = " and ".join(f"{words} {bound}" for bound, _, _, words in self._bounds())
         return f"a {'whole ' if self.whole else ''}number {bounds}".strip()
 
-    def json_schema(self) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         bounds = {keyword: bound for bound, _, keyword, _ in self._bounds()}
         return {"type": ["integer" if self.whole else "number", "string"], **bounds}
 
@@ -180,9 +177,9 @@ class _FilePath(ValueReader):
 
     def _folder(self, item: Item, names: Names) -> Path:
         """Return where a path starts. For `$dir/train.csv`, that is where `dir` was set."""
-        for first in names.references(item)[:1]:
-            if first.start == 0 and first.name != "$" and item.value[first.end :][:1] in ("/", ""):
-                return self._folder(names.look_up(item, first), names)
+        first = next((x for x in names.references(item) if x.start == 0 and x.name != "$"), None)
+        if first and item.value[first.end :][:1] in ("/", ""):
+            return self._folder(names.look_up(item, first), names)
         return item.folder
 
 
@@ -198,14 +195,7 @@ class _Expr(ValueReader):
         return parse_expression(item, names)
 
 
-class _Raw(ValueReader):
-    """The Item itself, for a value that is checked later."""
-
-    def read(self, item: Item, names: Names) -> Item:
-        return item
-
-
-TEXT, PATH, RAW, PLAIN = _Text(), _FilePath(), _Raw(), _Plain()
+TEXT, PATH, RAW, PLAIN = _Text(), _FilePath(), ValueReader(), _Plain()
 
 Int = Annotated[int, Number(whole=True)]
 Count = Annotated[int, Number(whole=True, at_least=1)]

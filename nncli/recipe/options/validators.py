@@ -99,10 +99,9 @@ def combined(error: ValidationError, item: Item, names: Names) -> Invalid:
     return Invalid([diagnostic for _, each in found for diagnostic in each.diagnostics], mismatch)
 
 
-def check_keys(
-    item: Item, known: list[str], required: Mapping[str, str], label: str, report: Report
-) -> None:
-    """Report a mapping's unknown keys and missing ones. `required` holds the help for each."""
+def check_keys(item: Item, known: list[str], required: Mapping[str, str], label: str) -> None:
+    """Raise an error for a mapping's unknown and missing keys. `required` has the help for each."""
+    report = Report()
     missing = {key: advice for key, advice in required.items() if key not in item.value}
     for key, entry in item.value.items():
         if key not in known:
@@ -113,6 +112,7 @@ def check_keys(
                 del missing[meant]
     for key, advice in missing.items():
         report.error(f"{label} needs `{key}`", item.name_span, help=advice)
+    report.raise_errors()
 
 
 def item_validator(reader: Reader, inner: Any) -> Schema:
