@@ -112,9 +112,7 @@ def column_names(name: str, options: DataOptions, source: Source) -> tuple[str, 
     for other, other_options in options.fields.items():
         used += other_options.named_columns(other) or ()
     taken = set(map(normalized_name, used))
-    if left := tuple(
-        column for column in source.data_names() if normalized_name(column) not in taken
-    ):
+    if left := tuple(x for x in source.data_names() if normalized_name(x) not in taken):
         return left
     raise NncliError(
         f"{source.name} has no column left for `{name}`",

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress, pairwise, starmap
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -164,14 +164,18 @@ class EncodedField:
 
     @property
     def width(self) -> int:
-        return sum(transform.width for transform in self.transforms)
+        return math.prod(self.shape)
+
+    def spans(self) -> list[tuple[ColumnTransform, slice]]:
+        """Pair each transform with the part of a flattened row that it fills."""
+        edges = accumulate((each.width for each in self.transforms), initial=0)
+        return list(zip(self.transforms, starmap(slice, pairwise(edges)), strict=True))
 
     def fill(self, rows: Array, out: Array) -> None:
         """Write the encoded `rows` into the C-contiguous array `out`."""
-        matrix, start = out.reshape(len(rows), self.width), 0
-        for transform in self.transforms:
-            transform.fill(rows, matrix[:, start : start + transform.width])
-            start += transform.width
+        matrix = out.reshape(len(rows), self.width)
+        for transform, span in self.spans():
+            transform.fill(rows, matrix[:, span])
 
     def of_rows(self, rows: Array) -> Encoded:
         """Return the field for `rows`, encoded in advance as far as that saves time."""
@@ -179,11 +183,11 @@ class EncodedField:
         if width == 1:  # it takes no more memory than `rows` does
             return self._encode(rows)
         if self.per_batch:
-            return _LazyField(self.transforms, rows, self.dtype, [False] * len(self.transforms))
+            return _LazyField(self, rows, [False] * len(self.transforms))
         is_compact = [x.width * itemsize <= 2 * x.values[:1].nbytes for x in self.transforms]
         if all(is_compact) or len(rows) * width * itemsize <= SMALL_BYTES:
             return self._encode(rows)
-        return _LazyField(self.transforms, rows, self.dtype, is_compact)
+        return _LazyField(self, rows, is_compact)
 
     def _encode(self, rows: Array) -> Array:
         encoded = np.empty((len(rows), *self.shape), self.dtype)
@@ -198,20 +202,13 @@ class _LazyField:
     A large table thus keeps its numbers ready, but never holds its one-hot columns whole.
     """
 
-    def __init__(
-        self, transforms: Sequence[ColumnTransform], rows: Array, dtype: str, is_eager: list[bool]
-    ) -> None:
-        self._rows, self._width = rows, 0
-        self._lazy: list[tuple[ColumnTransform, slice]] = []
-        positions: list[int] = []
-        for transform, runs_now in zip(transforms, is_eager, strict=True):
-            start, self._width = self._width, self._width + transform.width
-            if runs_now:
-                positions += range(start, self._width)
-            else:
-                self._lazy.append((transform, slice(start, self._width)))
-        eager = EncodedField([*compress(transforms, is_eager)], (len(positions),), dtype, False)
-        self._eager, self._eager_positions = eager._encode(rows), np.array(positions, np.int64)
+    def __init__(self, whole: EncodedField, rows: Array, is_eager: list[bool]) -> None:
+        self._rows, self._width = rows, whole.width
+        self._lazy = [pair for pair, now in zip(whole.spans(), is_eager, strict=True) if not now]
+        widths = [each.width for each in whole.transforms]
+        self._eager_positions = positions = np.flatnonzero(np.repeat(is_eager, widths))
+        transforms = list(compress(whole.transforms, is_eager))
+        self._eager = replace(whole, transforms=transforms, shape=positions.shape)._encode(rows)
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
         matrix, indices = out.reshape(indices.size, self._width), indices.ravel()

@@ -36,8 +36,7 @@ class Scaling:
         low, high = np.full((2, width), np.nan)
         with np.errstate(all="ignore"):  # an infinity is reported when the rows are encoded
             for chunk in chunks(values, rows):
-                low = np.fmin(low, np.fmin.reduce(chunk))
-                high = np.fmax(high, np.fmax.reduce(chunk))
+                low, high = _extend(low, high, chunk)
                 if method == "standard":
                     count, mean, squares = _add_moments(count, mean, squares, chunk)
             if method == "standard":

@@ -35,13 +35,14 @@ def with_token_targets(
 ) -> dict[str, Encoder]:
     """Mark each `tokens` target as text or tags. One with an error is reported and left out."""
     tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
-    fields, failed = _TokenFields(tokens, data, options, preset), set()
+    declared = {name: x for name, x in options.fields.items() if isinstance(x, TokensOptions)}
+    fields, failed = _TokenFields(tokens, data, declared, preset), set()
     for name, encoder in tokens.items():
         is_decided = encoder.learns_end or encoder.aligned_with in tokens
         if data[name].is_target and not is_decided and options.rules != 1:
             failed.add(name)
             with data[name].report.catching(data[name].span):
-                fields.decide(name)
+                fields.decide(name, skips_blanks=options.blanks in ("drop", "mask"))
                 failed.remove(name)
     return {name: tokens.get(name, x) for name, x in encoders.items() if name not in failed}
 
@@ -91,10 +92,10 @@ class _TokenFields:
 
     encoders: dict[str, TokensEncoder]
     data: Mapping[str, FieldData]
-    options: DataOptions
+    options: Mapping[str, TokensOptions]
     preset: Encoders
 
-    def decide(self, target: str) -> None:
+    def decide(self, target: str, skips_blanks: bool) -> None:
         """Choose the unit of `target`, and the input that it tags, if there is one."""
         data, is_char = self.data[target], self.encoders[target].unit == "char"
         words = [] if is_char else TOKENIZERS["tag"](data.column.labels.seen(data.rows)).distinct
@@ -121,30 +122,25 @@ class _TokenFields:
         self.encoders[target] = replace(
             self.encoders[target],
             learns_end=aligned_with is None,
-            skips_blanks=self.options.blanks in ("drop", "mask"),
+            skips_blanks=skips_blanks,
             aligned_with=aligned_with,
         )
 
-    def _options(self, name: str) -> TokensOptions:
-        options = self.options.fields[name]
-        assert isinstance(options, TokensOptions)
-        return options
-
     def _inputs(self, target: str) -> list[str]:
         """List the fields whose tokens the target could tag."""
-        own = self._options(target)
+        own = self.options[target]
         return [
             name
             for name in self.encoders
             if not self.data[name].is_target and not own.pad
-            if (other := self._options(name)).window == own.window and other.offset == own.offset
+            if (other := self.options[name]).window == own.window and other.offset == own.offset
             if self.encoders[name].columns != self.encoders[target].columns
         ]
 
     def _candidates(self, name: str, alternative: str) -> list[_TokenCounts]:
         """Count a field's tokens by its own unit, and by `alternative` if the unit may change."""
         units = [self.encoders[name].unit]
-        if units == ["word"] and name not in self.preset and not self._options(name).like:
+        if units == ["word"] and name not in self.preset and not self.options[name].like:
             units.append(alternative)
         return [_count_tokens(self.data[name], unit) for unit in units]
 
@@ -152,10 +148,10 @@ class _TokenFields:
         """Fit a field again with another unit, and update the fields that are `like` it."""
         if unit == self.encoders[name].unit:
             return
-        options = self._options(name).model_copy(update={"unit": unit})
+        options = self.options[name].model_copy(update={"unit": unit})
         self.encoders[name] = fitted = TokensEncoder.fit(options, self.data[name])
         for other, before in self.encoders.items():
-            if (options := self._options(other)).like == name and other not in self.preset:
+            if (options := self.options[other]).like == name and other not in self.preset:
                 self.encoders[other] = replace(
                     fitted.share_with(options, self.data[other]),
                     learns_end=before.learns_end,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from nncli.data.encoders import Encoder, FeaturesEncoder
-from nncli.data.encoders.labels import class_indices
+from nncli.data.encoders.labels import LabelIndex
 from nncli.diagnostics import Report
 from nncli.ir.graph import Input, Node, Value, inputs_of, toposort
 from nncli.model.feeds import Feed, FeedKind
@@ -73,7 +73,7 @@ def _other_meaning(own: Encoder, theirs: Encoder) -> str | None:
             if name != other and (name in their_names or other in names):
                 return f"the column `{name}` where `{other}` stands"
     for labels, others in zip(_label_lists(own), _label_lists(theirs), strict=False):
-        for index, their_index in enumerate(class_indices(labels, others)[: len(others)]):
+        for index, their_index in enumerate(LabelIndex(others).find(labels)[: len(others)]):
             if their_index != index:
                 return f"`{labels[index]}` where `{others[index]}` stands"
     return None

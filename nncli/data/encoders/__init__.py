@@ -4,27 +4,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nncli.data.encoders.base import Encoder
-from nncli.data.encoders.category import CategoryEncoder
-from nncli.data.encoders.features import FeaturesEncoder
-from nncli.data.encoders.image import ImageEncoder
-from nncli.data.encoders.labels import IndexEncoder
-from nncli.data.encoders.number import NumberEncoder
-from nncli.data.encoders.tokens import TokensEncoder
+from nncli.data.encoders.base import Encoder as Encoder
+from nncli.data.encoders.category import CategoryEncoder as CategoryEncoder
+from nncli.data.encoders.features import FeaturesEncoder as FeaturesEncoder
+from nncli.data.encoders.image import ImageEncoder as ImageEncoder
+from nncli.data.encoders.labels import IndexEncoder as IndexEncoder
+from nncli.data.encoders.number import NumberEncoder as NumberEncoder
+from nncli.data.encoders.tokens import TokensEncoder as TokensEncoder
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import FIELD_TYPES, FieldOptions
-
-__all__ = [
-    "CategoryEncoder",
-    "Encoder",
-    "FeaturesEncoder",
-    "ImageEncoder",
-    "IndexEncoder",
-    "NumberEncoder",
-    "TokensEncoder",
-    "encoder_from_state",
-    "encoder_type",
-]
 
 _ENCODERS: dict[str, type[Encoder]] = {
     cls.type_name: cls

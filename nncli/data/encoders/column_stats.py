@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from nncli.data.statistics import Scaling, ValueRange
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column, Kind, Notation
 from nncli.wording import counted
+
+NumericColumn = tuple[Column, Array, "ColumnStats"]
+"""A column, its cells as numbers, and the record of it from training."""
 
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
 
@@ -72,14 +75,6 @@ class ColumnStats:
         if self.range and self.range.fits(column.width):
             found = self.range.widened(values, rows)
         return replace(self, range=found).pinned(bool(self.is_pinned) and not is_target)
-
-
-class NumericColumn(NamedTuple):
-    """A column with its cells as numbers, and the record of it from training."""
-
-    column: Column
-    values: Array
-    stats: ColumnStats
 
 
 def warn_of_outliers(columns: Iterable[NumericColumn], data: FieldData) -> None:

@@ -186,7 +186,7 @@ class FeaturesEncoder(Encoder):
             check_shape([column], feature.shape)
             if isinstance(feature, NumericFeature):
                 values = column.values(feature.kind, data.rows, feature.trained_notation)
-                parsed.append(NumericColumn(column, values, feature))
+                parsed.append((column, values, feature))
                 return feature.transforms(column, values, data)
             table = feature.indices(column)
             is_unseen = (table < 0) & ~column.labels.is_blank

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
-from nncli.data.images.pixels import Pixels, PixelScale, Size
+from nncli.data.images.pixels import Pixels, PixelScale
 from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
@@ -35,14 +35,6 @@ class ImageEncoder(Encoder):
     scale: Annotated[PixelScale, Field(exclude=True)] = field(default_factory=PixelScale)
     """The pixel values that are black and white."""
 
-    @property
-    def size(self) -> Size:
-        return self.shape[:2]
-
-    @property
-    def channels(self) -> int:
-        return self.shape[2]
-
     @classmethod
     def declare(cls, name: str, options: ImageOptions, scalar_cells: bool) -> FieldSpec:
         size = options.height_and_width or (UNKNOWN, UNKNOWN)
@@ -64,16 +56,15 @@ class ImageEncoder(Encoder):
         return cls(data.names, (*size, channels or depth), _fit_scale(data))
 
     def share_with(self, options: ImageOptions, data: FieldData) -> Self:
-        size, channels = options.height_and_width or self.size, options.channels or self.channels
-        scale = self.scale
+        size, scale = options.height_and_width or self.shape[:2], self.scale
         if options.like and data.names != self.columns:  # a mask's depth may not be its photo's
             own = _fit_scale(data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
-        return type(self)(data.names, (*size, channels), scale)
+        return type(self)(data.names, (*size, options.channels or self.shape[2]), scale)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         if files := _files(data):
-            images = loading.decode_files(files, data.rows, self.size, self.channels, self.scale)
+            images = loading.decode_files(files, data.rows, self.shape, self.scale)
         else:
             images = self._from_arrays(data)
         if data.predicting and self.scale.levels and len(far := images.far_rows(data.rows)):
@@ -87,15 +78,11 @@ class ImageEncoder(Encoder):
 
     def _from_arrays(self, data: FieldData) -> Pixels:
         """Read a column of pixel arrays, and resize them if necessary."""
-        shape = pixels.stored_shape(data.column, self.size, self.channels)
+        size, channels = self.shape[:2], self.shape[2]
+        shape = pixels.stored_shape(data.column, size, channels)
         values = data.column.values("number", data.rows)
-        levels = self._levels(values, data)
-        images = values.reshape(len(values), *shape)
-        if shape[:2] != self.size:
-            return loading.resize_pixels(
-                images, data.rows, levels, self.size, self.channels, self.scale
-            )
-        return Pixels(images, levels, self.channels)
+        images = Pixels(values.reshape(len(values), *shape), self._levels(values, data), channels)
+        return images if shape[:2] == size else loading.resized(images, data.rows, size, self.scale)
 
     def _levels(self, values: Array, data: FieldData) -> pixels.Levels:
         """Return the values of black and white in a column of pixel arrays."""

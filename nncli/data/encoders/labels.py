@@ -89,11 +89,6 @@ class LabelIndex:
         return {_value(label): index for index, label in enumerate(self._labels)}
 
 
-def class_indices(texts: Sequence[str], classes: Sequence[str]) -> Array:
-    """Return each text's index in `classes`, or -1."""
-    return LabelIndex(classes).find(texts)
-
-
 def _normalized(label: str) -> str:
     """Unify how accents and spaces are stored. A single character, as of a .txt, stays itself."""
     return label if len(label) == 1 else unicodedata.normalize("NFC", label).replace("\xa0", " ")

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
-from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
+from nncli.data.encoders.column_stats import ColumnStats, warn_of_outliers
 from nncli.data.rows import Elementwise, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
 from nncli.diagnostics import NncliError
@@ -112,8 +112,6 @@ class NumberEncoder(Encoder):
         return self, [stats.encoding_key for stats in self.stats]
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        parsed: list[NumericColumn] = []
-
         def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
             if stats.range and not stats.range.fits(column.width):
                 raise NncliError(
@@ -125,15 +123,15 @@ class NumberEncoder(Encoder):
             has_blanks = data.check_finite(column, values)
             if has_blanks and not data.masked:
                 data.refuse_blanks(column, values, np.isnan)
-            parsed.append(NumericColumn(column, values, stats))
             scaling = self.scaling.sliced(end - column.width, end)
             return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
 
         check_shape(data.columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in data.columns)
         transforms = map_checked(scaled, data.columns, self.stats, ends)
-        warn_of_outliers(parsed, data)
-        known = [Elementwise(each.values, np.isfinite) for each in parsed]
+        arrays = [each.values for each in transforms]
+        warn_of_outliers(zip(data.columns, arrays, self.stats, strict=True), data)
+        known = [Elementwise(values, np.isfinite) for values in arrays]
         return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:

@@ -73,8 +73,9 @@ class TokensEncoder(IndexEncoder):
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
         unit = options.unit or "word"
         tokens = tokenize(data, unit)
-        counts = zip(tokens.count(_text_counts(data)).tolist(), tokens.distinct, strict=True)
-        ranked = [token for _, token in sorted((-count, token) for count, token in counts if count)]
+        counts = np.bincount(tokens.indices, _uses(tokens, data), len(tokens.distinct)).tolist()
+        pairs = zip(counts, tokens.distinct, strict=True)
+        ranked = [token for _, token in sorted((-count, token) for count, token in pairs if count)]
         if not ranked:
             raise data.all_blank_error()
         if options.vocabulary:
@@ -106,9 +107,8 @@ class TokensEncoder(IndexEncoder):
         if data.is_target:
             return self.with_unseen_among(())
         tokens = tokens.truncated(self.length)
-        uses = _text_counts(data).repeat(tokens.lengths)
-        counts = np.bincount(self._indices(tokens), uses, len(self.labels)).astype(np.int64)
-        return self.with_counts(counts, [len(counts)], UNSEEN)
+        counts = np.bincount(self._indices(tokens), _uses(tokens, data), len(self.labels))
+        return self.with_counts(counts.astype(np.int64), [len(counts)], UNSEEN)
 
     def _indices(self, tokens: Tokens) -> Array:
         """Return each token's index in the vocabulary."""
@@ -159,18 +159,18 @@ def tokenize(data: FieldData, unit: str) -> Tokens:
     return TOKENIZERS[unit](column.labels.texts)
 
 
-def _text_counts(data: FieldData) -> Array:
-    """Count how many of the rows have each of the column's distinct texts."""
-    return data.column.labels.count(data.rows)
+def _uses(tokens: Tokens, data: FieldData) -> Array:
+    """Count, for each token of the distinct texts, how many of the rows have its text."""
+    return data.column.labels.count(data.rows).repeat(tokens.lengths)
 
 
 def _is_filled(data: FieldData) -> bool:
-    return not _text_counts(data)[data.column.labels.is_blank].any()
+    return data.column.find_label(data.column.labels.is_blank, data.rows) is None
 
 
 def _default_length(tokens: Tokens, data: FieldData) -> int:
     """Return the length of the longest training text, up to a limit."""
-    longest = int(tokens.lengths[_text_counts(data) > 0].max())
+    longest = int(tokens.lengths[data.column.labels.codes(data.rows)].max())
     if longest > _MAX_DEFAULT_LENGTH:
         data.warn(
             f"`{data.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
@@ -182,7 +182,7 @@ def _default_length(tokens: Tokens, data: FieldData) -> int:
 
 def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     """Warn of any token outside the vocabulary when predicting, and otherwise of over half."""
-    labels, uses = data.column.labels, _text_counts(data).repeat(tokens.lengths)
+    labels, uses = data.column.labels, _uses(tokens, data)
     unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
     if unseen <= (0 if data.predicting else total / 2):
         return
@@ -214,10 +214,6 @@ class Tokens:
     def starts(self) -> Array:
         """The position in `indices` of each text's first token."""
         return np.asarray(self.lengths.cumsum() - self.lengths)
-
-    def count(self, text_counts: Array) -> Array:
-        """Count each distinct token, given how often each text occurs."""
-        return np.bincount(self.indices, text_counts.repeat(self.lengths), len(self.distinct))
 
     def truncated(self, length: int) -> Tokens:
         """Keep the first `length` tokens of each text."""

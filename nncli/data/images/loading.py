@@ -22,6 +22,7 @@ from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
 
 T = TypeVar("T")
+Shape = tuple[int, int, int]
 
 MOST_BYTES_IN_MEMORY = 1 << 30
 """Larger sets go into a mapped file, which the system keeps in memory only while there is room."""
@@ -56,39 +57,35 @@ def common_scale(column: ImageColumn, rows: Array) -> PixelScale:
     return PixelScale.fit(_map_files(_decoding().pixel_range, column, rows).values())
 
 
-def decode_files(
-    column: ImageColumn, rows: Array, size: Size, channels: int, scale: PixelScale
-) -> Pixels:
+def decode_files(column: ImageColumn, rows: Array, shape: Shape, scale: PixelScale) -> Pixels:
     """Decode the images in `rows` into one array. A file that several rows name is stored once."""
-    decode = _decoding().decode
-    slot_of = {file: slot for slot, file in enumerate(_distinct_files(column, rows))}
-    store = _allocate((len(slot_of), *size, channels), scale)
+    decode, size, channels = _decoding().decode, shape[:2], shape[2]
+    slot_of: dict[ImageFile, int] = {}
+    slots = np.zeros(rows.max() + 1, np.int64)
+    slots[rows] = [slot_of.setdefault(column.file(row), len(slot_of)) for row in rows.tolist()]
+    store = _allocate((len(slot_of), *shape), scale)
 
     def decode_into_store(file: ImageFile) -> None:
         store[slot_of[file]] = decode(file, size, channels, scale)
 
     _map_files(decode_into_store, column, rows)
-    slots = np.zeros(rows.max() + 1, np.int64)
-    slots[rows] = [slot_of[column.file(row)] for row in rows.tolist()]
     return _as_pixels(store, channels, slots)
 
 
-def resize_pixels(
-    images: Array, rows: Array, levels: Levels, size: Size, channels: int, scale: PixelScale
-) -> Pixels:
-    """Resize the given rows of an `[N, H, W, C]` array into a new one."""
-    resize = _decoding("resizing images").resize
-    store = _allocate((len(images), *size, images.shape[-1]), scale)
+def resized(images: Pixels, rows: Array, size: Size, scale: PixelScale) -> Pixels:
+    """Resize the given rows of an array of images into a new one."""
+    resize, values, levels = _decoding("resizing images").resize, images.values, images.levels
+    store = _allocate((len(values), *size, values.shape[-1]), scale)
 
     def resize_rows(some: Array) -> None:
         for row in some:
             if scale.levels:
-                store[row] = resize(pixels.as_floats(images[row], levels), size)
+                store[row] = resize(pixels.as_floats(values[row], levels), size)
             else:
-                store[row] = resize(pixels.as_bytes(images[row], levels.white), size)
+                store[row] = resize(pixels.as_bytes(values[row], levels.white), size)
 
     _on_threads(resize_rows, np.array_split(rows, 64))
-    return _as_pixels(store, channels)
+    return _as_pixels(store, images.channels)
 
 
 def _as_pixels(store: Array, channels: int, slots: Array | None = None) -> Pixels:
@@ -104,19 +101,13 @@ def _decoding(feature: str = "reading image files") -> ModuleType:
     return decoding
 
 
-def _distinct_files(column: ImageColumn, rows: Array) -> dict[ImageFile, int]:
-    """Map each distinct file in `rows` to the first row that has it."""
-    files: dict[ImageFile, int] = {}
-    for row in rows.tolist():
-        files.setdefault(column.file(row), row)
-    return files
-
-
 def _map_files(
     function: Callable[[ImageFile], T], column: ImageColumn, rows: Array
 ) -> dict[int, T]:
     """Call `function` on each distinct file in `rows`. Return the results by the files' rows."""
-    files = _distinct_files(column, rows)
+    files: dict[ImageFile, int] = {}  # each has the first row that names it
+    for row in rows.tolist():
+        files.setdefault(column.file(row), row)
 
     def checked(file: ImageFile) -> T:
         try:

@@ -80,10 +80,6 @@ class PixelRange(NamedTuple):
             white = 255 if peak <= 255 and not is_16_bit(dtype) else 65535
         return cls(COUNTS if are_integers else FRACTIONS, low, high, white, peak)
 
-    @property
-    def is_dark(self) -> bool:
-        return self.usual_white is not None and 0 < self.high < self.usual_white / DARK
-
 
 EIGHT_BITS = PixelRange(BYTES, 0, 255, 255, 255)
 
@@ -123,13 +119,14 @@ class PixelScale:
     def levels_of(self, seen: PixelRange) -> Levels:
         """Return the levels for new pixels, or raise `ScaleError`.
 
-        Pixels of another kind than in training get their usual range, if training used its own.
+        Pixels of another kind than in training get their usual range, if training used its own
+        and they are not dark in it.
         """
         if self.levels and not self._is_foreign(seen, self.levels[1]):
             return Levels(*self.levels, self.has_hot_pixels)
         is_comparable = seen.kind in self.kinds or self.levels in (None, *_USUAL_LEVELS)
-        if seen.usual_white and is_comparable and not seen.is_dark:
-            return Levels(0, seen.usual_white)
+        if (white := seen.usual_white) and is_comparable and not 0 < seen.high < white / DARK:
+            return Levels(0, white)
         own = "8-bit pixels" if seen.kind == BYTES else f"values up to {seen.high:g}"
         trained = "values from {:g} to {:g}".format(*self.levels) if self.levels else "8 bits"
         raise ScaleError(

@@ -51,7 +51,7 @@ def split_rows(
         if classes:
             reasons.append("each class keeps a training row")
         if classes and options.is_padded:  # a group's class is that of its last row
-            classes.insert(0, classes[0][_group_ends(groups)[groups]])
+            classes.insert(0, classes[0][_maxima(groups, np.arange(len(rows)))[groups]])
         units, times = groups, None
         if options.checks_leaks and not report.errors:
             units = _merge_groups(groups, table.duplicate_keys()[rows])
@@ -77,7 +77,7 @@ def split_rows(
 
 def last_rows(source: Source, group: str, rows: Array) -> Array:
     """Return the last of `rows` in each group."""
-    ends = _group_ends(group_codes(source, group, rows))
+    ends = _maxima(group_codes(source, group, rows), np.arange(len(rows)))
     return rows.take(ends[ends >= 0])
 
 
@@ -95,11 +95,11 @@ def _merge_groups(groups: Array, keys: Array) -> Array:
     return groups
 
 
-def _group_ends(groups: Array) -> Array:
-    """Return the last index of each number in `groups`, or -1 for one that is absent."""
-    ends = np.full(groups.max() + 1, -1)
-    np.maximum.at(ends, groups, np.arange(len(groups)))
-    return ends
+def _maxima(keys: Array, values: Array) -> Array:
+    """Return the greatest of `values` for each number in `keys`, or -1 for one that is absent."""
+    found = np.full(keys.max() + 1, -1)
+    np.maximum.at(found, keys, values)
+    return found
 
 
 def _split_in_order(groups: Array, shares: SplitOptions) -> Array:
@@ -186,9 +186,5 @@ def _last_of_each_class(queue: Array, groups: Array, targets: Sequence[Array]) -
     """Return, for each class, the last group in `queue` that holds it."""
     position = np.full(groups.max() + 1, -1)
     position[queue] = np.arange(len(queue))
-    found = [np.arange(0)]
-    for classes in targets:
-        last = np.full(classes.max() + 1, -1)
-        np.maximum.at(last, classes, position[groups])
-        found.append(queue[last[last >= 0]])
-    return np.concatenate(found)
+    last = np.concatenate([np.arange(0), *(_maxima(each, position[groups]) for each in targets)])
+    return queue.take(last[last >= 0])

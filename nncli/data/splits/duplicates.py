@@ -136,8 +136,7 @@ class HashedTable:
                 by_chance -= _repeats(_keys_of_copies(hashes, estimate)) - 1
         # The table's own chance repeats correct the estimate where its columns are correlated.
         observed = np.maximum(by_chance, by_chance.mean()) / len(by_chance)
-        probability: Array = np.maximum(estimate, observed)
-        return probability
+        return np.asarray(np.maximum(estimate, observed))
 
     @cached_property
     def _input_hashes(self) -> tuple[Array, Array, list[str]]:
@@ -270,5 +269,4 @@ def unexplained_matches(is_matched: Array, expected: Array) -> Array:
     is_rare = expected < _RARE
     by_chance = expected[is_rare].sum()
     is_excess = is_matched[is_rare].sum() > 4 * by_chance + 3 * math.sqrt(2 * by_chance) + 2
-    flags: Array = is_matched & (is_rare if is_excess else expected < _NEVER)
-    return flags
+    return np.asarray(is_matched & (is_rare if is_excess else expected < _NEVER))

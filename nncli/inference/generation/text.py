@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder
-from nncli.data.encoders.labels import class_indices
+from nncli.data.encoders.labels import LabelIndex
 from nncli.data.rows import Rows
 from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError, Report, suggest
@@ -87,7 +87,7 @@ def _check_length(predictor: Predictor, feedback: Feedback, given: int, unit: st
 
 def _check_known(tokens: Sequence[str], encoder: CategoryEncoder, is_by_word: bool) -> None:
     """Refuse a token that training never saw, unless the field has a class for unknown ones."""
-    unseen = np.flatnonzero(class_indices(tokens, encoder.labels) < 0)
+    unseen = np.flatnonzero(LabelIndex(encoder.labels).find(tokens) < 0)
     if len(unseen) and not encoder.unknown:
         token, unit = tokens[unseen[0]], "word" if is_by_word else "character"
         known = suggest(token, encoder.labels) if is_by_word else repr("".join(encoder.labels))

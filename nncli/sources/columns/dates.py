@@ -53,7 +53,7 @@ _UP_TO_ZONE = r".*\d:\d\d[\d:.,]*\s?(?i:[ap]m)? ?"
 _SET_ORDER = 'set `data.date_format` to "%d/%m/%Y" or "%m/%d/%Y"'
 
 
-def proven_order(texts: Cells) -> bool | None:
+def _proven_order(texts: Cells) -> bool | None:
     """Return whether days come first, by a majority of the dates with a number above 12."""
     by_day = matches(texts, r"(?:1[3-9]|[23]\d)[-/]\d\d?[-/]\d\d.*").sum()
     by_month = matches(texts, r"\d\d?[-/](?:1[3-9]|[23]\d)[-/]\d\d.*").sum()
@@ -77,7 +77,7 @@ def first_year(days: Array, is_short: Array) -> int:
     return min(FIRST_YEAR, int(years.max() + room - 99))
 
 
-def in_century(days: Array, first: int) -> Array:
+def _in_century(days: Array, first: int) -> Array:
     """Move each date by whole centuries into the hundred years from `first`."""
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")
     moved = months - ((_years(days) - first) // 100 * 1200).astype("timedelta64[M]")
@@ -87,17 +87,6 @@ def in_century(days: Array, first: int) -> Array:
 def _years(days: Array) -> Array:
     years = np.floor(days).astype("datetime64[D]").astype("datetime64[Y]")
     return np.asarray(years.astype(int) + 1970)
-
-
-def order_of_format(date_format: str | None) -> bool | None:
-    """Return whether a `strptime` format starts with the day, or else with the month."""
-    first = re.match(r"%-?([dem])", date_format or "")
-    return first[1] != "m" if first else None
-
-
-def has_either_order(texts: Cells) -> Array:
-    """Flag the texts like `01/02/2024`, which may have the day or the month first."""
-    return matches(texts, "|".join(_EITHER_ORDER))
 
 
 def cast_dates(texts: Cells) -> Array | None:
@@ -180,14 +169,16 @@ class DateTexts:
     def __init__(self, texts: Cells, format: TextFormat) -> None:
         self._texts = texts
         self._format = format
-        self._stated_order = order_of_format(format.date_format)
+        first = re.match(r"%-?([dem])", format.date_format or "")
+        self._stated_order = first[1] != "m" if first else None
+        """Whether the recipe's `strptime` format starts with the day, or else with the month."""
         self._parse = cache(partial(parse_dates, texts, format.date_format))
 
     @cached_property
     def notation(self) -> Notation:
         """Infer the column's own order of day and month, century and time zone."""
         stated = self._stated_order
-        day_first = proven_order(self._texts) if stated is None else stated
+        day_first = _proven_order(self._texts) if stated is None else stated
         if day_first is None and matches(self._texts, r"\d\d?\. ?\d\d?\. ?\d\d.*").any():
             day_first = True
         zones: list[Zone] = ["offset", "utc"]
@@ -210,11 +201,11 @@ class DateTexts:
         days = self.days(day_first, notation.is_recorded)
         if notation.first_year != FIRST_YEAR:
             days, is_short = days.copy(), self._has_short_year & ~np.isnan(days)
-            days[is_short] = in_century(days[is_short], notation.first_year)
+            days[is_short] = _in_century(days[is_short], notation.first_year)
         whose = "the other rows" if trained is None else "the training rows"
         if (is_unread := np.isnan(days) & ~matches(self._texts, MISSING)).any():
             if day_first is None:
-                is_either = is_unread & has_either_order(self._texts)
+                is_either = is_unread & matches(self._texts, "|".join(_EITHER_ORDER))
                 refuse(is_either, "may have its day or its month first", _SET_ORDER)
             else:
                 is_flipped = is_unread & ~np.isnan(self.days(not day_first))

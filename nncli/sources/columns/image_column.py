@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Kind, Notation, RowOrigin
+from nncli.sources.columns.column import Column, Kind, Notation
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
@@ -24,20 +26,14 @@ SUFFIXES = (
 ImageFile = Path | bytes
 
 
+@dataclass(eq=False)
 class ImageColumn(Column):
     """An `ImageColumn` has an image file in each row. Only an `image` field can read it."""
 
-    def __init__(
-        self,
-        name: str,
-        origin: RowOrigin,
-        paths: Sequence[str],
-        contents: Sequence[bytes | None] = (),
-    ) -> None:
-        """A row uses its content if it has one, else its path. A row with neither is blank."""
-        super().__init__(name, origin, ())
-        self._paths = paths
-        self._contents = contents or [None] * len(paths)
+    row_shape: tuple[int, ...] = field(default=(), init=False)
+    paths: Sequence[str]
+    contents: Sequence[bytes | None] = ()
+    """Each row's bytes, which come before its path. A row with neither is blank."""
 
     @classmethod
     def of(cls, column: Column) -> ImageColumn | None:
@@ -51,22 +47,22 @@ class ImageColumn(Column):
 
     def file(self, row: int) -> ImageFile:
         """Return a row's bytes, or its path from the folder of its table."""
-        if content := self._contents[row]:
+        if self.contents and (content := self.contents[row]):
             return content
-        folder, name = self.origin.locate(row)[0].folder, self._paths[row]
+        folder, name = self.origin.locate(row)[0].folder, self.paths[row]
         if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110 (it never raises)
             name = name.replace("\\", "/")  # the table was written on Windows
         return folder / name
 
     def missing(self) -> Array:
-        pairs = zip(self._paths, self._contents, strict=True)
+        pairs = zip_longest(self.paths, self.contents)
         return np.array([not (path or content) for path, content in pairs], bool)
 
     def raw_text(self) -> Array:
-        return np.array(self._paths, str)
+        return np.array(self.paths, str)
 
     def cell(self, row: int, element: int) -> str:
-        return self._paths[row]
+        return self.paths[row]
 
     def kind(self, rows: Array) -> NoReturn:
         self._refuse()

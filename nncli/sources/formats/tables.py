@@ -79,19 +79,16 @@ def read_json_lines(path: Path, encoding: str) -> TableFile:
 def _parse_json(data: bytes) -> Any:
     """Parse to an Arrow table. Dates stay text, as a timestamp would lose their spelling."""
 
-    def read(schema: Any) -> Any:
-        return pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES),
-            pyarrow.json.ParseOptions(explicit_schema=schema),
-        )
-
-    table = read(None)
+    blocks = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
+    table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
     fields = [
         field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
         for field in table.schema
     ]
-    return table if pa.schema(fields) == table.schema else read(pa.schema(fields))
+    if pa.schema(fields) == table.schema:
+        return table
+    as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(fields))
+    return pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
 
 
 def _with_values_as_text(data: bytes, path: Path) -> bytes:
