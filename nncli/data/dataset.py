@@ -83,17 +83,16 @@ def read_rows(
     Windows also need `data.group` and `data.order`, and come in the order that those give.
     """
     reader = DatasetReader(options, targets, dtype, predicting)
-    needed = {
-        normalized_name(name): name for encoder in encoders.values() for name in encoder.columns
-    }
+    names = (name for encoder in encoders.values() for name in encoder.columns)
+    needed = list({normalized_name(name): name for name in names}.values())
     rows = Rows.none()
     with reader.report.catching():
         if isinstance(source, InMemory):
             from nncli.sources.formats.memory import MemorySource  # Arrow is slow to import
 
-            opened: Source = MemorySource(source.data, list(needed.values()), options)
+            opened: Source = MemorySource(source.data, needed, options)
         else:
-            opened = reader.open(source, None, list(needed.values()))
+            opened = reader.open(source, None, needed)
         rows = reader.read(opened, encoders, sort=False, keep=keep)
     return rows if reader.finish(report) else Rows.none()
 

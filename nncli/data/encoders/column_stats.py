@@ -7,7 +7,7 @@ The `number` encoder keeps a `ColumnStats` for each column. The `features` encod
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
@@ -61,20 +61,18 @@ class ColumnStats:
     def pinned(self, is_pinned: bool) -> Self:
         return replace(self, is_pinned=is_pinned if self.range else None)
 
-    def recorded(
-        self, column: Column, kind: Kind, rows: Array, is_target: bool, shape: tuple[int, ...] = ()
-    ) -> Self:
-        """Record a new column's training `rows`. `shape` is a row's in the model, if not flat."""
-        found = ValueRange.fit(column.values(kind, rows), rows, shape)
+    def recorded(self, column: Column, kind: Kind, data: FieldData, shape: tuple[int, ...]) -> Self:
+        """Record a new column's training rows. `shape` is a row's in the model, if not flat."""
+        found = ValueRange.fit(column.values(kind, data.rows), data.rows, shape)
         stats = replace(self, notation=column.notation(kind), day_first=None, range=found)
-        return stats.pinned(not is_target)
+        return stats.pinned(not data.is_target)
 
-    def widened(self, column: Column, kind: Kind, rows: Array, is_target: bool) -> Self:
-        """Extend the record to further training `rows` of the same column."""
-        values, found = column.values(kind, rows, self.trained_notation), None
+    def widened(self, column: Column, kind: Kind, data: FieldData) -> Self:
+        """Extend the record to further training rows of the same column."""
+        values, found = column.values(kind, data.rows, self.trained_notation), None
         if self.range and self.range.fits(column.width):
-            found = self.range.widened(values, rows)
-        return replace(self, range=found).pinned(bool(self.is_pinned) and not is_target)
+            found = self.range.widened(values, data.rows)
+        return replace(self, range=found).pinned(bool(self.is_pinned) and not data.is_target)
 
 
 def warn_of_outliers(columns: Iterable[NumericColumn], data: FieldData) -> None:
@@ -91,22 +89,17 @@ def warn_of_outliers(columns: Iterable[NumericColumn], data: FieldData) -> None:
         if stats.range.constants:
             cell = column.find(values, data.rows, stats.range.differs_from_constant)
             (ignored if stats.constants else far).append(cell)
-    if cells := list(filter(None, far)):
-        data.warn(
-            _message(cells, "is far outside the training range, so the model extrapolates"),
-            "check its unit, and leave a cell blank where a code means that it is unknown",
-        )
-    if cells := list(filter(None, ignored)):
-        data.warn(
-            _message(cells, "has no effect, as the column was constant in training"),
-            "train on rows in which it varies, or leave it out",
-        )
+    help = "check its unit, and leave a cell blank where a code means that it is unknown"
+    _warn(far, "is far outside the training range, so the model extrapolates", help, data)
+    help = "train on rows in which it varies, or leave it out"
+    _warn(ignored, "has no effect, as the column was constant in training", help, data)
 
 
-def _message(cells: Sequence[BadCell], problem: str) -> str:
-    first = replace(cells[0], rows=1).message(problem)
-    counts = ", ".join(f"{counted(cell.rows, 'row')} of `{cell.column}`" for cell in cells)
-    return f"{first} ({counts})"
+def _warn(found: Iterable[BadCell | None], problem: str, help: str, data: FieldData) -> None:
+    """Give one warning for the cells that were found, which counts each column's rows."""
+    if cells := list(filter(None, found)):
+        counts = ", ".join(f"{counted(cell.rows, 'row')} of `{cell.column}`" for cell in cells)
+        data.warn(f"{replace(cells[0], rows=1).message(problem)} ({counts})", help)
 
 
 @dataclass(frozen=True)
@@ -142,18 +135,17 @@ class NumericFeature(ColumnStats):
         scaling = Scaling.fit(values, rows, "standard")
         return cls(name, kind, column.row_shape, scaling.offset, scaling.scale, tuple(periods))
 
-    def observe(self, column: Column, rows: Array, is_target: bool) -> Self:
-        """Record the training `rows` of a new column."""
-        fixed = constant_phases(column.values("date", rows)[rows]) if self.periods else {}
-        recorded = self.recorded(column, self.kind, rows, is_target)
-        return replace(recorded, fixed=tuple(fixed.items()))
+    def observe(self, column: Column, data: FieldData) -> Self:
+        """Record the training rows of a new column."""
+        fixed = constant_phases(column.values("date", data.rows)[data.rows]) if self.periods else {}
+        return replace(self.recorded(column, self.kind, data, ()), fixed=tuple(fixed.items()))
 
-    def observe_more(self, column: Column, rows: Array, is_target: bool) -> Self:
-        """Extend the record to further training `rows` of the same column."""
+    def observe_more(self, column: Column, data: FieldData) -> Self:
+        """Extend the record to further training rows of the same column."""
         if fixed := dict(self.fixed):
-            fixed = constant_phases(column.values("date", rows, self.trained_notation)[rows], fixed)
-        widened = self.widened(column, self.kind, rows, is_target)
-        return replace(widened, fixed=tuple(fixed.items()))
+            days = column.values("date", data.rows, self.trained_notation)
+            fixed = constant_phases(days[data.rows], fixed)
+        return replace(self.widened(column, self.kind, data), fixed=tuple(fixed.items()))
 
     @property
     def scaling(self) -> Scaling:

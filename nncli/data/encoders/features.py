@@ -48,18 +48,19 @@ class TextFeature:
         if len(self.shares) not in (0, self.width) or (self.is_pinned and not self.shares):
             raise ValueError("the shares do not fit the labels")
 
-    def observe(self, column: Column, rows: Array, is_target: bool) -> Self:
-        """Record how often each label occurs in the training `rows` of a new column."""
+    def observe(self, column: Column, data: FieldData) -> Self:
+        """Record how often each label occurs in the training rows of a new column."""
         table, counts = self._index.find(column.labels.texts), np.zeros(self.width)
         starts = np.arange(column.width) * len(self.labels)
-        for chunk in chunks(column.labels.values, rows):
+        for chunk in chunks(column.labels.values, data.rows):
             indices = table[column.labels.indices(chunk)]
             counts += np.bincount((starts + indices)[indices >= 0], minlength=self.width)
-        return replace(self, shares=tuple((counts / len(rows)).tolist())).pinned(not is_target)
+        shares = tuple((counts / len(data.rows)).tolist())
+        return replace(self, shares=shares).pinned(not data.is_target)
 
-    def observe_more(self, column: Column, rows: Array, is_target: bool) -> Self:
+    def observe_more(self, column: Column, data: FieldData) -> Self:
         """Keep the recorded shares through further training on the same column."""
-        return self.pinned(False) if is_target else self
+        return self.pinned(False) if data.is_target else self
 
     def pinned(self, is_pinned: bool) -> Self:
         return replace(self, is_pinned=is_pinned if self.shares else None)
@@ -137,15 +138,12 @@ class FeaturesEncoder(Encoder):
         categories = set(map(normalized_name, options.categories))
 
         def fit_column(name: str, column: Column) -> Feature:
-            feature: Feature
-            if normalized_name(column.name) in categories:
-                feature = _fit_text(name, column, data)
-            elif (kind := column.feature_kind(data.rows)) == "text":
+            is_named = normalized_name(column.name) in categories
+            if not is_named and (kind := column.feature_kind(data.rows)) != "text":
+                return NumericFeature.fit(name, column, kind, data.rows).observe(column, data)
+            if not is_named:
                 _check_not_numeric(column, data)
-                feature = _fit_text(name, column, data)
-            else:
-                feature = NumericFeature.fit(name, column, kind, data.rows)
-            return feature.observe(column, data.rows, data.is_target)
+            return _fit_text(name, column, data).observe(column, data)
 
         features = tuple(map_checked(fit_column, data.names, data.columns))
         if not any(feature.width for feature in features):
@@ -164,7 +162,7 @@ class FeaturesEncoder(Encoder):
             check_shape([column], feature.shape)
             is_same = normalized_name(feature.column) == normalized_name(column.name)
             observe = feature.observe_more if is_same else feature.observe
-            return replace(observe(column, data.rows, data.is_target), column=name)
+            return replace(observe(column, data), column=name)
 
         return type(self)(tuple(map_checked(share, self.features, data.names, data.columns)))
 

@@ -77,10 +77,10 @@ class NumberEncoder(Encoder):
 
         def column_stats(column: Column) -> ColumnStats:
             if earlier := known.get(normalized_name(column.name)):
-                return earlier.widened(column, "number", data.rows, data.is_target)
+                return earlier.widened(column, "number", data)
             shape = options.shape or (() if options.columns else column.row_shape)
             shape = shape if math.prod(shape) == column.width else ()  # only if it fills the row
-            return ColumnStats().recorded(column, "number", data.rows, data.is_target, shape)
+            return ColumnStats().recorded(column, "number", data, shape)
 
         stats = tuple(map_checked(column_stats, data.columns))
         source_shape = data.row_shape(bool(options.columns))

@@ -10,7 +10,7 @@ from nncli.data.encoders.labels import merged_indices
 from nncli.data.series.ordering import first_occurrences, group_codes
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import Report
-from nncli.recipe.data_options import SPLITS, SplitOptions
+from nncli.recipe.data_options import SPLITS, DataOptions, SplitOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
@@ -28,10 +28,7 @@ def split_rows(
 
     A random split is stratified by `targets`, which are the columns of the category targets.
     """
-    source, options, split = table.source, table.options, table.options.split
-    # A split that has its own source takes no rows, and folds count from 0.
-    given = dict.fromkeys(options.sources().keys() - {"train"}, 0.0)
-    shares = split.model_copy(update=given | {"fold": (split.fold or 0) % (split.folds or 1)})
+    source, options, shares = table.source, table.options, _shares(table.options)
     in_order, merges_spellings = options.splits_in_order, options.rules > 1
     groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
     if options.group is not None:
@@ -60,7 +57,7 @@ def split_rows(
         if options.order and options.holds_out_latest and not report.errors:
             labels = source.column(options.order).labels.codes(rows)
             times = np.cumsum(np.diff(labels, prepend=-1) != 0)  # `rows` are in time order
-        assigned = _split_at_random(units, classes, shares, seed, options.is_padded, times)
+        assigned = _split_at_random(units, classes, options, seed, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     splits = {name: rows[assigned == code] for code, name in enumerate(SPLITS) if is_wanted[code]}
@@ -79,6 +76,12 @@ def last_rows(source: Source, group: str, rows: Array) -> Array:
     """Return the last of `rows` in each group."""
     ends = _maxima(group_codes(source, group, rows), np.arange(len(rows)))
     return rows.take(ends[ends >= 0])
+
+
+def _shares(options: DataOptions) -> SplitOptions:
+    """Return `data.split` with no share for a split that has its own source, and folds from 0."""
+    split, given = options.split, dict.fromkeys(options.sources().keys() - {"train"}, 0.0)
+    return split.model_copy(update=given | {"fold": (split.fold or 0) % (split.folds or 1)})
 
 
 def _merge_groups(groups: Array, keys: Array) -> Array:
@@ -114,22 +117,17 @@ def _split_in_order(groups: Array, shares: SplitOptions) -> Array:
 
 
 def _split_at_random(
-    groups: Array,
-    targets: Sequence[Array],
-    shares: SplitOptions,
-    seed: int,
-    count_groups: bool,
-    times: Array | None,
+    groups: Array, targets: Sequence[Array], options: DataOptions, seed: int, times: Array | None
 ) -> Array:
     """Return each row's split, keeping groups whole. Without a group column, each row is a group.
 
     `groups` and each of `targets` give each row a number from 0. The splits are stratified on
     the first target, and every class of every target keeps a training row. The shares are of
-    the rows, or with `count_groups` of the groups. With the rows' `times`, the groups that start
+    the rows, or with `pad` of the groups. With the rows' `times`, the groups that start
     last are held out, and chance only settles ties.
     """
-    groups = np.unique(groups, return_inverse=True)[1]
-    sizes = np.ones(groups.max() + 1, np.int64) if count_groups else np.bincount(groups)
+    shares, groups = _shares(options), np.unique(groups, return_inverse=True)[1]
+    sizes = np.ones(groups.max() + 1, np.int64) if options.is_padded else np.bincount(groups)
     strata = _strata(groups, targets[0]) if targets else np.zeros(len(sizes), np.int64)
     # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
     bits = np.random.PCG64([seed % 2**64, _OWN_STREAM]).random_raw((2, len(sizes)))

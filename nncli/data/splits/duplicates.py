@@ -9,7 +9,7 @@ treat a table's columns as independent.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -49,11 +49,10 @@ class HashedTable:
         source: Source,
         options: DataOptions,
         columns: Mapping[str, Iterable[str]],
-        targets: Iterable[str],
+        targets: Collection[str],
     ) -> None:
         """Take each field's column names from `columns`. `targets` names fields."""
         self.source, self.options = source, options
-        targets = set(targets)
         self.targets = _distinct(x for field in columns if field in targets for x in columns[field])
         inputs = _distinct(x for field in columns if field not in targets for x in columns[field])
         self._inputs = inputs or self.targets
@@ -188,10 +187,8 @@ class HashedTable:
         return keys
 
     def _sum_of_hashes(self, names: Mapping[str, str]) -> Array:
-        hashes = np.zeros(len(self.all_rows), np.uint64)
-        for hashed_name, name in names.items():
-            hashes += hash_rows(hashed_name, self._cells(name))
-        return hashes
+        hashes = (hash_rows(hashed_name, self._cells(name)) for hashed_name, name in names.items())
+        return sum(hashes, np.zeros(len(self.all_rows), np.uint64))
 
     def _cells(self, name: str) -> Array:
         return comparable_cells(self.source.column(name), self._fields.get(normalized_name(name)))

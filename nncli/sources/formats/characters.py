@@ -10,7 +10,7 @@ from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, Notation, RowOrigin
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8
-from nncli.sources.source import Source
+from nncli.sources.source import Source, normalized_name
 
 
 class CharacterColumn(ArrayColumn):
@@ -49,13 +49,12 @@ class CharacterSource(Source):
             raise no_rows(name)
 
     def column(self, name: str) -> Column:
-        try:
-            return super().column(name)
-        except NncliError:
+        if normalized_name(name) != "char":
             raise NncliError(
                 f"{self.name} has no column `{name}`: a .txt file has only `char`",
                 help="set `column: char`; if the file is a table, end its name in .csv",
-            ) from None
+            )
+        return super().column(name)
 
     def _read(self, name: str) -> Column:
         return CharacterColumn(name, self.origin, self._code_points)

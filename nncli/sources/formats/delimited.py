@@ -73,7 +73,7 @@ def read_delimited(
         if checks_quotes and sample.header_line + len(lines) < _count_lines(data):
             body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
             body.check_no_rows_are_joined(path.name)
-    lines = layout.drop_extra_rows(table, sample.titles, path.name, lines, options.rules, report)
+    lines = layout.RowFilter(table, path.name, lines, report).apply(sample.titles, options.rules)
     decimal = options.decimal or _decimal_mark(sample)
     return TableFile(path, table, lines, decimal, point_may_group=separator == ";")
 

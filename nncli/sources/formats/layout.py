@@ -1,6 +1,6 @@
 """This module finds the data in a table that was laid out for people, in a CSV file or a sheet.
 
-`find_header` skips titles and notes. `drop_extra_rows` drops the rows under the header that are not
+`find_header` skips titles and notes. A `RowFilter` drops the rows under the header that are not
 data, with a warning for each kind: repeated headers, units and totals.
 """
 
@@ -71,7 +71,7 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> int:
     return best
 
 
-def is_units(row: Row, below: Sequence[Row]) -> bool:
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
     """Return whether the row under a header holds units, with dashes where a column has none.
 
     A row of bare words alone could be bad data, so it is kept, and the columns refuse it.
@@ -100,38 +100,15 @@ def _is_value(cell: str) -> bool:
     return not re.fullmatch(f"{MISSING}|(?i:inf)|{_DASH.pattern}", cell)
 
 
-def find_total_label(row: Row) -> int | None:
+def _find_total_label(row: Row) -> int | None:
     """Return the index of a cell such as `Total`, if no other cell of the row has letters."""
     words = [index for index, cell in enumerate(row) if any(map(str.isalpha, cell))]
     return words[0] if len(words) == 1 and _TOTAL.fullmatch(row[words[0]].strip()) else None
 
 
-def drop_extra_rows(
-    table: TextTable, titles: Sequence[Row], file: str, lines: Array, rules: int, report: Report
-) -> Array:
-    """Clear `table.kept` for the rows that are not data, and return the other rows' `lines`.
-
-    `titles` are the rows above the header. Runs under `rules` 1 keep all but their totals.
-    """
-    for index, name in enumerate(table.column_names):
-        # A nameless first column is the index that pandas and R write.
-        if index and not name and not arrow.is_blank(table.column(index)).all():
-            report.warn(
-                f"column {index + 1} of {file} has no name, so it is left out",
-                help="name it in the header",
-            )
-    rows, headers = _RowFilter(table, file, lines, report), []
-    if rules > 1:
-        headers = rows.drop_headers(titles)
-        rows.drop_units(headers)
-    if len(table.column_names) > 1:
-        rows.drop_totals(headers, is_strict=rules > 1)
-    return lines if table.kept.all() else lines[table.kept]
-
-
 @dataclass(frozen=True)
-class _RowFilter:
-    """A `_RowFilter` drops rows of a table. Its row indices count the dropped rows too.
+class RowFilter:
+    """A `RowFilter` drops the rows of a table that are not data. Its indices count those too.
 
     Repeated headers divide the table into sections, one for each file that was concatenated.
     """
@@ -141,7 +118,25 @@ class _RowFilter:
     lines: Array
     report: Report
 
-    def drop_headers(self, titles: Sequence[Row]) -> list[int]:
+    def apply(self, titles: Sequence[Row], rules: int) -> Array:
+        """Clear `table.kept` for the rows that are not data, and return the other rows' `lines`.
+
+        `titles` are the rows above the header. Runs under `rules` 1 keep all but their totals.
+        """
+        table, headers = self.table, []
+        for index, name in enumerate(table.column_names):
+            # A nameless first column is the index that pandas and R write.
+            if index and not name and not arrow.is_blank(table.column(index)).all():
+                message = f"column {index + 1} of {self.file} has no name, so it is left out"
+                self.report.warn(message, help="name it in the header")
+        if rules > 1:
+            headers = self._drop_headers(titles)
+            self._drop_units(headers)
+        if len(table.column_names) > 1:
+            self._drop_totals(headers, is_strict=rules > 1)
+        return self.lines if table.kept.all() else self.lines[table.kept]
+
+    def _drop_headers(self, titles: Sequence[Row]) -> list[int]:
         """Drop the rows that repeat the header or its titles, and return the headers' indices."""
         header = _normalized_row(self.table.column_names)
         found = self._rows_holding(0, header)
@@ -170,18 +165,18 @@ class _RowFilter:
                 self.table.kept[ends] = [_normalized_row(row)[0] not in firsts for row in above]
         return indices
 
-    def drop_units(self, headers: list[int]) -> None:
+    def _drop_units(self, headers: list[int]) -> None:
         """Drop the first row of each section if it holds units."""
         tops = [each[:_ROWS_UNDER_UNITS] for each in self._sections(headers) if len(each)]
         found = [(top[0], self.table.rows(top)) for top in tops]
-        self._drop([index for index, rows in found if is_units(rows[0], rows[1:])], "holds units")
+        self._drop([index for index, rows in found if _is_units(rows[0], rows[1:])], "holds units")
 
-    def drop_totals(self, headers: list[int], is_strict: bool) -> None:
+    def _drop_totals(self, headers: list[int], is_strict: bool) -> None:
         """Drop the last row of each section if it is labelled as a total and holds a sum."""
         sections = [each for each in self._sections(headers) if len(each) > 1]
         ends, totals = np.array([each[-1] for each in sections], int), []
         for section, row in zip(sections, self.table.rows(ends), strict=True):
-            if (label := find_total_label(row)) is None:
+            if (label := _find_total_label(row)) is None:
                 continue
             alike = pc.is_in(self.table.column(label), from_texts([row[label]]))
             if np.setdiff1d(np.flatnonzero(self.table.kept)[to_numpy(alike)], ends).size:

@@ -50,7 +50,7 @@ class MemorySource(Source):
             cells = pa.array([None if _is_blank(x) else str(x) for x in given], pa.string())
         options = self._options
         format = TextFormat(None, options.decimal, options.date_format, has_typed_numbers=is_mixed)
-        return to_column(name, _NAME, self.origin, [cells], format)
+        return to_column(self, name, [cells], format)
 
 
 def _named_columns(data: Any, needed: Sequence[str]) -> list[tuple[Any, Any]]:

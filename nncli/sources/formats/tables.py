@@ -141,9 +141,8 @@ class TableSource(Source):
             names += [x for x in file.table.column_names if normalized_name(x) not in earlier]
         super().__init__(name, names)
         self._files = [(file, file.table.column_names) for file in files]  # Arrow's are slow to get
-        self.origin = RowOrigin(
-            [FileRows(x.path.name, len(x.table), x.lines, x.path.parent) for x in files]
-        )
+        rows = [FileRows(x.path.name, len(x.table), x.lines, x.path.parent) for x in files]
+        self.origin = RowOrigin(rows)
         if not len(self):
             raise no_rows(name)
         marks = {file.decimal for file in files} - {None}
@@ -163,18 +162,16 @@ class TableSource(Source):
 
         if all(isinstance(table, TextTable) for table, _ in found):  # the text stays on disk
             return TextColumn(name, self.origin, (), lambda: _concatenated(parts()), self._format)
-        return to_column(name, self.name, self.origin, parts(), self._format)
+        return to_column(self, name, parts(), self._format)
 
 
-def to_column(
-    name: str, source_name: str, origin: RowOrigin, parts: list[Cells], format: TextFormat
-) -> Column:
+def to_column(source: Source, name: str, parts: list[Cells], format: TextFormat) -> Column:
     """Make one column of `parts`, which has an array for each file of the source."""
     try:
-        return _wrap(name, origin, _concatenated(parts), format)
+        return _wrap(name, source.origin, _concatenated(parts), format)
     except pa.ArrowException as error:
         raise NncliError(
-            f"cannot read column `{name}` of {source_name}, of type {parts[0].type}: {error}",
+            f"cannot read column `{name}` of {source.name}, of type {parts[0].type}: {error}",
             help="store it as numbers, text, dates or lists of those, or leave it out",
         ) from error
 

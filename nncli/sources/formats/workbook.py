@@ -49,7 +49,7 @@ def read_workbook(
     block = [null_where(from_texts(cells[1:]), [""]) for cells in columns]
     table = TextTable([cells[0] for cells in columns], [block])
     lines = np.array(numbers[start + 1 :])
-    lines = layout.drop_extra_rows(table, rows[:start], path.name, lines, options.rules, report)
+    lines = layout.RowFilter(table, path.name, lines, report).apply(rows[:start], options.rules)
     return TableFile(path, table, lines, options.decimal, has_typed_numbers=True)
 
 
