@@ -14,7 +14,8 @@ import numpy as np
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
 from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows
-from nncli.data.series.examples import Examples, Series, as_series, padded, sliding, windows
+from nncli.data.series import examples
+from nncli.data.series.examples import Examples, Series, as_series
 from nncli.data.series.ordering import sorted_rows
 from nncli.data.token_targets import Encoders, check_tags
 from nncli.diagnostics import NncliError, Report, Span
@@ -150,7 +151,7 @@ class DatasetReader:
         for split, series in zip(splits, all_series, strict=True):
             with self.report.catching(widest.span("window")):
                 chosen = self._examples(series, tensors, training=split == "train")
-                arrays = windows(tensors, options.fields, series.rows, chosen)
+                arrays = examples.windows(tensors, options.fields, series.rows, chosen)
                 found[split] = Rows(arrays, origin, series.rows[chosen.ends], is_windowed=True)
                 if options.reads_time and split == "train":
                     follows = series.follows(chosen.ends, options.stride)
@@ -168,10 +169,10 @@ class DatasetReader:
         options, predicting = self.options, self.predicting
         fields = [options.fields[each] for each in (names if predicting else options.fields)]
         if options.is_padded:
-            return padded(series, fields)
+            return examples.padded(series, fields)
         lengths = [x.window or 1 for key, x in options.fields.items() if key in self.targets]
         stride = options.stride if training else options.evaluate_stride or min(lengths, default=1)
-        return sliding(series, fields, 1 if predicting else stride, predicting, self.report)
+        return examples.sliding(series, fields, stride, predicting, self.report)
 
     def read(
         self, source: Source, encoders: Encoders, sort: bool, keep: Sequence[str] = ()

@@ -48,7 +48,7 @@ class ColumnTransform(ABC):
 
 
 @dataclass(eq=False)
-class Elementwise(ColumnTransform):
+class ElementMap(ColumnTransform):
     """Apply a function to each element, such as a lookup of its class or a test for blanks."""
 
     function: Callable[[Array], Array]

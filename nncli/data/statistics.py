@@ -7,7 +7,6 @@ saves in order to ignore inputs that were constant, and to warn when it extrapol
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -47,11 +46,6 @@ class Scaling:
         offset = np.where(is_scaled, offset, np.nan_to_num(low))
         scale = np.where(is_scaled, scale, 1.0)
         return cls(tuple(map(float, offset)), tuple(map(float, scale)))
-
-    @classmethod
-    def concatenate(cls, parts: Iterable[Scaling]) -> Scaling:
-        pairs = [pair for part in parts for pair in zip(part.offset, part.scale, strict=True)]
-        return cls(*zip(*pairs, strict=True))
 
     def sliced(self, start: int, stop: int) -> Scaling:
         """Return the scaling of the elements from `start` to `stop`."""

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from pydantic import TypeAdapter
 
-from nncli.data.rows import ColumnTransform, Elementwise, EncodedField
+from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
@@ -173,7 +173,7 @@ class Encoder(ABC):
         return encoder
 
     def _encoded_fields(
-        self, data: FieldData, parts: Sequence[ColumnTransform], known: Sequence[Elementwise] = ()
+        self, data: FieldData, parts: Sequence[ColumnTransform], known: Sequence[ElementMap] = ()
     ) -> dict[str, EncodedField]:
         """Join `parts`, the columns' transforms, into the result of `transform`."""
         spec = self.spec(data.name)

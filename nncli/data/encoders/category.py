@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked
 from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder, LabelIndex, fit_labels
-from nncli.data.rows import Elementwise, EncodedField
+from nncli.data.rows import ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
@@ -118,7 +118,7 @@ class CategoryEncoder(IndexEncoder):
         return np.where(column.labels.is_blank, -1, table)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
-        def lookup(position: int, column: Column) -> Elementwise:
+        def lookup(position: int, column: Column) -> ElementMap:
             labels, table = column.labels, self._indices(position, column)
             if labels.is_blank.any() and not data.masked:
                 data.refuse_blanks(column, labels.values, labels.blank())
@@ -128,12 +128,12 @@ class CategoryEncoder(IndexEncoder):
                     "correct it, or train with it in `classes` or with `unknown: true`; "
                     + suggest(cell.value, self.labels),
                 )
-            return Elementwise(labels.values, labels.lookup(np.maximum(table, 0)))
+            return ElementMap(labels.values, labels.lookup(np.maximum(table, 0)))
 
         check_shape(data.columns, self.shape)
         transforms = map_checked(lookup, range(len(data.columns)), data.columns)
         texts = (column.labels for column in data.columns)
-        known = [Elementwise(each.values, each.lookup(~each.is_blank)) for each in texts]
+        known = [ElementMap(each.values, each.lookup(~each.is_blank)) for each in texts]
         return self._encoded_fields(data, transforms, known)
 
     def spec(self, name: str) -> FieldSpec:

@@ -137,14 +137,16 @@ class NumericFeature(ColumnStats):
 
     def observe(self, column: Column, data: FieldData) -> Self:
         """Record the training rows of a new column."""
-        fixed = constant_phases(column.values("date", data.rows)[data.rows]) if self.periods else {}
+        fixed = (
+            _constant_phases(column.values("date", data.rows)[data.rows]) if self.periods else {}
+        )
         return replace(self.recorded(column, self.kind, data, ()), fixed=tuple(fixed.items()))
 
     def observe_more(self, column: Column, data: FieldData) -> Self:
         """Extend the record to further training rows of the same column."""
         if fixed := dict(self.fixed):
             days = column.values("date", data.rows, self.trained_notation)
-            fixed = constant_phases(days[data.rows], fixed)
+            fixed = _constant_phases(days[data.rows], fixed)
         return replace(self.widened(column, self.kind, data), fixed=tuple(fixed.items()))
 
     @property
@@ -187,7 +189,7 @@ class NumericFeature(ColumnStats):
         return [scaled, CyclicDates(values, periods, fixed, was_filled, expansion=count)]
 
 
-def constant_phases(
+def _constant_phases(
     days: Array, earlier: Mapping[float, float] | None = None
 ) -> dict[float, float]:
     """Map each period in which all `days` have the same phase to one day that has that phase.

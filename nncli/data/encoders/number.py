@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
 from nncli.data.encoders.column_stats import ColumnStats, warn_of_outliers
-from nncli.data.rows import Elementwise, EncodedField, ScaledNumbers
+from nncli.data.rows import ElementMap, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
@@ -66,10 +66,12 @@ class NumberEncoder(Encoder):
             rows_where(values, data.rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
         ):
             raise data.all_blank_error()
-        scaling = Scaling()
+        parts = [Scaling()]
         if (method := options.normalize) != "none":
-            scaling = Scaling.concatenate(Scaling.fit(x, data.rows, method) for x in arrays)
-        unbound = cls((), (len(scaling.offset),), (), scaling.offset, scaling.scale)
+            parts = [Scaling.fit(values, data.rows, method) for values in arrays]
+        offset = tuple(x for part in parts for x in part.offset)
+        scale = tuple(x for part in parts for x in part.scale)
+        unbound = cls((), (len(offset),), (), offset, scale)
         return unbound.share_with(options, data)  # which records the columns
 
     def share_with(self, options: NumberOptions, data: FieldData) -> Self:
@@ -131,7 +133,7 @@ class NumberEncoder(Encoder):
         transforms = map_checked(scaled, data.columns, self.stats, ends)
         arrays = [each.values for each in transforms]
         warn_of_outliers(zip(data.columns, arrays, self.stats, strict=True), data)
-        known = [Elementwise(values, np.isfinite) for values in arrays]
+        known = [ElementMap(values, np.isfinite) for values in arrays]
         return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:

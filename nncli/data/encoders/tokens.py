@@ -15,7 +15,7 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder
-from nncli.data.rows import Elementwise, EncodedField, PaddedTokens
+from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokensSpec
@@ -127,7 +127,7 @@ class TokensEncoder(IndexEncoder):
         _warn_of_unseen(tokens, indices == UNSEEN, data)
         table = indices, tokens.starts, tokens.lengths
         padded = PaddedTokens(texts.values, texts.indices, *table, expansion=self.length)
-        lengths = Elementwise(texts.values, texts.lookup(tokens.lengths))
+        lengths = ElementMap(texts.values, texts.lookup(tokens.lengths))
         return self._encoded_fields(data, [padded]) | {
             f"{name}.length": EncodedField([lengths], (), "int64", False),
             f"{name}.known": EncodedField([padded], (self.length,), "bool", True),  # padding is 0
@@ -221,7 +221,7 @@ class Tokens:
         return Tokens(self.distinct, self.indices[is_kept], np.minimum(self.lengths, length))
 
 
-def characters(texts: Sequence[str]) -> Tokens:
+def _characters(texts: Sequence[str]) -> Tokens:
     """Split texts into code points."""
     points = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
     is_used = np.bincount(points) > 0
@@ -230,7 +230,7 @@ def characters(texts: Sequence[str]) -> Tokens:
     return Tokens(list(map(chr, np.flatnonzero(is_used))), indices, lengths)
 
 
-def words(texts: Sequence[str], *, splits_marks: bool = True, keeps_case: bool = False) -> Tokens:
+def _words(texts: Sequence[str], *, splits_marks: bool = True, keeps_case: bool = False) -> Tokens:
     """Split texts at spaces, and with `splits_marks` also around punctuation and ideographs."""
     import pyarrow.compute as pc
 
@@ -255,9 +255,9 @@ def words(texts: Sequence[str], *, splits_marks: bool = True, keeps_case: bool =
 
 
 TOKENIZERS: dict[str, Callable[[Sequence[str]], Tokens]] = {
-    "word": words,
-    "char": characters,
-    "tag": partial(words, splits_marks=False, keeps_case=True),
-    "spaced_word": partial(words, splits_marks=False),
+    "word": _words,
+    "char": _characters,
+    "tag": partial(_words, splits_marks=False, keeps_case=True),
+    "spaced_word": partial(_words, splits_marks=False),
 }
 """The tokenizer of each `unit`. A tagger's target and input may get the last two for `word`."""

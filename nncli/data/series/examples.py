@@ -156,8 +156,8 @@ def sliding(
     Examples that cross a gap or hold a dropped row are left out.
     """
     first, end = min(each.offset for each in fields), max(each.end for each in fields)
-    if not predicting:  # example 0 holds row `offset`, while a prediction takes every full window
-        first = min(first, 0)
+    # Example 0 holds row `offset`, while a prediction takes every full window.
+    first, stride = (first, 1) if predicting else (min(first, 0), stride)
     name, sizes, needed = series.name, series.sizes, end - first
     counts = np.maximum((sizes - needed) // stride + 1, 0)
     if not counts.any():

@@ -121,7 +121,7 @@ class HashedTable:
         """
         if not is_matched.any():
             return is_matched
-        return unexplained_matches(is_matched, count * (self._match_probability[rows] + error))
+        return _unexplained_matches(is_matched, count * (self._match_probability[rows] + error))
 
     @cached_property
     def _match_probability(self) -> Array:
@@ -145,7 +145,7 @@ class HashedTable:
         for name in self._inputs:
             own = hash_rows(name, cells := self._cells(name))
             hashes += own
-            if any(map(has_fractions, chunks(cells, self.all_rows[:1000]))):
+            if any(map(_has_fractions, chunks(cells, self.all_rows[:1000]))):
                 measured += own
                 measurements.append(name)
         return hashes, measured, measurements
@@ -161,7 +161,7 @@ class HashedTable:
             field = self._fields[normalized_name(name)]
             if isinstance(field, ImageOptions):
                 return np.zeros_like(probability)
-            probability *= collision_probability(self._cells(name))
+            probability *= _collision_probability(self._cells(name))
             if isinstance(field, TokensOptions):
                 probability *= _TEXT_COLLISION
         return probability
@@ -218,7 +218,7 @@ def _keys_of_copies(hashes: Array, probability: Array) -> Array:
     is_default = repeats > max(4, np.count_nonzero(repeats > 1) / 4)  # such as a row of zeros
     is_lookup = np.median(repeats) >= _LOOKUP_REPEATS and np.median(probability) > _IMPOSSIBLE
     expected = len(hashes) * np.where(is_default | is_lookup, 1.0, probability)
-    is_copy = unexplained_matches(repeats > 1, expected)
+    is_copy = _unexplained_matches(repeats > 1, expected)
     return np.where(is_copy, first_occurrences(hashes), np.arange(len(hashes)))
 
 
@@ -237,7 +237,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return sorted({normalized_name(name): name for name in names}.values())
 
 
-def collision_probability(cells: Array) -> Array:
+def _collision_probability(cells: Array) -> Array:
     """Return, for each row of a column, the probability that an independent row equals it."""
     if math.prod(cells.shape[1:]) > _WIDEST:
         return np.zeros(len(cells))
@@ -246,18 +246,18 @@ def collision_probability(cells: Array) -> Array:
         values, indices, counts = np.unique(element, return_inverse=True, return_counts=True)
         probability *= counts[indices] / len(cells)
         gaps = np.diff(values[np.isfinite(values)].astype(float))
-        if has_fractions(values) and len(gaps):
+        if _has_fractions(values) and len(gaps):
             # Measurements leave most of their possible values unused, and rounded readings few.
             probability *= np.where(np.isnan(element), 1.0, gaps.min() / np.median(gaps))
     return probability
 
 
-def has_fractions(cells: Array) -> bool:
+def _has_fractions(cells: Array) -> bool:
     """Tell whether a column holds real numbers, and not only whole ones or labels."""
     return cells.dtype.kind == "f" and bool((cells > np.floor(cells)).any())
 
 
-def unexplained_matches(is_matched: Array, expected: Array) -> Array:
+def _unexplained_matches(is_matched: Array, expected: Array) -> Array:
     """Flag the matched rows that chance does not explain.
 
     `expected` is the number of matches that each row would have by chance. Rows that rarely match

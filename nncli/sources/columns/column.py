@@ -1,7 +1,7 @@
 """This module defines `Column`, through which encoders read a source as numbers, dates or labels.
 
-It also has the simplest implementation, `ArrayColumn`, and the classes that let an error name the
-file, row and cell that caused it.
+It also has the simplest implementation, `ArrayColumn`, the `Notation` in which cells are read, and
+the classes that let an error name the file, row and cell that caused it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ from nncli.sources.chunks import Array, ElementTest, chunks, flat_rows, rows_whe
 from nncli.sources.columns import units
 
 Zone = Literal["none", "utc", "offset"]
-
 Kind = Literal["number", "date", "text"]
 Refuse = Callable[[Array, str, str], None]
 """A function that raises a problem, with its help, if a cell has one of the texts in a mask."""
