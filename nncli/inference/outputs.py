@@ -4,7 +4,7 @@ Decoding restores the user's labels and units, and refuses a result that rests o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +34,7 @@ class OutputOptions(NamedTuple):
     """Whether to give every class's probability, and not only the winner's."""
 
 
-@dataclass(frozen=True)
-class _Output:
+class _Output(NamedTuple):
     """A value to compute, with the function that turns its rows into columns."""
 
     name: str
@@ -49,7 +48,7 @@ class OutputDecoder:
 
     def __init__(self, saved: SavedModel, options: OutputOptions) -> None:
         outputs = [
-            _raw(name, value, must_be_finite=False)  # this is how a user looks for a NaN
+            _column(name, value)._replace(must_be_finite=False)  # so that a user can look for a NaN
             for name, value in named_values(saved, "--output", options.expressions).items()
         ] or _recipe_outputs(saved, options.probabilities)
         self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
@@ -103,18 +102,15 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
             with using(FLOAT, saved.model.dtype):
                 outputs += _classes(name, target.prediction, encoder.labels, probabilities)
         elif target and isinstance(encoder, NumberEncoder):
-            outputs.append(_unscaled(name, target.prediction, encoder))
+            outputs.append(_column(name, target.prediction, encoder.inverse_transform))
         else:
-            outputs.append(_raw(name, target.prediction if target else value))
+            outputs.append(_column(name, target.prediction if target else value))
     return outputs
 
 
-def _raw(name: str, value: Value, must_be_finite: bool = True) -> _Output:
-    return _Output(name, value, lambda rows: {name: rows}, must_be_finite)
-
-
-def _unscaled(name: str, prediction: Value, encoder: NumberEncoder) -> _Output:
-    return _Output(name, prediction, lambda rows: {name: encoder.inverse_transform(rows)})
+def _column(name: str, value: Value, convert: Callable[[Array], Array] = np.asarray) -> _Output:
+    """Return an output that becomes the one column `name`."""
+    return _Output(name, value, lambda rows: {name: convert(rows)})
 
 
 def _classes(name: str, logits: Value, labels: Sequence[str], every_class: bool) -> list[_Output]:
@@ -127,8 +123,8 @@ def _classes(name: str, logits: Value, labels: Sequence[str], every_class: bool)
             columns[column] = columns.get(column, 0) + rows[..., index]
         return columns
 
-    probabilities, table = composites.softmax(logits), np.array(labels)
-    winner = _Output(name, ops.argmax(logits, -1), lambda rows: {name: table[rows]})
+    probabilities = composites.softmax(logits)
+    winner = _column(name, ops.argmax(logits, -1), np.array(labels).take)
     if every_class:
         return [winner, _Output(name, probabilities, by_class)]
     highest = ops.reduce_max(probabilities, -1)

@@ -59,8 +59,7 @@ def launch(
         check_ranks_agree(group, identity)
 
         def open_writer() -> RunWriter:
-            for warning in report.diagnostics:
-                callback(warning)
+            report.flush(callback)
             if resumed:
                 callback(Notice(check_resumable(plan, identity, resumed)))
             if execution.threads > 1 and (busy := execution.threads * execution.workers) > cores:
