@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -62,6 +61,8 @@ def _show_layer(layer: Described) -> None:
 
 
 def _default(option: Described) -> str:
+    import json  # `--help` does not wait for it
+
     if option["default"] is None:
         return "required" if option["required"] else ""
     return json.dumps(option["default"]).replace('"', "")

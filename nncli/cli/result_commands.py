@@ -1,7 +1,6 @@
 """The commands that use trained runs: `evaluate`, `predict`, `generate`, `export` and `compare`."""
 
 import itertools
-import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -51,6 +50,8 @@ def evaluate(
 
 
 def _show_evaluation(result: Described) -> None:
+    import json  # `--help` does not wait for it
+
     source = result["data"] or f"the {result['split']} split"
     say(f"Scored {counted(result['rows'], 'row')} of {source}.")
     show_scores({result["split"] or "score": result["metrics"]})
@@ -264,6 +265,8 @@ def _comparison_rows(runs: Sequence[Described]) -> list[list[str]]:
 
 def _setting(value: Any) -> str:
     """Format a setting's value as YAML in brackets, without quotes."""
+    import json
+
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key}: {_setting(each)}' for key, each in value.items())}}}"
     if isinstance(value, list):

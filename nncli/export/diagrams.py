@@ -69,12 +69,11 @@ class Diagram:
 
     def _source(self, path: str) -> Box:
         """Return the box at which an edge starts, adding one for a field or an unselected node."""
-        if path not in self._boxes:
-            if source := self._fields.get(path):
-                self._add(path, [path, str(source["shape"])], "field")
-            else:
-                self._add(path, [path], "unselected")
-        return self._boxes[path]
+        if path in self._boxes:
+            return self._boxes[path]
+        if source := self._fields.get(path):
+            return self._add(path, [path, str(source["shape"])], "field")
+        return self._add(path, [path], "unselected")
 
 
 def _lines(node: Description) -> list[str]:

@@ -131,8 +131,8 @@ class _Parser:
 
     def expression(self, loosest: int = OR) -> Expression:
         """Parse operators that bind at least as tightly as `loosest`, by precedence climbing."""
-        with self.limits.deeper(self.span(self.next)):
-            first = self.next
+        first = self.next
+        with self.limits.deeper(self.item.locate(first.start, first.end)):
             left = self.prefixed(loosest)
             compared: tuple[_Token, Expression] | None = None  # the `b` of `a < b < c`
             while (level := PRECEDENCE.get(self.next.text, -1)) >= loosest:
@@ -287,16 +287,13 @@ class _Parser:
         """Consume the next token if it is `text`, and return whether it was."""
         return self.next.text == text and bool(self.take())
 
-    def span(self, token: _Token) -> Span:
-        return self.item.locate(token.start, token.end)
-
     def since(self, first: _Token) -> dict[str, Any]:
         """Return a node's `span` and `text`, for all that was read from `first` on."""
         start, end = first.start, self.tokens[self.position - 1].end
         return {"span": self.item.locate(start, end), "text": self.item.value[start:end]}
 
     def error(self, message: str, token: _Token, help: str) -> ExpressionError:
-        return ExpressionError(message, self.span(token), help=help)
+        return ExpressionError(message, self.item.locate(token.start, token.end), help=help)
 
     def unexpected(self, wanted: str) -> ExpressionError:
         token = self.next

@@ -64,10 +64,12 @@ def lowering(primitive: type[Primitive]) -> Callable[[Callable[..., Value]], Non
     return register
 
 
+def element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
 def value_info(name: str, dtype: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
-    )
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
 def row_value_info(name: str, type: Type, rows: str | None = None) -> onnx.ValueInfoProto:
@@ -192,4 +194,4 @@ class Writer:
         return self("Expand", np.zeros((), type.dtype), self.full_shape(type, before))
 
     def cast(self, x: Operand, dtype: str) -> str:
-        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self("Cast", x, to=element_type(dtype))
