@@ -1,4 +1,4 @@
-"""This module is the second part of a step: it adds up the messages of all shards.
+"""This module adds up the gradients and sums that the shards of a training step have computed.
 
 Gradients are reduce-scattered, so each rank sums only the slice that it will update. The short
 trailers are all-reduced. Every sum is in shard order, so the number of ranks cannot change a bit.
@@ -46,6 +46,7 @@ class GradientReducer:
         """Each buffer in the weights with its new value, on the rank that writes them."""
 
         self._sum = buckets.zeros()
+        self._slice_bytes = self._sum.nbytes
         last_round = self._exchange.slices[: (shards - 1) % group.size + 1]
         self._terms = [self._sum, *last_round] if shards > group.size else [*last_round]
         self._presummed: list[Array] = []
@@ -84,7 +85,7 @@ class GradientReducer:
         for trailer in trailers[0 if first else 1 : senders]:
             self._totals += trailer
         self._exchange.deliver(senders)
-        group.bytes_received += (senders - (group.rank < senders)) * self._sum.nbytes
+        group.bytes_received += (senders - (group.rank < senders)) * self._slice_bytes
         if first + group.size < self._shards:  # the next round overwrites the messages
             self._add([self._sum, *self._exchange.slices] if first else self._exchange.slices)
             group.barrier()

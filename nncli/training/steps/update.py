@@ -1,4 +1,4 @@
-"""This module is the last part of a step: it clips the gradient and applies the optimizer.
+"""This module implements a step of SGD, Adam and the like: clip the gradient, and then update.
 
 The optimizer's formula is compiled like any graph, and runs in place on this rank's buckets.
 """
