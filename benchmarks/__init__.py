@@ -1,1 +1,1 @@
-"""A package, so that it wins over the `benchmarks` that some wheels of pyarrow install."""
+"""This folder is a package, so that it hides the `benchmarks` that some pyarrow wheels install."""

@@ -3,7 +3,7 @@
     python benchmarks/control_flow.py [loop|switch] [--rounds N] [--engine NAME]
 
 Every measurement is a process of its own, with one thread and an empty kernel cache. They take
-turns, so that all meet the same machine.
+turns, so that all see the same machine load.
 """
 
 import argparse

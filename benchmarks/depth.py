@@ -1,4 +1,4 @@
-"""CPU seconds that `validate` and compiling a training step take, as a model gets deeper.
+"""Measure the CPU seconds of `validate` and of compiling a step, as a model gets deeper.
 
 python benchmarks/depth.py [MODEL...] [--layers 100 1000]
 """

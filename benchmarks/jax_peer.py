@@ -1,4 +1,4 @@
-"""The workloads in JAX."""
+"""This module implements the workloads in JAX."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Time and peak memory from a large CSV to its first training step.
+"""Measure the time and peak memory from a large CSV to its first training step.
 
     python benchmarks/large_table.py [--rows N] [--keep FOLDER]
 

@@ -31,7 +31,8 @@ APART = {"MPIR_CVAR_NOLOCAL": "1"}  # MPICH then takes each rank for a host of i
 def train(workload: str, ranks: int, *sets: str, env: dict[str, str] | None = None) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(data := Path(folder, "data.npz"), **make_data(workload))
-        command = ["mpiexec", "-n", str(ranks)] * bool(ranks) + [sys.executable, "-m", "nncli"]
+        launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
+        command = [*launcher, sys.executable, "-m", "nncli"]
         command += ["train", str(HERE / "workloads" / f"{workload}.yaml"), "--json"]
         command += ["--out", str(Path(folder, "run"))]
         for each in (f"data.train={data}", "parallel.threads=1", *sets):
@@ -113,7 +114,7 @@ def main() -> None:
     if args.model or args.bytes:
         table = model() if args.model else traffic(args.workloads[-1])
     else:
-        sets = [f"train.steps={args.steps}"] * bool(args.steps)
+        sets = [f"train.steps={args.steps}"] if args.steps else []
         table = speeds(args.workloads, args.workers, args.rounds, sets)
     Console(width=100).print(table)
 

@@ -1,4 +1,4 @@
-"""The workloads' batches, their made-up data, and the work in their matrix products."""
+"""This module gives the workloads' batches, synthetic data, and the work in their products."""
 
 from typing import NamedTuple
 

@@ -3,7 +3,7 @@
     pip install ".[fast]" torch jax optax psutil
     python benchmarks/steps.py [WORKLOAD ...] [--rounds N]
 
-Every measurement is a process of its own, and they take turns, so that all meet the same machine.
+Every measurement is a process of its own, and they take turns, so that all see the same load.
 nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written.
 """
 
@@ -39,8 +39,8 @@ def run(*arguments, cache=None, limit=math.inf):
                 family = [*process.children(recursive=True), process]
                 megabytes = max(megabytes, sum(x.memory_full_info().pss for x in family) / 1e6)
                 if time.time() - started > limit:
-                    for member in family:
-                        member.kill()
+                    for relative in family:
+                        relative.kill()
                     return NO_RESULT
             time.sleep(0.25)
         out.seek(0)

@@ -122,7 +122,7 @@ def measure(name: str, seeds: int) -> list[str]:
         f"{len(frame):,}",
         metric,
         *(f"{mean[model]:.2f}" for model in ("nncli", "linear", "MLP", "boosting")),
-        f"{lead:+.2f}{' MISSED' * bool(lead < -MARGIN)}",
+        f"{lead:+.2f}{' MISSED' if lead < -MARGIN else ''}",
         f"{mean['seconds']:.1f}",
     ]
 

@@ -1,4 +1,4 @@
-"""The workloads in PyTorch."""
+"""This module implements the workloads in PyTorch."""
 
 import torch
 from shapes import VOCAB

@@ -1,4 +1,4 @@
-"""Train neural networks from YAML, fast, on a CPU."""
+"""nncli trains neural networks from YAML, fast, on a CPU."""
 
 from typing import TYPE_CHECKING
 

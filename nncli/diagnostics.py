@@ -1,4 +1,4 @@
-"""Errors and warnings as data: a message, a span and help. Only the command line prints them."""
+"""This module holds errors and warnings as data: a message, a span and help. It prints nothing."""
 
 from __future__ import annotations
 

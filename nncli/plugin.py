@@ -1,4 +1,4 @@
-"""The plug-in interface: all that a layer imports, whether built in or not.
+"""This module is the plug-in interface: all that a layer imports, whether built in or not.
 
 These names are stable, wherever the code behind them moves. docs/plugins.md describes them.
 """

@@ -1,4 +1,4 @@
-# Transfer in two stages, offline. An encoder first learns to restore damaged pictures, with no
+# Transfer in two stages, offline. An encoder first learns to restore damaged images, with no
 # labels. Then it is frozen, and only a linear head learns the digits from its features.
 # Data: UCI, by Alpaydin and Kaynak, CC BY 4.0; see data/README.md.
 include: [nncli:blocks/residual, nncli:optimizers/adamw-one-cycle]

@@ -1,4 +1,4 @@
-# A variational autoencoder of 8x8 digits. `predict` gives each picture's code and reconstruction.
+# A variational autoencoder of 8x8 digits. `predict` gives each image's code and reconstruction.
 # Data: UCI, by Alpaydin and Kaynak, CC BY 4.0; see data/README.md.
 include: nncli:blocks/residual
 vars: {latent: 8}

@@ -1,4 +1,4 @@
-# Ten kinds of clothing from 28x28 pictures, by a convolutional network.
+# Ten kinds of clothing from 28x28 images, by a convolutional network.
 # Data: Fashion-MNIST, by Xiao, Rasul and Vollgraf (Zalando Research), MIT licence.
 # It is downloaded once (30 MB). For a local copy, add --set data.train.image=FILE, and so on.
 vars:

@@ -1,4 +1,4 @@
-# Fine-tune an ImageNet ResNet-18 on your own pictures: first a new head, then `layer4` too.
+# Fine-tune an ImageNet ResNet-18 on your own images: first a new head, then `layer4` too.
 # Fill pictures/CLASS/, or add --set data.train=FOLDER. It needs the `images` and `hub` extras.
 # Weights: timm's resnet18.a1_in1k, by Wightman, Touvron and Jegou, Apache 2.0 (47 MB).
 include: nncli:blocks/residual

@@ -1,4 +1,4 @@
-# Residual blocks. Those for pictures are named as in torchvision and timm, whose weights load.
+# Residual blocks. Those for images are named as in torchvision and timm, whose weights load.
 blocks:
   residual_dense:                 # [..., width] to the same
     args: {width: 64, activation: relu}

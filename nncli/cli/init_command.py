@@ -1,4 +1,4 @@
-"""The command `nncli init`, which drafts a recipe for a table or copies an example."""
+"""This module defines `nncli init`, which drafts a recipe for a table or copies an example."""
 
 import shlex
 from pathlib import Path

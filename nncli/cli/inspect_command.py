@@ -1,4 +1,4 @@
-"""The command `nncli inspect`, and its views `--trace`, `--gradcheck` and `--curvature`.
+"""This module defines `nncli inspect`, with `--trace`, `--gradcheck` and `--curvature`.
 
 `model_tree.py` prints the default view.
 """

@@ -1,4 +1,4 @@
-"""The commands `nncli layers` and `nncli schema`, which describe the recipe language."""
+"""This module defines `nncli layers` and `nncli schema`, which describe the recipe language."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The entry point of `nncli`, which registers the commands and reports their errors."""
+"""This module is the entry point of `nncli`. It registers the commands and reports their errors."""
 
 import gc
 import io

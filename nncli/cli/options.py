@@ -1,4 +1,4 @@
-"""The command-line options that several commands share."""
+"""This module declares the command-line options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any

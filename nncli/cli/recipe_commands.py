@@ -1,4 +1,4 @@
-"""The commands `nncli train` and `nncli validate`, which take a recipe."""
+"""This module defines `nncli train` and `nncli validate`, the commands that take a recipe."""
 
 from __future__ import annotations
 
@@ -37,9 +37,9 @@ def train(
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
         summary = api.train(recipe, overrides, out=out, resume=resume, callback=progress)
-    if "rank" not in summary:
+    if "rank" not in summary:  # only the MPI ranks other than 0 have this key
         (print_json if as_json else _show_summary)(summary)
-    if "signal" in summary:
+    if "signal" in summary:  # a signal stopped the run
         raise Exit(128 + summary["signal"])
 
 
@@ -91,7 +91,7 @@ def _show_summary(summary: Described) -> None:
 
 
 def _next_command(summary: Described, run: str) -> str:
-    if summary["data"] != "DATA":
+    if summary["data"] != "DATA":  # the placeholder for a run with no file to predict on
         return f"predict {run} {_argument(summary['data'])}"
     return f"evaluate {run}" if any(summary["metrics"].values()) else f"inspect {run}"
 

@@ -1,4 +1,4 @@
-"""The commands that use trained runs: `evaluate`, `predict`, `generate`, `export` and `compare`."""
+"""This module defines the commands `evaluate`, `predict`, `generate`, `export` and `compare`."""
 
 import itertools
 import re

@@ -1,1 +1,1 @@
-"""From columns to batches: encoders turn columns into fields, and splits choose the rows."""
+"""This package turns columns into batches. Encoders make the fields, and splits choose rows."""

@@ -1,4 +1,4 @@
-"""What follows from a recipe's `fields` alone: their specs, columns and shared classes."""
+"""This module derives the specs, columns and shared classes of fields from the recipe alone."""
 
 from __future__ import annotations
 

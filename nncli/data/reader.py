@@ -1,4 +1,4 @@
-"""`DatasetReader` has the steps from a source to `Rows`.
+"""`DatasetReader` reads a source, splits it and encodes it into `Rows`.
 
 In order, they open the source, find each field's columns, drop and sort rows, encode the fields,
 and form windows. `dataset.py` fits the encoders and splits the rows in between.

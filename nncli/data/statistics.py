@@ -1,4 +1,4 @@
-"""Statistics of each element of a column over the training rows.
+"""This module computes statistics of each element of a column over the training rows.
 
 A `Scaling` has an offset and a scale. A `ValueRange` has the minimum and the maximum, which a model
 saves in order to ignore inputs that were constant, and to warn when it extrapolates.

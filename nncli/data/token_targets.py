@@ -1,4 +1,4 @@
-"""Deciding whether a `tokens` target is a free text, or one tag for each token of an input.
+"""This module decides whether a `tokens` target is free text, or a tag for each input token.
 
 A free text learns where it ends. Tags take their length from the input, and the two may need
 other tokenizers to line up. The decision is made once, after the encoders have been fitted.

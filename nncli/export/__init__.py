@@ -1,1 +1,1 @@
-"""Writing a model in forms that other tools read: ONNX, diagrams and the HTML report."""
+"""This package writes a model in forms that other tools read: ONNX, diagrams and HTML."""

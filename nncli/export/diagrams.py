@@ -1,4 +1,4 @@
-"""Drawing a model as a Mermaid or Graphviz diagram, from the description that `inspect` gives."""
+"""This module draws a model as a Mermaid or Graphviz diagram, from `inspect`'s description."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The built-in layers. They use only `nncli.plugin`, and register when this package is imported.
+"""This package registers the built-in layers when imported. They use only `nncli.plugin`.
 
 Most files import that interface as `nn`, for its base classes and types.
 """

@@ -1,4 +1,4 @@
-"""The `attention` layer: multi-head attention with PyTorch's tensors."""
+"""This module defines the `attention` layer: multi-head attention with PyTorch's tensors."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Fitted layers that centre their input and scale or project it: PCA, SFA and FDA."""
+"""This module defines the fitted layers that centre, then scale or project: PCA, SFA and FDA."""
 
 from __future__ import annotations
 

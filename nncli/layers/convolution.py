@@ -1,4 +1,4 @@
-"""The `conv` and `conv_transpose` layers, on `[L, C]` sequences and `[H, W, C]` images."""
+"""This module defines `conv` and `conv_transpose`, on `[L, C]` and `[H, W, C]` inputs."""
 
 import math
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The linear algebra of the fitted layers: the directions that the data spans.
+"""This module finds the directions that the data spans, for the fitted layers.
 
 They are found at unit variance, so the scale of a column does not matter.
 """

@@ -1,4 +1,4 @@
-"""The `expand` layer: polynomial expansion of the last axis."""
+"""This module defines the `expand` layer, a polynomial expansion of the last axis."""
 
 import math
 from itertools import combinations_with_replacement

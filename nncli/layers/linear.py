@@ -1,4 +1,4 @@
-"""The `dense`, `embedding` and `param` layers."""
+"""This module defines the `dense`, `embedding` and `param` layers."""
 
 from __future__ import annotations
 

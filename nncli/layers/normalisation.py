@@ -1,4 +1,4 @@
-"""Layers that normalise, then scale and shift each channel. Channels are the last axis."""
+"""This module defines the layers that normalise, then scale and shift each channel (last axis)."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Layers without tensors that change a row's spatial shape: pooling, upsampling and patches."""
+"""This module defines the layers that only change a spatial shape: pooling, upsampling, patches."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Fitted layers that predict their target: ridge regression and a Gaussian classifier."""
+"""This module defines the fitted predictors: ridge regression and a Gaussian classifier."""
 
 from __future__ import annotations
 

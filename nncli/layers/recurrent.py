@@ -1,4 +1,4 @@
-"""The `rnn`, `gru` and `lstm` layers, on `[T, C]` sequences, with PyTorch's tensors."""
+"""This module defines `rnn`, `gru` and `lstm`, on `[T, C]` sequences, with PyTorch's tensors."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Literal

@@ -1,4 +1,4 @@
-"""Shape checks that the built-in layers share, mostly for `[L, C]` and `[H, W, C]` inputs."""
+"""This module has the layers' shared shape checks, mostly for `[L, C]` and `[H, W, C]` inputs."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Layers that add noise in training, and are the identity outside it."""
+"""This module defines the layers that add noise in training, and are the identity outside it."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Converting tensors between two builds of a model that differ in which clones have copies."""
+"""This module converts tensors between model builds that differ in which clones have copies."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Questions about a graph: what depends on a value, and which elements a view selects."""
+"""This module finds what depends on a value in a graph, and which elements a view selects."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The NumPy side of fitted layers: the statistics that they gather, and how they are solved.
+"""This module is the NumPy side of fitted layers: their statistics, and how they are solved.
 
 Arrays have a first axis for the copies of a layer, so that all copies gather in one operation.
 Merging statistics loses no precision, however far they are from zero.

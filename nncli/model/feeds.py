@@ -1,4 +1,4 @@
-"""The inputs of a model's graph, each labelled with what the runtime must put into it."""
+"""This module labels each input of a model's graph with what the runtime must put into it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from nncli.ir.types import Type
 
 
 class FeedKind(StrEnum):
-    """Where the array for a graph input comes from. Fingerprints hash these texts."""
+    """A `FeedKind` says where a graph input's array comes from. Fingerprints hash its text."""
 
     FIELD = "field"
+    """The batch of data."""
     TENSOR = "tensor"
+    """The model's parameters and buffers."""
     RUN = "run"
     """The training run: its seed, step and progress, and each row's index in the batch."""
     INTERNAL = "internal"

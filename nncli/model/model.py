@@ -1,4 +1,4 @@
-"""The entry point of the package: a `ModelSpec` builds a recipe into a `Model`.
+"""This module is the package's entry point: a `ModelSpec` builds a recipe into a `Model`.
 
 A `Model` is the recipe's graph for one row, with its table of tensors.
 """

@@ -1,4 +1,4 @@
-"""The results of building: a tree of named modules, and the tensors that they own."""
+"""This module defines what a build gives: a tree of named modules, and the tensors they own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of a recipe's `data` section: its sources, splits, series and table notation."""
+"""This module declares the options of `data`: its sources, splits, series and table notation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of each type of field under `data.fields`. `FIELD_TYPES` lists the types."""
+"""This module declares the options of each type of field. `FIELD_TYPES` lists the types."""
 
 from __future__ import annotations
 

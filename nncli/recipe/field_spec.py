@@ -1,4 +1,4 @@
-"""`FieldSpec`, which the data package fills in and the model builder reads."""
+"""This module defines `FieldSpec`, which the data package fills in and the model builder reads."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,4 +1,4 @@
-"""A recursive-descent parser for the expressions in a recipe.
+"""This module parses the expressions in a recipe, by recursive descent.
 
 The syntax is close to Python's, but paths such as `layer1.0.conv1` and `$names` rule out `ast`.
 """

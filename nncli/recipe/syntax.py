@@ -1,4 +1,4 @@
-"""The nodes of an expression's syntax tree, which `parser.py` builds and the model evaluates."""
+"""This module defines an expression's syntax tree, which the parser builds for the model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`Item`, the tree that holds a recipe's values together with where each was written."""
+"""This module defines `Item`, a tree of a recipe's values with where each was written."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `Encoder` interface: fit on the training rows, transform any rows, and be saved.
+"""This module defines `Encoder`, which fits on the training rows, transforms any, and is saved.
 
 `FieldData` holds the rows that an encoder works on, and has the checks that encoders share.
 """

@@ -1,4 +1,4 @@
-"""The encoder of a `category` field, which turns labels into class indices."""
+"""This module encodes a `category` field, turning labels into class indices."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What training recorded about a column of numbers or dates, and warnings for values unlike it.
+"""This module records a column's training values, and warns of new values unlike them.
 
 The `number` encoder keeps a `ColumnStats` for each column. The `features` encoder extends it to a
 `NumericFeature`, which standardises numbers, and also gives dates their sines and cosines.

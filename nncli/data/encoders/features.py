@@ -1,4 +1,4 @@
-"""The encoder of a `features` field, which joins a table's columns into one vector.
+"""This module encodes a `features` field, joining a table's columns into one vector.
 
 The training rows decide whether each column holds numbers, dates or text. Text is one-hot. Two
 features are equal if they have the same layout and scaling, whatever their columns are called.

@@ -1,4 +1,4 @@
-"""The encoder of an `image` field, which reads image files or pixel arrays as floats in 0..1."""
+"""This module encodes an `image` field, reading files or pixel arrays as floats in 0..1."""
 
 from __future__ import annotations
 

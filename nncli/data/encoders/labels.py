@@ -1,4 +1,4 @@
-"""Finding a column's distinct labels, sorting them, and matching new texts to their indices.
+"""This module finds and sorts a column's distinct labels, and maps new texts to their indices.
 
 One label may have several spellings: programs write a value as `1`, `1.0` or `true`, and store
 accents and spaces in different ways. The `category` and `tokens` encoders extend `IndexEncoder`.

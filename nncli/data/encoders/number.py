@@ -1,4 +1,4 @@
-"""The encoder of a `number` field, which reshapes its columns and may normalise them."""
+"""This module encodes a `number` field: it reshapes the columns, and may normalise them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The encoder of a `tokens` field, which turns a text into a padded row of vocabulary indices.
+"""This module encodes a `tokens` field, turning a text into padded vocabulary indices.
 
 Its tokenizers split all of a column's distinct texts at once, into words or characters.
 """

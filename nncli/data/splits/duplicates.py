@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,12 +31,22 @@ _LOOKUP_REPEATS = 8
 _AGREEING_SHARE = 0.8
 """Rows with equal inputs are repeated trials unless this share of them have equal targets too."""
 
-_WIDEST = 256
+_MAX_CHANCE_WIDTH = 256
 """Rows of an array with more elements than this are never equal by chance."""
-_RARE = 0.05
+_RARE_MATCHES = 0.05
 """A row that expects fewer chance matches than this is suspect when it has one."""
-_NEVER = 1e-4
+_NEGLIGIBLE_MATCHES = 1e-4
 """A row that expects fewer chance matches than this is a copy when it has one."""
+
+
+class _InputHashes(NamedTuple):
+    """An `_InputHashes` holds two hashes of each row's inputs."""
+
+    of_all: Array
+    of_real: Array
+    """The hash by `real_columns` alone."""
+    real_columns: list[str]
+    """The input columns that hold real numbers, that is, measurements."""
 
 
 class HashedTable:
@@ -57,8 +68,8 @@ class HashedTable:
         inputs = _distinct(x for field in columns if field not in targets for x in columns[field])
         self._inputs = inputs or self.targets
         # A periodic signal repeats its values, so its rows are copies only at the same times.
-        slides = options.is_series and not options.is_padded
-        keys = [name for name in (options.group, options.order) if name and slides]
+        has_sliding_windows = options.is_series and not options.is_padded
+        keys = [name for name in (options.group, options.order) if name and has_sliding_windows]
         self.columns = _distinct([*inputs, *self.targets, *keys])
         self._fields: dict[str, FieldOptions] = {
             normalized_name(x): options.fields[field] for field in columns for x in columns[field]
@@ -73,18 +84,18 @@ class HashedTable:
     def hashes(self) -> Array:
         """The hash of each row, by all of `columns`."""
         others = {name: name for name in self.columns if name not in self._inputs}
-        return self._over_runs(self._input_hashes[0] + self._sum_of_hashes(others))
+        return self._with_preceding_rows(self._input_hashes.of_all + self._sum_of_hashes(others))
 
     def hashes_as(self, names: Mapping[str, str]) -> Array:
         """Hash each row as another table did. `names` maps that table's columns to this one's."""
         if names == {name: name for name in self.columns}:
             return self.hashes
-        return self._over_runs(self._sum_of_hashes(names))
+        return self._with_preceding_rows(self._sum_of_hashes(names))
 
     @property
     def has_measurements(self) -> bool:
         """Whether an input holds real numbers."""
-        return bool(self._input_hashes[2])
+        return bool(self._input_hashes.real_columns)
 
     def without_context(self, rows: Array) -> Array:
         """Leave out the last rows of each series, which a later file may repeat as its context."""
@@ -105,13 +116,13 @@ class HashedTable:
         """
         if self.options.is_series:
             return self._sequence_keys() if self.options.is_padded else self.all_rows
-        hashes, measured, measurements = self._input_hashes
-        if not _has_repeats(measured if measurements else hashes):
+        hashes, real_hashes, real_columns = self._input_hashes
+        if not _has_repeats(real_hashes if real_columns else hashes):
             return self.all_rows
-        if 0 < len(measurements) < len(self._inputs) and self._targets_agree(measured):
-            probability = self._probability(measurements)
+        if 0 < len(real_columns) < len(self._inputs) and self._targets_agree(real_hashes):
+            probability = self._probability(real_columns)
             if np.median(probability) < _IMPOSSIBLE:
-                return _keys_of_copies(measured, probability)
+                return _keys_of_copies(real_hashes, probability)
         return _keys_of_copies(hashes, self._input_probability)
 
     def copies_among(self, rows: Array, is_matched: Array, count: int, error: float = 0) -> Array:
@@ -129,7 +140,7 @@ class HashedTable:
         if self.options.is_series:
             estimate, by_chance = np.zeros(len(self.hashes)), _repeats(self.hashes) - 1
         else:
-            hashes, estimate = self._input_hashes[0], self._input_probability
+            hashes, estimate = self._input_hashes.of_all, self._input_probability
             by_chance = _repeats(hashes) - 1
             if self._targets_agree(hashes):
                 by_chance -= _repeats(_keys_of_copies(hashes, estimate)) - 1
@@ -138,17 +149,16 @@ class HashedTable:
         return np.asarray(np.maximum(estimate, observed))
 
     @cached_property
-    def _input_hashes(self) -> tuple[Array, Array, list[str]]:
-        """The hashes by all inputs, those by the inputs of real numbers, and those inputs."""
-        hashes, measured = np.zeros((2, len(self.all_rows)), np.uint64)
-        measurements = []
+    def _input_hashes(self) -> _InputHashes:
+        hashes, real_hashes = np.zeros((2, len(self.all_rows)), np.uint64)
+        real_columns = []
         for name in self._inputs:
             own = hash_rows(name, cells := self._cells(name))
             hashes += own
             if any(map(_has_fractions, chunks(cells, self.all_rows[:1000]))):
-                measured += own
-                measurements.append(name)
-        return hashes, measured, measurements
+                real_hashes += own
+                real_columns.append(name)
+        return _InputHashes(hashes, real_hashes, real_columns)
 
     @cached_property
     def _input_probability(self) -> Array:
@@ -178,7 +188,7 @@ class HashedTable:
         """Return `duplicate_keys` for padded sequences, each of which is one example."""
         rows, groups = self._series
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        hashes = np.add.reduceat(self._over_runs(self._input_hashes[0])[rows], starts)
+        hashes = np.add.reduceat(self._with_preceding_rows(self._input_hashes.of_all)[rows], starts)
         keys = self.all_rows
         if _has_repeats(hashes):
             probability = np.multiply.reduceat(self._input_probability[rows], starts)
@@ -193,13 +203,14 @@ class HashedTable:
     def _cells(self, name: str) -> Array:
         return comparable_cells(self.source.column(name), self._fields.get(normalized_name(name)))
 
-    def _over_runs(self, hashes: Array) -> Array:
+    def _with_preceding_rows(self, hashes: Array) -> Array:
+        """In a series, mix into each row's hash those of the rows just before it."""
         if not self.options.is_series:
             return hashes
         rows, groups = self._series
-        runs = np.empty_like(hashes)
-        runs[rows] = hash_runs(hashes[rows], groups)
-        return runs
+        mixed = np.empty_like(hashes)
+        mixed[rows] = hash_runs(hashes[rows], groups)
+        return mixed
 
     @cached_property
     def _series(self) -> tuple[Array, Array]:
@@ -239,7 +250,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 def _collision_probability(cells: Array) -> Array:
     """Return, for each row of a column, the probability that an independent row equals it."""
-    if math.prod(cells.shape[1:]) > _WIDEST:
+    if math.prod(cells.shape[1:]) > _MAX_CHANCE_WIDTH:
         return np.zeros(len(cells))
     probability = np.ones(len(cells))
     for element in cells.reshape(len(cells), -1).T:
@@ -263,7 +274,8 @@ def _unexplained_matches(is_matched: Array, expected: Array) -> Array:
     `expected` is the number of matches that each row would have by chance. Rows that rarely match
     by chance are copies if far more of them match than a Poisson count would give.
     """
-    is_rare = expected < _RARE
+    is_rare = expected < _RARE_MATCHES
     by_chance = expected[is_rare].sum()
+    # The threshold is a multiple of the expected count, plus a margin for its spread.
     is_excess = is_matched[is_rare].sum() > 4 * by_chance + 3 * math.sqrt(2 * by_chance) + 2
-    return np.asarray(is_matched & (is_rare if is_excess else expected < _NEVER))
+    return np.asarray(is_matched & (is_rare if is_excess else expected < _NEGLIGIBLE_MATCHES))

@@ -81,7 +81,7 @@ def _gaps(op: Pad) -> list[Slice]:
 
 
 def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
-    """Return the steps with their kernels in chains. Without `joining`, each is timed alone."""
+    """Group consecutive kernels into chains. Without `joining`, each is a chain, for timing."""
     groups: list[list[Step]] = []
     for step in _with_native_loops(iter(steps), 0) if joining else steps:
         if joining and groups and _is_kernel(groups[-1][0]) and _is_kernel(step):
@@ -92,6 +92,7 @@ def chained(steps: Sequence[Step], joining: bool) -> list[Step]:
 
 
 def _is_kernel(step: Step) -> bool:
+    """Tell a kernel, whose function is source text, from a NumPy call."""
     return isinstance(step.function, str)
 
 
@@ -110,23 +111,29 @@ def _with_native_loops(steps: Iterator[Step], depth: int) -> Iterator[Step]:
             yield from (step, *body, close)
 
 
-def _native_loop(opening: Step, body: list[Step], close: Step, step: LoopCounter) -> list[Step]:
-    """Replace a loop's opening and closing steps by kernels that jump within the chain."""
+def _native_loop(opening: Step, body: list[Step], close: Step, counter: LoopCounter) -> list[Step]:
+    """Replace a loop's opening and closing steps by kernels that jump within the chain.
+
+    A kernel may return how far to jump, where 1 is the next kernel. `setup` resets the counter.
+    `advance` moves it to the next step of the mask `active`, records that in the mask `taken`, and
+    jumps past the loop after the last. `repeat` jumps back to `advance` while the condition holds.
+    """
     loop, (active, taken), origin = opening.loop, opening.arguments, opening.origin
     assert isinstance(loop, Loop) and isinstance(active, Layout) and isinstance(taken, Layout)
-    first, each, last = KernelBuilder(origin), KernelBuilder(origin), KernelBuilder(origin)
-    start = f"{first.parameter(step)}[0] = {taken.extents[1] if loop.reverse else -1}"
-    arrays = each.parameter(step), each.start(active), each.start(taken)
+    setup, advance, repeat = KernelBuilder(origin), KernelBuilder(origin), KernelBuilder(origin)
+    start = f"{setup.parameter(counter)}[0] = {taken.extents[1] if loop.reverse else -1}"
+    arrays = advance.parameter(counter), advance.start(active), advance.start(taken)
     axis = Axis(taken.extents[1], active.strides[1:])
-    arguments = *arrays, axis, -1 if loop.reverse else 1, len(body) + 2
+    direction, exit_jump = -1 if loop.reverse else 1, len(body) + 2
+    arguments = *arrays, axis, direction, exit_jump
     back = str(-len(body) - 1)
     for condition in close.arguments:
         assert isinstance(condition, Layout)
-        back = f"select({last.start(condition)}[0], {back}, 1)"
+        back = f"select({repeat.start(condition)}[0], {back}, 1)"
     return [
         CopyKernels(origin, 1).fill(taken, 0),
-        first.step("open", [start]),
-        each.step("step", [f"return next_step({', '.join(map(str, arguments))})"]),
+        setup.step("open", [start]),
+        advance.step("step", [f"return next_step({', '.join(map(str, arguments))})"]),
         *body,
-        last.step("close", [f"return {back}"]),
+        repeat.step("close", [f"return {back}"]),
     ]

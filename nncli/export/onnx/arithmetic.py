@@ -1,4 +1,4 @@
-"""ONNX rules for arithmetic: elementwise operations, random draws and reductions.
+"""This module translates elementwise operations, random draws and reductions to ONNX.
 
 Many need more than one node, because ONNX's own operator differs in some case.
 """

@@ -1,6 +1,7 @@
-"""ONNX rules for calls, loops and the cases of a switch.
+"""This module translates calls, loops and the cases of a switch from the IR to ONNX.
 
-In ONNX, as in the IR, a condition holds for a whole batch.
+An ONNX condition is one boolean for the whole batch, as is that of an IR loop. A switch chooses
+for each row, so its cases gather their rows first.
 """
 
 from __future__ import annotations
@@ -29,7 +30,10 @@ RULES[Call] = lambda write, op, *inputs: write.translate(op.body, inputs)
 
 @rule(Loop)
 def loop(write: Writer, op: Loop, active: OnnxValue, *operands: OnnxValue) -> list[Operand]:
-    """Write a `Loop` over the `active` steps, and return its carries, stacks and steps run."""
+    """Write an ONNX `Loop` over the steps that the mask `active` marks, as in `jax.lax.scan`.
+
+    Return the final carries, the outputs stacked over the steps, and the mask of the steps taken.
+    """
     steps = write("Reshape", write("NonZero", write.without_row_axis(active)), [-1])
     if op.reverse:
         steps = write("Slice", steps, [-1], [np.iinfo(np.int64).min], [0], [-1])
@@ -38,7 +42,8 @@ def loop(write: Writer, op: Loop, active: OnnxValue, *operands: OnnxValue) -> li
     *results, taken = write.several("Loop", outputs, *starts, body=body)
     stacks, count = results[op.carries :], write("Shape", taken, end=1)
     indices = write("Reshape", taken, [-1, 1])
-    runs_all_steps = not (op.ends_early or op.reverse or isinstance(active.source, str))
+    is_constant = not isinstance(active.source, str)  # a text names a computed value
+    runs_all_steps = is_constant and not (op.ends_early or op.reverse)
     runs_all_steps = runs_all_steps and bool(np.all(active.source))
 
     def full_stack(stack: str, type: Type) -> str:
@@ -62,14 +67,14 @@ def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[OnnxValue]) ->
     iteration, condition = write.unique_name("iteration"), write.unique_name("condition")
     step = write("Gather", steps, iteration)
     types = [value.type for value in op.body.inputs]
-    given = [OnnxValue(write.unique_name("state"), type) for type in types[: op.carries]]
+    body_inputs = [OnnxValue(write.unique_name("state"), type) for type in types[: op.carries]]
     inputs = [value_info(iteration, "int64", []), value_info(condition, "bool", [])]
-    inputs += [row_value_info(write.name(state), state.type) for state in given]
+    inputs += [row_value_info(write.name(state), state.type) for state in body_inputs]
     for position, x in list(enumerate(operands))[op.carries :]:
         if op.is_sequence(position):
             x = OnnxValue(write("Gather", x, step, axis=1), types[position])
-        given.append(x)
-    results = write.translate(op.body, given)
+        body_inputs.append(x)
+    results = write.translate(op.body, body_inputs)
     continues = write.without_row_axis(results.pop()) if op.ends_early else condition
     outputs = [
         value_info(write.unique_name("condition"), "bool", []),
@@ -83,7 +88,8 @@ def _step(outer: Writer, op: Loop, steps: str, operands: Sequence[OnnxValue]) ->
 def when(write: Writer, op: When, picked: OnnxValue, *operands: OnnxValue) -> list[str]:
     """Write an `If` that gathers the `picked` rows, runs the body, and scatters the results.
 
-    Packing only saves the engines a copy, so packed values are treated like any other.
+    A `When` may mark values as packed, with the picked rows first. That only saves the engines a
+    copy, so it is ignored here.
     """
     indices = write("Reshape", write("NonZero", picked), [-1, 1])
     count = write("Shape", indices, end=1)
@@ -95,12 +101,12 @@ def when(write: Writer, op: When, picked: OnnxValue, *operands: OnnxValue) -> li
         return nested.subgraph([], results, infos)
 
     case = write.nested(rows=count)
-    given = [
+    body_inputs = [
         OnnxValue(case("GatherND", x, indices), x.type) if x.type.batched else x for x in operands
     ]
     results: list[Operand] = [
         case("ScatterND", zero, indices, x) if x.type.batched else x
-        for zero, x in zip(zeros, case.translate(op.body, given), strict=True)
+        for zero, x in zip(zeros, case.translate(op.body, body_inputs), strict=True)
     ]
     then, otherwise = branch(case, results), branch(write.nested(), zeros)
     has_rows = write("Greater", count, [0])

@@ -1,4 +1,4 @@
-"""The encoders' arithmetic as graph operations, so that an ONNX file takes unscaled values.
+"""This module adds the encoders' scaling to the graph, so that an ONNX file takes raw values.
 
 What a graph cannot do, such as looking up labels, is described in the file's metadata.
 """

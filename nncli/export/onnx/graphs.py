@@ -1,4 +1,4 @@
-"""Translating an IR graph into an ONNX model: its inputs, nodes, constants and outputs."""
+"""This module translates an IR graph into an ONNX model: inputs, nodes, constants and outputs."""
 
 from __future__ import annotations
 

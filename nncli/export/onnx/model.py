@@ -1,4 +1,4 @@
-"""Exporting a saved model: one IR graph from raw fields to outputs, and the file's metadata.
+"""This module exports a saved model as one graph from raw fields to outputs, with metadata.
 
 Weights become constants, and the encoders' scaling becomes part of the graph.
 """

@@ -1,4 +1,4 @@
-"""ONNX rules for operations that move elements: slices, padding, windows, gather and scatter."""
+"""This module translates slices, padding, windows, gather and scatter to ONNX."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ONNX rules for matrix products and convolutions.
+"""This module translates matrix products and convolutions to ONNX.
 
 A convolution that ONNX's own operators cannot express becomes a gather and a matrix product.
 """

@@ -1,1 +1,1 @@
-"""Writing `report.html`, one offline page about a run, with inline SVG and no script."""
+"""This package writes `report.html`, an offline page about a run, with SVG and no script."""

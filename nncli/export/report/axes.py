@@ -1,4 +1,4 @@
-"""The frame of an SVG plot: axis scales, round ticks and the grid."""
+"""This module draws the frame of an SVG plot: axis scales, round ticks and the grid."""
 
 from __future__ import annotations
 

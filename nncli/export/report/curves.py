@@ -1,4 +1,4 @@
-"""The report's learning curves, drawn from the records of `metrics.jsonl`."""
+"""This module draws the report's learning curves from the records of `metrics.jsonl`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The report's drawing of the model: one line for each node, arcs to its inputs, and time bars."""
+"""This module draws the report's model graph: a line for each node, input arcs and time bars."""
 
 from __future__ import annotations
 

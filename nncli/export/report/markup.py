@@ -1,4 +1,4 @@
-"""Builders of HTML and SVG elements. The page is a tree, so serialising it escapes all text."""
+"""This module builds HTML and SVG elements as a tree, so that serialising escapes all text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The report's section on a target: a confusion matrix or a scatter plot, and the worst rows.
+"""This module reports on a target: a confusion matrix or scatter plot, and the worst rows.
 
 `TargetResult` computes the predictions and a baseline within a time budget, on a random sample if
 the split does not fit it. `target_section` draws them.

@@ -1,4 +1,4 @@
-"""Writing a finished run's `report.html`: the page's layout, and its opening facts and scores.
+"""This module lays out and writes a run's `report.html`, with its opening facts and scores.
 
 Predictions and node times each get a small fraction of the time that training took.
 """

@@ -1,1 +1,1 @@
-"""The node types that hold other nodes: blocks, loops, switches, clones and inverses."""
+"""This package defines the nodes that hold others: blocks, loops, switches, clones, inverses."""

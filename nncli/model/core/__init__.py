@@ -1,1 +1,1 @@
-"""The `Scope` interface that layers build against, and the state of a build behind it."""
+"""This package has the `Scope` interface that layers build against, and the state behind it."""

@@ -1,4 +1,4 @@
-"""Limits on the size of a model, so that a short recipe cannot exhaust time or memory."""
+"""This module limits a model's size, so that a short recipe cannot exhaust time or memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Name lookup: which modules an expression can see, and the error for a name that it cannot."""
+"""This module looks up the names that an expression can see, and reports those that it cannot."""
 
 from __future__ import annotations
 

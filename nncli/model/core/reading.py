@@ -1,4 +1,4 @@
-"""Reading parts of a recipe during a build. These functions raise their errors."""
+"""This module reads parts of a recipe during a build. Its functions raise their errors."""
 
 from __future__ import annotations
 

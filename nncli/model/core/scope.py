@@ -1,4 +1,4 @@
-"""The `Scope` interface, through which a layer gets tensors, names and randomness while it builds.
+"""This module defines `Scope`, through which a layer gets tensors, names and randomness.
 
 The builder implements the abstract methods, which need the expression language and the layer types.
 """

@@ -1,4 +1,4 @@
-"""The mutable state of one build: the tables that layers add to, and the errors so far.
+"""This module holds the mutable state of one build: the tables that layers fill, and the errors.
 
 It also caches the containers that `grad` has built again, to differentiate by a node inside them.
 """

@@ -1,1 +1,1 @@
-"""The expression language of recipes: its evaluator and the functions that it can call."""
+"""This package evaluates a recipe's expressions, and has the functions that they can call."""

@@ -1,4 +1,4 @@
-"""The `grad(y, x)` function of expressions: it finds what `x` names, and differentiates by it."""
+"""This module implements `grad(y, x)`: it finds what `x` names, and differentiates by it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The functions that expressions can call.
+"""This module defines the functions that expressions can call.
 
 Recipes call them by their Python signatures. A `scope` parameter is filled in by the evaluator.
 """

@@ -1,4 +1,4 @@
-"""The vectors of classes and tokens that no training row has, such as `<unknown>`.
+"""This module gives vectors to classes and tokens that no training row has, like `<unknown>`.
 
 Training cannot set their weights. So in evaluation, `embedding` and `one_hot` give them the average
 of the other classes' vectors, weighted by their counts in the training rows.

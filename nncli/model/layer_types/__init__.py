@@ -1,1 +1,1 @@
-"""The base classes of layer types, their registry, and the loading of plug-ins."""
+"""This package has the base classes of layer types and their registry, and loads plug-ins."""

@@ -1,4 +1,4 @@
-"""The base classes of layer types, and the registry that the `@layer` decorator fills.
+"""This module defines the base classes of layer types, and the registry that `@layer` fills.
 
 A layer is one pydantic model, which holds its options, its manual and its code.
 """

@@ -1,4 +1,4 @@
-"""The base class of layers that are solved from the training rows, such as `pca` and `ridge`."""
+"""This module defines the base class of layers solved from the training rows, such as `pca`."""
 
 from __future__ import annotations
 

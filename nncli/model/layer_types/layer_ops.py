@@ -1,4 +1,4 @@
-"""Operations that layers need and expressions do not. `nncli.plugin` offers them as `layer_ops`."""
+"""This module has the operations that only layers need. `nncli.plugin` offers it as `layer_ops`."""
 
 from __future__ import annotations
 

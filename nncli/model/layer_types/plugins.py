@@ -1,4 +1,4 @@
-"""Loading plug-in layers: files that the user names, and installed packages' entry points."""
+"""This module loads plug-in layers from the user's files and from packages' entry points."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The objective: a recipe's outputs, targets, loss and metrics, as graph values."""
+"""This package builds a recipe's outputs, targets, loss and metrics as graph values."""

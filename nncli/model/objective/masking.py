@@ -1,4 +1,4 @@
-"""Carrying the weights of a field's elements through an expression. A blank has weight 0.
+"""This module carries the weights of a field's elements through an expression. Blanks weigh 0.
 
 An elementwise result is blank where any operand is, unless the recipe discards that blank with the
 field's mask. A reduction skips blanks, and is blank only if all its elements are.

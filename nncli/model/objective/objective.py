@@ -1,4 +1,4 @@
-"""The `Objective` of a model: its outputs, targets, loss and metrics as graph values.
+"""An `Objective` holds a model's outputs, targets, loss and metrics as graph values.
 
 `build_objective` makes it from the recipe's `outputs`, `loss` and `metrics` sections.
 """

@@ -1,4 +1,4 @@
-"""Finding probabilities where logits are expected, so that no softmax is applied twice.
+"""This module finds probabilities given as logits, so that no softmax is applied twice.
 
 The graph holds only primitives, so a softmax is recognised by its pattern, however it was written.
 """

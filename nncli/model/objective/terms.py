@@ -1,4 +1,4 @@
-"""Splitting a written loss or metric into terms that each skip the blanks of their own fields.
+"""This module splits a written loss or metric into terms, each skipping its own fields' blanks.
 
 In `mse(p, y) + mse(q, z)`, a row with a blank `y` must still train `q`.
 """

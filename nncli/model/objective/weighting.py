@@ -1,4 +1,4 @@
-"""Weighting a written loss or metric as the default loss is: by blanks, padding and `balance`.
+"""This module weights a written loss or metric by blanks, padding and `balance`.
 
 `terms` splits the expression into terms, and `masking` carries the fields' weights through each.
 """

@@ -1,4 +1,4 @@
-"""Everything that declaring and reading options takes: `Options`, the value types and `check`."""
+"""This package declares and reads options, with `Options`, the value types and `check`."""
 
 from nncli.recipe.options.base import Options as Options
 from nncli.recipe.options.base import Tagged as Tagged

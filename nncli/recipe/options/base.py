@@ -1,4 +1,4 @@
-"""`Options`, the base class of every mapping in a recipe, and `check`, which reads one.
+"""`Options` is the base class of every mapping in a recipe, and `check` reads one.
 
 A subclass is a pydantic model that validates `Item`s, with the recipe's `Names` as the context.
 An instance remembers where each value was written, and can be dumped as plain data again.

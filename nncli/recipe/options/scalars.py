@@ -1,4 +1,4 @@
-"""The scalar types of options, such as `Count` and `FilePath`: their readers and JSON Schemas."""
+"""This module defines scalar option types, such as `Count`, with their readers and JSON Schemas."""
 
 from __future__ import annotations
 

@@ -21,7 +21,12 @@ class FolderSource(Source):
     def __init__(
         self, root: Path, images: Iterable[Path], rules: int, alias: str | None = None
     ) -> None:
-        """`alias` is another name for `image`: the column that a trained model reads."""
+        """List `images`, which lie under `root`.
+
+        `rules` is the run's version of the data rules. From version 2, classes that are all named
+        like splits are an error. `alias` is another name for the column `image`: the one that a
+        trained model reads.
+        """
         paths = sorted(image.relative_to(root).parts for image in images)
         if not paths:
             raise NncliError(
