@@ -14,7 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 @dataclass(frozen=True)
 class Span:
-    """A range of characters in one line of a recipe, or of a command-line argument."""
+    """A `Span` is a range of characters in one line of a recipe or of a command-line argument."""
 
     file: str
     line: int  # from 1
@@ -29,7 +29,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Note:
-    """A second location that explains a diagnostic."""
+    """A `Note` is a second location that explains a diagnostic."""
 
     span: Span
     label: str
@@ -37,7 +37,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One error or warning. `help` says how to fix it."""
+    """A `Diagnostic` is one error or warning. `help` says how to fix it."""
 
     message: str
     span: Span | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Unknown(int):
-    """A size that equals any other, is ordered against none, and absorbs arithmetic.
+    """An `Unknown` size equals any other, is ordered against none, and absorbs arithmetic.
 
     So a check written as `if a != b` or `if index >= size` passes, with no code of its own.
     """

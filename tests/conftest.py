@@ -1,3 +1,5 @@
+"""This module has the fixtures that all tests share."""
+
 import gc
 import os
 

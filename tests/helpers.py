@@ -1,4 +1,4 @@
-"""A user's folder: write data and a recipe into it, train, and read what was saved."""
+"""These helpers act as a user: they write data and a recipe, train, and read what was saved."""
 
 import json
 from dataclasses import dataclass
@@ -59,8 +59,8 @@ class Project:
         return api.validate(self.recipe(recipe), api.Overrides(sets), data=data)
 
     def marked_error(self, recipe, data=True):
-        """The recipe's only fault, which must lie where its `^` stands."""
+        """Return the recipe's only error, which must lie where its `^` stands."""
         before = recipe.partition("^")[0].split("\n")
-        (fault,) = self.errors(recipe.replace("^", ""), data=data)
-        assert (fault.span.line, fault.span.column) == (len(before), len(before[-1]) + 1)
-        return fault
+        (error,) = self.errors(recipe.replace("^", ""), data=data)
+        assert (error.span.line, error.span.column) == (len(before), len(before[-1]) + 1)
+        return error

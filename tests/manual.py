@@ -1,4 +1,4 @@
-"""The fenced blocks of the manual's pages."""
+"""This module reads the fenced code blocks of the manual's pages."""
 
 import re
 import shlex

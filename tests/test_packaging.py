@@ -1,4 +1,4 @@
-"""pyproject.toml against the README and the source."""
+"""These tests check pyproject.toml against the README and the source."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""Each command as a function, which returns values, reports to a callback, and never prints.
+"""This package has each command as a function that returns values and never prints.
 
 A function's module is imported on first use, so that a command loads only what it needs.
 """

@@ -1,4 +1,4 @@
-"""The `init` command, which drafts a recipe for a table."""
+"""This module implements the `init` command, which drafts a recipe for a table."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `generate` command, which continues a text or forecasts a series."""
+"""This module implements the `generate` command, which continues a text or forecasts a series."""
 
 from collections.abc import Iterator
 from pathlib import Path

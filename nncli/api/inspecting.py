@@ -1,4 +1,4 @@
-"""The `inspect` command: `open_for_inspection`, and a function for each view of its result."""
+"""This module implements `inspect`: `open_for_inspection`, and a function for each view."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The Python API, as `nncli` exports it. Unlike the rest of this package, it is stable."""
+"""This module is the Python API that `nncli` exports. Unlike the rest of `api`, it is stable."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The commands that take a recipe: `validate` and `train`."""
+"""This module implements the commands that take a recipe: `validate` and `train`."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The commands that read a trained run: `evaluate`, `predict`, `compare` and `export`."""
+"""This module implements `evaluate`, `predict`, `compare` and `export`, which read a run."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -22,7 +22,7 @@ _CLOSED_PIPE = 128 + 13  # as if SIGPIPE had ended it
 
 
 class _Commands(TyperGroup):
-    """The group of all commands, which turns their errors into messages and exit codes."""
+    """This group of all commands turns their errors into messages and exit codes."""
 
     def invoke(self, ctx: Any) -> None:
         """Run a command. An error that the user can fix is shown without a traceback."""

@@ -23,7 +23,7 @@ def discard(stream: IO[str]) -> None:
 
 
 class _Console(Console):
-    """A rich console without markup, which survives a closed stderr."""
+    """This rich console has no markup, and survives a closed stderr."""
 
     def __init__(self, *, stderr: bool) -> None:
         # Without these settings rich reads `x[i]` as markup and `:a:` as an emoji.

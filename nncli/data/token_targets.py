@@ -58,7 +58,7 @@ def check_tags(encoders: Encoders, data: Mapping[str, FieldData]) -> None:
 
 
 class _TokenCounts(NamedTuple):
-    """The number of tokens in each row of a field's source, before any truncation."""
+    """This holds the number of tokens in each row of a field's source, before any truncation."""
 
     data: FieldData
     unit: str

@@ -27,7 +27,7 @@ _BARE_RECIPE = "data: {train: table.csv, fields: {x: {type: features}}}\nmodel: 
 
 @dataclass(frozen=True)
 class Draft:
-    """A drafted recipe: where to write it, its text, and the profile that it came from."""
+    """A `Draft` holds a drafted recipe's path, its text, and the profile that it came from."""
 
     path: Path
     text: str

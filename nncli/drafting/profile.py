@@ -36,7 +36,7 @@ _CODE = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode)$)|[a-z](?:I
 
 @dataclass(frozen=True)
 class InputColumn:
-    """One column, and the role that it gets in the recipe."""
+    """An `InputColumn` holds one column, and the role that it gets in the recipe."""
 
     name: str
     role: Role
@@ -133,7 +133,7 @@ def _is_identifier(name: str, whole_numbers: Array, strength: float) -> bool:
 
 @dataclass(frozen=True)
 class InitOptions:
-    """The choices that the user made on the command line of `init`."""
+    """`InitOptions` holds the choices that the user made on the command line of `init`."""
 
     target: str
     task: Task | None = None
@@ -143,7 +143,7 @@ class InitOptions:
 
 @dataclass(frozen=True)
 class Profile:
-    """Everything that a drafted recipe says about a table. `group` names its subject column."""
+    """A `Profile` holds all that a draft says about a table. `group` names its subject column."""
 
     target: TargetColumn
     inputs: list[InputColumn]

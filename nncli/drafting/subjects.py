@@ -39,7 +39,7 @@ _CATEGORY = re.compile(
 
 @dataclass(frozen=True)
 class SubjectColumn:
-    """A column whose equal values have similar targets, so that it may mark subjects."""
+    """A `SubjectColumn` has similar targets for equal values, so it may mark subjects."""
 
     name: str
     groups: int

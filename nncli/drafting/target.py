@@ -31,7 +31,7 @@ _CLASS_NAME = re.compile(r"class|label|categor|type|cluster|code", re.IGNORECASE
 
 @dataclass(frozen=True)
 class TargetColumn:
-    """The column to predict, with the task that suits it."""
+    """A `TargetColumn` holds the column to predict, and the task that suits it."""
 
     name: str
     task: Task

@@ -1,4 +1,4 @@
-"""Scoring a model: its loss and metrics, accumulated over batches or over a whole split."""
+"""This module scores a model: it accumulates loss and metrics over batches or a whole split."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The built-in metrics of a target, accumulated as running counts and sums in float64."""
+"""This module accumulates a target's built-in metrics, as running counts and sums in float64."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The graph values that a prediction computes, and how they are decoded into named columns.
+"""This module chooses the graph values that a prediction computes, and decodes them to columns.
 
 Decoding restores the user's labels and units, and refuses a result that rests on a NaN.
 """
@@ -26,7 +26,7 @@ from nncli.wording import counted
 
 
 class OutputOptions(NamedTuple):
-    """The options that choose the columns of a prediction."""
+    """`OutputOptions` choose the columns of a prediction."""
 
     expressions: tuple[str, ...] = ()
     """Texts of the form `NAME=EXPRESSION`, which replace the recipe's outputs."""
@@ -35,7 +35,7 @@ class OutputOptions(NamedTuple):
 
 
 class _Output(NamedTuple):
-    """A value to compute, with the function that turns its rows into columns."""
+    """An `_Output` is a value to compute, with the function that turns its rows into columns."""
 
     name: str
     value: Value

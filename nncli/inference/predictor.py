@@ -1,4 +1,4 @@
-"""`Predictor`: a trained model with its compiled programs, so that only a first call compiles.
+"""A `Predictor` keeps a trained model's compiled programs, so only a first call compiles.
 
 Predicting, evaluating and generating all run the model through it.
 """

@@ -1,4 +1,8 @@
-"""This module tells which rows a saved model was trained on, for `evaluate` and `load`."""
+"""This module tells which rows a saved model was trained on, for `evaluate` and `load`.
+
+A model file stores a sketch of its training rows: a sample of their hashes, against which any table
+can be checked for leaks. Files of the older format 1 have none, so one is made from the run's data.
+"""
 
 from __future__ import annotations
 
@@ -31,18 +35,24 @@ def check_still_held_out(saved: SavedModel, dataset: Dataset, split: str, report
 
 
 def _rows_of_run(saved: SavedModel, dataset: Dataset) -> Sequence[RowSketch]:
-    """Return the model's sketches. Format 1 has none, so its data as it is today is sketched."""
+    """Return the model's stored sketches, or else a sketch of its training data as it is today."""
     if saved.trained_on is not None:
         return saved.trained_on
-    train, then = dataset.origins["train"], read_summary(Path(saved.recipe.path)).get("carved", {})
-    now = split_hashes(saved.model, saved.data, dataset.splits)
-    if any(then.get(split, found) != found for split, found in now.items()):
+    train = dataset.origins["train"]
+    # The stored key `carved` holds a hash of each split as it was in training.
+    stored_hashes = read_summary(Path(saved.recipe.path)).get("carved", {})
+    current_hashes = split_hashes(saved.model, saved.data, dataset.splits)
+    if any(stored_hashes.get(split, found) != found for split, found in current_hashes.items()):
         train = SplitRows(train.table, train.table.all_rows)  # any row may have been trained on
     return [train.sketch]
 
 
 def rows_of_loaded(path: object, file: ModelFile, data: DataOptions | None) -> Sequence[RowSketch]:
-    """Return the sketches of a `load` source. Format 1 has some only if it read `data` too."""
+    """Return the sketches of the rows that trained `file`, which a recipe's `load` names.
+
+    A file of format 1 stores none. They are rebuilt if `path` is a local run that had the same
+    training source as `data`, the data of the recipe that loads it.
+    """
     if file.trained_on is None and file.recipe and isinstance(path, Path) and data:
         with (ignored := Report()).catching():
             saved = SavedModel.open(path, ignored)

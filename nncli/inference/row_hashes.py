@@ -1,4 +1,4 @@
-"""Hashes of encoded rows, which tell whether the data is still the data that a run began with."""
+"""This module hashes encoded rows, to tell whether the data is still what a run began with."""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`SavedModel`: a trained model, rebuilt from its file with its weights and encoders."""
+"""A `SavedModel` is a trained model, rebuilt from its file with its weights and encoders."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`inspect --curvature`: the leading eigenvalues of the loss's Hessian.
+"""This module finds the leading eigenvalues of the loss's Hessian, for `inspect --curvature`.
 
 They come from exact Hessian-vector products, by block Lanczos iteration.
 """

@@ -1,4 +1,4 @@
-"""A model as plain data, for `inspect`, diagrams and the report: nodes, shapes, sizes and times."""
+"""This module describes a model's nodes, shapes, sizes and times as plain data, for display."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any

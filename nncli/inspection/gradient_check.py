@@ -1,4 +1,4 @@
-"""`inspect --gradcheck`: compare the training engine's gradients with central differences."""
+"""This module compares the engine's gradients with central differences, for `--gradcheck`."""
 
 import math
 from collections.abc import Iterator, Sequence

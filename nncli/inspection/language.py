@@ -1,4 +1,4 @@
-"""The recipe language as data: the layers for `nncli layers`, and the JSON Schema for editors."""
+"""This module describes the recipe language as data, for `nncli layers` and the JSON Schema."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""The edges of a model's diagram: which nodes and fields each node reads."""
+"""This module finds the edges of a model's diagram: which nodes and fields each node reads."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Timing a training step as a whole and node by node, for `inspect` and the report."""
+"""This module times a training step as a whole and node by node, for `inspect` and the report."""
 
 import time
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""`inspect --trace`: statistics of every value and gradient in one training step."""
+"""This module gathers statistics of each value and gradient in one step, for `inspect --trace`."""
 
 import math
 from collections import defaultdict

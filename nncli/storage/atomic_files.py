@@ -1,4 +1,4 @@
-"""Atomic writes: a reader sees the old file or the new one, never a part of either.
+"""This module writes files atomically: a reader sees the old file or the new, never a part.
 
 The new file is written in a hidden draft folder beside its path, and is then renamed.
 """

@@ -1,4 +1,4 @@
-"""The data behind `nncli compare`: the scores of several runs, and the settings that differ."""
+"""This module gathers several runs' scores and the settings that differ, for `nncli compare`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

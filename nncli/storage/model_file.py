@@ -1,4 +1,4 @@
-"""`model.safetensors`: a model's tensors, with all else that predicting needs as metadata.
+"""This module reads and writes `model.safetensors`: the tensors, and all that predicting needs.
 
 The file holds the recipe and never the graph, which is built again whenever the model is opened.
 """
@@ -22,7 +22,7 @@ MODEL_FILE = "model.safetensors"
 
 
 class ModelMetadata(BaseModel, defer_build=True):
-    """The JSON of a model file. The field names are stored, so they must never change."""
+    """This is the JSON of a model file. The field names are stored, so they must never change."""
 
     recipe: str | None = None
     preprocessing: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Checks that refuse an output file which would replace an input, or later be read as one."""
+"""This module refuses an output file that would replace an input, or later be read as one."""
 
 import glob
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Writing predictions and forecasts as CSV, Parquet or npz."""
+"""This module writes predictions and forecasts as CSV, Parquet or npz."""
 
 import csv
 import io

@@ -1,4 +1,7 @@
-"""This module holds the progress of a run and of a stage, and converts it for checkpoints."""
+"""This module holds the progress of a run and of a stage, and converts it for checkpoints.
+
+The stored keys are part of the checkpoint format, so some differ from the names of the fields.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Python API. What it makes of data in memory is checked against the same rows in a file."""
+"""These tests cover the Python API. Data in memory must act as the same rows in a file do."""
 
 import shutil
 import signal

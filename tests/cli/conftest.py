@@ -1,3 +1,5 @@
+"""These fixtures run the command line and capture its output."""
+
 import json
 import os
 import subprocess

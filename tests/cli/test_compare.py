@@ -1,3 +1,5 @@
+"""These tests cover `nncli compare`."""
+
 import re
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Every command, on models in which containers, fitted layers and stages are combined."""
+"""These tests run every command on models that combine containers, fitted layers and stages."""
 
 from pathlib import Path
 

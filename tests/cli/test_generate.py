@@ -1,3 +1,5 @@
+"""These tests cover the options and output of `nncli generate`."""
+
 from pathlib import Path
 
 import numpy as np

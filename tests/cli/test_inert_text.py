@@ -1,4 +1,4 @@
-"""A user's labels and names, through every way out: they stay text, and come back exactly."""
+"""These tests check that a user's labels and names stay exact, inert text in every output."""
 
 import csv
 import io

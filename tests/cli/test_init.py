@@ -1,3 +1,5 @@
+"""These tests cover `nncli init`, for tables and for the shipped examples."""
+
 import csv
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""These tests cover the views and errors of `nncli inspect`."""
+
 import re
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The pre-commit hook, the workflow in the manual, and completion in shells and editors."""
+"""These tests cover the pre-commit hook, the manual's workflow, and completion."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""`layers` and `schema`, and the files that they generate."""
+"""These tests cover `layers` and `schema`, and the files that they generate."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""No command replaces an input or a stranger's file, and a failed write keeps the old one."""
+"""These tests check that no command replaces an input or other file, even if a write fails."""
 
 import csv
 import errno

@@ -1,4 +1,4 @@
-"""Custom layers, from files and from installed packages."""
+"""These tests cover custom layers, from files and from installed packages."""
 
 import re
 import shlex

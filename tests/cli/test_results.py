@@ -1,4 +1,4 @@
-"""`evaluate` and `predict`."""
+"""These tests cover `nncli evaluate` and `nncli predict`."""
 
 import csv
 import io

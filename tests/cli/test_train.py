@@ -1,3 +1,5 @@
+"""These tests cover `nncli train`: its output, its run folder and its progress display."""
+
 import json
 import os
 import shlex

@@ -1,3 +1,5 @@
+"""These tests cover how `nncli validate` reports errors, in each format."""
+
 import subprocess
 import sys
 from pathlib import Path

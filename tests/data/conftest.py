@@ -1,3 +1,5 @@
+"""These fixtures write tables, arrays and images, and load them as data."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,10 +100,10 @@ def npz(tmp_path):
 
 
 @pytest.fixture
-def picture(write):
-    """Write a picture file from a Pillow image, from pixels, or from one grey value."""
+def write_image(write):
+    """Write an image file from a Pillow image, from pixels, or from one grey value."""
 
-    def picture(name, content=0, **options):
+    def write_image(name, content=0, **options):
         if isinstance(content, int):
             content = np.full((2, 2), content, np.uint8)
         path = write(b"", name)
@@ -109,4 +111,4 @@ def picture(write):
         image.save(path, **options)
         return path
 
-    return picture
+    return write_image

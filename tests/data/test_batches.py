@@ -1,3 +1,5 @@
+"""These tests cover the order of rows in training batches."""
+
 import pytest
 
 from nncli.data.batches import BatchOrder

@@ -1,3 +1,5 @@
+"""These tests cover text files that are read one character a row."""
+
 import gzip
 
 import pytest

@@ -1,3 +1,5 @@
+"""These tests cover the options of a recipe's `data` section."""
+
 import pytest
 
 from nncli.data.dataset import declared_specs, load_dataset
@@ -94,8 +96,8 @@ def test_what_is_known_without_data(train, shapes):
     assert "there is no file" in report.errors[0].message
 
 
-@pytest.mark.parametrize("train", ["pictures", "pictures-v1.2", "pictures/*/*.jpg"])
-def test_what_is_known_of_pictures_and_texts_without_data(train):
+@pytest.mark.parametrize("train", ["images", "images-v1.2", "images/*/*.jpg"])
+def test_what_is_known_of_images_and_texts_without_data(train):
     fields = {
         "image": "image",
         "sized": {"type": "image", "column": "image", "size": [4, 6], "channels": 3},

@@ -73,8 +73,8 @@ def test_one_scale_serves_the_set_and_any_image_later(load, folder, pixels, blac
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.pgm", "a.tif", "a.jp2"])
-def test_sixteen_bit_grey_in_each_format(load, picture, name):
-    data = load(picture(name, COUNTS[1].astype(np.uint16)), FIELDS)
+def test_sixteen_bit_grey_in_each_format(load, write_image, name):
+    data = load(write_image(name, COUNTS[1].astype(np.uint16)), FIELDS)
     assert_allclose(data("image")[0, ..., 0], COUNTS[1] / 127, 1e-6)
 
 

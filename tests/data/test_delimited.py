@@ -1,3 +1,5 @@
+"""These tests cover reading CSV and other delimited files."""
+
 import gzip
 
 import pytest
@@ -145,7 +147,9 @@ def test_a_table_in_a_txt_file_needs_its_separator(load, write):
 def test_a_table_of_many_blocks_that_leaves_memory(load, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
     monkeypatch.setattr(text_table, "IN_MEMORY_BYTES", 512)
-    rows = "Title\nx,y\n" + "".join(f"{n},0{n % 3}\n" + ",,\n" * (n == 70) for n in range(500))
+    rows = "Title\nx,y\n" + "".join(
+        f"{n},0{n % 3}\n" + (",,\n" if n == 70 else "") for n in range(500)
+    )
     data = load(rows + f"{499 * 250},Total\n" + ",\n" * 300, FIELDS)
     assert data("x").tolist() == list(range(500))
     assert data.labels("y") == ["00", "01", "02"]

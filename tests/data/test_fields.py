@@ -1,3 +1,5 @@
+"""These tests cover how fields encode their columns."""
+
 import json
 import math
 

@@ -1,3 +1,5 @@
+"""These tests cover folders of images as sources."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,10 +8,10 @@ FIELDS = {"image": "image", "label": "category"}
 
 
 @pytest.fixture
-def pets(tmp_path, picture, write):
-    picture("pets/dog/b.PNG", 153)
-    picture("pets/cat/young/a.png", 102)
-    picture("pets/cat/ odd.bmp", 51)
+def pets(tmp_path, write_image, write):
+    write_image("pets/dog/b.PNG", 153)
+    write_image("pets/cat/young/a.png", 102)
+    write_image("pets/cat/ odd.bmp", 51)
     for stray in ("LICENSE", "cat/Thumbs.db", "cat/._a.png", ".git/a.png", "__MACOSX/cat/a.png"):
         write("stray", f"pets/{stray}")
     return tmp_path / "pets"
@@ -46,9 +48,9 @@ def test_links_are_followed_but_not_round_a_loop(load, pets):
     assert load(pets, FIELDS)("label").tolist() == [0, 0, 1, 2]
 
 
-def test_images_without_a_class(load, pets, picture):
+def test_images_without_a_class(load, pets, write_image):
     assert "has no column `label`" in load(pets / "dog", FIELDS).error
-    picture("pets/loose.png")
+    write_image("pets/loose.png")
     assert f"loose.png in {pets}: column `label` is blank" in load(pets, FIELDS).error
 
 
@@ -56,7 +58,7 @@ def test_a_folder_without_images(load, write):
     assert "holds no images" in load(write("a\n1\n", "tables/t.csv").parent, FIELDS).error
 
 
-def test_splits_taken_for_classes_are_refused(load, picture, tmp_path):
-    picture("all/train/cat/a.png")
-    picture("all/test/cat/a.png")
+def test_splits_taken_for_classes_are_refused(load, write_image, tmp_path):
+    write_image("all/train/cat/a.png")
+    write_image("all/test/cat/a.png")
     assert "named like splits" in load(tmp_path / "all", FIELDS).error

@@ -1,3 +1,5 @@
+"""These tests cover `image` fields: decoding, resizing and colour modes."""
+
 import json
 import sys
 
@@ -46,8 +48,8 @@ def test_channels_first_is_refused(load, npz):
     assert "channels last" in load(npz(image=np.zeros((1, 3, 8, 8))), image()).error
 
 
-def test_pixels_need_pillow_only_to_be_resized(load, npz, picture, monkeypatch):
-    file, grey = picture("a.png"), npz(image=RGB[..., 0])
+def test_pixels_need_pillow_only_to_be_resized(load, npz, write_image, monkeypatch):
+    file, grey = write_image("a.png"), npz(image=RGB[..., 0])
     monkeypatch.setitem(sys.modules, "PIL", None)
     assert_allclose(load(grey, image(channels=3))("image"), RGB[..., [0, 0, 0]] / 255)
     assert "`images` extra" in load(grey, image(size=1)).error
@@ -66,10 +68,10 @@ def test_the_centre_is_cropped_on_whole_pixels(load, npz):
     assert_allclose(load(npz(image=wide), image(size=2))("image")[..., 0], wide[..., 1:3] / 255)
 
 
-def test_shrinking_covers_the_size_and_averages(load, picture):
+def test_shrinking_covers_the_size_and_averages(load, write_image):
     stripes = np.zeros((40, 120), np.uint8)
     stripes[:, 30:90:2] = 200
-    found = load(picture("a.png", stripes), image(size=5))("image")
+    found = load(write_image("a.png", stripes), image(size=5))("image")
     assert_allclose(found, np.full((1, 5, 5, 1), 100 / 255), atol=1 / 255)
 
 
@@ -96,24 +98,24 @@ def red_palette():
         ("a.gif", red_palette(), None, [255, 0, 0]),
     ],
 )
-def test_colour_modes(load, picture, name, content, channels, expected):
-    found = load(picture(name, content), image(channels=channels))("image")
+def test_colour_modes(load, write_image, name, content, channels, expected):
+    found = load(write_image(name, content), image(channels=channels))("image")
     assert_allclose(found.ravel() * 255, expected)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-def test_a_photograph_is_turned_upright(load, picture, name):
+def test_a_photograph_is_turned_upright(load, write_image, name):
     pixels = np.zeros((8, 16), np.uint8)
     pixels[:, :8] = 255
     exif = Image.Exif()
     exif[0x0112] = 6  # show it a quarter turn clockwise
-    found = load(picture(name, pixels, exif=exif), image())("image")
+    found = load(write_image(name, pixels, exif=exif), image())("image")
     assert_allclose(found[0, ..., 0], np.rot90(pixels, -1) / 255, atol=0.01)
 
 
-def test_paths_start_from_each_table(load, write, picture, tmp_path):
-    picture("one/p/a.png", 51)
-    picture("two/p/a.png", 102)
+def test_paths_start_from_each_table(load, write, write_image, tmp_path):
+    write_image("one/p/a.png", 51)
+    write_image("two/p/a.png", 102)
     write("image,n\np/a.png,1\np\\a.png,2\n", "one/t.csv")
     write("image,n\np/a.png,3\n", "two/t.csv")
     data = load(tmp_path / "*/t.csv", image() | {"rest": "features"})
@@ -122,8 +124,8 @@ def test_paths_start_from_each_table(load, write, picture, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["bytes", "record"])
-def test_image_files_inside_parquet(load, picture, tmp_path, form):
-    cells = [picture(f"{at}.png", pixels).read_bytes() for at, pixels in enumerate(RGB)]
+def test_image_files_inside_parquet(load, write_image, tmp_path, form):
+    cells = [write_image(f"{at}.png", pixels).read_bytes() for at, pixels in enumerate(RGB)]
     if form == "record":
         cells = [{"bytes": cells[0], "path": "gone.png"}, {"bytes": None, "path": "1.png"}]
     pq.write_table(pa.table({"image": [*cells, None]}), path := tmp_path / "t.parquet")
@@ -132,9 +134,9 @@ def test_image_files_inside_parquet(load, picture, tmp_path, form):
     assert "an `image` field" in load(path, {"x": "features"}).error
 
 
-def test_sizes_that_differ_are_named(load, picture):
-    picture("a.png")
-    picture("b.png", RGB[0])
+def test_sizes_that_differ_are_named(load, write_image):
+    write_image("a.png")
+    write_image("b.png", RGB[0])
     error = load("image\na.png\nb.png\n", image()).error
     assert "a.png (row 2 of train.csv) is [2, 2], but b.png (row 3 of train.csv) is [2, 3]" in error
     assert load("image\na.png\nb.png\n", image(size=2))("image").shape == (2, 2, 2, 3)
@@ -142,27 +144,27 @@ def test_sizes_that_differ_are_named(load, picture):
 
 @pytest.mark.parametrize("options", [{}, {"size": 2, "channels": 1}])
 @pytest.mark.parametrize("name", ["gone.png", "text.png", "cut.png"])
-def test_a_bad_image_is_named_with_its_row(load, write, picture, name, options):
+def test_a_bad_image_is_named_with_its_row(load, write, write_image, name, options):
     noise = np.random.default_rng(0).integers(256, size=(30, 30), dtype=np.uint8)
-    write(picture("a.png", noise).read_bytes()[:200], "cut.png")
-    write("not a picture", "text.png")
+    write(write_image("a.png", noise).read_bytes()[:200], "cut.png")
+    write("not an image", "text.png")
     error = load(f"image\na.png\n{name}\n", image(**options)).error
     assert "row 3 of train.csv: cannot read the image" in error and name in error
 
 
-def test_a_large_set_is_kept_in_a_file_that_goes_away(load, picture, tmp_path, monkeypatch):
+def test_a_large_set_is_kept_in_a_file_that_goes_away(load, write_image, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setenv("NNCLI_CACHE", str(tmp_path / "cache"))
-    file = picture("a.png", RGB[0])
+    file = write_image("a.png", RGB[0])
     assert_allclose(load(file, image())("image"), RGB[:1] / 255)
     assert not list((tmp_path / "cache/pictures").iterdir())
     monkeypatch.setenv("NNCLI_CACHE", str(file))
     assert "cannot keep" in load(file, image()).error
 
 
-def test_a_saved_encoder_resizes_other_images_to_its_shape(load, npz, picture):
+def test_a_saved_encoder_resizes_other_images_to_its_shape(load, npz, write_image):
     encoder = load(npz(image=RGB), image()).dataset.encoders["image"]
     saved = encoder_from_state(json.loads(json.dumps(encoder.state())))
-    data = load(picture("a.png", 51), image(), preset={"image": saved})
+    data = load(write_image("a.png", 51), image(), preset={"image": saved})
     assert saved == encoder
     assert_allclose(data("image"), np.full((1, 2, 3, 3), 0.2))

@@ -72,10 +72,10 @@ def test_copies_of_a_padded_sequence_stay_on_one_side(load):
     assert not {*rows_of(loaded, "train") % 150 // 5} & {*rows_of(loaded, "valid") % 150 // 5}
 
 
-def test_copies_of_texts_and_pictures_stay_on_one_side(load, picture):
+def test_copies_of_texts_and_images_stay_on_one_side(load, write_image):
     originals = np.arange(120) % 60
     for row, original in enumerate(originals):
-        picture(f"{row}.png", int(original))
+        write_image(f"{row}.png", int(original))
     text = table(
         x=[f"{'note' if row < 60 else 'Note '} {n}" for row, n in enumerate(originals)],
         p=[f"{n}.png" for n in range(120)],
@@ -132,8 +132,8 @@ def test_a_held_out_file_cannot_be_a_training_file(load, write, tmp_path, train)
     assert "`train` takes in test.csv" in load(tmp_path / train, X_AND_Y, test=test).error
 
 
-def test_a_held_out_folder_cannot_lie_in_the_training_folder(load, picture, tmp_path):
-    picture("all/cat/1.png", 1), picture("all/more/cat/2.png", 2)
+def test_a_held_out_folder_cannot_lie_in_the_training_folder(load, write_image, tmp_path):
+    write_image("all/cat/1.png", 1), write_image("all/more/cat/2.png", 2)
     fields = {"image": {"type": "image"}, "label": {"type": "category"}}
     assert "takes in more" in load(tmp_path / "all", fields, valid=tmp_path / "all/more").error
 

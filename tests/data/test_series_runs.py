@@ -1,4 +1,4 @@
-"""Windows and padding through training, saving, evaluation and prediction."""
+"""These tests follow windows and padding through training, saving, evaluation and prediction."""
 
 import numpy as np
 import pytest

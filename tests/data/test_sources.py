@@ -1,3 +1,5 @@
+"""These tests cover the formats of data sources."""
+
 import datetime
 import gzip
 import hashlib

@@ -1,4 +1,4 @@
-"""Dates and labels, as people write them."""
+"""These tests cover dates and labels, as people write them."""
 
 from datetime import datetime, timedelta
 
@@ -76,8 +76,8 @@ def test_labels_that_look_the_same_are_split_as_one(load):
     assert test_rows("e\u0301", *"éaéa" * 9) == test_rows("é", *"éaéa" * 9)
 
 
-@pytest.mark.parametrize("slip", ["Low", "low."])
-def test_labels_that_nearly_agree_stay_apart_with_a_warning(load, slip):
-    data = load(column("low", "low", slip), {"d": "category"})
-    assert sorted(data.labels("d")) == sorted(["low", slip])
-    assert f"`{slip}` and `low`" in data.warnings[0]
+@pytest.mark.parametrize("variant", ["Low", "low."])
+def test_labels_that_nearly_agree_stay_apart_with_a_warning(load, variant):
+    data = load(column("low", "low", variant), {"d": "category"})
+    assert sorted(data.labels("d")) == sorted(["low", variant])
+    assert f"`{variant}` and `low`" in data.warnings[0]

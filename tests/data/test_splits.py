@@ -1,3 +1,5 @@
+"""These tests cover how rows are split into train, valid and test."""
+
 from collections import Counter
 
 import numpy as np
@@ -82,7 +84,7 @@ def test_order_sorts_by_value_and_keeps_ties(load, keys, date_format):
     assert ids(data) == {"train": [3, 1, 0, 2]}
 
 
-def test_only_missing_splits_are_carved(load):
+def test_only_missing_splits_are_taken_from_train(load):
     found = ids(load(table("a" * 10), FIELDS, test=table("a"), split={"valid": 0.2, "test": 0.5}))
     assert [len(rows) for rows in found.values()] == [8, 2, 1]
 

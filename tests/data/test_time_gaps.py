@@ -1,4 +1,4 @@
-"""Repeated times and gaps in time. In each table `v` is the row's number."""
+"""These tests cover repeated times and gaps in time. In each table `v` is the row's number."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""In each table the labels are listed in time order, and `v` is a label's index in that order."""
+"""These tests cover sorting by time. In each table `v` is a label's index in time order."""
 
 import calendar
 from datetime import date, datetime, timedelta

@@ -1,3 +1,5 @@
+"""These tests cover `tokens` fields and their vocabularies."""
+
 import json
 
 import numpy as np
@@ -96,7 +98,7 @@ def test_a_saved_encoder_keeps_its_length_and_vocabulary(load):
     assert load(table("c"), tokens(), preset={"x": saved})("x").tolist() == [[4, 0, 0]]
 
 
-def test_what_is_no_text(load, npz):
+def test_what_is_not_text(load, npz):
     assert "reads one text" in load(npz(x=np.eye(2)), tokens()).error
     assert "blank in every training row" in load(table("", " "), tokens()).error
 

@@ -1,4 +1,4 @@
-"""Values that training never showed: in a constant column, blank throughout, or far away."""
+"""These tests cover values unlike training's: in a constant column, all blank, or far away."""
 
 import numpy as np
 import pytest

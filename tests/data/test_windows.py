@@ -1,4 +1,4 @@
-"""In most tables here `v` is the row's number, so a window spells out which rows it holds."""
+"""These tests cover windows. In most tables `v` is the row's number, so a window shows its rows."""
 
 import pickle
 import tracemalloc

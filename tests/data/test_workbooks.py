@@ -1,3 +1,5 @@
+"""These tests cover reading Excel workbooks."""
+
 from datetime import date, datetime
 
 import openpyxl

@@ -1,4 +1,4 @@
-"""The manual, followed as a reader would: page by page, beside a copy of `recipes/`.
+"""These tests follow the manual page by page, as a reader would, beside a copy of `recipes/`.
 
 - A block that follows the words "`NAME.EXT`:" is saved as that file.
 - In `sh` blocks, `nncli` and `cd` are run. In `console` blocks, the output must match too.
@@ -60,7 +60,7 @@ def run(words, shown):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
+        pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
         for page in PAGES
     ],
 )
@@ -133,7 +133,7 @@ def test_every_link_within_the_manual_leads_somewhere():
 
 
 @pytest.mark.slow
-def test_the_picture_is_drawn_from_a_real_run(tmp_path, monkeypatch):
+def test_the_readme_image_is_drawn_from_a_real_run(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     runpy.run_path(ROOT / "docs/images/train.py")["draw"](tmp_path / "train.svg")
     texts = ElementTree.parse(tmp_path / "train.svg").iterfind(".//{*}text")

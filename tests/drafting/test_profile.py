@@ -1,3 +1,5 @@
+"""These tests cover how `init` profiles a table's columns and chooses the task."""
+
 import numpy as np
 import pytest
 

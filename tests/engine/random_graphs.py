@@ -1,4 +1,4 @@
-"""Seeded graphs of views, broadcasts, reductions and products, with their gradients."""
+"""This module makes seeded graphs of views, broadcasts, reductions, products and gradients."""
 
 import contextlib
 import random

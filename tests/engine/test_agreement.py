@@ -1,4 +1,4 @@
-"""`numpy` and `fused` against `reference`."""
+"""These tests compare the `numpy` and `fused` engines with `reference`."""
 
 import math
 

@@ -1,3 +1,5 @@
+"""These tests cover the disk cache of compiled kernels."""
+
 import ast
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Kernels at sizes that fill vectors, tiles and blocks, and leave parts of them over."""
+"""These tests run kernels at sizes that fill vectors, tiles and blocks, and leave remainders."""
 
 import numpy as np
 import pytest

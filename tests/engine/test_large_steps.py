@@ -1,4 +1,4 @@
-"""Steps that are large enough for threads to share, and for NumPy's lines to be lengthened."""
+"""These tests cover steps large enough for threads, and for longer inner loops in NumPy."""
 
 import re
 import threading

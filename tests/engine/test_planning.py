@@ -1,4 +1,4 @@
-"""What the compiler promises besides values: memory, source, phases and `auto`."""
+"""These tests cover what the compiler promises besides values: memory, source, phases, `auto`."""
 
 import tracemalloc
 

@@ -1,4 +1,4 @@
-"""Work that a step leaves out, or does once in place of once a row or once a loop's step."""
+"""These tests cover work that a step skips, or does once in place of once a row or loop step."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A user of an exported file, who has onnxruntime and docs/export.md, and nothing of nncli."""
+"""These fixtures use an exported file with onnxruntime and docs/export.md, and without nncli."""
 
 import json
 import re

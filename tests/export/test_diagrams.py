@@ -1,3 +1,5 @@
+"""These tests cover the Mermaid and Graphviz diagrams of a model."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""Exported files against `predict`: each kind of field, layer and output, and what is refused."""
+"""These tests compare exported files with `predict`, for each kind of field, layer and output."""
 
 import re
 from pathlib import Path
@@ -43,7 +43,7 @@ NODES = {
         c: {type: clone, copies: true, body: {p: {type: dense, units: 8}}},
         out: {type: inverse, of: a}
     """,
-    "pictures": """
+    "images": """
         a: {type: conv, from: x, filters: 4, kernel: 3, padding: same, groups: 2},
         b: {type: group_norm, groups: 2}, c: {type: max_pool, size: 3, stride: 2, padding: 1},
         d: {type: conv_transpose, filters: 3, kernel: 3, stride: 2}, e: {type: upsample, size: 2},

@@ -1,4 +1,4 @@
-"""Each primitive's ONNX form, run by onnxruntime, against the reference engine."""
+"""These tests compare each primitive's ONNX form, run by onnxruntime, with the reference engine."""
 
 import importlib
 import pkgutil

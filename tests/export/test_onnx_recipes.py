@@ -1,4 +1,4 @@
-"""onnxruntime against `predict`, for every shipped recipe. Made-up rows replace downloads."""
+"""These tests compare onnxruntime with `predict` on each shipped recipe, without downloads."""
 
 import csv
 from pathlib import Path
@@ -35,7 +35,7 @@ def test_onnxruntime_reproduces_predict(project, exported, path):
     source, train = recipe["data"]["train"], recipe.get("train")
     stages = [f"train.stages.{stage}" for stage in (train or {}).get("stages", [])]
     steps = 2 if path.stem in ("resnet18", "char-gpt") else 20
-    sets = [f"{key}.steps={steps}" for key in stages or ["train"] * bool(train)]
+    sets = [f"{key}.steps={steps}" for key in stages or (["train"] if train else [])]
     sets += ["engine=numpy", "parallel.backend=none", "parallel.workers=null"]
     if isinstance(source, str) and (data := RECIPES / source).is_file():
         if data.suffix == ".csv":

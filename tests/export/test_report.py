@@ -1,4 +1,4 @@
-"""`report.html`, read back as a tree and checked against the data and the predictions."""
+"""These tests read `report.html` back, and check it against the data and the predictions."""
 
 import csv
 import re

@@ -1,3 +1,5 @@
+"""These tests compare fitted layers with stored results of MDP and scikit-learn."""
+
 import numpy as np
 import pytest
 
@@ -39,7 +41,7 @@ def test_nothing_is_lost_at_the_border_of_a_chunk(project, name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "workers"),
     [
-        pytest.param(name, n, marks=[pytest.mark.slow] * ((name, n) != (HIERARCHIES[1], 2)))
+        pytest.param(name, n, marks=() if (name, n) == (HIERARCHIES[1], 2) else pytest.mark.slow)
         for name in [*HIERARCHIES, "fda-mdp", "gaussian-mdp", "ridge-sklearn"]
         for n in (2, 3)
         if n == 3 or name in HIERARCHIES

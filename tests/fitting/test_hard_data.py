@@ -1,3 +1,5 @@
+"""These tests fit layers on difficult data, such as blank targets and tiny classes."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""How many passes there are, and what they read."""
+"""These tests check how many passes fitting takes, and what they read."""
 
 import pickle
 import tracemalloc

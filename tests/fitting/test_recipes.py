@@ -1,3 +1,5 @@
+"""These tests train the shipped recipes that have fitted layers."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""These tests check that merged moments equal NumPy's."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""Which rows `sfa` takes differences between. One column's slowness tells that exactly."""
+"""These tests check which rows `sfa` takes differences between, by one column's slowness."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Fitted layers beside trained ones: stages, `fit`, `copies`, `online`, `load` and `inspect`."""
+"""These tests mix fitted and trained layers, with stages, `fit`, `copies`, `online` and `load`."""
 
 import numpy as np
 import pytest
@@ -163,7 +163,7 @@ def test_copies_start_from_the_shared_tensors_and_are_tied_by_averaging_or_solvi
         ("train.fit=tiles.mix", "`tiles.mix` matches no fitted layer"),
     ],
 )
-def test_a_wrong_target_is_a_fault(project, setting, message):
+def test_a_wrong_target_is_an_error(project, setting, message):
     assert [x.message for x in project.errors(HEAD + TILES, "train.epochs=1", setting)] == [message]
 
 

@@ -1,4 +1,4 @@
-"""Random whole recipes with their data. Each is valid, by shape rules that are stated here anew."""
+"""This module writes random valid recipes with their data, by shape rules of its own."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -144,7 +144,7 @@ class Writer:
         if isinstance(node, dict):
             self.kinds.add(node.get("type"))
             if node.get("type") in ("dense", "conv", "layer_norm", "gru", "attention"):
-                body.reusable += [(name, x.shape, shape)] * ("from" not in node)
+                body.reusable += [] if "from" in node else [(name, x.shape, shape)]
             if node.get("type") not in ("loop", "param", "embedding") and "from" not in node:
                 node = node | {"from": x.path}
                 node |= {"repeat": 2} if shape == x.shape and self.may_repeat(node, members) else {}
@@ -194,7 +194,8 @@ class Writer:
 
     def rearranged(self, body, x):
         """NumPy tells the shape."""
-        forms = ["@[None]", "stack(@, sin(@), axis=-1)"] * (len(x.shape) < 3) + ["flatten(@)"]
+        forms = ["@[None]", "stack(@, sin(@), axis=-1)"] if len(x.shape) < 3 else []
+        forms.append("flatten(@)")
         if x.shape:
             forms += ["transpose(@)", "@[::-1]", "@[..., ::2]", "@[-1]", "@[..., [0, -1, 0]]"]
             forms += ["concat(@, sin(@), axis=0)", "concat(@[..., :1], @, axis=-1)"]
@@ -267,7 +268,9 @@ class Writer:
     def normalisation(self, body, x):
         if not x.shape:
             return None
-        kinds = ["layer_norm", "rms_norm", "group_norm"] + ["batch_norm"] * (not body.is_enclosed)
+        kinds = ["layer_norm", "rms_norm", "group_norm"]
+        if not body.is_enclosed:
+            kinds.append("batch_norm")
         # A constant normalises to 0 but for rounding, whose sign would decide a `relu`'s gradient.
         node = {"type": self.pick(kinds), "eps": 0.1, **self.some(activation="silu")}
         groups = self.pick([n for n in (1, 2, x.shape[-1]) if x.shape[-1] % n == 0])

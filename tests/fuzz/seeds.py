@@ -1,4 +1,4 @@
-"""How many seeds the slow tests try. A recipe takes about a second."""
+"""This module sets how many seeds the slow tests try. A recipe takes about a second."""
 
 import os
 

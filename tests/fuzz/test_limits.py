@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md: past it, one located refusal."""
+"""These tests check that exceeding each limit of docs/limits.md gives one located error."""
 
 import numpy as np
 import pytest
@@ -81,16 +81,16 @@ GROWING = {
 @pytest.mark.parametrize("name", BEYOND)
 def test_past_a_limit(project, name):
     text, cause = BEYOND[name]
-    (fault,) = project.errors(text)
-    assert cause in fault.message and fault.span
+    (error,) = project.errors(text)
+    assert cause in error.message and error.span
 
 
 @pytest.mark.parametrize("name", GROWING)
 @pytest.mark.parametrize("most", [2000, pytest.param(None, marks=pytest.mark.slow)])
 def test_what_doubles_line_by_line_is_stopped(project, monkeypatch, name, most):
     monkeypatch.setattr(budget, "MAX_OPERATIONS", most or budget.MAX_OPERATIONS)
-    (fault,) = project.errors(GROWING[name])
-    assert "the model is too large" in fault.message and fault.span
+    (error,) = project.errors(GROWING[name])
+    assert "the model is too large" in error.message and error.span
 
 
 def test_a_repeat_that_just_fits(project, monkeypatch):
@@ -100,21 +100,21 @@ def test_a_repeat_that_just_fits(project, monkeypatch):
     assert project.errors(recipe, "model.a.repeat=11")
 
 
-def test_checking_stops_after_many_faults_and_keeps_them(project, monkeypatch):
+def test_checking_stops_after_many_errors_and_keeps_them(project, monkeypatch):
     monkeypatch.setattr(budget, "MAX_ERRORS", 5)
-    faults = project.errors(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
-    assert [each.message for each in faults[:-1]] == [f"unknown name `b{n}`" for n in range(5)]
-    assert faults[-1].message == "checking stops here, after 5 errors"
+    errors = project.errors(f"{DATA}model:\n" + "".join(f"  a{n}: b{n}\n" for n in range(9)))
+    assert [each.message for each in errors[:-1]] == [f"unknown name `b{n}`" for n in range(5)]
+    assert errors[-1].message == "checking stops here, after 5 errors"
 
 
-def test_weights_gradients_and_optimiser_state_must_fit(project, monkeypatch):
+def test_weights_gradients_and_optimizer_state_must_fit(project, monkeypatch):
     """A million weights take 4 MB. Their gradients, and each of Adam's moments, take as much."""
     recipe = around("{type: dense, units: 200000}")
     monkeypatch.setattr(machine, "_memory_limit", lambda: 16_000_000)
     assert not project.errors(recipe)
     monkeypatch.setattr(machine, "_memory_limit", lambda: 15_999_999)
-    (fault,) = project.errors(recipe)
-    assert "1,000,000 weights" in fault.message and "`a`" in fault.help and fault.span.line == 3
+    (error,) = project.errors(recipe)
+    assert "1,000,000 weights" in error.message and "`a`" in error.help and error.span.line == 3
     assert not project.errors(recipe, "train.optimizer=sgd")
 
 
@@ -136,10 +136,10 @@ def test_a_batch_beyond_all_addresses(project):
         project.train(around(DENSE, "{steps: 1, batch: 2**62, last_batch: wrap}"), "engine=numpy")
 
 
-def test_a_stride_beyond_the_picture_adds_no_work(project):
+def test_a_stride_beyond_the_image_adds_no_work(project):
     """Only the first pixel is read, with any stride above 1."""
-    picture = "{type: dense, from: 'reshape(x + 1, [2, 2, 1])', units: 2}"
-    recipe = around(f"{{type: block, body: {{b: {picture}, c: {{type: conv, kernel: 1}}}}}}")
+    image = "{type: dense, from: 'reshape(x + 1, [2, 2, 1])', units: 2}"
+    recipe = around(f"{{type: block, body: {{b: {image}, c: {{type: conv, kernel: 1}}}}}}")
     near, far = (
         project.train(recipe, f"model.a.body.c={{filters: 2, stride: {n}}}", f"engine={engine}")
         for n, engine in ((2, "reference"), (10**7, "fused"))

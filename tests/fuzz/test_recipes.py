@@ -1,4 +1,4 @@
-"""What must hold for any recipe."""
+"""These tests check the properties that must hold for any recipe."""
 
 import random
 from pathlib import Path

@@ -25,8 +25,8 @@ def check(project, damage, seed):
     project.data(**example.columns)
     path = project.folder / "net.yaml"
     path.write_text(text := damage(draws, example.recipe), encoding="utf-8")
-    faults = project.errors(path, data=(with_data := seed % 4 > 0))
-    assert all(each.span for each in faults), (seed, faults, text)
-    if with_data and not faults:
+    errors = project.errors(path, data=(with_data := seed % 4 > 0))
+    assert all(each.span for each in errors), (seed, errors, text)
+    if with_data and not errors:
         with suppress(NncliError):  # it may diverge, or index out of range
             project.train(path, "train.steps=1", "engine=numpy", "parallel.backend=none")

@@ -1,4 +1,4 @@
-"""Texts that are nearly recipes. Wholly random ones would all fail at their first sign."""
+"""This module writes texts that are nearly recipes, as wholly random ones would fail at once."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""`generate`, on models whose continuations can be worked out by hand."""
+"""These tests run `generate` on models whose continuations can be derived."""
 
 from collections import Counter
 from pathlib import Path

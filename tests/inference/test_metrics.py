@@ -1,3 +1,5 @@
+"""These tests compare the built-in metrics with scikit-learn's."""
+
 import pytest
 
 from tests.oracles.stored import read_cases

@@ -1,3 +1,5 @@
+"""This module has the fixture that opens a recipe for inspection."""
+
 import pytest
 
 from nncli import api

@@ -1,3 +1,5 @@
+"""These tests cover the Hessian's eigenvalues, as `inspect --curvature` finds them."""
+
 import numpy as np
 import pytest
 

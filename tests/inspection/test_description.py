@@ -1,3 +1,5 @@
+"""These tests cover a model's description: its nodes, edges, times and fingerprint."""
+
 import numpy as np
 import pytest
 

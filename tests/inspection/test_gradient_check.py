@@ -1,3 +1,5 @@
+"""These tests cover `inspect --gradcheck`."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""These tests cover `inspect --trace`."""
+
 import math
 
 import numpy as np

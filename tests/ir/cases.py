@@ -1,4 +1,4 @@
-"""Small functions that between them use every primitive, and ways to run them."""
+"""This module has small functions that between them use every primitive, and ways to run them."""
 
 import itertools
 

@@ -1,3 +1,5 @@
+"""These tests cover automatic differentiation, mostly against finite differences."""
+
 import importlib
 import pkgutil
 

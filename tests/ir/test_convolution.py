@@ -1,4 +1,4 @@
-"""The NumPy rules of the convolutions, against their definition, one tap at a time."""
+"""These tests compare the convolutions' NumPy rules with their definition, one tap at a time."""
 
 import numpy as np
 import pytest

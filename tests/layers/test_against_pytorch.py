@@ -1,3 +1,5 @@
+"""These tests compare each layer's initialisation and training with stored results of PyTorch."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""The random layers. With the loss `w * layer(x)` and a rate of 1, a step shows the layer in w."""
+"""These tests cover the random layers. One step on the loss `w * layer(x)` shows the layer in w."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A clone against its body written out for each slice, through two steps of training."""
+"""These tests compare a clone with its body written out for each slice, over two training steps."""
 
 import numpy as np
 import pytest
@@ -45,7 +45,7 @@ def trained(project, nodes, *sets):
 @pytest.mark.parametrize(
     ("name", "copies"),
     [
-        pytest.param(name, x, marks=[pytest.mark.slow] * (name == "gru"))
+        pytest.param(name, x, marks=pytest.mark.slow if name == "gru" else ())
         for name in BODIES
         for x in (False, True)
         if x or name != "fitted"

@@ -1,4 +1,4 @@
-"""Blocks, `repeat`, `use` and paths, by what they compute from known weights."""
+"""These tests check blocks, `repeat`, `use` and paths by what they compute from known weights."""
 
 import numpy as np
 import pytest

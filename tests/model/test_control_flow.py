@@ -1,4 +1,4 @@
-"""Loops and switches on cases that can be derived, and their independence of batches."""
+"""These tests check loops and switches on derivable cases, and their independence of batches."""
 
 from pathlib import Path
 

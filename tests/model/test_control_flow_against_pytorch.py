@@ -1,3 +1,5 @@
+"""These tests compare loops and switches with stored results of PyTorch."""
+
 import pytest
 
 from tests.oracles.stored import read_cases
@@ -5,7 +7,7 @@ from tests.oracles.stored import read_cases
 CASES = read_cases("control_flow")
 QUICK_TO_COMPILE = ("early_ending", "switch_in_a_loop", "gradient_penalty")
 RUNS = [
-    pytest.param(name, engine, marks=[pytest.mark.slow] * is_slow)
+    pytest.param(name, engine, marks=pytest.mark.slow if is_slow else ())
     for name in CASES
     for engine in ("reference", "numpy", "fused")
     for is_slow in [engine != "numpy" and name not in QUICK_TO_COMPILE]

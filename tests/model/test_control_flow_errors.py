@@ -1,4 +1,4 @@
-"""Faults of loops and switches, each at its place, with or without the data."""
+"""These tests check that errors in loops and switches are located, with or without the data."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""`grad` by every kind of name, and through a `where`. The expected values are analytic."""
+"""These tests check `grad` by every kind of name, and through `where`, against analytic values."""
 
 import math
 

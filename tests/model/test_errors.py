@@ -161,7 +161,7 @@ def test_unknown_sizes_and_ranks_cause_no_false_error(project, nodes):
     assert project.errors(f"{recipe}model: {nodes}", data=False) == []
 
 
-def test_a_slip_in_set_suggests_the_key_that_it_would_replace(project):
+def test_a_typo_in_set_suggests_the_key_that_it_would_replace(project):
     (error,) = project.errors(HEAD + DENSE + "train: {epochs: 1}", "model.a.unit=3")
     assert error.help == "did you mean `units`?"
 

@@ -1,4 +1,4 @@
-"""Expressions against NumPy, one row at a time."""
+"""These tests compare expressions with NumPy, one row at a time."""
 
 import math
 

@@ -1,3 +1,5 @@
+"""These tests cover the checking of named blocks that no node uses."""
+
 import pytest
 
 RECIPE = """

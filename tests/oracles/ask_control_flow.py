@@ -1,4 +1,4 @@
-"""Loops, switches and recurrent layers, as plain Python control flow on one row at a time."""
+"""This script runs loops, switches and recurrent layers as plain Python, one row at a time."""
 
 import numpy as np
 import torch
@@ -572,7 +572,8 @@ def recurrent_case(kind, module, *, is_ragged, penalised=False):
         ).sin()
         return slope(end, row["x"]).square().sum() if penalised else end
 
-    program.__name__ = kind + "_ragged_both_ways" * is_ragged + "_penalty" * penalised
+    ragged = "_ragged_both_ways" if is_ragged else ""
+    program.__name__ = kind + ragged + ("_penalty" if penalised else "")
     width = H * (1 + both)
     layer = {"type": kind, "from": "x", "units": H}
     model = {

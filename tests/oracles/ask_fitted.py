@@ -1,4 +1,4 @@
-"""What MDP 3.6 and scikit-learn compute, for each fitted layer and for hierarchies.
+"""This script stores what MDP 3.6 and scikit-learn compute for fitted layers and hierarchies.
 
 MDP needs Python 3.11 and an environment of its own:
     pip install MDP==3.6 numpy==1.23.5 scikit-learn safetensors

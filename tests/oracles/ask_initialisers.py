@@ -1,4 +1,4 @@
-"""Quantiles of each tensor as PyTorch starts it, by default and by `torch.nn.init`."""
+"""This script stores quantiles of PyTorch's initial tensors, by default and by `torch.nn.init`."""
 
 import numpy as np
 import torch

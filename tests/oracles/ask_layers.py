@@ -1,4 +1,4 @@
-"""Each layer after three steps in PyTorch. A gain before it makes its input's gradient count."""
+"""This script trains each layer for three steps in PyTorch. A gain tests its input's gradient."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""L-BFGS, as PyTorch follows it with one iteration a step."""
+"""This script stores the path of PyTorch's L-BFGS, with one iteration a step."""
 
 from torch import optim
 

@@ -1,4 +1,4 @@
-"""scikit-learn's scores of predictions that are a column of the data."""
+"""This script stores scikit-learn's scores of predictions that are a column of the data."""
 
 import numpy as np
 from sklearn import metrics

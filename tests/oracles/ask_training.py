@@ -1,4 +1,4 @@
-"""Optimizers, schedules and losses, as PyTorch follows them on one small network."""
+"""This script runs PyTorch's optimizers, schedules and losses on one small network."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""A plain PyTorch training loop in float64, for the scripts that store its results."""
+"""This module is a plain PyTorch training loop in float64, for the scripts beside it."""
 
 import numpy as np
 import torch

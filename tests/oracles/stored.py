@@ -1,4 +1,4 @@
-"""Answers of PyTorch and scikit-learn, kept in files so that the tests need neither.
+"""This module keeps answers of PyTorch and scikit-learn in files, so that tests need neither.
 
 To ask again, install both and run `python -m tests.oracles.ask_NAME` from the repository's root.
 """

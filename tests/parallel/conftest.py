@@ -1,4 +1,4 @@
-"""Real worker processes and real MPI ranks, on a recipe that uses all that they exchange."""
+"""These fixtures run real workers and MPI ranks, on a recipe that uses all that they exchange."""
 
 import json
 import os

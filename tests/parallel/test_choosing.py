@@ -1,4 +1,4 @@
-"""What `auto` picks, on machines of a given size."""
+"""These tests check what `auto` picks, on machines of a given size."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -59,7 +59,8 @@ def alive():
     found = []
     for link in Path().glob("rank*"):
         try:
-            found += [link.name] * bool(Path("/proc", link.readlink(), "maps").read_bytes())
+            if Path("/proc", link.readlink(), "maps").read_bytes():
+                found.append(link.name)
         except (FileNotFoundError, ProcessLookupError):
             continue
     return found

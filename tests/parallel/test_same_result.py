@@ -1,4 +1,4 @@
-"""The shards decide the bits. The backend and the number of workers do not."""
+"""The result depends on the number of shards, and not on the backend or the number of workers."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Shared memory and the collectives, with threads for ranks."""
+"""These tests cover shared memory and the collectives, with threads as ranks."""
 
 import os
 import pickle

@@ -1,3 +1,5 @@
+"""These tests cover how options are checked, and their JSON Schema."""
+
 import pickle
 from pathlib import Path
 from typing import Annotated, Any, Literal

@@ -1,3 +1,5 @@
+"""These tests cover the parser of expressions."""
+
 import ast
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""These tests cover reading a whole recipe, and its errors."""
+
 import subprocess
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""These tests cover the substitution of `$` names."""
+
 from pathlib import Path
 
 import pytest

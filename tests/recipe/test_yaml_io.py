@@ -1,3 +1,5 @@
+"""These tests cover reading and writing YAML."""
+
 import math
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Runs saved in each file format, in `format_N/`. Every later release must open them unchanged.
+"""These tests open the runs in `format_N/`, which every later release must read unchanged.
 
 Both trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the middle of
 an epoch of the second stage. `predictions.json` holds what `finished` predicted for those rows.

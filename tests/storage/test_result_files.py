@@ -1,4 +1,4 @@
-"""Text in result files: inert in CSV, and exact in Parquet and npz."""
+"""These tests check that text in result files is inert in CSV, and exact in Parquet and npz."""
 
 import csv
 import io

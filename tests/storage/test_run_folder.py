@@ -1,3 +1,5 @@
+"""These tests cover the files of a run folder."""
+
 import signal
 
 import numpy as np
@@ -96,7 +98,7 @@ def test_a_run_is_never_overwritten(project, run):
     assert (run.folder / "model.safetensors").read_bytes() == before
 
 
-def test_a_faulty_recipe_leaves_no_folder(project):
+def test_an_invalid_recipe_leaves_no_folder(project):
     with pytest.raises(NncliError):
         project.train(SMALL, out="run")
     assert not (project.folder / "run").exists()

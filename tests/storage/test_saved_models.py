@@ -1,4 +1,4 @@
-"""What a model file can hold, and when it is of no use."""
+"""These tests cover what a model file can hold, and when it is refused."""
 
 import os
 import shutil

@@ -1,3 +1,5 @@
+"""These tests compare optimizers, schedules and losses with stored results of PyTorch."""
+
 import pytest
 
 from tests.oracles.stored import read_cases

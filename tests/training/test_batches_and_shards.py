@@ -1,4 +1,4 @@
-"""Means over uneven batches and shards, and the layers that could suffer from them."""
+"""These tests check means over uneven batches and shards, and the layers that depend on them."""
 
 import numpy as np
 import pytest

@@ -108,13 +108,13 @@ def test_clipping_tames_a_gradient_whose_square_overflows(project):
 
 
 @pytest.mark.parametrize(
-    ("step", "blamed", "advice"),
+    ("step", "node_name", "advice"),
     [
         ("log(x_t + w)", "`risky.pick.late.bad` is the first to become NaN", "in range"),
         ("sqrt(x_t + w + 1)", "the gradient of `risky.pick.late.bad`", "in range"),
     ],
 )
-def test_the_node_is_named_inside_loops_and_cases(project, step, blamed, advice):
+def test_the_node_is_named_inside_loops_and_cases(project, step, node_name, advice):
     cases = {
         "early": {"when": "x_t > 1", "body": {"fine": "x_t"}},
         "late": {"body": {"bad": step, "scaled": "2 * bad"}},
@@ -127,6 +127,6 @@ def test_the_node_is_named_inside_loops_and_cases(project, step, blamed, advice)
     }
     sets = (f"model.risky={json.dumps(loop)}", "loss=risky.h", "train.batch=3")
     error, _, _ = failure(project, *sets, x=[[2.0, 2, 2, 2], [1, 1, 1, 1], [2, 1, -1, 1]])
-    assert blamed in error.message
+    assert node_name in error.message
     assert "at position 2 of its loop, on row 2 " in error.message
     assert advice in error.help

@@ -1,4 +1,4 @@
-"""Selectors, and what `train` does to the tensors and nodes that they choose."""
+"""These tests cover selectors, and what `train` does to the tensors and nodes that they choose."""
 
 import numpy as np
 import pytest

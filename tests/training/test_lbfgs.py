@@ -1,3 +1,5 @@
+"""These tests cover the `lbfgs` optimizer."""
+
 from pathlib import Path
 
 import numpy as np

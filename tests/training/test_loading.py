@@ -1,3 +1,5 @@
+"""These tests cover `load`, which starts a run from saved weights."""
+
 import json
 import struct
 import sys

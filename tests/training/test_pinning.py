@@ -30,7 +30,7 @@ def total(run, a, fee):
     return run.tensors["rate.weight"][0] @ [a, fee] + run.tensors["rate.bias"][0]
 
 
-def test_only_a_field_that_meets_a_weight_is_pinned(project):
+def test_only_a_field_that_a_weight_acts_on_is_pinned(project):
     rows(project)
     new = rows(project, "new.npz", a=[1.0, 1.0], fee=[5.0, 250000.0], days=[1, 3], truth=[2, 4])
     run = project.train(RECIPE, "data.valid=new.npz")

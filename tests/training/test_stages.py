@@ -1,4 +1,4 @@
-"""Length, stages and early stopping. Under the loss `w`, each step takes the rate off w."""
+"""These tests cover length, stages and early stopping. With the loss `w`, a step lowers w by lr."""
 
 import numpy as np
 import pytest

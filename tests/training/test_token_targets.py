@@ -48,7 +48,7 @@ def test_a_text_learns_to_end(project, sets):
         ("[5, 3, 2]", [], 3),  # yes at all: the first row does not end
         ("[0, 0, 0]", [], 1),  # only the first padding counts
         ("[0, 3, 2]", [], 1),  # nothing follows an end
-        ("[1, 1, 1]", ["data.fields.y.vocabulary=3"], 0),  # <unknown> is no word
+        ("[1, 1, 1]", ["data.fields.y.vocabulary=3"], 0),  # <unknown> is not a word
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*unseen text")

@@ -3,7 +3,7 @@
 A kernel is one loop nest over a *domain*: a list of axes, without those of length 1. Its *inner*
 nodes run at every point. Its *outer* nodes lack the last axis: they are computed from reductions
 along that axis. Any other reduction only accumulates into its output. That one pattern covers
-activations, softmax, losses, norms, their gradients and the optimisers.
+activations, softmax, losses, norms, their gradients and the optimizers.
 """
 
 from __future__ import annotations

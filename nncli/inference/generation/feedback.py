@@ -1,4 +1,4 @@
-"""Working out which of a model's targets continue which of its inputs.
+"""This module works out which of a model's targets continue which of its inputs.
 
 A target is fed back if it predicts a later row of a column that an input field reads.
 """

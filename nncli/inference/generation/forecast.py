@@ -1,4 +1,4 @@
-"""Forecasting: continuing each series in a file by a number of steps."""
+"""This module forecasts: it continues each series in a file by a number of steps."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The end of each series with the rows generated after it, in the columns' own units and labels."""
+"""This module holds the end of each series and its generated rows, in the columns' own units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The generation loop: encode the latest window, run the model, and append what it predicts.
+"""This module is the generation loop: encode the last window, predict, and append the result.
 
 A predicted class is sampled from its logits, with a temperature and top-k.
 """

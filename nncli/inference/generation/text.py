@@ -1,4 +1,4 @@
-"""Text generation: continuing a prompt, one character or word at a time."""
+"""This module continues a prompt, one character or word at a time."""
 
 from collections.abc import Iterator, Sequence
 

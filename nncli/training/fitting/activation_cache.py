@@ -1,4 +1,4 @@
-"""A cache of the activations of solved layers, so that later passes need not compute them again."""
+"""This module caches the activations of solved layers, so later passes need not recompute them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

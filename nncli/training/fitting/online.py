@@ -1,4 +1,4 @@
-"""Fitted layers with `online: true`, which learn from the batches of gradient training."""
+"""This module updates fitted layers with `online: true` from the batches of gradient training."""
 
 from collections.abc import Mapping
 

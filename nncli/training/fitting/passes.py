@@ -1,4 +1,4 @@
-"""Fitting layers in passes over the training rows.
+"""This module fits layers in passes over the training rows.
 
 Each pass collects statistics for, and then solves, every layer whose inputs are already solved.
 """
