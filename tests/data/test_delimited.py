@@ -81,7 +81,7 @@ def test_a_table_reads_alike_however_it_was_saved(load, content):
         ("x,y\n1,é\n".encode("cp1252"), ["row 2 of", "data.encoding"]),
         ("x,y\n1,a\n".encode("utf-16"), ["data.encoding"]),
         ("x,y\n1,a\n".encode("utf-16-le"), ["data.encoding"]),
-        (gzip.compress(b"x,y\n1,a\n")[:-9], ["cannot read"]),
+        (gzip.compress(b"x,y\n1,a\n", mtime=0)[:-9], ["cannot read"]),
     ],
 )
 def test_a_bad_table_names_its_cause(load, content, words):
@@ -163,7 +163,7 @@ def test_a_cell_of_megabytes(load):
 def test_a_glob_joins_files_by_column_name(load, write):
     write("x,y\n1,a\n", "run[1]/1.csv")
     write("x,y\n", "run[1]/2.csv")
-    path = write(gzip.compress(b"Y\tX\nb\t2\nb\t3\n"), "run[1]/3.tsv.gz")
+    path = write(gzip.compress(b"Y\tX\nb\t2\nb\t3\n", mtime=0), "run[1]/3.tsv.gz")
     data = load(path.with_name("*"), FIELDS)
     assert data("x").tolist() == [1, 2, 3]
     assert data.dataset.splits["train"].describe(2) == "row 3 of 3.tsv.gz"
