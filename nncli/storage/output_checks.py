@@ -9,6 +9,7 @@ from pathlib import Path
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import recipe_from_text
+from nncli.recipe.tree import Item
 from nncli.sources.files import expand, fixed_folder
 from nncli.sources.formats.folder import is_image_file
 from nncli.storage.run_folder import RUN_FILES, folder_of, read_model
@@ -43,8 +44,11 @@ def _refusal(message: str) -> NncliError:
     return NncliError(message, help="give another name")
 
 
-def _data_sources(run: Path, overrides: Overrides) -> Iterator[tuple[Path, str]]:
-    """Yield each stage's data paths with a description, both as trained and as overridden."""
+def _data_sources(
+    run: Path, overrides: Overrides, loaded_by: tuple[Path, ...] = ()
+) -> Iterator[tuple[Path, str]]:
+    """Yield the data paths of each stage and of each loaded run, as trained and as overridden."""
+    owner = "a loaded run's" if loaded_by else "the run's"
     with suppress(NncliError):  # the command reports a broken run, on the one rank that reads it
         text, report = read_model(run)[1], Report()
         variants = [overrides] if overrides == NO_OVERRIDES else [NO_OVERRIDES, overrides]
@@ -55,7 +59,11 @@ def _data_sources(run: Path, overrides: Overrides) -> Iterator[tuple[Path, str]]
                 for split, source in data.sources().items():
                     for each in source.values() if isinstance(source, dict) else [source]:
                         if isinstance(each, Path):
-                            yield each, f"the run's `{split}` data"
+                            yield each, f"{owner} `{split}` data"
+            for item in (recipe.section("load") or Item({})).walk():
+                source = item.get("source")
+                if source and (loaded := Path(str(source.value))) not in loaded_by:
+                    yield from _data_sources(loaded, NO_OVERRIDES, (*loaded_by, loaded))
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -229,3 +229,17 @@ def test_predicting_keeps_the_edits_of_a_private_map(project, monkeypatch):
     edited[:] = 1
     assert run.predict(edited)["s"].tolist() == [512] * 8
     assert edited.all()
+
+
+def test_a_result_does_not_replace_the_data_of_a_loaded_run(nncli, copied):
+    Path("tuning.csv").write_text("x,y\n3,6\n4,8\n")
+    Path("tuned.yaml").write_text(
+        "data: {train: tuning.csv, fields: {x: {type: number}, y: {type: number}}}\n"
+        "model: {w: {type: param, init: 2}}\noutputs: {y: w * x}\nload: first\ntrain: {epochs: 1}"
+    )
+    library.train("net.yaml", "first")
+    nncli("train", "tuned.yaml", "--out", "tuned")
+    before = contents()
+    refused = nncli("predict", "tuned", "new.csv", "--out", "later.csv", status=1)
+    assert "a loaded run's `train` data" in refused.stderr
+    assert contents() == before

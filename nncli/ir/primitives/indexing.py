@@ -132,26 +132,26 @@ class ScatterAdd(Primitive, name="scatteradd"):
         return Gather()(dy, index), None
 
 
-def subscript(x: Value, items: Sequence[Subscript]) -> Value:
-    """Return `x[items]` by NumPy's rules, for integers, slices, index arrays, None and `...`."""
-    used = sum(item is not None and item is not ... for item in items)
-    if used > len(x.shape) or list(items).count(...) > 1:
+def subscript(x: Value, entries: Sequence[Subscript]) -> Value:
+    """Return `x[entries]` by NumPy's rules, for integers, slices, index arrays, None and `...`."""
+    used = sum(entry is not None and entry is not ... for entry in entries)
+    if used > len(x.shape) or list(entries).count(...) > 1:
         raise ShapeError(
             f"too many indices for shape {show(x.shape)}",
             help="indices count within one row: there is no batch axis",
         )
     axis, unindexed = 0, len(x.shape) - used
     indices: dict[int, int | Value] = {}
-    for item in items:
-        if item is ...:
+    for entry in entries:
+        if entry is ...:
             axis += unindexed
             continue
-        if item is None:
+        if entry is None:
             x = expand_dims(x, axis)
-        elif isinstance(item, slice):
-            x = slice_axis(x, axis, item)
+        elif isinstance(entry, slice):
+            x = slice_axis(x, axis, entry)
         else:
-            indices[axis] = item
+            indices[axis] = entry
         axis += 1
     numbers = {axis: picked for axis, picked in indices.items() if isinstance(picked, int)}
     if len(numbers) < len(indices):
