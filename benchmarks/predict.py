@@ -28,9 +28,9 @@ import nncli
 from nncli import api
 from nncli.data.dataset import InMemory
 from nncli.diagnostics import Report
+from nncli.inference.opening import open_model
 from nncli.inference.outputs import OutputOptions
 from nncli.inference.predictor import Predictor
-from nncli.inference.saved_model import SavedModel
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 NAMES = ["penguins", "auto-mpg", "digits", "experts"]
@@ -61,7 +61,7 @@ def measure(name: str, calls: int) -> list[float]:
     """Return the time of the first call, and then the median of each way to predict."""
     with tempfile.TemporaryDirectory() as scratch:
         run = nncli.train(RECIPES / f"{name}.yaml", scratch, settings={"train.epochs": 1})
-        predictor = Predictor(SavedModel.open(run.path, Report()))
+        predictor = Predictor(open_model(run.path, Report()))
         frame = pd.read_csv(predictor.saved.data.train).head(1)
         records = frame.to_dict("records")
         rows = predictor.encode(InMemory(records), OutputOptions(), Report())

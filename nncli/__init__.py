@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from nncli.diagnostics import Diagnostic, NncliError
 
 __version__ = "0.1.0"
-__all__ = ["Diagnostic", "NncliError", "NncliWarning", "Run", "load", "train", "validate"]
+__all__ = ["Diagnostic", "NncliError", "NncliWarning", "Run", "load", "search", "train", "validate"]
 
 if TYPE_CHECKING:
-    from nncli.api.library import NncliWarning, Run, load, train, validate
+    from nncli.api.library import NncliWarning, Run, load, search, train, validate
 else:  # on first use, as `nncli --help` must not wait for NumPy
 
     def __getattr__(name: str) -> object:

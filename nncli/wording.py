@@ -1,7 +1,7 @@
 """This module formats numbers, counts and lists of names for messages."""
 
-from collections.abc import Iterable, Sequence
-from typing import SupportsInt
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsInt
 
 _MOST_NAMES = 4
 
@@ -27,3 +27,14 @@ def number(value: float | None, nan: str = "-") -> str:
     if value is None or value != value:
         return nan
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
+
+
+def score_columns(summary: Mapping[str, Any]) -> dict[str, Mapping[str, float]]:
+    """Return a run's scores by their heading: each split, and the spread between any folds."""
+    columns: dict[str, Mapping[str, float]] = {}
+    for split, scores in summary["metrics"].items():
+        columns |= {split: scores} if scores else {}
+        columns |= (
+            {"± folds": summary["spread"]} if split == "valid" and "spread" in summary else {}
+        )
+    return columns

@@ -16,7 +16,7 @@ _EXPORTS = {
         *("open_for_inspection", "inspect", "diagram", "generated_code"),
         *("trace", "check_gradients", "curvature"),
     ],
-    "recipes": ["train", "validate"],
+    "recipes": ["search", "train", "validate"],
     "results": ["compare", "evaluate", "export_onnx", "predict"],
 }
 

@@ -15,13 +15,15 @@ import numpy as np
 from nncli.api import recipes, results
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
+from nncli.inference.evaluator import pooled
 from nncli.inference.outputs import OutputOptions
+from nncli.inference.own_splits import joined_folds
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.model.layer_types.plugins import load_files
 from nncli.recipe.overrides import Overrides
-from nncli.storage.run_folder import read_summary
-from nncli.training.events import Evaluated, Event
+from nncli.storage.run_folder import read_summary, read_trials
+from nncli.training.events import Evaluated, Event, TrialEnded
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
@@ -55,6 +57,11 @@ class Run:
         """The content of `summary.json`. It is empty for a model file on its own."""
         self._predictor = Predictor(saved)
 
+    @property
+    def trials(self) -> list[dict[str, Any]]:
+        """The lines of `trials.jsonl`. Only the folder of a search has any."""
+        return read_trials(self.path)
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -63,8 +70,9 @@ class Run:
 
     def predict(
         self,
-        data: Data,
+        data: Data | None = None,
         *,
+        split: str | None = None,
         keep: str | Sequence[str] = (),
         outputs: Mapping[str, str] | None = None,
         probabilities: bool = False,
@@ -73,19 +81,20 @@ class Run:
 
         `outputs` maps names to expressions, which are computed in place of the recipe's outputs.
         """
+        if (data is None) == (split is None):
+            raise TypeError("give either `data` or `split`")
         expressions = tuple(f"{name}={text}" for name, text in (outputs or {}).items())
         options = OutputOptions(expressions, probabilities)
         kept = [keep] if isinstance(keep, str) else keep
-        job = results.prediction_job(self._predictor, _source(data), options, kept, _warn)
-        return job.perform()
+        jobs = results.prediction_jobs(self._predictor, _source(data), split, options, kept, _warn)
+        return joined_folds([job.perform() for job in jobs])
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
         """Score `data` or `split`, or else the first that exists of test, valid and train."""
         if data is not None and split:
             raise TypeError("give `data` or `split`, not both")
-        given = None if data is None else _source(data)
-        scored = results.evaluation_job(self._predictor, given, split, (), _warn).perform()
-        return dict(scored["metrics"])
+        _, jobs = results.evaluation_jobs(self._predictor, _source(data), split, (), _warn)
+        return dict(pooled([job.perform() for job in jobs])["metrics"])
 
 
 def train(
@@ -114,7 +123,38 @@ def train(
     summary = recipes.train(
         Path(recipe), _overrides(settings, merge), out=folder, resume=resume, callback=callback
     )
-    if "signal" in summary:  # training deferred it until the model was saved
+    return _finished(summary)
+
+
+def search(
+    recipe: FileName,
+    out: FileName | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    merge: Files = (),
+    plugins: Files = (),
+    resume: bool = False,
+    on_trial: Callable[[dict[str, Any]], object] | None = None,
+) -> Run:
+    """Search a recipe's settings into a run folder, as `nncli search` does.
+
+    `on_trial` gets each line of `trials.jsonl` as it is written. The rest is as for `train`.
+    """
+
+    def callback(event: Event) -> None:
+        _warn(event)
+        if on_trial and isinstance(event, TrialEnded):
+            on_trial(event.record)
+
+    load_files(_paths(plugins))
+    folder, overrides = None if out is None else Path(out), _overrides(settings, merge)
+    return _finished(
+        recipes.search(Path(recipe), overrides, out=folder, resume=resume, callback=callback)
+    )
+
+
+def _finished(summary: Mapping[str, Any]) -> Run:
+    if "signal" in summary:  # training deferred it until its work was saved
         signal.raise_signal(summary["signal"])
     return load(summary["run"])
 
@@ -138,7 +178,9 @@ def validate(
     return recipes.validate(Path(recipe), _overrides(settings, merge), data=data)
 
 
-def _source(data: Data) -> Given:
+def _source(data: Data | None) -> Given | None:
+    if data is None:
+        return None
     return Path(data) if isinstance(data, str | os.PathLike) else InMemory(data)
 
 

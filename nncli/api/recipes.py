@@ -1,12 +1,20 @@
-"""This module implements the commands that take a recipe: `validate` and `train`."""
+"""This module implements the commands that take a recipe: `validate`, `train` and `search`."""
 
+import math
+import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from nncli.diagnostics import Diagnostic, Report
+from nncli.diagnostics import Diagnostic, Report, missing_extra
+from nncli.experiments.space import read_space
+from nncli.parallel.machine import cores_of
+from nncli.parallel.process_group import SINGLE_PROCESS
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
+from nncli.runtime.launcher import Launcher, requested_parallelism
+from nncli.runtime.worker_count import pool_size
 from nncli.training.events import Callback, ignore
 from nncli.training.plan import make_plan, step_graphs
 
@@ -17,9 +25,12 @@ def validate(
     """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
     report = Report()
     with report.catching():
-        plan = make_plan(read_recipe(recipe, report, overrides), report, with_data=data)
+        read = read_recipe(recipe, report, overrides)
+        plan = make_plan(read, report, with_data=data)
         if plan.stages[0].splits and not report.errors:
             step_graphs(plan)  # this raises if a loss has no gradient
+        if plan.recipe.section("search"):
+            read_space(read, report)
     return report.diagnostics
 
 
@@ -37,10 +48,51 @@ def train(
     Under MPI, only rank 0 writes files and reports events. The other ranks' summaries have `rank`.
     """
     # These imports are slow, and `validate` does not need them.
+    from nncli.experiments.folds import FoldsCoordinator
+    from nncli.experiments.pool import run_experiment
+    from nncli.export.report.trained_run import TrainedRun
     from nncli.export.report.writing import write_report
     from nncli.training.launch import launch
 
-    plan, summary = launch(partial(read_recipe, recipe, overrides=overrides), out, resume, callback)
-    if html and "rank" not in summary:
-        write_report(plan, summary, callback)
+    report = Report()
+    with Launcher(preload=launch.__module__) as launcher:
+        read = launcher.start(partial(read_recipe, recipe, report, overrides))
+        if read.data and read.data.split.member_folds:
+            begin = partial(FoldsCoordinator, launcher, read, report, out, resume, callback)
+            result, summary = run_experiment(launcher, begin)
+            trained = result and result.for_report
+        else:
+            plan, summary = launch(launcher, read, report, out, resume, callback)
+            trained = partial(TrainedRun.of_plan, plan, summary)
+    if html and trained and "rank" not in summary:
+        write_report(trained, summary, callback)
+    return summary
+
+
+def search(
+    recipe: Path,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    out: Path | None = None,
+    resume: bool = False,
+    html: bool = True,
+    callback: Callback = ignore,
+) -> dict[str, Any]:
+    """Search a recipe's settings into a run folder, and return a summary as `train` does."""
+    started, report = time.perf_counter(), Report()
+    with Launcher(preload="nncli.experiments.trial") as launcher:
+        read = launcher.start(partial(read_recipe, recipe, report, overrides))
+        if not find_spec("optuna"):
+            raise missing_extra("`nncli search`", "search")
+        if read.section("search") and not report.errors:  # they start while this process imports
+            cores = cores_of(SINGLE_PROCESS)
+            launcher.spawn(pool_size(requested_parallelism(read, Report()), cores, math.inf))
+        from nncli.experiments.pool import run_experiment
+        from nncli.experiments.search import SearchCoordinator
+        from nncli.export.report.writing import write_report
+
+        begin = partial(SearchCoordinator, launcher, read, report, out, resume, callback, started)
+        result, summary = run_experiment(launcher, begin)
+    if html and result:
+        write_report(result.for_report, summary, callback)
     return summary

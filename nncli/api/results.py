@@ -1,16 +1,18 @@
 """This module implements `evaluate`, `predict`, `compare` and `export`, which read a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nncli.data.dataset import Given, Rows
-from nncli.diagnostics import NncliError, Report, suggest
+from nncli.data.dataset import Given
+from nncli.diagnostics import NncliError, Report
+from nncli.inference.evaluator import Scores, pooled
 from nncli.inference.jobs import InferenceJob, run_on_ranks
+from nncli.inference.opening import open_model
 from nncli.inference.outputs import OutputOptions
+from nncli.inference.own_splits import joined_folds, numbered_predictions, read_own_split
 from nncli.inference.predictor import Predictor
-from nncli.inference.provenance import check_still_held_out
 from nncli.inference.saved_model import SavedModel
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
@@ -24,7 +26,7 @@ from nncli.training.plan import check_training_keys
 def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
     """Open a run folder or a model file for inference. A diverged run is refused."""
     report = Report()
-    saved = SavedModel.open(run, report, overrides)
+    saved = open_model(run, report, overrides)
     if saved.diverged:
         raise NncliError(
             f"{run} diverged, so its weights are not a trained model: {saved.diverged}",
@@ -48,89 +50,79 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run on `data` or one of its splits. Under MPI, only rank 0 gets a result."""
 
-    def prepare() -> InferenceJob[dict[str, Any]]:
+    def prepare() -> list[InferenceJob[Scores]]:
+        nonlocal split
         predictor = Predictor(open_run(run, overrides, callback))
-        return evaluation_job(predictor, data, split, sums, callback)
+        split, jobs = evaluation_jobs(predictor, data, split, sums, callback)
+        return jobs
 
-    scored = run_on_ranks(prepare, overrides)
-    return {"data": data and str(data)} | scored if scored else {}
+    scores = run_on_ranks(prepare, overrides)
+    return {"data": data and str(data), "split": split} | pooled(scores) if scores else {}
 
 
-def evaluation_job(
+def evaluation_jobs(
     predictor: Predictor,
     data: Given | None,
     split: str | None,
     sums: Sequence[str],
     callback: Callback,
-) -> InferenceJob[dict[str, Any]]:
-    """Read the rows to score, and return the job that scores them."""
-    saved, values = predictor.saved, predictor.evaluator(sums).outputs
-    if not values:
+) -> tuple[str | None, list[InferenceJob[Scores]]]:
+    """Read the rows to score, and return their split's name and a job for each of its folds."""
+    if not (values := predictor.evaluator(sums).outputs):
         advice = "add `--sum NAME=EXPRESSION`, or use `nncli predict`"
         raise NncliError("the model has no loss or metric to evaluate", help=advice)
     report = Report()
     if data is None:
-        split, rows = _own_split(saved, split, report)
+        split, parts = read_own_split(predictor, split, report)
     else:
-        rows = saved.read(data, fields_read(values), report, predicting=False)
+        rows = predictor.saved.read(data, fields_read(values), report, predicting=False)
+        parts = [(predictor, rows)]
     report.flush(callback)
-    return InferenceJob(predictor, rows, values, partial(_score, split, sums))
-
-
-def _own_split(saved: SavedModel, split: str | None, report: Report) -> tuple[str, Rows]:
-    """Read one of the run's own splits again, and check that it is still held out."""
-    dataset = saved.dataset(report)
-    if report.errors:
-        advice = "give the rows as DATA, or the data's new path with `--set data.train=PATH`"
-        report.error("the run's own splits cannot be read again", help=advice)
-    report.raise_errors()
-    splits = dataset.splits
-    split = split or next(name for name in ("test", "valid", "train") if name in splits)
-    if split not in splits:
-        raise NncliError(f"the run has no `{split}` split", help=suggest(split, splits))
-    check_still_held_out(saved, dataset, split, report)
-    return split, splits[split]
-
-
-def _score(
-    split: str | None, sums: Sequence[str], predictor: Predictor, rows: Rows
-) -> dict[str, Any]:
-    return {"split": split} | predictor.evaluate(rows, sums)
+    work = partial(Predictor.evaluate, sums=sums)
+    return split, [InferenceJob(x, rows, x.evaluator(sums).outputs, work) for x, rows in parts]
 
 
 def predict(
     run: Path,
-    data: Path,
+    data: Path | None,
     overrides: Overrides = NO_OVERRIDES,
     *,
+    split: str | None = None,
     keep: Sequence[str] = (),
     outputs: Sequence[str] = (),
     probabilities: bool = False,
     callback: Callback = ignore,
 ) -> Columns:
-    """Return a run's outputs for each row of `data`. Under MPI, only rank 0 gets a result."""
+    """Return a run's outputs for each row of `data` or `split`. Under MPI, only rank 0 does."""
 
-    def prepare() -> InferenceJob[Columns]:
+    def prepare() -> list[InferenceJob[Columns]]:
         predictor = Predictor(open_run(run, overrides, callback))
         options = OutputOptions(tuple(outputs), probabilities)
-        return prediction_job(predictor, data, options, keep, callback)
+        return prediction_jobs(predictor, data, split, options, keep, callback)
 
-    return run_on_ranks(prepare, overrides) or {}
+    found = run_on_ranks(prepare, overrides)
+    return joined_folds(found) if found else {}
 
 
-def prediction_job(
+def prediction_jobs(
     predictor: Predictor,
-    data: Given,
+    data: Given | None,
+    split: str | None,
     options: OutputOptions,
     keep: Sequence[str],
     callback: Callback,
-) -> InferenceJob[Columns]:
-    """Read and encode `data`, and return the job that predicts for it."""
+) -> list[InferenceJob[Columns]]:
+    """Read and encode the rows, and return the jobs whose results `joined_folds` takes."""
     report = Report()
-    rows = predictor.encode(data, options, report, keep)
+    work: Callable[..., Columns]
+    if data is None:
+        parts, work = read_own_split(predictor, split, report, keep)[1], numbered_predictions
+    else:
+        parts = [(predictor, predictor.encode(data, options, report, keep))]
+        work = Predictor.predict
     report.flush(callback)
-    work = partial(Predictor.predict, options=options)
-    return InferenceJob(predictor, rows, predictor.decoder(options).values, work)
+    bound = partial(work, options=options)
+    return [InferenceJob(x, rows, x.decoder(options).values, bound) for x, rows in parts]
 
 
 def compare(runs: Sequence[Path], *, callback: Callback = ignore) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from nncli.cli import errors
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
-from nncli.cli.recipe_commands import train, validate
+from nncli.cli.recipe_commands import search, train, validate
 from nncli.cli.result_commands import compare, evaluate, export, generate, predict
 from nncli.cli.terminal import discard
 from nncli.diagnostics import NncliError
@@ -63,7 +63,7 @@ def _options(
 
 
 _RUN_COMMANDS = (evaluate, predict, compare, generate, export)
-for _command in (init, train, validate, inspect, *_RUN_COMMANDS, layers, schema):
+for _command in (init, train, search, validate, inspect, *_RUN_COMMANDS, layers, schema):
     app.command()(_command)
 
 

@@ -24,6 +24,9 @@ def show_model(model: Described) -> None:
     for line in [*tree.legend(), *_totals(model)]:
         out.print(plain(line))
     say(f"Fingerprint {model['fingerprint']}")
+    if members := model.get("members"):
+        total = sum(member["parameters"] for member in members)
+        say(f"This is the first of {len(members)} members, which have {total:,} parameters in all.")
 
 
 class _Tree:

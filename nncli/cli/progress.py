@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import time
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Group
 from rich.live import Live
@@ -15,12 +17,24 @@ from nncli.cli import errors
 from nncli.cli.terminal import err, plain
 from nncli.diagnostics import Diagnostic
 from nncli.engine.llvm.events import ON_COMPILE
-from nncli.training.events import Evaluated, Event, Fitting, Notice, StageStarted, StepEnded
-from nncli.wording import number
+from nncli.training.events import (
+    Evaluated,
+    Event,
+    Fitting,
+    FoldEnded,
+    FoldsProgress,
+    Notice,
+    SearchProgress,
+    StageStarted,
+    StepEnded,
+    TrialEnded,
+)
+from nncli.wording import counted, number
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
 _LONGEST_SILENCE = 30  # seconds
 _MOST_METRICS = 4
+_MOST_LEADERS = 8
 
 
 class Progress:
@@ -56,11 +70,16 @@ class Progress:
             case StepEnded():
                 self._latest = event
                 self._print_if(time.monotonic() - self._printed_at > _LONGEST_SILENCE)
-            case Evaluated(latest, record):
-                self._latest = latest
-                scores = list(record.get("valid", {}).items())[:_MOST_METRICS]
-                listed = "  ".join(f"{name} {number(score)}" for name, score in scores)
-                self._valid = f"valid: {listed}" if scores else ""
+            case FoldEnded(fold, metrics):
+                _log(f"fold {fold}  {_listed(metrics)}")
+            case FoldsProgress(ended, folds, done):
+                self._show_experiment(f"{ended}/{folds} folds", done)
+            case TrialEnded(record) if not self._live:
+                _log(_trial_line(record))
+            case SearchProgress(trials, done):
+                self._show_experiment(counted(trials, "trial"), done, _leaderboard(event))
+            case Evaluated(latest, record) if "fold" not in record:
+                self._latest, self._valid = latest, _listed(record.get("valid", {}))
                 unprinted = latest.step - self._printed_step
                 self._print_if(unprinted * _MOST_LINES >= self._stage.steps)
 
@@ -87,6 +106,18 @@ class Progress:
         elif now - self._printed_at > _LONGEST_SILENCE:
             _log(f"{title}: {event.done / event.rows:.0%}")
             self._printed_at = now
+
+    def _show_experiment(self, title: str, done: float, *below: Table) -> None:
+        """Show how far folds or a search have come."""
+        view = Group(_titled_bar(title, round(1000 * done), 1000), *below)
+        if self._live:
+            self._live.update(view)
+        elif _can_animate():
+            self._live = Live(view, console=err, transient=not below)
+            self._live.start()
+        elif time.monotonic() - self._printed_at > _LONGEST_SILENCE:
+            _log(f"{title}: {done:.0%}")
+            self._printed_at = time.monotonic()
 
     def _start_stage(self, stage: StageStarted) -> None:
         self._end_stage()
@@ -128,6 +159,32 @@ class Progress:
         heading = _titled_bar(self._epoch(), self._latest.step, self._stage.steps)
         valid = [plain(self._valid, "cyan")] if self._valid else []
         return Group(heading, plain("  ".join(self._figures())), *valid)
+
+
+def _listed(valid: Mapping[str, float]) -> str:
+    scores = [f"{name} {number(score)}" for name, score in valid.items()][:_MOST_METRICS]
+    return f"valid: {'  '.join(scores)}" if scores else ""
+
+
+def _trial_line(record: Mapping[str, Any]) -> str:
+    settings = (f"{path}={json.dumps(value)}" for path, value in record["settings"].items())
+    parts = [f"trial {record['trial']}", record["state"], number(record["score"]), *settings]
+    return "  ".join([*parts, record.get("error", "")]).rstrip()
+
+
+def _leaderboard(search: SearchProgress) -> Table:
+    """Tabulate the best trials. A setting goes by its last key, unless another ends in it too."""
+    leaders = search.leaders[:_MOST_LEADERS]
+    paths = list(dict.fromkeys(path for each in leaders for path in each["settings"]))
+    ends = [path.rpartition(".")[2] for path in paths]
+    names = [end if ends.count(end) == 1 else path for path, end in zip(paths, ends, strict=True)]
+    table = Table(box=None, pad_edge=False)
+    for heading in ("trial", search.metric, *names):
+        table.add_column(plain(heading), justify="right", overflow="fold")
+    for each in leaders:
+        values = (json.dumps(each["settings"].get(path)) for path in paths)
+        table.add_row(*map(plain, (each["trial"], number(each["score"]), *values)))
+    return table
 
 
 def _can_animate() -> bool:

@@ -1,9 +1,11 @@
-"""This module defines `nncli train` and `nncli validate`, the commands that take a recipe."""
+"""This module defines `nncli train`, `search` and `validate`, the commands that take a recipe."""
 
 from __future__ import annotations
 
+import json
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,7 +14,7 @@ from typer import Argument, Exit, Option
 from nncli.cli import errors
 from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json
 from nncli.cli.terminal import Described, say, show_scores
-from nncli.wording import counted
+from nncli.wording import counted, number, score_columns
 
 ReportFormat = Literal["text", "json", "github"]
 
@@ -37,6 +39,33 @@ def train(
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
         summary = api.train(recipe, overrides, out=out, resume=resume, callback=progress)
+    _finish(summary, as_json)
+
+
+def search(
+    recipe: Annotated[Path, Argument(help="A YAML recipe with a `search` section.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on after the folder's finished trials, if it has any.")
+    ] = False,
+    sets: Sets = None,
+    withs: Withs = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try many settings, and save the best as one run."""
+    from nncli import api
+    from nncli.cli.progress import Progress
+
+    with Progress() as progress:
+        overrides = api.Overrides(sets or (), withs or ())
+        summary = api.search(recipe, overrides, out=out, resume=resume, callback=progress)
+    _finish(summary, as_json)
+
+
+def _finish(summary: Described, as_json: bool) -> None:
     if "rank" not in summary:  # only the MPI ranks other than 0 have this key
         (print_json if as_json else _show_summary)(summary)
     if "signal" in summary:  # a signal stopped the run
@@ -72,22 +101,43 @@ def validate(
 
 def _show_summary(summary: Described) -> None:
     """Print a finished or stopped run's scores, where it was saved, and what to run next."""
-    show_scores(summary["metrics"])
-    steps, kept, run = summary["steps"], summary["kept_step"], _argument(summary["run"])
-    verb = "Stopped after" if "signal" in summary else "Trained"
-    which = "the weights" if kept == steps else f"the best weights, of step {kept:,},"
+    show_scores(score_columns(summary))
+    run, command = _argument(summary["run"]), "search" if "trials" in summary else "train"
     say()
-    done = f"{verb} {counted(steps, 'step')}" if steps or "signal" in summary else "Finished"
-    say(f"{done} in {summary['seconds']:.1f} s, and saved {which} in {run}")
-    if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
-        shares = (f"{each / total:.0%} {name}" for name, each in summary["step_seconds"].items())
-        processes = "MPI ranks" if summary["backend"] == "mpi" else "workers"
-        say(f"The steps of {summary['workers']} {processes} were {', '.join(shares)}")
+    for line in _outcome(summary, run):
+        say(line)
     if "signal" in summary:
-        say(f"To go on, train again with: --out {run} --resume")
+        say(f"To go on, {command} again with: --out {run} --resume")
     if "report" in summary:
         say(f"Report: {summary['report']}")
-    say(f"Next: nncli {_next_command(summary, run)}", "bold")
+    if "data" in summary:
+        say(f"Next: nncli {_next_command(summary, run)}", "bold")
+
+
+def _outcome(summary: Described, run: str) -> Iterator[str]:
+    """Yield the lines that say what was trained and saved."""
+    steps, kept, seconds = summary["steps"], summary.get("kept_step"), f"{summary['seconds']:.1f} s"
+    verb = "Stopped after" if "signal" in summary else "Trained"
+    done = f"{verb} {counted(steps, 'step')}" if steps or "signal" in summary else "Finished"
+    if kept is None:
+        yield f"{done} in {seconds}, before there was a model to save in {run}"
+    elif "trials" in summary:
+        best, count = summary["best"], len(summary["ensemble"])
+        which = f"an ensemble of {count}" if count > 1 else "the best"
+        trials = counted(summary["trials"], "trial")
+        yield f"{verb} {trials} in {seconds}, and saved {which} in {run}"
+        yield f"The best is trial {best['trial']}, with {summary['metric']} {number(best['score'])}"
+        yield from (f"  {path}: {json.dumps(value)}" for path, value in best["settings"].items())
+        yield "The validation rows chose these, so their scores are somewhat too good."
+    elif "members" in summary:
+        yield f"{done} in {seconds}, and saved the average of {summary['members']} members in {run}"
+    else:
+        which = "the weights" if kept == steps else f"the best weights, of step {kept:,},"
+        yield f"{done} in {seconds}, and saved {which} in {run}"
+        if summary["workers"] > 1 and (total := sum(summary["step_seconds"].values())):
+            shares = (f"{x / total:.0%} {name}" for name, x in summary["step_seconds"].items())
+            processes = "MPI ranks" if summary["backend"] == "mpi" else "workers"
+            yield f"The steps of {summary['workers']} {processes} were {', '.join(shares)}"
 
 
 def _next_command(summary: Described, run: str) -> str:

@@ -13,7 +13,7 @@ from typer import Argument, BadParameter, Option
 from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
 from nncli.cli.terminal import Described, out, plain, say, show_scores, show_table
 from nncli.diagnostics import printable
-from nncli.wording import counted, number
+from nncli.wording import counted, number, score_columns
 
 if TYPE_CHECKING:
     from nncli.api import Overrides
@@ -54,14 +54,19 @@ def _show_evaluation(result: Described) -> None:
 
     source = result["data"] or f"the {result['split']} split"
     say(f"Scored {counted(result['rows'], 'row')} of {source}.")
-    show_scores({result["split"] or "score": result["metrics"]})
+    show_scores(
+        score_columns({**result, "metrics": {result["split"] or "score": result["metrics"]}})
+    )
     for name, total in result["sums"].items():
         say(f"sum of {name}: {json.dumps(total)}")
 
 
 def predict(
     run: RunPath,
-    data: Annotated[Path, Argument(help="The rows. Targets may be absent.")],
+    data: Annotated[Path | None, Argument(help="The rows. Targets may be absent.")] = None,
+    split: Annotated[
+        str | None, Option(help="The run's own rows: train, valid (out of fold) or test.")
+    ] = None,
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="A .csv, .parquet or .npz. Default: CSV on stdout."),
@@ -83,12 +88,15 @@ def predict(
     from nncli import api
     from nncli.cli.progress import Progress
 
+    if bool(data) == bool(split):
+        raise BadParameter("give either DATA or --split")
     overrides = api.Overrides(sets or (), withs or ())
     write = _result_writer(out, run, data, overrides)
     columns = api.predict(
         run,
         data,
         overrides,
+        split=split,
         keep=keep or (),
         outputs=outputs or (),
         probabilities=probabilities,
@@ -99,7 +107,7 @@ def predict(
 
 
 def _result_writer(
-    out: Path | None, run: Path, data: Path, overrides: "Overrides"
+    out: Path | None, run: Path, data: Path | None, overrides: "Overrides"
 ) -> Callable[["Columns"], None]:
     """Return a function that writes columns to `out`, or as CSV to stdout.
 

@@ -6,17 +6,22 @@ encodes every split. Errors in the data go into the report, and are not raised.
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
+import numpy as np
+
+from nncli.data.cache import DataCache
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
 from nncli.data.reader import DatasetReader, FieldColumns
 from nncli.data.rows import Rows
 from nncli.data.splits.assignment import last_rows, split_rows
-from nncli.data.splits.duplicates import HashedTable
 from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
 from nncli.data.token_targets import Encoders, with_token_targets
 from nncli.diagnostics import NncliError, Report
@@ -60,11 +65,32 @@ def load_dataset(
     dtype: str,
     report: Report,
     preset: Encoders = MappingProxyType({}),
+    cache: DataCache | None = None,
 ) -> Dataset:
     """Load all splits. `preset` has encoders for some fields, which are then not fitted again."""
-    loader = _DatasetLoader(options, targets, dtype, seed=seed, preset=preset)
-    dataset = loader.load()
-    return dataset if loader.finish(report) else replace(dataset, splits={}, origins={})
+    cache = cache or DataCache(0)
+
+    def load() -> tuple[Dataset, Report]:
+        loader = _DatasetLoader(options, targets, dtype, seed=seed, preset=preset, cache=cache)
+        return loader.load(), loader.report
+
+    if preset:
+        dataset, found = load()
+    else:
+        seeds = seed if options.split.seed is None else None
+        key = json.dumps(
+            [options.dump(), options.reads_time, [*targets], seeds, dtype], default=str
+        )
+        dataset, found = cache.dataset(key, load, _encoded_bytes)
+    for diagnostic in found.diagnostics:
+        report.add(diagnostic)
+    return replace(dataset, splits={}, origins={}) if found.errors else replace(dataset)
+
+
+def _encoded_bytes(loaded: tuple[Dataset, Report]) -> int:
+    """Estimate a dataset's memory, from above."""
+    width = sum(math.prod(spec.shape or ()) for spec in loaded[0].specs.values())
+    return 8 * (width + 2) * sum(map(len, loaded[0].splits.values()))
 
 
 def read_rows(
@@ -103,14 +129,16 @@ class _DatasetLoader(DatasetReader):
 
     seed: int
     preset: Encoders
+    cache: DataCache
 
     def load(self) -> Dataset:
-        options, report = self.options, self.report
+        options, report = self.options.without_variants(), self.report
         dataset = Dataset(declared_specs(options, self.targets, report))
         sources, splits = {}, {}
         for split, source in options.sources().items():
             with report.catching(options.span(split)):
-                sources[split] = self.open(source, options.span(split))
+                opener = partial(self.open, source, options.span(split))
+                sources[split] = self.cache.source(options, split, opener)
                 if split != "train" and "train" in sources and options.checks_leaks:
                     check_separate_files(options, split)
         for split, opened in sources.items():
@@ -120,8 +148,8 @@ class _DatasetLoader(DatasetReader):
                 else:
                     splits[split] = self.read(opened, dataset.encoders, sort=True)
 
-        for name, encoder in dataset.encoders.items():
-            dataset.specs[name] = field_spec(name, encoder, options, self.targets)
+        for name in options.fields.keys() & dataset.encoders:
+            dataset.specs[name] = field_spec(name, dataset.encoders[name], options, self.targets)
         if not report.errors:
             for split, rows in splits.items():
                 with report.catching(options.span(split)):
@@ -130,7 +158,7 @@ class _DatasetLoader(DatasetReader):
 
     def _load_training_source(self, sources: dict[str, Source], out: Dataset) -> dict[str, Rows]:
         """Return the splits that come from `train`, and fill in the encoders and origins."""
-        options, report, source = self.options, self.report, sources["train"]
+        options, report, source = self.options.without_variants(), self.report, sources["train"]
         others = [name for name in sources if name != "train"]
         columns: FieldColumns = {}
         for name, field_options in options.fields.items():
@@ -151,14 +179,14 @@ class _DatasetLoader(DatasetReader):
         rows = self.usable_rows(source, kinds, columns, sort=True)
         categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
         class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]
-        table = HashedTable(source, options, columns, self.targets)
+        table = self.cache.hashed(source, options, columns, self.targets)
         split = split_rows(table, rows, class_columns, self.seed, report)
         if not len(split["train"]):
             return {}
         origins = out.origins = {name: SplitRows(table, own) for name, own in split.items()}
         for name in others:
             with Report().catching():  # reading the split reports any error
-                other_table = HashedTable(sources[name], options, columns, self.targets)
+                other_table = self.cache.hashed(sources[name], options, columns, self.targets)
                 origins[name] = SplitRows(other_table, other_table.all_rows)
         if options.checks_leaks and not report.errors:
             # A random split has kept copies together already.
@@ -166,14 +194,22 @@ class _DatasetLoader(DatasetReader):
             held_out = {name: own for name, own in origins.items() if name in compared}
             split["train"] = without_copies(origins["train"], held_out, report)
             origins["train"] = SplitRows(table, split["train"])
-        encoders = self._fit(source, columns, split["train"])
+        fold_rows = None
+        if options.split.folds and options.rules > 1:
+            fold_rows = rows[~np.isin(rows, split.get("test", ()))]
+        encoders = dict(self._fit(source, columns, split["train"], fold_rows))
+        for name in self.options.fields:
+            if name not in options.fields and (original := self.options.original(name)) in columns:
+                encoders[name], columns[name] = self.preset[name], columns[original]
         tensors = self.encode(encoders, columns, rows)
-        out.encoders = {name: encoders[name] for name in options.fields if name in tensors}
+        out.encoders = {name: encoders[name] for name in self.options.fields if name in tensors}
         return self.rows(source, tensors, split)
 
-    def _fit(self, source: Source, columns: FieldColumns, rows: Array) -> Encoders:
+    def _fit(
+        self, source: Source, columns: FieldColumns, rows: Array, fold_rows: Array | None
+    ) -> Encoders:
         """Fit each field's encoder on `rows`, or take it from `preset` or the field it is like."""
-        fields = with_shared_classes(self.options.fields, self.report)
+        fields = with_shared_classes(self.options.without_variants().fields, self.report)
         encoders: dict[str, Encoder] = {}
         group_ends = None
         if self.options.is_padded and (group := self.options.group):
@@ -183,6 +219,7 @@ class _DatasetLoader(DatasetReader):
         for name in sorted(columns, key=lambda name: fields[name].like is not None):
             options = fields[name]
             own = data[name] if options.window else replace(data[name], example_rows=group_ends)
+            own = replace(own, fold_rows=fold_rows)
             with self.report.catching(own.span):
                 if shared := self.preset.get(name) or encoders.get(options.like or ""):
                     encoders[name] = shared.share_with(options, own)

@@ -51,16 +51,19 @@ class DatasetReader:
 
     def field_data(self, name: str, columns: Columns, rows: Array) -> FieldData:
         """Bundle `rows` of a field's columns with the settings that its encoder needs."""
-        is_target, span = name in self.targets, self.options.key_span("fields", name)
+        original = self.options.original(name)
+        is_target, span = original in self.targets, self.options.key_span("fields", original)
         masked = is_target and self.options.blanks == "mask"
-        data = name, tuple(columns), list(columns.values()), rows
-        return FieldData(*data, self.dtype, masked, self.predicting, self.report, span, is_target)
+        data = name, tuple(columns), list(columns.values()), rows, self.dtype, masked
+        return FieldData(
+            *data, self.predicting, self.report, span, is_target, is_variant=original != name
+        )
 
     def open(self, source: SourceOption, span: Span | None, needed: Sequence[str] = ()) -> Source:
         """Open a source, whose warnings point at `span`. `needed` helps to find its header."""
         warnings = Report()
         try:
-            return open_source(source, self.options, warnings, needed)
+            return open_source(source, self.options.without_variants(), warnings, needed)
         finally:
             for warning in warnings.diagnostics:
                 self.report.add(replace(warning, span=span))
@@ -124,11 +127,14 @@ class DatasetReader:
         data = {name: self.field_data(name, columns[name], rows) for name in names}
         tensors: FieldTensors = {}
         for name in data:
+            if self.options.original(name) not in (name, *tensors):  # its error is reported
+                continue
             with self.report.catching(data[name].span):
                 tensors[name] = encoders[name].transform(data[name])
-                equal = next(x for x in tensors if encoders[x].encodes_as(encoders[name]))
+                others = (name,) if data[name].is_variant else tensors
+                equal = next(x for x in others if encoders[x].encodes_as(encoders[name]))
                 tensors[name][name] = tensors[equal][equal]  # they share one copy
-        check_tags({name: encoders[name] for name in tensors}, data)
+        check_tags({name: encoders[name] for name in tensors if not data[name].is_variant}, data)
         return tensors
 
     def rows(

@@ -15,7 +15,9 @@ and their lowering. Both kinds of program have these members:
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,10 +34,13 @@ from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
 from nncli.ir.subgraphs import prune
-from nncli.ir.types import Array, Origin
+from nncli.ir.types import Array, Origin, using
 
 EngineName = Literal["reference", "numpy", "fused"]
 Clock = Callable[[Origin | None], None]
+
+_PROGRAMS: ContextVar[dict[Hashable, CompiledProgram] | None] = ContextVar("programs", default=None)
+_MAX_PROGRAMS = 32
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,34 @@ class Engine:
         """
         if self.name == "reference":
             return InterpretedProgram(graph, capacity)
-        return CompiledProgram(graph, capacity, self, overwrites or {}, shared)
+        overwrites, programs = overwrites or {}, _PROGRAMS.get()
+        if programs is None:
+            return CompiledProgram(graph, capacity, self, overwrites, shared)
+        key = self, capacity, tuple(overwrites.items()), tuple(shared), _structure(graph)
+        found = programs.pop(key, None) or CompiledProgram(
+            graph, capacity, self, overwrites, shared
+        )
+        programs[key] = found
+        if len(programs) > _MAX_PROGRAMS:
+            del programs[next(iter(programs))]
+        return found.copy()
+
+
+def reusing_programs() -> AbstractContextManager[object]:
+    """Compile equal graphs once inside a `with` block, as the folds of a recipe build the same."""
+    return using(_PROGRAMS, {})
+
+
+def _structure(graph: Graph) -> Hashable:
+    """Return a key that two graphs share only if they compile to the same program."""
+    numbers = {value: number for number, value in enumerate(graph.inputs)}
+    nodes = []
+    for node in graph.nodes:
+        nodes.append((node.op, node.origin, *(numbers[value] for value in node.inputs)))
+        for value in node.outputs:
+            numbers[value] = len(numbers)
+    types = tuple(value.type for value in graph.inputs)
+    return types, tuple(nodes), tuple(numbers[value] for value in graph.outputs)
 
 
 class InterpretedProgram:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,6 +133,27 @@ class MetricAccumulator:
         return {name: found.get(name, math.nan) for name in score_names(self._objective)}
 
 
+class Scores(NamedTuple):
+    """`Scores` holds what evaluating some rows gave, in a form that can still be pooled."""
+
+    rows: int
+    metrics: MetricAccumulator
+    sums: dict[str, Array]
+
+
+def pooled(folds: Sequence[Scores]) -> dict[str, Any]:
+    """Score the rows of all `folds` together. For several, add their own scores and `spread`."""
+    each, total = [fold.metrics.result() for fold in folds], folds[0].metrics.fresh()
+    for fold in folds:  # `result` has flushed the buffers, which are in each fold's own units
+        total.merge(fold.metrics.state())
+    sums = {name: np.sum([x.sums[name] for x in folds], 0).tolist() for name in folds[0].sums}
+    found = {"rows": sum(fold.rows for fold in folds), "metrics": total.result(), "sums": sums}
+    if len(folds) == 1:
+        return found
+    spread = {name: float(np.std([own[name] for own in each], ddof=1)) for name in each[0]}
+    return found | {"spread": spread, "folds": each}
+
+
 class Evaluator:
     """An `Evaluator` scores whole splits, and adds each of `extras` up over their rows."""
 
@@ -162,11 +184,11 @@ class Evaluator:
         """Return the scores. A score that depends on a failed prediction is NaN."""
         return self._accumulate(rows).result()
 
-    def checked(self, rows: RowSource) -> dict[str, float]:
-        """Return the scores, or raise an error that names the first row whose prediction fails."""
+    def checked(self, rows: RowSource) -> MetricAccumulator:
+        """Return the metrics, or raise an error that names the first row whose prediction fails."""
         metrics = self._accumulate(rows)
         if not (failure := metrics.failure()):
-            return metrics.result()
+            return metrics
         suspects = chunks(len(rows), self.runner.feeds.capacity)
         while True:  # bisect
             failing = (x for x in suspects if self._score(rows, x)[0].failure() == failure)

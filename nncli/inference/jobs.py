@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -43,22 +42,26 @@ class InferenceJob(Generic[T]):
         It holds the predictor's lock, because limits on threads apply to the whole process.
         """
         with self.predictor.lock, Launcher(preload=__name__) as launcher:
-            return _launch(launcher, lambda: self)
+            return _launch(launcher, self)
 
 
-def run_on_ranks(prepare: Callable[[], InferenceJob[T]], overrides: Overrides) -> T | None:
-    """Prepare a job and run it. Under MPI, only rank 0 calls `prepare` and gets the result."""
+def run_on_ranks(prepare: Callable[[], Sequence[InferenceJob[T]]], overrides: Overrides) -> list[T]:
+    """Prepare jobs and run them. Under MPI, only rank 0 calls `prepare` and gets the results."""
     with Launcher(preload=__name__) as launcher:
         if launched_ranks():
             launcher.join(_backend(overrides))
-        result = _launch(launcher, prepare)
-        return None if launcher.group.rank else result
+        if (group := launcher.group).size == 1:
+            return [job.perform() for job in prepare()]
+        jobs = group.run_on_all(lambda: [] if group.rank else prepare())
+        count = group.all_gather_object(len(jobs))[0]
+        results = [_launch(launcher, None if group.rank else jobs[at]) for at in range(count)]
+        return [] if group.rank else results
 
 
-def _launch(launcher: Launcher, prepare: Callable[[], InferenceJob[T]]) -> T:
-    group, cores = launcher.group, cores_of(launcher.group)
-    job = group.run_on_all(lambda: None if group.rank else _for_ranks(prepare(), launcher, cores))
-    return launcher.run(_infer_on_rank, job)
+def _launch(launcher: Launcher, job: InferenceJob[T] | None) -> T:
+    cores = cores_of(launcher.group)
+    sent = launcher.group.run_on_all(lambda: _for_ranks(job, launcher, cores) if job else None)
+    return launcher.run(_infer_on_rank, sent)
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,7 @@ def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob
     threads = asked.threads or max(1, min(cores // launcher.size, usable_threads()))
     if launcher.size == 1:
         return _RankJob(job.predictor, job.rows, job.work, threads)
-    reopen = partial(SavedModel.of, saved.recipe, saved.weights.saved(), saved.encoders, Report())
-    return _RankJob(reopen, job.rows, job.work, threads)
+    return _RankJob(saved.opener(), job.rows, job.work, threads)
 
 
 def _backend(overrides: Overrides) -> str:

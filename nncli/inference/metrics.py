@@ -101,7 +101,7 @@ class CategoryAccumulator:
 class NumberAccumulator:
     """A `NumberAccumulator` sums errors in the target's own units, for `rmse`, `mae` and `r2`."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder | None = None) -> None:
         self._unscale = (
             encoder.inverse_transform if isinstance(encoder, NumberEncoder) else np.float64
         )

@@ -9,14 +9,13 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
 from nncli.data.dataset import Given
 from nncli.data.rows import Rows
 from nncli.diagnostics import Report
-from nncli.inference.evaluator import Evaluator
+from nncli.inference.evaluator import Evaluator, Scores
 from nncli.inference.outputs import OutputDecoder, OutputOptions, named_values
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
@@ -70,14 +69,12 @@ class Predictor:
         arrays = self.compute(decoder.values, rows)
         return {} if self.saved.weights.group.rank else decoder.decode(arrays, rows)
 
-    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> dict[str, Any]:
-        """Return the `metrics` and `sums` of `rows`. A failed prediction is an error."""
+    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> Scores:
+        """Score `rows`, and add up `sums` over them. A failed prediction is an error."""
         with self.lock, np.errstate(all="ignore"):
             evaluator = self.evaluator(sums)
             evaluator.runner = self._program(evaluator.outputs, len(rows))
-            metrics = evaluator.checked(rows)
-            totals = {name: total.tolist() for name, total in evaluator.extra_sums.items()}
-        return {"rows": len(rows), "metrics": metrics, "sums": totals}
+            return Scores(len(rows), evaluator.checked(rows), evaluator.extra_sums)
 
     def compute(
         self,

@@ -12,6 +12,7 @@ from pathlib import Path
 from nncli.data.dataset import Dataset
 from nncli.data.splits.leaks import RowSketch, SplitRows, check_held_out
 from nncli.diagnostics import Report
+from nncli.inference.opening import open_model
 from nncli.inference.row_hashes import split_hashes
 from nncli.inference.saved_model import SavedModel
 from nncli.recipe.data_options import DataOptions
@@ -55,7 +56,7 @@ def rows_of_loaded(path: object, file: ModelFile, data: DataOptions | None) -> S
     """
     if file.trained_on is None and file.recipe and isinstance(path, Path) and data:
         with (ignored := Report()).catching():
-            saved = SavedModel.open(path, ignored)
+            saved = open_model(path, ignored)
             if saved.data.train == data.train and (dataset := saved.dataset(ignored)).origins:
                 return _rows_of_run(saved, dataset)
     return file.trained_on or ()

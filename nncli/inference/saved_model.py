@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from functools import cached_property, partial
 
+from nncli.data.cache import DataCache
 from nncli.data.dataset import Dataset, Given, Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
@@ -22,16 +21,11 @@ from nncli.model.layer_types.plugins import HOW_TO_LOAD
 from nncli.model.model import Model, ModelSpec, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.field_options import FieldOptions
-from nncli.recipe.overrides import NO_OVERRIDES, Overrides
-from nncli.recipe.recipe import Recipe, recipe_from_text
+from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
-from nncli.storage.run_folder import read_divergence, read_model
-
-_WINDOW_KEYS = ("window", "offset", "pad")
 
 
 @dataclass(frozen=True)
@@ -62,16 +56,6 @@ class SavedModel:
         requested = requested_parallelism(recipe, report, without=stored)
         report.raise_errors()
         return requested
-
-    @classmethod
-    def open(cls, path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> SavedModel:
-        """Open a run folder or a model file, with `--set` and `--with` applied to its recipe."""
-        file, text = read_model(path)
-        recipe = recipe_from_text(text, str(path), Path(), report, overrides)
-        if overrides.sets or overrides.withs:
-            _check_fields(recipe, recipe_from_text(text, str(path), Path(), Report()), report)
-        saved = cls.of(recipe.with_data_rules(file.data_rules), file.tensors, file.encoders, report)
-        return replace(saved, trained_on=file.trained_on, diverged=read_divergence(path, file))
 
     @classmethod
     def of(
@@ -112,6 +96,19 @@ class SavedModel:
         weights.load(tensors)
         return cls(model_spec, model, weights, encoders, data)
 
+    @property
+    def first_member(self) -> SavedModel:
+        """The model itself, or the member that stands for an ensemble in `inspect`."""
+        return self
+
+    def by_fold(self) -> list[SavedModel]:
+        """Return the models that predict the validation rows: with folds, one for each fold."""
+        return [self]
+
+    def opener(self) -> Callable[[ProcessGroup], SavedModel]:
+        """Return a picklable function that opens this model on weights that a group shares."""
+        return partial(SavedModel.of, self.recipe, self.weights.saved(), self.encoders, Report())
+
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
         """Return a runtime with the engine that suits computing `outputs` for `rows` rows.
 
@@ -124,7 +121,7 @@ class SavedModel:
         name = choose_engine(requested, [Work(Graph.of(outputs), size, -(-rows // size))])
         return Runtime(Engine(name), self.weights, self.recipe.seed)
 
-    def dataset(self, report: Report) -> Dataset:
+    def dataset(self, report: Report, cache: DataCache | None = None) -> Dataset:
         """Read the data that the model was trained and scored on again."""
         return load_dataset(
             self.data,
@@ -133,6 +130,7 @@ class SavedModel:
             dtype=self.recipe.dtype,
             report=report,
             preset=self.encoders,
+            cache=cache,
         )
 
     def read(
@@ -145,6 +143,7 @@ class SavedModel:
         keep: Sequence[str] = (),
     ) -> Rows:
         """Read and encode `fields` from `source`, with the saved encoders."""
+        fields = {*fields, *map(self.data.original, fields)}
         rows = read_rows(
             source,
             self.data,
@@ -157,22 +156,3 @@ class SavedModel:
         )
         report.raise_errors()
         return rows
-
-
-def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
-    """Refuse a change to a field's encoding, which the saved encoders would ignore."""
-    if not (now.data and trained.data):
-        return
-
-    def encoding(field: FieldOptions | None) -> dict[str, Any]:
-        options = field.dump() if field else {}
-        return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
-
-    for name in now.data.fields | trained.data.fields:
-        if encoding(now.data.fields.get(name)) != encoding(trained.data.fields.get(name)):
-            report.error(
-                f"the field `{name}` cannot change in a trained model",
-                now.data.span("fields", name),
-                help="give the data the columns that it had in training, or `load` the model into "
-                "a new recipe",
-            )

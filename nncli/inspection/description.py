@@ -45,6 +45,8 @@ def describe(
             for name, value in model.objective.outputs.items()
         },
     }
+    if inspected.members:
+        description["members"] = inspected.members
     if timings:
         in_nodes = sum(sum(_times(module, timings)) for module in model.root.nodes)
         description |= {

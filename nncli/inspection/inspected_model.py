@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from nncli.data.cache import DataCache
 from nncli.data.dataset import Dataset
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
+from nncli.inference.ensemble import Ensemble
+from nncli.inference.opening import open_model
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array
@@ -56,6 +60,8 @@ class InspectedModel:
     stage: Stage
     is_run: bool
     """Whether the weights are a run's trained ones, and not a recipe's initial ones."""
+    members: Sequence[dict[str, Any]] = ()
+    """A description of each member, if the plan is that of an ensemble's first."""
 
     @property
     def plain_engine(self) -> Engine:
@@ -81,10 +87,12 @@ def open_for_inspection(
     `stage` defaults to the first. For a run, that is the first with the same layer copies as the
     saved model.
     """
-    report = Report()
+    report, members = Report(), []
     is_run = path.is_dir() or path.suffix == ".safetensors"
     if is_run:
-        plan = _plan_of_run(SavedModel.open(path, report, overrides), report, data)
+        saved = open_model(path, report, overrides)
+        plan = plan_of_run(saved.first_member, report, data)
+        members = saved.description() if isinstance(saved, Ensemble) else []
     else:
         recipe = read_recipe(path, report, overrides)
         plan = make_plan(recipe, report, with_data=True, to_train=False)
@@ -99,13 +107,15 @@ def open_for_inspection(
     default = plan.stages[-1] if is_run else plan.stages[0]
     first = next(each for each in plan.stages if each.copies == default.copies)
     report.flush(callback)
-    return InspectedModel(plan, first if stage is None else stages[stage], is_run)
+    return InspectedModel(plan, first if stage is None else stages[stage], is_run, members)
 
 
-def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
+def plan_of_run(
+    saved: SavedModel, report: Report, with_data: bool, cache: DataCache | None = None
+) -> Plan:
     """Return a plan that starts from the run's trained weights."""
     data_report = Report()
-    splits = saved.dataset(data_report).splits if with_data else {}
+    splits = saved.dataset(data_report, cache).splits if with_data else {}
     if data_report.errors:
         reason = data_report.errors[0].message
         report.warn(
@@ -113,7 +123,7 @@ def _plan_of_run(saved: SavedModel, report: Report, with_data: bool) -> Plan:
             help="give its new path with `--set data.train=PATH`",
         )
     dataset = Dataset(dict(saved.model_spec.specs), dict(saved.encoders), splits)
-    stages = plan_stages(saved.model_spec, dataset, report, to_train=False)
+    stages = plan_stages(saved.model_spec, dataset, report, to_train=False, cache=cache)
     parallel = parallel_options(saved.model_spec, report)
     loaded, model_spec = LoadedTensors(saved.weights.saved()), saved.model_spec
     return Plan(saved.recipe, saved.encoders, stages, parallel, (), loaded, model_spec, saved.model)

@@ -17,6 +17,7 @@ from nncli.model.objective.objective import LossOptions
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Tagged, Text
 from nncli.recipe.recipe import Header
+from nncli.recipe.search_options import SearchOptions
 from nncli.runtime.launcher import ParallelOptions
 from nncli.training.loading import Load
 from nncli.training.options import StageOptions, TrainOptions
@@ -74,6 +75,7 @@ def schema() -> dict[str, Any]:
         "load": OneOrMany[Load],
         "train": create_model("Train", __base__=TrainOptions, stages=stages),
         "parallel": ParallelOptions,
+        "search": SearchOptions,
         "node": Annotated[Layer, Tagged(dict(sorted(layer_types().items())))] | Use | Expr,
     }
     optional: dict[str, Any] = {key: (kind | None, None) for key, kind in sections.items()}

@@ -20,6 +20,7 @@ import numpy as np
 from nncli.diagnostics import AlreadyReported, NncliError, missing_extra
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
+from nncli.parallel.channel import MpiChannel
 from nncli.parallel.machine import launched_ranks
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup, with_prefix
 from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, create_shared, map_shared
@@ -45,7 +46,9 @@ def join_mpi() -> Iterator[ProcessGroup]:
         )
     failing = world.Dup()
     try:
-        yield _make_group(mpi, world)
+        group = _make_group(mpi, world)
+        group.channel = MpiChannel(world.Dup())
+        yield group
     except BaseException as error:
         everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE_SECONDS
         while not (together := everyone.Test()) and time.monotonic() < deadline:

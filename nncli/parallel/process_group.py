@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from nncli.diagnostics import Diagnostic, NncliError
 from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
+from nncli.parallel.channel import Channel
 
 Job = TypeVar("Job")
 T = TypeVar("T")
@@ -40,6 +41,8 @@ class ProcessGroup:
     """A number that ranks have in common if they share memory."""
     is_host_root = True
     """Whether this is the first rank of its host, which writes the host's arrays from `zeros`."""
+    channel: Channel
+    """In a group of several, the connection between rank 0 and each other rank."""
     wait_seconds = 0.0
     """The total time that this rank has waited for others."""
     bytes_received = 0

@@ -10,9 +10,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import Diagnostic, NncliError
+from nncli.parallel.channel import PipeChannel
 from nncli.parallel.process_group import ProcessGroup, with_prefix
 from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, create_shared, map_shared
 
@@ -34,10 +36,18 @@ def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGro
     """
     main_thread, finished = threading.get_ident(), threading.Event()
     failures: list[NncliError] = []
+    pipes: dict[int, IO[bytes]] = {}
+    channel = PipeChannel(pipes)
 
     def watch(rank: int, worker: subprocess.Popen[bytes]) -> None:
         assert worker.stdout
-        failures.append(_worker_error(rank, worker.stdout.read(), worker.wait()))
+        errors: list[Diagnostic] = []
+        with suppress(EOFError, pickle.UnpicklingError):  # it may have died in mid-message
+            while not isinstance(message := pickle.load(worker.stdout), list):
+                channel.inbox.put(message)
+            errors = message
+        failures.append(failure := _worker_error(rank, errors, worker.wait()))
+        channel.inbox.put(failure)
         if worker.returncode and not finished.wait(_GRACE_SECONDS):
             finished.set()
             thread, error = ctypes.c_ulong(main_thread), ctypes.py_object(_Interrupted)
@@ -55,23 +65,33 @@ def spawn_workers(size: int, imports: Sequence[str] = ()) -> Iterator[ProcessGro
             command, pipe = [*_PROGRAM, path, str(rank), str(size), *imports], subprocess.PIPE
             worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env)
             stack.enter_context(worker)
+            assert worker.stdin
+            pipes[rank] = worker.stdin
             watcher = threading.Thread(target=watch, args=(rank, worker), daemon=True)
             watcher.start()
+            stack.callback(_close, worker.stdin)
             stack.callback(watcher.join)
             stack.callback(worker.kill)
         stack.callback(finished.set)
         try:
-            yield SharedMemoryGroup(
+            group = SharedMemoryGroup(
                 "processes", 0, size, map_shared(path), lambda: next(iter(failures), None)
             )
+            group.channel = channel
+            yield group
         except _Interrupted:
             raise failures[0] from None
 
 
-def _worker_error(rank: int, output: bytes, status: int) -> NncliError:
-    """Explain why a worker ended, from its pickled diagnostics or else its exit status."""
-    if output and status > 0:
-        return with_prefix(f"in worker {rank}: ", pickle.loads(output))
+def _close(pipe: IO[bytes]) -> None:
+    with suppress(OSError):  # it may hold a message for a worker that has died
+        pipe.close()
+
+
+def _worker_error(rank: int, errors: Sequence[Diagnostic], status: int) -> NncliError:
+    """Explain why a worker ended, from its own diagnostics or else its exit status."""
+    if errors and status > 0:
+        return with_prefix(f"in worker {rank}: ", errors)
     if status >= 0:
         return NncliError(f"worker {rank} ended with status {status}")
     name = signal.Signals(-status).name if -status in [*signal.Signals] else f"signal {-status}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import model_validator
+from pydantic import PrivateAttr, model_validator
 
 from nncli.diagnostics import suggest
 from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
@@ -33,6 +34,8 @@ Version 1 is that of runs saved in file format 1. Version 2 differs from it in t
 - Splits: `order` holds out the latest rows (`holds_out_latest`), group labels that differ only in
   spelling are one group, copies of a row stay in one split, and training rows among the held-out
   ones are an error (`checks_leaks`).
+- Folds: ordered folds train only on earlier rows, all folds have the same labels, and no row is
+  kept out of its fold.
 - Series: periods such as `Q1 2010` sort as times, repeated times are an error, no window crosses a
   gap, and a model that can copy its target is an error (`checks_time`).
 - Sources: stray quotes are escaped, extra header and total rows are found more strictly, an
@@ -88,9 +91,16 @@ class SplitOptions(Options):
     """`random` is seeded and stratified. `order`, the default with `data.order`, sliding
     windows or `sfa`, takes train, valid and test in turn."""
     folds: Annotated[int, Number(whole=True, at_least=2)] | None = None
-    """Cut the rows that are not for the test into this many folds."""
+    """Cut the rows that are not for the test into this many folds, and train a member for each."""
     fold: Natural | None = None
-    """The fold that is for validation: 0 to `folds` - 1, or 1 to `folds`, whose last is fold 0."""
+    """Train for this fold alone: 0 to `folds` - 1, or 1 to `folds`, whose last is fold 0."""
+    seed: Natural | None = None
+    """The seed of a random split. Default: the recipe's."""
+
+    @property
+    def member_folds(self) -> range:
+        """The folds that each train a member of one model. Without any, one model is trained."""
+        return range((self.folds or 0) if self.fold is None else 0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -101,9 +111,7 @@ class SplitOptions(Options):
                 raise OptionError("`fold` needs `folds`", "fold", "add the number of `folds`")
         elif self.valid:
             raise OptionError("`folds` takes the place of `valid`", "valid", "remove one of them")
-        elif self.fold is None:
-            raise OptionError("`folds` needs `fold`", "folds", "add `fold: 0` for the first one")
-        elif self.fold > self.folds:
+        elif (self.fold or 0) > self.folds:
             advice = f"count from 0 to {self.folds - 1}"
             raise OptionError(f"there is no fold {self.fold} of {self.folds}", "fold", advice)
         return self
@@ -147,6 +155,7 @@ class DataOptions(Options):
 
     _reads_time: bool = False
     _rules: int = RULES
+    _originals: dict[str, str] = PrivateAttr(default_factory=dict)
 
     def named_columns(self) -> list[str]:
         """Return every column that the section names."""
@@ -160,6 +169,13 @@ class DataOptions(Options):
     def sources(self) -> dict[str, SourceOption]:
         """Return the source of each split that has one of its own."""
         return {split: source for split in SPLITS if (source := getattr(self, split)) is not None}
+
+    @property
+    def split_names(self) -> list[str]:
+        """The splits that have rows, from a source of their own or from `train`."""
+        split = self.split
+        is_taken = True, split.valid or split.folds, split.test
+        return [x for x, taken in zip(SPLITS, is_taken, strict=True) if taken or getattr(self, x)]
 
     @property
     def is_padded(self) -> bool:
@@ -179,10 +195,30 @@ class DataOptions(Options):
 
     def in_time(self) -> Self:
         """Return these options for a model that reads time, whose split is in order by default."""
-        split = self.split.model_copy(update={"by": self.split.by or "order"})
-        options = self.model_copy(update={"split": split})
+        options = self.with_split(by=self.split.by or "order")
         options._reads_time = True
         return options
+
+    def with_split(self, **changes: object) -> Self:
+        return self.model_copy(update={"split": self.split.model_copy(update=changes)})
+
+    def with_variants(self, originals: Mapping[str, str]) -> Self:
+        """Add further encodings of some fields, which the members of an ensemble read.
+
+        `originals` maps the name of each such variant to the field whose columns it reads.
+        """
+        fields = {name: self.fields[original] for name, original in originals.items()}
+        options = self.model_copy(update={"fields": self.fields | fields})
+        options._originals = dict(originals)
+        return options
+
+    def without_variants(self) -> Self:
+        fields = {name: x for name, x in self.fields.items() if name not in self._originals}
+        return self.model_copy(update={"fields": fields}).with_variants({})
+
+    def original(self, name: str) -> str:
+        """Return the field of which `name` is a variant, or else `name` itself."""
+        return self._originals.get(name, name)
 
     @property
     def rules(self) -> int:

@@ -7,7 +7,7 @@ gives each training stage's settings, merged over those that the stages share.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -22,7 +22,7 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
 VERSION = 1
-SECTIONS = ("blocks", "model", "outputs", "loss", "metrics", "load", "train", "parallel")
+SECTIONS = ("blocks", "model", "outputs", "loss", "metrics", "load", "train", "parallel", "search")
 _REQUIRED = {
     "data": "add `data`, with the `train` source and the `fields`",
     "model": "add `model`, a mapping of name to node",
@@ -74,6 +74,21 @@ class Recipe:
     def with_data_rules(self, rules: int) -> Recipe:
         """Return the recipe under a saved run's rules. `data_options.RULES` describes them."""
         return replace(self, data=self.data and self.data.with_rules(rules))
+
+    def with_settings(self, sets: Sequence[str], report: Report) -> Recipe:
+        """Return the recipe with these further arguments of `--set`. No file is read again."""
+        return _merge_and_check([self.tree], RecipeLoader(report), report, Overrides(sets))
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if not self.data or self.data.split.seed is None else self.data.split.seed
+
+    def for_fold(self, fold: int | None) -> Recipe:
+        """Return the recipe of one fold's member. Members differ in their seeds, for variety."""
+        if fold is None or self.data is None:
+            return self
+        data = self.data.with_split(fold=fold, seed=self.split_seed)
+        return replace(self, seed=self.seed + fold, data=data)
 
     @property
     def field_names(self) -> list[str]:
@@ -130,7 +145,13 @@ class Recipe:
             merged = replace(base, value=base.value | own.value)
             options: DataOptions | None = check(DataOptions, merged, self.names, report)
             if options is not None:
-                options = options.with_rules(self.data.rules)
+                shared, split = self.data.split, options.split
+                if split.member_folds and split.folds != shared.folds:
+                    advice = "add `fold`, or set the same `folds` in `data.split`"
+                    raise NncliError("a stage cannot add members", split.span("folds"), help=advice)
+                fold = shared.fold if split.member_folds else split.fold
+                seed = shared.seed if split.seed is None else split.seed
+                options = options.with_rules(self.data.rules).with_split(fold=fold, seed=seed)
                 return options.in_time() if self.data.reads_time else options
         return None
 

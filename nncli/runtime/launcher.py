@@ -59,6 +59,10 @@ class Launcher(ExitStack):
         """The number of ranks that `run` will use."""
         return (self._spawned or self.group).size
 
+    @property
+    def backend(self) -> str:
+        return (self._spawned or self.group).backend
+
     def start(self, read: Callable[[], Recipe]) -> Recipe:
         """Read the recipe, and join MPI or spawn the workers that it asks for."""
         try:

@@ -70,3 +70,14 @@ def choose_workers(asked: ParallelOptions, workloads: Sequence[Workload], cores:
     }
     enough = _TOLERANCE * min(seconds.values())
     return next(workers for workers, each in seconds.items() if each <= enough)
+
+
+def pool_size(asked: ParallelOptions, cores: int, tasks: float) -> int:
+    """Return how many processes should share `tasks` tasks that each train a model."""
+    if asked.backend == "none":
+        return 1
+    if asked.workers:
+        return int(min(asked.workers, tasks))
+    if not layers_are_importable() or launched_ranks() > 1:
+        return 1
+    return int(max(1, min(cores // (asked.threads or 1), core_limit(), tasks)))

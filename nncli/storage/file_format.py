@@ -23,7 +23,7 @@ from nncli.ir.types import Array
 from nncli.storage.atomic_files import replace_atomically
 
 FORMAT = 2
-Key = Literal["nncli", "nncli.checkpoint"]
+Key = Literal["nncli", "nncli.checkpoint", "nncli.search"]
 """The key of a file's entry. There is only one, as safetensors writes several in any order."""
 
 _LONG_JSON = "nncli/entry"

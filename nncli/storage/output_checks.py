@@ -12,7 +12,8 @@ from nncli.recipe.recipe import recipe_from_text
 from nncli.recipe.tree import Item
 from nncli.sources.files import expand, fixed_folder
 from nncli.sources.formats.folder import is_image_file
-from nncli.storage.run_folder import RUN_FILES, folder_of, read_model
+from nncli.storage.experiment_folder import FOLDS
+from nncli.storage.run_folder import RUN_FILES, TRIALS_FILE, folder_of, read_model
 
 _INPUT_SUFFIXES = (".yaml", ".yml", ".py", ".safetensors")
 
@@ -20,7 +21,9 @@ _INPUT_SUFFIXES = (".yaml", ".yml", ".py", ".safetensors")
 def check_output(path: Path, run: Path, data: Path | None, overrides: Overrides) -> None:
     """Refuse `path` as the output of a command on `run` and `data`. Call it before any work."""
     folder = folder_of(run)
-    inputs = [(each, "a file of the run") for each in (run, *(folder / x for x in RUN_FILES))]
+    own = [run, *(folder / name for name in (*RUN_FILES, TRIALS_FILE))]
+    own += [file for name in RUN_FILES for file in folder.glob(f"{FOLDS}/*/{name}")]
+    inputs = [(each, "a file of the run") for each in own]
     inputs += [(each, "a part of the recipe") for each in overrides.withs]
     inputs += [(data, "the data")] if data else []
     sources = list(_data_sources(run, overrides))
@@ -61,8 +64,8 @@ def _data_sources(
                         if isinstance(each, Path):
                             yield each, f"{owner} `{split}` data"
             for item in (recipe.section("load") or Item({})).walk():
-                source = item.get("source")
-                if source and (loaded := Path(str(source.value))) not in loaded_by:
+                given = item.get("source")
+                if given and (loaded := Path(str(given.value))) not in loaded_by:
                     yield from _data_sources(loaded, NO_OVERRIDES, (*loaded_by, loaded))
 
 

@@ -26,7 +26,7 @@ else:
 
 
 RECIPE_FILE, METRICS_FILE, SUMMARY_FILE = "recipe.yaml", "metrics.jsonl", "summary.json"
-REPORT_FILE, BEST_FILE = "report.html", "best.safetensors"
+REPORT_FILE, BEST_FILE, TRIALS_FILE = "report.html", "best.safetensors", "trials.jsonl"
 
 _RECORD = rb'\{(?:"stage": ".*", )?"step": \d+, "epoch": \d+, "seconds": .*"train": \{.*\}\r?\n'
 _CUT_RECORD = rb'(?:\{(?:"(?:s(?:t.*)?)?)?)?\0*'  # what a full disk or a power cut leaves
@@ -98,6 +98,15 @@ def read_recipe_text(run: Path) -> str:
 def read_log(folder: Path) -> list[dict[str, Any]]:
     """Return the records of `metrics.jsonl`."""
     return list(map(json.loads, (folder / METRICS_FILE).read_bytes().splitlines()))
+
+
+def read_trials(run: Path) -> list[dict[str, Any]]:
+    """Return the whole lines of a search's `trials.jsonl`. Any other run has none."""
+    path = folder_of(run) / TRIALS_FILE
+    lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+    with suppress(ValueError):
+        return list(map(json.loads, lines))
+    raise NncliError(f"{path} is damaged", help="copy it again, or search into a new folder")
 
 
 def read_summary(run: Path) -> dict[str, Any]:
@@ -185,6 +194,9 @@ class RunFolder(ExitStack):
         self._records = len(kept)
         self._remove_own(SUMMARY_FILE, REPORT_FILE)  # they would describe other weights
         self.push(self._release_if_unused)
+        self._write_recipe(recipe)
+
+    def _write_recipe(self, recipe: str) -> None:
         if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
             write_atomically(self.path / RECIPE_FILE, with_hash(recipe.encode()))
 

@@ -5,7 +5,7 @@ A callback ignores the events that it does not know. Only rank 0 has callbacks.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nncli.diagnostics import Diagnostic
@@ -98,8 +98,42 @@ class RunEnded(NamedTuple):
     error: str | None = None
 
 
+class FoldsProgress(NamedTuple):
+    """`FoldsProgress` reports how far the members of a run with folds have come."""
+
+    ended: int
+    folds: int
+    done: float
+    """The share of all steps."""
+
+
+class FoldEnded(NamedTuple):
+    """`FoldEnded` gives the validation metrics of a member that is trained."""
+
+    fold: int
+    metrics: dict[str, float]
+
+
+class SearchProgress(NamedTuple):
+    """`SearchProgress` reports how far a search has come, several times a second."""
+
+    trials: int
+    done: float
+    """The share of the trials or of the time."""
+    metric: str
+    leaders: Sequence[Mapping[str, Any]]
+    """The best trials' lines of `trials.jsonl`, the best first."""
+
+
+class TrialEnded(NamedTuple):
+    """`TrialEnded` gives a line of `trials.jsonl` that has just been written."""
+
+    record: dict[str, Any]
+
+
+_Experiment = FoldsProgress | FoldEnded | SearchProgress | TrialEnded
 _Progress = Notice | Fitting | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
-Event = _Progress | CheckpointReady | WeightsReady | RunEnded
+Event = _Progress | _Experiment | CheckpointReady | WeightsReady | RunEnded
 Callback = Callable[[Event], None]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nncli.diagnostics import Report
-from nncli.engine.cost_model import Work, choose_engine, choose_threads
+from nncli.engine.cost_model import Work, choose_engine, choose_threads, time_estimator
 from nncli.engine.program import EngineName
 from nncli.ir.graph import Graph
 from nncli.model.model import Model
@@ -23,6 +23,7 @@ from nncli.unknown import Unknown
 from nncli.wording import counted
 
 _LIKELY_UNITS = 32
+_SECONDS_PER_STEP = 3e-5  # beyond its arithmetic
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ def choose_execution(
     group: ProcessGroup = SINGLE_PROCESS,
     cores: int = 0,
     kept: StoredExecution | None = None,
+    repeats: int = 1,
 ) -> ExecutionConfig:
     """Settle every `auto` from the estimated work of `graphs`, the stages' step graphs.
 
     `group` is the MPI job, if any, and `cores` counts its cores. `default_rows` stands in for the
     training rows if no data was read. A resumed run takes what the recipe leaves open from `kept`.
+    `repeats` counts the runs that will use the same compiled kernels, as the folds of a recipe do.
     """
     if not plan.model.is_sized:
         plan, graphs = _with_guessed_sizes(plan)
@@ -81,7 +84,7 @@ def choose_execution(
     for stage in plan.stages:
         if graph := graphs.get(stage.name):
             count = len(stage.splits.get("train", ())) or default_rows
-            batch, steps = stage.batches(count).batch, stage.steps(count)
+            batch, steps = stage.batches(count).batch, stage.steps(count) * repeats
             elements = sum(gradient.type.size for gradient in graph.gradients.values())
             work = Work(Graph.of(graph.outputs), batch, steps)
             workloads.append(Workload(work, elements, graph.exchanges))
@@ -102,6 +105,15 @@ def choose_execution(
     wanted = map(choose_threads, works + fitting if share > 1 else [])
     threads = asked.threads or min(share, max(wanted, default=1))
     return ExecutionConfig(choose_engine(engine, works), threads, shards, backend, workers)
+
+
+def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
+    """Estimate roughly how long one process takes for all the steps of a plan that has its data."""
+    works = fitting_works(plan) if plan.model.is_sized else []
+    for stage in plan.stages:
+        if graph := graphs.get(stage.name):
+            works.append(Work(Graph.of(graph.outputs), stage.batches().batch, stage.steps()))
+    return sum(time_estimator(x)(x.rows) + x.runs * _SECONDS_PER_STEP for x in works)
 
 
 def _with_guessed_sizes(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:

@@ -1,16 +1,17 @@
 """This module is where `nncli train` starts.
 
-`launch` reads the recipe and the data, chooses how to execute, and opens the run folder. Then
+`launch` reads the data, chooses how to execute, and opens the run folder. Then
 every rank runs `train_on_rank`, be it a single process, a spawned worker or an MPI rank.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from nncli.data.cache import DataCache
 from nncli.data.encoders import encoder_from_state
 from nncli.diagnostics import Diagnostic, Report
 from nncli.parallel.machine import cores_of
@@ -21,10 +22,11 @@ from nncli.storage.checkpoint import CheckpointMetadata
 from nncli.storage.run_folder import RunFolder
 from nncli.training.divergence import Diverged
 from nncli.training.events import Callback, Notice
-from nncli.training.execution import choose_execution
+from nncli.training.execution import ExecutionConfig, choose_execution
 from nncli.training.plan import Plan, make_plan, share_plan, step_graphs
 from nncli.training.resuming import check_ranks_agree, check_resumable, run_identity
 from nncli.training.run_writer import RunWriter
+from nncli.training.steps.protocol import PauseRequest
 from nncli.training.trainer import Trainer, TrainingJob
 from nncli.wording import counted
 
@@ -34,56 +36,74 @@ def train_on_rank(group: ProcessGroup, job: TrainingJob, callbacks: Sequence[Cal
     Trainer(group, job, callbacks).train(job.checkpoint)
 
 
+class Sharing(NamedTuple):
+    """A `Sharing` is what a run has in common with the other members of its ensemble."""
+
+    cache: DataCache
+    execution: ExecutionConfig
+    pause: PauseRequest
+
+
 def launch(
-    read: Callable[[Report], Recipe], out: Path | None, resume: bool, callback: Callback
+    launcher: Launcher,
+    recipe: Recipe,
+    report: Report,
+    out: Path | None,
+    resume: bool,
+    callback: Callback,
+    sharing: Sharing | None = None,
 ) -> tuple[Plan, dict[str, Any]]:
-    """Train the recipe that `read` returns, and return its plan and the run's summary.
+    """Train a recipe whose errors so far are in `report`, and return its plan and the summary.
 
     Under MPI every rank calls this. Ranks other than 0 get no events, and a summary with `rank`.
     """
-    report = Report()
-    with Launcher(preload=__name__) as launcher:
-        recipe = launcher.start(lambda: read(report))
-        group, is_root = launcher.group, launcher.group.rank == 0
-        folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
-        checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
-        resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
-        plan = _plan_on_each_host(group, recipe, report, resumed)
-        graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
-        kept = resumed["computing"] if resumed else None
-        execution = group.run_on_all(
-            lambda: choose_execution(plan, graphs, None, group, cores, kept)
-        )
-        launcher.spawn(execution.workers)
-        identity = run_identity(plan, execution)
-        check_ranks_agree(group, identity)
+    group, is_root = launcher.group, launcher.group.rank == 0
+    folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
+    checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
+    resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
+    plan = _plan_on_each_host(group, recipe, report, resumed, sharing.cache if sharing else None)
+    graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
+    kept = resumed["computing"] if resumed else None
+    if sharing:
+        plan = replace(plan, parallel=plan.parallel.model_copy(update={"backend": "none"}))
+        kept = kept or sharing.execution.stored()
+    execution = group.run_on_all(lambda: choose_execution(plan, graphs, None, group, cores, kept))
+    launcher.spawn(execution.workers)
+    identity = run_identity(plan, execution)
+    check_ranks_agree(group, identity)
 
-        def open_writer() -> RunWriter:
-            report.flush(callback)
-            if resumed:
-                callback(Notice(check_resumable(plan, identity, resumed)))
-            if execution.threads > 1 and (busy := execution.threads * execution.workers) > cores:
-                message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
-                advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
-                callback(Diagnostic(message, help=advice, severity="warning"))
-            return RunWriter(plan, execution, identity, folder, resumed)
+    def open_writer() -> RunWriter:
+        report.flush(callback)
+        if resumed:
+            callback(Notice(check_resumable(plan, identity, resumed)))
+        if execution.threads > 1 and (busy := execution.threads * execution.workers) > cores:
+            message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
+            advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
+            callback(Diagnostic(message, help=advice, severity="warning"))
+        return RunWriter(plan, execution, identity, folder, resumed)
 
-        writer = group.run_on_all(lambda: open_writer() if is_root else None)
-        chosen = {"threads": execution.threads, "shards": execution.shards}
-        plan = replace(plan, parallel=plan.parallel.model_copy(update=chosen))
-        job = TrainingJob(execution, plan, graphs, checkpoint)
-        try:
-            launcher.run(train_on_rank, job, root_callbacks=[writer, callback])
-        except Diverged as diverged:
-            (error,), notes = diverged.diagnostics, writer.saved_after_divergence if writer else []
-            diverged.diagnostics = [replace(error, help=". ".join([error.help or "", *notes]))]
-            raise
-        summary = group.all_gather_object(writer.summary if writer else {})[0]
-        return plan, summary if is_root else {**summary, "rank": group.rank}
+    writer = group.run_on_all(lambda: open_writer() if is_root else None)
+    chosen = {"threads": execution.threads, "shards": execution.shards}
+    plan = replace(plan, parallel=plan.parallel.model_copy(update=chosen))
+    job = TrainingJob(
+        execution, plan, graphs, checkpoint, sharing.pause if sharing else PauseRequest()
+    )
+    try:
+        launcher.run(train_on_rank, job, root_callbacks=[writer, callback])
+    except Diverged as diverged:
+        (error,), notes = diverged.diagnostics, writer.saved_after_divergence if writer else []
+        diverged.diagnostics = [replace(error, help=". ".join([error.help or "", *notes]))]
+        raise
+    summary = group.all_gather_object(writer.summary if writer else {})[0]
+    return plan, summary if is_root else {**summary, "rank": group.rank}
 
 
 def _plan_on_each_host(
-    group: ProcessGroup, recipe: Recipe, report: Report, resumed: CheckpointMetadata | None
+    group: ProcessGroup,
+    recipe: Recipe,
+    report: Report,
+    resumed: CheckpointMetadata | None,
+    cache: DataCache | None,
 ) -> Plan:
     """Make the plan on the first rank of each host, whose other ranks map its copy of the data."""
     encoders, sizes = None, resumed["sizes"] if resumed else {}
@@ -92,7 +112,7 @@ def _plan_on_each_host(
         encoders = {name: encoder_from_state(x) for name, x in resumed["preprocessing"].items()}
 
     def read() -> Plan:
-        plan = make_plan(recipe, report, with_data=True, resumed=encoders)
+        plan = make_plan(recipe, report, with_data=True, resumed=encoders, cache=cache)
         report.raise_errors()
         plan = plan.resized(sizes, report)
         report.raise_errors()

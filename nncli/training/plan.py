@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nncli.data.cache import DataCache
 from nncli.data.dataset import Dataset, declared_specs, load_dataset
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
@@ -152,6 +153,7 @@ def make_plan(
     with_data: bool,
     to_train: bool = True,
     resumed: Mapping[str, Encoder] | None = None,
+    cache: DataCache | None = None,
 ) -> Plan:
     """Read the data and the files to load, and build and check every stage.
 
@@ -166,7 +168,7 @@ def make_plan(
                 files.append((load, load.open()))
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
     recipe = _with_time_order(recipe)
-    dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report)
+    dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report, cache)
     model_spec = ModelSpec(recipe, dataset.specs)
     trained_on = {
         sketch: str(load.source)
@@ -174,14 +176,14 @@ def make_plan(
         for sketch in rows_of_loaded(load.source, file, recipe.data)
     }
     encoded_by = dataset.encoders
-    stages = plan_stages(model_spec, dataset, report, to_train, trained_on)
+    stages = plan_stages(model_spec, dataset, report, to_train, trained_on, cache)
     if resumed is None and dataset.splits and not report.errors:
         loads_a_run = any(file.encoders for _, file in files)
         dataset.encoders = pinned_encoders(dataset.encoders, stages, loads_a_run)
         if not all(x.encodes_as(encoded_by[name]) for name, x in dataset.encoders.items()):
             # A column that is constant in the first training rows counts after all.
-            dataset = _dataset(recipe, recipe.data, dataset.encoders, with_data, report)
-            stages = plan_stages(model_spec, dataset, report, to_train)
+            dataset = _dataset(recipe, recipe.data, dataset.encoders, with_data, report, cache)
+            stages = plan_stages(model_spec, dataset, report, to_train, cache=cache)
         dataset.encoders = with_untrained_classes(dataset.encoders, stages, files)
         specs = {
             name: field_spec(name, encoder, recipe.data, output_names(recipe))
@@ -190,7 +192,7 @@ def make_plan(
         }
         if specs != dataset.specs:  # fewer classes get the average than the first rows suggested
             model_spec = ModelSpec(recipe, specs)
-            stages = plan_stages(model_spec, dataset, report, to_train)
+            stages = plan_stages(model_spec, dataset, report, to_train, cache=cache)
     parallel = parallel_options(model_spec, report)
 
     model, loaded = _start_model(model_spec, stages, report), LoadedTensors()
@@ -229,6 +231,7 @@ def plan_stages(
     report: Report,
     to_train: bool,
     trained_on: dict[RowSketch, str] | None = None,
+    cache: DataCache | None = None,
 ) -> list[Stage]:
     """Build every stage, reading the data of those that have their own.
 
@@ -242,7 +245,7 @@ def plan_stages(
         options = checked or _valid_options(kind, item, model_spec.names)
         data, own = recipe.staged_data(item, report), dataset
         if data is not recipe.data:
-            own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report)
+            own = _dataset(recipe, data, dataset.encoders, bool(dataset.splits), report, cache)
             dataset.encoders = dataset.encoders | own.encoders  # their ranges cover its rows too
         if trained_on is not None and own.origins:
             _track_rows(own, name, trained_on, report)
@@ -309,6 +312,7 @@ def _dataset(
     preset: Mapping[str, Encoder],
     with_data: bool,
     report: Report,
+    cache: DataCache | None,
 ) -> Dataset:
     """Read the data, or without `with_data` only the fields that the recipe declares."""
     if options is None:
@@ -317,5 +321,11 @@ def _dataset(
     if not with_data:
         return Dataset(declared_specs(options, targets, report))
     return load_dataset(
-        options, targets=targets, seed=recipe.seed, dtype=recipe.dtype, report=report, preset=preset
+        options,
+        targets=targets,
+        seed=recipe.seed,
+        dtype=recipe.dtype,
+        report=report,
+        preset=preset,
+        cache=cache,
     )

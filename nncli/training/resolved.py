@@ -40,6 +40,10 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
     return data
 
 
+def without_empty_sections(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: section for key, section in settings.items() if section not in ([], {})}
+
+
 def _resolved_block(plan: Plan, item: Item) -> Any:
     """Substitute a block's vars. `$name` stays where it means one of the block's arguments."""
     names = plan.recipe.names

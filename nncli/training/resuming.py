@@ -6,7 +6,7 @@ A run's identity is its resolved recipe, the lengths of its stages, and hashes o
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nncli import __version__
@@ -71,23 +71,42 @@ def check_ranks_agree(group: ProcessGroup, own: StoredIdentity) -> None:
 def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetadata) -> str:
     """Raise an error for each change since the checkpoint, or return a notice for the user."""
     before = checkpoint["identity"]
-    if (checkpoint["nncli"], checkpoint["format"]) != (__version__, FORMAT):
-        # A later release writes out the defaults of its new options, and may hash more.
-        settings, earlier = now["settings"], before["settings"]
-        known = {key: _keys_in(settings[key], earlier[key]) for key in ("data", "train")}
-        now = {**now, "settings": settings | known, "data": _keys_in(now["data"], before["data"])}
-    if changes := _changes(now, before) or [*_length_changes(plan, before, checkpoint["stage"])]:
-        advice = "undo that, or train into a new folder; unless this run diverged, `load` can "
-        advice += "start from it"
-        raise NncliError.of(
-            Diagnostic(f"cannot resume: {text}", _span(plan, path), advice)
-            for path, text in changes
-        )
+    changes = _changes(_as_of(now, checkpoint), before)
+    advice = "unless this run diverged, `load` can start from it"
+    _refuse(plan, changes or [*_length_changes(plan, before, checkpoint["stage"])], advice)
     notice = f"Resuming after step {checkpoint['history']['steps']:,}."
     if (steps := _total_steps(now)) > _total_steps(before):
         notice += f" The run is longer now, {steps:,} steps in place of {_total_steps(before):,},"
         notice += " and continues along the new schedule."
     return notice
+
+
+def check_same_search(plan: Plan, now: StoredIdentity, stored: Mapping[str, Any]) -> None:
+    """Raise an error for each change since a search began, as its trials would not compare."""
+    before = stored["identity"]
+    changes = _changes(_as_of(now, stored), before)
+    if not changes and now["lengths"] != before["lengths"]:
+        text = f"`train` gives {_total_steps(now):,} steps, not {_total_steps(before):,}"
+        changes = [_Change(["train"], text)]
+    _refuse(plan, changes, "only `search.trials`, `seconds` and `ensemble` may change")
+
+
+def _as_of(now: StoredIdentity, stored: Mapping[str, Any]) -> StoredIdentity:
+    """Leave out what the release that wrote `stored` did not know: new options, and new hashes."""
+    if (stored["nncli"], stored["format"]) == (__version__, FORMAT):
+        return now
+    before, settings = stored["identity"], now["settings"]
+    known = {key: _keys_in(settings[key], before["settings"][key]) for key in ("data", "train")}
+    return {**now, "settings": settings | known, "data": _keys_in(now["data"], before["data"])}
+
+
+def _refuse(plan: Plan, changes: Sequence[_Change], advice: str) -> None:
+    if changes:
+        advice = f"undo that, or train into a new folder; {advice}"
+        raise NncliError.of(
+            Diagnostic(f"cannot resume: {text}", _span(plan, path), advice)
+            for path, text in changes
+        )
 
 
 def _total_steps(identity: StoredIdentity) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 
 from nncli.data.splits.leaks import RowSketch
 from nncli.inference.row_hashes import split_hashes
+from nncli.model.model import Model
+from nncli.recipe.data_options import DataOptions
 from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -16,7 +18,7 @@ from nncli.storage.run_folder import BEST_FILE, RunFolder, read_summary, writing
 from nncli.training import events
 from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan
-from nncli.training.resolved import resolved_settings
+from nncli.training.resolved import resolved_settings, without_empty_sections
 
 _PREVIOUS_FILE = "previous.safetensors"
 
@@ -45,7 +47,7 @@ class RunWriter:
             self._trained_on = list(dict.fromkeys([*before, *plan.trained_on]))
             settings["load"], self._loaded = resumed["load"], resumed["loaded"]
         self._load = settings["load"]
-        self._recipe = dump_yaml({key: x for key, x in settings.items() if x not in ([], {})})
+        self._recipe = dump_yaml(without_empty_sections(settings))
         self._had_diverged = bool(resumed) and "error" in read_summary(folder.path)
         folder.begin(self._recipe, resumed.get("records", 0) if resumed else 0)
         self.summary: dict[str, Any] = {}
@@ -112,7 +114,7 @@ class RunWriter:
             "seconds": time.perf_counter() - state.started,
             "step_ms": 1e3 * statistics.median(state.step_seconds or [state.earlier_step_seconds]),
             "metrics": event.metrics,
-            "data": self._example_data(),
+            "data": example_data(last.data, last.evaluation),
             "kept_step": state.kept_step,
             "parameters": self._model.parameters,
             "rows": {name: len(rows) for name, rows in last.splits.items()},
@@ -124,12 +126,11 @@ class RunWriter:
         }
         self._folder.save_summary(self.summary)
 
-    def _example_data(self) -> str:
-        """Return a path that the user could try `predict` on, or else the word `DATA`."""
-        data = self._plan.stages[-1].data
-        assert data
-        source = data.test or data.train
-        can_predict = self._plan.model.objective.outputs and data.blanks != "drop"
-        if not (can_predict and isinstance(source, Path)):
-            return "DATA"
-        return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)
+
+def example_data(data: DataOptions, model: Model) -> str:
+    """Return a path that the user could try `predict` on, or else the word `DATA`."""
+    source = data.test or data.train
+    can_predict = model.objective.outputs and data.blanks != "drop"
+    if not (can_predict and isinstance(source, Path)):
+        return "DATA"
+    return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)

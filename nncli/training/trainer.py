@@ -47,6 +47,8 @@ class TrainingJob:
     graphs: Mapping[str, StepGraph] = field(default_factory=dict)
     """The plan's `step_graphs`, or empty to have them built again."""
     checkpoint: Checkpoint | None = None
+    pause: PauseRequest = field(default_factory=PauseRequest)
+    """A callback that sets its `signal` stops the training, as a signal would."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainingJob, (self.execution,)
@@ -60,7 +62,7 @@ class Trainer:
     ) -> None:
         self._group, self._callbacks, self._execution = group, callbacks, job.execution
         self._plan, self._graphs = share_plan(group, job.plan), job.graphs
-        self._state, self._pause = TrainerState(), PauseRequest()
+        self._state, self._pause = TrainerState(), job.pause
 
     def train(self, checkpoint: Checkpoint | None = None) -> None:
         """Train from the start, or from the checkpoint that rank 0 gives."""
@@ -69,7 +71,7 @@ class Trainer:
         with thread_limit(self._execution.threads):
             self._initialise(resumed)
             state, stages = self._state, self._plan.stages
-            with _deferring_signals(self._pause):
+            with deferring_signals(self._pause):
                 for number in range(resumed.metadata["stage"] if resumed else 0, len(stages)):
                     evaluator, resumed = self._train_stage(number, resumed), None
                     if state.signal:
@@ -172,7 +174,7 @@ class Trainer:
 
 
 @contextmanager
-def _deferring_signals(pause: PauseRequest) -> Iterator[None]:
+def deferring_signals(pause: PauseRequest) -> Iterator[None]:
     """Turn Ctrl-C and SIGTERM into a request to stop, so that the model is saved first.
 
     A second Ctrl-C interrupts at once. A second SIGTERM does not, since a scheduler and its

@@ -52,6 +52,15 @@ class FieldData:
     is_target: bool = False
     example_rows: Array | None = None
     """The training rows that `balance` counts, where the examples hold only a few of them."""
+    fold_rows: Array | None = None
+    """With folds, the rows of all of them."""
+    is_variant: bool = False
+    """Whether another field has encoded and checked these cells, for another ensemble member."""
+
+    @property
+    def layout_rows(self) -> Array:
+        """The rows that decide each column's kind and labels, so that all folds agree on those."""
+        return self.rows if self.fold_rows is None else self.fold_rows
 
     @property
     def column(self) -> Column:
@@ -63,7 +72,8 @@ class FieldData:
         return (sum(each.width for each in self.columns),) if is_vector else self.column.row_shape
 
     def warn(self, message: str, help: str) -> None:
-        self.report.warn(message, self.span, help=help)
+        if not self.is_variant:
+            self.report.warn(message, self.span, help=help)
 
     def all_blank_error(self) -> NncliError:
         message = f"`{self.name}` is blank in every training row"
@@ -90,6 +100,8 @@ class FieldData:
 
     def refuse_all_blank(self, column: Column, values: Array, is_blank: ElementTest) -> None:
         """Refuse a file of blanks in a column that had none in training. One row only warns."""
+        if self.is_variant:
+            return
         files = column.origin.files
         file_indices = np.cumsum([x.count for x in files[:-1]]).searchsorted(self.rows, "right")
         is_filled = rows_where(values, self.rows, lambda batch: ~is_blank(batch))
@@ -177,11 +189,12 @@ class Encoder(ABC):
     ) -> dict[str, EncodedField]:
         """Join `parts`, the columns' transforms, into the result of `transform`."""
         spec = self.spec(data.name)
-        shape, mapped = spec.shape or (), any(column.mapped for column in data.columns)
+        shape = spec.shape or ()
+        per_batch = data.is_variant or any(column.mapped for column in data.columns)
         dtype = "int64" if spec.kind == "category" else data.dtype
-        fields = {spec.name: EncodedField(parts, shape, dtype, mapped)}
+        fields = {spec.name: EncodedField(parts, shape, dtype, per_batch)}
         if data.masked and self.can_mask:
-            fields[f"{spec.name}.known"] = EncodedField(known, shape, "bool", mapped)
+            fields[f"{spec.name}.known"] = EncodedField(known, shape, "bool", per_batch)
         return fields
 
 

@@ -64,8 +64,8 @@ class CategoryEncoder(IndexEncoder):
         else:
             classes = (tuple(map(trimmed, options.classes)),)
         encoder = cls((), (), classes, options.unknown, None).share_with(options, data)
-        if options.classes is None and not options.unknown:  # every class has training rows
-            return encoder
+        if options.classes is None and not options.unknown and data.fold_rows is None:
+            return encoder  # every class has training rows
         return encoder._with_unseen(options, data)
 
     def share_with(self, options: CategoryOptions, data: FieldData) -> Self:

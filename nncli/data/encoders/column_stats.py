@@ -77,7 +77,7 @@ class ColumnStats:
 
 def warn_of_outliers(columns: Iterable[NumericColumn], data: FieldData) -> None:
     """When predicting, name the columns whose values are far outside their training range."""
-    if not data.predicting:
+    if not data.predicting or data.is_variant:
         return
     far: list[BadCell | None] = []
     ignored: list[BadCell | None] = []

@@ -139,7 +139,7 @@ class FeaturesEncoder(Encoder):
 
         def fit_column(name: str, column: Column) -> Feature:
             is_named = normalized_name(column.name) in categories
-            if not is_named and (kind := column.feature_kind(data.rows)) != "text":
+            if not is_named and (kind := column.feature_kind(data.layout_rows)) != "text":
                 return NumericFeature.fit(name, column, kind, data.rows).observe(column, data)
             if not is_named:
                 _check_not_numeric(column, data)
@@ -207,7 +207,7 @@ class FeaturesEncoder(Encoder):
 
 def _check_not_numeric(column: Column, data: FieldData) -> None:
     """Object to a text column that is mostly numbers, as one-hot vectors lose their magnitudes."""
-    if (fraction := column.numeric_share(data.rows)) <= 0.5:
+    if (fraction := column.numeric_share(data.layout_rows)) <= 0.5:
         return
     advice = "make every cell a plain number or a blank, or name it in `categories`"
     if column.distinct_amounts(data.rows) > MOST_LEVELS:
@@ -220,14 +220,12 @@ def _check_not_numeric(column: Column, data: FieldData) -> None:
 
 
 def _fit_text(name: str, column: Column, data: FieldData) -> TextFeature:
-    labels = fit_labels(column, data)
-    variety = (
-        f"column `{column.name}` has {len(labels):,} different texts in {len(data.rows):,} rows"
-    )
+    labels, rows = fit_labels(column, data), len(data.layout_rows)
+    variety = f"column `{column.name}` has {len(labels):,} different texts in {rows:,} rows"
     advice = "leave it out with `exclude`, or make it a `category` field for an `embedding`"
     if len(labels) > MOST_LABELS:
         raise NncliError(f"{variety}, too many for a one-hot encoding", help=advice)
-    if len(labels) >= max(20, 0.8 * len(data.rows)):
+    if len(labels) >= max(20, 0.8 * rows):
         data.warn(f"{variety}, like an identifier", advice)
     if not labels:
         data.warn(

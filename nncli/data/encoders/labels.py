@@ -32,11 +32,12 @@ UNKNOWN_LABEL = "<unknown>"
 
 def fit_labels(column: Column, data: FieldData) -> tuple[str, ...]:
     """Return the sorted labels of the rows, each in its commonest spelling."""
-    counts = dict(zip(column.labels.texts, column.labels.count(data.rows).tolist(), strict=True))
+    rows = data.layout_rows
+    counts = dict(zip(column.labels.texts, column.labels.count(rows).tolist(), strict=True))
     by_value: dict[str, str] = {}
     by_letters: dict[str, str] = {}
     has_warned = False
-    for text in sorted(column.labels.seen(data.rows), key=lambda text: (-counts[text], text)):
+    for text in sorted(column.labels.seen(rows), key=lambda text: (-counts[text], text)):
         if by_value.setdefault(_merge_key(text), text) != text or len(text) <= 2:
             continue
         if (usual := by_letters.setdefault(_folded(text), text)) != text and not has_warned:

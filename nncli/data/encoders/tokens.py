@@ -72,15 +72,15 @@ class TokensEncoder(IndexEncoder):
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
         unit = options.unit or "word"
-        tokens = tokenize(data, unit)
-        counts = np.bincount(tokens.indices, _uses(tokens, data), len(tokens.distinct)).tolist()
+        tokens, whole = tokenize(data, unit), replace(data, rows=data.layout_rows)
+        counts = np.bincount(tokens.indices, _uses(tokens, whole), len(tokens.distinct)).tolist()
         pairs = zip(counts, tokens.distinct, strict=True)
         ranked = [token for _, token in sorted((-count, token) for count, token in pairs if count)]
         if not ranked:
             raise data.all_blank_error()
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
-        length = options.length or _default_length(tokens, data)
+        length = options.length or _default_length(tokens, whole)
         encoder = cls(data.names, length, unit, tuple(ranked), _is_filled(data))
         return encoder._with_unseen(tokens, data)
 
@@ -94,7 +94,7 @@ class TokensEncoder(IndexEncoder):
         is_new_column = data.names != self.columns
         tokens, length = tokenize(data, self.unit), options.length or self.length
         if is_new_column and not options.length:
-            length = _default_length(tokens, data)
+            length = _default_length(tokens, replace(data, rows=data.layout_rows))
         was_filled = self.was_filled and _is_filled(data)
         other = replace(self, columns=data.names, length=length, was_filled=was_filled)
         recounted = other._with_unseen(tokens, data)

@@ -15,7 +15,8 @@ from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
 
-TRAIN, VALID, TEST = range(3)
+TRAIN, VALID, TEST, LATER = range(4)
+"""The codes of the splits. Rows that are `LATER` than an ordered fold are in none of them."""
 
 _OWN_STREAM = int.from_bytes(b"split")
 """This is mixed into the seed, or data drawn by `default_rng(seed)` would be split by value."""
@@ -39,7 +40,7 @@ def split_rows(
 
     reasons = []
     if in_order:
-        assigned = _split_in_order(groups, shares)
+        assigned = _split_in_order(groups, shares, options.rules)
     else:
         classes = [
             merged_indices(column.labels.texts, merges_spellings)[column.labels.codes(rows)]
@@ -57,6 +58,7 @@ def split_rows(
         if options.order and options.holds_out_latest and not report.errors:
             labels = source.column(options.order).labels.codes(rows)
             times = np.cumsum(np.diff(labels, prepend=-1) != 0)  # `rows` are in time order
+        seed = seed if shares.seed is None else shares.seed
         assigned = _split_at_random(units, classes, options, seed, times)
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
@@ -105,15 +107,27 @@ def _maxima(keys: Array, values: Array) -> Array:
     return found
 
 
-def _split_in_order(groups: Array, shares: SplitOptions) -> Array:
+def _split_in_order(groups: Array, shares: SplitOptions, rules: int) -> Array:
     """Return each row's split: train, valid and test in turn, within each group."""
     rank, size = _ranks(groups)
     rest = size - _rounded(size * shares.test)
+    if shares.folds and rules > 1:
+        return np.where(rank >= rest, TEST, _forward_fold(rank, np.maximum(rest, 1), shares))
     if shares.folds:
         is_valid = rank * float(shares.folds) // np.maximum(rest, 1) == shares.fold
     else:
         is_valid = rank >= rest - _rounded(size * shares.valid)
     return np.where(rank >= rest, TEST, np.where(is_valid, VALID, TRAIN))
+
+
+def _forward_fold(earlier: Array, total: Array, shares: SplitOptions) -> Array:
+    """Cut `total` rows into a block for each fold and one more, before them, that only trains.
+
+    Return the split of each row that has `earlier` rows before it.
+    """
+    assert shares.folds and shares.fold is not None
+    fold = earlier * (shares.folds + 1.0) // total - 1
+    return np.select([fold < shares.fold, fold == shares.fold], [TRAIN, VALID], LATER)
 
 
 def _split_at_random(
@@ -122,9 +136,9 @@ def _split_at_random(
     """Return each row's split, keeping groups whole. Without a group column, each row is a group.
 
     `groups` and each of `targets` give each row a number from 0. The splits are stratified on
-    the first target, and every class of every target keeps a training row. The shares are of
-    the rows, or with `pad` of the groups. With the rows' `times`, the groups that start
-    last are held out, and chance only settles ties.
+    the first target, and every class of every target keeps a row for training or the folds. The
+    shares are of the rows, or with `pad` of the groups. With the rows' `times`, the groups that
+    start last are held out, and chance only settles ties.
     """
     shares, groups = _shares(options), np.unique(groups, return_inverse=True)[1]
     sizes = np.ones(groups.max() + 1, np.int64) if options.is_padded else np.bincount(groups)
@@ -150,12 +164,16 @@ def _split_at_random(
             taken = max(1, int(middles.searchsorted(wanted)))
             splits[queue[:taken]] = split
             queue = queue[taken:]
-    if shares.folds:
-        rest = shuffled[splits[shuffled] == TRAIN]
+    rest = shuffled[splits[shuffled] == TRAIN]
+    if shares.folds and times is not None:
+        rest = rest[starts[rest].argsort(kind="stable")]
+        splits[rest] = _forward_fold(np.arange(len(rest)), np.array(len(rest)), shares)
+    elif shares.folds:
         fold = rest[strata[rest].argsort(kind="stable")][shares.fold :: shares.folds]
         splits[fold] = VALID
-        others = rest[splits[rest] == TRAIN]
-        splits[_last_of_each_class(np.concatenate([fold, others]), groups, targets)] = TRAIN
+        if options.rules == 1:
+            others = rest[splits[rest] == TRAIN]
+            splits[_last_of_each_class(np.concatenate([fold, others]), groups, targets)] = TRAIN
     return splits[groups]
 
 

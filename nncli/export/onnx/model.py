@@ -143,8 +143,10 @@ class _FileInputs:
 
     def _field(self, name: str, type: Type) -> Value:
         """Compute a field, `FIELD.known` or `FIELD.length` from the file's inputs."""
-        field_name, _, suffix = name.partition(".")
-        encoder, is_padded = self.saved.encoders[field_name], self.saved.data.fields[field_name].pad
+        variant, dot, suffix = name.partition(".")
+        encoder, is_padded = self.saved.encoders[variant], self.saved.data.fields[variant].pad
+        field_name = self.saved.data.original(variant)  # all members read the same raw input
+        name = field_name + dot + suffix
         if suffix and isinstance(encoder, TokensEncoder) and not is_padded:
             shape = self.saved.model_spec.specs[field_name].shape or ()
             is_real = self._input(field_name, Type(shape, "int64", batched=True)) > 0

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from nncli.export.report.markup import Child, clipped, svg, tag, text
+from nncli.export.report.markup import Child, clipped, shortened, svg, tag, text
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 26, 36  # margins, in pixels
 _TICKS = 5
+_CHARACTERS = 36  # that fit along a small plot
 _LOG_FROM = 100  # the ratio of the largest value to the smallest
 
 
@@ -28,11 +29,16 @@ class AxisScale:
 
     @classmethod
     def around(
-        cls, values: Sequence[float], *, may_be_log: bool = False, min_step: float = 0
+        cls,
+        values: Sequence[float],
+        *,
+        may_be_log: bool = False,
+        min_step: float = 0,
+        log_from: float = _LOG_FROM,
     ) -> AxisScale:
         """Return a scale that holds `values`, with a margin at both ends."""
         low, high = min(values), max(values)
-        if is_log := may_be_log and low > 0 and high > _LOG_FROM * low:
+        if is_log := may_be_log and low > 0 and high > log_from * low:
             low, high = math.log10(low), math.log10(high)
         is_flat = high - low <= 1e-9 * max(abs(low), abs(high))
         margin = max(abs(low) / 10 or 1, min_step) if is_flat else (high - low) / 25
@@ -50,6 +56,17 @@ class AxisScale:
         for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1):
             value = 10 ** (index * step) if self.is_log else index * step
             yield value, _tick(value)
+
+
+@dataclass(frozen=True)
+class ChoiceScale(AxisScale):
+    """A `ChoiceScale` puts `names` at the values 0, 1 and so on."""
+
+    names: tuple[str, ...] = ()
+
+    def ticks(self) -> Iterator[tuple[float, str]]:
+        for index, name in enumerate(self.names):
+            yield index, shortened(name, max(3, _CHARACTERS // len(self.names)))
 
 
 def _tick(value: float) -> str:

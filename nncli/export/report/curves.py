@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -20,51 +19,57 @@ _MAX_CHARTS = 12  # of a stage
 _MAX_DOTS = 20
 
 
-def learning_curves(log: Sequence[Record], kept_step: int) -> Iterator[Element]:
-    """Yield the section, with separate charts for each stage, as its loss may differ."""
+def learning_curves(log: Sequence[Record], kept_step: int | list[int]) -> Iterator[Element]:
+    """Yield the section, with separate charts for each stage, as its loss may differ.
+
+    With folds, each has its own lines and its own `kept_step`, which is not marked.
+    """
     if not (log := [record for record in log if "train" in record and "step" in record]):
         return
     yield tag("h2", "Learning curves")
     splits = [split for split in _SPLITS if any(split in record for record in log)]
     keys = [tag("span", split, class_=f"key {split}") for split in splits]
-    if kept_step != log[-1]["step"]:
+    kept = kept_step if isinstance(kept_step, int) and kept_step != log[-1]["step"] else None
+    if kept is not None:
         keys.append(tag("span", f"the kept weights, of step {kept_step:,}", class_="key kept"))
     yield tag("p", *keys)
-    for stage, group in groupby(log, key=lambda record: record.get("stage")):
-        records = list(group)
+    for stage in dict.fromkeys(record.get("stage") for record in log):
+        records = [record for record in log if record.get("stage") == stage]
         if stage:
             yield tag("h3", f"Stage {stage}")
-        marked = kept_step if records[0]["step"] <= kept_step < records[-1]["step"] else None
+        is_inside = kept is not None and records[0]["step"] <= kept < records[-1]["step"]
         stride = -(-len(records) // _MAX_POINTS)
-        yield tag("div", *_charts([*records[:-1:stride], records[-1]], marked), class_="charts")
+        folds = [[*group] for _, group in groupby(records, key=lambda record: record.get("fold"))]
+        thinned = [[*fold[:-1:stride], fold[-1]] for fold in folds]
+        yield tag("div", *_charts(thinned, kept if is_inside else None), class_="charts")
     advice = " For more points, set train.evaluate_every." if len(log) < _FEW_POINTS else ""
     yield note(f"Training scores are running means of the epoch, with any dropout active.{advice}")
 
 
-def _charts(records: Sequence[Record], marked: int | None) -> Iterator[Element]:
+def _charts(folds: Sequence[Sequence[Record]], marked: int | None) -> Iterator[Element]:
     """Yield a chart for each metric and the learning rate. `marked` is a step to draw a line at."""
 
-    def curve(scores: Sequence[float | None]) -> Curve:
-        pairs = zip(records, scores, strict=True)
-        return [(each["step"], y) for each, y in pairs if y is not None and abs(y) < 1e300]
+    def curve(records: Sequence[Record], split: str | None, name: str) -> Curve:
+        pairs = ((x["step"], (x.get(split, {}) if split else x).get(name)) for x in records)
+        return [(step, y) for step, y in pairs if y is not None and abs(y) < 1e300]
 
-    names = dict.fromkeys(name for split in _SPLITS for name in records[0].get(split, ()))
+    names = dict.fromkeys(name for split in _SPLITS for name in folds[0][0].get(split, ()))
     for name in list(names)[:_MAX_CHARTS]:
-        curves = {s: curve([each.get(s, {}).get(name) for each in records]) for s in _SPLITS}
-        if any(curves.values()):
+        curves = [(split, curve(records, split, name)) for split in _SPLITS for records in folds]
+        if any(points for _, points in curves):
             yield _chart(name, curves, marked)
-    rates = curve([each.get("lr", math.nan) for each in records])
-    if len({rate for _, rate in rates}) > 1:
-        yield _chart("learning rate", {"rate": rates}, marked)
+    rates = [("rate", curve(records, None, "lr")) for records in folds]
+    if len({rate for _, points in rates for _, rate in points}) > 1:
+        yield _chart("learning rate", rates, marked)
 
 
-def _chart(title: str, curves: Mapping[str, Curve], marked: int | None) -> Element:
-    """Draw one chart. Each key of `curves` is the CSS class of its line."""
-    steps, scores = zip(*(point for curve in curves.values() for point in curve), strict=True)
-    y_scale = AxisScale.around(scores, may_be_log="rate" not in curves)
+def _chart(title: str, curves: Sequence[tuple[str, Curve]], marked: int | None) -> Element:
+    """Draw one chart. Each of `curves` comes with the CSS class of its line."""
+    steps, scores = zip(*(point for _, curve in curves for point in curve), strict=True)
+    y_scale = AxisScale.around(scores, may_be_log=curves[0][0] != "rate")
     axes = Axes(AxisScale.around(steps, min_step=1), y_scale, 330, 220)
     marks = [] if marked is None else [axes.vertical_line(marked, "kept")]
-    for style, curve in curves.items():
+    for style, curve in curves:
         if points := axes.points(curve):
             marks.append(tag("path", d="M" + "L".join(points), class_=f"curve {style}"))
         if 0 < len(points) <= _MAX_DOTS:

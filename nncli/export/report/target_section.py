@@ -14,17 +14,19 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.rows import Rows
+from nncli.engine.program import Engine
 from nncli.export.report import markup
 from nncli.export.report.axes import Axes, AxisScale
 from nncli.export.report.markup import clipped, label, note, svg, table, tag, text
+from nncli.export.report.trained_run import TrainedRun
 from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulator, observed_values
+from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
-from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective.targets import Target
-from nncli.runtime.runner import Feeds, RowSource, Runner, Runtime, chunk_rows
-from nncli.training.plan import Plan
+from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows
 
 Pairs = Counter[tuple[int, int]]
 """How often each actual class was predicted as each class."""
@@ -42,33 +44,34 @@ _WORST = 10
 class TargetResult:
     """A `TargetResult` evaluates the target `name`, for about `seconds`.
 
-    It uses the test split, else the validation split, else the training rows. `actual`,
-    `predicted`, `known` and `losses` are `[rows, elements]`, for the rows in `sampled`. The first
-    two hold class indices, or values in the column's own units. `guess` is the baseline's
-    prediction for every row, and `baseline` has its scores on `baseline_rows` rows.
+    `actual`, `predicted`, `known` and `losses` are `[rows, elements]`, for the rows in `sampled`,
+    out of `total`. The first two hold class indices, or values in the column's own units. `guess`
+    is the baseline's answer for every row, and `baseline` has its scores on `baseline_rows` rows.
     """
 
-    def __init__(self, plan: Plan, name: str, runtime: Runtime, seconds: float) -> None:
+    def __init__(self, run: TrainedRun, name: str, seconds: float) -> None:
+        plan, share = run.plan, seconds / len(run.parts)
         target, encoder = plan.model.objective.targets[name], plan.encoders[name]
-        splits = plan.stages[-1].splits
-        self._plan, self.name, self.columns = plan, name, encoder.columns
+        self._plan, self.name, self.columns, self.split = plan, name, encoder.columns, run.split
         self.labels = encoder.labels if isinstance(encoder, IndexEncoder) else None
-        self.split = next(split for split in ("test", "valid", "train") if split in splits)
-        self.rows = splits[self.split]
-        with using(FLOAT, plan.model.dtype):
-            known = target.known or ops.truth(ops.full(target.actual.type, 1))
-            truth = {"actual": target.actual, "known": known}
-            outcome = {"predicted": observed_values(target)["predicted"], "loss": target.losses}
-            _, train = _sample(truth, splits["train"], runtime, seconds / 4)
-            _, scored = _sample(truth, self.rows, runtime, seconds / 4)
-            self.sampled, found = _sample(truth | outcome, self.rows, runtime, seconds)
-        guess, self.baseline = _baseline(target, encoder, train, scored)
+        self.total = sum(len(rows) for _, rows in run.parts)
+        self.sampled: list[tuple[Rows, int]] = []
+        train_rows = plan.stages[-1].splits["train"]
+        _, train = _sample(run.parts[0][0].saved, name, train_rows, run.engine, seconds / 4, False)
+        truths, outcomes = [], []
+        for predictor, rows in run.parts:
+            truths.append(_sample(predictor.saved, name, rows, run.engine, share / 4, False)[1])
+            indices, outcome = _sample(predictor.saved, name, rows, run.engine, share, True)
+            self.sampled += [(rows, index) for index in indices.tolist()]
+            outcomes.append(outcome)
+        scored, found = (
+            {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+            for parts in (truths, outcomes)
+        )
+        self.guess, self.baseline = _baseline(target, train, scored)
         self.baseline_rows = len(scored["actual"])
-        self.guess = _in_own_units(encoder, guess[None])[0]
-        self.actual = _in_own_units(encoder, found["actual"])
-        self.predicted = _in_own_units(encoder, found["predicted"])
-        self.losses = found["loss"].reshape(self.actual.shape)
-        self.known = found["known"].reshape(self.actual.shape)
+        self.actual, self.predicted = found["actual"], found["predicted"]
+        self.losses, self.known = found["loss"], found["known"]
         if target.spec.classes:  # NaN logits give no class
             self.known &= self.predicted != FAILED
 
@@ -79,22 +82,31 @@ class TargetResult:
         rows = rows[self.known[rows].any(1)]
         return rows, losses[rows].argmax(1)
 
-    def text(self, row: int) -> str:
+    def text(self, rows: Rows, row: int) -> str:
         """Return a row's text as the model read it, or nothing if the model reads no text."""
         for name, encoder in self._plan.encoders.items():
             value = self._plan.model.fields[name].value
             if isinstance(encoder, TokensEncoder) and value and len(value.shape) == 1:
-                self.rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
+                rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
                 separator = "" if encoder.unit == "char" else " "
                 return separator.join(encoder.labels[token] for token in tokens[0] if token)
         return ""
 
 
 def _sample(
-    wanted: Mapping[str, Value], rows: RowSource, runtime: Runtime, seconds: float
+    saved: SavedModel, name: str, rows: Rows, engine: Engine, seconds: float, predicts: bool
 ) -> tuple[Array, dict[str, Array]]:
-    """Compute `wanted` for as many random rows as time allows, and return their indices too."""
-    values = [ops.for_each_row(value) for value in wanted.values()]
+    """Return as many random rows as time allows, and their values of the target `name`."""
+    target, runtime = (
+        saved.model.objective.targets[name],
+        Runtime(engine, saved.weights, saved.recipe.seed),
+    )
+    with using(FLOAT, saved.model.dtype):
+        known = target.known or ops.truth(ops.full(target.actual.type, 1))
+        wanted = {"actual": target.actual, "known": known}
+        if predicts:
+            wanted |= {"predicted": observed_values(target)["predicted"], "loss": target.losses}
+        values = [ops.for_each_row(value) for value in wanted.values()]
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
     order = np.random.default_rng(0).choice(len(rows), count, replace=False)
     size = chunk_rows(values, count)
@@ -106,11 +118,16 @@ def _sample(
         if time.perf_counter() > deadline:
             break
     sampled, *arrays = map(np.concatenate, zip(*parts, strict=True))
-    return sampled, dict(zip(wanted, arrays, strict=True))
+    found = dict(zip(wanted, arrays, strict=True))
+    if isinstance(encoder := saved.encoders[name], NumberEncoder):
+        found |= {
+            x: encoder.inverse_transform(found[x]) for x in ("actual", "predicted") if x in found
+        }
+    return sampled, {key: array.reshape(len(sampled), -1) for key, array in found.items()}
 
 
 def _baseline(
-    target: Target, encoder: Encoder, train: Mapping[str, Array], scored: Mapping[str, Array]
+    target: Target, train: Mapping[str, Array], scored: Mapping[str, Array]
 ) -> tuple[Array, dict[str, float]]:
     """Return the training rows' most frequent class or their mean, and the scores of that guess."""
     actual, known = train["actual"], train["known"]
@@ -120,21 +137,15 @@ def _baseline(
         accumulator = CategoryAccumulator(classes)
     else:
         guess = np.asarray(actual.sum(0, float, where=known) / np.maximum(known.sum(0), 1))
-        accumulator = NumberAccumulator(encoder)
+        accumulator = NumberAccumulator()
     guesses = np.broadcast_to(guess, scored["actual"].shape)
     accumulator.add(scored["actual"], guesses, known=scored["known"])
     return guess, accumulator.result() | ({"auc": 0.5} if "auc" in target.metrics else {})
 
 
-def _in_own_units(encoder: Encoder, values: Array) -> Array:
-    """Convert numbers to the column's own units, and flatten each row."""
-    values = encoder.inverse_transform(values) if isinstance(encoder, NumberEncoder) else values
-    return values.reshape(len(values), -1)
-
-
 def target_section(result: TargetResult) -> Iterator[Element]:
     yield tag("h2", f"Predictions of {result.name}")
-    rows, total = len(result.actual), len(result.rows)
+    rows, total = len(result.actual), result.total
     which = f"All {total:,}" if rows == total else f"A random {rows:,} of the {total:,}"
     scope = f"{which} rows of the {result.split} split."
     if result.split == "train":
@@ -238,9 +249,9 @@ def _worst_rows(result: TargetResult) -> Element:
     """Tabulate the element with the largest loss in each of the worst rows."""
     rows, elements = worst = result.worst()
     actual, predicted = result.actual[worst], result.predicted[worst]
-    indices = result.sampled[rows].tolist()
-    words = {"row": list(map(result.rows.describe, indices))}
-    if any(texts := list(map(result.text, indices))):
+    located = [result.sampled[row] for row in rows]
+    words = {"row": [part.describe(index) for part, index in located]}
+    if any(texts := [result.text(*each) for each in located]):
         words["text, as read"] = [markup.shortened(label(each), 120) for each in texts]
     if (width := result.actual.shape[1]) > 1:
         names = result.columns if len(result.columns) == width else range(width)

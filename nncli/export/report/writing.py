@@ -5,44 +5,49 @@ Predictions and node times each get a small fraction of the time that training t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from nncli import __version__
 from nncli.diagnostics import Diagnostic
-from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.export.report.curves import learning_curves
 from nncli.export.report.graph_section import graph_section
 from nncli.export.report.markup import document, format_number, label, note, table, tag
+from nncli.export.report.search_section import search_section
 from nncli.export.report.target_section import TargetResult, target_section
+from nncli.export.report.trained_run import TrainedRun
 from nncli.inspection.description import describe
 from nncli.inspection.inspected_model import InspectedModel
 from nncli.inspection.timing import StepBenchmark
-from nncli.runtime.runner import Runtime
 from nncli.storage.atomic_files import write_atomically
-from nncli.storage.model_file import ModelFile
-from nncli.storage.run_folder import REPORT_FILE, is_foreign, read_log
+from nncli.storage.run_folder import (
+    REPORT_FILE,
+    is_foreign,
+    read_log,
+    read_recipe_text,
+    read_trials,
+)
 from nncli.training.events import Callback
-from nncli.training.plan import Plan
+from nncli.wording import score_columns
 
 _TIME_FRACTION = 0.02  # of the training time, for predicting rows and again for timing nodes
 _MIN_SECONDS, _MAX_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest steps that a measurement takes
 _SECONDS_TO_TIME = 1  # what those steps may take, even after a short run
-_SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report costs too much
 
 
-def write_report(plan: Plan, summary: dict[str, Any], callback: Callback) -> None:
+def write_report(
+    run: Callable[[], TrainedRun], summary: dict[str, Any], callback: Callback
+) -> None:
     """Write the report, and add its path to `summary`.
 
     An error only warns: the model is saved by now, and the run must not look failed.
     """
     try:
-        html, path = page(plan, summary), Path(summary["run"], REPORT_FILE)
+        html, path = page(run(), summary), Path(summary["run"], REPORT_FILE)
         if is_foreign(path):  # it came while training ran
             raise FileExistsError("another file has that name")
         write_atomically(path, html)
@@ -52,23 +57,19 @@ def write_report(plan: Plan, summary: dict[str, Any], callback: Callback) -> Non
         callback(Diagnostic(message, help="the rest of the run is intact", severity="warning"))
 
 
-def page(plan: Plan, summary: Mapping[str, Any]) -> bytes:
+def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
     """Return the whole HTML file. After a signal it computes nothing, as the user is waiting."""
-    folder = Path(summary["run"])
-    saved, name = ModelFile.read(folder), folder.resolve().name
-    is_long = summary["seconds"] > _SECONDS_TO_FUSE
-    engine = Engine(summary["engine"] if is_long else "numpy")
-    recipe = replace(plan.recipe, engine=engine.name)
-    plan = replace(plan, recipe=recipe).trained(saved.tensors)
+    folder, plan = Path(summary["run"]), run.plan
     inspected = InspectedModel(plan, plan.stages[-1], is_run=False)
     seconds = min(max(_TIME_FRACTION * summary["seconds"], _MIN_SECONDS), _MAX_SECONDS)
+    if "trials" in summary:  # the report is within the search's budget
+        seconds = _MIN_SECONDS
 
-    results, timings, timed = [], None, None
+    results, timings, timed, name = [], None, None, folder.resolve().name
     if "signal" not in summary:
         with thread_limit(summary["threads"]):
-            runtime = Runtime(engine, plan.initial_weights(), recipe.seed)
             targets = plan.model.objective.targets
-            results = [TargetResult(plan, x, runtime, seconds / len(targets)) for x in targets]
+            results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
             bench = StepBenchmark(inspected)
             timings = bench.measure(seconds / 10)
@@ -77,12 +78,13 @@ def page(plan: Plan, summary: Mapping[str, Any]) -> bytes:
         "body",
         tag("h1", name),
         *_facts(summary),
-        *_scores(summary["metrics"], results),
+        *_scores(summary, results),
+        *(search_section(read_trials(folder), summary) if "trials" in summary else ()),
         *learning_curves(read_log(folder), summary["kept_step"]),
         *(part for result in results for part in target_section(result)),
         *graph_section(describe(inspected, (), timings), timed),
         tag("h2", "Recipe"),
-        tag("pre", saved.recipe),
+        tag("pre", read_recipe_text(folder)),
         note(f"Written by nncli {__version__}."),
     )
     return document(f"{name}: nncli report", body)
@@ -96,16 +98,17 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[Element]:
         work += f", at {summary['step_ms']:.3g} ms each on the {summary['engine']} engine"
         if summary["workers"] > 1:
             work += f" with {summary['workers']} workers"
-    yield tag("p", f"{summary['parameters']:,} parameters. Rows: {rows}. {work}.")
+    members = f" in {summary['members']} members" if summary.get("members", 1) > 1 else ""
+    yield tag("p", f"{summary['parameters']:,} parameters{members}. Rows: {rows}. {work}.")
+    if members:
+        yield note("The graph below is that of the first member.")
     if "signal" in summary:
         yield tag("p", f"Training was stopped by signal {summary['signal']}.", class_="alert")
 
 
-def _scores(
-    metrics: Mapping[str, Mapping[str, float]], results: Sequence[TargetResult]
-) -> Iterator[Element]:
+def _scores(summary: Mapping[str, Any], results: Sequence[TargetResult]) -> Iterator[Element]:
     """Yield the table of each split's scores, beside those of the baseline."""
-    columns = {split: scores for split, scores in metrics.items() if scores}
+    columns = score_columns(summary)
     if results:
         columns[f"baseline on {results[0].split}"] = {
             f"{result.name}.{metric}": score
@@ -117,6 +120,12 @@ def _scores(
         rows = ([name, *(format_number(x.get(name)) for x in columns.values())] for name in names)
         yield table([""], list(columns), rows)
         yield from map(_baseline, results)
+    if "spread" in summary:
+        folds = len(summary["folds"])
+        yield note(
+            f"Validation scores are out of fold, and their spread is the standard deviation of the "
+            f"{folds} folds' own."
+        )
 
 
 def _baseline(result: TargetResult) -> Element:
@@ -126,6 +135,6 @@ def _baseline(result: TargetResult) -> Element:
     else:
         guess = f"mean, {format_number(result.guess[0])}" if len(result.guess) == 1 else "mean"
     explanation = f"The baseline for {result.name} always answers with the training rows' {guess}."
-    if result.baseline_rows < len(result.rows):
+    if result.baseline_rows < result.total:
         explanation += f" It is scored on a random {result.baseline_rows:,} rows."
     return note(explanation)

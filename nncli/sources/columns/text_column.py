@@ -29,9 +29,16 @@ _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 class TextColumn(Column):
     """A `TextColumn` holds cells as the file spells them, and infers their kind and notation."""
 
-    cells: Callable[[], Cells]
-    """A function that fetches the elements of all the rows as one vector. They may be on disk."""
+    stored: Cells | Callable[[], Cells]
+    """The elements of all the rows as one vector, or a function that fetches them from disk."""
     format: TextFormat
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the parsers out of a pickle, as they hold caches. A worker makes its own."""
+        return {key: x for key, x in vars(self).items() if key not in ("_numbers", "_dates")}
+
+    def cells(self) -> Cells:
+        return self.stored() if callable(self.stored) else self.stored
 
     def kind(self, rows: Array) -> Kind:
         if self.format.date_format:

@@ -81,7 +81,7 @@ class ArraySource(Source):
             texts = np.strings.decode(array) if array.dtype.kind == "S" else array.astype(str)
         cells = from_texts(texts.ravel().tolist())
         format = TextFormat(date_format=self._date_format)
-        return TextColumn(name, origin, array.shape[1:], lambda: cells, format)
+        return TextColumn(name, origin, array.shape[1:], cells, format)
 
 
 def _read_array(path: Path, key: str) -> Array:

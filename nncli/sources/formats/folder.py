@@ -59,7 +59,7 @@ class FolderSource(Source):
         from nncli.sources.columns.text_column import TextColumn
 
         cells = from_texts(self._texts[name])
-        return TextColumn(name, self.origin, (), lambda: cells, TextFormat())
+        return TextColumn(name, self.origin, (), cells, TextFormat())
 
 
 def is_image_file(path: Path) -> bool:

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -156,13 +157,13 @@ class TableSource(Source):
 
     def _read(self, name: str) -> Column:
         found = [(x.table, find_column(name, names, x.path.name)) for x, names in self._files]
-
-        def parts() -> list[Cells]:
-            return [table.column(index) for table, index in found]
-
         if all(isinstance(table, TextTable) for table, _ in found):  # the text stays on disk
-            return TextColumn(name, self.origin, (), lambda: _concatenated(parts()), self._format)
-        return to_column(self, name, parts(), self._format)
+            return TextColumn(name, self.origin, (), partial(_read_cells, found), self._format)
+        return to_column(self, name, [table.column(at) for table, at in found], self._format)
+
+
+def _read_cells(columns: Sequence[tuple[TextTable, int]]) -> Cells:
+    return _concatenated([table.column(index) for table, index in columns])
 
 
 def to_column(source: Source, name: str, parts: list[Cells], format: TextFormat) -> Column:
@@ -226,7 +227,7 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
         format = replace(format, zone=zone)
         cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
     texts = cells.cast(pa.string())
-    return TextColumn(name, origin, shape[1:], lambda: texts, format)
+    return TextColumn(name, origin, shape[1:], texts, format)
 
 
 def _flatten_lists(

@@ -6,6 +6,7 @@ Text takes more memory than the numbers parsed from it, and is seldom needed aft
 import weakref
 from collections.abc import Iterable, Sequence
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,14 @@ class TextTable:
         if len(header) == 1 and self.kept.any():  # in a single column, inner empty rows are blanks
             filled = np.flatnonzero(self.kept)
             self.kept[filled[0] : filled[-1]] = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the text as an array, which the workers of one host then share."""
+        self._file.seek(0)
+        return self.__dict__ | {"_file": np.frombuffer(self._file.read(), np.uint8)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_file": pa.BufferReader(pa.py_buffer(state["_file"]))}
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.kept))

@@ -1,0 +1,64 @@
+"""This module opens a run folder or a model file, be it one model or an ensemble."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nncli.diagnostics import Report
+from nncli.inference.ensemble import Ensemble
+from nncli.inference.saved_model import SavedModel
+from nncli.recipe.field_options import FieldOptions
+from nncli.recipe.overrides import NO_OVERRIDES, Overrides
+from nncli.recipe.recipe import Recipe, recipe_from_text
+from nncli.storage.model_file import ModelFile
+from nncli.storage.run_folder import read_divergence, read_model
+
+_WINDOW_KEYS = ("window", "offset", "pad")
+
+
+def open_model(path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> SavedModel:
+    """Open a run folder or a model file, with `--set` and `--with` applied to its recipe."""
+    file, _ = read_model(path)
+    saved = model_of_file(file, str(path), report, overrides)
+    return replace(saved, diverged=read_divergence(path, file))
+
+
+def model_of_file(
+    file: ModelFile, name: str, report: Report, overrides: Overrides = NO_OVERRIDES
+) -> SavedModel:
+    """Build the model of a file that messages call `name`."""
+
+    @cache
+    def read(text: str) -> Recipe:
+        recipe = recipe_from_text(text, name, Path(), report, overrides)
+        if overrides.sets or overrides.withs:
+            _check_fields(recipe, recipe_from_text(text, name, Path(), Report()), report)
+        return recipe.with_data_rules(file.data_rules)
+
+    def build(own: ModelFile, fold: int | None) -> SavedModel:
+        saved = SavedModel.of(read(own.recipe).for_fold(fold), own.tensors, own.encoders, report)
+        return replace(saved, trained_on=own.trained_on)
+
+    if not file.members:
+        return build(file, None)
+    return Ensemble.of_members([(build(own, fold), weight) for own, weight, fold in file.members])
+
+
+def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
+    """Refuse a change to a field's encoding, which the saved encoders would ignore."""
+    if not (now.data and trained.data):
+        return
+
+    def encoding(field: FieldOptions | None) -> dict[str, Any]:
+        options = field.dump() if field else {}
+        return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
+
+    for name in now.data.fields | trained.data.fields:
+        if encoding(now.data.fields.get(name)) != encoding(trained.data.fields.get(name)):
+            report.error(
+                f"the field `{name}` cannot change in a trained model",
+                now.data.span("fields", name),
+                help="give the data the columns that it had in training, or `load` the model into "
+                "a new recipe",
+            )

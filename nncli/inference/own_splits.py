@@ -1,0 +1,75 @@
+"""This module reads a run's own splits again, for `evaluate` and `predict --split`.
+
+With folds, the validation split has a part for each fold. Only the members that held a fold out
+predict its rows, so those predictions are out of fold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.data.cache import DataCache
+from nncli.data.encoders.base import map_checked
+from nncli.data.rows import Rows
+from nncli.diagnostics import NncliError, Report, suggest
+from nncli.inference.outputs import OutputOptions
+from nncli.inference.predictor import Predictor
+from nncli.inference.provenance import check_still_held_out
+from nncli.storage.result_files import Columns
+
+SplitParts = list[tuple[Predictor, Rows]]
+"""The rows of a split, in parts that each have their own predictor."""
+
+
+def read_own_split(
+    predictor: Predictor,
+    split: str | None,
+    report: Report,
+    keep: Sequence[str] = (),
+    cache: DataCache | None = None,
+) -> tuple[str, SplitParts]:
+    """Read `split`, or else the first of test, valid and train, and check that it is held out.
+
+    The columns in `keep` are copied into predictions.
+    """
+    saved, cache = predictor.saved, cache or DataCache()
+    names = saved.data.split_names
+    split = split or names[-1]
+    if split not in names:
+        raise NncliError(f"the run has no `{split}` split", help=suggest(split, names))
+    parts = []
+    for model in saved.by_fold() if split == "valid" else [saved]:
+        dataset = model.dataset(report, cache)
+        if report.errors:
+            advice = "give the rows as DATA, or the data's new path with `--set data.train=PATH`"
+            report.error("the run's own splits cannot be read again", help=advice)
+        else:
+            check_still_held_out(model, dataset, split, report)
+        report.raise_errors()
+        rows, source = dataset.splits[split], dataset.origins[split].table.source
+        columns = zip(keep, map_checked(source.column, keep), strict=True)
+        kept = {name: column.raw_text()[rows.source_rows] for name, column in columns}
+        parts.append((predictor if model is saved else Predictor(model), replace(rows, kept=kept)))
+    return split, parts
+
+
+def numbered_predictions(predictor: Predictor, rows: Rows, options: OutputOptions) -> Columns:
+    """Predict some rows of a split, after a first column that has each one's index in the data."""
+    if not (columns := predictor.predict(rows, options)):
+        return columns
+    name = "row"
+    while name in columns:
+        name += "_number"
+    numbers = np.sort(rows.source_rows) if rows.is_windowed else rows.source_rows  # as `columns`
+    order = numbers.argsort(kind="stable")
+    return {key: column[order] for key, column in ({name: numbers} | columns).items()}
+
+
+def joined_folds(parts: Sequence[Columns]) -> Columns:
+    """Join the `numbered_predictions` of several folds, in the order of the data."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    order = next(iter(columns.values())).argsort(kind="stable")
+    return {name: column[order] for name, column in columns.items()}
