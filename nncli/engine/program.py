@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,6 +28,7 @@ from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule
 from nncli.engine.fused.lowering import KernelLowering, chained
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.lowering import Lowering
+from nncli.engine.passes.fusion import NUMBERS_AS_OPERANDS
 from nncli.engine.passes.pipelines import fused_passes, numpy_passes
 from nncli.engine.primitives import Exchange, exchanged_sizes
 from nncli.ir.control_flow.when import When
@@ -78,9 +79,14 @@ class Engine:
         return found.copy()
 
 
-def reusing_programs() -> AbstractContextManager[object]:
-    """Compile equal graphs once inside a `with` block, as the folds of a recipe build the same."""
-    return using(_PROGRAMS, {})
+@contextmanager
+def reusing_programs() -> Iterator[None]:
+    """Compile little inside a `with` block, in which folds and trials build many like graphs.
+
+    Equal graphs share their program, and those that differ only in numbers share their kernels.
+    """
+    with using(_PROGRAMS, {}), using(NUMBERS_AS_OPERANDS, True):
+        yield
 
 
 def _structure(graph: Graph) -> Hashable:

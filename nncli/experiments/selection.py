@@ -42,7 +42,7 @@ def validation_errors(predictor: Predictor, rows: Rows) -> dict[str, Array]:
         if isinstance(encoder := saved.encoders[name], NumberEncoder):
             actual, found = map(encoder.inverse_transform, (actual, found))
         # A target that is constant in these rows still varies by rounding.
-        deviation = np.ma.masked_array(actual, ~is_known).std(0).filled(0)
+        deviation = np.ma.filled(np.ma.masked_array(actual, ~is_known).std(0), 0)
         deviation = np.where(deviation > 1e-6 * np.abs(actual).max(0), deviation, 1)
         errors[f"residual/{name}"] = ((found - actual) / deviation)[is_known].astype(np.float32)
     return errors

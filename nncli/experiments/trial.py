@@ -158,7 +158,7 @@ class _Trial:
         Trainer(SINGLE_PROCESS, job, [self]).train()
 
     def __call__(self, event: events.Event) -> None:
-        if self._worker.stop_signal() or self._pause.signal in signal.valid_signals():
+        if self._worker.stop_signal() or self._pause.signal > 0:
             raise _Ended("interrupted")
         match event:
             case events.StageStarted():

@@ -9,6 +9,7 @@ activations, softmax, losses, norms, their gradients and the optimizers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from nncli.engine.layout import ONE, Extent, extents_of
@@ -23,6 +24,9 @@ from nncli.ir.subgraphs import closed
 from nncli.ir.types import ORIGIN, using
 
 _MAX_NODES = 96  # more would not fit the registers
+
+NUMBERS_AS_OPERANDS: ContextVar[bool] = ContextVar("numbers_as_operands", default=False)
+"""Whether a number such as a dropout rate is an operand, so that a kernel serves for any value."""
 
 
 def domain_of(extents: Iterable[Extent]) -> Domain:
@@ -119,8 +123,7 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
         working = [node for node in nodes if not isinstance(node.op, View)]
         if working and group.fusible:
             read = dict.fromkeys(value for node in nodes for value in node.inputs)
-            # A single number is not an operand, but a literal in the kernel.
-            operands = [x for x in read if x.node not in group.nodes and number_in(x) is None]
+            operands = [x for x in read if x.node not in group.nodes and not _is_literal(x)]
             results = [
                 value
                 for node in nodes
@@ -140,6 +143,13 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
                 copied = Node(op, [new[value] for value in node.inputs])
             new.update(zip(node.outputs, copied.outputs, strict=True))
     return Graph(graph.inputs, tuple(new[value] for value in graph.outputs))
+
+
+def _is_literal(value: Value) -> bool:
+    """Tell whether a value is a single number to write into the kernel's source."""
+    if (number := number_in(value)) is None:
+        return False
+    return not (NUMBERS_AS_OPERANDS.get() and number % 0.5 > 0)  # LLVM folds the round ones
 
 
 def _join_first_readers(
