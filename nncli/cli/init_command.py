@@ -22,6 +22,16 @@ def init(
     categories: Annotated[
         list[str] | None, repeatable("--category", "COLUMN", "Read a column as labels.")
     ] = None,
+    test: Annotated[Path | None, Option(metavar="FILE", help="A table of test rows.")] = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="Forecast, along this column of times.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Forecast each series that it marks.")
+    ] = None,
+    horizon: Annotated[
+        int | None, Option(metavar="N", help="Forecast this many steps ahead.")
+    ] = None,
     sets: Annotated[
         list[str] | None, repeatable("--set", "KEY=VALUE", "How to read: data.encoding=cp1252.")
     ] = None,
@@ -37,7 +47,7 @@ def init(
     if list_examples or example:
         from nncli.drafting.examples import copy_example, examples
 
-        if data or target or task or exclude or categories or sets:
+        if any([data, target, task, exclude, categories, test, time, group, horizon, sets]):
             raise BadParameter("--example and --list don't go with DATA or its options")
         if list_examples or example == "list":
             found = examples()
@@ -54,7 +64,9 @@ def init(
     from nncli import api
     from nncli.cli.progress import Progress
 
-    init_options = api.InitOptions(target, task, exclude or (), categories or ())
+    init_options = api.InitOptions(
+        target, task, exclude or (), categories or (), test, time, group, horizon
+    )
     draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
     for line in draft.profile.summary():
         say(line)

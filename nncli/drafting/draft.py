@@ -9,9 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nncli.diagnostics import NncliError, Report, printable
+from nncli.diagnostics import NncliError, Report
+from nncli.drafting.forecaster import forecaster_text
 from nncli.drafting.profile import InitOptions, InputColumn, Profile, profile_table
+from nncli.drafting.series_profile import SeriesProfile, profile_series
 from nncli.drafting.target import TargetColumn
+from nncli.drafting.yaml_text import comment, data_lines, scalar
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
@@ -31,7 +34,7 @@ class Draft:
 
     path: Path
     text: str
-    profile: Profile
+    profile: Profile | SeriesProfile
 
 
 def draft_recipe(
@@ -47,6 +50,7 @@ def draft_recipe(
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
     wanted = [init_options.target, *init_options.exclude, *init_options.categories]
+    wanted += filter(None, [init_options.time, init_options.group])
     source = open_source(table, options, report, wanted)
     if not isinstance(source, TableSource | ArraySource):
         raise NncliError(
@@ -54,11 +58,17 @@ def draft_recipe(
             help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
             "and images, start from an example: `nncli init --list`",
         )
-    profile = profile_table(source, init_options, report)
-    reading = {
-        key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set
-    }
-    text = _recipe_text(profile, _path_from(path.parent, table), reading)
+    data: dict[str, object] = {"train": _path_from(path.parent, table)}
+    if init_options.test:
+        data["test"] = _path_from(path.parent, Path(os.path.abspath(init_options.test)))  # noqa: PTH100
+    data |= {key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set}
+    profile: Profile | SeriesProfile
+    if init_options.is_forecast:
+        profile = profile_series(source, init_options, options, report)
+        text = forecaster_text(profile, data)
+    else:
+        profile = profile_table(source, init_options, report)
+        text = _recipe_text(profile, data)
 
     checked = Report()
     with checked.catching():
@@ -106,15 +116,13 @@ def _path_from(folder: Path, table: Path) -> str:
     return f"./{text}" if text.startswith("~") else text
 
 
-def _recipe_text(profile: Profile, table: str, reading: Mapping[str, object]) -> str:
-    """Return the recipe. `table` is the data's path, and `reading` has further keys of `data`."""
+def _recipe_text(profile: Profile, data: Mapping[str, object]) -> str:
+    """Return the recipe. `data` has the keys that name the tables and say how to read them."""
     target = profile.target
     names = _NodeNames(target.name)
     lines = [
-        _comment(f"{target.task.capitalize()} of `{target.name}`, drafted by `nncli init`."),
-        "data:",
-        f"  train: {_value(table)}",
-        *(f"  {key}: {_value(value)}" for key, value in reading.items()),
+        comment(f"{target.task.capitalize()} of `{target.name}`, drafted by `nncli init`."),
+        *data_lines(data),
         *_split(profile),
         "  fields:",
         *(f"    {line}" for line in _fields(profile, names)),
@@ -141,26 +149,17 @@ class _NodeNames:
         return [self[wanted]] if count == 1 else [self[f"{wanted}{n + 1}"] for n in range(count)]
 
 
-def _comment(text: str) -> str:
-    return f"# {printable(text)}"
-
-
-def _value(value: object) -> str:
-    """Return a scalar as YAML, with `$` escaped."""
-    return flow_yaml(value.replace("$", "$$") if isinstance(value, str) else value)
-
-
 def _column_list(columns: Iterable[InputColumn]) -> str:
-    return f"[{', '.join(_value(column.name) for column in columns)}]"
+    return f"[{', '.join(scalar(column.name) for column in columns)}]"
 
 
 def _split(profile: Profile) -> Iterator[str]:
     share = 0.15 if len(profile.target.rows) < 200_000 else 0.05
     if name := profile.group:
         reason = f"The target hardly varies within one `{name}`, so the scores are of unseen ones."
-        yield f"  {_comment(reason)}"
+        yield f"  {comment(reason)}"
         yield "  # If you will predict only for those in this table, remove `group`."
-        yield f"  group: {_value(name)}"
+        yield f"  group: {scalar(name)}"
     elif profile.having("date"):
         yield "  # To test on the latest rows, add `order: COLUMN` here."
     yield f"  split: {{valid: {share}, test: {share}}}"
@@ -176,7 +175,7 @@ def _fields(profile: Profile, names: _NodeNames) -> Iterator[str]:
         for column in profile.inputs:
             if column.gives_away:
                 question = f"`{column.name}` gives the target away. Is it known in time?"
-                yield f"  {_comment(question)}"
+                yield f"  {comment(question)}"
         if any(column.name == profile.group for column in used):  # the default leaves it out
             yield f"  columns: {_column_list(used)}"
         else:
@@ -184,7 +183,7 @@ def _fields(profile: Profile, names: _NodeNames) -> Iterator[str]:
         yield from (f"  {line}" for line in _listed("categories", profile.having("codes")))
     prose = profile.having("prose")
     for name, column in zip(names.numbered("text", len(prose)), prose, strict=True):
-        options = f"column: {_value(column.name)}, length: {column.words}, vocabulary: 20000"
+        options = f"column: {scalar(column.name)}, length: {column.words}, vocabulary: 20000"
         yield f"{name}: {{type: tokens, {options}}}"
     yield from _target(profile.target)
 
@@ -195,11 +194,11 @@ def _listed(key: str, columns: list[InputColumn]) -> Iterator[str]:
     for column in columns:
         by_reason.setdefault(column.reason, []).append(column)
     if len(by_reason) == 1:
-        yield f"{key}: {_column_list(columns)}    {_comment(columns[0].reason)}"
+        yield f"{key}: {_column_list(columns)}    {comment(columns[0].reason)}"
     elif columns:
         yield f"{key}: ["
         for reason, alike in by_reason.items():
-            yield f"  {_column_list(alike)[1:-1]},    {_comment(reason)}"
+            yield f"  {_column_list(alike)[1:-1]},    {comment(reason)}"
         yield "]"
 
 

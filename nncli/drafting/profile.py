@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -139,6 +140,18 @@ class InitOptions:
     task: Task | None = None
     exclude: Sequence[str] = ()
     categories: Sequence[str] = ()
+    test: Path | None = None
+    """A table of test rows."""
+    time: str | None = None
+    """For a forecaster, the column of times."""
+    group: str | None = None
+    """For a forecaster, the column that marks each series."""
+    horizon: int | None = None
+    """For a forecaster, how many steps ahead it predicts."""
+
+    @property
+    def is_forecast(self) -> bool:
+        return (self.time, self.group, self.horizon) != (None, None, None)
 
 
 @dataclass(frozen=True)
