@@ -8,7 +8,7 @@ from PIL import Image
 
 from nncli.data.dataset import Dataset, load_dataset, read_rows
 from nncli.diagnostics import Report
-from nncli.recipe.data_options import DataOptions
+from nncli.recipe.data_options import RULES, DataOptions
 
 
 @dataclass
@@ -77,11 +77,12 @@ def load(write):
     """Load a `data` section. A source given as text or bytes is the content of a CSV file."""
 
     def load(train, fields, *, targets=("y",), seed=0, dtype="float64", preset=None, **keys):
+        rules = keys.pop("rules", RULES)
         keys |= {"train": train, "fields": fields}
         for split in ("train", "valid", "test"):
             if isinstance(keys.get(split), str | bytes):
                 keys[split] = write(keys[split], f"{split}.csv")
-        options, report = DataOptions.model_validate(keys), Report()
+        options, report = DataOptions.model_validate(keys).with_rules(rules), Report()
         dataset = load_dataset(
             options, targets=targets, seed=seed, dtype=dtype, report=report, preset=preset or {}
         )

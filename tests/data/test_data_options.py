@@ -21,7 +21,6 @@ def field(**options):
     ("keys", "words"),
     [
         ({"split": {"valid": 0.5, "test": 0.5}}, "no training rows"),
-        ({"split": {"folds": 3}}, "needs `fold`"),
         ({"split": {"fold": 0}}, "needs `folds`"),
         ({"split": {"folds": 3, "fold": 4}}, "no fold 4"),
         ({"split": {"folds": 3, "fold": 0, "valid": 0.1}}, "takes the place"),

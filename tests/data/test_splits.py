@@ -52,16 +52,34 @@ def test_groups_stay_whole(load):
     assert "row 2 of" in load(table("a", [""]), FIELDS, group="g").error
 
 
-@pytest.mark.parametrize("by", ["random", "order"])
+@pytest.mark.parametrize(("by", "rules"), [("random", 2), ("random", 1), ("order", 1)])
 @pytest.mark.parametrize("first", [0, 1])
-def test_folds_partition_what_the_test_leaves(load, by, first):
+def test_folds_partition_what_the_test_leaves(load, by, rules, first):
+    split = {"test": 0.2, "folds": 4, "by": by}
     folds = [
-        ids(load(table("ab" * 15), FIELDS, split={"test": 0.2, "folds": 4, "fold": at, "by": by}))
+        ids(load(table("ab" * 15), FIELDS, split=split | {"fold": at}, rules=rules))
         for at in range(first, first + 4)
     ]
     assert all(fold["test"] == folds[0]["test"] for fold in folds)
     assert [len(fold["valid"]) for fold in folds] == [6] * 4
     assert sorted([at for fold in folds for at in fold["valid"]] + folds[0]["test"]) == [*range(30)]
+
+
+@pytest.mark.parametrize("fold", range(4))
+def test_an_ordered_fold_trains_only_on_earlier_rows(load, fold):
+    split = {"test": 0.2, "folds": 3, "fold": fold, "by": "order"}
+    found = ids(load(table("ab" * 15), FIELDS, split=split))
+    start = 6 * (fold % 3 + 1)  # the 24 rows before the test make four blocks
+    expected = {"train": range(start), "valid": range(start, start + 6), "test": range(24, 30)}
+    assert found == {name: list(rows) for name, rows in expected.items()}
+
+
+@pytest.mark.parametrize(("rules", "times_validated"), [(1, 0), (2, 1)])
+def test_the_only_row_of_a_class_is_in_a_fold(load, rules, times_validated):
+    content = table("a" * 8 + "b")
+    folds = [load(content, FIELDS, split={"folds": 3, "fold": at}, rules=rules) for at in range(3)]
+    assert sum(8 in ids(fold)["valid"] for fold in folds) == times_validated
+    assert [fold.labels("y") for fold in folds] == [["a", "b"]] * 3
 
 
 def test_a_split_by_order_works_within_each_group(load):

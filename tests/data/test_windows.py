@@ -49,8 +49,13 @@ def test_rows_are_split_in_order_before_they_are_windowed(load):
     assert found == {"train": [3, 4, 5, 6, 7, 8, 9], "valid": [13, 14], "test": [18, 19]}
 
 
-def test_no_window_crosses_the_fold_that_is_held_out(load):
-    data = load(counting(15), FORECAST, split={"folds": 3, "fold": 1})
+def test_a_fold_of_windows_trains_on_the_rows_before_it(load):
+    data = load(counting(20), FORECAST, split={"folds": 3, "fold": 1})
+    assert (data("y").tolist(), data("y", "valid").tolist()) == ([*range(3, 10)], [13, 14])
+
+
+def test_under_rules_1_no_window_crosses_the_fold_that_is_held_out(load):
+    data = load(counting(15), FORECAST, split={"folds": 3, "fold": 1}, rules=1)
     assert (data("y").tolist(), data("y", "valid").tolist()) == ([3, 4, 13, 14], [8, 9])
 
 
