@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows
+from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows, row_layout
 from nncli.data.series import examples
 from nncli.data.series.examples import Examples, Series, as_series
 from nncli.data.series.ordering import sorted_rows
@@ -145,7 +145,8 @@ class DatasetReader:
         if self.report.errors:
             return found
         if not self._needs_series(tensors):
-            found = {key: Rows(encode_rows(tensors, at), origin, at) for key, at in splits.items()}
+            for key, at in splits.items():
+                found[key] = Rows(encode_rows(tensors, at), origin, at, layout=row_layout(tensors))
             if options.reads_time and (train := splits.get("train")) is not None:
                 (series,) = as_series(source, {"train": train}, options, self.report)
                 found["train"].timeline = series.timeline_of_rows(train)
@@ -159,6 +160,7 @@ class DatasetReader:
                 chosen = self._examples(series, tensors, training=split == "train")
                 arrays = examples.windows(tensors, options.fields, series.rows, chosen)
                 found[split] = Rows(arrays, origin, series.rows[chosen.ends], is_windowed=True)
+                found[split].layout = row_layout(tensors)
                 if options.reads_time and split == "train":
                     follows = series.follows(chosen.ends, options.stride)
                     found[split].timeline = Timeline(np.arange(len(follows)), follows)

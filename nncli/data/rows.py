@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, compress, pairwise, starmap
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -33,6 +33,13 @@ class ColumnTransform(ABC):
     values: Array
     expansion: int = field(default=1, kw_only=True)
     """The number of encoded elements for each element of `values`."""
+    column: str = field(default="", kw_only=True)
+    """The source's name for the column, by which `explain` finds all that derives from it."""
+
+    def of_column(self, name: str) -> Self:
+        """Set `column`. A field of several columns must, for the transforms of all its tensors."""
+        self.column = name
+        return self
 
     @cached_property
     def width(self) -> int:
@@ -223,6 +230,18 @@ FieldTensors = dict[str, dict[str, EncodedField]]
 """The tensors of each field, by the name a batch uses: `FIELD`, `FIELD.known` or `FIELD.length`."""
 
 
+RowLayout = dict[str, list[tuple[str, int]]]
+"""For each tensor, the columns that lie side by side in a row of it, each with its width."""
+
+
+def row_layout(tensors: FieldTensors) -> RowLayout:
+    return {
+        name: [(transform.column, transform.width) for transform in each.transforms]
+        for own in tensors.values()
+        for name, each in own.items()
+    }
+
+
 def encode_rows(tensors: FieldTensors, rows: Array) -> dict[str, Encoded]:
     """Encode `rows` of each tensor. Names that have the same `EncodedField` share one copy."""
     fields = {name: each for own in tensors.values() for name, each in own.items()}
@@ -254,6 +273,7 @@ class Rows:
     """The time order, if the model reads it."""
     digest: str = ""
     """For a split, a hash of all the cells that it was read from."""
+    layout: RowLayout = field(default_factory=dict)
 
     @classmethod
     def none(cls) -> Rows:

@@ -128,12 +128,13 @@ class CategoryEncoder(IndexEncoder):
                     "correct it, or train with it in `classes` or with `unknown: true`; "
                     + suggest(cell.value, self.labels),
                 )
-            return ElementMap(labels.values, labels.lookup(np.maximum(table, 0)))
+            classes = labels.lookup(np.maximum(table, 0))
+            return ElementMap(labels.values, classes, column=column.name)
 
         check_shape(data.columns, self.shape)
         transforms = map_checked(lookup, range(len(data.columns)), data.columns)
-        texts = (column.labels for column in data.columns)
-        known = [ElementMap(each.values, each.lookup(~each.is_blank)) for each in texts]
+        texts = ((column.labels, column.name) for column in data.columns)
+        known = [ElementMap(x.values, x.lookup(~x.is_blank), column=name) for x, name in texts]
         return self._encoded_fields(data, transforms, known)
 
     def spec(self, name: str) -> FieldSpec:

@@ -199,7 +199,9 @@ class FeaturesEncoder(Encoder):
             if others := quoted(cell.column for cell in unseen[1:]):
                 message += f"; so is some text in {others}"
             data.warn(message, "check the spelling, or train on rows that hold it")
-        return self._encoded_fields(data, [x for each in by_column for x in each])
+        pairs = zip(data.columns, by_column, strict=True)
+        parts = [x.of_column(column.name) for column, each in pairs for x in each]
+        return self._encoded_fields(data, parts)
 
     def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", (sum(feature.width for feature in self.features),))

@@ -126,14 +126,15 @@ class NumberEncoder(Encoder):
             if has_blanks and not data.masked:
                 data.refuse_blanks(column, values, np.isnan)
             scaling = self.scaling.sliced(end - column.width, end)
-            return ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
+            transform = ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
+            return transform.of_column(column.name)
 
         check_shape(data.columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in data.columns)
         transforms = map_checked(scaled, data.columns, self.stats, ends)
         arrays = [each.values for each in transforms]
         warn_of_outliers(zip(data.columns, arrays, self.stats, strict=True), data)
-        known = [ElementMap(values, np.isfinite) for values in arrays]
+        known = [ElementMap(x.values, np.isfinite, column=x.column) for x in transforms]
         return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:
