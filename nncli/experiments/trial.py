@@ -87,7 +87,7 @@ class TrialWork:
     def __call__(self, task: TrialTask, worker: Worker) -> TrialResult:
         started, result = time.perf_counter(), TrialResult(task.number)
         try:
-            _Trial(self, task, worker, result).run()
+            _TrialRunner(self, task, worker, result).run()
         except _Ended as ended:
             (result.state,) = ended.args
         except NncliError as error:
@@ -100,8 +100,8 @@ class TrialWork:
         return result
 
 
-class _Trial:
-    """A `_Trial` fills in `result`. It is also the callback of each member's training."""
+class _TrialRunner:
+    """A `_TrialRunner` fills in `result`. It is also the callback of each member's training."""
 
     def __init__(
         self, work: TrialWork, task: TrialTask, worker: Worker, result: TrialResult

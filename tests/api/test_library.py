@@ -115,7 +115,7 @@ def test_a_loaded_run_needs_its_files_no_more(run):
         ({"size": 1.5}, "`size` is one `float`"),
         ({}, "no rows"),
         (np.ones((3, 4)), r"reads 5 columns, and got an array of shape \[3, 4\]"),
-        (None, "reads 5 columns"),
+        (7, "reads 5 columns"),
         ([["big", 1, "a", True, None]], r"row 0 \(counting from 0\) of the data: `big`"),
         ("gone.csv", "gone.csv"),
     ],
