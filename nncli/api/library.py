@@ -16,7 +16,6 @@ from nncli.api import recipes, results
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
 from nncli.inference.evaluator import pooled
-from nncli.inference.outputs import OutputOptions
 from nncli.inference.own_splits import joined_folds
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
@@ -76,6 +75,7 @@ class Run:
         keep: str | Sequence[str] = (),
         outputs: Mapping[str, str] | None = None,
         probabilities: bool = False,
+        interval: float | None = None,
     ) -> dict[str, np.ndarray[Any, Any]]:
         """Return an array for each column that `nncli predict` gives, with one element a row.
 
@@ -84,7 +84,7 @@ class Run:
         if (data is None) == (split is None):
             raise TypeError("give either `data` or `split`")
         expressions = tuple(f"{name}={text}" for name, text in (outputs or {}).items())
-        options = OutputOptions(expressions, probabilities)
+        options = results.output_options(self._predictor, expressions, probabilities, interval)
         kept = [keep] if isinstance(keep, str) else keep
         jobs = results.prediction_jobs(self._predictor, _source(data), split, options, kept, _warn)
         return joined_folds([job.perform() for job in jobs])

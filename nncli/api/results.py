@@ -7,6 +7,7 @@ from typing import Any
 
 from nncli.data.dataset import Given
 from nncli.diagnostics import NncliError, Report
+from nncli.inference.calibrating import intervals_of
 from nncli.inference.evaluator import Scores, pooled
 from nncli.inference.jobs import InferenceJob, run_on_ranks
 from nncli.inference.opening import open_model
@@ -91,17 +92,28 @@ def predict(
     keep: Sequence[str] = (),
     outputs: Sequence[str] = (),
     probabilities: bool = False,
+    interval: float | None = None,
     callback: Callback = ignore,
 ) -> Columns:
     """Return a run's outputs for each row of `data` or `split`. Under MPI, only rank 0 does."""
 
     def prepare() -> list[InferenceJob[Columns]]:
         predictor = Predictor(open_run(run, overrides, callback))
-        options = OutputOptions(tuple(outputs), probabilities)
+        options = output_options(predictor, outputs, probabilities, interval)
         return prediction_jobs(predictor, data, split, options, keep, callback)
 
     found = run_on_ranks(prepare, overrides)
     return joined_folds(found) if found else {}
+
+
+def output_options(
+    predictor: Predictor, outputs: Sequence[str], probabilities: bool, interval: float | None
+) -> OutputOptions:
+    if outputs and interval is not None:
+        message = "an interval is for the recipe's targets, which `--output` replaces"
+        raise NncliError(message, help="ask for one or the other")
+    intervals = None if interval is None else intervals_of(predictor, interval)
+    return OutputOptions(tuple(outputs), probabilities, intervals)
 
 
 def prediction_jobs(

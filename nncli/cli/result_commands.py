@@ -80,6 +80,10 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Give every class's, not only the winner's.")
     ] = False,
+    interval: Annotated[
+        float | None,
+        Option(metavar="LEVEL", help="Add bounds that hold this share of the values, such as 0.9."),
+    ] = None,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -100,6 +104,7 @@ def predict(
         keep=keep or (),
         outputs=outputs or (),
         probabilities=probabilities,
+        interval=interval,
         callback=Progress(),
     )
     if columns:

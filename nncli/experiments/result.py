@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nncli.data.cache import DataCache
-from nncli.diagnostics import Report
+from nncli.diagnostics import NncliError, Report
 from nncli.engine.threads import thread_limit
 from nncli.export.report.trained_run import TrainedRun
+from nncli.inference.calibrating import calibrate
 from nncli.inference.evaluator import pooled
 from nncli.inference.opening import model_of_file
 from nncli.inference.own_splits import SplitParts, read_own_split
@@ -45,11 +47,17 @@ class Result:
     def score(self, split: str) -> dict[str, Any]:
         """Return the `pooled` scores of a split, which are computed once."""
         if split not in self._scores:
-            _, parts = read_own_split(self.predictor, split, Report(), cache=self.cache)
+            parts = self._parts(split)
             with thread_limit():
                 self._scores[split] = pooled([each.evaluate(rows) for each, rows in parts])
-            self.splits[split] = parts
         return self._scores[split]
+
+    def _parts(self, split: str) -> SplitParts:
+        if split not in self.splits:
+            _, self.splits[split] = read_own_split(
+                self.predictor, split, Report(), cache=self.cache
+            )
+        return self.splits[split]
 
     def for_report(self) -> TrainedRun:
         """Return the saved run as its report shows it."""
@@ -63,6 +71,9 @@ class Result:
     ) -> dict[str, Any]:
         """Write the run's files, and return its summary, which starts from `facts`."""
         saved = self.predictor.saved
+        with suppress(NncliError):  # the model is saved first, and scoring then raises it
+            calibrations = calibrate(saved, self._parts("valid"), self.cache)
+            self.file = replace(self.file, calibrations=calibrations)
         self.folder.save_model(self.file, log)
         scores = {name: self.score(name) for name in saved.data.split_names[1:]}
         members = [member.file for member in self.file.members] or [self.file]

@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -41,8 +41,26 @@ def model_of_file(
         return replace(saved, trained_on=own.trained_on)
 
     if not file.members:
-        return build(file, None)
-    return Ensemble.of_members([(build(own, fold), weight) for own, weight, fold in file.members])
+        saved = build(file, None)
+    else:
+        members = [(build(own, fold), weight) for own, weight, fold in file.members]
+        saved = Ensemble.of_members(members)
+    calibrations = file.calibrations
+    if calibrations and (overrides.sets or overrides.withs):
+        trained = recipe_from_text(file.recipe or "", name, Path(), Report())
+        calibrations = calibrations if _predicts_as(read(file.recipe), trained) else {}
+    return replace(saved, calibrations=calibrations, column_summaries=file.column_summaries)
+
+
+def _predicts_as(now: Recipe, trained: Recipe) -> bool:
+    """Tell whether `--set` and `--with` have left the model and its windows as they were."""
+
+    def settings(recipe: Recipe) -> list[object]:
+        fields = recipe.data.fields.values() if recipe.data else ()
+        sections = (recipe.section(key) for key in ("model", "blocks", "outputs"))
+        return [*(field.dump() for field in fields), *(x and x.plain() for x in sections)]
+
+    return settings(now) == settings(trained)
 
 
 def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:

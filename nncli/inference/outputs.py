@@ -12,6 +12,7 @@ import numpy as np
 from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report, Span
+from nncli.inference.intervals import Intervals
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.graph import Value
@@ -32,6 +33,8 @@ class OutputOptions(NamedTuple):
     """Texts of the form `NAME=EXPRESSION`, which replace the recipe's outputs."""
     probabilities: bool = False
     """Whether to give every class's probability, and not only the winner's."""
+    intervals: Intervals | None = None
+    """The bounds to give beside each number target."""
 
 
 class _Output(NamedTuple):
@@ -51,12 +54,15 @@ class OutputDecoder:
             _column(name, value)._replace(must_be_finite=False)  # so that a user can look for a NaN
             for name, value in named_values(saved, "--output", options.expressions).items()
         ] or _recipe_outputs(saved, options.probabilities)
+        self._saved = saved
         self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
         self.values = tuple(ops.for_each_row(output.value) for output in self._outputs)
         self.fields = fields_read(self.values)
         """The names of the fields that `values` depend on."""
 
-    def decode(self, arrays: Sequence[Array], rows: Rows) -> Columns:
+    def decode(
+        self, arrays: Sequence[Array], rows: Rows, intervals: Intervals | None = None
+    ) -> Columns:
         """Return the columns for `rows`, in the order of the file. `arrays` match `values`."""
         named: list[tuple[str, Array]] = []
         for output, array in zip(self._outputs, arrays, strict=True):
@@ -65,6 +71,8 @@ class OutputDecoder:
             if output.must_be_finite:
                 _check_finite(output.name, decoded.values() or [array], rows)
             named += decoded.items()
+            if intervals and (name := output.name) in decoded and name in intervals.calibrations:
+                named += intervals.columns(self._saved, name, decoded[name], rows).items()
         check_distinct(name for name, _ in named)
         columns = _with_kept_columns(rows.kept, dict(named))
         if not rows.is_windowed:

@@ -37,6 +37,8 @@ class Predictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self.saved, self.lock = saved, threading.RLock()
+        self.calibrations, self.column_summaries = saved.calibrations, saved.column_summaries
+        """An older file lacks these, and gets them from the run's data on first use."""
         self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
         self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
         self._programs = lru_cache(_MAX_PROGRAMS)(_compile)
@@ -49,7 +51,7 @@ class Predictor:
 
     def decoder(self, options: OutputOptions) -> OutputDecoder:
         with self.lock:  # building an expression changes the model's builder
-            return self._decoders(options)
+            return self._decoders(options._replace(intervals=None))
 
     def evaluator(self, sums: Sequence[str]) -> Evaluator:
         """Return the evaluator that also adds up `sums`, each a `NAME=EXPRESSION`."""
@@ -67,7 +69,9 @@ class Predictor:
         """Run the model on `rows` and decode its outputs. Only rank 0 gets columns."""
         decoder = self.decoder(options)
         arrays = self.compute(decoder.values, rows)
-        return {} if self.saved.weights.group.rank else decoder.decode(arrays, rows)
+        if self.saved.weights.group.rank:
+            return {}
+        return decoder.decode(arrays, rows, options.intervals)
 
     def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> Scores:
         """Score `rows`, and add up `sums` over them. A failed prediction is an error."""

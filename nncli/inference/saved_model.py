@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from nncli.data.cache import DataCache
@@ -26,6 +26,7 @@ from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
+from nncli.storage.model_statistics import Calibration, ColumnSummary
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class SavedModel:
     """The rows that the weights have seen. None in file format 1."""
     diverged: str | None = None
     """Why the weights are not a trained model, if they diverged."""
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    column_summaries: Mapping[str, ColumnSummary] = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -104,6 +107,11 @@ class SavedModel:
     def by_fold(self) -> list[SavedModel]:
         """Return the models that predict the validation rows: with folds, one for each fold."""
         return [self]
+
+    def uncompiled(self) -> SavedModel:
+        """Return the model on the `numpy` engine, for work too small to repay compiling."""
+        model_spec = replace(self.model_spec, recipe=replace(self.recipe, engine="numpy"))
+        return replace(self, model_spec=model_spec)
 
     def opener(self) -> Callable[[ProcessGroup], SavedModel]:
         """Return a picklable function that opens this model on weights that a group shares."""

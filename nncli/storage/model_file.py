@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from nncli.data.splits.leaks import RowSketch
 from nncli.ir.types import Array
 from nncli.recipe.data_options import RULES
 from nncli.storage.file_format import read_versioned, write_versioned
+from nncli.storage.model_statistics import Calibration, ColumnSummary
 
 MODEL_FILE = "model.safetensors"
 
@@ -48,6 +49,8 @@ class ModelMetadata(BaseModel, defer_build=True):
     """The members' distinct recipes."""
     encoders: list[Any] = []
     """The states of the members' distinct encoders."""
+    calibrations: dict[str, Calibration] = {}
+    column_summaries: dict[str, ColumnSummary] = {}
 
 
 class Member(NamedTuple):
@@ -80,6 +83,10 @@ class ModelFile:
     """The error that ended the run, if these are its last weights."""
     members: Sequence[Member] = ()
     """The models that an ensemble averages. Its own recipe and encoders are the first one's."""
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    """The errors of each number target on the validation rows, for intervals."""
+    column_summaries: Mapping[str, ColumnSummary] = field(default_factory=dict)
+    """Typical values of each input column, for explanations."""
 
     @classmethod
     def of_members(cls, members: Sequence[Member]) -> ModelFile:
@@ -121,8 +128,11 @@ class ModelFile:
             members=members,
             recipes=[*recipes],
             encoders=list(map(json.loads, encoders)),
+            calibrations=dict(self.calibrations),
+            column_summaries=dict(self.column_summaries),
         )
         unused = set() if members else {"members", "recipes", "encoders"}
+        unused |= {key for key in ("calibrations", "column_summaries") if not getattr(self, key)}
         write_versioned(path, "nncli", self.tensors, metadata.model_dump(exclude=unused))
 
     @classmethod
@@ -149,4 +159,9 @@ class ModelFile:
             )
             return Member(found, own.weight, own.fold)
 
-        return replace(file, members=list(starmap(member, enumerate(stored.members))))
+        return replace(
+            file,
+            members=list(starmap(member, enumerate(stored.members))),
+            calibrations=stored.calibrations,
+            column_summaries=stored.column_summaries,
+        )

@@ -80,7 +80,7 @@ def launch(
             message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
             advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
             callback(Diagnostic(message, help=advice, severity="warning"))
-        return RunWriter(plan, execution, identity, folder, resumed)
+        return RunWriter(plan, execution, identity, folder, resumed, None if sharing else {})
 
     writer = group.run_on_all(lambda: open_writer() if is_root else None)
     chosen = {"threads": execution.threads, "shards": execution.shards}

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import statistics
 import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nncli.data.splits.leaks import RowSketch
+from nncli.diagnostics import NncliError
+from nncli.inference.calibrating import calibrate
+from nncli.inference.predictor import Predictor
 from nncli.inference.row_hashes import split_hashes
+from nncli.inference.saved_model import SavedModel
+from nncli.ir.types import Array
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
+from nncli.storage.model_statistics import Calibration, ColumnSummary
 from nncli.storage.run_folder import BEST_FILE, RunFolder, read_summary, writing
 from nncli.training import events
 from nncli.training.execution import ExecutionConfig
@@ -27,6 +36,7 @@ class RunWriter:
     """A `RunWriter` is the callback that saves a run. It claims the folder when it is made.
 
     `resumed` is the metadata of the checkpoint that the run continues from, if there is one.
+    `summaries` is None for a member of an ensemble, which is calibrated and summarised as a whole.
     """
 
     def __init__(
@@ -36,11 +46,12 @@ class RunWriter:
         identity: StoredIdentity,
         folder: RunFolder,
         resumed: CheckpointMetadata | None,
+        summaries: Mapping[str, ColumnSummary] | None,
     ) -> None:
         assert plan.recipe.data
         self._plan, self._execution, self._identity = plan, execution, identity
         self._folder, self._resumed, self._data_rules = folder, resumed, plan.recipe.data.rules
-        settings = resolved_settings(plan, execution)
+        self._summaries, settings = summaries, resolved_settings(plan, execution)
         self._trained_on, self._loaded = list(plan.trained_on), None
         if resumed:
             before = map(RowSketch.from_state, resumed["trained_on"] or ())
@@ -100,8 +111,23 @@ class RunWriter:
                 notes.append(f"The model from before `--resume` is now {moved.name}")
         recipe, encoders, rules = self._recipe, self._plan.encoders, self._data_rules
         file = ModelFile(event.tensors, recipe, encoders, self._trained_on, rules, event.diverged)
+        if self._summaries is not None and not event.diverged:
+            calibrations = self._calibrations(event.tensors)
+            file = replace(file, calibrations=calibrations, column_summaries=self._summaries)
         with writing(path):
             file.write(path)
+
+    def _calibrations(self, tensors: Mapping[str, Array]) -> dict[str, Calibration]:
+        """Calibrate the number targets. A failure leaves the model to be saved without that."""
+        rows, targets = (
+            self._plan.stages[-1].splits.get("valid"),
+            self._plan.model.objective.targets,
+        )
+        if rows and any(target.spec.kind == "number" for target in targets.values()):
+            with suppress(NncliError):
+                saved = saved_model(self._plan.trained(tensors))
+                return calibrate(saved, [(Predictor(saved), rows)])
+        return {}
 
     def _write_summary(self, event: events.RunEnded) -> None:
         state, last = event.state, self._plan.stages[-1]
@@ -125,6 +151,13 @@ class RunWriter:
             **{key: value for key, value in optional.items() if value},
         }
         self._folder.save_summary(self.summary)
+
+
+def saved_model(plan: Plan) -> SavedModel:
+    """Return the model of a plan that starts from trained weights, as its file would open."""
+    data, model_spec = plan.stages[-1].data, replace(plan.model_spec, recipe=plan.recipe)
+    assert data
+    return SavedModel(model_spec, plan.model, plan.initial_weights(), plan.encoders, data)
 
 
 def example_data(data: DataOptions, model: Model) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from nncli.engine.program import Engine
 from nncli.inference.own_splits import SplitParts
 from nncli.inference.predictor import Predictor
-from nncli.inference.saved_model import SavedModel
 from nncli.storage.model_file import ModelFile
 from nncli.training.plan import Plan
+from nncli.training.run_writer import saved_model
 
 _SECONDS_TO_FUSE = 120  # after a shorter run, compiling kernels for the report costs too much
 
@@ -36,9 +36,8 @@ class TrainedRun:
         """Return the run that `plan` has just trained."""
         is_long = summary["seconds"] > _SECONDS_TO_FUSE
         recipe = replace(plan.recipe, engine=summary["engine"] if is_long else "numpy")
-        plan = replace(plan, recipe=recipe).trained(ModelFile.read(Path(summary["run"])).tensors)
-        last, model_spec = plan.stages[-1], replace(plan.model_spec, recipe=recipe)
-        assert last.data
-        saved = SavedModel(model_spec, plan.model, plan.initial_weights(), plan.encoders, last.data)
+        file = ModelFile.read(Path(summary["run"]))
+        plan = replace(plan, recipe=recipe).trained(file.tensors)
+        saved, last = saved_model(plan), plan.stages[-1]
         split = next(name for name in ("test", "valid", "train") if name in last.splits)
         return cls(plan, split, [(Predictor(saved), last.splits[split])])
