@@ -25,8 +25,7 @@ def show_model(model: Described) -> None:
         out.print(plain(line))
     say(f"Fingerprint {model['fingerprint']}")
     if members := model.get("members"):
-        total = sum(member["parameters"] for member in members)
-        say(f"This is the first of {len(members)} members, which have {total:,} parameters in all.")
+        say(f"The totals cover all {len(members)} members. The tree and the step are the first's.")
 
 
 class _Tree:

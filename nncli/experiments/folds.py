@@ -14,20 +14,23 @@ from typing import Any, NamedTuple
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
 from nncli.experiments.members import member_execution, plan_member, recipe_text
-from nncli.experiments.pool import Outcome, Worker
+from nncli.experiments.pool import Outcome, Worker, without_model
 from nncli.experiments.result import Result, fold_members
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS, with_prefix
+from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
 from nncli.runtime.worker_count import pool_size
+from nncli.storage.checkpoint import StoredExecution
 from nncli.storage.experiment_folder import FOLDS, ExperimentFolder
 from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_log
 from nncli.training import events
 from nncli.training.execution import ExecutionConfig, estimated_seconds
-from nncli.training.launch import Sharing, launch
-from nncli.training.plan import step_graphs
+from nncli.training.launch import Sharing, launch, plan_on_each_host
+from nncli.training.plan import Plan, step_graphs
+from nncli.training.resuming import check_resumable, run_identity
 from nncli.training.steps.protocol import PauseRequest
 from nncli.wording import counted
 
@@ -51,16 +54,16 @@ class _FoldWork:
     """A `_FoldWork` trains the member of the fold that it is called with, on any rank."""
 
     recipe: Recipe
-    folder: Path
+    folders: list[Path]
     resume: bool
     cache: DataCache
     execution: ExecutionConfig
 
     def __call__(self, fold: int, worker: Worker) -> _TrainedFold:
-        pause, out = PauseRequest(), self.folder / FOLDS / str(fold)
+        pause, out = PauseRequest(), self.folders[fold]
 
         def callback(event: events.Event) -> None:
-            pause.signal = pause.signal or worker.stop_signal()
+            pause.signal = worker.stop_signal(pause.signal)
             if isinstance(event, events.StageStarted | events.StepEnded | events.Evaluated):
                 worker.send(_FoldEvent(fold, event))
 
@@ -91,29 +94,37 @@ class FoldsCoordinator:
         self._data, cache, cores = recipe.data, DataCache(), cores_of(SINGLE_PROCESS)
         self._waiting = list(recipe.data.split.member_folds)
         plan = plan_member(recipe, 0, report, cache)
-        if (last := plan.stages[-1].data) and last.split.folds != self._data.split.folds:
-            advice = "give its `split` the same `folds`, or train one model with `data.split.fold`"
-            message = "the last stage has no folds to score the members on"
-            raise NncliError(message, last.span("split"), help=advice)
+        _check_last_stage(plan, recipe.data)
         graphs, count = step_graphs(plan), len(self._waiting)
-        execution = member_execution(plan, graphs, count, cores // count)
+        kept = self._reopen(recipe, cache) if resume else None
+        execution = member_execution(plan, graphs, count, cores // count, kept)
         if plan.parallel.workers or count * estimated_seconds(plan, graphs) > _SECONDS_TO_SPAWN:
             launcher.spawn(pool_size(plan.parallel, cores, count))
         report.flush(callback)
+
         self._recipe = recipe_text(recipe, plan, execution)
-        if resume:
-            folder.reopen()
         folder.begin(self._recipe)
-        self.work = _FoldWork(recipe, folder.path.absolute(), resume, cache, execution)
+        paths = list(map(folder.fold_path, self._waiting))
+        self.work = _FoldWork(recipe, paths, resume, cache, execution)
         self._execution = replace(execution, backend=launcher.backend, workers=launcher.size)
         self._steps = [[0, 0] for _ in self._waiting]
         """For each fold, the steps of its ended stages and of its current one."""
         self._length = max(1, sum(stage.steps() for stage in plan.stages))
         self._trained: dict[int, _TrainedFold] = {}
         size = sum(tensor.size for tensor in plan.model.root.parameters())
-        members = f"{count} members of {counted(size, 'parameter')}"
-        members = members if plan.model.is_sized else f"{count} members"
-        callback(events.Notice(f"{members}, one for each fold; {self._execution}."))
+        each = f" of {counted(size, 'parameter')}" if plan.model.is_sized else ""
+        callback(events.Notice(f"{count} members{each}, one for each fold; {self._execution}."))
+
+    def _reopen(self, recipe: Recipe, cache: DataCache) -> StoredExecution | None:
+        """Refuse a changed recipe before any file changes, and return how the members began."""
+        self._folder.reopen()
+        if not (begun := self._folder.begun_member(self._waiting)):
+            return None
+        fold, stored = begun
+        plan = plan_on_each_host(SINGLE_PROCESS, recipe.for_fold(fold), Report(), stored, cache)
+        execution = member_execution(plan, step_graphs(plan), 1, 1, stored["computing"])
+        check_resumable(plan, run_identity(plan, execution), stored)
+        return stored["computing"]
 
     def next_task(self) -> int | None:
         return self._waiting.pop(0) if self._waiting else None
@@ -141,14 +152,7 @@ class FoldsCoordinator:
         signal = max([signal, *(each.get("signal", 0) for each in summaries)])
         steps = sum(each["steps"] for each in summaries)
         if signal:
-            seconds = time.perf_counter() - self._started
-            stopped: dict[str, Any] = {
-                "steps": steps,
-                "seconds": seconds,
-                "metrics": {},
-                "signal": signal,
-            }
-            return None, {"run": str(self._folder.path), **stopped}
+            return without_model(self._folder, signal, self._started, steps=steps)
         train = [each["metrics"]["train"] for each in summaries]
         facts = {
             "steps": steps,
@@ -163,3 +167,10 @@ class FoldsCoordinator:
         result = Result(file, self._folder, self.work.cache)
         log = [record | {"fold": each.fold} for each in trained for record in each.log]
         return result, result.save(log, facts, self._started)
+
+
+def _check_last_stage(plan: Plan, data: DataOptions) -> None:
+    if (last := plan.stages[-1].data) and last.split.folds != data.split.folds:
+        advice = "give its `split` the same `folds`, or train one model with `data.split.fold`"
+        message = "the last stage has no folds to score the members on"
+        raise NncliError(message, last.span("split"), help=advice)

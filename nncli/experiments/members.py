@@ -7,6 +7,7 @@ from nncli.data.cache import DataCache
 from nncli.diagnostics import Report
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.yaml_io.writing import dump_yaml
+from nncli.storage.checkpoint import StoredExecution
 from nncli.training.execution import ExecutionConfig, choose_execution
 from nncli.training.plan import Plan, make_plan
 from nncli.training.resolved import resolved_settings, without_empty_sections
@@ -21,11 +22,15 @@ def plan_member(recipe: Recipe, fold: int | None, report: Report, cache: DataCac
 
 
 def member_execution(
-    plan: Plan, graphs: Mapping[str, StepGraph], members: int, cores: int
+    plan: Plan,
+    graphs: Mapping[str, StepGraph],
+    members: int,
+    cores: int,
+    kept: StoredExecution | None = None,
 ) -> ExecutionConfig:
     """Choose how each of several like members runs on `cores`, whatever the number of workers."""
     alone = replace(plan, parallel=plan.parallel.model_copy(update={"backend": "none"}))
-    return choose_execution(alone, graphs, cores=max(1, cores), repeats=members)
+    return choose_execution(alone, graphs, cores=max(1, cores), kept=kept, repeats=members)
 
 
 def recipe_text(recipe: Recipe, member: Plan, execution: ExecutionConfig) -> str:

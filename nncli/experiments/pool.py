@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from nncli.experiments.result import Result
 from nncli.parallel.channel import Channel
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.launcher import Launcher
+from nncli.storage.run_folder import RunFolder
 from nncli.training.steps.protocol import PauseRequest
 from nncli.training.trainer import deferring_signals
 
@@ -26,6 +28,12 @@ _TICK_SECONDS = 0.1
 
 Outcome = tuple[Result | None, dict[str, Any]]
 """An experiment's model, unless a signal came before there was one, and the run's summary."""
+
+
+def without_model(folder: RunFolder, signal: int, started: float, **totals: int) -> Outcome:
+    """Return the outcome of an experiment that a signal stopped before it had a model."""
+    facts = {"seconds": time.perf_counter() - started, "metrics": {}, "signal": signal}
+    return None, {"run": str(folder.path), **totals, **facts}
 
 
 class Coordinator(Protocol):
@@ -50,7 +58,9 @@ class _Stop(NamedTuple):
 
 
 class _Exit:
-    """An `_Exit` tells an idle rank that no task will come."""
+    """An `_Exit` tells a rank that no task will come. It also stops one that is running."""
+
+    signal = int(signal.SIGTERM)
 
 
 class _Done(NamedTuple):
@@ -68,18 +78,26 @@ class Worker:
     """The function that passes a message to the coordinator."""
     _orders: Channel
     _pause: PauseRequest
+    _must_exit: bool = False
 
-    def stop_signal(self) -> int:
-        """Return the number of the signal that should stop the task, or else 0."""
+    def stop_signal(self, caught: int) -> int:
+        """Return the number of the signal that should stop the task, or else 0.
+
+        Training has its own handlers. A signal that it has `caught` stops the whole pool.
+        """
+        self._pause.signal = max(self._pause.signal, caught)
         if order := self._orders.receive(0):
             self._pause.signal = order.signal
+            self._must_exit |= isinstance(order, _Exit)
         return self._pause.signal
 
     def serve(self, rank: int, work: Callable[[Any, Worker], Any]) -> None:
         """Run the tasks that come, until there are no more."""
         with reusing_programs():
-            while not isinstance(order := self._orders.receive(_TICK_SECONDS), _Exit):
-                if order is None or isinstance(order, _Stop):  # for a task that has ended
+            while not self._must_exit:
+                order = self._orders.receive(_TICK_SECONDS)
+                self._must_exit = isinstance(order, _Exit)
+                if order is None or isinstance(order, _Stop | _Exit):  # no task is running
                     continue
                 try:
                     result = work(order, self)
@@ -135,6 +153,18 @@ class _Pool:
     def run(self, coordinator: Coordinator) -> None:
         """Run all tasks. After an error or a signal, stop those that are running, and wait."""
         self._thread.start()
+        try:
+            self._run_tasks(coordinator)
+        except BaseException:  # after a second Ctrl-C, the thread must not train on
+            self._send(0, _Exit())
+            raise
+        for rank in self._ranks:
+            self._send(rank, _Exit())
+        self._thread.join()
+        if self._error:
+            raise self._error
+
+    def _run_tasks(self, coordinator: Coordinator) -> None:
         is_stopping = False
         while True:
             if not is_stopping and (self._error or self._pause.signal):
@@ -149,11 +179,6 @@ class _Pool:
                 self._receive(coordinator)
             except Exception as error:
                 self._error = self._error or error
-        for rank in self._ranks:
-            self._send(rank, _Exit())
-        self._thread.join()
-        if self._error:
-            raise self._error
 
     def _start_tasks(self, coordinator: Coordinator) -> None:
         for rank in self._ranks:

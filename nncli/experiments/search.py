@@ -18,7 +18,7 @@ from typing import Any
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
 from nncli.experiments.members import member_execution, recipe_text
-from nncli.experiments.pool import Outcome
+from nncli.experiments.pool import Outcome, without_model
 from nncli.experiments.result import Result
 from nncli.experiments.selection import greedy_weights
 from nncli.experiments.space import PREDICTION_LOSS, Interval, SearchSpace, Settings, read_space
@@ -84,7 +84,7 @@ class SearchCoordinator:
         self._records: dict[int, Record] = {record["trial"]: record for record in finished}
         self._running: dict[int, Settings] = {}
         self._started = started - max((record["elapsed"] for record in finished), default=0)
-        self._signal = self._next = 0
+        self._next = 0
         if finished:
             callback(events.Notice(f"Resuming after {counted(len(finished), 'trial')}."))
         workers = counted(launcher.size, "MPI rank" if launcher.backend == "mpi" else "worker")
@@ -96,7 +96,7 @@ class SearchCoordinator:
         while self._next in self._records or self._next in self._running:
             self._next += 1
         number, records, seconds = self._next, self._records, self._seconds_left()
-        if self._signal or number >= (self._options.trials or math.inf):
+        if number >= (self._options.trials or math.inf):
             return None
         if self._options.seconds:
             typical = statistics.median([x["seconds"] for x in records.values()] or [0])
@@ -120,9 +120,7 @@ class SearchCoordinator:
     def receive(self, result: TrialResult | None) -> None:
         if result:
             settings = self._running.pop(result.number)
-            if result.state == "interrupted":
-                self._signal = 2
-            else:
+            if result.state != "interrupted":
                 self._record(result, settings)
         options, space, count = self._options, self._space, len(self._records)
         done = max(
@@ -156,17 +154,12 @@ class SearchCoordinator:
         """Choose the ensemble, and only then score the test rows."""
         records, space = [each for _, each in sorted(self._records.items())], self._space
         self._folder.save_trials(records)
-        stopped = {"signal": signal or self._signal} if signal or self._signal else {}
+        stopped = {"signal": signal} if signal else {}
         steps = sum(each["steps"] for each in records)
         if not (leaders := self._leaders):
             if stopped:
-                totals: dict[str, Any] = {
-                    "trials": len(records),
-                    "steps": steps,
-                    "seconds": self._elapsed,
-                    "metrics": {},
-                }
-                return None, {"run": str(self._folder.path), **totals, **stopped}
+                totals = {"trials": len(records), "steps": steps}
+                return without_model(self._folder, stopped["signal"], self._started, **totals)
             raise NncliError(
                 f"none of the {counted(len(records), 'trial')} gave a model; "
                 f"the first is {records[0]['state']}: {records[0].get('error')}",

@@ -6,6 +6,7 @@ A setting is checked by planning the recipe with some of its values, without rea
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -182,13 +183,25 @@ def _metric_of(plan: Plan) -> object:
         return monitor
     section = recipe.staged(stage.item, "loss" if monitor.metric == "loss" else "metrics")
     written = section and resolve_plain(section, recipe.names)
+    written = written if monitor.metric == "loss" else _entry(written, monitor.metric)
     assert recipe.data
     targets = [recipe.data.fields.get(name) for name in objective.outputs]
-    return (
-        monitor,
-        written if monitor.metric == "loss" else _entry(written, monitor.metric),
-        targets,
-    )
+    return monitor, written, _expressions_read(written, recipe), targets
+
+
+def _expressions_read(written: Any, recipe: Recipe) -> dict[str, Any]:
+    """Return the model's expression nodes that a loss or metric reads, other than its outputs."""
+    sections = (recipe.section(name) or Item({}) for name in ("model", "outputs"))
+    nodes, outputs = (resolve_plain(section, recipe.names) for section in sections)
+    found: dict[str, Any] = {}
+    waiting = [written]
+    while waiting:
+        for name in re.findall(r"\w+", str(waiting.pop())):
+            is_output = isinstance(outputs, dict) and name in outputs.values()
+            if isinstance(node := _entry(nodes, name), str) and not is_output and name not in found:
+                found[name] = node
+                waiting.append(node)
+    return found
 
 
 def _entry(tree: Any, key: str) -> Any:

@@ -105,12 +105,8 @@ class _TrialRunner:
     def __init__(
         self, work: TrialWork, task: TrialTask, worker: Worker, result: TrialResult
     ) -> None:
-        self._space, self._cache, self._worker, self._result = (
-            work.space,
-            work.cache,
-            worker,
-            result,
-        )
+        self._space, self._cache = work.space, work.cache
+        self._worker, self._result = worker, result
         self._deadline = time.perf_counter() + task.seconds
         self._pruner = Pruner(work.space, task.history)
         self._recipe = work.space.recipe_with(task.settings, Report())
@@ -157,7 +153,7 @@ class _TrialRunner:
         Trainer(SINGLE_PROCESS, job, [self]).train()
 
     def __call__(self, event: events.Event) -> None:
-        if self._worker.stop_signal() or self._pause.signal > 0:
+        if self._worker.stop_signal(self._pause.signal):
             raise _Ended("interrupted")
         match event:
             case events.StageStarted():

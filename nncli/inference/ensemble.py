@@ -78,18 +78,6 @@ class Ensemble(SavedModel):
     def opener(self) -> Callable[[ProcessGroup], SavedModel]:
         return partial(_open, [(member.opener(), weight) for member, weight in self.members])
 
-    def description(self) -> list[dict[str, Any]]:
-        """Describe each member, for `inspect`."""
-        total = sum(weight for _, weight in self.members)
-        return [
-            {
-                "weight": weight / total,
-                "fold": member.data.split.fold,
-                "parameters": sum(tensor.size for tensor in member.model.root.parameters()),
-            }
-            for member, weight in self.members
-        ]
-
 
 def _open(
     openers: Sequence[tuple[Callable[[ProcessGroup], SavedModel], float]], group: ProcessGroup

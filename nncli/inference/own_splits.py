@@ -1,7 +1,7 @@
 """This module reads a run's own splits again, for `evaluate` and `predict --split`.
 
 With folds, the validation split has a part for each fold. Only the members that held a fold out
-predict its rows, so those predictions are out of fold.
+predict its rows, so those predictions are out of fold. The training split is all folds together.
 """
 
 from collections.abc import Sequence
@@ -38,8 +38,10 @@ def read_own_split(
     split = split or names[-1]
     if split not in names:
         raise NncliError(f"the run has no `{split}` split", help=suggest(split, names))
-    parts = []
-    for model in saved.by_fold() if split == "valid" else [saved]:
+    parts, folds = [], saved.by_fold()
+    if split == "train" and len(folds) > 1:
+        folds = [replace(saved, data=saved.data.with_split(folds=None, fold=None))]
+    for model in [saved] if split == "test" else folds:
         dataset = model.dataset(report, cache)
         if report.errors:
             advice = "give the rows as DATA, or the data's new path with `--set data.train=PATH`"
@@ -50,7 +52,8 @@ def read_own_split(
         rows, source = dataset.splits[split], dataset.origins[split].table.source
         columns = zip(keep, map_checked(source.column, keep), strict=True)
         kept = {name: column.raw_text()[rows.source_rows] for name, column in columns}
-        parts.append((predictor if model is saved else Predictor(model), replace(rows, kept=kept)))
+        own = predictor if model.model is saved.model else Predictor(model)
+        parts.append((own, replace(rows, kept=kept)))
     return split, parts
 
 

@@ -14,6 +14,7 @@ from nncli.model.core.scope import Mode
 from nncli.model.modules import ModuleNode, TensorSpec
 from nncli.model.selectors import select
 from nncli.storage.file_format import digest
+from nncli.training.plan import Plan
 
 
 def describe(
@@ -32,7 +33,7 @@ def describe(
         node |= solutions.get(str(node["path"]), {})
     description: dict[str, Any] = {
         **_sizes(model.tensors.values(), stage.frozen),
-        "fingerprint": _fingerprint(inspected),
+        "fingerprint": _fingerprint(inspected.plan, inspected.is_run),
         "stage": stage.name or None,
         "fields": [
             {"name": name, "shape": list(module.value.shape), "classes": module.value.type.classes}
@@ -46,7 +47,7 @@ def describe(
         },
     }
     if inspected.members:
-        description["members"] = inspected.members
+        description |= _ensemble(inspected)
     if timings:
         in_nodes = sum(sum(_times(module, timings)) for module in model.root.nodes)
         description |= {
@@ -57,6 +58,20 @@ def describe(
             "step_ms": timings.step_ms,
         }
     return description
+
+
+def _ensemble(inspected: InspectedModel) -> dict[str, Any]:
+    """Describe each of an ensemble's members, with the totals and the fingerprint of them all."""
+    members: list[dict[str, Any]] = []
+    total = sum(weight for _, weight in inspected.members)
+    for plan, weight in inspected.members:
+        stage = next((x for x in plan.stages if x.name == inspected.stage.name), plan.stages[-1])
+        sizes = _sizes(stage.evaluation.tensors.values(), stage.frozen)
+        own = {"weight": weight / total, "fold": stage.data and stage.data.split.fold}
+        members.append({**own, **sizes, "fingerprint": _fingerprint(plan, is_run=True)})
+    totals = {key: sum(member[key] for member in members) for key in sizes}
+    joined = digest({}, [[member["fingerprint"], member["weight"]] for member in members])
+    return {**totals, "fingerprint": joined, "members": members}
 
 
 def _solutions(inspected: InspectedModel) -> dict[str, dict[str, Any]]:
@@ -143,10 +158,10 @@ def _times(module: ModuleNode, timings: Timings) -> tuple[float, float]:
     return forward, sum(timings.backward_ms.get(path, 0.0) for path in paths)
 
 
-def _fingerprint(inspected: InspectedModel) -> str:
+def _fingerprint(plan: Plan, is_run: bool) -> str:
     """Hash the graphs of training and evaluation, without freezing, and a run's tensors."""
     graphs = []
-    for stage in inspected.plan.stages:
+    for stage in plan.stages:
         for model in (stage.evaluation, stage.rebuilt(Mode(training=True))):
             objective = model.objective
             values = [value for _, value in sorted(objective.outputs.items())]
@@ -154,5 +169,5 @@ def _fingerprint(inspected: InspectedModel) -> str:
             values = values or [node.value for node in model.root.nodes if node.value]
             values += [value for _, value in sorted(model.updates(values).items())]
             graphs.append(fingerprint(values))
-    tensors = inspected.plan.loaded.tensors if inspected.is_run else {}
+    tensors = plan.loaded.tensors if is_run else {}
     return digest(tensors, sorted(set(graphs)))

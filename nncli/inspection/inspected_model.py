@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -60,8 +59,8 @@ class InspectedModel:
     stage: Stage
     is_run: bool
     """Whether the weights are a run's trained ones, and not a recipe's initial ones."""
-    members: Sequence[dict[str, Any]] = ()
-    """A description of each member, if the plan is that of an ensemble's first."""
+    members: Sequence[tuple[Plan, float]] = ()
+    """Each member's plan and weight, if `plan` is that of an ensemble's first."""
 
     @property
     def plain_engine(self) -> Engine:
@@ -92,7 +91,8 @@ def open_for_inspection(
     if is_run:
         saved = open_model(path, report, overrides)
         plan = plan_of_run(saved.first_member, report, data)
-        members = saved.description() if isinstance(saved, Ensemble) else []
+        if isinstance(saved, Ensemble):
+            members = [(plan_of_run(each, Report(), False), x) for each, x in saved.members]
     else:
         recipe = read_recipe(path, report, overrides)
         plan = make_plan(recipe, report, with_data=True, to_train=False)

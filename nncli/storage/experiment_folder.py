@@ -7,14 +7,14 @@ leaves only finished trials in the list.
 import itertools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
 from nncli.storage.atomic_files import write_atomically
-from nncli.storage.checkpoint import CHECKPOINT_FILE
+from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
 from nncli.storage.file_format import read_versioned, write_versioned
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import (
@@ -50,6 +50,16 @@ class ExperimentFolder(RunFolder):
             self._check_own_files()
             self._lock()
 
+    def fold_path(self, fold: int) -> Path:
+        return self.path.absolute() / FOLDS / str(fold)
+
+    def begun_member(self, folds: Iterable[int]) -> tuple[int, CheckpointMetadata] | None:
+        """Return the first of `folds` that has a checkpoint, and what that says of its run."""
+        for fold in folds:
+            if (path := self.fold_path(fold) / CHECKPOINT_FILE).is_file():
+                return fold, Checkpoint.read(path).metadata
+        return None
+
     def save_model(self, file: ModelFile, log: Sequence[Mapping[str, Any]]) -> None:
         """Write the experiment's model, with its recipe and the log of its training."""
         self._write_recipe(file.recipe or "")
@@ -60,15 +70,16 @@ class ExperimentFolder(RunFolder):
 
     def stored_search(self, resume: bool) -> dict[str, Any] | None:
         """Return what `begin_search` stored here, or None if the search is new."""
-        if resume and self._holds(_SEARCH_FILE):
-            return read_versioned(self.path / _SEARCH_FILE)[1]["nncli.search"]
-        if self._holds(_SEARCH_FILE) and not read_trials(self.path):  # it failed at once
+        if not (self._is_named or resume):  # `begin` will make a new folder
             return None
+        inner = self.path / TRIALS
         if self._holds(_SEARCH_FILE):
-            advice = "give `--out` a new folder; to go on with it, add `--resume`"
-            raise NncliError(f"{self.path} holds a search already", help=advice)
-        visible = (self.path / TRIALS).glob("[!.]*")
-        if (self._is_named or resume) and (self._holds(TRIALS_FILE) or any(visible)):
+            if resume:
+                return read_versioned(self.path / _SEARCH_FILE)[1]["nncli.search"]
+            if read_trials(self.path):  # otherwise it failed at once
+                advice = "give `--out` a new folder; to go on with it, add `--resume`"
+                raise NncliError(f"{self.path} holds a search already", help=advice)
+        elif self._holds(TRIALS_FILE) or inner.is_file() or any(inner.glob("[!.]*")):
             message = f"searching would overwrite {TRIALS_FILE} or {TRIALS} in {self.path}"
             raise NncliError(message, help="give `--out` another folder")
         return None

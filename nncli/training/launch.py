@@ -61,7 +61,7 @@ def launch(
     folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
     checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
     resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
-    plan = _plan_on_each_host(group, recipe, report, resumed, sharing.cache if sharing else None)
+    plan = plan_on_each_host(group, recipe, report, resumed, sharing.cache if sharing else None)
     graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
     kept = resumed["computing"] if resumed else None
     if sharing:
@@ -98,7 +98,7 @@ def launch(
     return plan, summary if is_root else {**summary, "rank": group.rank}
 
 
-def _plan_on_each_host(
+def plan_on_each_host(
     group: ProcessGroup,
     recipe: Recipe,
     report: Report,
