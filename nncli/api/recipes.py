@@ -77,9 +77,13 @@ def search(
     resume: bool = False,
     html: bool = True,
     callback: Callback = ignore,
+    started: float | None = None,
 ) -> dict[str, Any]:
-    """Search a recipe's settings into a run folder, and return a summary as `train` does."""
-    started, report = time.perf_counter(), Report()
+    """Search a recipe's settings into a run folder, and return a summary as `train` does.
+
+    `started` is the `time.perf_counter()` from which a budget counts. By default that is now.
+    """
+    started, report = started or time.perf_counter(), Report()
     with Launcher(preload="nncli.experiments.trial") as launcher:
         read = launcher.start(partial(read_recipe, recipe, report, overrides))
         if not find_spec("optuna"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -56,12 +57,15 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Try many settings, and save the best as one run."""
+    started = time.perf_counter()  # a budget covers the imports too
     from nncli import api
     from nncli.cli.progress import Progress
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
-        summary = api.search(recipe, overrides, out=out, resume=resume, callback=progress)
+        summary = api.search(
+            recipe, overrides, out=out, resume=resume, callback=progress, started=started
+        )
     _finish(summary, as_json)
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import math
 import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -17,13 +16,14 @@ from typing import Any
 
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
+from nncli.experiments.budget import Budget
 from nncli.experiments.members import member_execution, recipe_text
 from nncli.experiments.pool import Outcome, without_model
 from nncli.experiments.result import Result
 from nncli.experiments.selection import greedy_weights
 from nncli.experiments.space import PREDICTION_LOSS, Interval, SearchSpace, Settings, read_space
 from nncli.experiments.study import Record, suggest_settings
-from nncli.experiments.trial import TrialResult, TrialTask, TrialWork
+from nncli.experiments.trial import WITH_MODEL, TrialResult, TrialTask, TrialWork
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
 from nncli.storage.experiment_folder import TRIALS, ExperimentFolder
@@ -38,7 +38,6 @@ from nncli.wording import counted
 _CANDIDATES = 20  # the best trials, whose models are kept for the ensemble
 _HISTORY = 150  # the latest trials, which Optuna sees beside the best ones
 _MIN_LAG, _MIN_HISTORY = 7, 5
-_LIKELY_MEMBERS = 6
 
 
 def visible_trials(number: int) -> int:
@@ -83,7 +82,8 @@ class SearchCoordinator:
         finished = folder.begin_search({"identity": identity})
         self._records: dict[int, Record] = {record["trial"]: record for record in finished}
         self._running: dict[int, Settings] = {}
-        self._started = started - max((record["elapsed"] for record in finished), default=0)
+        spent = max((record["elapsed"] for record in finished), default=0)
+        self._budget = Budget(space.options.seconds, started - spent)
         self._next = 0
         if finished:
             callback(events.Notice(f"Resuming after {counted(len(finished), 'trial')}."))
@@ -95,16 +95,18 @@ class SearchCoordinator:
     def next_task(self) -> TrialTask | None:
         while self._next in self._records or self._next in self._running:
             self._next += 1
-        number, records, seconds = self._next, self._records, self._seconds_left()
-        if number >= (self._options.trials or math.inf):
+        number, records, options = self._next, self._records, self._options
+        if number >= (options.trials or math.inf):
             return None
-        if self._options.seconds:
-            typical = statistics.median([x["seconds"] for x in records.values()] or [0])
-            if number and seconds < typical / 2:
+        seconds = self._budget.for_trials(self._leaders, options.ensemble)
+        if options.seconds:
+            if number and seconds < self._typical_seconds() / 2:
                 return None
             earlier = sorted(records)
-        elif not records.keys() >= set(earlier := list(range(visible_trials(number)))):
-            return None
+        else:
+            earlier = list(range(visible_trials(number)))
+            if not records.keys() >= set(earlier):
+                return None
         best = self._ranked([records[each] for each in earlier])
         chosen = {*earlier[-_HISTORY:], *(each["trial"] for each in best)}
         history = [records[each] for each in sorted(chosen)]
@@ -112,21 +114,25 @@ class SearchCoordinator:
         tried = [
             records[x]["settings"] if x in records else self._running[x] for x in range(number)
         ]
-        pending = [*self._running.values()] if self._options.seconds else tried[len(earlier) :]
+        pending = [*self._running.values()] if options.seconds else tried[len(earlier) :]
         settings = suggest_settings(self._space, history, pending, tried) if number else {}
         self._running[number] = settings or self._written
         return TrialTask(number, settings, history, seconds)
+
+    def _typical_seconds(self) -> float:
+        """Return the median time of the trials that ran to their end, or else 0."""
+        times = [x["seconds"] for x in self._records.values() if x["state"] == "complete"]
+        return statistics.median(times or [0])
 
     def receive(self, result: TrialResult | None) -> None:
         if result:
             settings = self._running.pop(result.number)
             if result.state != "interrupted":
                 self._record(result, settings)
-        options, space, count = self._options, self._space, len(self._records)
-        done = max(
-            count / (options.trials or math.inf), self._elapsed / (options.seconds or math.inf)
-        )
-        self._callback(events.SearchProgress(count, min(done, 1), space.metric, self._leaders))
+        options, count, elapsed = self._options, len(self._records), self._budget.elapsed
+        shares = count / (options.trials or math.inf), elapsed / (options.seconds or math.inf)
+        done = min(1, max(shares))
+        self._callback(events.SearchProgress(count, done, self._space.metric, self._leaders))
 
     def _record(self, result: TrialResult, settings: Settings) -> None:
         record = {
@@ -138,16 +144,17 @@ class SearchCoordinator:
             "steps": result.steps,
             "seconds": round(result.seconds, 4),
             "step_seconds": round(result.step_seconds, 4),
-            "elapsed": round(self._elapsed, 4),
+            "final_seconds": round(result.final_seconds, 4),
+            "elapsed": round(self._budget.elapsed, 4),
             "curve": [x if x is not None and math.isfinite(x) else None for x in result.curve],
         }
-        before = self._leaders
+        before = {each["trial"] for each in self._leaders}
         self._records[result.number] = record
         if result.file and record in self._leaders:
             self._folder.save_candidate(result.number, result.file, result.errors, result.facts)
         self._folder.log_trial(record)
-        if len(before) == _CANDIDATES and before[-1] not in self._leaders:
-            self._folder.remove_candidate(before[-1]["trial"])
+        for number in before - {each["trial"] for each in self._leaders}:
+            self._folder.remove_candidate(number)
         self._callback(events.TrialEnded(record))
 
     def finish(self, signal: int) -> Outcome:
@@ -159,7 +166,9 @@ class SearchCoordinator:
         if not (leaders := self._leaders):
             if stopped:
                 totals = {"trials": len(records), "steps": steps}
-                return without_model(self._folder, stopped["signal"], self._started, **totals)
+                return without_model(
+                    self._folder, stopped["signal"], self._budget.started, **totals
+                )
             raise NncliError(
                 f"none of the {counted(len(records), 'trial')} gave a model; "
                 f"the first is {records[0]['state']}: {records[0].get('error')}",
@@ -183,7 +192,7 @@ class SearchCoordinator:
             "ensemble": [{"trial": number, "weight": x} for number, x in weights.items()],
             **stopped,
         }
-        return result, result.save(facts["log"], summary, self._started)
+        return result, result.save(facts["log"], summary, self._budget.started)
 
     def _choose(self, leaders: Sequence[Record]) -> tuple[Result, dict[int, float], dict[str, Any]]:
         """Return the model, the weights of its trials, and the facts of the best trial."""
@@ -194,7 +203,9 @@ class SearchCoordinator:
             alike = {
                 n: x for n, (x, own) in stored.items() if own["interface"] == facts["interface"]
             }
-            if len(weights := greedy_weights(alike)) > 1:
+            costs = {each["trial"]: each["final_seconds"] for each in leaders}
+            weights = greedy_weights(alike, costs, self._budget.for_ensemble(leaders))
+            if len(weights) > 1:
                 result = self._result(weights)
                 if space.metric == PREDICTION_LOSS:
                     return result, weights, facts
@@ -217,23 +228,15 @@ class SearchCoordinator:
         return self._ranked([*self._records.values()])
 
     def _ranked(self, records: Sequence[Record]) -> list[Record]:
-        """Return the best of the trials that have a model, the best first."""
+        """Return the best of the trials that have a model, the best first, without repeats."""
         sign = -1 if self._space.maximises else 1
-        scored = [each for each in records if each["state"] in ("complete", "stopped")]
-        return sorted(scored, key=lambda x: (sign * x["score"], x["trial"]))[:_CANDIDATES]
-
-    @property
-    def _elapsed(self) -> float:
-        return time.perf_counter() - self._started
-
-    def _seconds_left(self) -> float:
-        """Return the time for trials. The rest of the budget is for the ensemble and the report."""
-        if not (budget := self._options.seconds):
-            return math.inf
-        overheads = [each["seconds"] - each["step_seconds"] for each in self._leaders]
-        members = _LIKELY_MEMBERS if self._options.ensemble else 1
-        reserve = 1 + budget / 50 + members * min(overheads, default=0) / 4
-        return budget - min(reserve, budget / 3) - self._elapsed
+        scored = [each for each in records if each["state"] in WITH_MODEL]
+        distinct: dict[str, Record] = {}
+        for each in sorted(scored, key=lambda x: (sign * x["score"], x["trial"])):
+            distinct.setdefault(json.dumps(each["settings"]), each)
+            if len(distinct) == _CANDIDATES:
+                break
+        return list(distinct.values())
 
 
 def _stored(space: SearchSpace) -> dict[str, Any]:

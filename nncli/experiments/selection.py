@@ -62,18 +62,22 @@ def _losses(key: str, errors: Array) -> Array:
     return np.asarray(-np.log(np.maximum(errors, np.finfo(np.float32).tiny)))
 
 
-def greedy_weights(candidates: Mapping[int, Errors]) -> dict[int, float]:
+def greedy_weights(
+    candidates: Mapping[int, Errors], costs: Mapping[int, float], limit: float
+) -> dict[int, float]:
     """Return the weights of some candidates, by forward selection with replacement (Caruana, 2004).
 
     It starts from the first candidate, adds the one that helps most in each round, and keeps the
-    round that was best.
+    round that was best. It adds no new candidate that takes the sum of their `costs` over `limit`.
     """
     first, total = next(iter(candidates.items()))
     chosen, best, lowest = [first], [first], prediction_loss(total)
     for size in range(2, _ROUNDS + 1):
+        left = limit - sum(costs[number] for number in {*chosen})
         losses = {
             number: prediction_loss({key: (x + errors[key]) / size for key, x in total.items()})
             for number, errors in candidates.items()
+            if number in chosen or costs[number] <= left
         }
         chosen.append(added := min(losses, key=losses.__getitem__))
         total = {key: x + candidates[added][key] for key, x in total.items()}

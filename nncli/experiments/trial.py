@@ -35,6 +35,8 @@ from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.trainer import Trainer, TrainingJob
 
+WITH_MODEL = ("complete", "stopped")
+"""The states of the trials that give a model."""
 _PARTS = 10  # without folds, a trial's curve has its best score after each tenth of its steps
 _FIRST_PRUNED_PART = 2
 _TRIALS_PER_COMPILE = 8  # most kernels serve many trials, so `engine: auto` compiles sooner
@@ -66,6 +68,8 @@ class TrialResult:
     steps: int = 0
     seconds: float = 0
     step_seconds: float = 0
+    final_seconds: float = 0
+    """An estimate of the time that scoring the final model takes for this trial's members."""
     file: ModelFile | None = None
     errors: Errors = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -108,6 +112,8 @@ class _TrialRunner:
         self._space, self._cache = work.space, work.cache
         self._worker, self._result = worker, result
         self._deadline = time.perf_counter() + task.seconds
+        self._is_spare = any(each["state"] in WITH_MODEL for each in task.history)
+        """Whether the search has a model without this trial."""
         self._pruner = Pruner(work.space, task.history)
         self._recipe = work.space.recipe_with(task.settings, Report())
         assert self._recipe.data
@@ -120,7 +126,10 @@ class _TrialRunner:
         result, files, scores, errors = self._result, [], [], []
         sharing = _TRIALS_PER_COMPILE if result.number else 1  # the first trains as `train` does
         for number, fold in enumerate(self._folds):
-            plan = _without_test(plan_member(self._recipe, fold, Report(), self._cache))
+            if self._is_spare and time.perf_counter() > self._deadline:
+                raise _Ended("pruned")
+            plan = plan_member(self._recipe, fold, Report(), self._cache)
+            factor, plan = _final_factor(plan), _without_test(plan)
             graphs = step_graphs(plan)
             if not number:
                 execution = member_execution(plan, graphs, len(self._folds) * sharing, 1)
@@ -128,7 +137,9 @@ class _TrialRunner:
                 result.facts = {"rows": len(plan.stages[-1].splits["train"]), **execution.stored()}
             self._train(TrainingJob(execution, plan, graphs), fold, len(self._folds) - number)
             files.append(ModelFile(self._tensors, text, plan.encoders, plan.trained_on))
+            started = time.perf_counter()
             own_scores, own_errors, interface = self._validate(plan, execution)
+            result.final_seconds += factor * (time.perf_counter() - started)
             scores.append(own_scores)
             errors.append(own_errors)
             result.errors = joined_errors(errors)
@@ -202,6 +213,15 @@ class _TrialRunner:
         if len(folds) == len(self._folds) and not math.isfinite(score):
             raise NncliError(f"the validation `{metric}` is {score}")
         return score
+
+
+def _final_factor(plan: Plan) -> float:
+    """Return how much longer a member takes in the final model's scores than in its trial's.
+
+    Both make two passes over the validation rows, and the former a third over the test rows.
+    """
+    splits = plan.stages[-1].splits
+    return 1.5 + len(splits.get("test", ())) / (2 * len(splits["valid"]))
 
 
 def _without_test(plan: Plan) -> Plan:

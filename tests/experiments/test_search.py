@@ -81,11 +81,12 @@ def test_without_an_ensemble_the_saved_recipe_trains_the_saved_model(recipe, pro
     assert results(again)["model"] == results()["model"]
 
 
-def test_greedy_selection_finds_the_weights_that_cancel_errors():
+@pytest.mark.parametrize(("limit", "expected"), [(2, {7: 0.75, 3: 0.25}), (1.9, {7: 1})])
+def test_greedy_selection_cancels_errors_within_its_limit(limit, expected):
     error, noise = np.random.default_rng(0).normal(size=(2, 100))
     candidates = {7: error, 3: -3 * error, 5: 9 * noise}
-    found = greedy_weights({number: {"residual/y": x} for number, x in candidates.items()})
-    assert found == {7: 0.75, 3: 0.25}
+    errors = {number: {"residual/y": x} for number, x in candidates.items()}
+    assert greedy_weights(errors, dict.fromkeys(errors, 1), limit) == expected
 
 
 def test_the_test_rows_choose_nothing(recipe, project, columns):
@@ -127,8 +128,15 @@ def test_trials_that_fail_are_recorded_and_the_search_goes_on(recipe):
     assert summary["best"]["trial"] == 0
 
 
+def test_repeated_settings_are_one_candidate(recipe):
+    space = "search.space={train.optimizer.lr: [0.03], vars.width: [4, 8]}"
+    search(recipe, WITHOUT_FOLDS, space)
+    assert len(trials()) == 5
+    assert sorted(path.stem for path in Path("run/trials").glob("?.*")) == ["0", "1"]
+
+
 def test_a_search_without_any_model_gives_the_cause(recipe):
-    with pytest.raises(NncliError, match="none of the 2 trials .* the first is diverged"):
+    with pytest.raises(NncliError, match=r"none of the 2 trials .* the first is diverged"):
         search(
             recipe,
             *TWO_TRIALS,
