@@ -72,7 +72,7 @@ class SearchSpace:
         """Return the recipe's own settings. `resolved` is the recipe with its defaults."""
         found: Settings = {}
         names = self.recipe.names
-        tree = self.recipe.tree.without("search")
+        tree = self.recipe.tree.without("search").without("blocks")  # only a use fills their `$`
         written = {key: resolve_plain(x, names) for key, x in tree.value.items()}
         for path in self.dimensions:
             for settings in (resolved, written):
