@@ -203,7 +203,7 @@ class _DatasetLoader(DatasetReader):
                 encoders[name], columns[name] = self.preset[name], columns[original]
         tensors = self.encode(encoders, columns, rows)
         out.encoders = {name: encoders[name] for name in self.options.fields if name in tensors}
-        return self.rows(source, tensors, split)
+        return self.rows(source, tensors, split, rows)
 
     def _fit(
         self, source: Source, columns: FieldColumns, rows: Array, fold_rows: Array | None

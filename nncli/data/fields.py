@@ -46,8 +46,8 @@ def _example_spec(
         axis = int(spec.padded and not field.pad)
         spec = replace(spec, shape=shape, window_shape=(field.window,))
         spec = replace(spec, padded=spec.padded or field.pad, padded_axis=axis)
-    masks_blanks = cls.can_mask and data.blanks == "mask"
-    return replace(spec, masked=is_target and (masks_blanks or spec.padded))
+    masks_blanks = cls.can_mask and data.masks(data.original(spec.name), is_target)
+    return replace(spec, masked=masks_blanks or (is_target and spec.padded))
 
 
 def with_shared_classes(

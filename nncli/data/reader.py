@@ -15,7 +15,7 @@ from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
 from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows, row_layout
 from nncli.data.series import examples
-from nncli.data.series.examples import Examples, Series, as_series
+from nncli.data.series.examples import Examples, LookBack, Series, as_series
 from nncli.data.series.ordering import sorted_rows
 from nncli.data.token_targets import Encoders, check_tags
 from nncli.diagnostics import NncliError, Report, Span
@@ -53,7 +53,7 @@ class DatasetReader:
         """Bundle `rows` of a field's columns with the settings that its encoder needs."""
         original = self.options.original(name)
         is_target, span = original in self.targets, self.options.key_span("fields", original)
-        masked = is_target and self.options.blanks == "mask"
+        masked = self.options.masks(original, is_target)
         data = name, tuple(columns), list(columns.values()), rows, self.dtype, masked
         return FieldData(
             *data, self.predicting, self.report, span, is_target, is_variant=original != name
@@ -138,9 +138,12 @@ class DatasetReader:
         return tensors
 
     def rows(
-        self, source: Source, tensors: FieldTensors, splits: Mapping[str, Array]
+        self, source: Source, tensors: FieldTensors, splits: Mapping[str, Array], usable: Array
     ) -> dict[str, Rows]:
-        """Return the examples of each split. Any split but `train` is for evaluation."""
+        """Return the examples of each split. Any split but `train` is for evaluation.
+
+        `usable` has all the encoded rows, into which a held-out split may look back.
+        """
         found, options, origin = dict.fromkeys(splits, Rows.none()), self.options, source.origin
         if self.report.errors:
             return found
@@ -151,7 +154,9 @@ class DatasetReader:
                 (series,) = as_series(source, {"train": train}, options, self.report)
                 found["train"].timeline = series.timeline_of_rows(train)
             return found
-        all_series = list(as_series(source, splits, options, self.report))
+        looks_back = options.split.look_back and len(splits) > 1
+        look_back = LookBack(self._rows_before_targets(), usable) if looks_back else None
+        all_series = list(as_series(source, splits, options, self.report, look_back))
         if self.report.errors:
             return found
         widest = max(options.fields.values(), key=lambda each: each.end)
@@ -172,15 +177,30 @@ class DatasetReader:
             return self.options.is_series
         return any(self.options.fields[name].reads_series for name in names)
 
-    def _examples(self, series: Series, names: Collection[str], training: bool) -> Examples:
-        """Choose the windows. Predicting needs room for the fields `names`, and scoring for all."""
+    def _rows_before_targets(self) -> int:
+        """Count an example's rows before its first target. Without one, the last field counts."""
+        fields = self.options.fields
+        last = max(each.end for each in fields.values())
+        scored = [x.offset for name, x in fields.items() if name in self.targets]
+        scored = scored or [x.offset for x in fields.values() if x.end == last]
+        return min(scored) - min(0, *(x.offset for x in fields.values()))
+
+    def _examples(self, series: Series, tensors: FieldTensors, training: bool) -> Examples:
+        """Choose the windows. Predicting needs room for `tensors`, and scoring for all fields."""
         options, predicting = self.options, self.predicting
-        fields = [options.fields[each] for each in (names if predicting else options.fields)]
+        fields = [options.fields[each] for each in (tensors if predicting else options.fields)]
         if options.is_padded:
             return examples.padded(series, fields)
         lengths = [x.window or 1 for key, x in options.fields.items() if key in self.targets]
         stride = options.stride if training else options.evaluate_stride or min(lengths, default=1)
-        return examples.sliding(series, fields, stride, predicting, self.report)
+        chosen = examples.sliding(series, fields, stride, predicting, self.report)
+        masks = []
+        for name, own in tensors.items():
+            is_input = options.original(name) not in self.targets
+            if is_input and options.fields[name].window and (mask := own.get(f"{name}.known")):
+                mask.fill(series.rows, known := np.empty((len(series.rows), *mask.shape), bool))
+                masks.append((options.fields[name], known))
+        return examples.without_blank_windows(series, chosen, masks, self.report)
 
     def read(
         self, source: Source, encoders: Encoders, sort: bool, keep: Sequence[str] = ()
@@ -193,7 +213,7 @@ class DatasetReader:
         kinds = {name: type(encoder) for name, encoder in encoders.items()}
         chosen = self.usable_rows(source, kinds, columns, sort)
         tensors = self.encode(encoders, columns, chosen)
-        (rows,) = self.rows(source, tensors, {"test": chosen}).values()
+        (rows,) = self.rows(source, tensors, {"test": chosen}, chosen).values()
         kept = map_checked(lambda name: source.column(name).raw_text()[rows.source_rows], keep)
         rows.kept = dict(zip(keep, kept, strict=True))
         return rows

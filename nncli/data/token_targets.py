@@ -42,7 +42,7 @@ def with_token_targets(
         if data[name].is_target and not is_decided and options.rules != 1:
             failed.add(name)
             with data[name].report.catching(data[name].span):
-                fields.decide(name, skips_blanks=options.blanks in ("drop", "mask"))
+                fields.decide(name, skips_blanks=options.blanks != "error")
                 failed.remove(name)
     return {name: tokens.get(name, x) for name, x in encoders.items() if name not in failed}
 

@@ -11,8 +11,24 @@ from urllib.parse import urlsplit
 from pydantic import PrivateAttr, model_validator
 
 from nncli.diagnostics import suggest
-from nncli.recipe.field_options import FIELD_TYPES, AnyField, FeaturesOptions, RowCount
-from nncli.recipe.options import Bool, FilePath, Natural, Number, OptionError, Options, Share, Text
+from nncli.recipe.field_options import (
+    FIELD_TYPES,
+    AnyField,
+    FeaturesOptions,
+    NumberOptions,
+    RowCount,
+)
+from nncli.recipe.options import (
+    Bool,
+    Count,
+    FilePath,
+    Natural,
+    NonNegative,
+    Number,
+    OptionError,
+    Options,
+    Text,
+)
 from nncli.recipe.options.core_schemas import ReadWith
 from nncli.recipe.options.validators import Handler, Mismatch
 from nncli.recipe.substitution import Names
@@ -83,10 +99,12 @@ SourceOption = FilePath | Download | _ColumnFiles
 class SplitOptions(Options):
     """How to take the splits that have no source of their own from `train`."""
 
-    valid: Share = 0.0
-    """The share of the rows that are for validation."""
-    test: Share = 0.0
-    """The share of the rows that are for the final test."""
+    valid: NonNegative = 0.0
+    """The share of the rows that are for validation, or from 1 on their number."""
+    test: NonNegative = 0.0
+    """The share of the rows that are for the final test, or from 1 on their number."""
+    train: Count | None = None
+    """In order, the number of training rows. The rows after the test's are then unused."""
     by: Literal["random", "order"] | None = None
     """`random` is seeded and stratified. `order`, the default with `data.order`, sliding
     windows or `sfa`, takes train, valid and test in turn."""
@@ -96,6 +114,8 @@ class SplitOptions(Options):
     """Train for this fold alone: 0 to `folds` - 1, or 1 to `folds`, whose last is fold 0."""
     seed: Natural | None = None
     """The seed of a random split. Default: the recipe's."""
+    look_back: Bool | None = None
+    """Let the inputs of validation and test examples reach back into the rows before the split."""
 
     @property
     def member_folds(self) -> range:
@@ -104,7 +124,11 @@ class SplitOptions(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.valid + self.test >= 1:
+        for key, size in (("valid", self.valid), ("test", self.test)):
+            if size > 1 and size % 1:
+                advice = "give a share below 1, or a whole number of rows"
+                raise OptionError(f"`{key}` cannot be {size:g}", key, advice)
+        if self.valid % 1 + self.test % 1 >= 1:
             raise OptionError("`valid` and `test` leave no training rows", "test", "lower them")
         if self.folds is None:
             if self.fold is not None:
@@ -140,8 +164,11 @@ class DataOptions(Options):
     """The rows from the start of one training example to the start of the next."""
     evaluate_stride: RowCount | None = None
     """The same, in validation and test. Default: the target's window, else 1."""
-    blanks: Literal["error", "drop", "mask"] = "error"
-    """What a blank number or category does: stop, drop its row, or leave a target unscored."""
+    season: RowCount | None = None
+    """The rows in a cycle, such as 12 months, for the report's seasonal naive forecast."""
+    blanks: Literal["error", "drop", "mask", "mask_all"] = "error"
+    """What a blank number or category does: stop, drop its row, or leave a target unscored.
+    `mask_all` also lets `number` inputs have blanks, which `FIELD.known` marks."""
     encoding: Text = "utf-8"
     """The encoding of text files, such as `cp1252` or `utf-16`."""
     separator: Text | None = None
@@ -165,6 +192,12 @@ class DataOptions(Options):
             if isinstance(field, FeaturesOptions):
                 names += [*field.exclude, *field.categories]
         return names
+
+    def masks(self, name: str, is_target: bool) -> bool:
+        """Return whether the field `name` may have blanks, which `NAME.known` then marks."""
+        if is_target:
+            return self.blanks in ("mask", "mask_all")
+        return self.blanks == "mask_all" and isinstance(self.fields.get(name), NumberOptions)
 
     def sources(self) -> dict[str, SourceOption]:
         """Return the source of each split that has one of its own."""
@@ -263,6 +296,9 @@ class DataOptions(Options):
             message = "a random split would scatter the rows that windows and offsets need in turn"
             advice = "split `by: order`, or name a `group` column, whose series are kept whole"
             raise OptionError(message, ("split", "by"), advice)
+        if split.train and not self.splits_in_order:
+            message = "`train` counts the first rows, but the split is random"
+            raise OptionError(message, ("split", "train"), "remove it, or split `by: order`")
         padded = next((name for name, field in self.fields.items() if field.pad), None)
         if padded is None:
             return self
@@ -273,6 +309,9 @@ class DataOptions(Options):
         for key in ("stride", "evaluate_stride"):
             if getattr(self, key) not in (None, 1):
                 raise OptionError(f"{cause} and takes no `{key}`", key, "remove one of them")
+        if split.look_back:
+            message = f"{cause} and cannot look back"
+            raise OptionError(message, ("split", "look_back"), "remove one of them")
         for name, field in self.fields.items():
             if field.offset:
                 message = f"{cause} and takes no `offset`"

@@ -12,6 +12,7 @@ import numpy as np
 from nncli.data.rows import Encoded, FieldTensors, Timeline, encode_rows
 from nncli.data.series.ordering import first_occurrences, group_codes, read_times
 from nncli.data.series.spacing import check_repeats, find_gaps
+from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
@@ -40,11 +41,20 @@ class Series:
     """The column of times, if there is one."""
     name: str = ""
     """What messages call the split."""
+    times: Times | None = None
+    """The time at each position, if there is an `order`."""
 
     @property
     def sizes(self) -> Array:
         """Return the length of each run."""
         return np.diff(self.starts, append=len(self.rows))
+
+    def of_runs(self, is_kept: Array) -> "Series":
+        """Return the series with only some of its runs."""
+        kept, sizes = np.flatnonzero(is_kept.repeat(self.sizes)), self.sizes[is_kept]
+        gaps, times = np.flatnonzero(np.isin(kept, self.gaps)), self.times and self.times.at(kept)
+        rows, is_dropped = self.rows[kept], self.is_dropped[kept]
+        return Series(rows, is_dropped, sizes.cumsum() - sizes, gaps, self.order, self.name, times)
 
     def is_complete(self, spans: Iterable[tuple[Array, Array]]) -> Array:
         """Flag the examples with no dropped row in `spans` (starts and stops). Require some."""
@@ -96,8 +106,20 @@ class Examples(NamedTuple):
     """With `pad`, the number of rows in each example's run."""
 
 
+class LookBack(NamedTuple):
+    """A `LookBack` says which earlier rows the runs of a held-out split start with."""
+
+    length: int
+    usable: Array
+    """The rows that were not dropped for a blank, whether or not they are in a split."""
+
+
 def as_series(
-    source: Source, splits: Mapping[str, Array], options: DataOptions, report: Report
+    source: Source,
+    splits: Mapping[str, Array],
+    options: DataOptions,
+    report: Report,
+    look_back: LookBack | None = None,
 ) -> Iterator[Series]:
     """Sort each split's rows by `data.group` and `data.order`. A row in no split was dropped."""
     rows = np.arange(len(source))
@@ -124,13 +146,33 @@ def as_series(
     for number, split_rows in enumerate(splits.values()):
         split_of[split_rows] = number
     is_dropped = split_of[rows] < 0
-    rows = rows[_substitutes(is_dropped, groups)]
+    in_order, rows = rows, rows[_substitutes(is_dropped, groups)]
     for number, split in enumerate(splits):
         name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
         own = np.flatnonzero(split_of[rows] == number)
         is_start = (np.diff(own, prepend=-2) > 1) | (np.diff(groups[own], prepend=-1) != 0)
+        own_rows, own_dropped = rows[own], is_dropped[own]
+        if look_back and split != "train":
+            own, is_start, is_earlier = _with_earlier(own, is_start, groups, look_back.length)
+            is_input = is_earlier & np.isin(in_order[own], look_back.usable)
+            own_rows = np.where(is_input, in_order[own], rows[own])
+            own_dropped = is_dropped[own] & ~is_input
         starts, gaps = np.flatnonzero(is_start), np.flatnonzero(after_gap[own] & ~is_start)
-        yield Series(rows[own], is_dropped[own], starts, gaps, order, name)
+        yield Series(own_rows, own_dropped, starts, gaps, order, name, times and times.at(own_rows))
+
+
+def _with_earlier(
+    positions: Array, is_start: Array, groups: Array, count: int
+) -> tuple[Array, Array, Array]:
+    """Start each run of `positions` up to `count` rows earlier, within its group.
+
+    Return the new positions, which of them start a run, and which were added.
+    """
+    firsts = positions[is_start]
+    added = np.minimum(count, firsts - groups.searchsorted(groups[firsts]))
+    sizes = np.diff(np.flatnonzero(is_start), append=len(positions)) + added
+    ranks = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+    return (firsts - added).repeat(sizes) + ranks, ranks == 0, ranks < added.repeat(sizes)
 
 
 def _slides(options: DataOptions) -> bool:
@@ -194,6 +236,30 @@ def sliding(
     complete = series.is_complete((anchors + each.offset, anchors + each.end) for each in fields)
     last = max((each.end for each in fields if each.window), default=end) - 1
     return Examples(anchors[complete], anchors[complete] + last)
+
+
+def known_enough(known: Array, total: Array | int) -> Array:
+    """Flag the masked input windows that can be forecast from: those at most half blank."""
+    return np.asarray(2 * known >= total)
+
+
+def without_blank_windows(
+    series: Series, chosen: Examples, masks: Iterable[tuple[FieldOptions, Array]], report: Report
+) -> Examples:
+    """Leave out the examples with a mostly blank window. A mask has a row for each position."""
+    is_kept = np.ones(len(chosen.anchors), bool)
+    for options, known in masks:
+        before = np.append(0, known.reshape(len(known), -1).mean(1).cumsum())
+        found = before[chosen.anchors + options.end] - before[chosen.anchors + options.offset]
+        is_kept &= known_enough(found, options.window or 1)
+    advice = "fill the blanks, or shorten `window`"
+    if not is_kept.any():
+        message = f"every example of {series.name} has a window that is mostly blank"
+        raise NncliError(message, help=advice)
+    if count := np.count_nonzero(~is_kept):
+        message = f"left out {counted(count, 'example')} of {series.name} for a mostly blank window"
+        report.warn(message, help=advice)
+    return Examples(chosen.anchors[is_kept], chosen.ends[is_kept])
 
 
 def padded(series: Series, fields: Collection[FieldOptions]) -> Examples:

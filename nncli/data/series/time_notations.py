@@ -50,6 +50,8 @@ class Times:
     """Whether differences between the values mean anything, and not just their order."""
     is_guess: bool = False
     """Whether the reading holds only for a file that is in this order already."""
+    periods: int = 0
+    """For labels such as `2015Q1`, the periods that a year is cut into."""
 
     def at(self, indices: Array) -> Times:
         """Select or reorder the values."""
@@ -298,7 +300,8 @@ def _year_periods(years: Array, periods: Array, least: int) -> Times:
     """Convert periods of years to days. A year has `least` periods, unless the values show more."""
     start = min(periods.min(), 1)
     count = next(each for each in (4, 12, 53, 366) if each >= max(least, periods.max()))
-    return Times((years - 1970 + (periods - start) / (count + 1 - start)) * YEAR, day=1)
+    count += 1 - int(start)
+    return Times((years - 1970 + (periods - start) / count) * YEAR, day=1, periods=count)
 
 
 def _dates(years: Array, months: Array, days: Array) -> Iterator[Times]:

@@ -9,14 +9,14 @@ import numpy as np
 from nncli.data.encoders.labels import merged_indices
 from nncli.data.series.ordering import first_occurrences, group_codes
 from nncli.data.splits.duplicates import HashedTable
-from nncli.diagnostics import Report
+from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions, SplitOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
 
 TRAIN, VALID, TEST, LATER = range(4)
-"""The codes of the splits. Rows that are `LATER` than an ordered fold are in none of them."""
+"""The codes of the splits. Rows that are `LATER` than an ordered fold or the test are in none."""
 
 _OWN_STREAM = int.from_bytes(b"split")
 """This is mixed into the seed, or data drawn by `default_rng(seed)` would be split by value."""
@@ -35,7 +35,7 @@ def split_rows(
     if options.group is not None:
         with report.catching(options.span("group")):
             groups = group_codes(source, options.group, rows, merges_spellings)
-    if not (shares.valid or shares.test or shares.folds):
+    if not (shares.valid or shares.test or shares.folds or shares.train):
         return {"train": rows}
 
     reasons = []
@@ -63,6 +63,11 @@ def split_rows(
 
     is_wanted = (True, shares.valid or shares.folds, shares.test)
     splits = {name: rows[assigned == code] for code, name in enumerate(SPLITS) if is_wanted[code]}
+    needed = (shares.train or 0) + int(shares.valid) + int(shares.test)
+    if shares.train and needed > (longest := np.bincount(groups).max()):
+        holder = source.name if options.group is None else f"the longest series in {source.name}"
+        message = f"the splits need {needed:,} rows, but {holder} has {longest:,}"
+        raise NncliError(message, options.span("split", "train"), help="lower their numbers")
     for name, found in splits.items():
         if not len(found):
             grouped = "" if options.group is None else f" in {len(np.unique(groups)):,} groups"
@@ -110,14 +115,16 @@ def _maxima(keys: Array, values: Array) -> Array:
 def _split_in_order(groups: Array, shares: SplitOptions, rules: int) -> Array:
     """Return each row's split: train, valid and test in turn, within each group."""
     rank, size = _ranks(groups)
-    rest = size - _rounded(size * shares.test)
+    valid, test = _row_count(shares.valid, size), _row_count(shares.test, size)
+    rest = np.full_like(size, shares.train) + valid if shares.train else size - test
     if shares.folds and rules > 1:
-        return np.where(rank >= rest, TEST, _forward_fold(rank, np.maximum(rest, 1), shares))
-    if shares.folds:
+        earlier = _forward_fold(rank, np.maximum(rest, 1), shares)
+    elif shares.folds:
         is_valid = rank * float(shares.folds) // np.maximum(rest, 1) == shares.fold
+        earlier = np.where(is_valid, VALID, TRAIN)
     else:
-        is_valid = rank >= rest - _rounded(size * shares.valid)
-    return np.where(rank >= rest, TEST, np.where(is_valid, VALID, TRAIN))
+        earlier = np.where(rank >= rest - valid, VALID, TRAIN)
+    return np.select([rank >= rest + test, rank >= rest], [LATER, TEST], earlier)
 
 
 def _forward_fold(earlier: Array, total: Array, shares: SplitOptions) -> Array:
@@ -159,7 +166,7 @@ def _split_at_random(
 
     splits = np.full(len(sizes), TRAIN)
     for split, share in ((TEST, shares.test), (VALID, shares.valid)):
-        if wanted := _rounded(sizes.sum() * share):
+        if wanted := _row_count(share, sizes.sum()):
             middles = sizes[queue].cumsum() - sizes[queue] / 2
             taken = max(1, int(middles.searchsorted(wanted)))
             splits[queue[:taken]] = split
@@ -177,7 +184,9 @@ def _split_at_random(
     return splits[groups]
 
 
-def _rounded(rows: Array | float) -> Array:
+def _row_count(wanted: float, total: Array) -> Array:
+    """Return how many of `total` rows a split gets. `wanted` is a share, or from 1 on a number."""
+    rows = np.minimum(wanted, total) if wanted >= 1 else total * wanted
     return np.asarray(np.floor(rows + 0.5), np.int64)
 
 
