@@ -5,6 +5,7 @@
 data:
   train: data/elnino.csv
   order: month
+  season: 12
   split: {valid: 0.15, test: 0.15}
   fields:
     past: {type: number, column: temperature, window: 24, normalize: standard}

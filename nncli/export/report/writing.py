@@ -16,6 +16,7 @@ from nncli.engine.threads import thread_limit
 from nncli.export.report.curves import learning_curves
 from nncli.export.report.graph_section import graph_section
 from nncli.export.report.markup import document, format_number, label, note, table, tag
+from nncli.export.report.naive_forecast import NaiveForecast, naive_forecast
 from nncli.export.report.search_section import search_section
 from nncli.export.report.target_section import TargetResult, target_section
 from nncli.export.report.trained_run import TrainedRun
@@ -66,7 +67,9 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         seconds = _MIN_SECONDS
 
     results, timings, timed, name = [], None, None, folder.resolve().name
+    naive = None
     if "signal" not in summary:
+        naive = naive_forecast(run)
         with thread_limit(summary["threads"]):
             targets = plan.model.objective.targets
             results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
@@ -78,7 +81,7 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         "body",
         tag("h1", name),
         *_facts(summary),
-        *_scores(summary, results),
+        *_scores(summary, results, naive),
         *(search_section(read_trials(folder), summary) if "trials" in summary else ()),
         *learning_curves(read_log(folder), summary["kept_step"]),
         *(part for result in results for part in target_section(result)),
@@ -106,7 +109,9 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[Element]:
         yield tag("p", f"Training was stopped by signal {summary['signal']}.", class_="alert")
 
 
-def _scores(summary: Mapping[str, Any], results: Sequence[TargetResult]) -> Iterator[Element]:
+def _scores(
+    summary: Mapping[str, Any], results: Sequence[TargetResult], naive: NaiveForecast | None
+) -> Iterator[Element]:
     """Yield the table of each split's scores, beside those of the baseline."""
     columns = score_columns(summary)
     if results:
@@ -115,11 +120,15 @@ def _scores(summary: Mapping[str, Any], results: Sequence[TargetResult]) -> Iter
             for result in results
             for metric, score in result.baseline.items()
         }
+    if naive and naive.scores:
+        columns[f"{naive.title} on {results[0].split}"] = naive.scores
     if names := dict.fromkeys(name for scores in columns.values() for name in scores):
         yield tag("h2", "Scores")
         rows = ([name, *(format_number(x.get(name)) for x in columns.values())] for name in names)
         yield table([""], list(columns), rows)
         yield from map(_baseline, results)
+    if naive and naive.scores:
+        yield note(naive.explanation)
     if "spread" in summary:
         folds = len(summary["folds"])
         yield note(
