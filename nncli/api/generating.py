@@ -44,12 +44,16 @@ def forecast(
     temperature: float = 0,
     top_k: int | None = None,
     seed: int | None = None,
+    interval: float | None = None,
     callback: Callback = ignore,
 ) -> Columns:
-    """Continue each series in `data`, and return a row for each generated step."""
+    """Continue each series in `data`, and return a row for each generated step.
+
+    `interval` is the level of the bounds. It is 0.9 where the run allows, and 0 gives none.
+    """
     predictor, report = _open(run, overrides, steps, callback), Report()
     sampling = Sampling(predictor.saved.recipe.seed if seed is None else seed, temperature, top_k)
-    columns = forecasting.forecast(predictor, data, steps, sampling, report)
+    columns = forecasting.forecast(predictor, data, steps, sampling, interval, report)
     report.flush(callback)
     return columns
 

@@ -147,6 +147,10 @@ def generate(
         int | None, Option(min=1, metavar="K", help="Draw among the K likeliest classes.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="LEVEL", help="For a forecast's bounds; 0 for none. Default: 0.9."),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="For a forecast: a .csv, .parquet or .npz.")
     ] = None,
@@ -162,6 +166,8 @@ def generate(
         raise BadParameter("give --prompt or --data, not both")
     if out and not data:
         raise BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
+    if interval is not None and not data:
+        raise BadParameter("--interval is for a forecast from --data")
     overrides = api.Overrides(sets or (), withs or ())
     options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "callback": Progress()}
     if temperature is not None:
@@ -171,7 +177,7 @@ def generate(
         _stream(itertools.chain([prompt or ""], pieces))
     else:
         write = _result_writer(out, run, data, overrides)
-        write(api.forecast(run, data, overrides, **options))
+        write(api.forecast(run, data, overrides, interval=interval, **options))
 
 
 def _stream(pieces: Iterable[str]) -> None:

@@ -104,7 +104,7 @@ def test_each_group_is_continued_in_its_order(project):
     assert columns["g"].tolist() == list("bbbbaaaa")
     assert columns["v"].tolist() == [40, 50, 60, 70, 3, 4, 5, 6]
     with pytest.raises(NncliError, match=r"series `a` in new\.csv has 1 row to continue.* needs 2"):
-        api.forecast(run, table("new.csv", "g,t,v", *rows[:3]))
+        api.forecast(run, table("new.csv", "g,t,v", *rows[1:3]))
 
 
 def test_other_columns_come_from_the_rows_that_follow(project):

@@ -47,7 +47,7 @@ class GeneratedSeries:
     def __init__(
         self, feedback: Feedback, source: Source, series: Series, steps: int | None
     ) -> None:
-        self.feedback, self.source, self._series = feedback, source, series
+        self.feedback, self.source, self.series = feedback, source, series
         read = feedback.read_columns
         columns = dict(zip(read, map_checked(source.column, read.values()), strict=True))
         is_blank = np.logical_and.reduce(
@@ -64,8 +64,8 @@ class GeneratedSeries:
         reach = max(0, *(x.options.end - feedback.first_offset for x in feedback.inputs))
         positions = np.add.outer(ends, np.arange(-feedback.context_rows, self.steps + reach))
         bounds = series.starts[:, None], (series.starts + series.sizes - 1)[:, None]
-        self._positions = positions.clip(*bounds)
-        self.rows: Array = series.rows[self._positions]
+        self.positions: Array = positions.clip(*bounds)
+        self.rows: Array = series.rows[self.positions]
         """The source's row at each position, or else the nearest row of the same series."""
         self._cells = {
             key: _read_cells(x, key, self.rows, _notation(feedback, key))
@@ -75,47 +75,36 @@ class GeneratedSeries:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def check(self, group: str | None) -> None:
-        """Refuse a source with too few rows before the first step, or after it."""
+    @property
+    def step_positions(self) -> Array:
+        """The position in `series` of each step, as `[series, steps]`. It may pass a run's end."""
+        return np.asarray((self.series.starts + self.past)[:, None] + np.arange(self.steps))
+
+    def describe(self, index: int, group: str | None) -> str:
+        """Name a series for a message."""
+        if group is None:
+            return self.source.name
+        label = self.source.column(group).cell(self.rows[index, 0], 0)
+        return f"the series `{label}` in {self.source.name}"
+
+    def check_future(self, group: str | None) -> None:
+        """Refuse a source with too few rows ahead for the columns that are not predicted."""
         feedback = self.feedback
-
-        def shortest(counts: Array) -> str:
-            if group is None:
-                return self.source.name
-            label = self.source.column(group).cell(self.rows[counts.argmin(), 0], 0)
-            return f"the series `{label}` in {self.source.name}"
-
-        if self.past.min() < feedback.context_rows:
-            raise NncliError(
-                f"{shortest(self.past)} has {counted(self.past.min(), 'row')} to continue, "
-                f"but the model needs {feedback.context_rows:,}",
-                help="give it more rows, or leave it out" if group else "give it more rows",
-            )
         last_pass = (self.steps - 1) // feedback.stride * feedback.stride
         predicted, group_name = feedback.predicted_columns, normalized_name(group or "")
         for field in feedback.inputs:
             needed = last_pass + field.options.end - feedback.first_offset
             for key, name in field.column_names.items():
                 if key not in predicted and key.name != group_name and needed > self.future.min():
+                    shortest = self.describe(int(self.future.argmin()), group)
                     blank = quoted(predicted.values())
                     ahead = counted(self.future.min(), "row")
                     raise NncliError(
                         f"`{field.name}` reads the column `{name}`, which no target predicts, "
-                        f"and {shortest(self.future)} gives it for {ahead} ahead",
+                        f"and {shortest} gives it for {ahead} ahead",
                         help=f"end the series with {counted(needed, 'row')} that give it and "
                         f"leave {blank} blank, or lower `--steps`",
                     )
-
-    def check_gaps(self) -> None:
-        """Refuse a gap in time among the rows that are continued, or those given ahead."""
-        gaps = self._series.next_gap(self._positions[:, 0])
-        if len(crossed := gaps[gaps <= self._positions[:, -1]]):
-            raise NncliError(
-                "the rows to continue cross a gap in time: "
-                + self._series.describe_gap(crossed[0]),
-                help=f"end the series with {counted(self.feedback.context_rows, 'row')} that have "
-                "no gap, and let any rows ahead follow them directly",
-            )
 
     def window_starts(self, step: int) -> Array:
         """Return each series' first position for `step`, which is never before its first row."""

@@ -6,6 +6,7 @@ A predicted class is sampled from its logits, with a temperature and top-k.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from nncli.engine.cost_model import Work, choose_threads
 from nncli.engine.threads import thread_limit
 from nncli.inference.generation.feedback import ColumnKey, WindowField
 from nncli.inference.generation.generated_series import GeneratedSeries
+from nncli.inference.intervals import Intervals
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
@@ -49,10 +51,22 @@ class Sampling:
         return np.asarray((scores + self.temperature * noise).argmax(-1))
 
 
+class NewRows(NamedTuple):
+    """`NewRows` holds what one pass of the model adds, as `[series, rows, ...]` for each column."""
+
+    cells: dict[ColumnKey, Array]
+    bounds: dict[str, dict[ColumnKey, Array]]
+    """The `lower` and `upper` ends of the intervals, for the columns that have any."""
+
+
 def rollout(
-    predictor: Predictor, series: GeneratedSeries, sampling: Sampling, report: Report
-) -> Iterator[dict[ColumnKey, Array]]:
-    """Yield the new rows of each pass of the model, as `[series, rows, ...]` for each column."""
+    predictor: Predictor,
+    series: GeneratedSeries,
+    sampling: Sampling,
+    report: Report,
+    intervals: Intervals | None = None,
+) -> Iterator[NewRows]:
+    """Yield the rows of each pass. Only the first has intervals, as only it reads true values."""
     saved, feedback, count = predictor.saved, series.feedback, len(series)
     targets = saved.model.objective.targets
     values = tuple(ops.for_each_row(targets[field.name].prediction) for field in feedback.targets)
@@ -65,14 +79,23 @@ def rollout(
             results = predictor.compute(values, rows, seed=seed, call=call, calls=len(passes))
             offsets = step - series.window_starts(step) + feedback.first_offset
             wanted = np.add.outer(offsets, np.arange(min(feedback.stride, series.steps - step)))
-            new: dict[ColumnKey, Array] = {}
+            new = NewRows({}, {"lower": {}, "upper": {}})
             for number, (field, result) in enumerate(zip(feedback.targets, results, strict=True)):
-                windows = result if field.options.window else result[:, None]
-                chosen = windows[np.arange(count)[:, None], wanted - field.options.offset]
-                cells = _decode(field, chosen, sampling, step, number)
-                new |= _by_column(field, cells, series)
-            series.extend(step, new)
+                cells = _decode(field, _chosen(field, result, wanted), sampling, step, number)
+                new.cells.update(_by_column(field, cells, series))
+                if intervals and step == 0 and field.name in intervals.calibrations:
+                    assert isinstance(field.encoder, NumberEncoder)
+                    ends = intervals.bounds(field.name, field.encoder.inverse_transform(result))
+                    for side, end in zip(new.bounds.values(), ends, strict=True):
+                        side.update(_by_column(field, _chosen(field, end, wanted), series))
+            series.extend(step, new.cells)
             yield new
+
+
+def _chosen(field: WindowField, values: Array, offsets: Array) -> Array:
+    """Return the rows of a target's `values` that lie at each series' `offsets` in its example."""
+    windows = values if field.options.window else values[:, None]
+    return np.asarray(windows[np.arange(len(values))[:, None], offsets - field.options.offset])
 
 
 def _encode_windows(saved: SavedModel, series: GeneratedSeries, step: int, report: Report) -> Rows:

@@ -62,7 +62,7 @@ def continue_text(
     def pieces() -> Iterator[str]:
         separator = " " if is_by_word and prompt[-1:].strip() else ""
         for new in rollout(predictor, generated, sampling, report):
-            yield separator + new[key].item()
+            yield separator + new.cells[key].item()
             separator = " " if is_by_word else ""
 
     return pieces()
