@@ -7,7 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from nncli.data.cache import DataCache
 from nncli.diagnostics import Diagnostic, Report, missing_extra
+from nncli.experiments.members import check_last_fold
 from nncli.experiments.space import read_space
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS
@@ -23,12 +25,13 @@ def validate(
     recipe: Path, overrides: Overrides = NO_OVERRIDES, *, data: bool = True
 ) -> list[Diagnostic]:
     """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
-    report = Report()
+    report, cache = Report(), DataCache(0)
     with report.catching():
         read = read_recipe(recipe, report, overrides)
-        plan = make_plan(read, report, with_data=data)
+        plan = make_plan(read, report, with_data=data, cache=cache)
         if plan.stages[0].splits and not report.errors:
             step_graphs(plan)  # this raises if a loss has no gradient
+            check_last_fold(read, cache)
         if plan.recipe.section("search"):
             read_space(read, report)
     return report.diagnostics

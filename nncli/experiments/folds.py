@@ -13,11 +13,17 @@ from typing import Any, NamedTuple
 
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
-from nncli.experiments.members import member_execution, plan_member, recipe_text
+from nncli.experiments.members import (
+    check_last_fold,
+    member_execution,
+    naming_fold,
+    plan_member,
+    recipe_text,
+)
 from nncli.experiments.pool import Outcome, Worker, without_model
 from nncli.experiments.result import Result, fold_members
 from nncli.parallel.machine import cores_of
-from nncli.parallel.process_group import SINGLE_PROCESS, with_prefix
+from nncli.parallel.process_group import SINGLE_PROCESS
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
@@ -68,11 +74,8 @@ class _FoldWork:
                 worker.send(_FoldEvent(fold, event))
 
         recipe, sharing = self.recipe.for_fold(fold), Sharing(self.cache, self.execution, pause)
-        try:
-            with Launcher(preload=__name__) as alone:
-                _, summary = launch(alone, recipe, Report(), out, self.resume, callback, sharing)
-        except NncliError as error:
-            raise with_prefix(f"in fold {fold}: ", error.diagnostics) from None
+        with naming_fold(fold), Launcher(preload=__name__) as alone:
+            _, summary = launch(alone, recipe, Report(), out, self.resume, callback, sharing)
         return _TrainedFold(fold, summary, ModelFile.read(out), read_log(out))
 
 
@@ -100,6 +103,7 @@ class FoldsCoordinator:
         execution = member_execution(plan, graphs, count, cores // count, kept)
         if plan.parallel.workers or count * estimated_seconds(plan, graphs) > _SECONDS_TO_SPAWN:
             launcher.spawn(pool_size(plan.parallel, cores, count))
+        check_last_fold(recipe, cache)
         report.flush(callback)
 
         self._recipe = recipe_text(recipe, plan, execution)

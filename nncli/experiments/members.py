@@ -1,10 +1,12 @@
 """This module plans one member: a model that trains in one process, beside the others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from nncli.data.cache import DataCache
-from nncli.diagnostics import Report
+from nncli.diagnostics import NncliError, Report
+from nncli.parallel.process_group import with_prefix
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.storage.checkpoint import StoredExecution
@@ -19,6 +21,22 @@ def plan_member(recipe: Recipe, fold: int | None, report: Report, cache: DataCac
     plan = make_plan(recipe.for_fold(fold), report, with_data=True, cache=cache)
     report.raise_errors()
     return plan
+
+
+def check_last_fold(recipe: Recipe, cache: DataCache) -> None:
+    """Raise the errors that the first fold may lack, as when there are more folds than rows."""
+    if recipe.data and (folds := recipe.data.split.member_folds):
+        with naming_fold(folds[-1]):
+            plan_member(recipe, folds[-1], Report(), cache)
+
+
+@contextmanager
+def naming_fold(fold: int) -> Iterator[None]:
+    """Say in any error which fold it comes from."""
+    try:
+        yield
+    except NncliError as error:
+        raise with_prefix(f"in fold {fold}: ", error.diagnostics) from None
 
 
 def member_execution(

@@ -17,7 +17,7 @@ from typing import Any
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
 from nncli.experiments.budget import Budget
-from nncli.experiments.members import member_execution, recipe_text
+from nncli.experiments.members import check_last_fold, member_execution, recipe_text
 from nncli.experiments.pool import Outcome, without_model
 from nncli.experiments.result import Result
 from nncli.experiments.selection import greedy_weights
@@ -67,6 +67,7 @@ class SearchCoordinator:
         space = read_space(recipe, report)
         report.flush(callback)
         assert space
+        check_last_fold(recipe, cache)
         self._space, self._options, self.work = space, space.options, TrialWork(space, cache)
         execution = member_execution(plan, step_graphs(plan), 1, 1)
         resolved = resolved_settings(plan, execution)
@@ -122,7 +123,7 @@ class SearchCoordinator:
     def _typical_seconds(self) -> float:
         """Return the median time of the trials that ran to their end, or else 0."""
         times = [x["seconds"] for x in self._records.values() if x["state"] == "complete"]
-        return statistics.median(times or [0])
+        return float(statistics.median(times or [0]))
 
     def receive(self, result: TrialResult | None) -> None:
         if result:

@@ -145,6 +145,13 @@ def test_ordered_folds_validate_forwards(project, recipe, columns):
     assert sorted(day[nncli.load(run).predict(split="valid")["row"]]) == [*range(18, 72)]
 
 
+def test_too_many_folds_are_refused_before_any_trains(project, recipe):
+    with pytest.raises(NncliError, match="in fold 72: the valid split gets none"):
+        project.train(recipe, "data.split.folds=73", out="run")
+    assert not Path("run").exists()
+    assert "in fold 72" in project.errors(recipe, "data.split.folds=73")[0].message
+
+
 def test_a_fold_that_diverges_is_named(project, recipe):
     with pytest.raises(NncliError, match="in fold 0: "):
         project.train(recipe, "train.optimizer={type: sgd, lr: 1e30}", out="run")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nncli import NncliError, __version__, api
+from nncli import NncliError, __version__, api, load
 from nncli.training.events import Notice
 from tests.helpers import Trained
 
@@ -110,3 +110,14 @@ def test_the_log_tells_whether_a_run_of_format_1_blew_up(project, losses, has_di
         (folder / "metrics.jsonl").unlink()  # the model works without its log
     columns = api.predict(folder, stored / "rows.jsonl", probabilities=True)
     assert_the_stored_predictions(stored, columns)
+
+
+def test_a_searched_ensemble_predicts_and_scores_as_it_did():
+    stored = Path(__file__).with_name("format_2")
+    run, rows = stored / "ensemble", stored / "rows.jsonl"  # two trials of two folds
+    assert_the_stored_predictions(run, api.predict(run, rows, probabilities=True))
+    summary = json.loads((run / "summary.json").read_text())
+    found = api.evaluate(run, None, moved(rows))
+    assert found["metrics"] == pytest.approx(summary["metrics"]["valid"], 1e-4)
+    assert found["spread"] == pytest.approx(summary["spread"], abs=1e-4)
+    assert [trial["settings"]["model.hidden.units"] for trial in load(run).trials] == [3, 4]
