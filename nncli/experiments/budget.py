@@ -14,8 +14,8 @@ _MOST_RESERVED = 0.4
 
 
 @dataclass(frozen=True)
-class Budget:
-    """A `Budget` is the clock of a search. Its `leaders` are the best trials, the best first."""
+class SearchBudget:
+    """A `SearchBudget` is the clock of a search. `leaders` are its best trials, the best first."""
 
     seconds: float | None
     started: float

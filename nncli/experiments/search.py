@@ -16,7 +16,7 @@ from typing import Any
 
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
-from nncli.experiments.budget import Budget
+from nncli.experiments.budget import SearchBudget
 from nncli.experiments.members import check_last_fold, member_execution, recipe_text
 from nncli.experiments.pool import Outcome, without_model
 from nncli.experiments.result import Result
@@ -84,7 +84,7 @@ class SearchCoordinator:
         self._records: dict[int, Record] = {record["trial"]: record for record in finished}
         self._running: dict[int, Settings] = {}
         spent = max((record["elapsed"] for record in finished), default=0)
-        self._budget = Budget(space.options.seconds, started - spent)
+        self._budget = SearchBudget(space.options.seconds, started - spent)
         self._next = 0
         if finished:
             callback(events.Notice(f"Resuming after {counted(len(finished), 'trial')}."))

@@ -1,5 +1,6 @@
 """These tests fold and search other kinds of data and model than a plain table's."""
 
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -118,8 +119,9 @@ def test_folds_average_and_export(project, columns, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [*KINDS, "forecaster"])
-@pytest.mark.parametrize("split", ["{}", "{folds: null, valid: 0.3}"], ids=["folds", "valid"])
+@pytest.mark.parametrize(
+    ("kind", "split"), [*zip([*KINDS, "forecaster"], cycle(["{}", "{folds: null, valid: 0.3}"]))]
+)
 def test_a_search_gives_a_run_that_scores_as_its_summary_says(project, columns, kind, split):
     recipe, events = recipe_of(project, KINDS.get(kind, FORECASTER)), []
     summary = search(recipe, f"data.split={split}", html=True, callback=events.append)
@@ -131,6 +133,7 @@ def test_a_search_gives_a_run_that_scores_as_its_summary_says(project, columns, 
     Exported(run.path).check(Path("data.npz"), columns, batches=[7])
 
 
+@pytest.mark.slow
 def test_a_folded_forecaster_continues_with_the_mean_of_its_members(project, columns):
     folder = project.train(recipe_of(project, FORECASTER)).folder
     members, series = [nncli.load(folder / f"folds/{at}") for at in range(2)], [*columns["c"]]

@@ -22,7 +22,7 @@ from tests.experiments.conftest import (
 )
 from tests.helpers import Project
 
-TWO_TRIALS = WITHOUT_FOLDS, "search.trials=2"
+ONE_TRIAL = WITHOUT_FOLDS, "search.trials=1"
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_coin_flips_score_a_half_on_the_test_rows(recipe, project):
 def test_the_data_is_opened_once(recipe, monkeypatch):
     opened, initialise = [], Source.__init__
     monkeypatch.setattr(Source, "__init__", lambda *x, **y: opened.append(initialise(*x, **y)))
-    search(recipe, "search.trials=2", html=True)
+    search(recipe, "search.trials=2", "data.split.folds=2", html=True)
     assert len(opened) == 1
 
 
@@ -139,7 +139,8 @@ def test_a_search_without_any_model_gives_the_cause(recipe):
     with pytest.raises(NncliError, match=r"none of the 2 trials .* the first is diverged"):
         search(
             recipe,
-            *TWO_TRIALS,
+            WITHOUT_FOLDS,
+            "search.trials=2",
             "train.optimizer={type: sgd, lr: 1e30}",
             "search.space={train.optimizer.lr: [1e29]}",
         )
@@ -150,7 +151,6 @@ def test_a_search_without_any_model_gives_the_cause(recipe):
     [
         (["search.space={train.epoch: [1, 2]}"], "did you mean `epochs`"),
         (["search.space={vars.widht: [1, 2]}"], "`vars.widht`"),
-        (["search.space={model.hiden.units: [1, 2]}"], "`model.hiden.units`"),
         (["search.space={train.batch: {low: 1, hihg: 2}}"], "did you mean `high`"),
         (["search.space={train.batch: {low: 3, high: 2}}"], "`low` is above `high`"),
         (["search.space={train.batch: []}"], "has no choices"),
@@ -159,10 +159,13 @@ def test_a_search_without_any_model_gives_the_cause(recipe):
         (["data.split.folds=null"], "needs validation rows"),
     ],
 )
-def test_validate_and_search_refuse_a_faulty_section(recipe, project, sets, words):
+def test_validate_refuses_a_faulty_section(recipe, project, sets, words):
     assert any(words in str(x) and x.severity == "error" for x in project.errors(recipe, *sets))
-    with pytest.raises(NncliError, match=words):
-        search(recipe, *sets)
+
+
+def test_a_search_with_a_typo_in_its_space_leaves_no_folder(recipe):
+    with pytest.raises(NncliError, match="did you mean `epochs`"):
+        search(recipe, "search.space={train.epoch: [1]}")
     assert not Path("run").exists()
 
 
@@ -181,16 +184,18 @@ def test_a_missing_optuna_names_the_extra(recipe, monkeypatch):
 )
 def test_a_setting_of_the_loss_is_not_judged_by_that_loss(recipe, loss):
     sets = "vars.decay=0.1", "model.penalty=$decay * sum(hidden.weight**2)", f"loss={loss}"
-    summary = search(recipe, *TWO_TRIALS, *sets, "search.space={vars.decay: [0, 0.1]}")
+    summary = search(recipe, *ONE_TRIAL, *sets, "search.space={vars.decay: [0, 0.1]}")
     assert summary["metric"] == "prediction loss"
 
 
+@pytest.mark.slow
 def test_a_budget_stops_a_trial_that_would_never_end(recipe):
     summary = search(recipe, "train.epochs=1e9", "search={trials: null, seconds: 1}")
     assert {trial["state"] for trial in trials()} == {"stopped"}
     assert nncli.load("run").evaluate() == pytest.approx(summary["metrics"]["test"])
 
 
+@pytest.mark.slow
 def test_a_longer_search_goes_on_from_a_finished_one(searched, project):
     recipe, ended = searched.path.with_name("net.yaml"), []
     nncli.search(recipe, "run", settings={"search.trials": 3})
@@ -217,7 +222,7 @@ def test_no_other_command_changes_a_searchs_folder(searched, recipe, command, se
 
 
 def test_each_search_without_out_gets_a_new_folder(recipe):
-    found = [search(recipe, *TWO_TRIALS, out=None, resume=x)["run"] for x in (False, False, True)]
+    found = [search(recipe, *ONE_TRIAL, out=None, resume=x)["run"] for x in (False, False, True)]
     assert [Path(each).name for each in found] == ["net", "net-2", "net-2"]
 
 

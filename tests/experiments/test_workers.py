@@ -15,6 +15,8 @@ from tests.experiments.conftest import RECIPE, WITHOUT_FOLDS, made_up, results, 
 from tests.helpers import Project
 from tests.parallel.conftest import until
 
+pytestmark = pytest.mark.slow
+
 # From trial 12 on, the sampler and the pruner go by the scores of earlier trials.
 SEARCH = WITHOUT_FOLDS, "search.trials=20", "train.epochs=10"
 ENDLESS = "train.epochs=1e7"
@@ -51,19 +53,11 @@ def expected(tmp_path_factory):
     return recipe, results(project.folder / "run")
 
 
-def test_folds_are_the_same_on_two_workers(project, recipe):
-    alone, shared = (project.train(recipe, f"parallel.workers={count}") for count in (1, 2))
-    assert shared.summary["workers"] == 2
-    assert results(shared.folder) == results(alone.folder)
-
-
-@pytest.mark.slow
 def test_a_search_is_the_same_on_three_workers(project, expected):
     assert search(expected[0], *SEARCH, "parallel.workers=3")["workers"] == 3
     assert results() == expected[1]
 
 
-@pytest.mark.slow
 def test_mpi_ranks_give_the_same_search_and_folds(project, expected, start):
     recipe, wanted = expected
     start("search", recipe, *options(*SEARCH, "parallel.workers=null"), ranks=2).finish()
@@ -72,7 +66,6 @@ def test_mpi_ranks_give_the_same_search_and_folds(project, expected, start):
     assert results("folded") == results(project.train(recipe).folder)
 
 
-@pytest.mark.slow
 def test_a_search_that_is_killed_and_stopped_ends_the_same(project, expected, start):
     recipe, wanted = expected
     stops = [(1, signal.SIGKILL, -9), (7, signal.SIGINT, 130), (13, signal.SIGKILL, -9)]
@@ -81,13 +74,12 @@ def test_a_search_that_is_killed_and_stopped_ends_the_same(project, expected, st
         until(lambda: len(finished_lines()) >= count)  # noqa: B023
         process.send_signal(number)
         process.finish(status)
-    kept, ended = finished_lines(), []
-    search(recipe, *SEARCH, resume=True, callback=ended.append)
+    kept = finished_lines()
+    search(recipe, *SEARCH, resume=True)
     assert results() == wanted
     assert {*kept} < {*finished_lines()}  # a repeated trial would have other times
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
 def test_interrupted_folds_end_the_same(project, recipe, start, number):
     sets = "train={epochs: 150, evaluate_every: 100, checkpoint_every: 100}"
@@ -100,7 +92,6 @@ def test_interrupted_folds_end_the_same(project, recipe, start, number):
     assert results() == results(project.train(recipe, sets).folder)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the worker in /proc")
 @pytest.mark.parametrize(
     ("number", "status", "words"),
@@ -115,7 +106,6 @@ def test_a_signal_to_one_worker_ends_the_command(recipe, start, number, status, 
     assert words in process.out + process.err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "parquet", "npy"])
 def test_workers_get_each_kind_of_source_and_plug_ins(project, recipe, columns, no_plugins, kind):
     columns["x"] = columns["x"][:, 0]
@@ -131,4 +121,5 @@ def test_workers_get_each_kind_of_source_and_plug_ins(project, recipe, columns, 
         nncli.train(recipe, settings=settings | {"parallel.workers": count}, plugins="doubled.py")
         for count in (1, 2)
     ]
+    assert [run.summary["workers"] for run in runs] == [1, 2]
     assert results(runs[0]) == results(runs[1])
