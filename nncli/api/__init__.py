@@ -11,6 +11,7 @@ from nncli.recipe.overrides import Overrides as Overrides
 
 _EXPORTS = {
     "drafts": ["init", "InitOptions"],
+    "explaining": ["explain"],
     "generating": ["forecast", "generate_text"],
     "inspecting": [
         *("open_for_inspection", "inspect", "diagram", "generated_code"),
@@ -22,6 +23,7 @@ _EXPORTS = {
 
 if TYPE_CHECKING:
     from nncli.api.drafts import *  # noqa: F403
+    from nncli.api.explaining import *  # noqa: F403
     from nncli.api.generating import *  # noqa: F403
     from nncli.api.inspecting import *  # noqa: F403
     from nncli.api.recipes import *  # noqa: F403

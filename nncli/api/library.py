@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nncli.api import recipes, results
+from nncli.api import explaining, recipes, results
 from nncli.data.dataset import Given, InMemory
 from nncli.diagnostics import Diagnostic
 from nncli.inference.evaluator import pooled
@@ -76,18 +76,27 @@ class Run:
         outputs: Mapping[str, str] | None = None,
         probabilities: bool = False,
         interval: float | None = None,
+        explain: bool = False,
     ) -> dict[str, np.ndarray[Any, Any]]:
         """Return an array for each column that `nncli predict` gives, with one element a row.
 
         `outputs` maps names to expressions, which are computed in place of the recipe's outputs.
+        `interval` is a level such as 0.9, and `explain` adds each row's leading columns.
         """
         if (data is None) == (split is None):
             raise TypeError("give either `data` or `split`")
         expressions = tuple(f"{name}={text}" for name, text in (outputs or {}).items())
-        options = results.output_options(self._predictor, expressions, probabilities, interval)
+        options = results.output_options(
+            self._predictor, expressions, probabilities, interval, explain
+        )
         kept = [keep] if isinstance(keep, str) else keep
         jobs = results.prediction_jobs(self._predictor, _source(data), split, options, kept, _warn)
-        return joined_folds([job.perform() for job in jobs])
+        columns = joined_folds([job.perform() for job in jobs])
+        return results.with_contributions(columns, self._predictor, jobs) if explain else columns
+
+    def explain(self, data: Data | None = None) -> dict[str, Any]:
+        """Return what `nncli explain --json` prints, for `data` or else the run's held-out rows."""
+        return explaining.explanation(self._predictor, _source(data), _warn)
 
     def evaluate(self, data: Data | None = None, *, split: str | None = None) -> dict[str, float]:
         """Score `data` or `split`, or else the first that exists of test, valid and train."""

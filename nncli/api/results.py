@@ -7,7 +7,10 @@ from typing import Any
 
 from nncli.data.dataset import Given
 from nncli.diagnostics import NncliError, Report
+from nncli.engine.threads import thread_limit
 from nncli.inference.calibrating import intervals_of
+from nncli.inference.column_summaries import summaries_of
+from nncli.inference.contributions import leading_contributions
 from nncli.inference.evaluator import Scores, pooled
 from nncli.inference.jobs import InferenceJob, run_on_ranks
 from nncli.inference.opening import open_model
@@ -19,7 +22,7 @@ from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
 from nncli.storage.output_checks import check_output
-from nncli.storage.result_files import Columns
+from nncli.storage.result_files import Columns, check_distinct
 from nncli.training.events import Callback, ignore
 from nncli.training.plan import check_training_keys
 
@@ -93,24 +96,46 @@ def predict(
     outputs: Sequence[str] = (),
     probabilities: bool = False,
     interval: float | None = None,
+    explain: bool = False,
     callback: Callback = ignore,
 ) -> Columns:
     """Return a run's outputs for each row of `data` or `split`. Under MPI, only rank 0 does."""
 
+    prepared = []
+
     def prepare() -> list[InferenceJob[Columns]]:
         predictor = Predictor(open_run(run, overrides, callback))
-        options = output_options(predictor, outputs, probabilities, interval)
-        return prediction_jobs(predictor, data, split, options, keep, callback)
+        options = output_options(predictor, outputs, probabilities, interval, explain)
+        jobs = prediction_jobs(predictor, data, split, options, keep, callback)
+        prepared.append((predictor, jobs))
+        return jobs
 
-    found = run_on_ranks(prepare, overrides)
-    return joined_folds(found) if found else {}
+    if not (found := run_on_ranks(prepare, overrides)):
+        return {}
+    columns = joined_folds(found)
+    return with_contributions(columns, *prepared[0]) if explain else columns
+
+
+def with_contributions(
+    columns: Columns, predictor: Predictor, jobs: Sequence[InferenceJob[Columns]]
+) -> Columns:
+    """Add each row's leading columns to the result of `jobs`. This process computes them alone."""
+    parts = [(job.predictor, job.rows) for job in jobs]
+    with predictor.lock, thread_limit(predictor.saved.parallel.threads):
+        added = leading_contributions(parts, summaries_of(predictor))
+    check_distinct([*columns, *added])
+    return columns | added
 
 
 def output_options(
-    predictor: Predictor, outputs: Sequence[str], probabilities: bool, interval: float | None
+    predictor: Predictor,
+    outputs: Sequence[str],
+    probabilities: bool,
+    interval: float | None,
+    explain: bool,
 ) -> OutputOptions:
-    if outputs and interval is not None:
-        message = "an interval is for the recipe's targets, which `--output` replaces"
+    if outputs and (explain or interval is not None):
+        message = "intervals and explanations are for the targets, which `--output` replaces"
         raise NncliError(message, help="ask for one or the other")
     intervals = None if interval is None else intervals_of(predictor, interval)
     return OutputOptions(tuple(outputs), probabilities, intervals)

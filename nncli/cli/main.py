@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 from nncli import __version__
 from nncli.cli import errors
+from nncli.cli.explain_command import explain
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
@@ -62,7 +63,7 @@ def _options(
     """Train neural networks from YAML."""
 
 
-_RUN_COMMANDS = (evaluate, predict, compare, generate, export)
+_RUN_COMMANDS = (evaluate, predict, explain, compare, generate, export)
 for _command in (init, train, search, validate, inspect, *_RUN_COMMANDS, layers, schema):
     app.command()(_command)
 

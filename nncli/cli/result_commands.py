@@ -84,6 +84,9 @@ def predict(
         float | None,
         Option(metavar="LEVEL", help="Add bounds that hold this share of the values, such as 0.9."),
     ] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Add each row's leading columns, with their contributions.")
+    ] = False,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -105,6 +108,7 @@ def predict(
         outputs=outputs or (),
         probabilities=probabilities,
         interval=interval,
+        explain=explain,
         callback=Progress(),
     )
     if columns:

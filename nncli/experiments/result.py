@@ -13,6 +13,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.engine.threads import thread_limit
 from nncli.export.report.trained_run import TrainedRun
 from nncli.inference.calibrating import calibrate
+from nncli.inference.column_summaries import summarise_columns
 from nncli.inference.evaluator import pooled
 from nncli.inference.opening import model_of_file
 from nncli.inference.own_splits import SplitParts, read_own_split
@@ -59,12 +60,23 @@ class Result:
             )
         return self.splits[split]
 
+    def _with_statistics(self) -> ModelFile:
+        """Return the file with what intervals and explanations need."""
+        saved, cache = self.predictor.saved, self.cache
+        _, [(_, train)] = read_own_split(self.predictor, "train", Report(), cache=cache)
+        targets = saved.model.objective.targets
+        return replace(
+            self.file,
+            calibrations=calibrate(saved, self._parts("valid"), train),
+            column_summaries=summarise_columns(saved.data, saved.encoders, targets, train, cache),
+        )
+
     def for_report(self) -> TrainedRun:
         """Return the saved run as its report shows it."""
         plan = plan_of_run(self.predictor.saved.first_member, Report(), True, self.cache)
         plan = replace(plan, recipe=replace(plan.recipe, engine="numpy"))
         split = "test" if "test" in self.splits else "valid"
-        return TrainedRun(plan, split, self.splits[split])
+        return TrainedRun(plan, split, self.splits[split], self.file.column_summaries or {})
 
     def save(
         self, log: Sequence[Mapping[str, Any]], facts: Mapping[str, Any], started: float
@@ -72,8 +84,7 @@ class Result:
         """Write the run's files, and return its summary, which starts from `facts`."""
         saved = self.predictor.saved
         with suppress(NncliError):  # the model is saved first, and scoring then raises it
-            calibrations = calibrate(saved, self._parts("valid"), self.cache)
-            self.file = replace(self.file, calibrations=calibrations)
+            self.file = self._with_statistics()
         self.folder.save_model(self.file, log)
         scores = {name: self.score(name) for name in saved.data.split_names[1:]}
         members = [member.file for member in self.file.members] or [self.file]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +37,8 @@ _MAX_SCALES = 8
 _MIN_ERRORS_OF_STEP = 100  # a step of a window with fewer also counts those of its neighbours
 
 
-class _Sample(NamedTuple):
-    """A `_Sample` has held-out rows as matrices. An error is NaN where the target is blank."""
+class _HeldOutErrors(NamedTuple):
+    """A `_HeldOutErrors` has held-out rows as matrices. An error is NaN where the target is blank."""
 
     predicted: Array
     errors: Array
@@ -65,10 +66,9 @@ def intervals_of(predictor: Predictor, level: float) -> Intervals:
     with predictor.lock:
         if not predictor.calibrations.keys() >= set(names):
             try:
-                _, parts = read_own_split(
-                    predictor, "valid", Report(), cache=(cache := DataCache())
-                )
-                predictor.calibrations = calibrate(saved, parts, cache)
+                read = partial(read_own_split, predictor, report=Report(), cache=DataCache())
+                (_, parts), (_, [(_, train)]) = read("valid"), read("train")
+                predictor.calibrations = calibrate(saved, parts, train)
             except NncliError as error:
                 cause = error.diagnostics[0].message
                 raise NncliError(
@@ -88,15 +88,16 @@ def calibrated_targets(saved: SavedModel) -> list[str]:
     ]
 
 
-def calibrate(
-    saved: SavedModel, parts: SplitParts, cache: DataCache | None = None
-) -> dict[str, Calibration]:
-    """Calibrate each number target on the validation rows, which have a part for each fold."""
+def calibrate(saved: SavedModel, parts: SplitParts, train: Rows) -> dict[str, Calibration]:
+    """Calibrate each number target on the validation rows, which have a part for each fold.
+
+    The folds' models are compared on the inputs of `train`, but no error is measured there.
+    """
     if not (names := calibrated_targets(saved)):
         return {}
     with thread_limit(1):  # the rounding of a product may depend on its threads
         parts = [(Predictor(predictor.saved.uncompiled()), rows) for predictor, rows in parts]
-        spreads = fold_spreads(saved, [predictor for predictor, _ in parts], names, cache)
+        spreads = fold_spreads(saved, [predictor for predictor, _ in parts], names, train)
         return {name: _calibrate(parts, name, spreads[name]) for name in names}
 
 
@@ -111,14 +112,14 @@ def _calibrate(parts: SplitParts, name: str, spread: Array) -> Calibration:
         _sample(predictor, rows, name, indices, tensors)
         for (predictor, rows), indices in zip(parts, sampled_indices(parts, count), strict=True)
     ]
-    sample = _Sample(*map(np.concatenate, zip(*samples, strict=True)))
+    sample = _HeldOutErrors(*map(np.concatenate, zip(*samples, strict=True)))
 
     width = math.prod(encoder.spec(name).shape or ())
     groups = width if width <= _MAX_SCALES else 1
     predicted, errors = (x.reshape(len(x), -1, groups) for x in sample[:2])
     scales, scaled = [], np.empty_like(errors)
     for group in range(groups):
-        own = _Sample(predicted[..., group], errors[..., group], sample.inputs)
+        own = _HeldOutErrors(predicted[..., group], errors[..., group], sample.inputs)
         terms, scaled[..., group] = _scaled_errors(own, elements, _MAX_ROWS // min(groups, 4))
         scales.append(terms)
         scaled[..., group] *= averaging_factor(spread.reshape(-1, groups)[:, group], own.errors)
@@ -146,7 +147,7 @@ def _scale_inputs(models: list[SavedModel], name: str) -> dict[str, Value]:
 
 def _sample(
     predictor: Predictor, rows: Rows, name: str, indices: Array, tensors: Mapping[str, Value]
-) -> _Sample:
+) -> _HeldOutErrors:
     target, encoder = predictor.saved.model.objective.targets[name], predictor.saved.encoders[name]
     assert isinstance(encoder, NumberEncoder)
     wanted = filter(None, (target.prediction, target.actual, target.known))
@@ -155,11 +156,11 @@ def _sample(
     is_known = arrays[2].reshape(actual.shape) if target.known else True
     errors = np.where(is_known & np.isfinite(actual - predicted), actual - predicted, np.nan)
     inputs = [gathered(rows, key, x, indices, slice(None)) for key, x in tensors.items()]
-    return _Sample(predicted, errors, np.hstack([np.zeros((len(indices), 0)), *inputs]))
+    return _HeldOutErrors(predicted, errors, np.hstack([np.zeros((len(indices), 0)), *inputs]))
 
 
 def _scaled_errors(
-    sample: _Sample, elements: list[tuple[str, int]], limit: int
+    sample: _HeldOutErrors, elements: list[tuple[str, int]], limit: int
 ) -> tuple[tuple[ScaleTerm, ...], Array]:
     """Fit a scale to at most `limit` errors. Divide each error by a fit that never saw its row."""
     rows, steps = np.nonzero(~np.isnan(sample.errors))

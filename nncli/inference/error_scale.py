@@ -12,7 +12,7 @@ from nncli.ir.types import Array
 
 _BLOCKS = 5
 _ROUNDS, _TERMS_PER_ROUND = 3, 3
-_ITERATIONS = 8
+_ITERATIONS = 5
 _SMOOTHING = 6.0  # the penalty on the difference between neighbouring knots, in rows
 _MAX_RATIO = 6.0  # an error counts as at most this many times its expected size
 _MIN_SIZE = 1e-3  # of the mean, so that exact predictions do not take the scale to zero

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncli.data.cache import DataCache
 from nncli.data.encoders import NumberEncoder
-from nncli.diagnostics import Report
+from nncli.data.rows import Rows
 from nncli.inference.predictor import Predictor
 from nncli.inference.sampling import RowSubset, sampled_indices
 from nncli.inference.saved_model import SavedModel
@@ -36,7 +35,7 @@ class _FoldRows(RowSubset):
 
 
 def fold_spreads(
-    saved: SavedModel, folds: Sequence[Predictor], names: Sequence[str], cache: DataCache | None
+    saved: SavedModel, folds: Sequence[Predictor], names: Sequence[str], rows: Rows
 ) -> dict[str, Array]:
     """Return, for each element of each target, the folds' mean distance from their average.
 
@@ -44,9 +43,6 @@ def fold_spreads(
     """
     if len(folds) == 1:
         return {name: np.zeros(saved.model.objective.targets[name].actual.shape) for name in names}
-    dataset = saved.dataset(report := Report(), cache)
-    report.raise_errors()
-    rows = dataset.splits["valid"]
     (indices,) = sampled_indices([(saved, rows)], _ROWS)
     predicted: dict[str, list[Array]] = {name: [] for name in names}
     for fold in folds:

@@ -43,7 +43,7 @@ class SavedModel:
     diverged: str | None = None
     """Why the weights are not a trained model, if they diverged."""
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
-    column_summaries: Mapping[str, ColumnSummary] = field(default_factory=dict)
+    column_summaries: Mapping[str, ColumnSummary] | None = None
 
     @property
     def recipe(self) -> Recipe:

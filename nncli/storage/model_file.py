@@ -50,7 +50,7 @@ class ModelMetadata(BaseModel, defer_build=True):
     encoders: list[Any] = []
     """The states of the members' distinct encoders."""
     calibrations: dict[str, Calibration] = {}
-    column_summaries: dict[str, ColumnSummary] = {}
+    column_summaries: dict[str, ColumnSummary] | None = None
 
 
 class Member(NamedTuple):
@@ -85,8 +85,8 @@ class ModelFile:
     """The models that an ensemble averages. Its own recipe and encoders are the first one's."""
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     """The errors of each number target on the validation rows, for intervals."""
-    column_summaries: Mapping[str, ColumnSummary] = field(default_factory=dict)
-    """Typical values of each input column, for explanations."""
+    column_summaries: dict[str, ColumnSummary] | None = None
+    """Typical values of each input column, for explanations. None in an older file."""
 
     @classmethod
     def of_members(cls, members: Sequence[Member]) -> ModelFile:
@@ -129,10 +129,9 @@ class ModelFile:
             recipes=[*recipes],
             encoders=list(map(json.loads, encoders)),
             calibrations=dict(self.calibrations),
-            column_summaries=dict(self.column_summaries),
+            column_summaries=self.column_summaries,
         )
         unused = set() if members else {"members", "recipes", "encoders"}
-        unused |= {key for key in ("calibrations", "column_summaries") if not getattr(self, key)}
         write_versioned(path, "nncli", self.tensors, metadata.model_dump(exclude=unused))
 
     @classmethod

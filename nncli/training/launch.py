@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 from nncli.data.cache import DataCache
 from nncli.data.encoders import encoder_from_state
 from nncli.diagnostics import Diagnostic, Report
+from nncli.inference.column_summaries import summarise_columns
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
 from nncli.storage.checkpoint import CheckpointMetadata
+from nncli.storage.model_statistics import ColumnSummary
 from nncli.storage.run_folder import RunFolder
 from nncli.training.divergence import Diverged
 from nncli.training.events import Callback, Notice
@@ -61,7 +63,12 @@ def launch(
     folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
     checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
     resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
-    plan = plan_on_each_host(group, recipe, report, resumed, sharing.cache if sharing else None)
+    cache = sharing.cache if sharing else DataCache(0)
+    plan = plan_on_each_host(group, recipe, report, resumed, cache)
+    summaries = group.run_on_all(
+        lambda: None if sharing or not is_root else _summaries(plan, cache)
+    )
+    cache = DataCache(0)  # which frees the source's columns
     graphs, cores = group.run_on_all(lambda: step_graphs(plan)), cores_of(group)
     kept = resumed["computing"] if resumed else None
     if sharing:
@@ -80,7 +87,7 @@ def launch(
             message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
             advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
             callback(Diagnostic(message, help=advice, severity="warning"))
-        return RunWriter(plan, execution, identity, folder, resumed, None if sharing else {})
+        return RunWriter(plan, execution, identity, folder, resumed, summaries)
 
     writer = group.run_on_all(lambda: open_writer() if is_root else None)
     chosen = {"threads": execution.threads, "shards": execution.shards}
@@ -98,12 +105,18 @@ def launch(
     return plan, summary if is_root else {**summary, "rank": group.rank}
 
 
+def _summaries(plan: Plan, cache: DataCache) -> dict[str, ColumnSummary]:
+    last, targets = plan.stages[-1], plan.model.objective.targets
+    assert last.data
+    return summarise_columns(last.data, plan.encoders, targets, last.splits["train"], cache)
+
+
 def plan_on_each_host(
     group: ProcessGroup,
     recipe: Recipe,
     report: Report,
     resumed: CheckpointMetadata | None,
-    cache: DataCache | None,
+    cache: DataCache,
 ) -> Plan:
     """Make the plan on the first rank of each host, whose other ranks map its copy of the data."""
     encoders, sizes = None, resumed["sizes"] if resumed else {}

@@ -46,7 +46,7 @@ class RunWriter:
         identity: StoredIdentity,
         folder: RunFolder,
         resumed: CheckpointMetadata | None,
-        summaries: Mapping[str, ColumnSummary] | None,
+        summaries: dict[str, ColumnSummary] | None,
     ) -> None:
         assert plan.recipe.data
         self._plan, self._execution, self._identity = plan, execution, identity
@@ -126,7 +126,9 @@ class RunWriter:
         if rows and any(target.spec.kind == "number" for target in targets.values()):
             with suppress(NncliError):
                 saved = saved_model(self._plan.trained(tensors))
-                return calibrate(saved, [(Predictor(saved), rows)])
+                return calibrate(
+                    saved, [(Predictor(saved), rows)], self._plan.stages[-1].splits["train"]
+                )
         return {}
 
     def _write_summary(self, event: events.RunEnded) -> None:

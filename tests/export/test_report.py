@@ -107,6 +107,27 @@ def test_numbers_get_a_baseline_and_a_plot_in_their_own_units(project, tested):
     assert float(page.table("error")[0]["error"]) == pytest.approx(max(errors, key=abs), rel=1e-3)
 
 
+def test_columns_are_ranked_and_probabilities_are_checked_against_outcomes(project):
+    rng = np.random.default_rng(0)
+    for name in ("train.csv", "test.csv"):
+        x, noise = rng.normal(size=(2, 3000))
+        y = rng.random(3000) < 1 / (1 + np.exp(-2 * x))
+        write(name, ["noise", "<b>x", "kind", "y"], noise, x, rng.choice(["p", "q"], 3000), y)
+    page = Page(project.train(CLASSES, "train.batch=500", "train.epochs=15", html=True))
+    assert next(page.drawing("importance").iter("text")).text == "<b>x"
+    assert {"p", "q"} <= {each.text for each in page.drawing("kind").iter("text")}
+
+    def points(title, style):
+        path = page.drawing(title).find(f"path[@class='{style}']").get("d")
+        return np.array(re.findall(r"([\d.]+) ([\d.]+)", path), float)
+
+    assert (np.diff(points("<b>x", "curve train")[:, 1]) < 0).all()  # it rises on the page
+    zero, one = points("observed share", "kept")
+    predicted, observed = ((points("observed share", "curve right") - zero) / (one - zero)).T
+    assert predicted[0] < 0.1 and predicted[-1] > 0.9
+    assert observed == pytest.approx(predicted, abs=0.08)  # the model has the true form
+
+
 def test_curves_follow_the_log_and_the_graph_has_times(project, tested):
     run = project.train(CLASSES, html=True)
     page = Page(run)

@@ -19,11 +19,12 @@ from nncli.data.rows import Rows
 from nncli.engine.program import Engine
 from nncli.export.report import markup
 from nncli.export.report.axes import Axes, AxisScale
+from nncli.export.report.calibration_curve import calibration_curve
 from nncli.export.report.markup import clipped, label, note, svg, table, tag, text
 from nncli.export.report.trained_run import TrainedRun
 from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.inference.saved_model import SavedModel
-from nncli.ir import ops
+from nncli.ir import composites, ops
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective.targets import Target
 from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows
@@ -72,6 +73,8 @@ class TargetResult:
         self.baseline_rows = len(scored["actual"])
         self.actual, self.predicted = found["actual"], found["predicted"]
         self.losses, self.known = found["loss"], found["known"]
+        self.confidence = found.get("confidence")
+        """For classes, the probability of the predicted one."""
         if target.spec.classes:  # NaN logits give no class
             self.known &= self.predicted != FAILED
 
@@ -106,6 +109,8 @@ def _sample(
         wanted = {"actual": target.actual, "known": known}
         if predicts:
             wanted |= {"predicted": observed_values(target)["predicted"], "loss": target.losses}
+        if predicts and target.spec.classes:
+            wanted["confidence"] = ops.reduce_max(composites.softmax(target.prediction), -1)
         values = [ops.for_each_row(value) for value in wanted.values()]
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
     order = np.random.default_rng(0).choice(len(rows), count, replace=False)
@@ -153,6 +158,10 @@ def target_section(result: TargetResult) -> Iterator[Element]:
     yield note(scope)
     if result.known.any():
         yield from _classes(result, result.labels) if result.labels else _numbers(result)
+        if result.labels and result.confidence is not None:
+            known = result.known & np.isfinite(result.confidence)
+            own = (x[known] for x in (result.actual, result.predicted, result.confidence))
+            yield from calibration_curve(result.labels, *own)
         yield tag("h3", "The worst rows")
         yield _worst_rows(result)
 

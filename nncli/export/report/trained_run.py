@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nncli.engine.program import Engine
+from nncli.inference.column_summaries import Summaries
 from nncli.inference.own_splits import SplitParts
 from nncli.inference.predictor import Predictor
 from nncli.storage.model_file import ModelFile
@@ -25,6 +26,7 @@ class TrainedRun:
     """A plan that starts from the trained weights. For an ensemble it is the first member's."""
     split: str
     parts: SplitParts
+    summaries: Summaries
 
     @property
     def engine(self) -> Engine:
@@ -40,4 +42,6 @@ class TrainedRun:
         plan = replace(plan, recipe=recipe).trained(file.tensors)
         saved, last = saved_model(plan), plan.stages[-1]
         split = next(name for name in ("test", "valid", "train") if name in last.splits)
-        return cls(plan, split, [(Predictor(saved), last.splits[split])])
+        return cls(
+            plan, split, [(Predictor(saved), last.splits[split])], file.column_summaries or {}
+        )

@@ -1,6 +1,6 @@
 """This module lays out and writes a run's `report.html`, with its opening facts and scores.
 
-Predictions and node times each get a small fraction of the time that training took.
+Predictions, explanations and node times each get a small fraction of the time that training took.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from nncli import __version__
 from nncli.diagnostics import Diagnostic
 from nncli.engine.threads import thread_limit
 from nncli.export.report.curves import learning_curves
+from nncli.export.report.explanation_section import explanation_section
 from nncli.export.report.graph_section import graph_section
 from nncli.export.report.markup import document, format_number, label, note, table, tag
 from nncli.export.report.naive_forecast import NaiveForecast, naive_forecast
@@ -34,7 +35,7 @@ from nncli.storage.run_folder import (
 from nncli.training.events import Callback
 from nncli.wording import score_columns
 
-_TIME_FRACTION = 0.02  # of the training time, for predicting rows and again for timing nodes
+_TIME_FRACTION = 0.02  # of the training time, for each of those three
 _MIN_SECONDS, _MAX_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest steps that a measurement takes
 _SECONDS_TO_TIME = 1  # what those steps may take, even after a short run
@@ -68,11 +69,14 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
 
     results, timings, timed, name = [], None, None, folder.resolve().name
     naive = None
+    explanation = []
     if "signal" not in summary:
         naive = naive_forecast(run)
         with thread_limit(summary["threads"]):
             targets = plan.model.objective.targets
             results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
+        with thread_limit(1):  # further threads would only wait
+            explanation = explanation_section(run, seconds)
         if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
             bench = StepBenchmark(inspected)
             timings = bench.measure(seconds / 10)
@@ -85,6 +89,7 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         *(search_section(read_trials(folder), summary) if "trials" in summary else ()),
         *learning_curves(read_log(folder), summary["kept_step"]),
         *(part for result in results for part in target_section(result)),
+        *explanation,
         *graph_section(describe(inspected, (), timings), timed),
         tag("h2", "Recipe"),
         tag("pre", read_recipe_text(folder)),
