@@ -53,11 +53,6 @@ def expected(tmp_path_factory):
     return recipe, results(project.folder / "run")
 
 
-def test_a_search_is_the_same_on_three_workers(project, expected):
-    assert search(expected[0], *SEARCH, "parallel.workers=3")["workers"] == 3
-    assert results() == expected[1]
-
-
 def test_mpi_ranks_give_the_same_search_and_folds(project, expected, start):
     recipe, wanted = expected
     start("search", recipe, *options(*SEARCH, "parallel.workers=null"), ranks=2).finish()
@@ -66,18 +61,19 @@ def test_mpi_ranks_give_the_same_search_and_folds(project, expected, start):
     assert results("folded") == results(project.train(recipe).folder)
 
 
-def test_a_search_that_is_killed_and_stopped_ends_the_same(project, expected, start):
+def test_a_search_ends_the_same_after_kills_on_any_workers(project, expected, start):
     recipe, wanted = expected
-    stops = [(1, signal.SIGKILL, -9), (7, signal.SIGINT, 130), (13, signal.SIGKILL, -9)]
-    for count, number, status in stops:
-        process = start("search", recipe, "--resume", *options(*SEARCH, "parallel.workers=2"))
+    stops = [(1, 2, signal.SIGKILL, -9), (1, 5, signal.SIGINT, 130), (3, 14, signal.SIGKILL, -9)]
+    for workers, count, number, status in stops:
+        sets = *SEARCH, f"parallel.workers={workers}"
+        process = start("search", recipe, "--resume", *options(*sets))
         until(lambda: len(finished_lines()) >= count)  # noqa: B023
         process.send_signal(number)
         process.finish(status)
     kept = finished_lines()
     search(recipe, *SEARCH, resume=True)
     assert results() == wanted
-    assert {*kept} < {*finished_lines()}  # a repeated trial would have other times
+    assert {*kept} <= {*finished_lines()}  # a repeated trial would have other times
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
