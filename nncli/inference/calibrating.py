@@ -38,7 +38,7 @@ _MIN_ERRORS_OF_STEP = 100  # a step of a window with fewer also counts those of 
 
 
 class _HeldOutErrors(NamedTuple):
-    """A `_HeldOutErrors` has held-out rows as matrices. An error is NaN where the target is blank."""
+    """`_HeldOutErrors` has rows as matrices. An error is NaN where the target is blank."""
 
     predicted: Array
     errors: Array
