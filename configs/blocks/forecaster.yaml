@@ -13,26 +13,34 @@ blocks:
       x: deviations / scale
       age: $window - 1 - arange($window)
       ahead: arange($horizon)
-
-      # How fast old seasons fade, the season's strength, how fast old levels fade, and damping.
-      smoothing: {type: param, shape: [4], init: zeros}
       earlier: concat(zeros([$season]), x)[:$window]
       pairs: concat(zeros([$season]), seen)[:$window] * seen
       slope: sum((x - earlier) * pairs) / maximum(sum(pairs), 1) / $season
+      surprises: (x - earlier - slope * $season) * pairs
+      noise: sqrt(sum(surprises**2) / maximum(sum(pairs), 1) + 1e-3)
+      memory: sum(surprises[1:] * surprises[:-1]) / (sum(surprises**2) + 1e-3)
+
+      # How fast old seasons fade, the season's strength, how fast old levels fade, and the trend's
+      # damping. They adapt to the window, since a noisy series needs more smoothing.
+      smoothing: {type: param, shape: [4], init: zeros}
+      character: stack(log(noise), 3 * memory - 1)
+      adaptation: {type: dense, units: 4, init: zeros, bias: false}
+      rates: smoothing + adaptation
       cycles: reshape((x + slope * age) * seen, [-1, $season])
-      recency: reshape(where(known, -exp(smoothing[0]) * age / $window, -1e9), [-1, $season])
+      recency: reshape(where(known, -exp(rates[0]) * age / $window, -1e9), [-1, $season])
       profile: sum(softmax(recency, axis=0) * cycles, axis=0)
-      pattern: (profile - mean(profile)) * (1 + smoothing[1])
+      pattern: (profile - mean(profile)) * (1 + rates[1])
       adjusted: x - pattern[arange($window) % $season]
-      weights: softmax(where(known, -exp(smoothing[2]) * age / 4, -1e9))
-      trend: slope * (0.5 + smoothing[3])
+      weights: softmax(where(known, -exp(rates[2]) * age / 4, -1e9))
+      trend: slope * (0.5 + rates[3])
       level: sum(weights * (adjusted + trend * age))
       smoothed: level + trend * (ahead + 1) + pattern[ahead % $season]
 
-      # Both corrections start at zero, and weight decay draws them back there.
+      # Both corrections start at zero, and weight decay draws them back there. They are odd
+      # functions, so the drift of the training years is not taken for a law.
       rest: concat((adjusted - level) * seen, pattern)
       linear: {type: dense, units: $horizon, init: zeros, bias: false}
-      hidden: {type: dense, from: rest, units: $units, activation: relu}
+      hidden: {type: dense, from: rest, units: $units, activation: tanh, bias: false}
       dropped: {type: dropout, rate: $dropout}
       deep: {type: dense, units: $horizon, init: zeros, bias: false}
       out: centre + scale * (smoothed + linear / sqrt($window) + deep / sqrt($units))

@@ -31,7 +31,7 @@ def forecaster_text(profile: SeriesProfile, data: Mapping[str, object]) -> str:
         *(f"    {name}: ${name}" for name in ("window", "horizon", "season")),
         f"    min_scale: {flow_yaml(profile.min_scale)}",
         "outputs: {next: forecast}",
-        "loss: huber(forecast / forecast.scale, next / forecast.scale)    # all series count alike",
+        "loss: mae(forecast, next) / forecast.scale    # all series count alike",
         "train:",
         *(f"  {line}" for line in _training(profile)),
         "search:",
@@ -64,8 +64,8 @@ def _training(profile: SeriesProfile) -> Iterator[str]:
     yield f"steps: {steps}"
     yield f"batch: {64 if profile.examples < 100_000 else 256}"
     yield f"optimizer: {{type: adamw, lr: 3e-3, weight_decay: {_decay(profile):g}}}"
-    yield "lr_scale: {forecast.smoothing: 10}"
-    yield "decay_scale: {forecast.smoothing: 0}"
+    yield "lr_scale: {forecast.smoothing: 10, forecast.adaptation: 3}"
+    yield "decay_scale: {forecast.smoothing: 0, forecast.adaptation: 0.3}"
     yield "schedule: cosine"
     yield f"evaluate_every: {steps // 20}"
 
