@@ -165,7 +165,7 @@ REPORTING = {
         24,
     ),
 }
-"""The other series. Texas's validation rows helped to design the block, and the rest did not."""
+"""The other series. Of these, only Texas's earlier rows helped to design the block."""
 
 
 def sha256(path: Path) -> str:

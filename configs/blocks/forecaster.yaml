@@ -30,11 +30,14 @@ blocks:
       recency: reshape(where(known, -exp(rates[0]) * age / $window, -1e9), [-1, $season])
       profile: sum(softmax(recency, axis=0) * cycles, axis=0)
       pattern: (profile - mean(profile)) * (1 + rates[1])
-      adjusted: x - pattern[arange($window) % $season]
+      # The season of an amount, such as sales, grows and shrinks with the amount.
+      growth: where(min(past) >= 0, slope * scale / (abs(centre) + scale), 0)
+      adjusted: x - pattern[arange($window) % $season] * relu(1 + growth * ($window / 2 - age))
       weights: softmax(where(known, -exp(rates[2]) * age / 4, -1e9))
       trend: slope * (0.5 + rates[3])
       level: sum(weights * (adjusted + trend * age))
-      smoothed: level + trend * (ahead + 1) + pattern[ahead % $season]
+      seasonal: pattern[ahead % $season] * relu(1 + growth * ($window + ahead) / 2)
+      smoothed: level + trend * (ahead + 1) + seasonal
 
       # Both corrections start at zero, and weight decay draws them back there. They are odd
       # functions, so the drift of the training years is not taken for a law.
