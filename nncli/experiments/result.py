@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.threads import thread_limit
 from nncli.export.report.trained_run import TrainedRun
-from nncli.inference.calibrating import calibrate
+from nncli.inference.calibrating import calibrate, calibrated_targets
 from nncli.inference.column_summaries import summarise_columns
 from nncli.inference.evaluator import pooled
 from nncli.inference.opening import model_of_file
@@ -62,14 +64,15 @@ class Result:
 
     def _with_statistics(self) -> ModelFile:
         """Return the file with what intervals and explanations need."""
-        saved, cache = self.predictor.saved, self.cache
-        _, [(_, train)] = read_own_split(self.predictor, "train", Report(), cache=cache)
-        targets = saved.model.objective.targets
-        return replace(
-            self.file,
-            calibrations=calibrate(saved, self._parts("valid"), train),
-            column_summaries=summarise_columns(saved.data, saved.encoders, targets, train, cache),
-        )
+        saved, cache, valid = self.predictor.saved, self.cache, self._parts("valid")
+        targets, calibrations = saved.model.objective.targets, {}
+        train = valid  # folds hold all training rows, and so spare reading them again
+        if len(valid) == 1 or calibrated_targets(saved):
+            _, train = read_own_split(self.predictor, "train", Report(), cache=cache)
+            calibrations = calibrate(saved, valid, train[0][1])
+        rows = np.concatenate([own.source_rows for _, own in train])
+        summaries = summarise_columns(saved.data, saved.encoders, targets, rows, cache)
+        return replace(self.file, calibrations=calibrations, column_summaries=summaries)
 
     def for_report(self) -> TrainedRun:
         """Return the saved run as its report shows it."""

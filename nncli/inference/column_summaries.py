@@ -15,7 +15,6 @@ import numpy as np
 from nncli.data.cache import DataCache
 from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, NumberEncoder
 from nncli.data.reader import DatasetReader
-from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report
 from nncli.inference.own_splits import read_own_split
 from nncli.inference.predictor import Predictor
@@ -37,17 +36,20 @@ def summarise_columns(
     data: DataOptions,
     encoders: Mapping[str, Encoder],
     targets: Collection[str],
-    train: Rows,
+    rows: Array,
     cache: DataCache,
 ) -> dict[str, ColumnSummary]:
-    """Summarise the columns of every input field that has one number, date or label in a cell."""
+    """Summarise the columns of every input field that has one number, date or label in a cell.
+
+    `rows` are the rows of the training source that the model has learned from.
+    """
     inputs = [x for name, x in encoders.items() if data.original(name) == name not in targets]
     if not targets or not (inputs := [encoder for encoder in inputs if [*_kinds(encoder)]]):
         return {}
     reader = DatasetReader(options := data.without_variants(), targets, "float64")
     source = cache.source(options, "train", partial(reader.open, options.sources()["train"], None))
-    chosen = np.random.default_rng(0).choice(len(train), min(len(train), _ROWS), replace=False)
-    rows = np.sort(train.source_rows[chosen])
+    chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), _ROWS), replace=False)
+    rows = np.sort(rows)[np.sort(chosen)]
 
     columns: dict[str, Column] = {}
     numbers: dict[str, tuple[Kind, Array]] = {}
@@ -85,7 +87,7 @@ def summaries_of(predictor: Predictor) -> Summaries:
                     help="restore the run's data, or train it again",
                 ) from None
             targets = saved.model.objective.targets
-            found = summarise_columns(saved.data, saved.encoders, targets, rows, cache)
+            found = summarise_columns(saved.data, saved.encoders, targets, rows.source_rows, cache)
             predictor.column_summaries = found
         return predictor.column_summaries
 

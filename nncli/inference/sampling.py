@@ -13,15 +13,18 @@ import numpy as np
 from nncli.engine.cost_model import Work, time_estimator
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.runtime.runner import RowSource
 
 _BATCH = 1024
+_SECONDS_TO_GATHER = 3e-9  # for each element of a row
 
 
 def affordable_rows(values: Sequence[Value], seconds: float) -> int:
     """Estimate for how many rows one core computes `values` in `seconds`."""
     estimate = time_estimator(Work(Graph.of(values), _BATCH, 1))(_BATCH)
-    return int(_BATCH * seconds / max(estimate, 1e-6))
+    elements = sum(value.type.size for value in fed_inputs(values, FeedKind.FIELD).values())
+    return int(seconds / (estimate / _BATCH + _SECONDS_TO_GATHER * (elements + 1)))
 
 
 def sampled_indices(parts: Sequence[tuple[object, Sized]], count: int) -> list[Array]:

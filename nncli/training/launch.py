@@ -108,7 +108,9 @@ def launch(
 def _summaries(plan: Plan, cache: DataCache) -> dict[str, ColumnSummary]:
     last, targets = plan.stages[-1], plan.model.objective.targets
     assert last.data
-    return summarise_columns(last.data, plan.encoders, targets, last.splits["train"], cache)
+    return summarise_columns(
+        last.data, plan.encoders, targets, last.splits["train"].source_rows, cache
+    )
 
 
 def plan_on_each_host(
