@@ -55,8 +55,9 @@ def intervals_of(predictor: Predictor, level: float) -> Intervals:
         raise NncliError(f"an interval cannot have the level {level:g}", help="give 0.9 for 90%")
     if not (names := calibrated_targets(saved)):
         raise NncliError(
-            f"an interval needs a number target of at most {_MAX_ELEMENTS:,} elements",
-            help="for a category, `--probabilities` tells how sure the model is",
+            "an interval needs a number target, and the model has no suitable one",
+            help=f"a target may have up to {_MAX_ELEMENTS:,} elements; "
+            "for a category, `--probabilities` tells how sure the model is",
         )
     if "valid" not in saved.data.split_names and not predictor.calibrations:
         raise NncliError(

@@ -153,6 +153,31 @@ def test_a_window_of_a_column_is_one_column(project):
     assert rows["y_contribution_1"] == pytest.approx(a[1:19] + a[2:20], abs=0.4)
 
 
+def test_a_text_is_ranked_as_a_column_and_keeps_its_words_when_a_row_is_explained(project):
+    generator = np.random.default_rng(0)
+    a, is_good = generator.normal(size=600), generator.random(600) < 0.5
+    words = [f"{'good' if x else 'bad'} w{at % 7}" for at, x in enumerate(is_good)]
+    project.data(a=a, review=words, y=a + 4 * is_good)
+    recipe = """
+    data:
+      train: data.npz
+      split: {valid: 0.5}
+      fields: {x: {type: features}, review: {type: tokens}, y: {type: number}}
+    model:
+      words: {type: embedding, from: review, units: 2}
+      out: {type: dense, from: "concat(x, flatten(words))", units: 1}
+    outputs: {y: out}
+    train: {epochs: 30, optimizer: {lr: 0.05}}
+    """
+    run = nncli.load(project.train(recipe).folder)
+    found = run.explain()  # the two columns have the variances 4 and 1
+    assert found["importance"] == pytest.approx({"review": 8 / 5, "a": 2 / 5}, rel=0.25)
+    assert list(found["effects"]) == ["a"]
+    row = run.predict([{"a": 2, "review": "good w1"}], explain=True, interval=0.9)
+    assert (row["y_column_1"], row["y_contribution_1"]) == ("a", pytest.approx(2, abs=0.2))
+    assert row["y_lower"] < row["y_upper"] < row["y_lower"] + 0.5
+
+
 def test_an_older_file_takes_its_typical_values_from_the_data(linear):
     path, rows = linear.path / "model.safetensors", linear_table(5, 1)
     replace(ModelFile.read(path), column_summaries=None).write(path)
