@@ -13,6 +13,8 @@ from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.opening import has_scalar_cells
 from nncli.sources.source import Source, normalized_name
 
+_CLASS_FLAGS = ("unknown", "blank")
+
 
 def declared_specs(
     options: DataOptions, targets: Collection[str], report: Report | None = None
@@ -44,7 +46,8 @@ def _example_spec(
     if (field := data.fields.get(spec.name)) and field.window:
         shape = None if spec.shape is None else (field.window, *spec.shape)
         axis = int(spec.padded and not field.pad)
-        spec = replace(spec, shape=shape, window_shape=(field.window,))
+        parts = [replace(x, shape=(field.window, *(x.shape or ()))) for x in spec.parts]
+        spec = replace(spec, shape=shape, window_shape=(field.window,), parts=tuple(parts))
         spec = replace(spec, padded=spec.padded or field.pad, padded_axis=axis)
     masks_blanks = cls.can_mask and data.masks(data.original(spec.name), is_target)
     return replace(spec, masked=masks_blanks or (is_target and spec.padded))
@@ -71,7 +74,7 @@ def with_shared_classes(
                     field.span("like"),
                     help="name a field that has classes of its own",
                 )
-            shared = {"classes": other.classes, "unknown": other.unknown}
+            shared = {key: getattr(other, key) for key in ("classes", *_CLASS_FLAGS)}
             categories[name] = field.model_copy(update=shared)
     return {**fields, **categories}
 
@@ -92,7 +95,7 @@ def _unified(group: Mapping[str, CategoryOptions], report: Report) -> dict[str, 
                 group[name].key_span(),
                 help="set `classes` or `like` on one of them only",
             )
-    update = {**shared, "unknown": any(field.unknown for field in group.values())}
+    update = shared | {x: any(getattr(field, x) for field in group.values()) for x in _CLASS_FLAGS}
     return {name: field.model_copy(update=update) for name, field in group.items()}
 
 

@@ -103,7 +103,8 @@ class DatasetReader:
         causes: dict[str, None] = {}
         for name, found in columns.items():
             for column in found.values():
-                blank = kinds[name].blank_rows(column)
+                is_label = getattr(self.options.fields[name], "blank", False)
+                blank = None if is_label else kinds[name].blank_rows(column)
                 if self.options.rules == 1 and kinds[name] is NumberEncoder:  # `-` was never 0
                     values = column.values("number", np.arange(0), Notation(is_recorded=False))
                     blank = rows_where(values, np.arange(len(source)), np.isnan)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from nncli.data.statistics import Scaling
+from nncli.data.statistics import SQUASH, Scaling
 from nncli.sources.chunks import Array, flat_rows, slices
 from nncli.sources.columns.column import RowOrigin
 
@@ -71,13 +71,14 @@ class ScaledNumbers(ColumnTransform):
     scaling: Scaling
     constants: Sequence[float | None]
     has_blanks: bool
+    squashes: bool = False
 
     def __post_init__(self) -> None:
         self._is_scaled = self.scaling != _UNSCALED
         self._offset, self._scale = self.scaling.arrays((-1,))
         if self.constants:
             scaled = (np.array(self.constants, float) - self._offset) / self._scale
-            scaled = np.broadcast_to(scaled, self.width)
+            scaled = np.broadcast_to(_squashed(scaled) if self.squashes else scaled, self.width)
             self._constant_positions = np.flatnonzero(~np.isnan(scaled))
             self._scaled_constants = scaled[self._constant_positions]
 
@@ -87,11 +88,29 @@ class ScaledNumbers(ColumnTransform):
             batch = batch.astype(np.float64, copy=False)
             batch -= self._offset
             batch /= self._scale
-        out[...] = batch
+        out[...] = _squashed(batch) if self.squashes else batch
         if self.constants:
             out[:, self._constant_positions] = self._scaled_constants
         if self.has_blanks:
             out[np.isnan(out)] = 0
+
+
+def _squashed(values: Array) -> Array:
+    values = np.clip(values, -1e8, 1e8)  # their squares must not overflow
+    return np.asarray(values / np.sqrt(1 + np.square(values / SQUASH)))
+
+
+@dataclass(eq=False)
+class Quantiles(ColumnTransform):
+    """Map one element's `edges` evenly onto 0..1, and the values between them linearly."""
+
+    edges: Sequence[float]
+    blank: float
+    """The value that a blank counts as."""
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        levels = np.linspace(0, 1, len(self.edges))
+        out[...] = np.interp(np.where(np.isnan(batch), self.blank, batch), self.edges, levels)
 
 
 @dataclass(eq=False)

@@ -7,17 +7,22 @@ saves in order to ignore inputs that were constant, and to warn when it extrapol
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from nncli.sources.chunks import Array, chunks
+from nncli.sources.chunks import Array, chunks, flat_rows
 
 FAR = 2
 """A value is far outside a range when it lies beyond it by this many times its width."""
 _MAX_ELEMENTS = 10_000  # a wider row without constants gets one range, to keep the model small
+_MIN_SAMPLE, _MAX_SAMPLE, _MAX_SAMPLE_ELEMENTS = 1000, 100_000, 1 << 24  # for quantiles
+_CAPPING_ROUNDS = 4
+SQUASH = 3
+"""Robust scaling ends with `x / sqrt(1 + (x / SQUASH)**2)`, which stays within this bound."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,25 @@ class Scaling:
         scale = np.where(is_scaled, scale, 1.0)
         return cls(tuple(map(float, offset)), tuple(map(float, scale)))
 
+    @classmethod
+    def fit_robust(cls, values: Array, rows: Array) -> Scaling:
+        """Fit the median and the interquartile range, which is 1.35 for a standard normal.
+
+        An element whose quartiles are equal is scaled by its standard deviation.
+        """
+        standard, offsets, scales = cls.fit(values, rows, "standard"), [], []
+        for filled, offset, scale in zip(
+            _sorted(values, rows), standard.offset, standard.scale, strict=True
+        ):
+            low, median, high = (
+                np.quantile(filled, [0.25, 0.5, 0.75]) if len(filled) else [offset] * 3
+            )
+            offsets.append(float(median))
+            scales.append(
+                float(high - low) / 1.35 if varies(np.array(low), np.array(high)) else scale
+            )
+        return cls(tuple(offsets), tuple(scales))
+
     def sliced(self, start: int, stop: int) -> Scaling:
         """Return the scaling of the elements from `start` to `stop`."""
         if len(self.offset) == 1:
@@ -61,6 +85,39 @@ class Scaling:
         """Return the offset and the scale as arrays that broadcast to a row of `shape`."""
         shape = shape if len(self.offset) > 1 else ()
         return np.array(self.offset).reshape(shape), np.array(self.scale).reshape(shape)
+
+
+def bin_edges(values: Array, rows: Array, bins: int) -> tuple[tuple[float, ...], ...]:
+    """Return the rising edges of up to `bins` quantile bins for each element.
+
+    A frequent value counts as one bin at most, so a column that is mostly 0 has bins for the rest.
+    An element with fewer than three values has no edges, as a line already fits it.
+    """
+    found = []
+    for filled in _sorted(values, rows):
+        edges, counts = np.unique(filled, return_counts=True)
+        if len(edges) > bins + 1:
+            weights = counts.astype(float)
+            for _ in range(_CAPPING_ROUNDS):
+                weights = np.minimum(counts, weights.sum() / bins)
+            middles = np.cumsum(weights) - weights / 2
+            wanted = np.linspace(middles[0], middles[-1], bins + 1)
+            edges = edges[
+                np.unique(np.interp(wanted, middles, np.arange(len(edges))).round().astype(int))
+            ]
+        found.append(
+            tuple(edges.tolist()) if len(counts) > 2 and varies(edges[0], edges[-1]) else ()
+        )
+    return tuple(found)
+
+
+def _sorted(values: Array, rows: Array) -> Iterator[Array]:
+    """Yield each element's finite values in order, from evenly spaced rows if there are many."""
+    width = math.prod(values.shape[1:])
+    most = max(_MIN_SAMPLE, min(_MAX_SAMPLE, _MAX_SAMPLE_ELEMENTS // width))
+    sample = flat_rows(values, rows[:: -(-len(rows) // most)]).astype(np.float64)
+    for element in np.sort(sample.T, axis=1):
+        yield element[np.isfinite(element)]
 
 
 def _add_moments(

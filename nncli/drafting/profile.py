@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from nncli.data.encoders.base import map_checked
-from nncli.data.encoders.features import MOST_LABELS
+from nncli.data.encoders.text_feature import MOST_EMBEDDED_LABELS
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.subjects import SubjectColumn, subject_columns
 from nncli.drafting.target import DETERMINES, TargetColumn, Task, profile_target
@@ -90,7 +90,7 @@ class Profiler:
         codes = labels.indices(labels.values)
         is_varied = filled >= _FEWEST_ROWS and distinct > filled / 2
         is_named = distinct == len(self._rows) and _IDENTIFIER.search(column.name)
-        if not (is_varied or is_named or distinct > MOST_LABELS):
+        if not (is_varied or is_named or distinct > MOST_EMBEDDED_LABELS):
             strength = self._target.association(codes, keys_are_ordered=False)
             return self._used(column, "codes" if why_codes else "text", strength, why_codes)
 
@@ -108,7 +108,7 @@ class Profiler:
         variety = f"{distinct:,} different values in {filled:,} rows"
         if is_varied or is_named:
             return _unused(column, f"an identifier: {variety}")
-        return _unused(column, f"{variety} are too many, but for an `embedding`")
+        return _unused(column, f"{variety} are too many")
 
     def _used(self, column: Column, role: Role, strength: float, reason: str = "") -> InputColumn:
         return InputColumn(column.name, role, reason, strength > DETERMINES[self._target.task])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.data.dataset import Rows
+from nncli.data.encoders.features import PARTS
 from nncli.ir.graph import Value
 from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model
@@ -17,7 +18,9 @@ _CHUNK_ELEMENTS = 1 << 17
 
 def fed_fields(model: Model) -> dict[str, Value]:
     """Return the graph inputs of the model's fields, by name."""
-    values = [field.value for field in model.fields.values() if field.value]
+    fields = model.fields.values()
+    parts = [x for field in fields for key, x in field.members.items() if key in PARTS]
+    values = [module.value for module in (*fields, *parts) if module.value]
     return fed_inputs(values, FeedKind.FIELD)
 
 

@@ -71,6 +71,7 @@ def schema() -> dict[str, Any]:
         "model": dict[Text, Raw],
         "outputs": dict[Text, Expr],
         "loss": LossOptions,
+        "penalty": Expr,
         "metrics": dict[Text, Expr],
         "load": OneOrMany[Load],
         "train": create_model("Train", __base__=TrainOptions, stages=stages),

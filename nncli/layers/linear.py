@@ -1,8 +1,11 @@
-"""This module defines the `dense`, `embedding` and `param` layers."""
+"""This module defines the `dense`, `embedding`, `piecewise_linear` and `param` layers."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from nncli import plugin as nn
+from nncli.layers.shapes import vector
 from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, layer_ops, ops
 
 
@@ -57,6 +60,29 @@ class Embedding(nn.Layer):
             )
         init = nn.Normal() if self.init is None else self.init
         return layer_ops.embed(scope, scope.param("weight", (count, self.units), init), index)
+
+
+@layer("piecewise_linear")
+class PiecewiseLinear(nn.Layer):
+    """A learned piecewise-linear function of each number in 0..1, such as `FIELD.quantiles`.
+
+    It maps `[..., N]` to `[..., N, units]`. Beyond 0 and 1 it is constant.
+    """
+
+    units: nn.Count
+    """Elements in each number's vector."""
+    bins: nn.Count = 32
+    """The pieces, which are equally wide."""
+    init: nn.Init = 0
+    """How the weight, which is each piece's rise, starts."""
+
+    def build(self, scope: Scope, x: Value) -> Value:
+        weight = scope.param("weight", (vector(x).shape[-1], self.units, self.bins), self.init)
+        starts = np.arange(self.bins, dtype=float)
+        through = ops.expand_dims(vector(x), -1) * self.bins - ops.constant(starts)
+        # Less its mean over 0..1, a piece does not shift the result, so training is better behaved.
+        codes = ops.minimum(ops.relu(through), 1) - ops.constant(1 - (starts + 0.5) / self.bins)
+        return ops.reduce_sum(ops.expand_dims(codes, -2) * weight, -1)
 
 
 @layer("param")

@@ -27,7 +27,7 @@ from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.model.objective.objective import Objective, build_objective
 from nncli.model.objective.targets import with_end
 from nncli.recipe.field_spec import FieldSpec
-from nncli.recipe.recipe import Recipe
+from nncli.recipe.recipe import OBJECTIVE_SECTIONS, Recipe
 from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
 from nncli.unknown import UNKNOWN, Unknown
@@ -168,7 +168,7 @@ class ModelSpec:
             if nodes := recipe.section("model"):
                 root.seeing(fields).build_nodes(nodes, next(iter(fields.values()), None))
             scope = root.seeing(root.module.members | fields)
-            sections = {key: recipe.staged(stage, key) for key in ("outputs", "loss", "metrics")}
+            sections = {key: recipe.staged(stage, key) for key in OBJECTIVE_SECTIONS}
             objective = build_objective(scope, sections)
         model = Model(
             root=root.module,
@@ -215,14 +215,22 @@ def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list
     return [each for each in singly + together if each != ranks]
 
 
+def _field_input(spec: FieldSpec) -> Value:
+    dtype = "int64" if spec.kind == "category" else FLOAT.get()
+    type = Type(spec.shape or (), dtype, batched=True, classes=spec.classes)
+    return Feed(FeedKind.FIELD, spec.name).input(type)
+
+
 def _field(name: str, spec: FieldSpec | None) -> ModuleNode:
-    """Make the module of a field: its graph input, and its `known` and `length` if it has them."""
+    """Make the module of a field: its graph input, and any parts, `known` and `length`."""
     module = ModuleNode(name, "field", None, kind="field")
     if spec is None:
         return module
-    dtype = "int64" if spec.kind == "category" else FLOAT.get()
-    type = Type(spec.shape or (), dtype, batched=True, classes=spec.classes)
-    module.value = Feed(FeedKind.FIELD, name).input(type)
+    module.value = _field_input(spec)
+    type = module.value.type
+    for part in spec.parts:
+        member = ModuleNode(part.name, "field", None, _field_input(part), "result")
+        module.members[part.name.removeprefix(f"{name}.")] = member
     if spec.masked:
         known = Feed(FeedKind.FIELD, f"{name}.known").input(Type(type.shape, "bool", batched=True))
         known = with_end(spec, known)

@@ -8,7 +8,17 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import model_validator
 
 from nncli.diagnostics import Span
-from nncli.recipe.options import Bool, Count, Number, OneOrMany, OptionError, Options, Tagged, Text
+from nncli.recipe.options import (
+    Bool,
+    Count,
+    Natural,
+    Number,
+    OneOrMany,
+    OptionError,
+    Options,
+    Tagged,
+    Text,
+)
 
 ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
 Side = Annotated[int, Number(whole=True, at_least=1, at_most=16_384)]
@@ -86,12 +96,23 @@ class FieldOptions(Options):
 class FeaturesOptions(FieldOptions):
     """A vector of many columns: numbers standardised, text one-hot, dates expanded."""
 
-    conflicts = ("like", "categories"), ("column", "exclude"), ("columns", "exclude")
+    conflicts = (
+        *(("like", key) for key in ("categories", "normalize", "flags", "bins", "one_hot")),
+        *((key, "exclude") for key in ("column", "columns")),
+    )
 
     exclude: OneOrMany[Text] = ()
     """Columns to leave out, when the field takes all that no other field uses."""
     categories: OneOrMany[Text] = ()
     """Columns to read as text, even if they look like numbers or dates."""
+    normalize: Literal["standard", "robust"] | None = None
+    """`robust` scales by the quartiles, and squashes into -3..3. Default: `standard`."""
+    flags: Bool = False
+    """Give a number that is blank in some training rows a flag, and a blank text its own label."""
+    bins: Annotated[int, Number(whole=True, at_least=1, at_most=1024)] | None = None
+    """Also give `FIELD.quantiles`: where each number lies among this many bins, from 0 to 1."""
+    one_hot: Natural | None = None
+    """The most labels of a one-hot column. One with more is an index in `FIELD.labels` instead."""
 
     def named_columns(self, name: str) -> tuple[str, ...] | None:
         return None if self.column is None and not self.columns else super().named_columns(name)
@@ -100,18 +121,20 @@ class FeaturesOptions(FieldOptions):
 class NumberOptions(FieldOptions):
     """A scalar, an array column's row, or a vector of `columns`."""
 
-    conflicts = (("like", "normalize"),)
+    conflicts = ("like", "normalize"), ("like", "log")
 
     shape: OneOrMany[Count] | None = None
     """The shape to give each row's elements, in row-major order."""
     normalize: Literal["none", "standard", "minmax"] = "none"
     """Scale each element over the training rows: to mean 0 and deviation 1, or to 0..1."""
+    log: Bool = False
+    """Take the logarithm first: of 1 plus the value if a training row has 0."""
 
 
 class CategoryOptions(FieldOptions):
     """A class index."""
 
-    conflicts = ("like", "classes"), ("like", "unknown")
+    conflicts = ("like", "classes"), ("like", "unknown"), ("like", "blank"), ("classes", "blank")
 
     classes: ClassCount | tuple[Text, ...] | None = None
     """The labels in order, or N for the labels 0..N-1. Default: those of the training rows."""
@@ -119,6 +142,8 @@ class CategoryOptions(FieldOptions):
     """Weight a target's loss by the inverse of each class's frequency."""
     unknown: Bool = False
     """Reserve a last class for labels that are not among the classes."""
+    blank: Bool = False
+    """Read a blank as a label of its own, `<blank>`."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:

@@ -1,5 +1,7 @@
 """This module defines `FieldSpec`, which the data package fills in and the model builder reads."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -28,10 +30,12 @@ class FieldSpec:
     """The axis that a window puts first in `shape`. It is known even when the rest is not."""
     unseen: tuple[int, ...] = ()
     """The class indices that no training row has, which stand for the average of the others."""
-    label_counts: tuple[tuple[int, ...], ...] | None = None
+    label_counts: tuple[tuple[float, ...], ...] | None = None
     """Each class's weight in that average. There is one tuple for each list of labels."""
+    parts: tuple[FieldSpec, ...] = ()
+    """Further tensors of the same columns, such as `NAME.quantiles`."""
 
-    def of_rank(self, rank: int) -> "FieldSpec":
+    def of_rank(self, rank: int) -> FieldSpec:
         """Return the spec with a guess that a row of the source has `rank` axes."""
         return replace(self, shape=self.window_shape + (UNKNOWN,) * rank)
 

@@ -22,7 +22,8 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
 VERSION = 1
-SECTIONS = ("blocks", "model", "outputs", "loss", "metrics", "load", "train", "parallel", "search")
+OBJECTIVE_SECTIONS = ("outputs", "loss", "penalty", "metrics")
+SECTIONS = ("blocks", "model", *OBJECTIVE_SECTIONS, "load", "train", "parallel", "search")
 _REQUIRED = {
     "data": "add `data`, with the `train` source and the `fields`",
     "model": "add `model`, a mapping of name to node",

@@ -48,7 +48,7 @@ class Source(ABC):
         """Read the column that has exactly this name."""
 
     def __len__(self) -> int:
-        return sum(file.count for file in self.origin.files)
+        return self.origin.count
 
     def column(self, name: str) -> Column:
         """Return the column that matches `name`, or raise an error that suggests another."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from nncli.data.encoders import Encoder, FeaturesEncoder
+from nncli.data.encoders.features import PARTS
 from nncli.data.encoders.labels import LabelIndex
 from nncli.diagnostics import Report
 from nncli.ir.graph import Input, Node, Value, inputs_of, toposort
@@ -59,7 +60,10 @@ def check_loaded_fields(
 def _encoding(encoder: Encoder) -> list[object]:
     """List what decides the value of each element. A longer row of such elements is alike."""
     units = [found.unit for name in encoder.columns if (found := encoder.notation(name))]
-    kept = [getattr(encoder, key, None) for key in ("scaling", "scale", "labels", "features")]
+    kept = [
+        getattr(encoder, key, None)
+        for key in ("scaling", "log_shift", "scale", "labels", "features")
+    ]
     return [*kept, [unit for unit in units if unit]]
 
 
@@ -97,7 +101,7 @@ def nearest_tensors(model: Model, field: str) -> list[str]:
         feed = Feed.of(node.outputs[0]) if isinstance(node.op, Input) else None
         is_field = feed is not None and feed.kind is FeedKind.FIELD
         is_data[node] = is_field or any(is_data[x.node] for x in node.inputs)
-        if feed == Feed(FeedKind.FIELD, field):
+        if feed and is_field and feed.name in (field, *(f"{field}.{part}" for part in PARTS)):
             starts.append(node)
         for value in node.inputs:
             readers[value.node].append(node)

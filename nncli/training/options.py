@@ -101,6 +101,8 @@ class StageOptions(TrainOptions):
 
     loss: Raw | None = None
     """In place of the recipe's."""
+    penalty: Raw | None = None
+    """In place of the recipe's."""
     metrics: Raw | None = None
     """Laid over the recipe's."""
     data: Raw | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nncli.recipe.data_options import SPLITS
-from nncli.recipe.recipe import ONLY_STAGE
+from nncli.recipe.recipe import OBJECTIVE_SECTIONS, ONLY_STAGE
 from nncli.recipe.substitution import resolve_plain
 from nncli.recipe.tree import Item
 from nncli.training.execution import ExecutionConfig
@@ -28,7 +28,7 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
         "data": recipe.data.dump(),
         "blocks": {name: _resolved_block(plan, blocks[name]) for name in used},
     }
-    for key in ("model", "outputs", "loss", "metrics"):
+    for key in ("model", *OBJECTIVE_SECTIONS):
         if item := recipe.section(key):
             data[key] = resolve_plain(item, recipe.names)
     stages = {stage.name: _resolved_stage(plan, stage) for stage in plan.stages}
@@ -71,8 +71,8 @@ def _resolved_stage(plan: Plan, stage: Stage) -> dict[str, Any]:
     """Return the stage's options, with those that it inherits from `train`."""
     options, data = stage.options, stage.options.dump()
     if isinstance(options, StageOptions):
-        for key, item in (("loss", options.loss), ("metrics", options.metrics)):
-            if item:
+        for key in ("loss", "penalty", "metrics"):
+            if item := getattr(options, key):
                 data[key] = _stage_section(plan, key, item)
         if options.data and stage.data:
             dumped = stage.data.dump()

@@ -10,7 +10,13 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked
-from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder, LabelIndex, fit_labels
+from nncli.data.encoders.labels import (
+    BLANK_LABEL,
+    UNKNOWN_LABEL,
+    IndexEncoder,
+    LabelIndex,
+    fit_labels,
+)
 from nncli.data.rows import ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
@@ -35,6 +41,8 @@ class CategoryEncoder(IndexEncoder):
     """Whether a last class is reserved for all other labels."""
     weights: tuple[float, ...] | None
     """With `balance`, each class's weight in the loss."""
+    has_blank: bool = False
+    """Whether the last label of each list stands for a blank."""
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -59,12 +67,17 @@ class CategoryEncoder(IndexEncoder):
             classes = tuple(fit_labels(column, data) for column in data.columns)
             if not any(classes):
                 raise data.all_blank_error()
+            classes = tuple(
+                (*labels, BLANK_LABEL) if options.blank else labels for labels in classes
+            )
         elif isinstance(options.classes, int):
             classes = (tuple(map(str, range(options.classes))),)
         else:
             classes = (tuple(map(trimmed, options.classes)),)
-        encoder = cls((), (), classes, options.unknown, None).share_with(options, data)
-        if options.classes is None and not options.unknown and data.fold_rows is None:
+        encoder = cls((), (), classes, options.unknown, None, options.blank)
+        encoder = encoder.share_with(options, data)
+        may_lack_rows = options.classes or options.unknown or options.blank
+        if not may_lack_rows and data.fold_rows is None:
             return encoder  # every class has training rows
         return encoder._with_unseen(options, data)
 
@@ -115,12 +128,13 @@ class CategoryEncoder(IndexEncoder):
         found = self._label_indexes[position].find(column.labels.texts)
         first = sum(map(len, self.classes[:position]))
         table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
-        return np.where(column.labels.is_blank, -1, table)
+        blank = first + len(self.classes[position]) - 1 if self.has_blank else -1
+        return np.where(column.labels.is_blank, blank, table)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         def lookup(position: int, column: Column) -> ElementMap:
             labels, table = column.labels, self._indices(position, column)
-            if labels.is_blank.any() and not data.masked:
+            if labels.is_blank.any() and not (data.masked or self.has_blank):
                 data.refuse_blanks(column, labels.values, labels.blank())
             if cell := column.find_label((table < 0) & ~labels.is_blank, data.rows):
                 raise cell.error(
@@ -134,7 +148,10 @@ class CategoryEncoder(IndexEncoder):
         check_shape(data.columns, self.shape)
         transforms = map_checked(lookup, range(len(data.columns)), data.columns)
         texts = ((column.labels, column.name) for column in data.columns)
-        known = [ElementMap(x.values, x.lookup(~x.is_blank), column=name) for x, name in texts]
+        known = [
+            ElementMap(x.values, x.lookup(~x.is_blank | self.has_blank), column=name)
+            for x, name in texts
+        ]
         return self._encoded_fields(data, transforms, known)
 
     def spec(self, name: str) -> FieldSpec:

@@ -27,7 +27,7 @@ _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
 _BOOLEANS = {"false": "0", "true": "1"}
 _ANSWERS = {"no": "0", "n": "0", "f": "0", "yes": "1", "y": "1", "t": "1"}
 
-UNKNOWN_LABEL = "<unknown>"
+UNKNOWN_LABEL, BLANK_LABEL = "<unknown>", "<blank>"
 
 
 def fit_labels(column: Column, data: FieldData) -> tuple[str, ...]:

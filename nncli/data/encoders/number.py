@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
-from nncli.data.encoders.column_stats import ColumnStats, warn_of_outliers
+from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
 from nncli.data.rows import ElementMap, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
 from nncli.diagnostics import NncliError
@@ -36,6 +37,8 @@ class NumberEncoder(Encoder):
     scale: tuple[float, ...]
     histories: tuple[ColumnStats, ...] = field(default=(), compare=False)
     """The record of each column. A model of format 1 has none."""
+    log_shift: float | None = None
+    """With `log`, the value is `log(cell + log_shift)`."""
 
     def __post_init__(self) -> None:
         if not self.scaling.fits(math.prod(self.shape)) or len(self.stats) != len(self.columns):
@@ -66,12 +69,16 @@ class NumberEncoder(Encoder):
             rows_where(values, data.rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
         ):
             raise data.all_blank_error()
-        parts = [Scaling()]
+        parts, shift = [Scaling()], None
+        if options.log:
+            has_zeros = (rows_where(x, data.layout_rows, np.logical_not).any() for x in arrays)
+            shift = float(any(has_zeros))
+            arrays = map_checked(partial(_logarithm, shift, data), data.columns, arrays)
         if (method := options.normalize) != "none":
             parts = [Scaling.fit(values, data.rows, method) for values in arrays]
         offset = tuple(x for part in parts for x in part.offset)
         scale = tuple(x for part in parts for x in part.scale)
-        unbound = cls((), (len(offset),), (), offset, scale)
+        unbound = cls((), (len(offset),), (), offset, scale, log_shift=shift)
         return unbound.share_with(options, data)  # which records the columns
 
     def share_with(self, options: NumberOptions, data: FieldData) -> Self:
@@ -93,7 +100,9 @@ class NumberEncoder(Encoder):
                 f"but the scaling that it shares is for {list(self.shape)}",
                 help="give it as many elements, or a `normalize` of its own",
             )
-        return type(self)(data.names, shape, source_shape, self.offset, self.scale, stats)
+        return replace(
+            self, columns=data.names, shape=shape, source_shape=source_shape, histories=stats
+        )
 
     @property
     def constants(self) -> tuple[float | None, ...]:
@@ -114,6 +123,8 @@ class NumberEncoder(Encoder):
         return self, [stats.encoding_key for stats in self.stats]
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        parsed: list[NumericColumn] = []
+
         def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
             if stats.range and not stats.range.fits(column.width):
                 raise NncliError(
@@ -125,25 +136,36 @@ class NumberEncoder(Encoder):
             has_blanks = data.check_finite(column, values)
             if has_blanks and not data.masked:
                 data.refuse_blanks(column, values, np.isnan)
-            scaling = self.scaling.sliced(end - column.width, end)
-            transform = ScaledNumbers(values, scaling, stats.constants, has_blanks=has_blanks)
+            parsed.append((column, values, stats))
+            scaling, constants = self.scaling.sliced(end - column.width, end), stats.constants
+            if (shift := self.log_shift) is not None:
+                values = _logarithm(shift, data, column, values)
+                constants = tuple(x if x is None else math.log(x + shift) for x in constants)
+            transform = ScaledNumbers(values, scaling, constants, has_blanks=has_blanks)
             return transform.of_column(column.name)
 
         check_shape(data.columns, self.source_shape, self.shape)
         ends = accumulate(column.width for column in data.columns)
         transforms = map_checked(scaled, data.columns, self.stats, ends)
-        arrays = [each.values for each in transforms]
-        warn_of_outliers(zip(data.columns, arrays, self.stats, strict=True), data)
+        warn_of_outliers(parsed, data)
         known = [ElementMap(x.values, np.isfinite, column=x.column) for x in transforms]
         return self._encoded_fields(data, transforms, known)
 
     def inverse_transform(self, values: Array) -> Array:
         """Convert rows from the model's units back to those of the columns, as float64."""
         offset, scale = self.scaling.arrays(self.shape)
-        return np.asarray(np.asarray(values, np.float64) * scale + offset)
+        unscaled = np.asarray(values, np.float64) * scale + offset
+        return np.asarray(unscaled if self.log_shift is None else np.exp(unscaled) - self.log_shift)
 
     def spec(self, name: str) -> FieldSpec:
         return FieldSpec(name, "number", self.shape)
+
+
+def _logarithm(shift: float, data: FieldData, column: Column, values: Array) -> Array:
+    if cell := column.find(values, data.rows, lambda batch: batch <= -shift):
+        raise cell.error("has no logarithm", f"correct it, or remove `log` from `{data.name}`")
+    with np.errstate(all="ignore"):  # other rows may hold anything
+        return np.asarray(np.log(values + np.float64(shift)))
 
 
 def _reshaped(found: tuple[int, ...] | None, options: NumberOptions) -> tuple[int, ...] | None:

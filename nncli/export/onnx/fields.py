@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nncli.data.encoders import (
     CategoryEncoder,
@@ -20,9 +21,10 @@ from nncli.data.encoders import (
     NumberEncoder,
     TokensEncoder,
 )
-from nncli.data.encoders.column_stats import NumericFeature
-from nncli.data.encoders.features import Feature, TextFeature
-from nncli.data.statistics import Scaling
+from nncli.data.encoders.features import Feature
+from nncli.data.encoders.numeric_feature import NumericFeature
+from nncli.data.encoders.text_feature import TextFeature
+from nncli.data.statistics import SQUASH, Scaling
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Shape, Type
@@ -61,6 +63,7 @@ def transform(encoder: Encoder, raw: Value, dtype: str, masked: bool) -> Value:
         return ops.cast(_nan_to_zero(_features(encoder, raw)), dtype)
     if isinstance(encoder, NumberEncoder):
         raw = _with_constants(raw, encoder.constants, encoder.shape)
+        raw = raw if encoder.log_shift is None else ops.log(raw + encoder.log_shift)
         scaled = _scaled(raw, encoder.scaling, encoder.shape)
         return ops.cast(_nan_to_zero(scaled) if masked else scaled, dtype)
     return raw
@@ -70,7 +73,54 @@ def inverse_transform(encoder: NumberEncoder, prediction: Value) -> Value:
     """Convert a prediction from the model's units to those of the columns."""
     dtype = raw_type(encoder, prediction.type).dtype
     offset, scale = encoder.scaling.arrays(encoder.shape)
-    return ops.cast(prediction, dtype) * ops.constant(scale, dtype) + ops.constant(offset, dtype)
+    value = ops.cast(prediction, dtype) * ops.constant(scale, dtype) + ops.constant(offset, dtype)
+    return value if encoder.log_shift is None else ops.exp(value) - encoder.log_shift
+
+
+def part(encoder: FeaturesEncoder, name: str, raw: Value, dtype: str) -> Value:
+    """Compute the field's `quantiles` or `labels` from its input in the file."""
+    found = list((_quantiles if name == "quantiles" else _labels)(encoder, raw))
+    zero = ops.full(Type((*raw.shape[:-1], 1), dtype, True), 0)
+    return ops.cast(ops.concat(found, -1), dtype) if found else zero
+
+
+def _quantiles(encoder: FeaturesEncoder, raw: Value) -> Iterator[Value]:
+    """Yield all elements' quantiles, as the sum of how far each has got through each bin."""
+    elements = [
+        (span.start + at, edges, feature.offset[at])
+        for feature, span in _raw_spans(encoder)
+        if isinstance(feature, NumericFeature)
+        for at, edges in enumerate(feature.edges)
+        if edges
+    ]
+    if not elements:
+        return
+    positions, all_edges, offsets = zip(*elements, strict=True)
+    shape, dtype = (len(elements), max(map(len, all_edges)) - 1), raw.type.dtype
+    lows, widths, weights = np.zeros(shape), np.ones(shape), np.zeros(shape)
+    for row, (edges, offset) in enumerate(zip(all_edges, offsets, strict=True)):
+        count = len(edges) - 1
+        lows[row, :count], widths[row, :count] = np.subtract(edges[:-1], offset), np.diff(edges)
+        weights[row, :count] = 1 / count
+    x = ops.subscript(raw, [..., ops.constant(positions)])
+    x = _nan_to_zero(_scaled(x, Scaling(offsets, (1.0,) * len(offsets)), x.shape[-1:]))
+    through = (ops.expand_dims(x, -1) - ops.constant(lows, dtype)) / ops.constant(widths, dtype)
+    yield ops.reduce_sum(ops.minimum(ops.relu(through), 1) * ops.constant(weights, dtype), -1)
+
+
+def _labels(encoder: FeaturesEncoder, raw: Value) -> Iterator[Value]:
+    """Yield each embedded column's index among all labels. The file has that among its own."""
+    *starts, other = encoder.label_starts
+    spans = (span for feature, span in _raw_spans(encoder) if _is_index(feature))
+    for feature, span, start in zip(encoder.embedded, spans, starts, strict=True):
+        index = ops.slice_axis(raw, -1, span)
+        yield ops.where(
+            ops.logical_and(index >= 0, index < len(feature.labels)), index + start, other
+        )
+
+
+def _is_index(feature: Feature) -> bool:
+    return isinstance(feature, TextFeature) and feature.is_embedded
 
 
 def description(encoder: Encoder) -> dict[str, Any]:
@@ -89,12 +139,14 @@ def description(encoder: Encoder) -> dict[str, Any]:
         found["levels"] = list(encoder.scale.levels)
         if encoder.scale.has_hot_pixels:
             found["has_hot_pixels"] = True
+    if isinstance(encoder, NumberEncoder) and encoder.log_shift is not None:
+        found["above"] = 0 - encoder.log_shift  # only such values have a logarithm
     if isinstance(encoder, TokensEncoder):
         found["unit"] = encoder.unit
     if isinstance(encoder, FeaturesEncoder):
         found["features"] = [
-            {"column": feature.column, "kind": feature.kind, "start": span.start}
-            | {"width": _raw_width(feature)}
+            {"column": feature.column, "kind": "index" if _is_index(feature) else feature.kind}
+            | {"start": span.start, "width": _raw_width(feature)}
             | ({"labels": list(feature.labels)} if feature.kind == "text" else {})
             for feature, span in _raw_spans(encoder)
         ]
@@ -102,8 +154,9 @@ def description(encoder: Encoder) -> dict[str, Any]:
 
 
 def _raw_width(feature: Feature) -> int:
-    """Return a column's width in the file's input, where a date is still one number."""
-    return feature.width if isinstance(feature, TextFeature) else math.prod(feature.shape)
+    """Return a column's width in the file's input, where a date or an index is one number."""
+    is_one_hot = isinstance(feature, TextFeature) and not feature.is_embedded
+    return feature.width if is_one_hot else math.prod(feature.shape)
 
 
 def _raw_spans(encoder: FeaturesEncoder) -> Iterator[tuple[Feature, slice]]:
@@ -136,29 +189,46 @@ def _with_constants(x: Value, constants: Sequence[float | None], shape: Shape) -
 
 
 def _features(encoder: FeaturesEncoder, raw: Value) -> Value:
-    """Scale the whole vector at once, then replace the spans of dates and one-hot columns."""
-    offset, scale = np.zeros(raw.shape[-1]), np.ones(raw.shape[-1])
+    """Scale the whole vector at once, then replace the spans of all but plain numbers."""
+    offset, scale, robust = np.zeros(raw.shape[-1]), np.ones(raw.shape[-1]), np.zeros(raw.shape[-1])
     constants = np.full(raw.shape[-1], None)
-    replaced = []
     for feature, span in _raw_spans(encoder):
         if isinstance(feature, NumericFeature):
             offset[span], scale[span] = feature.offset, feature.scale
-            constants[span] = feature.constants or None
-            if feature.periods:
-                replaced.append((span, _date(feature, ops.slice_axis(raw, -1, span))))
-        elif feature.is_pinned:
-            replaced.append((span, _one_hot(feature, ops.slice_axis(raw, -1, span))))
-    raw = _with_constants(raw, constants.tolist(), raw.shape[-1:])
-    scaled = _scaled(raw, Scaling(tuple(offset), tuple(scale)), raw.shape[-1:])
-    parts, done = [], 0
-    for span, part in replaced:
+            robust[span], constants[span] = feature.is_robust, feature.constants or None
+    scaled = _with_constants(raw, constants.tolist(), raw.shape[-1:])
+    scaled = _squashed(
+        _scaled(scaled, Scaling(tuple(offset), tuple(scale)), raw.shape[-1:]), robust
+    )
+    parts: list[Value] = []
+    done = 0
+    for feature, span in _raw_spans(encoder):
+        own = ops.slice_axis(raw, -1, span)
+        if isinstance(feature, TextFeature):
+            if not (feature.is_pinned or feature.is_embedded):
+                continue
+            replaced = [] if feature.is_embedded else [_one_hot(feature, own)]
+        elif feature.periods or feature.has_flags:
+            replaced = [
+                _date(feature, own) if feature.periods else ops.slice_axis(scaled, -1, span)
+            ]
+            if feature.has_flags:
+                replaced.append(ops.cast(ops.logical_not(ops.equal(own, own)), own.type.dtype))
+        else:
+            continue
         if done < span.start:
             parts.append(ops.slice_axis(scaled, -1, slice(done, span.start)))
-        parts.append(part)
-        done = span.stop
+        parts, done = parts + replaced, span.stop
     if done < raw.shape[-1]:
         parts.append(ops.slice_axis(scaled, -1, slice(done, None)))
-    return ops.concat(parts, -1)
+    return ops.concat(parts or [ops.full(Type((*raw.shape[:-1], 1), raw.type.dtype, True), 0)], -1)
+
+
+def _squashed(x: Value, is_robust: ArrayLike) -> Value:
+    if not np.any(is_robust):
+        return x
+    x = ops.where(x > 1e8, 1e8, ops.where(x < -1e8, -1e8, x))  # its square must not overflow
+    return x / ops.sqrt(1 + x * x * ops.constant(np.divide(is_robust, SQUASH**2), x.type.dtype))
 
 
 def _one_hot(feature: TextFeature, raw: Value) -> Value:
@@ -176,6 +246,7 @@ def _date(feature: NumericFeature, days: Value) -> Value:
     if feature.pinned_time is not None:
         days = days - ops.remainder(days, 1) + ops.constant(feature.pinned_time, dtype)
     trend = _scaled(_with_constants(days, feature.constants, shape), feature.scaling, shape)
+    trend = _squashed(trend, feature.is_robust)
     given = ops.expand_dims(days, -1)
     fixed = [feature.pinned_phases.get(period) for period in feature.periods]
     by_period = _with_constants(given, fixed, (len(fixed),))

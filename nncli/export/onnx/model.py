@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.encoders import IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import FeaturesEncoder, IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders.features import PARTS
 from nncli.diagnostics import NncliError, Report, missing_extra
 from nncli.engine.passes.simplify import simplify
 from nncli.export.onnx import fields
@@ -151,13 +152,18 @@ class _FileInputs:
             shape = self.saved.model_spec.specs[field_name].shape or ()
             is_real = self._input(field_name, Type(shape, "int64", batched=True)) > 0
             return is_real if suffix == "known" else ops.reduce_sum(is_real, -1)
-        if suffix:
+        if suffix and suffix not in PARTS:
             return self._input(name, type)
-        raw = self._input(name, fields.raw_type(encoder, type))
-        value = fields.transform(encoder, raw, type.dtype, self.saved.model_spec.specs[name].masked)
+        whole = Type(type.shape, self.saved.model.dtype, True) if suffix else type
+        raw = self._input(field_name, fields.raw_type(encoder, whole))
+        if suffix and isinstance(encoder, FeaturesEncoder):
+            value = fields.part(encoder, suffix, raw, type.dtype)
+        else:
+            masked = self.saved.model_spec.specs[name].masked
+            value = fields.transform(encoder, raw, type.dtype, masked)
         if not is_padded:
             return value
-        length = self._input(f"{name}.length", Type((), "int64", batched=True))
+        length = self._input(f"{field_name}.length", Type((), "int64", batched=True))
         steps = ops.reshape(ops.arange(type.shape[0]), (-1, *(1,) * (len(type.shape) - 1)))
         return ops.mask(steps < length, value)
 

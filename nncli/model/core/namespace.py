@@ -15,6 +15,8 @@ _INSTEAD_OF = {
     "size": "for a field's number of elements, write `${}.size`",
     "classes": "for a field's number of classes, write `${}.classes`",
     "length": "only a `tokens` field has it, or a window with `pad: true`",
+    "quantiles": "only a `features` field with `bins` has it",
+    "labels": "only a `features` field with `one_hot` has it",
     "known": "only a target has it, with padding or under `data.blanks: mask`; `mask_all` gives "
     "it to `number` inputs too",
 }

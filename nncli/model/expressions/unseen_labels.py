@@ -16,7 +16,7 @@ from nncli.ir.graph import Value, inputs_of, rewrite, toposort
 from nncli.ir.primitives.elementwise import Where
 from nncli.ir.types import Array
 from nncli.model.core.scope import Scope
-from nncli.model.feeds import Feed, FeedKind
+from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.recipe.field_spec import FieldSpec
 
 
@@ -33,8 +33,8 @@ def with_averages(
     if any(isinstance(x.op, Where) and x.outputs[0].type.classes for x in toposort([index])):
         return vectors  # word dropout puts `<unknown>` into training rows
     counts = _by_column(spec.label_counts, count)
-    field, column = scope.state.fields[spec.name].value, ops.constant(0)
-    if len(counts) > 1 and field in inputs_of([index]) and field.shape[-1] == len(counts):
+    field, column = fed_inputs([index], FeedKind.FIELD).get(spec.name), ops.constant(0)
+    if len(counts) > 1 and field and field.shape[-1] == len(counts):
         # Computing the index from the columns' numbers tells which column an element comes from.
         numbers = ops.broadcast(ops.arange(len(counts)), field.shape, batched=True)
         column = ops.minimum(rewrite([index], {field: numbers})[0], len(counts) - 1)
@@ -47,7 +47,8 @@ def with_averages(
 
 def _field_behind(scope: Scope, index: Value) -> FieldSpec | None:
     """Find the field that `index` comes from. In a loop or clone, match its class count."""
-    alike = [x for x in scope.state.specs.values() if x.classes and x.classes == index.type.classes]
+    specs = [x for spec in scope.state.specs.values() for x in (spec, *spec.parts)]
+    alike = [x for x in specs if x.classes and x.classes == index.type.classes]
     if not any(spec.unseen for spec in alike):
         return None
     feeds = {Feed.of(value) for value in inputs_of([index])}
@@ -59,7 +60,7 @@ def _field_behind(scope: Scope, index: Value) -> FieldSpec | None:
     return replace(found[0], unseen=tuple(unseen))
 
 
-def _by_column(lists: tuple[tuple[int, ...], ...], count: int) -> Array:
+def _by_column(lists: tuple[tuple[float, ...], ...], count: int) -> Array:
     """Return the class counts as `[columns, count]`. Each column has its own range of classes."""
     counts, first = np.zeros((len(lists), count)), 0
     for row, own in zip(counts, lists, strict=True):

@@ -1,6 +1,6 @@
 """An `Objective` holds a model's outputs, targets, loss and metrics as graph values.
 
-`build_objective` makes it from the recipe's `outputs`, `loss` and `metrics` sections.
+`build_objective` makes it from the recipe's `outputs`, `loss`, `penalty` and `metrics`.
 """
 
 from __future__ import annotations
@@ -68,6 +68,8 @@ class Objective:
     loss: Average | None = None
     summed_loss: Value | None = None
     """The value that `reduce: sum` minimises."""
+    penalty: Value | None = None
+    """A function of the weights that training adds to the loss, and that no score includes."""
     metrics: dict[str, Average] = field(default_factory=dict)
     weighting: FieldWeighting | None = None
     """The weighting of written expressions. A run of format 1 has none."""
@@ -76,6 +78,16 @@ class Objective:
         self.loss = Average.of_terms(terms)
         totals = [Average.of(*x).total for x in terms] if len(terms) > 1 else [self.loss.total]
         self.summed_loss = reduce(ops.add, totals)
+
+    def minimised(self, is_summed: bool) -> Value:
+        """Return a shard's part of what training lowers, before dividing by the loss's weight."""
+        assert self.loss and self.summed_loss
+        loss = self.summed_loss if is_summed else self.loss.total
+        if self.penalty is None:
+            return loss
+        one = ops.constant(1.0)
+        share = ops.shard_total(one / ops.sum_rows(one)) if is_summed else self.loss.weight
+        return loss + self.penalty * share
 
     def without_blanks(self, value: Value) -> Value:
         """Return `value` for summing over rows, with 0 where it reads a blank or padding."""
@@ -101,7 +113,7 @@ class LossOptions(Options):
 
 
 def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Objective:
-    """Build the `outputs`, `loss` and `metrics` sections. `scope` sees the top-level nodes."""
+    """Build the objective's `sections`. `scope` sees the top-level nodes."""
     state, objective = scope.state, Objective()
     outputs = section_entries(sections["outputs"], scope.names, "outputs", state.report)
     named: dict[str, ModuleNode] = {}
@@ -133,6 +145,9 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
         objective.loss, inner = None, scope.detached("loss")
         with inner.attempt(given.span):
             objective.set_loss(_terms(inner, weighting, _written_loss(inner, given), given.span))
+    if (given := sections["penalty"]) and given.value is not None:
+        with (inner := scope.detached("penalty")).attempt(given.span):
+            objective.penalty = _penalty(inner.expression(given))
     metrics = section_entries(sections["metrics"], scope.names, "metrics", state.report)
     for name, item in metrics.items():
         inner = scope.detached(f"metrics.{name}")
@@ -145,6 +160,15 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
                 mean = replace(mean, total=mean.total + ops.shard_total(nans))
             objective.metrics[name] = mean
     return objective
+
+
+def _penalty(value: Value) -> Value:
+    if value.type.batched:
+        raise NncliError(
+            "`penalty` must depend on the weights alone, but this one differs between rows",
+            help="add it to `loss`; as `training * (...)` it stays out of the validation loss",
+        )
+    return ops.reduce_sum(ops.real(value))
 
 
 def _written_loss(scope: Scope, item: Item) -> Term:

@@ -111,6 +111,10 @@ class RowOrigin:
 
     files: Sequence[FileRows]
 
+    @property
+    def count(self) -> int:
+        return sum(file.count for file in self.files)
+
     def describe(self, row: int) -> str:
         """Name a row of the source for a message, as in `row 7 of sales.csv`."""
         file, index = self.locate(row)

@@ -26,9 +26,9 @@ class StepGraph:
 
     def __init__(self, stage: Stage, encoders: Mapping[str, Encoder]) -> None:
         model, objective = stage.training, stage.training.objective
-        assert objective.loss and objective.summed_loss
         self.metrics = metrics = MetricAccumulator(model, encoders)
-        self.loss = objective.summed_loss if stage.options.reduce == "sum" else objective.loss.total
+        with using(FLOAT, model.dtype), using(ORIGIN, Origin("penalty")):
+            self.loss = objective.minimised(stage.options.reduce == "sum")
         tensors = {path: model.tensors[path].value for path in stage.trainable}
         origin = Origin("loss", backward=True)
         with using(FLOAT, model.dtype), using(IN_TRAINING_GRADIENT, True), using(ORIGIN, origin):
