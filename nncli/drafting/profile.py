@@ -21,7 +21,7 @@ from nncli.sources.columns.column import Column
 from nncli.sources.source import Source, find_column
 
 Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
-"""`text` and `codes` are one-hot labels; codes look like numbers. `prose` becomes tokens."""
+"""`text` and `codes` are labels; codes look like numbers. `prose` becomes tokens."""
 
 _FEWEST_ROWS = 20  # below this, values that all differ prove nothing
 _FEWEST_TO_TRAIN = 10
@@ -161,10 +161,17 @@ class Profile:
     target: TargetColumn
     inputs: list[InputColumn]
     group: str | None
+    units: int
+    """The number of groups, or else of rows."""
 
     def having(self, *roles: Role) -> list[InputColumn]:
         """Return the columns that have one of these roles."""
         return [column for column in self.inputs if column.role in roles]
+
+    @property
+    def features(self) -> list[InputColumn]:
+        """The columns of the `features` field."""
+        return self.having("number", "date", "text", "codes")
 
     def summary(self) -> Iterator[str]:
         """Yield lines for the user: the task, and the columns grouped by how they are used."""
@@ -233,7 +240,10 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
             f"{source.name} has no column to predict `{target.name}` from",
             help=causes or "check `data.separator`: the table has one column",
         )
-    return Profile(target, inputs, subjects[0].name if subjects else None)
+    if not subjects:
+        return Profile(target, inputs, None, len(target.rows))
+    groups = source.column(subjects[0].name).labels.seen(target.rows)
+    return Profile(target, inputs, subjects[0].name, len(groups))
 
 
 def _grouped(

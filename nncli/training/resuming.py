@@ -142,6 +142,8 @@ def _setting_changes(path: list[str], now: Any, before: Any) -> Iterator[_Change
             yield from _setting_changes([*path, key], now.get(key, absent), before.get(key, absent))
         if now == before and [*now] != [*before] and ORDERED.intersection(path[-1:]):
             yield _Change(path, f"{name} is in another order")
+    elif now is False and before is _ABSENT:  # an option that is new, and off
+        return
     elif now is _ABSENT or before is _ABSENT:
         yield _Change(path, f"{name} is {'missing' if now is _ABSENT else 'new'}")
     elif now != before:

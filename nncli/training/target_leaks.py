@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.data.dataset import Dataset
+from nncli.data.encoders.features import PARTS
 from nncli.diagnostics import Report
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import interpret
-from nncli.model.feeds import Feed, FeedKind
+from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FieldOptions
@@ -106,6 +107,8 @@ def _leaks(graph: Graph, given: _WindowedField, target: _WindowedField) -> bool:
     rows = range(max(given.rows[0], target.rows[0]), min(given.rows.stop, target.rows.stop))
     if not rows or given.columns.keys().isdisjoint(target.columns):
         return False
+    if any(f"{given.name}.{part}" in fed_inputs(graph.outputs, FeedKind.FIELD) for part in PARTS):
+        return True
     if given.value not in graph.inputs:  # only its length is read
         return False
     if given.rows[0] == target.rows[0] and given.rows != target.rows:

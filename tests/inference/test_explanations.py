@@ -31,13 +31,20 @@ data:
   train: data.npz
   split: {folds: 2, test: 0.2}
   fields:
-    x: {type: features, columns: [Size, colour, day, blanky]}
+    x:
+      type: features
+      columns: [Size, colour, day, blanky]
+      normalize: robust
+      flags: true
+      bins: 4
+      one_hot: 2
     again: {type: number, columns: [size], normalize: standard}
     code: {type: category, column: colour}
     y: {type: category}
 model:
   looked_up: {type: embedding, from: code, units: 2}
-  joined: concat(x, again, looked_up)
+  embedded: {type: embedding, from: x.labels, units: 2}
+  joined: concat(x, x.quantiles, flatten(embedded), again, looked_up)
   hidden: {type: dense, units: 8, activation: tanh}
   out: {type: dense, units: $y.classes}
 outputs: {y: out}

@@ -68,6 +68,15 @@ def test_skewed_errors_get_asymmetric_bounds_around_the_prediction(project):
     assert (narrow["y_lower"] < narrow["y"]).all() and (narrow["y"] == narrow["y_upper"]).all()
 
 
+def test_the_bounds_of_a_log_target_are_ratios_to_its_prediction(project):
+    columns = table(6000, noise=lambda generator, b: generator.normal(size=len(b)))
+    project.data(**columns | {"y": np.exp((columns["y"] + 100) / 2)})
+    run = nncli.load(project.train(RECIPE, FOLDS, "data.fields.y.log=true").folder)
+    found = run.predict(table(500, seed=1), interval=0.9)
+    ratios = [np.median(found[name] / found["y"]) for name in ("y_lower", "y_upper")]
+    assert ratios == pytest.approx(np.exp([-1.645 / 2, 1.645 / 2]), rel=0.1)
+
+
 def test_each_column_of_a_target_has_its_own_scale(project):
     def with_z(columns):
         noise = np.random.default_rng(len(columns["y"])).normal(size=len(columns["y"]))

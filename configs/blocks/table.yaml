@@ -1,0 +1,30 @@
+# The network that `nncli init` drafts for a table. Give it a `features` field that has `bins` and
+# `one_hot`, as `from: [x, x.quantiles, x.labels]`, and name its `penalty` in the recipe.
+blocks:
+  table:
+    inputs: [values, quantiles, labels]
+    args:
+      units: null         # of the result: 1 for a number, or the classes
+      width: 64
+      depth: 3            # hidden layers, at least 2
+      activation: relu
+      dropout: 0.05
+      bins: 32
+      sharpness: 0.3      # how fast a column learns steps and bends of its own
+      lasso: 0.001        # how strongly inputs that help little are switched off
+    body:
+      curves: {type: piecewise_linear, from: quantiles, units: 2, bins: $bins}
+      vectors: {type: embedding, from: labels, units: 4, init: zeros}
+      joined: concat(values, $sharpness * flatten(curves), flatten(vectors))
+      first: {type: dense, units: $width, activation: $activation}
+      dropped: {type: dropout, rate: $dropout}
+      hidden:
+        type: block
+        repeat: $depth - 1
+        body:
+          dense: {type: dense, units: $width, activation: $activation}
+          dropped: {type: dropout, rate: $dropout}
+      # A group lasso on each input's weights, and an L2 penalty that keeps rare labels near 0.
+      norms: sqrt(sum(first.weight**2, axis=0) + 1e-8)
+      penalty: $lasso * (sum(norms) + 2.5 * sum(vectors.weight**2))
+      out: {type: dense, from: hidden, units: $units, init: zeros}
