@@ -1,154 +1,201 @@
-"""Score untouched `nncli init` recipes on five public tables, beside scikit-learn's models.
+"""Score untouched `nncli init` recipes on public tables, beside CatBoost, LightGBM and RealMLP.
 
-    pip install scikit-learn pandas plotnine river statsmodels
-    python benchmarks/tables.py [TABLE ...] [--seeds N]
+    pip install ".[fast,search]" catboost lightgbm pytabkit pandas plotnine river statsmodels
+    python benchmarks/tables.py [TABLE ...] [--data FOLDER] [--models NAME ...] [--splits N]
 
-The tables come from the last three packages; a TABLE may also be FILE.csv:TARGET. A score is the
-accuracy or r2 on the test rows, times 100, as the mean over seeds. Each seed makes a new split.
-scikit-learn's models keep their defaults, get every column (standardised or one-hot), and learn
-from the training and validation rows, as nncli uses both.
+Each split gives a random 70% of a table's rows to a model at its defaults, and scores the rest by
+RMSE or log loss. A figure is that error over default CatBoost's, as the geometric mean of the
+splits. Every fit is a process of its own on one core (Linux), and its CPU time covers all of it:
+imports, reading, fitting and predicting. `search` and `tuned` (CatBoost under Optuna) get
+`--seconds` each, and are left out unless `--models` names them.
 """
 
 import argparse
-import importlib.util
+import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
-import warnings
-import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
-from sklearn import ensemble, linear_model, neural_network
-from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from public_tables import CHOOSING, REPORTING, read_table
 
-from nncli import api
-from nncli.data.dataset import load_dataset
-from nncli.diagnostics import Report
-from nncli.recipe.recipe import read_recipe
-
-TABLES = {
-    "diamonds": ("plotnine", "data/diamonds.csv", "price"),
-    "txhousing": ("plotnine", "data/txhousing.csv", "median"),
-    "randhie": ("statsmodels", "datasets/randhie/randhie.csv", "mdvis"),
-    "segment": ("river", "datasets/segment.csv.zip", "category"),
-    "shuttle": ("river", "datasets/shuttle.csv.gz", "anomaly"),
-}
-MARGIN = 2.0
+TABLES = CHOOSING | REPORTING
+MODELS = ("catboost", "nncli", "lightgbm", "realmlp", "search", "tuned")
 
 
-def locate(name: str, folder: Path) -> tuple[Path, str]:
-    if name not in TABLES:
-        file, _, target = name.rpartition(":")
-        return Path(file), target
-    package, file, target = TABLES[name]
-    spec = importlib.util.find_spec(package)
-    if spec is None:
-        raise SystemExit(f"{name} needs `pip install {package}`")
-    path = Path(spec.origin).parent / file
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            path = folder / path.stem
-            path.write_bytes(archive.read(archive.namelist()[0]))
-    return path, target
+def nncli_commands(model: str, name: str, seconds: int) -> list[list[str]]:
+    table = TABLES[name]
+    task = "classification" if table.classes else "regression"
+    init = ["init", "train.csv", "--target", table.target, "--task", task, "--test", "test.csv"]
+    fit = ["train"] if model == "nncli" else ["search", "--set", f"search.seconds={seconds}"]
+    return [["-m", "nncli", *each] for each in (init, [*fit, "train.yaml", "--json"])]
 
 
-def peer_models(classes: bool, seed: int) -> dict[str, object]:
+def peer_error(model: str, name: str, seconds: int) -> float:
+    """Fit a peer on train.csv, and return its error on test.csv."""
+    table, frames = TABLES[name], [pd.read_csv(f"{part}.csv") for part in ("train", "test")]
+    both = pd.concat(frames, ignore_index=True)
+    y = both.pop(table.target)
+    y = pd.factorize(y)[0] if table.classes else y.to_numpy(float)
+    labels = [column for column in both if not pd.api.types.is_numeric_dtype(both[column])]
+    both[labels] = both[labels].fillna("").astype("category")
+    rows = len(frames[0])
+    if model == "realmlp":  # it takes no blanks
+        both = both.fillna(both[:rows].median(numeric_only=True))
+    both.columns = [f"c{number}" for number in range(both.shape[1])]  # as LightGBM needs
+    fitted = fit_peer(model, table.classes, both[:rows], y[:rows], seconds)
+    return error(fitted, table.classes, both[rows:], y[rows:])
+
+
+def error(fitted: object, classes: bool, x: pd.DataFrame, y: np.ndarray) -> float:
     if classes:
-        return {
-            "linear": linear_model.LogisticRegression(max_iter=1000),
-            "MLP": neural_network.MLPClassifier(random_state=seed),
-            "boosting": ensemble.HistGradientBoostingClassifier(random_state=seed),
-        }
-    network = neural_network.MLPRegressor(random_state=seed)
-    return {
-        "linear": linear_model.Ridge(),
-        "MLP": TransformedTargetRegressor(network, transformer=StandardScaler()),
-        "boosting": ensemble.HistGradientBoostingRegressor(random_state=seed),
-    }
+        return float(-np.log(fitted.predict_proba(x)[np.arange(len(y)), y].clip(1e-15)).mean())
+    return float(np.sqrt(np.mean((fitted.predict(x) - y) ** 2)))
 
 
-def peer_scores(
-    frame: pd.DataFrame, recipe: Path, target: str, classes: bool, seed: int
-) -> dict[str, float]:
-    report = Report()
-    options = read_recipe(recipe, report).data
-    splits = load_dataset(
-        options, targets=[target], seed=seed, dtype="float32", report=report
-    ).splits
-    known = frame.iloc[np.concatenate([splits[name].source_rows for name in ("train", "valid")])]
-    test = frame.iloc[splits["test"].source_rows]
+def fit_peer(model: str, classes: bool, x: pd.DataFrame, y: np.ndarray, seconds: int) -> object:
+    if model == "lightgbm":
+        from lightgbm import LGBMClassifier, LGBMRegressor
 
-    inputs = frame.drop(columns=target)
-    numbers = list(inputs.select_dtypes("number"))
-    encoder = make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
-        (
-            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-            [name for name in inputs if name not in numbers],
-        ),
-    )
-    x, test_x = encoder.fit_transform(known), encoder.transform(test)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return {
-            name: 100 * model.fit(x, known[target]).score(test_x, test[target])
-            for name, model in peer_models(classes, seed).items()
-        }
+        return (LGBMClassifier if classes else LGBMRegressor)(n_jobs=1, verbose=-1).fit(x, y)
+    if model == "realmlp":
+        from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+
+        options = {"device": "cpu", "n_threads": 1, "random_state": 0}
+        if classes:  # its authors' advice for the log loss
+            options |= {"val_metric_name": "cross_entropy", "use_ls": False}
+        return (RealMLP_TD_Classifier if classes else RealMLP_TD_Regressor)(**options).fit(x, y)
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    def catboost(**options: object) -> object:
+        labels = list(x.select_dtypes("category"))
+        fixed = {"cat_features": labels, "thread_count": 1, "verbose": 0}
+        return (CatBoostClassifier if classes else CatBoostRegressor)(**fixed, **options)
+
+    if model == "catboost":
+        return catboost().fit(x, y)
+    import optuna
+
+    rows, started = round(0.8 * len(x)), time.monotonic()
+
+    def objective(trial: optuna.Trial) -> float:
+        fitted = catboost(
+            iterations=2000,
+            learning_rate=trial.suggest_float("learning_rate", 0.02, 0.2, log=True),
+            depth=trial.suggest_int("depth", 3, 9),
+            l2_leaf_reg=trial.suggest_float("l2_leaf_reg", 1, 30, log=True),
+            random_strength=trial.suggest_float("random_strength", 0.1, 5, log=True),
+        ).fit(x[:rows], y[:rows], eval_set=(x[rows:], y[rows:]), early_stopping_rounds=50)
+        trial.set_user_attr("iterations", fitted.tree_count_)
+        return error(fitted, classes, x[rows:], y[rows:])
+
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+    study.optimize(objective, timeout=0.85 * seconds - (time.monotonic() - started))
+    return catboost(**study.best_params, **study.best_trial.user_attrs).fit(x, y)
 
 
-def measure(name: str, seeds: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        table, target = locate(name, Path(scratch))
-        draft = api.init(table, api.InitOptions(target), out=Path(scratch))
-        classes = draft.profile.target.task == "classification"
-        metric = f"{target}.{'accuracy' if classes else 'r2'}"
-        frame, runs = pd.read_csv(table), []
-        for seed in range(seeds):
-            start, overrides = time.perf_counter(), api.Overrides([f"seed={seed}"])
-            summary = api.train(draft.path, overrides, out=Path(scratch, str(seed)))
-            own = {"nncli": 100 * summary["metrics"]["test"][metric]}
-            own["seconds"] = time.perf_counter() - start
-            runs.append(own | peer_scores(frame, draft.path, target, classes, seed))
-    mean = pd.DataFrame(runs).mean()
-    lead = mean["nncli"] - max(mean["linear"], mean["MLP"])
-    return [
-        name,
-        f"{len(frame):,}",
-        metric,
-        *(f"{mean[model]:.2f}" for model in ("nncli", "linear", "MLP", "boosting")),
-        f"{lead:+.2f}{' MISSED' if lead < -MARGIN else ''}",
-        f"{mean['seconds']:.1f}",
-    ]
+def measure(model: str, name: str, split: int, core: int, args: argparse.Namespace) -> list[float]:
+    """Return the test error and the CPU seconds of one fit."""
+    table, frame = TABLES[name], read_table(name, args.data).sample(frac=1, random_state=split)
+    is_own, rows, cpu = model in ("nncli", "search"), int(0.7 * len(frame)), 0.0
+    peer = [[str(Path(__file__).absolute()), name, "--peer", model, f"--seconds={args.seconds}"]]
+    with tempfile.TemporaryDirectory() as folder:
+        frame[:rows].to_csv(f"{folder}/train.csv", index=False)
+        frame[rows:].to_csv(f"{folder}/test.csv", index=False)
+        for command in nncli_commands(model, name, args.seconds) if is_own else peer:
+            with Path(folder, "out").open("w") as out, Path(folder, "log").open("w") as log:
+                process = subprocess.Popen(
+                    ["taskset", "-c", str(core), sys.executable, *command],
+                    cwd=folder,
+                    stdout=out,
+                    stderr=log,
+                    env=os.environ | {"NNCLI_CACHE": f"{folder}/cache"},  # it compiles afresh
+                )
+            _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                sys.exit(f"{model} failed on {name}:\n{Path(folder, 'log').read_text()}")
+            cpu += usage.ru_utime + usage.ru_stime
+        printed = Path(folder, "out").read_text()
+    if not is_own:
+        return [float(printed.split()[-1]), cpu]
+    scores = json.loads(printed)["metrics"]["test"]
+    return [scores["loss" if table.classes else f"{table.target}.rmse"], cpu]
+
+
+def measure_all(args: argparse.Namespace) -> dict[str, list[float]]:
+    """Run the fits that `--results` does not hold yet, one on each core at a time."""
+    is_stored = args.results and args.results.exists()
+    results = json.loads(args.results.read_text()) if is_stored else {}
+    cores = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+
+    def run(key: str) -> list[float]:
+        model, name, split = key.split()
+        core = cores.get()
+        try:
+            return measure(model, name, int(split), core, args)
+        finally:
+            cores.put(core)
+
+    splits = range(args.splits)
+    keys = [f"{m} {name} {s}" for s in splits for m in args.models for name in args.tables]
+    keys = [key for key in keys if key not in results]
+    with ThreadPoolExecutor(cores.qsize()) as pool:
+        for key, found in zip(keys, pool.map(run, keys), strict=True):
+            results[key] = found
+            if args.results:
+                args.results.write_text(json.dumps(results))
+    return results
+
+
+def print_table(results: dict[str, list[float]], args: argparse.Namespace) -> None:
+    def of(model: str) -> np.ndarray:
+        return np.array(
+            [[results[f"{model} {x} {s}"] for s in range(args.splits)] for x in args.tables]
+        )
+
+    def row(*cells: str) -> None:
+        print("|", " | ".join(cells), "|")
+
+    base = of("catboost")
+    ratios = {m: np.exp(np.log(of(m)[..., 0] / base[..., 0]).mean(1)) for m in args.models}
+    cpu = {m: of(m)[..., 1].mean(1) for m in args.models}
+    row("Table", "CatBoost's error", *(f"{model} (CPU s)" for model in args.models))
+    row(*["---"] * (2 + len(args.models)))
+    for at, name in enumerate(args.tables):
+        cells = (f"{ratios[m][at]:.3f} ({cpu[m][at]:.0f})" for m in args.models)
+        row(name, f"{base[at, :, 0].mean():.5g}", *cells)
+    means = (f"{np.exp(np.log(ratios[m]).mean()):.3f} ({cpu[m].sum():.0f})" for m in args.models)
+    row("Geometric mean (total)", "", *means)
+    row("Worst table", "", *(f"{ratios[model].max():.3f}" for model in args.models))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", metavar="TABLE", default=list(TABLES))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: those for reporting")
+    parser.add_argument("--choosing", action="store_true", help="take those that set the defaults")
+    parser.add_argument("--data", type=Path, help="a folder that holds the tables")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS[:4])
+    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--results", type=Path, help="a JSON file that keeps each finished fit")
+    parser.add_argument("--peer", choices=MODELS, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := [name for name in args.tables if name not in TABLES and ":" not in name]:
+    if unknown := set(args.tables) - set(TABLES):
         parser.error(f"no table {', '.join(unknown)}; there are {', '.join(TABLES)}")
-
-    results = Table(
-        "table",
-        "rows",
-        "score",
-        "nncli",
-        "linear",
-        "MLP",
-        "boosting",
-        "over linear, MLP",
-        "seconds",
-    )
-    for name in args.tables:
-        results.add_row(*measure(name, args.seeds))
-    Console(width=120).print(results)
+    args.tables = args.tables or list(CHOOSING if args.choosing else REPORTING)
+    args.models = list(dict.fromkeys(["catboost", *args.models]))
+    if args.peer:
+        print(peer_error(args.peer, args.tables[0], args.seconds))
+    else:
+        print_table(measure_all(args), args)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ blocks:
       dropout: 0.05
       bins: 32
       sharpness: 0.3      # how fast a column learns steps and bends of its own
-      lasso: 0.001        # how strongly inputs that help little are switched off
+      lasso: 0.004        # how strongly inputs that help little are switched off
+      shrinkage: 160 * $lasso**2    # the L2 penalty on embedded labels
     body:
       curves: {type: piecewise_linear, from: quantiles, units: 2, bins: $bins}
       vectors: {type: embedding, from: labels, units: 4, init: zeros}
@@ -24,7 +25,7 @@ blocks:
         body:
           dense: {type: dense, units: $width, activation: $activation}
           dropped: {type: dropout, rate: $dropout}
-      # A group lasso on each input's weights, and an L2 penalty that keeps rare labels near 0.
+      # A group lasso on each input's weights. Its logarithm spares the inputs that matter.
       norms: sqrt(sum(first.weight**2, axis=0) + 1e-8)
-      penalty: $lasso * (sum(norms) + 2.5 * sum(vectors.weight**2))
+      penalty: $lasso * 0.1 * sum(log1p(norms / 0.1)) + $shrinkage * sum(vectors.weight**2)
       out: {type: dense, from: hidden, units: $units, init: zeros}

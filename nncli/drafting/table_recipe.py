@@ -164,4 +164,4 @@ def _search_space(profile: Profile, settings: TableSettings, net: str) -> Iterat
         yield f"model.{net}.activation: [relu, silu]"
         yield f"model.{net}.dropout: {{low: 0, high: 0.25}}"
         yield f"model.{net}.sharpness: {{low: 0.05, high: 1.5, log: true}}"
-        yield f"model.{net}.lasso: {{low: {lasso / 10:.1g}, high: {lasso * 5:.1g}, log: true}}"
+        yield f"model.{net}.lasso: {{low: {lasso / 8:.1g}, high: {lasso * 4:.1g}, log: true}}"

@@ -48,7 +48,7 @@ class TableSettings:
             width=128 if has_many_classes or rows >= _MANY_ROWS else 96 if rows >= 20_000 else 64,
             dropout=0.1 if has_many_classes else 0.05,
             bins=8 if columns > _MANY_COLUMNS else 32 if rows < 10_000 else 64,
-            lasso=4 / rows * max(1, columns / 40) ** 0.5,
+            lasso=0.25 / math.sqrt(rows) * max(1, columns / 80) ** 0.25,
             epochs=epochs,
             batch=batch,
             evaluate_every=-(-steps // _EVALUATIONS),
