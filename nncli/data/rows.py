@@ -71,14 +71,15 @@ class ScaledNumbers(ColumnTransform):
     scaling: Scaling
     constants: Sequence[float | None]
     has_blanks: bool
-    squashes: bool = False
+    limits: Sequence[tuple[float, float]] = ()
+    """For robust scaling, what each scaled element is clipped to before it is squashed."""
 
     def __post_init__(self) -> None:
         self._is_scaled = self.scaling != _UNSCALED
         self._offset, self._scale = self.scaling.arrays((-1,))
         if self.constants:
             scaled = (np.array(self.constants, float) - self._offset) / self._scale
-            scaled = np.broadcast_to(_squashed(scaled) if self.squashes else scaled, self.width)
+            scaled = np.broadcast_to(self._squashed(scaled), self.width)
             self._constant_positions = np.flatnonzero(~np.isnan(scaled))
             self._scaled_constants = scaled[self._constant_positions]
 
@@ -88,16 +89,17 @@ class ScaledNumbers(ColumnTransform):
             batch = batch.astype(np.float64, copy=False)
             batch -= self._offset
             batch /= self._scale
-        out[...] = _squashed(batch) if self.squashes else batch
+        out[...] = self._squashed(batch)
         if self.constants:
             out[:, self._constant_positions] = self._scaled_constants
         if self.has_blanks:
             out[np.isnan(out)] = 0
 
-
-def _squashed(values: Array) -> Array:
-    values = np.clip(values, -1e8, 1e8)  # their squares must not overflow
-    return np.asarray(values / np.sqrt(1 + np.square(values / SQUASH)))
+    def _squashed(self, scaled: Array) -> Array:
+        if not self.limits:
+            return scaled
+        clipped = np.clip(scaled, *np.transpose(self.limits))
+        return np.asarray(clipped / np.sqrt(1 + np.square(clipped / SQUASH)))
 
 
 @dataclass(eq=False)

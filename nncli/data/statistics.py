@@ -21,6 +21,7 @@ FAR = 2
 _MAX_ELEMENTS = 10_000  # a wider row without constants gets one range, to keep the model small
 _MIN_SAMPLE, _MAX_SAMPLE, _MAX_SAMPLE_ELEMENTS = 1000, 100_000, 1 << 24  # for quantiles
 _CAPPING_ROUNDS = 4
+_MARGIN = 0.1  # of a range's width
 SQUASH = 3
 """Robust scaling ends with `x / sqrt(1 + (x / SQUASH)**2)`, which stays within this bound."""
 
@@ -70,6 +71,13 @@ class Scaling:
                 float(high - low) / 1.35 if varies(np.array(low), np.array(high)) else scale
             )
         return cls(tuple(offsets), tuple(scales))
+
+    def limits(self, values: Array, rows: Array) -> tuple[tuple[float, float], ...]:
+        """Return each element's scaled range over `rows`, a little wider, for robust scaling."""
+        spread = Scaling.fit(values, rows, "minmax")
+        ends = np.add(spread.offset, np.multiply.outer([-_MARGIN, 1 + _MARGIN], spread.scale))
+        low, high = np.clip((ends - self.offset) / self.scale, -1e8, 1e8).tolist()  # to be squared
+        return tuple(zip(low, high, strict=True))
 
     def sliced(self, start: int, stop: int) -> Scaling:
         """Return the scaling of the elements from `start` to `stop`."""

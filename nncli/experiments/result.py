@@ -58,7 +58,7 @@ class Result:
     def _parts(self, split: str) -> SplitParts:
         if split not in self.splits:
             _, self.splits[split] = read_own_split(
-                self.predictor, split, Report(), cache=self.cache
+                self.predictor, split, Report(), cache=self.cache, is_unchanged=True
             )
         return self.splits[split]
 

@@ -28,10 +28,12 @@ def read_own_split(
     report: Report,
     keep: Sequence[str] = (),
     cache: DataCache | None = None,
+    is_unchanged: bool = False,
 ) -> tuple[str, SplitParts]:
     """Read `split`, or else the first of test, valid and train, and check that it is held out.
 
-    The columns in `keep` are copied into predictions.
+    The columns in `keep` are copied into predictions. `is_unchanged` says that `cache` holds the
+    very data that has just been trained on, which needs no check.
     """
     saved, cache = predictor.saved, cache or DataCache()
     names = saved.data.split_names
@@ -46,8 +48,11 @@ def read_own_split(
         if report.errors:
             advice = "give the rows as DATA, or the data's new path with `--set data.train=PATH`"
             report.error("the run's own splits cannot be read again", help=advice)
-        else:
-            check_still_held_out(model, dataset, split, report)
+        elif split != "train" and not is_unchanged:
+            for fold in model.by_fold():  # each has its own training rows
+                seen = dataset if fold is model else fold.dataset(report, cache)
+                report.raise_errors()
+                check_still_held_out(fold, seen, split, report)
         report.raise_errors()
         rows, source = dataset.splits[split], dataset.origins[split].table.source
         columns = zip(keep, map_checked(source.column, keep), strict=True)

@@ -25,6 +25,8 @@ def places(cells, labels, other):
 def feature(about, cells):
     if about["kind"] == "text":
         return cells[:, None] == np.array(about["labels"])
+    if about["kind"] == "index":
+        return places(cells, about["labels"], -1)
     if about["kind"] == "date":
         return (cells.astype("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
     return numbers(cells)

@@ -35,8 +35,8 @@ class NumericFeature(ColumnStats):
     """A date's cycles, in days. Each adds a sine and a cosine after the scaled day count."""
     fixed: tuple[tuple[float, float], ...] = field(default=(), compare=False)
     """The periods in which all training dates had one phase, each paired with such a date."""
-    is_robust: bool = False
-    """Whether the scaled values are squashed."""
+    limits: tuple[tuple[float, float], ...] = ()
+    """With robust scaling, the bounds of each scaled element, which is then squashed."""
     has_flags: bool = False
     """Whether each element ends with a flag for a blank."""
     edges: tuple[tuple[float, ...], ...] = ()
@@ -49,8 +49,8 @@ class NumericFeature(ColumnStats):
         width = math.prod(self.shape)
         if not self.scaling.fits(width) or (self.range and not self.range.fits(width)):
             raise ValueError(f"the scaling or the range does not fit {width} elements")
-        if len(self.edges) not in (0, width):
-            raise ValueError(f"the bins do not fit {width} elements")
+        if not {len(self.edges), len(self.limits)} <= {0, width}:
+            raise ValueError(f"the bins or limits do not fit {width} elements")
         if bool(self.periods) != (self.kind == "date"):
             raise ValueError("dates, and only dates, have periods")
 
@@ -72,7 +72,7 @@ class NumericFeature(ColumnStats):
         )
         return cls(
             *(name, kind, column.row_shape, scaling.offset, scaling.scale, tuple(periods)),
-            is_robust=is_robust,
+            limits=scaling.limits(values, rows) if is_robust else (),
             has_flags=options.flags and bool(0 < rows_where(values, rows, np.isnan).mean() < 1),
             edges=bin_edges(values, rows, options.bins) if options.bins else (),
         )
@@ -128,7 +128,7 @@ class NumericFeature(ColumnStats):
         if (time := self.pinned_time) is not None:
             values = np.floor(values) + time
         found: list[ColumnTransform]
-        found = [ScaledNumbers(values, self.scaling, self.constants, has_blanks, self.is_robust)]
+        found = [ScaledNumbers(values, self.scaling, self.constants, has_blanks, self.limits)]
         if self.periods:
             periods, count = np.array(self.periods), 2 * len(self.periods)
             fixed = np.array([self.pinned_phases.get(period) for period in self.periods], float)

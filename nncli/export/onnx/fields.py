@@ -190,15 +190,18 @@ def _with_constants(x: Value, constants: Sequence[float | None], shape: Shape) -
 
 def _features(encoder: FeaturesEncoder, raw: Value) -> Value:
     """Scale the whole vector at once, then replace the spans of all but plain numbers."""
-    offset, scale, robust = np.zeros(raw.shape[-1]), np.ones(raw.shape[-1]), np.zeros(raw.shape[-1])
-    constants = np.full(raw.shape[-1], None)
+    offset, scale = np.zeros(raw.shape[-1]), np.ones(raw.shape[-1])
+    constants, limits = np.full(raw.shape[-1], None), np.tile([-np.inf, np.inf], (raw.shape[-1], 1))
     for feature, span in _raw_spans(encoder):
         if isinstance(feature, NumericFeature):
             offset[span], scale[span] = feature.offset, feature.scale
-            robust[span], constants[span] = feature.is_robust, feature.constants or None
+            constants[span], limits[span] = (
+                feature.constants or None,
+                feature.limits or limits[span],
+            )
     scaled = _with_constants(raw, constants.tolist(), raw.shape[-1:])
     scaled = _squashed(
-        _scaled(scaled, Scaling(tuple(offset), tuple(scale)), raw.shape[-1:]), robust
+        _scaled(scaled, Scaling(tuple(offset), tuple(scale)), raw.shape[-1:]), limits
     )
     parts: list[Value] = []
     done = 0
@@ -224,11 +227,13 @@ def _features(encoder: FeaturesEncoder, raw: Value) -> Value:
     return ops.concat(parts or [ops.full(Type((*raw.shape[:-1], 1), raw.type.dtype, True), 0)], -1)
 
 
-def _squashed(x: Value, is_robust: ArrayLike) -> Value:
-    if not np.any(is_robust):
+def _squashed(x: Value, limits: ArrayLike) -> Value:
+    """Clip and squash the elements whose `limits` are finite. A NaN stays one."""
+    if not np.isfinite(limits).any():
         return x
-    x = ops.where(x > 1e8, 1e8, ops.where(x < -1e8, -1e8, x))  # its square must not overflow
-    return x / ops.sqrt(1 + x * x * ops.constant(np.divide(is_robust, SQUASH**2), x.type.dtype))
+    low, high = (ops.constant(each, x.type.dtype) for each in np.transpose(limits))
+    x = ops.where(x > high, high, ops.where(x < low, low, x))
+    return ops.where(high < math.inf, x / ops.sqrt(1 + x * x / SQUASH**2), x)
 
 
 def _one_hot(feature: TextFeature, raw: Value) -> Value:
@@ -246,7 +251,7 @@ def _date(feature: NumericFeature, days: Value) -> Value:
     if feature.pinned_time is not None:
         days = days - ops.remainder(days, 1) + ops.constant(feature.pinned_time, dtype)
     trend = _scaled(_with_constants(days, feature.constants, shape), feature.scaling, shape)
-    trend = _squashed(trend, feature.is_robust)
+    trend = _squashed(trend, feature.limits)
     given = ops.expand_dims(days, -1)
     fixed = [feature.pinned_phases.get(period) for period in feature.periods]
     by_period = _with_constants(given, fixed, (len(fixed),))
