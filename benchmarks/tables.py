@@ -4,7 +4,8 @@
     python benchmarks/tables.py [TABLE ...] [--data FOLDER] [--models NAME ...] [--splits N]
 
 Each split gives a random 70% of a table's rows to a model at its defaults, and scores the rest by
-RMSE or log loss. A figure is that error over default CatBoost's, as the geometric mean of the
+RMSE or log loss. Equal rows stay on one side, so that no model is scored on a row that it has seen.
+A figure is that error over default CatBoost's, as the geometric mean of the
 splits. Every fit is a process of its own on one core (Linux), and its CPU time covers all of it:
 imports, reading, fitting and predicting. `search` and `tuned` (CatBoost under Optuna) get
 `--seconds` each, and are left out unless `--models` names them.
@@ -102,12 +103,16 @@ def fit_peer(model: str, classes: bool, x: pd.DataFrame, y: np.ndarray, seconds:
 
 def measure(model: str, name: str, split: int, core: int, args: argparse.Namespace) -> list[float]:
     """Return the test error and the CPU seconds of one fit."""
-    table, frame = TABLES[name], read_table(name, args.data).sample(frac=1, random_state=split)
-    is_own, rows, cpu = model in ("nncli", "search"), int(0.7 * len(frame)), 0.0
+    table, frame = TABLES[name], read_table(name, args.data)
+    is_own, cpu = model in ("nncli", "search"), 0.0
+    places = frame.sample(frac=1, random_state=split).index.argsort()
+    copies = pd.Series(places).groupby(pd.util.hash_pandas_object(frame, index=False))
+    is_train = (copies.transform("first") < int(0.7 * len(frame))).iloc[places.argsort()]
+    frame = frame.iloc[places.argsort()]
     peer = [[str(Path(__file__).absolute()), name, "--peer", model, f"--seconds={args.seconds}"]]
     with tempfile.TemporaryDirectory() as folder:
-        frame[:rows].to_csv(f"{folder}/train.csv", index=False)
-        frame[rows:].to_csv(f"{folder}/test.csv", index=False)
+        frame[is_train].to_csv(f"{folder}/train.csv", index=False)
+        frame[~is_train].to_csv(f"{folder}/test.csv", index=False)
         for command in nncli_commands(model, name, args.seconds) if is_own else peer:
             with Path(folder, "out").open("w") as out, Path(folder, "log").open("w") as log:
                 process = subprocess.Popen(

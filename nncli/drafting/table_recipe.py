@@ -142,8 +142,10 @@ def _model(profile: Profile, settings: TableSettings, names: _NodeNames) -> Iter
         return
     values = inputs if len(parts) == 1 else names["joined"]
     sizes = f"width: {settings.width}, dropout: {settings.dropout}, bins: {settings.bins}"
+    penalties = f"lasso: {settings.lasso:.2g}"
+    penalties += f", smoothing: {settings.smoothing:.2g}" if settings.smoothing else ""
     yield f"{names['net']}: {{type: table, from: [{values}, {inputs}.quantiles, {inputs}.labels],"
-    yield f"{' ' * len(names['net'])}   units: {units}, {sizes}, lasso: {settings.lasso:.2g}}}"
+    yield f"{' ' * len(names['net'])}   units: {units}, {sizes}, {penalties}}}"
 
 
 def _training(settings: TableSettings) -> Iterator[str]:

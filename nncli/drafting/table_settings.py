@@ -26,6 +26,7 @@ class TableSettings:
     dropout: float
     bins: int
     lasso: float
+    smoothing: float
     epochs: int
     batch: int
     evaluate_every: int
@@ -49,8 +50,9 @@ class TableSettings:
             dropout=0.1 if has_many_classes else 0.05,
             bins=8 if columns > _MANY_COLUMNS else 32 if rows < 10_000 else 64,
             lasso=0.25 / math.sqrt(rows) * max(1, columns / 80) ** 0.25,
+            smoothing=min(0.02, 100 / rows) if target.has_classes else 0,
             epochs=epochs,
             batch=batch,
             evaluate_every=-(-steps // _EVALUATIONS),
-            patience=_EVALUATIONS // 2,
+            patience=_EVALUATIONS * 5 // 8,
         )

@@ -19,6 +19,7 @@ X, Y = np.array([1.0, 2, 3]), np.array([2.0, 3, 7])
     [
         ((), 0.5 * 3),
         (("parallel.shards=2",), 0.5 * 3),
+        (("penalty=0.5 * (w * x)**2", "parallel.shards=2"), 0.5 * X @ X),
         (("train.optimizer={type: lbfgs}", "train.steps=5"), 0.5 * 3),
         (("train.reduce=sum", "parallel.shards=2"), 0.5),
         (("train.stages={one: {}, two: {penalty: 2 * w**2}}",), 2 * 3),
@@ -30,9 +31,3 @@ def test_a_penalty_moves_the_weights_but_stays_out_of_the_loss(project, sets, st
     assert trained.tensors["w"] == pytest.approx(ridge)
     loss = trained.summary["metrics"]["train"]["loss"]
     assert loss == pytest.approx(np.mean((ridge * X - Y) ** 2))
-
-
-def test_a_penalty_cannot_read_the_rows(project):
-    project.data(x=X, y=Y)
-    error = project.marked_error(RECIPE.replace("0.5 * w**2", "^w * x").lstrip())
-    assert "weights alone" in error.message

@@ -69,25 +69,36 @@ class Objective:
     summed_loss: Value | None = None
     """The value that `reduce: sum` minimises."""
     penalty: Value | None = None
-    """A function of the weights that training adds to the loss, and that no score includes."""
+    """What training adds to the loss, and no score includes. It may differ between rows."""
+    row_weight: Value | None = None
+    """A row's part of the loss's weight."""
     metrics: dict[str, Average] = field(default_factory=dict)
     weighting: FieldWeighting | None = None
     """The weighting of written expressions. A run of format 1 has none."""
 
     def set_loss(self, terms: Sequence[Term]) -> None:
         self.loss = Average.of_terms(terms)
+        value, weight = terms[0] if len(terms) == 1 else (ops.constant(1.0), None)
+        weight = ops.stop_gradient(ops.real(weight)) if weight else ops.constant(1.0)
+        self.row_weight = ops.reduce_sum(ops.broadcast(weight, value.shape))
         totals = [Average.of(*x).total for x in terms] if len(terms) > 1 else [self.loss.total]
         self.summed_loss = reduce(ops.add, totals)
 
     def minimised(self, is_summed: bool) -> Value:
         """Return a shard's part of what training lowers, before dividing by the loss's weight."""
-        assert self.loss and self.summed_loss
-        loss = self.summed_loss if is_summed else self.loss.total
-        if self.penalty is None:
+        assert self.loss and self.summed_loss and self.row_weight
+        loss, penalty, one = (
+            self.summed_loss if is_summed else self.loss.total,
+            self.penalty,
+            ops.constant(1.0),
+        )
+        if penalty is None:
             return loss
-        one = ops.constant(1.0)
-        share = ops.shard_total(one / ops.sum_rows(one)) if is_summed else self.loss.weight
-        return loss + self.penalty * share
+        if is_summed:
+            return loss + ops.shard_total(penalty * (one / ops.sum_rows(one)))
+        if penalty.type.batched:
+            return loss + ops.shard_total(penalty * self.row_weight)
+        return loss + penalty * self.loss.weight
 
     def without_blanks(self, value: Value) -> Value:
         """Return `value` for summing over rows, with 0 where it reads a blank or padding."""
@@ -147,7 +158,7 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
             objective.set_loss(_terms(inner, weighting, _written_loss(inner, given), given.span))
     if (given := sections["penalty"]) and given.value is not None:
         with (inner := scope.detached("penalty")).attempt(given.span):
-            objective.penalty = _penalty(inner.expression(given))
+            objective.penalty = ops.reduce_sum(ops.real(inner.expression(given)))
     metrics = section_entries(sections["metrics"], scope.names, "metrics", state.report)
     for name, item in metrics.items():
         inner = scope.detached(f"metrics.{name}")
@@ -160,15 +171,6 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
                 mean = replace(mean, total=mean.total + ops.shard_total(nans))
             objective.metrics[name] = mean
     return objective
-
-
-def _penalty(value: Value) -> Value:
-    if value.type.batched:
-        raise NncliError(
-            "`penalty` must depend on the weights alone, but this one differs between rows",
-            help="add it to `loss`; as `training * (...)` it stays out of the validation loss",
-        )
-    return ops.reduce_sum(ops.real(value))
 
 
 def _written_loss(scope: Scope, item: Item) -> Term:
