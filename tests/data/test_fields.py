@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nncli.data.encoders import encoder_from_state, features
+from nncli.data.encoders import encoder_from_state, text_feature
 from nncli.diagnostics import NncliError
 
 STANDARD = {"type": "number", "normalize": "standard"}
@@ -165,7 +165,7 @@ def test_how_many_numbers_make_a_numeric_column(load):
 def test_identifiers(load, monkeypatch):
     table = column("id", *(f"u{row}" for row in range(30)))
     assert "identifier" in load(table, {"x": "features"}).warnings[0]
-    monkeypatch.setattr(features, "MOST_LABELS", 29)
+    monkeypatch.setattr(text_feature, "MOST_LABELS", 29)
     assert "too many" in load(table, {"x": "features"}).error
 
 

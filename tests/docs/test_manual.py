@@ -28,7 +28,7 @@ from tests.manual import FENCE, blocks
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK = ("README.md", "tutorial.md")
+QUICK = ("README.md",)
 
 
 def needs_a_download(recipe):

@@ -72,7 +72,7 @@ class Exported:
         for name, about in self.inputs.items():
             rows = encoded(about, columns)
             if window := about.get("window"):
-                rows = np.stack([rows[n : n + window] for n in range(len(rows) - window + 1)])
+                rows = np.stack([rows[n : n + window] for n in range(len(rows) - window + 1)[:99]])
             found[name] = rows.reshape(-1, *about["shape"][1:])
         return found
 

@@ -20,6 +20,12 @@ def made_up(name):
         return {"text": texts, "category": labels}
     if name in ("char-gpt", "next-character"):
         return {"char": random.choice(list("abcde."), 700)}
+    if name == "etth1":
+        loads = {
+            key: random.normal(size=14_400)
+            for key in ["HUFL", "HULL", "MUFL", "MULL", "LUFL", "LULL", "OT"]
+        }
+        return {"date": np.arange(14_400), **loads}
     shape = (10, 224, 224, 3) if name == "resnet18" else (40, 28, 28)
     return {"image": random.integers(0, 256, shape, np.uint8), "label": labels[: shape[0]]}
 

@@ -31,8 +31,8 @@ def test_the_split_is_in_order_by_default_and_the_run_records_it(project):
     assert "by: order" in (run.folder / "recipe.yaml").read_text()
 
 
-def test_none_crosses_a_fold(project):
-    assert_steps(project, [range(10), range(20, 40)], {"split": {"folds": 4, "fold": 1}})
+def test_none_reaches_a_fold_or_the_rows_after_it(project):
+    assert_steps(project, [range(16)], {"split": {"folds": 4, "fold": 1}})
 
 
 def test_interleaved_groups_are_series_of_their_own(project):
