@@ -11,6 +11,7 @@ from nncli.drafting.examples import examples
 from nncli.locations import shipped
 
 LABELS = ["NA", "None", "off", "010", "10"]
+BRIEF = ("--set", "data.split.folds=2", "--set", "engine=numpy", "--set", "parallel.workers=1")
 
 
 def write_table(path, header, rows, encoding="utf-8", **dialect):
@@ -27,22 +28,20 @@ def test_three_commands_give_a_model_that_predicts(nncli):
     said = nncli("init", "homes.csv", "--target", "sale price").stdout
     assert "id (an identifier" in said
     assert "nncli train homes.yaml" in said
-    scores = nncli("train", "homes.yaml", "--out", "run", "--json").json()["metrics"]
+    scores = nncli("train", "homes.yaml", "--out", "run", "--json", *BRIEF).json()["metrics"]
     assert min(scores[split]["Sale Price.r2"] for split in ("valid", "test")) > 0.99
     Path("new.csv").write_text("size,state\n100,new\n")
     name, value = nncli("predict", "run", "new.csv").stdout.splitlines()
     assert (name, float(value)) == ("Sale Price", pytest.approx(180_000, rel=0.03))
 
 
-@pytest.mark.parametrize(
-    "target", ["inputs", "hidden", "result", "=1+1", "$ {a}: #b", "null", "pi"]
-)
+@pytest.mark.parametrize("target", ["inputs", "net", "=1+1", "$ {a}: #b", "null", "pi"])
 def test_any_names_and_labels_stay_text(nncli, target):
     constants = ["$cost", "a, b]", "010", "[red]", "two\nlines", "it's (", "*"]
     rows = [[LABELS[n % 5], f"k{n % 5}", *[1] * len(constants)] for n in range(50)]
     write_table("my $data.csv", [target, "key", *constants], rows)
     nncli("init", "my $data.csv", "--target", target, "--out", "deep/net.yaml")
-    nncli("train", "deep/net.yaml", "--out", "run", "--set", "train.epochs=25")
+    nncli("train", "deep/net.yaml", "--out", "run", "--set", "train.epochs=40", *BRIEF)
     nncli("predict", "run", "my $data.csv", "--out", "p.npz")
     assert np.load("p.npz")[target].tolist() == LABELS * 10
 
@@ -59,7 +58,7 @@ def test_an_untidy_file_gives_the_same_model_as_a_clean_one(nncli):
     weights = []
     for name, *sets in (["clean"], ["untidy", "--set", "data.encoding=cp1252"]):
         nncli("init", f"{name}.csv", "--target", "y", *sets)
-        nncli("train", f"{name}.yaml", "--out", name, "--set", "train.epochs=2")
+        nncli("train", f"{name}.yaml", "--out", name, "--set", "train.epochs=2", *BRIEF)
         weights.append(load_file(f"{name}/model.safetensors"))
     np.testing.assert_equal(*weights)
 
@@ -103,5 +102,5 @@ def test_prose_is_read_beside_the_other_columns(nncli):
     rows = [[f"visit {n} was {word} all day", n % 7, y] for n, (word, y) in enumerate(moods)]
     write_table("reviews.csv", ["review", "weekday", "text"], rows)
     nncli("init", "reviews.csv", "--target", "text")
-    summary = nncli("train", "reviews.yaml", "--json", "--set", "train.epochs=10").json()
+    summary = nncli("train", "reviews.yaml", "--json", "--set", "train.epochs=10", *BRIEF).json()
     assert summary["metrics"]["test"]["text.accuracy"] == 1

@@ -120,8 +120,7 @@ def test_callers_on_several_threads_have_workers_of_their_own_that_end_with_them
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_clipping_a_large_tensor_is_exact_to_rounding_on_any_threads(project, dtype):
     """Each gradient is `x`, so one step of length 1 leaves `-x / |x|`. Equal terms round alike."""
-    x = np.full((1, 2_000_003), 1.1, dtype)
-    project.data(x=x)
+    project.data(x=np.full(1, 1.1, dtype))
     recipe = """
     data: {train: data.npz, fields: {x: {type: number}}}
     model: {w: {type: param, shape: [2000003]}}
@@ -133,6 +132,6 @@ def test_clipping_a_large_tensor_is_exact_to_rounding_on_any_threads(project, dt
         project.train(recipe, f"dtype={dtype}", f"parallel.threads={n}").tensors["w"]
         for n in (1, 2)
     )
-    wanted = -1 / (np.sqrt(x.size) + 1e-6 / 1.1)
+    wanted = -1 / (np.sqrt(2_000_003) + 1e-6 / 1.1)
     np.testing.assert_allclose(alone, wanted, rtol=100 * np.finfo(dtype).eps)
     assert np.array_equal(alone, shared)

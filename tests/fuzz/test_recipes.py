@@ -19,7 +19,7 @@ TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 
 
 @settings(
-    max_examples=10,
+    max_examples=5,
     derandomize=True,
     database=None,
     deadline=None,

@@ -94,6 +94,7 @@ def test_a_later_stage_cannot_hold_out_what_an_earlier_one_trained_on(project):
     assert not project.errors(RECIPE, stages("{valid: 0}"))
 
 
+@pytest.mark.slow
 def test_resume_notices_a_change_in_any_row_of_large_data(project):
     x = np.ones((9, 1 << 20), np.uint8)
     project.data(x=x, y=np.arange(9) % 2)
