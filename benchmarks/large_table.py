@@ -19,6 +19,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
+ONE_STEP = ("--set=train.steps=1", "--set=data.split.folds=null", "--set=data.split.valid=0.05")
+
 BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
 
 
@@ -73,7 +75,7 @@ def main() -> None:
             size = table.stat().st_size
             for command in (
                 ["init", table, "--target", "y", "--out", recipe],
-                ["train", recipe, "--set", "train.steps=1", "--out", Path(scratch, name)],
+                ["train", recipe, *ONE_STEP, "--out", Path(scratch, name)],
             ):
                 seconds, peak = measure(*command)
                 figures = f"{seconds:.1f}", f"{peak / 1e6:.0f}", f"{peak / size:.2f}"

@@ -1,11 +1,12 @@
 """Count the trials a minute of `nncli search`, beside Optuna with PyTorch, on two public tables.
 
     pip install ".[fast,search]" torch pandas
-    python benchmarks/search.py [--data FOLDER] [--trials N]
+    python benchmarks/search.py [--data FOLDER] [--trials N] [--stride N]
 
 Both train the same networks for the same steps, with no pruning: PyTorch repeats the settings that
-nncli drew, after asking its own Optuna study for each. Each uses one process a core. A time is that
-of the whole command, and nncli starts with an empty kernel cache.
+nncli drew, after asking its own Optuna study for each. Each uses one process a core. nncli's time
+is that of the whole command, from an empty kernel cache. To save time, PyTorch repeats only every
+`--stride`th trial, so its start-up and reading are left out of its time.
 """
 
 import argparse
@@ -50,7 +51,7 @@ search:
 """
 
 
-def torch_trials(folder: Path, classes: bool) -> None:
+def torch_trials(folder: Path, classes: bool, stride: int) -> None:
     """Run one process of the peer, which takes the next free trial until there is none."""
     import optuna
     import torch
@@ -91,13 +92,15 @@ def torch_trials(folder: Path, classes: bool) -> None:
                 scores.append(loss(model(x[rows:]), y[rows:]).item())
         return min(scores)
 
-    for record in read_trials(folder):
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)], fused=True)  # it imports much at first
+    started = time.perf_counter()
+    for record in read_trials(folder)[::stride]:
         try:
             (folder / f"taken-{record['trial']}").touch(exist_ok=False)
         except FileExistsError:
             continue
         study.optimize(lambda trial, own=record["settings"]: objective(trial, own), n_trials=1)
-    print(study.best_value)
+    print(time.perf_counter() - started)
 
 
 def read_trials(folder: Path) -> list[dict]:
@@ -117,7 +120,7 @@ def timed(commands: list[list[str]], **environment: str) -> tuple[float, list[st
     return time.perf_counter() - started, printed
 
 
-def measure(name: str, data: Path | None, trials: int) -> list[str]:
+def measure(name: str, data: Path | None, trials: int, stride: int) -> list[str]:
     table, cores = REPORTING[name], len(os.sched_getaffinity(0))
     field = "{type: category}" if table.classes else "{type: number, normalize: standard}"
     options = {"field": field, "units": 2 if table.classes else 1, "trials": trials}
@@ -129,27 +132,32 @@ def measure(name: str, data: Path | None, trials: int) -> list[str]:
         command = ["-m", "nncli", "search", f"{folder}/net.yaml", "--out", f"{folder}/run"]
         own, _ = timed([command], NNCLI_CACHE=f"{folder}/cache")
         records = read_trials(folder)
-        peer, printed = timed([[__file__, "--peer", scratch, name]] * cores)
+        _, printed = timed([[__file__, "--peer", scratch, name, f"--stride={stride}"]] * cores)
+    peer = sum(map(float, printed)) / cores * trials / len(records[::stride])
     return [
         f"{name}, {len(frame):,} rows",
         *(f"{60 * trials / seconds:.0f}" for seconds in (own, peer)),
         f"{peer / own:.1f}x",
         f"{statistics.fmean(x['seconds'] - x['step_seconds'] for x in records):.2f}",
-        f"{min(x['score'] for x in records):.3f} / {min(map(float, printed)):.3f}",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="a folder that holds the tables")
-    parser.add_argument("--trials", type=int, default=60)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--stride", type=int, default=5)
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        return torch_trials(Path(args.peer[0]), REPORTING[args.peer[1]].classes)
+        return torch_trials(Path(args.peer[0]), REPORTING[args.peer[1]].classes, args.stride)
     heads = ["Table", "nncli, trials a minute", "Optuna and PyTorch", "Ratio"]
-    heads += ["Beyond a trial's steps, s", "Best loss of each"]
-    for row in (heads, ["---"] * len(heads), *(measure(x, args.data, args.trials) for x in TABLES)):
+    heads += ["Beyond a trial's steps, s"]
+    for row in (
+        heads,
+        ["---"] * len(heads),
+        *(measure(x, args.data, args.trials, args.stride) for x in TABLES),
+    ):
         print("|", " | ".join(row), "|")
     return None
 
