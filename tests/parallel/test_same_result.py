@@ -14,6 +14,8 @@ import nncli
 from nncli import api
 from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
 
+
+pytestmark = pytest.mark.slow
 slow = pytest.mark.slow
 FUSED_NORM = ["engine=fused", "model.scaled={type: batch_norm}"]
 WIDE = ["model.narrow.units=3001", "train.stages.totals.optimizer.lr=1e-5"]
