@@ -20,7 +20,6 @@ from nncli.ir.primitives.reductions import Max
 from nncli.ir.types import FLOAT, Type, using
 from tests.engine.random_graphs import random_graph
 
-
 pytestmark = pytest.mark.slow
 CAPACITY = 50
 CONVOLVE = Conv(Geometry((20, 22, 9), (18, 3, 3, 9), (20, 22, 18), (1, 1), (1, 1), (1, 1)))

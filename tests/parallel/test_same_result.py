@@ -14,7 +14,6 @@ import nncli
 from nncli import api
 from tests.parallel.conftest import MPIEXEC, ROOT, TWO_HOSTS, results
 
-
 pytestmark = pytest.mark.slow
 slow = pytest.mark.slow
 FUSED_NORM = ["engine=fused", "model.scaled={type: batch_norm}"]
