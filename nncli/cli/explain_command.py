@@ -1,12 +1,8 @@
 """This module defines the command `explain`."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
 
-from typer import Argument
-
-from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json
+from nncli.cli.options import AsJson, HeldOutData, Plugins, RunPath, Sets, Withs, print_json
 from nncli.cli.terminal import Cells, Described, plain, say, show_table
 from nncli.wording import counted, number
 
@@ -16,9 +12,7 @@ _BAR = 30
 
 def explain(
     run: RunPath,
-    data: Annotated[
-        Path | None, Argument(help="Default: the test split, else the validation split.")
-    ] = None,
+    data: HeldOutData = None,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,

@@ -31,6 +31,10 @@ Plugins = Annotated[
 """Parsing the option loads the files, so a command only has to declare it."""
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder, or its model.safetensors.")]
+OutFolder = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
+HeldOutData = Annotated[
+    Path | None, Argument(help="Default: the test split, else the validation split.")
+]
 
 
 def print_json(data: Any) -> None:

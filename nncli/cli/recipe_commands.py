@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from nncli.cli import errors
-from nncli.cli.options import AsJson, Plugins, Sets, Withs, print_json
+from nncli.cli.options import AsJson, OutFolder, Plugins, Sets, Withs, print_json
 from nncli.cli.terminal import Described, say, show_scores
 from nncli.wording import counted, number, score_columns
 
@@ -22,9 +22,7 @@ ReportFormat = Literal["text", "json", "github"]
 
 def train(
     recipe: Annotated[Path, Argument(help="A YAML recipe.")],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")
-    ] = None,
+    out: OutFolder = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from the folder's checkpoint, if it has one.")
     ] = False,
@@ -45,9 +43,7 @@ def train(
 
 def search(
     recipe: Annotated[Path, Argument(help="A YAML recipe with a `search` section.")],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")
-    ] = None,
+    out: OutFolder = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on after the folder's finished trials, if it has any.")
     ] = False,

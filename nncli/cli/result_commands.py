@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.table import Column, Table
 from typer import Argument, BadParameter, Option
 
-from nncli.cli.options import AsJson, Plugins, RunPath, Sets, Withs, print_json, repeatable
+from nncli.cli.options import (
+    AsJson,
+    HeldOutData,
+    Plugins,
+    RunPath,
+    Sets,
+    Withs,
+    print_json,
+    repeatable,
+)
 from nncli.cli.terminal import Described, out, plain, say, show_scores, show_table
 from nncli.diagnostics import printable
 from nncli.wording import counted, number, score_columns
@@ -25,9 +34,7 @@ _WIDEST_CELL = 20  # a wider one wraps, if that lets more runs stand side by sid
 
 def evaluate(
     run: RunPath,
-    data: Annotated[
-        Path | None, Argument(help="Default: the test split, else the validation split.")
-    ] = None,
+    data: HeldOutData = None,
     split: Annotated[str | None, Option(help="train, valid or test.")] = None,
     sums: Annotated[
         list[str] | None, repeatable("--sum", "NAME=EXPR", "Add an expression up over the rows.")

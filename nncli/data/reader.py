@@ -148,9 +148,10 @@ class DatasetReader:
         found, options, origin = dict.fromkeys(splits, Rows.none()), self.options, source.origin
         if self.report.errors:
             return found
+        layout = row_layout(tensors)
         if not self._needs_series(tensors):
             for key, at in splits.items():
-                found[key] = Rows(encode_rows(tensors, at), origin, at, layout=row_layout(tensors))
+                found[key] = Rows(encode_rows(tensors, at), origin, at, layout=layout)
             if options.reads_time and (train := splits.get("train")) is not None:
                 (series,) = as_series(source, {"train": train}, options, self.report)
                 found["train"].timeline = series.timeline_of_rows(train)
@@ -165,8 +166,9 @@ class DatasetReader:
             with self.report.catching(widest.span("window")):
                 chosen = self._examples(series, tensors, training=split == "train")
                 arrays = examples.windows(tensors, options.fields, series.rows, chosen)
-                found[split] = Rows(arrays, origin, series.rows[chosen.ends], is_windowed=True)
-                found[split].layout = row_layout(tensors)
+                found[split] = Rows(
+                    arrays, origin, series.rows[chosen.ends], is_windowed=True, layout=layout
+                )
                 if options.reads_time and split == "train":
                     follows = series.follows(chosen.ends, options.stride)
                     found[split].timeline = Timeline(np.arange(len(follows)), follows)

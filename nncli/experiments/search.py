@@ -151,10 +151,11 @@ class SearchCoordinator:
         }
         before = {each["trial"] for each in self._leaders}
         self._records[result.number] = record
-        if result.file and record in self._leaders:
+        leaders = {each["trial"] for each in self._leaders}
+        if result.file and result.number in leaders:
             self._folder.save_candidate(result.number, result.file, result.errors, result.facts)
         self._folder.log_trial(record)
-        for number in before - {each["trial"] for each in self._leaders}:
+        for number in before - leaders:
             self._folder.remove_candidate(number)
         self._callback(events.TrialEnded(record))
 
@@ -162,14 +163,11 @@ class SearchCoordinator:
         """Choose the ensemble, and only then score the test rows."""
         records, space = [each for _, each in sorted(self._records.items())], self._space
         self._folder.save_trials(records)
-        stopped = {"signal": signal} if signal else {}
         steps = sum(each["steps"] for each in records)
         if not (leaders := self._leaders):
-            if stopped:
+            if signal:
                 totals = {"trials": len(records), "steps": steps}
-                return without_model(
-                    self._folder, stopped["signal"], self._budget.started, **totals
-                )
+                return without_model(self._folder, signal, self._budget.started, **totals)
             raise NncliError(
                 f"none of the {counted(len(records), 'trial')} gave a model; "
                 f"the first is {records[0]['state']}: {records[0].get('error')}",
@@ -191,7 +189,7 @@ class SearchCoordinator:
             "goal": "max" if space.maximises else "min",
             "best": {key: best[key] for key in ("trial", "score", "settings")},
             "ensemble": [{"trial": number, "weight": x} for number, x in weights.items()],
-            **stopped,
+            **({"signal": signal} if signal else {}),
         }
         return result, result.save(facts["log"], summary, self._budget.started)
 

@@ -87,14 +87,11 @@ class Objective:
     def minimised(self, is_summed: bool) -> Value:
         """Return a shard's part of what training lowers, before dividing by the loss's weight."""
         assert self.loss and self.summed_loss and self.row_weight
-        loss, penalty, one = (
-            self.summed_loss if is_summed else self.loss.total,
-            self.penalty,
-            ops.constant(1.0),
-        )
-        if penalty is None:
+        loss = self.summed_loss if is_summed else self.loss.total
+        if (penalty := self.penalty) is None:
             return loss
         if is_summed:
+            one = ops.constant(1.0)
             return loss + ops.shard_total(penalty * (one / ops.sum_rows(one)))
         if penalty.type.batched:
             return loss + ops.shard_total(penalty * self.row_weight)
