@@ -5,6 +5,7 @@ The formulas are PyTorch's. Losses are not reduced: they give one value for each
 
 from __future__ import annotations
 
+import functools
 import math
 
 from nncli.ir import ops
@@ -133,3 +134,40 @@ def huber(prediction: Value, target: Value, delta: float = 1.0) -> Value:
     error = ops.subtract(*paired(prediction, target))
     size = ops.absolute(error)
     return ops.where(size < delta, square(error) * 0.5, (size - delta / 2) * delta)
+
+
+def attention(
+    queries: Value,
+    keys: Value,
+    values: Value,
+    *,
+    causal: bool = False,
+    lengths: Value | None = None,
+    mask: Value | None = None,
+) -> Value:
+    """Return scaled dot-product attention from `[T, H, D]` queries to `[S, G, D]` keys and values.
+
+    Each run of `H / G` heads shares its keys. A query sees the first `lengths` keys, where `mask`
+    is true, and with `causal` only up to its own position. One that sees no key gives zeros.
+    """
+    (steps, heads, width), (size, groups, _) = queries.shape, keys.shape
+    grouped = ops.transpose(ops.reshape(queries, [steps, groups, -1, width]), [1, 2, 0, 3])
+    keys, values = (ops.expand_dims(ops.transpose(x, [1, 0, 2]), 1) for x in (keys, values))
+    scores = ops.matmul(grouped, ops.transpose(keys, [0, 1, 3, 2])) * width**-0.5
+    positions, conditions = ops.arange(size), [mask] if mask else []
+    if causal:
+        conditions.append(positions <= ops.expand_dims(ops.arange(steps), -1))
+    if lengths:
+        conditions.append(positions < lengths)
+    visible = functools.reduce(ops.logical_and, conditions or [ops.constant(True)])
+    mixed = ops.matmul(_softmax_among(scores, visible), values)
+    return ops.reshape(ops.transpose(mixed, [2, 0, 1, 3]), [steps, heads, -1])
+
+
+def _softmax_among(scores: Value, visible: Value) -> Value:
+    """Return the softmax over the visible scores: zeros, not NaN, where none is visible."""
+    scores = ops.where(visible, scores, -math.inf)
+    peak = ops.stop_gradient(ops.reduce_max(scores, -1, keepdims=True))
+    powers = ops.exp(scores - ops.mask(peak > -math.inf, peak))
+    total = ops.reduce_sum(powers, -1, keepdims=True)
+    return powers * (1 / ops.where(ops.equal(total, 0), 1, total))

@@ -1,9 +1,7 @@
 """This module defines the `attention` layer: multi-head attention with PyTorch's tensors."""
 
-import math
-
 from nncli import plugin as nn
-from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, ops, show
+from nncli.plugin import NncliError, Scope, ShapeError, Value, composites, layer, ops, show
 
 
 @layer("attention")
@@ -38,16 +36,16 @@ class Attention(nn.RaggedLayer):
             message = f"`heads` must divide the {width} channels"
             raise NncliError(message, self.span("heads"), help="choose a divisor")
 
-        queries, keys, values = self._projected(scope, x, memory)  # [heads, T, C / heads]
-        scores = ops.matmul(queries, ops.transpose(keys, [0, 2, 1])) * (width // self.heads) ** -0.5
-        weights = _softmax_among(scores, self._visible(scope, x.shape[0], memory.shape[0]))
-        mixed = ops.reshape(ops.transpose(ops.matmul(weights, values), [1, 0, 2]), x.shape)
+        lengths = self.row_lengths(scope, memory.shape[0])
+        queries, keys, values = self._projected(scope, x, memory)
+        mixed = composites.attention(queries, keys, values, causal=self.causal, lengths=lengths)
+        mixed = ops.reshape(mixed, x.shape)
         init = nn.by_fan_in(width) if self.init is None else self.init
         weight = scope.param("out_proj.weight", (width, width), init)
         return ops.linear(mixed, weight, scope.param("out_proj.bias", (width,), 0))
 
     def _projected(self, scope: Scope, x: Value, memory: Value) -> list[Value]:
-        """Return the queries, keys and values, each `[heads, T, C / heads]`."""
+        """Return the queries, keys and values, each `[T, heads, C / heads]`."""
         width, sources = x.shape[1], (x, memory, memory)
         init = nn.XavierUniform() if self.init is None else self.init
 
@@ -63,25 +61,6 @@ class Attention(nn.RaggedLayer):
             ]
         biases = thirds(scope.param("in_proj_bias", (3 * width,), 0))
         return [
-            ops.transpose(ops.reshape(y, [y.shape[0], self.heads, -1]), [1, 0, 2])
+            ops.reshape(y, [y.shape[0], self.heads, -1])
             for y in map(ops.linear, sources, weights, biases)
         ]
-
-    def _visible(self, scope: Scope, queries: int, keys: int) -> Value:
-        """Return the mask of the keys that each query may see."""
-        visible, positions = ops.constant(True), ops.arange(keys)
-        if self.causal:
-            visible = positions <= ops.expand_dims(ops.arange(queries), -1)
-        if lengths := self.row_lengths(scope, keys):
-            real = positions < lengths
-            visible = ops.logical_and(visible, real) if self.causal else real
-        return visible
-
-
-def _softmax_among(scores: Value, visible: Value) -> Value:
-    """Return the softmax over the visible scores: zeros, not NaN, where none is visible."""
-    scores = ops.where(visible, scores, -math.inf)
-    peak = ops.stop_gradient(ops.reduce_max(scores, -1, keepdims=True))
-    powers = ops.exp(scores - ops.mask(peak > -math.inf, peak))
-    total = ops.reduce_sum(powers, -1, keepdims=True)
-    return powers * (1 / ops.where(ops.equal(total, 0), 1, total))

@@ -5,40 +5,24 @@ It takes tensors from runs, safetensors files and the Hugging Face hub, and chec
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
-from nncli.diagnostics import NncliError, Report, missing_extra, suggest
+from nncli.diagnostics import NncliError, Report, suggest
 from nncli.ir.types import Array, show
 from nncli.model.model import Model
 from nncli.model.selectors import select_tensors
-from nncli.recipe.options import Bool, FilePath, OneOrMany, Options, Text
-from nncli.recipe.options.scalars import ValueReader
-from nncli.recipe.options.validators import Mismatch
-from nncli.recipe.substitution import Names
-from nncli.recipe.tree import Item
+from nncli.recipe.options import Bool, ModelSource, OneOrMany, Options, Text
+from nncli.sources.hub import Repository
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import read_divergence
 from nncli.training.options import selected
 from nncli.wording import some
-
-
-class _HubNameReader(ValueReader):
-    """A `_HubNameReader` accepts text that starts with `hf://`."""
-
-    json_type = "string"
-
-    def read(self, item: Item, names: Names) -> str:
-        item = names.resolve(item)
-        if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
-            raise Mismatch(["`hf://owner/name`"])
-        return text
 
 
 class Load(Options):
@@ -46,7 +30,7 @@ class Load(Options):
 
     shorthand = "source"
 
-    source: Annotated[str, _HubNameReader()] | FilePath
+    source: ModelSource
     """A run folder, a `.safetensors` file, or `hf://owner/name[@revision]`."""
     only: OneOrMany[Text] = ()
     """Selectors on this model: load these alone."""
@@ -59,7 +43,8 @@ class Load(Options):
 
     def open(self) -> ModelFile:
         """Read the source, downloading it if need be."""
-        path = self.source if isinstance(self.source, Path) else _fetch(self.source)
+        source = self.source
+        path = source if isinstance(source, Path) else Repository(source).file(MODEL_FILE)
         file = ModelFile.read(path)
         if diverged := read_divergence(path, file):
             raise NncliError(
@@ -169,22 +154,3 @@ def _check_renames(
     if len(offered) < len(file.tensors):
         advice = "rename or move away the one that is not wanted"
         report.error("`rename` gives two tensors one path", load.key_span("rename"), help=advice)
-
-
-def _fetch(source: str) -> Path:
-    """Download a model file from the Hugging Face hub, and return its path in the cache."""
-    named = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", source)
-    if named is None:
-        raise NncliError(f"`{source}` names no model", help="write `hf://owner/name[@revision]`")
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise missing_extra(f"loading `{source}`", "hub") from None
-    try:
-        return Path(hf_hub_download(named[1], MODEL_FILE, revision=named[2]))
-    except Exception as error:  # the client raises its own, its transport's and the system's
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise NncliError(
-            f"cannot get {MODEL_FILE} of `{source}`: {cause}",
-            help="check the name and the network, or download the file and give its path",
-        ) from None

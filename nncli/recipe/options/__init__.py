@@ -10,6 +10,7 @@ from nncli.recipe.options.scalars import Expr as Expr
 from nncli.recipe.options.scalars import FilePath as FilePath
 from nncli.recipe.options.scalars import Float as Float
 from nncli.recipe.options.scalars import Int as Int
+from nncli.recipe.options.scalars import ModelSource as ModelSource
 from nncli.recipe.options.scalars import Natural as Natural
 from nncli.recipe.options.scalars import NonNegative as NonNegative
 from nncli.recipe.options.scalars import Number as Number

@@ -158,6 +158,18 @@ class _Text(ValueReader):
         return names.splice(item)
 
 
+class _HubName(ValueReader):
+    """Text that starts with `hf://`."""
+
+    json_type = "string"
+
+    def read(self, item: Item, names: Names) -> str:
+        item = names.resolve(item)
+        if not (isinstance(item.value, str) and (text := names.splice(item)).startswith("hf://")):
+            raise Mismatch(["`hf://owner/name`"])
+        return text
+
+
 class _FilePath(ValueReader):
     """A path, made absolute from the folder of the file that names it."""
 
@@ -207,6 +219,7 @@ Share = Annotated[float, Number(at_least=0, below=1)]
 Bool = Annotated[bool, _Boolean()]
 Text = Annotated[str, TEXT]
 FilePath = Annotated[Path, PATH]
+ModelSource = Annotated[str, _HubName()] | FilePath
 Expr = Annotated[Expression, _Expr()]
 Raw = Annotated[Item, RAW]
 
