@@ -15,7 +15,7 @@ from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.elementwise import Elementwise, Widen
 from nncli.ir.primitives.views import Concat, Pad, Reshape, Slice, View
 from nncli.ir.types import Type
 
@@ -118,7 +118,7 @@ def _unreshaped(value: Value) -> Value:
 def _can_write(value: Value, target: Layout) -> bool:
     """Return whether the step that computes `value` can write it directly to `target`."""
     op = value.op
-    if not value.node.inputs or isinstance(op, View):
+    if not value.node.inputs or isinstance(op, View | Widen):
         return False
     if isinstance(op, FusedCall):
         op = op.body.outputs[value.node.outputs.index(value)].op

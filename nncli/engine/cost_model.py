@@ -24,6 +24,7 @@ from nncli.ir.subgraphs import Control
 
 _PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
 _MULTIPLIES_PER_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
+_MULTIPLIES_PER_READ = 32  # these take as long as one weight takes to come from memory
 _SECONDS_PER_CALL = 1.5e-6
 _SECONDS_PER_ELEMENT = 4e-10
 _SECONDS_PER_MULTIPLY = 2.5e-11
@@ -69,7 +70,10 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
 def choose_threads(work: Work) -> int:
     """Return as many threads as the largest product keeps busy, up to the usable cores."""
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
-    largest = max((_multiplies(node, work.rows) for node in products), default=0)
+    multiplies = [_multiplies(node, work.rows) for node in products]
+    # With few rows, reading the weights takes longer than multiplying.
+    weights = [x.type.size for node in products for x in node.inputs if not x.type.batched]
+    largest = max([0, *multiplies, *(size * _MULTIPLIES_PER_READ for size in weights)])
     return max(1, min(usable_threads(), largest // _MULTIPLIES_PER_THREAD))
 
 

@@ -10,7 +10,7 @@ primitive in `primitives/`, and only re-exported here. Plug-ins rely on these na
 
 # Values and dtypes
 from nncli.ir.primitives.constant import constant, number_in
-from nncli.ir.primitives.elementwise import cast, real, stop_gradient, truth, unify
+from nncli.ir.primitives.elementwise import cast, real, stop_gradient, truth, unify, widen
 from nncli.ir.primitives.views import arange, broadcast, for_each_row, full
 
 # Arithmetic and products

@@ -23,6 +23,9 @@ Shape = tuple[int, ...]
 T = TypeVar("T")
 Role = Literal["", "partial", "selection", "guarded"]
 
+BFLOAT16 = "uint16"
+"""The dtype that holds the bits of bfloat16, which NumPy lacks. Only `ops.widen` reads them."""
+
 
 class ShapeError(NncliError):
     """The operands do not fit an operation. The model builder adds their names and span."""
@@ -39,7 +42,7 @@ class Type:
     """
 
     shape: Shape
-    dtype: str  # float32, float64, int64 or bool
+    dtype: str  # float32, float64, int64, bool or `BFLOAT16`
     batched: bool = False
     classes: int | None = field(default=None, compare=False)
     """The bound of an index: every element is known to lie in `range(classes)`."""

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from nncli.engine.llvm import cache
-from nncli.engine.llvm import host as hosts
 from nncli.engine.program import Engine
 from nncli.ir import composites, ops
 from nncli.ir.autodiff import gradients
@@ -13,16 +11,6 @@ from nncli.ir.primitives.convolution import Conv, Geometry
 from nncli.ir.types import FLOAT, Type, using
 
 CAPACITY = 21
-
-
-@pytest.fixture(params=[(64, 32), (32, 16), (16, 32)], ids=["avx512", "avx2", "neon"])
-def rng(request, monkeypatch):
-    """Plans for each kind of processor. LLVM splits vectors that are too wide for this one."""
-    planned = hosts.Host(*hosts.host()[:2], *request.param)
-    monkeypatch.setattr(hosts, "_detected", lambda: planned)
-    monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)
-    monkeypatch.setattr(cache, "load_kernel", cache.load_kernel.__wrapped__)
-    return np.random.default_rng(request.param[0])
 
 
 def assert_agrees(rng, function, *types, capacity=CAPACITY):

@@ -86,6 +86,12 @@ def test_random_graphs():
         assert_agrees(*random_graph(seed), tolerance=1e-8)
 
 
+def test_bits_that_are_an_input_are_widened():
+    array = np.arange(ROWS * 21845, dtype=np.uint16).reshape(ROWS, -1)
+    x = batched(array)
+    assert_agrees([x], [ops.widen(x)], [array], 0)
+
+
 def test_a_call_is_written_out():
     array = np.arange(6.0).reshape(ROWS, 2)
     inner, x = batched(array), batched(array)

@@ -12,7 +12,7 @@ from nncli.ir.graph import Graph, Input
 from nncli.ir.primitives.convolution import Conv, ConvTranspose, Geometry
 from nncli.ir.primitives.elementwise import Alias, Copy, StopTrainingGradient
 from nncli.ir.primitives.reductions import FirstMax
-from nncli.ir.types import Type
+from nncli.ir.types import BFLOAT16, Type
 
 ROWS = 3  # as long as some axes, so that mixing up the row axis with one of them would pass shapes
 GEOMETRY = Geometry((5, 4, 4), (2, 3, 2, 2), (3, 4, 2), (2, 1), (1, 2), (1, 1))
@@ -81,6 +81,7 @@ CASES = {
     "exp, sin, cos": (lambda a: ops.exp(a) + ops.sin(a) * ops.cos(2 * a), [(3,)]),
     "squashing": (lambda a: ops.tanh(a) + ops.sigmoid(a) + ops.softplus(a) + ops.erf(a), [(3,)]),
     "activations": (lambda a: composites.elu(a) + composites.gelu_tanh(a), [(3,)]),
+    "widen": (lambda a: a * ops.widen(ops.constant([0x3F80, 0xC020, 0], BFLOAT16)), [(3,)]),
     "copies": (lambda a: Copy()(a) * StopTrainingGradient()(a), [(3,)]),
     "sum": (
         lambda a: ops.reduce_sum(a, 1, keepdims=True) * ops.reduce_sum(a, [0, 2], keepdims=True),

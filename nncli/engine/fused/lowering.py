@@ -13,14 +13,15 @@ from nncli.engine.buffer_assignment import parts_of
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel_builder import Axis, KernelBuilder
 from nncli.engine.fused.loop_codegen import kernel_steps
-from nncli.engine.fused.matmul import TiledMatmul, sparse_steps
+from nncli.engine.fused.products import product_steps
 from nncli.engine.layout import Layout
 from nncli.engine.lowering import Lowering
-from nncli.engine.primitives import FusedCall, SparseContract
+from nncli.engine.primitives import FusedCall
 from nncli.engine.steps import LoopCounter, Step
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.elementwise import Widen
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 from nncli.ir.primitives.views import Concat, Pad, Slice
 from nncli.ir.primitives.windows import OverlapAdd
@@ -32,20 +33,24 @@ class KernelLowering(Lowering):
 
     _writes_parts_in_place = True
 
+    def _lower(self, node: Node) -> None:
+        if isinstance(node.op, Widen):  # kernels widen the bits as they load them
+            self._layouts[node.outputs[0]] = self._layouts[node.inputs[0]]
+        else:
+            super()._lower(node)
+
     def _compute(self, node: Node, operands: Sequence[Layout], outs: Sequence[Layout]) -> None:
         origin, out, steps = node.origin, outs[0], self.steps
         copies = CopyKernels(origin, self._capacity)
         match op := node.op:
             case FusedCall():
                 steps += kernel_steps(op, operands, outs, copies)
-            case SparseContract() if found := sparse_steps(op, [out, *operands], copies):
-                steps += found
             case Contract() if node.outputs[0].type.is_float:
                 invariant = list(map(self._is_invariant, operands))
-                product = TiledMatmul(op, [out, *operands], copies, invariant)
-                for packing, is_invariant in zip(product.packing, invariant, strict=True):
-                    (self._loops[-1].hoisted if is_invariant else steps).extend(packing)
-                steps += product.steps
+                hoisted, own = product_steps(op, [out, *operands], copies, invariant)
+                if hoisted:
+                    self._loops[-1].hoisted += hoisted
+                steps += own
             case Concat() | Pad():
                 if isinstance(op, Pad):
                     steps += [copies.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]
@@ -66,6 +71,10 @@ class KernelLowering(Lowering):
                 steps.append(copies.fill(out, 0))
                 steps.append(copies.gather_scatter(operands[0], out, operands[1], accumulate=True))
             case _:
+                operands = [  # NumPy cannot widen as it reads
+                    x if x.buffer.type.dtype == y.type.dtype else self._repacked(origin, x, y.type)
+                    for x, y in zip(operands, node.inputs, strict=True)
+                ]
                 super()._compute(node, operands, outs)
 
     def _copy(self, origin: Origin, source: Layout, destination: Layout) -> None:

@@ -1,7 +1,4 @@
-"""This module plans a matrix product: packing the operands, the kernel, and its threads.
-
-`TiledMatmul` handles any product. `sparse_steps` handles some whose operand `relu` has made sparse.
-"""
+"""This module plans any product or convolution: packing the operands, the tiles, the threads."""
 
 from __future__ import annotations
 
@@ -22,7 +19,6 @@ from nncli.engine.fused.kernel_builder import (
 from nncli.engine.fused.tiling import NO_AXIS, MatmulProblem
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
-from nncli.engine.primitives import SparseContract
 from nncli.engine.steps import Step
 from nncli.ir.primitives.contract import ROW, Contract
 from nncli.ir.primitives.reductions import Sum
@@ -36,14 +32,6 @@ _MIN_REUSE = 256
 _LARGE_STRIDE_BYTES = 4096
 _LIKELY_THREADS = 4
 _MULTIPLIES_PER_FETCH = 16  # these take as long as fetching one element from another core
-
-# For sparse products:
-_SPARSE_HEIGHT = 6  # rows that take the sparse or the dense path together
-_SPARSE_DEPTH = 64  # lines in a panel: one for each bit of a mask
-_PANEL_LINE = 384  # bytes; `_SPARSE_DEPTH` of them leave room in the L1 cache
-_MIN_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
-_MIN_SPARSE_DEPTH = 32
-_MIN_USES = 48  # of a panel, to repay copying it
 
 
 def product_axes(op: Contract, arrays: Sequence[Layout]) -> tuple[list[Axis], list[Axis]]:
@@ -122,7 +110,7 @@ class TiledMatmul:
             return stride != 0
         elements = problem.elements(array)
         spacing = max((axis.strides[array] for axis in problem.summed), default=0)
-        overlaps = elements * self._itemsize > self._arrays[array].buffer.bytes(problem.rows)
+        overlaps = elements > math.prod(self._arrays[array].buffer.type.array_shape(problem.rows))
         is_scattered = spacing * self._itemsize >= _LARGE_STRIDE_BYTES and not overlaps
         return is_scattered and problem.multiplies >= _MIN_REUSE * elements
 
@@ -145,7 +133,7 @@ class TiledMatmul:
                     self._loops[role][index] = axis.with_stride(array, size)
                     size *= self._problem.length(axis)
         whole, left = (1, 0) if extent.per_row else divmod(length, width)
-        type = Type((copies, size * (whole + min(left, 1))), given.buffer.type.dtype)
+        type = Type((copies, size * (whole + min(left, 1))), self._arrays[0].buffer.type.dtype)
         self._arrays[array] = packed = Layout.packed(Buffer(type))
         self._loops["across"] = [self._across.with_stride(array, 1 if is_one_panel else size)]
 
@@ -230,38 +218,3 @@ class TiledMatmul:
 
 def _rounded_up(length: int, unit: int) -> int:
     return -(-length // unit) * unit
-
-
-def sparse_steps(op: SparseContract, arrays: Sequence[Layout], copies: CopyKernels) -> list[Step]:
-    """Plan a product that skips zeros, or return no steps unless it has large, plain matrices."""
-    kept, summed = product_axes(op, arrays)
-    if len(kept) != 2 or len(summed) != 1:
-        return []
-    order = (0, 2, 1) if kept[1].strides[1] else (0, 1, 2)  # the operand of scalars goes first
-    out, a, b = (arrays[i] for i in order)
-    down, across, inner = (Axis(n, tuple(s[i] for i in order)) for n, s in (*kept, *summed))
-    height, width, depth = (axis.extent.length(copies.rows) for axis in (down, across, inner))
-    itemsize = out.buffer.type.itemsize
-    lanes = host().vector_bytes // itemsize
-    is_plain = across.strides == (1, 0, 1) and not down.strides[2] and not across.extent.per_row
-    is_large = height >= _MIN_USES and width >= _MIN_VECTORS * lanes and depth >= _MIN_SPARSE_DEPTH
-    if not (op.sparse[order[1] - 1] and is_plain and is_large):
-        return []
-
-    steps = []
-    if inner.strides[1] != 1:
-        packed = Layout.packed(Buffer(Type((height, depth), a.buffer.type.dtype)))
-        axes = [Axis(n, (stride, s[1])) for (n, s), stride in ((down, depth), (inner, 1))]
-        steps.append(copies.copy(packed, a, axes))
-        a, down, inner = packed, down.with_stride(1, depth), inner.with_stride(1, 1)
-    vectors = -(-width // lanes)
-    panels = -(-vectors // min(_PANEL_LINE // host().vector_bytes, host().registers - 2))
-    line = min(width, -(-vectors // panels) * lanes)
-    parts = min(height * width * depth // MULTIPLIES_PER_THREAD, height // _MIN_USES)
-    partition, origin = Partition(down.extent, parts), copies.origin
-    portion = Axis(partition.portion, down.strides)
-    nontemporal = out.buffer.is_shared and depth <= _SPARSE_DEPTH
-    sizes = [_SPARSE_HEIGHT, 1], [line, width % line or line], lanes, _SPARSE_DEPTH
-    tiling = f"Tiling{(portion, across, [inner], *sizes, nontemporal)}"
-    kernel = library_kernel("sparse_matmul", origin, [out, a, b], [tiling], partition, down.strides)
-    return [*steps, kernel]

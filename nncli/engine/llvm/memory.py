@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nncli.engine.arena import CACHE_LINE
-from nncli.engine.llvm.builder import emit, emit_alloca, emit_void
+from nncli.engine.llvm.builder import BUILDER, emit, emit_alloca, emit_void
 from nncli.engine.llvm.vector import Number, Vector, build_vector, cast, type_name
+from nncli.ir.types import BFLOAT16
 
 Index = Vector | int
 """An integer that is known either while tracing or only when the kernel runs."""
@@ -40,7 +43,10 @@ class IndexRange:
 
 @dataclass(frozen=True)
 class MemRef:
-    """A `MemRef` is a typed pointer. Indexing emits a load or a store, and adding offsets it."""
+    """A `MemRef` is a typed pointer. Indexing emits a load or a store, and adding offsets it.
+
+    Elements of `BFLOAT16` are loaded as float32, so any kernel can read such an array as it is.
+    """
 
     dtype: str
     address: str
@@ -49,6 +55,10 @@ class MemRef:
     def _stored(self) -> str:
         """Return the dtype in memory, where a boolean takes a byte."""
         return "uint8" if self.dtype == "bool" else self.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
 
     def __add__(self, offset: Index) -> MemRef:
         if isinstance(offset, int) and not offset:
@@ -63,15 +73,28 @@ class MemRef:
         if span.stride != 1:
             return build_vector([self[part] for part in span.parts()])
         operands = f"{type_name(self._stored, span.count)}, ptr {(self + span.start).address}"
-        return cast(Vector(self._stored, span.count, emit(f"load {operands}, align 1")), self.dtype)
+        loaded = Vector(self._stored, span.count, emit(f"load {operands}, align 1"))
+        if self.dtype == BFLOAT16:
+            return (cast(loaded, "uint32") << 16).bitcast("float32")
+        return cast(loaded, self.dtype)
 
     def __setitem__(self, index: Index | IndexRange, number: Number) -> None:
         span = index if isinstance(index, IndexRange) else IndexRange(index, 1)
+        if self.dtype == BFLOAT16:  # only copies store these, so the lower half is 0
+            number = cast(number, "float32").bitcast("uint32") >> 16
         value = cast(cast(number, self.dtype), self._stored)
         for lane, part in enumerate(span.parts()):
             elements = value.resized(span.count) if span.stride == 1 else value.lane(lane)
             address = (self + part.start).address
             emit_void(f"store {elements.typed}, ptr {address}, align 1")
+
+    def prefetch(self, start: Index, count: int) -> None:
+        """Start to fetch `count` elements into the cache. They may lie outside the array."""
+        BUILDER.get().declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        for offset in range(0, count, CACHE_LINE // self.itemsize):
+            index = cast(start + offset, "int64").typed
+            address = emit(f"getelementptr {type_name(self._stored)}, ptr {self.address}, {index}")
+            emit_void(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
 
 
 def local_array(dtype: str, count: int) -> MemRef:

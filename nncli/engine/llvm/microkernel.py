@@ -77,7 +77,7 @@ def matmul(
                 for strip in loop_nest(panel, rest):
                     for row, height in strip_mine(plan.down.extent, plan.heights):
                         tile = advanced(strip, plan.down, row)
-                        _micro_kernel(tile, height, width, start, block_plan)
+                        micro_kernel(tile, height, width, start, block_plan)
     if plan.nontemporal:
         store_fence()
 
@@ -104,7 +104,7 @@ def _store_tile(
                 out[index] += total
 
 
-def _micro_kernel(
+def micro_kernel(
     arrays: Sequence[MemRef], height: int, width: int, block: Index, plan: Tiling
 ) -> None:
     """Accumulate one tile of the result in registers, over one block of the sum, and store it."""
@@ -164,7 +164,7 @@ def _multiply_panel(arrays: Sequence[MemRef], block: Index, plan: Tiling) -> Non
         for _ in if_then(~skips):
             for column, part in strip_mine(width, [tile_width, width % tile_width or 1]):
                 tile = advanced(strip, plan.across, column)
-                _micro_kernel(tile, height, part, block, plan)
+                micro_kernel(tile, height, part, block, plan)
 
 
 def _is_finite(panel: MemRef, plan: Tiling) -> Vector:

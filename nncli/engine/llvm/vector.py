@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.engine.llvm.builder import BUILDER, emit
 
-_TYPES = {"float32": "float", "float64": "double", "bool": "i1", "uint8": "i8"}
+_TYPES = {"float32": "float", "float64": "double", "bool": "i1", "uint8": "i8", "uint16": "i16"}
 _TYPES |= {"int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64"}
 
 

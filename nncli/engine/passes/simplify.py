@@ -26,7 +26,9 @@ from nncli.ir.primitives.elementwise import (
     StopGradient,
     Subtract,
     Where,
+    Widen,
 )
+from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import AcrossShards, Reduction
 from nncli.ir.primitives.views import Broadcast, Reshape
 from nncli.ir.subgraphs import Control, prune
@@ -68,6 +70,8 @@ class _Simplifier:
             inputs = inputs[0].node.inputs
         if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
             return inputs[0]
+        if isinstance(op, Gather) and isinstance(inputs[0].op, Widen):  # only the rows, not all
+            return self._apply(Widen(), self._apply(op, *inputs[0].node.inputs, inputs[1]))
         if isinstance(op, Elementwise):
             # An elementwise operation broadcasts by itself, and smaller operands may save work.
             inputs = tuple(x.node.inputs[0] if isinstance(x.op, Broadcast) else x for x in inputs)

@@ -59,6 +59,13 @@ def where(write: Writer, op: Primitive, condition: OnnxValue, a: OnnxValue, b: O
     return write("Or", write("And", condition, a), write("And", write("Not", condition), b))
 
 
+@rule(elementwise.Widen)
+def widen(write: Writer, op: Primitive, bits: OnnxValue) -> str:
+    """Look the numbers up in a table of all 65,536, as ONNX cannot reinterpret bits."""
+    numbers = (np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)
+    return write("Gather", numbers, write.cast(bits, "int64"))
+
+
 @lowering(elementwise.Mask)
 def mask(op: Primitive, condition: Value, x: Value) -> Value:
     return ops.where(condition, x, ops.constant(0, x.type.dtype))

@@ -14,7 +14,7 @@ import numpy as np
 
 from nncli.ir.graph import Operand, Primitive, Value
 from nncli.ir.primitives.constant import constant
-from nncli.ir.types import FLOAT, IN_TRAINING_GRADIENT, Array, Type, broadcast_shapes
+from nncli.ir.types import BFLOAT16, FLOAT, IN_TRAINING_GRADIENT, Array, Type, broadcast_shapes
 
 Unary = Callable[[Operand], Value]
 Binary = Callable[[Operand, Operand], Value]
@@ -285,6 +285,29 @@ def cast(x: Operand, dtype: str) -> Value:
     if not isinstance(x, Value):
         return constant(x, dtype)
     return x if x.type.dtype == dtype else Cast(dtype)(x)
+
+
+class Widen(Elementwise, name="widen"):
+    """A `Widen` turns the bits of bfloat16 numbers into float32, of which they are the upper half.
+
+    It needs no kernel in `fused`, where each reader widens the elements as it loads them.
+    """
+
+    scalar, result = None, "float32"
+
+    @staticmethod
+    def array(bits: Array, out: Array) -> None:
+        np.left_shift(bits, 16, out=out.view(np.uint32), dtype=np.uint32)
+
+
+def widen(bits: Value) -> Value:
+    """Return the float32 numbers that a value of dtype `BFLOAT16` holds. They get no gradient.
+
+    Like any input, the bits must be contiguous, but may be read-only and misaligned. A matrix that
+    is stored the other way round takes a `transpose` of the result, which copies nothing.
+    """
+    assert bits.type.dtype == BFLOAT16
+    return Widen()(bits)
 
 
 class Alias(Copy, name="alias"):

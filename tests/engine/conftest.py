@@ -1,0 +1,17 @@
+"""This module has the fixture that runs a test of kernels for each kind of processor."""
+
+import numpy as np
+import pytest
+
+from nncli.engine.llvm import cache
+from nncli.engine.llvm import host as hosts
+
+
+@pytest.fixture(params=[(64, 32), (32, 16), (16, 32)], ids=["avx512", "avx2", "neon"])
+def rng(request, monkeypatch):
+    """Plans for each kind of processor. LLVM splits vectors that are too wide for this one."""
+    planned = hosts.Host(*hosts.host()[:2], *request.param)
+    monkeypatch.setattr(hosts, "_detected", lambda: planned)
+    monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)
+    monkeypatch.setattr(cache, "load_kernel", cache.load_kernel.__wrapped__)
+    return np.random.default_rng(request.param[0])

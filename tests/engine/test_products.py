@@ -1,0 +1,108 @@
+"""These tests cover bfloat16 weights, and the kernels that suit only some products."""
+
+import numpy as np
+import pytest
+
+from nncli.engine.program import Engine
+from nncli.engine.threads import thread_limit
+from nncli.ir import ops
+from nncli.ir.autodiff import gradients
+from nncli.ir.control_flow.loop_builder import LoopBuilder
+from nncli.ir.control_flow.when import only_where
+from nncli.ir.graph import Graph, Input
+from nncli.ir.types import BFLOAT16, Type
+
+
+def stored(rng, shape, dtype):
+    """Random weights as a mapped file gives them, read-only and misaligned, and their numbers."""
+    numbers = (rng.integers(-128, 128, shape) / 64).astype("float32")  # these fit in bfloat16
+    elements = numbers.view("<u2")[..., 1::2] if dtype == BFLOAT16 else numbers.astype(dtype)
+    return np.frombuffer(b"  " + elements.tobytes(), dtype, offset=2), numbers
+
+
+def weight_of(shape, dtype):
+    given = Input("weight", Type(shape, dtype))()
+    return given, ops.widen(given) if dtype == BFLOAT16 else given
+
+
+def run(program, graph, arrays, rows, threads=1):
+    results = [np.full_like(y.type.zeros(rows), 9) for y in graph.outputs]
+    with thread_limit(threads):
+        program.bind(arrays, results, rows)()
+    return results
+
+
+@pytest.mark.parametrize("engine", ["reference", "numpy", "fused"])
+def test_every_bfloat16_is_the_upper_half_of_its_float32(engine):
+    bits, numbers = weight_of((1 << 16,), BFLOAT16)
+    graph, every = Graph((bits,), (numbers,)), np.arange(1 << 16, dtype=BFLOAT16)
+    ((found,),) = run(Engine(engine).compile(graph, 1), graph, [every], 1)
+    assert found[[0x3F80, 0xC020, 0xFF80]].tolist() == [1, -2.5, -np.inf]
+    assert np.array_equal(found.view("uint32"), every.astype("uint32") * 65536)
+
+
+def in_a_loop(x, w):
+    loop = LoopBuilder(2, [x], [])
+    return loop.finish([ops.tanh(ops.linear(loop.states[0], w) / 9)], []).states[0]
+
+
+READERS = {
+    "products": lambda x, w: ops.linear(ops.linear(x, w), ops.transpose(w)),
+    "lookup": lambda x, w: ops.lookup(w, ops.argmax(x)) * ops.lookup(w * 2, ops.argmax(-x)),
+    "elementwise": lambda x, w: ops.reduce_sum(x * w, 0) + ops.subscript(w, [3]),
+    "copies": lambda x, w: ops.concat([x, ops.reshape(ops.transpose(w), [-1])]),
+    "NumPy's rule": lambda x, w: ops.cumsum(w, 0) * x,
+    "loop": in_a_loop,
+    "case": lambda x, w: only_where(ops.reduce_sum(x) > 0, lambda: [ops.linear(x, w)])[0],
+}
+
+
+@pytest.mark.parametrize("engine", ["numpy", "fused"])
+@pytest.mark.parametrize("reader", READERS)
+def test_widened_weights_give_the_results_of_float32_ones(engine, reader):
+    rng, results = np.random.default_rng(0), []
+    x, rows = Input("x", Type((37,), "float32", True))(), rng.normal(size=(21, 37)).astype("f")
+    bits, numbers = stored(rng, (37, 37), BFLOAT16)
+    for name, array in ((engine, bits), ("reference", numbers)):
+        given, weight = weight_of((37, 37), array.dtype.name)
+        y = READERS[reader](x, weight)
+        graph = Graph((x, given), (y, *gradients(y * y, [x])))
+        results.append(run(Engine(name).compile(graph, 21), graph, [rows, array], 21))
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_tied_table_of_bfloat16_is_never_copied(rows):
+    index = Input("index", Type((), "int64", True, classes=5000))()
+    given, table = weight_of((5000, 64), BFLOAT16)
+    hidden = ops.lookup(table, index)
+    logits = ops.linear(hidden, table)
+    graph = Graph((index, given), (logits, *gradients(logits * logits, [hidden])))
+    assert Engine("fused").compile(graph, rows).arena_bytes < 5000 * 64 * 2
+
+
+def assert_multiplies(rng, kernel, capacity, steps, inner, units, dtype, is_transposed):
+    """Compare with NumPy's product in float64, for a full and a short batch."""
+    real = "float32" if dtype == BFLOAT16 else dtype
+    shape = (inner, units) if is_transposed else (units, inner)
+    x, (given, weight) = Input("x", Type((steps, inner), real, True))(), weight_of(shape, dtype)
+    graph = Graph((x, given), (ops.linear(x, ops.transpose(weight) if is_transposed else weight),))
+    program, (array, numbers) = Engine("fused").compile(graph, capacity), stored(rng, shape, dtype)
+    assert f"{kernel}(" in program.code
+    for rows in {capacity, int(rng.integers(1, capacity + 1))}:
+        vectors = rng.normal(size=(rows, steps, inner)).astype(real)
+        wanted = vectors.astype("float64") @ (numbers if is_transposed else numbers.T)
+        alone, shared = (run(program, graph, [vectors, array], rows, n)[0] for n in (1, 3))
+        tolerance = 30 * np.finfo(real).eps * np.abs(wanted).max()
+        np.testing.assert_allclose(alone, wanted, rtol=0, atol=tolerance)
+        assert np.array_equal(alone, shared)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", BFLOAT16])
+@pytest.mark.parametrize("kernel", ["matvec_by_dots", "matvec_by_axpy"])
+def test_few_rows_read_the_matrix_where_it_lies(rng, kernel, dtype):
+    for capacity, steps in ((1, 1), (7, 1), (2, 3)):
+        inner, units = map(int, rng.integers(257, 330, 2))
+        is_transposed = kernel == "matvec_by_axpy"
+        assert_multiplies(rng, kernel, capacity, steps, inner, units, dtype, is_transposed)
