@@ -17,6 +17,7 @@ from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import EngineName
 from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph, Node
+from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.views import View
@@ -41,7 +42,7 @@ class Work:
 
     def nodes(self) -> Iterator[tuple[Node, int]]:
         """Yield each node that computes something, with the most times that it may run."""
-        pending = [(simplify(self.graph), self.runs)]
+        pending = [(simplify(self.graph.rewritten(expand_composite)), self.runs)]
         for graph, runs in pending:
             for node in graph.nodes:
                 if isinstance(node.op, Control):

@@ -16,6 +16,7 @@ from dataclasses import replace
 
 from nncli.ir import ops
 from nncli.ir.graph import Node, Value, substitutions, toposort
+from nncli.ir.primitives.composite import Composite
 from nncli.ir.primitives.constant import number_in
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
@@ -133,7 +134,9 @@ def _guarded_backward(
     """Apply the node's gradient rule, but let a cotangent of 0 always give 0."""
     op, dy, y = node.op, cotangents[0], node.outputs[0]
     if dy and isinstance(op, Contract | Conv | ConvTranspose | ConvFilterGrad):
-        return op.gradient(dy, y, *(ops.mask(ops.absolute(x) < math.inf, x) for x in node.inputs))
+        return op.gradient(dy, y, *map(_finite, node.inputs))
+    if isinstance(op, Composite):
+        return op.backward(Node(op, map(_finite, node.inputs)), cotangents, wanted)
     parts = op.backward(node, cotangents, wanted)
     computed = [x for x, needed in zip(parts, wanted, strict=True) if needed and x and x is not dy]
     if not (isinstance(op, Elementwise) and dy and computed):
@@ -142,6 +145,11 @@ def _guarded_backward(
     is_poisoned = ops.logical_and(ops.equal(dy, 0), ops.logical_not(vanishes))
     safe = (ops.where(is_poisoned, 1, x) if x.type.is_float else x for x in (y, *node.inputs))
     return op.gradient(dy, *safe)
+
+
+def _finite(x: Value) -> Value:
+    """Return `x` with 0 in place of NaN and infinity."""
+    return ops.mask(ops.absolute(x) < math.inf, x) if x.type.is_float else x
 
 
 def _is_partial(node: Node) -> bool:

@@ -5,10 +5,10 @@ The formulas are PyTorch's. Losses are not reduced: they give one value for each
 
 from __future__ import annotations
 
-import functools
 import math
 
 from nncli.ir import ops
+from nncli.ir.attention import DotProductAttention, plain_attention
 from nncli.ir.graph import Value
 from nncli.ir.ops import Axes
 from nncli.ir.types import ShapeError, show
@@ -144,30 +144,23 @@ def attention(
     causal: bool = False,
     lengths: Value | None = None,
     mask: Value | None = None,
+    offset: Value | None = None,
 ) -> Value:
     """Return scaled dot-product attention from `[T, H, D]` queries to `[S, G, D]` keys and values.
 
     Each run of `H / G` heads shares its keys. A query sees the first `lengths` keys, where `mask`
-    is true, and with `causal` only up to its own position. One that sees no key gives zeros.
+    is true, and with `causal` only up to its own position, which counts from `offset`. One that
+    sees no key gives zeros.
     """
-    (steps, heads, width), (size, groups, _) = queries.shape, keys.shape
-    grouped = ops.transpose(ops.reshape(queries, [steps, groups, -1, width]), [1, 2, 0, 3])
-    keys, values = (ops.expand_dims(ops.transpose(x, [1, 0, 2]), 1) for x in (keys, values))
-    scores = ops.matmul(grouped, ops.transpose(keys, [0, 1, 3, 2])) * width**-0.5
-    positions, conditions = ops.arange(size), [mask] if mask else []
-    if causal:
-        conditions.append(positions <= ops.expand_dims(ops.arange(steps), -1))
-    if lengths:
-        conditions.append(positions < lengths)
-    visible = functools.reduce(ops.logical_and, conditions or [ops.constant(True)])
-    mixed = ops.matmul(_softmax_among(scores, visible), values)
-    return ops.reshape(ops.transpose(mixed, [2, 0, 1, 3]), [steps, heads, -1])
-
-
-def _softmax_among(scores: Value, visible: Value) -> Value:
-    """Return the softmax over the visible scores: zeros, not NaN, where none is visible."""
-    scores = ops.where(visible, scores, -math.inf)
-    peak = ops.stop_gradient(ops.reduce_max(scores, -1, keepdims=True))
-    powers = ops.exp(scores - ops.mask(peak > -math.inf, peak))
-    total = ops.reduce_sum(powers, -1, keepdims=True)
-    return powers * (1 / ops.where(ops.equal(total, 0), 1, total))
+    shapes = queries.shape, keys.shape, values.shape
+    (_, heads, width), (size, groups, key_width), _ = shapes
+    if width != key_width or heads % groups != 0 or values.shape[:-1] != (size, groups):
+        raise ShapeError(
+            "queries {}, keys {} and values {} do not fit".format(*map(show, shapes)),
+            help="they are [T, H, D], [S, G, D] and [S, G, E], where G divides H",
+        )
+    arrays = ops.unify(queries, keys, values, least="float")
+    bounds = [lengths or ops.constant(size), offset] if offset else [lengths] if lengths else []
+    if mask or any(x.shape or x.type.dtype != "int64" for x in bounds):
+        return plain_attention(*arrays, *bounds, causal=causal, mask=mask)
+    return DotProductAttention(causal)(*arrays, *bounds)

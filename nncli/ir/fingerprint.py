@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nncli.ir.graph import Graph, Value, toposort
+from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias
 
@@ -18,6 +19,7 @@ from nncli.ir.primitives.elementwise import Alias
 def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> str:
     """Return the SHA-256 of the graph from `arguments` to `outputs`, in hexadecimal."""
     digests = {value: f"argument {index}" for index, value in enumerate(arguments)}
+    outputs = Graph(tuple(arguments), tuple(outputs)).rewritten(expand_composite).outputs
     for node in toposort(outputs, arguments):
         if isinstance(node.op, Alias):
             digests[node.outputs[0]] = digests[node.inputs[0]]

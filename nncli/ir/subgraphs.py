@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from nncli.ir.graph import Graph, Input, Node, Primitive, Value, copy_node, rewrite
+from nncli.ir.graph import Graph, Input, Node, Primitive, Value, rewrite
+from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.elementwise import Alias
 from nncli.ir.types import ORIGIN, Type, using
@@ -95,8 +96,8 @@ def closed(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
 
 
 def drop_alias(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    """Copy a node unless it is an `Alias`. This is a rule for `rewrite`."""
-    return inputs if isinstance(node.op, Alias) else copy_node(node, inputs)
+    """Copy a node into a body, which has no aliases or composites. This is a `rewrite` rule."""
+    return inputs if isinstance(node.op, Alias) else expand_composite(node, inputs)
 
 
 def prune(graph: Graph) -> Graph:

@@ -12,6 +12,7 @@ from nncli.ir import ops
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Input, Node, Value
+from nncli.ir.primitives.composite import Composite
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Elementwise
@@ -74,6 +75,10 @@ class Vmap:
             return [ops.squeeze(Sum((-len(x.shape), *op.axes), rows=True)(x), [0])]
         if not any(varies):
             return node.outputs if tuple(operands) == node.inputs else Node(op, operands).outputs
+        if isinstance(op, Composite):
+            body = op.defined(*(x.type for x in node.inputs))
+            given = dict(zip(body.inputs, operands, strict=True))
+            return list(map(Vmap(self.count, given, lambda _: True, False).mapped, body.outputs))
         if isinstance(op, Loop):
             return self._loop(node, op, operands, varies)
         if isinstance(op, When) and not varies[0]:

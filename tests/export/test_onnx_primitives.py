@@ -50,7 +50,7 @@ def test_every_primitive_has_a_rule():
     for module in (m for x in packages for m in pkgutil.iter_modules(x.__path__, f"{x.__name__}.")):
         members = vars(importlib.import_module(module.name)).values()
         found |= {x for x in members if isinstance(x, type) and issubclass(x, Primitive)}
-    bases = {"Primitive", "Control", "Elementwise", "Reduction", "View"}
+    bases = {"Primitive", "Composite", "Control", "Input", "Elementwise", "Reduction", "View"}
     assert {kind.__name__ for kind in found - RULES.keys()} == bases
 
 

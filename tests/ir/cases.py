@@ -37,6 +37,11 @@ def ragged(x, w, **options):
     return looped(x, w, lengths=ops.remainder(ops.argmax(x), 4), **options)
 
 
+def bounded(q, k):
+    lengths, offset = ops.remainder(ops.argmax(q), 5), ops.remainder(ops.argmax(k), 3) - 1
+    return composites.attention(q, k, k, causal=True, lengths=lengths, offset=offset)
+
+
 def switched(a, w):
     picked = ops.reduce_sum(a) > 0.2  # the root is NaN for some of the other rows
     (root,) = only_where(picked, lambda: [ops.sqrt(ops.reduce_sum(a)) * ops.matmul(a, w * w)])
@@ -108,6 +113,8 @@ CASES = {
     "vector products": (lambda a, b: ops.matmul(ops.matmul(a, b), a), [(3,), (3, 3)]),
     "stacked matmul": (ops.matmul, [(2, 1, 3, 2), (3, 2, 1)]),
     "linear": (lambda a, b: ops.linear(ops.transpose(a, [1, 0, 2]), b), [(2, 3, 4), (3, 4)]),
+    "attention": (lambda q, k: composites.attention(q, k, k * k), [(2, 4, 3), (3, 2, 3)]),
+    "attention with bounds": (bounded, [(3, 2, 2), (4, 1, 2)]),
     "convolve": (Conv(GEOMETRY), [GEOMETRY.image, GEOMETRY.filters]),
     "spread": (ConvTranspose(GEOMETRY), [GEOMETRY.features, GEOMETRY.filters]),
     "noise": (lambda a: a * noise.normal(noise.derive(ops.argmax(a), 7), (3,)), [(3,)]),

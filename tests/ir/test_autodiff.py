@@ -43,12 +43,14 @@ def central_differences(inputs, output, arrays, step=1e-6):
     return found
 
 
+def is_long(name):
+    return " loop" in name or "attention" in name
+
+
 @pytest.mark.parametrize(
     ("name", "order"),
     [
-        pytest.param(
-            name, order, marks=[pytest.mark.slow] if order == 2 and " loop" in name else []
-        )
+        pytest.param(name, order, marks=[pytest.mark.slow] if order == 2 and is_long(name) else [])
         for name in CASES
         for order in (1, 2)
     ],
@@ -79,7 +81,13 @@ def test_the_cases_use_every_primitive():
         inputs, _ = next(operands(name))
         output = function(*inputs)
         used |= {type(node.op).__name__ for node in toposort([output, *gradients(output, inputs)])}
-    assert defined - used == {"Elementwise", "Reduction", "View", "Call"}  # bases, and kernels
+    assert defined - used == {
+        "Composite",
+        "Elementwise",
+        "Reduction",
+        "View",
+        "Call",
+    }  # bases, and kernels
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {"totals over rows"}))

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nncli.engine.attention import RaggedAttention, RaggedAttentionGradient
 from nncli.engine.buffer_assignment import parts_of
+from nncli.engine.fused.attention import attention_step, fits_kernel
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel_builder import Axis, KernelBuilder
 from nncli.engine.fused.loop_codegen import kernel_steps
@@ -51,6 +53,8 @@ class KernelLowering(Lowering):
                 if hoisted:
                     self._loops[-1].hoisted += hoisted
                 steps += own
+            case RaggedAttention() | RaggedAttentionGradient() if fits_kernel(operands):
+                steps.append(attention_step(op, operands, outs, copies))
             case Concat() | Pad():
                 if isinstance(op, Pad):
                     steps += [copies.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]

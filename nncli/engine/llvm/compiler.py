@@ -10,6 +10,7 @@ from typing import Any
 from llvmlite import binding
 
 from nncli.engine.llvm import control_flow, copies, dispatch, matvec, microkernel, nontemporal
+from nncli.engine.llvm.attention import Matrix, attend, attend_backward
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef
@@ -21,6 +22,7 @@ _LIBRARY = control_flow, copies, dispatch, matvec, microkernel, nontemporal
 # A kernel's source may use these globals, and `signature` and `share`.
 _NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
 _NAMES |= {**FUNCTIONS, "inf": math.inf, "nan": math.nan}
+_NAMES |= {"Matrix": Matrix, "attend": attend, "attend_backward": attend_backward}
 
 
 def target_machine() -> Any:

@@ -1,6 +1,7 @@
 """This pass rewrites the primitives that have no kernel in terms of those that do.
 
-Convolutions become contractions of strided windows, and `ArgMax` becomes two maxima.
+Convolutions become contractions of strided windows, `ArgMax` becomes two maxima, and attention
+takes the form that its kernels have.
 """
 
 from __future__ import annotations
@@ -11,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nncli.engine.attention import as_ragged
 from nncli.ir import ops
+from nncli.ir.attention import AttentionGradient, DotProductAttention
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Node, Value, copy_node
 from nncli.ir.primitives.contract import Contract
@@ -39,6 +42,8 @@ def decompose(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     match op := node.op:
         case Loop():
             return Node(replace(op, body=op.body.rewritten(decompose)), inputs).outputs
+        case DotProductAttention() | AttentionGradient():
+            return as_ragged(op, inputs)
         case Conv(geometry):
             image, filters = _windows(inputs[0], geometry), _grouped(inputs[1], 0, geometry)
             result = Contract(_WINDOWS, _FILTERS, _FEATURES)(image, filters)

@@ -11,17 +11,21 @@ from nncli.engine.passes.rematerialize import rematerialize
 from nncli.engine.passes.simplify import canonicalize, simplify
 from nncli.engine.passes.sparsity import mark_sparse
 from nncli.ir.graph import Graph
+from nncli.ir.primitives.composite import expand_composite
 
 
 def numpy_passes(graph: Graph, capacity: int) -> Graph:
     """Run the `numpy` engine's passes, for batches of up to `capacity` rows."""
-    graph = simplify(graph)
-    return canonicalize(graph.rewritten(partial(multiply_tables_first, capacity)))
+    return canonicalize(_shared_passes(graph, capacity).rewritten(expand_composite))
 
 
 def fused_passes(graph: Graph, capacity: int, across_origins: bool) -> Graph:
     """Run the `fused` engine's passes. `across_origins` lets recipe nodes share a kernel."""
-    graph = numpy_passes(graph, capacity)
+    graph = canonicalize(_shared_passes(graph, capacity))
     graph = canonicalize(graph.rewritten(decompose))
     graph = rematerialize(graph.rewritten(mark_sparse))
     return fuse(graph, across_origins=across_origins)
+
+
+def _shared_passes(graph: Graph, capacity: int) -> Graph:
+    return simplify(graph).rewritten(partial(multiply_tables_first, capacity))

@@ -56,11 +56,14 @@ class _Simplifier:
     def __init__(self) -> None:
         self._shared = functools.cache(Primitive.__call__)
         """Apply an operation, or reuse an equal node (common subexpression elimination)."""
+        self._shared_node = functools.cache(Node)
 
     def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         if isinstance(node.op, Control):
             body = canonicalize(node.op.body)
             return Node(replace(node.op, body=body), inputs).outputs
+        if len(node.outputs) > 1:
+            return self._shared_node(node.op, tuple(inputs)).outputs
         return [self._apply(node.op, *inputs)]
 
     def _apply(self, op: Primitive, *inputs: Value) -> Value:

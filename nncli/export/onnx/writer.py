@@ -19,6 +19,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.composite import Composite
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.views import Broadcast, View
 from nncli.ir.subgraphs import argument
@@ -146,6 +147,8 @@ class Writer:
         if is_cheap and len(constants) == len(inputs):
             arguments = tuple(argument(x.type) for x in inputs)
             return interpret(Graph(arguments, Node(op, arguments).outputs), constants, rows=1)
+        if isinstance(op, Composite):
+            return self.translate(op.defined(*(x.type for x in inputs)), inputs)
         with self.refusals.catching(node.origin.span):
             if type(op) not in RULES:  # a subclass may compute anything
                 raise NncliError(
