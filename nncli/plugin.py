@@ -43,6 +43,7 @@ from nncli.recipe.options import NonNegative as NonNegative
 from nncli.recipe.options import Number as Number
 from nncli.recipe.options import OneOrMany as OneOrMany
 from nncli.recipe.options import OptionError as OptionError
+from nncli.recipe.options import Options as Options
 from nncli.recipe.options import Positive as Positive
 from nncli.recipe.options import Share as Share
 from nncli.recipe.options import Text as Text

@@ -14,6 +14,7 @@ from nncli.model.containers.loop import Use
 from nncli.model.layer_types.base import Layer, layer_types
 from nncli.model.layer_types.plugins import load_installed
 from nncli.model.objective.objective import LossOptions
+from nncli.model.pretrained.family import Family
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import Expr, FilePath, OneOrMany, Options, Raw, Tagged, Text
 from nncli.recipe.recipe import Header
@@ -67,6 +68,7 @@ def schema() -> dict[str, Any]:
         "include": OneOrMany[FilePath],
         "vars": dict[Text, Raw],
         "data": DataOptions,
+        "families": dict[Text, Family],
         "blocks": dict[Text, BlockDefinition],
         "model": dict[Text, Raw],
         "outputs": dict[Text, Expr],

@@ -6,7 +6,7 @@ import numpy as np
 
 from nncli import plugin as nn
 from nncli.layers.shapes import vector
-from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, layer_ops, ops
+from nncli.plugin import NncliError, Scope, ShapeError, Value, layer, layer_ops, ops, show
 
 
 @layer("dense")
@@ -19,6 +19,8 @@ class Dense(nn.ActivatedLayer):
     """Whether to add a learned offset."""
     init: nn.Init | None = None
     """How the weight starts. Default: uniform within 1 / sqrt(inputs)."""
+    weight: nn.Expr | None = None
+    """Another node's tensor to use as the weight, such as an `embedding`'s table."""
 
     def build(self, scope: Scope, x: Value) -> Value:
         if not x.shape:
@@ -28,7 +30,11 @@ class Dense(nn.ActivatedLayer):
             )
         default = nn.by_fan_in(x.shape[-1])
         init = default if self.init is None else self.init
-        weight = scope.param("weight", (self.units, x.shape[-1]), init)
+        shape = (self.units, x.shape[-1])
+        weight = scope.evaluate(self.weight) if self.weight else scope.param("weight", shape, init)
+        if weight.shape != shape:
+            message = f"`weight` is {show(weight.shape)}, but this layer needs {show(shape)}"
+            raise NncliError(message, self.span("weight"), help="it is [units, inputs]")
         bias = scope.param("bias", (self.units,), default) if self.bias else None
         return ops.linear(x, weight, bias)
 

@@ -219,7 +219,7 @@ class NodeBuilder(Scope):
         self.module.repeats = target.repeats
         layer = call.layer.reused(changes, self) if changes.value else call.layer
         scope = replace(self, owner=old.owner, family=old.family, copies=old.copies)
-        return layer, replace(scope, visible=old.visible, names=old.names)
+        return layer, replace(scope, visible=old.visible, names=old.names, catalogue=old.catalogue)
 
     def _instantiate(self, layer: Layer, inputs: Inputs) -> None:
         """Apply the layer, once or `repeats` times, and record it for `use` and `inverse`."""

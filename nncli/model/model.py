@@ -160,6 +160,7 @@ class ModelSpec:
         recipe = self.recipe
         specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
         state = BuildState(Report(), self.sizes, specs, is_format_1=self.is_format_1)
+        state.families = recipe.section("families")
         with using(FLOAT, recipe.dtype), state.budget.enforced():
             catalogue = Catalogue(recipe.section("blocks"), self.names, state.report)
             root = NodeBuilder.root(state, mode, catalogue)
@@ -255,7 +256,7 @@ def check_unused_blocks(recipe: Recipe, model: Model, report: Report) -> None:
     An error in an included file is only a warning, as its blocks may need another recipe's vars.
     """
     catalogue = Catalogue(recipe.section("blocks"), model.catalogue.names, Report())
-    state = BuildState(Report())
+    state = BuildState(Report(), families=recipe.section("families"))
     for name, block in catalogue.blocks.items():
         if block is None or name in model.catalogue.used_blocks:
             continue

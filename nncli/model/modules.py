@@ -13,6 +13,7 @@ from nncli.ir.graph import Value
 from nncli.ir.noise import digest
 from nncli.ir.types import Array
 from nncli.model.initialisers import Initialiser
+from nncli.sources.weight_files import PretrainedTensor
 from nncli.unknown import Unknown
 
 TensorRole = Literal["parameter", "buffer", "counter", "fitted"]
@@ -32,13 +33,20 @@ class TensorSpec:
     family: str = ""
     """The path that the tensor would have if no clone had copies."""
     copies: Copies = ()
+    pretrained: PretrainedTensor | None = None
+    """Where it starts from, if it belongs to a `pretrained` node."""
 
     @property
     def size(self) -> int:
         return self.value.type.size
 
     def draw(self, seed: int, generation: int) -> Array:
-        """Return the initial array. The path seeds it, so a new layer changes no other."""
+        """Return the initial array. The path seeds it, so a new layer changes no other.
+
+        A pretrained tensor is read from its file, until a stage's `reset` draws a new `generation`.
+        """
+        if self.pretrained and not generation:
+            return self.pretrained.read()
         if not isinstance(self.init, Initialiser):
             return np.full(self.value.shape, self.init)
         random = np.random.default_rng([seed, digest(self.path), generation])

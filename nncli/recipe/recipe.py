@@ -23,7 +23,16 @@ from nncli.recipe.tree import Item
 
 VERSION = 1
 OBJECTIVE_SECTIONS = ("outputs", "loss", "penalty", "metrics")
-SECTIONS = ("blocks", "model", *OBJECTIVE_SECTIONS, "load", "train", "parallel", "search")
+SECTIONS = (
+    "families",
+    "blocks",
+    "model",
+    *OBJECTIVE_SECTIONS,
+    "load",
+    "train",
+    "parallel",
+    "search",
+)
 _REQUIRED = {
     "data": "add `data`, with the `train` source and the `fields`",
     "model": "add `model`, a mapping of name to node",

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from nncli.inference.provenance import rows_of_loaded
 from nncli.ir.types import Array, show
 from nncli.model.copies import recopied
 from nncli.model.model import Model, ModelSpec, check_unused_blocks, output_names
+from nncli.model.pretrained.pinning import pinned_recipe
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.options import OneOrMany, check
@@ -32,6 +33,7 @@ from nncli.storage.model_file import ModelFile
 from nncli.training.loaded_fields import check_loaded_fields
 from nncli.training.loading import Load, LoadedTensors
 from nncli.training.options import StageOptions, TrainOptions
+from nncli.training.pretrained_checks import check_pretrained
 from nncli.training.stage import Stage, StageSpec, resolve_stage
 from nncli.training.stage_checks import check_stage
 from nncli.training.steps.graph import StepGraph
@@ -63,13 +65,13 @@ class Plan:
         """The last stage's model, which is the one that is saved."""
         return self.stages[-1].evaluation
 
-    def initial_tensors(self, stage: Stage) -> dict[str, Array]:
+    def initial_tensors(self, stage: Stage, skip: Collection[str] = ()) -> dict[str, Array]:
         """Return the starting tensors in that stage's shapes, except those of unknown size."""
         start, loaded, seed = self.start.tensors, self.loaded.tensors, self.recipe.seed
         drawn = {
             path: np.asarray(tensor.draw(seed, 0), self.recipe.dtype)
             for path, tensor in start.items()
-            if path not in loaded and not isinstance(tensor.size, Unknown)
+            if path not in loaded and path not in skip and not isinstance(tensor.size, Unknown)
         }
         first, wanted = self.stages[0].evaluation.tensors, stage.evaluation.tensors
         return recopied(drawn | loaded, start, wanted) | recopied(self.solved, first, wanted)
@@ -80,7 +82,18 @@ class Plan:
         """Return `initial_tensors` as `Weights`. `stage` defaults to the last."""
         stage = stage or self.stages[-1]
         weights = Weights(stage.evaluation.tensors, self.recipe.dtype, group)
-        weights.write_on_root(lambda: weights.assign(self.initial_tensors(stage)))
+        singly = {
+            path: tensor
+            for path, tensor in self.start.tensors.items()
+            if tensor.pretrained and path in weights.tensors and path not in self.loaded.tensors
+        }
+
+        def fill() -> None:
+            weights.assign(self.initial_tensors(stage, singly))
+            for path, tensor in singly.items():  # so that memory never holds the model twice
+                weights[path][...] = tensor.draw(self.recipe.seed, 0)
+
+        weights.write_on_root(fill)
         return weights
 
     def trained(self, tensors: Mapping[str, Array]) -> Plan:
@@ -167,6 +180,7 @@ def make_plan(
             with report.catching(load.span("source")):
                 files.append((load, load.open()))
     preset = {k: v for load, file in files if load.preprocessing for k, v in file.encoders.items()}
+    recipe = pinned_recipe(recipe, report, with_files=with_data, resumes=resumed is not None)
     recipe = _with_time_order(recipe)
     dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report, cache)
     model_spec = ModelSpec(recipe, dataset.specs)
@@ -204,6 +218,8 @@ def make_plan(
     for load, file in files:
         if model.is_whole and dataset.splits:
             loaded.take(load, file, model, report)
+    if resumed is None and dataset.splits and model.is_whole:
+        check_pretrained(model, loaded.tensors, dataset.encoders, report)
     if loaded.sources and not report.errors:
         encoders, trains = dataset.encoders, any(stage.steps() for stage in stages)
         for (load, file), source in zip(files, loaded.sources, strict=True):

@@ -37,6 +37,8 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
         "train": stages[ONLY_STAGE] if [*stages] == [ONLY_STAGE] else {"stages": stages},
         "parallel": {"threads": execution.threads, "shards": execution.shards},
     }
+    if families := recipe.section("families"):
+        data["families"] = families.plain()  # their `$names` are not vars
     return data
 
 

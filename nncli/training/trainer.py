@@ -99,6 +99,7 @@ class Trainer:
         self._runtime = Runtime(Engine(self._execution.engine), weights, plan.recipe.seed)
 
         given = plan.loaded.tensors.keys() | plan.solved
+        given |= {path for path, tensor in plan.start.tensors.items() if tensor.pretrained}
         initialised = [path for path in plan.start.tensors if path not in given]
         parameters = sum(tensor.size for tensor in plan.model.root.parameters())
         self._emit(events.ModelBuilt(parameters, dict(plan.model_spec.sizes), initialised))

@@ -27,15 +27,15 @@ from nncli.recipe.tree import Item
 _NODE_KEYS = ("type", "from", "repeat")
 
 
-class _BlockLayer(Layer):
-    """A block of either kind is inverted node by node."""
+class BlockLayer(Layer):
+    """A block of any kind is inverted node by node."""
 
     def invert(self, module: ModuleNode, y: Value) -> Value | None:
         return back_through(module, module.ends, y) if module.ends else None
 
 
 @layer("block")
-class Block(_BlockLayer):
+class Block(BlockLayer):
     """Nodes grouped under one name. They see the names around them, and `input`."""
 
     body: Raw
@@ -65,7 +65,7 @@ class BlockDefinition(Options):
         return self
 
 
-class BlockInstance(_BlockLayer):
+class BlockInstance(BlockLayer):
     """A `BlockInstance` is a node whose `type` names a block. Its other keys are arguments."""
 
     model_config = ConfigDict(extra="allow")

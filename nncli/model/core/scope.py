@@ -27,6 +27,7 @@ from nncli.model.modules import BufferUpdate, Copies, ModuleNode, TensorRole, Te
 from nncli.recipe.substitution import Names
 from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
+from nncli.sources.weight_files import PretrainedTensor
 
 Inputs = Sequence[Value | None]
 """The inputs of a node. One that failed to build is None."""
@@ -78,6 +79,8 @@ class Scope(ABC):
     perturbation: Perturbation | None = None
     allows_totals: bool = False
     """Whether expressions may call `sum_rows` and `mean_rows`."""
+    pretrained: Callable[[str, Shape], PretrainedTensor] | None = None
+    """Inside a `pretrained` node, the function from a new tensor's `family` to its record."""
 
     @abstractmethod
     def evaluate(self, expression: Expression) -> Value:
@@ -245,7 +248,8 @@ class Scope(ABC):
         if path not in tensors:
             value = Feed(FeedKind.TENSOR, path).input(Type(tuple(shape), FLOAT.get()))
             family = joined(self.family, name)
-            tensors[path] = TensorSpec(path, value, init, role, family, self.copies)
+            record = self.pretrained(family, value.shape) if self.pretrained else None
+            tensors[path] = TensorSpec(path, value, init, role, family, self.copies, record)
         value = tensors[path].value
         if value.shape != tuple(shape):
             raise NncliError(

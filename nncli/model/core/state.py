@@ -17,6 +17,7 @@ from nncli.model.core.budget import Budget
 from nncli.model.estimators import FitTask
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.tree import Item
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class BuildState:
     fields: Mapping[str, ModuleNode] = field(default_factory=dict)
     is_format_1: bool = False
     """Whether the recipe is that of a run of format 1, whose expressions keep their old meaning."""
+    families: Item | None = None
+    """The recipe's `families` section."""
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
     updates: list[BufferUpdate] = field(default_factory=list)
     fit_tasks: list[FitTask] = field(default_factory=list)

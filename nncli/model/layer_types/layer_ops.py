@@ -68,4 +68,6 @@ def embed(scope: Scope, table: Value, index: Value) -> Value:
     def mix(shares: Value) -> Value:
         return StopTrainingGradient()(ops.matmul(shares, table))
 
+    if scope.pretrained:  # every row of its table has been trained
+        return ops.lookup(table, index)
     return with_averages(scope, index, ops.lookup(table, index), table.shape[0], mix)

@@ -1,0 +1,1 @@
+"""This package builds pretrained models from the YAML of their families and their config.json."""
