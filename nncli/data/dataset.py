@@ -17,9 +17,16 @@ from types import MappingProxyType
 import numpy as np
 
 from nncli.data.cache import DataCache
-from nncli.data.encoders import CategoryEncoder, Encoder, FeaturesEncoder, encoder_type
+from nncli.data.encoders import (
+    CategoryEncoder,
+    Encoder,
+    FeaturesEncoder,
+    TokenizerEncoder,
+    encoder_type,
+)
+from nncli.data.encoders.base import FieldData
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
-from nncli.data.reader import DatasetReader, FieldColumns
+from nncli.data.reader import DatasetReader, FieldColumns, Kinds
 from nncli.data.rows import Rows
 from nncli.data.splits.assignment import last_rows, split_rows
 from nncli.data.splits.leaks import SplitRows, check_separate_files, without_copies
@@ -161,9 +168,11 @@ class _DatasetLoader(DatasetReader):
         options, report, source = self.options.without_variants(), self.report, sources["train"]
         others = [name for name in sources if name != "train"]
         columns: FieldColumns = {}
+        shared = with_shared_classes(options.fields, report)
+        kinds = {name: encoder_type(own, name in self.targets) for name, own in shared.items()}
         for name, field_options in options.fields.items():
             with report.catching(field_options.key_span()):
-                given, wanted = self.preset.get(name), encoder_type(field_options)
+                given, wanted = self.preset.get(name), kinds[name]
                 if given is not None and type(given) is not wanted:
                     raise NncliError(
                         f"`{name}` is a `{wanted.type_name}` field, but the preprocessing that is "
@@ -175,7 +184,6 @@ class _DatasetLoader(DatasetReader):
                 names = saved or column_names(name, options, source)
                 columns[name] = self.columns(source, name, names)
 
-        kinds = {name: encoder_type(options.fields[name]) for name in columns}
         rows = self.usable_rows(source, kinds, columns, sort=True)
         categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
         class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]
@@ -197,7 +205,11 @@ class _DatasetLoader(DatasetReader):
         fold_rows = None
         if options.split.folds and options.rules > 1:
             fold_rows = rows[~np.isin(rows, split.get("test", ()))]
-        encoders = dict(self._fit(source, columns, split["train"], fold_rows))
+        sized = {x: columns[x] for x in columns if issubclass(kinds[x], TokenizerEncoder)}
+        all_splits = {name: [self.field_data(name, own, rows)] for name, own in sized.items()}
+        for name in others if sized else ():
+            self._add_split(sources[name], kinds, all_splits)
+        encoders = dict(self._fit(source, columns, split["train"], fold_rows, all_splits))
         for name in self.options.fields:
             if name not in options.fields and (original := self.options.original(name)) in columns:
                 encoders[name], columns[name] = self.preset[name], columns[original]
@@ -205,8 +217,22 @@ class _DatasetLoader(DatasetReader):
         out.encoders = {name: encoders[name] for name in self.options.fields if name in tensors}
         return self.rows(source, tensors, split, rows)
 
+    def _add_split(self, source: Source, kinds: Kinds, found: dict[str, list[FieldData]]) -> None:
+        """Add a held-out source's data to that of each field. Reading it reports any error."""
+        quiet = replace(self, report=Report())
+        with quiet.report.catching():
+            columns = {x: quiet.columns(source, x, own[0].names) for x, own in found.items()}
+            rows = quiet.usable_rows(source, kinds, columns, sort=False)
+            for name, own in found.items():
+                own.append(self.field_data(name, columns[name], rows))
+
     def _fit(
-        self, source: Source, columns: FieldColumns, rows: Array, fold_rows: Array | None
+        self,
+        source: Source,
+        columns: FieldColumns,
+        rows: Array,
+        fold_rows: Array | None,
+        all_splits: dict[str, list[FieldData]],
     ) -> Encoders:
         """Fit each field's encoder on `rows`, or take it from `preset` or the field it is like."""
         fields = with_shared_classes(self.options.without_variants().fields, self.report)
@@ -219,10 +245,10 @@ class _DatasetLoader(DatasetReader):
         for name in sorted(columns, key=lambda name: fields[name].like is not None):
             options = fields[name]
             own = data[name] if options.window else replace(data[name], example_rows=group_ends)
-            own = replace(own, fold_rows=fold_rows)
+            own = replace(own, fold_rows=fold_rows, all_splits=all_splits.get(name, ()))
             with self.report.catching(own.span):
                 if shared := self.preset.get(name) or encoders.get(options.like or ""):
                     encoders[name] = shared.share_with(options, own)
                 elif options.like is None:
-                    encoders[name] = encoder_type(options).fit(options, own)
+                    encoders[name] = encoder_type(options, own.is_target).fit(options, own)
         return with_token_targets(encoders, data, self.options, self.preset)

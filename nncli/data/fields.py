@@ -8,7 +8,7 @@ from dataclasses import replace
 from nncli.data.encoders import Encoder, encoder_type
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.field_options import CategoryOptions, FeaturesOptions, FieldOptions
+from nncli.recipe.field_options import CategoryOptions, FeaturesOptions, FieldOptions, TokensOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources.opening import has_scalar_cells
 from nncli.sources.source import Source, normalized_name
@@ -24,12 +24,36 @@ def declared_specs(
     scalar_cells = has_scalar_cells(options.train)
     specs = {}
     for name, field in with_shared_classes(options.fields, report).items():
-        cls = encoder_type(field)
+        cls = encoder_type(field, name in targets)
         spec = cls.declare(name, field, False)  # the fallback, if `shape` cannot fit
         with report.catching():
             spec = cls.declare(name, field, scalar_cells)
+        if isinstance(field, TokensOptions) and field.tokenizer:
+            _check_language(name, field, options, name in targets, report)
         specs[name] = _example_spec(spec, cls, options, name in targets)
     return specs
+
+
+def _check_language(
+    name: str, field: TokensOptions, data: DataOptions, is_target: bool, report: Report
+) -> None:
+    """Report the options of a field with a tokenizer that do not suit an input, or a target."""
+    if not is_target and (field.answer or field.chat):
+        report.error(
+            f"`{name}` has answers to learn, but no output predicts them",
+            field.span("answer" if field.answer else "chat"),
+            help=f"name the logits after it, as in `outputs: {{{name}: lm.logits}}`",
+        )
+    elif is_target and len(field.columns or ()) > 1:
+        advice = "name the two columns as `prompt` and `answer`"
+        report.error("a pair of texts cannot be a target", field.span("columns"), help=advice)
+    elif is_target and data.is_series:
+        advice = "remove `window`, `offset` and `stride`: `length` cuts the texts"
+        report.error(
+            f"`{name}` trains a language model, which reads no series",
+            field.key_span(),
+            help=advice,
+        )
 
 
 def field_spec(
@@ -56,7 +80,14 @@ def _example_spec(
 def with_shared_classes(
     fields: Mapping[str, FieldOptions], report: Report
 ) -> dict[str, FieldOptions]:
-    """Give equal classes to categories that read the same columns, or are `like` one another."""
+    """Give equal classes to categories that read the same columns, or are `like` one another.
+
+    A field that is `like` one with a pretrained tokenizer gets that tokenizer.
+    """
+    fields = dict(fields)
+    for name, own in fields.items():
+        if tokenizer := getattr(fields.get(own.like or ""), "tokenizer", None):
+            fields[name] = own.model_copy(update={"tokenizer": tokenizer, "like": None})
     categories = {name: each for name, each in fields.items() if isinstance(each, CategoryOptions)}
     by_columns: dict[tuple[str, ...], dict[str, CategoryOptions]] = {}
     for name, field in categories.items():

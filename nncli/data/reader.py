@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.rows import FieldTensors, Rows, Timeline, encode_rows, row_layout
+from nncli.data.rows import FieldTensors, Rows, Timeline, encode_examples, row_layout
 from nncli.data.series import examples
 from nncli.data.series.examples import Examples, LookBack, Series, as_series
 from nncli.data.series.ordering import sorted_rows
@@ -151,7 +151,8 @@ class DatasetReader:
         layout = row_layout(tensors)
         if not self._needs_series(tensors):
             for key, at in splits.items():
-                found[key] = Rows(encode_rows(tensors, at), origin, at, layout=layout)
+                arrays, sources = encode_examples(tensors, at)
+                found[key] = Rows(arrays, origin, sources, layout=layout)
             if options.reads_time and (train := splits.get("train")) is not None:
                 (series,) = as_series(source, {"train": train}, options, self.report)
                 found["train"].timeline = series.timeline_of_rows(train)

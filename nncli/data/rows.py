@@ -17,8 +17,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from nncli.data.statistics import SQUASH, Scaling
+from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, flat_rows, slices
 from nncli.sources.columns.column import RowOrigin
+from nncli.wording import quoted
 
 _UNSCALED = Scaling()
 
@@ -158,18 +160,19 @@ class OneHot(ColumnTransform):
 
 @dataclass(eq=False)
 class PaddedTokens(ColumnTransform):
-    """Give each text's token indices, padded with zeros to `expansion` elements."""
+    """Give each text's token indices, padded to `expansion` elements."""
 
     text_of: Callable[[Array], Array]
     indices: Array
     """The tokens of the distinct texts, one text after another."""
     starts: Array
     lengths: Array
+    padding: int = 0
 
     def _encode(self, batch: Array, out: Array) -> None:
         texts, positions = self.text_of(batch), np.arange(self.width)
         is_token = positions < self.lengths[texts]
-        out[...] = 0
+        out[...] = self.padding
         out[is_token] = self.indices[(self.starts[texts] + positions)[is_token]]
 
 
@@ -224,6 +227,14 @@ class EncodedField:
         return encoded
 
 
+@dataclass(frozen=True, eq=False)
+class CutField(EncodedField):
+    """A `CutField` makes any number of examples of a row, as of a long document."""
+
+    cut: Callable[[Array], tuple[Array, dict[str, EncodedField]]]
+    """Given a split's rows, this returns the row of each example, and the examples' tensors."""
+
+
 class _LazyField:
     """A `_LazyField` runs the `is_eager` transforms in advance, and the others for each batch.
 
@@ -268,6 +279,20 @@ def encode_rows(tensors: FieldTensors, rows: Array) -> dict[str, Encoded]:
     fields = {name: each for own in tensors.values() for name, each in own.items()}
     encoded = {each: each.of_rows(rows) for each in dict.fromkeys(fields.values())}
     return {name: encoded[each] for name, each in fields.items()}
+
+
+def encode_examples(tensors: FieldTensors, rows: Array) -> tuple[dict[str, Encoded], Array]:
+    """Encode the examples that `rows` give, and return them with the row of each."""
+    cuts = {
+        name: x.cut(rows) for name, own in tensors.items() if isinstance(x := own[name], CutField)
+    }
+    rows = next((sources for sources, _ in cuts.values()), rows)
+    if not all(np.array_equal(sources, rows) for sources, _ in cuts.values()):
+        message = f"{quoted(cuts)} cut the rows into different examples"
+        raise NncliError(message, help="give the model one such target, of one `length`")
+    whole = encode_rows({name: own for name, own in tensors.items() if name not in cuts}, rows)
+    pieces = encode_rows({name: own for name, (_, own) in cuts.items()}, np.arange(len(rows)))
+    return whole | pieces, rows
 
 
 class Timeline(NamedTuple):

@@ -12,13 +12,18 @@ import numpy as np
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.tokens import UNSEEN
 from nncli.diagnostics import NncliError
-from nncli.inference.metrics import CategoryAccumulator, NumberAccumulator, observed_values
+from nncli.inference.metrics import (
+    CategoryAccumulator,
+    NumberAccumulator,
+    TokenAccumulator,
+    observed_values,
+)
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective.objective import Objective
-from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.field_spec import FieldSpec, predicts_next
 from nncli.runtime.runner import Feeds, RowSource, Runtime, Shard, chunk_rows, chunks, split
 from nncli.runtime.sharded import ShardedRunner
 from nncli.storage.checkpoint import prefixed, under
@@ -31,7 +36,11 @@ def score_names(objective: Objective) -> list[str]:
     return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
 
 
-def _new_accumulator(spec: FieldSpec, encoder: Encoder) -> CategoryAccumulator | NumberAccumulator:
+def _new_accumulator(
+    spec: FieldSpec, encoder: Encoder
+) -> CategoryAccumulator | NumberAccumulator | TokenAccumulator:
+    if predicts_next(spec):
+        return TokenAccumulator()
     if spec.classes is None:
         return NumberAccumulator(encoder)
     is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)

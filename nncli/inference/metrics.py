@@ -10,6 +10,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.objective.targets import Target
+from nncli.recipe.field_spec import predicts_next
 
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
 FAILED = -1
@@ -22,6 +23,9 @@ def observed_values(target: Target) -> dict[str, Value]:
     if target.spec.kind == "category":
         is_valid = ops.equal(target.losses, target.losses)  # a NaN or +inf logit makes it NaN
         observed["predicted"] = ops.where(is_valid, ops.argmax(target.prediction, -1), FAILED)
+    if target.known and predicts_next(target.spec):  # no other position needs its logits
+        predicted = ops.mask(target.known, observed["predicted"])
+        observed |= {"predicted": predicted, "losses": target.losses}
     if "auc" in target.metrics:
         negative, positive = (ops.subscript(target.prediction, [..., index]) for index in (0, 1))
         observed["margin"] = positive - negative
@@ -96,6 +100,35 @@ class CategoryAccumulator:
         negatives, positives = np.sort(margins[actual == 0]), np.sort(margins[actual == 1])
         below, up_to = negatives.searchsorted(positives), negatives.searchsorted(positives, "right")
         return _ratio((below.sum() + up_to.sum()) / 2, len(negatives) * len(positives))
+
+
+class TokenAccumulator:
+    """A `TokenAccumulator` sums over a language model's scored tokens, whatever its vocabulary."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros(3)
+        """The count, the hits and the losses."""
+
+    def add(self, actual: Array, predicted: Array, losses: Array, known: Array) -> None:
+        self._sums += known.sum(), (actual == predicted)[known].sum(), losses[known].sum(0, float)
+
+    def state(self) -> dict[str, Array]:
+        return {"sums": self._sums.copy()}
+
+    def merge(self, state: Mapping[str, Array]) -> None:
+        self._sums += state["sums"]
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(np.isnan(self._sums[2]))
+
+    def result(self) -> dict[str, float]:
+        if self.has_failed:
+            return {}
+        count, hits, losses = self._sums
+        with np.errstate(over="ignore"):
+            perplexity = float(np.exp(_ratio(losses, count)))
+        return {"perplexity": perplexity, "accuracy": _ratio(hits, count)}
 
 
 class NumberAccumulator:

@@ -68,8 +68,12 @@ def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
     if not (now.data and trained.data):
         return
 
+    fields = {name: field.dump() for name, field in trained.data.fields.items()}
+
     def encoding(field: FieldOptions | None) -> dict[str, Any]:
         options = field.dump() if field else {}
+        if "tokenizer" in fields.get(options.get("like", ""), options):
+            options.pop("length", None)
         return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
 
     for name in now.data.fields | trained.data.fields:

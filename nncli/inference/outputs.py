@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.data.encoders import CategoryEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import CategoryEncoder, LanguageEncoder, NumberEncoder, TokensEncoder
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.inference.intervals import Intervals
@@ -106,6 +106,8 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
     outputs = []
     for name, value in objective.outputs.items():
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
+        if isinstance(encoder, LanguageEncoder):
+            continue
         if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
             with using(FLOAT, saved.model.dtype):
                 outputs += _classes(name, target.prediction, encoder.labels, probabilities)
@@ -113,6 +115,9 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
             outputs.append(_column(name, target.prediction, encoder.inverse_transform))
         else:
             outputs.append(_column(name, target.prediction if target else value))
+    if not outputs:
+        advice = "`nncli generate` writes text with it, and `nncli evaluate` scores texts"
+        raise NncliError("a language model has no column to predict", help=advice)
     return outputs
 
 

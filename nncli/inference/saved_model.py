@@ -76,6 +76,9 @@ class SavedModel:
         data, targets = recipe.staged_data(stage, report), output_names(recipe)
         report.raise_errors()
         assert data is not None
+        encoders = {
+            name: each.with_options(data.fields.get(name)) for name, each in encoders.items()
+        }
         specs = {
             name: field_spec(name, encoder, data, targets) for name, encoder in encoders.items()
         }

@@ -17,6 +17,7 @@ from nncli.recipe.field_options import (
     FeaturesOptions,
     NumberOptions,
     RowCount,
+    TokensOptions,
 )
 from nncli.recipe.options import (
     Bool,
@@ -222,6 +223,20 @@ class DataOptions(Options):
         return strides or any(field.reads_series for field in self.fields.values())
 
     @property
+    def tokenized_columns(self) -> list[str]:
+        """The columns that a pretrained tokenizer reads."""
+        fields = {k: x for k, x in self.fields.items() if isinstance(x, TokensOptions)}
+        own = (x.named_columns(name) or () for name, x in fields.items() if x.tokenizer)
+        return list(dict.fromkeys(column for columns in own for column in columns))
+
+    @property
+    def is_running_text(self) -> bool:
+        """Whether a pretrained tokenizer reads a .txt file, whose rows are passages in order."""
+        name = getattr(self.train, "file_name", None) or getattr(self.train, "name", "")
+        is_text = ".txt" in PurePosixPath(str(name).lower()).suffixes[-2:] and not self.separator
+        return is_text and bool(self.tokenized_columns)
+
+    @property
     def reads_time(self) -> bool:
         """Whether the model depends on the order of rows, as `sfa` does."""
         return self._reads_time
@@ -284,7 +299,7 @@ class DataOptions(Options):
         """Whether train, valid and test take consecutive rows, and not random ones."""
         if self.split.by:
             return self.split.by == "order"
-        slides = self.is_series and not self.is_padded
+        slides = (self.is_series and not self.is_padded) or self.is_running_text
         return slides or (self.holds_out_latest and self.group is None)
 
     @model_validator(mode="after")

@@ -11,6 +11,7 @@ from nncli.diagnostics import Span
 from nncli.recipe.options import (
     Bool,
     Count,
+    ModelSource,
     Natural,
     Number,
     OneOrMany,
@@ -35,7 +36,6 @@ class FieldOptions(Options):
 
     conflicts: ClassVar[tuple[tuple[str, str], ...]] = ()
     """The pairs of options that can't go together. `like` rules out those that fit the encoder."""
-    reads_one_column: ClassVar[bool] = False
 
     column: Text | None = None
     """The column to read. Default: the field's name."""
@@ -49,6 +49,10 @@ class FieldOptions(Options):
     """Example i holds row i + `offset`, or the window that starts there."""
     pad: Bool = False
     """Make one example of each group: its last `window` rows, then zeros."""
+
+    @property
+    def most_columns(self) -> int | None:
+        return None
 
     @property
     def end(self) -> int:
@@ -87,9 +91,10 @@ class FieldOptions(Options):
                 raise OptionError(f"`{other}` can't go with `{key}`", other, "remove one of them")
         if self.pad and not self.window:
             raise OptionError("`pad` needs `window`", "pad", "add the most rows to keep of a group")
-        if self.reads_one_column and len(self.columns or ()) > 1:
+        if self.most_columns and len(self.columns or ()) > self.most_columns:
             advice = "give each column a field of its own, or read them all as a `number`"
-            raise OptionError("this type of field reads one column", "columns", advice)
+            most = "one column" if self.most_columns == 1 else "one column, or a pair"
+            raise OptionError(f"this type of field reads {most}", "columns", advice)
         return self
 
 
@@ -154,29 +159,77 @@ class CategoryOptions(FieldOptions):
 
 
 class TokensOptions(FieldOptions):
-    """A text as `length` indices: 0 is padding, and 1 is a token outside the vocabulary."""
+    """A text as `length` indices. Without a `tokenizer`, 0 is padding and 1 an unknown token."""
 
-    conflicts = (("like", "vocabulary"),)
-    reads_one_column = True
+    conflicts = (
+        ("like", "vocabulary"),
+        *(("tokenizer", key) for key in ("like", "unit", "vocabulary")),
+        *((key, other) for key in ("prompt", "chat") for other in ("column", "columns")),
+        ("prompt", "chat"),
+    )
 
     length: Annotated[int, Number(whole=True, at_least=1, at_most=1_000_000)] | None = None
-    """How many tokens to keep. Default: those of the longest training text, up to 512."""
+    """How many tokens to keep. Default: enough for the longest text, up to 512."""
     unit: Literal["word", "char"] | None = None
     """`word` (the default) gives lower-case words and punctuation marks; `char` keeps case."""
     vocabulary: Annotated[int, Number(whole=True, at_least=3)] | None = None
     """The most indices to use, counting the two reserved ones. The rarest tokens go first."""
+    tokenizer: ModelSource | None = None
+    """A pretrained tokenizer: `hf://owner/name[@revision]`, or a folder. Two `columns` are a pair.
+    As a target, the field is a language model's: each position predicts the next token."""
+    prompt: Text | None = None
+    """The column of a language model's prompts."""
+    answer: Text | None = None
+    """The column of the answers to `prompt`. Only they and their end token are scored."""
+    separator: Text | None = None
+    """The text between a prompt and its answer. Default: the chat template, or else a newline."""
+    chat: Text | None = None
+    """The column of conversations, as lists of `role` and `content`. Answers are scored."""
+
+    @property
+    def most_columns(self) -> int:
+        return 2 if self.tokenizer else 1
+
+    @property
+    def _column_keys(self) -> list[str]:
+        return [key for key in ("prompt", "answer", "chat") if getattr(self, key) is not None]
+
+    def named_columns(self, name: str) -> tuple[str, ...] | None:
+        return tuple(getattr(self, key) for key in self._column_keys) or super().named_columns(name)
+
+    def column_span(self, index: int) -> Span:
+        keys = self._column_keys
+        return self.span(keys[index]) if keys else super().column_span(index)
+
+    @model_validator(mode="after")
+    def _check_answers(self) -> Self:
+        needs = {"prompt": "answer", "answer": "prompt", "separator": "prompt"}
+        for key, other in [*needs.items(), *((key, "tokenizer") for key in self._column_keys)]:
+            if getattr(self, key) is not None and not getattr(self, other):
+                raise OptionError(f"`{key}` needs `{other}`", key, f"add `{other}`")
+        if self.prompt is not None and self.prompt == self.answer:
+            raise OptionError("`answer` is the column of `prompt`", "answer", "name another")
+        return self
 
 
 class ImageOptions(FieldOptions):
     """An image as `[H, W, C]` in 0..1, from pixels or from an image file."""
 
-    conflicts = ("like", "size"), ("like", "channels")
-    reads_one_column = True
+    conflicts = (
+        *((key, other) for key in ("like", "preprocessor") for other in ("size", "channels")),
+        ("like", "preprocessor"),
+    )
 
     size: Side | tuple[Side, Side] | None = None
     """N or `[H, W]`: resize to cover it, then crop the centre. Default: the images' own."""
     channels: Literal[1, 3, 4] | None = None
     """Grey, RGB or RGBA. Default: those of a pixel array; for files, 1 if all are grey, else 3."""
+    preprocessor: ModelSource | None = None
+    """A pretrained model's resizing, crop and scaling: `hf://owner/name`, or a folder."""
+
+    @property
+    def most_columns(self) -> int:
+        return 1
 
     @property
     def height_and_width(self) -> tuple[int, int] | None:

@@ -50,3 +50,17 @@ class TokensSpec(FieldSpec):
     """Whether a blank cell is a missing text, and not an empty one."""
     aligned_with: str | None = None
     """The input that has one token for each of its tags."""
+
+
+@dataclass(frozen=True)
+class TokenizerSpec(FieldSpec):
+    """The spec of a `tokens` field with a pretrained tokenizer, which has `classes` ids."""
+
+    pad_id: int = 0
+    predicts_next: bool = False
+    """Whether it is a language model's target. `NAME.next` is then scored where `NAME.known` is."""
+
+
+def predicts_next(spec: FieldSpec) -> bool:
+    """Return whether a field is the target of a language model."""
+    return isinstance(spec, TokenizerSpec) and spec.predicts_next

@@ -13,11 +13,12 @@ from nncli.sources.files import download, expand, fixed_folder, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, find_images, is_image_file
+from nncli.sources.formats.passages import PassageSource
 from nncli.sources.source import Source, normalized_name
 
 DELIMITED = (".csv", ".tsv")
 WORKBOOKS = (".xlsx", ".xlsm")
-TABLES = (*DELIMITED, *WORKBOOKS, ".jsonl", ".ndjson", ".parquet")
+TABLES = (*DELIMITED, *WORKBOOKS, ".jsonl", ".ndjson", ".json", ".parquet")
 
 
 def open_source(
@@ -43,6 +44,8 @@ def open_source(
         return FolderSource(root, images, options.rules, only_column)
     name = paths[0].name if len(paths) == 1 else file_name(source)
     if all(suffix(path) == ".txt" for path in paths) and options.separator is None:
+        if columns := options.tokenized_columns:
+            return PassageSource(name, paths, options.encoding, columns)
         return CharacterSource(name, paths, options.encoding)
     tables = TABLES if options.separator is None else (*TABLES, ".txt")
     if all(suffix(path) in tables for path in paths):
@@ -108,6 +111,8 @@ def _open_tables(
             return read_workbook(path, options, wanted, report)
         if suffix(path) == ".parquet":
             return tables.read_parquet(path)
+        if suffix(path) == ".json":
+            return tables.read_json(path, options.encoding)
         return tables.read_json_lines(path, options.encoding)
 
     return tables.TableSource(name, list(map(read, paths)), options)

@@ -28,7 +28,10 @@ Key = Literal["nncli", "nncli.checkpoint", "nncli.search"]
 
 _LONG_JSON = "nncli/entry"
 """The tensor that holds the JSON as bytes, where it is too long for the header."""
+_SHARED = "nncli/text/"
+"""The start of the name of a tensor that holds a packed tokenizer, for all that use it."""
 _MAX_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and escapes make it grow
+_PACKED = re.compile(r'(?<=\{"packed": ")[A-Za-z0-9+/=]+(?=")')
 _JSON_START = re.compile(r'\{"format": \d+, "nncli": "')
 _READABLE_DTYPE = re.compile(r"BOOL|BF16|[FIU](8|16|32|64)")
 _OS_ERROR = re.compile(r"os error (\d+)|Os \{ code: (\d+)")  # the wording depends on the version
@@ -39,7 +42,17 @@ def write_versioned(
 ) -> None:
     """Write `tensors`, with `metadata` and the format number as the entry `key`."""
     metadata = {"format": FORMAT, "nncli": __version__, **metadata}
-    if len(text := json.dumps(metadata)) > _MAX_IN_HEADER:
+    names: dict[str, str] = {}
+    text = _PACKED.sub(
+        lambda x: names.setdefault(x[0], f"{_SHARED}{len(names)}"), json.dumps(metadata)
+    )
+    if names:
+        metadata = json.loads(text)
+        tensors = {
+            **tensors,
+            **{name: np.frombuffer(x.encode(), np.uint8) for x, name in names.items()},
+        }
+    if len(text) > _MAX_IN_HEADER:
         tensors = {**tensors, _LONG_JSON: np.frombuffer(text.encode(), np.uint8)}
         metadata = {"format": FORMAT, "nncli": __version__}
     write_tensors(path, tensors, {key: _with_hash(tensors, metadata)})
@@ -55,6 +68,9 @@ def read_versioned(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, An
     }
     if entries and _LONG_JSON in tensors:
         entries = dict.fromkeys(entries, json.loads(tensors.pop(_LONG_JSON).tobytes()))
+    if entries and (names := [name for name in tensors if name.startswith(_SHARED)]):
+        texts = {name: tensors.pop(name).tobytes().decode() for name in names}
+        entries = json.loads(_PACKED.sub(lambda x: texts[x[0]], json.dumps(entries)))
     return tensors, {name: _migrated(metadata) for name, metadata in entries.items()}
 
 

@@ -62,7 +62,7 @@ def _encoding(encoder: Encoder) -> list[object]:
     units = [found.unit for name in encoder.columns if (found := encoder.notation(name))]
     kept = [
         getattr(encoder, key, None)
-        for key in ("scaling", "log_shift", "scale", "labels", "features")
+        for key in ("scaling", "log_shift", "scale", "labels", "features", "preprocessor")
     ]
     return [*kept, [unit for unit in units if unit]]
 

@@ -19,11 +19,13 @@ from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import CategoryOptions, FieldOptions
+from nncli.recipe.field_spec import predicts_next
 from nncli.runtime.runner import fields_read
 from nncli.sources.chunks import Array
 from nncli.sources.source import normalized_name
 
 _PROBE_ROWS = 4
+_MAX_PROBED = 1 << 25  # weights
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ def check_target_leaks(
     unread = sorted(fields.keys() - outputs.keys() - fields_read([*outputs.values()]))
     is_table = not options.is_series and options.order is None
     for name, results in _targets(options, model).items():
+        if predicts_next(dataset.specs[name]):
+            if _reads_ahead(results[0], fields[name].value):
+                report.error(
+                    f"the model can copy its target: each position of `{name}` sees later tokens",
+                    fields[name].options.key_span(),
+                    help="make the model causal, as `causal: true` makes `attention`",
+                )
+            continue
         target, read, graph = fields[name], fields_read(results), Graph.of(results)
         may_be_autoencoder = target.value.type.size > 1 and target.rows[0] <= 0
         if read == {name} and unread and not may_be_autoencoder and _leaks(graph, target, target):
@@ -150,6 +160,32 @@ def _depends(graph: Graph, given: _WindowedField, target: _WindowedField, row: i
         if changed.any():
             return True
     return False
+
+
+def _reads_ahead(logits: Value, tokens: Value) -> bool:
+    """Test with random weights whether a language model's first position sees later tokens.
+
+    The probe stops short of the product with the vocabulary, and skips a large model.
+    """
+    wide = {logits}
+    for node in reversed(Graph.of([logits]).nodes):
+        if node.outputs[0] in wide and node.outputs[0].shape[-1:] == logits.shape[-1:]:
+            wide = wide - {node.outputs[0]} | {x for x in node.inputs if x.type.batched}
+    hidden = [x for x in wide if x.type.is_float and x.shape[:1] == tokens.shape]
+    graph = Graph.of(hidden or [logits])
+    if tokens not in graph.inputs or sum(x.type.size for x in graph.inputs) > _MAX_PROBED:
+        return False
+    random = np.random.default_rng(0)
+    inputs = [_random_input(value, random) for value in graph.inputs]
+    inputs = [
+        x[:1] if value.type.batched else x for x, value in zip(inputs, graph.inputs, strict=True)
+    ]
+    before = interpret(graph, inputs, 1)
+    position = graph.inputs.index(tokens)
+    cells = inputs[position] = inputs[position].copy()
+    cells[:, 1:] = (cells[:, 1:] + 1) % (tokens.type.classes or 1)
+    pairs = zip(before, interpret(graph, inputs, 1), strict=True)
+    return any((np.abs(new - old) > 1e-6 * np.abs(old))[:, 0].any() for old, new in pairs)
 
 
 def _random_input(value: Value, random: np.random.Generator) -> Array:

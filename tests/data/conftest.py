@@ -27,7 +27,7 @@ class Loaded:
             out = np.full(len(rows), 7, np.int64)
             rows.gather(name, np.arange(len(rows)), out)
             return out
-        spec = self.dataset.specs[name.removesuffix(".known")]
+        spec = self.dataset.specs[name.partition(".")[0]]
         dtype = "int64" if spec.kind == "category" else self.dtype
         out = np.full((len(rows), *spec.shape), 7, bool if name.endswith(".known") else dtype)
         rows.gather(name, np.arange(len(rows)), out)

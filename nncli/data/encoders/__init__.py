@@ -1,4 +1,4 @@
-"""Encoders turn columns into a field's arrays. There is one class for each `type` of field."""
+"""Encoders turn columns into a field's arrays. Each `type` of field has its classes."""
 
 from typing import Any
 
@@ -9,19 +9,32 @@ from nncli.data.encoders.category import CategoryEncoder as CategoryEncoder
 from nncli.data.encoders.features import FeaturesEncoder as FeaturesEncoder
 from nncli.data.encoders.image import ImageEncoder as ImageEncoder
 from nncli.data.encoders.labels import IndexEncoder as IndexEncoder
+from nncli.data.encoders.language import LanguageEncoder as LanguageEncoder
 from nncli.data.encoders.number import NumberEncoder as NumberEncoder
+from nncli.data.encoders.pretrained_tokens import PretrainedTokensEncoder as PretrainedTokensEncoder
+from nncli.data.encoders.pretrained_tokens import TokenizerEncoder as TokenizerEncoder
 from nncli.data.encoders.tokens import TokensEncoder as TokensEncoder
 from nncli.diagnostics import NncliError
-from nncli.recipe.field_options import FIELD_TYPES, FieldOptions
+from nncli.recipe.field_options import FIELD_TYPES, FieldOptions, TokensOptions
 
 _ENCODERS: dict[str, type[Encoder]] = {
     cls.type_name: cls
-    for cls in (FeaturesEncoder, NumberEncoder, CategoryEncoder, TokensEncoder, ImageEncoder)
+    for cls in (
+        FeaturesEncoder,
+        NumberEncoder,
+        CategoryEncoder,
+        TokensEncoder,
+        PretrainedTokensEncoder,
+        LanguageEncoder,
+        ImageEncoder,
+    )
 }
 
 
-def encoder_type(options: FieldOptions) -> type[Encoder]:
+def encoder_type(options: FieldOptions, is_target: bool) -> type[Encoder]:
     """Return the encoder class for a field of the recipe."""
+    if isinstance(options, TokensOptions) and options.tokenizer:
+        return LanguageEncoder if is_target else PretrainedTokensEncoder
     return next(_ENCODERS[name] for name, cls in FIELD_TYPES.items() if cls is type(options))
 
 

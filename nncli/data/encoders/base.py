@@ -56,6 +56,8 @@ class FieldData:
     """With folds, the rows of all of them."""
     is_variant: bool = False
     """Whether another field has encoded and checked these cells, for another ensemble member."""
+    all_splits: Sequence[FieldData] = ()
+    """When fitting, the field's data in every split, for a size that must hold them all."""
 
     @property
     def layout_rows(self) -> Array:
@@ -123,7 +125,7 @@ class Encoder(ABC):
     """
 
     type_name: ClassVar[str]
-    """The field's `type` in a recipe."""
+    """The name that is stored: the field's `type` in a recipe, unless it has a `tokenizer`."""
     can_mask: ClassVar[bool] = False
     """Whether `blanks: mask` applies to a target of this type."""
     columns: tuple[str, ...]
@@ -161,6 +163,10 @@ class Encoder(ABC):
     def notation(self, column: str) -> Notation | None:
         """Return how the training rows wrote the numbers or dates of one of `columns`."""
         return None
+
+    def with_options(self, options: object) -> Self:
+        """Follow the options that a trained model may be given anew."""
+        return self
 
     def pinned(self, is_pinned: bool) -> Self:
         """Set whether an element that was constant in training keeps that value in all rows."""

@@ -12,6 +12,7 @@ from pydantic import Field
 from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, PixelScale
+from nncli.data.images.preprocessor import Preprocessor, read_preprocessor
 from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
@@ -34,11 +35,15 @@ class ImageEncoder(Encoder):
     """Height, width and channels."""
     scale: Annotated[PixelScale, Field(exclude=True)] = field(default_factory=PixelScale)
     """The pixel values that are black and white."""
+    preprocessor: Preprocessor | None = None
+    """A pretrained model's own resizing and standardising."""
 
     @classmethod
     def declare(cls, name: str, options: ImageOptions, scalar_cells: bool) -> FieldSpec:
         size = options.height_and_width or (UNKNOWN, UNKNOWN)
-        return FieldSpec(name, "number", (*size, options.channels or UNKNOWN))
+        return FieldSpec(
+            name, "number", (*size, 3 if options.preprocessor else options.channels or UNKNOWN)
+        )
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
@@ -46,6 +51,9 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def fit(cls, options: ImageOptions, data: FieldData) -> Self:
+        if options.preprocessor:
+            preprocessor = read_preprocessor(options.preprocessor)
+            return cls(data.names, (*preprocessor.size, 3), _fit_scale(data), preprocessor)
         size, channels = options.height_and_width, options.channels
         if files := _files(data):
             size = size or loading.common_size(files, data.rows)
@@ -60,11 +68,15 @@ class ImageEncoder(Encoder):
         if options.like and data.names != self.columns:  # a mask's depth may not be its photo's
             own = _fit_scale(data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
+        if self.preprocessor:
+            return type(self)(data.names, self.shape, scale, self.preprocessor)
         return type(self)(data.names, (*size, options.channels or self.shape[2]), scale)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         if files := _files(data):
-            images = loading.decode_files(files, data.rows, self.shape, self.scale)
+            images = loading.decode_files(
+                files, data.rows, self.shape, self.scale, self.preprocessor
+            )
         else:
             images = self._from_arrays(data)
         if data.predicting and self.scale.levels and len(far := images.far_rows(data.rows)):
@@ -82,6 +94,8 @@ class ImageEncoder(Encoder):
         shape = pixels.stored_shape(data.column, size, channels)
         values = data.column.values("number", data.rows)
         images = Pixels(values.reshape(len(values), *shape), self._levels(values, data), channels)
+        if self.preprocessor:
+            return loading.preprocessed(images, data.rows, self.preprocessor)
         return images if shape[:2] == size else loading.resized(images, data.rows, size, self.scale)
 
     def _levels(self, values: Array, data: FieldData) -> pixels.Levels:

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from nncli.data.images import pixels
 from nncli.data.images.pixels import PixelRange, PixelScale, Size, as_bytes, with_channels
+from nncli.data.images.preprocessor import Preprocessor
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import SUFFIXES, ImageFile
 
@@ -54,6 +55,27 @@ def decode(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Arr
         values = _resize_and_crop(_to_8_bits(image), size)
     values = as_bytes(with_channels(values, channels, 255), 255)
     return values / np.float32(255) if scale.levels else values
+
+
+def as_stored(file: ImageFile, scale: PixelScale) -> Array:
+    """Decode to upright `[H, W, C]` at full size: uint8, or float32 in 0..1 if it has more bits."""
+    with _open(file) as image:
+        deep = _deep_pixels(image, file)
+        levels = scale.levels_of(_range_of(deep))
+        if deep is not None:
+            return pixels.as_floats(deep, levels)
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.atleast_3d(np.asarray(_to_8_bits(image)))
+
+
+def preprocess(values: Array, preprocessor: Preprocessor) -> Array:
+    """Resize and crop `[H, W, C]` pixels to RGB bytes, in the steps that `transformers` takes."""
+    values = values if values.dtype == np.uint8 else as_bytes(values.clip(0, 1), 1)
+    image = Image.fromarray(as_bytes(with_channels(values, 3, 255), 255))
+    (height, width), size = preprocessor.resized(image.height, image.width), preprocessor.size
+    top, left = (height - size[0]) // 2, (width - size[1]) // 2
+    image = image.resize((width, height), preprocessor.resample)
+    return np.asarray(image)[top : top + size[0], left : left + size[1]]
 
 
 def resize(values: Array, size: Size) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 from nncli import locations
 from nncli.data.images import pixels
 from nncli.data.images.pixels import Levels, Pixels, PixelScale, ScaleError, Size
+from nncli.data.images.preprocessor import Preprocessor, StandardisedPixels
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
@@ -57,19 +58,47 @@ def common_scale(column: ImageColumn, rows: Array) -> PixelScale:
     return PixelScale.fit(_map_files(_decoding().pixel_range, column, rows).values())
 
 
-def decode_files(column: ImageColumn, rows: Array, shape: Shape, scale: PixelScale) -> Pixels:
+def decode_files(
+    column: ImageColumn,
+    rows: Array,
+    shape: Shape,
+    scale: PixelScale,
+    preprocessor: Preprocessor | None,
+) -> Pixels:
     """Decode the images in `rows` into one array. A file that several rows name is stored once."""
-    decode, size, channels = _decoding().decode, shape[:2], shape[2]
+    decoding, size, channels = _decoding(), shape[:2], shape[2]
     slot_of: dict[ImageFile, int] = {}
     slots = np.zeros(rows.max() + 1, np.int64)
     slots[rows] = [slot_of.setdefault(column.file(row), len(slot_of)) for row in rows.tolist()]
-    store = _allocate((len(slot_of), *shape), scale)
+    store = _allocate((len(slot_of), *shape), PixelScale() if preprocessor else scale)
 
     def decode_into_store(file: ImageFile) -> None:
-        store[slot_of[file]] = decode(file, size, channels, scale)
+        if preprocessor:
+            store[slot_of[file]] = decoding.preprocess(
+                decoding.as_stored(file, scale), preprocessor
+            )
+        else:
+            store[slot_of[file]] = decoding.decode(file, size, channels, scale)
 
     _map_files(decode_into_store, column, rows)
+    if preprocessor:
+        return StandardisedPixels(store, Levels(0, 255), 3, slots, preprocessor=preprocessor)
     return _as_pixels(store, channels, slots)
+
+
+def preprocessed(images: Pixels, rows: Array, preprocessor: Preprocessor) -> Pixels:
+    """Resize and crop the given rows of an array of images, as a pretrained model does."""
+    preprocess = _decoding("resizing images").preprocess
+    store = _allocate((len(images.values), *preprocessor.size, 3), PixelScale())
+
+    def preprocess_rows(some: Array) -> None:
+        for row in some:
+            store[row] = preprocess(
+                pixels.as_floats(images.values[row], images.levels), preprocessor
+            )
+
+    _on_threads(preprocess_rows, np.array_split(rows, 64))
+    return StandardisedPixels(store, Levels(0, 255), 3, preprocessor=preprocessor)
 
 
 def resized(images: Pixels, rows: Array, size: Size, scale: PixelScale) -> Pixels:

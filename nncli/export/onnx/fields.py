@@ -19,6 +19,7 @@ from nncli.data.encoders import (
     ImageEncoder,
     IndexEncoder,
     NumberEncoder,
+    TokenizerEncoder,
     TokensEncoder,
 )
 from nncli.data.encoders.features import Feature
@@ -34,6 +35,8 @@ HOLDS = {
     "features": "features",
     "category": "indices",
     "tokens": "indices",
+    "pretrained_tokens": "indices",
+    "language": "indices",
     "image": "pixels",
 }
 """What an input holds, by its field's type."""
@@ -66,6 +69,8 @@ def transform(encoder: Encoder, raw: Value, dtype: str, masked: bool) -> Value:
         raw = raw if encoder.log_shift is None else ops.log(raw + encoder.log_shift)
         scaled = _scaled(raw, encoder.scaling, encoder.shape)
         return ops.cast(_nan_to_zero(scaled) if masked else scaled, dtype)
+    if isinstance(encoder, ImageEncoder) and (own := encoder.preprocessor):
+        return (raw - ops.constant(own.mean, dtype)) / ops.constant(own.deviation, dtype)
     return raw
 
 
@@ -143,6 +148,10 @@ def description(encoder: Encoder) -> dict[str, Any]:
         found["above"] = 0 - encoder.log_shift  # only such values have a logarithm
     if isinstance(encoder, TokensEncoder):
         found["unit"] = encoder.unit
+    if isinstance(encoder, TokenizerEncoder):
+        found["pad_id"] = encoder.tokenizer.pad_id
+    if isinstance(encoder, ImageEncoder) and (own := encoder.preprocessor):
+        found |= {"resize": own.resize, "resample": own.resample}
     if isinstance(encoder, FeaturesEncoder):
         found["features"] = [
             {"column": feature.column, "kind": "index" if _is_index(feature) else feature.kind}

@@ -13,7 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from nncli.data.encoders import FeaturesEncoder, IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import (
+    FeaturesEncoder,
+    IndexEncoder,
+    LanguageEncoder,
+    NumberEncoder,
+    TokensEncoder,
+)
 from nncli.data.encoders.features import PARTS
 from nncli.diagnostics import NncliError, Report, missing_extra
 from nncli.engine.passes.simplify import simplify
@@ -92,7 +98,7 @@ def _outputs(saved: SavedModel, softmax: bool) -> tuple[dict[str, Value], dict[s
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
         value, described[name] = target.prediction if target else value, {"holds": "values"}
         with using(ORIGIN, Origin(f"outputs.{name}")):
-            if target and isinstance(encoder, IndexEncoder):
+            if target and isinstance(encoder, IndexEncoder | LanguageEncoder):
                 value = composites.softmax(value) if softmax else value
                 described[name] = {"holds": "probabilities" if softmax else "logits"}
                 described[name] |= fields.description(encoder)
@@ -132,7 +138,10 @@ class _FileInputs:
         """Return the metadata of an input."""
         field_name, _, suffix = name.partition(".")
         if suffix:
-            return {"holds": "lengths" if suffix == "length" else "flags", "of": field_name}
+            return {
+                "holds": {"length": "lengths", "known": "flags"}.get(suffix, "indices"),
+                "of": field_name,
+            }
         options = self.saved.data.fields[name]
         window = {"window": options.window, "offset": options.offset, "pad": options.pad}
         encoder = self.saved.encoders[name]

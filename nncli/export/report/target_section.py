@@ -14,7 +14,13 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from nncli.data.encoders import IndexEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import (
+    IndexEncoder,
+    LanguageEncoder,
+    NumberEncoder,
+    TokenizerEncoder,
+    TokensEncoder,
+)
 from nncli.data.rows import Rows
 from nncli.engine.program import Engine
 from nncli.export.report import markup
@@ -27,6 +33,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective.targets import Target
+from nncli.recipe.field_spec import predicts_next
 from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows
 
 Pairs = Counter[tuple[int, int]]
@@ -55,6 +62,10 @@ class TargetResult:
         target, encoder = plan.model.objective.targets[name], plan.encoders[name]
         self._plan, self.name, self.columns, self.split = plan, name, encoder.columns, run.split
         self.labels = encoder.labels if isinstance(encoder, IndexEncoder) else None
+        self.is_language = isinstance(encoder, LanguageEncoder)
+        if isinstance(encoder, LanguageEncoder):  # the logits may be wider than the vocabulary
+            unused = range(len(encoder.labels), target.prediction.shape[-1])
+            self.labels = (*encoder.labels, *(f"<{index}>" for index in unused))
         self.total = sum(len(rows) for _, rows in run.parts)
         self.sampled: list[tuple[Rows, int]] = []
         train_rows = plan.stages[-1].splits["train"]
@@ -85,14 +96,20 @@ class TargetResult:
         rows = rows[self.known[rows].any(1)]
         return rows, losses[rows].argmax(1)
 
-    def text(self, rows: Rows, row: int) -> str:
-        """Return a row's text as the model read it, or nothing if the model reads no text."""
+    def text(self, rows: Rows, row: int, element: int) -> str:
+        """Return a row's text, if it has one. A language model's is what leads up to `element`."""
         for name, encoder in self._plan.encoders.items():
             value = self._plan.model.fields[name].value
             if isinstance(encoder, TokensEncoder) and value and len(value.shape) == 1:
                 rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
                 separator = "" if encoder.unit == "char" else " "
                 return separator.join(encoder.labels[token] for token in tokens[0] if token)
+            if isinstance(encoder, TokenizerEncoder) and value and len(value.shape) == 1:
+                rows.gather(name, np.array([row]), tokens := value.type.zeros(1))
+                rows.gather(f"{name}.length", np.array([row]), length := np.zeros(1, np.int64))
+                if not self.is_language:
+                    return encoder.tokenizer.decode(tokens[0, : length[0]].tolist())
+                return encoder.tokenizer.decode(tokens[0, : element + 1].tolist())[-100:]
         return ""
 
 
@@ -109,7 +126,7 @@ def _sample(
         wanted = {"actual": target.actual, "known": known}
         if predicts:
             wanted |= {"predicted": observed_values(target)["predicted"], "loss": target.losses}
-        if predicts and target.spec.classes:
+        if predicts and target.spec.classes and not predicts_next(target.spec):
             wanted["confidence"] = ops.reduce_max(composites.softmax(target.prediction), -1)
         values = [ops.for_each_row(value) for value in wanted.values()]
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
@@ -145,7 +162,8 @@ def _baseline(
         accumulator = NumberAccumulator()
     guesses = np.broadcast_to(guess, scored["actual"].shape)
     accumulator.add(scored["actual"], guesses, known=scored["known"])
-    return guess, accumulator.result() | ({"auc": 0.5} if "auc" in target.metrics else {})
+    scores = accumulator.result() | {"auc": 0.5}
+    return guess, {name: score for name, score in scores.items() if name in target.metrics}
 
 
 def target_section(result: TargetResult) -> Iterator[Element]:
@@ -156,7 +174,10 @@ def target_section(result: TargetResult) -> Iterator[Element]:
     if result.split == "train":
         scope += " No rows were held out, so this flatters the model."
     yield note(scope)
-    if result.known.any():
+    if result.is_language and result.known.any():
+        yield tag("h3", "The most surprising tokens")
+        yield _worst_rows(result)
+    elif result.known.any():
         yield from _classes(result, result.labels) if result.labels else _numbers(result)
         if result.labels and result.confidence is not None:
             known = result.known & np.isfinite(result.confidence)
@@ -260,7 +281,7 @@ def _worst_rows(result: TargetResult) -> Element:
     actual, predicted = result.actual[worst], result.predicted[worst]
     located = [result.sampled[row] for row in rows]
     words = {"row": [part.describe(index) for part, index in located]}
-    if any(texts := [result.text(*each) for each in located]):
+    if any(texts := list(map(result.text, *zip(*located, strict=True), elements))):
         words["text, as read"] = [markup.shortened(label(each), 120) for each in texts]
     if (width := result.actual.shape[1]) > 1:
         names = result.columns if len(result.columns) == width else range(width)

@@ -1,6 +1,7 @@
 """A target is a field that an output predicts. This module gives each its default loss.
 
-A `tokens` target ends at its first `<pad>`, or at the length of the input that it tags.
+A `tokens` target ends at its first `<pad>`, or at the length of the input that it tags. One with
+a pretrained tokenizer is a language model's, in which each position predicts the next token.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from nncli.ir.types import ShapeError, show
 from nncli.model.core.scope import Scope
 from nncli.model.objective.probabilities import logits_of
 from nncli.model.objective.weighting import class_weights
-from nncli.recipe.field_spec import FieldSpec, TokensSpec
+from nncli.recipe.field_spec import FieldSpec, TokensSpec, predicts_next
 
 _IMPOSSIBLE = -1e9  # as a logit; -inf would look like a failure
 
@@ -46,7 +47,10 @@ class Target:
             prediction = ops.reshape(composites.paired(output, actual)[0], actual.shape)
             losses = composites.mse(prediction, actual)
             return cls(spec, prediction, actual, known, losses, weights)
-        if output.shape != (wanted := (*actual.shape, spec.classes or 0)):
+        classes = spec.classes or 0
+        if predicts_next(spec) and output.shape:  # a model's table may have unused rows
+            classes = max(classes, output.shape[-1])
+        if output.shape != (wanted := (*actual.shape, classes)):
             raise ShapeError(
                 f"the category `{spec.name}` needs logits of shape {show(wanted)}, "
                 f"but got {show(output.shape)}",
@@ -55,6 +59,10 @@ class Target:
         if balance := class_weights(spec, actual):
             weights = balance * weights if weights else balance
         logits = ops.real(output)
+        if known and predicts_next(spec):
+            actual = scope.read(f"{name}.next", None)
+            losses = ops.mask(known, composites.cross_entropy(logits, actual))
+            return cls(spec, logits, actual, known, losses, weights)
         losses = composites.cross_entropy(logits, actual)
         if isinstance(spec, TokensSpec) and spec.learns_end:
             logits = _ended_by_itself(logits)
@@ -67,6 +75,8 @@ class Target:
         """The names of the built-in metrics that suit the target."""
         if self.spec.kind == "number":
             return ["rmse", "mae", "r2"]
+        if predicts_next(self.spec):
+            return ["perplexity", "accuracy"]
         return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
 
 

@@ -23,7 +23,7 @@ from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
 from nncli.model.objective.masking import Weighted, WeightPropagation, combined_weight, select
 from nncli.model.objective.terms import TermSplitter
-from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.field_spec import FieldSpec, predicts_next
 from nncli.unknown import Unknown
 
 
@@ -59,7 +59,7 @@ class FieldWeighting:
         ]
         balanced = {spec.name for spec in specs if balances and spec.class_weights}
         names = [x.name for x in specs if x.masked or x.padded or x.name in balanced]
-        named = {value: name for name in names if (value := self.fields[name].value)}
+        named = {value: name for name in names if (value := self._scored(name))}
         if not named:
             return [written]
         values = list(filter(None, written))
@@ -95,6 +95,11 @@ class FieldWeighting:
             if x.type.is_float and x in boundary
         ]
         return ops.where(reduce(ops.add, counts) > 0, math.nan, 0.0) if counts else None
+
+    def _scored(self, name: str) -> Value | None:
+        """Return the value that a field's weights are for. A language model's is `NAME.next`."""
+        field = self.fields[name]
+        return (field.members["next"] if predicts_next(self.specs[name]) else field).value
 
     def _source(self, name: str, actual: Value, is_balanced: bool) -> Weighted:
         """Return a field's value with its weights: 0 at blanks and padding, else its class's."""
@@ -147,8 +152,9 @@ class FieldWeighting:
         direct, hidden = _fields_read(values, boundary), _fields_read(values, predictions)
         applied = _fields_read(values, predictions | counts)  # `sum(y.known)` masks nothing
         for name in names:
-            is_handled = name in direct or {f"{name}.known", f"{name}.length"} & applied
-            if self.specs[name].masked and name in hidden and not is_handled:
+            scored = f"{name}.next" if predicts_next(self.specs[name]) else name
+            is_handled = scored in direct or {f"{name}.known", f"{name}.length"} & applied
+            if self.specs[name].masked and scored in hidden and not is_handled:
                 raise NncliError(
                     f"`{name}` is read only through a layer, where its blanks would count as 0",
                     help=f"weight this by `{name}.known`, which is false at a blank",

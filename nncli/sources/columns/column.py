@@ -228,6 +228,10 @@ class Column(ABC):
     def cell(self, row: int, element: int) -> str:
         """Return the text of one element of a flattened row, for a message."""
 
+    def texts(self, rows: Array) -> list[str]:
+        """Return the cells of `rows` as texts. Unlike labels, they keep their outer spaces."""
+        return [self.labels.texts[code] for code in self.labels.codes(rows).tolist()]
+
     def feature_kind(self, rows: Array) -> Kind:
         """Return how a `features` field reads the column by default."""
         return self.kind(rows)

@@ -112,6 +112,9 @@ class TextColumn(Column):
         longest = int(np.strings.str_len(texts).max(initial=1))
         return texts.astype(f"U{longest}").reshape(-1, *self.row_shape)
 
+    def texts(self, rows: Array) -> list[str]:
+        return list(self._filled.take(arrow.from_numpy(rows)).to_pylist())
+
     def cell(self, row: int, element: int) -> str:
         return (self.cells()[row * self.width + element].as_py() or "").strip()
 

@@ -2,7 +2,7 @@
 
 It also reads the last two, whose columns have Arrow types. Numbers, booleans and durations become
 an `ArrayColumn`, binary data an `ImageColumn`, and the rest a `TextColumn`. Lists of one length
-become further axes.
+become further axes, and lists of objects, such as a chat's messages, become JSON text.
 """
 
 import json
@@ -21,7 +21,7 @@ import pyarrow.json
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
-from nncli.sources.arrow import Cells, from_numpy, to_numpy, try_cast, unchunked
+from nncli.sources.arrow import Cells, from_numpy, from_texts, to_numpy, try_cast, unchunked
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat, Zone
 from nncli.sources.columns.image_column import ImageColumn
@@ -63,9 +63,22 @@ def read_parquet(path: Path) -> TableFile:
         return TableFile(path, _unnested(table))
 
 
+def read_json(path: Path, encoding: str) -> TableFile:
+    """Read a file that holds a list of objects, or else one on each line."""
+    if not (data := read_utf8(path, encoding)).lstrip().startswith(b"["):
+        return _from_json_lines(data, path)
+    with reading(path, ValueError, RecursionError):
+        records = json.loads(data)
+    table = _from_json_lines("\n".join(map(json.dumps, records)).encode(), path)
+    return replace(table, lines=None)
+
+
 def read_json_lines(path: Path, encoding: str) -> TableFile:
-    """Read a file with one object on each line. If that fails, read its values as text."""
-    data = read_utf8(path, encoding)
+    return _from_json_lines(read_utf8(path, encoding), path)
+
+
+def _from_json_lines(data: bytes, path: Path) -> TableFile:
+    """Read one object from each line. If that fails, read the values as text."""
     lines = np.array([number for number, line in enumerate(BytesIO(data), 1) if not line.isspace()])
     if not len(lines):
         raise no_rows(path.name)
@@ -114,6 +127,9 @@ def _with_values_as_text(data: bytes, path: Path) -> bytes:
                 help=SET_ENCODING if b"\0" in line else help,
             ) from error
         texts = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
+        for key, value in record.items():
+            if isinstance(value, list) and value and isinstance(value[0], dict):
+                texts[key] = json.dumps(json.loads(line)[key])
         records.append(json.dumps(texts))
     return "\n".join(records).encode()
 
@@ -204,6 +220,10 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
     # Some writers store text as binary, so only what is not UTF-8 is taken for images.
     if cells.type in _BINARY and try_cast(cells, pa.string()) is None:
         return ImageColumn(name, origin, [""] * len(cells), cells.to_pylist())
+    is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
+    if is_list and pa.types.is_struct(cells.type.value_type):
+        lists = cells.to_pylist()
+        cells = from_texts(json.dumps(_without_nulls(x), default=str) if x else "" for x in lists)
     shape: tuple[int, ...] = (len(cells),)
     if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
         shape += tuple(cells.type.shape)
@@ -228,6 +248,13 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
         cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
     texts = cells.cast(pa.string())
     return TextColumn(name, origin, shape[1:], texts, format)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Drop the keys that Arrow has added to an object because another one has them."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _flatten_lists(
