@@ -72,7 +72,7 @@ class Tokenizer:
                     engine.no_truncation()
                     if length:
                         engine.enable_truncation(length, direction=self.truncation_side)
-                    found = engine.encode_batch_fast(batch, add_special_tokens=adds_special)
+                    found = engine.encode_batch(batch, add_special_tokens=adds_special)
             else:
                 cut = length and _library().Truncation(length, direction=self.truncation_side)
                 found = engine.encode_batch(
