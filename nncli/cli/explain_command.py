@@ -35,7 +35,7 @@ def _show_explanation(result: Described) -> None:
     shown = [*result["importance"].items()][:_COLUMNS]
     largest = max(shown[0][1], 1e-300)
     rows: Cells = [
-        [plain(x), "█" * round(_BAR * rise / largest), f"{rise:z.4f}"] for x, rise in shown
+        [plain(x), "█" * round(_BAR * max(rise, 0) / largest), f"{rise:z.4f}"] for x, rise in shown
     ]
     show_table(["column", ""], ["importance"], rows)
     if others := result["columns"] - len(shown):
