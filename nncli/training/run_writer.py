@@ -19,6 +19,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
+from nncli.recipe.field_spec import predicts_next
 from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -165,7 +166,8 @@ def saved_model(plan: Plan) -> SavedModel:
 def example_data(data: DataOptions, model: Model) -> str:
     """Return a path that the user could try `predict` on, or else the word `DATA`."""
     source = data.test or data.train
-    can_predict = model.objective.outputs and data.blanks != "drop"
+    languages = {name for name, x in model.objective.targets.items() if predicts_next(x.spec)}
+    can_predict = model.objective.outputs.keys() - languages and data.blanks != "drop"
     if not (can_predict and isinstance(source, Path)):
         return "DATA"
     return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)

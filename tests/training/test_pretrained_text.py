@@ -109,6 +109,7 @@ def test_a_language_model_is_scored_on_its_answers_alone(project, chats):
     scores = model.evaluate([{"messages": CHAT}])
     assert scores == pytest.approx(wanted | {"written": loss}, rel=1e-5)
     assert "most surprising tokens" in (run.folder / "report.html").read_text()
+    assert run.summary["data"] == "DATA"  # so `predict` is not suggested
     with pytest.raises(NncliError, match="no column to predict"):
         model.predict([{"messages": CHAT}])
 
