@@ -40,9 +40,13 @@ class Work:
     rows: int
     runs: int
 
+    @functools.cached_property
+    def _simplified(self) -> Graph:
+        return simplify(self.graph.rewritten(expand_composite))
+
     def nodes(self) -> Iterator[tuple[Node, int]]:
         """Yield each node that computes something, with the most times that it may run."""
-        pending = [(simplify(self.graph.rewritten(expand_composite)), self.runs)]
+        pending = [(self._simplified, self.runs)]
         for graph, runs in pending:
             for node in graph.nodes:
                 if isinstance(node.op, Control):
@@ -73,9 +77,16 @@ def choose_threads(work: Work) -> int:
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
     multiplies = [_multiplies(node, work.rows) for node in products]
     # With few rows, reading the weights takes longer than multiplying.
-    weights = [x.type.size for node in products for x in node.inputs if not x.type.batched]
-    largest = max([0, *multiplies, *(size * _MULTIPLIES_PER_READ for size in weights)])
-    return max(1, min(usable_threads(), largest // _MULTIPLIES_PER_THREAD))
+    reads = [size * _MULTIPLIES_PER_READ for size in multiplied_weights(work)]
+    return max(1, min(usable_threads(), max([0, *multiplies, *reads]) // _MULTIPLIES_PER_THREAD))
+
+
+def multiplied_weights(work: Work) -> list[int]:
+    """Return the size of each operand of a product that all rows share."""
+    operands = {
+        x for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS) for x in node.inputs
+    }
+    return [x.type.size for x in operands if not x.type.batched]
 
 
 def time_estimator(work: Work) -> Callable[[int], float]:

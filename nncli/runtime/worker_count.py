@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nncli.engine.cost_model import Work, time_estimator
+from nncli.engine.cost_model import Work, choose_threads, multiplied_weights, time_estimator
 from nncli.parallel.machine import core_limit, launched_ranks
 from nncli.runtime.launcher import ParallelOptions, layers_are_importable
 
@@ -18,6 +18,8 @@ _SYNC_SECONDS = 6e-5  # in each round of shards
 _SYNC_SECONDS_PER_RANK = 2e-6
 _SEND_SECONDS = 4e-10  # per element, which is read as a gradient and again as a weight
 _UPDATE_SECONDS = 1e-9  # per element
+_LARGE_WEIGHTS = 1 << 21  # elements; smaller models' kernels are so short that workers scale better
+_SERIAL_SHARE = 0.03  # of a large step, which threads do not divide
 _TOLERANCE = 1.15  # the fewest workers within this factor of the shortest time are chosen
 
 
@@ -35,15 +37,22 @@ class Workload:
         """Return the same work, done one shard at a time."""
         return Work(self.work.graph, -(-self.work.rows // shards), self.work.runs * shards)
 
-    def seconds(self, shards: int, workers: int) -> float:
-        """Estimate the time of all batches."""
-        shards = min(shards, self.work.rows)
+    def seconds(self, shards: int, workers: int, threads: int = 1) -> float:
+        """Estimate the time of all batches, where each worker may have `threads` threads."""
+        shards, threads = min(shards, self.work.rows), min(threads, self._useful_threads)
         rounds, step = -(-shards // workers), self.gradient_size * _UPDATE_SECONDS / workers
         if workers > 1:
             sync = _SYNC_SECONDS + workers * _SYNC_SECONDS_PER_RANK
             step += rounds * (sync + self.gradient_size * _SEND_SECONDS)
             step += self.exchanges * sync / 2
-        return rounds * self._estimate(-(-self.work.rows // shards)) + self.work.runs * step
+        alone = rounds * self._estimate(-(-self.work.rows // shards)) + self.work.runs * step
+        return alone * (_SERIAL_SHARE + (1 - _SERIAL_SHARE) / threads)
+
+    @cached_property
+    def _useful_threads(self) -> int:
+        """Count on threads only to train with large weights, which each worker goes through."""
+        is_large = self.gradient_size and sum(multiplied_weights(self.work)) >= _LARGE_WEIGHTS
+        return choose_threads(self.work) if is_large else 1
 
     @cached_property
     def _estimate(self) -> Callable[[int], float]:
@@ -63,11 +72,12 @@ def choose_workers(asked: ParallelOptions, workloads: Sequence[Workload], cores:
     most = int(min(most, core_limit())) if layers_are_importable() and launched_ranks() < 2 else 1
     if most == 1:
         return 1
-    seconds = {
-        workers: sum(each.seconds(asked.shards or workers, workers) for each in workloads)
-        + (_SPAWN_SECONDS if workers > 1 else 0)
-        for workers in range(1, most + 1)
-    }
+    seconds = {}
+    for workers in range(1, most + 1):
+        shards = asked.shards or workers
+        threads = asked.threads or max(1, cores // shards)
+        seconds[workers] = sum(each.seconds(shards, workers, threads) for each in workloads)
+        seconds[workers] += _SPAWN_SECONDS if workers > 1 else 0
     enough = _TOLERANCE * min(seconds.values())
     return next(workers for workers, each in seconds.items() if each <= enough)
 

@@ -4,12 +4,14 @@ import tracemalloc
 
 import numpy as np
 
+from nncli.engine import cost_model
 from nncli.engine.cost_model import Work, choose_engine, choose_threads
 from nncli.engine.passes.phases import split_phases
 from nncli.engine.program import Engine
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input
 from nncli.ir.types import ORIGIN, Origin, Type, using
+from nncli.runtime.worker_count import Workload
 
 
 def tower(depth, width=256):
@@ -58,3 +60,15 @@ def test_a_short_run_does_not_wait_for_the_compiler():
 
 def test_small_products_get_one_thread():
     assert choose_threads(Work(tower(2, width=32), rows=32, runs=1)) == 1
+
+
+def test_one_row_gets_threads_if_it_reads_large_weights(monkeypatch):
+    monkeypatch.setattr(cost_model, "usable_threads", lambda: 2)
+    assert choose_threads(Work(tower(2, width=1024), rows=1, runs=1)) == 2
+
+
+def test_threads_beat_workers_only_with_large_weights(monkeypatch):
+    monkeypatch.setattr(cost_model, "usable_threads", lambda: 2)
+    for width, threads_win in ((512, False), (2048, True)):
+        steps = Workload(Work(tower(3, width), rows=256, runs=1000), gradient_size=width**2)
+        assert (steps.seconds(1, 1, threads=2) < steps.seconds(2, 2)) == threads_win

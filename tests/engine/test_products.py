@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from nncli.diagnostics import NncliError
+from nncli.engine.llvm import host
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.ir import ops
@@ -106,3 +108,50 @@ def test_few_rows_read_the_matrix_where_it_lies(rng, kernel, dtype):
         inner, units = map(int, rng.integers(257, 330, 2))
         is_transposed = kernel == "matvec_by_axpy"
         assert_multiplies(rng, kernel, capacity, steps, inner, units, dtype, is_transposed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", BFLOAT16])
+def test_many_rows_multiply_blocks_with_remainders_on_every_side(rng, dtype):
+    for is_transposed in (False, True):
+        inner, units = int(rng.integers(513, 600)), int(rng.integers(130, 1200))
+        assert_multiplies(rng, "blocked_matmul", 47, 3, inner, units, dtype, is_transposed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "activation, kernel", [(ops.tanh, "blocked_matmul("), (ops.relu, "sparse_matmul(")]
+)
+@pytest.mark.parametrize("inner, units", [(1024, 131), (129, 512)])
+def test_the_three_products_of_a_layer_at_any_number_of_rows(rng, activation, kernel, inner, units):
+    x, weight = Type((inner,), "float64", True), Type((units, inner), "float64")
+    inputs = Input("x", x)(), Input("weight", weight)()
+    y = activation(ops.linear(activation(inputs[0]), inputs[1]) / 30)
+    graph = Graph(inputs, (y, *gradients(y * y, inputs)))
+    program, reference = (Engine(x).compile(graph, 600, None, [2]) for x in ("fused", "reference"))
+    assert kernel in program.code and " matmul(" not in program.code
+    for rows in (600, 257, int(rng.integers(2, 256)), 1, 0):
+        arrays = [rng.normal(size=each.array_shape(rows)) for each in (x, weight)]
+        alone = run(program, graph, arrays, rows)
+        for found, wanted in zip(alone, run(reference, graph, arrays, rows), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-11)
+        assert all(map(np.array_equal, run(program, graph, arrays, rows, threads=3), alone))
+
+
+def test_a_large_product_needs_no_memory_for_packing():
+    x, (given, weight) = (
+        Input("x", Type((512,), "float32", True))(),
+        weight_of((700, 512), BFLOAT16),
+    )
+    assert (
+        Engine("fused").compile(Graph((x, given), (ops.linear(x, weight),)), 4096).arena_bytes == 0
+    )
+
+
+def test_the_generator_can_be_held_to_avx2(monkeypatch):
+    monkeypatch.setenv("NNCLI_MAX_ISA", "avx2")
+    held = host._detected.__wrapped__()
+    assert held.vector_bytes <= 32 and held.cache_bytes <= 512 << 10
+    assert "+avx512" not in held.features
+    monkeypatch.setenv("NNCLI_MAX_ISA", "sse9")
+    with pytest.raises(NncliError, match="NNCLI_MAX_ISA is `sse9`"):
+        host._detected.__wrapped__()

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel_builder import (
@@ -32,12 +34,18 @@ _MIN_MATRIX = 1 << 16  # elements; a smaller one stays in the cache, so any orde
 _LINES = 4  # of the matrix, that are read together
 _SCALED_LINES = 8
 
+# For large matrices:
+_MIN_SIDE = 128  # of the result; packing a block must be repaid by many uses
+_MIN_DEPTH = 32
+_BLOCK_DEPTH = 256  # this affects rounding, so it does not follow the cache's size
+_MAX_BLOCK_BYTES = 512 << 10  # it is on a thread's stack
+_LONG_SUM = 16  # times the result's sides; threads then do better to divide the sum
+_HEIGHT = 6  # rows of a tile
+
 # For sparse products:
-_SPARSE_HEIGHT = 6  # rows that take the sparse or the dense path together
 _SPARSE_DEPTH = 64  # lines in a panel: one for each bit of a mask
 _PANEL_LINE = 384  # bytes; `_SPARSE_DEPTH` of them leave room in the L1 cache
 _MIN_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
-_MIN_SPARSE_DEPTH = 32
 _MIN_USES = 48  # of a panel, to repay copying it
 
 
@@ -49,84 +57,127 @@ def product_steps(
     `arrays` has the result and the two operands. `invariant` says of each operand whether it is
     the same at every step of that loop.
     """
-    if isinstance(op, SparseContract) and (steps := _sparse_steps(op, arrays, copies)):
-        return [], steps
-    if steps := _matvec_steps(op, arrays, copies) or _matvec_steps(*_swapped(op, arrays), copies):
-        return [], steps
-    product = TiledMatmul(op, arrays, copies, invariant)
+    swapped = Contract(op.right, op.left, op.result, op.rows)
+    sparse = op.sparse if isinstance(op, SparseContract) else (False, False)
+    for each, order, is_sparse in ((op, (0, 1, 2), sparse[0]), (swapped, (0, 2, 1), sparse[1])):
+        product = _MatrixProduct.of(each, [arrays[i] for i in order], copies)
+        if product and (steps := product.steps(is_sparse, any(invariant))):
+            return [], steps
+    tiled = TiledMatmul(op, arrays, copies, invariant)
     hoisted: list[Step] = []
-    for packing, is_invariant in zip(product.packing, invariant, strict=True):
-        (hoisted if is_invariant else steps).extend(packing)
-    return hoisted, steps + product.steps
+    own: list[Step] = []
+    for packing, is_invariant in zip(tiled.packing, invariant, strict=True):
+        (hoisted if is_invariant else own).extend(packing)
+    return hoisted, own + tiled.steps
 
 
-def _swapped(op: Contract, arrays: Sequence[Layout]) -> tuple[Contract, list[Layout]]:
-    return Contract(op.right, op.left, op.result, op.rows), [arrays[0], arrays[2], arrays[1]]
+@dataclass(frozen=True)
+class _MatrixProduct:
+    """A `_MatrixProduct` is `[down, inner] @ [inner, across]`, at each point of the `stacks`."""
+
+    arrays: Sequence[Layout]
+    stacks: Sequence[Axis]
+    down: Axis
+    across: Axis
+    inner: Axis
+    copies: CopyKernels
+
+    @classmethod
+    def of(cls, op: Contract, arrays: Sequence[Layout], copies: CopyKernels) -> Self | None:
+        """Return the product in this form, unless it has more axes, as a convolution does."""
+        kept, summed = product_axes(op, arrays)
+        down = [axis for axis in kept if not axis.strides[2]] or [NO_AXIS]
+        across = [axis for axis in kept if not axis.strides[1] and axis.strides[2]]
+        if not len(down) == len(across) == len(summed) == 1:
+            return None
+        stacks = [axis for axis in kept if axis not in down + across]
+        return cls(arrays, stacks, down[0], across[0], summed[0], copies)
+
+    def _length(self, *axes: Axis) -> int:
+        return math.prod(axis.extent.length(self.copies.rows) for axis in axes)
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        """Return the height, the width and the depth, for a full batch."""
+        return self._length(self.down), self._length(self.across), self._length(self.inner)
+
+    @property
+    def _lanes(self) -> int:
+        return host().vector_bytes // self.arrays[0].buffer.type.itemsize
+
+    def steps(self, is_sparse: bool, is_in_loop: bool) -> list[Step]:
+        """Return the steps of the kernel that suits the product, or no steps if none does.
+
+        `is_sparse` is about the left operand. `is_in_loop` says that packing could be hoisted.
+        """
+        (height, width, depth), across, inner = self._sizes, self.across, self.inner
+        has_lines = across.strides[0] == 1 and not across.extent.per_row
+        if height <= min(_MAX_VECTORS, width) and not inner.extent.per_row:
+            if inner.strides == (0, 1, 1) and depth >= _MIN_DOT:
+                return [self._matvec("matvec_by_dots", _LINES)]
+            if has_lines and across.strides[2] == 1 and width * depth >= _MIN_MATRIX:
+                return [self._matvec("matvec_by_axpy", _LINES * self._lanes)]
+        can_pack = 1 in (across.strides[2], inner.strides[2])
+        if self.stacks or not has_lines or not can_pack or depth < _MIN_DEPTH:
+            return []
+        if is_sparse and height >= _MIN_USES and width >= _MIN_VECTORS * self._lanes:
+            return self._sparse()
+        is_large = min(height, width) >= _MIN_SIDE and depth <= _LONG_SUM * max(height, width)
+        can_pack = 1 in (self.down.strides[1], inner.strides[1])
+        return [self._blocked()] if is_large and can_pack and not is_in_loop else []
+
+    def _kernel(
+        self, name: str, axis: Axis, parts: int, unit: int, tiles: Sequence[object], *more: object
+    ) -> Step:
+        """Return a call whose threads divide `axis`. `tiles` follow the axes in its `Tiling`."""
+        partition = Partition(axis.extent, min(parts, self._length(axis) // unit), unit)
+        portion = Axis(partition.portion, axis.strides)
+        down, across = (portion if x is axis else x for x in (self.down, self.across))
+        options = f"Tiling{(down, across, [self.inner], *tiles)}", *more
+        strides = [stride * unit for stride in axis.strides]
+        return library_kernel(name, self.copies.origin, self.arrays, options, partition, strides)
+
+    def _matvec(self, name: str, unit: int) -> Step:
+        """Plan a product that takes as long as reading the right operand, so packs nothing."""
+        heights = _tile_sizes(self.down, min(self._length(self.down), host().registers // 8))
+        tiles = heights, _tile_sizes(self.across, unit), self._lanes, _SCALED_LINES, False
+        parts = self._length(*self.stacks, self.across, self.inner) // ELEMENTS_PER_THREAD
+        return self._kernel(name, self.across, parts, unit, tiles, self.stacks)
+
+    def _blocked(self) -> Step:
+        """Plan a product whose right operand is packed in blocks of half the L2 cache."""
+        (height, width, depth), out = self._sizes, self.arrays[0].buffer
+        panel, blocks = host().registers // 8 * self._lanes, math.ceil(depth / _BLOCK_DEPTH)
+        block_depth = min(_BLOCK_DEPTH, math.ceil(depth / blocks / self._lanes) * self._lanes)
+        room = min(host().cache_bytes // 2, _MAX_BLOCK_BYTES) // out.type.itemsize
+        block_width = max(1, room // (block_depth * panel)) * panel
+        sizes = _tile_sizes(self.down, _HEIGHT), _tile_sizes(self.across, panel)
+        tiles = *sizes, self._lanes, block_depth, out.is_shared and blocks == 1
+        # Every thread packs the operand that is not divided. A batch may be far from full.
+        axis, unit = (self.down, _HEIGHT) if height > 2 * width else (self.across, panel)
+        parts = height * width * depth // MULTIPLIES_PER_THREAD
+        return self._kernel("blocked_matmul", axis, parts, unit, tiles, block_width)
+
+    def _sparse(self) -> list[Step]:
+        """Plan a product that skips the zeros of the left operand."""
+        (height, width, depth), (out, a, b), lanes = self._sizes, self.arrays, self._lanes
+        if self.inner.strides[1] != 1:
+            packed = Layout.packed(Buffer(Type((height, depth), out.buffer.type.dtype)))
+            down, inner = self.down.with_stride(1, depth), self.inner.with_stride(1, 1)
+            pairs = (down, self.down), (inner, self.inner)
+            axes = [Axis(new.extent, (new.strides[1], old.strides[1])) for new, old in pairs]
+            product = replace(self, arrays=[out, packed, b], down=down, inner=inner)
+            return [self.copies.copy(packed, a, axes), *product._sparse()]
+        vectors = -(-width // lanes)
+        panels = -(-vectors // min(_PANEL_LINE // host().vector_bytes, host().registers - 2))
+        line = min(width, -(-vectors // panels) * lanes)
+        nontemporal = out.buffer.is_shared and depth <= _SPARSE_DEPTH
+        tiles = [_HEIGHT, 1], _tile_sizes(self.across, line), lanes, _SPARSE_DEPTH, nontemporal
+        parts = min(height * width * depth // MULTIPLIES_PER_THREAD, height // _MIN_USES)
+        return [self._kernel("sparse_matmul", self.down, parts, 1, tiles)]
 
 
-def _matvec_steps(op: Contract, arrays: Sequence[Layout], copies: CopyKernels) -> list[Step]:
-    """Plan the product of a few vectors and a matrix, or return no steps if it is not one.
-
-    Such a product takes as long as reading the matrix, so that is read once and never packed.
-    """
-    kept, summed = product_axes(op, arrays)
-    vectors = [axis for axis in kept if not axis.strides[2]] or [NO_AXIS]
-    columns = [axis for axis in kept if not axis.strides[1] and axis.strides[2]]
-    if len(vectors) != 1 or len(columns) != 1 or len(summed) != 1 or summed[0].extent.per_row:
-        return []
-    (down,), (across,), (inner,) = vectors, columns, summed
-    height, width, depth = (axis.extent.length(copies.rows) for axis in (down, across, inner))
-    if height > min(_MAX_VECTORS, width):
-        return []
-    stacks = [axis for axis in kept if axis not in (down, across)]
-    lanes = host().vector_bytes // arrays[0].buffer.type.itemsize
-    if inner.strides == (0, 1, 1) and depth >= _MIN_DOT:
-        name, unit = "matvec_by_dots", _LINES
-    elif across.strides == (1, 0, 1) and width * depth >= _MIN_MATRIX and not across.extent.per_row:
-        name, unit = "matvec_by_axpy", _LINES * lanes
-    else:
-        return []
-    tallest = min(height, host().registers // 8)
-    heights = [tallest, *([2, 1] if down.extent.per_row else [height % tallest])]
-    heights = [x for x in heights if 0 < x <= tallest]
-    elements = math.prod(axis.extent.length(copies.rows) for axis in stacks) * width * depth
-    partition = Partition(across.extent, min(elements // ELEMENTS_PER_THREAD, width // unit), unit)
-    portion, strides = Axis(partition.portion, across.strides), [x * unit for x in across.strides]
-    widths = [unit, 1 if across.extent.per_row else width % unit or unit]
-    tiling = f"Tiling{(down, portion, [inner], heights, widths, lanes, _SCALED_LINES, False)}"
-    return [library_kernel(name, copies.origin, arrays, [stacks, tiling], partition, strides)]
-
-
-def _sparse_steps(op: SparseContract, arrays: Sequence[Layout], copies: CopyKernels) -> list[Step]:
-    """Plan a product that skips zeros, or return no steps unless it has large, plain matrices."""
-    kept, summed = product_axes(op, arrays)
-    if len(kept) != 2 or len(summed) != 1:
-        return []
-    order = (0, 2, 1) if kept[1].strides[1] else (0, 1, 2)  # the operand of scalars goes first
-    out, a, b = (arrays[i] for i in order)
-    down, across, inner = (Axis(n, tuple(s[i] for i in order)) for n, s in (*kept, *summed))
-    height, width, depth = (axis.extent.length(copies.rows) for axis in (down, across, inner))
-    itemsize = out.buffer.type.itemsize
-    lanes = host().vector_bytes // itemsize
-    is_plain = across.strides == (1, 0, 1) and not down.strides[2] and not across.extent.per_row
-    is_large = height >= _MIN_USES and width >= _MIN_VECTORS * lanes and depth >= _MIN_SPARSE_DEPTH
-    if not (op.sparse[order[1] - 1] and is_plain and is_large):
-        return []
-
-    steps = []
-    if inner.strides[1] != 1:
-        packed = Layout.packed(Buffer(Type((height, depth), out.buffer.type.dtype)))
-        axes = [Axis(n, (stride, s[1])) for (n, s), stride in ((down, depth), (inner, 1))]
-        steps.append(copies.copy(packed, a, axes))
-        a, down, inner = packed, down.with_stride(1, depth), inner.with_stride(1, 1)
-    vectors = -(-width // lanes)
-    panels = -(-vectors // min(_PANEL_LINE // host().vector_bytes, host().registers - 2))
-    line = min(width, -(-vectors // panels) * lanes)
-    parts = min(height * width * depth // MULTIPLIES_PER_THREAD, height // _MIN_USES)
-    partition, origin = Partition(down.extent, parts), copies.origin
-    portion = Axis(partition.portion, down.strides)
-    nontemporal = out.buffer.is_shared and depth <= _SPARSE_DEPTH
-    sizes = [_SPARSE_HEIGHT, 1], [line, width % line or line], lanes, _SPARSE_DEPTH
-    tiling = f"Tiling{(portion, across, [inner], *sizes, nontemporal)}"
-    kernel = library_kernel("sparse_matmul", origin, [out, a, b], [tiling], partition, down.strides)
-    return [*steps, kernel]
+def _tile_sizes(axis: Axis, size: int) -> list[int]:
+    """Return the size of whole tiles along an axis, and then those for what may remain."""
+    rest = [2, 1] if axis.extent.per_row else [axis.extent.count % size]
+    return [size, *(x for x in rest if 0 < x < size)]

@@ -18,7 +18,7 @@ from nncli.engine.llvm.vector import Vector, cast, multiply_add, shuffle
 _BYTES_AHEAD = 8192
 
 
-def matvec_by_dots(out: MemRef, a: MemRef, b: MemRef, stacks: Sequence[Dim], plan: Tiling) -> None:
+def matvec_by_dots(out: MemRef, a: MemRef, b: MemRef, plan: Tiling, stacks: Sequence[Dim]) -> None:
     """Compute `a @ b` as dot products, for operands that are contiguous along the sum."""
     for arrays in loop_nest([out, a, b], stacks):
         for column, width in strip_mine(plan.across.extent, plan.widths):
@@ -68,7 +68,7 @@ def _lane_sums(vectors: Sequence[Vector]) -> Vector:
     return shuffle(first, last, range(first.count * len(vectors)))
 
 
-def matvec_by_axpy(out: MemRef, a: MemRef, b: MemRef, stacks: Sequence[Dim], plan: Tiling) -> None:
+def matvec_by_axpy(out: MemRef, a: MemRef, b: MemRef, plan: Tiling, stacks: Sequence[Dim]) -> None:
     """Compute `a @ b` by adding up multiples of the contiguous lines of `b`, a block at a time."""
     ((extent, strides),) = plan.summed
     for arrays in loop_nest([out, a, b], stacks):

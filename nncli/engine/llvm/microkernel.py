@@ -7,7 +7,7 @@ of the result in registers. Each axis lists its strides for the result, and then
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nncli.engine.llvm.builder import emit
@@ -22,12 +22,13 @@ from nncli.engine.llvm.control_flow import (
     vector_range,
     while_loop,
 )
-from nncli.engine.llvm.copies import copy
+from nncli.engine.llvm.copies import copy, transpose
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import Index, IndexRange, MemRef, Variable, local_array
 from nncli.engine.llvm.nontemporal import store_fence, store_tile_nontemporal
 from nncli.engine.llvm.vector import Vector, call, cast, multiply_add
 
+_SMALL_TILE = 15  # vectors; one step of its sum takes only a few cycles
 _MAX_DENSITY = 0.65  # with a greater fraction of non-zeros, the dense path is faster
 
 
@@ -116,7 +117,8 @@ def micro_kernel(
         along = plan.across.strides[array]
         return (span if along else IndexRange(0, 1)) + row * plan.down.strides[array]
 
-    for _, a, b in loop_nest(arrays, plan.summed, plan.unrolled):
+    is_main = (height, width) == (plan.heights[0], plan.widths[0])
+    for _, a, b in _steps_of_sum(arrays, plan, is_main and len(totals) <= _SMALL_TILE):
         load = functools.cache(MemRef.__getitem__)  # a tile's rows share one operand's loads
         for (row, span), total in totals.items():
             x, y = load(a, index(1, row, span)), load(b, index(2, row, span))
@@ -125,12 +127,25 @@ def micro_kernel(
     _store_tile(out, sums, block, plan.nontemporal)
 
 
+def _steps_of_sum(
+    arrays: Sequence[MemRef], plan: Tiling, are_short: bool
+) -> Iterator[Sequence[MemRef]]:
+    """Loop over the summed axes. Short steps go in fours, or the loop's own work would show."""
+    if plan.unrolled or not are_short:
+        yield from loop_nest(arrays, plan.summed, plan.unrolled)
+        return
+    *outer, last = plan.summed
+    for line in loop_nest(arrays, outer):
+        for first, count in strip_mine(last.extent, [4, 1]):
+            yield from loop_nest(advanced(line, last, first), [Dim(count, last.strides)], 1)
+
+
 def sparse_matmul(out: MemRef, a: MemRef, b: MemRef, plan: Tiling) -> None:
     """Compute `out = a @ b`, skipping the zeros of `a`.
 
-    `a` is contiguous along the one summed axis, and the others along `across`. Each non-zero
-    element scales one line of `b`, so every multiply-add needs its own load. Those lines are
-    therefore copied to a panel that fits the L1 cache. Rows with too few zeros use the dense
+    `a` is contiguous along the one summed axis, `out` along `across`, and `b` along either. Each
+    non-zero element scales one line of `b`, so every multiply-add needs its own load. Those lines
+    are therefore copied to a panel that fits the L1 cache. Rows with too few zeros use the dense
     micro-kernel on that panel, which gives the same bits.
     """
     (summed,), across = plan.summed, plan.across
@@ -139,8 +154,13 @@ def sparse_matmul(out: MemRef, a: MemRef, b: MemRef, plan: Tiling) -> None:
     for column, width in strip_mine(across.extent, plan.widths):
         for start, depth in blocks(summed.extent, plan.block):
             dst, scales, src = advanced(advanced([out, a, b], across, column), summed, start)
-            copy(panel, src, [Dim(depth, (spacing, summed.strides[2])), Dim(width, (1, 1))])
-            panel_plan = replace(plan, summed=[Dim(depth, (0, 1, spacing))], widths=[width])
+            lines = Dim(depth, (spacing, summed.strides[2]))
+            if across.strides[2] == 1:
+                copy(panel, src, [lines, Dim(width, (1, 1))])
+            else:
+                transpose(panel, src, [Dim(width, (1, across.strides[2])), lines])
+            panel_plan = replace(plan, across=Dim(width, (1, 0, 1)), widths=[width])
+            panel_plan = replace(panel_plan, summed=[Dim(depth, (0, 1, spacing))])
             _multiply_panel([dst, scales, panel], start, panel_plan)
     if plan.nontemporal:
         store_fence()
@@ -160,11 +180,23 @@ def _multiply_panel(arrays: Sequence[MemRef], block: Index, plan: Tiling) -> Non
         skips = may_skip & (left.value <= lines.extent * int(_MAX_DENSITY * 64 * height) // 64)
         for _ in if_then(skips):
             for row in loop_range(height):
-                _scale_lines(advanced(strip, down, row), masks[row], block, plan)
+                own = advanced(strip, down, row)
+                _prefetch_row(own, plan)
+                _scale_lines(own, masks[row], block, plan)
         for _ in if_then(~skips):
+            for row in loop_range(height):
+                _prefetch_row(advanced(strip, down, row), plan)
             for column, part in strip_mine(width, [tile_width, width % tile_width or 1]):
                 tile = advanced(strip, plan.across, column)
                 micro_kernel(tile, height, part, block, plan)
+
+
+def _prefetch_row(arrays: Sequence[MemRef], plan: Tiling) -> None:
+    """Fetch later rows of the result and the scales, which lie too far apart for the processor."""
+    (out, scales, _), height = arrays, plan.heights[0]
+    if not plan.nontemporal:
+        out.prefetch(height * plan.down.strides[0], plan.widths[0])
+    scales.prefetch(2 * height * plan.down.strides[1], plan.block)
 
 
 def _is_finite(panel: MemRef, plan: Tiling) -> Vector:
