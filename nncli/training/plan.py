@@ -218,8 +218,8 @@ def make_plan(
     for load, file in files:
         if model.is_whole and dataset.splits:
             loaded.take(load, file, model, report)
-    if resumed is None and dataset.splits and model.is_whole:
-        check_pretrained(model, loaded.tensors, dataset.encoders, report)
+    if resumed is None and recipe.data and dataset.splits and model.is_whole:
+        check_pretrained(model, loaded.tensors, recipe.data, dataset.encoders, report)
     if loaded.sources and not report.errors:
         encoders, trains = dataset.encoders, any(stage.steps() for stage in stages)
         for (load, file), source in zip(files, loaded.sources, strict=True):

@@ -15,7 +15,9 @@ from nncli.diagnostics import Report
 from nncli.ir.graph import Node, toposort
 from nncli.ir.primitives.elementwise import Add, Subtract
 from nncli.ir.primitives.views import Concat
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model
+from nncli.model.modules import values_of
 from nncli.storage.model_file import ModelFile
 from nncli.training.loaded_fields import nearest_tensors
 from nncli.training.loading import Load
@@ -28,12 +30,14 @@ def pinned_encoders(
     """Return the encoders, each marked with whether it pins its constant columns.
 
     A target, a field that only the loss reads and a plain factor are not pinned. Nor is the input
-    of imported weights, which these rows never train.
+    of imported weights, which these rows never train, or of a `pretrained` node.
     """
     model = stages[-1].evaluation
     trained = {path for stage in stages if stage.steps() for path in stage.trainable}
     trained |= {path for path, x in model.tensors.items() if loads_a_run or x.role == "fitted"}
     weighted = _weighted_fields(model, trained).difference(model.objective.targets)
+    pretrained = values_of(x for x in model.root.walk() if x.type == "pretrained")
+    weighted.difference_update(fed_inputs(pretrained, FeedKind.FIELD))
     return {name: encoder.pinned(name in weighted) for name, encoder in encoders.items()}
 
 

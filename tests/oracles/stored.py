@@ -74,3 +74,9 @@ def read_cases(name):
             for group in _GROUPS:
                 case[group] = {k: file.get_tensor(place) for k, place in case[group].items()}
     return {title: Case(**case) for title, case in index.items()}
+
+
+def smooth_picture():
+    """Return one picture for the real models, which needs no stored pixels."""
+    down, across, channel = np.indices((224, 224, 3))
+    return np.sin(down / 17 + across * (channel + 1) / 29)[None].astype(np.float32)

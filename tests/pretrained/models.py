@@ -1,6 +1,7 @@
 """These helpers write the tiny models that `transformers` saved, and recipes that use them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
@@ -8,6 +9,7 @@ from safetensors.numpy import save
 from nncli import api
 from tests.oracles.stored import read_cases
 
+ROOT = Path(__file__).parents[2]
 CASES = read_cases("families")
 
 
@@ -34,6 +36,16 @@ def write_model(project, name, *, config=(), files=(), tensors=None, encode=save
     for file, shard in shards.items():
         (folder / file).write_bytes(encode(shard))
     return folder
+
+
+def sentence_files(pooling, *further):
+    """Return the files that make a model a sentence model, with `further` modules."""
+    kinds = enumerate(["Transformer", "Pooling", *further])
+    modules = [
+        {"path": f"{n}_{kind}" if n else "", "type": f"sentence_transformers.models.{kind}"}
+        for n, kind in kinds
+    ]
+    return {"modules.json": modules, "1_Pooling/config.json": pooling}
 
 
 def recipe_for(project, name, **options):

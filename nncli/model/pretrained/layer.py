@@ -9,21 +9,17 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-import numpy as np
-
 from nncli.diagnostics import AlreadyReported, NncliError, Note, suggest
 from nncli.ir import ops
-from nncli.ir.graph import Value, inputs_of
-from nncli.ir.primitives.elementwise import Alias, StopTrainingGradient
+from nncli.ir.graph import Value
 from nncli.ir.types import Shape, ShapeError, show
 from nncli.model.builder import NodeBuilder
 from nncli.model.containers.block import Catalogue
 from nncli.model.core.reading import checked
 from nncli.model.core.scope import Scope
-from nncli.model.dataflow import flat_indices, view_base
-from nncli.model.feeds import Feed, FeedKind
 from nncli.model.layer_types.base import RaggedLayer, layer
 from nncli.model.pretrained.family import Family, find_family, own_families, read_family
+from nncli.model.pretrained.inputs import part_of_field
 from nncli.model.pretrained.pooling import PoolingMode, normalised, pooled
 from nncli.recipe.options import Bool, Count, Expr, ModelSource, Options, Share, Text
 from nncli.recipe.substitution import Names
@@ -155,14 +151,14 @@ class Pretrained(RaggedLayer):
         """Return the number of real tokens, or None if there is no padding."""
         if self.lengths:
             return self.row_lengths(scope, x.shape[0])
-        if length := _part_of_field(scope, x, "length"):
+        if length := part_of_field(scope, x, "length", "lengths"):
             whole = length.type.classes == x.shape[0] + 1
             return length if whole else ops.minimum(length, x.shape[0])
         return None
 
     def _segments(self, scope: Scope, x: Value) -> Value:
         if self.segments is None:
-            whole = _part_of_field(scope, x, "segments")
+            whole = part_of_field(scope, x, "segments", "segments")
             return ops.subscript(whole, [slice(x.shape[0])]) if whole else ops.constant(0)
         segments = self._scope_of(scope, self.segments).evaluate(self.segments)
         if segments.shape not in ((), x.shape):
@@ -180,28 +176,3 @@ def _member(scope: Scope, family: Family, key: str) -> Value:
     if (value := members[name].value) is None:
         raise AlreadyReported()
     return value
-
-
-def _part_of_field(scope: Scope, x: Value, part: str) -> Value | None:
-    """Return `FIELD.part` for ids that are a field or its start, or None if no field has one.
-
-    For ids that are computed from such a field it is unknown, and the option must give it.
-    """
-    while isinstance(x.op, Alias | StopTrainingGradient):
-        x = x.node.inputs[0]
-    feeds = {Feed.of(value) for value in inputs_of([x])}
-    in_container = any(feed.kind is FeedKind.INTERNAL for feed in feeds)
-    for name, field in scope.state.fields.items():
-        if not (field.value and part in field.members):
-            continue
-        is_view = view_base(x) is field.value and len(field.value.shape) == 1
-        if is_view and (flat_indices(x) == np.arange(x.shape[0])).all():
-            return scope.value_of(field.members[part])
-        is_alike = in_container and field.value.type.classes == x.type.classes
-        if is_alike or Feed(FeedKind.FIELD, name) in feeds:
-            key = "lengths" if part == "length" else part
-            raise NncliError(
-                f"`{scope.path}` cannot tell its `{key}`, as its ids are not simply `{name}`",
-                help=f"give it `{key}`, such as `{name}.{part}`",
-            )
-    return None
