@@ -20,6 +20,7 @@ from nncli.ir.graph import Graph, Node
 from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
+from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.views import View
 from nncli.ir.subgraphs import Control
 
@@ -103,8 +104,9 @@ def time_estimator(work: Work) -> Callable[[int], float]:
 
 
 def _elements(node: Node, rows: int) -> int:
-    """Return the size of the node's largest array."""
-    return max(math.prod(value.type.array_shape(rows)) for value in node.inputs + node.outputs)
+    """Return the size of the node's largest array. A lookup reads only what it returns."""
+    arrays = node.outputs if isinstance(node.op, Gather) else node.inputs + node.outputs
+    return max(math.prod(value.type.array_shape(rows)) for value in arrays)
 
 
 def _multiplies(node: Node, rows: int) -> int:

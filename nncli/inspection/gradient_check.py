@@ -47,7 +47,8 @@ def check_gradients(
 
     records = []
     with thread_limit(benchmark.threads):
-        computed, loss = batch.compute(step.outputs), _LossFunction(step.loss, batch)
+        computed = batch.compute([*step.outputs, *step.gradients.values()])
+        loss = _LossFunction(step.loss, batch)
         total_weight = computed[step.metrics.sums[1]].item() or 1
         divisor = total_weight if stage.options.reduce == "mean" else 1
         for tensor in tensors:

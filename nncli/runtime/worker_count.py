@@ -32,6 +32,8 @@ class Workload:
     """The number of elements that each shard sends."""
     exchanges: int = 0
     """How often in a step the shards also synchronise for a layer's statistics."""
+    table_size: int = 0
+    """The number of further elements that a step updates, in tables with sparse gradients."""
 
     def of_shards(self, shards: int) -> Work:
         """Return the same work, done one shard at a time."""
@@ -40,7 +42,8 @@ class Workload:
     def seconds(self, shards: int, workers: int, threads: int = 1) -> float:
         """Estimate the time of all batches, where each worker may have `threads` threads."""
         shards, threads = min(shards, self.work.rows), min(threads, self._useful_threads)
-        rounds, step = -(-shards // workers), self.gradient_size * _UPDATE_SECONDS / workers
+        rounds = -(-shards // workers)
+        step = (self.gradient_size + self.table_size) * _UPDATE_SECONDS / workers
         if workers > 1:
             sync = _SYNC_SECONDS + workers * _SYNC_SECONDS_PER_RANK
             step += rounds * (sync + self.gradient_size * _SEND_SECONDS)

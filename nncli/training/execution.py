@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from nncli.diagnostics import Report
 from nncli.engine.cost_model import Work, choose_engine, choose_threads, time_estimator
 from nncli.engine.program import EngineName
+from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph
 from nncli.model.model import Model
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.worker_count import Workload, choose_workers
 from nncli.storage.checkpoint import StoredExecution
-from nncli.training.optimizers import Lbfgs
+from nncli.training.optimizers import Lbfgs, update_graph
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.stage_start import fitting_works
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.update import update_graph
 from nncli.unknown import Unknown
 from nncli.wording import counted
 
@@ -85,10 +85,11 @@ def choose_execution(
         if graph := graphs.get(stage.name):
             count = len(stage.splits.get("train", ())) or default_rows
             batch, steps = stage.batches(count).batch, stage.steps(count) * repeats
-            elements = sum(gradient.type.size for gradient in graph.gradients.values())
-            work = Work(Graph.of(graph.outputs), batch, steps)
-            workloads.append(Workload(work, elements, graph.exchanges))
-            if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
+            optimizer, work = stage.options.optimizer, Work(Graph.of(graph.outputs), batch, steps)
+            updated = graph.dense if optimizer.is_lazy else graph.gradients
+            sent, elements = (sum(x.type.size for x in y.values()) for y in (graph.dense, updated))
+            workloads.append(Workload(work, sent, graph.exchanges, elements - sent))
+            if not isinstance(optimizer, Lbfgs):
                 updates.append(Work(update_graph(optimizer, plan.recipe.dtype), elements, steps))
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
@@ -102,7 +103,8 @@ def choose_execution(
     works = [workload.of_shards(shards) for workload in workloads] + updates
     # Once the shards are set, the threads must not depend on how many workers take them.
     share = max(1, cores // max(shards, workers))
-    wanted = map(choose_threads, works + fitting if share > 1 else [])
+    wanted = [*map(choose_threads, works + fitting if share > 1 else [])]
+    wanted += [usable_threads() for workload in workloads if workload.table_size]
     threads = asked.threads or min(share, max(wanted, default=1))
     return ExecutionConfig(choose_engine(engine, works), threads, shards, backend, workers)
 

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from nncli.ir import ops
-from nncli.ir.graph import Value
+from nncli.ir.graph import Graph, Input, Value
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
 from nncli.recipe.options import Bool, Count, NonNegative, OptionError, Options, Share
 
 State = dict[str, Value]
@@ -24,6 +25,8 @@ class Optimizer(Options):
     """The learning rate."""
     weight_decay: NonNegative = 0.0
     """The share of a weight that is added to its gradient; in `adamw`, taken off the weight."""
+    is_lazy: ClassVar[bool] = False
+    """Whether a step leaves alone those rows of a table that the batch did not look up."""
 
     def slots(self) -> dict[str, float]:
         """Return the name and the initial value of each number that it keeps for an element."""
@@ -32,6 +35,10 @@ class Optimizer(Options):
     def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
         """Return the scalars that the formula needs in this step, which counts from 1."""
         return {"lr": lr, "decay": decay}
+
+    def table_rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        """Return the `rates` for a table whose gradient is sparse."""
+        return self.rates(lr, decay, step)
 
     def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
         """Return the new weight, and put the new values of the slots into `state`."""
@@ -117,6 +124,16 @@ class AdamW(Adam):
         return decayed - rates["lr"] * self.direction(gradient, state, rates)
 
 
+class SparseAdam(Adam):
+    """As `torch.optim.SparseAdam` for tables that are only looked up, and `adam` for the rest."""
+
+    is_lazy = True
+
+    def table_rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        # PyTorch's has no decay, and adds `eps` before it corrects the second moment's bias.
+        return self.rates(lr, 0, step) | {"eps": self.eps}
+
+
 class RmsProp(Optimizer):
     """As `torch.optim.RMSprop`."""
 
@@ -181,7 +198,26 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "sgd": Sgd,
     "adam": Adam,
     "adamw": AdamW,
+    "sparse_adam": SparseAdam,
     "rmsprop": RmsProp,
     "adagrad": Adagrad,
     "lbfgs": Lbfgs,
 }
+
+
+def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1) -> Graph:
+    """Build the graph from (weight, *state, *gradients, factor, *rates) to (weight, *state).
+
+    Each element of the weights is a row of this graph. Without `terms`, the gradient is 0.
+    """
+    element, scalar = Type((), dtype, batched=True), Type((), dtype)
+    with using(FLOAT, dtype), using(ORIGIN, Origin("optimizer")):
+        weight = Input("weight", element)()
+        gradients = [Input(f"gradient{index or ''}", element)() for index in range(terms)]
+        state = {slot: Input(slot, element)() for slot in optimizer.slots()}
+        factor = Input("factor", scalar)()
+        rates = {name: Input(name, scalar)() for name in optimizer.rates(0, 0, 1)}
+        inputs = (weight, *state.values(), *gradients, factor, *rates.values())
+        gradient = sum(gradients[1:], gradients[0]) * factor if terms else ops.constant(0.0)
+        updated = optimizer.update(weight, gradient, state, rates)
+    return Graph(inputs, (updated, *state.values()))

@@ -17,7 +17,7 @@ from nncli.ir.types import Array
 from nncli.runtime.weights import Weights
 from nncli.training.stage import Scales
 
-_LARGEST_BUCKET = 1 << 15  # elements; NumPy's passes over one bucket stay in the cache
+LARGEST_BUCKET = 1 << 15  # elements; NumPy's passes over one bucket stay in the cache
 _CACHE_LINE = 16  # elements; no two ranks write to one cache line
 
 
@@ -46,7 +46,7 @@ class ParameterBuckets:
         self.weights, group = weights, weights.group
         self.size = sum(weights.tensors[path].size for path in trainable)
         """The number of elements in the flat gradient."""
-        count = shards * -(-self.size // (shards * _LARGEST_BUCKET))  # as many for every shard
+        count = shards * -(-self.size // (shards * LARGEST_BUCKET))  # as many for every shard
         lines = -(-self.size // (count * _CACHE_LINE)) if count else 1
         longest = max(_CACHE_LINE * lines, self.size if by_tensor else 0)
         self.by_rank: list[list[Bucket]] = [[] for _ in range(group.size)]
@@ -91,7 +91,7 @@ def _merged_spans(
     found: list[tuple[Scales, slice]] = []
     for path, scales in trainable.items():
         span = weights.layout.slices[path]
-        is_apart = by_tensor and span.stop - span.start > _LARGEST_BUCKET
+        is_apart = by_tensor and span.stop - span.start > LARGEST_BUCKET
         if found and found[-1][0] == scales and found[-1][1].stop == span.start and not is_apart:
             span = slice(found.pop()[1].start, span.stop)
         found.append((scales, span))

@@ -20,6 +20,7 @@ from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed,
 from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
+from nncli.training.steps.sparse_gradient import SparseGradient
 
 
 class HostStep(TrainStep):
@@ -46,18 +47,24 @@ class HostStep(TrainStep):
         self._snapshot: list[Array] = []
         self._metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
 
-        trainable = {path: setup.stage.trainable[path] for path in graph.gradients}
+        trainable = {path: setup.stage.trainable[path] for path in graph.dense}
         by_tensor = shards == 1 and runtime.engine.name == "fused"
         self._buckets = ParameterBuckets(trainable, runtime.weights, shards, by_tensor)
-        self._reducer = GradientReducer(graph, self._buckets, shards, setup.pause)
+        feeds = Feeds(runtime, -(-setup.batches.batch // shards))
+        self._sparse = {
+            path: SparseGradient(path, lookups, runtime, feeds.capacity, shards)
+            for path, lookups in graph.sparse.items()
+        }
+        sparse = list(self._sparse.values())
+        self._reducer = GradientReducer(graph, self._buckets, sparse, shards, setup.pause)
         message = self._reducer.message
         self._sums = graph.trailer.view(message[-graph.trailer.size :], "metrics")
 
-        feeds = Feeds(runtime, -(-setup.batches.batch // shards))
         self._step = feeds.step.data  # a memoryview is quicker to write than an array
         self._progress: Any = feeds.progress.data
         into = np.split(message, np.cumsum([value.type.size for value in graph.summed]))[:-1]
-        published = range(len(graph.gradients) if group.size > 1 else 0)
+        into += [array for gradient in sparse for array in gradient.into]
+        published = range(len(graph.dense) if group.size > 1 else 0)
         self._runner: Runner | ShardedRunner | LockstepRunner
         if self._is_unsharded:
             self._runner = Runner(graph.outputs, feeds, into)
@@ -90,6 +97,8 @@ class HostStep(TrainStep):
             shards = split(batch.indices, self._shards)
             self._runner.add_up_rows(self._rows, shards)
             sums = self._reducer.reduce(self._compute_shard, shards, len(batch.indices))
+        for gradient in self._sparse.values():
+            gradient.merge([len(indices) for indices, _ in split(batch.indices, self._shards)])
         weight = sums[1] or 1.0  # a batch without weight has no gradient either
         self._divisor = weight if self._is_mean else 1.0
         return sums[0] / weight if math.isfinite(weight) else math.nan
@@ -116,11 +125,10 @@ class HostStep(TrainStep):
             metrics.merge(under(f"{METRICS_PREFIX}/{shard}", state))
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
-        return {slot: self._buckets.gather(own) for slot, own in self._optimizer_state.items()}
+        raise NotImplementedError
 
     def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
-        for slot, own in self._optimizer_state.items():
-            own[:] = saved[slot][self._buckets.slice]
+        raise NotImplementedError
 
     def metrics(self) -> dict[str, float]:
         merged = self._graph.metrics.fresh()
@@ -162,7 +170,8 @@ class HostStep(TrainStep):
         return self._is_finite_on_all_ranks(self._root_weights)
 
     def has_finite_gradients(self) -> bool:
-        return self._is_finite_on_all_ranks(self._reducer.summed_slice())
+        is_finite = all(np.isfinite(gradient.rows).all() for gradient in self._sparse.values())
+        return self._is_finite_on_all_ranks(self._reducer.summed_slice()) and is_finite
 
     def _is_finite_on_all_ranks(self, own: Array) -> bool:
         return all(self.group.all_gather_object(bool(np.isfinite(own).all())))

@@ -18,17 +18,23 @@ from nncli.runtime.weights import Weights
 from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.protocol import PauseRequest
+from nncli.training.steps.sparse_gradient import SparseGradient
 
 
 class GradientReducer:
     """A `GradientReducer` sums shards in rounds: rank `s % size` sends shard `s`."""
 
     def __init__(
-        self, graph: StepGraph, buckets: ParameterBuckets, shards: int, pause: PauseRequest
+        self,
+        graph: StepGraph,
+        buckets: ParameterBuckets,
+        sparse: Sequence[SparseGradient],
+        shards: int,
+        pause: PauseRequest,
     ) -> None:
         weights, layout = buckets.weights, graph.trailer
         self._group = group = weights.group
-        self._shards, self._pause = shards, pause
+        self._sparse, self._shards, self._pause = sparse, shards, pause
         size = buckets.size + layout.size
         self._exchange = group.all_to_all_buffer(size, weights.dtype, buckets.borders)
         self.message = self._exchange.own
@@ -85,6 +91,8 @@ class GradientReducer:
         for trailer in trailers[0 if first else 1 : senders]:
             self._totals += trailer
         self._exchange.deliver(senders)
+        for gradient in self._sparse:
+            gradient.exchange(first, senders)
         group.bytes_received += (senders - (group.rank < senders)) * self._slice_bytes
         if first + group.size < self._shards:  # the next round overwrites the messages
             self._add([self._sum, *self._exchange.slices] if first else self._exchange.slices)

@@ -5,40 +5,22 @@ The optimizer's formula is compiled like any graph, and runs in place on this ra
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from nncli.ir.graph import Graph, Input
-from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
-from nncli.training.optimizers import Optimizer
+from nncli.ir.types import Array
+from nncli.runtime.weights import FlatLayout
+from nncli.training.optimizers import update_graph
+from nncli.training.steps.buckets import LARGEST_BUCKET
 from nncli.training.steps.host import HostStep
 from nncli.training.steps.protocol import Batch, StepSetup
+from nncli.training.steps.sparse_update import SparseUpdate
 
 _DOT_LENGTH = 4096  # a longer dot product loses digits, and BLAS would split it by its threads
-
-
-def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1) -> Graph:
-    """Build the graph from (weight, *state, *gradients, factor, *rates) to (weight, *state).
-
-    Each element of the weights is a row of this graph.
-    """
-    element, scalar = Type((), dtype, batched=True), Type((), dtype)
-    with using(FLOAT, dtype), using(ORIGIN, Origin("optimizer")):
-        weight = Input("weight", element)()
-        gradients = [Input(f"gradient{index or ''}", element)() for index in range(terms)]
-        state = {slot: Input(slot, element)() for slot in optimizer.slots()}
-        factor = Input("factor", scalar)()
-        rates = {name: Input(name, scalar)() for name in optimizer.rates(0, 0, 1)}
-        inputs = (weight, *state.values(), *gradients, factor, *rates.values())
-        gradient = functools.reduce(operator.add, gradients) * factor
-        updated = optimizer.update(weight, gradient, state, rates)
-    return Graph(inputs, (updated, *state.values()))
 
 
 class GradientStep(HostStep):
@@ -48,7 +30,7 @@ class GradientStep(HostStep):
         super().__init__(setup)
         self._optimizer = optimizer = setup.stage.options.optimizer
         self._clip, weights, buckets = setup.stage.options.clip, self._weights, self._buckets
-        self._optimizer_state = state = {slot: buckets.zeros() for slot in optimizer.slots()}
+        self._dense_state = state = {slot: buckets.zeros() for slot in optimizer.slots()}
         for slot, start in optimizer.slots().items():
             state[slot].fill(start)
         # The kernel has the same operands for any number of ranks, so that it rounds the same.
@@ -74,6 +56,16 @@ class GradientStep(HostStep):
         self._squares = np.zeros(max(map(len, buckets.by_rank)))
         self._gather_squares = self.group.all_gather_buffer(len(self._squares), "float64")
 
+        self._tables = {
+            path: SparseUpdate(path, each, setup.stage.trainable[path], optimizer, setup.runtime)
+            for path, each in self._sparse.items()
+        }
+        self._optimizer_state = state | {
+            f"{slot}/{path}": own
+            for path, x in self._tables.items()
+            for slot, own in x.state.items()
+        }
+
     def update(self, batch: Batch, lr: float) -> None:
         if self._is_unsharded:
             self._apply(lr, batch.step + 1)
@@ -87,8 +79,10 @@ class GradientStep(HostStep):
 
     def _flush_denormals(self) -> None:
         # A moment whose gradient is 0 decays to a denormal and stays there, which is slow.
-        for moments in self._optimizer_state.values():
-            moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8
+        decaying = self._dense_state if self._optimizer.is_lazy else self._optimizer_state
+        for whole in decaying.values():
+            for moments in np.split(whole, range(LARGEST_BUCKET, len(whole), LARGEST_BUCKET)):
+                moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8
 
     def _apply(self, lr: float, step: int) -> None:
         """Update this rank's buckets. `step` counts from 1."""
@@ -100,12 +94,37 @@ class GradientStep(HostStep):
             self._pack(scalars, 0, factor * gradient_scale, *rates.values())
         for run in self._runs:
             run()
+        for table in self._tables.values():
+            table.apply(factor, lr, step)
 
     def _norm(self) -> float:
         """Return the norm of all ranks' scaled gradients, summed in bucket order."""
         squares = [scale**2 * _sum_of_squares(gradient) for scale, gradient in self._gradients]
         self._squares[: len(squares)] = squares
-        return math.sqrt(sum(self._gather_squares(self._squares).ravel().tolist()))
+        total = sum(self._gather_squares(self._squares).ravel().tolist())
+        for table in self._tables.values():
+            total += table.scales.gradient**2 * _sum_of_squares(table.gradient.rows.ravel())
+        return math.sqrt(total)
+
+    def _gathered_optimizer_state(self) -> dict[str, Array]:
+        """Return each slot for all tensors in order, as if every gradient were dense."""
+        gathered = {slot: self._buckets.gather(own) for slot, own in self._dense_state.items()}
+        layout = FlatLayout({path: x.type.size for path, x in self._graph.dense.items()})
+        for slot, dense in gathered.items() if self._tables else ():
+            parts = [np.zeros(0, dense.dtype)]
+            for path in self._graph.gradients:
+                table = self._tables.get(path)
+                parts += table.gathered(slot) if table else [layout.view(dense, path)]
+            gathered[slot] = np.concatenate(parts)
+        return gathered
+
+    def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
+        layout = FlatLayout({path: x.type.size for path, x in self._graph.gradients.items()})
+        for slot, own in self._dense_state.items():
+            dense = [layout.view(saved[slot], path) for path in self._graph.dense]
+            own[:] = np.concatenate([own[:0], *dense])[self._buckets.slice]
+            for path, table in self._tables.items():
+                table.load(slot, layout.view(saved[slot], path))
 
 
 def _sum_of_squares(x: Array) -> float:

@@ -1,0 +1,77 @@
+"""These tests cover tables whose gradients stay sparse, and the optimizer `sparse_adam`."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from nncli import api
+from nncli.training.steps import graph
+from tests.oracles.stored import read_cases
+
+CASES = read_cases("embeddings")
+TABLE = """
+dtype: float64
+data: {train: data.npz, fields: {x: {type: category, classes: 4}}}
+model:
+  table: {type: param, shape: [300000, 4], init: 1}
+loss: sum(table[x])
+train: {steps: 2, batch: 3, shuffle: false, optimizer: {type: sparse_adam, lr: 0.25}}
+"""
+
+
+@pytest.fixture
+def all_sparse(monkeypatch):
+    monkeypatch.setattr(graph, "_LARGE_TABLE", 0)
+
+
+@pytest.mark.parametrize("sets", ["engine=fused", "parallel={shards: 3, backend: none}"])
+@pytest.mark.parametrize("name", CASES)
+def test_tables_follow_pytorch(project, all_sparse, name, sets):
+    CASES[name].assert_followed_by(CASES[name].train(project, sets))
+
+
+def step_graph(recipe, *sets):
+    inspected = api.open_for_inspection(recipe, api.Overrides(sets))
+    return graph.StepGraph(inspected.stage, inspected.plan.encoders)
+
+
+@pytest.mark.parametrize(
+    ("sets", "is_sparse"),
+    [
+        (["train.optimizer=adam"], True),
+        (["train.optimizer=adam", "model.table.shape=[300, 4]"], False),
+        (["model.table.shape=[4, 4]"], True),
+        (["loss=sum(table @ table[x])"], False),
+        (["train.optimizer=lbfgs"], False),
+    ],
+)
+def test_only_a_table_that_is_never_read_whole_is_sparse(project, sets, is_sparse):
+    project.data(x=[0, 1, 1, 2, 2, 1])
+    step = step_graph(project.recipe(TABLE), *sets)
+    assert any(x.shape == step.gradients["table"].shape for x in step.outputs) != is_sparse
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_sparse_adam_moves_only_the_rows_of_the_batch(project, shards):
+    """A row's first gradient g, in step t, gives the moments 0.1 g and 0.001 g²."""
+    project.data(x=[0, 1, 1, 2, 2, 1])
+    sets = "model.table.shape=[4, 4]", "loss=sum(table[x]) + sum(table[[3, 3]])"
+    table = project.train(TABLE, *sets, f"parallel.shards={shards}").tensors["table"]
+    late = 0.1 / (1 - 0.9**2) / np.sqrt(0.001 / (1 - 0.999**2))
+    np.testing.assert_allclose(table[[0, 2, 3], 0], [0.75, 1 - 0.25 * late, 0.5], rtol=1e-5)
+
+
+def test_a_checkpoint_is_the_same_as_with_dense_gradients(project, monkeypatch):
+    dense = CASES["adam-decay"].train(project)
+    monkeypatch.setattr(graph, "_LARGE_TABLE", 0)
+    runs = dense, CASES["adam-decay"].train(project)
+    wanted, found = (load_file(run.folder / "checkpoint.safetensors") for run in runs)
+    assert found.keys() == wanted.keys()
+    for key, array in wanted.items():
+        np.testing.assert_allclose(found[key], array, rtol=1e-9, atol=1e-12)
+
+
+def test_a_sparse_gradient_that_is_not_finite_is_reported(project):
+    project.data(x=[0, 1, 1, 2, 2, 1])
+    with pytest.raises(api.NncliError, match="a gradient is not finite at step 1"):
+        project.train(TABLE, "model.table.shape=[4, 4]", "loss=sum(sqrt(table[x] - 1))")
