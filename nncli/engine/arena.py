@@ -1,20 +1,23 @@
 """This module plans a program's memory: it gives each buffer an offset in one arena.
 
-Buffers whose lifetimes do not overlap share memory.
+Buffers whose lifetimes do not overlap share memory. The buffers of each packing have an arena of
+their own, which is planned for a few tokens and stretched to fit each batch.
 """
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nncli.engine.layout import Buffer
 from nncli.engine.steps import Step
-from nncli.ir.types import Array
+from nncli.ir.types import Array, Packing
 
 CACHE_LINE = 64
+_PLANNED_TOKENS = 16
 
 
 def aligned_zeros(count: int, dtype: str) -> Array:
@@ -25,17 +28,26 @@ def aligned_zeros(count: int, dtype: str) -> Array:
     return memory[start : start + size].view(dtype)
 
 
-def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int]:
-    """Return the offset of each intermediate buffer, and the arena's size, in bytes."""
+def plan_arena(
+    steps: Sequence[Step], rows: int, packing: Packing | None = None
+) -> tuple[dict[Buffer, int], int]:
+    """Return the offset of each buffer in one arena, and the arena's size, in bytes."""
+
+    def own(buffers: Sequence[Buffer]) -> list[Buffer]:
+        return [b for b in buffers if not b.source and b.type.packing == packing]
+
+    def size_of(b: Buffer) -> int:
+        return _PLANNED_TOKENS * b.type.size * b.type.itemsize if packing else b.bytes(rows)
+
     last_use = {buffer: i for i, step in enumerate(steps) for buffer in step.reads + step.writes}
     offsets: dict[Buffer, int] = {}
     arena = _Arena()
     for i, step in enumerate(steps):
-        ending = {b for b in step.reads + step.writes if last_use[b] == i and not b.source}
-        for buffer in (b for b in step.writes if not b.source and b not in offsets):
-            size, dtype = buffer.bytes(rows), buffer.type.dtype
+        ending = {b for b in own(step.reads + step.writes) if last_use[b] == i}
+        for buffer in (b for b in own(step.writes) if b not in offsets):
+            size, dtype = size_of(buffer), buffer.type.dtype
             donors = (b for written, b in step.may_overwrite if written is buffer and b in ending)
-            usable = (b for b in donors if b.type.dtype == dtype and b.bytes(rows) >= size)
+            usable = (b for b in donors if b.type.dtype == dtype and size_of(b) >= size)
             if donor := next(usable, None):
                 ending.remove(donor)
                 offsets[buffer] = offsets[donor]
@@ -44,6 +56,50 @@ def plan_arena(steps: Sequence[Step], rows: int) -> tuple[dict[Buffer, int], int
         for buffer in ending:
             arena.free(offsets[buffer])
     return offsets, arena.size
+
+
+class TokenArena:
+    """A `TokenArena` is the memory of one packing. Its planned offsets scale with the tokens.
+
+    So a batch touches only as much memory as its own tokens need, and needs no binding of its own.
+    """
+
+    def __init__(self, planned_bytes: int, check_memory: Callable[[int], None]) -> None:
+        """`check_memory` may refuse a number of bytes, by raising an error."""
+        self.count = self._scale = 0
+        self.state = np.zeros(4, np.int64)
+        """The number of tokens, the memory's address, the scale of the offsets, and 1."""
+        self._planned_bytes, self._check_memory, self._checked = planned_bytes, check_memory, 0
+        self._memory = aligned_zeros(0, "uint8")
+
+    def resize(self, mask: Array) -> None:
+        """Make room for as many tokens as `mask` has true elements. No buffer may be alive."""
+        self.count = int(np.count_nonzero(mask))
+        self._scale = self.count // _PLANNED_TOKENS + 1
+        if (needed := self._scale * self._planned_bytes) > self._checked:
+            self._check_memory(needed)
+            self._checked = needed
+        if needed > len(self._memory):  # the spare part takes no memory until it is touched
+            self._memory = aligned_zeros(needed * 3 // 2, "uint8")
+        self.state[:] = self.count, self._memory.ctypes.data, self._scale, 1
+
+    def block(self, offset: int) -> Array:
+        """Return the memory from a planned offset on."""
+        return self._memory[offset * self._scale :]
+
+    def rows(self) -> Varying:
+        return Varying(self, (1, 0, 0, 0))
+
+    def address(self, offset: int, within: int) -> Varying:
+        """Return the address that lies `within` bytes into the buffer at a planned offset."""
+        return Varying(self, (0, 1, offset, within))
+
+
+class Varying(NamedTuple):
+    """A `Varying` is an argument of a kernel: the dot product of `weights` and an arena's state."""
+
+    arena: TokenArena
+    weights: tuple[int, int, int, int]
 
 
 class _Arena:

@@ -34,6 +34,7 @@ class RaggedAttention(Primitive, name="raggedattention"):
     """A `RaggedAttention` maps queries, keys, values and `Bounds` to the result and statistics."""
 
     causal: bool
+    is_packed: bool
 
     def infer_all(self, *types: Type) -> Sequence[Type]:
         queries, _, values, *_ = types
@@ -42,7 +43,7 @@ class RaggedAttention(Primitive, name="raggedattention"):
     def compute(
         self, y: Array, statistics: Array, q: Array, k: Array, v: Array, *rest: Array
     ) -> None:
-        for row in _rows(len(y), k.shape[-2], self.causal, rest):
+        for row in _rows(self, y, k, rest):
             scores = row.scores(q, k)
             peak = scores.max(-1, keepdims=True, initial=np.finfo(y.dtype).min)
             powers = np.exp(scores - peak)
@@ -58,13 +59,14 @@ class RaggedAttentionGradient(Primitive, name="raggedattentiongradient"):
     """
 
     causal: bool
+    is_packed: bool
 
     def infer_all(self, *types: Type) -> Sequence[Type]:
         return types[3:6]
 
     def compute(self, dq: Array, dk: Array, dv: Array, *operands: Array) -> None:
         dy, y, statistics, q, k, v, *bounds = operands
-        for row in _rows(len(y), k.shape[-2], self.causal, bounds):
+        for row in _rows(self, y, k, bounds):
             peak, inverse = np.split(row.queries(statistics), 2, -1)
             weights, given = np.exp(row.scores(q, k) - peak) * inverse, row.queries(dy)
             mean = (given * row.queries(y)).sum(-1, keepdims=True)
@@ -77,7 +79,8 @@ class RaggedAttentionGradient(Primitive, name="raggedattentiongradient"):
 class _Row(NamedTuple):
     """A `_Row` views one row of each array as `[groups, heads of a group, positions, width]`."""
 
-    start: int
+    start: int | None
+    """The row's index, or None if the arrays are packed."""
     groups: int
     causal: bool
     bounds: Bounds[int]
@@ -97,29 +100,37 @@ class _Row(NamedTuple):
         return np.where(np.arange(keys) < ends, scores, -np.inf)
 
     def _heads(self, x: Array, first: int, count: int) -> Array:
-        own, (heads, width) = x[self.start, first : first + count], x.shape[-2:]
+        positions, (heads, width) = x[:, 0] if self.start is None else x[self.start], x.shape[-2:]
+        own = positions[first : first + count]
         return own.reshape(count, self.groups, heads // self.groups, width).transpose(1, 2, 0, 3)
 
 
-def _rows(count: int, groups: int, causal: bool, bounds: Sequence[Array]) -> Iterator[_Row]:
+def _rows(
+    op: RaggedAttention | RaggedAttentionGradient, y: Array, k: Array, bounds: Sequence[Array]
+) -> Iterator[_Row]:
+    rows = len(Bounds(*bounds).queries if op.is_packed else y)
     for row, own in enumerate(
-        zip(*(np.broadcast_to(x, count).tolist() for x in bounds), strict=True)
+        zip(*(np.broadcast_to(x, rows).tolist() for x in bounds), strict=True)
     ):
-        yield _Row(row, groups, causal, Bounds(*own))
+        yield _Row(None if op.is_packed else row, k.shape[-2], op.causal, Bounds(*own))
 
 
 def as_ragged(
-    op: DotProductAttention | AttentionGradient, operands: Sequence[Value]
+    op: DotProductAttention | AttentionGradient,
+    operands: Sequence[Value],
+    spans: Sequence[Value] = (),
 ) -> Sequence[Value]:
-    """Return the results of `op` by ragged attention.
+    """Return the results of `op` by ragged attention. Packed operands need the last four bounds.
 
     A gradient repeats the forward node, which `canonicalize` then merges with the first.
     """
     batched, arrays = any(x.type.batched for x in operands), 3 + isinstance(op, AttentionGradient)
     *dy, q, k, v = (ops.broadcast(x, x.shape, batched) for x in operands[:arrays])
-    whole = [ops.constant(n) for n in (k.shape[0], 0, 0, q.shape[0], 0, k.shape[0])]
-    given = [q, k, v, *operands[arrays:], *whole[len(operands) - arrays :]]
-    results = Node(RaggedAttention(op.causal), given).outputs
+    spans = spans or [ops.constant(n) for n in (0, q.shape[0], 0, k.shape[0])]
+    defaults = [spans[-1], ops.constant(0)][len(operands) - arrays :]
+    given = [q, k, v, *operands[arrays:], *defaults, *spans]
+    is_packed = q.type.packing is not None
+    results = Node(RaggedAttention(op.causal, is_packed), given).outputs
     if not dy:
         return results[:1]
-    return Node(RaggedAttentionGradient(op.causal), (*dy, *results, *given)).outputs
+    return Node(RaggedAttentionGradient(op.causal, is_packed), (*dy, *results, *given)).outputs

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 from nncli.engine.layout import Buffer, Layout, extents_of
+from nncli.engine.packed import Unpack
 from nncli.engine.primitives import FusedCall
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Node, Value
@@ -122,7 +123,7 @@ def _can_write(value: Value, target: Layout) -> bool:
         return False
     if isinstance(op, FusedCall):
         op = op.body.outputs[value.node.outputs.index(value)].op
-    return isinstance(op, Elementwise | Contract | Reshape) or target.is_packed(value.type)
+    return isinstance(op, Elementwise | Contract | Reshape | Unpack) or target.is_packed(value.type)
 
 
 def _last_reads(graph: Graph) -> dict[Value, float]:

@@ -1,6 +1,7 @@
 """This module generates the Python source that runs a list of steps.
 
-The source makes all its array views once, so a run allocates nothing and looks nothing up.
+The source makes all its array views once, so a run allocates nothing and looks nothing up. Only
+the views of packed tokens are made as it runs.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nncli.engine.layout import Buffer, Layout
+from nncli.engine.layout import Buffer, Extent, Layout
 from nncli.engine.steps import Argument, LoopCounter, Pointer, Step
-from nncli.ir.types import Array, Origin, Shape
+from nncli.ir.types import Array, Origin, Packing, Shape
 
 
 def _view(memory: Array, dtype: str, offset: int, shape: Shape, strides: Shape) -> Array:
@@ -74,11 +75,13 @@ class PythonModule:
             return [f"yield {self._argument(step.arguments[0])}"]
         if step.kernels:
             items = "".join(f"    {self._chain_item(each)}\n" for each in step.kernels)
-            return [self._variable("k", f"chain(rows,\n{items})") + "()"]
+            return [self._variable("k", f"chain(\n{items})") + "()"]
         return [self._call(step) + _comment(step.origin)]
 
     def _chain_item(self, step: Step) -> str:
-        call = ", ".join([self._name(step), str(step.parts), *map(self._argument, step.arguments)])
+        rows = f"{arena_name(step.rows)}.rows()" if isinstance(step.rows, Packing) else "rows"
+        arguments = map(self._argument, step.arguments)
+        call = ", ".join([self._name(step), str(step.parts), rows, *arguments])
         return f"[{call}],{_comment(step.origin)}"
 
     def _name(self, step: Step) -> str:
@@ -101,22 +104,36 @@ class PythonModule:
         match argument:
             case "clock":
                 return "clock"
+            case Packing():
+                return arena_name(argument)
             case Pointer(buffer, offset):
                 offset *= buffer.type.itemsize
+                if packing := buffer.type.packing:
+                    address = f"{arena_name(packing)}.address({self._offsets[buffer]}, {offset})"
+                    return self._variable("p", address)
                 offset += self._offsets.get(buffer, 0)
                 return self._variable("p", f"address({buffer.source or 'arena'}, {offset})")
             case LoopCounter(depth):
                 return self._variable("p", f"address({self._counter(depth)}, 0)")
-            case Layout(buffer, extents, strides, offset, loop_strides):
-                dtype = buffer.type.dtype
-                offset += self._offsets.get(buffer, 0) // np.dtype(dtype).itemsize
-                shape = ", ".join(map(str, [*(each.steps for each in loop_strides), *extents]))
-                steps = [*(each.stride for each in loop_strides), *strides]
-                memory = f"{buffer.source or 'arena'}, {dtype!r}, {offset}"
-                name = self._variable("v", f"view({memory}, [{shape}], {steps})")
-                slices = "".join(f"t{each.depth}, " for each in loop_strides)
-                return f"{name}[{slices}...]" if loop_strides else name
-        return self._variable("l", f"[{', '.join(map(self._argument, argument))}]")
+            case Layout():
+                return self._view(argument)
+        listed = f"[{', '.join(map(self._argument, argument))}]"
+        return listed if _varies(argument) else self._variable("l", listed)
+
+    def _view(self, layout: Layout) -> str:
+        """Return the expression for a layout's array."""
+        buffer, offset, moving = layout.buffer, layout.offset, layout.loop_strides
+        if packing := buffer.type.packing:
+            memory = f"{arena_name(packing)}.block({self._offsets[buffer]})"
+        else:
+            memory = buffer.source or "arena"
+            offset += self._offsets.get(buffer, 0) // buffer.type.itemsize
+        shape = ", ".join([*(str(each.steps) for each in moving), *map(_length, layout.extents)])
+        steps = [*(each.stride for each in moving), *layout.strides]
+        code = f"view({memory}, {buffer.type.dtype!r}, {offset}, [{shape}], {steps})"
+        name = code if _varies(layout) else self._variable("v", code)
+        slices = "".join(f"t{each.depth}, " for each in moving)
+        return f"{name}[{slices}...]" if moving else name
 
     def _counter(self, depth: int) -> str:
         return self._variable("c", f"counter({depth})")
@@ -124,6 +141,25 @@ class PythonModule:
     def _variable(self, prefix: str, code: str) -> str:
         """Return the name of the global that holds the value of `code`."""
         return self._variables.setdefault(code, f"{prefix}{len(self._variables)}")
+
+
+def arena_name(packing: Packing) -> str:
+    """Return the name of the global that holds a packing's `TokenArena`."""
+    return f"tokens{packing.number}"
+
+
+def _length(extent: Extent) -> str:
+    if isinstance(extent.per_row, Packing):
+        return f"{arena_name(extent.per_row)}.count * {extent.count}"
+    return str(extent)
+
+
+def _varies(argument: Argument) -> bool:
+    """Return whether an argument has packed arrays, which differ from run to run."""
+    if isinstance(argument, Layout):
+        kinds = argument.buffer.type.batched, *(extent.per_row for extent in argument.extents)
+        return any(isinstance(kind, Packing) for kind in kinds)
+    return isinstance(argument, tuple) and any(map(_varies, argument))
 
 
 def _comment(origin: Origin) -> str:

@@ -1,6 +1,6 @@
 """This module describes where a value's elements are in memory: a buffer, strides and an offset.
 
-All of these are fixed at compile time. Only the number of rows is left open.
+All of these are fixed at compile time. Only the number of rows, or of packed tokens, is left open.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.ir.primitives.views import Slice, View
-from nncli.ir.types import Type
+from nncli.ir.types import Batched, Packing, Type, most_rows
 
 
 @dataclass(eq=False)
@@ -35,7 +35,8 @@ class Extent:
     """An `Extent` is an axis's length: `count`, multiplied by the number of rows if `per_row`."""
 
     count: int
-    per_row: bool = False
+    per_row: Batched = False
+    """A kernel loops over one kind of rows at most, so its source calls any of them `rows`."""
 
     def __str__(self) -> str:
         if not self.per_row:
@@ -43,7 +44,14 @@ class Extent:
         return "rows" if self.count == 1 else f"rows * {self.count}"
 
     def length(self, rows: int) -> int:
-        return self.count * (rows if self.per_row else 1)
+        return self.count * most_rows(self.per_row, rows)
+
+    def likely(self, rows: int) -> int:
+        """Return the length to plan for. That of packed tokens is mostly far below the greatest."""
+        packing = self.per_row
+        return (
+            self.count * packing.likely(rows) if isinstance(packing, Packing) else self.length(rows)
+        )
 
     def __mul__(self, other: Extent) -> Extent:
         return Extent(self.count * other.count, self.per_row or other.per_row)

@@ -13,9 +13,11 @@ from functools import partial
 
 import numpy as np
 
+from nncli.engine.arena import TokenArena
 from nncli.engine.blas import as_matmul
 from nncli.engine.buffer_assignment import BufferAssignment
 from nncli.engine.layout import ONE, Buffer, Layout, buffers_of, extents_of
+from nncli.engine.packed import Chunked, Locate, packing_of
 from nncli.engine.primitives import Exchange
 from nncli.engine.steps import Argument, Step
 from nncli.ir.control_flow.loop import Loop
@@ -50,11 +52,13 @@ class Lowering:
 
     _writes_parts_in_place = False
 
-    def __init__(self, capacity: int, for_case: Callable[[When], Callable[..., None]]) -> None:
-        """Lower for up to `capacity` rows. `for_case` returns the function that runs a `When`."""
+    def __init__(
+        self, capacity: int, for_body: Callable[[When | Chunked], Callable[..., None]]
+    ) -> None:
+        """Lower for up to `capacity` rows. `for_body` returns a function that runs a subgraph."""
         self.steps: list[Step] = []
         self.constants: list[Array] = []
-        self._for_case = for_case
+        self._for_body = for_body
         self._layouts: dict[Value, Layout] = {}
         self._buffers = BufferAssignment(capacity, self._writes_parts_in_place)
         self._capacity = capacity
@@ -73,7 +77,12 @@ class Lowering:
                 pairs.append((value, layout))
         unassigned = self._buffers.assign_outputs(graph, inputs, pairs)
         for node in graph.nodes:
+            start = len(self.steps)
             self._lower(node)
+            if packing := packing_of(node):
+                self.steps[start:] = [
+                    replace(x, rows=x.rows or packing) for x in self.steps[start:]
+                ]
 
         # Inputs are overwritten last. One that takes another's old value needs a temporary copy.
         changing = {layout.buffer for _, layout in unassigned if layout in replaced}
@@ -163,13 +172,18 @@ class Lowering:
             copy = partial(self._copy, origin)
             a, b, out = as_matmul(op, operands[0], operands[1], outs[0], copy)
             return Step("matmul", np.matmul, (a, b), buffers_of([a, b]), writes, origin, out)
-        if isinstance(op, When):
+        if isinstance(op, Locate):  # its results need room for the tokens
+            arrays = op.packing, operands[0]
+            self.steps.append(
+                Step("resize", TokenArena.resize, arrays, buffers_of(operands), (), origin)
+            )
+        if isinstance(op, When | Chunked):
             operands = [
                 x if x.is_packed(value.type) else self._repacked(origin, x, value.type)
                 for x, value in zip(operands, node.inputs, strict=True)
             ]
             arguments: tuple[Argument, ...] = (tuple(outs), tuple(operands), "clock")
-            return Step("case", self._for_case(op), arguments, buffers_of(operands), writes, origin)
+            return Step("case", self._for_body(op), arguments, buffers_of(operands), writes, origin)
         return Step(op.name, op.compute, (*outs, *operands), buffers_of(operands), writes, origin)
 
     def _widened(self, origin: Origin, operand: Layout, out: Layout) -> Layout:

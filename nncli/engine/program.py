@@ -9,7 +9,8 @@ and their lowering. Both kinds of program have these members:
 - `exchanges` has the size of each array that the program pauses on, in order. If there are any, the
   bound function is a generator of those arrays.
 - `copy()` returns a program with its own memory, which can run while this one is paused.
-- `arena_bytes` is the size of the memory for intermediate values.
+- `arena_bytes` is the size of the memory for intermediate values, apart from packed tokens,
+  whose memory follows their number in each batch.
 """
 
 from __future__ import annotations
@@ -23,14 +24,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nncli.engine.arena import aligned_zeros, plan_arena
-from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule
+from nncli.engine.arena import TokenArena, aligned_zeros, plan_arena
+from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule, arena_name
 from nncli.engine.fused.lowering import KernelLowering, chained
 from nncli.engine.layout import Buffer, Layout
 from nncli.engine.lowering import Lowering
+from nncli.engine.packed import Chunked, Locate
 from nncli.engine.passes.fusion import NUMBERS_AS_OPERANDS
 from nncli.engine.passes.pipelines import fused_passes, numpy_passes
 from nncli.engine.primitives import Exchange, exchanged_sizes
+from nncli.engine.subprograms import CaseRunner, ChunkRunner
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
@@ -162,20 +165,31 @@ class CompiledProgram:
         self.exchanges = exchanged_sizes(graph)
         self._cases: list[CompiledProgram] = []
 
-        def for_case(case: When) -> CaseRunner:
-            self._cases.append(program := CompiledProgram(case.body, capacity, engine, {}, ()))
-            return CaseRunner(case, program, capacity)
+        def for_body(op: When | Chunked) -> CaseRunner | ChunkRunner:
+            rows = op.size if isinstance(op, Chunked) else capacity
+            self._cases.append(program := CompiledProgram(op.body, rows, engine, {}, ()))
+            if isinstance(op, Chunked):
+                return ChunkRunner(op, program.bind)
+            return CaseRunner(op, program.bind, capacity)
 
         inputs, outputs = _layouts("inputs", graph.inputs), _layouts("outputs", graph.outputs)
         for output, replaced in overwrites.items():
             outputs[output] = inputs[replaced]
         for output in shared:
             outputs[output].buffer.is_shared = True
-        lowered = lowering(capacity, for_case)
+        lowered = lowering(capacity, for_body)
         lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
+        self._token_bytes: dict[str, int] = {}
+        for packing in (node.op.packing for node in graph.nodes if isinstance(node.op, Locate)):
+            own, self._token_bytes[arena_name(packing)] = plan_arena(
+                lowered.steps, capacity, packing
+            )
+            offsets |= own
         self._source = PythonModule(chained(lowered.steps, not engine.timed), offsets, engine.timed)
         self._constants = lowered.constants
+        self.check_tokens: Callable[[int], None] = lambda _: None
+        """A function that gets the bytes of a batch's packed tokens first, and may refuse them."""
         self._namespace: dict[str, Any] = {}
 
     def copy(self) -> Program:
@@ -219,6 +233,9 @@ class CompiledProgram:
         """Allocate the arena, load the kernels and compile the module, on the first `bind`."""
         namespace: dict[str, Any] = dict(RUNTIME_FUNCTIONS, origins=self._source.origins)
         namespace.update(arena=aligned_zeros(self.arena_bytes, "uint8"), constants=self._constants)
+        namespace |= {
+            x: TokenArena(size, self.check_tokens) for x, size in self._token_bytes.items()
+        }
         for function, name in self._source.functions.items():
             if isinstance(function, str):
                 from nncli.engine.llvm import cache, chains  # LLVM is an extra
@@ -236,39 +253,3 @@ Program = InterpretedProgram | CompiledProgram
 
 def _layouts(name: str, values: Sequence[Value]) -> list[Layout]:
     return [Layout.packed(Buffer(x.type, f"{name}[{index}]")) for index, x in enumerate(values)]
-
-
-class CaseRunner:
-    """A `CaseRunner` gathers the picked rows, runs a `When`'s program, and scatters the results.
-
-    It binds that program once for each number of rows that occurs.
-    """
-
-    def __init__(self, case: When, program: CompiledProgram, capacity: int) -> None:
-        def staging(values: Sequence[Value], packed: Sequence[bool]) -> dict[int, Array]:
-            pairs = enumerate(zip(values, packed, strict=True))
-            return {i: x.type.zeros(capacity) for i, (x, p) in pairs if x.type.batched and not p}
-
-        self._bind = program.bind
-        self._gathered = staging(case.body.inputs, case.packed_inputs)
-        self._scattered = staging(case.body.outputs, case.packed_outputs)
-        self._runs: dict[tuple[int, int], tuple[Callable[[], None], object]] = {}
-
-    def __call__(self, outs: list[Array], operands: list[Array], clock: Any) -> None:
-        """Run the case. One binding of the outer program always passes the same list objects."""
-        picked = np.flatnonzero(operands[0])
-        count = len(picked)
-        if not count:
-            for out in outs:
-                out.fill(0)
-            return
-        for index, staged in self._gathered.items():
-            operands[1 + index].take(picked, 0, staged[:count], "clip")
-        if (count, id(outs)) not in self._runs:
-            inputs = [self._gathered.get(index, x) for index, x in enumerate(operands[1:])]
-            outputs = [self._scattered.get(index, out) for index, out in enumerate(outs)]
-            self._runs[count, id(outs)] = self._bind(inputs, outputs, count, clock), outs
-        self._runs[count, id(outs)][0]()
-        for index, staged in self._scattered.items():
-            outs[index].fill(0)
-            outs[index][picked] = staged[:count]

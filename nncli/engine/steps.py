@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from nncli.engine.layout import Buffer, Layout
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.types import Origin
+from nncli.ir.types import Batched, Origin, Packing
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class LoopCounter:
     depth: int
 
 
-Argument = Layout | Pointer | LoopCounter | Literal["clock"] | tuple["Argument", ...]
-"""What a step's function may be given. `clock` passes the program's clock to a nested program."""
+Argument = Layout | Pointer | LoopCounter | Packing | Literal["clock"] | tuple["Argument", ...]
+"""What a step's function may be given.
+
+A `Packing` passes its `TokenArena`, and `clock` passes the program's clock to a nested program.
+"""
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,5 @@ class Step:
     """The maximum number of threads for this kernel."""
     kernels: tuple[Step, ...] = ()
     """The kernels that this step runs in order, if it is a chain."""
+    rows: Batched = False
+    """What a kernel's `rows` counts: a packing's tokens, or else the batch's rows."""

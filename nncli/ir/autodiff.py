@@ -102,7 +102,7 @@ def _unbroadcast(cotangent: Value, type: Type) -> Value:
         for axis in range(-len(shape), 0)
         if not is_one(shape[axis]) and (-axis > len(type.shape) or is_one(type.shape[axis]))
     )
-    rows = cotangent.type.batched and not type.batched
+    rows = bool(cotangent.type.batched) and not type.batched
     if axes or rows:
         cotangent = Sum(axes, rows)(cotangent)
     extra = len(shape) - len(type.shape)

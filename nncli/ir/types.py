@@ -6,7 +6,7 @@ It also has the context variables that apply while a graph is being built.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -32,6 +32,35 @@ class ShapeError(NncliError):
 
 
 @dataclass(frozen=True)
+class Packing:
+    """A `Packing` is a choice, made anew for each batch, of some of every row's `positions`.
+
+    Only compiled engines make one. A value that it batches has a row for each chosen position.
+    """
+
+    number: int
+    positions: int
+
+    def likely(self, rows: int) -> int:
+        """Guess how many positions of `rows` rows are chosen. It is at most 32 times too few."""
+        return rows * min(self.positions, max(16, self.positions // 32))
+
+
+Batched = bool | Packing
+"""Whether a value has a row for each row of the batch, or else which packing gives it its rows."""
+
+
+def most_rows(batched: Batched, rows: int) -> int:
+    """Return the greatest length of the row axis, in a batch of `rows` rows."""
+    return rows * batched.positions if isinstance(batched, Packing) else rows if batched else 1
+
+
+def any_batched(flags: Iterable[Batched]) -> Batched:
+    """Return how a result is batched, given how its operands are."""
+    return next(filter(None, flags), False)
+
+
+@dataclass(frozen=True)
 class Type:
     """A `Type` is the shape and dtype of one row of a value.
 
@@ -43,7 +72,7 @@ class Type:
 
     shape: Shape
     dtype: str  # float32, float64, int64, bool or `BFLOAT16`
-    batched: bool = False
+    batched: Batched = False
     classes: int | None = field(default=None, compare=False)
     """The bound of an index: every element is known to lie in `range(classes)`."""
 
@@ -59,6 +88,10 @@ class Type:
     def is_float(self) -> bool:
         return self.dtype.startswith("float")
 
+    @property
+    def packing(self) -> Packing | None:
+        return self.batched if isinstance(self.batched, Packing) else None
+
     def reshaped(self, shape: Sequence[int]) -> Type:
         return replace(self, shape=tuple(shape))
 
@@ -70,7 +103,7 @@ class Type:
 
     def array_shape(self, rows: int) -> Shape:
         """Return the shape of the run-time array for a batch of `rows` rows."""
-        return (rows if self.batched else 1, *self.shape)
+        return (most_rows(self.batched, rows), *self.shape)
 
     def zeros(self, rows: int) -> Array:
         return np.zeros(self.array_shape(rows), self.dtype)

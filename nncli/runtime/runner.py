@@ -9,7 +9,9 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -17,8 +19,12 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
-from nncli.engine.program import Clock, Engine
+from nncli.engine.packed import Locate
+from nncli.engine.passes.packing import pack_tokens
+from nncli.engine.passes.simplify import simplify
+from nncli.engine.program import Clock, CompiledProgram, Engine
 from nncli.ir.graph import Graph, Value, toposort
+from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import Array
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
@@ -29,6 +35,7 @@ from nncli.runtime.weights import Weights
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
 _CHUNK_ELEMENTS = 1 << 20
 _CHUNK_ROWS = 1024
+_SAMPLED_ROWS = 128
 
 
 class RowSource(Protocol):
@@ -121,7 +128,10 @@ class Runner:
     ) -> None:
         self.graph = Graph.of(outputs)
         self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity, None, published)
-        _check_memory(self.program.arena_bytes, copies, self.graph, feeds)
+        check = partial(_check_memory, self.program.arena_bytes, copies, self.graph, feeds)
+        check(0)
+        if isinstance(self.program, CompiledProgram):
+            self.program.check_tokens = check
         self.results = [*into, *map(feeds.zeros, outputs[len(into) :])]
         self._feeds = feeds
         self._bound: dict[int, tuple[Callable[..., None], Callable[[], Any]]] = {}
@@ -181,11 +191,15 @@ def _aligned_like(array: Array) -> Array:
     return aligned_zeros(skipped + array.size, array.dtype.name)[skipped:].reshape(array.shape)
 
 
-def _check_memory(arena_bytes: int, copies: int, graph: Graph, feeds: Feeds) -> None:
+def _check_memory(
+    arena_bytes: int, copies: int, graph: Graph, feeds: Feeds, token_bytes: int
+) -> None:
     """Refuse a program too large for memory, as the system would kill it only once it runs."""
     rows, runtime = feeds.capacity, feeds.runtime
     instances = copies * (runtime.group.size if runtime.group.backend == "processes" else 1)
-    if shortage := memory_shortage(arena_bytes * instances + runtime.weights.flat.nbytes):
+    if shortage := memory_shortage(
+        (arena_bytes + token_bytes) * instances + runtime.weights.flat.nbytes
+    ):
         widest = max(graph.nodes, key=lambda x: math.prod(x.outputs[0].type.array_shape(rows)))
         raise NncliError(
             f"the model is too large for memory: computing {rows * instances:,} rows {shortage}",
@@ -204,9 +218,34 @@ def split(indices: Array, count: int) -> list[Shard]:
 
 def chunk_rows(outputs: Sequence[Value], rows: int) -> int:
     """Return how many rows to evaluate at once: enough for large products, few for the cache."""
-    values = [value for node in toposort(outputs) for value in node.outputs if value.type.batched]
-    widest = max((value.type.size for value in values), default=1)
+    nodes = toposort(_packed(tuple(outputs)) or outputs)
+    types = [value.type for node in nodes for value in node.outputs]
+    sizes = (x.size * (x.packing.likely(1) if x.packing else 1) for x in types if x.batched)
+    widest = max(sizes, default=1)
     return max(1, min(rows, _CHUNK_ROWS, _CHUNK_ELEMENTS // widest))
+
+
+def token_share(outputs: Sequence[Value], rows: RowSource) -> float:
+    """Estimate from a sample of `rows` the share of positions that computing `outputs` needs."""
+    nodes = toposort(_packed(tuple(outputs)))
+    masks = Graph.of(node.inputs[0] for node in nodes if isinstance(node.op, Locate))
+    feeds = list(map(Feed.of, masks.inputs))
+    if not (masks.outputs and len(rows)) or any(x.kind is not FeedKind.FIELD for x in feeds):
+        return 1
+    sample = np.arange(0, len(rows), -(-len(rows) // _SAMPLED_ROWS))
+    arrays = [x.type.zeros(len(sample)) for x in masks.inputs]
+    for feed, array in zip(feeds, arrays, strict=True):
+        rows.gather(feed.name, sample, array)
+    with suppress(OutOfRange):  # running the model reports that, with its row
+        return max(float(mask.mean()) for mask in interpret(masks, arrays, len(sample)))
+    return 1
+
+
+@lru_cache(4)
+def _packed(outputs: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Return the outputs as the compiled engines compute them, or none if nothing is packed."""
+    packed = pack_tokens(graph := simplify(Graph.of(outputs)), _CHUNK_ROWS)
+    return () if packed is graph else packed.outputs
 
 
 def chunks(rows: int, size: int) -> list[Shard]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nncli.engine.attention import Bounds, RaggedAttention, RaggedAttentionGradient
 from nncli.engine.fused.copy_kernels import CopyKernels
@@ -31,6 +32,12 @@ def attention_step(
     *arrays, q, k, v = operands[: -len(Bounds._fields)]
     given = Bounds(*operands[-len(Bounds._fields) :])
     (rows, steps, heads, width), (_, size, groups, _) = q.extents, k.extents
+    if op.is_packed:  # each token has one position, and each row has as many as its packing
+        rows, steps, size = (
+            given.queries.extents[0],
+            Extent(rows.length(1)),
+            Extent(k.extents[0].length(1)),
+        )
     is_forward, shared = isinstance(op, RaggedAttention), heads.count // groups.count
     units = Extent((heads if is_forward else groups).count, rows.per_row)
     multiplies = math.prod(x.length(copies.rows) for x in (rows, steps, size, heads, width))
@@ -45,6 +52,7 @@ def attention_step(
         found = []
         for x in layouts:
             row, position, along_heads, element = x.strides
+            row, position = (0, row) if op.is_packed else (row, position)
             start = f"row * {row} + {scalar(first)} * {position} + {head} * {along_heads}"
             found.append(f"Matrix({kernel.start(x)} + ({start}), {position}, {element})")
         return found
@@ -64,4 +72,4 @@ def attention_step(
         sizes.append(f"head == group * {shared}")
         lines.append(f"    attend_backward([{queries}], [{keys}], {', '.join(map(str, sizes))})")
     loop = ["for unit in loop_range(first + length, first):", *(f"    {x}" for x in lines)]
-    return kernel.step("attention", loop, buffers_of(outs))
+    return replace(kernel.step("attention", loop, buffers_of(outs)), rows=True)

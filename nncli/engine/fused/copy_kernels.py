@@ -17,7 +17,7 @@ from nncli.engine.fused.kernel_builder import (
 from nncli.engine.layout import ONE, Buffer, Extent, Layout
 from nncli.engine.llvm.host import host
 from nncli.engine.steps import Step
-from nncli.ir.types import Origin
+from nncli.ir.types import Origin, any_batched
 
 _MIN_SIDE = 4  # of a block that is worth transposing in registers
 _ENOUGH_UNITS = 8  # to divide about evenly between threads
@@ -58,7 +58,7 @@ class CopyKernels:
         """Return a step that gathers `table[index]` into `elements`, or adds `elements` into it."""
         rank, arrays = len(index.extents), [elements, table, index]
         own, of_table, of_index = (x.broadcast(x.extents).strides for x in arrays)
-        rows = Extent(1, any(x.extents[0].per_row for x in arrays))
+        rows = Extent(1, any_batched(x.extents[0].per_row for x in arrays))
         strides = zip(own, (of_table[0], *[0] * (rank - 1)), of_index, strict=False)
         index_axes = map(Axis, (rows, *index.extents[1:]), strides)
         inner = list(map(Axis, table.extents[2:], zip(own[rank:], of_table[2:], strict=True)))
@@ -66,6 +66,22 @@ class CopyKernels:
         options = merged(index_axes), key, _in_order(inner, 2), accumulate
         written = 1 if accumulate else 0
         return library_kernel("gather_scatter", self.origin, arrays, options, written=written)
+
+    def move_tokens(
+        self,
+        packed: Layout,
+        padded: Layout,
+        indices: Sequence[Layout],
+        axis: int | None,
+        unpacks: bool,
+    ) -> Step:
+        """Return a step that takes tokens from their rows and positions, or adds them there."""
+        own, other = (x.broadcast(x.extents).strides for x in (packed, padded))
+        tokens = Axis(packed.extents[0], (own[0], *(x.strides[0] for x in indices)))
+        inner = list(map(Axis, packed.extents[1:], zip(own[1:], other[1:], strict=True)))
+        options = tokens, (other[0], other[axis] if axis else 0), _in_order(inner, 2), unpacks
+        arrays = [packed, padded, *indices]
+        return library_kernel("move_tokens", self.origin, arrays, options, written=int(unpacks))
 
     def _parallel(
         self,

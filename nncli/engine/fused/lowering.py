@@ -18,6 +18,7 @@ from nncli.engine.fused.loop_codegen import kernel_steps
 from nncli.engine.fused.products import product_steps
 from nncli.engine.layout import Layout
 from nncli.engine.lowering import Lowering
+from nncli.engine.packed import Pack, Unpack
 from nncli.engine.primitives import FusedCall
 from nncli.engine.steps import LoopCounter, Step
 from nncli.ir.control_flow.loop import Loop
@@ -69,6 +70,11 @@ class KernelLowering(Lowering):
                     region = Slice(op.windows.axis, offset, 1)
                     parts = windows.sliced(region), operands[0].sliced(region)
                     steps.append(copies.copy(*parts, accumulate=True))
+            case Pack(axis):
+                steps.append(copies.move_tokens(out, operands[0], operands[1:], axis, False))
+            case Unpack(axis):
+                steps.append(replace(copies.fill(out, 0), rows=True))
+                steps.append(copies.move_tokens(operands[0], out, operands[1:], axis, True))
             case Gather():
                 steps.append(copies.gather_scatter(out, operands[0], operands[1], accumulate=False))
             case ScatterAdd():

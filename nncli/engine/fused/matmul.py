@@ -159,7 +159,8 @@ class TiledMatmul:
                 units = -(-problem.length(axis) // unit)
                 partition = Partition(axis.extent, max(1, min(parts, units)), unit)
                 yield _Candidate(partition, role, index)
-        first, depth = self._loops["summed"][0], problem.length(*problem.summed)
+        first = self._loops["summed"][0]
+        depth = math.prod(axis.extent.likely(problem.rows) for axis in problem.summed)
         chunks = chunk_count(min(parts, problem.length(first), depth // _MIN_CHUNK_DEPTH))
         if chunks > 1 and not any(axis.extent.per_row for axis in problem.kept):
             yield _Candidate(Partition(first.extent, chunks, is_reduction=True), "summed", 0)
@@ -201,8 +202,8 @@ class TiledMatmul:
         If the tiles' height runs along the batch, the remaining rows get tiles of height 1.
         """
         (down,), summed, length = self._loops["down"], self._loops["summed"], self._problem.length
-        heights = {self._height, length(down) % self._height, int(down.extent.per_row)}
-        is_padded = self._across.extent.per_row
+        heights = {self._height, length(down) % self._height, 1 if down.extent.per_row else 0}
+        is_padded = bool(self._across.extent.per_row)
         widths = {self._width, 0 if is_padded else length(self._across) % self._width}
         # Lines with a large stride map to few of the cache's sets, so fewer of them fit.
         spacing = max(self._width, *map(abs, summed[-1].strides)) * self._itemsize

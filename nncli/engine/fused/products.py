@@ -122,7 +122,8 @@ class _MatrixProduct:
             return []
         if is_sparse and height >= _MIN_USES and width >= _MIN_VECTORS * self._lanes:
             return self._sparse()
-        is_large = min(height, width) >= _MIN_SIDE and depth <= _LONG_SUM * max(height, width)
+        is_short = inner.extent.likely(self.copies.rows) <= _LONG_SUM * max(height, width)
+        is_large = min(height, width) >= _MIN_SIDE and is_short
         can_pack = 1 in (self.down.strides[1], inner.strides[1])
         return [self._blocked()] if is_large and can_pack and not is_in_loop else []
 
@@ -154,7 +155,8 @@ class _MatrixProduct:
         sizes = _tile_sizes(self.down, _HEIGHT), _tile_sizes(self.across, panel)
         tiles = *sizes, self._lanes, block_depth, out.is_shared and blocks == 1
         # Every thread packs the operand that is not divided. A batch may be far from full.
-        axis, unit = (self.down, _HEIGHT) if height > 2 * width else (self.across, panel)
+        is_tall = self.down.extent.likely(self.copies.rows) > 2 * width
+        axis, unit = (self.down, _HEIGHT) if is_tall else (self.across, panel)
         parts = height * width * depth // MULTIPLIES_PER_THREAD
         return self._kernel("blocked_matmul", axis, parts, unit, tiles, block_width)
 

@@ -9,12 +9,15 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from nncli.engine.arena import TokenArena, Varying
 from nncli.engine.llvm.cache import load_kernel
 from nncli.engine.llvm.dispatch import RECORD_SIZE
 from nncli.engine.threads import SINGLE_THREAD, THREAD_POOL
+from nncli.ir.types import Array
 
 _RUN_CHAIN = """@signature("int64", "int64")
 def kernel(sched_yield, table, mailboxes):
@@ -27,24 +30,43 @@ def kernel(sched_yield, mailboxes):
 _HEADER_SIZE = 3  # the arguments of `_RUN_CHAIN`, which come before the table
 
 
-def chain(rows: int, *calls: Sequence[int]) -> Callable[[], None]:
-    """Return a function that runs the kernels in order on `rows` rows.
+def chain(*calls: Sequence[Any]) -> Callable[[], None]:
+    """Return a function that runs the kernels in order.
 
-    Each call has a kernel's address, its maximum number of threads, and its arrays' addresses.
+    Each call has a kernel's address, its maximum number of threads, its number of rows, and its
+    arrays' addresses. Those that are `Varying` are written into the table before each run.
     """
     offset = _HEADER_SIZE + RECORD_SIZE * (len(calls) + 1)
-    table = np.zeros(offset + sum(len(call) - 1 for call in calls), np.int64)
+    table = np.zeros(offset + sum(len(call) - 2 for call in calls), np.int64)
     address = table.ctypes.data
     table[:_HEADER_SIZE] = _sched_yield(), address + 8 * _HEADER_SIZE, SINGLE_THREAD.address
-    for number, (kernel, max_threads, *arrays) in enumerate(calls):
+    varying: dict[TokenArena, dict[int, tuple[int, ...]]] = {}
+    for number, (kernel, max_threads, *arguments) in enumerate(calls):
         start = _HEADER_SIZE + RECORD_SIZE * number
         table[start : start + RECORD_SIZE] = kernel, address + 8 * offset, max_threads
-        table[offset : offset + 1 + len(arrays)] = rows, *arrays
-        offset += 1 + len(arrays)
+        for slot, argument in enumerate(arguments, offset):
+            if isinstance(argument, Varying):
+                varying.setdefault(argument.arena, {})[slot] = argument.weights
+            else:
+                table[slot] = argument
+        offset += len(arguments)
+    run = _runner(table, max(call[1] for call in calls))
+    updates = [(x.state, np.array([*own]), np.array([*own.values()])) for x, own in varying.items()]
+
+    def update_and_run() -> None:
+        for state, slots, weights in updates:
+            table[slots] = weights @ state
+        run()
+
+    return update_and_run if updates else run
+
+
+def _runner(table: Array, threads: int) -> Callable[[], None]:
+    """Return a function that runs the kernels of a table, on up to `threads` threads."""
     # Without declared argument types, ctypes passes its own objects on at a third of the cost.
     run_chain = ctypes.CFUNCTYPE(None)(load_kernel(_RUN_CHAIN))
     run = functools.partial(run_chain, table.ctypes.data_as(ctypes.c_void_p))
-    if (threads := max(call[1] for call in calls)) == 1:
+    if threads == 1:
         return run
     polling = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load_kernel(_WORKER_LOOP))
 

@@ -84,3 +84,25 @@ def gather_scatter(
             copy(found, own, [Dim(n, strides[::-1]) for n, strides in element_axes], accumulate)
         else:
             copy(own, found, element_axes)
+
+
+def move_tokens(
+    packed: MemRef,
+    padded: MemRef,
+    rows: MemRef,
+    positions: MemRef,
+    tokens: Dim,
+    strides: tuple[int, int],
+    element_axes: Sequence[Dim],
+    unpacks: bool,
+) -> None:
+    """Copy each token from its row and position in `padded`, or with `unpacks` add it there.
+
+    `strides` has those of the rows and of the positions.
+    """
+    for own, row, position in loop_nest([packed, rows, positions], [tokens]):
+        found = padded + (row[0] * strides[0] + position[0] * strides[1])
+        if unpacks:
+            copy(found, own, [Dim(n, steps[::-1]) for n, steps in element_axes], accumulate=True)
+        else:
+            copy(own, found, element_axes)

@@ -30,7 +30,8 @@ def multiply_tables_first(rows: int, node: Node, inputs: Sequence[Value]) -> Seq
 
 def _repeats(rows: int, keys: int, index: Value) -> bool:
     """Return whether a batch has enough more indices than the table has `keys` to gain."""
-    return index.type.batched and keys * _MIN_SAVING <= index.type.size * rows
+    rows = index.type.packing.likely(rows) if index.type.packing else rows
+    return bool(index.type.batched) and keys * _MIN_SAVING <= index.type.size * rows
 
 
 def _product(rows: int, op: Contract, gathered: Value, other: Value) -> Value | None:
@@ -66,7 +67,7 @@ def _scattered_first(scatter: ScatterAdd, updates: Value, index: Value) -> Value
     if isinstance(op, Add) and all(x.type == updates.type for x in operands):
         first, second = (_scattered_first(scatter, x, index) for x in operands)
         return first + second if first and second else None
-    if not isinstance(op, Contract) or [x.type.batched for x in operands] != [True, False]:
+    if not isinstance(op, Contract) or [bool(x.type.batched) for x in operands] != [True, False]:
         return None
     index_labels = op.result[: len(index.shape)]
     if op.rows or not _only_leads(index_labels, op.left, op.right):

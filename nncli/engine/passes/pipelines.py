@@ -7,6 +7,7 @@ from functools import partial
 from nncli.engine.passes.decompose import decompose
 from nncli.engine.passes.embedding_products import multiply_tables_first
 from nncli.engine.passes.fusion import fuse
+from nncli.engine.passes.packing import pack_tokens
 from nncli.engine.passes.rematerialize import rematerialize
 from nncli.engine.passes.simplify import canonicalize, simplify
 from nncli.engine.passes.sparsity import mark_sparse
@@ -28,4 +29,6 @@ def fused_passes(graph: Graph, capacity: int, across_origins: bool) -> Graph:
 
 
 def _shared_passes(graph: Graph, capacity: int) -> Graph:
-    return simplify(graph).rewritten(partial(multiply_tables_first, capacity))
+    return pack_tokens(simplify(graph), capacity).rewritten(
+        partial(multiply_tables_first, capacity)
+    )

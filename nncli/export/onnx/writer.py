@@ -23,7 +23,7 @@ from nncli.ir.primitives.composite import Composite
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.views import Broadcast, View
 from nncli.ir.subgraphs import argument
-from nncli.ir.types import ORIGIN, Array, Shape, Type, using
+from nncli.ir.types import ORIGIN, Array, Batched, Shape, Type, using
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +186,7 @@ class Writer:
         rows: Operand = self.rows if type.batched else [1]
         return self("Concat", *before, rows, *filter(None, [type.shape]), axis=0)
 
-    def expanded(self, x: OnnxValue, shape: Shape, batched: bool) -> OnnxValue:
+    def expanded(self, x: OnnxValue, shape: Shape, batched: Batched) -> OnnxValue:
         """Broadcast `x` to a row `shape`, and to all rows if `batched`."""
         type = Type(shape, x.type.dtype, batched or x.type.batched)
         if type == x.type:

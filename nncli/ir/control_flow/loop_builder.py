@@ -145,7 +145,7 @@ class LoopBuilder:
         is_new = created_after(self._first)
         return lambda node: (
             node.outputs[0] in varying
-            or (self._is_guarded and is_new(node) and node.outputs[0].type.batched)
+            or (self._is_guarded and is_new(node) and bool(node.outputs[0].type.batched))
         )
 
     def _readers(self, outputs: Sequence[Value], sources: Sequence[Value]) -> set[Value]:

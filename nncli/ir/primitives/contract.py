@@ -31,7 +31,7 @@ class Contract(Primitive, name="contract"):
     def infer(self, a: Type, b: Type) -> Type:
         sizes = dict(zip(self.left + self.right, a.shape + b.shape, strict=True))
         shape = tuple(sizes[label] for label in self.result)
-        return Type(shape, a.dtype, (a.batched or b.batched) and not self.rows)
+        return Type(shape, a.dtype, not self.rows and (a.batched or b.batched))
 
     def compute(self, out: Array, a: Array, b: Array) -> None:
         kept = "" if self.rows else ROW
@@ -53,7 +53,7 @@ class Contract(Primitive, name="contract"):
 
 def sums_rows(dy: Value, operand: Value) -> bool:
     """Return whether the gradient of an operand sums over the rows, which all share it."""
-    return dy.type.batched and not operand.type.batched
+    return bool(dy.type.batched) and not operand.type.batched
 
 
 def matmul(a: Value, b: Value) -> Value:

@@ -14,7 +14,15 @@ import numpy as np
 
 from nncli.ir.graph import Operand, Primitive, Value
 from nncli.ir.primitives.constant import constant
-from nncli.ir.types import BFLOAT16, FLOAT, IN_TRAINING_GRADIENT, Array, Type, broadcast_shapes
+from nncli.ir.types import (
+    BFLOAT16,
+    FLOAT,
+    IN_TRAINING_GRADIENT,
+    Array,
+    Type,
+    any_batched,
+    broadcast_shapes,
+)
 
 Unary = Callable[[Operand], Value]
 Binary = Callable[[Operand, Operand], Value]
@@ -39,7 +47,7 @@ class Elementwise(Primitive, name="elementwise"):
 
     def infer(self, *operands: Type) -> Type:
         shape = broadcast_shapes(*(operand.shape for operand in operands))
-        batched = any(operand.batched for operand in operands)
+        batched = any_batched(operand.batched for operand in operands)
         return Type(shape, self.result or operands[-1].dtype, batched)
 
     def compute(self, out: Array, *operands: Array) -> None:

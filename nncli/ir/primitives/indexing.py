@@ -117,7 +117,7 @@ class ScatterAdd(Primitive, name="scatteradd"):
 
     def infer(self, updates: Type, index: Type) -> Type:
         shape = (self.size, *updates.shape[len(index.shape) :])
-        return Type(shape, updates.dtype, (updates.batched or index.batched) and not self.rows)
+        return Type(shape, updates.dtype, not self.rows and (updates.batched or index.batched))
 
     def compute(self, out: Array, updates: Array, index: Array) -> None:
         item = out.shape[2:]

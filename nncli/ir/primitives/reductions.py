@@ -43,7 +43,7 @@ class Reduction(Primitive, name="reduction"):
     def infer(self, x: Type) -> Type:
         rank = len(x.shape)
         shape = tuple(1 if axis - rank in self.axes else n for axis, n in enumerate(x.shape))
-        return Type(shape, x.dtype, x.batched and not self.rows)
+        return Type(shape, x.dtype, not self.rows and x.batched)
 
     def compute(self, out: Array, x: Array) -> None:
         axes = sorted(axis % x.ndim for axis in self.array_axes)

@@ -13,9 +13,11 @@ from nncli.ir.primitives.constant import constant
 from nncli.ir.primitives.elementwise import aligned, unify
 from nncli.ir.types import (
     Array,
+    Batched,
     Shape,
     ShapeError,
     Type,
+    any_batched,
     broadcast_shapes,
     is_one,
     negative_axis,
@@ -103,7 +105,7 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
 
 class Broadcast(View, name="broadcast"):
     shape: Shape
-    batched: bool
+    batched: Batched
 
     def infer(self, x: Type) -> Type:
         return replace(x, shape=self.shape, batched=self.batched or x.batched)
@@ -115,7 +117,7 @@ class Broadcast(View, name="broadcast"):
         return (dy,)
 
 
-def broadcast(x: Value, shape: Shape, batched: bool = False) -> Value:
+def broadcast(x: Value, shape: Shape, batched: Batched = False) -> Value:
     if broadcast_shapes(x.shape, shape) != shape:
         raise ShapeError(
             f"shape {show(x.shape)} does not broadcast to {show(shape)}",
@@ -217,7 +219,9 @@ class Concat(Primitive, name="concat"):
         joined = parts[0].resized(self.axis, sum(part.shape[self.axis] for part in parts))
         bounds = [part.classes or 0 for part in parts]
         classes = max(bounds) if all(bounds) else None
-        return Type(joined.shape, joined.dtype, any(part.batched for part in parts), classes)
+        return Type(
+            joined.shape, joined.dtype, any_batched(part.batched for part in parts), classes
+        )
 
     def compute(self, out: Array, *parts: Array) -> None:
         for region, part in zip(self.regions([part.shape for part in parts]), parts, strict=True):

@@ -1,0 +1,135 @@
+"""This module finds the axes along which a node acts position by position.
+
+Along such an axis, each position of the result reads only the same position of the operands. So
+the node can be run on any choice of positions: without the padding, or on only the newest tokens.
+Axes are counted from the end, and those of length 1 are never listed.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nncli.ir.attention import DotProductAttention
+from nncli.ir.graph import Node, Primitive, Value, toposort
+from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.elementwise import Elementwise
+from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
+from nncli.ir.primitives.reductions import ArgMax, CumSum, Reduction, Sum
+from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from nncli.ir.types import Shape
+
+ATTENTION_AXIS = -3
+"""The axis of positions in attention's queries, keys, values and result."""
+
+
+class Along(NamedTuple):
+    """An `Along` is one axis of positions, as it lies in a node's result and in each operand."""
+
+    result: int | None
+    """None means that the node adds up what it computes at each position."""
+    operands: tuple[int | None, ...]
+    """None means that every position reads the whole operand."""
+
+
+def long_axes(shape: Shape) -> list[int]:
+    """Return the axes that are longer than 1."""
+    return [axis for axis in range(-len(shape), 0) if shape[axis] > 1]
+
+
+def independent_axes(node: Node) -> Sequence[Along]:
+    """Return each axis along which the node's positions do not affect each other."""
+    return _independent_axes(node.op, node.outputs[0].shape, *(x.shape for x in node.inputs))
+
+
+@functools.lru_cache(1024)  # the layers of a deep model ask the same
+def _independent_axes(op: Primitive, shape: Shape, *shapes: Shape) -> Sequence[Along]:
+    axes, rank = long_axes(shape), len(shape)
+
+    def all_but(*mixed: int) -> list[Along]:
+        return [Along(axis, (axis,) * len(shapes)) for axis in axes if axis not in mixed]
+
+    match op:
+        case Elementwise() | Broadcast() | CheckIndex():
+            own = list(map(long_axes, shapes))
+            return [Along(axis, tuple(axis if axis in x else None for x in own)) for axis in axes]
+        case Reshape():  # an axis survives if it has as many elements before it
+            old = {(math.prod(shapes[0][:x]), shapes[0][x]): x for x in long_axes(shapes[0])}
+            new = {(math.prod(shape[:x]), shape[x]): x for x in axes}
+            return [Along(axis, (old[key],)) for key, axis in new.items() if key in old]
+        case Transpose(order):
+            return [Along(axis, (order[axis] - rank,)) for axis in axes]
+        case Slice() | Concat() | CumSum() | ArgMax():
+            return all_but(op.axis)
+        case Pad():
+            return all_but(op.region.axis)
+        case Sum():
+            return [Along(None if x in op.axes else x, (x,)) for x in long_axes(shapes[0])]
+        case Reduction():
+            return all_but()
+        case Contract():
+            sizes = dict(zip(op.left + op.right, shapes[0] + shapes[1], strict=True))
+            return [
+                Along(
+                    _axis_of(label, op.result),
+                    (_axis_of(label, op.left), _axis_of(label, op.right)),
+                )
+                for label, size in sizes.items()
+                if size > 1
+            ]
+        case Gather():
+            return [Along(x - len(shapes[0]) + 1, (None, x)) for x in long_axes(shapes[1])]
+        case ScatterAdd():
+            return [Along(None, (x - rank + 1, x)) for x in long_axes(shapes[1])]
+    return []
+
+
+def _axis_of(label: str, labels: str) -> int | None:
+    return labels.index(label) - len(labels) if label in labels else None
+
+
+def along_result(node: Node, axis: int) -> Along | None:
+    """Return how the node acts along an axis of its result, or None if it mixes the positions."""
+    return next((x for x in independent_axes(node) if x.result == axis), None)
+
+
+def along_operand(node: Node, index: int, axis: int) -> Along | None:
+    """Return how the node acts along an axis of an operand, or None if it mixes the positions."""
+    return next((x for x in independent_axes(node) if x.operands[index] == axis), None)
+
+
+def with_positions(op: Primitive, axis: int, count: int) -> Primitive:
+    """Return the operation for `count` positions along an independent `axis` of its result."""
+    if not isinstance(op, Reshape | Broadcast):
+        return op  # it takes its sizes from its operands
+    shape = list(op.shape)
+    shape[axis] = count
+    return replace(op, shape=tuple(shape))
+
+
+def position_axes(outputs: Mapping[Value, int]) -> tuple[dict[Value, int], list[Node]]:
+    """Follow an axis of positions from some values back to all those that they are computed from.
+
+    Return the axis in each value that has it, and the nodes at which the search stopped: inputs,
+    constants, and those that mix positions or are read along two axes. It passes through attention.
+    """
+    axes, stops = dict(outputs), []
+    wanted = {value: {axis} for value, axis in outputs.items()}
+    for node in reversed(toposort(outputs)):
+        if not (own := set[int]().union(*(wanted.get(y, ()) for y in node.outputs))):
+            continue
+        axis, *others = own
+        along = along_result(node, axis)
+        if isinstance(node.op, DotProductAttention) and axis == ATTENTION_AXIS:
+            along = Along(axis, (axis,) * 3 + (None,) * len(node.inputs[3:]))
+        if others or not along:
+            stops.append(node)
+            continue
+        for operand, found in zip(node.inputs, along.operands, strict=True):
+            if found is not None:
+                axes[operand] = found
+                wanted.setdefault(operand, set()).add(found)
+    return axes, stops
