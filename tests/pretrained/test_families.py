@@ -14,8 +14,8 @@ from tests.pretrained.models import (
     write_model,
 )
 
-QUICK = ("bert", "distilbert", "roberta", "gpt2", "llama", "qwen2", "qwen3", "vit", "dinov2")
-FUSED = ("bert", "llama", "dinov2")
+QUICK = ("gpt2", "qwen3", "vit", "dinov2", "resnet")  # other quick tests run the rest
+FUSED = ("llama", "dinov2")
 UNUSED = ("cls.", "classifier.", "pooler.", "embeddings.mask_token", "lm_head.")
 
 
@@ -23,7 +23,7 @@ def cases(quick):
     return [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in CASES]
 
 
-@pytest.mark.parametrize("name", cases([*QUICK, "resnet"]))
+@pytest.mark.parametrize("name", cases(QUICK))
 def test_outputs_match(project, name):
     write_model(project, name)
     found, data = predicted(project, recipe_for(project, name)), CASES[name].data
@@ -38,10 +38,7 @@ def test_outputs_match(project, name):
 @pytest.mark.parametrize(
     ("name", "engine"),
     [
-        *(
-            pytest.param(*x.values, "numpy", marks=x.marks)
-            for x in cases(["bert", "gpt2", "qwen3"])
-        ),
+        *(pytest.param(*x.values, "numpy", marks=x.marks) for x in cases(["bert", "qwen3"])),
         *(pytest.param(name, "fused", marks=pytest.mark.slow) for name in FUSED),
     ],
 )

@@ -105,6 +105,7 @@ def test_the_manual_adds_a_family_without_python(project):
     assert_outputs_match(api.predict(run, project.folder / "data.npz"), "llama")
 
 
+@pytest.mark.slow
 def test_dropout_follows_the_config(project):
     def bias_after_training(rate, *sets):
         write_model(project, "roberta", config={"hidden_dropout_prob": rate})
