@@ -27,6 +27,11 @@ def computed(project, recipe, *expressions):
     return run.tensors, [column[0].tolist() for column in columns.values()]
 
 
+def test_a_block_keeps_a_name_that_a_later_built_in_layer_has(project):
+    recipe = f"blocks:{TIMES.replace('times', 'interpolate')}model: {{a: {{type: interpolate}}}}"
+    assert computed(project, recipe, "a") == ({"a.w": 2}, [[2, 4]])
+
+
 def test_a_block_takes_arguments_and_falls_back_on_defaults(project):
     recipe = f"""
 vars: {{by: 5}}

@@ -118,9 +118,6 @@ class Catalogue:
         self.unknown_types: set[str] = set()
         self._min_layers: dict[str, int] = {}
         for name, item in section_entries(blocks, names, "blocks", report).items():
-            if name in layer_types():
-                advice = "give the block another name"
-                report.error(f"`{name}` is a built-in layer", item.key_span, help=advice)
             self.blocks[name] = check(BlockDefinition, item, names, report)
 
     def layer(self, scope: Scope, item: Item) -> Layer:
@@ -135,7 +132,8 @@ class Catalogue:
         name = scope.module.type = checked(Text, named, scope.names)
         if name not in layer_types() and name not in self.blocks:
             load_installed()
-        if name in layer_types():
+        # A block comes first, so that a new built-in layer cannot break a saved recipe.
+        if name in layer_types() and name not in self.blocks:
             layer: Layer = checked(layer_types()[name], item.without("type"), scope.names)
             return layer
         if name not in self.blocks:
