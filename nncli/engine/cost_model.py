@@ -16,7 +16,7 @@ from nncli.diagnostics import missing_extra
 from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import EngineName
 from nncli.engine.threads import usable_threads
-from nncli.ir.graph import Graph, Node
+from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
@@ -40,6 +40,8 @@ class Work:
     graph: Graph
     rows: int
     runs: int
+    share: float = 1
+    """The share of a row's positions that is computed, if its padding is not."""
 
     @functools.cached_property
     def _simplified(self) -> Graph:
@@ -65,7 +67,7 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
         case "reference" | "numpy" | "fused":
             return asked
     saving = sum(
-        runs * (_SECONDS_PER_CALL + _SECONDS_PER_ELEMENT * _elements(node, work.rows))
+        runs * (_SECONDS_PER_CALL + _SECONDS_PER_ELEMENT * _elements(node, work.rows * work.share))
         for work in works
         for node, runs in work.nodes()
         if not isinstance(node.op, _PRODUCTS)
@@ -76,7 +78,7 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
 def choose_threads(work: Work) -> int:
     """Return as many threads as the largest product keeps busy, up to the usable cores."""
     products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
-    multiplies = [_multiplies(node, work.rows) for node in products]
+    multiplies = [_multiplies(node, work.rows * work.share) for node in products]
     # With few rows, reading the weights takes longer than multiplying.
     reads = [size * _MULTIPLIES_PER_READ for size in multiplied_weights(work)]
     return max(1, min(usable_threads(), max([0, *multiplies, *reads]) // _MULTIPLIES_PER_THREAD))
@@ -96,20 +98,25 @@ def time_estimator(work: Work) -> Callable[[int], float]:
 
     @functools.cache
     def seconds(rows: int) -> float:
-        elements = sum(runs * _elements(node, rows) for node, runs, _ in nodes)
-        multiplies = sum(runs * _multiplies(node, rows) for node, runs, counts in nodes if counts)
+        real = rows * work.share
+        elements = sum(runs * _elements(node, real) for node, runs, _ in nodes)
+        multiplies = sum(runs * _multiplies(node, real) for node, runs, counts in nodes if counts)
         return elements * _SECONDS_PER_ELEMENT + multiplies * _SECONDS_PER_MULTIPLY
 
     return seconds
 
 
-def _elements(node: Node, rows: int) -> int:
+def _size(value: Value, rows: float) -> float:
+    return value.type.size * (rows if value.type.batched else 1)
+
+
+def _elements(node: Node, rows: float) -> float:
     """Return the size of the node's largest array. A lookup reads only what it returns."""
     arrays = node.outputs if isinstance(node.op, Gather) else node.inputs + node.outputs
-    return max(math.prod(value.type.array_shape(rows)) for value in arrays)
+    return max(_size(value, rows) for value in arrays)
 
 
-def _multiplies(node: Node, rows: int) -> int:
+def _multiplies(node: Node, rows: float) -> int:
     """Estimate a product's multiplications, given that each axis is in two of its three arrays."""
     arrays = node.inputs + node.outputs
-    return math.isqrt(math.prod(math.prod(value.type.array_shape(rows)) for value in arrays))
+    return round(math.sqrt(math.prod(_size(value, rows) for value in arrays)))

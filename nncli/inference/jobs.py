@@ -20,6 +20,7 @@ from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.runtime.launcher import Launcher, requested_parallelism
+from nncli.runtime.runner import token_share
 from nncli.runtime.worker_count import Workload, choose_workers
 
 T = TypeVar("T")
@@ -87,7 +88,8 @@ def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob
     saved, size = job.predictor.saved, job.predictor.capacity(job.values, len(job.rows))
     asked, chunks = saved.parallel, -(-len(job.rows) // size)
     if chunks > 1:
-        workload = Workload(Work(Graph.of(job.values), size * chunks, 1))
+        share = token_share(job.values, job.rows)
+        workload = Workload(Work(Graph.of(job.values), size * chunks, 1, share))
         launcher.spawn(min(chunks, choose_workers(asked, [workload], cores)))
     threads = asked.threads or max(1, min(cores // launcher.size, usable_threads()))
     if launcher.size == 1:

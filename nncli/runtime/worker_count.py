@@ -6,7 +6,7 @@ It estimates time from the graph and measures nothing, so the same command alway
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nncli.engine.cost_model import Work, choose_threads, multiplied_weights, time_estimator
@@ -37,7 +37,7 @@ class Workload:
 
     def of_shards(self, shards: int) -> Work:
         """Return the same work, done one shard at a time."""
-        return Work(self.work.graph, -(-self.work.rows // shards), self.work.runs * shards)
+        return replace(self.work, rows=-(-self.work.rows // shards), runs=self.work.runs * shards)
 
     def seconds(self, shards: int, workers: int, threads: int = 1) -> float:
         """Estimate the time of all batches, where each worker may have `threads` threads."""

@@ -13,10 +13,12 @@ from nncli.ir.graph import Graph
 from nncli.model.model import Model
 from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from nncli.runtime.runner import token_share
 from nncli.runtime.worker_count import Workload, choose_workers
 from nncli.storage.checkpoint import StoredExecution
 from nncli.training.optimizers import Lbfgs, update_graph
 from nncli.training.plan import Plan, step_graphs
+from nncli.training.stage import Stage
 from nncli.training.stage_start import fitting_works
 from nncli.training.steps.graph import StepGraph
 from nncli.unknown import Unknown
@@ -85,7 +87,7 @@ def choose_execution(
         if graph := graphs.get(stage.name):
             count = len(stage.splits.get("train", ())) or default_rows
             batch, steps = stage.batches(count).batch, stage.steps(count) * repeats
-            optimizer, work = stage.options.optimizer, Work(Graph.of(graph.outputs), batch, steps)
+            optimizer, work = stage.options.optimizer, _work(stage, graph, batch, steps)
             updated = graph.dense if optimizer.is_lazy else graph.gradients
             sent, elements = (sum(x.type.size for x in y.values()) for y in (graph.dense, updated))
             workloads.append(Workload(work, sent, graph.exchanges, elements - sent))
@@ -114,8 +116,14 @@ def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
     works = fitting_works(plan) if plan.model.is_sized else []
     for stage in plan.stages:
         if graph := graphs.get(stage.name):
-            works.append(Work(Graph.of(graph.outputs), stage.batches().batch, stage.steps()))
+            works.append(_work(stage, graph, stage.batches().batch, stage.steps()))
     return sum(time_estimator(x)(x.rows) + x.runs * _SECONDS_PER_STEP for x in works)
+
+
+def _work(stage: Stage, graph: StepGraph, batch: int, steps: int) -> Work:
+    """Return the work of a stage's steps, without the padding that they skip."""
+    share = token_share([graph.loss], stage.splits["train"]) if "train" in stage.splits else 1
+    return Work(Graph.of(graph.outputs), batch, steps, share)
 
 
 def _with_guessed_sizes(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:

@@ -60,7 +60,7 @@ class Text:
         q = q + turned * ops.constant(np.sin(np.arange(x.shape[0]))[:, None, None])
         x = x + ops.reshape(composites.attention(q, k, v, **options), x.shape)
         centred = x - ops.mean(x, -1, keepdims=True)
-        return composites.gelu(self.dense(centred / ops.sqrt(ops.mean(centred**2, -1, True))))
+        return composites.gelu(self.dense(centred / ops.sqrt(ops.mean(centred**2, -1, True) + 0.1)))
 
     def encoded(self):
         return self.block(self.block(self.embedded(), lengths=self.length), lengths=self.length)

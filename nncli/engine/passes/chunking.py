@@ -58,7 +58,7 @@ def _from(graph: Graph, nodes: set[Node]) -> set[Node]:
 
 
 def _with_chunked(graph: Graph, nodes: set[Node], packing: Packing) -> Graph:
-    """Replace the nodes by one, which runs after all that does not depend on them."""
+    """Replace the nodes by one, which runs as soon as its operands are there."""
 
     def is_inside(node: Node) -> bool:  # a weight's view costs nothing there, and a copy outside
         is_free = isinstance(node.op, View | Widen) and not node.outputs[0].type.batched
@@ -75,8 +75,10 @@ def _with_chunked(graph: Graph, nodes: set[Node], packing: Packing) -> Graph:
     operands = captured_by(results, [], is_inside)
     given = {x: argument(replace(x.type, batched=bool(x.type.batched))) for x in operands}
     body = Graph(tuple(given.values()), rewrite(results, given, on_rows))
-    with using(ORIGIN, min(nodes, key=lambda node: node.serial).origin):
+    first = min(nodes, key=lambda node: node.serial)
+    with using(ORIGIN, first.origin):
         chunked = Node(Chunked(body, packing, CHUNK_TOKENS), operands)
-    new = {y: y for node in graph.nodes if node not in later for y in node.outputs}
+    earlier = [*toposort(operands), *(node for node in graph.nodes if node.serial < first.serial)]
+    new = {y: y for node in earlier for y in node.outputs}
     new.update(zip(results, chunked.outputs, strict=True))
     return Graph(graph.inputs, rewrite(graph.outputs, new))
