@@ -16,6 +16,7 @@ class Workload(NamedTuple):
     """Multiplies for one row's forward pass in products on the data, which needs no gradient."""
     later: int
     """The same in all other products."""
+    rows: int = ROWS
 
     @property
     def flops(self) -> int:
@@ -25,7 +26,7 @@ class Workload(NamedTuple):
 
 _DECODER = 12 * 128 * 128 + 2 * 64 * 128
 _RESIDUALS = 32 * 32 * 16 * 16 * 18 + 2 * 16 * 16 * 32 * (16 * 10 + 32 * 9)
-WORKLOADS = {
+SMALL = {
     "tabular": Workload(64, (32,), 4, 32 * 64, 64 * 68),
     "mlp": Workload(128, (784,), 10, 784 * 512, 522 * 256),
     "cnn": Workload(64, (28, 28, 1), 10, 784 * 9 * 32, 196 * 288 * 64 + 3146 * 128),
@@ -37,17 +38,48 @@ WORKLOADS = {
     "wide": Workload(256, (26,), 4, 100 * 256, (416 + 260) * 256),
 }
 
+SEPARABLE = [(32, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2), (256, 256, 1), (256, 512, 2)]
+SEPARABLE += [(512, 512, 1)] * 5
+"""The channels, filters and stride of each block of `mobilenet`."""
 
-def make_data(workload, rows=ROWS):
+
+def _decoder(tokens, width, layers, words):
+    return tokens * (layers * (12 * width + 2 * tokens) * width + width * words)
+
+
+def _mobilenet(side):
+    multiplies = 512 * 10
+    for channels, filters, stride in SEPARABLE:
+        side //= stride
+        multiplies += side * side * channels * (9 + filters)
+    return multiplies
+
+
+# Each stage after the first has a quarter of the pixels, and twice the channels.
+_RESNET18 = 56 * 56 * 64 * 64 * (36 + 3 * 32) + 512 * 10
+LARGE = {
+    "large_mlp": Workload(256, (2048,), 10, 2048 * 4096, (4096 + 10) * 2048),
+    "embedding": Workload(256, (26,), 4, 0, (832 + 260) * 256, rows=1 << 16),
+    "gpt2": Workload(4, (128,), 50257, 0, _decoder(128, 768, 6, 50257), rows=64),
+    "long": Workload(2, (2048,), VOCAB, 0, _decoder(2048, 128, 4, VOCAB), rows=64),
+    "resnet18": Workload(16, (224, 224, 3), 10, 112 * 112 * 147 * 64, _RESNET18, rows=64),
+    "mobilenet": Workload(16, (128, 128, 3), 10, 64 * 64 * 27 * 32, _mobilenet(64), rows=128),
+}
+WORKLOADS = SMALL | LARGE
+
+
+def make_data(workload, rows=None):
     """The target `y`, and then the inputs."""
     _, shape, classes, *_ = WORKLOADS[workload]
-    rng = np.random.default_rng(0)
-    if workload in ("lstm", "gpt"):
-        text = rng.integers(0, VOCAB, (rows, shape[0] + 1))
+    rng, rows = np.random.default_rng(0), rows or WORKLOADS[workload].rows
+    if workload in ("lstm", "gpt", "gpt2", "long"):
+        text = rng.integers(0, classes, (rows, shape[0] + 1))
         return {"y": text[:, 1:].copy(), "x": text[:, :-1].copy()}
     y = rng.integers(0, classes, rows)
     if workload == "gru":
         return {"y": y, "x": rng.integers(0, 2000, (rows, 48)), "n": rng.integers(1, 49, rows)}
+    if workload == "embedding":
+        return {"y": y, "x": rng.integers(0, 1_000_000, (rows, *shape))}
     if workload == "wide":
         x = rng.integers(0, 1000, (rows, 26)) + 1000 * np.arange(26)
         return {"y": y, "x": x, "n": rng.standard_normal((rows, 100), dtype=np.float32)}

@@ -1,10 +1,11 @@
 """Time a training step in nncli and in its peers, side by side, and print the table.
 
     pip install ".[fast]" torch jax optax psutil
-    python benchmarks/steps.py [WORKLOAD ...] [--rounds N]
+    python benchmarks/steps.py [WORKLOAD | small | large ...] [--rounds N] [--avx2] [--no-compile]
 
 Every measurement is a process of its own, and they take turns, so that all see the same load.
 nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written.
+The large workloads have no peer in JAX.
 """
 
 import argparse
@@ -20,10 +21,19 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from shapes import WORKLOADS, make_data
+from shapes import LARGE, SMALL, WORKLOADS, make_data
 
 HERE = Path(__file__).parent
 PEERS = ["torch", "torch-compile", "jax"]
+GROUPS = {"small": SMALL, "large": LARGE}
+AVX2 = {
+    "NNCLI_MAX_ISA": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 NO_RESULT = {"step_ms": math.inf, "megabytes": math.nan, "started": 0, "first_step_at": math.inf}
 
 
@@ -66,6 +76,8 @@ def first_step(result):
 def measure(workload, peers, rounds, engine, limit):
     """Each contender's results by round, and nncli's seconds to one step, cold and then cached."""
     results = {name: [] for name in ("nncli", *peers)}
+    if "jax" in peers and workload in LARGE:
+        results["jax"].append(NO_RESULT)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savez(folder / "data.npz", **make_data(workload))
@@ -90,7 +102,12 @@ def main():
     parser.add_argument("--engine", default="auto")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--limit", type=float, default=120, help="seconds for a peer; then `inf`")
+    parser.add_argument("--avx2", action="store_true", help="hold nncli and the peers to AVX2")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     args = parser.parse_args()
+    args.workloads = [each for name in args.workloads for each in GROUPS.get(name, [name])]
+    args.peers = [x for x in args.peers if not (args.no_compile and x == "torch-compile")]
+    os.environ.update(AVX2 if args.avx2 else {})
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
 

@@ -1,7 +1,7 @@
 """This module implements the workloads in PyTorch."""
 
 import torch
-from shapes import VOCAB
+from shapes import SEPARABLE, VOCAB
 from torch import nn
 from torch.nn import functional as F
 
@@ -35,14 +35,15 @@ class Cell(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, width=128, heads=4):
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(128), nn.LayerNorm(128)
-        self.qkv, self.proj = nn.Linear(128, 384), nn.Linear(128, 128)
-        self.up, self.down = nn.Linear(128, 512), nn.Linear(512, 128)
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, x):
-        q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, 4, 32)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.proj(heads.transpose(1, 2).flatten(2))
         return x + self.down(F.gelu(self.up(self.norm2(x)), approximate="tanh"))
@@ -59,6 +60,20 @@ class Gpt(nn.Module):
 
     def forward(self, x):
         return self.rest(self.embed(x) + self.position)
+
+
+class TiedDecoder(nn.Module):
+    def __init__(self, tokens, width, heads, layers, words):
+        super().__init__()
+        self.embed = nn.Embedding(words, width)
+        nn.init.normal_(self.embed.weight, std=0.02)
+        self.position = nn.Parameter(0.02 * torch.randn(tokens, width))
+        self.rest = nn.Sequential(
+            *(Block(width, heads) for _ in range(layers)), nn.LayerNorm(width)
+        )
+
+    def forward(self, x):
+        return F.linear(self.rest(self.embed(x) + self.position), self.embed.weight)
 
 
 def mlp(a, b, c, d):
@@ -85,10 +100,9 @@ class Residual(nn.Module):
         return F.relu(self.main(x) + self.skip(x))
 
 
-def normed_conv(given, filters, kernel, stride):
-    return nn.Conv2d(given, filters, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(
-        filters
-    )
+def normed_conv(given, filters, kernel, stride, groups=1):
+    conv = nn.Conv2d(given, filters, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return conv, nn.BatchNorm2d(filters)
 
 
 def resnet():
@@ -97,6 +111,30 @@ def resnet():
         Residual(16, 16, 1), Residual(16, 32, 2), Residual(32, 64, 2),
         nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10),
     ).to(memory_format=torch.channels_last)  # fmt: skip
+
+
+def classifier(layers):
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)
+    return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
+
+
+def resnet18():
+    layers = [*normed_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    for given, filters in ((64, 64), (64, 128), (128, 256), (256, 512)):
+        layers += Residual(given, filters, filters // given), Residual(filters, filters, 1)
+    return classifier(layers)
+
+
+def mobilenet():
+    layers = [*normed_conv(3, 32, 3, 2), nn.ReLU(inplace=True)]
+    for given, filters, stride in SEPARABLE:
+        layers += *normed_conv(given, given, 3, stride, groups=given), nn.ReLU(inplace=True)
+        layers += *normed_conv(given, filters, 1, 1), nn.ReLU(inplace=True)
+    return classifier(layers)
+
+
+def embedding():
+    return nn.Sequential(nn.Embedding(1_000_000, 32), nn.Flatten(), mlp(26 * 32, 256, 256, 4))
 
 
 class Gru(nn.Module):
@@ -132,6 +170,12 @@ def make_step(workload, compiled):
         "resnet": resnet,
         "gru": Gru,
         "wide": Wide,
+        "large_mlp": lambda: mlp(2048, 4096, 2048, 10),
+        "embedding": embedding,
+        "gpt2": lambda: TiedDecoder(128, 768, 12, 6, 50257),
+        "long": lambda: TiedDecoder(2048, 128, 4, 4, VOCAB),
+        "resnet18": resnet18,
+        "mobilenet": mobilenet,
     }[workload]()
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 
