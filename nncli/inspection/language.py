@@ -13,6 +13,7 @@ from nncli.model.containers.block import BlockDefinition
 from nncli.model.containers.loop import Use
 from nncli.model.layer_types.base import Layer, layer_types
 from nncli.model.layer_types.plugins import load_installed
+from nncli.model.lora import LoraOptions
 from nncli.model.objective.objective import LossOptions
 from nncli.model.pretrained.family import Family
 from nncli.recipe.data_options import DataOptions
@@ -71,6 +72,7 @@ def schema() -> dict[str, Any]:
         "families": dict[Text, Family],
         "blocks": dict[Text, BlockDefinition],
         "model": dict[Text, Raw],
+        "lora": LoraOptions,
         "outputs": dict[Text, Expr],
         "loss": LossOptions,
         "penalty": Expr,

@@ -36,7 +36,8 @@ class Dense(nn.ActivatedLayer):
             message = f"`weight` is {show(weight.shape)}, but this layer needs {show(shape)}"
             raise NncliError(message, self.span("weight"), help="it is [units, inputs]")
         bias = scope.param("bias", (self.units,), default) if self.bias else None
-        return ops.linear(x, weight, bias)
+        y = ops.linear(x, weight, bias)
+        return layer_ops.with_adapter(scope, x, y, is_tied=self.weight is not None)
 
 
 @layer("embedding")

@@ -3,7 +3,19 @@
 from typing import Annotated
 
 from nncli.layers.shapes import per_axis, spatial_sizes
-from nncli.plugin import Int, Layer, Natural, Number, OneOrMany, Scope, Value, layer, noise, ops
+from nncli.plugin import (
+    Int,
+    Layer,
+    Natural,
+    Number,
+    OneOrMany,
+    Scope,
+    Value,
+    layer,
+    layer_ops,
+    noise,
+    ops,
+)
 
 Probability = Annotated[float, Number(at_least=0, at_most=1)]
 
@@ -16,10 +28,7 @@ class Dropout(Layer):
     """The chance that an element is zeroed."""
 
     def build(self, scope: Scope, x: Value) -> Value:
-        if not scope.training or self.rate == 0:
-            return x
-        kept = noise.uniform(scope.fresh_key(), x.shape) >= self.rate
-        return ops.mask(kept, x * (1 / (1 - self.rate) if self.rate < 1 else 0.0))
+        return layer_ops.dropout(scope, x, self.rate)
 
 
 @layer("random_flip")

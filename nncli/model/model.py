@@ -23,10 +23,12 @@ from nncli.model.estimators import FitTask
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.layer_types.base import layer_types
 from nncli.model.layer_types.fitted import FittedLayer
+from nncli.model.lora import LoraOptions, LoraTargets
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.model.objective.objective import Objective, build_objective
 from nncli.model.objective.targets import with_end
 from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.options import check
 from nncli.recipe.recipe import OBJECTIVE_SECTIONS, Recipe
 from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
@@ -57,6 +59,7 @@ class Model:
     """The function that evaluates one more named expression on this model's nodes."""
     is_whole: bool
     """Whether everything in the recipe could be built."""
+    lora: LoraOptions | None = None
 
     @property
     def is_sized(self) -> bool:
@@ -166,8 +169,13 @@ class ModelSpec:
             root = NodeBuilder.root(state, mode, catalogue)
             fields = {name: _field(name, specs.get(name)) for name in recipe.field_names}
             state.fields = fields
+            section = recipe.section("lora")
+            lora = check(LoraOptions, section, self.names, state.report) if section else None
+            state.lora = LoraTargets(lora, root.module) if lora else None
             if nodes := recipe.section("model"):
                 root.seeing(fields).build_nodes(nodes, next(iter(fields.values()), None))
+                if state.lora:
+                    state.lora.check(state.report)
             scope = root.seeing(root.module.members | fields)
             sections = {key: recipe.staged(stage, key) for key in OBJECTIVE_SECTIONS}
             objective = build_objective(scope, sections)
@@ -184,6 +192,7 @@ class ModelSpec:
             catalogue=catalogue,
             expression=partial(_extra_expression, scope, recipe.dtype),
             is_whole=nodes is not None and not state.report.errors and not state.failures,
+            lora=lora,
         )
         return model, state
 

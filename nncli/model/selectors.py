@@ -12,8 +12,7 @@ from nncli.model.modules import ModuleNode
 def select(root: ModuleNode, selector: str, span: Span | None = None) -> list[ModuleNode]:
     """Return the modules that match. A path or glob does not list the descendants of a match."""
     modules = [module for module in root.walk() if module is not root and module.kind != "result"]
-    if selector.replace(" ", "").startswith("type="):
-        wanted = selector.partition("=")[2].strip()
+    if (wanted := selected_type(selector)) is not None:
         found = [module for module in modules if module.kind == "node" and module.type == wanted]
         known = [f"type={module.type}" for module in modules if module.kind == "node"]
     else:
@@ -32,6 +31,12 @@ def select(root: ModuleNode, selector: str, span: Span | None = None) -> list[Mo
 def select_tensors(root: ModuleNode, selector: str, span: Span | None = None) -> list[str]:
     """Return the paths of all the tensors in the modules that match."""
     return [tensor.path for module in select(root, selector, span) for tensor in module.tensors()]
+
+
+def selected_type(selector: str) -> str | None:
+    """Return the type that a selector such as `type=dense` names, or None for a path or glob."""
+    key, sign, name = selector.partition("=")
+    return name.strip() if sign and key.replace(" ", "") == "type" else None
 
 
 def _outermost(module: ModuleNode, pattern: str) -> Iterator[ModuleNode]:

@@ -27,6 +27,7 @@ SECTIONS = (
     "families",
     "blocks",
     "model",
+    "lora",
     *OBJECTIVE_SECTIONS,
     "load",
     "train",

@@ -60,7 +60,7 @@ class TrainOptions(Options):
     freeze: OneOrMany[Text] = ()
     """Selectors: these stay untouched."""
     unfreeze: OneOrMany[Text] = ()
-    """Selectors: exceptions to `freeze`."""
+    """Selectors: exceptions to `freeze`, and to what `lora` freezes."""
     grad_scale: dict[Text, Float] = Field(default_factory=dict)
     """Selector to a factor on gradients, before clipping. The last match wins."""
     lr_scale: dict[Text, NonNegative] = Field(default_factory=dict)

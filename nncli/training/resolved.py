@@ -31,6 +31,8 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
     for key in ("model", *OBJECTIVE_SECTIONS):
         if item := recipe.section(key):
             data[key] = resolve_plain(item, recipe.names)
+    if plan.model.lora:
+        data["lora"] = plan.model.lora.dump()
     stages = {stage.name: _resolved_stage(plan, stage) for stage in plan.stages}
     data |= {
         "load": [load.dump() for load in plan.loads],

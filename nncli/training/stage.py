@@ -17,6 +17,7 @@ from nncli.inference.metrics import HIGHER_IS_BETTER
 from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.core.scope import Mode
+from nncli.model.lora import frozen_by_lora
 from nncli.model.model import Model, ModelSpec
 from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
@@ -113,7 +114,8 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
                 found |= dict.fromkeys(tensors(selector), factor)
         return found
 
-    frozen = frozenset(paths("freeze")) - frozenset(paths("unfreeze"))
+    frozen = frozenset([*frozen_by_lora(evaluation.root), *paths("freeze")])
+    frozen -= frozenset(paths("unfreeze"))
     stopped = frozenset(paths("stop_gradient", partial(_select_nodes, evaluation)))
     training = build(Mode(True, frozen, stopped))
     loss = training.objective.loss

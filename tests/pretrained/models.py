@@ -84,3 +84,22 @@ def assert_outputs_match(found, name):
     real = np.arange(data["x"].shape[1]) < data["n"][:, None] if "n" in data else ...
     for key in data.keys() & {"states", "logits"}:
         np.testing.assert_allclose(found[key][real], data[key][real], rtol=1e-5, atol=2e-5)
+
+
+ADAPTERS = read_cases("lora")
+
+
+def adapter_paths(tensors, name):
+    """Return PEFT's tensors by their paths in the node `net`."""
+    start, prefix = "base_model.model.", CASES[name].answers["prefix"] + "."
+    return {f"net.{k.removeprefix(start).removeprefix(prefix)}": x for k, x in tensors.items()}
+
+
+def lora_recipe(project, name):
+    """Write a case's model, and return the recipe of PEFT's three steps."""
+    write_model(project, name)
+    case = ADAPTERS[name]
+    project.weights(adapter_paths(case.start, name))
+    config, targets = case.answers["config"], ["*.q_lin", "*.lin1"] if "bert" in name else "net"
+    lora = {"targets": targets, "rank": config["r"], "alpha": config["lora_alpha"]}
+    return trained_recipe(project, name) | {"lora": lora, "load": "start.safetensors"}

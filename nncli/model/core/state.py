@@ -15,6 +15,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.model.core.budget import Budget
 from nncli.model.estimators import FitTask
+from nncli.model.lora import LoraTargets
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.tree import Item
@@ -70,6 +71,7 @@ class BuildState:
     """Whether the recipe is that of a run of format 1, whose expressions keep their old meaning."""
     families: Item | None = None
     """The recipe's `families` section."""
+    lora: LoraTargets | None = None
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
     updates: list[BufferUpdate] = field(default_factory=list)
     fit_tasks: list[FitTask] = field(default_factory=list)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
-from nncli.ir import ops
+from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.convolution import Conv, ConvTranspose, Geometry
@@ -14,6 +15,8 @@ from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Shape
 from nncli.model.core.scope import Scope
 from nncli.model.expressions.unseen_labels import with_averages
+from nncli.model.initialisers import by_fan_in
+from nncli.model.lora import LORA_A, LORA_B
 
 
 def convolve(
@@ -71,3 +74,22 @@ def embed(scope: Scope, table: Value, index: Value) -> Value:
     if scope.pretrained:  # every row of its table has been trained
         return ops.lookup(table, index)
     return with_averages(scope, index, ops.lookup(table, index), table.shape[0], mix)
+
+
+def dropout(scope: Scope, x: Value, rate: float) -> Value:
+    """In training, zero elements at random and scale up the rest."""
+    if not scope.training or rate == 0:
+        return x
+    kept = noise.uniform(scope.fresh_key(), x.shape) >= rate
+    return ops.mask(kept, x * (1 / (1 - rate) if rate < 1 else 0.0))
+
+
+def with_adapter(scope: Scope, x: Value, y: Value, *, is_tied: bool) -> Value:
+    """Return `y`, a linear map of `x`, plus the node's adapter if the recipe's `lora` gives one."""
+    lora = scope.state.lora
+    if not (lora and lora.includes(scope.owner, scope.family, is_tied=is_tied)):
+        return y
+    options, new = lora.options, replace(scope, pretrained=None)
+    a = new.param(LORA_A, (options.rank, x.shape[-1]), by_fan_in(x.shape[-1]))
+    b = new.param(LORA_B, (y.shape[-1], options.rank), 0)
+    return y + ops.linear(ops.linear(dropout(scope, x, options.dropout), a) * options.scale, b)

@@ -83,6 +83,8 @@ class Pretrained(RaggedLayer):
             self._check_picture(scope, x, family, names)
             names = Names().with_values(arguments | {"height": x.shape[0], "width": x.shape[1]})
 
+        if scope.state.lora and family.logits:
+            scope.state.lora.output_layers.add(f"{scope.family}.{family.logits}")
         assert family.body
         states = self._inner_scope(scope, family, names).body(family.body, inputs)
         states = _member(scope, family, "states") if family.states else states
