@@ -5,6 +5,7 @@ import pytest
 
 from nncli.engine.program import Engine
 from nncli.ir import composites, ops
+from nncli.ir.control_flow.loop_builder import LoopBuilder
 from tests.engine.test_packing import (  # noqa: F401 (for the fixture)
     ROWS,
     STEPS,
@@ -29,7 +30,16 @@ def random_model(seed, t):
         made = pick(t.real, t.real, t.known, t.tokens > 20, ops.logical_not(t.known))
         return ops.expand_dims(pick(made, made, ops.logical_and(made, t.real)), -1)
 
+    def recurrent(x):
+        lengths, reverse = pick(t.length, t.length, None), pick(True, False)
+        start = ops.constant(np.ones(WIDTH))
+        loop = LoopBuilder(STEPS, [start], [x], lengths=lengths, reverse=reverse)
+        state = ops.tanh(t.dense(loop.states[0]) + t.dense(loop.slices[0]))
+        results = loop.finish([state], [pick(state, loop.slices[0] * state, loop.states[0])])
+        return pick(results.stacks[0], results.stacks[0] * results.states[0])
+
     within = [
+        recurrent,
         lambda x: t.dense(x),
         lambda x: ops.linear(x, t.weight(WIDTH, WIDTH)),
         lambda x: t.block(x, causal=True),
@@ -79,10 +89,10 @@ def check(seed, engine):
 
 
 def test_a_few_graphs():
-    assert sum(check(seed, "numpy") for seed in range(8)) > 4
+    assert sum(check(seed, "numpy") for seed in range(4)) > 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8, 8 + MANY // 5))
+@pytest.mark.parametrize("seed", range(4, 4 + MANY // 4))
 def test_many_graphs(seed):
     check(seed, "numpy" if seed % 15 else "fused")

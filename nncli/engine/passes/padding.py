@@ -152,12 +152,15 @@ class PaddingAnalysis:
         return bool(packed and packed.axis and value.type.batched)
 
     def _connected(self) -> Iterator[set[Node]]:
-        """Yield each set of packed nodes that pass packed values to one another."""
+        """Yield each set of packed nodes that pass values to one another, or pack the same."""
         neighbours: dict[Node, list[Node]] = {node: [] for node in self.packed}
-        for node in self.packed:
-            for x in filter(self._is_packed, node.inputs):
-                neighbours[node].append(x.node)
-                neighbours[x.node].append(node)
+        first_readers: dict[Value, Node] = {}
+        for node, packed in self.packed.items():
+            for x, region in zip(node.inputs, packed.operands, strict=True):
+                if self._is_packed(x) or (region and x.node not in self.fixed):
+                    other = x.node if self._is_packed(x) else first_readers.setdefault(x, node)
+                    neighbours[node].append(other)
+                    neighbours[other].append(node)
         while neighbours:
             found, pending = set(), [next(iter(neighbours))]
             for node in pending:

@@ -13,10 +13,10 @@ from nncli.engine.passes.masks import MaskGroups, Positions, Region, is_mask
 from nncli.ir import ops
 from nncli.ir.attention import AttentionGradient, DotProductAttention
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.graph import Graph, Node, Value, inputs_of
+from nncli.ir.graph import Graph, Node, Primitive, Value, inputs_of
 from nncli.ir.positions import ATTENTION_AXIS, along_operand, long_axes
 from nncli.ir.primitives import elementwise as each
-from nncli.ir.primitives.constant import number_in
+from nncli.ir.primitives.constant import Constant, number_in
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.reductions import CumSum, Reduction
 from nncli.ir.primitives.transcendental import Erf, Sin, Sqrt, Tanh
@@ -40,6 +40,7 @@ class Zeros:
         self.whole: Collection[Value] = ()
         """Matrices to give a region in any case, which is then all of their first axis."""
         self._always = functools.cache(lambda size: ops.full(Type((size,), "bool"), True))
+        self._applied = functools.cache(Primitive.__call__)
         self._graph, self._vectors = graph, vectors
         self._below = functools.cache(lambda lengths, size: ops.arange(size) < lengths)
 
@@ -98,15 +99,20 @@ class Zeros:
 
     def _through(self, node: Node) -> Region | None:
         """Return the region of a node's result, given those of its operands."""
-        op, operands, carried = node.op, node.inputs, {}
-        for index, x in enumerate(operands):
+        carried = {}
+        for index, x in enumerate(node.inputs):
             region = self.regions.get(x)
             if region and (along := along_operand(node, index, region.axis)) and along.result:
                 carried[x] = Region(along.result, region.positions)
+        return self._combined(node, carried)
+
+    def _combined(self, node: Node, carried: dict[Value, Region]) -> Region | None:
+        """Return the region of a node's result, given where in it those of some operands lie."""
+        op, operands = node.op, node.inputs
         if not carried:
             return None
         if isinstance(op, each.Divide):  # 0 / 0 is not 0
-            return None if operands[1] in self.regions else carried[operands[0]]
+            return None if operands[1] in carried else carried[operands[0]]
         if isinstance(op, _ZERO_IF_ANY_IS) or (op == each.Where() and number_in(operands[2]) == 0):
             y = node.outputs[0]
             if len(set(carried.values())) > 1 and y in self._vectors and long_axes(y.shape):
@@ -129,16 +135,31 @@ class Zeros:
                 self.regions[y] = Region(ATTENTION_AXIS, positions)
 
     def _through_loop(self, node: Node, loop: Loop) -> None:
-        """Note that a loop stacks zeros at the steps that no row takes."""
-        active = node.inputs[0]
-        # A gradient takes the steps that its loop took.
-        while isinstance(active.op, Loop) and active is active.node.outputs[-1]:
-            active = active.node.inputs[0]
-        if active in self._vectors and active.type.size > 1 and depends_on_data(active):
-            positions = self._positions(active)
-            for stack in node.outputs[loop.carries : -1]:
-                if stack.type.batched:
-                    self.regions[stack] = Region(-len(stack.shape), positions)
+        """Find the rows and steps at which a loop stacks zeros, as it does once a row has ended.
+
+        In the body a region is a set of steps, in place of positions along an axis.
+        """
+        inner: dict[Value, Region] = {}
+        over_steps: dict[Value, Value] = {}  # the body's scalars that the data alone decides
+        for index in range(loop.carries, len(loop.body.inputs)):
+            x, given = loop.body.inputs[index], node.inputs[1 + index]
+            region = self.regions.get(given)
+            if region and loop.is_sequence(index) and region.axis == -len(given.shape):
+                inner[x] = Region(0, region.positions)
+            if given in self._vectors and not x.shape:
+                over_steps[x] = given
+        for step in loop.body.nodes:
+            y, carried = step.outputs[0], {x: inner[x] for x in step.inputs if x in inner}
+            is_scalar = isinstance(step.op, each.Elementwise | Constant) and not y.shape
+            if is_scalar and all(x in over_steps for x in step.inputs):
+                over_steps[y] = self._applied(step.op, *(over_steps[x] for x in step.inputs))
+            if y in over_steps and is_mask(over_steps[y]):
+                inner[y] = Region(0, self._positions(over_steps[y]))
+            elif y.type.batched and (region := self._combined(step, carried)):
+                inner[y] = region
+        for y, stack in zip(loop.stacked, node.outputs[loop.carries :], strict=False):
+            if y in inner and stack.shape[0] > 1:
+                self.regions[stack] = Region(-len(stack.shape), inner[y].positions)
 
 
 def depends_on_data(mask: Value) -> bool:
