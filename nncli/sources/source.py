@@ -42,6 +42,7 @@ class Source(ABC):
         self.name = name
         self.names = [each.strip() for each in names]
         self._columns: dict[int, Column] = {}
+        self._indices: dict[str, int] = {}  # a search takes long among thousands of names
 
     @abstractmethod
     def _read(self, name: str) -> Column:
@@ -52,8 +53,9 @@ class Source(ABC):
 
     def column(self, name: str) -> Column:
         """Return the column that matches `name`, or raise an error that suggests another."""
-        index = find_column(name, self.names, self.name)
-        if index not in self._columns:
+        if name not in self._indices:
+            self._indices[name] = find_column(name, self.names, self.name)
+        if (index := self._indices[name]) not in self._columns:
             column = self._read(self.names[index])
             if not column.width:
                 raise NncliError(

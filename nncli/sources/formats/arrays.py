@@ -32,6 +32,11 @@ class ArraySource(Source):
         self._files = {column.strip(): (column, path) for column, path in files.items()}
         self._date_format = date_format
         self._first: Column | None = None
+        self._archives: dict[Path, zipfile.ZipFile] = {}
+        """These stay open, since opening one reads the entries of all its arrays."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_archives": {}}
 
     @classmethod
     def of_archive(cls, path: Path, date_format: str | None) -> ArraySource:
@@ -49,7 +54,7 @@ class ArraySource(Source):
 
     def _read(self, name: str) -> Column:
         key, path = self._files[name]
-        array = _read_array(path, key)
+        array = self._read_array(path, key)
         if not array.ndim or not len(array):
             raise no_rows(f"array `{name}` of {path.name}")
         column = self._to_column(name, path, array)
@@ -83,23 +88,24 @@ class ArraySource(Source):
         format = TextFormat(date_format=self._date_format)
         return TextColumn(name, origin, array.shape[1:], cells, format)
 
-
-def _read_array(path: Path, key: str) -> Array:
-    """Read a .npy or IDX file, or the array `key` of an .npz archive."""
-    with reading(path, *_FORMAT_ERRORS):
-        try:
-            if suffix(path) != ".npz":
-                return _read_file(path)
-            with zipfile.ZipFile(path) as archive, archive.open(f"{key}.npy") as file:
-                return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except ValueError as error:
-            if "object" not in str(error).lower():
-                raise
-            what = f"array `{key}` of {path.name}" if suffix(path) == ".npz" else path.name
-            raise NncliError(
-                f"{what} holds Python objects, and loading those could run code",
-                help="save it again after `array.astype(str)` or `array.astype(float)`",
-            ) from error
+    def _read_array(self, path: Path, key: str) -> Array:
+        """Read a .npy or IDX file, or the array `key` of an .npz archive."""
+        with reading(path, *_FORMAT_ERRORS):
+            try:
+                if suffix(path) != ".npz":
+                    return _read_file(path)
+                if path not in self._archives:
+                    self._archives[path] = zipfile.ZipFile(path)
+                with self._archives[path].open(f"{key}.npy") as file:
+                    return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+            except ValueError as error:
+                if "object" not in str(error).lower():
+                    raise
+                what = f"array `{key}` of {path.name}" if suffix(path) == ".npz" else path.name
+                raise NncliError(
+                    f"{what} holds Python objects, and loading those could run code",
+                    help="save it again after `array.astype(str)` or `array.astype(float)`",
+                ) from error
 
 
 def _read_file(path: Path) -> Array:
