@@ -59,9 +59,8 @@ def _read(predictor: Predictor, data: Given, report: Report) -> tuple[Rows, bool
         rows = saved.read(data, inputs | scored, found := Report(), predicting=False)
     except NncliError as error:
         rows = saved.read(data, inputs, report, predicting=True)
-        if "has no column" not in (cause := error.diagnostics[0].message):
-            advice = "without them, importance is the change in the prediction"
-            report.warn(f"the targets are not used: {cause}", help=advice)
+        advice = "without them, importance is the change in the prediction"
+        report.warn(f"the targets are not used: {error.diagnostics[0].message}", help=advice)
         return rows, False
     for diagnostic in found.diagnostics:
         report.add(diagnostic)

@@ -22,7 +22,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.model.layer_types.plugins import load_files
 from nncli.recipe.overrides import Overrides
 from nncli.storage.run_folder import read_summary, read_trials
-from nncli.training.events import Evaluated, Event, TrialEnded
+from nncli.training.events import Callback, Evaluated, Event, TrialEnded
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
@@ -121,18 +121,8 @@ def train(
     `settings` is `--set`, as in `{"train.epochs": 5}`, and `merge` is `--with`. `on_evaluation`
     gets each line of `metrics.jsonl` as it is written.
     """
-
-    def callback(event: Event) -> None:
-        _warn(event)
-        if on_evaluation and isinstance(event, Evaluated):
-            on_evaluation(event.record)
-
-    load_files(_paths(plugins))
-    folder = None if out is None else Path(out)
-    summary = recipes.train(
-        Path(recipe), _overrides(settings, merge), out=folder, resume=resume, callback=callback
-    )
-    return _finished(summary)
+    callback = _forwarding(Evaluated, on_evaluation)
+    return _run(recipes.train, recipe, out, _overrides(settings, merge), plugins, resume, callback)
 
 
 def search(
@@ -149,20 +139,35 @@ def search(
 
     `on_trial` gets each line of `trials.jsonl` as it is written. The rest is as for `train`.
     """
+    callback = _forwarding(TrialEnded, on_trial)
+    return _run(recipes.search, recipe, out, _overrides(settings, merge), plugins, resume, callback)
+
+
+def _forwarding(
+    kind: type[Evaluated | TrialEnded], on_record: Callable[[dict[str, Any]], object] | None
+) -> Callback:
+    """Return a callback that warns of diagnostics, and passes on the records of one kind."""
 
     def callback(event: Event) -> None:
         _warn(event)
-        if on_trial and isinstance(event, TrialEnded):
-            on_trial(event.record)
+        if on_record and isinstance(event, kind):
+            on_record(event.record)
 
+    return callback
+
+
+def _run(
+    command: Callable[..., Mapping[str, Any]],
+    recipe: FileName,
+    out: FileName | None,
+    overrides: Overrides,
+    plugins: Files,
+    resume: bool,
+    callback: Callback,
+) -> Run:
     load_files(_paths(plugins))
-    folder, overrides = None if out is None else Path(out), _overrides(settings, merge)
-    return _finished(
-        recipes.search(Path(recipe), overrides, out=folder, resume=resume, callback=callback)
-    )
-
-
-def _finished(summary: Mapping[str, Any]) -> Run:
+    folder = None if out is None else Path(out)
+    summary = command(Path(recipe), overrides, out=folder, resume=resume, callback=callback)
     if "signal" in summary:  # training deferred it until its work was saved
         signal.raise_signal(summary["signal"])
     return load(summary["run"])

@@ -78,15 +78,16 @@ def test_shuffling_a_column_of_a_linear_model_adds_twice_its_share_of_the_varian
     expected = {name: 2 * slope**2 / variance for name, slope in SLOPES.items()}
     with_targets = linear_table(3000, 1)
     without = {name: with_targets[name] for name in SLOPES}
-    for data, measure in ((None, "loss"), (with_targets, "loss"), (without, "change")):
-        found = linear.explain(data)
-        assert (found["measure"], found["split"]) == (measure, None if data else "test")
+    with pytest.warns(nncli.NncliWarning, match="the targets are not used: .* no column `y`"):
+        results = linear.explain(), linear.explain(with_targets), linear.explain(without)
+    sources = [("loss", "test"), ("loss", None), ("change", None)]
+    assert [(found["measure"], found["split"]) for found in results] == sources
+    for found in results:
         assert list(found["importance"]) == ["a", "b", "d", "c"]
         assert found["importance"] == pytest.approx(expected, rel=0.12, abs=1e-4)
     for name, effect in found["effects"].items():
         slope, _ = np.polyfit(effect["values"], effect["predictions"]["y"], 1)
         assert slope == pytest.approx(SLOPES[name], abs=0.01)
-    assert linear.explain(without) == found
     with pytest.warns(nncli.NncliWarning, match="the targets are not used"):
         assert linear.explain(without | {"y": np.full(3000, np.nan)}) == found
 
@@ -204,7 +205,7 @@ def test_what_cannot_be_explained_is_an_error(project):
     with pytest.raises(nncli.NncliError, match="no held-out rows"):
         run.explain()
     with pytest.raises(nncli.NncliError, match="at least 2 rows"):
-        run.explain({"x": np.ones((1, 3))})
+        run.explain({"x": np.ones((1, 3)), "y": [1]})
     with pytest.raises(nncli.NncliError, match="no column of single numbers"):
         run.predict({"x": np.ones((1, 3))}, explain=True)
 
