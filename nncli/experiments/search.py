@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -66,8 +67,11 @@ class SearchCoordinator:
         plan = make_plan(recipe.for_fold(fold), report, with_data=True, cache=cache)
         space = read_space(recipe, report)
         report.flush(callback)
-        assert space
+        assert space and recipe.data
+        checked = time.perf_counter()
         check_last_fold(recipe, cache)
+        # The result encodes each fold again, and once more for the test and for the report.
+        encoding = (time.perf_counter() - checked) * (len(recipe.data.split.member_folds) + 2)
         self._space, self._options, self.work = space, space.options, TrialWork(space, cache)
         execution = member_execution(plan, step_graphs(plan), 1, 1)
         resolved = resolved_settings(plan, execution)
@@ -84,7 +88,7 @@ class SearchCoordinator:
         self._records: dict[int, Record] = {record["trial"]: record for record in finished}
         self._running: dict[int, Settings] = {}
         spent = max((record["elapsed"] for record in finished), default=0)
-        self._budget = SearchBudget(space.options.seconds, started - spent)
+        self._budget = SearchBudget(space.options.seconds, started - spent, encoding)
         self._next = 0
         if finished:
             callback(events.Notice(f"Resuming after {counted(len(finished), 'trial')}."))
@@ -121,8 +125,8 @@ class SearchCoordinator:
         return TrialTask(number, settings, history, seconds)
 
     def _typical_seconds(self) -> float:
-        """Return the median time of the trials that ran to their end, or else 0."""
-        times = [x["seconds"] for x in self._records.values() if x["state"] == "complete"]
+        """Return the median time of the trials that gave a model, or else 0."""
+        times = [x["seconds"] for x in self._records.values() if x["state"] in WITH_MODEL]
         return float(statistics.median(times or [0]))
 
     def receive(self, result: TrialResult | None) -> None:
@@ -203,7 +207,7 @@ class SearchCoordinator:
                 n: x for n, (x, own) in stored.items() if own["interface"] == facts["interface"]
             }
             costs = {each["trial"]: each["final_seconds"] for each in leaders}
-            weights = greedy_weights(alike, costs, self._budget.for_ensemble(leaders))
+            weights = greedy_weights(alike, costs, self._budget.for_ensemble())
             if len(weights) > 1:
                 result = self._result(weights)
                 if space.metric == PREDICTION_LOSS:

@@ -67,9 +67,13 @@ class Pruner:
 
     def __init__(self, space: SearchSpace, history: Sequence[Record]) -> None:
         self._trial = None
-        if space.options.prune and len(history) >= _RANDOM_TRIALS - 1:
+        # A time budget may allow only a few whole trials, and must not spend them on weak ones.
+        needed = 1 if space.options.seconds else _RANDOM_TRIALS - 1
+        if space.options.prune and len(history) >= needed:
             with _quiet():
-                self._trial = _study(space, history).ask()
+                study = _study(space, history)
+                study.pruner = optuna.pruners.MedianPruner(needed, n_min_trials=min(needed, 3))
+                self._trial = study.ask()
 
     def should_prune(self, step: int, score: float) -> bool:
         if not self._trial:
@@ -82,7 +86,6 @@ def _study(space: SearchSpace, history: Sequence[Record]) -> optuna.Study:
     study = optuna.create_study(
         direction="maximize" if space.maximises else "minimize",
         sampler=optuna.samplers.RandomSampler(0),
-        pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS - 1, n_min_trials=3),
     )
     study.add_trials(_frozen(space, record) for record in history)
     return study

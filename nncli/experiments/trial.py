@@ -17,6 +17,7 @@ from nncli.data.cache import DataCache
 from nncli.data.encoders import FeaturesEncoder
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.threads import thread_limit
+from nncli.experiments.budget import ending_by
 from nncli.experiments.members import member_execution, plan_member, recipe_text
 from nncli.experiments.pool import Worker
 from nncli.experiments.result import fold_members
@@ -156,11 +157,12 @@ class _TrialRunner:
         result.facts |= {"interface": interface, "log": self._log, "kept_step": kept}
 
     def _train(self, job: TrainingJob, fold: int | None, folds_left: int) -> None:
-        """Train one member. It gets an equal share of the time that is left."""
+        """Train one member. It gets an equal share of the time that is left after it compiles."""
         assert job.plan
-        now, self._pause, self._fold = time.perf_counter(), job.pause, fold
-        self._member_deadline = now + (self._deadline - now) / folds_left
+        self._pause, self._fold, self._folds_left = job.pause, fold, folds_left
+        self._member_deadline = math.inf
         self._last_stage, self._stage_steps = job.plan.stages[-1].name, 0
+        job = replace(job, plan=ending_by(job.plan, lambda: self._member_deadline))
         Trainer(SINGLE_PROCESS, job, [self]).train()
 
     def __call__(self, event: events.Event) -> None:
@@ -179,8 +181,15 @@ class _TrialRunner:
                 self._result.steps += state.steps
                 self._result.step_seconds += sum(state.step_seconds[1:])  # the first compiles
                 self._kept_steps.append(state.kept_step)
-        is_training = isinstance(event, events.StepEnded | events.Evaluated)
-        if is_training and time.perf_counter() > self._member_deadline:
+        if isinstance(event, events.StepEnded | events.Evaluated):
+            self._keep_time()
+
+    def _keep_time(self) -> None:
+        """Start the member's clock after its first step, and stop it when its time is up."""
+        now = time.perf_counter()
+        if self._member_deadline == math.inf:
+            self._member_deadline = now + (self._deadline - now) / self._folds_left
+        if now > self._member_deadline:
             self._pause.signal, self._result.state = _OUT_OF_TIME, "stopped"
 
     def _observe(self, step: int, score: float | None) -> None:

@@ -3,14 +3,17 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nncli
 from nncli import NncliError, api
+from nncli.experiments import budget
 from nncli.experiments.selection import greedy_weights
 from nncli.sources.source import Source
+from nncli.training.schedules import Linear
 from tests.experiments.conftest import (
     RECIPE,
     WITHOUT_FOLDS,
@@ -186,6 +189,18 @@ def test_a_setting_of_the_loss_is_not_judged_by_that_loss(recipe, loss):
     sets = "vars.decay=0.1", "model.penalty=$decay * sum(hidden.weight**2)", f"loss={loss}"
     summary = search(recipe, *ONE_TRIAL, *sets, "search.space={vars.decay: [0, 0.1]}")
     assert summary["metric"] == "prediction loss"
+
+
+@pytest.mark.parametrize(
+    ("now", "step", "rate"),
+    [(9, 2, 0.998), (55, 800, 0.2), (55, 100, 0.5), (100, 100, 0.001)],
+    ids=["a slow start", "ahead", "behind", "out of time"],
+)
+def test_a_schedule_follows_the_clock_if_the_steps_lag(monkeypatch, now, step, rate):
+    monkeypatch.setattr(budget, "time", SimpleNamespace(perf_counter=iter([0, now]).__next__))
+    schedule = budget.TimedSchedule(Linear.model_construct(), deadline=lambda: 100)
+    assert schedule.rate(1, 1, 1000) == pytest.approx(0.999)
+    assert schedule.rate(1, step, 1000) == pytest.approx(rate)  # 55 is half-way from 10 to 100
 
 
 @pytest.mark.slow

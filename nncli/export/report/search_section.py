@@ -63,20 +63,24 @@ def search_section(trials: Sequence[Record], summary: Mapping[str, Any]) -> Iter
     yield note(f"A dot is a trial's validation score, in orange if the model has it.{hidden}")
     rows = (
         [
-            *(json.dumps(each["settings"].get(path), ensure_ascii=False) for path in paths),
             str(each["trial"]),
             *map(format_number, (each["score"], weights.get(each["trial"]))),
+            *(_shown(each["settings"].get(path, "default")) for path in paths),
         ]
         for rank, each in enumerate(scored)
         if rank < _MAX_LEADERS or each["trial"] in weights
     )
-    yield table(paths, ["trial", metric, "weight"], rows)
+    yield table(["trial"], [metric, "weight", *paths], rows)
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _setting_scale(values: Sequence[Any]) -> tuple[AxisScale, Sequence[float]]:
     """Return the axis for a setting's values, and where each lies on it."""
     if all(type(each) in (int, float) for each in values):
         return AxisScale.around(values, may_be_log=True, log_from=_LOG_FROM), values
-    texts = [x if isinstance(x, str) else json.dumps(x, ensure_ascii=False) for x in values]
+    texts = list(map(_shown, values))
     names = tuple(sorted(set(texts)))
     return ChoiceScale(-0.5, len(names) - 0.5, names=names), list(map(names.index, texts))
