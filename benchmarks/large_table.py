@@ -1,86 +1,77 @@
-"""Measure the time and peak memory from a large CSV to its first training step.
+"""Measure what a large table costs the recipe from `nncli init`, without training it in full.
 
-    python benchmarks/large_table.py [--rows N] [--keep FOLDER]
+    python benchmarks/large_table.py [--rows N] [--columns N] [--steps N] [--keep FOLDER]
 
-It writes two seeded tables of 20 columns, drafts a recipe for each with `nncli init`, and trains
-that for one step. The time is the whole command's, so it also covers start-up, the scoring of the
-validation and test rows, and saving the run. Memory is the largest resident size of a process.
+It writes a seeded Parquet file of numbers, some blanks, three columns of labels, a date and an
+identifier. It drafts a recipe, and trains the first fold for a few steps. So the figure for `train`
+is mostly reading, encoding, compiling, scoring and saving. The time for all steps of all folds is
+extrapolated. Memory is the largest resident size of a process.
 """
 
 import argparse
+import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-
-from rich.console import Console
-from rich.table import Table
-
-ONE_STEP = ("--set=train.steps=1", "--set=data.split.folds=null", "--set=data.split.valid=0.05")
 
 BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
 
 
-def write_table(path: Path, rows: int, mixed: bool) -> None:
+def write_table(path: Path, rows: int, count: int) -> None:
     import numpy as np
     import pyarrow as pa
-    import pyarrow.csv
+    import pyarrow.parquet
 
     random = np.random.default_rng(0)
-    numbers = random.normal(size=(19, rows)).round(4)
+    numbers = random.normal(size=(count - 6, rows)).round(4)
     columns = {f"x{place}": values for place, values in enumerate(numbers)}
-    columns["y"] = (numbers[0] * numbers[1] + numbers[2]).round(4)
-    if mixed:
-        del columns["x14"], columns["x15"], columns["x16"], columns["x17"], columns["x18"]
-        columns["x3"] = pa.array(numbers[3], mask=random.random(rows) < 0.05)
-        columns["id"] = np.arange(rows)
-        columns["day"] = np.datetime64("2020-01-01") + random.integers(0, 1500, rows)
-        for name, count in (("region", 8), ("plan", 3), ("device", 20)):
-            labels = pa.array([f"{name[:3]}-{number}" for number in range(count)])
-            columns[name] = labels.take(random.integers(0, count, rows))
-        columns["y"] = np.where(columns["y"] > 0, "yes", "no")
-    options = pyarrow.csv.WriteOptions(quoting_style="none")
-    pyarrow.csv.write_csv(pa.table(columns), path, options)
+    columns["x3"] = pa.array(numbers[3], mask=random.random(rows) < 0.05)
+    columns["id"] = np.arange(rows)
+    columns["day"] = np.datetime64("2020-01-01") + random.integers(0, 1500, rows)
+    for name, size in (("region", 8), ("plan", 3), ("device", 20)):
+        labels = pa.array([f"{name[:3]}-{number}" for number in range(size)])
+        columns[name] = labels.take(random.integers(0, size, rows))
+    columns["y"] = np.where(numbers[0] * numbers[1] + numbers[2] > 0, "yes", "no")
+    pyarrow.parquet.write_table(pa.table(columns), path)
 
 
-def measure(*arguments: object) -> tuple[float, int]:
-    """A command's seconds and peak bytes."""
+def measure(*arguments: object) -> None:
+    """Run a command, and print its CPU time and peak memory."""
     command = [sys.executable, "-m", "nncli", *map(str, arguments)]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * BYTES_IN_MAXRSS
+    seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * BYTES_IN_MAXRSS
+    print(f"{arguments[0]}: {seconds:.0f} CPU seconds, {peak / 1e6:,.0f} MB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the tables for next time")
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--columns", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the table for next time")
     args = parser.parse_args()
 
-    results = Table("table", "MB", "command", "seconds", "peak MB", "peak over size")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = args.keep or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in ("numbers", "mixed"):
-            table, recipe = folder / f"{name}-{args.rows}.csv", Path(scratch, f"{name}.yaml")
-            if not table.exists():
-                with ProcessPoolExecutor(1) as pool:  # a child inherits this process's peak
-                    pool.submit(write_table, table, args.rows, name == "mixed").result()
-            size = table.stat().st_size
-            for command in (
-                ["init", table, "--target", "y", "--out", recipe],
-                ["train", recipe, *ONE_STEP, "--out", Path(scratch, name)],
-            ):
-                seconds, peak = measure(*command)
-                figures = f"{seconds:.1f}", f"{peak / 1e6:.0f}", f"{peak / size:.2f}"
-                results.add_row(name, f"{size / 1e6:.0f}", command[0], *figures)
-    Console().print(results)
+        recipe, run = Path(scratch, "net.yaml"), Path(scratch, "run")
+        (folder := args.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        if not (table := folder / f"{args.rows}x{args.columns}.parquet").exists():
+            with ProcessPoolExecutor(1) as pool:  # a child inherits this process's peak
+                pool.submit(write_table, table, args.rows, args.columns).result()
+        print(f"{table.name}: {table.stat().st_size / 1e6:,.0f} MB", flush=True)
+        measure("init", table, "--target", "y", "--out", recipe)
+        sets = f"train.steps={args.steps}", "data.split.fold=0", "engine=fused"
+        measure("train", recipe, *(f"--set={each}" for each in sets), "--out", run)
+        summary, text = json.loads((run / "summary.json").read_text()), recipe.read_text()
+        folds, epochs, batch = map(int, re.findall(r"\b(?:folds|epochs|batch): (\d+)", text))
+        steps = folds * epochs * -(-summary["rows"]["train"] // batch)
+        seconds = steps * summary["step_ms"] / 1e3
+        print(f"all {steps:,} steps of {summary['step_ms']:.2f} ms: {seconds:,.0f} seconds")
 
 
 if __name__ == "__main__":

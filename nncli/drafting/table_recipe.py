@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nncli.drafting.profile import InputColumn, Profile
 from nncli.drafting.table_settings import TableSettings
@@ -13,7 +13,9 @@ from nncli.recipe.yaml_io.writing import flow_yaml
 from nncli.wording import counted
 
 _MAX_ONE_HOT = 100
-_SEARCH_SECONDS = 120
+
+_Line = tuple[str, str]
+"""Some entries of a mapping, and a comment on them, which may be empty."""
 
 
 def table_text(profile: Profile, data: Mapping[str, object]) -> str:
@@ -30,11 +32,10 @@ def table_text(profile: Profile, data: Mapping[str, object]) -> str:
         "model:",
         *(f"  {line}" for line in _model(profile, settings, names)),
         f"outputs: {{{flow_yaml(target.name)}: {names['net']}}}",
-        *([f"penalty: {names['net']}.penalty"] if has_block else []),
-        "train:",
-        *(f"  {line}" for line in _training(settings)),
+        *([_penalty(settings, names["net"])] if has_block else []),
+        *_training(settings),
         "search:    # for `nncli search`",
-        f"  seconds: {_SEARCH_SECONDS}",
+        f"  seconds: {settings.search_seconds}",
         "  space:",
         *(f"    {line}" for line in _search_space(profile, settings, names["net"])),
     ]
@@ -55,8 +56,16 @@ class _NodeNames:
         return [self[wanted]] if count == 1 else [self[f"{wanted}{n + 1}"] for n in range(count)]
 
 
-def _column_list(columns: Iterable[InputColumn]) -> str:
-    return f"[{', '.join(scalar(column.name) for column in columns)}]"
+def _column_names(columns: Iterable[InputColumn]) -> str:
+    return ", ".join(scalar(column.name) for column in columns)
+
+
+def _flow_mapping(key: str, lines: Sequence[_Line]) -> Iterator[str]:
+    """Yield `key: {...}` over several lines."""
+    for number, (entries, remark) in enumerate(lines, 1):
+        start = f"{key}: {{" if number == 1 else " " * (len(key) + 3)
+        end = "}" if number == len(lines) else ","
+        yield f"{start}{entries}{end}    {remark and comment(remark)}".rstrip()
 
 
 def _split(profile: Profile, settings: TableSettings) -> Iterator[str]:
@@ -81,14 +90,10 @@ def _fields(profile: Profile, settings: TableSettings, names: _NodeNames) -> Ite
                 yield comment(f"`{column.name}` gives the target away. Is it known in time?")
         lists = [*_listed("exclude", profile.having("unused"))]
         if any(column.name == profile.group for column in used):  # the default leaves it out
-            lists = [f"columns: {_column_list(used)}"]
+            lists = [(f"columns: [{_column_names(used)}]", "")]
         lists += _listed("categories", profile.having("codes"))
-        options = ["type: features", "normalize: robust", "flags: true", f"bins: {settings.bins}"]
-        options.append(f"one_hot: {_MAX_ONE_HOT}")
-        if lists:
-            yield from [f"{names['inputs']}:", *(f"  {line}" for line in options + lists)]
-        else:
-            yield f"{names['inputs']}: {{{', '.join(options)}}}"
+        options = f"normalize: robust, flags: true, bins: {settings.bins}, one_hot: {_MAX_ONE_HOT}"
+        yield from _flow_mapping(names["inputs"], [(f"type: features, {options}", ""), *lists])
     prose = profile.having("prose")
     for name, column in zip(names.numbered("text", len(prose)), prose, strict=True):
         own = f"column: {scalar(column.name)}, length: {column.words}, vocabulary: 20000"
@@ -96,18 +101,14 @@ def _fields(profile: Profile, settings: TableSettings, names: _NodeNames) -> Ite
     yield from _target(profile.target)
 
 
-def _listed(key: str, columns: list[InputColumn]) -> Iterator[str]:
+def _listed(key: str, columns: list[InputColumn]) -> Iterator[_Line]:
     """Yield `key: [columns]`, with a line for each reason why the columns are listed."""
     by_reason: dict[str, list[InputColumn]] = {}
     for column in columns:
         by_reason.setdefault(column.reason, []).append(column)
-    if len(by_reason) == 1:
-        yield f"{key}: {_column_list(columns)}    {comment(columns[0].reason)}"
-    elif columns:
-        yield f"{key}: ["
-        for reason, alike in by_reason.items():
-            yield f"  {_column_list(alike)[1:-1]},    {comment(reason)}"
-        yield "]"
+    for number, (reason, alike) in enumerate(by_reason.items(), 1):
+        start = f"{key}: [" if number == 1 else " " * (len(key) + 3)
+        yield start + _column_names(alike) + "]" * (number == len(by_reason)), reason
 
 
 def _target(target: TargetColumn) -> Iterator[str]:
@@ -141,29 +142,34 @@ def _model(profile: Profile, settings: TableSettings, names: _NodeNames) -> Iter
         yield f"{names['net']}: {{type: dense, units: {units}, init: zeros}}"
         return
     values = inputs if len(parts) == 1 else names["joined"]
-    sizes = f"width: {settings.width}, dropout: {settings.dropout}, bins: {settings.bins}"
-    penalties = f"lasso: {settings.lasso:.2g}"
-    penalties += f", smoothing: {settings.smoothing:.2g}" if settings.smoothing else ""
-    yield f"{names['net']}: {{type: table, from: [{values}, {inputs}.quantiles, {inputs}.labels],"
-    yield f"{' ' * len(names['net'])}   units: {units}, {sizes}, {penalties}}}"
+    block = f"type: table, from: [{values}, {inputs}.quantiles, {inputs}.labels], units: {units}"
+    arguments = f"width: {settings.width}, dropout: {settings.dropout}, bins: {settings.bins}"
+    arguments += f", lasso: {settings.lasso:.2g}"
+    arguments += f", smoothing: {settings.smoothing:.2g}" if settings.smoothing else ""
+    yield from _flow_mapping(names["net"], [(block, ""), (arguments, "")])
+
+
+def _penalty(settings: TableSettings, net: str) -> str:
+    ramp = " * minimum(1, 10 * progress)    # at once, it would switch off every column"
+    return f"penalty: {net}.penalty{ramp if settings.delays_penalty else ''}"
 
 
 def _training(settings: TableSettings) -> Iterator[str]:
-    yield f"epochs: {settings.epochs}"
-    yield f"batch: {settings.batch}"
-    yield "optimizer: {type: adamw, lr: 0.01, weight_decay: 0.2, betas: [0.9, 0.95]}"
-    yield "schedule: one_cycle"
-    yield f"evaluate_every: {settings.evaluate_every}"
-    yield f"patience: {settings.patience}    # stop when validation stalls, and keep the best"
+    length = f"epochs: {settings.epochs}, batch: {settings.batch}, schedule: one_cycle"
+    stopping = f"evaluate_every: {settings.evaluate_every}, patience: {settings.patience}"
+    optimizer = "optimizer: {type: adamw, lr: 0.01, weight_decay: 0.2, betas: [0.9, 0.95]}"
+    return _flow_mapping("train", [(f"{length}, {stopping}", ""), (optimizer, "")])
 
 
 def _search_space(profile: Profile, settings: TableSettings, net: str) -> Iterator[str]:
-    yield "train.optimizer.lr: {low: 0.003, high: 0.03, log: true}"
-    yield "train.optimizer.weight_decay: {low: 0.02, high: 0.6, log: true}"
+    """Yield settings whose trials are good and err differently, since the search averages them."""
+    yield f"train.epochs: {{low: {settings.epochs}, high: {3 * settings.epochs}, log: true}}"
+    yield "train.patience: [null]    # it would end a longer cycle half-way"
+    yield "train.optimizer.lr: {low: 0.005, high: 0.02, log: true}"
+    yield "train.optimizer.weight_decay: {low: 0.04, high: 0.4, log: true}"
     if profile.features:
-        width, lasso = settings.width, settings.lasso
-        yield f"model.{net}.width: [{width}, {2 * width}]"
+        lasso = settings.lasso
         yield f"model.{net}.activation: [relu, silu]"
-        yield f"model.{net}.dropout: {{low: 0, high: 0.25}}"
-        yield f"model.{net}.sharpness: {{low: 0.05, high: 1.5, log: true}}"
-        yield f"model.{net}.lasso: {{low: {lasso / 8:.1g}, high: {lasso * 4:.1g}, log: true}}"
+        yield f"model.{net}.dropout: [0, {settings.dropout}, {2 * settings.dropout}]"
+        yield f"model.{net}.sharpness: {{low: 0.1, high: 1.2, log: true}}"
+        yield f"model.{net}.lasso: {{low: {lasso / 8:.1g}, high: {lasso * 2:.2g}, log: true}}"

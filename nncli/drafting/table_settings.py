@@ -13,6 +13,7 @@ from nncli.drafting.profile import Profile
 _EVALUATIONS = 40
 _MANY_ROWS = 200_000
 _MANY_COLUMNS = 200
+_NOISY_COLUMNS = 80  # of more than this, most are likely to be noise
 _PROSE_EPOCHS = 16  # word embeddings are slow to update, and soon overfit
 
 
@@ -26,11 +27,13 @@ class TableSettings:
     dropout: float
     bins: int
     lasso: float
+    delays_penalty: bool
     smoothing: float
     epochs: int
     batch: int
     evaluate_every: int
     patience: int
+    search_seconds: int
 
     @classmethod
     def of(cls, profile: Profile, has_test_file: bool) -> TableSettings:
@@ -49,10 +52,12 @@ class TableSettings:
             width=128 if has_many_classes or rows >= _MANY_ROWS else 96 if rows >= 20_000 else 64,
             dropout=0.1 if has_many_classes else 0.05,
             bins=8 if columns > _MANY_COLUMNS else 32 if rows < 10_000 else 64,
-            lasso=0.25 / math.sqrt(rows) * max(1, columns / 80) ** 0.25,
+            lasso=0.25 / math.sqrt(rows) * max(1, columns / _NOISY_COLUMNS) ** 0.25,
+            delays_penalty=columns > _NOISY_COLUMNS,
             smoothing=min(0.02, 100 / rows) if target.has_classes else 0,
             epochs=epochs,
             batch=batch,
             evaluate_every=-(-steps // _EVALUATIONS),
             patience=_EVALUATIONS * 5 // 8,
+            search_seconds=60 * max(2, round(2 * (rows / 50_000) ** 0.6)),  # as the steps grow
         )

@@ -114,7 +114,7 @@ def test_a_blank_subject_is_an_error_unless_the_column_is_a_category(project):
 def test_coin_flips_of_products_score_as_chance(project):
     """The model has only noise to go by, so it can't get every held-out row right."""
     made = draft(project, among(40) % 2, product_id=NUMBERS[among(40)])
-    run = project.train(made.path, "train.epochs=5", "engine=numpy")
+    run = project.train(made.path, "train.epochs=5", "engine=numpy", "data.split.fold=0")
     assert run.summary["metrics"]["test"]["y.accuracy"] < 0.7
 
 
@@ -122,5 +122,5 @@ def test_coin_flips_of_patients_score_as_chance(project):
     """Of 60 test patients, 3 deviations above half is 0.7."""
     patients = np.arange(1600) // 4
     made = draft(project, COINS[patients], patient_id=patients)
-    run = project.train(made.path, "train.epochs=5", "engine=numpy")
+    run = project.train(made.path, "train.epochs=5", "engine=numpy", "data.split.fold=0")
     assert run.summary["metrics"]["test"]["y.accuracy"] < 0.7

@@ -7,6 +7,8 @@ import pytest
 
 import nncli
 from nncli import api
+from nncli.diagnostics import Report
+from nncli.recipe.recipe import read_recipe
 
 
 def write_homes(name, rows, seed=0):
@@ -24,7 +26,7 @@ def write_homes(name, rows, seed=0):
 def test_a_hundred_rows_are_learned_and_a_wild_cell_wrecks_nothing(project):
     options = api.InitOptions("price", test=write_homes("later.csv", 200, seed=1))
     draft = api.init(write_homes("homes.csv", 100), options)
-    assert len(draft.text.splitlines()) <= 32 and not nncli.validate(draft.path)
+    assert len(draft.text.splitlines()) <= 28 and not nncli.validate(draft.path)
     run = nncli.train(draft.path, settings={"parallel.workers": 1})
     assert (run.summary["rows"]["valid"], run.summary["rows"]["test"]) == (100, 200)
     assert run.summary["metrics"]["test"]["price.rmse"] < 1.5 * 20
@@ -39,5 +41,24 @@ def test_a_test_file_that_shares_rows_by_chance_can_be_scored_again(project):
     for name, part in (("a.csv", rows[:500]), ("b.csv", rows[500:])):
         np.savetxt(name, part, "%.2f", ",", header="p,q,r,y", comments="")
     draft = api.init(Path("a.csv"), api.InitOptions("y", test=Path("b.csv")))
-    trained = project.train(draft.path, "train.epochs=1", "engine=numpy")
+    trained = project.train(draft.path, "train.epochs=1", "engine=numpy", "data.split.folds=2")
     assert api.evaluate(trained.folder)["metrics"] == trained.summary["metrics"]["test"]
+
+
+def test_columns_that_are_listed_for_several_reasons_keep_their_odd_names(project):
+    random, names = np.random.default_rng(0), ["x", "a, b}", "# [c]", "$id", "zip", "y"]
+    x, y = random.normal(size=(2, 40)).round(2)
+    rows = zip(x, [1] * 40, [""] * 40, range(40), [10, 20] * 20, y, strict=True)
+    Path("t.csv").write_text("\n".join(";".join(map(str, row)) for row in [names, *rows]))
+    text = api.init(Path("t.csv"), api.InitOptions("y")).text
+    field = read_recipe(Path("t.yaml"), Report()).data.fields["inputs"]
+    assert (field.exclude, field.categories) == (("a, b}", "# [c]", "$id"), ("zip",))
+    assert all(f"# it is {reason}" in text for reason in ("constant", "empty", "named as a code"))
+
+
+def test_a_wide_tables_penalty_starts_at_zero(project):
+    """At full strength from the first step, it leaves a constant model of 2,000 columns."""
+    x = np.random.default_rng(0).normal(size=(81, 20))
+    project.data(**{f"x{number}": column for number, column in enumerate(x)}, y=x.sum(0))
+    text = api.init(Path("data.npz"), api.InitOptions("y")).text
+    assert "penalty: net.penalty * minimum(1, 10 * progress)" in text
