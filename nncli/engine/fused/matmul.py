@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from nncli.engine.arena import CACHE_LINE
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel_builder import (
     MULTIPLIES_PER_THREAD,
@@ -28,6 +29,7 @@ _PANEL_BYTES = 128 << 10
 _MIN_DEPTH = 128
 _MIN_CHUNK_DEPTH = 512
 _MAX_UNROLLED = 9
+_FEW_REGISTERS = 16
 _MIN_REUSE = 256
 _LARGE_STRIDE_BYTES = 4096
 _LIKELY_THREADS = 4
@@ -78,6 +80,11 @@ class TiledMatmul:
         self._itemsize = arrays[0].buffer.type.itemsize
         lanes = host().vector_bytes // self._itemsize
         reused, registers = (False, *invariant), host().registers
+        if registers <= _FEW_REGISTERS and summed:
+            # Unrolled taps share their loads, which then spill. So a long axis goes innermost.
+            longest = max(summed, key=lambda axis: 0 if axis.extent.per_row else axis.extent.count)
+            if summed[-1].extent.length(copies.rows) <= _MAX_UNROLLED < longest.extent.count:
+                summed.sort(key=lambda axis: axis is longest)
         problem = MatmulProblem(tuple(kept), tuple(summed), copies.rows, lanes, registers, reused)
         self._problem, tile = problem, problem.best_tile()
         self._height = tile.height
@@ -123,8 +130,9 @@ class TiledMatmul:
         given, stride, width = self._arrays[array], strides[array], self._width
         size = _rounded_up(width, self._problem.lanes)
         if is_one_panel := extent.per_row and length > width:  # as the rows are only known later
-            # Add one vector, as a stride that is a power of two causes cache conflicts.
-            size = _rounded_up(length, width) + self._problem.lanes
+            # An odd number of cache lines spreads the panel over all the cache's sets.
+            line = CACHE_LINE // self._itemsize
+            size = (-(-_rounded_up(length, width) // line) | 1) * line
         own: list[Axis] = []
         for role in ("summed", "down", "rest", "stacks"):
             for index, axis in reversed(list(enumerate(self._loops[role]))):

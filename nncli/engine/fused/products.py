@@ -39,7 +39,7 @@ _MIN_SIDE = 128  # of the result; packing a block must be repaid by many uses
 _MIN_DEPTH = 32
 _BLOCK_DEPTH = 256  # this affects rounding, so it does not follow the cache's size
 _MAX_BLOCK_BYTES = 512 << 10  # it is on a thread's stack
-_LONG_SUM = 16  # times the result's sides; threads then do better to divide the sum
+_LONG_SUM = 4096  # threads do better to divide such a sum than a small result
 _HEIGHT = 6  # rows of a tile
 
 # For sparse products:
@@ -122,8 +122,8 @@ class _MatrixProduct:
             return []
         if is_sparse and height >= _MIN_USES and width >= _MIN_VECTORS * self._lanes:
             return self._sparse()
-        is_short = inner.extent.likely(self.copies.rows) <= _LONG_SUM * max(height, width)
-        is_large = min(height, width) >= _MIN_SIDE and is_short
+        is_long = inner.extent.likely(self.copies.rows) > _LONG_SUM
+        is_large = min(height, width) >= _MIN_SIDE * (2 if is_long else 1)
         can_pack = 1 in (self.down.strides[1], inner.strides[1])
         return [self._blocked()] if is_large and can_pack and not is_in_loop else []
 
