@@ -5,6 +5,7 @@ import pytest
 
 from nncli.diagnostics import NncliError
 from nncli.engine.llvm import host
+from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.ir import ops
@@ -12,7 +13,12 @@ from nncli.ir.autodiff import gradients
 from nncli.ir.control_flow.loop_builder import LoopBuilder
 from nncli.ir.control_flow.when import only_where
 from nncli.ir.graph import Graph, Input
+from nncli.ir.primitives.contract import Contract
 from nncli.ir.types import BFLOAT16, Type
+
+
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def stored(rng, shape, dtype):
@@ -101,7 +107,7 @@ def assert_multiplies(rng, kernel, capacity, steps, inner, units, dtype, is_tran
         assert np.array_equal(alone, shared)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", BFLOAT16])
+@pytest.mark.parametrize("dtype", [slow("float32"), slow("float64"), BFLOAT16])
 @pytest.mark.parametrize("kernel", ["matvec_by_dots", "matvec_by_axpy"])
 def test_few_rows_read_the_matrix_where_it_lies(rng, kernel, dtype):
     for capacity, steps in ((1, 1), (7, 1), (2, 3)):
@@ -110,7 +116,7 @@ def test_few_rows_read_the_matrix_where_it_lies(rng, kernel, dtype):
         assert_multiplies(rng, kernel, capacity, steps, inner, units, dtype, is_transposed)
 
 
-@pytest.mark.parametrize("dtype", ["float32", BFLOAT16])
+@pytest.mark.parametrize("dtype", [slow("float32"), BFLOAT16])
 def test_many_rows_multiply_blocks_with_remainders_on_every_side(rng, dtype):
     for is_transposed in (False, True):
         inner, units = int(rng.integers(513, 600)), int(rng.integers(130, 1200))
@@ -155,3 +161,12 @@ def test_the_generator_can_be_held_to_avx2(monkeypatch):
     monkeypatch.setenv("NNCLI_MAX_ISA", "sse9")
     with pytest.raises(NncliError, match="NNCLI_MAX_ISA is `sse9`"):
         host._detected.__wrapped__()
+
+
+def test_the_gradient_of_a_transposed_weight_needs_no_copy():
+    x, (weight, _) = Input("x", Type((3, 5), "float64", True))(), weight_of((7, 5), "float64")
+    graph = Graph((x, weight), tuple(gradients(ops.matmul(x, ops.transpose(weight)), [weight])))
+    assert isinstance(simplify(graph).outputs[0].op, Contract)
+    rows = np.random.default_rng(0).normal(size=(4, 3, 5))
+    ((found,),) = run(Engine("numpy").compile(graph, 4), graph, [rows, np.ones((7, 5))], 4)
+    np.testing.assert_allclose(found, np.tile(rows.sum((0, 1)), (7, 1)))

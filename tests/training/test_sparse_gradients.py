@@ -24,7 +24,10 @@ def all_sparse(monkeypatch):
     monkeypatch.setattr(graph, "_LARGE_TABLE", 0)
 
 
-@pytest.mark.parametrize("sets", ["engine=fused", "parallel={shards: 3, backend: none}"])
+@pytest.mark.parametrize(
+    "sets",
+    [pytest.param("engine=fused", marks=pytest.mark.slow), "parallel={shards: 3, backend: none}"],
+)
 @pytest.mark.parametrize("name", CASES)
 def test_tables_follow_pytorch(project, all_sparse, name, sets):
     CASES[name].assert_followed_by(CASES[name].train(project, sets))
@@ -75,3 +78,20 @@ def test_a_sparse_gradient_that_is_not_finite_is_reported(project):
     project.data(x=[0, 1, 1, 2, 2, 1])
     with pytest.raises(api.NncliError, match="a gradient is not finite at step 1"):
         project.train(TABLE, "model.table.shape=[4, 4]", "loss=sum(sqrt(table[x] - 1))")
+
+
+def test_padding_that_is_not_computed_leaves_the_gradient_as_it_is(project):
+    random = np.random.default_rng(0)
+    project.data(x=random.integers(0, 900, (40, 30)), n=random.integers(1, 31, 40))
+    recipe = """
+    dtype: float64
+    data: {train: data.npz, fields: {x: {type: number}, n: {type: number}}}
+    model:
+      table: {type: embedding, from: x, count: 900, units: 64}
+      mixed: {type: dense, units: 64, activation: tanh}
+    loss: sum(where(arange(30) < n, mixed[:, 0], 0))**2
+    train: {steps: 3, batch: 32, optimizer: {type: sparse_adam, eps: 0.01}}
+    """
+    assert "locate" in api.generated_code(api.open_for_inspection(project.recipe(recipe)))
+    wanted, found = (project.train(recipe, f"engine={x}").tensors for x in ("reference", "fused"))
+    np.testing.assert_allclose(found["table.weight"], wanted["table.weight"], rtol=0, atol=1e-12)

@@ -16,6 +16,7 @@ from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.constant import Constant, number_in
+from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import (
     Add,
     Alias,
@@ -30,7 +31,7 @@ from nncli.ir.primitives.elementwise import (
 )
 from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import AcrossShards, Reduction
-from nncli.ir.primitives.views import Broadcast, Reshape
+from nncli.ir.primitives.views import Broadcast, Reshape, Transpose
 from nncli.ir.subgraphs import Control, prune
 
 _NEUTRAL: dict[Primitive, float] = {Add(): 0, Subtract(): 0, Multiply(): 1, Divide(): 1}
@@ -73,6 +74,10 @@ class _Simplifier:
             inputs = inputs[0].node.inputs
         if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
             return inputs[0]
+        if isinstance(op, Transpose) and isinstance(sums := inputs[0].op, Contract) and sums.rows:
+            # The gradient of a transposed weight can be written the way that the weight lies.
+            labels = "".join(sums.result[axis] for axis in op.order)
+            return self._apply(replace(sums, result=labels), *inputs[0].node.inputs)
         if isinstance(op, Gather) and isinstance(inputs[0].op, Widen):  # only the rows, not all
             return self._apply(Widen(), self._apply(op, *inputs[0].node.inputs, inputs[1]))
         if isinstance(op, Elementwise):
