@@ -24,6 +24,7 @@ from nncli.training.events import (
     FoldEnded,
     FoldsProgress,
     Notice,
+    Precomputing,
     SearchProgress,
     StageStarted,
     StepEnded,
@@ -63,8 +64,10 @@ class Progress:
             case Notice(text):
                 self._end_stage()
                 _log(text)
-            case Fitting():
-                self._show_pass(event)
+            case Fitting(index, passes, layers):
+                self._show_pass(f"pass {index}/{passes} solves {', '.join(layers)}", event)
+            case Precomputing():
+                self._show_pass("computing the frozen layers once", event)
             case StageStarted():
                 self._start_stage(event)
             case StepEnded():
@@ -88,9 +91,8 @@ class Progress:
             _log("Compiling kernels. Later runs find them in the cache.")
         self._compiled += 1
 
-    def _show_pass(self, event: Fitting) -> None:
-        """Show a pass over the rows that solves fitted layers."""
-        title = f"pass {event.number}/{event.passes} solves {', '.join(event.layers)}"
+    def _show_pass(self, title: str, event: Fitting | Precomputing) -> None:
+        """Show a pass over the rows that takes no steps."""
         if not event.done:
             self._end_stage()
             self._started = self._printed_at = time.monotonic()

@@ -333,6 +333,10 @@ class Rows:
         """Write a field, `FIELD.known` or `FIELD.length` into the C-contiguous batch `out`."""
         self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
 
+    def with_fields(self, arrays: Mapping[str, Encoded]) -> Rows:
+        """Return these rows with further arrays to gather from."""
+        return replace(self, _arrays={**self._arrays, **arrays})
+
     def describe(self, index: int) -> str:
         """Say where the user finds a row, as in "row 17 of penguins.csv"."""
         row = self._origin.describe(int(self.source_rows[index]))

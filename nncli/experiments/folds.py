@@ -27,6 +27,7 @@ from nncli.parallel.process_group import SINGLE_PROCESS
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.worker_count import pool_size
 from nncli.storage.checkpoint import StoredExecution
 from nncli.storage.experiment_folder import FOLDS, ExperimentFolder
@@ -36,6 +37,7 @@ from nncli.training import events
 from nncli.training.execution import ExecutionConfig, estimated_seconds
 from nncli.training.launch import Sharing, launch, plan_on_each_host
 from nncli.training.plan import Plan, step_graphs
+from nncli.training.precomputing import precompute_for_members
 from nncli.training.resuming import check_resumable, run_identity
 from nncli.training.steps.protocol import PauseRequest
 from nncli.wording import counted
@@ -64,6 +66,7 @@ class _FoldWork:
     resume: bool
     cache: DataCache
     execution: ExecutionConfig
+    precomputed: PrecomputedCache
 
     def __call__(self, fold: int, worker: Worker) -> _TrainedFold:
         pause, out = PauseRequest(), self.folders[fold]
@@ -73,7 +76,8 @@ class _FoldWork:
             if isinstance(event, events.StageStarted | events.StepEnded | events.Evaluated):
                 worker.send(_FoldEvent(fold, event))
 
-        recipe, sharing = self.recipe.for_fold(fold), Sharing(self.cache, self.execution, pause)
+        recipe = self.recipe.for_fold(fold)
+        sharing = Sharing(self.cache, self.execution, pause, self.precomputed)
         with naming_fold(fold), Launcher(preload=__name__) as alone:
             _, summary = launch(alone, recipe, Report(), out, self.resume, callback, sharing)
         return _TrainedFold(fold, summary, ModelFile.read(out), read_log(out))
@@ -108,8 +112,6 @@ class FoldsCoordinator:
 
         self._recipe = recipe_text(recipe, plan, execution)
         folder.begin(self._recipe)
-        paths = list(map(folder.fold_path, self._waiting))
-        self.work = _FoldWork(recipe, paths, resume, cache, execution)
         self._execution = replace(execution, backend=launcher.backend, workers=launcher.size)
         self._steps = [[0, 0] for _ in self._waiting]
         """For each fold, the steps of its ended stages and of its current one."""
@@ -118,6 +120,11 @@ class FoldsCoordinator:
         size = sum(tensor.size for tensor in plan.model.root.parameters())
         each = f" of {counted(size, 'parameter')}" if plan.model.is_sized else ""
         callback(events.Notice(f"{count} members{each}, one for each fold; {self._execution}."))
+        self._precomputed = precompute_for_members(plan, graphs, self._execution, callback)
+        # The members add to a copy, so that no final score depends on which of them ran here.
+        shared = PrecomputedCache(dict(self._precomputed.entries))
+        paths = list(map(folder.fold_path, self._waiting))
+        self.work = _FoldWork(recipe, paths, resume, cache, execution, shared)
 
     def _reopen(self, recipe: Recipe, cache: DataCache) -> StoredExecution | None:
         """Refuse a changed recipe before any file changes, and return how the members began."""
@@ -168,7 +175,7 @@ class FoldsCoordinator:
         }
         files = [replace(each.file, recipe=self._recipe) for each in trained]
         file = ModelFile.of_members(fold_members(files, self._data, 1 / len(files)))
-        result = Result(file, self._folder, self.work.cache)
+        result = Result(file, self._folder, self.work.cache, self._precomputed)
         log = [record | {"fold": each.fold} for each in trained for record in each.log]
         return result, result.save(log, facts, self._started)
 

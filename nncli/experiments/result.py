@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from nncli.inference.own_splits import SplitParts, read_own_split
 from nncli.inference.predictor import Predictor
 from nncli.inspection.inspected_model import plan_of_run
 from nncli.recipe.data_options import DataOptions
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.storage.experiment_folder import ExperimentFolder
 from nncli.storage.model_file import Member, ModelFile
 from nncli.training.run_writer import example_data
@@ -41,6 +42,7 @@ class Result:
     file: ModelFile
     folder: ExperimentFolder
     cache: DataCache
+    precomputed: PrecomputedCache = field(default_factory=PrecomputedCache)
 
     def __post_init__(self) -> None:
         self.predictor = Predictor(model_of_file(self.file, str(self.folder.path), Report()))
@@ -52,7 +54,9 @@ class Result:
         if split not in self._scores:
             parts = self._parts(split)
             with thread_limit():
-                self._scores[split] = pooled([each.evaluate(rows) for each, rows in parts])
+                self._scores[split] = pooled(
+                    [x.evaluate(rows, (), self.precomputed) for x, rows in parts]
+                )
         return self._scores[split]
 
     def _parts(self, split: str) -> SplitParts:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,7 @@ class _JoinedGraph:
         self._members = [member for member, _ in members]
         self._shares = np.array([weight for _, weight in members]) / sum(x for _, x in members)
         self._inputs: dict[Feed, Value] = {}
+        self._first_with = cache(self._first_with_tensor)
         self._objective = _EnsembleObjective()
         self.encoders: dict[str, Encoder] = dict(self._members[0].encoders)
         self.originals: dict[str, str] = {}
@@ -166,13 +167,21 @@ class _JoinedGraph:
             names[name] = found
         return names
 
+    def _first_with_tensor(self, number: int, path: str) -> int:
+        """Return the first member with the same tensor, so that a frozen encoder runs only once."""
+        own = self._members[number].weights[path]
+        for other, member in enumerate(self._members[:number]):
+            if path in member.model.tensors and np.array_equal(member.weights[path], own):
+                return other
+        return number
+
     def _copy(self, number: int, values: Sequence[Value]) -> tuple[Value, ...]:
         """Return a member's `values`, as the ensemble computes them."""
         inputs = {}
         for value in inputs_of(values):
             kind, name = feed = Feed.of(value)
             if kind is FeedKind.TENSOR:
-                feed = Feed(kind, member_path(number, name))
+                feed = Feed(kind, member_path(self._first_with(number, name), name))
             elif kind is FeedKind.FIELD:
                 feed = Feed(kind, self._fields[number][feed.field] + name[len(feed.field) :])
             inputs[value] = self._inputs.setdefault(feed, feed.input(value.type))

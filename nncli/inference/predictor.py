@@ -20,6 +20,7 @@ from nncli.inference.outputs import OutputDecoder, OutputOptions, named_values
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.runner import Feeds, RowSource, Runtime, chunk_rows
 from nncli.runtime.sharded import ShardedRunner
 from nncli.storage.result_files import Columns
@@ -73,11 +74,16 @@ class Predictor:
             return {}
         return decoder.decode(arrays, rows, options.intervals)
 
-    def evaluate(self, rows: Rows, sums: Sequence[str] = ()) -> Scores:
+    def evaluate(
+        self, rows: Rows, sums: Sequence[str] = (), precomputed: PrecomputedCache | None = None
+    ) -> Scores:
         """Score `rows`, and add up `sums` over them. A failed prediction is an error."""
         with self.lock, np.errstate(all="ignore"):
             evaluator = self.evaluator(sums)
-            evaluator.runner = self._program(evaluator.outputs, len(rows))
+            outputs = evaluator.outputs
+            if precomputed:
+                outputs, rows = precomputed.looked_up(outputs, rows, self.saved.weights)
+            evaluator.runner = self._program(outputs, len(rows))
             return Scores(len(rows), evaluator.checked(rows), evaluator.extra_sums)
 
     def compute(

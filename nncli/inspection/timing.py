@@ -1,5 +1,6 @@
 """This module times a training step as a whole and node by node, for `inspect` and the report."""
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,8 +18,11 @@ from nncli.engine.threads import thread_limit
 from nncli.inspection.inspected_model import InspectedModel
 from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
+from nncli.model.feeds import FeedKind
+from nncli.runtime.precomputed import reading
 from nncli.runtime.runner import Feeds, Runner, Runtime
 from nncli.training.execution import choose_execution
+from nncli.training.precomputing import step_border
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.lbfgs import make_step
 from nncli.training.steps.protocol import Batch, StepSetup
@@ -60,6 +64,11 @@ class StepBenchmark:
                     graphs[each.name] = StepGraph(each, plan.encoders)
         self.graph = graphs.get(stage.name)
         """The graph of a step. It is None if nothing trains: the forward pass is timed."""
+        if self.graph and (border := step_border(stage, self.graph, self._rows)):
+            # Training reads these precomputed. Zeros stand in for them here.
+            names, dtype = {x: str(n) for n, x in enumerate(border)}, plan.recipe.dtype
+            self.graph = copy.copy(self.graph)
+            self.graph.outputs = list(reading(self.graph.outputs, names, dtype, FeedKind.INTERNAL))
         execution = choose_execution(plan, graphs, len(self._rows))
         self.engine, self.threads = Engine(execution.engine), execution.threads
         self.rows = -(-batch // execution.shards)

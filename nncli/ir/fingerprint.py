@@ -7,7 +7,7 @@ options that are dataclasses: `Type`, `Slice`, `Windows` and `Geometry`.
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nncli.ir.graph import Graph, Value, toposort
@@ -20,13 +20,20 @@ def fingerprint(outputs: Sequence[Value], arguments: Sequence[Value] = ()) -> st
     """Return the SHA-256 of the graph from `arguments` to `outputs`, in hexadecimal."""
     digests = {value: f"argument {index}" for index, value in enumerate(arguments)}
     outputs = Graph(tuple(arguments), tuple(outputs)).rewritten(expand_composite).outputs
-    for node in toposort(outputs, arguments):
+    digests = value_digests(outputs, digests)
+    return _hash("".join(digests[value] for value in outputs))
+
+
+def value_digests(outputs: Sequence[Value], given: Mapping[Value, str]) -> dict[Value, str]:
+    """Return a hash for each value that `outputs` depend on, starting from the `given` ones."""
+    digests = dict(given)
+    for node in toposort(outputs, given):
         if isinstance(node.op, Alias):
             digests[node.outputs[0]] = digests[node.inputs[0]]
             continue
         text = _describe(node.op) + "".join(digests[value] for value in node.inputs)
         digests |= {value: _hash(f"{text} {index}") for index, value in enumerate(node.outputs)}
-    return _hash("".join(digests[value] for value in outputs))
+    return digests
 
 
 def _describe(op: Any) -> str:

@@ -55,6 +55,7 @@ class StoredTrainerState(TypedDict):
     kept_step: int
     step: float
     """The median time of a step, in seconds."""
+    precomputes: NotRequired[bool]
 
 
 class StoredStageState(TypedDict):

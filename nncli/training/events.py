@@ -32,6 +32,13 @@ class Fitting(NamedTuple):
     rows: int
 
 
+class Precomputing(NamedTuple):
+    """`Precomputing` reports on the pass that computes a stage's frozen layers for some rows."""
+
+    done: int
+    rows: int
+
+
 class ModelBuilt(NamedTuple):
     """`ModelBuilt` comes before the first stage, once fitting has settled every size."""
 
@@ -132,7 +139,8 @@ class TrialEnded(NamedTuple):
 
 
 _Experiment = FoldsProgress | FoldEnded | SearchProgress | TrialEnded
-_Progress = Notice | Fitting | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
+_Pass = Fitting | Precomputing
+_Progress = Notice | _Pass | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
 Event = _Progress | _Experiment | CheckpointReady | WeightsReady | RunEnded
 Callback = Callable[[Event], None]
 

@@ -19,6 +19,7 @@ from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.storage.checkpoint import CheckpointMetadata
 from nncli.storage.model_statistics import ColumnSummary
 from nncli.storage.run_folder import RunFolder
@@ -44,6 +45,7 @@ class Sharing(NamedTuple):
     cache: DataCache
     execution: ExecutionConfig
     pause: PauseRequest
+    precomputed: PrecomputedCache
 
 
 def launch(
@@ -92,9 +94,9 @@ def launch(
     writer = group.run_on_all(lambda: open_writer() if is_root else None)
     chosen = {"threads": execution.threads, "shards": execution.shards}
     plan = replace(plan, parallel=plan.parallel.model_copy(update=chosen))
-    job = TrainingJob(
-        execution, plan, graphs, checkpoint, sharing.pause if sharing else PauseRequest()
-    )
+    job = TrainingJob(execution, plan, graphs, checkpoint)
+    if sharing:
+        job = replace(job, pause=sharing.pause, precomputed=sharing.precomputed)
     try:
         launcher.run(train_on_rank, job, root_callbacks=[writer, callback])
     except Diverged as diverged:

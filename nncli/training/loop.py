@@ -76,6 +76,9 @@ class StageLoop:
         self._started, self._first_step, self._reported = time.perf_counter(), state.steps, 0.0
         self._schedule_checkpoint()
         self._callback(StageStarted(stage.name, steps, epoch, state.steps))
+        valid = stage.splits.get("valid")
+        if stage.options.evaluate_at_start and valid and not (state.steps or run.signal):
+            self._track_best(self._monitored(self._evaluator(valid)))
         patience = stage.options.patience or math.inf
         while state.steps < steps and not run.signal and state.evaluations_since_best < patience:
             if state.steps % epoch == 0:
@@ -110,6 +113,9 @@ class StageLoop:
             waited = counted(state.evaluations_since_best, "evaluation")
             metric = self._stage.options.monitor.metric
             self._callback(Notice(f"Stopped early: no better {metric} in {waited}."))
+        if state.has_best and state.steps and run.kept_step == run.steps - state.steps:
+            metric = self._stage.options.monitor.metric
+            self._callback(Notice(f"Kept the stage's first weights: no later {metric} was better."))
         if state.has_best:
             self.load_best_weights()
         else:
@@ -194,13 +200,21 @@ class StageLoop:
             mean = metrics["valid"]["loss"]
             self._divergence.check_validation(loss.total, valid, mean, run.steps)
 
-        score = metrics.get("valid", run.train_metrics)[stage.options.monitor.metric]
-        score = (-score if stage.maximises else score) if math.isfinite(score) else math.inf
+        score = self._monitored(metrics.get("valid", run.train_metrics))
         state.schedule = stage.options.schedule.observe(state.schedule, score)
         state.evaluated_step = state.steps
         state.evaluations_since_best += 1
+        self._track_best(score)
+
+    def _monitored(self, metrics: Mapping[str, float]) -> float:
+        """Return the monitored metric, such that lower is better."""
+        score = metrics[self._stage.options.monitor.metric]
+        return (-score if self._stage.maximises else score) if math.isfinite(score) else math.inf
+
+    def _track_best(self, score: float) -> None:
+        stage, run, state = self._stage, self._run_state, self.state
         if score < state.best_score or state.best_score == math.inf:
             state.best_score, state.evaluations_since_best = score, 0
-            if (stage.options.keep or ("last" if valid is None else "best")) == "best":
+            if (stage.options.keep or ("best" if "valid" in stage.splits else "last")) == "best":
                 state.has_best, run.kept_step = True, run.steps
                 self._best_weights = self._train_step.copy_weights()

@@ -79,6 +79,8 @@ class TrainOptions(Options):
     """With `sum`, the objective is not divided by the sum of the weights."""
     evaluate_every: Count | None = None
     """Steps between evaluations. Default: an epoch."""
+    evaluate_at_start: Bool = False
+    """Whether the stage's first weights compete for `best` too, on the validation split."""
     checkpoint_every: Count | None = None
     """Steps between checkpoints. Default: about one a minute."""
     monitor: Monitor = Monitor.model_construct()

@@ -117,7 +117,9 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
     frozen = frozenset([*frozen_by_lora(evaluation.root), *paths("freeze")])
     frozen -= frozenset(paths("unfreeze"))
     stopped = frozenset(paths("stop_gradient", partial(_select_nodes, evaluation)))
-    training = build(Mode(True, frozen, stopped))
+    bases = (node for node in evaluation.root.walk() if node.type == "pretrained")
+    whole = (node.path for node in bases if frozen >= {x.path for x in node.parameters()})
+    training = build(Mode(True, frozen, stopped, evaluated=frozenset(whole)))
     loss = training.objective.loss
     reached = _reached_by_gradient(loss.total) if loss else set()
     scales = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]

@@ -34,6 +34,8 @@ class TrainerState:
     bytes_received: int = 0
     signal: int = 0
     """The number of the signal that stops the run, once all ranks know of it."""
+    precomputes: bool = True
+    """Whether frozen layers are computed once. That affects rounding, so older runs do not."""
 
     def costs(self) -> list[float]:
         """Return this rank's seconds of compute, exchange and waiting, and its bytes a step."""
@@ -48,12 +50,14 @@ class TrainerState:
             "train_scores": self.train_metrics,
             "kept_step": self.kept_step,
             "step": statistics.median(self.step_seconds[-1000:] or [self.earlier_step_seconds]),
+            "precomputes": self.precomputes,
         }
 
     def restore(self, stored: StoredTrainerState) -> None:
         self.started -= stored["seconds"]
         self.steps, self.kept_step = stored["steps"], stored["kept_step"]
         self.train_metrics, self.earlier_step_seconds = stored["train_scores"], stored["step"]
+        self.precomputes = stored.get("precomputes", False)
 
 
 @dataclass

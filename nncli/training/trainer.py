@@ -18,6 +18,7 @@ from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.evaluator import Evaluator
 from nncli.parallel.process_group import ProcessGroup
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.runner import Runtime
 from nncli.runtime.weights import Weights
 from nncli.storage.checkpoint import Checkpoint
@@ -27,6 +28,8 @@ from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import OnlineFitter, online_layers
 from nncli.training.loop import StageLoop
 from nncli.training.plan import Plan, share_plan, step_graphs
+from nncli.training.precomputing import Precomputer, stage_borders
+from nncli.training.stage import Stage
 from nncli.training.stage_start import begin_stage, fitted, tensors_for
 from nncli.training.state import TrainerState
 from nncli.training.steps.graph import StepGraph
@@ -49,6 +52,8 @@ class TrainingJob:
     checkpoint: Checkpoint | None = None
     pause: PauseRequest = field(default_factory=PauseRequest)
     """A callback that sets its `signal` stops the training, as a signal would."""
+    precomputed: PrecomputedCache = field(default_factory=PrecomputedCache)
+    """The outputs of frozen layers that a job in one process shares with others."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainingJob, (self.execution,)
@@ -63,6 +68,7 @@ class Trainer:
         self._group, self._callbacks, self._execution = group, callbacks, job.execution
         self._plan, self._graphs = share_plan(group, job.plan), job.graphs
         self._state, self._pause = TrainerState(), job.pause
+        self._precomputed = job.precomputed
 
     def train(self, checkpoint: Checkpoint | None = None) -> None:
         """Train from the start, or from the checkpoint that rank 0 gives."""
@@ -73,11 +79,11 @@ class Trainer:
             state, stages = self._state, self._plan.stages
             with deferring_signals(self._pause):
                 for number in range(resumed.metadata["stage"] if resumed else 0, len(stages)):
-                    evaluator, resumed = self._train_stage(number, resumed), None
+                    (stage, evaluator), resumed = self._train_stage(number, resumed), None
                     if state.signal:
                         break
                 self._offer_weights()
-                splits = {} if state.signal else stages[-1].splits
+                splits = {} if state.signal else stage.splits
                 metrics = {name: evaluator(x) for name, x in splits.items() if name != "train"}
             self._end({"train": state.train_metrics, **metrics})
             for name, found in metrics.items():
@@ -111,13 +117,15 @@ class Trainer:
         rows = ", ".join(f"{len(each):,} {name}" for name, each in plan.stages[0].splits.items())
         self._emit(events.Notice(f"{parameters:,} parameters; rows: {rows}; {self._execution}."))
 
-    def _train_stage(self, number: int, resumed: Checkpoint | None) -> Evaluator:
-        """Train one stage, and return its evaluator."""
+    def _train_stage(self, number: int, resumed: Checkpoint | None) -> tuple[Stage, Evaluator]:
+        """Train one stage, and return its evaluator after the stage with the rows to give it."""
         plan, stage, state, pause = self._plan, self._plan.stages[number], self._state, self._pause
         if not resumed:
             weights = begin_stage(plan, number, self._runtime.weights, self._emit)
             self._runtime = replace(self._runtime, weights=weights)
         evaluator, graph = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
+        if graph and state.precomputes:
+            stage, graph = self._precompute(stage, graph, evaluator)
         only_fits = not graph and stage.evaluation.fit_tasks  # so no epoch gives training metrics
         sizes = [len(rows) for name, rows in stage.splits.items() if name != "train" or only_fits]
         if sizes:
@@ -127,8 +135,8 @@ class Trainer:
             self._offer_checkpoint(number, None)
             if only_fits:
                 state.train_metrics = evaluator(rows)
-            state.signal = max(self._group.all_gather_object(pause.signal))
-            return evaluator
+            self._is_stopped()
+            return stage, evaluator
 
         runtime = replace(self._runtime, seed=stage.seed)
         setup = StepSetup(stage, graph, runtime, rows, stage.batches(), shards, pause)
@@ -149,7 +157,22 @@ class Trainer:
                 self._offer_weights(best=True)
             self._end({}, message)
             raise
-        return evaluator
+        return stage, evaluator
+
+    def _precompute(
+        self, stage: Stage, graph: StepGraph, evaluator: Evaluator
+    ) -> tuple[Stage, StepGraph]:
+        """Compute the frozen part once. The results, and `evaluator` from now on, only read it."""
+        if not (borders := stage_borders(stage, graph, evaluator, stage is self._plan.stages[-1])):
+            return stage, graph
+        once = Precomputer(borders, self._runtime, self._precomputed, self._emit, self._is_stopped)
+        once.adapt(evaluator)
+        return once.extended(stage), once.step_graph(graph)
+
+    def _is_stopped(self) -> bool:
+        """Tell all ranks of a signal that one has received."""
+        self._state.signal = max(self._group.all_gather_object(self._pause.signal))
+        return bool(self._state.signal)
 
     def _offer_checkpoint(self, stage: int, loop: StageLoop | None) -> None:
         arrays = self._runtime.weights.saved() | (loop.state_dict() if loop else {})

@@ -157,7 +157,7 @@ def test_a_large_set_is_kept_in_a_file_that_goes_away(load, write_image, tmp_pat
     monkeypatch.setenv("NNCLI_CACHE", str(tmp_path / "cache"))
     file = write_image("a.png", RGB[0])
     assert_allclose(load(file, image())("image"), RGB[:1] / 255)
-    assert not list((tmp_path / "cache/pictures").iterdir())
+    assert not list((tmp_path / "cache/arrays").iterdir())
     monkeypatch.setenv("NNCLI_CACHE", str(file))
     assert "cannot keep" in load(file, image()).error
 

@@ -2,8 +2,6 @@
 
 import math
 import os
-import shutil
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +12,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from nncli import locations
 from nncli.data.images import pixels
 from nncli.data.images.pixels import Levels, Pixels, PixelScale, ScaleError, Size
 from nncli.data.images.preprocessor import Preprocessor, StandardisedPixels
+from nncli.data.large_arrays import mapped_zeros
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
@@ -170,18 +168,7 @@ def _on_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
 def _allocate(shape: tuple[int, ...], scale: PixelScale) -> Array:
     """Allocate the array for a set of images: in memory, or in a temporary file if it is large."""
     dtype = np.dtype(np.float32 if scale.levels else np.uint8)
-    if (size := math.prod(shape) * dtype.itemsize) <= MOST_BYTES_IN_MEMORY:
+    if math.prod(shape) * dtype.itemsize <= MOST_BYTES_IN_MEMORY:
         return np.zeros(shape, dtype)
-    folder = locations.cache("pictures")  # the system's temporary folder is often memory itself
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(folder).free < size:  # a map that runs out of disk kills the process
-            raise OSError("the disk has too little room")
-        with tempfile.TemporaryFile(dir=folder) as file:
-            return np.memmap(file, dtype, "w+", shape=shape)
-    except OSError as error:
-        raise NncliError(
-            f"cannot keep {size / 1e9:,.1f} GB of decoded images in {folder}: "
-            f"{error.strerror or error}",
-            help="lower `size`, or set NNCLI_CACHE to a folder with room",
-        ) from error
+    advice = "lower `size`, or set NNCLI_CACHE to a folder with room"
+    return mapped_zeros(shape, dtype, "decoded images", advice)

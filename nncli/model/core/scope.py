@@ -46,6 +46,8 @@ class Mode:
     """The `copies` option that the stages so far have set for each clone, by its path."""
     watch: Callable[[Scope, Value], Value] | None = None
     """A hook that gets each node's value as it is built, and returns the value to use."""
+    evaluated: frozenset[str] = frozenset()
+    """The paths of the `pretrained` nodes that run as in evaluation, as they are frozen whole."""
 
 
 @dataclass(frozen=True)

@@ -104,8 +104,10 @@ class Pretrained(RaggedLayer):
             return PretrainedTensor(files, name, shape, transposed)
 
         *_, built_ins = scope.visible.levels()
+        is_training = scope.training and scope.owner not in scope.mode.evaluated
         return replace(
             scope,
+            mode=replace(scope.mode, training=is_training),
             visible=built_ins,
             names=names,
             catalogue=Catalogue(family.blocks, names, scope.state.report),
