@@ -13,6 +13,14 @@ families:
         choices: {false: plain_mlp, true: gated_mlp}
     dropouts: [hidden_dropout_prob, drop_path_rate]
     prefixes: [dinov2]
+    classifier: {task: ImageClassification, vectors: 2}   # the second is the mean of the patches
+    modules:
+      attention.query: q_proj
+      attention.key: k_proj
+      attention.value: v_proj
+      output.dense: o_proj
+      weights_in: [gate_proj, up_proj]
+      weights_out: down_proj
 
     blocks:
       plain_mlp:

@@ -22,6 +22,7 @@ families:
         choices: {false: 1, true: 2}
     channels: $num_channels
     prefixes: [resnet]
+    classifier: {task: ImageClassification, name: classifier.1}
 
     blocks:
       unit:

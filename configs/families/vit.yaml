@@ -19,6 +19,15 @@ families:
     dropouts: [hidden_dropout_prob]
     channels: $num_channels
     prefixes: [vit]
+    classifier: {task: ImageClassification}
+    modules:
+      encoder.layer: layers
+      attention.query: q_proj
+      attention.key: k_proj
+      attention.value: v_proj
+      attention.output.dense: attention.o_proj
+      intermediate.dense: mlp.fc1
+      output.dense: mlp.fc2
 
     blocks:
       embeddings:

@@ -18,7 +18,7 @@ _EXPORTS = {
         *("trace", "check_gradients", "curvature"),
     ],
     "recipes": ["search", "train", "validate"],
-    "results": ["compare", "evaluate", "export_onnx", "predict"],
+    "results": ["compare", "evaluate", "export_hf", "export_onnx", "predict"],
 }
 
 if TYPE_CHECKING:

@@ -105,6 +105,10 @@ class Run:
         _, jobs = results.evaluation_jobs(self._predictor, _source(data), split, (), _warn)
         return dict(pooled([job.perform() for job in jobs])["metrics"])
 
+    def export_hf(self, folder: FileName, *, adapter: bool = False) -> dict[str, Any]:
+        """Write a new folder for `transformers`, and return what `export --hf --json` prints."""
+        return results.exported_hf(self._predictor.saved, Path(folder), adapter, _warn)
+
 
 def train(
     recipe: FileName,

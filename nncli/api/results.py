@@ -187,3 +187,26 @@ def export_onnx(
     description = write_onnx(saved, file, report, probabilities=probabilities)
     report.flush(callback)
     return description
+
+
+def export_hf(
+    run: Path,
+    folder: Path,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    adapter: bool = False,
+    callback: Callback = ignore,
+) -> dict[str, Any]:
+    """Write the run's `pretrained` node as a new `folder`, and return what that holds."""
+    return exported_hf(open_run(run, overrides, callback), folder, adapter, callback)
+
+
+def exported_hf(
+    saved: SavedModel, folder: Path, adapter: bool, callback: Callback
+) -> dict[str, Any]:
+    from nncli.export.hf.folder import write_hf  # the other commands need none of it
+
+    report = Report()
+    description = write_hf(saved, folder, report, adapter=adapter)
+    report.flush(callback)
+    return description

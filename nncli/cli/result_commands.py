@@ -204,7 +204,13 @@ def _stream(pieces: Iterable[str]) -> None:
 
 def export(
     run: RunPath,
-    onnx: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
+    onnx: Annotated[Path | None, Option(metavar="FILE", help="The ONNX file to write.")] = None,
+    hf: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder that `transformers` loads.")
+    ] = None,
+    adapter: Annotated[
+        bool, Option("--adapter", help="With --hf, write only the LoRA adapters, for PEFT.")
+    ] = False,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Give probabilities in place of logits.")
     ] = False,
@@ -213,15 +219,30 @@ def export(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a trained model as ONNX, with its scaling inside and its labels in the metadata."""
+    """Write a trained model as ONNX, or its pretrained part as a folder for transformers."""
     from nncli import api
     from nncli.cli.progress import Progress
 
     overrides = api.Overrides(sets or (), withs or ())
-    written = api.export_onnx(
-        run, onnx, overrides, probabilities=probabilities, callback=Progress()
-    )
-    (print_json if as_json else _show_export)(written)
+    if onnx and not (hf or adapter):
+        written = api.export_onnx(
+            run, onnx, overrides, probabilities=probabilities, callback=Progress()
+        )
+        (print_json if as_json else _show_export)(written)
+    elif hf and not (onnx or probabilities):
+        written = api.export_hf(run, hf, overrides, adapter=adapter, callback=Progress())
+        (print_json if as_json else _show_folder)(written)
+    else:
+        raise BadParameter("give either --onnx FILE [--probabilities], or --hf DIR [--adapter]")
+
+
+def _show_folder(written: Described) -> None:
+    """Print the folder's size, and how to load it."""
+    what = f"an adapter for {written['base']}" if written["adapter"] else "the whole model"
+    say(f"Wrote {written['folder']} ({written['bytes']:,} bytes): {what}.")
+    needs_peft = written["adapter"] and written["class"] != "SentenceTransformer"
+    head = ", which also computes the run's head" if written["head"] == "inside" else ""
+    say(f"Load it with {'PeftModel on ' if needs_peft else ''}{written['class']}{head}.")
 
 
 def _show_export(written: Described) -> None:

@@ -226,7 +226,7 @@ class NodeBuilder(Scope):
         module = self.module
         self.state.budget.add_layer(module.path)
         self.calls[module] = _LayerCall(layer, self, inputs, self.state.draws[module.path])
-        module.invert = partial(layer.invert, module)
+        module.layer, module.invert = layer, partial(layer.invert, module)
         if module.repeats is None:
             module.value = layer.apply(self, inputs)
         else:

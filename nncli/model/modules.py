@@ -13,6 +13,7 @@ from nncli.ir.graph import Value
 from nncli.ir.noise import digest
 from nncli.ir.types import Array
 from nncli.model.initialisers import Initialiser
+from nncli.recipe.options import Options
 from nncli.sources.weight_files import PretrainedTensor
 from nncli.unknown import Unknown
 
@@ -83,6 +84,8 @@ class ModuleNode:
     """The sort of module. A result is an extra value of a node or field: `NAME.last`."""
     members: dict[str, ModuleNode] = field(default_factory=dict)
     tensor: TensorSpec | None = None
+    layer: Options | None = None
+    """The layer or container that was applied, with its options."""
     invert: Callable[[Value], Value | None] | None = None
     """The layer's `invert`, bound to this module. Only a layer or container has one."""
     repeats: int | None = None

@@ -14,7 +14,7 @@ from nncli.locations import shipped
 from nncli.model.core.reading import checked, entries_of
 from nncli.model.pretrained.pooling import PoolingMode
 from nncli.recipe.includes import SHIPPED, RecipeLoader
-from nncli.recipe.options import OneOrMany, Options, Raw, Text
+from nncli.recipe.options import Count, OneOrMany, Options, Raw, Text
 from nncli.recipe.substitution import VERBATIM
 from nncli.recipe.tree import Item
 from nncli.wording import quoted
@@ -37,6 +37,17 @@ class ConfigEntry(Options):
 
     def places(self, name: str) -> tuple[str, ...]:
         return (name,) if self.from_ is None else self.from_
+
+
+class ClassifierHead(Options):
+    """The class of `transformers` that applies one linear map to the family's own `.pooled`."""
+
+    task: Text
+    """The end of the class's name, after `For`."""
+    name: Text = "classifier"
+    """The path of the linear map."""
+    vectors: Count = 1
+    """How many vectors of that size it joins. `.pooled` is the first."""
 
 
 class Family(Options):
@@ -70,6 +81,10 @@ class Family(Options):
     """For a language model, the node of the logits."""
     pooling: PoolingMode = "first"
     """How `.pooled` is made, unless a sentence model has its own way."""
+    classifier: ClassifierHead | None = None
+    """The class that `export --hf` writes for a linear head."""
+    modules: dict[Text, OneOrMany[Text]] = {}  # noqa: RUF012
+    """Parts of the nodes' paths, and what `transformers` calls them in memory, for adapters."""
 
     def arguments(self, config: Mapping[str, Any], source: object) -> dict[str, Any]:
         """Return the value of each `$name`, and refuse a `config` that is not supported."""
@@ -91,6 +106,14 @@ class Family(Options):
                 )
             arguments[name] = choices[value.spelling]
         return arguments
+
+    def module_names(self, path: str) -> list[str]:
+        """Return the modules of `transformers` that a node is. Several divide its units evenly."""
+        names = [f".{path}."]
+        for old, news in self.modules.items():
+            if f".{old}." in names[0]:
+                names = [name.replace(f".{old}.", f".{new}.") for name in names for new in news]
+        return [name[1:-1] for name in names]
 
     def config_keys(self) -> Iterator[str]:
         """Yield the keys of config.json that the family reads."""

@@ -1,0 +1,1 @@
+"""This package writes a run's `pretrained` node as a folder for `transformers` or PEFT."""
