@@ -54,6 +54,9 @@ def _changed(tuned: TunedModel) -> list[str]:
     for name, tensor in tuned.tensors.items():
         assert tensor.pretrained
         own = tuned.saved.weights[tensor.path]
-        if name not in tuned.files.tensors or (tensor.pretrained.read().astype(own.dtype) != own).any():
+        if (
+            name not in tuned.files.tensors
+            or (tensor.pretrained.read().astype(own.dtype) != own).any()
+        ):
             changed.append(tensor.path)
     return changed

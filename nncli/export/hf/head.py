@@ -70,7 +70,9 @@ class Head:
         about = {"pooling": pooling, "normalize": normalize, "outputs": self.outputs}
         if self.affine:
             return {HEAD_FILE: {"form": "affine", **about}, HEAD_TENSORS: self.affine._asdict()}
-        sections = {key: saved.recipe.section(key) for key in ("blocks", "model", "lora", "outputs")}
+        sections = {
+            key: saved.recipe.section(key) for key in ("blocks", "model", "lora", "outputs")
+        }
         recipe = {key: item.plain() for key, item in sections.items() if item}
         inside = {tensor.path for tensor in self.tuned.node.tensors()}
         tensors = {path: saved.weights[path] for path in saved.model.tensors if path not in inside}

@@ -1,4 +1,4 @@
-"""This module writes a `TunedModel` whole: its config.json, and its tensors with any adapters added.
+"""This module writes a `TunedModel` whole: config.json, and its tensors with any adapters added.
 
 The tensors keep the run's dtype, as rounding to a base's 16 bits would lose small updates.
 """

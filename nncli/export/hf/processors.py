@@ -1,4 +1,4 @@
-"""This module gathers the files around the weights: tokenizer, preprocessor and sentence modules."""
+"""This module gathers the files of the tokenizer, the preprocessor and the sentence modules."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def sentence_files(tuned: TunedModel, head: Head | None, report: Report) -> File
 
 
 def _field(tuned: TunedModel, option: str) -> tuple[Repository, Encoder | None]:
-    """Return the source that the input field's `option` names, or else the base, and its encoder."""
+    """Return the source that the input field's `option` names, or the base, and its encoder."""
     saved, fields = tuned.saved, tuned.saved.data.fields
     assert tuned.node.ends
     for name, field in saved.model.fields.items():
