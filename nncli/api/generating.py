@@ -1,38 +1,39 @@
-"""This module implements the `generate` command, which continues a text or forecasts a series."""
+"""This module implements the `generate` command, which writes a text or forecasts a series.
 
-from collections.abc import Iterator
+The `options` of its functions are those of `GenerationOptions`.
+"""
+
 from pathlib import Path
+from typing import Any
 
 from nncli.api.results import open_run
+from nncli.data.text.chat import Messages
 from nncli.diagnostics import NncliError, Report
 from nncli.inference.generation import forecast as forecasting
-from nncli.inference.generation.rollout import Sampling
-from nncli.inference.generation.text import continue_text
+from nncli.inference.generation.answers import answer_rows
+from nncli.inference.generation.generated_text import GeneratedText
+from nncli.inference.generation.generator import GenerationOptions, TextGenerator
+from nncli.inference.generation.language import language_field
 from nncli.inference.predictor import Predictor
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.storage.result_files import Columns
 from nncli.training.events import Callback, ignore
 
-_TEXT_STEPS, _MAX_STEPS = 500, 10_000_000
-
 
 def generate_text(
     run: Path,
-    prompt: str = "",
+    prompt: str | Messages = "",
     overrides: Overrides = NO_OVERRIDES,
     *,
-    steps: int | None = None,
-    temperature: float = 1,
-    top_k: int | None = None,
-    seed: int | None = None,
     callback: Callback = ignore,
-) -> Iterator[str]:
-    """Return an iterator of the text that follows `prompt`, a character or word at a time."""
-    predictor, report = _open(run, overrides, steps, callback), Report()
-    sampling = Sampling(predictor.saved.recipe.seed if seed is None else seed, temperature, top_k)
-    pieces = continue_text(predictor, prompt, steps or _TEXT_STEPS, sampling, report)
+    **options: Any,
+) -> GeneratedText:
+    """Return an iterator of the text that continues or answers `prompt`, piece by piece."""
+    checked, report = GenerationOptions(**options), Report()
+    generator = TextGenerator(Predictor(open_run(run, overrides, callback)))
+    text = generator.generate(prompt, checked, report)
     report.flush(callback)
-    return pieces
+    return text
 
 
 def forecast(
@@ -40,26 +41,26 @@ def forecast(
     data: Path,
     overrides: Overrides = NO_OVERRIDES,
     *,
-    steps: int | None = None,
     temperature: float = 0,
-    top_k: int | None = None,
-    seed: int | None = None,
     interval: float | None = None,
     callback: Callback = ignore,
+    **options: Any,
 ) -> Columns:
-    """Continue each series in `data`, and return a row for each generated step.
+    """Return a row for each step of each series in `data`, or a language model's for each prompt.
 
     `interval` is the level of the bounds. It is 0.9 where the run allows, and 0 gives none.
     """
-    predictor, report = _open(run, overrides, steps, callback), Report()
-    sampling = Sampling(predictor.saved.recipe.seed if seed is None else seed, temperature, top_k)
-    columns = forecasting.forecast(predictor, data, steps, sampling, interval, report)
+    checked, report = GenerationOptions(temperature=temperature, **options), Report()
+    predictor = Predictor(open_run(run, overrides, callback))
+    if language_field(predictor.saved):
+        if interval is not None:
+            raise NncliError("a language model has no intervals", help="remove `--interval`")
+        columns = answer_rows(TextGenerator(predictor), data, None, (), checked, report)
+    else:
+        if checked.stops or checked.system is not None or checked.raw:
+            message = "`--stop`, `--system` and `--raw` are for text, and this is a forecast"
+            raise NncliError(message, help="remove them, or give `--prompt`")
+        sampling = checked.sampling(predictor.saved.recipe.seed)
+        columns = forecasting.forecast(predictor, data, checked.steps, sampling, interval, report)
     report.flush(callback)
     return columns
-
-
-def _open(run: Path, overrides: Overrides, steps: int | None, callback: Callback) -> Predictor:
-    """Check the number of steps, and open the run."""
-    if steps is not None and not 1 <= steps <= _MAX_STEPS:
-        raise NncliError(f"cannot generate {steps:,} steps", help=f"give 1 to {_MAX_STEPS:,}")
-    return Predictor(open_run(run, overrides, callback))

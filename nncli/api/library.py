@@ -14,8 +14,12 @@ import numpy as np
 
 from nncli.api import explaining, recipes, results
 from nncli.data.dataset import Given, InMemory
-from nncli.diagnostics import Diagnostic
+from nncli.data.text.chat import Messages
+from nncli.diagnostics import Diagnostic, Report
 from nncli.inference.evaluator import pooled
+from nncli.inference.generation.answers import only_writes_text
+from nncli.inference.generation.generated_text import GeneratedText
+from nncli.inference.generation.generator import GenerationOptions, TextGenerator
 from nncli.inference.own_splits import joined_folds
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
@@ -55,6 +59,7 @@ class Run:
         self.summary: dict[str, Any] = read_summary(path)
         """The content of `summary.json`. It is empty for a model file on its own."""
         self._predictor = Predictor(saved)
+        self._generator = TextGenerator(self._predictor)
 
     @property
     def trials(self) -> list[dict[str, Any]]:
@@ -90,9 +95,41 @@ class Run:
             self._predictor, expressions, probabilities, interval, explain
         )
         kept = [keep] if isinstance(keep, str) else keep
+        if not outputs and only_writes_text(self._predictor.saved):
+            given = _source(data), split, kept, options, explain
+            return results.greedy_answers(self._generator, *given, _warn)
         jobs = results.prediction_jobs(self._predictor, _source(data), split, options, kept, _warn)
         columns = joined_folds([job.perform() for job in jobs])
         return results.with_contributions(columns, self._predictor, jobs) if explain else columns
+
+    def generate(self, prompt: str | Messages = "", **options: Any) -> str:
+        """Return the text that continues or answers a prompt. The options are those of `stream`."""
+        whole = "".join(text := self.stream(prompt, **options))
+        if text.warning:
+            _warn(text.warning)
+        return whole
+
+    def stream(
+        self,
+        prompt: str | Messages = "",
+        *,
+        steps: int | None = None,
+        temperature: float = 1,
+        top_k: int | None = None,
+        top_p: float = 1,
+        seed: int | None = None,
+        stop: str | Sequence[str] = (),
+        system: str | None = None,
+        raw: bool = False,
+    ) -> GeneratedText:
+        """Return an iterator of the pieces of text that `nncli generate` prints after a prompt.
+
+        It has `prompt_tokens`, `new_tokens` and, once it has ended, a `finish_reason`.
+        """
+        options = GenerationOptions(steps, temperature, top_k, top_p, seed, stop, system, raw)
+        text = self._generator.generate(prompt, options, report := Report())
+        report.flush(_warn)
+        return text
 
     def explain(self, data: Data | None = None) -> dict[str, Any]:
         """Return what `nncli explain --json` prints, for `data` or else the run's held-out rows."""
@@ -178,7 +215,7 @@ def _run(
 
 
 def load(run: FileName, *, settings: Mapping[str, Any] | None = None, plugins: Files = ()) -> Run:
-    """Open a run folder, or its `model.safetensors`."""
+    """Open a run folder, its `model.safetensors`, or a pretrained language model."""
     load_files(_paths(plugins))
     return Run(Path(run), results.open_run(Path(run), _overrides(settings, ()), _warn))
 

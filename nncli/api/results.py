@@ -12,12 +12,15 @@ from nncli.inference.calibrating import intervals_of
 from nncli.inference.column_summaries import summaries_of
 from nncli.inference.contributions import leading_contributions
 from nncli.inference.evaluator import Scores, pooled
+from nncli.inference.generation.answers import answer_rows, only_writes_text
+from nncli.inference.generation.generator import GenerationOptions, TextGenerator
 from nncli.inference.jobs import InferenceJob, run_on_ranks
 from nncli.inference.opening import open_model
 from nncli.inference.outputs import OutputOptions
 from nncli.inference.own_splits import joined_folds, numbered_predictions, read_own_split
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
+from nncli.inference.untrained import open_untrained, pretrained_source
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
@@ -28,9 +31,11 @@ from nncli.training.plan import check_training_keys
 
 
 def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
-    """Open a run folder or a model file for inference. A diverged run is refused."""
-    report = Report()
-    saved = open_model(run, report, overrides)
+    """Open a run, a model file or a pretrained language model. A diverged run is refused."""
+    report, source = Report(), pretrained_source(run)
+    saved = (
+        open_untrained(source, report, overrides) if source else open_model(run, report, overrides)
+    )
     if saved.diverged:
         raise NncliError(
             f"{run} diverged, so its weights are not a trained model: {saved.diverged}",
@@ -102,18 +107,42 @@ def predict(
     """Return a run's outputs for each row of `data` or `split`. Under MPI, only rank 0 does."""
 
     prepared = []
+    answers: Columns = {}
 
     def prepare() -> list[InferenceJob[Columns]]:
         predictor = Predictor(open_run(run, overrides, callback))
         options = output_options(predictor, outputs, probabilities, interval, explain)
+        if not outputs and only_writes_text(predictor.saved):
+            generator = TextGenerator(predictor)
+            answers.update(greedy_answers(generator, data, split, keep, options, explain, callback))
+            return []
         jobs = prediction_jobs(predictor, data, split, options, keep, callback)
         prepared.append((predictor, jobs))
         return jobs
 
     if not (found := run_on_ranks(prepare, overrides)):
-        return {}
+        return answers
     columns = joined_folds(found)
     return with_contributions(columns, *prepared[0]) if explain else columns
+
+
+def greedy_answers(
+    generator: TextGenerator,
+    data: Given | None,
+    split: str | None,
+    keep: Sequence[str],
+    options: OutputOptions,
+    explain: bool,
+    callback: Callback,
+) -> Columns:
+    """Return the predictions of a language model: its text for each row's prompt."""
+    if explain or options.probabilities:
+        message = "a language model's text has no probabilities or explanations"
+        raise NncliError(message, help="`nncli evaluate` scores texts")
+    report = Report()
+    columns = answer_rows(generator, data, split, keep, GenerationOptions(temperature=0), report)
+    report.flush(callback)
+    return columns
 
 
 def with_contributions(

@@ -11,11 +11,12 @@ from typer.core import TyperGroup
 from nncli import __version__
 from nncli.cli import errors
 from nncli.cli.explain_command import explain
+from nncli.cli.generate_command import generate
 from nncli.cli.init_command import init
 from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
 from nncli.cli.recipe_commands import search, train, validate
-from nncli.cli.result_commands import compare, evaluate, export, generate, predict
+from nncli.cli.result_commands import compare, evaluate, export, predict
 from nncli.cli.terminal import discard
 from nncli.diagnostics import NncliError
 

@@ -1,9 +1,7 @@
-"""This module defines the commands `evaluate`, `predict`, `generate`, `export` and `compare`."""
+"""This module defines the commands `evaluate`, `predict`, `export` and `compare`."""
 
-import itertools
-import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +19,6 @@ from nncli.cli.options import (
     repeatable,
 )
 from nncli.cli.terminal import Described, out, plain, say, show_scores, show_table
-from nncli.diagnostics import printable
 from nncli.wording import counted, number, score_columns
 
 if TYPE_CHECKING:
@@ -105,7 +102,7 @@ def predict(
     if bool(data) == bool(split):
         raise BadParameter("give either DATA or --split")
     overrides = api.Overrides(sets or (), withs or ())
-    write = _result_writer(out, run, data, overrides)
+    write = result_writer(out, run, data, overrides)
     columns = api.predict(
         run,
         data,
@@ -122,7 +119,7 @@ def predict(
         write(columns)
 
 
-def _result_writer(
+def result_writer(
     out: Path | None, run: Path, data: Path | None, overrides: "Overrides"
 ) -> Callable[["Columns"], None]:
     """Return a function that writes columns to `out`, or as CSV to stdout.
@@ -136,70 +133,6 @@ def _result_writer(
         return lambda columns: write_csv(columns, sys.stdout)
     check_output(out, run, data, overrides)
     return writer_for(out)
-
-
-def generate(
-    run: RunPath,
-    prompt: Annotated[str | None, Option(metavar="TEXT", help="The text to continue.")] = None,
-    data: Annotated[Path | None, Option(metavar="FILE", help="The series to continue.")] = None,
-    steps: Annotated[
-        int | None,
-        Option(
-            min=1, metavar="N", help="Default: 500 for text; for a series, the target's window."
-        ),
-    ] = None,
-    temperature: Annotated[
-        float | None,
-        Option(
-            min=0, metavar="T", help="Divides logits. Default: 1 for text, 0 (the likeliest) else."
-        ),
-    ] = None,
-    top_k: Annotated[
-        int | None, Option(min=1, metavar="K", help="Draw among the K likeliest classes.")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
-    interval: Annotated[
-        float | None,
-        Option(metavar="LEVEL", help="For a forecast's bounds; 0 for none. Default: 0.9."),
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="For a forecast: a .csv, .parquet or .npz.")
-    ] = None,
-    sets: Sets = None,
-    withs: Withs = None,
-    plugins: Plugins = None,
-) -> None:
-    """Continue a text or a series, by feeding predictions back."""
-    from nncli import api
-    from nncli.cli.progress import Progress
-
-    if data and prompt is not None:
-        raise BadParameter("give --prompt or --data, not both")
-    if out and not data:
-        raise BadParameter("--out writes a forecast from --data; for text, use `> FILE`")
-    if interval is not None and not data:
-        raise BadParameter("--interval is for a forecast from --data")
-    overrides = api.Overrides(sets or (), withs or ())
-    options: dict[str, Any] = {"steps": steps, "top_k": top_k, "seed": seed, "callback": Progress()}
-    if temperature is not None:
-        options["temperature"] = temperature
-    if not data:
-        pieces = api.generate_text(run, prompt or "", overrides, **options)
-        _stream(itertools.chain([prompt or ""], pieces))
-    else:
-        write = _result_writer(out, run, data, overrides)
-        write(api.forecast(run, data, overrides, interval=interval, **options))
-
-
-def _stream(pieces: Iterable[str]) -> None:
-    """Print text as it comes. Only a terminal gets its control characters escaped."""
-    is_terminal = sys.stdout.isatty()
-    for piece in pieces:
-        if is_terminal:
-            piece = re.sub(r"[^\n\t\r]+", lambda x: printable(x[0]), piece).replace("\r", "")
-        print(piece, end="", flush=True)
-    if is_terminal:
-        print()
 
 
 def export(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from nncli.engine.kv_cache import CacheUpdate
 from nncli.engine.layout import Buffer, Layout, extents_of
 from nncli.engine.packed import Unpack
 from nncli.engine.primitives import FusedCall
@@ -135,5 +136,5 @@ def _last_reads(graph: Graph) -> dict[Value, float]:
 def _may_replace(writer: Node, old: Value, last_read: float) -> bool:
     """Return whether `writer` can overwrite `old` without any reader seeing the new elements."""
     body = writer.op.body.nodes if isinstance(writer.op, FusedCall) else [writer]
-    is_elementwise = all(isinstance(node.op, Elementwise | Constant) for node in body)
-    return last_read < writer.serial or (last_read == writer.serial and is_elementwise)
+    in_place = all(isinstance(node.op, Elementwise | Constant | CacheUpdate) for node in body)
+    return last_read < writer.serial or (last_read == writer.serial and in_place)

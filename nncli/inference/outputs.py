@@ -74,7 +74,7 @@ class OutputDecoder:
             if intervals and (name := output.name) in decoded and name in intervals.calibrations:
                 named += intervals.columns(self._saved, name, decoded[name], rows).items()
         check_distinct(name for name, _ in named)
-        columns = _with_kept_columns(rows.kept, dict(named))
+        columns = with_kept_columns(rows.kept, dict(named))
         if not rows.is_windowed:
             return columns
         file_order = rows.source_rows.argsort(kind="stable")  # windows come series by series
@@ -188,7 +188,7 @@ def _check_finite(name: str, arrays: Iterable[Array], rows: Rows) -> None:
         )
 
 
-def _with_kept_columns(kept: Mapping[str, Array], columns: Columns) -> Columns:
+def with_kept_columns(kept: Mapping[str, Array], columns: Columns) -> Columns:
     """Put the `kept` columns first, and append `_actual` to each name until it is unique."""
     if not kept:
         return columns

@@ -10,7 +10,6 @@ from safetensors import safe_open
 
 import nncli
 from nncli import api
-from nncli.diagnostics import NncliError
 from tests.tiny_tokenizers import ANSWERS, CHAT, TEXTS, json_lines, tokenizer_source
 
 CLASSIFIER = """
@@ -110,8 +109,6 @@ def test_a_language_model_is_scored_on_its_answers_alone(project, chats):
     assert scores == pytest.approx(wanted | {"written": loss}, rel=1e-5)
     assert "most surprising tokens" in (run.folder / "report.html").read_text()
     assert run.summary["data"] == "DATA"  # so `predict` is not suggested
-    with pytest.raises(NncliError, match="no column to predict"):
-        model.predict([{"messages": CHAT}])
 
 
 def test_a_language_model_must_be_causal(project, chats):

@@ -35,14 +35,14 @@ def exchange(prompt: str, *answers: str) -> Messages:
     return [{"role": "user", "content": prompt}, *replies]
 
 
-def parse_messages(cell: str) -> Messages:
+def parse_messages(cell: str, name: str = "the cell") -> Messages:
     """Read a cell that holds a conversation as JSON. A key that is null counts as absent."""
     try:
         messages = json.loads(cell)
     except (ValueError, RecursionError):
         messages = None
     if not (isinstance(messages, list) and all(isinstance(each, dict) for each in messages)):
-        raise NncliError("the cell is not a list of messages", help=_SHAPE)
+        raise NncliError(f"{name} is not a list of messages", help=_SHAPE)
     for number, message in enumerate(messages, 1):
         if not isinstance(message.get("role"), str):
             raise NncliError(f"message {number} has no `role`", help=_SHAPE)
@@ -103,7 +103,7 @@ def examples(tokenizer: Tokenizer, messages: Messages, ends: Collection[int]) ->
             raise NncliError(problem, help=_NO_TEMPLATE)
         ids = tokenizer.escaped_ids(whole)
         own = [prompts.pop(turn) for turn, text in [*prompts.items()] if whole.startswith(text)]
-        starts = [max(1, _shared_length(ids, tokenizer.escaped_ids(text))) for text in own]
+        starts = [max(1, shared_length(ids, tokenizer.escaped_ids(text))) for text in own]
         spans = []
         for start, bound in zip(starts, [*starts[1:], len(ids)], strict=True):
             if (end := next((at for at in range(start, bound) if ids[at] in ends), None)) is None:
@@ -112,7 +112,7 @@ def examples(tokenizer: Tokenizer, messages: Messages, ends: Collection[int]) ->
         yield Example(ids, spans)
 
 
-def _shared_length(ids: Sequence[int], prefix: Sequence[int]) -> int:
+def shared_length(ids: Sequence[int], prefix: Sequence[int]) -> int:
     """Count the ids that both start with. A prompt's last token may merge with the answer."""
     pairs = enumerate(zip(ids, prefix, strict=False))
     return next((at for at, (own, other) in pairs if own != other), len(prefix))

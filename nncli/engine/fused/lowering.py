@@ -14,8 +14,10 @@ from nncli.engine.buffer_assignment import parts_of
 from nncli.engine.fused.attention import attention_step, fits_kernel
 from nncli.engine.fused.copy_kernels import CopyKernels
 from nncli.engine.fused.kernel_builder import Axis, KernelBuilder
+from nncli.engine.fused.kv_cache import cache_update_steps, cached_attention_step
 from nncli.engine.fused.loop_codegen import kernel_steps
 from nncli.engine.fused.products import product_steps
+from nncli.engine.kv_cache import CachedAttention, CacheUpdate
 from nncli.engine.layout import Layout
 from nncli.engine.lowering import Lowering
 from nncli.engine.packed import Pack, Unpack
@@ -56,6 +58,10 @@ class KernelLowering(Lowering):
                 steps += own
             case RaggedAttention() | RaggedAttentionGradient() if fits_kernel(operands):
                 steps.append(attention_step(op, operands, outs, copies))
+            case CachedAttention() if fits_kernel(operands[:3]):
+                steps.append(cached_attention_step(operands, out, copies))
+            case CacheUpdate():
+                steps += cache_update_steps(operands, out, copies)
             case Concat() | Pad():
                 if isinstance(op, Pad):
                     steps += [copies.fill(out.sliced(gap), op.fill) for gap in _gaps(op)]

@@ -20,6 +20,7 @@ from nncli.engine.llvm import (
 )
 from nncli.engine.llvm.attention import Matrix, attend, attend_backward
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
+from nncli.engine.llvm.cached_attention import attend_in_blocks, attend_singly
 from nncli.engine.llvm.host import host
 from nncli.engine.llvm.memory import MemRef
 from nncli.engine.llvm.scalar_functions import FUNCTIONS
@@ -31,6 +32,7 @@ _LIBRARY = blocked, control_flow, copies, dispatch, matvec, microkernel, nontemp
 _NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
 _NAMES |= {**FUNCTIONS, "inf": math.inf, "nan": math.nan}
 _NAMES |= {"Matrix": Matrix, "attend": attend, "attend_backward": attend_backward}
+_NAMES |= {"attend_singly": attend_singly, "attend_in_blocks": attend_in_blocks}
 
 
 def target_machine() -> Any:

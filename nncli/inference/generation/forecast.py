@@ -12,7 +12,8 @@ from nncli.inference.calibrating import intervals_of
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.future_times import future_times
 from nncli.inference.generation.generated_series import GeneratedSeries
-from nncli.inference.generation.rollout import Sampling, rollout
+from nncli.inference.generation.rollout import rollout
+from nncli.inference.generation.sampling import Sampling
 from nncli.inference.generation.unusable_series import usable_series
 from nncli.inference.intervals import Intervals
 from nncli.inference.predictor import Predictor

@@ -1,11 +1,7 @@
-"""This module is the generation loop: encode the last window, predict, and append the result.
-
-A predicted class is sampled from its logits, with a temperature and top-k.
-"""
+"""This module is the loop of a forecast: encode the last window, predict, and append the result."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,37 +14,13 @@ from nncli.engine.cost_model import Work, choose_threads
 from nncli.engine.threads import thread_limit
 from nncli.inference.generation.feedback import ColumnKey, WindowField
 from nncli.inference.generation.generated_series import GeneratedSeries
+from nncli.inference.generation.sampling import Sampling
 from nncli.inference.intervals import Intervals
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import ops
 from nncli.ir.graph import Graph
 from nncli.ir.types import Array
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """`Sampling` holds the options for sampling. A temperature of 0 picks the likeliest class."""
-
-    seed: int
-    temperature: float
-    top_k: int | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.temperature < math.inf:
-            advice = "give 0 for the likeliest class, 1 for the model's own odds, or the like"
-            raise NncliError(f"the temperature cannot be {self.temperature}", help=advice)
-        if self.top_k is not None and self.top_k < 1:
-            raise NncliError(f"top-k cannot be {self.top_k}", help="give 1 or more")
-
-    def draw(self, logits: Array, *stream: int) -> Array:
-        """Sample along the last axis by the Gumbel-max trick. Each `stream` has its own noise."""
-        scores = logits.astype(np.float64)
-        if self.top_k:
-            rejected = (-scores).argsort(-1, kind="stable")[..., self.top_k :]
-            np.put_along_axis(scores, rejected, -np.inf, -1)
-        noise = np.random.default_rng([self.seed % 2**64, *stream]).gumbel(size=scores.shape)
-        return np.asarray((scores + self.temperature * noise).argmax(-1))
 
 
 class NewRows(NamedTuple):
@@ -81,7 +53,7 @@ def rollout(
             wanted = np.add.outer(offsets, np.arange(min(feedback.stride, series.steps - step)))
             new = NewRows({}, {"lower": {}, "upper": {}})
             for number, (field, result) in enumerate(zip(feedback.targets, results, strict=True)):
-                cells = _decode(field, _chosen(field, result, wanted), sampling, step, number)
+                cells = decode(field, _chosen(field, result, wanted), sampling, step, number)
                 new.cells.update(_by_column(field, cells, series))
                 if intervals and step == 0 and field.name in intervals.calibrations:
                     assert isinstance(field.encoder, NumberEncoder)
@@ -116,7 +88,7 @@ def _encode_windows(saved: SavedModel, series: GeneratedSeries, step: int, repor
     return Rows(arrays, series.source.origin, last_rows, is_windowed=True)
 
 
-def _decode(field: WindowField, values: Array, sampling: Sampling, step: int, number: int) -> Array:
+def decode(field: WindowField, values: Array, sampling: Sampling, step: int, number: int) -> Array:
     """Turn a target's values into its columns' units, or sample labels from its logits."""
     encoder = field.encoder
     if isinstance(encoder, NumberEncoder):

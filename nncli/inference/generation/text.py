@@ -9,12 +9,17 @@ from nncli.data.encoders.labels import LabelIndex
 from nncli.data.rows import Rows
 from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError, Report, suggest
+from nncli.inference.generation.decoders import CachedDecoder, WindowDecoder
+from nncli.inference.generation.decoding_graph import decoding_graph
 from nncli.inference.generation.feedback import Feedback
 from nncli.inference.generation.generated_series import GeneratedSeries, ParsedColumn
-from nncli.inference.generation.rollout import Sampling, rollout
+from nncli.inference.generation.generated_text import Tokens
+from nncli.inference.generation.rollout import decode, rollout
+from nncli.inference.generation.sampling import Sampling
 from nncli.inference.predictor import Predictor
 from nncli.ir import ops
 from nncli.ir.types import Array
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.sources.columns.column import Column, FileRows, RowOrigin
 from nncli.sources.source import Source
 from nncli.wording import counted, quoted
@@ -36,8 +41,8 @@ class _Prompt(Source):
 
 def continue_text(
     predictor: Predictor, prompt: str, steps: int, sampling: Sampling, report: Report
-) -> Iterator[str]:
-    """Return an iterator of the text after `prompt`. A bad prompt raises before any iteration."""
+) -> tuple[int, Tokens]:
+    """Return the number of the prompt's tokens, and those after it. A bad prompt raises at once."""
     feedback = Feedback(predictor.saved)
     encoders = [x.encoder for x in feedback.inputs if isinstance(x.encoder, CategoryEncoder)]
     (key, column), *others = feedback.read_columns.items()
@@ -55,17 +60,65 @@ def continue_text(
 
     tokens = tokens or [next(label for label in ("\n", " ", *labels) if label in labels)]
     _check_length(predictor, feedback, len(tokens), "word" if is_by_word else "character")
-    rows = np.arange(len(tokens))
-    series = Series(rows, rows < 0, rows[:1])
-    generated = GeneratedSeries(feedback, _Prompt(column, tokens), series, steps)
+    if _reads_one_window(predictor, feedback):
+        new = _decoded_labels(predictor, feedback, tokens, steps, sampling)
+    else:
+        rows = np.arange(len(tokens))
+        series = Series(rows, rows < 0, rows[:1])
+        generated = GeneratedSeries(feedback, _Prompt(column, tokens), series, steps)
+        new = (x.cells[key].item() for x in rollout(predictor, generated, sampling, report))
 
-    def pieces() -> Iterator[str]:
+    def pieces() -> Tokens:
         separator = " " if is_by_word and prompt[-1:].strip() else ""
-        for new in rollout(predictor, generated, sampling, report):
-            yield separator + new.cells[key].item()
+        for step, label in enumerate(new, 1):
+            yield separator + label, "steps" if step == steps else None
             separator = " " if is_by_word else ""
 
-    return pieces()
+    return len(tokens), pieces()
+
+
+def _reads_one_window(predictor: Predictor, feedback: Feedback) -> bool:
+    """Tell whether the model maps one window of classes to the logits of the same classes."""
+    (field, *_), (target, *others) = feedback.inputs, feedback.targets
+    logits = predictor.saved.model.objective.targets[target.name].prediction
+    return (
+        not others
+        and list(fed_inputs([logits], FeedKind.FIELD)) == [field.name]
+        and field.options.window == feedback.context_rows
+        and isinstance(target.encoder, CategoryEncoder)
+        and field.encoder.encodes_as(target.encoder)
+    )
+
+
+def _decoded_labels(
+    predictor: Predictor, feedback: Feedback, tokens: Sequence[str], steps: int, sampling: Sampling
+) -> Iterator[str]:
+    """Yield the labels that `rollout` would, with a cache until the text outgrows the window."""
+    saved, (field,), (target,) = predictor.saved, feedback.inputs, feedback.targets
+    encoder = field.encoder
+    assert isinstance(encoder, CategoryEncoder)
+    logits, context = saved.model.objective.targets[target.name].prediction, feedback.context_rows
+    (window,) = fed_inputs([logits], FeedKind.FIELD).values()
+    shift = feedback.first_offset - context - target.options.offset
+    numbers = {label: number for number, label in enumerate(encoder.classes[0])}
+    found = LabelIndex(encoder.classes[0]).find(tokens[-context:])
+    ids = np.where(found < 0, len(numbers), found).tolist()  # the unknown class is the last
+
+    def drawn(next_logits: Array, step: int) -> str:
+        label: str = decode(target, next_logits[None], sampling, step, 0).item()
+        ids[:] = [*ids, numbers[label]][-context:]
+        return label
+
+    cached = 0
+    is_aligned = shift == -1 and logits.shape[:-1] == window.shape
+    if len(ids) < context and is_aligned and (graph := decoding_graph(logits, window)):
+        cached = min(steps, context - len(ids) + 1)
+        decoder = CachedDecoder(saved, graph, cached)
+        yield from (drawn(decoder.logits(ids), step) for step in range(cached))
+    if runs := steps - cached:  # every position moves, so nothing can be kept
+        seed = sampling.seed % 2**63
+        whole = WindowDecoder(saved, logits, window, None, runs=runs, seed=seed, shift=shift)
+        yield from (drawn(whole.logits(ids, step), step) for step in range(cached, steps))
 
 
 def _check_length(predictor: Predictor, feedback: Feedback, given: int, unit: str) -> None:
