@@ -222,7 +222,8 @@ class EncodedField:
 
     def _encode(self, rows: Array) -> Array:
         encoded = np.empty((len(rows), *self.shape), self.dtype)
-        for part in slices(len(rows), 4 * self.width):  # small enough to stay in the cache
+        # Parts are small enough for the cache, but long enough to repay a call for each column.
+        for part in slices(len(rows), 4 * max([64, *(x.width for x in self.transforms)])):
             self.fill(rows[part], encoded[part])
         return encoded
 
