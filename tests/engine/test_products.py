@@ -170,3 +170,17 @@ def test_the_gradient_of_a_transposed_weight_needs_no_copy():
     rows = np.random.default_rng(0).normal(size=(4, 3, 5))
     ((found,),) = run(Engine("numpy").compile(graph, 4), graph, [rows, np.ones((7, 5))], 4)
     np.testing.assert_allclose(found, np.tile(rows.sum((0, 1)), (7, 1)))
+
+
+def test_threads_divide_the_columns_of_a_wide_product_that_skips_zeros():
+    rng, x = np.random.default_rng(0), Input("x", Type((70,), "float32", True))()
+    (given, weight), (bits, numbers) = (
+        weight_of((1601, 70), BFLOAT16),
+        stored(rng, (1601, 70), BFLOAT16),
+    )
+    graph, rows = Graph((x, given), (ops.linear(ops.relu(x), weight),)), rng.normal(size=(53, 70))
+    program = Engine("fused").compile(graph, 53)
+    assert "sparse_matmul(" in program.code and "share.span(1601," in program.code
+    alone, shared = (run(program, graph, [rows.astype("f"), bits], 53, n)[0] for n in (1, 3))
+    np.testing.assert_allclose(alone, np.maximum(rows, 0) @ numbers.T, rtol=0, atol=1e-4)
+    assert np.array_equal(alone, shared)

@@ -46,6 +46,7 @@ _HEIGHT = 6  # rows of a tile
 _SPARSE_DEPTH = 64  # lines in a panel: one for each bit of a mask
 _PANEL_LINE = 384  # bytes; `_SPARSE_DEPTH` of them leave room in the L1 cache
 _MIN_VECTORS = 6  # in a line; with fewer, each multiply-add waits for the one before
+_MANY_PANELS = 16  # enough to divide about evenly between threads
 _MIN_USES = 48  # of a panel, to repay copying it
 
 
@@ -175,7 +176,10 @@ class _MatrixProduct:
         line = min(width, -(-vectors // panels) * lanes)
         nontemporal = out.buffer.is_shared and depth <= _SPARSE_DEPTH
         tiles = [_HEIGHT, 1], _tile_sizes(self.across, line), lanes, _SPARSE_DEPTH, nontemporal
-        parts = min(height * width * depth // MULTIPLIES_PER_THREAD, height // _MIN_USES)
+        parts = height * width * depth // MULTIPLIES_PER_THREAD
+        if panels >= _MANY_PANELS:  # then no two threads copy the same panel
+            return [self._kernel("sparse_matmul", self.across, parts, line, tiles)]
+        parts = min(parts, height // _MIN_USES)
         return [self._kernel("sparse_matmul", self.down, parts, 1, tiles)]
 
 
