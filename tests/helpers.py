@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from nncli import api
+from nncli.storage.model_file import ModelFile
 
 
 @dataclass
@@ -19,7 +20,9 @@ class Trained:
 
     @property
     def tensors(self):
-        return load_file(self.folder / "model.safetensors")
+        """The file's tensors as the library reads them, and those that it leaves in a base."""
+        whole = {path: np.asarray(x) for path, x in ModelFile.read(self.folder).tensors.items()}
+        return whole | load_file(self.folder / "model.safetensors")
 
     @property
     def log(self):

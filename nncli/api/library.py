@@ -66,6 +66,16 @@ class Run:
         """The lines of `trials.jsonl`. Only the folder of a search has any."""
         return read_trials(self.path)
 
+    @property
+    def tensors(self) -> dict[str, np.ndarray[Any, Any]]:
+        """A copy of every tensor by its path, with those that the run leaves in its base."""
+        weights = self._predictor.saved.weights
+        saved = weights.saved()
+        return {
+            path: np.array(weights[path] if path in weights.mapped else saved[path])
+            for path in saved
+        }
+
     def __fspath__(self) -> str:
         return str(self.path)
 

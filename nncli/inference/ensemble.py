@@ -46,13 +46,12 @@ class Ensemble(SavedModel):
         if len(members) == 1:
             return first
         graph = _JoinedGraph(members)
-        tensors, arrays = {}, {}
+        tensors, given = {}, {}
         for number, (member, _) in enumerate(members):
-            for path, tensor in member.model.tensors.items():
+            for path, saved in member.weights.saved().items():
                 name = member_path(number, path)
-                tensors[name], arrays[name] = replace(tensor, path=name), member.weights[path]
-        weights = Weights(tensors, first.model.dtype, group)
-        weights.load(arrays)
+                tensors[name], given[name] = replace(member.model.tensors[path], path=name), saved
+        weights = Weights.of(tensors, first.model.dtype, given, group)
         model = replace(
             first.model, tensors=tensors, objective=graph.objective(), expression=graph.expression
         )

@@ -58,9 +58,20 @@ def _predicts_as(now: Recipe, trained: Recipe) -> bool:
     def settings(recipe: Recipe) -> list[object]:
         fields = recipe.data.fields.values() if recipe.data else ()
         sections = (recipe.section(key) for key in ("model", "blocks", "outputs"))
-        return [*(field.dump() for field in fields), *(x and x.plain() for x in sections)]
+        return [
+            *(field.dump() for field in fields),
+            *(x and _placeless(x.plain()) for x in sections),
+        ]
 
     return settings(now) == settings(trained)
+
+
+def _placeless(plain: Any) -> Any:
+    """Leave out each `pretrained` node's `source`, which says only where its base is."""
+    if isinstance(plain, dict):
+        is_pretrained = plain.get("type") == "pretrained"
+        return {k: _placeless(x) for k, x in plain.items() if not (is_pretrained and k == "source")}
+    return list(map(_placeless, plain)) if isinstance(plain, list) else plain
 
 
 def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:

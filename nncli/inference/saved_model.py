@@ -15,7 +15,7 @@ from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_engine
 from nncli.engine.program import Engine
 from nncli.ir.graph import Graph, Value
-from nncli.ir.types import Array, show
+from nncli.ir.types import show
 from nncli.model.core.scope import Mode
 from nncli.model.layer_types.plugins import HOW_TO_LOAD
 from nncli.model.model import Model, ModelSpec, output_names
@@ -26,6 +26,7 @@ from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
+from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.model_statistics import Calibration, ColumnSummary
 
 
@@ -64,7 +65,7 @@ class SavedModel:
     def of(
         cls,
         recipe: Recipe,
-        tensors: Mapping[str, Array],
+        tensors: Mapping[str, Tensor],
         encoders: Mapping[str, Encoder],
         report: Report,
         group: ProcessGroup = SINGLE_PROCESS,
@@ -98,8 +99,7 @@ class SavedModel:
                     help="a trained model's layers cannot change: `load` it into a new recipe",
                 )
         report.raise_errors()
-        weights = Weights(model.tensors, recipe.dtype, group)
-        weights.load(tensors)
+        weights = Weights.of(model.tensors, recipe.dtype, tensors, group)
         return cls(model_spec, model, weights, encoders, data)
 
     @property

@@ -13,6 +13,7 @@ from nncli.ir.primitives.elementwise import unaliased
 from nncli.model.core.scope import Mode
 from nncli.model.modules import ModuleNode, TensorSpec
 from nncli.model.selectors import select
+from nncli.sources.mapped_tensors import only_arrays, only_mapped
 from nncli.storage.file_format import digest
 from nncli.training.plan import Plan
 
@@ -81,7 +82,7 @@ def _solutions(inspected: InspectedModel) -> dict[str, dict[str, Any]]:
     names = model.fitted_tensors()
     for task in model.fit_tasks:
         for owner in task.owners:
-            own = {name: tensors[f"{owner}.{name}"] for name in names.get(owner, ())}
+            own = {name: np.asarray(tensors[f"{owner}.{name}"]) for name in names.get(owner, ())}
             if "spectrum" not in own or own["spectrum"].any():  # a `load` need not bring it
                 found[owner] = {"solution": task.layer.summary(own)}
     return found
@@ -170,4 +171,5 @@ def _fingerprint(plan: Plan, is_run: bool) -> str:
             values += [value for _, value in sorted(model.updates(values).items())]
             graphs.append(fingerprint(values))
     tensors = plan.loaded.tensors if is_run else {}
-    return digest(tensors, sorted(set(graphs)))
+    base = [f"{path} {x.file.sha256} {x.name}" for path, x in only_mapped(tensors).items()]
+    return digest(only_arrays(tensors), [*sorted(set(graphs)), *sorted(base)])

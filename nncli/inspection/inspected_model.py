@@ -158,7 +158,7 @@ class SampleBatch:
             self.indices = batches.indices(0)[:limit]
         else:
             self.indices = np.arange(count)[:limit]
-        self.weights = inspected.plan.initial_weights(inspected.stage)
+        self.weights = inspected.plan.initial_weights(stage, writable=stage.trainable)
         self._feeds = Feeds(Runtime(engine, self.weights, stage.seed), len(self.indices))
         self._feeds.step[0] = self._feeds.progress[0] = 0
 

@@ -16,7 +16,6 @@ from nncli.diagnostics import NncliError
 from nncli.engine.program import CompiledProgram, Engine
 from nncli.engine.threads import thread_limit
 from nncli.inspection.inspected_model import InspectedModel
-from nncli.ir.graph import Graph
 from nncli.ir.types import Origin
 from nncli.model.feeds import FeedKind
 from nncli.runtime.precomputed import reading
@@ -72,7 +71,8 @@ class StepBenchmark:
         execution = choose_execution(plan, graphs, len(self._rows))
         self.engine, self.threads = Engine(execution.engine), execution.threads
         self.rows = -(-batch // execution.shards)
-        self._runtime = Runtime(self.engine, plan.initial_weights(stage), plan.recipe.seed)
+        weights = plan.initial_weights(stage, writable=stage.trainable)
+        self._runtime = Runtime(self.engine, weights, plan.recipe.seed)
         model = stage.evaluation
         last = [node.value for node in model.root.nodes[-1:] if node.value]
         forward = [*model.objective.outputs.values()] or last
@@ -81,7 +81,8 @@ class StepBenchmark:
     def program(self) -> CompiledProgram:
         """Compile the step. The `reference` engine generates no code, so `numpy` replaces it."""
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
-        return CompiledProgram(Graph.of(self._outputs), self.rows, engine, {}, ())
+        graph = Feeds(self._runtime, self.rows).graph_of(self._outputs)
+        return CompiledProgram(graph, self.rows, engine, {}, ())
 
     def measure(self, seconds: float = _SECONDS) -> Timings:
         """Time the step's phases in turns, so that a change in load affects them all alike."""

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nncli.ir.types import Array
 from nncli.model.modules import TensorSpec
+from nncli.sources.mapped_tensors import Tensor
 
 Table = Mapping[str, TensorSpec]
 
 
-def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, Array]:
+def recopied(arrays: Mapping[str, Tensor], old: Table, new: Table) -> dict[str, Tensor]:
     """Convert `arrays` from the `old` build to the `new`: copy shared tensors, average copies."""
     found = {}
     for path, sources in _sources(old, new).items():
@@ -22,8 +22,8 @@ def recopied(arrays: Mapping[str, Array], old: Table, new: Table) -> dict[str, A
             if len(sources) == 1 or new[path].role == "fitted":
                 found[path] = first
             else:
-                mean = np.mean([arrays[source] for source in sources], axis=0, dtype=np.float64)
-                found[path] = np.asarray(mean, first.dtype)
+                copies = [np.asarray(arrays[source]) for source in sources]
+                found[path] = np.asarray(np.mean(copies, 0, np.float64), copies[0].dtype)
     return found
 
 

@@ -17,6 +17,8 @@ class FeedKind(StrEnum):
     """The batch of data."""
     TENSOR = "tensor"
     """The model's parameters and buffers."""
+    MAPPED = "mapped"
+    """A tensor as its base's file holds it. Only a graph that is about to be compiled has these."""
     RUN = "run"
     """The training run: its seed, step and progress, and each row's index in the batch."""
     INTERNAL = "internal"

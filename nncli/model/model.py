@@ -13,7 +13,7 @@ from typing import Any
 
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, toposort
-from nncli.ir.types import FLOAT, ORIGIN, Array, Type, using
+from nncli.ir.types import FLOAT, ORIGIN, Type, using
 from nncli.model.builder import NodeBuilder
 from nncli.model.containers.block import Catalogue
 from nncli.model.core.reading import section_entries
@@ -32,6 +32,7 @@ from nncli.recipe.options import check
 from nncli.recipe.recipe import OBJECTIVE_SECTIONS, Recipe
 from nncli.recipe.substitution import FAILED, Names
 from nncli.recipe.tree import Item
+from nncli.sources.mapped_tensors import Tensor
 from nncli.unknown import UNKNOWN, Unknown
 
 _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
@@ -71,16 +72,16 @@ class Model:
         weight = self.tensors.get(f"{owner}.weight")
         return weight.value.shape[0] if weight and weight.value.shape else None
 
-    def sizes_in(self, arrays: Mapping[str, Array]) -> dict[str, int]:
+    def sizes_in(self, arrays: Mapping[str, Tensor]) -> dict[str, int]:
         """Return the sizes that `arrays` give to unsized fitted layers, for `ModelSpec.sizes`."""
         return {
-            task.family: len(weight)
+            task.family: weight.shape[0]
             for task in self.fit_tasks
             for owner in task.owners
             if isinstance(self.units(owner), Unknown)
             and (weight := arrays.get(f"{owner}.weight")) is not None
-            and weight.ndim == 2
-            and len(weight)
+            and len(weight.shape) == 2
+            and weight.shape[0]
         }
 
     def fitted_tensors(self) -> dict[str, list[str]]:

@@ -30,10 +30,7 @@ _HASH_BYTES = 16
 
 def content_keys(outputs: Sequence[Value], weights: Weights) -> dict[Value, str]:
     """Return a key for each value in the graph. Values with one key are equal on equal rows."""
-    digests = {
-        path: hashlib.sha256(np.ascontiguousarray(weights[path]).data).hexdigest()
-        for path in fed_inputs(outputs, FeedKind.TENSOR)
-    }
+    digests = {path: weights.digest(path) for path in fed_inputs(outputs, FeedKind.TENSOR)}
     feeds = {value: Feed.of(value) for value in inputs_of(outputs)}  # two models may share a path
     tensors = {
         value: f"{digests[name]} {value.type}"

@@ -23,19 +23,27 @@ from nncli.engine.packed import Locate
 from nncli.engine.passes.packing import pack_tokens
 from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import Clock, CompiledProgram, Engine
-from nncli.ir.graph import Graph, Value, toposort
+from nncli.ir import ops
+from nncli.ir.graph import Graph, Node, Value, copy_node, inputs_of, rewrite, toposort
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.indexing import OutOfRange
-from nncli.ir.types import Array
+from nncli.ir.types import BFLOAT16, Array, Type
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.parallel.machine import memory_shortage
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.weights import Weights
+from nncli.sources.mapped_tensors import MappedTensor
 
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
 _CHUNK_ELEMENTS = 1 << 20
 _CHUNK_ROWS = 1024
 _SAMPLED_ROWS = 128
+_READ_IN_PLACE = {
+    ("BF16", "float32"): BFLOAT16,
+    ("F32", "float32"): "float32",
+    ("F64", "float64"): "float64",
+}
+"""An input's dtype, by those of the file and the model. Any other pair needs a converted copy."""
 
 
 class RowSource(Protocol):
@@ -83,6 +91,8 @@ class Feeds:
         match Feed.of(value):
             case Feed(FeedKind.TENSOR, path):
                 return self.runtime.weights[path][None]
+            case Feed(FeedKind.MAPPED, path):
+                return self.runtime.weights.mapped[path].stored.mapped()[None]
             case Feed(FeedKind.RUN, "seed"):
                 return np.full(1, self.runtime.seed)
             case Feed(FeedKind.RUN, "step"):
@@ -92,6 +102,32 @@ class Feeds:
         if value not in self.arrays:
             self.arrays[value] = self.zeros(value)
         return self.arrays[value]
+
+    def graph_of(self, outputs: Sequence[Value]) -> Graph:
+        """Return the graph to compile, which reads mapped tensors as their files hold them.
+
+        Equal tensors become one input, so an ensemble's members share the work of a frozen model.
+        """
+        weights = self.runtime.weights
+        inputs: dict[MappedTensor, Value] = {}
+        tensors: dict[Value, MappedTensor] = {}
+        for value in inputs_of(outputs) if weights.mapped else ():
+            kind, path = Feed.of(value)
+            tensor = weights.mapped.get(path) if kind is FeedKind.TENSOR else None
+            if tensor and (dtype := _READ_IN_PLACE.get((tensor.stored.dtype, weights.dtype))):
+                stored = Feed(FeedKind.MAPPED, path).input(Type(tensor.stored.shape, dtype))
+                inputs.setdefault(tensors.setdefault(value, tensor), stored)
+
+        def read(tensor: MappedTensor) -> Value:
+            stored = inputs[tensor]
+            numbers = ops.widen(stored) if stored.type.dtype == BFLOAT16 else stored
+            return ops.transpose(numbers) if tensor.transposed else numbers
+
+        def rule(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+            # NumPy must widen into memory, so that is left until just before the reader.
+            return copy_node(node, [read(tensors[x]) if x in tensors else x for x in operands])
+
+        return Graph.of(rewrite(outputs, {}, rule) if tensors else outputs)
 
     def filler(
         self, inputs: Sequence[Value], count: int
@@ -126,7 +162,7 @@ class Runner:
         published: Collection[int] = (),
         copies: int = 1,
     ) -> None:
-        self.graph = Graph.of(outputs)
+        self.graph = feeds.graph_of(outputs)
         self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity, None, published)
         check = partial(_check_memory, self.program.arena_bytes, copies, self.graph, feeds)
         check(0)

@@ -5,49 +5,21 @@ No file is opened until a tensor is located, so a model can be built without its
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
-
-import numpy as np
-import safetensors
+from pathlib import PurePosixPath
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array, Shape, show
 from nncli.sources.hub import Repository
+from nncli.sources.mapped_tensors import BaseFile, MappedTensor, file_hash
+from nncli.sources.stored_tensors import StoredTensor, read_header
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8"}
-
-
-@dataclass(frozen=True)
-class StoredTensor:
-    """A `StoredTensor` says where a tensor lies in a safetensors file."""
-
-    file: str
-    """The file's name in the repository."""
-    path: Path
-    name: str
-    """The tensor's name in the file."""
-    dtype: str
-    """The type as safetensors names it, such as `BF16`."""
-    shape: Shape
-    offset: int
-    """The number of bytes before it in the file."""
-
-    def mapped(self) -> Array:
-        """Return a read-only view of the file. NumPy lacks bfloat16, so that comes as uint16."""
-        return np.asarray(np.memmap(self.path, _DTYPES[self.dtype], "r", self.offset, self.shape))
-
-    def read(self) -> Array:
-        if self.dtype != "BF16":
-            return self.mapped()
-        widened: Array = np.left_shift(self.mapped(), 16, dtype=np.uint32)
-        return widened.view(np.float32)
+_NUMBERS = ("F64", "F32", "F16", "BF16", "I64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +31,20 @@ class WeightFiles:
     """What the names in the files may start with, by the class that saved them."""
     renames: Mapping[str, str]
     """Runs of whole words in those names, and what the model calls them."""
+    _hashed: dict[str, BaseFile] = field(default_factory=dict)
 
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
         """All that the files hold, by their names in the model. Only the headers are read."""
-        stored = (x for file in self._files() for x in _header(file, self.repository.file(file)))
-        return {self._name_in_model(tensor.name): tensor for tensor in stored}
+        headers = (read_header(self.repository.file(file), file)[0] for file in self._files())
+        return {self._name_in_model(name): x for header in headers for name, x in header.items()}
+
+    def base_file(self, tensor: StoredTensor) -> BaseFile:
+        """Return the file that holds `tensor`, with its hash."""
+        if (name := tensor.file) not in self._hashed:
+            source, path = str(self.repository.source), tensor.path
+            self._hashed[name] = BaseFile(source, name, file_hash(path), path.parent)
+        return self._hashed[name]
 
     def _name_in_model(self, name: str) -> str:
         name = f".{name}."
@@ -108,7 +88,7 @@ class PretrainedTensor:
         if (stored := self.files.tensors.get(self.name)) is None:
             advice = "check that the weights were saved with this config.json"
             raise NncliError(f"`{source}` has no tensor `{self.name}`", help=advice)
-        if stored.dtype not in _DTYPES:
+        if stored.dtype not in _NUMBERS:
             message = f"`{stored.name}` in `{source}` has the dtype {stored.dtype}"
             raise NncliError(message, help="use the model's weights in 16 or 32 bits")
         if stored.shape != (shape := self.shape[::-1] if self.transposed else self.shape):
@@ -121,29 +101,14 @@ class PretrainedTensor:
 
     def read(self) -> Array:
         stored = self.locate()
-        if not np.isfinite(array := stored.read()).all():
-            message = f"`{stored.name}` in {stored.path} has numbers that are not finite"
-            raise NncliError(message, help="use weights from before they diverged")
-        return array.T if self.transposed else array
+        stored.check_finite()
+        return stored.read().T if self.transposed else stored.read()
+
+    def in_place(self) -> MappedTensor:
+        """Return what stands for it while it stays in its file."""
+        stored = self.locate()
+        return MappedTensor(self.files.base_file(stored), stored.name, self.shape, self.transposed)
 
 
 def _is_file_name(name: object) -> bool:
     return isinstance(name, str) and PurePosixPath(name).name == name and "\\" not in name
-
-
-def _header(file: str, path: Path) -> list[StoredTensor]:
-    """List the tensors of a file. The library checks the header, but does not give the offsets."""
-    try:
-        with path.open("rb") as opened, safetensors.safe_open(path, "numpy"):
-            size = int.from_bytes(opened.read(8), "little")
-            header = json.loads(opened.read(size))
-    except OSError as error:
-        raise NncliError(f"cannot read {path}: {error.strerror or error}") from None
-    except safetensors.SafetensorError as error:
-        message = f"{path} is damaged, or is not a safetensors file ({error})"
-        raise NncliError(message, help="download or copy it again") from None
-    header.pop("__metadata__", None)
-    return [
-        StoredTensor(file, path, k, x["dtype"], tuple(x["shape"]), 8 + size + x["data_offsets"][0])
-        for k, x in header.items()
-    ]

@@ -13,12 +13,14 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
+from nncli.sources.mapped_tensors import Tensor, only_arrays
+from nncli.storage.base_record import StoredBase
 from nncli.storage.file_format import read_versioned, write_versioned
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 BEST_WEIGHTS = "best/weights"
-"""The name of the stage's best weights so far, as one flat array."""
+"""The name of the best weights so far: those that the stage changes, or before format 3 all."""
 OPTIMIZER_PREFIX = "optimizer"
 """The prefix of the optimizer's state, as in `optimizer/exp_avg`."""
 METRICS_PREFIX = "scores"
@@ -78,6 +80,8 @@ class CheckpointMetadata(TypedDict):
     format: NotRequired[int]
     nncli: NotRequired[str]
     """The version that wrote the file. Writing adds this key and `format`."""
+    base: NotRequired[StoredBase]
+    """The tensors that stay in a base. Writing adds this key if there are any."""
     trained_on: list[Any] | None
     data_rules: int
     identity: StoredIdentity
@@ -110,11 +114,16 @@ def data_hash_key(field: str | None, split: str, stage: str | None) -> str:
 class Checkpoint:
     """A `Checkpoint` holds the weights and all other state of a run between two steps."""
 
-    arrays: Mapping[str, Array]
+    tensors: dict[str, Tensor]
     metadata: CheckpointMetadata
 
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """All that the file itself holds."""
+        return only_arrays(self.tensors)
+
     def write(self, path: Path) -> None:
-        write_versioned(path, "nncli.checkpoint", self.arrays, self.metadata)
+        write_versioned(path, "nncli.checkpoint", self.tensors, self.metadata)
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
@@ -126,8 +135,8 @@ class Checkpoint:
 
     def without_weights(self) -> Checkpoint:
         """Return the part that ranks other than 0 need."""
-        names = (name for name in self.arrays if "/" in name and name != BEST_WEIGHTS)
-        return Checkpoint({name: self.arrays[name] for name in names}, self.metadata)
+        names = (name for name in self.tensors if "/" in name and name != BEST_WEIGHTS)
+        return Checkpoint({name: self.tensors[name] for name in names}, self.metadata)
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:

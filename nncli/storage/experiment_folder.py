@@ -13,6 +13,7 @@ from typing import Any
 
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
+from nncli.sources.mapped_tensors import only_arrays
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
 from nncli.storage.file_format import read_versioned, write_versioned
@@ -118,7 +119,7 @@ class ExperimentFolder(RunFolder):
     def candidate_errors(self, number: int) -> tuple[dict[str, Array], dict[str, Any]]:
         """Return the `errors` and `facts` that `save_candidate` got."""
         errors, entries = read_versioned(self._candidate_paths(number)[1])
-        return errors, entries["nncli.search"]
+        return only_arrays(errors), entries["nncli.search"]
 
     def remove_candidate(self, number: int) -> None:
         for path in self._candidate_paths(number):

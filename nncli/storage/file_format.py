@@ -1,7 +1,7 @@
 """This module reads and writes safetensors files, with nncli's error messages.
 
 nncli's own files have one metadata entry of JSON. It holds a format number and a hash of
-everything, so that any damage is noticed.
+everything, so that any damage is noticed. A tensor that stays in a base is only named there.
 """
 
 import hashlib
@@ -20,9 +20,12 @@ import safetensors.numpy
 from nncli import __version__
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
+from nncli.sources.mapped_tensors import Tensor, only_arrays, only_mapped
+from nncli.sources.stored_tensors import DTYPES, read_header
 from nncli.storage.atomic_files import replace_atomically
+from nncli.storage.base_record import mapped_from_record, record_of_mapped
 
-FORMAT = 2
+FORMAT = 3
 Key = Literal["nncli", "nncli.checkpoint", "nncli.search"]
 """The key of a file's entry. There is only one, as safetensors writes several in any order."""
 
@@ -33,15 +36,16 @@ _SHARED = "nncli/text/"
 _MAX_IN_HEADER = 1 << 24  # safetensors refuses a header of 100 MB, and escapes make it grow
 _PACKED = re.compile(r'(?<=\{"packed": ")[A-Za-z0-9+/=]+(?=")')
 _JSON_START = re.compile(r'\{"format": \d+, "nncli": "')
-_READABLE_DTYPE = re.compile(r"BOOL|BF16|[FIU](8|16|32|64)")
 _OS_ERROR = re.compile(r"os error (\d+)|Os \{ code: (\d+)")  # the wording depends on the version
 
 
 def write_versioned(
-    path: Path, key: Key, tensors: Mapping[str, Array], metadata: Mapping[str, Any]
+    path: Path, key: Key, given: Mapping[str, Tensor], metadata: Mapping[str, Any]
 ) -> None:
-    """Write `tensors`, with `metadata` and the format number as the entry `key`."""
-    metadata = {"format": FORMAT, "nncli": __version__, **metadata}
+    """Write the `given` tensors, with `metadata` and the format number as the entry `key`."""
+    tensors, metadata = only_arrays(given), {"format": FORMAT, "nncli": __version__, **metadata}
+    if mapped := only_mapped(given):
+        metadata["base"] = record_of_mapped(mapped, path.parent)
     names: dict[str, str] = {}
     text = _PACKED.sub(
         lambda x: names.setdefault(x[0], f"{_SHARED}{len(names)}"), json.dumps(metadata)
@@ -58,7 +62,7 @@ def write_versioned(
     write_tensors(path, tensors, {key: _with_hash(tensors, metadata)})
 
 
-def read_versioned(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
+def read_versioned(path: Path) -> tuple[dict[str, Tensor], dict[str, dict[str, Any]]]:
     """Return a file's tensors, and its verified entry by key. Another program's file has none."""
     tensors, header = read_tensors(path)
     entries = {
@@ -71,7 +75,10 @@ def read_versioned(path: Path) -> tuple[dict[str, Array], dict[str, dict[str, An
     if entries and (names := [name for name in tensors if name.startswith(_SHARED)]):
         texts = {name: tensors.pop(name).tobytes().decode() for name in names}
         entries = json.loads(_PACKED.sub(lambda x: texts[x[0]], json.dumps(entries)))
-    return tensors, {name: _migrated(metadata) for name, metadata in entries.items()}
+    whole: dict[str, Tensor] = dict(tensors)
+    for record in (metadata["base"] for metadata in entries.values() if "base" in metadata):
+        whole |= mapped_from_record(record, path.parent)
+    return whole, {name: _migrated(metadata) for name, metadata in entries.items()}
 
 
 def _migrated(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -86,7 +93,7 @@ def digest(tensors: Mapping[str, Array], metadata: Any) -> str:
     sha = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
     for name, array in sorted(tensors.items()):
         sha.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        sha.update(array.tobytes())
+        sha.update(np.ascontiguousarray(array).data)
     return sha.hexdigest()
 
 
@@ -109,35 +116,12 @@ def _verified(path: Path, key: str, text: str, tensors: Mapping[str, Array]) -> 
 
 def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """Return a file's tensors by name, and its metadata. bfloat16 is widened to float32."""
-    try:
-        path.open("rb").close()  # safetensors would not say what is wrong with the path
-        with safetensors.safe_open(path, "numpy") as file:
-            dtypes = {name: file.get_slice(name).get_dtype() for name in sorted(file.keys())}
-            for name, dtype in dtypes.items():
-                if not _READABLE_DTYPE.fullmatch(dtype):
-                    message = f"`{name}` in {path} has the dtype {dtype}"
-                    raise NncliError(message, help="save it in float16 or wider")
-            widened = _read_bfloat16(path) if "BF16" in dtypes.values() else {}
-            tensors = {x: widened[x] if x in widened else file.get_tensor(x) for x in dtypes}
-            return tensors, file.metadata() or {}
-    except OSError as error:
-        message = f"cannot read {path}: {error.strerror or error}"
-        raise NncliError(message, help="check the path") from None
-    except safetensors.SafetensorError as error:
-        raise NncliError(
-            f"{path} is damaged, or is not a safetensors file ({error})",
-            help="copy it again; save PyTorch weights with `safetensors.torch.save_file`",
-        ) from None
-
-
-def _read_bfloat16(path: Path) -> dict[str, Array]:
-    """Read the bfloat16 tensors as bytes, since NumPy lacks the type. It is half of a float32."""
-    tensors = {}
-    for name, raw in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
-        if raw["dtype"] == "BF16":
-            bits = np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16
-            tensors[name] = bits.view(np.float32).reshape(raw["shape"])
-    return tensors
+    tensors, metadata = read_header(path)
+    for name, tensor in tensors.items():
+        if tensor.dtype not in DTYPES:
+            message = f"`{name}` in {path} has the dtype {tensor.dtype}"
+            raise NncliError(message, help="save it in float16 or wider")
+    return {name: tensor.read() for name, tensor in tensors.items()}, metadata
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, str]) -> None:

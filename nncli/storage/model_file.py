@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from nncli.data.encoders import Encoder, encoder_from_state
 from nncli.data.splits.leaks import RowSketch
-from nncli.ir.types import Array
 from nncli.recipe.data_options import RULES
+from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.file_format import read_versioned, write_versioned
 from nncli.storage.model_statistics import Calibration, ColumnSummary
 
@@ -71,7 +71,7 @@ def member_path(number: int, path: str) -> str:
 class ModelFile:
     """A `ModelFile` is the content of a model file, a checkpoint or any other safetensors file."""
 
-    tensors: Mapping[str, Array]
+    tensors: Mapping[str, Tensor]
     recipe: str | None
     """The resolved recipe. None for a checkpoint, or a safetensors file that is not nncli's."""
     encoders: Mapping[str, Encoder]

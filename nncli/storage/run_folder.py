@@ -221,7 +221,7 @@ class RunFolder(ExitStack):
         with writing(self.path / CHECKPOINT_FILE):
             os.fsync(self._log.fileno())
             metadata: CheckpointMetadata = {**checkpoint.metadata, "records": self._records}
-            Checkpoint(checkpoint.arrays, metadata).write(self.path / CHECKPOINT_FILE)
+            Checkpoint(checkpoint.tensors, metadata).write(self.path / CHECKPOINT_FILE)
 
     def save_summary(self, summary: Mapping[str, Any]) -> None:
         with writing(self.path / SUMMARY_FILE):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nncli.diagnostics import Diagnostic
 
 if TYPE_CHECKING:  # every command imports this module, and most need none of these
-    from nncli.ir.types import Array
+    from nncli.sources.mapped_tensors import Tensor
     from nncli.storage.checkpoint import StoredStageState, StoredTrainerState
     from nncli.training.state import TrainerState
 
@@ -78,7 +78,7 @@ class Evaluated(NamedTuple):
 class CheckpointReady(NamedTuple):
     """`CheckpointReady` offers the state to resume from. Its arrays change after the call."""
 
-    arrays: Mapping[str, Array]
+    tensors: Mapping[str, Tensor]
     stage: int
     stage_state: StoredStageState | None
     trainer_state: StoredTrainerState
@@ -87,7 +87,7 @@ class CheckpointReady(NamedTuple):
 class WeightsReady(NamedTuple):
     """`WeightsReady` offers the weights that the run ends with."""
 
-    tensors: Mapping[str, Array]
+    tensors: Mapping[str, Tensor]
     diverged: str | None = None
     """The error that ended the run, if these are its last finite weights."""
     best: bool = False

@@ -20,6 +20,8 @@ from nncli.parallel.process_group import ProcessGroup
 from nncli.recipe.recipe import Recipe
 from nncli.runtime.launcher import Launcher
 from nncli.runtime.precomputed import PrecomputedCache
+from nncli.runtime.weights import located
+from nncli.sources.mapped_tensors import only_mapped
 from nncli.storage.checkpoint import CheckpointMetadata
 from nncli.storage.model_statistics import ColumnSummary
 from nncli.storage.run_folder import RunFolder
@@ -83,8 +85,10 @@ def launch(
 
     def open_writer() -> RunWriter:
         report.flush(callback)
-        if resumed:
-            callback(Notice(check_resumable(plan, identity, resumed)))
+        if checkpoint:
+            notice = check_resumable(plan, identity, checkpoint.metadata)
+            located(only_mapped(checkpoint.tensors), plan.model.tensors)  # before any file changes
+            callback(Notice(notice))
         if execution.threads > 1 and (busy := execution.threads * execution.workers) > cores:
             message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
             advice = "lower `parallel.workers`, or `parallel.threads` in a new run"

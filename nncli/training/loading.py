@@ -6,6 +6,7 @@ It takes tensors from runs, safetensors files and the Hugging Face hub, and chec
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.ir.types import Array, show
+from nncli.ir.types import show
 from nncli.model.model import Model
+from nncli.model.modules import TensorSpec
 from nncli.model.selectors import select_tensors
 from nncli.recipe.options import Bool, ModelSource, OneOrMany, Options, Text
 from nncli.sources.hub import Repository
+from nncli.sources.mapped_tensors import MappedTensor, Tensor, only_arrays
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.run_folder import read_divergence
 from nncli.training.options import selected
@@ -78,7 +81,7 @@ class Load(Options):
 class LoadedTensors:
     """`LoadedTensors` collects what all sources give a model. Later sources win."""
 
-    tensors: dict[str, Array] = field(default_factory=dict)
+    tensors: dict[str, Tensor] = field(default_factory=dict)
     sources: list[dict[str, Any]] = field(default_factory=list)
     """For each source: its name, and the tensors that it `loaded` and that were `left_over`."""
 
@@ -100,8 +103,10 @@ class LoadedTensors:
                     load.span("source"),
                     help=f"make the sizes equal, or leave it out with `skip: [{node}]`",
                 )
-        largest = np.finfo(model.dtype).max
-        if bad := [path for path, array in taken.items() if not (abs(array) <= largest).all()]:
+        with found.catching(load.span("source")):
+            taken = {path: _taken(tensor, model.tensors[path]) for path, tensor in taken.items()}
+        largest, arrays = np.finfo(model.dtype).max, only_arrays(taken)
+        if bad := [path for path, array in arrays.items() if not (abs(array) <= largest).all()]:
             found.error(
                 f"{load.source} has numbers that are not finite in {model.dtype}, in {some(bad)}",
                 load.span("source"),
@@ -124,10 +129,10 @@ class LoadedTensors:
 
     def complete(self, model: Model, report: Report) -> None:
         """Derive the optional tensors of loaded fitted layers, and warn of partly loaded ones."""
-        names = model.fitted_tensors()
+        names, arrays = model.fitted_tensors(), only_arrays(self.tensors)
         for task in model.fit_tasks:
             for owner in task.owners:
-                own = {name: self.tensors.get(f"{owner}.{name}") for name in names.get(owner, ())}
+                own = {name: arrays.get(f"{owner}.{name}") for name in names.get(owner, ())}
                 given = {name: array for name, array in own.items() if array is not None}
                 missing = [name for name in own if name not in (*given, *task.layer.optional)]
                 if given and missing:
@@ -138,8 +143,17 @@ class LoadedTensors:
                     self.tensors |= {f"{owner}.{name}": array for name, array in found.items()}
 
 
+def _taken(tensor: Tensor, wanted: TensorSpec) -> Tensor:
+    """Read a tensor that its run left in a base, unless the model starts from that very one."""
+    if isinstance(tensor, MappedTensor) and wanted.pretrained:
+        with suppress(NncliError):
+            if (own := wanted.pretrained.in_place()) == tensor:
+                return own
+    return np.asarray(tensor)
+
+
 def _check_renames(
-    load: Load, file: ModelFile, offered: Mapping[str, Array], report: Report
+    load: Load, file: ModelFile, offered: Mapping[str, Tensor], report: Report
 ) -> None:
     """Report a `rename` that matches no tensor, or that gives two tensors one path."""
     prefixes = {

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,7 +30,9 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.weights import Weights
+from nncli.sources.mapped_tensors import MappedTensor, Tensor, only_mapped
 from nncli.storage.model_file import ModelFile
+from nncli.training.constant_tensors import constant_tensors
 from nncli.training.loaded_fields import check_loaded_fields
 from nncli.training.loading import Load, LoadedTensors
 from nncli.training.options import StageOptions, TrainOptions
@@ -65,38 +68,59 @@ class Plan:
         """The last stage's model, which is the one that is saved."""
         return self.stages[-1].evaluation
 
-    def initial_tensors(self, stage: Stage, skip: Collection[str] = ()) -> dict[str, Array]:
+    @cached_property
+    def mapped(self) -> dict[str, MappedTensor]:
+        """The pretrained tensors that stay in their files, as no stage or `load` changes them."""
+        found: dict[str, Tensor] = {}
+        for path in constant_tensors(self.stages):
+            if path in self.loaded.tensors:
+                found[path] = self.loaded.tensors[path]
+            elif (tensor := self.start.tensors.get(path)) and tensor.pretrained:
+                tensor.pretrained.locate().check_finite()
+                found[path] = tensor.pretrained.in_place()
+        return only_mapped(found)
+
+    def initial_tensors(self, stage: Stage, skip: Collection[str] = ()) -> dict[str, Tensor]:
         """Return the starting tensors in that stage's shapes, except those of unknown size."""
-        start, loaded, seed = self.start.tensors, self.loaded.tensors, self.recipe.seed
-        drawn = {
+        start, given, seed = self.start.tensors, self.loaded.tensors | self.mapped, self.recipe.seed
+        drawn: dict[str, Tensor] = {
             path: np.asarray(tensor.draw(seed, 0), self.recipe.dtype)
             for path, tensor in start.items()
-            if path not in loaded and path not in skip and not isinstance(tensor.size, Unknown)
+            if path not in given and path not in skip and not isinstance(tensor.size, Unknown)
         }
         first, wanted = self.stages[0].evaluation.tensors, stage.evaluation.tensors
-        return recopied(drawn | loaded, start, wanted) | recopied(self.solved, first, wanted)
+        return recopied(drawn | given, start, wanted) | recopied(self.solved, first, wanted)
 
     def initial_weights(
-        self, stage: Stage | None = None, group: ProcessGroup = SINGLE_PROCESS
+        self,
+        stage: Stage | None = None,
+        group: ProcessGroup = SINGLE_PROCESS,
+        writable: Collection[str] = (),
     ) -> Weights:
-        """Return `initial_tensors` as `Weights`. `stage` defaults to the last."""
-        stage = stage or self.stages[-1]
-        weights = Weights(stage.evaluation.tensors, self.recipe.dtype, group)
+        """Return `initial_tensors` as `Weights`. `stage` defaults to the last.
+
+        The tensors in `writable` are not mapped, even if training would leave them as they are.
+        """
+        stage, constant = stage or self.stages[-1], group.run_on_root(lambda: self.mapped)
+        mapped = {path: tensor for path, tensor in constant.items() if path not in writable}
+        weights = Weights(stage.evaluation.tensors, self.recipe.dtype, group, mapped)
         singly = {
             path: tensor
             for path, tensor in self.start.tensors.items()
-            if tensor.pretrained and path in weights.tensors and path not in self.loaded.tensors
+            if tensor.pretrained and path in weights.layout.slices
+            if path not in self.loaded.tensors
         }
 
         def fill() -> None:
-            weights.assign(self.initial_tensors(stage, singly))
+            tensors = self.initial_tensors(stage, singly)
+            weights.assign({path: x for path, x in tensors.items() if path not in mapped})
             for path, tensor in singly.items():  # so that memory never holds the model twice
                 weights[path][...] = tensor.draw(self.recipe.seed, 0)
 
         weights.write_on_root(fill)
         return weights
 
-    def trained(self, tensors: Mapping[str, Array]) -> Plan:
+    def trained(self, tensors: Mapping[str, Tensor]) -> Plan:
         """Return a plan that starts from the tensors of a saved model."""
         plan = self.resized(self.model.sizes_in(tensors), Report())
         return replace(plan, loaded=LoadedTensors(dict(tensors)), start=plan.model, solved={})

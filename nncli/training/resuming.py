@@ -30,6 +30,8 @@ class _Change(NamedTuple):
 
     path: list[str]
     text: str
+    values: tuple[Any, Any] | None = None
+    """The old and the new value of a setting that has both."""
 
 
 def run_identity(plan: Plan, execution: ExecutionConfig) -> StoredIdentity:
@@ -71,7 +73,7 @@ def check_ranks_agree(group: ProcessGroup, own: StoredIdentity) -> None:
 def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetadata) -> str:
     """Raise an error for each change since the checkpoint, or return a notice for the user."""
     before = checkpoint["identity"]
-    changes = _changes(_as_of(now, checkpoint), before)
+    changes = _changes(_as_of(now, checkpoint), before, _moves_of_bases(plan, checkpoint))
     advice = "unless this run diverged, `load` can start from it"
     _refuse(plan, changes or [*_length_changes(plan, before, checkpoint["stage"])], advice)
     notice = f"Resuming after step {checkpoint['history']['steps']:,}."
@@ -100,12 +102,23 @@ def _as_of(now: StoredIdentity, stored: Mapping[str, Any]) -> StoredIdentity:
     return {**now, "settings": settings | known, "data": _keys_in(now["data"], before["data"])}
 
 
+def _moves_of_bases(plan: Plan, checkpoint: CheckpointMetadata) -> list[tuple[str, str]]:
+    """Return each base's old source with its new one. Its hash shows whether it is the same."""
+    if "base" not in checkpoint:
+        return []
+    base, tensors = checkpoint["base"], plan.model.tensors
+    return [
+        (base["files"][number]["source"], str(record.files.repository.source))
+        for path, (number, *_) in base["tensors"].items()
+        if path in tensors and (record := tensors[path].pretrained)
+    ]
+
+
 def _refuse(plan: Plan, changes: Sequence[_Change], advice: str) -> None:
     if changes:
         advice = f"undo that, or train into a new folder; {advice}"
         raise NncliError.of(
-            Diagnostic(f"cannot resume: {text}", _span(plan, path), advice)
-            for path, text in changes
+            Diagnostic(f"cannot resume: {x.text}", _span(plan, x.path), advice) for x in changes
         )
 
 
@@ -113,9 +126,12 @@ def _total_steps(identity: StoredIdentity) -> int:
     return sum(identity["lengths"].values())
 
 
-def _changes(now: StoredIdentity, before: StoredIdentity) -> list[_Change]:
-    """Return the changes to the settings, or else the one to the data."""
-    found = list(_setting_changes([], now["settings"], before["settings"]))
+def _changes(
+    now: StoredIdentity, before: StoredIdentity, allowed: Sequence[tuple[str, str]] = ()
+) -> list[_Change]:
+    """Return the changes to the settings but the `allowed` ones, or else the one to the data."""
+    changes = _setting_changes([], now["settings"], before["settings"])
+    found = [change for change in changes if change.values not in allowed]
     keys = [key for key, digest in now["data"].items() if before["data"].get(key) != digest]
     if keys and not found:
         return [_Change(["data"], f"the data differs: {', '.join(keys)}")]
@@ -147,7 +163,7 @@ def _setting_changes(path: list[str], now: Any, before: Any) -> Iterator[_Change
     elif now is _ABSENT or before is _ABSENT:
         yield _Change(path, f"{name} is {'missing' if now is _ABSENT else 'new'}")
     elif now != before:
-        yield _Change(path, f"{name} is {json.dumps(now)}, not {json.dumps(before)}")
+        yield _Change(path, f"{name} is {json.dumps(now)}, not {json.dumps(before)}", (before, now))
 
 
 def _keys_in(now: Any, before: Any) -> Any:

@@ -16,11 +16,11 @@ from nncli.inference.calibrating import calibrate
 from nncli.inference.predictor import Predictor
 from nncli.inference.row_hashes import split_hashes
 from nncli.inference.saved_model import SavedModel
-from nncli.ir.types import Array
 from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_spec import predicts_next
 from nncli.recipe.yaml_io.writing import dump_yaml
+from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.model_statistics import Calibration, ColumnSummary
@@ -97,7 +97,7 @@ class RunWriter:
             "position": event.stage_state,
             "history": event.trainer_state,
         }
-        self._folder.save_checkpoint(Checkpoint(event.arrays, metadata))
+        self._folder.save_checkpoint(Checkpoint(dict(event.tensors), metadata))
 
     def _write_model(self, event: events.WeightsReady) -> None:
         path, notes = self._folder.path / MODEL_FILE, self.saved_after_divergence
@@ -118,7 +118,7 @@ class RunWriter:
         with writing(path):
             file.write(path)
 
-    def _calibrations(self, tensors: Mapping[str, Array]) -> dict[str, Calibration]:
+    def _calibrations(self, tensors: Mapping[str, Tensor]) -> dict[str, Calibration]:
         """Calibrate the number targets. A failure leaves the model to be saved without that."""
         rows, targets = (
             self._plan.stages[-1].splits.get("valid"),

@@ -79,8 +79,10 @@ def _check_training_memory(stage: Stage) -> None:
     model, optimizer = stage.evaluation, stage.options.optimizer
     sizes = {path: x.size for path, x in model.tensors.items() if not isinstance(x.size, Unknown)}
     trained = sum(size for path, size in sizes.items() if path in stage.trainable)
+    mapped = {path for path, tensor in model.tensors.items() if tensor.pretrained}
     slots = 2 if isinstance(optimizer, Lbfgs) else len(optimizer.slots())
-    elements = sum(sizes.values()) + (1 + slots) * trained
+    held = sum(x for path, x in sizes.items() if path in stage.trainable or path not in mapped)
+    elements = held + (1 + slots) * trained
     if shortage := memory_shortage(elements * np.dtype(model.dtype).itemsize):
         node = max(model.root.nodes, key=lambda x: sum(sizes.get(t.path, 0) for t in x.tensors()))
         raise NncliError(

@@ -17,6 +17,7 @@ from nncli.model.model import Model
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.runner import chunk_rows
 from nncli.runtime.weights import Weights
+from nncli.sources.mapped_tensors import Tensor
 from nncli.training.events import Callback
 from nncli.training.fitting.passes import Fitter
 from nncli.training.plan import Plan
@@ -55,7 +56,7 @@ def fitted(plan: Plan, callback: Callback, group: ProcessGroup = SINGLE_PROCESS)
     if not (wanted := _unfitted_layers(plan)):
         return plan
 
-    def first_tensors() -> dict[str, Array]:
+    def first_tensors() -> dict[str, Tensor]:
         return plan.initial_tensors(plan.stages[0]) | _reset_tensors(plan, 0)
 
     def resized(sizes: dict[str, int]) -> Model:
@@ -75,8 +76,8 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
     stage, old = plan.stages[number], weights
     model = stage.evaluation
     if model.tensors.keys() != old.tensors.keys():
-        weights = Weights(model.tensors, model.dtype, old.group)
-        weights.write_on_root(lambda: weights.assign(tensors_for(model, old)))
+        weights = Weights(model.tensors, model.dtype, old.group, old.mapped)
+        weights.load({} if old.group.rank else tensors_for(model, old))
     weights.write_on_root(lambda: weights.assign(_reset_tensors(plan, number)))
     if number and (wanted := _owners([*stage.fit, *tied(old.tensors, model.tensors)])):
         solved = _fitter(plan, stage, weights.group, callback).fit(model, weights.saved(), wanted)
@@ -84,7 +85,7 @@ def begin_stage(plan: Plan, number: int, weights: Weights, callback: Callback) -
     return weights
 
 
-def tensors_for(model: Model, weights: Weights) -> Mapping[str, Array]:
+def tensors_for(model: Model, weights: Weights) -> Mapping[str, Tensor]:
     """Return the tensors as `model` has them, whose clones may have other `copies`."""
     return recopied(weights.saved(), weights.tensors, model.tensors)
 

@@ -20,9 +20,11 @@ from nncli.inference.evaluator import Evaluator
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.runner import Runtime
-from nncli.runtime.weights import Weights
+from nncli.runtime.weights import Weights, located
+from nncli.sources.mapped_tensors import only_mapped
 from nncli.storage.checkpoint import Checkpoint
 from nncli.training import events
+from nncli.training.constant_tensors import constant_tensors
 from nncli.training.divergence import Diverged
 from nncli.training.execution import ExecutionConfig
 from nncli.training.fitting.online import OnlineFitter, online_layers
@@ -95,8 +97,11 @@ class Trainer:
         group, plan = self._group, self._plan
         if resumed:
             model = plan.stages[resumed.metadata["stage"]].evaluation
-            weights = Weights(model.tensors, model.dtype, group)
-            weights.load(resumed.arrays)
+            mapped = group.run_on_root(lambda: located(only_mapped(resumed.tensors), model.tensors))
+            # A stage that had no steps may have been given some.
+            kept = {path: mapped[path] for path in constant_tensors(plan.stages) if path in mapped}
+            weights = Weights(model.tensors, model.dtype, group, kept)
+            weights.load({**resumed.tensors, **mapped})
             self._state.restore(resumed.metadata["history"])
         else:
             self._plan = plan = fitted(plan, self._emit, group)
@@ -105,6 +110,7 @@ class Trainer:
         self._runtime = Runtime(Engine(self._execution.engine), weights, plan.recipe.seed)
 
         given = plan.loaded.tensors.keys() | plan.solved
+        plan.loaded.tensors.clear()  # the weights have them now
         given |= {path for path, tensor in plan.start.tensors.items() if tensor.pretrained}
         initialised = [path for path in plan.start.tensors if path not in given]
         parameters = sum(tensor.size for tensor in plan.model.root.parameters())
@@ -147,6 +153,7 @@ class Trainer:
         loop = StageLoop(setup, step, evaluator, online, state, self._emit)
         if resumed and (stage_state := resumed.metadata["position"]):
             loop.load_state_dict(resumed.arrays, stage_state)
+            resumed.tensors.clear()  # or memory would hold all the state twice
         try:
             loop.run(lambda: self._offer_checkpoint(number, loop))
         except Diverged as error:

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import yaml
+from safetensors.numpy import load_file
 
 from nncli import api
 from nncli.model.pretrained import family
@@ -24,13 +25,13 @@ ROBERTA = CASES["roberta"]
 QUERY = "encoder.layer.0.attention.self.query.weight"
 
 
-def test_a_saved_run_needs_neither_its_source_nor_the_shipped_family(project, monkeypatch):
+def test_a_saved_run_needs_neither_its_config_nor_the_shipped_family(project, monkeypatch):
     folder = write_model(project, "qwen2")
     recipe = recipe_for(project, "qwen2", source="$place/base") | {"vars": {"place": "."}}
     run = project.train(recipe).folder
     monkeypatch.setattr(family, "_shipped_names", list)
     assert_outputs_match(predicted(project, run / "recipe.yaml"), "qwen2")
-    shutil.rmtree(folder)
+    (folder / "config.json").unlink()
     assert_outputs_match(api.predict(run, project.folder / "data.npz"), "qwen2")
     assert project.errors(run / "recipe.yaml", data=False) == []
     described = api.inspect(api.open_for_inspection(run), timings=False)
@@ -134,8 +135,8 @@ def test_workers_and_a_resumed_run_give_the_same_weights(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "search"])
-def test_folds_and_searches_save_whole_models(project, command):
-    folder = write_model(project, "roberta")
+def test_the_members_of_folds_and_searches_share_one_base(project, command):
+    write_model(project, "roberta")
     recipe = recipe_for(project, "roberta")
     project.data(x=ROBERTA.data["x"] * 1.0, n=ROBERTA.data["n"] * 1.0, y=np.arange(4.0))
     recipe["data"] |= {"split": {"folds": 2}}
@@ -148,6 +149,6 @@ def test_folds_and_searches_save_whole_models(project, command):
         "search": {"trials": 2, "space": {"model.net.pooling": ["first", "mean"]}},
     }
     run = project.folder / getattr(api, command)(project.recipe(recipe))["run"]
-    shutil.rmtree(folder)
+    assert all(".head." in path for path in load_file(run / "model.safetensors"))
     assert_outputs_match(api.predict(run, project.folder / "data.npz"), "roberta")
     assert "roberta" in yaml.safe_load((run / "recipe.yaml").read_text())["families"]

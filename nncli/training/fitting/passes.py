@@ -21,6 +21,7 @@ from nncli.model.model import Model
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.runner import Runtime, split
 from nncli.runtime.weights import Weights
+from nncli.sources.mapped_tensors import Tensor
 from nncli.training.events import Callback, Fitting
 from nncli.training.fitting import activation_cache
 from nncli.training.fitting.activation_cache import CachedShard
@@ -67,7 +68,7 @@ class Fitter:
     def fit(
         self,
         model: Model,
-        tensors: Mapping[str, Array],
+        tensors: Mapping[str, Tensor],
         wanted: Collection[str],
         resized: Callable[[dict[str, int]], Model] | None = None,
     ) -> dict[str, Array]:
@@ -108,7 +109,7 @@ class _FitPass:
     """A `_FitPass` reads the rows for the first of `passes`, and caches what the others need."""
 
     def __init__(
-        self, fitter: Fitter, model: Model, tensors: dict[str, Array], passes: list[list[FitTask]]
+        self, fitter: Fitter, model: Model, tensors: dict[str, Tensor], passes: list[list[FitTask]]
     ) -> None:
         self._fitter, tasks, rows = fitter, passes[0], len(fitter.rows)
         now, later = task_values(tasks), task_values([x for each in passes[1:] for x in each])
@@ -120,9 +121,7 @@ class _FitPass:
         with using(FLOAT, model.dtype):
             outputs = rewrite([*now, *self._newly_cached.values()], given)
         specs = {path: model.tensors[path] for path in fed_inputs(outputs, FeedKind.TENSOR)}
-        weights = Weights(specs, model.dtype)
-        weights.load(tensors)
-        runtime = Runtime(fitter.engine, weights, fitter.seed)
+        runtime = Runtime(fitter.engine, Weights.of(specs, model.dtype, tensors), fitter.seed)
         self._collector = StatisticsCollector(tasks, outputs, runtime, rows)
 
     def collect(self, event: Fitting) -> TaskStatistics:

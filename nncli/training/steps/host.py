@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed,
 from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
+from nncli.training.steps.snapshot import Snapshot
 from nncli.training.steps.sparse_gradient import SparseGradient
 
 
@@ -40,11 +41,11 @@ class HostStep(TrainStep):
             graph,
             setup.rows,
         )
-        self._root_weights = runtime.weights.flat[: 0 if group.rank else None]
+        self._root_weights = [] if group.rank else runtime.weights.changing(setup.stage.trainable)
         self._shards = shards = min(setup.shards, setup.batches.batch)
         self._is_unsharded = shards == group.size == 1
         self._is_mean, self._divisor = setup.stage.options.reduce == "mean", 1.0
-        self._snapshot: list[Array] = []
+        self._snapshot = Snapshot()
         self._metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
 
         trainable = {path: setup.stage.trainable[path] for path in graph.dense}
@@ -149,32 +150,36 @@ class HostStep(TrainStep):
         """Do nothing, as the host's weights are the only copy."""
 
     def copy_weights(self) -> Array:
-        return self._root_weights.copy()
+        return np.concatenate([self._weights.flat[:0], *self._root_weights])
 
     def load_weights(self, flat: Array) -> None:
-        self._weights.write_on_root(lambda: np.copyto(self._root_weights, flat))
+        whole = self._weights.flat  # which a checkpoint before format 3 has
+        parts = [whole] if len(flat) == len(whole) else self._root_weights
+
+        def load() -> None:
+            for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
+                part[:] = flat[end - len(part) : end]
+
+        self._weights.write_on_root(load)
 
     def save_snapshot(self) -> None:
-        live = [self._root_weights, *self._optimizer_state.values()]
-        self._snapshot = self._snapshot or list(map(np.empty_like, live))
-        for saved, array in zip(self._snapshot, live, strict=True):
-            np.copyto(saved, array)
+        self._snapshot.save([*self._optimizer_state.values(), *self._root_weights])
         self.group.barrier()  # no rank may update the weights while rank 0 copies them
 
     def restore_snapshot(self) -> None:
-        self.load_weights(self._snapshot[0])
-        for saved, array in zip(self._snapshot[1:], self._optimizer_state.values(), strict=True):
-            np.copyto(array, saved)
+        state = [*self._optimizer_state.values()]
+        self._snapshot.restore(state)
+        self._weights.write_on_root(lambda: self._snapshot.restore([*state, *self._root_weights]))
 
     def has_finite_weights(self) -> bool:
-        return self._is_finite_on_all_ranks(self._root_weights)
+        return self._is_finite_on_all_ranks(*self._root_weights)
 
     def has_finite_gradients(self) -> bool:
         is_finite = all(np.isfinite(gradient.rows).all() for gradient in self._sparse.values())
         return self._is_finite_on_all_ranks(self._reducer.summed_slice()) and is_finite
 
-    def _is_finite_on_all_ranks(self, own: Array) -> bool:
-        return all(self.group.all_gather_object(bool(np.isfinite(own).all())))
+    def _is_finite_on_all_ranks(self, *own: Array) -> bool:
+        return all(self.group.all_gather_object(all(np.isfinite(x).all() for x in own)))
 
     def exchange_seconds(self) -> float:
         return self._reducer.seconds

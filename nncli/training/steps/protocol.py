@@ -92,7 +92,7 @@ class TrainStep(Protocol):
         """Bring the host's `Weights` up to date, for evaluation and checkpoints."""
 
     def copy_weights(self) -> Array:
-        """Return a flat copy of the weights on rank 0, and an empty array on other ranks."""
+        """Return a flat copy of the weights that can change. On ranks other than 0 it is empty."""
 
     def load_weights(self, flat: Array) -> None:
         """Restore the result of `copy_weights`, in the host's `Weights` too."""
