@@ -67,7 +67,8 @@ def test_the_key_covers_every_module_that_the_compiler_takes_code_from():
         if isinstance(node, ast.ImportFrom) and path.name != "cache.py"
     }
     outside = {x for x in imported if x.startswith("nncli") and "engine.llvm" not in x}
-    outside -= {"nncli.ir.types", "nncli.ir.primitives"}  # for `using`, and for `random`
+    # These give only `using`, `random` and the type of errors.
+    outside -= {"nncli.ir.types", "nncli.ir.primitives", "nncli.diagnostics"}
     hashed = {module.__name__ for module in cache._OUTSIDE_MODULES}
     assert outside | {"nncli.ir.primitives.random"} == hashed
 
