@@ -40,3 +40,19 @@ def test_the_base_is_frozen_and_a_new_head_is_not(project):
     vocabulary, width = CASES["qwen2"].start["model.embed_tokens.weight"].shape
     assert described["trainable"] == 2 * (vocabulary + width) + 3 * (width + 1) + width
     assert project.errors(recipe, data=False) == []
+
+
+def test_onnx_has_the_adapters_and_holds_a_tied_weight_once(project):
+    import onnx
+    import onnxruntime
+
+    run, data = project.train(lora_recipe(project, "gpt2")).folder, CASES["gpt2"].data
+    api.export_onnx(run, file := project.folder / "net.onnx")
+    inputs = {name: data[name].astype(np.float32) for name in ("x", "n")}
+    (found,) = onnxruntime.InferenceSession(file).run(["logits"], inputs)
+    real = np.arange(data["x"].shape[1]) < data["n"][:, None]
+    expected = api.predict(run, project.folder / "data.npz")["logits"][real]
+    np.testing.assert_allclose(found[real], expected, atol=1e-5)
+    assert abs(expected - data["logits"][real]).max() > 1e-2
+    table = sorted(CASES["gpt2"].start["transformer.wte.weight"].shape)
+    assert [sorted(x.dims) for x in onnx.load(file).graph.initializer].count(table) == 1

@@ -110,5 +110,5 @@ def _labels(head: Head, count: int) -> dict[str, Any]:
     return {
         "id2label": dict(enumerate(labels)),
         "label2id": {label: n for n, label in enumerate(labels)},
-        "problem_type": "single_label_classification" if "labels" in about else "regression",
+        "problem_type": None if "labels" in about else "regression",
     }

@@ -46,7 +46,7 @@ def contract(write: Writer, op: Contract, a: OnnxValue, b: OnnxValue) -> OnnxVal
         matrices = grouped(a, left, *batch, rows, inner), grouped(b, right, *batch, inner, columns)
         product, found = write("MatMul", *matrices), shape([*batch, rows, columns])
     else:
-        weight = write.without_row_axis(grouped(b, right, inner, columns))
+        weight = write.shared(write.without_row_axis(grouped(b, right, inner, columns)))
         product = write("MatMul", grouped(a, left, *rows, inner), weight)
         found = shape([*rows, columns])
     labels = [*batch, *rows, *columns]

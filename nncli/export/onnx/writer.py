@@ -78,6 +78,10 @@ def row_value_info(name: str, type: Type, rows: str | None = None) -> onnx.Value
     return value_info(name, type.dtype, [rows if type.batched else 1, *type.shape])
 
 
+def _key(array: Array) -> tuple[str, Shape, bytes]:
+    return array.dtype.name, array.shape, array.tobytes()
+
+
 @dataclass
 class Writer:
     """A `Writer` collects the nodes of one ONNX graph. `write(kind, *inputs)` adds a node."""
@@ -104,10 +108,15 @@ class Writer:
         if isinstance(source, str):
             return source
         array = source if isinstance(source, np.ndarray) else np.array(source, np.int64)
-        key = array.dtype.name, array.shape, array.tobytes()
-        if key not in self.constants:
+        if (key := _key(array)) not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, self.unique_name("constant"))
         return self.constants[key].name
+
+    def shared(self, matrix: Source) -> Source:
+        """Transpose a constant that the file has already, so that a tied weight is stored once."""
+        if isinstance(matrix, str) or _key(matrix.T) not in self.constants:
+            return matrix
+        return self("Transpose", matrix.T, perm=[1, 0])
 
     def several(self, kind: str, count: int, *inputs: Operand, **attributes: Any) -> list[str]:
         """Add a node with `count` outputs, and return their names."""
