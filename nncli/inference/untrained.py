@@ -60,6 +60,6 @@ def open_untrained(source: str | Path, report: Report, overrides: Overrides) -> 
     report.raise_errors()
     if new := [path for path, tensor in model.tensors.items() if not tensor.pretrained]:
         raise NncliError(f"`{source}` has no tensor `{new[0]}`", help="train a recipe that adds it")
-    weights = Weights(model.tensors, recipe.dtype)
-    weights.load({path: x.pretrained.read() for path, x in model.tensors.items() if x.pretrained})
+    mapped = {path: x.pretrained.in_place() for path, x in model.tensors.items() if x.pretrained}
+    weights = Weights.of(model.tensors, recipe.dtype, mapped)
     return SavedModel(model_spec, model, weights, {"text": encoder}, recipe.data)

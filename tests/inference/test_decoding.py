@@ -104,7 +104,8 @@ def test_characters_equal_those_of_a_forecast_also_beyond_the_window(project, mi
         ((1e-300, None, 0.5), [0, 0, 0, 1, 0]),
     ],
 )
-def test_draws_follow_the_odds_that_top_p_leaves(draw, options, odds):
+def test_draws_follow_the_odds_that_top_p_leaves(monkeypatch, draw, options, odds):
+    monkeypatch.setattr("nncli.inference.generation.sampling._BLOCK", 2)
     logits, shares = np.log([3, 1, 1, 4, 2], dtype=np.float32), np.divide(odds, sum(odds))
     logits[1] = -np.inf
     counts = Counter(int(draw(Sampling(0, *options), logits, step)) for step in range(800))

@@ -73,6 +73,7 @@ def test_a_model_with_nothing_trained(project, drawn_from, name, engine):
 @pytest.mark.slow
 def test_a_long_prompt_is_read_in_long_chunks(project, drawn_from, monkeypatch):
     monkeypatch.setattr(decoders, "_LONG_PROMPT", 10)
+    monkeypatch.setattr(decoders, "_REPAYS_COMPILING", 10)
     monkeypatch.setattr(decoders, "_LONG_CHUNK", 9)
     model = nncli.load(write_language_model(project, "qwen3"), settings={"engine": "fused"})
     assert_generates(model, "qwen3", drawn_from)

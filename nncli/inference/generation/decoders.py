@@ -25,7 +25,8 @@ from nncli.runtime.runner import Feeds, Runner, Runtime
 
 _SHORT_CHUNK = 8  # tokens; products of so few rows read their weights in place
 _LONG_CHUNK = 256
-_LONG_PROMPT = 1024  # a shorter one does not repay compiling for long chunks
+_LONG_PROMPT = 32  # tokens; a shorter one does not repay packing the weights for long chunks
+_REPAYS_COMPILING = 512  # tokens, in all such prompts together
 
 
 class _Decoder:
@@ -90,11 +91,14 @@ class CachedDecoder(_Decoder):
             message = f"the cache for {self.length:,} tokens {shortage}"
             raise NncliError(message, help="give a shorter prompt, or fewer `--steps`")
         super().__init__(saved, Work(self._graph, 1, runs), _LONG_CHUNK, saved.recipe.seed)
+        if self._engine.name == "fused":  # NumPy would widen bfloat16 again for each token
+            self._graph = self._feeds.graph_of(self._graph.outputs)
         self._feeds.arrays.update(zip(decoding.tables, _tables(saved, decoding), strict=True))
         self._logits = self._feeds.zeros(decoding.logits)
         self._programs: dict[int, Program] = {}
         self._bound: dict[tuple[int, int], Callable[[], Any]] = {}
         self._read: list[int] = []
+        self._in_long_prompts = 0
 
     def logits(self, ids: list[int]) -> Array:
         """Return the logits after `ids`, of which there are from 1 to `length`."""
@@ -102,8 +106,7 @@ class CachedDecoder(_Decoder):
         read, self._read = self._read, []  # in case of an interrupt
         kept = len(read) if read == ids[:-1] else shared_length(ids, read[: len(ids) - 1])
         kept = 0 if decoding.is_recurrent and kept < len(read) else kept
-        capacity = _LONG_CHUNK if len(ids) - kept >= _LONG_PROMPT else _SHORT_CHUNK
-        capacity = 1 if decoding.is_recurrent else capacity
+        capacity = self._capacity(len(ids) - kept)
         for start in range(kept, len(ids), capacity):
             count = len(chunk := ids[start : start + capacity])
             feeds[decoding.token][:count, 0] = chunk
@@ -112,6 +115,15 @@ class CachedDecoder(_Decoder):
             self._run(self._bound.get((capacity, count)) or self._bind(capacity, count))
         self._read = list(ids)
         return np.array(self._logits[0])
+
+    def _capacity(self, count: int) -> int:
+        """Return the size of the chunks in which to read `count` tokens."""
+        if self._decoding.is_recurrent:
+            return 1
+        if count < _LONG_PROMPT:
+            return _SHORT_CHUNK
+        self._in_long_prompts += count
+        return _SHORT_CHUNK if self._in_long_prompts < _REPAYS_COMPILING else _LONG_CHUNK
 
     def _bind(self, capacity: int, count: int) -> Callable[[], Any]:
         graph, states = self._graph, self._decoding.states

@@ -8,6 +8,8 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
 
+_BLOCK = 256  # classes; drawing a block first spares a running sum over all
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -53,10 +55,10 @@ class Sampling:
             best = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])
             return int(best[self.draw(logits[best], *stream)])
         odds, random = self._odds(logits), self._random(stream)
-        most = self.top_p * float(odds.sum())
+        most, starts = self.top_p * float(odds.sum()), np.arange(0, len(odds), _BLOCK)
         while True:
-            totals = odds.cumsum(dtype=np.float64)
-            token = int(totals.searchsorted(random.random() * totals[-1], "right"))
+            start = starts[_drawn_index(np.add.reduceat(odds, starts), random)]
+            token = int(start) + _drawn_index(odds[start : start + _BLOCK], random)
             if self.top_p == 1 or float((odds := odds * (odds > odds[token])).sum()) < most:
                 return token
 
@@ -68,3 +70,8 @@ class Sampling:
 
     def _random(self, stream: tuple[int, ...]) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, *stream])
+
+
+def _drawn_index(odds: Array, random: np.random.Generator) -> int:
+    totals = odds.cumsum(dtype=np.float64)
+    return int(totals.searchsorted(random.random() * totals[-1], "right"))
