@@ -43,19 +43,20 @@ class Work:
     share: float = 1
     """The share of a row's positions that is computed, if its padding is not."""
 
-    @functools.cached_property
-    def _simplified(self) -> Graph:
-        return simplify(self.graph.rewritten(expand_composite))
-
     def nodes(self) -> Iterator[tuple[Node, int]]:
         """Yield each node that computes something, with the most times that it may run."""
-        pending = [(self._simplified, self.runs)]
+        pending = [(_simplified(self.graph), self.runs)]
         for graph, runs in pending:
             for node in graph.nodes:
                 if isinstance(node.op, Control):
                     pending.append((node.op.body, runs * node.inputs[0].type.size))
                 elif node.inputs and not isinstance(node.op, View):
                     yield node, runs
+
+
+@functools.lru_cache(8)
+def _simplified(graph: Graph) -> Graph:
+    return simplify(graph.rewritten(expand_composite))
 
 
 def choose_engine(asked: str, works: list[Work]) -> EngineName:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, is_dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 from nncli.ir.types import ORIGIN, Array, Origin, Shape, Type, using
@@ -70,11 +71,16 @@ class Node:
 
     _serials = itertools.count()
 
-    def __init__(self, op: Primitive, inputs: Iterable[Value]) -> None:
-        self.inputs = tuple(inputs)
-        types = [value.type for value in self.inputs]
-        self.op = op.specialized(*types)
-        self.outputs = tuple(Value(self, type) for type in self.op.infer_all(*types))
+    def __init__(
+        self, op: Primitive, inputs: Iterable[Value], results: Sequence[Type] | None = None
+    ) -> None:
+        """`results` has the types that `op` is known to give for these operands."""
+        self.op, self.inputs = op, tuple(inputs)
+        if results is None:
+            types = [value.type for value in self.inputs]
+            self.op = op.specialized(*types)
+            results = self.op.infer_all(*types)
+        self.outputs = tuple([Value(self, type) for type in results])
         self.origin: Origin = ORIGIN.get()
         self.serial = next(self._serials)  # creation order is a topological order
         if hook := ON_NODE.get():
@@ -149,7 +155,7 @@ def toposort(outputs: Iterable[Value], boundary: Iterable[Value] = ()) -> list[N
         if value not in stops and value.node not in found:
             found.add(value.node)
             pending.extend(value.node.inputs)
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(found, key=attrgetter("serial"))
 
 
 def inputs_of(outputs: Iterable[Value]) -> tuple[Value, ...]:
@@ -163,7 +169,10 @@ Rule = Callable[[Node, Sequence[Value]], Sequence[Value]]
 
 def copy_node(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """Apply the node's operation to new operands. This is the rule that changes nothing."""
-    return Node(node.op, inputs).outputs
+    for old, new in zip(node.inputs, inputs, strict=True):
+        if new.type is not old.type:  # equal types may differ in `classes`
+            return Node(node.op, inputs).outputs
+    return Node(node.op, inputs, [value.type for value in node.outputs]).outputs
 
 
 def rewrite(
@@ -171,12 +180,13 @@ def rewrite(
 ) -> tuple[Value, ...]:
     """Rebuild `outputs` node by node with `rule`, starting from the `replacements`."""
     new = dict(replacements)
-    for node in toposort(outputs, replacements):
-        if not isinstance(node.op, Input):
-            with using(ORIGIN, node.origin):
+    with using(ORIGIN, ORIGIN.get()):  # once, as a block for each node would be slow
+        for node in toposort(outputs, replacements):
+            if not isinstance(node.op, Input):
+                ORIGIN.set(node.origin)
                 results = rule(node, [new.get(value, value) for value in node.inputs])
-            for old, result in zip(node.outputs, results, strict=True):
-                new.setdefault(old, result)
+                for old, result in zip(node.outputs, results, strict=True):
+                    new.setdefault(old, result)
     return tuple(new.get(value, value) for value in outputs)
 
 

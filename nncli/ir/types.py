@@ -155,6 +155,9 @@ def is_one(size: int) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Return the shape that NumPy would broadcast these to. Sizes may be `Unknown`."""
+    longest = max(shapes, key=len)
+    if all(shape is longest or not shape for shape in shapes):
+        return longest
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and not is_one(shape[axis])]

@@ -6,7 +6,7 @@ They run after differentiation, because merging equal nodes would change what a 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from nncli.engine.passes.loop_hoisting import move_work_out
@@ -33,6 +33,7 @@ from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.reductions import AcrossShards, Reduction
 from nncli.ir.primitives.views import Broadcast, Reshape, Transpose
 from nncli.ir.subgraphs import Control, prune
+from nncli.ir.types import Type
 
 _NEUTRAL: dict[Primitive, float] = {Add(): 0, Subtract(): 0, Multiply(): 1, Divide(): 1}
 _LARGEST_FOLDED = 1 << 20
@@ -55,8 +56,9 @@ class _Simplifier:
     """A `_Simplifier` canonicalizes one graph, and remembers its nodes to merge equal ones."""
 
     def __init__(self) -> None:
-        self._shared = functools.cache(Primitive.__call__)
+        self._shared = functools.cache(self._new)
         """Apply an operation, or reuse an equal node (common subexpression elimination)."""
+        self._types: dict[Hashable, Type] = {}
         self._shared_node = functools.cache(Node)
 
     def rule(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
@@ -69,7 +71,7 @@ class _Simplifier:
 
     def _apply(self, op: Primitive, *inputs: Value) -> Value:
         """Return the simplest value that equals `op(*inputs)`."""
-        (type,) = op.infer_all(*(value.type for value in inputs))
+        type = self._type(op, inputs)
         if isinstance(op, Reshape | Broadcast) and inputs[0].op.__class__ is op.__class__:
             inputs = inputs[0].node.inputs
         if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
@@ -91,6 +93,17 @@ class _Simplifier:
         if result.type == type:
             return result
         return self._apply(Broadcast(type.shape, type.batched), result)
+
+    def _type(self, op: Primitive, inputs: Sequence[Value]) -> Type:
+        """Return the type of a result. Repeated layers infer it once."""
+        types = [value.type for value in inputs]
+        key = op, *[(x.shape, x.dtype, x.batched, x.classes) for x in types]
+        if (found := self._types.get(key)) is None:
+            (found,) = (self._types[key],) = op.infer_all(*types)
+        return found
+
+    def _new(self, op: Primitive, *inputs: Value) -> Value:
+        return Node(op, inputs, [self._type(op, inputs)]).outputs[0]
 
     def _shortcut(self, op: Primitive, inputs: Sequence[Value]) -> Value | None:
         """Return the result of an identity such as `x + 0`, or None.
