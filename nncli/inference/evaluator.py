@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,9 +167,6 @@ def pooled(folds: Sequence[Scores]) -> dict[str, Any]:
 class Evaluator:
     """An `Evaluator` scores whole splits, and adds each of `extras` up over their rows."""
 
-    runner: ShardedRunner
-    """The runner that computes `outputs`. `start` compiles one, or the caller supplies it."""
-
     def __init__(
         self, model: Model, encoders: Mapping[str, Encoder], extras: Mapping[str, Value] = {}
     ) -> None:
@@ -184,10 +182,14 @@ class Evaluator:
         """The sum of each of `extras` over the rows that were scored last."""
 
     def start(self, runtime: Runtime, max_rows: int) -> None:
-        """Compile `runner` for splits of up to `max_rows` rows."""
-        self.runner = ShardedRunner(
-            self.outputs, Feeds(runtime, chunk_rows(self.outputs, max_rows))
-        )
+        """Prepare for splits of up to `max_rows` rows."""
+        self._runtime, self._max_rows = runtime, max_rows
+
+    @cached_property
+    def runner(self) -> ShardedRunner:
+        """The runner of `outputs`. It is compiled on first use, unless the caller supplies it."""
+        feeds = Feeds(self._runtime, chunk_rows(self.outputs, self._max_rows))
+        return ShardedRunner(self.outputs, feeds)
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
         """Return the scores. A score that depends on a failed prediction is NaN."""

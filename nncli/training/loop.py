@@ -49,6 +49,13 @@ class StageLoop:
         self._steps = stage.steps()
         self.state = StageState(ScheduleState(stage.options.optimizer.lr))
         self._best_weights: Array = np.zeros(0, stage.evaluation.dtype)
+        self._scored: dict[int, dict[str, float]] = {}
+        """The metrics of each evaluation, by the run's steps until then."""
+
+    def kept_metrics(self) -> dict[str, dict[str, float]]:
+        """Return the kept weights' metrics on the validation rows, if this loop computed them."""
+        found = self._scored.get(self._run_state.kept_step)
+        return {"valid": found} if found and "valid" in self._stage.splits else {}
 
     def state_dict(self) -> dict[str, Array]:
         """Return the arrays that a checkpoint needs beside the weights, complete on rank 0."""
@@ -78,7 +85,7 @@ class StageLoop:
         self._callback(StageStarted(stage.name, steps, epoch, state.steps))
         valid = stage.splits.get("valid")
         if stage.options.evaluate_at_start and valid and not (state.steps or run.signal):
-            self._track_best(self._monitored(self._evaluator(valid)))
+            self._track_best(self._evaluator(valid))
         patience = stage.options.patience or math.inf
         while state.steps < steps and not run.signal and state.evaluations_since_best < patience:
             if state.steps % epoch == 0:
@@ -200,19 +207,20 @@ class StageLoop:
             mean = metrics["valid"]["loss"]
             self._divergence.check_validation(loss.total, valid, mean, run.steps)
 
-        score = self._monitored(metrics.get("valid", run.train_metrics))
-        state.schedule = stage.options.schedule.observe(state.schedule, score)
+        judged = metrics.get("valid", run.train_metrics)
+        state.schedule = stage.options.schedule.observe(state.schedule, self._monitored(judged))
         state.evaluated_step = state.steps
         state.evaluations_since_best += 1
-        self._track_best(score)
+        self._track_best(judged)
 
     def _monitored(self, metrics: Mapping[str, float]) -> float:
         """Return the monitored metric, such that lower is better."""
         score = metrics[self._stage.options.monitor.metric]
         return (-score if self._stage.maximises else score) if math.isfinite(score) else math.inf
 
-    def _track_best(self, score: float) -> None:
+    def _track_best(self, metrics: dict[str, float]) -> None:
         stage, run, state = self._stage, self._run_state, self.state
+        score, self._scored[run.steps] = self._monitored(metrics), metrics
         if score < state.best_score or state.best_score == math.inf:
             state.best_score, state.evaluations_since_best = score, 0
             if (stage.options.keep or ("best" if "valid" in stage.splits else "last")) == "best":

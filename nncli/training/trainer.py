@@ -71,6 +71,8 @@ class Trainer:
         self._plan, self._graphs = share_plan(group, job.plan), job.graphs
         self._state, self._pause = TrainerState(), job.pause
         self._precomputed = job.precomputed
+        self._known: dict[str, dict[str, float]] = {}
+        """The metrics of the present weights, on the splits that their stage has scored them on."""
 
     def train(self, checkpoint: Checkpoint | None = None) -> None:
         """Train from the start, or from the checkpoint that rank 0 gives."""
@@ -86,7 +88,8 @@ class Trainer:
                         break
                 self._offer_weights()
                 splits = {} if state.signal else stage.splits
-                metrics = {name: evaluator(x) for name, x in splits.items() if name != "train"}
+                held_out = (name for name in splits if name != "train")
+                metrics = {x: self._known.get(x) or evaluator(splits[x]) for x in held_out}
             self._end({"train": state.train_metrics, **metrics})
             for name, found in metrics.items():
                 if np.isnan(list(found.values())).any():
@@ -126,6 +129,7 @@ class Trainer:
     def _train_stage(self, number: int, resumed: Checkpoint | None) -> tuple[Stage, Evaluator]:
         """Train one stage, and return its evaluator after the stage with the rows to give it."""
         plan, stage, state, pause = self._plan, self._plan.stages[number], self._state, self._pause
+        self._known = {}
         if not resumed:
             weights = begin_stage(plan, number, self._runtime.weights, self._emit)
             self._runtime = replace(self._runtime, weights=weights)
@@ -164,6 +168,7 @@ class Trainer:
                 self._offer_weights(best=True)
             self._end({}, message)
             raise
+        self._known = loop.kept_metrics()
         return stage, evaluator
 
     def _precompute(
