@@ -22,6 +22,7 @@ from nncli.data.encoders import (
     TokensEncoder,
 )
 from nncli.data.rows import Rows
+from nncli.engine.cost_model import Work, time_estimator
 from nncli.engine.program import Engine
 from nncli.export.report import markup
 from nncli.export.report.axes import Axes, AxisScale
@@ -31,6 +32,7 @@ from nncli.export.report.trained_run import TrainedRun
 from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulator, observed_values
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
+from nncli.ir.graph import Graph
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective.targets import Target
 from nncli.recipe.field_spec import predicts_next
@@ -46,6 +48,7 @@ _MAX_CONFUSIONS = 10
 _MAX_POINTS = 2000
 _MAX_PLOTS = 6
 _MAX_ELEMENTS = 500_000
+_FEWEST_ROWS = 4  # however long a large model takes for them
 _WORST = 10
 
 
@@ -132,6 +135,8 @@ def _sample(
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
     order = np.random.default_rng(0).choice(len(rows), count, replace=False)
     size = chunk_rows(values, count)
+    if (needed := time_estimator(Work(Graph.of(values), size, 1))(size)) > seconds:
+        size = min(size, max(_FEWEST_ROWS, int(size * seconds / needed)))
     runner, parts = Runner(values, Feeds(runtime, size)), []
     deadline = time.perf_counter() + seconds
     for first in range(0, count, size):
