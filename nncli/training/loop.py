@@ -225,4 +225,5 @@ class StageLoop:
             state.best_score, state.evaluations_since_best = score, 0
             if (stage.options.keep or ("best" if "valid" in stage.splits else "last")) == "best":
                 state.has_best, run.kept_step = True, run.steps
+                del self._best_weights  # or memory would hold both copies
                 self._best_weights = self._train_step.copy_weights()

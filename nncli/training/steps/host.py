@@ -115,7 +115,9 @@ class HostStep(TrainStep):
         """Zero the optimizer's state where it has decayed to almost nothing, if it can."""
 
     def state_dict(self) -> dict[str, Array]:
-        state = prefixed(OPTIMIZER_PREFIX, self._gathered_optimizer_state())
+        is_whole = self.group.size == 1 and not self._sparse  # so gathering would only copy it
+        whole = self._optimizer_state if is_whole else self._gathered_optimizer_state()
+        state = prefixed(OPTIMIZER_PREFIX, whole)
         for shard, metrics in self._metric_states():
             state |= prefixed(f"{METRICS_PREFIX}/{shard}", metrics)
         return state
