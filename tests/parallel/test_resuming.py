@@ -188,7 +188,7 @@ def test_it_overwrites_neither_a_model_nor_a_users_recipe(small, resume):
 
 
 def test_a_new_checkpoint_has_the_keys_of_a_stored_one(project):
-    stored = Path(__file__).parents[1] / "storage/format_2"
+    stored = Path(__file__).parents[1] / "storage/format_3"
     folder = project.train(stored / "net.yaml").folder
     new, old = (Checkpoint.read(x / CHECKPOINT.name).metadata for x in (folder, stored / "stopped"))
     assert new.keys() == old.keys()

@@ -1,7 +1,9 @@
 """These tests open the runs in `format_N/`, which every later release must read unchanged.
 
-Both trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the middle of
+The first two trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the middle of
 an epoch of the second stage. `predictions.json` holds what `finished` predicted for those rows.
+Format 3 has a recipe of its own, which adapts the tiny model in `base`. It was trained in another
+folder, so it finds that base by the way from its run.
 Tolerances leave room for another processor's rounding.
 """
 
@@ -121,3 +123,11 @@ def test_a_searched_ensemble_predicts_and_scores_as_it_did():
     assert found["metrics"] == pytest.approx(summary["metrics"]["valid"], 1e-4)
     assert found["spread"] == pytest.approx(summary["spread"], abs=1e-4)
     assert [trial["settings"]["model.hidden.units"] for trial in load(run).trials] == [3, 4]
+
+
+def test_a_run_with_a_base_predicts_as_it_did_and_resumes(project):
+    stored = shutil.copytree(Path(__file__).with_name("format_3"), project.folder / "moved")
+    api.train(stored / "net.yaml", out=stored / "stopped", resume=True, html=False)
+    for run in ("finished", "stopped"):
+        columns = api.predict(stored / run, stored / "rows.jsonl", probabilities=True)
+        assert_the_stored_predictions(stored, columns)
