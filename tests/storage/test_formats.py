@@ -1,9 +1,9 @@
 """These tests open the runs in `format_N/`, which every later release must read unchanged.
 
-The first two trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the middle of
-an epoch of the second stage. `predictions.json` holds what `finished` predicted for those rows.
-Format 3 has a recipe of its own, which adapts the tiny model in `base`. It was trained in another
-folder, so it finds that base by the way from its run.
+The first two trained `net.yaml` on the made-up `rows.jsonl`, and `stopped` was interrupted in the
+middle of an epoch of the second stage. `predictions.json` holds what `finished` predicted for those
+rows. Format 3 has a recipe of its own, which adapts the tiny model in `base`. It was trained in
+another folder, so it finds that base by the way from its run.
 Tolerances leave room for another processor's rounding.
 """
 
