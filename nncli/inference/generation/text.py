@@ -115,9 +115,9 @@ def _decoded_labels(
         cached = min(steps, context - len(ids) + 1)
         decoder = CachedDecoder(saved, graph, cached)
         yield from (drawn(decoder.logits(ids), step) for step in range(cached))
-    if runs := steps - cached:  # every position moves, so nothing can be kept
+    if cached < steps:  # every position moves, so nothing can be kept
         seed = sampling.seed % 2**63
-        whole = WindowDecoder(saved, logits, window, None, runs=runs, seed=seed, shift=shift)
+        whole = WindowDecoder(saved, logits, window, None, runs=steps, seed=seed, shift=shift)
         yield from (drawn(whole.logits(ids, step), step) for step in range(cached, steps))
 
 
