@@ -1,4 +1,4 @@
-"""This module implements the `init` command, which drafts a recipe for a table."""
+"""This module implements the `init` command, which drafts a recipe for the user's data."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ def init(
     sets: Sequence[str] = (),
     callback: Callback = ignore,
 ) -> Draft:
-    """Write a recipe for a table. `out` is its file or folder. No file is ever replaced."""
+    """Write a recipe for the data. `out` is its file or folder. No file is ever replaced."""
     report = Report()
     draft = draft_recipe(table, init_options, out, sets, report)
     report.flush(callback)

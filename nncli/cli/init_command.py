@@ -1,4 +1,4 @@
-"""This module defines `nncli init`, which drafts a recipe for a table or copies an example."""
+"""This module defines `nncli init`, which drafts a recipe for data or copies an example."""
 
 import shlex
 from pathlib import Path
@@ -13,8 +13,11 @@ Task = Literal["classification", "regression"]
 
 
 def init(
-    data: Annotated[Path | None, Argument(help="A table.")] = None,
+    data: Annotated[Path | None, Argument(help="A table, pictures or a text.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="SOURCE", help="Tune a model: hf://owner/name, or a folder.")
+    ] = None,
     task: Annotated[Task | None, Option(help="Default: by the target's values.")] = None,
     exclude: Annotated[
         list[str] | None, repeatable("--exclude", "COLUMN", "Leave a column out.")
@@ -22,7 +25,7 @@ def init(
     categories: Annotated[
         list[str] | None, repeatable("--category", "COLUMN", "Read a column as labels.")
     ] = None,
-    test: Annotated[Path | None, Option(metavar="FILE", help="A table of test rows.")] = None,
+    test: Annotated[Path | None, Option(metavar="FILE", help="The test rows.")] = None,
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="Forecast, along this column of times.")
     ] = None,
@@ -43,11 +46,11 @@ def init(
         Path | None, Option(metavar="PATH", help="A folder, or a .yaml file. Default: this folder.")
     ] = None,
 ) -> None:
-    """Draft a recipe for a table, or copy an example."""
+    """Draft a recipe for your data, or copy an example."""
     if list_examples or example:
         from nncli.drafting.examples import copy_example, examples
 
-        if any([data, target, task, exclude, categories, test, time, group, horizon, sets]):
+        if any([data, target, model, task, exclude, categories, test, time, group, horizon, sets]):
             raise BadParameter("--example and --list don't go with DATA or its options")
         if list_examples or example == "list":
             found = examples()
@@ -58,14 +61,14 @@ def init(
         elif example:
             _show_next(copy_example(example, out or Path()))
         return
-    if data is None or target is None:
+    if data is None or not (target or model):
         raise BadParameter("give DATA and --target COLUMN, or --example NAME, or --list")
 
     from nncli import api
     from nncli.cli.progress import Progress
 
     init_options = api.InitOptions(
-        target, task, exclude or (), categories or (), test, time, group, horizon
+        target or "", task, exclude or (), categories or (), test, time, group, horizon, model
     )
     draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
     for line in draft.profile.summary():

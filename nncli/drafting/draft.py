@@ -1,23 +1,30 @@
-"""This module reads a table for `init`, has a recipe drafted for it, and checks that draft."""
+"""This module reads the data for `init`, has a recipe drafted for it, and checks that draft."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nncli.data.cache import DataCache
 from nncli.diagnostics import NncliError, Report
+from nncli.drafting.base_model import BaseModelInfo
 from nncli.drafting.forecaster import forecaster_text
 from nncli.drafting.profile import InitOptions, Profile, profile_table
 from nncli.drafting.series_profile import SeriesProfile, profile_series
 from nncli.drafting.table_recipe import table_text
+from nncli.drafting.tuning_profile import TuningProfile, profile_for_model
+from nncli.drafting.tuning_recipe import head_text, lora_text
+from nncli.drafting.tuning_settings import HeadSettings, LoraSettings
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.opening import open_source
-from nncli.training.plan import make_plan
+from nncli.sources.source import Source
+from nncli.training.plan import Plan, make_plan
 
 _BARE_RECIPE = "data: {train: table.csv, fields: {x: {type: features}}}\nmodel: {y: x}"
 
@@ -28,7 +35,7 @@ class Draft:
 
     path: Path
     text: str
-    profile: Profile | SeriesProfile
+    profile: Profile | SeriesProfile | TuningProfile
 
 
 def draft_recipe(
@@ -40,22 +47,24 @@ def draft_recipe(
     """
     from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
 
-    path = _recipe_path(table, out)
     options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
+    path = _recipe_path(table, out)
+    data: dict[str, object] = {"train": _path_from(path.parent, table)}
+    if init_options.test:
+        data["test"] = _path_from(path.parent, init_options.test)
+    data |= {key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set}
     wanted = [init_options.target, *init_options.exclude, *init_options.categories]
-    wanted += filter(None, [init_options.time, init_options.group])
-    source = open_source(table, options, report, wanted)
+    wanted = list(filter(None, [*wanted, init_options.time or "", init_options.group or ""]))
+    source = open_source(table, options, report, [] if table.is_dir() else wanted)
+    if init_options.model:
+        return _tuning_draft(path, source, data, init_options, report)
     if not isinstance(source, TableSource | ArraySource):
         raise NncliError(
             f"{source.name} is not a table",
             help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
-            "and images, start from an example: `nncli init --list`",
+            "and images, add `--model`, or start from an example: `nncli init --list`",
         )
-    data: dict[str, object] = {"train": _path_from(path.parent, table)}
-    if init_options.test:
-        data["test"] = _path_from(path.parent, Path(os.path.abspath(init_options.test)))  # noqa: PTH100
-    data |= {key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set}
     profile: Profile | SeriesProfile
     if init_options.is_forecast:
         profile = profile_series(source, init_options, options, report)
@@ -63,14 +72,50 @@ def draft_recipe(
     else:
         profile = profile_table(source, init_options, report)
         text = table_text(profile, data)
+    _checked_plan(text, path, report)
+    return Draft(path, text, profile)
 
-    checked = Report()
+
+def _tuning_draft(
+    path: Path, source: Source, data: dict[str, object], init_options: InitOptions, report: Report
+) -> Draft:
+    """Draft a recipe for a pretrained model. A first try gives the plan to size it by."""
+    if init_options.is_forecast or init_options.categories:
+        flags = "`--time`, `--group`, `--horizon` or `--category`"
+        raise NncliError(f"`--model` doesn't go with {flags}", help="leave one of them out")
+    assert init_options.model
+    base = BaseModelInfo.read(init_options.model)
+    profile = profile_for_model(source, base, init_options)
+    name = base.source if isinstance(base.source, str) else _path_from(path.parent, base.source)
+    cache, first_report = DataCache(sys.maxsize), Report()
+    if profile.target:
+        first = head_text(profile, data, name, HeadSettings())
+    else:
+        first = lora_text(profile, data, name, LoraSettings())
+    plan = _checked_plan(first, path, first_report, cache)
+    first_report.raise_errors()
+    assert plan
+    if profile.target:
+        settings = HeadSettings.of(profile, plan, "test" in data)
+        text = head_text(profile, data, name, settings)
+        profile = replace(profile, notes=(*profile.notes, settings.reason))
+    else:
+        text = lora_text(profile, data, name, LoraSettings.of(plan))
+    _checked_plan(text, path, report, cache)
+    return Draft(path, text, profile)
+
+
+def _checked_plan(
+    text: str, path: Path, report: Report, cache: DataCache | None = None
+) -> Plan | None:
+    """Check a recipe against its data. Its errors go into `report`."""
+    checked, plan = Report(), None
     with checked.catching():
         recipe = recipe_from_text(text, path.name, path.absolute().parent, checked)
-        make_plan(recipe, checked, with_data=True)
+        plan = make_plan(recipe, checked, with_data=True, cache=cache)
     for diagnostic in checked.diagnostics:
         report.add(replace(diagnostic, span=None))  # its file is yet to be written
-    return Draft(path, text, profile)
+    return plan
 
 
 def _recipe_path(table: Path, out: Path | None) -> Path:
@@ -104,6 +149,7 @@ def _reading_options(sets: Sequence[str]) -> DataOptions:
 
 def _path_from(folder: Path, table: Path) -> str:
     """Return the table's path, relative to `folder` if they are near enough to move together."""
+    table = Path(os.path.abspath(table))  # noqa: PTH100
     shared = set(table.parents) & {folder.absolute(), *folder.absolute().parents[:2]}
     is_close = any(each.name for each in shared)  # more than a root in common
     text = Path(os.path.relpath(table, folder) if is_close else table).as_posix()

@@ -136,7 +136,8 @@ def _is_identifier(name: str, whole_numbers: Array, strength: float) -> bool:
 class InitOptions:
     """`InitOptions` holds the choices that the user made on the command line of `init`."""
 
-    target: str
+    target: str = ""
+    """It may be empty for a `model` that learns running text, chats or a folder's classes."""
     task: Task | None = None
     exclude: Sequence[str] = ()
     categories: Sequence[str] = ()
@@ -148,6 +149,8 @@ class InitOptions:
     """For a forecaster, the column that marks each series."""
     horizon: int | None = None
     """For a forecaster, how many steps ahead it predicts."""
+    model: str | None = None
+    """The pretrained model to start from: `hf://owner/name[@revision]`, or a folder."""
 
     @property
     def is_forecast(self) -> bool:
@@ -191,6 +194,14 @@ class Profile:
             yield f"  {role:9} {', '.join(names[:_MOST_NAMES])}{more}{why}"
 
 
+def check_enough_rows(source: Source, target: str, rows: int) -> None:
+    if rows < _FEWEST_TO_TRAIN:
+        raise NncliError(
+            f"{source.name} has {rows} rows with a `{target}`, too few to train on and to test",
+            help=f"give at least {_FEWEST_TO_TRAIN}",
+        )
+
+
 def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:
     """Choose the task, the role of each column, and the column to group by."""
 
@@ -199,12 +210,7 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
 
     column = source.column(init_options.target)
     target = profile_target(column, np.arange(len(source)), init_options.task)
-    if len(target.rows) < _FEWEST_TO_TRAIN:
-        raise NncliError(
-            f"{source.name} has {len(target.rows)} rows with a `{target.name}`, "
-            "too few to train on and to test",
-            help=f"give at least {_FEWEST_TO_TRAIN}",
-        )
+    check_enough_rows(source, target.name, len(target.rows))
     excluded = set(map(as_in_table, init_options.exclude))
     as_text = set(map(as_in_table, init_options.categories))
     profiler = Profiler(target, report)

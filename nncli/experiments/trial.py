@@ -29,6 +29,7 @@ from nncli.inference.evaluator import Scores, pooled
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.parallel.process_group import SINGLE_PROCESS
+from nncli.runtime.precomputed import PrecomputedCache
 from nncli.storage.model_file import ModelFile
 from nncli.training import events
 from nncli.training.divergence import Diverged
@@ -87,6 +88,7 @@ class TrialWork:
 
     space: SearchSpace
     cache: DataCache
+    precomputed: PrecomputedCache = field(default_factory=PrecomputedCache)
 
     def __call__(self, task: TrialTask, worker: Worker) -> TrialResult:
         started, result = time.perf_counter(), TrialResult(task.number)
@@ -110,7 +112,7 @@ class _TrialRunner:
     def __init__(
         self, work: TrialWork, task: TrialTask, worker: Worker, result: TrialResult
     ) -> None:
-        self._space, self._cache = work.space, work.cache
+        self._space, self._cache, self._precomputed = work.space, work.cache, work.precomputed
         self._worker, self._result = worker, result
         self._deadline = time.perf_counter() + task.seconds
         self._is_spare = any(each["state"] in WITH_MODEL for each in task.history)
@@ -136,7 +138,8 @@ class _TrialRunner:
                 execution = member_execution(plan, graphs, len(self._folds) * sharing, 1)
                 text = recipe_text(self._recipe, plan, execution)
                 result.facts = {"rows": len(plan.stages[-1].splits["train"]), **execution.stored()}
-            self._train(TrainingJob(execution, plan, graphs), fold, len(self._folds) - number)
+            job = TrainingJob(execution, plan, graphs, precomputed=self._precomputed)
+            self._train(job, fold, len(self._folds) - number)
             files.append(ModelFile(self._tensors, text, plan.encoders, plan.trained_on))
             started = time.perf_counter()
             own_scores, own_errors, interface = self._validate(plan, execution)

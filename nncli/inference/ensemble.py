@@ -20,7 +20,7 @@ from nncli.diagnostics import NncliError
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.graph import Input, Value, inputs_of, rewrite, toposort
-from nncli.ir.types import FLOAT, ORIGIN, Origin, using
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Shape, using
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.objective.objective import Average, Objective
 from nncli.model.objective.probabilities import logits_of
@@ -104,6 +104,7 @@ class _JoinedGraph:
         self._members = [member for member, _ in members]
         self._shares = np.array([weight for _, weight in members]) / sum(x for _, x in members)
         self._inputs: dict[Feed, Value] = {}
+        self._owners: dict[tuple[str, Shape, str], int] = {}
         self._first_with = cache(self._first_with_tensor)
         self._objective = _EnsembleObjective()
         self.encoders: dict[str, Encoder] = dict(self._members[0].encoders)
@@ -168,11 +169,9 @@ class _JoinedGraph:
 
     def _first_with_tensor(self, number: int, path: str) -> int:
         """Return the first member with the same tensor, so that a frozen encoder runs only once."""
-        own = self._members[number].weights[path]
-        for other, member in enumerate(self._members[:number]):
-            if path in member.model.tensors and np.array_equal(member.weights[path], own):
-                return other
-        return number
+        weights = self._members[number].weights
+        key = path, weights.tensors[path].value.shape, weights.digest(path)
+        return self._owners.setdefault(key, number)
 
     def _copy(self, number: int, values: Sequence[Value]) -> tuple[Value, ...]:
         """Return a member's `values`, as the ensemble computes them."""

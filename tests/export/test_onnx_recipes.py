@@ -32,6 +32,8 @@ def made_up(name):
 
 def recipes():
     for path in sorted(RECIPES.glob("*.yaml")):
+        if "type: pretrained" in path.read_text():  # it would download its model
+            continue
         yield pytest.param(path, id=path.stem, marks=[] if path.stem in QUICK else pytest.mark.slow)
 
 

@@ -95,6 +95,14 @@ def test_each_row_is_computed_once_for_all_epochs_stages_and_folds(
     assert_same_scores(once, project.train(RECIPE, "parallel.backend=none", *sets))
 
 
+@pytest.mark.slow
+def test_the_trials_of_a_search_share_a_pass(project, rows_through):
+    search = "search: {trials: 3, space: {train.optimizer.lr: {low: 0.1, high: 1}}}"
+    sets = api.Overrides(["parallel.backend=none"])
+    assert api.search(project.recipe(RECIPE + search), sets, html=False)["trials"] == 3
+    assert [count for count in rows_through if count > 10] == [50]  # the others score a split
+
+
 def test_an_ensemble_runs_the_layers_that_its_members_share_once(project, monkeypatch):
     run, read, start = project.train(RECIPE, FOLDS), set(), Runner.__init__
 
@@ -141,6 +149,7 @@ def test_large_values_go_to_a_file(project, monkeypatch):
     assert project.train(RECIPE).summary["metrics"] == in_memory.summary["metrics"]
 
 
+@pytest.mark.slow
 def test_a_step_is_timed_without_the_frozen_layers(project, rows_through):
     assert (
         "Times are medians" in (project.train(RECIPE, html=True).folder / "report.html").read_text()
