@@ -17,6 +17,7 @@ from nncli.engine.fused.kernel_builder import Axis, KernelBuilder
 from nncli.engine.fused.kv_cache import cache_update_steps, cached_attention_step
 from nncli.engine.fused.loop_codegen import kernel_steps
 from nncli.engine.fused.products import product_steps
+from nncli.engine.fused.winograd import winograd_steps
 from nncli.engine.kv_cache import CachedAttention, CacheUpdate
 from nncli.engine.layout import Layout
 from nncli.engine.lowering import Lowering
@@ -26,6 +27,7 @@ from nncli.engine.steps import LoopCounter, Step
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import Contract
+from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Widen
 from nncli.ir.primitives.indexing import Gather, ScatterAdd
 from nncli.ir.primitives.views import Concat, Pad, Slice
@@ -56,6 +58,8 @@ class KernelLowering(Lowering):
                 if hoisted:
                     self._loops[-1].hoisted += hoisted
                 steps += own
+            case Conv() | ConvTranspose() | ConvFilterGrad():  # `decompose` rewrote all others
+                steps += winograd_steps(op, operands, out, copies)
             case RaggedAttention() | RaggedAttentionGradient() if fits_kernel(operands):
                 steps.append(attention_step(op, operands, outs, copies))
             case CachedAttention() if fits_kernel(operands[:3]):

@@ -33,6 +33,7 @@ _FEW_REGISTERS = 16
 _MIN_REUSE = 256
 _LARGE_STRIDE_BYTES = 4096
 _LIKELY_THREADS = 4
+_INTERLEAVING_COST = 1.2
 _MULTIPLIES_PER_FETCH = 16  # these take as long as fetching one element from another core
 
 
@@ -90,9 +91,12 @@ class TiledMatmul:
         self._height = tile.height
         self._width = min(tile.vectors * lanes, problem.length(tile.across))
         others = [axis for axis in kept if axis not in (tile.down, tile.across)]
+        # A depthwise convolution has no large panel to reuse, so it reads whole lines in order.
+        is_depthwise = all(tile.across.strides) and problem.length(*summed) < _MIN_DEPTH
+        stacks = [axis for axis in others if is_depthwise or all(axis.strides)]
         self._loops = {
-            "stacks": [axis for axis in others if all(axis.strides)],
-            "rest": [axis for axis in others if not all(axis.strides)],
+            "stacks": stacks,
+            "rest": [axis for axis in others if axis not in stacks],
             "down": [tile.down],
             "summed": summed or [NO_AXIS],
             "across": [tile.across],
@@ -182,6 +186,8 @@ class TiledMatmul:
         axis, problem = self._loops[role][index], self._problem
         units = parts if is_reduction else -(-problem.length(axis) // unit)
         busiest = -(-units // min(_LIKELY_THREADS, parts)) / units
+        if role == "across" and all(axis.strides):  # the threads would share every line of pixels
+            busiest *= _INTERLEAVING_COST
         undivided = sum(problem.elements(at) for at in range(3) if not axis.strides[at])
         undivided *= parts if is_reduction else 1
         return busiest * problem.multiplies + undivided * _MULTIPLIES_PER_FETCH

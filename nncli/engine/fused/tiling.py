@@ -16,6 +16,7 @@ from nncli.engine.layout import ONE
 
 NO_AXIS = Axis(ONE, (0, 0, 0))
 _MAX_ROWS, _MAX_VECTORS = 12, 4
+_MAX_DEPTHWISE_ROWS = 4  # their loads are not shared, so a wide tile that reads in order is faster
 _LATENCY = 4  # cycles from one multiply-add into a total until the next can start
 _CYCLES_TO_REPACK = 0.5  # for one element
 
@@ -62,10 +63,11 @@ class MatmulProblem:
 
     def _tiles_to_try(self) -> Iterable[TileShape]:
         for across in self.kept or [NO_AXIS]:
+            tallest = _MAX_DEPTHWISE_ROWS if all(across.strides) else _MAX_ROWS
             for down in [axis for axis in self.kept if axis != across] or [NO_AXIS]:
                 for vectors in range(1, _MAX_VECTORS + 1):
                     spare = self.registers - vectors - 1  # the operands take registers too
-                    for height in range(1, min(_MAX_ROWS, spare // vectors) + 1):
+                    for height in range(1, min(tallest, spare // vectors) + 1):
                         yield TileShape(down, across, height, vectors)
 
     def is_contiguous(self, axis: Axis, array: int) -> bool:

@@ -17,6 +17,7 @@ from nncli.engine.llvm import (
     matvec,
     microkernel,
     nontemporal,
+    winograd,
 )
 from nncli.engine.llvm.attention import Matrix, attend, attend_backward
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
@@ -27,7 +28,7 @@ from nncli.engine.llvm.scalar_functions import FUNCTIONS
 from nncli.engine.llvm.vector import Vector, cast
 from nncli.ir.types import using
 
-_LIBRARY = blocked, control_flow, copies, dispatch, matvec, microkernel, nontemporal
+_LIBRARY = blocked, control_flow, copies, dispatch, matvec, microkernel, nontemporal, winograd
 # A kernel's source may use these globals, and `signature` and `share`.
 _NAMES = {name: x for module in _LIBRARY for name, x in vars(module).items() if name[0] != "_"}
 _NAMES |= {**FUNCTIONS, "inf": math.inf, "nan": math.nan}

@@ -56,9 +56,15 @@ class Tiling:
 
 
 def matmul(
-    out: MemRef, a: MemRef, b: MemRef, stacks: Sequence[Dim], rest: Sequence[Dim], plan: Tiling
+    out: MemRef,
+    a: MemRef,
+    b: MemRef,
+    stacks: Sequence[Dim],
+    rest: Sequence[Dim],
+    plan: Tiling,
+    done: Index = 0,
 ) -> None:
-    """Compute `out` as the product of `a` and `b`.
+    """Compute `out` as the product of `a` and `b`, or add to it if `done` terms are there already.
 
     The result's axes outside the tiles are `stacks`, along which all three arrays vary, and the
     `rest`, along which a panel is reused.
@@ -78,7 +84,7 @@ def matmul(
                 for strip in loop_nest(panel, rest):
                     for row, height in strip_mine(plan.down.extent, plan.heights):
                         tile = advanced(strip, plan.down, row)
-                        micro_kernel(tile, height, width, start, block_plan)
+                        micro_kernel(tile, height, width, start + done, block_plan)
     if plan.nontemporal:
         store_fence()
 

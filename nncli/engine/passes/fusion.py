@@ -115,6 +115,7 @@ def fuse(graph: Graph, *, across_origins: bool = True) -> Graph:
         for value in node.inputs:
             readers.setdefault(value, []).append(node)
     groups = _merge_adjacent(_join_first_readers(graph, readers, across_origins), across_origins)
+    groups = _hoist_totals(groups, readers, across_origins)
 
     new = {value: value for value in graph.inputs}
     outputs = set(graph.outputs)
@@ -168,6 +169,32 @@ def _join_first_readers(
             group_of[node] = len(groups)
             groups.append(group)
     return groups[::-1]
+
+
+def _hoist_totals(
+    groups: Sequence[_FusionGroup], readers: dict[Value, list[Node]], across_origins: bool
+) -> list[_FusionGroup]:
+    """Move each group that only gives totals over the rows into the one that computes its operands.
+
+    That saves a pass over those operands.
+    """
+    kept: list[_FusionGroup] = []
+    position: dict[Node, int] = {}
+    for group in groups:
+        ends = (
+            x for x in group.nodes if not group.nodes.intersection(readers.get(x.outputs[0], ()))
+        )
+        sources = [x.node for node in group.nodes for x in node.inputs if x.node in position]
+        at = max((position[node] for node in sources), default=None)
+        is_total = all(isinstance(node.op, Reduction) and node.op.rows for node in ends)
+        fits = is_total and at is not None and kept[at].domain == group.domain
+        if at is not None and fits and group.absorb(kept[at], across_origins):
+            kept[at] = group
+        else:
+            at = len(kept)
+            kept.append(group)
+        position.update(dict.fromkeys(group.nodes, at))
+    return kept
 
 
 def _merge_adjacent(groups: Sequence[_FusionGroup], across_origins: bool) -> list[_FusionGroup]:

@@ -6,8 +6,10 @@ from functools import partial
 
 from nncli.engine.passes.decompose import decompose
 from nncli.engine.passes.embedding_products import multiply_tables_first
+from nncli.engine.passes.factoring import factor_sums
 from nncli.engine.passes.fusion import fuse
 from nncli.engine.passes.packing import pack_tokens
+from nncli.engine.passes.pooling import unroll_pooling
 from nncli.engine.passes.rematerialize import rematerialize
 from nncli.engine.passes.simplify import canonicalize, simplify
 from nncli.engine.passes.sparsity import mark_sparse
@@ -23,7 +25,8 @@ def numpy_passes(graph: Graph, capacity: int) -> Graph:
 def fused_passes(graph: Graph, capacity: int, across_origins: bool) -> Graph:
     """Run the `fused` engine's passes. `across_origins` lets recipe nodes share a kernel."""
     graph = canonicalize(_shared_passes(graph, capacity))
-    graph = canonicalize(graph.rewritten(decompose))
+    graph = graph.rewritten(factor_sums).rewritten(unroll_pooling)
+    graph = canonicalize(graph.rewritten(partial(decompose, capacity)))
     graph = rematerialize(graph.rewritten(mark_sparse))
     return fuse(graph, across_origins=across_origins)
 

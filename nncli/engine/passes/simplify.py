@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from nncli.engine.passes.loop_hoisting import move_work_out
 from nncli.engine.primitives import Exchange
@@ -37,6 +38,7 @@ from nncli.ir.types import Type
 
 _NEUTRAL: dict[Primitive, float] = {Add(): 0, Subtract(): 0, Multiply(): 1, Divide(): 1}
 _LARGEST_FOLDED = 1 << 20
+_FILTER_RANK = 4
 
 
 def simplify(graph: Graph) -> Graph:
@@ -50,6 +52,11 @@ def simplify(graph: Graph) -> Graph:
 def canonicalize(graph: Graph) -> Graph:
     """Merge equal nodes, fold constants, drop identities, and postpone broadcasts."""
     return graph.rewritten(_Simplifier().rule)
+
+
+def _is_matrix_gradient(op: Primitive) -> TypeGuard[Contract]:
+    """Tell a matrix's gradient from that of filters, which is faster in its windows' order."""
+    return isinstance(op, Contract) and op.rows and len(op.result) < _FILTER_RANK
 
 
 class _Simplifier:
@@ -76,7 +83,7 @@ class _Simplifier:
             inputs = inputs[0].node.inputs
         if isinstance(op, Reshape | Broadcast | Reduction) and inputs[0].type == type:
             return inputs[0]
-        if isinstance(op, Transpose) and isinstance(sums := inputs[0].op, Contract) and sums.rows:
+        if isinstance(op, Transpose) and _is_matrix_gradient(sums := inputs[0].op):
             # The gradient of a transposed weight can be written the way that the weight lies.
             labels = "".join(sums.result[axis] for axis in op.order)
             return self._apply(replace(sums, result=labels), *inputs[0].node.inputs)
