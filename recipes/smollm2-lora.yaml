@@ -17,3 +17,4 @@ train:
   optimizer: {type: adamw, lr: 5e-4}
   schedule: {type: linear, warmup: 6}
   clip: 1
+  keep: last

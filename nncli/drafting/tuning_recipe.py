@@ -38,6 +38,7 @@ def lora_text(
         "  optimizer: {type: adamw, lr: 5e-4}",
         f"  schedule: {{type: linear, warmup: {settings.warmup}}}",
         "  clip: 1",
+        "  keep: last    # the rate falls to 0, and a checkpoint then holds no second copy",
     ]
     return "\n".join(lines) + "\n"
 
