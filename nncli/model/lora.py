@@ -16,6 +16,8 @@ from nncli.recipe.options import Count, OneOrMany, OptionError, Options, Positiv
 
 LORA_A, LORA_B = "lora_A.weight", "lora_B.weight"
 """The names of an adapter's tensors in its node, as in PEFT."""
+ALL_ADAPTERS = "*.lora_*"
+"""The selector of those tensors."""
 
 
 class LoraOptions(Options):

@@ -5,10 +5,9 @@ It takes tensors from runs, safetensors files and the Hugging Face hub, and chec
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,14 @@ import numpy as np
 
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.ir.types import show
+from nncli.model.lora import ALL_ADAPTERS, LORA_A, LoraOptions
 from nncli.model.model import Model
 from nncli.model.modules import TensorSpec
 from nncli.model.selectors import select_tensors
-from nncli.recipe.options import Bool, ModelSource, OneOrMany, Options, Text
+from nncli.recipe.options import Bool, ModelSource, OneOrMany, Options, Text, check
+from nncli.recipe.recipe import recipe_from_text
+from nncli.recipe.substitution import Names
+from nncli.recipe.yaml_io.writing import flow_yaml
 from nncli.sources.hub import Repository
 from nncli.sources.mapped_tensors import MappedTensor, Tensor, only_arrays
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -72,7 +75,11 @@ class Load(Options):
 
     def wanted(self, model: Model, report: Report) -> set[str]:
         """Return the paths of the model's tensors that `only` and `skip` select."""
-        tensors = partial(select_tensors, model.root)
+
+        def tensors(selector: str) -> list[str]:
+            is_moot = selector == ALL_ADAPTERS and not model.lora  # it may mean the source's
+            return [] if is_moot else select_tensors(model.root, selector)
+
         only = selected(self, "only", tensors, report) if self.only else model.tensors
         return set(only).difference(selected(self, "skip", tensors, report))
 
@@ -94,6 +101,7 @@ class LoadedTensors:
         taken = {
             path: offered[path] for path in model.tensors if path in wanted and path in offered
         }
+        _check_adapters(load, file, model, taken, found)
         for path, array in taken.items():
             if array.shape != (shape := model.tensors[path].value.shape):
                 node = path.rpartition(".")[0] or path
@@ -150,6 +158,32 @@ def _taken(tensor: Tensor, wanted: TensorSpec) -> Tensor:
             if (own := wanted.pretrained.in_place()) == tensor:
                 return own
     return np.asarray(tensor)
+
+
+def _check_adapters(
+    load: Load, file: ModelFile, model: Model, taken: Collection[str], report: Report
+) -> None:
+    """Report adapters that would be lost or rescaled, which changes what their nodes compute."""
+    paths = [load.renamed(name) for name in file.tensors if name.endswith(f".{LORA_A}")]
+    if not paths or ALL_ADAPTERS in load.skip:
+        return
+    section = file.recipe and recipe_from_text(file.recipe, "", Path(), Report()).section("lora")
+    theirs = check(LoraOptions, section, Names(), Report()) if section else None
+    written = f"`lora: {flow_yaml(theirs.dump())}`" if theirs else "the same `lora`"
+    advice = f'give this recipe {written}, or leave them out with `skip: ["{ALL_ADAPTERS}"]`'
+    loaded = {path.rpartition(".")[0] for path in taken}
+    nodes = [path.removesuffix(f".{LORA_A}") for path in paths if path not in model.tensors]
+    # A node that borrows its `weight` has no tensor to show that it is loaded.
+    bare = {x.path for x in model.root.walk() if x.type == "dense" and not any(x.tensors())}
+    if lost := [node for node in nodes if node in loaded or node in bare]:
+        message = f"{load.source} has adapters that this model lacks, on {some(lost)}"
+        report.error(message, load.span("source"), help=advice)
+    elif theirs and model.lora and theirs.scale != model.lora.scale and set(paths) & set(taken):
+        message = (
+            f"the adapters of {load.source} were trained with `alpha / rank` = {theirs.scale:g}, "
+            f"and here it is {model.lora.scale:g}"
+        )
+        report.error(message, load.span("source"), help=advice)
 
 
 def _check_renames(

@@ -125,3 +125,25 @@ lora: {{targets: {targets}}}
 def test_targets_must_not_be_empty(project, recipe):
     (error,) = project.errors(recipe, "lora.targets=[]")
     assert "is empty" in error.message
+
+
+def test_adapters_are_loaded_as_they_were_trained_or_skipped_on_purpose(project, recipe):
+    tuned = project.train(recipe, out="tuned").tensors
+    recipe |= {"load": "tuned", "train": recipe["train"] | {"steps": 0}}
+    for lora, message in [
+        (None, "has adapters that this model lacks, on `net`"),
+        (recipe["lora"] | {"targets": "out"}, "has adapters that this model lacks, on `net`"),
+        (recipe["lora"] | {"alpha": 8}, "`alpha / rank` = 3, and here it is 4"),
+    ]:
+        (error,) = project.errors(recipe | {"lora": lora})
+        assert message in error.message
+
+    def outputs(*sets):
+        return api.predict(project.train(recipe, *sets).folder, project.folder / "data.npz")["y"]
+
+    np.testing.assert_allclose(outputs("lora.targets=[net, out]"), adapted(X, tuned, "net"))
+    plain = np.tanh(X @ tuned["net.weight"].T + tuned["net.bias"])
+    np.testing.assert_allclose(
+        outputs("lora=null", "load={source: tuned, skip: '*.lora_*'}"), plain
+    )
+    assert not project.errors(recipe | {"lora": None, "load": {"source": "tuned", "only": "out"}})
