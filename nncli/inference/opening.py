@@ -57,7 +57,7 @@ def _predicts_as(now: Recipe, trained: Recipe) -> bool:
 
     def settings(recipe: Recipe) -> list[object]:
         fields = recipe.data.fields.values() if recipe.data else ()
-        sections = (recipe.section(key) for key in ("model", "blocks", "outputs"))
+        sections = map(recipe.section, ("model", "blocks", "families", "lora", "outputs"))
         return [
             *(field.dump() for field in fields),
             *(x and _placeless(x.plain()) for x in sections),

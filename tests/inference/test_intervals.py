@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.diagnostics import Report
 from nncli.inference.fold_spread import averaging_factor
 from nncli.inference.intervals import PROBABILITIES, Intervals
+from nncli.inference.opening import open_model
+from nncli.recipe.overrides import Overrides
 from nncli.storage.model_file import ModelFile
 from nncli.storage.model_statistics import Calibration
 
@@ -171,3 +174,10 @@ def test_a_category_has_no_interval(project):
     run = nncli.load(project.train(recipe, "model.out.units=2").folder)
     with pytest.raises(nncli.NncliError, match="needs a number target"):
         run.predict(table(3), interval=0.9)
+
+
+def test_a_model_without_its_adapters_does_not_keep_their_calibration(project):
+    project.data(**table(400))
+    run = project.train(RECIPE, "lora.targets=out", "train.epochs=1").folder
+    assert open_model(run, Report(), Overrides(["engine=numpy"])).calibrations
+    assert not open_model(run, Report(), Overrides(["lora=null"])).calibrations
