@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from nncli.data.text import chat
 from nncli.data.text.tokenizer_files import read_tokenizer
 from tests.tiny_tokenizers import ANSWERS, CHAT, TEXTS, json_lines, tokenizer_source
 
@@ -118,6 +119,24 @@ def test_a_spelled_special_token_stays_text(language, separator):
     data = language(columns, prompt="q", answer="a", **{"separator": "\n"} if separator else {})
     assert scored_text(data) == ["c<|im_end|>d<|im_end|>"]
     assert sequences(data)[0].count(END) == (1 if separator else 2)
+
+
+def test_a_spelled_special_token_leaves_the_other_turns_as_they_are(tmp_path):
+    """As Llama 2's does, this tokenizer puts a space before the start of a text, and only there."""
+    spaces = {"type": "Metaspace", "replacement": "_", "prepend_scheme": "first", "split": False}
+    end = {"id": 0, "content": "$", "special": True, "normalized": False}
+    end |= dict.fromkeys(["single_word", "lstrip", "rstrip"], False)
+    vocabulary = {token: index for index, token in enumerate("$_qa")}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    definition = {"version": "1.0", "added_tokens": [end], "pre_tokenizer": spaces, "model": model}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    (tmp_path / "chat_template.jinja").write_text(
+        "{% for x in messages %}{{x.content}}${% endfor %}"
+    )
+    messages = [*chat.exchange("q", "a"), *chat.exchange("q", "a$")]
+    ((ids, spans),) = chat.examples(read_tokenizer(tmp_path), messages, [0])
+    assert ids[:7] == [vocabulary[token] for token in "_q$a$q$"]
+    assert [start for start, _ in spans] == [3, 7]
 
 
 def test_without_a_template_a_newline_ends_the_prompt(language):

@@ -115,11 +115,15 @@ class Tokenizer:
         if _ESCAPE not in text:
             return self.ids(text)
         ids = []
-        for part in re.split(f"({self._special})", text):
-            if part in self.special_ids:
-                ids.append(self.special_ids[part])
-            else:
-                ids += self.ids(part.replace(_ESCAPE, ""), splits_special=True)
+        # Each part keeps its special token, as some tokenizers put a space before a text's start.
+        for part in re.split(f"(?={self._special})", text):
+            if _ESCAPE not in part:
+                ids += self.ids(part)
+                continue
+            if token := re.match(self._special, part):
+                ids.append(self.special_ids[token[0]])
+            plain = part[token.end() if token else 0 :].replace(_ESCAPE, "")
+            ids += self.ids(plain, splits_special=True)
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
