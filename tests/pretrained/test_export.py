@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import nncli
 from nncli import NncliError, api
 from nncli.cli.main import app
+from nncli.data.text.tokenizer_files import read_tokenizer
 from tests.pretrained.models import (
     ADAPTERS,
     CASES,
@@ -184,3 +186,32 @@ def test_the_run_must_have_one_pretrained_node(project):
     folder, _ = exported(project, shared, "shared")
     again = predicted(project, recipe_for(project, "roberta", source=str(folder)))["pooled"]
     np.testing.assert_allclose(again, values(project, shared, v="net.pooled")["v"], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_run_is_exported_and_resumed_after_its_base_has_moved(project):
+    recipe, old = recipe_for(project, "roberta"), project.folder / "old"
+    old.mkdir()
+    tokenizer = tokenizer_source(project.folder, "word_pieces")
+    size = read_tokenizer(Path(tokenizer)).size
+    table = CASES["roberta"].start
+    name = next(key for key in table if "word_embeddings" in key)
+    tensors = table | {name: np.resize(table[name], (size, table[name].shape[1]))}
+    base = write_model(project, "roberta", config={"vocab_size": size}, tensors=tensors)
+    shutil.copytree(tokenizer, base.rename(old / "base"), dirs_exist_ok=True)
+    Path("texts.csv").write_text("text\nthe cat\nthe mat\n")
+    field = {"type": "tokens", "tokenizer": "old/base", "length": 6}
+    recipe |= {
+        "data": {"train": "texts.csv", "fields": {"text": field}},
+        "model": {"net": {"type": "pretrained", "source": "old/base"}},
+        "loss": "sin(net.pooled)",
+    }
+    project.train(recipe | {"lora": {"targets": "net"}, "train": SGD}, out="old/run")
+    new = old.rename("new").resolve()
+    for adapter in (False, True):
+        written = api.export_hf(new / "run", folder := Path(f"out{adapter}"), adapter=adapter)
+        assert written["base"] == str(new / "base")
+        assert read(folder, "tokenizer.json") == read(new / "base", "tokenizer.json")
+    moved = api.Overrides(["model.net.source=new/base", "train.steps=3"])
+    api.train(new / "run/recipe.yaml", moved, out=new / "run", resume=True)
+    assert read(new / "run", "summary.json")["steps"] == 3

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from nncli.diagnostics import NncliError
@@ -53,10 +55,7 @@ def _changed(tuned: TunedModel) -> list[str]:
     changed = []
     for name, tensor in tuned.tensors.items():
         assert tensor.pretrained
-        own = tuned.saved.weights[tensor.path]
-        if (
-            name not in tuned.files.tensors
-            or (tensor.pretrained.read().astype(own.dtype) != own).any()
-        ):
+        own, base = tuned.saved.weights[tensor.path], replace(tensor.pretrained, files=tuned.files)
+        if name not in tuned.files.tensors or (base.read().astype(own.dtype) != own).any():
             changed.append(tensor.path)
     return changed

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from nncli.data.encoders import Encoder, LanguageEncoder, TokenizerEncoder
+from nncli.data.images.preprocessor import read_preprocessor
+from nncli.data.text.tokenizer_files import read_tokenizer
 from nncli.diagnostics import NncliError, Report
 from nncli.export.hf.head import Head
 from nncli.export.hf.tuned import Files, TunedModel
@@ -10,6 +14,7 @@ from nncli.model.pretrained.inputs import may_come_from
 from nncli.sources.hub import Repository
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+_READERS = {"tokenizer": read_tokenizer, "preprocessor": read_preprocessor}
 _POOLING_KEYS = {
     "first": "pooling_mode_cls_token",
     "mean": "pooling_mode_mean_tokens",
@@ -71,8 +76,12 @@ def _field(tuned: TunedModel, option: str) -> tuple[Repository, Encoder | None]:
     for name, field in saved.model.fields.items():
         source = getattr(fields[fields[name].like or name], option, None)
         if source and may_come_from(tuned.node.ends.input, field):
-            is_base = str(tuned.base.source).startswith(f"{source}@")  # which is pinned
-            return tuned.base if is_base else Repository(source), saved.encoders[name]
+            # The base is pinned, and is at hand even if the folder that the field names has moved.
+            read, encoder = _READERS[option], saved.encoders[name]
+            with suppress(NncliError):
+                if read(tuned.base.source) == getattr(encoder, option):
+                    return tuned.base, encoder
+            return Repository(source), encoder
     return tuned.base, None
 
 

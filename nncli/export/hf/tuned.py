@@ -61,6 +61,10 @@ class TunedModel:
         node, layer = nodes[0], nodes[0].layer
         assert isinstance(layer, Pretrained) and layer.config and layer.config.family
         files = next(tensor.pretrained.files for tensor in node.tensors() if tensor.pretrained)
+        mapped = (saved.weights.mapped.get(tensor.path) for tensor in node.tensors())
+        if (file := next((x.file for x in mapped if x), None)) and not file.is_on_hub:
+            # The base may have moved with its run.
+            files = WeightFiles(Repository(file.path.parent), files.prefixes, files.renames)
         own = own_families(saved.recipe.section("families"))
         return cls(saved, node, layer, files, read_family(find_family(layer.config.family, own)))
 

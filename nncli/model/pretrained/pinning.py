@@ -39,11 +39,12 @@ def pinned_recipe(recipe: Recipe, report: Report, *, with_files: bool, resumes: 
             own = own_families(recipe.section("families"))
             kept = node.nearest(["config", "family"]).value if node.get("config") else None
             if isinstance(kept, str) and (resumes or not with_files):
-                families[kept] = find_family(kept, own)
-                return node
+                families[kept], entries = find_family(kept, own), {}
             if source := node.given("source"):
                 repository = _repository(source, recipe.names, arguments)
-                if with_files:
+                if not entries:  # its base may have moved
+                    entries = {"source": str(repository.source)}
+                elif with_files:
                     entries = _pinned_entries(repository, node, own, families)
         written = VERBATIM.bind(Item.of(entries, (node.get("source") or node).span)).value
         return replace(node, value=node.value | written)
