@@ -244,7 +244,8 @@ def _check_set_vars(tree: Item, declared: list[str], report: Report) -> None:
     added = [name for name in _keys_under(tree, "vars") if name not in declared]
     if not added:
         return
-    texts = (item.value.replace("$$", "") for item in tree.walk() if isinstance(item.value, str))
+    items = tree.without("families").walk()  # a family's `$names` are not vars
+    texts = (item.value.replace("$$", "") for item in items if isinstance(item.value, str))
     used = [name for text in texts for name in re.findall(r"\$\{?\s*(\w+)", text)]
     for name in added:
         if name not in used:
