@@ -188,8 +188,8 @@ class Evaluator:
     @cached_property
     def runner(self) -> ShardedRunner:
         """The runner of `outputs`. It is compiled on first use, unless the caller supplies it."""
-        feeds = Feeds(self._runtime, chunk_rows(self.outputs, self._max_rows))
-        return ShardedRunner(self.outputs, feeds)
+        capacity = chunk_rows(self.outputs, self._max_rows, self._runtime.engine.name)
+        return ShardedRunner(self.outputs, Feeds(self._runtime, capacity))
 
     def __call__(self, rows: RowSource) -> dict[str, float]:
         """Return the scores. A score that depends on a failed prediction is NaN."""

@@ -43,7 +43,7 @@ class Predictor:
         self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
         self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
         self._programs = lru_cache(_MAX_PROGRAMS)(_compile)
-        self._capacities = lru_cache(_MAX_PROGRAMS)(chunk_rows)
+        self._capacities = lru_cache(_MAX_PROGRAMS)(partial(chunk_rows, engine=saved.recipe.engine))
         self._runtimes = lru_cache(_MAX_ROW_COUNTS)(saved.runtime)
 
     def __reduce__(self) -> tuple[type[Predictor], tuple[SavedModel]]:

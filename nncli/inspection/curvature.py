@@ -71,7 +71,7 @@ class _Hessian:
             outputs = [loss.total, loss.weight, *gradients(sum(others, first), tensors)]
         weights = inspected.plan.initial_weights(inspected.stage)
         runtime = Runtime(inspected.plain_engine, weights, inspected.plan.recipe.seed)
-        feeds = Feeds(runtime, chunk_rows([loss.total], len(indices)))
+        feeds = Feeds(runtime, chunk_rows([loss.total], len(indices), runtime.engine.name))
         self._runner, self._rows = ShardedRunner(outputs, feeds), inspected.rows
         self._shards = [(indices[at], first) for at, first in chunks(len(indices), feeds.capacity)]
         self._vector = [feeds[piece].reshape(-1) for piece in vector]

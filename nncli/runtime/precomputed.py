@@ -180,7 +180,8 @@ def _compute(
     """Fill every rank's `arrays`, and return whether all rows were reached."""
     outputs = list(values.values())
     proceed(0, len(rows))
-    runner = Runner(outputs, Feeds(runtime, capacity := chunk_rows(outputs, len(rows))))
+    capacity = chunk_rows(outputs, len(rows), runtime.engine.name)
+    runner = Runner(outputs, Feeds(runtime, capacity))
 
     def run(chunk: Shard) -> list[Array]:
         runner.run(rows, *chunk)

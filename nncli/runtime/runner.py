@@ -252,9 +252,12 @@ def split(indices: Array, count: int) -> list[Shard]:
     return [(indices[start:end], start) for start, end in pairwise(starts)]
 
 
-def chunk_rows(outputs: Sequence[Value], rows: int) -> int:
-    """Return how many rows to evaluate at once: enough for large products, few for the cache."""
-    nodes = toposort(_packed(tuple(outputs)) or outputs)
+def chunk_rows(outputs: Sequence[Value], rows: int, engine: str = "auto") -> int:
+    """Return how many rows to evaluate at once: enough for large products, few for the cache.
+
+    The `reference` engine computes the padding too, which the compiled ones skip.
+    """
+    nodes = toposort(outputs if engine == "reference" else _packed(tuple(outputs)) or outputs)
     types = [value.type for node in nodes for value in node.outputs]
     sizes = (x.size * (x.packing.likely(1) if x.packing else 1) for x in types if x.batched)
     widest = max(sizes, default=1)

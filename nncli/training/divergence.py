@@ -72,7 +72,7 @@ class DivergenceCheck:
         if math.isfinite(loss):
             return
         what = f"the validation loss is {loss} at step {step}"
-        for indices, _ in chunks(len(rows), chunk_rows([total], len(rows))):
+        for indices, _ in chunks(len(rows), chunk_rows([total], len(rows), "reference")):
             feeds = Feeds(self._setup.runtime, len(indices))
             trace = partial(explain_nan, what, [total], feeds, rows, indices)
             if error := self._setup.runtime.group.run_on_root(trace):

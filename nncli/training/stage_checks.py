@@ -147,7 +147,7 @@ def _check_loss_weight(stage: Stage) -> None:
     if kinds - {FeedKind.FIELD} or any(isinstance(size, Unknown) for size in sizes):
         return
     runtime = Runtime(Engine("reference"), Weights({}, model.dtype), seed=0)
-    capacity = chunk_rows([weight], len(rows))
+    capacity = chunk_rows([weight], len(rows), runtime.engine.name)
     runner = Runner([weight], Feeds(runtime, capacity))
     for chunk in chunks(len(rows), capacity):
         runner.run(rows, *chunk)

@@ -6,7 +6,9 @@ from safetensors.numpy import load_file
 
 import nncli
 from nncli import api
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import NncliError, Report
+from nncli.inference.opening import open_model
+from nncli.inference.predictor import Predictor
 from nncli.parallel import machine
 from nncli.runtime.runner import chunk_rows, token_share
 
@@ -77,3 +79,11 @@ def test_estimates_leave_the_padding_out(project, columns):
     assert token_share([logits], stage.splits["train"]) == pytest.approx(share)
     assert token_share([states], stage.splits["train"]) == 1
     assert chunk_rows([logits], 10**6) >= 8 * chunk_rows([states], 10**6)
+
+
+def test_the_reference_engine_takes_chunks_that_suit_the_padding(project, columns):
+    """A row has 256 positions of 128 inner units, and a chunk about 2**20 numbers."""
+    run = project.train(RECIPE, "engine=numpy", "train.epochs=0").folder
+    saved = open_model(run, Report(), api.Overrides(["engine=reference"]))
+    logits = saved.model.root.members["logits"].value
+    assert Predictor(saved).capacity((logits,), 1000) <= 2**20 // (256 * 128)

@@ -134,7 +134,7 @@ def _sample(
         values = [ops.for_each_row(value) for value in wanted.values()]
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
     order = np.random.default_rng(0).choice(len(rows), count, replace=False)
-    size = chunk_rows(values, count)
+    size = chunk_rows(values, count, runtime.engine.name)
     if (needed := time_estimator(Work(Graph.of(values), size, 1))(size)) > seconds:
         size = min(size, max(_FEWEST_ROWS, int(size * seconds / needed)))
     runner, parts = Runner(values, Feeds(runtime, size)), []

@@ -43,8 +43,10 @@ class StatisticsCollector:
         self, tasks: Sequence[FitTask], outputs: Sequence[Value], runtime: Runtime, rows: int
     ) -> None:
         self.tasks, self._outputs = tasks, outputs
-        chunk = chunk_rows(outputs, _CHUNKS_IN_CACHE * rows) // _CHUNKS_IN_CACHE
-        self._chunk = min(max(chunk, _MIN_ROWS), chunk_rows(outputs, rows + 1))
+        chunk = (
+            chunk_rows(outputs, _CHUNKS_IN_CACHE * rows, runtime.engine.name) // _CHUNKS_IN_CACHE
+        )
+        self._chunk = min(max(chunk, _MIN_ROWS), chunk_rows(outputs, rows + 1, runtime.engine.name))
         self._runner = Runner(outputs, Feeds(runtime, self._chunk))
         # A merge costs a few passes over the statistics, so a block should outweigh them.
         statistics_size = sum(len(task.owners) * task.layer.statistics_size(task) for task in tasks)
