@@ -10,6 +10,8 @@ from safetensors.numpy import load_file
 from nncli.drafting.examples import examples
 from nncli.locations import shipped
 
+pytestmark = pytest.mark.extended
+
 LABELS = ["NA", "None", "off", "010", "10"]
 BRIEF = ("--set", "data.split.folds=2", "--set", "engine=numpy", "--set", "parallel.workers=1")
 

@@ -10,6 +10,8 @@ import pytest
 from nncli.cli import terminal
 from nncli.ir.primitives.transcendental import Tanh
 
+pytestmark = pytest.mark.extended
+
 DEEP = """
     data:
       train: data.npz

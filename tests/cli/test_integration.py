@@ -9,6 +9,8 @@ import yaml
 
 from nncli.model.layer_types.base import LAYERS
 
+pytestmark = pytest.mark.extended
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -14,6 +14,8 @@ from nncli.cli.main import app
 from nncli.model.layer_types import plugins
 from tests.manual import first_example
 
+pytestmark = pytest.mark.extended
+
 ROOT = Path(__file__).parents[2]
 BLOCKS = {each: first_example("plugins.md", each) for each in ("python", "yaml", "sh")}
 NET = """

@@ -6,6 +6,8 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.extended
+
 FIELDS = {"v": {"type": "number"}}
 WINDOWS = {"v": {"type": "number", "window": 2}}
 MONTHS = [date(year, month, 1) for year in (1999, 2000, 2001) for month in range(1, 13)]

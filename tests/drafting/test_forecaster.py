@@ -9,6 +9,8 @@ import pytest
 from nncli import api
 from nncli.diagnostics import NncliError
 
+pytestmark = pytest.mark.extended
+
 PATTERN = np.array([0, 3, 9, 4, -2, -6, -8, -1, 5, 2, -3, -3.0])
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from nncli import api
 
+pytestmark = pytest.mark.extended
+
 random = np.random.default_rng(0)
 VISITS = np.arange(800) // 8
 UNEVEN = np.arange(150).repeat(random.integers(1, 9, 150))

@@ -7,7 +7,13 @@ from nncli.engine.llvm import cache
 from nncli.engine.llvm import host as hosts
 
 
-@pytest.fixture(params=[(64, 32), (32, 16), (16, 32)], ids=["avx512", "avx2", "neon"])
+@pytest.fixture(
+    params=[
+        pytest.param((64, 32), id="avx512", marks=pytest.mark.extended),
+        pytest.param((32, 16), id="avx2"),
+        pytest.param((16, 32), id="neon", marks=pytest.mark.extended),
+    ]
+)
 def rng(request, monkeypatch):
     """Plans for each kind of processor. LLVM splits vectors that are too wide for this one."""
     planned = hosts.Host(*hosts.host()[:2], *request.param)

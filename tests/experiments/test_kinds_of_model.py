@@ -12,6 +12,8 @@ from nncli.diagnostics import Diagnostic
 from tests.experiments.conftest import search
 from tests.export.conftest import Exported
 
+pytestmark = pytest.mark.extended
+
 COMMON = """
 data: {train: data.npz, split: {folds: 2, test: 0.2}}
 train: {steps: 3, batch: 16}

@@ -20,6 +20,8 @@ from nncli.ir.types import FLOAT, Type, using
 from tests.engine.random_graphs import random_graph
 from tests.ir.cases import CASES, ROWS, operands, run
 
+pytestmark = pytest.mark.extended
+
 
 def assert_agrees(inputs, outputs, arrays, tolerance):
     """A further input gives the batch its size where no other is batched."""

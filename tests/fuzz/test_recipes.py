@@ -15,6 +15,8 @@ from tests.fuzz.recipes import Writer, examples
 from tests.fuzz.seeds import MANY
 from tests.helpers import Project
 
+pytestmark = pytest.mark.extended
+
 TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 
 

@@ -10,6 +10,8 @@ from tests.fuzz.recipes import Writer
 from tests.fuzz.seeds import MANY
 from tests.fuzz.texts import DAMAGES
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize(

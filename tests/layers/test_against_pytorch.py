@@ -9,7 +9,7 @@ LAYERS = read_cases("layers")
 INITIALISERS = read_cases("initialisers")
 
 
-@pytest.mark.parametrize("engine", ["numpy", "fused"])
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("fused", marks=pytest.mark.extended)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_three_steps_follow_pytorch(project, name, engine):
     LAYERS[name].assert_followed_by(LAYERS[name].train(project, f"engine={engine}"))
