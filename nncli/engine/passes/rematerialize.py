@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from nncli.engine.passes.fusion import is_fusible
 from nncli.ir.graph import Graph, Node, Value
 from nncli.ir.primitives import elementwise as cheap
@@ -33,12 +35,15 @@ def rematerialize(graph: Graph) -> Graph:
             if large and cost <= _MAX_NODES and all(x in kept or x in costs for x in large):
                 costs[value] = cost
 
+    # A kernel that reads a norm's input can recompute the `relu` after it, and read one array less.
+    activations = {x for x in stored if isinstance(x.op, cheap.Relu) and _is_affine(x, costs)}
     new = {value: value for value in graph.inputs}
     copies: dict[tuple[Value, str], Value] = {}
 
     def rebuilt(value: Value, reader: Node) -> Value:
         key = (value, reader.origin.path)
-        if value not in costs:
+        is_masking = value in activations and value in reader.inputs and is_fusible(reader)
+        if value not in costs and not is_masking:
             return new[value]
         if key not in copies:
             operands = [
@@ -52,6 +57,14 @@ def rematerialize(graph: Graph) -> Graph:
             operands = [rebuilt(x, node) if node.origin.backward else new[x] for x in node.inputs]
             new.update(zip(node.outputs, Node(node.op, operands).outputs, strict=True))
     return Graph(graph.inputs, tuple(new[value] for value in graph.outputs))
+
+
+def _is_affine(activation: Value, costs: Mapping[Value, int]) -> bool:
+    """Return whether an activation's operand can be recomputed, and from just one large value."""
+    (x,) = large = list(activation.node.inputs)
+    while len(large) == 1 and large[0] in costs:
+        large = [each for each in large[0].node.inputs if _is_as_large(each, x)]
+    return x in costs and len(large) == 1
 
 
 def _is_as_large(operand: Value, result: Value) -> bool:
