@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nncli.data.text.chat import parse_messages
 from nncli.diagnostics import NncliError
 from nncli.drafting.base_model import BaseModelInfo
 from nncli.drafting.profile import InitOptions, check_enough_rows
@@ -29,6 +28,9 @@ _SAMPLE_ROWS = 2000
 _TEXT_WORDS = 3
 _ROWS_PER_TEXT = 10  # texts that repeat more often are labels
 _MOST_NAMES = 8
+_MESSAGES = re.compile(r"(?s)\[\s*\{.*\b(role|from)\W{3,5}(user|human|assistant|gpt)\b")
+_UNSPACED_WORD = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{1,2}")
+"""About a word of a script without spaces: Thai to Burmese, Khmer, Japanese or Chinese."""
 _FOR_TEXTS = "try `--model hf://sentence-transformers/all-MiniLM-L6-v2`"
 _FOR_PICTURES = "try `--model hf://facebook/dinov2-small`"
 _FOR_WRITING = "try `--model hf://HuggingFaceTB/SmolLM2-135M-Instruct`"
@@ -104,10 +106,9 @@ def _examined(column: Column) -> _Cells:
         return _Cells(column.name, "other")
     if sum(text.lower().endswith(SUFFIXES) for text in texts) > len(texts) / 2:
         return _Cells(column.name, "pictures")
-    with suppress(NncliError):
-        if parse_messages(texts[0]):
-            return _Cells(column.name, "chats")
-    words = sum(len(text.split()) for text in texts)
+    if _MESSAGES.match(texts[0]):  # those in another layout are then an error, and not prose
+        return _Cells(column.name, "chats")
+    words = sum(len(_UNSPACED_WORD.sub(" word ", text).split()) for text in texts)
     is_prose = words >= _TEXT_WORDS * len(texts) and len(set(texts)) * _ROWS_PER_TEXT > len(texts)
     return _Cells(column.name, "texts" if is_prose else "labels", words / len(rows))
 

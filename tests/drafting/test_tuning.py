@@ -205,3 +205,16 @@ def test_the_shipped_recipes_train_on_a_tiny_model(project, recipe, model):
     }[model]
     run = project.train(ROOT / f"recipes/{recipe}.yaml", *sets)
     assert run.summary["steps"] and np.isfinite(run.summary["metrics"]["valid"]["loss"])
+
+
+def test_a_script_without_spaces_counts_as_prose(project):
+    reviews = [text.translate(str.maketrans("abc ", "好坏卡的")) for text in TEXTS]
+    data = table(city=["New York", "San Jose"] * (ROWS // 2), review=reviews, y=LABELS)
+    _, recipe = drafted(data, tiny(project, "bert"), "y")
+    assert recipe["data"]["fields"]["text"]["column"] == "review"
+
+
+def test_conversations_in_another_layout_are_not_learned_as_prose(project):
+    chats = [[{"from": "human", "value": x}, {"from": "gpt", "value": "a"}] for x in TEXTS]
+    with pytest.raises(NncliError, match="message 1 has no `role`"):
+        drafted(table(conversations=chats), tiny(project, "llama"))
