@@ -23,7 +23,7 @@ def inspect(
         "batch": benchmark.rows,
         "engine": benchmark.engine.name,
         "threads": benchmark.threads,
-        "buffer_bytes": benchmark.program().arena_bytes,
+        "buffer_bytes": benchmark.buffer_bytes(),
     }
 
 

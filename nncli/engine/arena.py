@@ -58,6 +58,11 @@ def plan_arena(
     return offsets, arena.size
 
 
+def token_scale(count: int) -> int:
+    """Return how many times its planned memory a packing needs for `count` tokens."""
+    return count // _PLANNED_TOKENS + 1
+
+
 class TokenArena:
     """A `TokenArena` is the memory of one packing. Its planned offsets scale with the tokens.
 
@@ -75,7 +80,7 @@ class TokenArena:
     def resize(self, mask: Array) -> None:
         """Make room for as many tokens as `mask` has true elements. No buffer may be alive."""
         self.count = int(np.count_nonzero(mask))
-        self._scale = self.count // _PLANNED_TOKENS + 1
+        self._scale = token_scale(self.count)
         if (needed := self._scale * self._planned_bytes) > self._checked:
             self._check_memory(needed)
             self._checked = needed

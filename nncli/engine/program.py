@@ -24,7 +24,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nncli.engine.arena import TokenArena, aligned_zeros, plan_arena
+from nncli.engine.arena import TokenArena, aligned_zeros, plan_arena, token_scale
 from nncli.engine.codegen import RUNTIME_FUNCTIONS, PythonModule, arena_name
 from nncli.engine.fused.lowering import KernelLowering, chained
 from nncli.engine.layout import Buffer, Layout
@@ -38,7 +38,7 @@ from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
 from nncli.ir.subgraphs import prune
-from nncli.ir.types import Array, Origin, using
+from nncli.ir.types import Array, Origin, Packing, using
 
 EngineName = Literal["reference", "numpy", "fused"]
 Clock = Callable[[Origin | None], None]
@@ -180,11 +180,9 @@ class CompiledProgram:
         lowered = lowering(capacity, for_body)
         lowered.lower_graph(graph, inputs, outputs, Origin())
         offsets, self.arena_bytes = plan_arena(lowered.steps, capacity)
-        self._token_bytes: dict[str, int] = {}
+        self._token_bytes: dict[Packing, int] = {}
         for packing in (node.op.packing for node in graph.nodes if isinstance(node.op, Locate)):
-            own, self._token_bytes[arena_name(packing)] = plan_arena(
-                lowered.steps, capacity, packing
-            )
+            own, self._token_bytes[packing] = plan_arena(lowered.steps, capacity, packing)
             offsets |= own
         self._source = PythonModule(chained(lowered.steps, not engine.timed), offsets, engine.timed)
         self._constants = lowered.constants
@@ -196,6 +194,13 @@ class CompiledProgram:
         other = copy.copy(self)
         other._namespace = {}
         return other
+
+    def needed_bytes(self, token_share: float) -> int:
+        """Return `arena_bytes` and those of the packed tokens, at this share of all positions."""
+        return self.arena_bytes + sum(
+            size * token_scale(round(token_share * self._capacity * packing.positions))
+            for packing, size in self._token_bytes.items()
+        )
 
     @property
     def code(self) -> str:
@@ -234,7 +239,8 @@ class CompiledProgram:
         namespace: dict[str, Any] = dict(RUNTIME_FUNCTIONS, origins=self._source.origins)
         namespace.update(arena=aligned_zeros(self.arena_bytes, "uint8"), constants=self._constants)
         namespace |= {
-            x: TokenArena(size, self.check_tokens) for x, size in self._token_bytes.items()
+            arena_name(x): TokenArena(size, self.check_tokens)
+            for x, size in self._token_bytes.items()
         }
         for function, name in self._source.functions.items():
             if isinstance(function, str):

@@ -19,7 +19,7 @@ from nncli.inspection.inspected_model import InspectedModel
 from nncli.ir.types import Origin
 from nncli.model.feeds import FeedKind
 from nncli.runtime.precomputed import reading
-from nncli.runtime.runner import Feeds, Runner, Runtime
+from nncli.runtime.runner import Feeds, Runner, Runtime, token_share
 from nncli.training.execution import choose_execution
 from nncli.training.precomputing import step_border
 from nncli.training.steps.graph import StepGraph
@@ -83,6 +83,10 @@ class StepBenchmark:
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
         graph = Feeds(self._runtime, self.rows).graph_of(self._outputs)
         return CompiledProgram(graph, self.rows, engine, {}, ())
+
+    def buffer_bytes(self) -> int:
+        """Estimate the memory of the step's values, with texts as long as the rows' average."""
+        return self.program().needed_bytes(token_share(self._outputs, self._rows))
 
     def measure(self, seconds: float = _SECONDS) -> Timings:
         """Time the step's phases in turns, so that a change in load affects them all alike."""

@@ -87,3 +87,9 @@ def test_the_reference_engine_takes_chunks_that_suit_the_padding(project, column
     saved = open_model(run, Report(), api.Overrides(["engine=reference"]))
     logits = saved.model.root.members["logits"].value
     assert Predictor(saved).capacity((logits,), 1000) <= 2**20 // (256 * 128)
+
+
+def test_inspect_counts_the_memory_of_the_real_tokens(project, columns):
+    """The backward pass needs the 128 inner units of about 16 * 12 tokens, and not of 16 * 256."""
+    inspected = api.open_for_inspection(project.recipe(RECIPE), api.Overrides(["engine=numpy"]))
+    assert 16 * 12 * 512 < api.inspect(inspected, timings=False)["buffer_bytes"] < 16 * 256 * 512
