@@ -10,7 +10,7 @@ from nncli.inference.ensemble import Ensemble
 from nncli.inference.saved_model import SavedModel
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
-from nncli.recipe.recipe import Recipe, recipe_from_text
+from nncli.recipe.recipe import Recipe, recipe_from_text, without_pretrained_option
 from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_divergence, read_model
 
@@ -60,18 +60,11 @@ def _predicts_as(now: Recipe, trained: Recipe) -> bool:
         sections = map(recipe.section, ("model", "blocks", "families", "lora", "outputs"))
         return [
             *(field.dump() for field in fields),
-            *(x and _placeless(x.plain()) for x in sections),
+            # A `source` says only where the base is.
+            *(x and without_pretrained_option(x.plain(), "source") for x in sections),
         ]
 
     return settings(now) == settings(trained)
-
-
-def _placeless(plain: Any) -> Any:
-    """Leave out each `pretrained` node's `source`, which says only where its base is."""
-    if isinstance(plain, dict):
-        is_pretrained = plain.get("type") == "pretrained"
-        return {k: _placeless(x) for k, x in plain.items() if not (is_pretrained and k == "source")}
-    return list(map(_placeless, plain)) if isinstance(plain, list) else plain
 
 
 def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import SPLITS, DataOptions
@@ -232,6 +232,16 @@ def _read_vars(tree: Item, report: Report) -> Names:
                 help="use letters, digits and `_`, and don't start with a digit",
             )
     return Names().with_values(values)
+
+
+def without_pretrained_option(plain: Any, key: str) -> Any:
+    """Return a part of a recipe, as plain data, without one option of its `pretrained` nodes."""
+    if isinstance(plain, list):
+        return [without_pretrained_option(each, key) for each in plain]
+    if not isinstance(plain, dict):
+        return plain
+    dropped = key if plain.get("type") == "pretrained" else None
+    return {k: without_pretrained_option(x, key) for k, x in plain.items() if k != dropped}
 
 
 def _keys_under(tree: Item, key: str) -> list[str]:

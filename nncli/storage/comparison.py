@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nncli.diagnostics import NncliError, Report
-from nncli.recipe.recipe import ORDERED
+from nncli.recipe.recipe import ORDERED, without_pretrained_option
 from nncli.recipe.yaml_io.reading import parse_yaml
 from nncli.storage.run_folder import read_recipe_text, read_summary
 
@@ -34,7 +34,8 @@ def compare(runs: Sequence[Path], report: Report) -> list[dict[str, Any]]:
 def _plain_recipe(run: Path, report: Report) -> Any:
     if (tree := parse_yaml(read_recipe_text(run), str(run), Path(), report)) is None:
         raise NncliError.of(report.errors)
-    return tree.plain()
+    # These follow from each `source`, and would fill pages.
+    return without_pretrained_option(tree.without("families").plain(), "config")
 
 
 def _missing_scores(summary: dict[str, Any]) -> str | None:

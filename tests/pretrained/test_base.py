@@ -171,6 +171,14 @@ def test_inspect_may_change_what_the_run_left_frozen(project):
     assert api.check_gradients(inspected, selectors=["net.norm"])["passed"]
 
 
+def test_a_comparison_names_the_bases_and_not_their_insides(project):
+    runs = []
+    for name in ("gpt2", "qwen2"):
+        write_model(project, name).rename(name)
+        runs.append(project.train(recipe_for(project, name, source=name)).folder)
+    assert list(api.compare(runs)[0]["settings"]) == ["model.net.source"]
+
+
 def test_a_pickle_names_the_base_and_holds_none_of_it(project):
     write_model(project, "qwen2")
     saved = open_model(project.train(recipe_for(project, "qwen2")).folder, Report())
