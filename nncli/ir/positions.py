@@ -110,26 +110,22 @@ def with_positions(op: Primitive, axis: int, count: int) -> Primitive:
     return replace(op, shape=tuple(shape))
 
 
-def position_axes(outputs: Mapping[Value, int]) -> tuple[dict[Value, int], list[Node]]:
+def position_axes(outputs: Mapping[Value, int]) -> dict[Value, int]:
     """Follow an axis of positions from some values back to all those that they are computed from.
 
-    Return the axis in each value that has it, and the nodes at which the search stopped: inputs,
-    constants, and those that mix positions or are read along two axes. It passes through attention.
+    Return the axis in each value that has it. The search passes through attention, and stops at
+    the other nodes that mix positions, and at those that are read along two axes.
     """
-    axes, stops = dict(outputs), []
-    wanted = {value: {axis} for value, axis in outputs.items()}
+    axes, wanted = dict(outputs), {value: {axis} for value, axis in outputs.items()}
     for node in reversed(toposort(outputs)):
-        if not (own := set[int]().union(*(wanted.get(y, ()) for y in node.outputs))):
+        if len(own := wanted.get(node.outputs[0], set())) != 1:
             continue
-        axis, *others = own
+        (axis,) = own
         along = along_result(node, axis)
         if isinstance(node.op, DotProductAttention) and axis == ATTENTION_AXIS:
             along = Along(axis, (axis,) * 3 + (None,) * len(node.inputs[3:]))
-        if others or not along:
-            stops.append(node)
-            continue
-        for operand, found in zip(node.inputs, along.operands, strict=True):
+        for operand, found in zip(node.inputs, along.operands if along else (), strict=False):
             if found is not None:
                 axes[operand] = found
                 wanted.setdefault(operand, set()).add(found)
-    return axes, stops
+    return axes

@@ -207,8 +207,6 @@ def test_bits_depend_on_neither_earlier_batches_nor_threads():
 
 def test_the_axis_of_positions_is_followed_back_to_the_inputs():
     text = Text()
-    axes, stops = position_axes({ops.transpose(text.decoded()): -1})
+    axes = position_axes({ops.transpose(text.decoded()): -1})
     assert (axes[text.tokens], axes[text.weights[1]]) == (-1, -2)
     assert [x for x in text.weights if x in axes] == [text.weights[1]]
-    mixing = [node.op.name for node in stops if node.inputs]
-    assert mixing == ["reshape"]  # that of dropout's numbers for the elements

@@ -19,14 +19,26 @@ from tests.tiny_tokenizers import tokenizer_source
 CAUSAL = {"type": "attention", "heads": 2, "causal": True}
 TABLE = {"type": "param", "shape": [12, 4], "init": {"type": "normal"}}
 ANGLES = "x + sin(arange($text.size)[:, None] * [1, 0.5, 0.1, 0.01])"
+LOOP = {
+    "type": "loop",
+    "over": {"x_t": "x", "t": "arange(12)"},
+    "lengths": "text.length",
+    "state": {"h": {"size": 4, "next": "new"}},
+}
 MIXERS = {  # the nodes, whether they can be cached, and the most positions
     "position table": ({"at": TABLE, "y": CAUSAL | {"from": "x + at"}}, True, 12),
     "sinusoids": ({"y": CAUSAL | {"from": ANGLES, "lengths": "text.length"}}, True, 40),
     "positions as shares": ({"y": "x + arange($text.size)[:, None] / $text.size"}, True, 12),
     "recurrent": ({"y": {"type": "lstm", "units": 4, "lengths": "text.length"}}, True, 40),
+    "loop": ({"y": LOOP | {"body": {"new": "tanh(x_t + h + t)"}}}, True, 12),
     "running sum": ({"y": "cumsum(x, axis=0)"}, False, 12),
     "written mask": (
         {"y": {"type": "attention", "mask": "arange(12) <= arange(12)[:, None]"}},
+        False,
+        12,
+    ),
+    "a loop reads the length": (
+        {"y": LOOP | {"body": {"new": "tanh(x_t + h) + 0 * (t + 1 < text.length)"}}},
         False,
         12,
     ),

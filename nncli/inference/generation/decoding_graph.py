@@ -16,7 +16,7 @@ from nncli.engine.passes.simplify import simplify
 from nncli.ir import ops
 from nncli.ir.attention import DotProductAttention
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.graph import Graph, Input, Node, Value, inputs_of, rewrite, substitutions, toposort
+from nncli.ir.graph import Graph, Input, Node, Primitive, Value, inputs_of, rewrite, substitutions, toposort
 from nncli.ir.interpreter import interpret
 from nncli.ir.positions import ATTENTION_AXIS, along_result, position_axes, with_positions
 from nncli.ir.primitives.constant import Constant
@@ -120,7 +120,7 @@ class _Narrowing:
 
     def follow(self, outputs: Mapping[Value, int]) -> None:
         """Narrow the nodes behind these values, which have their positions along these axes."""
-        axes, _ = position_axes(outputs)
+        axes = position_axes(outputs)
         for node in toposort(outputs):
             with using(ORIGIN, node.origin):
                 self._narrow(node, axes.get(node.outputs[0]))
@@ -154,7 +154,7 @@ class _Caching(_Narrowing):
                 self._narrowed[y, axis] = self._mixed[-1]
         elif isinstance(op, Loop) and self.steps_through_text(node):
             self._take_one_step(op, node)
-        elif axis and self._marks_real_tokens(node):
+        elif axis and self._marks_real_tokens(op, node.inputs):
             self._narrowed[y, axis] = ops.full(y.type.resized(axis, 1), True)
         else:
             super()._narrow(node, axis)
@@ -164,11 +164,11 @@ class _Caching(_Narrowing):
         self.states[cache] = CacheUpdate()(cache, self.at(x, ATTENTION_AXIS), self.position)
         return self.states[cache]
 
-    def _marks_real_tokens(self, node: Node) -> bool:
-        """Tell whether a node is `arange(T) < length`, which holds wherever a token is."""
-        if not (isinstance(node.op, Less) and node.inputs[1] is self._length):
+    def _marks_real_tokens(self, op: Primitive, operands: Sequence[Value]) -> bool:
+        """Tell whether an operation is `arange(T) < length`, which holds wherever a token is."""
+        if not (isinstance(op, Less) and operands[1] is self._length):
             return False
-        left = node.inputs[0].op
+        left = operands[0].op
         return isinstance(left, Constant) and np.array_equal(left.array.flat, range(self._steps))
 
     def steps_through_text(self, node: Node) -> bool:
@@ -178,10 +178,15 @@ class _Caching(_Narrowing):
         active = Graph.of(node.inputs[:1])
         if node.inputs[0].shape != (self._steps,) or not set(active.inputs) <= {self._length}:
             return False
-        pairs = zip(op.body.inputs, node.inputs[1:], strict=True)
-        lengths = {inner for inner, outer in pairs if outer is self._length}
-        if any(lengths & {*x.inputs} and not isinstance(x.op, Less) for x in op.body.nodes):
+        # Any other use of the length would change the earlier steps with each new token.
+        outer = dict(zip(op.body.inputs, node.inputs[1:], strict=True))
+        if self._length in (outer.get(y, y) for y in op.body.outputs):
             return False
+        for inner in op.body.nodes:
+            operands = [outer.get(x, x) for x in inner.inputs]
+            is_mask = not inner.outputs[0].shape and self._marks_real_tokens(inner.op, operands)
+            if self._length in operands and not is_mask:
+                return False
         return bool(interpret(active, [np.full(1, self._steps)] * len(active.inputs), 1)[0].all())
 
     def _take_one_step(self, loop: Loop, node: Node) -> None:
