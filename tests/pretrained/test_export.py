@@ -116,6 +116,14 @@ def test_a_linear_head_on_pictures_becomes_the_classifier(project):
     assert tensors.keys() == {f"dinov2.{key}" for key in CASES["dinov2"].start}
 
 
+def test_a_formula_before_the_node_is_not_lost(project):
+    write_model(project, "vit")
+    recipe = with_head(project, "vit", [*"abab"], {"type": "category"})
+    folder, written = exported(project, project.train(recipe, "model.net.from=2 * x - 1"))
+    assert (written["class"], written["head"]) == ("AutoModel", "beside")
+    assert read(folder, "head.json")["recipe"]["model"]["net"]["from"] == "2 * x - 1"
+
+
 def test_a_sentence_model_gets_a_dense_module_in_the_units_of_the_target(project):
     files = sentence_files({"pooling_mode": "mean"}, "Normalize")
     base = write_model(project, "roberta", files=files)

@@ -15,8 +15,7 @@ from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Add, Copy, Divide, Multiply, Subtract, unaliased
 from nncli.ir.primitives.views import View
 from nncli.ir.types import Array
-from nncli.model.dataflow import dependents
-from nncli.model.feeds import FeedKind, fed_inputs
+from nncli.model.dataflow import dependents, view_base
 
 HEAD_FILE, HEAD_TENSORS = "head.json", "head.safetensors"
 _PROBE = 2.0**10  # so large that subtracting the bias costs the weights no precision
@@ -50,7 +49,8 @@ class Head:
             if unaliased(value) not in own or isinstance(_encoder(tuned, name), NumberEncoder)
         }
         assert node.ends
-        has_stem = bool(fed_inputs([node.ends.input], FeedKind.TENSOR))  # layers before the node
+        fields = {view_base(x.value) for x in tuned.saved.model.fields.values() if x.value}
+        has_stem = view_base(node.ends.input) not in fields  # layers or a formula before the node
         if not (outputs or has_stem):
             return None
         described = {name: _described(tuned, name) for name in outputs}
