@@ -37,7 +37,7 @@ def plan_arena(
         return [b for b in buffers if not b.source and b.type.packing == packing]
 
     def size_of(b: Buffer) -> int:
-        return _PLANNED_TOKENS * b.type.size * b.type.itemsize if packing else b.bytes(rows)
+        return _PLANNED_TOKENS * b.type.nbytes if packing else b.bytes(rows)
 
     last_use = {buffer: i for i, step in enumerate(steps) for buffer in step.reads + step.writes}
     offsets: dict[Buffer, int] = {}
@@ -92,16 +92,16 @@ class TokenArena:
         """Return the memory from a planned offset on."""
         return self._memory[offset * self._scale :]
 
-    def rows(self) -> Varying:
-        return Varying(self, (1, 0, 0, 0))
+    def rows(self) -> TokenArgument:
+        return TokenArgument(self, (1, 0, 0, 0))
 
-    def address(self, offset: int, within: int) -> Varying:
+    def address(self, offset: int, within: int) -> TokenArgument:
         """Return the address that lies `within` bytes into the buffer at a planned offset."""
-        return Varying(self, (0, 1, offset, within))
+        return TokenArgument(self, (0, 1, offset, within))
 
 
-class Varying(NamedTuple):
-    """A `Varying` is an argument of a kernel: the dot product of `weights` and an arena's state."""
+class TokenArgument(NamedTuple):
+    """A `TokenArgument` of a kernel is the dot product of `weights` and an arena's `state`."""
 
     arena: TokenArena
     weights: tuple[int, int, int, int]

@@ -70,9 +70,9 @@ class RaggedAttentionGradient(Primitive, name="raggedattentiongradient"):
             peak, inverse = np.split(row.queries(statistics), 2, -1)
             weights, given = np.exp(row.scores(q, k) - peak) * inverse, row.queries(dy)
             mean = (given * row.queries(y)).sum(-1, keepdims=True)
-            slopes = weights * (given @ row.keys(v).mT - mean) * q.shape[-1] ** -0.5
-            row.queries(dq)[...] = slopes @ row.keys(k)
-            row.keys(dk)[...] = (slopes.mT @ row.queries(q)).sum(1, keepdims=True)
+            dscores = weights * (given @ row.keys(v).mT - mean) * q.shape[-1] ** -0.5
+            row.queries(dq)[...] = dscores @ row.keys(k)
+            row.keys(dk)[...] = (dscores.mT @ row.queries(q)).sum(1, keepdims=True)
             row.keys(dv)[...] = (weights.mT @ given).sum(1, keepdims=True)
 
 
@@ -109,9 +109,8 @@ def _rows(
     op: RaggedAttention | RaggedAttentionGradient, y: Array, k: Array, bounds: Sequence[Array]
 ) -> Iterator[_Row]:
     rows = len(Bounds(*bounds).queries if op.is_packed else y)
-    for row, own in enumerate(
-        zip(*(np.broadcast_to(x, rows).tolist() for x in bounds), strict=True)
-    ):
+    columns = [np.broadcast_to(x, rows).tolist() for x in bounds]
+    for row, own in enumerate(zip(*columns, strict=True)):
         yield _Row(None if op.is_packed else row, k.shape[-2], op.causal, Bounds(*own))
 
 

@@ -148,8 +148,7 @@ def _sizes(tensors: Collection[TensorSpec], frozen: frozenset[str]) -> dict[str,
 def _activation_bytes(module: ModuleNode) -> int:
     """Return the bytes that one row takes in the node and all inside it, each value once."""
     values = {unaliased(x.value) for x in module.walk() if x.kind == "node" and x.value}
-    types = (value.type for value in values if value.type.batched)
-    return sum(type.size * np.dtype(type.dtype).itemsize for type in types)
+    return sum(value.type.nbytes for value in values if value.type.batched)
 
 
 def _times(module: ModuleNode, timings: Timings) -> tuple[float, float]:

@@ -26,8 +26,8 @@ ATTENTION_AXIS = -3
 """The axis of positions in attention's queries, keys, values and result."""
 
 
-class Along(NamedTuple):
-    """An `Along` is one axis of positions, as it lies in a node's result and in each operand."""
+class PositionAxis(NamedTuple):
+    """A `PositionAxis` says where an axis of positions lies in a node's result and operands."""
 
     result: int | None
     """None means that the node adds up what it computes at each position."""
@@ -40,40 +40,42 @@ def long_axes(shape: Shape) -> list[int]:
     return [axis for axis in range(-len(shape), 0) if shape[axis] > 1]
 
 
-def independent_axes(node: Node) -> Sequence[Along]:
+def independent_axes(node: Node) -> Sequence[PositionAxis]:
     """Return each axis along which the node's positions do not affect each other."""
     return _independent_axes(node.op, node.outputs[0].shape, *(x.shape for x in node.inputs))
 
 
 @functools.lru_cache(1024)  # the layers of a deep model ask the same
-def _independent_axes(op: Primitive, shape: Shape, *shapes: Shape) -> Sequence[Along]:
+def _independent_axes(op: Primitive, shape: Shape, *shapes: Shape) -> Sequence[PositionAxis]:
     axes, rank = long_axes(shape), len(shape)
 
-    def all_but(*mixed: int) -> list[Along]:
-        return [Along(axis, (axis,) * len(shapes)) for axis in axes if axis not in mixed]
+    def all_but(*mixed: int) -> list[PositionAxis]:
+        return [PositionAxis(axis, (axis,) * len(shapes)) for axis in axes if axis not in mixed]
 
     match op:
         case Elementwise() | Broadcast() | CheckIndex():
             own = list(map(long_axes, shapes))
-            return [Along(axis, tuple(axis if axis in x else None for x in own)) for axis in axes]
+            return [
+                PositionAxis(axis, tuple(axis if axis in x else None for x in own)) for axis in axes
+            ]
         case Reshape():  # an axis survives if it has as many elements before it
             old = {(math.prod(shapes[0][:x]), shapes[0][x]): x for x in long_axes(shapes[0])}
             new = {(math.prod(shape[:x]), shape[x]): x for x in axes}
-            return [Along(axis, (old[key],)) for key, axis in new.items() if key in old]
+            return [PositionAxis(axis, (old[key],)) for key, axis in new.items() if key in old]
         case Transpose(order):
-            return [Along(axis, (order[axis] - rank,)) for axis in axes]
+            return [PositionAxis(axis, (order[axis] - rank,)) for axis in axes]
         case Slice() | Concat() | CumSum() | ArgMax():
             return all_but(op.axis)
         case Pad():
             return all_but(op.region.axis)
         case Sum():
-            return [Along(None if x in op.axes else x, (x,)) for x in long_axes(shapes[0])]
+            return [PositionAxis(None if x in op.axes else x, (x,)) for x in long_axes(shapes[0])]
         case Reduction():
             return all_but()
         case Contract():
             sizes = dict(zip(op.left + op.right, shapes[0] + shapes[1], strict=True))
             return [
-                Along(
+                PositionAxis(
                     _axis_of(label, op.result),
                     (_axis_of(label, op.left), _axis_of(label, op.right)),
                 )
@@ -81,9 +83,9 @@ def _independent_axes(op: Primitive, shape: Shape, *shapes: Shape) -> Sequence[A
                 if size > 1
             ]
         case Gather():
-            return [Along(x - len(shapes[0]) + 1, (None, x)) for x in long_axes(shapes[1])]
+            return [PositionAxis(x - len(shapes[0]) + 1, (None, x)) for x in long_axes(shapes[1])]
         case ScatterAdd():
-            return [Along(None, (x - rank + 1, x)) for x in long_axes(shapes[1])]
+            return [PositionAxis(None, (x - rank + 1, x)) for x in long_axes(shapes[1])]
     return []
 
 
@@ -91,12 +93,12 @@ def _axis_of(label: str, labels: str) -> int | None:
     return labels.index(label) - len(labels) if label in labels else None
 
 
-def along_result(node: Node, axis: int) -> Along | None:
+def along_result(node: Node, axis: int) -> PositionAxis | None:
     """Return how the node acts along an axis of its result, or None if it mixes the positions."""
     return next((x for x in independent_axes(node) if x.result == axis), None)
 
 
-def along_operand(node: Node, index: int, axis: int) -> Along | None:
+def along_operand(node: Node, index: int, axis: int) -> PositionAxis | None:
     """Return how the node acts along an axis of an operand, or None if it mixes the positions."""
     return next((x for x in independent_axes(node) if x.operands[index] == axis), None)
 
@@ -123,7 +125,7 @@ def position_axes(outputs: Mapping[Value, int]) -> dict[Value, int]:
         (axis,) = own
         along = along_result(node, axis)
         if isinstance(node.op, DotProductAttention) and axis == ATTENTION_AXIS:
-            along = Along(axis, (axis,) * 3 + (None,) * len(node.inputs[3:]))
+            along = PositionAxis(axis, (axis,) * 3 + (None,) * len(node.inputs[3:]))
         for operand, found in zip(node.inputs, along.operands if along else (), strict=False):
             if found is not None:
                 axes[operand] = found

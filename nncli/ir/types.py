@@ -85,6 +85,11 @@ class Type:
         return np.dtype(self.dtype).itemsize
 
     @property
+    def nbytes(self) -> int:
+        """Return the bytes of one row."""
+        return self.size * self.itemsize
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.startswith("float")
 

@@ -88,6 +88,12 @@ def translated(t):
     )
 
 
+def pairwise(t):
+    """Both axes are of positions, and each has its own mask."""
+    scores = ops.matmul(t.encoded(), ops.transpose(t.dense(t.embedded())))
+    return ops.mask(t.known, t.dense(ops.mask(ops.expand_dims(t.real, -1), scores), STEPS))
+
+
 PACKED = {
     "masked mean": lambda t: t.mean(t.encoded()),
     "first token": lambda t: ops.subscript(t.encoded(), [0]),
@@ -106,6 +112,8 @@ PACKED = {
 PARTLY_PACKED = {
     "running sum": lambda t: ops.mask(t.known, ops.cumsum(ops.reduce_sum(t.decoded(), -1))),
     "recurrent": Text.recurrent,
+    "pairs of positions": pairwise,
+    "padding on the left": lambda t: ops.mask(ops.arange(STEPS) >= t.length, t.losses(t.decoded())),
     "every position's loss": lambda t: t.losses(t.decoded()),
     "attention to padding": lambda t: t.mean(t.block(t.embedded())),
     "shifted": lambda t: t.mean(t.block(ops.flip(t.dense(t.embedded()), [0]), lengths=t.length)),

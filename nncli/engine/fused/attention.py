@@ -33,11 +33,8 @@ def attention_step(
     given = Bounds(*operands[-len(Bounds._fields) :])
     (rows, steps, heads, width), (_, size, groups, _) = q.extents, k.extents
     if op.is_packed:  # each token has one position, and each row has as many as its packing
-        rows, steps, size = (
-            given.queries.extents[0],
-            Extent(rows.length(1)),
-            Extent(k.extents[0].length(1)),
-        )
+        steps, size = (Extent(x.extents[0].length(1)) for x in (q, k))
+        rows = given.queries.extents[0]
     is_forward, shared = isinstance(op, RaggedAttention), heads.count // groups.count
     units = Extent((heads if is_forward else groups).count, rows.per_row)
     multiplies = math.prod(x.length(copies.rows) for x in (rows, steps, size, heads, width))

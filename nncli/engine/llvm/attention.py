@@ -228,31 +228,28 @@ def attend_backward(
         dv.fill(keys, value_width, 0)
     for first in loop_range(queries, 0, _QUERIES):
         block = _QueryBlock(q, first, queries, width)
-        peaks, means, moved = block.filled(1, 0), block.filled(1, 0), block.filled(width, 0)
-        given = Matrix.local(block.dtype, _QUERIES, value_width)
+        peaks, means, dq_columns = block.filled(1, 0), block.filled(1, 0), block.filled(width, 0)
+        dy_rows = Matrix.local(block.dtype, _QUERIES, value_width)
         for i in loop_range(block.count):
             mean = Reducer(lambda a, b: a + b, cast(0, block.dtype), value_width)
             for j in vector_range(value_width):
-                given[i, j] = part = dy[first + i, j] * statistics[first + i, 1]
+                dy_rows[i, j] = part = dy[first + i, j] * statistics[first + i, 1]
                 mean.add(part * y[first + i, j], j)
             peaks[0, i], means[0, i] = statistics[first + i, 0], mean.result()
-        columns, powers, slopes = (
-            block.as_columns(given, value_width),
-            block.scores,
-            block.for_keys(),
-        )
+        columns = block.as_columns(dy_rows, value_width)
+        powers, dscores = block.scores, block.for_keys()
         for start, size in block.scored(k, clamp(lengths, 0, keys), offset):
-            _multiply(slopes, v.at(start), columns, size, value_width, block.columns, adds=False)
+            _multiply(dscores, v.at(start), columns, size, value_width, block.columns, adds=False)
             for j in block.spans():
                 peak, centre = peaks[0, j], means[0, j]
                 for key in loop_range(size):
                     powers[key, j] = power = exp(powers[key, j] - peak)
-                    slopes[key, j] = power * (slopes[key, j] - centre)
-            _multiply(dv.at(start), powers, given, size, block.count, value_width, adds=True)
-            _multiply(dk.at(start), slopes, block.scaled, size, block.count, width, adds=True)
+                    dscores[key, j] = power * (dscores[key, j] - centre)
+            _multiply(dv.at(start), powers, dy_rows, size, block.count, value_width, adds=True)
+            _multiply(dk.at(start), dscores, block.scaled, size, block.count, width, adds=True)
             keys_by_column = k.at(start).transposed()
-            _multiply(moved, keys_by_column, slopes, width, size, block.columns, adds=True)
-        results = block.as_rows(moved, width)
+            _multiply(dq_columns, keys_by_column, dscores, width, size, block.columns, adds=True)
+        results = block.as_rows(dq_columns, width)
         for i in loop_range(block.count):
             for j in vector_range(width):
                 dq[first + i, j] = results[i, j] * width**-0.5

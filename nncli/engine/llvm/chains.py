@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.engine.arena import TokenArena, Varying
+from nncli.engine.arena import TokenArena, TokenArgument
 from nncli.engine.llvm.cache import load_kernel
 from nncli.engine.llvm.dispatch import RECORD_SIZE
 from nncli.engine.threads import SINGLE_THREAD, THREAD_POOL
@@ -34,7 +34,7 @@ def chain(*calls: Sequence[Any]) -> Callable[[], None]:
     """Return a function that runs the kernels in order.
 
     Each call has a kernel's address, its maximum number of threads, its number of rows, and its
-    arrays' addresses. Those that are `Varying` are written into the table before each run.
+    arrays' addresses. Each `TokenArgument` is written into the table before each run.
     """
     offset = _HEADER_SIZE + RECORD_SIZE * (len(calls) + 1)
     table = np.zeros(offset + sum(len(call) - 2 for call in calls), np.int64)
@@ -45,7 +45,7 @@ def chain(*calls: Sequence[Any]) -> Callable[[], None]:
         start = _HEADER_SIZE + RECORD_SIZE * number
         table[start : start + RECORD_SIZE] = kernel, address + 8 * offset, max_threads
         for slot, argument in enumerate(arguments, offset):
-            if isinstance(argument, Varying):
+            if isinstance(argument, TokenArgument):
                 varying.setdefault(argument.arena, {})[slot] = argument.weights
             else:
                 table[slot] = argument

@@ -29,9 +29,8 @@ def in_chunks(graph: Graph, capacity: int) -> Graph:
     """Put the widest values of each packing into a `Chunked` node, if that is possible."""
     packings = dict.fromkeys(x.type.packing for x in graph.computed_values())
     for packing in filter(None, packings):
-        if packing.positions * capacity > CHUNK_TOKENS and (
-            nodes := _around_widest(graph, packing)
-        ):
+        is_long = packing.positions * capacity > CHUNK_TOKENS
+        if is_long and (nodes := _around_widest(graph, packing)):
             graph = _with_chunked(graph, nodes, packing)
     return graph
 
@@ -42,7 +41,8 @@ def _around_widest(graph: Graph, packing: Packing) -> set[Node]:
     widest = max(x.type.size for x in values)
     wide = {x for x in values if x.type.size == widest >= MIN_WIDTH}
     touching = [node for node in graph.nodes if not wide.isdisjoint(node.inputs + node.outputs)]
-    nodes = _from(graph, set(touching)).intersection(toposort(x.outputs[0] for x in touching))
+    earlier = toposort(node.outputs[0] for node in touching)
+    nodes = _with_dependents(graph, set(touching)).intersection(earlier)
     for node in nodes:
         reads_total = any(x.node in nodes and not x.type.batched for x in node.inputs)
         if reads_total or packing_of(node) != packing or isinstance(node.op, _ACROSS_TOKENS):
@@ -50,7 +50,7 @@ def _around_widest(graph: Graph, packing: Packing) -> set[Node]:
     return nodes
 
 
-def _from(graph: Graph, nodes: set[Node]) -> set[Node]:
+def _with_dependents(graph: Graph, nodes: set[Node]) -> set[Node]:
     """Return the nodes, and all that depend on them."""
     found = set(nodes)
     found.update(node for node in graph.nodes if any(x.node in found for x in node.inputs))
@@ -69,7 +69,7 @@ def _with_chunked(graph: Graph, nodes: set[Node], packing: Packing) -> Graph:
             return [replace(node.op, batched=True)(*inputs)]
         return copy_node(node, inputs)
 
-    later = _from(graph, nodes)
+    later = _with_dependents(graph, nodes)
     read = [x for node in graph.nodes if node not in nodes for x in node.inputs]
     results = [x for x in dict.fromkeys([*read, *graph.outputs]) if x.node in nodes]
     operands = captured_by(results, [], is_inside)

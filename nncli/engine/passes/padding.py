@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from nncli.engine.passes.chunking import CHUNK_TOKENS, MIN_WIDTH
 from nncli.engine.passes.masks import Positions, Region
-from nncli.engine.passes.zeros import Zeros, depends_on_data
+from nncli.engine.passes.zeros import ZeroAnalysis
 from nncli.ir.attention import AttentionGradient, DotProductAttention
-from nncli.ir.graph import Graph, Node, Value, toposort
-from nncli.ir.positions import ATTENTION_AXIS, Along, along_operand, along_result, long_axes
+from nncli.ir.graph import Graph, Node, Value, inputs_of, toposort
+from nncli.ir.positions import ATTENTION_AXIS, PositionAxis, along_operand, along_result, long_axes
 from nncli.ir.primitives.contract import Contract
 from nncli.ir.primitives.elementwise import Mask, Where
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
@@ -37,7 +37,7 @@ class PackedNode(NamedTuple):
     operands: tuple[Region | None, ...]
 
     @classmethod
-    def of(cls, along: Along, positions: Positions) -> PackedNode:
+    def of(cls, along: PositionAxis, positions: Positions) -> PackedNode:
         regions = (Region(axis, positions) if axis else None for axis in along.operands)
         return cls(along.result, positions, tuple(regions))
 
@@ -50,16 +50,17 @@ class PaddingAnalysis:
         self.packed: dict[Node, PackedNode] = {}
         self.fixed = set(toposort(vectors))
         """The nodes that the masks come from. They stay as they are."""
-        self._capacity, self._zeros = capacity, Zeros(graph, vectors)
+        self._capacity, self._zeros = capacity, ZeroAnalysis(graph, vectors)
         self._read: dict[Value, Region | None] = {}
+        """The region that later nodes read of each value. None means all of it."""
         self._graph, self._padded = graph, set(self.fixed)
-        self._settle()
+        self._find_fixed_point()
         # Only tokens can go in chunks, so very wide values are packed even without padding.
         if wide := {x for x in graph.computed_values() if self._needs_chunks(x)}:
-            self._zeros.whole, self._padded = wide, set(self.fixed)
-            self._settle()
+            self._zeros.chunkable, self._padded = wide, set(self.fixed)
+            self._find_fixed_point()
 
-    def _settle(self) -> None:
+    def _find_fixed_point(self) -> None:
         """Repeat the analysis until no more masks join, and all that is packed repays it."""
         while True:
             changes = self._zeros.groups.changes
@@ -68,9 +69,10 @@ class PaddingAnalysis:
             for node in reversed(self._graph.nodes):
                 self._visit(node)
             if changes == self._zeros.groups.changes:
-                if not (idle := [nodes for nodes in self._connected() if not self._repays(nodes)]):
+                unprofitable = [x for x in self._connected() if not self._is_profitable(x)]
+                if not unprofitable:
                     return
-                self._padded.update(*idle)
+                self._padded.update(*unprofitable)
 
     def _needs_chunks(self, x: Value) -> bool:
         """Return whether a value that is still padded has many positions, which are very wide."""
@@ -103,22 +105,20 @@ class PaddingAnalysis:
         if read and not isinstance(op, CheckIndex) and (along := along_result(node, read.axis)):
             return PackedNode.of(along, read.positions).operands
         if isinstance(op, Where | Mask) and (chosen := self._zeros.regions.get(node.inputs[0])):
-            return (
-                None,
-                chosen if chosen.axis in long_axes(node.inputs[1].shape) else None,
-                *regions[2:],
-            )
+            has_axis = chosen.axis in long_axes(node.inputs[1].shape)
+            return None, chosen if has_axis else None, *regions[2:]
         return regions
 
     def _choose(self, node: Node, read: Region | None) -> PackedNode | None:
         """Return the positions that are enough for a node, if it can run on them alone."""
         if isinstance(node.op, DotProductAttention | AttentionGradient):
             return self._attention(node, read)
-        return next(
-            (PackedNode.of(*x) for x in self._options(node, read) if _suits(node, x[0])), None
-        )
+        for along, positions in self._options(node, read):
+            if _runs_by_token(node, along):
+                return PackedNode.of(along, positions)
+        return None
 
-    def _options(self, node: Node, read: Region | None) -> Iterator[tuple[Along, Positions]]:
+    def _options(self, node: Node, read: Region | None) -> Iterator[tuple[PositionAxis, Positions]]:
         """Yield the sound ways to run a node on some positions, from the most promising."""
         y, zeros = node.outputs[0], self._zeros.regions
         if isinstance(node.op, Sum | Contract | ScatterAdd):  # terms of 0 add nothing
@@ -143,9 +143,8 @@ class PaddingAnalysis:
             return None
         queries, keys = (Region(ATTENTION_AXIS, positions) for positions in found)
         arrays = (*[queries] * is_gradient, queries, keys, keys)
-        return PackedNode(
-            ATTENTION_AXIS, found[0], (*arrays, *[None] * len(node.inputs[len(arrays) :]))
-        )
+        bounds = (None,) * (len(node.inputs) - len(arrays))
+        return PackedNode(ATTENTION_AXIS, found[0], (*arrays, *bounds))
 
     def _is_packed(self, value: Value) -> bool:
         packed = self.packed.get(value.node)
@@ -168,7 +167,7 @@ class PaddingAnalysis:
                 pending += neighbours.pop(node, ())
             yield found
 
-    def _repays(self, nodes: set[Node]) -> bool:
+    def _is_profitable(self, nodes: set[Node]) -> bool:
         """Return whether nodes may have padding, and do more work than packing for them takes."""
         work = sum(map(_work, nodes))
         if work * self._capacity < MIN_SAVING:
@@ -180,13 +179,14 @@ class PaddingAnalysis:
             pairs = zip(node.inputs, self.packed[node].operands, strict=True)
             moved.update(x for x, region in pairs if region and not self._is_packed(x))
         masks = {mask for node in nodes for mask in self.packed[node].positions.masks}
-        wide = {x for x in self._zeros.whole if x.node in nodes}
-        if not (any(map(depends_on_data, masks)) or (wide and wide.isdisjoint(moved))):
+        wide = {x for x in self._zeros.chunkable if x.node in nodes}
+        has_padding = bool(inputs_of(masks))  # a constant mask is only there for chunking
+        if not (has_padding or (wide and wide.isdisjoint(moved))):
             return False
         return (work - sum(x.type.size for x in moved)) * self._capacity >= MIN_SAVING
 
 
-def _suits(node: Node, along: Along) -> bool:
+def _runs_by_token(node: Node, along: PositionAxis) -> bool:
     """Return whether a node can run token by token, with no more elements than it has now."""
     y, pairs = node.outputs[0], list(zip(node.inputs, along.operands, strict=True))
     if not (y.type.batched or isinstance(node.op, Sum | Contract | ScatterAdd)):

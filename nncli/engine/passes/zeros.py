@@ -13,7 +13,7 @@ from nncli.engine.passes.masks import MaskGroups, Positions, Region, is_mask
 from nncli.ir import ops
 from nncli.ir.attention import AttentionGradient, DotProductAttention
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.graph import Graph, Node, Primitive, Value, inputs_of
+from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.positions import ATTENTION_AXIS, along_operand, long_axes
 from nncli.ir.primitives import elementwise as each
 from nncli.ir.primitives.constant import Constant, number_in
@@ -30,15 +30,15 @@ _ZERO_IF_ALL_ARE = (
 )
 
 
-class Zeros:
-    """`Zeros` maps values to regions. A value without one may be anything anywhere."""
+class ZeroAnalysis:
+    """A `ZeroAnalysis` maps values to regions. A value without one may be anything anywhere."""
 
     def __init__(self, graph: Graph, vectors: Collection[Value]) -> None:
         """Prepare for a graph with these `data_vectors`."""
         self.groups = MaskGroups()
         self.regions: dict[Value, Region] = {}
-        self.whole: Collection[Value] = ()
-        """Matrices to give a region in any case, which is then all of their first axis."""
+        self.chunkable: Collection[Value] = ()
+        """The matrices that get a region even without a mask: all of their first axis."""
         self._always = functools.cache(lambda size: ops.full(Type((size,), "bool"), True))
         self._applied = functools.cache(Primitive.__call__)
         self._graph, self._vectors = graph, vectors
@@ -59,7 +59,7 @@ class Zeros:
                 self.regions[y] = region
             elif is_mask(y):
                 self._seed(y)
-            elif y in self.whole:
+            elif y in self.chunkable:
                 axis = long_axes(y.shape)[0]
                 self.regions[y] = Region(axis, self._positions(self._always(y.shape[axis])))
 
@@ -72,12 +72,12 @@ class Zeros:
         queries, keys, _, *bounds = node.inputs[isinstance(node.op, AttentionGradient) :]
         if not region or region.axis != ATTENTION_AXIS:
             return None
-        asking = self.groups.union(region.positions, is_prefix=True)
+        needed = self.groups.union(region.positions, is_prefix=True)
         if node.op.causal and len(bounds) < 2 and queries.shape[0] == keys.shape[0]:
-            return asking, asking
+            return needed, needed
         if bounds and bounds[0] in self._vectors and keys.shape[0] > 1:
             real = Positions(frozenset([self._below(bounds[0], keys.shape[0])]))
-            return asking, self.groups.union(real, is_prefix=True)
+            return needed, self.groups.union(real, is_prefix=True)
         return None
 
     def narrowest(self, regions: dict[Value, Region]) -> Value:
@@ -160,7 +160,3 @@ class Zeros:
         for y, stack in zip(loop.stacked, node.outputs[loop.carries :], strict=False):
             if y in inner and stack.shape[0] > 1:
                 self.regions[stack] = Region(-len(stack.shape), inner[y].positions)
-
-
-def depends_on_data(mask: Value) -> bool:
-    return bool(inputs_of([mask]))

@@ -87,7 +87,7 @@ class CachedDecoder(_Decoder):
 
     def __init__(self, saved: SavedModel, decoding: DecodingGraph, runs: int) -> None:
         self.length, self._decoding, self._graph = decoding.length, decoding, decoding.graph
-        if shortage := memory_shortage(sum(x.type.size * x.type.itemsize for x in decoding.states)):
+        if shortage := memory_shortage(sum(x.type.nbytes for x in decoding.states)):
             message = f"the cache for {self.length:,} tokens {shortage}"
             raise NncliError(message, help="give a shorter prompt, or fewer `--steps`")
         super().__init__(saved, Work(self._graph, 1, runs), _LONG_CHUNK, saved.recipe.seed)

@@ -1,6 +1,6 @@
 """This module derives, from a model's graph for a whole window, graphs for single positions.
 
-Both follow the axis of positions back from the logits, and narrow each node that acts position by
+Both follow the axis of positions back from the logits, and slice each node that acts position by
 position. If nothing then reads the window of ids, the model is causal, and can be cached.
 """
 
@@ -16,7 +16,17 @@ from nncli.engine.passes.simplify import simplify
 from nncli.ir import ops
 from nncli.ir.attention import DotProductAttention
 from nncli.ir.control_flow.loop import Loop
-from nncli.ir.graph import Graph, Input, Node, Primitive, Value, inputs_of, rewrite, substitutions, toposort
+from nncli.ir.graph import (
+    Graph,
+    Input,
+    Node,
+    Primitive,
+    Value,
+    inputs_of,
+    rewrite,
+    substitutions,
+    toposort,
+)
 from nncli.ir.interpreter import interpret
 from nncli.ir.positions import ATTENTION_AXIS, along_result, position_axes, with_positions
 from nncli.ir.primitives.constant import Constant
@@ -56,9 +66,9 @@ class DecodingGraph:
 
 def logits_at(logits: Value, position: Value) -> Value:
     """Return one position of `[T, classes]` logits, without computing the others' if it can."""
-    narrowing = _Narrowing(position)
-    narrowing.follow({logits: _LOGITS_AXIS})
-    return ops.reshape(narrowing.at(logits, _LOGITS_AXIS), [-1])
+    slicer = _PositionSlicer(position)
+    slicer.follow({logits: _LOGITS_AXIS})
+    return ops.reshape(slicer.at(logits, _LOGITS_AXIS), [-1])
 
 
 def decoding_graph(logits: Value, ids: Value, length: Value | None = None) -> DecodingGraph | None:
@@ -67,28 +77,28 @@ def decoding_graph(logits: Value, ids: Value, length: Value | None = None) -> De
     `ids` is the input of the window's tokens, and `length` that of how many are real.
     """
     (logits,) = simplify(Graph.of([ops.for_each_row(logits)])).outputs
-    caching, seeds = _Caching(ids, length), {logits: _LOGITS_AXIS}
+    slicer, seeds = _CachingSlicer(ids, length), {logits: _LOGITS_AXIS}
     for node in toposort([logits]):
-        if caching.steps_through_text(node):
+        if slicer.steps_through_text(node):
             assert isinstance(node.op, Loop)
             seeds |= {x: -len(x.shape) for x in _loop_operands(node.op, node)[1]}
-    caching.follow(seeds)
-    logits = caching.of_last_token(caching.at(logits, _LOGITS_AXIS))
+    slicer.follow(seeds)
+    logits = slicer.of_last_token(slicer.at(logits, _LOGITS_AXIS))
     needed = inputs_of([logits])
-    while (more := inputs_of([*needed, *(caching.states.get(x, x) for x in needed)])) != needed:
+    while (more := inputs_of([*needed, *(slicer.states.get(x, x) for x in needed)])) != needed:
         needed = more
     if any(Feed.of(x).kind in (FeedKind.FIELD, FeedKind.RUN) for x in needed):
         return None
-    states = {x: caching.states[x] for x in needed if x in caching.states}
+    states = {x: slicer.states[x] for x in needed if x in slicer.states}
     outputs = [*states.values(), logits]
-    fixed = _fixed_values(outputs, {caching.last, *states}, caching.tables)
+    fixed = _fixed_values(outputs, {slicer.last, *states}, slicer.tables)
     tables = {x: Input("table", x.type)() for x in fixed}
     new = substitutions(outputs, tables)
     return DecodingGraph(
         ids.shape[0],
-        caching.token,
-        caching.position,
-        caching.last,
+        slicer.token,
+        slicer.position,
+        slicer.last,
         new.get(logits, logits),
         {x: new.get(y, y) for x, y in states.items()},
         {table: x for x, table in tables.items()},
@@ -96,44 +106,44 @@ def decoding_graph(logits: Value, ids: Value, length: Value | None = None) -> De
     )
 
 
-class _Narrowing:
-    """A `_Narrowing` rebuilds values for one `position`, with length 1 along their positions."""
+class _PositionSlicer:
+    """A `_PositionSlicer` rebuilds values for one `position`, with length 1 along that axis."""
 
     def __init__(self, position: Value) -> None:
         self.position = position
         self.tables: set[Value] = set()
         """The unbatched values from which a position is taken."""
-        self._narrowed: dict[tuple[Value, int], Value] = {}
+        self._sliced: dict[tuple[Value, int], Value] = {}
 
     def at(self, x: Value, axis: int | None) -> Value:
-        """Return `x` at the position. Unless its node was narrowed, that is a part of the whole."""
+        """Return `x` at the position. Unless its node was sliced, that is a part of the whole."""
         if axis is None:
             return x
-        if (x, axis) not in self._narrowed:
+        if (x, axis) not in self._sliced:
             others = (other for other in range(-len(x.shape), 0) if other != axis)
             table = ops.transpose(x, [axis, *others])
             if not x.type.batched:
                 self.tables.add(table)
             part = Gather()(table, self.position)
-            self._narrowed[x, axis] = ops.reshape(part, x.type.resized(axis, 1).shape)
-        return self._narrowed[x, axis]
+            self._sliced[x, axis] = ops.reshape(part, x.type.resized(axis, 1).shape)
+        return self._sliced[x, axis]
 
     def follow(self, outputs: Mapping[Value, int]) -> None:
-        """Narrow the nodes behind these values, which have their positions along these axes."""
+        """Slice the nodes behind these values, which have their positions along these axes."""
         axes = position_axes(outputs)
         for node in toposort(outputs):
             with using(ORIGIN, node.origin):
-                self._narrow(node, axes.get(node.outputs[0]))
+                self._slice(node, axes.get(node.outputs[0]))
 
-    def _narrow(self, node: Node, axis: int | None) -> None:
+    def _slice(self, node: Node, axis: int | None) -> None:
         y = node.outputs[0]
         if axis and y.type.batched and (along := along_result(node, axis)):
             operands = map(self.at, node.inputs, along.operands)
-            self._narrowed[y, axis] = with_positions(node.op, axis, 1)(*operands)
+            self._sliced[y, axis] = with_positions(node.op, axis, 1)(*operands)
 
 
-class _Caching(_Narrowing):
-    """A `_Caching` also narrows attention and recurrence, by giving them `states`."""
+class _CachingSlicer(_PositionSlicer):
+    """A `_CachingSlicer` also slices attention and recurrence, by giving them `states`."""
 
     def __init__(self, ids: Value, length: Value | None) -> None:
         super().__init__(Input("position", Type((), "int64", batched=True))())
@@ -141,23 +151,23 @@ class _Caching(_Narrowing):
         self.last = Input("last", Type((), "int64"))()
         self.states: dict[Value, Value] = {}
         self._steps, self._length = ids.shape[0], length
-        self._narrowed[ids, -1] = self.token
-        self._mixed: list[Value] = []
+        self._sliced[ids, -1] = self.token
+        self._attentions: list[Value] = []
 
-    def _narrow(self, node: Node, axis: int | None) -> None:
+    def _slice(self, node: Node, axis: int | None) -> None:
         op, y = node.op, node.outputs[0]
         if isinstance(op, DotProductAttention) and axis == ATTENTION_AXIS:
             q, k, v, *bounds = node.inputs
             if op.causal and k.shape[0] == self._steps and bounds in ([], [self._length]):
                 caches = [self._cached(x) for x in (k, v)]
-                self._mixed.append(CachedAttention()(self.at(q, axis), *caches, self.position))
-                self._narrowed[y, axis] = self._mixed[-1]
+                self._attentions.append(CachedAttention()(self.at(q, axis), *caches, self.position))
+                self._sliced[y, axis] = self._attentions[-1]
         elif isinstance(op, Loop) and self.steps_through_text(node):
             self._take_one_step(op, node)
         elif axis and self._marks_real_tokens(op, node.inputs):
-            self._narrowed[y, axis] = ops.full(y.type.resized(axis, 1), True)
+            self._sliced[y, axis] = ops.full(y.type.resized(axis, 1), True)
         else:
-            super()._narrow(node, axis)
+            super()._slice(node, axis)
 
     def _cached(self, x: Value) -> Value:
         cache = Input("cache", Type(x.shape, x.type.dtype))()
@@ -180,7 +190,7 @@ class _Caching(_Narrowing):
             return False
         # Any other use of the length would change the earlier steps with each new token.
         outer = dict(zip(op.body.inputs, node.inputs[1:], strict=True))
-        if self._length in (outer.get(y, y) for y in op.body.outputs):
+        if any(outer.get(y, y) is self._length for y in op.body.outputs):
             return False
         for inner in op.body.nodes:
             operands = [outer.get(x, x) for x in inner.inputs]
@@ -199,11 +209,11 @@ class _Caching(_Narrowing):
         results = loop.body.inlined(arguments)
         self.states.update(zip(states, map(self._last_row, results), strict=False))
         for stack, y in list(zip(node.outputs, results, strict=False))[loop.carries :]:
-            self._narrowed[stack, -len(stack.shape)] = ops.for_each_row(ops.expand_dims(y, 0))
+            self._sliced[stack, -len(stack.shape)] = ops.for_each_row(ops.expand_dims(y, 0))
 
     def of_last_token(self, logits: Value) -> Value:
         """Return the last row's logits. What is as wide as they are is computed for it alone."""
-        earlier = toposort([*self.states.values(), *self._mixed])
+        earlier = toposort([*self.states.values(), *self._attentions])
         values = {y for node in toposort([logits]) for y in node.outputs}
         narrow = {x for x in values if x.type.size < logits.type.size}
         cut = {x for x in narrow.union(*(node.outputs for node in earlier)) if x.type.is_float}

@@ -121,11 +121,11 @@ class LanguageModel:
 
     def _new_decoder(self, count: int) -> CachedDecoder | WindowDecoder:
         saved, trained = self._saved, self.encoder.length
-        ends = self._ends(saved.model)
-        if (own := decoding_graph(*ends)) is None:
+        values = self._logits_and_inputs(saved.model)
+        if (own := decoding_graph(*values)) is None:
             self._limit, pad_id = trained, self.encoder.tokenizer.pad_id
             seed = saved.recipe.seed
-            return WindowDecoder(saved, *ends, runs=DEFAULT_STEPS, seed=seed, pad_id=pad_id)
+            return WindowDecoder(saved, *values, runs=DEFAULT_STEPS, seed=seed, pad_id=pad_id)
         length = min(self._limit, max(_MIN_LENGTH, 1 << (count - 1).bit_length()))
         while min(count, length) > trained:
             if (longer := self._rebuilt(length)) and starts_alike(saved, own, longer):
@@ -133,7 +133,7 @@ class LanguageModel:
             self._limit = length = max(trained, 1 << (length - 1).bit_length() - 1)
         return CachedDecoder(saved, own, DEFAULT_STEPS)
 
-    def _ends(self, model: Model) -> tuple[Value, Value, Value | None]:
+    def _logits_and_inputs(self, model: Model) -> tuple[Value, Value, Value | None]:
         """Return a model's logits, its ids, and their number."""
         field = model.fields[self.name]
         assert field.value
@@ -149,4 +149,6 @@ class LanguageModel:
         *_, stage = saved.recipe.stage_items(report).values()
         model = model_spec.build(report, saved.model.mode, stage)
         old, new = ({k: x.value.type for k, x in y.tensors.items()} for y in (saved.model, model))
-        return None if report.errors or old != new else decoding_graph(*self._ends(model))
+        return (
+            None if report.errors or old != new else decoding_graph(*self._logits_and_inputs(model))
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -68,9 +68,7 @@ class SparseGradient:
         # What a short batch leaves unused gets an index past the table, and is dropped.
         indices[len(lengths) :] = self._keys
         for shard, length in zip(indices, lengths, strict=False):
-            for each, start, end in zip(
-                self._lookups, self._starts, self._starts[1:], strict=False
-            ):
+            for each, (start, end) in zip(self._lookups, pairwise(self._starts), strict=True):
                 shard[start + each.size(length) : end] = self._keys
         distinct, self._positions[:] = np.unique(indices.ravel(), return_inverse=True)
         self._add()

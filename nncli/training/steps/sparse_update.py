@@ -39,10 +39,8 @@ class SparseUpdate:
         self.gradient, self.scales, self._optimizer = gradient, scales, optimizer
         self._group, self._engine = runtime.group, replace(runtime.engine, timed=False)
         table, hosts = runtime.weights[path], runtime.group.all_gather_object(runtime.group.host)
-        place, ranks = (
-            hosts[: self._group.rank].count(self._group.host),
-            hosts.count(self._group.host),
-        )
+        place = hosts[: self._group.rank].count(self._group.host)
+        ranks = hosts.count(self._group.host)
         self._is_on_first_host, self._dtype = self._group.host == hosts[0], table.dtype.name
         self._first, self._end = (len(table) * (place + x) // ranks for x in (0, 1))
         self._width = table.size // len(table)
