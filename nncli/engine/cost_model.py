@@ -24,7 +24,7 @@ from nncli.ir.primitives.indexing import Gather
 from nncli.ir.primitives.views import View
 from nncli.ir.subgraphs import Control
 
-_PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
+PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
 _MULTIPLIES_PER_THREAD = 8_000_000  # in smaller products, waking a thread costs more than it saves
 _MULTIPLIES_PER_READ = 32  # these take as long as one weight takes to come from memory
 _SECONDS_PER_CALL = 1.5e-6
@@ -71,15 +71,15 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
         runs * (_SECONDS_PER_CALL + _SECONDS_PER_ELEMENT * _elements(node, work.rows * work.share))
         for work in works
         for node, runs in work.nodes()
-        if not isinstance(node.op, _PRODUCTS)
+        if not isinstance(node.op, PRODUCTS)
     )
     return "fused" if available and saving > _SECONDS_TO_COMPILE else "numpy"
 
 
 def choose_threads(work: Work) -> int:
     """Return as many threads as the largest product keeps busy, up to the usable cores."""
-    products = [node for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS)]
-    multiplies = [_multiplies(node, work.rows * work.share) for node in products]
+    products = [node for node, _ in work.nodes() if isinstance(node.op, PRODUCTS)]
+    multiplies = [product_multiplies(node, work.rows * work.share) for node in products]
     # With few rows, reading the weights takes longer than multiplying.
     reads = [size * _MULTIPLIES_PER_READ for size in multiplied_weights(work)]
     return max(1, min(usable_threads(), max([0, *multiplies, *reads]) // _MULTIPLIES_PER_THREAD))
@@ -87,21 +87,20 @@ def choose_threads(work: Work) -> int:
 
 def multiplied_weights(work: Work) -> list[int]:
     """Return the size of each operand of a product that all rows share."""
-    operands = {
-        x for node, _ in work.nodes() if isinstance(node.op, _PRODUCTS) for x in node.inputs
-    }
+    operands = {x for node, _ in work.nodes() if isinstance(node.op, PRODUCTS) for x in node.inputs}
     return [x.type.size for x in operands if not x.type.batched]
 
 
 def time_estimator(work: Work) -> Callable[[int], float]:
     """Return a function from a number of rows to the rough seconds of all runs on one core."""
-    nodes = [(node, runs, isinstance(node.op, _PRODUCTS)) for node, runs in work.nodes()]
+    nodes = [(node, runs, isinstance(node.op, PRODUCTS)) for node, runs in work.nodes()]
 
     @functools.cache
     def seconds(rows: int) -> float:
         real = rows * work.share
         elements = sum(runs * _elements(node, real) for node, runs, _ in nodes)
-        multiplies = sum(runs * _multiplies(node, real) for node, runs, counts in nodes if counts)
+        products = [(node, runs) for node, runs, is_product in nodes if is_product]
+        multiplies = sum(runs * product_multiplies(node, real) for node, runs in products)
         return elements * _SECONDS_PER_ELEMENT + multiplies * _SECONDS_PER_MULTIPLY
 
     return seconds
@@ -117,7 +116,7 @@ def _elements(node: Node, rows: float) -> float:
     return max(_size(value, rows) for value in arrays)
 
 
-def _multiplies(node: Node, rows: float) -> int:
+def product_multiplies(node: Node, rows: float) -> int:
     """Estimate a product's multiplications, given that each axis is in two of its three arrays."""
     arrays = node.inputs + node.outputs
     return round(math.sqrt(math.prod(_size(value, rows) for value in arrays)))

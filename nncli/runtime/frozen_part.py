@@ -5,13 +5,11 @@ It reads only the graph, so every rank and every resumed run finds the same part
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 
+from nncli.engine.cost_model import PRODUCTS, product_multiplies
 from nncli.ir.attention import DotProductAttention
 from nncli.ir.graph import Input, Node, Value, toposort
-from nncli.ir.primitives.contract import Contract
-from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.subgraphs import Control
 from nncli.model.feeds import Feed, FeedKind
@@ -22,10 +20,9 @@ MAX_BYTES = 1 << 32
 MULTIPLIES_PER_ROW = 250_000
 """The work that takes about as long as hashing a row and looking it up."""
 _MULTIPLIES_PER_BYTE = 16  # as long as it takes to store a byte and read it back
-_LEAST_SHARE = 0.15  # of the graph's work
+_MIN_SHARE = 0.15  # of the graph's work
 
-_PRODUCTS = (Contract, Conv, ConvTranspose, ConvFilterGrad)
-_COSTLY = (*_PRODUCTS, DotProductAttention, Control)
+_COSTLY = (*PRODUCTS, DotProductAttention, Control)
 
 
 def frozen_border(
@@ -38,14 +35,14 @@ def frozen_border(
     border = _narrowest_cut(outputs, changing)
     size, work = row_bytes(border), _multiplies(border)
     is_costly = border and work >= MULTIPLIES_PER_ROW + _MULTIPLIES_PER_BYTE * size
-    if not is_costly or size * len(rows) > MAX_BYTES or work < _LEAST_SHARE * _multiplies(outputs):
+    if not is_costly or size * len(rows) > MAX_BYTES or work < _MIN_SHARE * _multiplies(outputs):
         return []
     # A stored sequence must be computed at its padding too, which a packed step skips.
     return border if token_share(border, rows) <= 1.5 * token_share(outputs, rows) else []
 
 
 def row_bytes(values: Iterable[Value]) -> int:
-    return sum(value.type.size * value.type.itemsize for value in values)
+    return sum(value.type.nbytes for value in values)
 
 
 def _narrowest_cut(outputs: Sequence[Value], changing: Collection[str]) -> list[Value]:
@@ -94,6 +91,6 @@ def _multiplies(outputs: Sequence[Value]) -> float:
     for node in toposort(outputs):
         if isinstance(node.op, Control):
             total += node.inputs[0].type.size * _multiplies(node.op.body.outputs)
-        elif isinstance(node.op, _PRODUCTS) and any(x.type.batched for x in node.inputs):
-            total += math.sqrt(math.prod(x.type.size for x in node.inputs + node.outputs))
+        elif isinstance(node.op, PRODUCTS) and any(x.type.batched for x in node.inputs):
+            total += product_multiplies(node, 1)
     return total

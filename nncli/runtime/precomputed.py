@@ -127,7 +127,7 @@ class PrecomputedCache:
 
 
 def _row_hashes(rows: Rows, fields: Mapping[str, Type]) -> Array:
-    size = sum(type.size * type.itemsize for type in fields.values())
+    size = sum(type.nbytes for type in fields.values())
     found = []
     for indices, _ in chunks(len(rows), max(1, _HASHED_BYTES // max(size, 1))):
         own = [hashlib.sha256() for _ in indices]

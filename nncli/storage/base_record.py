@@ -21,7 +21,7 @@ class StoredBaseFile(TypedDict):
     name: str
     sha256: str
     folder: str | None
-    """The way from the saved file to a local base, so that the two can move together."""
+    """The relative path from the saved file to a local base, so that the two can move together."""
 
 
 class StoredBase(TypedDict):
@@ -38,7 +38,7 @@ def record_of_mapped(mapped: Mapping[str, MappedTensor], folder: Path) -> Stored
     numbers = {key: number for number, key in enumerate(files)}
     return {
         "files": [
-            {"source": x.source, "name": x.name, "sha256": x.sha256, "folder": _way(folder, x)}
+            {"source": x.source, "name": x.name, "sha256": x.sha256, "folder": _relative(folder, x)}
             for x in files.values()
         ],
         "tensors": {
@@ -51,7 +51,7 @@ def record_of_mapped(mapped: Mapping[str, MappedTensor], folder: Path) -> Stored
 def mapped_from_record(record: StoredBase, folder: Path) -> dict[str, MappedTensor]:
     """Return the tensors that a file in `folder` names. Their base is not opened yet."""
     files = [
-        BaseFile(x["source"], x["name"], x["sha256"], _end_of_way(folder, x["folder"]))
+        BaseFile(x["source"], x["name"], x["sha256"], _absolute(folder, x["folder"]))
         for x in record["files"]
     ]
     return {
@@ -60,12 +60,14 @@ def mapped_from_record(record: StoredBase, folder: Path) -> dict[str, MappedTens
     }
 
 
-def _way(start: Path, file: BaseFile) -> str | None:
+def _relative(start: Path, file: BaseFile) -> str | None:
     if not file.is_on_hub and (end := file.likely_folder):
-        with suppress(ValueError):  # on Windows, no way leads to another drive
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
             return Path(os.path.relpath(end, start)).as_posix()
     return None
 
 
-def _end_of_way(start: Path, way: str | None) -> Path | None:
-    return None if way is None else Path(os.path.abspath(start / way))  # noqa: PTH100 (as `relpath`)
+def _absolute(start: Path, relative: str | None) -> Path | None:
+    if relative is None:
+        return None
+    return Path(os.path.abspath(start / relative))  # noqa: PTH100 (as `relpath`)

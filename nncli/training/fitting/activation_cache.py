@@ -50,13 +50,9 @@ def worth_caching(
         readers = toposort(later, candidates)
         read = dict.fromkeys([*later, *(value for node in readers for value in node.inputs)])
         chosen = [value for value in read if value in candidates and value.type.batched]
-        if rows * sum(map(_row_bytes, chosen)) <= MAX_BYTES:
+        if rows * sum(value.type.nbytes for value in chosen) <= MAX_BYTES:
             return chosen
-        candidates.remove(max(chosen, key=_row_bytes))
-
-
-def _row_bytes(value: Value) -> int:
-    return value.type.size * np.dtype(value.type.dtype).itemsize
+        candidates.remove(max(chosen, key=lambda value: value.type.nbytes))
 
 
 class RowStore:
