@@ -218,7 +218,7 @@ def test_a_run_is_exported_and_resumed_after_its_base_has_moved(project):
     new = old.rename("new").resolve()
     for adapter in (False, True):
         written = api.export_hf(new / "run", folder := Path(f"out{adapter}"), adapter=adapter)
-        assert written["base"] == str(new / "base")
+        assert (written["base"], written["head"]) == (str(new / "base"), None)
         assert read(folder, "tokenizer.json") == read(new / "base", "tokenizer.json")
     moved = api.Overrides(["model.net.source=new/base", "train.steps=3"])
     api.train(new / "run/recipe.yaml", moved, out=new / "run", resume=True)
