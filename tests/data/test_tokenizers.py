@@ -188,6 +188,15 @@ def test_a_text_file_is_cut_into_consecutive_pieces(language, write):
     assert ids.index(END) == len(ids) - 1
 
 
+def test_line_ends_and_lists_of_objects_are_learned_as_they_read(language, tmp_path):
+    (path := tmp_path / "t.txt").write_bytes(b"a\r\nb")
+    assert scored_text(language(path)) == ["Ċb<|im_end|>"]  # the vocabulary's name for a newline
+    for prompts in (["a", "b"], ["a", 1]):  # Arrow reads the first, and refuses the second
+        data = language({"q": prompts, "a": [[{"k": "é"}]] * 2}, prompt="q", answer="a")
+        ids = data("text.next")[0, data("text.known")[0]]
+        assert data.dataset.encoders["text"].tokenizer.decode(ids) == '[{"k": "é"}]'
+
+
 def test_a_stream_never_writes_part_of_a_character(language):
     encoder = language({"text": TEXTS}).dataset.encoders["text"]
     ids, stream = ANSWERS["byte_pairs"]["plain"][4], encoder.stream([])

@@ -50,7 +50,8 @@ class PassageSource(Source):
         self._passages: list[str] = []
         files = []
         for path in paths:
-            self._passages += (own := _PASSAGE.findall(read_utf8(path, encoding).decode()))
+            text = read_utf8(path, encoding).decode().replace("\r\n", "\n")
+            self._passages += (own := _PASSAGE.findall(text))
             lines = np.cumsum([1, *(each.count("\n") for each in own)])
             files.append(FileRows(path.name, len(own), lines))
         self.origin = RowOrigin(files)

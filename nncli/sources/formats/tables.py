@@ -129,7 +129,7 @@ def _with_values_as_text(data: bytes, path: Path) -> bytes:
         texts = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
         for key, value in record.items():
             if isinstance(value, list) and value and isinstance(value[0], dict):
-                texts[key] = json.dumps(json.loads(line)[key])
+                texts[key] = _json_text(json.loads(line)[key])
         records.append(json.dumps(texts))
     return "\n".join(records).encode()
 
@@ -223,7 +223,7 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
     is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
     if is_list and pa.types.is_struct(cells.type.value_type):
         lists = cells.to_pylist()
-        cells = from_texts(json.dumps(_without_nulls(x), default=str) if x else "" for x in lists)
+        cells = from_texts(_json_text(_without_nulls(x)) if x else "" for x in lists)
     shape: tuple[int, ...] = (len(cells),)
     if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
         shape += tuple(cells.type.shape)
@@ -248,6 +248,11 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
         cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
     texts = cells.cast(pa.string())
     return TextColumn(name, origin, shape[1:], texts, format)
+
+
+def _json_text(value: Any) -> str:
+    """Write JSON without escapes for letters, which a language model would learn to write."""
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _without_nulls(value: Any) -> Any:
