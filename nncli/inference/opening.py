@@ -33,7 +33,7 @@ def model_of_file(
     def read(text: str) -> Recipe:
         recipe = recipe_from_text(text, name, Path(), report, overrides)
         if overrides.sets or overrides.withs:
-            _check_fields(recipe, recipe_from_text(text, name, Path(), Report()), report)
+            check_fields(recipe, recipe_from_text(text, name, Path(), Report()), report)
         return recipe.with_data_rules(file.data_rules)
 
     def build(own: ModelFile, fold: int | None) -> SavedModel:
@@ -67,7 +67,7 @@ def _predicts_as(now: Recipe, trained: Recipe) -> bool:
     return settings(now) == settings(trained)
 
 
-def _check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
+def check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
     """Refuse a change to a field's encoding, which the saved encoders would ignore."""
     if not (now.data and trained.data):
         return

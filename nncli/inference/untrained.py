@@ -8,6 +8,7 @@ from nncli.data.fields import field_spec
 from nncli.data.text import chat
 from nncli.data.text.tokenizer_files import read_tokenizer
 from nncli.diagnostics import NncliError, Report
+from nncli.inference.opening import check_fields
 from nncli.inference.saved_model import SavedModel
 from nncli.model.model import ModelSpec
 from nncli.model.pretrained.family import own_families, read_family
@@ -48,6 +49,7 @@ def open_untrained(source: str | Path, report: Report, overrides: Overrides) -> 
     }
     text = json.dumps(sections, ensure_ascii=False, indent=1)
     recipe = recipe_from_text(text, str(source), Path(), report, overrides)
+    check_fields(recipe, recipe_from_text(text, str(source), Path(), Report()), report)
     recipe = pinned_recipe(recipe, report, with_files=True, resumes=False)
     report.raise_errors()
     families = own_families(recipe.section("families")).values()
@@ -55,6 +57,7 @@ def open_untrained(source: str | Path, report: Report, overrides: Overrides) -> 
         message = f"`{source}` is not a language model with an end token, and not a trained run"
         raise NncliError(message, help="use it in a recipe, as a `pretrained` node")
     assert recipe.data
+    encoder = encoder.with_options(recipe.data.fields["text"])
     model_spec = ModelSpec(recipe, {"text": field_spec("text", encoder, recipe.data, ["text"])})
     model = model_spec.build(report)
     report.raise_errors()

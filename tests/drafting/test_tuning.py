@@ -218,3 +218,9 @@ def test_conversations_in_another_layout_are_not_learned_as_prose(project):
     chats = [[{"from": "human", "value": x}, {"from": "gpt", "value": "a"}] for x in TEXTS]
     with pytest.raises(NncliError, match="message 1 has no `role`"):
         drafted(table(conversations=chats), tiny(project, "llama"))
+
+
+def test_a_model_with_nothing_trained_does_not_ignore_another_column(project):
+    data, model = table(prompt=["a"], q=["b"]), Path(tiny(project, "llama"))
+    with pytest.raises(NncliError, match="the field `text` cannot change"):
+        api.predict(model, data, api.Overrides(["data.fields.text.prompt=q"]))
