@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import using
+from nncli.resources import core_limit, usable_cores
 
 MAILBOX_SIZE = 2 * CACHE_LINE // 8  # integers for each thread; cores fetch lines in pairs
 THREAD_COUNT, POOL_STATE = 0, 1  # offsets in the main thread's mailbox
@@ -56,8 +57,11 @@ def _blas() -> ThreadpoolController:
 
 
 def usable_threads() -> int:
-    """Return the size of BLAS's pool, which follows the CPU affinity and OMP_NUM_THREADS."""
-    return int(max((library.num_threads for library in _blas().lib_controllers), default=1))
+    """Return the size of BLAS's pool, which follows OMP_NUM_THREADS, up to the usable cores."""
+    pools = [library.num_threads for library in _blas().lib_controllers]
+    if not pools:  # Apple's Accelerate has none to see
+        pools = [core_limit() if (own := THREAD_POOL.get()) is SINGLE_THREAD else own.threads]
+    return int(min(max(pools), usable_cores()))
 
 
 @contextmanager
@@ -66,9 +70,10 @@ def thread_limit(threads: int | None = None) -> Iterator[None]:
 
     NumPy's floating-point warnings are off in the block, because callers check for NaN themselves.
     """
+    threads = threads or usable_threads()
     with (
         _blas().limit(limits=threads),
-        closing(ThreadPool(threads or usable_threads())) as pool,
+        closing(ThreadPool(threads)) as pool,
         using(THREAD_POOL, pool),
         np.errstate(all="ignore"),
     ):

@@ -34,7 +34,7 @@ from nncli.storage.experiment_folder import FOLDS, ExperimentFolder
 from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_log
 from nncli.training import events
-from nncli.training.execution import ExecutionConfig, estimated_seconds
+from nncli.training.execution import ExecutionConfig, estimated_bytes, estimated_seconds
 from nncli.training.launch import Sharing, launch, plan_on_each_host
 from nncli.training.plan import Plan, step_graphs
 from nncli.training.precomputing import precompute_for_members
@@ -106,7 +106,7 @@ class FoldsCoordinator:
         kept = self._reopen(recipe, cache) if resume else None
         execution = member_execution(plan, graphs, count, cores // count, kept)
         if plan.parallel.workers or count * estimated_seconds(plan, graphs) > _SECONDS_TO_SPAWN:
-            launcher.spawn(pool_size(plan.parallel, cores, count))
+            launcher.spawn(pool_size(plan.parallel, cores, count, estimated_bytes(plan, graphs)))
         check_last_fold(recipe, cache)
         report.flush(callback)
 

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,12 +23,13 @@ from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.ir.types import Array
 from nncli.parallel.channel import MpiChannel
 from nncli.parallel.machine import launched_ranks
-from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup, with_prefix
+from nncli.parallel.process_group import SINGLE_PROCESS, AllToAllBuffer, ProcessGroup, with_prefix
 from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, create_shared, map_shared
 
 T = TypeVar("T")
 
 _GRACE_SECONDS = 2  # seconds for the other ranks to fail in the same way
+_MAX_COUNT = 1 << 27  # elements in one call; before MPI 4, counts and offsets are 32-bit
 _SET_LIBMPI = "set MPI4PY_LIBMPI to the `libmpi.so` that belongs to the launcher"
 
 
@@ -47,7 +49,7 @@ def join_mpi() -> Iterator[ProcessGroup]:
     failing = world.Dup()
     try:
         group = _make_group(mpi, world)
-        group.channel = MpiChannel(world.Dup())
+        group.channel = MpiChannel(_pickling(world.Dup()))
         yield group
     except BaseException as error:
         everyone, deadline = failing.Ibarrier(), time.monotonic() + _GRACE_SECONDS
@@ -77,6 +79,13 @@ def _import_mpi() -> Any:
     return MPI
 
 
+def _pickling(communicator: Any) -> Any:
+    """Return the communicator in a form whose pickles may pass 2 GB."""
+    from mpi4py.util.pkl5 import Intracomm
+
+    return Intracomm(communicator)
+
+
 def _abort(world: Any) -> None:
     """End all ranks of the job, once this one has printed its error."""
     sys.stderr.flush()
@@ -94,13 +103,43 @@ def _make_group(mpi: Any, world: Any) -> ProcessGroup:
     node, namespace = world.Split_type(mpi.COMM_TYPE_SHARED), Path("/proc/self/ns/pid")
     namespaces = node.allgather(namespace.exists() and namespace.stat().st_ino)
     local = node.Split(namespaces.index(namespaces[node.rank]))
+    host = _host_group(local)
+    if host.backend == "mpi" and host.size == world.size:
+        return host
+    return MpiGroup(mpi, world, world.Split(mpi.UNDEFINED if host.rank else 0), host)
+
+
+def _host_group(local: Any) -> ProcessGroup:
+    """Return the group of the ranks in `local`, or of this one alone if they can't share memory.
+
+    That is so where each has a user namespace of its own, as under Apptainer.
+    """
     offer: Any = nullcontext() if local.rank else create_shared(control_bytes(local.size))
     with offer as path:
-        host = SharedMemoryGroup("mpi", local.rank, local.size, map_shared(local.bcast(path)))
-        host.barrier()
-    if local.size == world.size:
-        return host
-    return MpiGroup(mpi, world, world.Split(mpi.UNDEFINED if local.rank else 0), host)
+        control = None
+        with suppress(OSError):
+            control = map_shared(local.bcast(path))
+        if not all(local.allgather(control is not None)) or control is None:
+            return SINGLE_PROCESS
+    return SharedMemoryGroup("mpi", local.rank, local.size, control)
+
+
+def _pieces(array: Array) -> list[Array]:
+    return [array[start : start + _MAX_COUNT] for start in range(0, len(array), _MAX_COUNT)]
+
+
+def _gathering(mpi: Any, ranks: Any, flat: Array, lengths: Sequence[int]) -> Callable[[], None]:
+    """Return a function that fills `flat`, of which each rank has the next `lengths[rank]`."""
+    borders, calls = np.array([*accumulate(lengths, initial=0)]), []
+    for number, piece in enumerate(_pieces(flat)):
+        within = (borders - number * _MAX_COUNT).clip(0, len(piece))
+        calls.append([piece, np.diff(within).tolist()])
+
+    def gather() -> None:
+        for call in calls:
+            ranks.Allgatherv(mpi.IN_PLACE, call)
+
+    return gather
 
 
 class MpiGroup(ProcessGroup):
@@ -108,16 +147,14 @@ class MpiGroup(ProcessGroup):
 
     backend = "mpi"
 
-    def __init__(self, mpi: Any, world: Any, host_roots: Any, host: SharedMemoryGroup) -> None:
-        from mpi4py.util.pkl5 import Intracomm  # its pickles may pass 2 GB
-
-        self._mpi, self._world, self._local = mpi, Intracomm(world), host
-        self._host_roots = Intracomm(host_roots)
+    def __init__(self, mpi: Any, world: Any, host_roots: Any, host: ProcessGroup) -> None:
+        self._mpi, self._world, self._local = mpi, _pickling(world), host
+        self._host_roots, self.host_size = _pickling(host_roots), host.size
         self.rank, self.size, self.is_host_root = world.rank, world.size, host.is_host_root
         self.host = host.all_gather_object(host_roots.rank if host.is_host_root else 0)[0]
 
     def all_gather_object(self, value: T) -> list[T]:
-        return self._world.allgather(value)
+        return list(self._world.allgather(value))
 
     def gather_object(self, value: T) -> list[T]:
         return self._world.gather(value) or []
@@ -137,8 +174,8 @@ class MpiGroup(ProcessGroup):
     def write_on_root(self, array: Array, change: Callable[[], T]) -> T:
         self._local.barrier()
         result = self.run_on_root(change)
-        if self.is_host_root:
-            self._host_roots.Bcast(array)
+        for piece in _pieces(array) if self.is_host_root else ():
+            self._host_roots.Bcast(piece)
         self._local.barrier()
         return result
 
@@ -149,10 +186,12 @@ class MpiGroup(ProcessGroup):
 
     def all_gather_buffer(self, count: int, dtype: str) -> Callable[[Array], Array]:
         rows = np.zeros((self.size, count), dtype)
+        gather = _gathering(self._mpi, self._world, rows.ravel(), [count] * self.size)
 
         def all_gather(own: Array) -> Array:
             started = time.perf_counter()
-            self._world.Allgather(own, rows)
+            rows[self.rank] = own
+            gather()
             self.wait_seconds += time.perf_counter() - started
             self.bytes_received += rows.nbytes - own.nbytes
             return rows
@@ -160,19 +199,26 @@ class MpiGroup(ProcessGroup):
         return all_gather
 
     def all_to_all_buffer(self, count: int, dtype: str, borders: Sequence[int]) -> AllToAllBuffer:
-        own, lengths = aligned_zeros(count, dtype), np.diff(borders).tolist()
+        own, length = aligned_zeros(count, dtype), borders[self.rank + 1] - borders[self.rank]
         # Each slice keeps its sender's alignment, because BLAS's rounding depends on it.
-        line, length = CACHE_LINE // own.itemsize, lengths[self.rank]
+        line = CACHE_LINE // own.itemsize
         stride, skipped = (length // line + 2) * line, borders[self.rank] % line
         received = aligned_zeros(self.size * stride, dtype)
-        starts = [*range(skipped, len(received), stride)]
+        slices = [
+            received[start : start + length] for start in range(skipped, len(received), stride)
+        ]
+        inward = [(x, rank) for rank, whole in enumerate(slices) for x in _pieces(whole)]
+        spans = enumerate(pairwise(borders))
+        outward = [(x, rank) for rank, (start, end) in spans for x in _pieces(own[start:end])]
+        outward.sort(key=lambda each: (each[1] - self.rank) % self.size)  # not all to rank 0 first
 
-        def deliver(senders: int) -> None:
-            sent = lengths if self.rank < senders else [0] * self.size
-            taken = [length] * senders + [0] * (self.size - senders)
-            self._world.Alltoallv([own, (sent, borders[:-1])], [received, (taken, starts)])
+        def deliver(senders: int) -> None:  # `Alltoallv` would need offsets beyond 32 bits
+            requests = [self._world.Irecv(x, rank) for x, rank in inward if rank < senders]
+            if self.rank < senders:
+                requests += [self._world.Isend(x, rank) for x, rank in outward]
+            self._mpi.Request.Waitall(requests)
 
-        return AllToAllBuffer(own, [received[start : start + length] for start in starts], deliver)
+        return AllToAllBuffer(own, slices, deliver)
 
     def all_gather_slices(
         self, array: Array, slices: Sequence[Sequence[slice]]
@@ -183,6 +229,7 @@ class MpiGroup(ProcessGroup):
             by_host[host] += [array[span] for span in own]
         lengths = [sum(map(len, parts)) for parts in by_host]
         packed = np.zeros(sum(lengths) if self.is_host_root else 0, array.dtype)
+        gather = _gathering(self._mpi, self._host_roots, packed, lengths)
         outward: list[tuple[Array, Array]] = []
         inward: list[tuple[Array, Array]] = []
         end = 0
@@ -196,7 +243,7 @@ class MpiGroup(ProcessGroup):
             if self.is_host_root:
                 for slot, part in outward:
                     slot[:] = part
-                self._host_roots.Allgatherv(self._mpi.IN_PLACE, [packed, lengths])
+                gather()
                 for slot, part in inward:
                     part[:] = slot
             self._local.barrier()  # this is part of the exchange, so it does not count as waiting

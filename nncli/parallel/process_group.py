@@ -39,6 +39,8 @@ class ProcessGroup:
     size = 1
     host = 0
     """A number that ranks have in common if they share memory."""
+    host_size = 1
+    """The number of ranks that share memory with this one, including itself."""
     is_host_root = True
     """Whether this is the first rank of its host, which writes the host's arrays from `zeros`."""
     channel: Channel

@@ -20,7 +20,8 @@ from nncli.parallel.shared_memory import SharedMemoryGroup, control_bytes, creat
 
 _PROGRAM = (sys.executable, "-P", "-m", "nncli.parallel.worker")
 _GRACE_SECONDS = 3  # for rank 0 to reach a barrier, where it notices a failure
-_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# Not Accelerate's: its pool cannot change later, and must be the same as rank 0's.
+_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class _Interrupted(BaseException):

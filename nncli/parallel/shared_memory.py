@@ -20,6 +20,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from nncli.data.large_arrays import descriptor_folder, map_again
 from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
@@ -38,11 +39,11 @@ _OPEN_FLAGS = os.O_RDWR | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY"
 @contextmanager
 def create_shared(size: int) -> Iterator[str]:
     """Yield a path to `size` zero bytes. Mappings made meanwhile outlive the `with` block."""
-    if hasattr(os, "memfd_create"):
+    if hasattr(os, "memfd_create") and (folder := descriptor_folder()):
         # Unlike a file in /dev/shm, it has no size limit, and no kill can leave it behind.
         with os.fdopen(os.memfd_create("nncli"), "wb") as nameless:
             nameless.truncate(size)
-            yield f"/proc/{os.getpid()}/fd/{nameless.fileno()}"
+            yield f"{folder}/{nameless.fileno()}"
     else:
         with tempfile.NamedTemporaryFile(prefix="nncli-") as named:
             named.truncate(size)
@@ -85,7 +86,7 @@ class _Pickler(pickle.Pickler):
     def __init__(self, pickled: BinaryIO, shared: BinaryIO, path: str) -> None:
         super().__init__(pickled, pickle.HIGHEST_PROTOCOL)
         self._shared, self._memory = shared, _MappedFile(map_shared, path)
-        self._mapped_file = cache(partial(_MappedFile, partial(np.memmap, mode="r")))
+        self._mapped_file = cache(partial(_MappedFile, map_again))
 
     def reducer_override(self, each: Any) -> Any:
         if not isinstance(each, np.ndarray) or each.nbytes < _INLINE_BYTES or each.dtype.hasobject:
@@ -123,6 +124,7 @@ class SharedMemoryGroup(ProcessGroup):
         failure: Callable[[], BaseException | None] = lambda: None,
     ) -> None:
         self.backend, self.rank, self.size, self.is_host_root = backend, rank, size, rank == 0
+        self.host_size = size
         self._counters = control[: size * _COUNTER_BYTES].data.cast("q")[:: _COUNTER_BYTES // 8]
         self._mailboxes = control[size * _COUNTER_BYTES : control_bytes(size)].reshape(2, size, -1)
         self._barriers, self._failure = 0, failure

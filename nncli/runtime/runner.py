@@ -164,7 +164,8 @@ class Runner:
     ) -> None:
         self.graph = feeds.graph_of(outputs)
         self.program = feeds.runtime.engine.compile(self.graph, feeds.capacity, None, published)
-        check = partial(_check_memory, self.program.arena_bytes, copies, self.graph, feeds)
+        own_bytes = self.program.arena_bytes + sum(array.nbytes for array in into)
+        check = partial(_check_memory, own_bytes, copies, self.graph, feeds)
         check(0)
         if isinstance(self.program, CompiledProgram):
             self.program.check_tokens = check
@@ -228,13 +229,13 @@ def _aligned_like(array: Array) -> Array:
 
 
 def _check_memory(
-    arena_bytes: int, copies: int, graph: Graph, feeds: Feeds, token_bytes: int
+    own_bytes: int, copies: int, graph: Graph, feeds: Feeds, token_bytes: int
 ) -> None:
     """Refuse a program too large for memory, as the system would kill it only once it runs."""
     rows, runtime = feeds.capacity, feeds.runtime
     instances = copies * (runtime.group.size if runtime.group.backend == "processes" else 1)
     if shortage := memory_shortage(
-        (arena_bytes + token_bytes) * instances + runtime.weights.flat.nbytes
+        (own_bytes + token_bytes) * instances + runtime.weights.flat.nbytes
     ):
         widest = max(graph.nodes, key=lambda x: math.prod(x.outputs[0].type.array_shape(rows)))
         raise NncliError(

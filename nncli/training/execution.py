@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nncli.diagnostics import Report
+import numpy as np
+
+from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_engine, choose_threads, time_estimator
 from nncli.engine.program import EngineName
 from nncli.engine.threads import usable_threads
 from nncli.ir.graph import Graph
 from nncli.model.model import Model
-from nncli.parallel.machine import cores_of
+from nncli.parallel.machine import cores_of, memory_shortage
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.runtime.runner import token_share
 from nncli.runtime.worker_count import Workload, choose_workers
@@ -25,6 +27,7 @@ from nncli.unknown import Unknown
 from nncli.wording import counted
 
 _LIKELY_UNITS = 32
+_KERNEL_THREADS = 4  # for each that BLAS would keep busy, as those of kernels need no waking
 _SECONDS_PER_STEP = 3e-5  # beyond its arithmetic
 
 
@@ -85,14 +88,10 @@ def choose_execution(
     workloads, updates = [], []
     for stage in plan.stages:
         if graph := graphs.get(stage.name):
-            count = len(stage.splits.get("train", ())) or default_rows
-            batch, steps = stage.batches(count).batch, stage.steps(count) * repeats
-            optimizer, work = stage.options.optimizer, _work(stage, graph, batch, steps)
-            updated = graph.dense if optimizer.is_lazy else graph.gradients
-            sent, elements = (sum(x.type.size for x in y.values()) for y in (graph.dense, updated))
-            workloads.append(Workload(work, sent, graph.exchanges, elements - sent))
-            if not isinstance(optimizer, Lbfgs):
-                updates.append(Work(update_graph(optimizer, plan.recipe.dtype), elements, steps))
+            workloads.append(each := _workload(stage, graph, default_rows, repeats))
+            if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
+                update = update_graph(optimizer, plan.recipe.dtype)
+                updates.append(Work(update, each.gradient_size + each.table_size, each.work.runs))
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
     if group.backend == "mpi":
@@ -101,14 +100,35 @@ def choose_execution(
         passes = [Workload(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
         workers = choose_workers(asked, workloads + passes, cores)
         backend = "processes" if workers > 1 else "none"
+    if workers == group.host_size or backend == "processes":
+        _check_memory(workloads, workers)
     shards = asked.shards or workers
     works = [workload.of_shards(shards) for workload in workloads] + updates
     # Once the shards are set, the threads must not depend on how many workers take them.
     share = max(1, cores // max(shards, workers))
     wanted = [*map(choose_threads, works + fitting if share > 1 else [])]
     wanted += [usable_threads() for workload in workloads if workload.table_size]
-    threads = asked.threads or min(share, max(wanted, default=1))
-    return ExecutionConfig(choose_engine(engine, works), threads, shards, backend, workers)
+    busy, name = max(wanted, default=1), choose_engine(engine, works)
+    if name == "fused" and busy > 1:
+        busy = min(_KERNEL_THREADS * busy, usable_threads())
+    return ExecutionConfig(name, asked.threads or min(share, busy), shards, backend, workers)
+
+
+def _check_memory(workloads: Sequence[Workload], workers: int) -> None:
+    """Refuse workers on one machine whose gradients don't fit. Planning has checked for one."""
+    needed = max((each.least_bytes(workers) for each in workloads), default=0)
+    if workers > 1 and (shortage := memory_shortage(needed)):
+        raise NncliError(
+            f"the model is too large for memory: with a gradient in each of {workers} workers, "
+            f"it {shortage}",
+            help="lower `parallel.workers`, or under MPI the ranks; `parallel.shards` can stay",
+        )
+
+
+def estimated_bytes(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
+    """Estimate roughly the memory for the steps of a plan that has its data, in one process."""
+    each = (_workload(x, graphs[x.name]) for x in plan.stages if x.name in graphs)
+    return max((x.likely_bytes(plan.parallel.shards or 1, 1) for x in each), default=0)
 
 
 def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
@@ -118,6 +138,20 @@ def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
         if graph := graphs.get(stage.name):
             works.append(_work(stage, graph, stage.batches().batch, stage.steps()))
     return sum(time_estimator(x)(x.rows) + x.runs * _SECONDS_PER_STEP for x in works)
+
+
+def _workload(
+    stage: Stage, graph: StepGraph, default_rows: int | None = None, repeats: int = 1
+) -> Workload:
+    count, optimizer = len(stage.splits.get("train", ())) or default_rows, stage.options.optimizer
+    work = _work(stage, graph, stage.batches(count).batch, stage.steps(count) * repeats)
+    updated = graph.dense if optimizer.is_lazy else graph.gradients
+    sent, changed = (sum(x.type.size for x in y.values()) for y in (graph.dense, updated))
+    tensors, itemsize = stage.evaluation.tensors, np.dtype(stage.evaluation.dtype).itemsize
+    held = sum(x.size for path, x in tensors.items() if path in stage.trainable or not x.pretrained)
+    slots = 2 if isinstance(optimizer, Lbfgs) else len(optimizer.slots())
+    shared = (held + slots * changed) * itemsize
+    return Workload(work, sent, graph.exchanges, changed - sent, shared, sent * itemsize)
 
 
 def _work(stage: Stage, graph: StepGraph, batch: int, steps: int) -> Work:

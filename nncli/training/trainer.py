@@ -17,6 +17,7 @@ import numpy as np
 from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.evaluator import Evaluator
+from nncli.parallel.machine import stop_signals
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.runner import Runtime
@@ -222,7 +223,7 @@ def deferring_signals(pause: PauseRequest) -> Iterator[None]:
         signal.signal(signal.SIGINT, before[signal.SIGINT])
 
     is_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
+    numbers = stop_signals() if is_main_thread else []
     before = {number: signal.signal(number, request_stop) for number in numbers}
     try:
         yield

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
+MPIEXEC = os.environ.get("MPIEXEC") or shutil.which("mpiexec", path=Path(sys.executable).parent)
 PATIENCE = 120  # seconds; only a hang takes that long
 # MPICH then assigns the ranks to two make-believe hosts.
 TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2"}
@@ -99,8 +99,8 @@ def start(project):
     """Starts nncli, under mpiexec if there are `ranks`: a count, or each one's folder and words."""
     started = []
 
-    def start(*arguments, ranks=0, env=(), **options):
-        command = [sys.executable, "-m", "nncli", *map(str, arguments)]
+    def start(*arguments, ranks=0, env=(), within=(), **options):
+        command = [*within, sys.executable, "-m", "nncli", *map(str, arguments)]
         if ranks:
             if not MPIEXEC:
                 pytest.skip("needs the mpich package")

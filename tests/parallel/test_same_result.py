@@ -76,6 +76,22 @@ def test_ranks_give_the_bytes_of_one_and_only_the_first_writes(
     assert not list(Path("elsewhere").iterdir())
 
 
+def test_ranks_that_cannot_open_each_others_memory_send_it_in_pieces(project, recipe, start):
+    """Each rank has a user namespace, as under Apptainer. A count of 7 stands in for 2^31."""
+    within = ["unshare", "--map-root-user"]
+    if not shutil.which("unshare") or subprocess.run([*within, "true"]).returncode:
+        pytest.skip("needs user namespaces")
+    Path("short.py").write_text("from nncli.parallel import mpi\nmpi._MAX_COUNT = 7\n")
+    # MPI itself must not reach into the other ranks either.
+    env = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
+    env |= {"UCX_POSIX_USE_PROC_LINK": "n", "UCX_TLS": "^cma"}
+    words = ["train", recipe, "--out", "run", "--json", "--plugin", "short.py"]
+    job = start(*words, ranks=2, env=env, within=within)
+    alone = project.train(recipe, "parallel.backend=none")
+    assert json.loads(job.finish().out)["workers"] == 2
+    assert results("run") == results(alone.folder)
+
+
 @pytest.mark.parametrize("shards", [2, pytest.param(20, marks=slow)])
 def test_shard_counts_agree_to_rounding(project, recipe, shards):
     sets = ("dtype=float64", "parallel.backend=none")

@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from nncli.data.large_arrays import mapped_zeros
 from nncli.diagnostics import NncliError
 from nncli.parallel.shared_memory import (
     SharedMemoryGroup,
@@ -79,6 +82,21 @@ def test_a_mapped_file_is_mapped_again_and_not_copied(tmp_path):
         assert Path(path).stat().st_size == 0
     assert len(pickled) < 1000
     assert (pickle.loads(pickled) == whole[5:, 1]).all()
+
+
+def test_a_temporary_map_reaches_another_process_even_once_its_first_owner_is_gone():
+    pictures = mapped_zeros((100, 100), "int64", "pictures", "")
+    pictures[:] = np.arange(100)
+    with create_shared(0) as path:
+        again = pickle.loads(pickle_shared(pictures, path))
+    del pictures
+    with create_shared(0) as path:
+        pickled = pickle_shared(again[50:], path)
+        if sys.platform == "linux":  # elsewhere shared memory is a file too, and takes a copy
+            assert Path(path).stat().st_size == 0
+        program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).sum())"
+        said = subprocess.check_output([sys.executable, "-c", program], input=pickled)
+    assert int(said) == 50 * sum(range(100))
 
 
 def test_one_ranks_error_is_everyones(together):

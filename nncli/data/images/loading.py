@@ -1,7 +1,6 @@
 """This module inspects, decodes or resizes all the images of a column, once, on a thread pool."""
 
 import math
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from nncli.data.images.pixels import Levels, Pixels, PixelScale, ScaleError, Siz
 from nncli.data.images.preprocessor import Preprocessor, StandardisedPixels
 from nncli.data.large_arrays import mapped_zeros
 from nncli.diagnostics import NncliError, missing_extra
+from nncli.resources import usable_cores
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
 
@@ -161,7 +161,7 @@ def _unreadable(column: ImageColumn, row: int, error: Exception) -> NncliError:
 
 def _on_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
     """Map on a thread pool, as Pillow releases the GIL. Hide its warnings about metadata."""
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(function, items))
 
 
