@@ -1,13 +1,12 @@
 """This module defines `nncli init`, which drafts a recipe for data or copies an example."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 from nncli.cli.options import repeatable
-from nncli.cli.terminal import say
+from nncli.cli.terminal import say, shell_word
 
 Task = Literal["classification", "regression"]
 
@@ -79,4 +78,4 @@ def init(
 def _show_next(files: list[Path]) -> None:
     """Print the files that were written, and the command that trains the first."""
     say(f"Wrote {', '.join(map(str, files))}. Next:")
-    say(f"  nncli train {shlex.quote(str(files[0]))}", "bold")
+    say(f"  nncli train {shell_word(str(files[0]))}", "bold")

@@ -1,7 +1,9 @@
 """This module is the entry point of `nncli`. It registers the commands and reports their errors."""
 
 import gc
+import glob
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -69,6 +71,17 @@ for _command in (init, train, search, validate, inspect, *_RUN_COMMANDS, layers,
     app.command()(_command)
 
 
+def _expanded(words: list[str]) -> list[str]:
+    """Do for Windows, whose shells expand nothing, what a user expects of `~` and of wildcards.
+
+    Only commands that take many paths get their matches. In any other, a glob names one source.
+    """
+    words = [os.path.expanduser(x) if x[:2] in ("~/", "~\\") else x for x in words]  # noqa: PTH111
+    if words[:1] not in (["validate"], ["compare"]):
+        return words
+    return [each for word in words for each in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+
+
 def main() -> None:
     """Set up stdout and the garbage collector, and run the command in `sys.argv`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -78,6 +91,6 @@ def main() -> None:
     # Imports and graphs make many objects and little garbage, so collecting often is wasted time.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="nncli")
+        app(_expanded(sys.argv[1:]) if sys.platform == "win32" else None, prog_name="nncli")
     finally:
         gc.freeze()  # skips the last collection, at exit

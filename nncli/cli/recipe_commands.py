@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typer import Argument, Exit, Option
 
 from nncli.cli import errors
 from nncli.cli.options import AsJson, OutFolder, Plugins, Sets, Withs, print_json
-from nncli.cli.terminal import Described, say, show_scores
+from nncli.cli.terminal import Described, say, shell_word, show_scores
 from nncli.wording import counted, number, score_columns
 
 ReportFormat = Literal["text", "json", "github"]
@@ -148,4 +147,4 @@ def _next_command(summary: Described, run: str) -> str:
 
 def _argument(path: str) -> str:
     """Quote a path for the shell, so that it can't be read as an option."""
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+    return shell_word(f"./{path}" if path.startswith("-") else path)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import IO, Any
@@ -20,6 +23,11 @@ _PIPED_WIDTH = 200
 def discard(stream: IO[str]) -> None:
     """Point a closed pipe at the null device, or Python fails again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def shell_word(text: str) -> str:
+    """Quote text for a command that the user may paste. Windows' `cmd` knows no single quotes."""
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
 
 
 class _Console(Console):

@@ -7,12 +7,11 @@ command always makes the same choice.
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nncli.diagnostics import missing_extra
+from nncli.engine.llvm.host import jit_error
 from nncli.engine.passes.simplify import simplify
 from nncli.engine.program import EngineName
 from nncli.engine.threads import usable_threads
@@ -61,10 +60,9 @@ def _simplified(graph: Graph) -> Graph:
 
 def choose_engine(asked: str, works: list[Work]) -> EngineName:
     """Return the engine `asked` for. `auto` gives `fused` if that is likely to repay compiling."""
-    available = importlib.util.find_spec("llvmlite") is not None
     match asked:
-        case "fused" if not available:
-            raise missing_extra("`engine: fused`", "fast")
+        case "fused" if error := jit_error():
+            raise error
         case "reference" | "numpy" | "fused":
             return asked
     saving = sum(
@@ -73,7 +71,7 @@ def choose_engine(asked: str, works: list[Work]) -> EngineName:
         for node, runs in work.nodes()
         if not isinstance(node.op, PRODUCTS)
     )
-    return "fused" if available and saving > _SECONDS_TO_COMPILE else "numpy"
+    return "fused" if saving > _SECONDS_TO_COMPILE and not jit_error() else "numpy"
 
 
 def choose_threads(work: Work) -> int:

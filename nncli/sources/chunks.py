@@ -37,6 +37,8 @@ def _release_pages(view: Array) -> None:
 
     A writable map keeps its pages, as those of a private one may hold the only copy of its edits.
     """
+    if not hasattr(mmap, "MADV_DONTNEED"):  # on Windows
+        return
     owner: Any = view
     while isinstance(owner, np.ndarray):
         owner = owner.base

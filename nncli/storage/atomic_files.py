@@ -8,12 +8,16 @@ import os
 import secrets
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from nncli.diagnostics import NncliError
+
+_WAITS = (0.01, 0.03, 0.1, 0.3, 1, 3)  # seconds
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -59,8 +63,8 @@ def _open_in_place(path: Path) -> BinaryIO | None:
     with suppress(FileNotFoundError):
         found = path.stat()
         for stream in (1, 2):  # `/dev/stdout` may lead to a file that the shell appends to
-            with suppress(OSError):
-                if os.path.samestat(found, os.fstat(stream)):
+            with suppress(OSError):  # on Windows, all pipes and devices have the number 0
+                if found.st_ino and os.path.samestat(found, os.fstat(stream)):
                     return os.fdopen(os.dup(stream), "wb")
         if not stat.S_ISREG(found.st_mode):
             return path.open("wb")
@@ -72,7 +76,8 @@ def _open_in_place(path: Path) -> BinaryIO | None:
 @contextmanager
 def _replacing(path: Path, folder: Path) -> Iterator[Path]:
     """Yield a draft in the new `folder`, which also takes the writer's own temporary files."""
-    folder.mkdir(0o700)
+    # On Windows, the file would inherit the folder's private permissions and keep them.
+    folder.mkdir(0o777 if sys.platform == "win32" else 0o700)
     try:
         (draft := folder / "draft").touch()
         # safetensors ignores the umask, so a new file gets the permissions of this empty one.
@@ -81,9 +86,19 @@ def _replacing(path: Path, folder: Path) -> Iterator[Path]:
         with draft.open("r+b") as file:
             os.fsync(file.fileno())  # or a power cut could keep the new name and lose its bytes
         _set_permissions(draft, permissions)
-        draft.replace(path)
+        _rename(draft, path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Replace `path`. Windows refuses while a reader, such as a virus scanner, has either open."""
+    for seconds in _WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(seconds)
+    draft.replace(path)
 
 
 def _set_permissions(path: Path, wanted: os.stat_result) -> None:

@@ -22,7 +22,7 @@ from nncli.engine.llvm import (
 from nncli.engine.llvm.attention import Matrix, attend, attend_backward
 from nncli.engine.llvm.builder import BUILDER, FunctionBuilder, emit
 from nncli.engine.llvm.cached_attention import attend_in_blocks, attend_singly
-from nncli.engine.llvm.host import host
+from nncli.engine.llvm.host import host, jit_error
 from nncli.engine.llvm.memory import MemRef
 from nncli.engine.llvm.scalar_functions import FUNCTIONS
 from nncli.engine.llvm.vector import Vector, cast
@@ -38,6 +38,8 @@ _NAMES |= {"attend_singly": attend_singly, "attend_in_blocks": attend_in_blocks}
 
 def target_machine() -> Any:
     """Return a new LLVM target machine for this processor."""
+    if error := jit_error():
+        raise error
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())

@@ -1,14 +1,15 @@
-"""This module detects the processor that kernels are compiled for."""
+"""This module detects the processor that kernels are compiled for, and whether they may run."""
 
 from __future__ import annotations
 
 import functools
 import os
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from nncli.diagnostics import NncliError
+from nncli.diagnostics import NncliError, missing_extra
 
 _L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_CACHE_BYTES = 512 << 10
@@ -28,6 +29,30 @@ class Host(NamedTuple):
     def lanes(self) -> int:
         """Return the number of float32 elements in a vector register."""
         return self.vector_bytes // 4
+
+
+def jit_error() -> NncliError | None:
+    """Return the error that says why this process cannot run kernels, or None if it can."""
+    if not find_spec("llvmlite"):
+        return missing_extra("`engine: fused`", "fast")
+    if _may_execute_memory():
+        return None
+    return NncliError(
+        "`engine: fused` needs executable memory, which the system forbids this process",
+        help="start a run with `engine: numpy`, or lift the rule: "
+        "systemd's `MemoryDenyWriteExecute`, say, or SELinux's `execmem`",
+    )
+
+
+@functools.cache
+def _may_execute_memory() -> bool:
+    """Ask first, as LLVM loads the code anyway, and calling it then kills the process."""
+    from llvmlite import binding
+
+    with suppress(OSError):
+        binding.check_jit_execution()
+        return True
+    return False
 
 
 def host() -> Host:

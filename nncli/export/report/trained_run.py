@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nncli.engine.llvm.host import jit_error
 from nncli.engine.program import Engine
 from nncli.inference.column_summaries import Summaries
 from nncli.inference.own_splits import SplitParts
@@ -31,7 +32,7 @@ class TrainedRun:
     @property
     def engine(self) -> Engine:
         name = self.plan.recipe.engine
-        return Engine("numpy" if name == "auto" else name)
+        return Engine("numpy" if name == "auto" or (name == "fused" and jit_error()) else name)
 
     @classmethod
     def of_plan(cls, plan: Plan, summary: Mapping[str, Any]) -> TrainedRun:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from nncli.data.text.chat import shared_length
 from nncli.diagnostics import NncliError
 from nncli.engine.cost_model import Work, choose_engine, choose_threads
+from nncli.engine.llvm.host import jit_error
 from nncli.engine.program import Engine, Program
 from nncli.engine.threads import THREAD_POOL, ThreadPool, thread_limit
 from nncli.inference.generation.decoding_graph import DecodingGraph, logits_at
@@ -34,7 +34,7 @@ class _Decoder:
 
     def __init__(self, saved: SavedModel, work: Work, capacity: int, seed: int) -> None:
         asked = saved.recipe.engine
-        asked = asked if asked != "fused" or find_spec("llvmlite") else "auto"
+        asked = "auto" if asked == "fused" and jit_error() else asked
         self._engine = Engine(choose_engine(asked, [work]))
         self._feeds = Feeds(Runtime(self._engine, saved.weights, seed), capacity)
         self._pool = ThreadPool(saved.parallel.threads or choose_threads(work))
