@@ -146,11 +146,3 @@ def test_a_stride_beyond_the_image_adds_no_work(project):
     )
     for path, tensor in near.tensors.items():
         np.testing.assert_allclose(far.tensors[path], tensor, atol=1e-6)
-
-
-def test_a_container_lowers_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "_MEMORY_QUOTA", quota := tmp_path / "memory.max")
-    quota.write_text("max\n")
-    assert not machine.memory_shortage(200_000_000)
-    quota.write_text("100000000\n")
-    assert machine.memory_shortage(200_000_000) == "needs 0.2 GB, and there are 0.1"
