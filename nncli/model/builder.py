@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import math
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -101,6 +101,8 @@ class NodeBuilder(Scope):
             if not items:
                 advice = "add one, such as `hidden: {type: dense, units: 32}`"
                 raise NncliError("there are no nodes here", help=advice)
+        if not self.path:
+            self._expect_layers(replace(nodes, value=items))
         built: dict[str, ModuleNode] = {}
         positions, last = {name: i for i, name in enumerate(items)}, None
         for name, item in items.items():
@@ -131,6 +133,13 @@ class NodeBuilder(Scope):
             a.value: b.value for a, b in pairs if a.value and b.value and a.value is not b.value
         }
         return Perturbed(container, zeros, rebuilt)
+
+    def _expect_layers(self, nodes: Item) -> None:
+        """Refuse at once a model whose text shows too many layers, as nested `use` can."""
+        total = 0
+        for node, count in self.catalogue.layer_counts(nodes, ChainMap()):
+            with using(ORIGIN, Origin("", node.key_span)):
+                self.state.budget.expect(total := total + count)
 
     def _check_name(self, name: str) -> None:
         if not _NAME.fullmatch(name):

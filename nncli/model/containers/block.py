@@ -5,6 +5,8 @@ A named block is a layer type of one recipe, so the `Catalogue` of them resolves
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -151,11 +153,32 @@ class Catalogue:
         if name not in self._min_layers:
             self._min_layers[name] = 0  # for a block that contains itself
             block = self.blocks.get(name)
-            if block and depth < MAX_DEPTH and isinstance(block.body.value, dict):
-                for node in block.body.value.values():
-                    if (kind := node.get("type")) and isinstance(kind.value, str):
-                        self._min_layers[name] += 1 + self.min_layers(kind.value, depth + 1)
+            if block and depth < MAX_DEPTH:
+                counts = self.layer_counts(block.body, ChainMap(), depth + 1)
+                self._min_layers[name] = sum(count for _, count in counts)
         return self._min_layers[name]
+
+    def layer_counts(
+        self, nodes: Item | None, visible: ChainMap[str, int], depth: int = 0
+    ) -> Iterator[tuple[Item, int]]:
+        """Yield each node of a body with the fewest layers that its text shows it to have.
+
+        `visible` has those counts by path, for `use`, and gains the nodes of this body.
+        """
+        entries = nodes.value if nodes else None
+        if isinstance(entries, list):
+            entries = {str(number): node for number, node in enumerate(entries)}
+        for name, node in entries.items() if isinstance(entries, dict) else ():
+            kind, used, repeat = (x and x.value for x in map(node.get, ("type", "use", "repeat")))
+            count = visible.get(used, 0) if isinstance(used, str) else 0
+            if isinstance(kind, str) and kind in self.blocks:
+                count = 1 + self.min_layers(kind, depth)
+            elif isinstance(kind, str):
+                inner, body = visible.new_child(), node.get("body") or node.get("nodes")
+                count = 1 + sum(own for _, own in self.layer_counts(body, inner, depth + 1))
+                visible.update({f"{name}.{path}": own for path, own in inner.maps[0].items()})
+            visible[name] = count = count * (max(repeat, 0) if isinstance(repeat, int) else 1)
+            yield node, count
 
     def _advice(self, name: str) -> str:
         if name in ACTIVATIONS:

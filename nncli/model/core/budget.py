@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from nncli.diagnostics import Diagnostic, NncliError, Report
-from nncli.ir.graph import ON_NODE, Node
+from nncli.ir.graph import ON_NODE, Node, Value
 from nncli.ir.types import ORIGIN, ShapeError, show, using
 
 MAX_LAYERS = 50_000
@@ -15,6 +15,9 @@ MAX_DEPTH = 40
 MAX_ELEMENTS = 10**10
 MAX_AXES = 16
 MAX_ERRORS = 500
+MAX_FREE_ORDER = 6
+"""A derivative of a higher order may be taken of only `MAX_HIGH_ORDER_OPERATIONS` operations."""
+MAX_HIGH_ORDER_OPERATIONS = 5_000
 
 
 class _BudgetExceeded(BaseException):
@@ -30,6 +33,8 @@ class Budget:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._layers = self._operations = 0
+        self._orders: dict[Node, int] = {}
+        """The order of each derivative so far."""
 
     @contextmanager
     def enforced(self) -> Iterator[None]:
@@ -55,6 +60,19 @@ class Budget:
         layers += count * max(1, self._layers - layers)
         self._check(layers, operations + count * (self._operations - operations))
         yield from range(1, count)
+
+    def derivative(self, nodes: Sequence[Node], differentiate: Callable[[], Value]) -> Value:
+        """Take a derivative of what `nodes` compute. Each order multiplies the operations."""
+        order = 1 + max((self._orders.get(node, 0) for node in nodes), default=0)
+        if order > MAX_FREE_ORDER and len(nodes) > MAX_HIGH_ORDER_OPERATIONS:
+            message = (
+                f"the model is too large: it takes a derivative of order {order} of more than "
+                f"{MAX_HIGH_ORDER_OPERATIONS:,} operations"
+            )
+            raise _BudgetExceeded(message, ORIGIN.get().span, "nest fewer calls of `grad`")
+        value = differentiate()
+        self._orders.setdefault(value.node, order)
+        return value
 
     def check_errors(self) -> None:
         if len(self._report.diagnostics) >= MAX_ERRORS:

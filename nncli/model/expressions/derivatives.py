@@ -38,11 +38,11 @@ def grad(scope: Scope, y: Value, x: Value) -> Value:
                 ORIGIN.get().span,
                 help="train its recipe again for the true derivative",
             )
-        return _derivative(y, unaliased(x), {})
+        return _derivative(scope, y, unaliased(x), {})
     if module and module.is_enclosed:
         return _by_inner_node(scope, y, module)
     if module and not _bypasses(y, x):
-        return _derivative(y, x, {})
+        return _derivative(scope, y, x, {})
     if module and module.type == "loop":  # its value is the stack of its last node
         return _by_inner_node(scope, y, module.nodes[-1])
     if not module and isinstance(x.op, View | Concat):
@@ -63,7 +63,7 @@ def grad(scope: Scope, y: Value, x: Value) -> Value:
     )
 
 
-def _derivative(y: Value, x: Value, equals: Mapping[Value, Value]) -> Value:
+def _derivative(scope: Scope, y: Value, x: Value, equals: Mapping[Value, Value]) -> Value:
     """Differentiate `y` by `x`. `equals` maps values that `y` reads to equal ones that read `x`."""
     nodes = toposort([substitutions([y], equals).get(y, y)])
     from_x = dependents([x], nodes)
@@ -73,7 +73,7 @@ def _derivative(y: Value, x: Value, equals: Mapping[Value, Value]) -> Value:
                 f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",
                 help="freeze a `batch_norm`, or use `layer_norm` in its place",
             )
-    return row_gradient(ops.real(y), x, equals)
+    return scope.state.budget.derivative(nodes, lambda: row_gradient(ops.real(y), x, equals))
 
 
 def _by_inner_node(scope: Scope, y: Value, module: ModuleNode) -> Value:
@@ -92,7 +92,7 @@ def _by_inner_node(scope: Scope, y: Value, module: ModuleNode) -> Value:
                 f"that goes through `{container.path}`",
                 help=f"swap the two, so that the one by `{module.path}` is taken first",
             )
-    return _derivative(y, zeros, rebuilt)
+    return _derivative(scope, y, zeros, rebuilt)
 
 
 def _bypasses(y: Value, x: Value) -> bool:
