@@ -188,3 +188,17 @@ def test_any_values_fit_their_scale(values):
     scale = AxisScale.around(values, may_be_log=True)
     assert all(0 < scale.fraction(value) < 1 for value in values)
     assert 2 <= len({name for _, name in scale.ticks()}) <= 7
+
+
+@pytest.mark.parametrize(("seconds", "is_timed"), [(1e-3, True), (30, False)])
+def test_a_costly_model_that_took_no_step_is_not_timed(project, monkeypatch, seconds, is_timed):
+    monkeypatch.setattr(writing, "time_estimator", lambda work: lambda rows: seconds)
+    project.data(x=np.eye(4), y=np.arange(4.0))
+    recipe = """
+    data: {train: data.npz, fields: {x: number, y: number}}
+    model: {total: sum(x)}
+    outputs: {y: total}
+    """
+    run = project.train(recipe, html=True)
+    assert run.summary["steps"] == 0
+    assert ("Times are medians" in Page(run).text) == is_timed

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element
 
 from nncli import __version__
 from nncli.diagnostics import Diagnostic
+from nncli.engine.cost_model import Work, time_estimator
 from nncli.engine.threads import thread_limit
 from nncli.export.report.curves import learning_curves
 from nncli.export.report.explanation_section import explanation_section
@@ -24,6 +25,7 @@ from nncli.export.report.trained_run import TrainedRun
 from nncli.inspection.description import describe
 from nncli.inspection.inspected_model import InspectedModel
 from nncli.inspection.timing import StepBenchmark
+from nncli.ir.graph import Graph
 from nncli.storage.atomic_files import write_atomically
 from nncli.storage.run_folder import (
     REPORT_FILE,
@@ -77,7 +79,7 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
             results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
         with thread_limit(1):  # further threads would only wait
             explanation = explanation_section(run, seconds)
-        if _STEPS_TO_TIME * summary["step_ms"] / 1e3 < max(seconds, _SECONDS_TO_TIME):
+        if _STEPS_TO_TIME * _step_seconds(run, summary) < max(seconds, _SECONDS_TO_TIME):
             bench = StepBenchmark(inspected)
             timings = bench.measure(seconds / 10)
             timed = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
@@ -96,6 +98,18 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         note(f"Written by nncli {__version__}."),
     )
     return document(f"{name}: nncli report", body)
+
+
+def _step_seconds(run: TrainedRun, summary: Mapping[str, Any]) -> float:
+    """Return the time of the last stage's step, which is estimated if that stage took none."""
+    stage = run.plan.stages[-1]
+    if summary["steps"] and stage.trainable:
+        return float(summary["step_ms"]) / 1e3
+    rows = len(stage.splits["train"])
+    batch = min(stage.batches(rows).batch, rows)
+    values = [node.value for node in stage.evaluation.root.nodes if node.value]
+    passes = 3 if stage.trainable else 1  # the backward pass takes about two forward ones
+    return passes * time_estimator(Work(Graph.of(values), batch, 1))(batch)
 
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[Element]:
