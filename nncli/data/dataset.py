@@ -21,11 +21,13 @@ from nncli.data.encoders import (
     CategoryEncoder,
     Encoder,
     FeaturesEncoder,
+    NumberEncoder,
     TokenizerEncoder,
     encoder_type,
 )
 from nncli.data.encoders.base import FieldData
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
+from nncli.data.markers import suspected_marker
 from nncli.data.reader import DatasetReader, FieldColumns, Kinds
 from nncli.data.rows import Rows
 from nncli.data.splits.assignment import last_rows, split_rows
@@ -184,6 +186,10 @@ class _DatasetLoader(DatasetReader):
                 names = saved or column_names(name, options, source)
                 columns[name] = self.columns(source, name, names)
 
+        if options.missing is None and not self.preset:
+            numeric = (x for x in columns if kinds[x] in (FeaturesEncoder, NumberEncoder))
+            if marker := suspected_marker(x for name in numeric for x in columns[name].values()):
+                report.warn(marker.message, options.span("train"), help=marker.help)
         rows = self.usable_rows(source, kinds, columns, sort=True)
         categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
         class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]

@@ -135,8 +135,9 @@ def column_names(name: str, options: DataOptions, source: Source) -> tuple[str, 
     field = options.fields[name]
     if not isinstance(field, FeaturesOptions) or field.named_columns(name):
         return field.named_columns(name) or ()
+    names = set(map(normalized_name, source.names))
     for index, excluded in enumerate(field.exclude):
-        if normalized_name(excluded) not in map(normalized_name, source.names):
+        if normalized_name(excluded) not in names:
             raise NncliError(
                 f"{source.name} has no column `{excluded}` to exclude",
                 field.span("exclude", index),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.data.cache import DataCache
+from nncli.data.markers import suspected_marker
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.base_model import BaseModelInfo
 from nncli.drafting.forecaster import forecaster_text
@@ -21,6 +23,7 @@ from nncli.drafting.tuning_settings import HeadSettings, LoraSettings
 from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.recipe import recipe_from_text
+from nncli.sources.columns.column import Column
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.opening import open_source
 from nncli.sources.source import Source
@@ -65,6 +68,8 @@ def draft_recipe(
             help="for a table in a .txt file, add `--set 'data.separator=\"\\t\"'`; for text "
             "and images, add `--model`, or start from an example: `nncli init --list`",
         )
+    if options.missing is None and (marker := suspected_marker(_columns(source, init_options))):
+        raise NncliError.of([marker])
     profile: Profile | SeriesProfile
     if init_options.is_forecast:
         profile = profile_series(source, init_options, options, report)
@@ -74,6 +79,15 @@ def draft_recipe(
         text = table_text(profile, data)
     _checked_plan(text, path, report)
     return Draft(path, text, profile)
+
+
+def _columns(source: Source, init_options: InitOptions) -> Iterator[Column]:
+    """Yield the columns whose numbers the draft may read."""
+    unread = set(map(source.spelling, [*init_options.exclude, *init_options.categories]))
+    for name in [init_options.target] if init_options.is_forecast else source.data_names():
+        with suppress(NncliError):  # profiling reports it
+            if name not in unread:
+                yield source.column(name)
 
 
 def _tuning_draft(

@@ -18,7 +18,7 @@ from nncli.drafting.subjects import SubjectColumn, subject_columns
 from nncli.drafting.target import DETERMINES, TargetColumn, Task, profile_target
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
-from nncli.sources.source import Source, find_column
+from nncli.sources.source import Source
 
 Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 """`text` and `codes` are labels; codes look like numbers. `prose` becomes tokens."""
@@ -102,7 +102,7 @@ class Profiler:
         if not why_codes and (share := column.numeric_share(self._rows)) > 0.5:
             self._report.warn(
                 f"column `{column.name}` is left out, though {share:.0%} of it looks like numbers",
-                help="make every cell a plain number or a blank",
+                help="make every cell a plain number, or list markers of blanks in `data.missing`",
             )
             return _unused(column, "it mixes numbers and text")
         variety = f"{distinct:,} different values in {filled:,} rows"
@@ -204,15 +204,11 @@ def check_enough_rows(source: Source, target: str, rows: int) -> None:
 
 def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:
     """Choose the task, the role of each column, and the column to group by."""
-
-    def as_in_table(name: str) -> str:
-        return source.names[find_column(name, source.names, source.name)]
-
     column = source.column(init_options.target)
     target = profile_target(column, np.arange(len(source)), init_options.task)
     check_enough_rows(source, target.name, len(target.rows))
-    excluded = set(map(as_in_table, init_options.exclude))
-    as_text = set(map(as_in_table, init_options.categories))
+    excluded = set(map(source.spelling, init_options.exclude))
+    as_text = set(map(source.spelling, init_options.categories))
     profiler = Profiler(target, report)
 
     def profile(name: str) -> InputColumn:

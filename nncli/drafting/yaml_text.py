@@ -11,7 +11,9 @@ def comment(text: str) -> str:
 
 
 def scalar(value: object) -> str:
-    """Return a scalar as YAML, with `$` escaped."""
+    """Return a scalar or a tuple of them as YAML, with `$` escaped."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(scalar, value))}]"
     return flow_yaml(value.replace("$", "$$") if isinstance(value, str) else value)
 
 

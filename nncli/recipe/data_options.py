@@ -36,7 +36,10 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
 SPLITS = ("train", "valid", "test")
-READING_KEYS = ("encoding", "separator", "decimal", "date_format", "sheet")
+READING_KEYS = (
+    *("encoding", "separator", "header", "quotes", "short_rows"),
+    *("missing", "decimal", "date_format", "sheet"),
+)
 """The keys that say how to read a table."""
 RULES = 2
 """The version of the data rules that a new run uses.
@@ -174,6 +177,15 @@ class DataOptions(Options):
     """The encoding of text files, such as `cp1252` or `utf-16`."""
     separator: Text | None = None
     """The character between cells. Default: the comma, semicolon, tab or bar that fits."""
+    header: Bool | tuple[Text, ...] | None = None
+    """For a file without a header row, its columns' names, or `false` for `column1` and so on.
+    `true` accepts a header that looks like data."""
+    quotes: Bool | None = None
+    """`false` reads every `"` as text, so that each line is a row."""
+    short_rows: Bool | None = None
+    """Let a row leave out its last cells, which are then blank."""
+    missing: Text | tuple[Text, ...] | None = None
+    """The texts or numbers that stand for a blank in any column, such as `***` or -200."""
     decimal: Literal[".", ","] | None = None
     """The mark that starts a fraction. The other one may group thousands."""
     date_format: Text | None = None
@@ -193,6 +205,11 @@ class DataOptions(Options):
             if isinstance(field, FeaturesOptions):
                 names += [*field.exclude, *field.categories]
         return names
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The values of `missing`."""
+        return (self.missing,) if isinstance(self.missing, str) else self.missing or ()
 
     def masks(self, name: str, is_target: bool) -> bool:
         """Return whether the field `name` may have blanks, which `NAME.known` then marks."""
@@ -353,6 +370,8 @@ class DataOptions(Options):
         if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
             advice = 'write it in double quotes, as in ";", or "\\t" for a tab'
             raise OptionError("`separator` must be one ASCII character", "separator", advice)
+        if isinstance(self.header, tuple) and not any(map(str.strip, self.header)):
+            raise OptionError("`header` names no column", "header", "list them, or write `false`")
         if self.date_format is not None and "%" not in self.date_format:
             advice = 'write it as for `strptime`, as in "%d/%m/%Y %H:%M"'
             raise OptionError("`date_format` holds no `%` code", "date_format", advice)

@@ -16,19 +16,26 @@ def normalized_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def find_column(name: str, names: Sequence[str], file: str) -> int:
-    """Return the index of `name` in `names`. An exact match wins over one in another case."""
-    found = [index for index, each in enumerate(names) if each.strip() == name.strip()]
-    found = found or [
-        index for index, each in enumerate(names) if normalized_name(each) == normalized_name(name)
-    ]
-    if not found:
-        raise NncliError(f"{file} has no column `{name}`", help=suggest(name, filter(None, names)))
-    if len(found) > 1:
-        raise NncliError(
-            f"{file} has {len(found)} columns named `{name}`", help="rename all but one of them"
-        )
-    return found[0]
+class ColumnNames:
+    """`ColumnNames` looks up a table's columns by name, without a search through them all."""
+
+    def __init__(self, names: Sequence[str], file: str) -> None:
+        self._names, self._file = names, file
+        self._indices: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            self._indices.setdefault(normalized_name(name), []).append(index)
+
+    def index(self, name: str) -> int:
+        """Return the index of `name`. An exact match wins over one in another case."""
+        found = self._indices.get(normalized_name(name), [])
+        found = [index for index in found if self._names[index].strip() == name.strip()] or found
+        if not found:
+            help = suggest(name, filter(None, self._names))
+            raise NncliError(f"{self._file} has no column `{name}`", help=help)
+        if len(found) > 1:
+            message = f"{self._file} has {len(found)} columns named `{name}`"
+            raise NncliError(message, help="rename all but one of them")
+        return found[0]
 
 
 class Source(ABC):
@@ -37,12 +44,13 @@ class Source(ABC):
     origin: RowOrigin
     """The files that the rows came from. Every subclass sets it."""
 
-    def __init__(self, name: str, names: Sequence[str]) -> None:
-        """Messages call the source `name`. Its columns are called `names`."""
+    def __init__(self, name: str, names: Sequence[str], markers: Sequence[str] = ()) -> None:
+        """Messages call the source `name`. Its columns are `names`, and `markers` are blanks."""
         self.name = name
         self.names = [each.strip() for each in names]
         self._columns: dict[int, Column] = {}
-        self._indices: dict[str, int] = {}  # a search takes long among thousands of names
+        self._lookup = ColumnNames(self.names, name)
+        self._markers = markers
 
     @abstractmethod
     def _read(self, name: str) -> Column:
@@ -51,18 +59,20 @@ class Source(ABC):
     def __len__(self) -> int:
         return self.origin.count
 
+    def spelling(self, name: str) -> str:
+        """Return the source's own spelling of a column's name."""
+        return self.names[self._lookup.index(name)]
+
     def column(self, name: str) -> Column:
         """Return the column that matches `name`, or raise an error that suggests another."""
-        if name not in self._indices:
-            self._indices[name] = find_column(name, self.names, self.name)
-        if (index := self._indices[name]) not in self._columns:
+        if (index := self._lookup.index(name)) not in self._columns:
             column = self._read(self.names[index])
             if not column.width:
                 raise NncliError(
                     f"the rows of column `{name}` of {self.name} hold no elements",
                     help="fill the column, or leave it out",
                 )
-            self._columns[index] = column
+            self._columns[index] = column.without(self._markers) if self._markers else column
         return self._columns[index]
 
     def data_names(self) -> list[str]:

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -163,6 +163,10 @@ class Encoder(ABC):
     def notation(self, column: str) -> Notation | None:
         """Return how the training rows wrote the numbers or dates of one of `columns`."""
         return None
+
+    @cached_property
+    def _column_indices(self) -> dict[str, int]:
+        return {name: index for index, name in reversed(list(enumerate(self.columns)))}
 
     def with_options(self, options: object) -> Self:
         """Follow the options that a trained model may be given anew."""

@@ -58,8 +58,9 @@ class FeaturesEncoder(Encoder):
 
     @classmethod
     def fit(cls, options: FeaturesOptions, data: FieldData) -> Self:
+        names = set(map(normalized_name, data.names))
         for index, name in enumerate(options.categories):
-            if normalized_name(name) not in map(normalized_name, data.names):
+            if normalized_name(name) not in names:
                 raise NncliError(
                     f"`categories` names `{name}`, which is not a column of `{data.name}`",
                     options.span("categories", index),
@@ -101,7 +102,7 @@ class FeaturesEncoder(Encoder):
         )
 
     def notation(self, column: str) -> Notation | None:
-        feature = self.features[self.columns.index(column)]
+        feature = self.features[self._column_indices[column]]
         return feature.trained_notation if isinstance(feature, NumericFeature) else None
 
     def pinned(self, is_pinned: bool) -> Self:

@@ -114,7 +114,7 @@ class NumberEncoder(Encoder):
         return row if len(row) == math.prod(self.shape) else ()
 
     def notation(self, column: str) -> Notation:
-        return self.stats[self.columns.index(column)].trained_notation
+        return self.stats[self._column_indices[column]].trained_notation
 
     def pinned(self, is_pinned: bool) -> Self:
         return replace(self, histories=tuple(stats.pinned(is_pinned) for stats in self.histories))

@@ -139,6 +139,7 @@ def check_not_numeric(column: Column, data: FieldData) -> None:
     if (fraction := column.numeric_share(data.layout_rows)) <= 0.5:
         return
     advice = "make every cell a plain number or a blank, or name it in `categories`"
+    advice += "; `data.missing` lists markers for blanks"
     if column.distinct_amounts(data.rows) > MOST_LEVELS:
         column.values("number", data.rows)  # its error names the first cell that is not a number
         raise NncliError(f"column `{column.name}` may hold numbers or codes", help=advice)

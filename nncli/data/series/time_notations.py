@@ -33,6 +33,7 @@ _CLOCK = re.compile(
     r"(?:([0-9]+) days?,? )?([0-9]+)(?=:|\s*[ap]\.?m)"
     r"(?::([0-5][0-9])(?::([0-5][0-9]))?(\.[0-9]+)?)?\s*(?:([ap])\.?m\.?)?"
 )
+_DOTTED_CLOCK = re.compile(r"^([01][0-9]|2[0-4])\.([0-5][0-9])\.([0-5][0-9])$")
 _ONE_NUMBER = re.compile(r"(\D*?)([-+]?)([0-9]+(?:\.[0-9]+)?)(\D*)")
 _COUNTS_BACK = re.compile(r"\b(?:ago|before|prior|lag|bce?|bp|left|remaining)\b|^t-[1-9]")
 
@@ -161,7 +162,7 @@ def _clock_times(texts: Sequence[str]) -> Iterator[Times]:
     """Read labels such as `9:00`, `9pm` or `2 days, 1:30:00` as seconds."""
     rows = []
     for text in texts:
-        if (found := _CLOCK.fullmatch(text)) is None:
+        if (found := _CLOCK.fullmatch(_DOTTED_CLOCK.sub(r"\1:\2:\3", text))) is None:
             return
         *numbers, half = found.groups()
         rows.append([*(float(each or "nan") for each in numbers), "-ap".index(half or "-")])

@@ -33,6 +33,12 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000
 
 _BEFORE_TEXT = re.compile(r"""(?:&\S+\s+)?(?:["']|[|>].*)?""")
+_SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
+
+
+def _joined_pair(pair: re.Match[str]) -> str:
+    """Join the two `\\u` escapes in which JSON writes a character such as an emoji."""
+    return pair[0].encode("utf-16", "surrogatepass").decode("utf-16")
 
 
 def parse_yaml(
@@ -132,7 +138,7 @@ class _TreeBuilder(YamlErrors):
 
     def scalar(self, event: Any, span: Span, key_span: Span | None) -> Item:
         """Build a scalar, with the span of each of its lines."""
-        value = text = event.value
+        value = text = _SURROGATE_PAIR.sub(_joined_pair, event.value)
         if not event.style:
             value = next((read(text) for _, form, read in SCALARS if re.match(form, text)), text)
             if not text and key_span:

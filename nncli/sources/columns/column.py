@@ -7,6 +7,7 @@ the classes that let an error name the file, row and cell that caused it.
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,9 @@ MOST_LEVELS = 12
 """The most distinct amounts that a column may have and still count as a category."""
 
 AS_TEXT = "to read the column as text, name it in a `features` field's `categories`"
+AS_BLANK = "if it stands for a blank, list it in `data.missing`"
+DECIMAL_NUMBER = re.compile(r"(-?\d+)(?:\.(\d*?)0*)?")
+"""A marker that is a number, in two parts. The fraction leaves out its last zeros."""
 
 
 @dataclass(frozen=True)
@@ -232,6 +236,10 @@ class Column(ABC):
         """Return the cells of `rows` as texts. Unlike labels, they keep their outer spaces."""
         return [self.labels.texts[code] for code in self.labels.codes(rows).tolist()]
 
+    def without(self, markers: Sequence[str]) -> Column:
+        """Return the column with a blank for each of `markers`. Numbers match by their value."""
+        return self
+
     def feature_kind(self, rows: Array) -> Kind:
         """Return how a `features` field reads the column by default."""
         return self.kind(rows)
@@ -313,6 +321,15 @@ class ArrayColumn(Column):
 
     def notation(self, kind: Kind) -> Notation:
         return Notation(unit=self._unit, needs_unit=bool(self._unit))
+
+    def without(self, markers: Sequence[str]) -> Column:
+        numbers = np.array([float(x) for x in markers if DECIMAL_NUMBER.fullmatch(x)])
+        if self._array.dtype.kind == "f":  # -99.9 is another number in float32
+            numbers = numbers.astype(self._array.dtype)
+        if self._boolean or not (is_marker := np.isin(self._array, numbers)).any():
+            return self
+        array = np.where(is_marker, np.nan, self._array)
+        return ArrayColumn(self.name, self.origin, array, unit=self._unit)
 
     def missing(self) -> Array:
         if self._array.dtype.kind != "f":

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncli.sources.arrow import MISSING, Cells, from_numpy, matches, to_numpy, try_cast
+from nncli.sources.arrow import EMPTY_TEXT, MISSING, Cells, from_numpy, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import AS_TEXT, Notation, Refuse, TextFormat, Zone
 from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
@@ -25,7 +25,7 @@ MONTH = rf"((?i:{'|'.join(_MONTHS)}))\.?"
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"(\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(\d{4}|\d\d)"
-_TIME = r"((?:,?[T ] ?\d\d?:\d\d.*)?)"
+_TIME = r"((?:,?[T ] ?\d\d?(?::|\.\d\d\.)\d\d.*)?)"
 
 _EITHER_ORDER = (rf"(\d\d?)/(\d\d?)/{_YEAR}{_TIME}", rf"(\d\d?)-(\d\d?)-(\d{{4}}){_TIME}")
 _DAY_FIRST, _MONTH_FIRST = r"\3-\2-\1\4", r"\3-\1-\2\4"
@@ -35,12 +35,12 @@ _UNAMBIGUOUS = {
     rf"{_WEEKDAY}{_DAY}[- /]?{MONTH},?[- /]?{_YEAR}{_TIME}": _DAY_FIRST,
     rf"{_WEEKDAY}{MONTH}[- ]{_DAY},?[- ]{_YEAR}{_TIME}": _MONTH_FIRST,
     rf"{MONTH}[- ](\d{{4}})": r"\2-\1-1",
-    r"((?:19|20)\d\d)-(0[1-9]|1[0-2])": r"\1-\2-1",
+    r"((?:1[6-9]|20)\d\d)-(0[1-9]|1[0-2])": r"\1-\2-1",
 }
 """Each spelling that shows its order, with the replacement that puts its year first."""
 _YEAR_FIRST = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
-    r"(?:,?[T ] ?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r"(?:,?[T ] ?(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?"
     r"[ \x{202f}]?(?P<half>(?i:[ap]m))?"
     r" ?(?:Z|UTC|GMT|(?P<zone_hours>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?)?"
 )
@@ -126,7 +126,18 @@ def parse_dates(
 
 
 def _parse_format(texts: Cells, date_format: str) -> Array:
-    return _to_days(pc.strptime(texts, format=date_format, unit="s", error_is_null=True))
+    """Parse texts by a `strptime` format. Arrow has no `%z` on Windows, so that is read here."""
+    head, has_zone, tail = date_format.partition("%z")
+    if not has_zone:
+        return _to_days(pc.strptime(texts, format=date_format, unit="s", error_is_null=True))
+    rest = r"\s*".join(re.sub("%.", r"\\S+", re.escape(word)) for word in tail.split(" "))
+    zone = r"(?:Z|(?P<hours>[+-]\d\d)(?::?(?P<minutes>[0-5]\d))?)"
+    before, *offset, after = pc.extract_regex(texts, f"^(?P<a>.*){zone}(?P<b>{rest})$").flatten()
+    hours, minutes = (to_numpy(pc.utf8_lpad(x, 1, "0").cast(pa.float64())) for x in offset)
+    local = pc.binary_join_element_wise(before, after, EMPTY_TEXT.cast(before.type))
+    stamps = pc.strptime(local, format=head + tail, unit="s", error_is_null=True)
+    seconds = to_numpy(stamps.cast(pa.int64()).cast(pa.float64()), np.nan)
+    return np.asarray((seconds - 3600 * hours - 60 * np.copysign(minutes, hours)) / SECONDS_A_DAY)
 
 
 def _rewritten(texts: Cells, pattern: str, order: str) -> Cells:

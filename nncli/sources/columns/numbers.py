@@ -20,7 +20,7 @@ from nncli.sources import arrow
 from nncli.sources.arrow import MISSING, Cells, from_numpy, from_texts, matches, to_numpy, try_cast
 from nncli.sources.chunks import Array
 from nncli.sources.columns import units
-from nncli.sources.columns.column import AS_TEXT, Notation, Refuse, TextFormat
+from nncli.sources.columns.column import AS_BLANK, AS_TEXT, Notation, Refuse, TextFormat
 from nncli.sources.columns.dates import MONTH
 
 _SIGN = r"[+\-\x{2212}]?"
@@ -29,7 +29,7 @@ _SPACES = r" '\x{a0}\x{202f}\x{2019}"  # these group thousands in any notation
 _ORDINALS = ("st", "nd", "rd", "th")
 _SET_DECIMAL = 'set `data.decimal` to the mark that starts a fraction: "," or "."'
 _WRITE_AS_OTHERS = f"write it as the other numbers of the column are written; {AS_TEXT}"
-_CORRECT = f"correct it or leave it blank; {AS_TEXT}"
+_CORRECT = f"correct it or leave it blank; {AS_BLANK}; {AS_TEXT}"
 _OTHER_MARK = "is ambiguous: the file's decimal mark is not that of the training rows"
 _ZERO_OR_BLANK = "may be 0, as in accounts, or a blank, as in the training rows"
 
@@ -211,8 +211,20 @@ class NumberTexts:
         if decimal is None and not self._format.has_typed_numbers:
             has_point = self._is_number & matches(self._texts, r".*\.\d.*|\W*[$£]\d+,\d{3}\)?")
             decimal = "." if has_point.any() else None  # `$1,200` implies a decimal point
+        if self._abbreviates_large_numbers(decimal):
+            return Notation(decimal, units.ONES)
         needs_unit = units.is_multiplier(unit) or bool((np.abs(ratios - 1) > 0).any())
         return Notation(decimal, unit, needs_unit, dash_is_zero=amounts.is_ledger)
+
+    def _abbreviates_large_numbers(self, decimal: str | None) -> bool:
+        """Return whether bare numbers lead up to ones like `1.2K`, unlike `60` beside `50k`."""
+        amounts = self._amounts
+        if not amounts.has_unit.any() or not set(amounts.units[1:]) <= units.MULTIPLIERS.keys():
+            return False
+        sizes = amounts.map_units(lambda unit: units.MULTIPLIERS.get(unit, 1))
+        values = np.abs(self._parsed_with(decimal)) * sizes
+        bare, scaled = (values[(values > 0) & (amounts.has_unit == x)] for x in (False, True))
+        return bool(len(bare) and len(scaled) and 100 <= bare.max() >= scaled.min() / 20)
 
     def numbers(self) -> Array:
         """Flag the texts that are quantities, unlike `12A` or `1st`."""

@@ -4,9 +4,10 @@ Arrow's casts read plain numbers and ISO dates. Any other column is dictionary-e
 `NumberTexts` or `DateTexts` parses each distinct text once.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,17 @@ import pyarrow.compute as pc
 from nncli.sources import arrow
 from nncli.sources.arrow import MISSING, Cells, matches
 from nncli.sources.chunks import Array
-from nncli.sources.columns import dates
-from nncli.sources.columns.column import MOST_LEVELS, Column, Kind, Labels, Notation, TextFormat
+from nncli.sources.columns import clock, dates
+from nncli.sources.columns.column import (
+    AS_BLANK,
+    DECIMAL_NUMBER,
+    MOST_LEVELS,
+    Column,
+    Kind,
+    Labels,
+    Notation,
+    TextFormat,
+)
 from nncli.sources.columns.numbers import NumberTexts, cast_numbers
 
 _MOST = 0.9
@@ -40,6 +50,11 @@ class TextColumn(Column):
     def cells(self) -> Cells:
         return self.stored() if callable(self.stored) else self.stored
 
+    def without(self, markers: Sequence[str]) -> Column:
+        decimal = self.format.stated_decimal or self.format.decimal or "."
+        pattern = "|".join(_marker_pattern(marker.strip(), decimal) for marker in markers)
+        return replace(self, stored=partial(_blanked, self.cells, pattern))
+
     def kind(self, rows: Array) -> Kind:
         if self.format.date_format:
             days = self._dates.days(self._dates.notation.day_first)
@@ -50,16 +65,18 @@ class TextColumn(Column):
         if self._cast_dates is not None:
             return "text" if np.isnan(self._cast_dates)[rows].all() else "date"
         if self._fraction(rows, matches(self._distinct, dates.ANY_DATE)) > _MOST:
-            return "date"
+            return "text" if self._has_times_of_day else "date"
         return "number" if self._fraction(rows, self._numbers.numbers()) > _MOST else "text"
 
     def feature_kind(self, rows: Array) -> Kind:
-        """Treat a few repeated amounts with units, such as `3 months` and `1 year`, as labels."""
+        """Read times of day as hours. A few repeated ones are labels, as are `1 day`, `1 week`."""
         kind = self.kind(rows)
-        if kind != "number" or self._cast_numbers is not None:
+        if kind == "date" or self._cast_numbers is not None:
             return kind
         counts = self._counts(rows)
         is_few = np.count_nonzero(counts) <= min(MOST_LEVELS, counts.sum() / 2)
+        if kind == "text":
+            return "number" if not is_few and self._has_times_of_day else kind
         return "text" if is_few and self._fraction(rows, self._numbers.worded()) > 0.5 else kind
 
     def numeric_share(self, rows: Array) -> float:
@@ -80,7 +97,7 @@ class TextColumn(Column):
             first_year = dates.first_year(ends, np.zeros(2, bool))
             return Notation(first_year=first_year, zone=self.format.zone or "none")
         if self._cast_numbers is None:
-            return self._numbers.notation
+            return clock.NOTATION if self._has_times_of_day else self._numbers.notation
         if self.format.decimal or self.format.stated_decimal or self.format.has_typed_numbers:
             return Notation(self.format.stated_decimal or self.format.decimal)
         return Notation("." if pc.any(pc.match_substring(self.cells(), ".")).as_py() else None)
@@ -93,6 +110,11 @@ class TextColumn(Column):
             if mask.any() and (cell := self.find(self._codes, rows, mask.take)):
                 raise cell.error(problem, help)
 
+        if kind == "number" and (trained or self.notation(kind)) == clock.NOTATION:
+            hours = clock.parse_hours(self._distinct)
+            help = f"write it as in `18:30`; {AS_BLANK}"
+            refuse(np.isnan(hours) & ~self._is_missing, "is not a time of day", help)
+            return hours.take(self._codes)
         texts = self._dates if kind == "date" else self._numbers
         return texts.read(trained, refuse).take(self._codes)
 
@@ -168,6 +190,16 @@ class TextColumn(Column):
         return matches(self._distinct, MISSING)
 
     @cached_property
+    def _has_times_of_day(self) -> bool:
+        """Return whether all cells are times of day. `10.03.04` is one only beside `18.00.00`."""
+        texts = self._distinct.filter(arrow.from_numpy(~self._is_missing))
+        if not len(texts) or not re.match(r"\d\d?(?::|\.\d\d\.)", texts[0].as_py()):
+            return False
+        if not any(matches(texts, form).all() for form in clock.FORMS):
+            return False
+        return bool(matches(texts, clock.MAY_BE_DATE).mean() < _MOST)
+
+    @cached_property
     def _numbers(self) -> NumberTexts:
         counts = np.bincount(self._codes.ravel(), minlength=len(self._distinct))
         return NumberTexts(self._distinct, counts, self.format)
@@ -186,6 +218,22 @@ class TextColumn(Column):
         """Return the fraction of filled cells that have one of the `chosen` distinct texts."""
         counts = self._counts(rows)
         return float(counts[chosen].sum() / max(1, counts.sum()))
+
+
+def _marker_pattern(marker: str, decimal: str) -> str:
+    """Return the pattern of a marker's spellings: `-200` may be `-200.0` or `-200,00`."""
+    if not (number := DECIMAL_NUMBER.fullmatch(marker)):
+        return "".join(rf"\x{{{ord(each):x}}}" for each in marker)
+    whole, fraction = number.groups()
+    if fraction:
+        return f"{whole}[.,]{fraction}0*"
+    return f"{whole}(?:[{decimal}]0*|[.,]00?)?"  # the other mark before `000` groups thousands
+
+
+def _blanked(fetch: Callable[[], Cells], pattern: str) -> Cells:
+    """Fetch the cells, with a null for each that matches `pattern`."""
+    is_marker = pc.match_substring_regex(cells := fetch(), rf"^\s*(?:{pattern})\s*$")
+    return pc.if_else(is_marker, pa.nulls(1, cells.type)[0], cells)
 
 
 def _trimmed(cells: Cells) -> Cells:

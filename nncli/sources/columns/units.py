@@ -12,6 +12,8 @@ CURRENCY_CODES = (
     *("kr", "zł", "Kč", "Rs"),
 )
 
+ONES = "ones"
+"""The unit of a column that abbreviates only its large numbers: `950`, `1.2K`, `3M`."""
 _DAY = 86_400
 _SIZES: dict[str, dict[str, float]] = {
     "mass": {
@@ -55,7 +57,7 @@ _SIZES: dict[str, dict[str, float]] = {
     "frequency": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
     "pressure": {"Pa": 1, "hPa mbar": 100, "kPa": 1e3, "bar": 1e5, "MPa": 1e6},
     "storage": {"kB KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12},
-    "count": {"k K thousand": 1e3, "M mn million": 1e6, "B bn billion": 1e9},
+    "count": {ONES: 1, "k K thousand": 1e3, "M mn million": 1e6, "B bn billion": 1e9},
     "euros": {"€ EUR": 1},
     "pounds sterling": {"£ GBP": 1},
 }
@@ -66,7 +68,7 @@ _QUANTITIES = {
 }
 _UNITS = {name for sizes in _QUANTITIES.values() for name in sizes}
 _WITHOUT_FACTOR = ("%", "‰", "°", "°C", "°F")
-MULTIPLIERS = _QUANTITIES["count"]
+MULTIPLIERS = {name: size for name, size in _QUANTITIES["count"].items() if name != ONES}
 
 
 def canonical(unit: str) -> str:

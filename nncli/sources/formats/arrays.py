@@ -14,6 +14,7 @@ from tokenize import TokenError
 import numpy as np
 
 from nncli.diagnostics import NncliError
+from nncli.recipe.data_options import DataOptions
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.files import no_rows, read_bytes, reading, suffix
@@ -27,10 +28,10 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 class ArraySource(Source):
     """An `ArraySource` has an array for each column, whose first axis counts the rows."""
 
-    def __init__(self, name: str, files: Mapping[str, Path], date_format: str | None) -> None:
-        super().__init__(name, list(files))
+    def __init__(self, name: str, files: Mapping[str, Path], options: DataOptions) -> None:
+        super().__init__(name, list(files), options.markers)
         self._files = {column.strip(): (column, path) for column, path in files.items()}
-        self._date_format = date_format
+        self._date_format = options.date_format
         self._first: Column | None = None
         self._archives: dict[Path, zipfile.ZipFile] = {}
         """These stay open, since opening one reads the entries of all its arrays."""
@@ -39,13 +40,13 @@ class ArraySource(Source):
         return self.__dict__ | {"_archives": {}}
 
     @classmethod
-    def of_archive(cls, path: Path, date_format: str | None) -> ArraySource:
+    def of_archive(cls, path: Path, options: DataOptions) -> ArraySource:
         """Open an .npz file, with a column for each of its arrays."""
         with reading(path, *_FORMAT_ERRORS), zipfile.ZipFile(path) as archive:
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise no_rows(path.name)
-        return cls(path.name, dict.fromkeys(names, path), date_format)
+        return cls(path.name, dict.fromkeys(names, path), options)
 
     @cached_property
     def origin(self) -> RowOrigin:  # type: ignore[override]

@@ -8,21 +8,24 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
-from nncli.sources.arrow import Cells
+from nncli.sources.arrow import Cells, to_numpy
 from nncli.sources.chunks import Array
 from nncli.sources.columns.numbers import infer_decimal
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading, suffix
 from nncli.sources.formats import layout, quotes
+from nncli.sources.formats.header import HeaderFinder
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.wording import counted
@@ -37,41 +40,48 @@ class _FirstRows(NamedTuple):
     """A `_FirstRows` holds the first non-empty rows of a file, as one separator splits them."""
 
     separator: str
-    header: list[str]
+    header: layout.Row
     header_line: int
-    """The number of the line on which the header ends, counting from 1."""
+    """The number of the line on which the header ends, counting from 1, or 0 if there is none."""
     rows: list[list[str]]
     """The rows under the header."""
     titles: list[list[str]]
     """The rows above the header."""
+    has_header: bool
+    """Whether `header` is a row of the file, and not the recipe's names."""
 
 
 def read_delimited(
-    path: Path, options: DataOptions, wanted: Collection[str], report: Report
+    path: Path, options: DataOptions, finder: HeaderFinder, report: Report
 ) -> TableFile:
-    """Read one file. The `wanted` column names help to find its separator and header."""
+    """Read one file. The column names that `finder` wants help to find its separator."""
     csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
     data = read_utf8(path, options.encoding)
     separators = options.separator
     if hint := _EXCEL_HINT.match(data):
         separators, data = separators or hint[1].decode(), data[hint.end() :]
-    separators = separators or ("\t,;|" if suffix(path) == ".tsv" else ",;\t|")
+    separators = separators or _likely_separators(path, data)
     with reading(path, pa.ArrowException, csv.Error):
-        samples = [sample for each in separators if (sample := _sample(data, each, wanted))]
-        sample = max(samples, key=lambda each: _score(each, wanted), default=None)
+        samples = [x for each in separators if (x := _sample(data, each, options, finder))]
+        sample = max(samples, key=lambda each: _score(each, finder.wanted), default=None)
         if sample is None or not re.sub("[,;|]", "", "".join(sample.header)).strip():
             raise no_rows(path.name)
         if sum(name.count("\0") for name in sample.header) > 1:
             raise NncliError(f"the header of {path.name} holds NUL characters", help=SET_ENCODING)
-        separator, checks_quotes = sample.separator, options.rules > 1 and b'"' in data
+        separator, width = sample.separator, len(sample.header)
+        data = _prepared(data, separator, options)
+        checks_quotes = options.rules > 1 and options.quotes is None and b'"' in data
         if checks_quotes and quotes.may_be_unquoted(data, separator):
-            body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
+            body = quotes.TableLines(data, separator, width, sample.header_line)
             if body.is_unquoted(path.name):
                 data = body.with_quoting()
-                sample = _sample(data, separator, wanted) or sample
-        table, lines = _parse(data, sample, path.name)
-        if checks_quotes and sample.header_line + len(lines) < _count_lines(data):
-            body = quotes.TableLines(data, separator, len(sample.header), sample.header_line)
+                sample = _sample(data, separator, options, finder) or sample
+        check = finder.check if sample.has_header else finder.check_unnamed
+        check(sample.header, sample.rows, path.name)
+        table, lines = _parse(data, sample, path.name, bool(options.short_rows))
+        if checks_quotes and sample.header_line + len(lines) < (count := _count_lines(data)):
+            starts = lines[np.diff(lines, append=count + 1) > 1] - 1
+            body = quotes.TableLines(data, separator, width, sample.header_line, starts)
             body.check_no_rows_are_joined(path.name)
     lines = layout.RowFilter(table, path.name, lines, report).apply(sample.titles, options.rules)
     decimal = options.decimal or _decimal_mark(sample)
@@ -82,21 +92,42 @@ def _count_lines(data: bytes, start: int = 0) -> int:
     return data.count(b"\n", start) + (not data.endswith(b"\n"))
 
 
-def _sample(data: bytes, separator: str, wanted: Collection[str]) -> _FirstRows | None:
+def _likely_separators(path: Path, data: bytes) -> str:
+    """Return the separators to try. Only files such as UCI's `.data` align columns by spaces."""
+    if suffix(path) in (".data", ".dat", ".test") and not re.search(b"[,;|]", data[:_SAMPLE_BYTES]):
+        return "\t "
+    return "\t,;|" if suffix(path) == ".tsv" else ",;\t|"
+
+
+def _prepared(data: bytes, separator: str, options: DataOptions) -> bytes:
+    """Rewrite what CSV readers would misread: tabs among aligning spaces, and literal quotes."""
+    if separator == " " and options.separator is None:
+        data = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", data))
+    return quotes.escaped(data, separator) if options.quotes is False else data
+
+
+def _sample(
+    data: bytes, separator: str, options: DataOptions, finder: HeaderFinder
+) -> _FirstRows | None:
     """Split the first rows at `separator`, and find the header. An empty file gives None."""
     top = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES]
-    reader = quotes.csv_reader(top, separator)
+    reader = quotes.csv_reader(_prepared(top, separator, options), separator)
     numbered = ((row, reader.line_num) for row in reader if layout.count_filled(row))
     if not (found := list(islice(numbered, layout.SAMPLE_ROWS))):
         return None
     rows = [row for row, _ in found]
-    index = layout.find_header(rows, wanted)
-    return _FirstRows(separator, *found[index], rows[index + 1 :], rows[:index])
+    names, start, has_header = finder.find(rows)
+    line, titles = (found[start - 1][1], rows[: start - 1]) if start else (0, [])
+    return _FirstRows(separator, names, line, rows[start:], titles, has_header)
 
 
 def _score(sample: _FirstRows, wanted: Collection[str]) -> tuple[int, int, int]:
     """Rank a separator by the wanted names, then the rows as wide as the header, then the width."""
     width = len(sample.header)
+    if not sample.has_header:  # of two that fit, the comma is more likely a decimal mark
+        widths = [len(row) for row in sample.rows if len(row) > 1]
+        fitting = widths.count(width) or len(widths) // 2
+        return 0, fitting, bool(fitting) and sample.separator not in ", "
     equally_wide = 1 + sum(len(row) == width for row in sample.rows) if width > 1 else 0
     return layout.count_wanted(sample.header, wanted), equally_wide, width
 
@@ -107,22 +138,39 @@ def _decimal_mark(sample: _FirstRows) -> str | None:
     return None if decimal == sample.separator else decimal
 
 
-def _parse(data: bytes, sample: _FirstRows, file: str) -> tuple[TextTable, Array]:
+def _parse(
+    data: bytes, sample: _FirstRows, file: str, may_be_short: bool
+) -> tuple[TextTable, Array]:
     """Return the rows under the header, and the number of the line that each starts on.
 
-    pyarrow alone is enough where every line is one row, and no space precedes an opening quote.
+    pyarrow alone is enough where all rows are equally wide. It forgives bad quoting, so that is
+    looked for if a cell spans lines, or a space precedes a quote.
     """
-    start = next(islice(_LINE_END.finditer(data), sample.header_line - 1, None)).end()
+    ends = (0, *(end.end() for end in islice(_LINE_END.finditer(data), sample.header_line)))
+    start, body = ends[-1], memoryview(data)[ends[-1] :]
     has_quotes = data.find(b'"', start) >= 0
-    if not (has_quotes and data.find(f'{sample.separator} "'.encode(), start) >= 0):
+    is_strict = cache(partial(quotes.is_strict_csv, body, sample.separator))
+    if not has_quotes or data.find(f'{sample.separator} "'.encode(), start) < 0 or is_strict():
         with suppress(pa.ArrowInvalid):
             skipped: list[int] = []
-            blocks = _read_blocks(memoryview(data)[start:], sample, has_quotes, skipped)
-            table, count = TextTable(sample.header, blocks), _count_lines(data, start)
-            if len(table.kept) + len(skipped) == count:
-                return table, sample.header_line + 1 + np.delete(np.arange(count), skipped)
-    text, lines = _rewrite_rows(data, sample, file)
+            table = TextTable(sample.header, _read_blocks(body, sample, has_quotes, skipped))
+            rows, count = len(table.kept) + len(skipped), _count_lines(data, start)
+            lines = sample.header_line + 1 + np.delete(np.arange(rows), skipped)
+            if rows == count:
+                return table, lines
+            if has_quotes and is_strict() and rows + (breaks := _breaks(table)).sum() == count:
+                return table, lines + breaks.cumsum() - breaks
+    text, lines = _rewrite_rows(data, sample, file, may_be_short)
     return TextTable(sample.header, _read_blocks(text, sample, has_quotes=True, skipped=[])), lines
+
+
+def _breaks(table: TextTable) -> Array:
+    """Count the line breaks within the cells of each row."""
+    in_kept, breaks = np.zeros(len(table), np.int64), np.zeros(len(table.kept), np.int64)
+    for index in range(len(table.column_names)):
+        in_kept += to_numpy(pc.count_substring(table.column(index), "\n"))
+    breaks[table.kept] = in_kept
+    return breaks
 
 
 def _read_blocks(
@@ -156,7 +204,9 @@ def _read_blocks(
         yield from (block.columns for block in reader)
 
 
-def _rewrite_rows(data: bytes, sample: _FirstRows, file: str) -> tuple[memoryview, Array]:
+def _rewrite_rows(
+    data: bytes, sample: _FirstRows, file: str, may_be_short: bool
+) -> tuple[memoryview, Array]:
     """Rewrite the rows as strict CSV for pyarrow, and return the line that each starts on.
 
     This slow path adds or removes empty cells at the end of a row, and names any other bad row.
@@ -165,18 +215,15 @@ def _rewrite_rows(data: bytes, sample: _FirstRows, file: str) -> tuple[memoryvie
     named = max(index + 1 for index, name in enumerate(sample.header) if name.strip())
     text = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
     writer, reader = csv.writer(text, delimiter=separator), quotes.csv_reader(data, separator)
-    next((row for row in reader if reader.line_num >= sample.header_line), None)  # skip the header
+    while reader.line_num < sample.header_line and next(reader, None) is not None:
+        pass
     lines, start = [], reader.line_num + 1
     for row in reader:
         if len(row) != width:
-            if layout.count_filled(row[width:]) or (len(row) < named and layout.count_filled(row)):
+            is_short = len(row) < named and layout.count_filled(row) and not may_be_short
+            if is_short or layout.count_filled(row[width:]):
                 quotes.check_closed(data, separator, file, last_line=start)
-                raise NncliError(
-                    f"row {start} of {file} has {counted(len(row), 'cell')}, "
-                    f"but its header has {width}",
-                    help=f"give every row all its cells, and remove any note under the table; quote"
-                    f" a cell that holds {separator!r}, or set `data.separator` if that is wrong",
-                )
+                raise _width_error(f"row {start} of {file}", len(row), sample)
             row[:] = (row + [""] * width)[:width]
         writer.writerow(row)
         lines.append(start)
@@ -185,3 +232,15 @@ def _rewrite_rows(data: bytes, sample: _FirstRows, file: str) -> tuple[memoryvie
         quotes.check_closed(data, separator, file, last_line=start)
     text.detach().detach()  # this flushes, and leaves `content` open
     return content.getbuffer(), np.array(lines, np.int64)
+
+
+def _width_error(row: str, cells: int, sample: _FirstRows) -> NncliError:
+    width = len(sample.header)
+    help = f"quote a cell that holds {sample.separator!r}, or set `data.separator` if that is wrong"
+    if cells < width:
+        help = (
+            "give every row all its cells, and remove any note under the table; if rows leave out "
+            "their empty last cells, set `data.short_rows` to `true`"
+        )
+    whole = "its header" if sample.has_header else "the table"
+    return NncliError(f"{row} has {counted(cells, 'cell')}, but {whole} has {width}", help=help)

@@ -11,10 +11,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from nncli.diagnostics import NncliError
+from nncli.sources.arrow import matches
 from nncli.sources.formats.layout import SAMPLE_ROWS, Row, count_filled, is_number
 
 _QUOTED_CELL = re.compile(r' *"(?:[^"]|"")*+" *')
+_AS_TEXT = "if the file does not quote its cells, set `data.quotes` to `false`"
 
 
 def csv_reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
@@ -34,8 +39,25 @@ def check_closed(data: bytes, separator: str, file: str, last_line: int) -> None
             if reader.line_num > start:
                 raise NncliError(
                     f"row {start} of {file} opens a quote that it does not close",
-                    help='close it; within a quoted cell, a quote is written twice: "a ""b"" c"',
+                    help='close it; within a quoted cell, a quote is written twice: "a ""b"" c"; '
+                    + _AS_TEXT,
                 ) from error
+
+
+def is_strict_csv(text: memoryview, separator: str) -> bool:
+    """Return whether each quote that opens a cell also closes it, with no space outside them."""
+    edge = rf"\x{ord(separator):02x}\r\n"
+    cell = f'(?:"(?:[^"]|"")*"| *(?:[^" {edge}][^{edge}]*)?)'
+    buffers = [None, pa.py_buffer(np.array([0, len(text)], np.int64)), pa.py_buffer(text)]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+    return bool(matches(whole, f"(?:{cell}[{edge}])*{cell}")[0])
+
+
+def escaped(data: bytes, separator: str) -> bytes:
+    """Quote each cell that starts with a quote, so that CSV readers take all quotes for text."""
+    inner = rf"[^{re.escape(separator)}\r\n]"
+    pattern = f'(?<!{inner}){"" if separator == " " else " *"}"{inner}*'.encode()
+    return re.sub(pattern, lambda cell: b'"%b"' % cell[0].replace(b'"', b'""'), data)
 
 
 def may_be_unquoted(data: bytes, separator: str) -> bool:
@@ -56,14 +78,25 @@ class TableLines:
     A record is the range of line indices that those rules make one row.
     """
 
-    def __init__(self, data: bytes, separator: str, width: int, header_line: int) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        separator: str,
+        width: int,
+        header_line: int,
+        starts: Iterable[int] | None = None,
+    ) -> None:
+        """`starts`, if known, has the index of each line that may start a record of several."""
         self._lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="").readlines()
         self._separator, self._width, self._start = separator, width, header_line
         inner = f"[^{re.escape(separator)}]"
         self._cell = re.compile(
             f"{re.escape(separator)}({_QUOTED_CELL.pattern}(?!{inner})|{inner}*)"
         )
-        self._joined = list(islice((x for x in self._records() if len(x) > 1), SAMPLE_ROWS))
+        records = self._records(header_line)
+        if starts is not None:
+            records = (record for start in starts for record in islice(self._records(start), 1))
+        self._joined = list(islice((x for x in records if len(x) > 1), SAMPLE_ROWS))
         """The first records of several lines."""
         rows = [row for record in self._joined for row in self._rows(record)]
         self._joins_full_rows = 10 * sum(len(row) != width for row in rows) <= len(rows)
@@ -101,13 +134,13 @@ class TableLines:
         )
         return "".join([*self._lines[: self._start], *body]).encode()
 
-    def _records(self) -> Iterator[range]:
-        """Yield the lines of each row under the header, by the rules of CSV."""
-        lines = islice(self._lines, self._start, None)
+    def _records(self, first: int) -> Iterator[range]:
+        """Yield the lines of each row from the line `first` on, by the rules of CSV."""
+        lines = map(self._lines.__getitem__, range(first, len(self._lines)))
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
-        start = self._start
+        start = first
         for _ in reader:
-            yield range(start, start := self._start + reader.line_num)
+            yield range(start, start := first + reader.line_num)
 
     def _split(self, line: str) -> list[str]:
         """Split a line at every separator, or if that gives the wrong width, outside quotes."""
@@ -123,7 +156,7 @@ class TableLines:
     def _looks_like_rows(self, record: range) -> bool:
         """Return whether in some column all its lines hold numbers, or labels of other rows."""
         rows = [row for row in self._rows(record) if len(row) == self._width]
-        single = [each[0] for each in islice(self._records(), SAMPLE_ROWS) if len(each) == 1]
+        single = [x[0] for x in islice(self._records(self._start), SAMPLE_ROWS) if len(x) == 1]
         others = [row for row in self._rows(single) if len(row) == self._width]
         for column in range(self._width):
             known = {"0", *(_masked(row[column]) for row in others if row[column].strip())}
@@ -141,5 +174,5 @@ def _joined_rows_error(record: range, file: str, help: str) -> NncliError:
     return NncliError(
         f"row {record[0] + 1} of {file} opens a quote that runs to row {record[-1] + 1}, "
         "over lines that look like rows",
-        help=f"close it, or {help}",
+        help=f"close it, or {help}; {_AS_TEXT}",
     )

@@ -6,7 +6,8 @@ become further axes, and lists of objects, such as a chat's messages, become JSO
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,12 +29,17 @@ from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.columns.text_column import TextColumn
 from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading
 from nncli.sources.formats.text_table import TextTable
-from nncli.sources.source import Source, find_column, normalized_name
+from nncli.sources.source import ColumnNames, Source, normalized_name
 
 _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 _JSON_BLOCK_BYTES = 1 << 26  # no row may be longer
+
+_Place = tuple[str | None, ...]
+"""The keys that lead to a value in a record, with None for an element of a list."""
+_Shapes = defaultdict[_Place, set[type]]
+"""Whether each place holds objects, lists or single values."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,16 @@ class TableFile:
     """Whether `1.234` may well be over a thousand, as it may between semicolons."""
 
 
-def read_parquet(path: Path) -> TableFile:
-    """Read a whole Parquet file, with its structs flattened."""
+def read_parquet(path: Path, partition: Mapping[str, str]) -> TableFile:
+    """Read a whole Parquet file, with its structs flattened, and the columns of its `partition`."""
     from pyarrow.parquet import ParquetFile
 
     with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
         table = file.read()
         table.validate(full=True)  # Parquet has no checksums by default
+        for name, value in partition.items():
+            if name not in table.column_names:
+                table = table.append_column(name, pa.repeat(from_texts([value])[0], len(table)))
         return TableFile(path, _unnested(table))
 
 
@@ -108,10 +117,12 @@ def _parse_json(data: bytes) -> Any:
 def _with_values_as_text(data: bytes, path: Path) -> bytes:
     """Rewrite numbers and booleans as strings, or name the line that is not a JSON object.
 
-    This slow path is for what pyarrow refuses: mixed types, NaN and huge integers.
+    This slow path is for what pyarrow refuses: mixed types, NaN and huge integers. Where a key
+    mixes lists, objects and single values, the first two become JSON text.
     """
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
     records = []
+    shapes: _Shapes = defaultdict(set)
     for number, line in enumerate(BytesIO(data), 1):
         if line.isspace():
             continue
@@ -126,24 +137,44 @@ def _with_values_as_text(data: bytes, path: Path) -> bytes:
                 f"{error.msg.lower()} at character {error.pos + 1}",
                 help=SET_ENCODING if b"\0" in line else help,
             ) from error
-        texts = {key: str(v).lower() if isinstance(v, bool) else v for key, v in record.items()}
-        for key, value in record.items():
-            if isinstance(value, list) and value and isinstance(value[0], dict):
-                texts[key] = _json_text(json.loads(line)[key])
-        records.append(json.dumps(texts))
-    return "\n".join(records).encode()
+        _note_shapes(record, (), shapes)
+        records.append(line)
+    texts = (_as_text(decoder.decode(x.decode()), json.loads(x), (), shapes) for x in records)
+    return "\n".join(map(json.dumps, texts)).encode()
+
+
+def _note_shapes(value: Any, place: _Place, shapes: _Shapes) -> None:
+    if value is not None:
+        shapes[place].add(type(value) if isinstance(value, dict | list) else str)
+    if isinstance(value, dict):
+        for key, each in value.items():
+            _note_shapes(each, (*place, key), shapes)
+    elif isinstance(value, list):
+        for each in value:
+            _note_shapes(each, (*place, None), shapes)
+
+
+def _as_text(value: Any, typed: Any, place: _Place, shapes: _Shapes) -> Any:
+    """Give `value` the one Arrow type of its place. `typed` is `value` with its numbers parsed."""
+    if not isinstance(value, dict | list):
+        return str(value).lower() if isinstance(value, bool) else value
+    if len(shapes[place]) > 1 or dict in shapes[inner := (*place, None)]:
+        return json_text(typed) if value else None
+    if isinstance(value, list):
+        return [_as_text(*pair, inner, shapes) for pair in zip(value, typed, strict=True)]
+    return {key: _as_text(x, typed[key], (*place, key), shapes) for key, x in value.items()}
+
+
+def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+    """Yield a column, or for a struct its parts, under names such as `address.city`."""
+    if not pa.types.is_struct(cells.type) or _is_image_struct(cells.type):
+        yield name, cells
+        return
+    for field, part in zip(cells.type, cells.flatten(), strict=True):
+        yield from leaves(f"{name}.{field.name}", part)
 
 
 def _unnested(table: Any) -> Any:
-    """Flatten the struct columns of an Arrow table into columns such as `address.city`."""
-
-    def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
-        if not pa.types.is_struct(cells.type) or _is_image_struct(cells.type):
-            yield name, cells
-            return
-        for field, part in zip(cells.type, cells.flatten(), strict=True):
-            yield from leaves(f"{name}.{field.name}", part)
-
     found = [leaf for each in map(leaves, table.column_names, table.columns) for leaf in each]
     return pa.Table.from_arrays([cells for _, cells in found], [name for name, _ in found])
 
@@ -156,8 +187,8 @@ class TableSource(Source):
         for file in files:
             earlier = set(map(normalized_name, names))
             names += [x for x in file.table.column_names if normalized_name(x) not in earlier]
-        super().__init__(name, names)
-        self._files = [(file, file.table.column_names) for file in files]  # Arrow's are slow to get
+        super().__init__(name, names, options.markers)
+        self._files = [(x.table, ColumnNames(x.table.column_names, x.path.name)) for x in files]
         rows = [FileRows(x.path.name, len(x.table), x.lines, x.path.parent) for x in files]
         self.origin = RowOrigin(rows)
         if not len(self):
@@ -172,7 +203,7 @@ class TableSource(Source):
         )
 
     def _read(self, name: str) -> Column:
-        found = [(x.table, find_column(name, names, x.path.name)) for x, names in self._files]
+        found = [(table, names.index(name)) for table, names in self._files]
         if all(isinstance(table, TextTable) for table, _ in found):  # the text stays on disk
             return TextColumn(name, self.origin, (), partial(_read_cells, found), self._format)
         return to_column(self, name, [table.column(at) for table, at in found], self._format)
@@ -223,11 +254,10 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
     is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
     if is_list and pa.types.is_struct(cells.type.value_type):
         lists = cells.to_pylist()
-        cells = from_texts(_json_text(_without_nulls(x)) if x else "" for x in lists)
+        cells = from_texts(json_text(_without_nulls(x)) if x else "" for x in lists)
     shape: tuple[int, ...] = (len(cells),)
-    if isinstance(cells.type, pa.FixedShapeTensorType) and not cells.type.permutation:
-        shape += tuple(cells.type.shape)
-        cells = unchunked(cells).storage.flatten()
+    if isinstance(cells.type, pa.FixedShapeTensorType):
+        cells, shape = _flatten_tensors(name, origin, unchunked(cells))
     while isinstance(cells.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
         cells, length = _flatten_lists(name, origin, unchunked(cells), shape)
         shape += (length,)
@@ -250,7 +280,7 @@ def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Col
     return TextColumn(name, origin, shape[1:], texts, format)
 
 
-def _json_text(value: Any) -> str:
+def json_text(value: Any) -> str:
     """Write JSON without escapes for letters, which a language model would learn to write."""
     return json.dumps(value, ensure_ascii=False, default=str)
 
@@ -262,13 +292,24 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
+def _flatten_tensors(name: str, origin: RowOrigin, tensors: Cells) -> tuple[Cells, tuple[int, ...]]:
+    """Return the elements of Arrow's tensors in row-major order, and the shape of them all."""
+    elements, _ = _flatten_lists(name, origin, tensors.storage, (len(tensors),))
+    stored = (len(tensors), *tensors.type.shape)
+    axes = [0, *(axis + 1 for axis in tensors.type.permutation or range(len(stored) - 1))]
+    if axes != sorted(axes):
+        order = np.arange(len(elements)).reshape(stored).transpose(axes)
+        elements = elements.take(from_numpy(order.ravel()))
+    return elements, tuple(stored[axis] for axis in axes)
+
+
 def _flatten_lists(
     name: str, origin: RowOrigin, lists: Cells, shape: tuple[int, ...]
 ) -> tuple[Cells, int]:
     """Return the elements of equally long lists, and that length. A null list gives nulls."""
     lengths = to_numpy(pc.list_value_length(lists), null=-1)
     present = lengths >= 0
-    length = max(0, int(lengths[present.argmax()]))
+    length = getattr(lists.type, "list_size", max(0, int(lengths[present.argmax()])))
     if len(uneven := np.flatnonzero(present & (lengths != length))):
         row = int(np.unravel_index(uneven[0], shape)[0])
         raise NncliError(

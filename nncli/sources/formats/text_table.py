@@ -3,14 +3,16 @@
 Text takes more memory than the numbers parsed from it, and is seldom needed after that.
 """
 
+import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from tempfile import SpooledTemporaryFile
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nncli.diagnostics import NncliError
 from nncli.sources.arrow import Cells, from_numpy, is_blank
 from nncli.sources.chunks import Array
 
@@ -25,7 +27,7 @@ class TextTable:
     def __init__(self, header: Sequence[str], blocks: Iterable[Sequence[Cells]]) -> None:
         """Store `blocks`, each of which has an array for every column. Empty rows are not kept."""
         self.column_names = [name.strip() for name in header]
-        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._spans: list[list[range]] = [[] for _ in header]
         """The bytes of the file that hold each block of each column."""
@@ -33,9 +35,7 @@ class TextTable:
         for columns in blocks:
             kept.append(_filled_rows(columns))
             for spans, cells in zip(self._spans, columns, strict=True):
-                start = self._file.tell()
-                self._file.write(pa.record_batch([cells], schema=_ONE_COLUMN).serialize())
-                spans.append(range(start, self._file.tell()))
+                spans.append(self._write(cells))
         self._block_starts = np.cumsum(list(map(len, kept)))
         self.kept: Array = np.concatenate(kept)
         """A mask of the stored rows that are data. Clear an element to drop that row."""
@@ -68,6 +68,22 @@ class TextTable:
             columns = [self._read(spans[block]).take(offsets).to_pylist() for spans in self._spans]
             found += ([cell or "" for cell in row] for row in zip(*columns, strict=True))
         return found
+
+    def _write(self, cells: Cells) -> range:
+        start = self._file.tell()
+        try:
+            self._file.write(pa.record_batch([cells], schema=_ONE_COLUMN).serialize())
+            self._file.flush()
+        except OSError as error:
+            with suppress(OSError):  # closing writes what is left, and fails again
+                self._file.close()
+            raise NncliError(
+                f"cannot write a temporary file in {tempfile.tempdir or 'any folder'}: "
+                f"{error.strerror}",
+                help="free some space there, or set `TMPDIR` to a folder with room for 1.5 times "
+                "the table",
+            ) from error
+        return range(start, self._file.tell())
 
     def _read(self, span: range) -> Cells:
         self._file.seek(span.start)

@@ -19,6 +19,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import from_texts, null_where
 from nncli.sources.files import no_rows, reading
 from nncli.sources.formats import layout
+from nncli.sources.formats.header import HeaderFinder
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
@@ -30,26 +31,32 @@ _OPENPYXL_ERRORS = (KeyError, IndexError, TypeError, ValueError, ParseError)
 
 
 def read_workbook(
-    path: Path, options: DataOptions, wanted: Collection[str], report: Report
+    path: Path, options: DataOptions, finder: HeaderFinder, report: Report
 ) -> TableFile:
-    """Read one sheet. The `wanted` column names help to find it and its header."""
+    """Read one sheet. The column names that `finder` wants help to find it."""
     with (
         reading(path, *_OPENPYXL_ERRORS),
         warnings.catch_warnings(action="ignore"),  # openpyxl warns of styles and the like
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
     ):
-        sheet = _choose_sheet(book.worksheets, path.name, options.sheet, wanted, report)
+        sheet = _choose_sheet(book.worksheets, path.name, options.sheet, finder.wanted, report)
         numbered = list(_filled_rows(sheet, options.decimal or "."))
     if not numbered:
         raise no_rows(path.name)
     numbers, rows = zip(*numbered, strict=True)
-    start = layout.find_header(rows[: layout.SAMPLE_ROWS], wanted)
-    columns = list(zip_longest(*rows[start:], fillvalue=""))
+    width = max(map(len, rows))
+    rows = tuple(row + [""] * (width - len(row)) for row in rows)
+    names, start, _ = finder.find(rows[: layout.SAMPLE_ROWS])
+    finder.check(names, rows[start : layout.SAMPLE_ROWS], path.name)
+    if len(names) > width:
+        message = f"{path.name} has {width} columns, but the table has {len(names)}"
+        raise NncliError(message, help="check `data.header`")
+    columns = list(zip_longest(names, *rows[start:], fillvalue=""))
     block = [null_where(from_texts(cells[1:]), [""]) for cells in columns]
     table = TextTable([cells[0] for cells in columns], [block])
-    lines = np.array(numbers[start + 1 :])
-    lines = layout.RowFilter(table, path.name, lines, report).apply(rows[:start], options.rules)
+    lines, titles = np.array(numbers[start:]), rows[:start][:-1]
+    lines = layout.RowFilter(table, path.name, lines, report).apply(titles, options.rules)
     return TableFile(path, table, lines, options.decimal, has_typed_numbers=True)
 
 
