@@ -74,7 +74,7 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
         rates.append((len(times) - 1) / (times[-1] - times[0]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     first, rate = statistics.median(firsts), statistics.median(rates)
-    return {"started": started, "first": first, "rate": rate, "peak": peak}
+    return {"first_step_at": started, "first": first, "step_ms": 1e3 / rate, "peak": peak}
 
 
 def main() -> None:
@@ -95,8 +95,8 @@ def main() -> None:
         command = [python, __file__, *sys.argv[1:], "--contender", kind]
         found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         label = kind if kind == "nncli" else f"transformers, {kind}"
-        times = f"{found['started'] - begun:10.1f}{1e3 * found['first']:17.0f}"
-        print(f"{label:24}{times}{found['rate']:10.1f}{found['peak']:9.0f}", flush=True)
+        times = f"{found['first_step_at'] - begun:10.1f}{1e3 * found['first']:17.0f}"
+        print(f"{label:24}{times}{1e3 / found['step_ms']:10.1f}{found['peak']:9.0f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,13 @@ class Workload(NamedTuple):
     later: int
     """The same in all other products."""
     rows: int = ROWS
+    frozen: int = 0
+    """The same in products with weights that need no gradient."""
 
     @property
     def flops(self) -> int:
         """Of a step as the model is written, whatever an engine finds to skip."""
-        return 2 * self.batch * (2 * self.first + 3 * self.later)
+        return 2 * self.batch * (2 * (self.first + self.frozen) + 3 * self.later)
 
 
 _DECODER = 12 * 128 * 128 + 2 * 64 * 128
@@ -61,6 +63,7 @@ LARGE = {
     "large_mlp": Workload(256, (2048,), 10, 2048 * 4096, (4096 + 10) * 2048),
     "embedding": Workload(256, (26,), 4, 0, (832 + 260) * 256, rows=1 << 16),
     "gpt2": Workload(4, (128,), 50257, 0, _decoder(128, 768, 6, 50257), rows=64),
+    "gpt2_lora": Workload(4, (128,), 50257, 0, 0, 64, _decoder(128, 768, 6, 50257)),
     "long": Workload(2, (2048,), VOCAB, 0, _decoder(2048, 128, 4, VOCAB), rows=64),
     "resnet18": Workload(16, (224, 224, 3), 10, 112 * 112 * 147 * 64, _RESNET18, rows=64),
     "mobilenet": Workload(16, (128, 128, 3), 10, 64 * 64 * 27 * 32, _mobilenet(64), rows=128),
@@ -72,7 +75,7 @@ def make_data(workload, rows=None):
     """The target `y`, and then the inputs."""
     _, shape, classes, *_ = WORKLOADS[workload]
     rng, rows = np.random.default_rng(0), rows or WORKLOADS[workload].rows
-    if workload in ("lstm", "gpt", "gpt2", "long"):
+    if workload in ("lstm", "gpt", "gpt2", "gpt2_lora", "long"):
         text = rng.integers(0, classes, (rows, shape[0] + 1))
         return {"y": text[:, 1:].copy(), "x": text[:, :-1].copy()}
     y = rng.integers(0, classes, rows)

@@ -1,11 +1,12 @@
 """Time a training step in nncli and in its peers, side by side, and print the table.
 
-    pip install ".[fast]" torch jax optax psutil
-    python benchmarks/steps.py [WORKLOAD | small | large ...] [--rounds N] [--avx2] [--no-compile]
+    pip install ".[all]" torch jax optax psutil transformers onnxruntime
+    python benchmarks/steps.py [WORKLOAD | small | large | pretrained ...] [--banking77 TRAIN.csv]
 
 Every measurement is a process of its own, and they take turns, so that all see the same load.
-nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written.
-The large workloads have no peer in JAX.
+nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written. For `minilm_embed`
+a step is all the texts, and for `smollm2` it is one token. Only small workloads have a peer in JAX.
+It needs Linux.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,8 @@ from shapes import LARGE, SMALL, WORKLOADS, make_data
 
 HERE = Path(__file__).parent
 PEERS = ["torch", "torch-compile", "jax"]
-GROUPS = {"small": SMALL, "large": LARGE}
+MINILM = ["minilm", "minilm_grouped", "minilm_embed"]
+GROUPS = {"small": [*SMALL], "large": [*LARGE], "pretrained": [*MINILM, "smollm2"]}
 AVX2 = {
     "NNCLI_MAX_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -37,17 +40,16 @@ AVX2 = {
 NO_RESULT = {"step_ms": math.inf, "megabytes": math.nan, "started": 0, "first_step_at": math.inf}
 
 
-def run(*arguments, cache=None, limit=math.inf):
+def run(*arguments, limit=math.inf):
     """What the command prints, when it started, and the most memory that its processes held."""
-    command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | ({"NNCLI_CACHE": str(cache)} if cache else {})
-    started, megabytes = time.time(), 0
+    command, started, shared = [sys.executable, *map(str, arguments)], time.time(), 0
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(command, stdout=out, stderr=log, env=environment)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):  # a page that they share counts once
+        process = psutil.Popen(command, stdout=out, stderr=log)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            with contextlib.suppress(psutil.Error):
                 family = [*process.children(recursive=True), process]
-                megabytes = max(megabytes, sum(x.memory_full_info().pss for x in family) / 1e6)
+                if len(family) > 1:  # the system knows only one process's peak
+                    shared = max(shared, sum(x.memory_full_info().pss for x in family))
                 if time.time() - started > limit:
                     for relative in family:
                         relative.kill()
@@ -55,40 +57,70 @@ def run(*arguments, cache=None, limit=math.inf):
             time.sleep(0.25)
         out.seek(0)
         log.seek(0)
-        if process.returncode:
+        if ended[1]:
             sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+        megabytes = max(shared, 1024 * ended[2].ru_maxrss) / 1e6
         return json.load(out) | {"started": started, "megabytes": megabytes}
 
 
-def run_nncli(workload, folder, engine, *settings):
-    out = Path(tempfile.mkdtemp(dir=folder), "run")
-    command = ["-m", "nncli", "train", HERE / "workloads" / f"{workload}.yaml", "--json"]
-    for setting in (f"data.train={folder / 'data.npz'}", f"engine={engine}", *settings):
-        command += ["--set", setting]
-    result = run(*command, "--out", out, cache=folder / "cache")
-    return result | {"first_step_at": (out / "metrics.jsonl").stat().st_mtime}
+def train(recipe, *settings):
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "run")
+        command = ["-m", "nncli", "train", HERE / "workloads" / f"{recipe}.yaml", "--json"]
+        result = run(*command, "--out", out, *(f"--set={setting}" for setting in settings))
+        return result | {"first_step_at": (out / "metrics.jsonl").stat().st_mtime}
+
+
+def contenders(workload, folder, args):
+    """The function that measures each contender, starting with nncli."""
+
+    def script(name, *arguments):
+        return partial(run, HERE / name, *arguments, limit=args.limit)
+
+    if workload == "smollm2":
+        kinds = "nncli", "float32", "bfloat16"
+        return {x: script("generate.py", "--steps=32", "--contender", x) for x in kinds}
+    if workload == "minilm_embed":
+        return {
+            x: script("minilm.py", workload, x, args.banking77) for x in ("nncli", "onnxruntime")
+        }
+    names = [x for x in args.peers if x != "jax" or workload in SMALL]
+    if workload in MINILM:
+        recipe, data = "minilm", args.banking77.resolve()
+        peers = {x: script("minilm.py", workload, x, data) for x in names}
+    else:
+        recipe, data = workload, folder / "data.npz"
+        np.savez(data, **make_data(workload))
+        peers = {x: script("peers.py", x, workload) for x in names}
+    return {"nncli": partial(train, recipe, f"data.train={data}", f"engine={args.engine}"), **peers}
 
 
 def first_step(result):
-    return result["first_step_at"] - result["started"]
+    return f"{result['first_step_at'] - result['started']:.1f}"
 
 
-def measure(workload, peers, rounds, engine, limit):
-    """Each contender's results by round, and nncli's seconds to one step, cold and then cached."""
-    results = {name: [] for name in ("nncli", *peers)}
-    if "jax" in peers and workload in LARGE:
-        results["jax"].append(NO_RESULT)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        np.savez(folder / "data.npz", **make_data(workload))
-        forced = engine.replace("auto", "fused")  # `auto` would not compile for a single step
-        starts = [first_step(run_nncli(workload, folder, forced, "train.steps=1")) for _ in "12"]
-        for _ in range(rounds):
-            results["nncli"].append(run_nncli(workload, folder, engine))
-            for peer in peers:
-                if NO_RESULT not in results[peer]:
-                    results[peer].append(run(HERE / "peers.py", peer, workload, limit=limit))
-    return results, starts
+def measure(workload, folder, args, peak):
+    """Return the cells of a workload's row."""
+    os.environ["NNCLI_CACHE"] = str(folder / "cache")
+    runs = contenders(workload, folder, args)
+    starts = []
+    if args.starts and workload in WORKLOADS:  # `auto` would not compile for a single step
+        once = "train.steps=1", f"engine={args.engine.replace('auto', 'fused')}"
+        starts = [first_step(runs["nncli"](*once)) for _ in ("cold", "cached")]
+    results = {name: [] for name in runs}
+    for _ in range(args.rounds):
+        for name, found in results.items():
+            found.append(NO_RESULT if NO_RESULT in found else runs[name]())
+    times = {name: statistics.median(x["step_ms"] for x in results[name]) for name in runs}
+    own, *others = times.values()
+    flops = WORKLOADS[workload].flops if workload in WORKLOADS else 0
+    return [
+        ", ".join(f"{name} {ms:.4g}" for name, ms in times.items()),
+        f"{min(others, default=math.nan) / own:.2f}x",
+        f"{flops / (own / 1e3) / peak:.0%}" if flops else "",
+        ", ".join(f"{max(x['megabytes'] for x in found):.0f}" for found in results.values()),
+        ", ".join(starts and [*starts, *(first_step(x[-1]) for x in [*results.values()][1:])]),
+    ]
 
 
 def print_row(*cells):
@@ -97,40 +129,33 @@ def print_row(*cells):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=["small", "large"])
+    parser.add_argument("--banking77", type=Path, help="its train.csv, for the MiniLM workloads")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engine", default="auto")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--limit", type=float, default=120, help="seconds for a peer; then `inf`")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--limit", type=float, default=240, help="seconds for a peer; then `inf`")
     parser.add_argument("--avx2", action="store_true", help="hold nncli and the peers to AVX2")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--starts", action="store_true", help="also time the first step")
     args = parser.parse_args()
-    args.workloads = [each for name in args.workloads for each in GROUPS.get(name, [name])]
+    workloads = [each for name in args.workloads for each in GROUPS.get(name, [name])]
     args.peers = [x for x in args.peers if not (args.no_compile and x == "torch-compile")]
     os.environ.update(AVX2 if args.avx2 else {})
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
+    known = [name for group in GROUPS.values() for name in group]
+    if unknown := set(workloads) - set(known):
+        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(known)}")
+    if set(workloads) & set(MINILM) and not args.banking77:
+        parser.error("the MiniLM workloads need --banking77")
 
-    peak, names = run(HERE / "peak.py")["flops"], ["nncli", *args.peers]
-    print(f"Peak: {peak / 1e9:.0f} GFLOP/s. Lists are in the order {', '.join(names)}.\n")
-    heads = ["Workload", *(f"{name}, ms" for name in names), "Over the fastest", "Share of peak"]
-    heads += ["Memory, MB", "To the first step, s (nncli cold)"]
-    print_row(*heads)
-    print_row(*["---"] * len(heads))
-    for workload in args.workloads:
-        results, (cold, cached) = measure(
-            workload, args.peers, args.rounds, args.engine, args.limit
-        )
-        own, *others = (statistics.median(x["step_ms"] for x in results[name]) for name in names)
-        starts = [cached, *(min(map(first_step, results[peer])) for peer in args.peers)]
-        print_row(
-            workload,
-            *(f"{ms:.3g}" for ms in (own, *others)),
-            f"{min(others) / own:.2f}x",
-            f"{WORKLOADS[workload].flops / (own / 1e3) / peak:.0%}",
-            " / ".join(f"{max(x['megabytes'] for x in results[name]):.0f}" for name in names),
-            " / ".join(f"{seconds:.1f}" for seconds in starts) + f" ({cold:.1f})",
-        )
+    peak = run(HERE / "peak.py")["flops"]
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s. Each row's lists are in the order of its times.\n")
+    heads = ["Workload", "A step, ms", "Over the fastest", "Share of peak", "Memory, MB"]
+    print_row(*heads, "To the first step, s (nncli cold, then cached)")
+    print_row(*["---"] * (len(heads) + 1))
+    for workload in workloads:
+        with tempfile.TemporaryDirectory() as folder:
+            print_row(workload, *measure(workload, Path(folder), args, peak))
 
 
 if __name__ == "__main__":

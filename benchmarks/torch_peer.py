@@ -76,6 +76,25 @@ class TiedDecoder(nn.Module):
         return F.linear(self.rest(self.embed(x) + self.position), self.embed.weight)
 
 
+class Adapted(nn.Module):
+    def __init__(self, base, rank=8, alpha=16):
+        super().__init__()
+        self.base, self.scale = base, alpha / rank
+        self.a = nn.Linear(base.in_features, rank, False)
+        self.b = nn.Linear(rank, base.out_features, False)
+        nn.init.zeros_(self.b.weight)
+
+    def forward(self, x):
+        return self.base(x) + self.b(self.a(x) * self.scale)
+
+
+def gpt2_lora():
+    model = TiedDecoder(128, 768, 12, 6, 50257).requires_grad_(False)
+    for block in model.rest[:-1]:
+        block.up, block.down = Adapted(block.up), Adapted(block.down)
+    return model
+
+
 def mlp(a, b, c, d):
     return nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, c), nn.ReLU(), nn.Linear(c, d))
 
@@ -173,6 +192,7 @@ def make_step(workload, compiled):
         "large_mlp": lambda: mlp(2048, 4096, 2048, 10),
         "embedding": embedding,
         "gpt2": lambda: TiedDecoder(128, 768, 12, 6, 50257),
+        "gpt2_lora": gpt2_lora,
         "long": lambda: TiedDecoder(2048, 128, 4, 4, VOCAB),
         "resnet18": resnet18,
         "mobilenet": mobilenet,

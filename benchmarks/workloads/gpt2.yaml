@@ -22,4 +22,4 @@ model:
   norm: {type: layer_norm}
   logits: norm @ transpose(embed.weight)
 outputs: {y: logits}
-train: {steps: 10, batch: 4, optimizer: {type: adam, lr: 1e-3}}
+train: {steps: 6, batch: 4, optimizer: {type: adam, lr: 1e-3}}

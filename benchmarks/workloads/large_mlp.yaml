@@ -8,4 +8,4 @@ model:
   narrow: {type: dense, units: 2048, activation: relu}
   logits: {type: dense, units: 10}
 outputs: {y: logits}
-train: {steps: 30, batch: 256, optimizer: {type: adam, lr: 1e-3}}
+train: {steps: 20, batch: 256, optimizer: {type: adam, lr: 1e-3}}

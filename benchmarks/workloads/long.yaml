@@ -22,4 +22,4 @@ model:
   norm: {type: layer_norm}
   logits: norm @ transpose(embed.weight)
 outputs: {y: logits}
-train: {steps: 15, batch: 2, optimizer: {type: adam, lr: 1e-3}}
+train: {steps: 10, batch: 2, optimizer: {type: adam, lr: 1e-3}}

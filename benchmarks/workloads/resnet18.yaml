@@ -15,4 +15,4 @@ model:
   pooled: {type: global_pool}
   logits: {type: dense, units: 10}
 outputs: {y: logits}
-train: {steps: 10, batch: 16, optimizer: {type: adam, lr: 1e-3}}
+train: {steps: 6, batch: 16, optimizer: {type: adam, lr: 1e-3}}
