@@ -65,6 +65,19 @@ def test_winograd_leaves_a_layer_of_few_channels():
     assert "transform_tiles" not in assert_convolves((8, 8, 3), 4, (1, 1), (1, 1), "float32")
 
 
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride"), [(23, (3, 3), 1), slow(40, (3, 3), 2), slow(9, (1, 3), 1)]
+)
+def test_depthwise_filters_and_their_gradients_go_pixel_by_pixel(rng, side, kernel, stride):
+    channels = int(rng.integers(65, 130))
+    sides = [(side + 2 - size) // stride + 1 for size in kernel]
+    shapes = (side, side, channels), (channels, *kernel, 1), (*sides, channels)
+    op = Conv(Geometry(*shapes, (stride, stride), (1, 1), (1, 1)))
+    types = Type(shapes[0], "float32", True), Type((channels, 1, *kernel), "float32")
+    code = assert_agrees(lambda x, w: op(x, ops.transpose(w, [0, 2, 3, 1])), *types, capacity=9)
+    assert "Tiling(Dim(1, (0, 0, 0))" in code and ", 2, False, False, 0), 1)" in code
+
+
 def assert_winograd_at_random(rng, monkeypatch, is_blocked):
     monkeypatch.setattr(winograd, "_MIN_GAIN", 0)
     monkeypatch.setattr(kernels, "_SMALL_FILTERS", 1 << 30 if is_blocked else 0)

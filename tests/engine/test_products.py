@@ -143,6 +143,29 @@ def test_the_three_products_of_a_layer_at_any_number_of_rows(rng, activation, ke
         assert all(map(np.array_equal, run(program, graph, arrays, rows, threads=3), alone))
 
 
+@pytest.mark.parametrize(
+    ("activation", "capacity", "inner", "units", "calls"),
+    [
+        (ops.tanh, 4201, 67, 70, {"blocked_matmul(": 3, "share.chunks(rows, 4)": 1}),
+        (ops.relu, 301, 101, 259, {"sparse_matmul(": 2}),
+    ],
+    ids=["many rows", "zeros in the input"],
+)
+def test_the_products_of_a_pointwise_convolution(rng, activation, capacity, inner, units, calls):
+    x, weight, dy = Type((inner,), "float32", True), Type((units, inner), "float32"), (units,)
+    inputs = [Input("x", each)() for each in (x, weight, Type(dy, "float32", True))]
+    y = ops.linear(hidden := activation(inputs[0]), inputs[1])
+    graph = Graph(tuple(inputs), (y, *gradients(y * inputs[2], [hidden, inputs[1]])))
+    program, reference = (Engine(x).compile(graph, capacity) for x in ("fused", "reference"))
+    assert {call: program.code.count(call) for call in calls} == calls
+    for rows in (capacity, 3, 0):
+        arrays = [rng.normal(size=each.type.array_shape(rows)).astype("f") for each in inputs]
+        alone = run(program, graph, arrays, rows)
+        for found, wanted in zip(alone, run(reference, graph, arrays, rows), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-3)
+        assert all(map(np.array_equal, run(program, graph, arrays, rows, threads=3), alone))
+
+
 def test_a_large_product_needs_no_memory_for_packing():
     x, (given, weight) = (
         Input("x", Type((512,), "float32", True))(),

@@ -88,7 +88,7 @@ class TiledMatmul:
                 summed.sort(key=lambda axis: axis is longest)
         problem = MatmulProblem(tuple(kept), tuple(summed), copies.rows, lanes, registers, reused)
         self._problem, tile = problem, problem.best_tile()
-        self._height = tile.height
+        self._height, self._tile_depth = tile.height, tile.depth
         self._width = min(tile.vectors * lanes, problem.length(tile.across))
         others = [axis for axis in kept if axis not in (tile.down, tile.across)]
         # A depthwise convolution has no large panel to reuse, so it reads whole lines in order.
@@ -206,9 +206,13 @@ class TiledMatmul:
         tiles = self._tiling_options()
         self._loops[role][index] = Axis(partition.portion, axis.strides)
         stacks, rest, (down,), summed, (across,) = self._loops.values()
-        options = stacks, rest, f"Tiling({down}, {across}, {summed}, {tiles})"
+        before = [self._copies.fill(result, 0)] if self._tile_depth else []
+        if before:  # the outer summed axes become loops around the tiles, which always add
+            stacks, summed = stacks + summed[:-1], summed[-1:]
+        options = stacks, rest, f"Tiling({down}, {across}, {summed}, {tiles})", len(before)
         origin = self._copies.origin
-        return [library_kernel("matmul", origin, self._arrays, options, partition, strides), *after]
+        kernel = library_kernel("matmul", origin, self._arrays, options, partition, strides)
+        return [*before, kernel, *after]
 
     def _tiling_options(self) -> str:
         """Return the source of the `Tiling`'s arguments after its axes.
@@ -226,7 +230,9 @@ class TiledMatmul:
         unrolled = sum(length(*summed[at:]) <= _MAX_UNROLLED for at in range(len(summed)))
         sizes = [sorted(each - {0}, reverse=True) for each in (heights, widths)]
         block = math.ceil(length(summed[0]) / blocks)
-        nontemporal = self._arrays[0].buffer.is_shared and blocks == 1
+        if self._tile_depth:
+            block, unrolled = self._tile_depth, 0
+        nontemporal = self._arrays[0].buffer.is_shared and blocks == 1 and not self._tile_depth
         options = *sizes, self._problem.lanes, block, nontemporal, is_padded, unrolled
         return ", ".join(map(str, options))
 

@@ -16,6 +16,7 @@ from nncli.engine.layout import ONE
 
 NO_AXIS = Axis(ONE, (0, 0, 0))
 _MAX_ROWS, _MAX_VECTORS = 12, 4
+_FEW_TAPS = 9
 _MAX_DEPTHWISE_ROWS = 4  # their loads are not shared, so a wide tile that reads in order is faster
 _LATENCY = 4  # cycles from one multiply-add into a total until the next can start
 _CYCLES_TO_REPACK = 0.5  # for one element
@@ -29,6 +30,8 @@ class TileShape:
     across: Axis
     height: int
     vectors: int
+    depth: int = 0
+    """If not 0, every tile adds this many terms to the result before any takes further ones."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,23 @@ class MatmulProblem:
 
     @functools.lru_cache(1024)  # noqa: B019 (layers of one shape share the result)
     def best_tile(self) -> TileShape:
-        return min(self._tiles_to_try(), key=self._cycles)
+        best = min(self._tiles_to_try(), key=self._cycles)
+        return self._depthwise_tile(best.down, best.across) or best
+
+    def _depthwise_tile(self, down: Axis, across: Axis) -> TileShape | None:
+        """Return the tile for a small depthwise filter or its gradient, if this is one.
+
+        Memory sets their speed, so they read pixel after pixel, each with all its channels.
+        """
+        is_channels = all(across.strides) and across.strides.count(1) > 1
+        if not is_channels or across.extent.count < _MAX_VECTORS * self.lanes:
+            return None
+        if self.length(*self.summed) <= _FEW_TAPS:
+            return TileShape(NO_AXIS, across, 1, _MAX_VECTORS)
+        height, taps = self.length(down), self.length(*self.kept) // self.length(across)
+        if taps <= _FEW_TAPS and 1 < height < self.registers // _MAX_VECTORS:
+            return TileShape(down, across, height, _MAX_VECTORS, depth=2)
+        return None
 
     def _tiles_to_try(self) -> Iterable[TileShape]:
         for across in self.kept or [NO_AXIS]:
