@@ -18,6 +18,10 @@ from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 
 _SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
 _MOST_GROWTH = 1e4  # of the loss, in a run that has not diverged
+_UPDATES_PER_COPY = (
+    16  # elements that steps update, for each that a snapshot copies of a lazy table
+)
+_LEAST_STEP = 1 << 17  # any step takes about as long as updating this many elements
 
 
 class Diverged(NncliError):
@@ -40,6 +44,9 @@ class DivergenceCheck:
         self._train_step, self._setup, self._steps_before = train_step, setup, steps_before
         self.learning_rates: list[float] = []
         """The rate of each step since the snapshot. The loop appends one before every step."""
+        self._spacing = _steps_between_snapshots(setup)
+        self._skipped: list[int] = []
+        """The steps since the snapshot at which another was not yet due."""
         self.restart(first_step)
 
     def restart(self, step: int) -> None:
@@ -47,13 +54,19 @@ class DivergenceCheck:
         self._train_step.save_snapshot()
         self._snapshot_step = step
         self.learning_rates.clear()
+        self._skipped.clear()
 
     def step_with_snapshot(self, batch: Batch, lr: float) -> float:
-        """Take a step. If its loss is finite, the state before it becomes the snapshot."""
+        """Take a step. If its loss is finite and one is due, take a snapshot before its update."""
+        self._train_step.flush_denormals()
+        if batch.step - self._snapshot_step < self._spacing:
+            self._skipped.append(batch.step)
+            return self._train_step.step(batch, lr)
         self.check_weights()
         if math.isfinite(loss := self._train_step.step(batch, lr, snapshot=True)):
             self._snapshot_step = batch.step
             del self.learning_rates[:-1]
+            self._skipped.clear()
         return loss
 
     def check_weights(self) -> None:
@@ -81,7 +94,7 @@ class DivergenceCheck:
     def replay(self) -> Diverged:
         """Find the step that failed, restore the last good weights, and return the error."""
         train_step, graph = self._train_step, self._setup.graph
-        train_step.restore_snapshot()
+        self._restore_last_good_snapshot()
         previous, done = train_step.copy_weights(), self._steps_before + self._snapshot_step
         for step, lr in enumerate(self.learning_rates, self._snapshot_step):
             batch, done = self._setup.batch(step), self._steps_before + step
@@ -103,6 +116,22 @@ class DivergenceCheck:
         message = f"the update of step {done + 1} made the weights infinite or NaN"
         return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
 
+    def _restore_last_good_snapshot(self) -> None:
+        """Take the snapshots that were skipped, since a step with all checks is much slower."""
+        train_step, batch, rates = self._train_step, self._setup.batch, self.learning_rates
+        train_step.restore_snapshot()
+        for end in self._skipped:
+            steps = range(self._snapshot_step, end)
+            losses = map(train_step.step, map(batch, steps), rates)
+            is_good = all(map(math.isfinite, losses)) and train_step.has_finite_weights()
+            if not (is_good and math.isfinite(train_step.loss(batch(end)))):
+                train_step.restore_snapshot()
+                return
+            train_step.flush_denormals()
+            train_step.save_snapshot()
+            self._snapshot_step = end
+            del rates[: len(steps)]
+
     def _explain(self, what: str, batch: Batch, outputs: Sequence[Value]) -> Diagnostic:
         self._train_step.sync_weights()
         feeds = Feeds(self._setup.runtime, len(batch.indices))
@@ -111,3 +140,14 @@ class DivergenceCheck:
         trace = partial(explain_nan, what, outputs, feeds, self._setup.rows, batch.indices)
         # The trace finds nothing if only the engine's order of sums overflowed.
         return self._setup.runtime.group.run_on_root(trace) or Diagnostic(what, help=_SLOW_DOWN)
+
+
+def _steps_between_snapshots(setup: StepSetup) -> float:
+    """Space snapshots so that a lazy optimizer's mean step takes the same time for any table."""
+    graph, rows = setup.graph, setup.batches.batch
+    if not setup.stage.options.optimizer.is_lazy:
+        return 0
+    tables = sum(graph.gradients[path].type.size for path in graph.sparse)
+    updated = [*graph.dense.values(), *(x.updates for each in graph.sparse.values() for x in each)]
+    elements = sum(math.prod(value.type.array_shape(rows)) for value in updated)
+    return _UPDATES_PER_COPY * tables / max(elements, _LEAST_STEP)

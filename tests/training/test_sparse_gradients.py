@@ -5,7 +5,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from nncli import api
+from nncli.training import divergence
 from nncli.training.steps import graph
+from nncli.training.steps.snapshot import Snapshot
 from tests.oracles.stored import read_cases
 
 CASES = read_cases("embeddings")
@@ -78,6 +80,33 @@ def test_a_sparse_gradient_that_is_not_finite_is_reported(project):
     project.data(x=[0, 1, 1, 2, 2, 1])
     with pytest.raises(api.NncliError, match="a gradient is not finite at step 1"):
         project.train(TABLE, "model.table.shape=[4, 4]", "loss=sum(sqrt(table[x] - 1))")
+
+
+@pytest.mark.parametrize(
+    ("last_good", "snapshots"), [(127, [0]), (255, [0, 128]), (300, [0, 128, 256]), (420, [0, 384])]
+)
+def test_a_large_lazy_table_gets_fewer_snapshots_until_a_failure(
+    project, monkeypatch, last_good, snapshots
+):
+    """Row 0 counts the steps. Each updates 1 of the 19 rows, so 16 x 19 pass between snapshots."""
+    recipe = f"""
+    data: {{train: data.npz, fields: {{x: {{type: category, classes: 4}}}}}}
+    model:
+      table: {{type: param, shape: [19, 4]}}
+      count: mean(table[x])
+      risky: log({last_good + 0.5} - stop_gradient(count))
+    loss: risky - count
+    train: {{steps: 600, batch: 1, evaluate_every: 1000}}
+    """
+    project.data(x=[0])
+    counts, save = [], Snapshot.save
+    monkeypatch.setattr(divergence, "_LEAST_STEP", 1)
+    monkeypatch.setattr(Snapshot, "save", lambda self, x: counts.append(x[-1][0]) or save(self, x))
+    optimizer = "train.optimizer={type: sparse_adam, lr: 1, betas: [0, 0], eps: 0}"
+    with pytest.raises(api.NncliError, match=f"the loss is nan at step {last_good + 2}: `risky`"):
+        project.train(recipe, optimizer, out="run")
+    assert counts == snapshots
+    assert load_file(project.folder / "run/model.safetensors")["table"][0, 0] == last_good
 
 
 def test_padding_that_is_not_computed_leaves_the_gradient_as_it_is(project):

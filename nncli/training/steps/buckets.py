@@ -7,7 +7,7 @@ depend only on the number of shards, and the number of ranks only decides who up
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,13 @@ class ParameterBuckets:
     def gather(self, own: Array) -> Array:
         """Concatenate all ranks' slices on rank 0. Other ranks get an empty array."""
         return np.concatenate(self.weights.group.gather_object(own) or [own[:0]])
+
+
+def pieces(arrays: Iterable[Array]) -> Iterator[Array]:
+    """Cut flat arrays into views, so that NumPy's temporary arrays stay small."""
+    for array in arrays:
+        for start in range(0, len(array), LARGEST_BUCKET):
+            yield array[start : start + LARGEST_BUCKET]
 
 
 def _merged_spans(

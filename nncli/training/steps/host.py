@@ -17,7 +17,7 @@ from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, Runner, split
 from nncli.runtime.sharded import LockstepRunner, ShardedRunner
 from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
-from nncli.training.steps.buckets import ParameterBuckets
+from nncli.training.steps.buckets import ParameterBuckets, pieces
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
 from nncli.training.steps.snapshot import Snapshot
@@ -83,7 +83,6 @@ class HostStep(TrainStep):
         loss = self.loss(batch)
         if math.isfinite(loss):
             if snapshot:
-                self._flush_denormals()
                 self.save_snapshot()
             for buffer, new in self._reducer.new_buffers:
                 buffer[:] = new
@@ -111,11 +110,11 @@ class HostStep(TrainStep):
         self._metrics[number].add(sums, self._observed, len(indices))
         return sums
 
-    def _flush_denormals(self) -> None:
-        """Zero the optimizer's state where it has decayed to almost nothing, if it can."""
+    def flush_denormals(self) -> None:
+        """Do nothing, unless the subclass has state that decays."""
 
     def state_dict(self) -> dict[str, Array]:
-        is_whole = self.group.size == 1 and not self._sparse  # so gathering would only copy it
+        is_whole = self.group.size == 1  # so gathering would only copy it
         whole = self._optimizer_state if is_whole else self._gathered_optimizer_state()
         state = prefixed(OPTIMIZER_PREFIX, whole)
         for shard, metrics in self._metric_states():
@@ -181,7 +180,8 @@ class HostStep(TrainStep):
         return self._is_finite_on_all_ranks(self._reducer.summed_slice()) and is_finite
 
     def _is_finite_on_all_ranks(self, *own: Array) -> bool:
-        return all(self.group.all_gather_object(all(np.isfinite(x).all() for x in own)))
+        is_finite = all(np.isfinite(piece).all() for piece in pieces(own))
+        return all(self.group.all_gather_object(is_finite))
 
     def exchange_seconds(self) -> float:
         return self._reducer.seconds

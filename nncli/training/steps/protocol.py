@@ -97,6 +97,9 @@ class TrainStep(Protocol):
     def load_weights(self, flat: Array) -> None:
         """Restore the result of `copy_weights`, in the host's `Weights` too."""
 
+    def flush_denormals(self) -> None:
+        """Zero the optimizer's state where it has decayed to almost nothing."""
+
     def save_snapshot(self) -> None:
         """Remember the weights and the optimizer's state, for `restore_snapshot`."""
 

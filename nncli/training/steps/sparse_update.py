@@ -7,7 +7,7 @@ one pass with a gradient of 0 updates all the others, as a dense gradient would.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +35,9 @@ class SparseUpdate:
         scales: Scales,
         optimizer: Optimizer,
         runtime: Runtime,
+        state: Mapping[str, Array],
     ) -> None:
+        """`state` has the optimizer's flat array for each slot, or is empty to get new ones."""
         self.gradient, self.scales, self._optimizer = gradient, scales, optimizer
         self._group, self._engine = runtime.group, replace(runtime.engine, timed=False)
         table, hosts = runtime.weights[path], runtime.group.all_gather_object(runtime.group.host)
@@ -45,7 +47,9 @@ class SparseUpdate:
         self._first, self._end = (len(table) * (place + x) // ranks for x in (0, 1))
         self._width = table.size // len(table)
         own = table.reshape(-1, self._width)[self._first : self._end]
-        self.state = {slot: aligned_zeros(own.size, self._dtype) for slot in optimizer.slots()}
+        self.state = state or {
+            slot: aligned_zeros(own.size, self._dtype) for slot in optimizer.slots()
+        }
         """The optimizer's numbers for this rank's rows, flat."""
         for slot, start in optimizer.slots().items():
             self.state[slot].fill(start)

@@ -12,10 +12,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
 from nncli.runtime.weights import FlatLayout
 from nncli.training.optimizers import update_graph
-from nncli.training.steps.buckets import LARGEST_BUCKET
+from nncli.training.steps.buckets import pieces
 from nncli.training.steps.host import HostStep
 from nncli.training.steps.protocol import Batch, StepSetup
 from nncli.training.steps.sparse_update import SparseUpdate
@@ -30,7 +31,14 @@ class GradientStep(HostStep):
         super().__init__(setup)
         self._optimizer = optimizer = setup.stage.options.optimizer
         self._clip, weights, buckets = setup.stage.options.clip, self._weights, self._buckets
-        self._dense_state = state = {slot: buckets.zeros() for slot in optimizer.slots()}
+        self._layout = FlatLayout({path: x.type.size for path, x in setup.graph.gradients.items()})
+        """The layout of each slot in a checkpoint, as if every gradient were dense."""
+        # One process keeps its state in that layout, so that saving it takes no copy.
+        is_whole = self.group.size == 1
+        self._state = state = {
+            slot: aligned_zeros(self._layout.size, weights.dtype) if is_whole else buckets.zeros()
+            for slot in optimizer.slots()
+        }
         for slot, start in optimizer.slots().items():
             state[slot].fill(start)
         # The kernel has the same operands for any number of ranks, so that it rounds the same.
@@ -46,9 +54,12 @@ class GradientStep(HostStep):
         self._scalars = [(*scales, array.data) for scales, array in by_scales.items()]
         self._pack = struct.Struct(weights.flat.dtype.char * count).pack_into  # quicker than NumPy
         self._runs: list[Callable[[], None]] = []
+        self._decaying: list[Array] = []
         for bucket in buckets.own:
             own, scalars = bucket.gradients, by_scales[bucket.scales][:, None]
-            changed = [weights.flat[bucket.weights], *(x[own] for x in state.values())]
+            moments = [x[self._among_tables(own) if is_whole else own] for x in state.values()]
+            self._decaying += moments
+            changed = [weights.flat[bucket.weights], *moments]
             inputs = [*changed, *(x[own] for x in terms), *scalars]
             self._runs.append(program.bind(inputs, changed, bucket.size))
 
@@ -56,15 +67,24 @@ class GradientStep(HostStep):
         self._squares = np.zeros(max(map(len, buckets.by_rank)))
         self._gather_squares = self.group.all_gather_buffer(len(self._squares), "float64")
 
-        self._tables = {
-            path: SparseUpdate(path, each, setup.stage.trainable[path], optimizer, setup.runtime)
-            for path, each in self._sparse.items()
-        }
-        self._optimizer_state = state | {
-            f"{slot}/{path}": own
-            for path, x in self._tables.items()
-            for slot, own in x.state.items()
-        }
+        self._tables: dict[str, SparseUpdate] = {}
+        self._optimizer_state = dict(state)
+        for path, gradient in self._sparse.items():
+            given = {slot: self._layout.view(x, path) for slot, x in state.items() if is_whole}
+            scales = setup.stage.trainable[path]
+            table = SparseUpdate(path, gradient, scales, optimizer, setup.runtime, given)
+            self._tables[path] = table
+            self._decaying += [] if optimizer.is_lazy else table.state.values()
+            if not is_whole:
+                self._optimizer_state |= {f"{slot}/{path}": x for slot, x in table.state.items()}
+
+    def _among_tables(self, bucket: slice) -> slice:
+        """Convert a bucket's span in the dense gradients to its span in `_layout`."""
+        for table in (self._layout.slices[path] for path in self._sparse):
+            assert not bucket.start < table.start < bucket.stop
+            shift = table.stop - table.start if table.start <= bucket.start else 0
+            bucket = slice(bucket.start + shift, bucket.stop + shift)
+        return bucket
 
     def update(self, batch: Batch, lr: float) -> None:
         if self._is_unsharded:
@@ -77,12 +97,10 @@ class GradientStep(HostStep):
         self.group.bytes_received += self._buckets.foreign_bytes
         self._reducer.seconds += self._reducer.busy_clock() - started
 
-    def _flush_denormals(self) -> None:
+    def flush_denormals(self) -> None:
         # A moment whose gradient is 0 decays to a denormal and stays there, which is slow.
-        decaying = self._dense_state if self._optimizer.is_lazy else self._optimizer_state
-        for whole in decaying.values():
-            for moments in np.split(whole, range(LARGEST_BUCKET, len(whole), LARGEST_BUCKET)):
-                moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8
+        for moments in pieces(self._decaying):
+            moments *= np.abs(moments) > np.finfo(moments.dtype).tiny * 1e8
 
     def _apply(self, lr: float, step: int) -> None:
         """Update this rank's buckets. `step` counts from 1."""
@@ -108,7 +126,7 @@ class GradientStep(HostStep):
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
         """Return each slot for all tensors in order, as if every gradient were dense."""
-        gathered = {slot: self._buckets.gather(own) for slot, own in self._dense_state.items()}
+        gathered = {slot: self._buckets.gather(own) for slot, own in self._state.items()}
         layout = FlatLayout({path: x.type.size for path, x in self._graph.dense.items()})
         for slot, dense in gathered.items() if self._tables else ():
             parts = [np.zeros(0, dense.dtype)]
@@ -119,12 +137,14 @@ class GradientStep(HostStep):
         return gathered
 
     def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
-        layout = FlatLayout({path: x.type.size for path, x in self._graph.gradients.items()})
-        for slot, own in self._dense_state.items():
-            dense = [layout.view(saved[slot], path) for path in self._graph.dense]
+        for slot, own in self._state.items():
+            if self.group.size == 1:
+                own[:] = saved[slot]
+                continue
+            dense = [self._layout.view(saved[slot], path) for path in self._graph.dense]
             own[:] = np.concatenate([own[:0], *dense])[self._buckets.slice]
             for path, table in self._tables.items():
-                table.load(slot, layout.view(saved[slot], path))
+                table.load(slot, self._layout.view(saved[slot], path))
 
 
 def _sum_of_squares(x: Array) -> float:
