@@ -5,10 +5,12 @@ Most imitate the difference, so that they run everywhere. `.ci/wine` runs them o
 
 import mmap
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,11 +18,13 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
+from nncli import api
 from nncli.cli import main, terminal
 from nncli.engine import threads
 from nncli.parallel.machine import memory_shortage
 from nncli.sources import chunks
-from nncli.storage import atomic_files
+from nncli.sources.mapped_tensors import only_mapped
+from nncli.storage import atomic_files, file_format
 
 ROOT = Path(__file__).parents[1]
 LINE = """
@@ -71,13 +75,13 @@ def test_a_suggested_command_is_quoted_for_windows(monkeypatch):
 
 def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch):
     (path := tmp_path / "checkpoint").write_bytes(b"old")
-    reader, replace = path.open("rb"), Path.replace
+    reader, rename = path.open("rb"), Path.replace
 
     def as_on_windows(draft, target):
         if not reader.closed:
             threading.Thread(target=reader.close).start()
             raise PermissionError
-        replace(draft, target)
+        rename(draft, target)
 
     if sys.platform == "win32":
         threading.Timer(0.2, reader.close).start()
@@ -86,6 +90,20 @@ def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch):
         monkeypatch.setattr(Path, "replace", as_on_windows)
     atomic_files.write_atomically(path, b"new")
     assert path.read_bytes() == b"new"
+
+
+def test_a_run_from_windows_finds_the_base_that_moved_with_it(project):
+    stored = shutil.copytree(ROOT / "tests/storage/format_3", project.folder / "moved")
+    run, rows = stored / "finished", stored / "rows.jsonl"
+    wanted = api.predict(run, rows, probabilities=True)
+    tensors, entries = file_format.read_versioned(run / "model.safetensors")
+    metadata, source = entries["nncli"], r"D:\models\base"
+    for path, tensor in only_mapped(tensors).items():
+        metadata["recipe"] = metadata["recipe"].replace(tensor.file.source, source)
+        tensors[path] = replace(tensor, file=replace(tensor.file, source=source))
+    assert source in metadata["recipe"]
+    file_format.write_versioned(run / "model.safetensors", "nncli", tensors, metadata)
+    np.testing.assert_equal(api.predict(run, rows, probabilities=True), wanted)
 
 
 def test_the_memory_has_a_size():
@@ -147,6 +165,7 @@ import nncli
 from nncli.engine import cost_model
 cost_model._SECONDS_TO_COMPILE = 0
 print(nncli.train("net.yaml").summary["engine"], flush=True)
+nncli.load("kernels").predict({"x": [1.0]})
 from nncli.cli.main import main
 main()
 """
@@ -157,6 +176,7 @@ main()
 def test_without_executable_memory_auto_avoids_kernels_and_fused_says_why(project):
     pytest.importorskip("llvmlite")
     project.data(x=np.arange(8.0))
+    project.train(LINE, "engine=fused", "outputs={y: w * x}", out="kernels")
     words = ["train", project.recipe(LINE), "--out", "run", "--set", "engine=fused"]
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     job = subprocess.run(

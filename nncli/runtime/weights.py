@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, pairwise, starmap
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -121,7 +122,12 @@ def located(
     for path, tensor in mapped.items():
         record, file = tensors[path].pretrained, tensor.file
         if record and (source := str(record.files.repository.source)) != file.source:
-            file = moved.setdefault((source, file), replace(file, source=source, folder=None))
+            # A path from another system is relative here, so reading the recipe has lengthened it.
+            saved = Path(file.source)
+            folder = (
+                file.folder if not saved.is_absolute() and source.endswith(str(saved)) else None
+            )
+            file = moved.setdefault((source, file), replace(file, source=source, folder=folder))
         found[path] = replace(tensor, file=file)
         file.verify()
     return found
