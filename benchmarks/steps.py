@@ -42,14 +42,15 @@ NO_RESULT = {"step_ms": math.inf, "megabytes": math.nan, "started": 0, "first_st
 
 def run(*arguments, limit=math.inf):
     """What the command prints, when it started, and the most memory that its processes held."""
-    command, started, shared = [sys.executable, *map(str, arguments)], time.time(), 0
+    command, started, shared, due = [sys.executable, *map(str, arguments)], time.time(), 0, 0
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(command, stdout=out, stderr=log)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             with contextlib.suppress(psutil.Error):
-                family = [*process.children(recursive=True), process]
-                if len(family) > 1:  # the system knows only one process's peak
+                family, now = [*process.children(recursive=True), process], time.time()
+                if len(family) > 1 and now > due:  # the system knows only one process's peak
                     shared = max(shared, sum(x.memory_full_info().pss for x in family))
+                    due = now + 50 * (time.time() - now)  # sampling takes a core from the step
                 if time.time() - started > limit:
                     for relative in family:
                         relative.kill()
