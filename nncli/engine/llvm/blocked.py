@@ -14,6 +14,7 @@ from nncli.engine.llvm.copies import copy, transpose
 from nncli.engine.llvm.memory import Index, MemRef, local_array
 from nncli.engine.llvm.microkernel import Tiling, micro_kernel
 from nncli.engine.llvm.nontemporal import store_fence
+from nncli.engine.llvm.vector import cast, clamp
 
 _STRIPS = 8  # of the left operand, packed together so that they take whole cache lines
 _LINES_AHEAD = 4
@@ -44,6 +45,9 @@ def blocked_matmul(out: MemRef, a: MemRef, b: MemRef, plan: Tiling, block_width:
                         tile = target + (row * down.strides[0] + column)
                         for line in range(0 if plan.nontemporal else height):
                             tile.prefetch(line * down.strides[0], width)
+                        if is_in_place:  # each of the first tiles fetches one row of the next strip
+                            ahead = clamp(cast(column // plan.widths[0], "int64"), 0, height - 1)
+                            strip.prefetch((height + ahead) * row_stride, plan.block)
                         own = replace(own, summed=[Dim(depth, (0, step, width))])
                         arrays = tile, strip, panels + column * spacing
                         micro_kernel(arrays, height, width, start, own)
