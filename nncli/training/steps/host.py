@@ -114,9 +114,7 @@ class HostStep(TrainStep):
         """Do nothing, unless the subclass has state that decays."""
 
     def state_dict(self) -> dict[str, Array]:
-        is_whole = self.group.size == 1  # so gathering would only copy it
-        whole = self._optimizer_state if is_whole else self._gathered_optimizer_state()
-        state = prefixed(OPTIMIZER_PREFIX, whole)
+        state = prefixed(OPTIMIZER_PREFIX, self._gathered_optimizer_state())
         for shard, metrics in self._metric_states():
             state |= prefixed(f"{METRICS_PREFIX}/{shard}", metrics)
         return state

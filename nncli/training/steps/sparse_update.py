@@ -35,9 +35,9 @@ class SparseUpdate:
         scales: Scales,
         optimizer: Optimizer,
         runtime: Runtime,
-        state: Mapping[str, Array],
+        shared: Mapping[str, Array],
     ) -> None:
-        """`state` has the optimizer's flat array for each slot, or is empty to get new ones."""
+        """`shared` has each slot's flat array for the whole table, if all ranks share one."""
         self.gradient, self.scales, self._optimizer = gradient, scales, optimizer
         self._group, self._engine = runtime.group, replace(runtime.engine, timed=False)
         table, hosts = runtime.weights[path], runtime.group.all_gather_object(runtime.group.host)
@@ -47,8 +47,10 @@ class SparseUpdate:
         self._first, self._end = (len(table) * (place + x) // ranks for x in (0, 1))
         self._width = table.size // len(table)
         own = table.reshape(-1, self._width)[self._first : self._end]
-        self.state = state or {
-            slot: aligned_zeros(own.size, self._dtype) for slot in optimizer.slots()
+        self._span = span = slice(self._first * self._width, self._end * self._width)
+        self.state = {
+            slot: shared[slot][span] if shared else aligned_zeros(own.size, self._dtype)
+            for slot in optimizer.slots()
         }
         """The optimizer's numbers for this rank's rows, flat."""
         for slot, start in optimizer.slots().items():
@@ -103,4 +105,4 @@ class SparseUpdate:
 
     def load(self, slot: str, whole: Array) -> None:
         """Take this rank's part of a slot's state for the whole table."""
-        self.state[slot][:] = whole[self._first * self._width : self._end * self._width]
+        self.state[slot][:] = whole[self._span]

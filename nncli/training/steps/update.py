@@ -9,10 +9,10 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nncli.engine.arena import aligned_zeros
 from nncli.ir.types import Array
 from nncli.runtime.weights import FlatLayout
 from nncli.training.optimizers import update_graph
@@ -33,14 +33,11 @@ class GradientStep(HostStep):
         self._clip, weights, buckets = setup.stage.options.clip, self._weights, self._buckets
         self._layout = FlatLayout({path: x.type.size for path, x in setup.graph.gradients.items()})
         """The layout of each slot in a checkpoint, as if every gradient were dense."""
-        # One process keeps its state in that layout, so that saving it takes no copy.
-        is_whole = self.group.size == 1
-        self._state = state = {
-            slot: aligned_zeros(self._layout.size, weights.dtype) if is_whole else buckets.zeros()
-            for slot in optimizer.slots()
-        }
-        for slot, start in optimizer.slots().items():
-            state[slot].fill(start)
+        # Ranks on one host share their state in that layout, so that saving it takes no copy.
+        self._is_shared = is_shared = len(set(self.group.all_gather_object(self.group.host))) == 1
+        whole = partial(self.group.zeros, self._layout.size, weights.dtype)
+        state = {slot: whole() if is_shared else buckets.zeros() for slot in optimizer.slots()}
+        self._state = state
         # The kernel has the same operands for any number of ranks, so that it rounds the same.
         terms = self._reducer.operands(most=1 if self._clip else 2)
         largest = max((bucket.size for bucket in buckets.own), default=1)
@@ -54,12 +51,14 @@ class GradientStep(HostStep):
         self._scalars = [(*scales, array.data) for scales, array in by_scales.items()]
         self._pack = struct.Struct(weights.flat.dtype.char * count).pack_into  # quicker than NumPy
         self._runs: list[Callable[[], None]] = []
-        self._decaying: list[Array] = []
+        self._optimizer_state = {}
         for bucket in buckets.own:
             own, scalars = bucket.gradients, by_scales[bucket.scales][:, None]
-            moments = [x[self._among_tables(own) if is_whole else own] for x in state.values()]
-            self._decaying += moments
-            changed = [weights.flat[bucket.weights], *moments]
+            span = self._in_layout(own) if is_shared else own
+            for slot, start in optimizer.slots().items():
+                self._optimizer_state[f"{slot}/{own.start}"] = state[slot][span]
+                state[slot][span] = start
+            changed = [weights.flat[bucket.weights], *(x[span] for x in state.values())]
             inputs = [*changed, *(x[own] for x in terms), *scalars]
             self._runs.append(program.bind(inputs, changed, bucket.size))
 
@@ -68,18 +67,19 @@ class GradientStep(HostStep):
         self._gather_squares = self.group.all_gather_buffer(len(self._squares), "float64")
 
         self._tables: dict[str, SparseUpdate] = {}
-        self._optimizer_state = dict(state)
+        self._decaying = [*self._optimizer_state.values()]
         for path, gradient in self._sparse.items():
-            given = {slot: self._layout.view(x, path) for slot, x in state.items() if is_whole}
+            given = {slot: self._layout.view(x, path) for slot, x in state.items() if is_shared}
             scales = setup.stage.trainable[path]
             table = SparseUpdate(path, gradient, scales, optimizer, setup.runtime, given)
             self._tables[path] = table
             self._decaying += [] if optimizer.is_lazy else table.state.values()
-            if not is_whole:
-                self._optimizer_state |= {f"{slot}/{path}": x for slot, x in table.state.items()}
+            self._optimizer_state |= {f"{slot}/table/{path}": x for slot, x in table.state.items()}
 
-    def _among_tables(self, bucket: slice) -> slice:
-        """Convert a bucket's span in the dense gradients to its span in `_layout`."""
+    def _in_layout(self, own: slice) -> slice:
+        """Convert a bucket's span in this rank's dense gradients to its span in `_layout`."""
+        first = self._buckets.slice.start
+        bucket = slice(first + own.start, first + own.stop)
         for table in (self._layout.slices[path] for path in self._sparse):
             assert not bucket.start < table.start < bucket.stop
             shift = table.stop - table.start if table.start <= bucket.start else 0
@@ -126,6 +126,8 @@ class GradientStep(HostStep):
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
         """Return each slot for all tensors in order, as if every gradient were dense."""
+        if self._is_shared:
+            return self._state
         gathered = {slot: self._buckets.gather(own) for slot, own in self._state.items()}
         layout = FlatLayout({path: x.type.size for path, x in self._graph.dense.items()})
         for slot, dense in gathered.items() if self._tables else ():
@@ -138,8 +140,8 @@ class GradientStep(HostStep):
 
     def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
         for slot, own in self._state.items():
-            if self.group.size == 1:
-                own[:] = saved[slot]
+            if self._is_shared:
+                self.group.write_on_root(own, partial(np.copyto, own, saved[slot]))
                 continue
             dense = [self._layout.view(saved[slot], path) for path in self._graph.dense]
             own[:] = np.concatenate([own[:0], *dense])[self._buckets.slice]
