@@ -33,6 +33,7 @@ from nncli.recipe.syntax import Expression
 from nncli.recipe.tree import Item
 
 _NAME = re.compile(r"[^\W\d]\w*|\d+")
+_IN_EVALUATION = {"training": False, "progress": 1.0}
 
 
 class _LayerCall(NamedTuple):
@@ -59,15 +60,24 @@ class NodeBuilder(Scope):
         def from_run(name: str, dtype: str = "int64", batched: bool = False) -> Value:
             return Feed(FeedKind.RUN, name).input(Type((), dtype, batched))
 
-        progress = from_run("progress", FLOAT.get()) if mode.training else ops.constant(1.0)
-        values = {"pi": ops.constant(math.pi), "training": ops.constant(mode.training)}
-        values["progress"] = progress
+        values = {k: ops.constant(x) for k, x in {"pi": math.pi, **_IN_EVALUATION}.items()}
+        if mode.training:
+            values |= {
+                "training": ops.constant(True),
+                "progress": from_run("progress", FLOAT.get()),
+            }
         modules = {k: ModuleNode(k, "built-in", None, x, "result") for k, x in values.items()}
         built_ins = Namespace.of(modules)
         key = noise.derive(from_run("seed"), from_run("step"))
         key = noise.derive(key, from_run("row", batched=True))
         module = ModuleNode("", "model", None)
         return cls(state, mode, module, built_ins, catalogue.names, key, catalogue=catalogue)
+
+    def value_of(self, module: ModuleNode) -> Value:
+        value, is_built_in = super().value_of(module), module.type == "built-in"
+        if is_built_in and module.path in _IN_EVALUATION and self.mode.training != self.training:
+            return ops.constant(_IN_EVALUATION[module.path])
+        return value
 
     def evaluate(self, expression: Expression) -> Value:
         earlier = len(self.module.reads)

@@ -179,7 +179,7 @@ class ModelSpec:
                     state.lora.check(state.report)
             scope = root.seeing(root.module.members | fields)
             sections = {key: recipe.staged(stage, key) for key in OBJECTIVE_SECTIONS}
-            objective = build_objective(scope, sections)
+            objective = build_objective(scope, sections, recipe.updates_of(stage))
         model = Model(
             root=root.module,
             fields=fields,

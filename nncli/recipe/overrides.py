@@ -74,7 +74,8 @@ def merge(base: Item, over: Item, at: tuple[str, ...] = ()) -> Item:
     """Merge `over` into `base`. `at` is their path of keys, if they are not whole recipes."""
     if not isinstance(over.value, dict):
         return over
-    if isinstance(base.value, str) and _is_training(at[:-1]) and at[-1] in _CHOSEN_BY_NAME:
+    has_optimizer = _is_training(at[:-1]) or _is_update(at[:-1])
+    if isinstance(base.value, str) and has_optimizer and at[-1] in _CHOSEN_BY_NAME:
         base = replace(base, value={"type": base})  # or a new `lr` would undo `optimizer: sgd`
     if not isinstance(base.value, dict) or _changes_type(base, over):
         return over
@@ -101,6 +102,16 @@ def merge_stage(train: Item, stage: Item) -> Item:
     shared = train.without("stages")
     merged = shared if stage.value is None else merge(shared, stage, ("train",))
     return replace(merged, span=stage.span, key_span=stage.key_span)
+
+
+def merge_update(stage: Item, update: Item) -> Item:
+    """Return the settings of one update: its own, merged over the stage's `optimizer`."""
+    shared = {"optimizer": given} if (given := stage.given("optimizer")) else {}
+    return merge(replace(update, value=shared), update, ("train", "updates", ""))
+
+
+def _is_update(at: tuple[str, ...]) -> bool:
+    return _is_training(at[:-2]) and at[-2] == "updates"
 
 
 def _is_stage(at: tuple[str, ...]) -> bool:

@@ -17,7 +17,14 @@ from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.includes import RecipeLoader
 from nncli.recipe.options import Bool, Count, Natural, Options, Raw, Text, check, check_keys
-from nncli.recipe.overrides import NO_OVERRIDES, Overrides, merge, merge_stage, read_override
+from nncli.recipe.overrides import (
+    NO_OVERRIDES,
+    Overrides,
+    merge,
+    merge_stage,
+    merge_update,
+    read_override,
+)
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
@@ -41,7 +48,10 @@ _REQUIRED = {
 
 DType = Literal["float32", "float64"]
 EngineName = Literal["auto", "numpy", "fused", "reference"]
-ORDERED = {"fields", "model", "body", "cases", "stages", "grad_scale", "lr_scale", "decay_scale"}
+ORDERED = {
+    *("fields", "model", "body", "cases"),
+    *("stages", "updates", "grad_scale", "lr_scale", "decay_scale"),
+}
 """The keys of mappings whose order has a meaning."""
 Copies = dict[Text, Bool]
 MOST_STAGES = 1000
@@ -115,7 +125,7 @@ class Recipe:
             train = self.names.resolve(train)
         listed = train.get("stages")
         if listed is None:
-            return {ONLY_STAGE: train}
+            return {ONLY_STAGE: self._with_merged_updates(train)}
         stages = check(dict[str, Raw] | None, listed, self.names, report) or {}
         if len(stages) > MOST_STAGES:  # each builds the model anew
             message = f"there are more than {MOST_STAGES} stages"
@@ -125,7 +135,27 @@ class Recipe:
         for name, stage in stages.items():
             with report.catching():
                 merged[name] = merge_stage(train, self.names.resolve(stage))
-        return merged or {ONLY_STAGE: train.without("stages")}
+        merged = merged or {ONLY_STAGE: train.without("stages")}
+        return {name: self._with_merged_updates(stage) for name, stage in merged.items()}
+
+    def updates_of(self, stage: Item | None) -> dict[str, Item]:
+        """Return the unchecked settings of the stage's `updates`, by name and in order.
+
+        Errors are ignored here, since checking the stage reports them.
+        """
+        with Report().catching():
+            listed = stage.given("updates") if stage else None
+            if listed and isinstance(entries := self.names.resolve(listed).value, dict):
+                return {name: self.names.resolve(each) for name, each in entries.items()}
+        return {}
+
+    def _with_merged_updates(self, stage: Item) -> Item:
+        """Return the stage with each of its `updates` merged over the options that they share."""
+        if not (updates := self.updates_of(stage)):
+            return stage
+        merged = {name: merge_update(stage, each) for name, each in updates.items()}
+        listed = replace(stage.value["updates"], value=merged)
+        return replace(stage, value=stage.value | {"updates": listed})
 
     def copies_after(self, stages: Iterable[Item]) -> tuple[tuple[str, bool], ...]:
         """Return whether each clone has copies after `stages`. The last to name it decides.

@@ -94,9 +94,15 @@ class Clone(Layer):
         updates, tasks, failures = len(state.updates), len(state.fit_tasks), state.failures
         last = replace(scope, key=key).seeing({"input": given}).build_nodes(self.body, given)
         given.is_enclosed = True
-        cuts = frozenset(x.removeprefix(path) for x in scope.mode.cut if is_within(x, path))
+        cuts, evaluating = (
+            frozenset(x.removeprefix(root) for x in paths for root in roots if is_within(x, root))
+            for paths, roots in (
+                (scope.mode.cut, [path]),
+                (scope.mode.evaluating, [path, scope.owner]),
+            )
+        )
         buffers = tuple(x.tensor.path.removeprefix(path) for x in state.updates[updates:])
-        signature = cuts, buffers
+        signature = cuts, evaluating, buffers
         built = _Built(scope.module, state.updates[updates:], state.fit_tasks[tasks:], signature)
         del state.updates[updates:], state.fit_tasks[tasks:]
         if one:

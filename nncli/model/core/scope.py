@@ -48,6 +48,8 @@ class Mode:
     """A hook that gets each node's value as it is built, and returns the value to use."""
     evaluated: frozenset[str] = frozenset()
     """The paths of the `pretrained` nodes that run as in evaluation, as they are frozen whole."""
+    evaluating: frozenset[str] = frozenset()
+    """The paths of the nodes that `train.evaluating` selects, and of all nodes inside them."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Scope(ABC):
 
     @property
     def training(self) -> bool:
-        return self.mode.training
+        return self.mode.training and self.mode.evaluating.isdisjoint((self.path, self.owner))
 
     @contextmanager
     def attempt(self, span: Span | None) -> Iterator[None]:

@@ -75,6 +75,8 @@ class Objective:
     metrics: dict[str, Average] = field(default_factory=dict)
     weighting: FieldWeighting | None = None
     """The weighting of written expressions. A run of format 1 has none."""
+    updates: dict[str, Objective] = field(default_factory=dict)
+    """The loss and penalty of each of the stage's `updates`. `metrics` has those losses too."""
 
     def set_loss(self, terms: Sequence[Term]) -> None:
         self.loss = Average.of_terms(terms)
@@ -120,8 +122,10 @@ class LossOptions(Options):
     """Broadcast to the shape of `value`. It carries no gradient."""
 
 
-def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Objective:
-    """Build the objective's `sections`. `scope` sees the top-level nodes."""
+def build_objective(
+    scope: Scope, sections: Mapping[str, Item | None], updates: Mapping[str, Item]
+) -> Objective:
+    """Build the objective's `sections`, and the stage's `updates`. `scope` sees the top nodes."""
     state, objective = scope.state, Objective()
     outputs = section_entries(sections["outputs"], scope.names, "outputs", state.report)
     named: dict[str, ModuleNode] = {}
@@ -149,18 +153,13 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
         state.specs, state.fields, scope.module, objective.outputs, default.value
     )
     objective.weighting = None if state.is_format_1 else weighting
-    if (given := sections["loss"]) and given.value is not None:
-        objective.loss, inner = None, scope.detached("loss")
-        with inner.attempt(given.span):
-            objective.set_loss(_terms(inner, weighting, _written_loss(inner, given), given.span))
-    if (given := sections["penalty"]) and given.value is not None:
-        with (inner := scope.detached("penalty")).attempt(given.span):
-            objective.penalty = ops.reduce_sum(ops.real(inner.expression(given)))
+    _set_written(objective, scope, weighting, sections["loss"], sections["penalty"])
+    _add_updates(objective, scope, weighting, updates)
     metrics = section_entries(sections["metrics"], scope.names, "metrics", state.report)
     for name, item in metrics.items():
         inner = scope.detached(f"metrics.{name}")
         with inner.attempt(item.span):
-            if name == "loss" or name in objective.built_in_metrics:
+            if name in ("loss", *objective.built_in_metrics, *objective.metrics):
                 raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
             value = inner.expression(item)
             mean = Average.of_terms(_terms(inner, weighting, Term(value), item.span))
@@ -168,6 +167,36 @@ def build_objective(scope: Scope, sections: Mapping[str, Item | None]) -> Object
                 mean = replace(mean, total=mean.total + ops.shard_total(nans))
             objective.metrics[name] = mean
     return objective
+
+
+def _set_written(
+    objective: Objective,
+    scope: Scope,
+    weighting: FieldWeighting,
+    loss: Item | None,
+    penalty: Item | None,
+) -> None:
+    """Replace the objective's loss and its penalty, if the recipe writes them."""
+    if loss and loss.value is not None:
+        objective.loss, inner = None, scope.detached("loss")
+        with inner.attempt(loss.span):
+            objective.set_loss(_terms(inner, weighting, _written_loss(inner, loss), loss.span))
+    if penalty and penalty.value is not None:
+        with (inner := scope.detached("penalty")).attempt(penalty.span):
+            objective.penalty = ops.reduce_sum(ops.real(inner.expression(penalty)))
+
+
+def _add_updates(
+    objective: Objective, scope: Scope, weighting: FieldWeighting, updates: Mapping[str, Item]
+) -> None:
+    """Build what each update lowers. A stage without a loss of its own takes the first one's."""
+    shared = replace(objective, targets={}, metrics={}, updates={})
+    for name, item in updates.items():
+        own = objective.updates[name] = replace(shared)
+        _set_written(own, scope, weighting, item.get("loss"), item.get("penalty"))
+        if own.loss:
+            objective.metrics[f"{name}.loss"] = own.loss
+            objective.loss = objective.loss or own.loss
 
 
 def _written_loss(scope: Scope, item: Item) -> Term:
