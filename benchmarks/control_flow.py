@@ -64,9 +64,8 @@ def compile_seconds(recipe: Path, overrides: api.Overrides) -> float:
     start = time.process_time()
     inspected = api.open_for_inspection(recipe, overrides)
     bench = StepBenchmark(inspected)
-    assert bench.graph
     runtime = Runtime(bench.engine, inspected.plan.initial_weights(), seed=0)
-    Runner(bench.graph.outputs, Feeds(runtime, bench.rows)).prepare(bench.rows)
+    Runner(bench.graphs[0].outputs, Feeds(runtime, bench.rows)).prepare(bench.rows)
     return time.process_time() - start
 
 

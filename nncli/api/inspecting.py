@@ -19,7 +19,7 @@ def inspect(
     """Describe the model's nodes, and how one step of it would run."""
     benchmark = StepBenchmark(inspected)
     return describe(inspected, selectors, benchmark.measure() if timings else None) | {
-        "trains": benchmark.graph is not None,
+        "trains": bool(benchmark.graphs),
         "batch": benchmark.rows,
         "engine": benchmark.engine.name,
         "threads": benchmark.threads,
@@ -35,4 +35,4 @@ def diagram(inspected: InspectedModel, format: str, *, selectors: Sequence[str] 
 
 def generated_code(inspected: InspectedModel) -> str:
     """Return the source of the compiled step."""
-    return StepBenchmark(inspected).program().code
+    return "\n\n".join(program.code for program in StepBenchmark(inspected).programs())

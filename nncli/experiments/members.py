@@ -41,7 +41,7 @@ def naming_fold(fold: int) -> Iterator[None]:
 
 def member_execution(
     plan: Plan,
-    graphs: Mapping[str, StepGraph],
+    graphs: Mapping[str, list[StepGraph]],
     members: int,
     cores: int,
     kept: StoredExecution | None = None,

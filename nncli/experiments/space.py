@@ -184,6 +184,11 @@ def _metric_of(plan: Plan) -> object:
     section = recipe.staged(stage.item, "loss" if monitor.metric == "loss" else "metrics")
     written = section and resolve_plain(section, recipe.names)
     written = written if monitor.metric == "loss" else _entry(written, monitor.metric)
+    monitored = objective.metrics.get(monitor.metric, objective.loss)
+    for name, update in recipe.updates_of(stage.item).items():
+        if objective.updates[name].loss is monitored:
+            loss = update.given("loss") or recipe.staged(stage.item, "loss")
+            written = loss and resolve_plain(loss, recipe.names)
     assert recipe.data
     targets = [recipe.data.fields.get(name) for name in objective.outputs]
     return monitor, written, _expressions_read(written, recipe), targets

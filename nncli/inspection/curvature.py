@@ -31,6 +31,9 @@ def curvature(
 ) -> dict[str, Any]:
     """Measure the curvature on the `rows` of the training split, or on up to 1,024 of them."""
     stage, count = inspected.stage, len(inspected.rows)
+    if stage.options.updates:
+        advice = "add `--set train.updates=null`, and set `loss` to the one to measure"
+        raise NncliError("the curvature is that of one loss, but there are `updates`", help=advice)
     selected = {
         module.tensor.path
         for module in selected_modules(stage.training.root, selectors)

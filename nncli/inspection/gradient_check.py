@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def check_gradients(
         advice = "open it with the setting `dtype=float64`"
         raise NncliError("differences need float64", help=advice)
     stage, benchmark = inspected.stage, StepBenchmark(inspected)
-    if (step := benchmark.graph) is None:
+    if not benchmark.graphs:
         advice = "it needs a loss that depends on a parameter that is not frozen"
         raise NncliError("there is no gradient to check", help=advice)
     selected = {module.tensor for module in selected_modules(stage.training.root, selectors)}
@@ -45,21 +46,24 @@ def check_gradients(
         weight = batch.weights[path]
         weight += _JITTER * (np.abs(weight).mean() or 1) * random.standard_normal(weight.shape)
 
-    records = []
+    results: dict[str, list[dict[str, Any]]] = {tensor.path: [] for tensor in tensors}
     with thread_limit(benchmark.threads):
-        computed = batch.compute([*step.outputs, *step.gradients.values()])
-        loss = _LossFunction(step.loss, batch)
-        total_weight = computed[step.metrics.sums[1]].item() or 1
-        divisor = total_weight if stage.options.reduce == "mean" else 1
-        for tensor in tensors:
-            record: dict[str, Any] = {"path": tensor.path, "shape": list(tensor.value.shape)}
-            result: dict[str, Any] = {"norm": None, "error": None, "cut": False}
-            if gradient := step.gradients.get(tensor.path):
-                result = _compare(loss, tensor.value, computed[gradient], random)
-                result["norm"] /= abs(divisor)
-            else:
-                record["status"] = "frozen" if tensor.path in stage.frozen else "no gradient"
-            records.append(record | result)
+        for step in benchmark.graphs:
+            computed = batch.compute([*step.outputs, *step.gradients.values()])
+            loss = _LossFunction(step.loss, batch)
+            total_weight = computed[step.metrics.sums[1]].item() or 1
+            divisor = total_weight if stage.options.reduce == "mean" else 1
+            for tensor in tensors:
+                if gradient := step.gradients.get(tensor.path):
+                    result = _compare(loss, tensor.value, computed[gradient], random)
+                    results[tensor.path].append(result | {"norm": result["norm"] / abs(divisor)})
+    records = []
+    for tensor in tensors:
+        status = "frozen" if tensor.path in stage.frozen else "no gradient"
+        unchecked = {"status": status, "norm": None, "error": None, "cut": False}
+        # A tensor that several updates change is reported by its worst gradient.
+        worst = max(results[tensor.path], key=itemgetter("error"), default=unchecked)
+        records.append({"path": tensor.path, "shape": list(tensor.value.shape), **worst})
     return {
         "passed": all(record["status"] != "failed" for record in records),
         "stage": stage.name or None,

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from statistics import median
 
@@ -22,8 +23,9 @@ from nncli.runtime.precomputed import reading
 from nncli.runtime.runner import Feeds, Runner, Runtime, token_share
 from nncli.training.execution import choose_execution
 from nncli.training.precomputing import step_border
-from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.lbfgs import make_step
+from nncli.training.steps.average import WeightAverage
+from nncli.training.steps.composite import host_step
+from nncli.training.steps.graph import graphs_of
 from nncli.training.steps.protocol import Batch, StepSetup
 
 _SECONDS = 0.6
@@ -50,7 +52,10 @@ class Timings:
 
 
 class StepBenchmark:
-    """A `StepBenchmark` runs a stage's step as `train` would, on a copy of the weights."""
+    """A `StepBenchmark` runs a stage's step as `train` would, on a copy of the weights.
+
+    It is a step in which all of the stage's updates are due.
+    """
 
     def __init__(self, inspected: InspectedModel) -> None:
         plan, stage = inspected.plan, inspected.stage
@@ -60,14 +65,14 @@ class StepBenchmark:
         for each in plan.stages:
             if each.trainable:
                 with suppress(NncliError):  # its loss has no gradient
-                    graphs[each.name] = StepGraph(each, plan.encoders)
-        self.graph = graphs.get(stage.name)
-        """The graph of a step. It is None if nothing trains: the forward pass is timed."""
-        if self.graph and (border := step_border(stage, self.graph, self._rows)):
+                    graphs[each.name] = graphs_of(each, plan.encoders)
+        self.graphs = [copy.copy(graph) for graph in graphs.get(stage.name, ())]
+        """The graph of each update. There is none if nothing trains: the forward pass is timed."""
+        if self.graphs and (border := step_border(stage, self.graphs, self._rows)):
             # Training reads these precomputed. Zeros stand in for them here.
             names, dtype = {x: str(n) for n, x in enumerate(border)}, plan.recipe.dtype
-            self.graph = copy.copy(self.graph)
-            self.graph.outputs = list(reading(self.graph.outputs, names, dtype, FeedKind.INTERNAL))
+            for graph in self.graphs:
+                graph.outputs = list(reading(graph.outputs, names, dtype, FeedKind.INTERNAL))
         execution = choose_execution(plan, graphs, len(self._rows))
         self.engine, self.threads = Engine(execution.engine), execution.threads
         self.rows = -(-batch // execution.shards)
@@ -76,17 +81,18 @@ class StepBenchmark:
         model = stage.evaluation
         last = [node.value for node in model.root.nodes[-1:] if node.value]
         forward = [*model.objective.outputs.values()] or last
-        self._outputs = self.graph.outputs if self.graph else forward
+        self._outputs = [graph.outputs for graph in self.graphs] or [forward]
 
-    def program(self) -> CompiledProgram:
-        """Compile the step. The `reference` engine generates no code, so `numpy` replaces it."""
+    def programs(self) -> list[CompiledProgram]:
+        """Compile each update. `reference` generates no code, so `numpy` replaces it."""
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
-        graph = Feeds(self._runtime, self.rows).graph_of(self._outputs)
-        return CompiledProgram(graph, self.rows, engine, {}, ())
+        graphs = map(Feeds(self._runtime, self.rows).graph_of, self._outputs)
+        return [CompiledProgram(graph, self.rows, engine, {}, ()) for graph in graphs]
 
     def buffer_bytes(self) -> int:
         """Estimate the memory of the step's values, with texts as long as the rows' average."""
-        return self.program().needed_bytes(token_share(self._outputs, self._rows))
+        pairs = zip(self.programs(), self._outputs, strict=True)
+        return sum(x.needed_bytes(token_share(outputs, self._rows)) for x, outputs in pairs)
 
     def measure(self, seconds: float = _SECONDS) -> Timings:
         """Time the step's phases in turns, so that a change in load affects them all alike."""
@@ -94,25 +100,33 @@ class StepBenchmark:
         batches = BatchOrder(len(rows), self.rows, shuffle=True, last_batch="keep", seed=0)
         indices = batches.indices(0)
         timed = replace(self._runtime, engine=replace(self.engine, timed=True), clock=stopwatch)
-        runner = Runner(self._outputs, Feeds(timed, self.rows))
-        fill, run_timed = runner.prepare(self.rows)
+        runners = [Runner(outputs, Feeds(timed, self.rows)) for outputs in self._outputs]
+        prepared = [runner.prepare(self.rows) for runner in runners]
+
+        def gather() -> None:
+            for fill, _ in prepared:
+                fill(rows, indices, 0)
 
         def by_node() -> None:
-            run_timed()
+            for _, run in prepared:
+                run()
             stopwatch.end_round()
 
-        phases: list[Callable[[], object]] = [lambda: fill(rows, indices, 0), by_node]
-        if self.graph:
-            stage = self._inspected.stage
-            train_step = make_step(StepSetup(stage, self.graph, self._runtime, rows, batches))
-            batch = Batch(indices, 0, 0)
-            phases += [lambda: train_step.loss(batch), lambda: train_step.update(batch, lr=0)]
-        else:
-            forward = Runner(self._outputs, Feeds(self._runtime, self.rows))
-            phases.append(lambda: forward.run(rows, indices))
+        computing: list[Callable[[], object]] = []
+        updating: list[Callable[[], object]] = []
+        setup = StepSetup(self._inspected.stage, self.graphs, self._runtime, rows, batches)
+        for graph in self.graphs:
+            train_step, batch = host_step(setup, graph), Batch(indices, 0, 0)
+            computing.append(partial(train_step.loss, batch))
+            updating.append(partial(train_step.update, batch, 0))
+        if not self.graphs:
+            forward = Runner(self._outputs[0], Feeds(self._runtime, self.rows))
+            computing.append(partial(forward.run, rows, indices))
+        elif (decay := setup.stage.options.ema) is not None:
+            updating.append(WeightAverage(setup, decay).update)
         with thread_limit(self.threads):
-            data_ms, _, computing_ms, *update_ms = _medians_ms(phases, seconds)
-        step_ms = computing_ms + sum(update_ms)
+            data_ms, _, *own_ms = _medians_ms([gather, by_node, *computing, *updating], seconds)
+        step_ms, update_ms = sum(own_ms), own_ms[len(computing) :]
         forward_ms, backward_ms = (stopwatch.medians_ms(backward=x) for x in (False, True))
         return Timings(forward_ms, backward_ms, step_ms, sum(update_ms), data_ms)
 

@@ -63,20 +63,27 @@ def trace(
 def _gradients(stage: Stage, model: Model, values: Sequence[Value] = ()) -> dict[Value, Value]:
     """Return the gradients of those `values` that lie between a trainable tensor and the loss.
 
-    `values` defaults to the trainable tensors.
+    `values` defaults to the trainable tensors. Of several updates, the first that has one gives it.
     """
-    objective = model.objective
-    if not (objective.loss and objective.summed_loss):
-        return {}
-    is_summed = stage.options.reduce == "sum"
-    loss = objective.summed_loss if is_summed else objective.loss.total
-    trained = [model.tensors[path].value for path in stage.trainable]
-    live = active_values(trained, toposort([loss]))
-    with using(FLOAT, model.dtype), using(IN_TRAINING_GRADIENT, True):
-        weight = objective.loss.weight
-        seed = ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
-        cotangents = vjp([(loss, seed)], [*trained, *live.intersection(values)])
-    return {value: cotangents[value] for value in values or trained if value in cotangents}
+    found: dict[Value, Value] = {}
+    for update in stage.updates:
+        objective = model.objective.updates.get(update.name, model.objective)
+        if not (objective.loss and objective.summed_loss):
+            continue
+        is_summed = stage.options.reduce == "sum"
+        loss, weight = (
+            objective.summed_loss if is_summed else objective.loss.total,
+            objective.loss.weight,
+        )
+        trained = [model.tensors[path].value for path in update.trainable]
+        live = active_values(trained, toposort([loss]))
+        with using(FLOAT, model.dtype), using(IN_TRAINING_GRADIENT, True):
+            seed = (
+                ops.constant(1.0) if is_summed else 1 / ops.where(ops.equal(weight, 0), 1, weight)
+            )
+            cotangents = vjp([(loss, seed)], [*trained, *live.intersection(values)])
+        found = {x: cotangents[x] for x in values or trained if x in cotangents} | found
+    return found
 
 
 def statistics(array: Array) -> dict[str, float]:

@@ -105,9 +105,14 @@ class Weights:
 
     def changing(self, trainable: Collection[str]) -> list[Array]:
         """Return the parts of `flat` that can change while only these parameters are trained."""
+        others = (path for path, tensor in self.tensors.items() if tensor.role != "parameter")
+        return self.parts({*trainable, *others})
+
+    def parts(self, paths: Collection[str]) -> list[Array]:
+        """Return the fewest views of `flat` that hold just these tensors."""
         spans: list[slice] = []
         for path, span in self.layout.slices.items():
-            if path in trainable or self.tensors[path].role != "parameter":
+            if path in paths:
                 is_joined = spans and spans[-1].stop == span.start
                 spans.append(slice(spans.pop().start, span.stop) if is_joined else span)
         return [self.flat[span] for span in spans]

@@ -21,6 +21,10 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 BEST_WEIGHTS = "best/weights"
 """The name of the best weights so far: those that the stage changes, or before format 3 all."""
+AVERAGE_WEIGHTS = "average/weights"
+"""The name of the moving average of the weights that the stage changes, with `ema`."""
+UPDATES_PREFIX = "updates"
+"""With `updates` or `ema`, what precedes the two prefixes below: `updates/0/optimizer/exp_avg`."""
 OPTIMIZER_PREFIX = "optimizer"
 """The prefix of the optimizer's state, as in `optimizer/exp_avg`."""
 METRICS_PREFIX = "scores"
@@ -135,7 +139,8 @@ class Checkpoint:
 
     def without_weights(self) -> Checkpoint:
         """Return the part that ranks other than 0 need."""
-        names = (name for name in self.tensors if "/" in name and name != BEST_WEIGHTS)
+        weights = (BEST_WEIGHTS, AVERAGE_WEIGHTS)
+        names = (name for name in self.tensors if "/" in name and name not in weights)
         return Checkpoint({name: self.tensors[name] for name in names}, self.metadata)
 
 

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from nncli.diagnostics import Diagnostic, NncliError
 from nncli.ir.graph import Value
+from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, RowSource, chunk_rows, chunks
 from nncli.training.nan_trace import explain_nan
+from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 
 _SLOW_DOWN = "lower `train.optimizer.lr`, or set `train.clip`"
@@ -44,7 +47,7 @@ class DivergenceCheck:
         self._train_step, self._setup, self._steps_before = train_step, setup, steps_before
         self.learning_rates: list[float] = []
         """The rate of each step since the snapshot. The loop appends one before every step."""
-        self._spacing = _steps_between_snapshots(setup)
+        self._spacing = max(_steps_between_snapshots(x, setup.batches.batch) for x in setup.graphs)
         self._skipped: list[int] = []
         """The steps since the snapshot at which another was not yet due."""
         self.restart(first_step)
@@ -63,11 +66,12 @@ class DivergenceCheck:
             self._skipped.append(batch.step)
             return self._train_step.step(batch, lr)
         self.check_weights()
-        if math.isfinite(loss := self._train_step.step(batch, lr, snapshot=True)):
-            self._snapshot_step = batch.step
-            del self.learning_rates[:-1]
-            self._skipped.clear()
-        return loss
+
+        def take_snapshot() -> None:
+            self.restart(batch.step)
+            self.learning_rates.append(lr)
+
+        return self._train_step.step(batch, lr, take_snapshot)
 
     def check_weights(self) -> None:
         if not self._train_step.has_finite_weights():
@@ -93,28 +97,35 @@ class DivergenceCheck:
 
     def replay(self) -> Diverged:
         """Find the step that failed, restore the last good weights, and return the error."""
-        train_step, graph = self._train_step, self._setup.graph
+        train_step = self._train_step
+        turns = list(zip(train_step.updates(), self._setup.graphs, strict=True))
         self._restore_last_good_snapshot()
-        previous, done = train_step.copy_weights(), self._steps_before + self._snapshot_step
+        good, done = train_step.copy_weights(), self._steps_before + self._snapshot_step
         for step, lr in enumerate(self.learning_rates, self._snapshot_step):
             batch, done = self._setup.batch(step), self._steps_before + step
-            if not math.isfinite(loss := train_step.loss(batch)):
-                error = self._explain(f"the loss is {loss}", batch, graph.metrics.sums[:2])
-                # If these weights also fail on the batch before, the last update spoilt them.
-                if step and not math.isfinite(train_step.loss(self._setup.batch(step - 1))):
-                    train_step.load_weights(previous)
-                    done -= 1
-                return Diverged(error, done)
-            previous = train_step.copy_weights()
-            if not train_step.has_finite_gradients():
-                outputs = [*graph.gradients.values(), graph.loss]
-                return Diverged(self._explain("a gradient is not finite", batch, outputs), done)
-            train_step.step(batch, lr)
-            if not train_step.has_finite_weights():
-                break
-        train_step.load_weights(previous)
-        message = f"the update of step {done + 1} made the weights infinite or NaN"
-        return Diverged(Diagnostic(message, help=_SLOW_DOWN), done)
+            previous, good = good, train_step.copy_weights()
+            due = [(update, graph) for update, graph in turns if graph.update.is_due(step)]
+            for number, (update, graph) in enumerate(due):
+                if not math.isfinite(loss := update.loss(batch)):
+                    what = f"the loss is {loss}"
+                    error = self._explain(what, batch, graph, graph.metrics.sums[:2])
+                    # If these weights also fail on the batch before, the last step spoilt them.
+                    is_first = step and not number
+                    if is_first and not math.isfinite(update.loss(self._setup.batch(step - 1))):
+                        return self._ended(error, previous, done - 1)
+                    return self._ended(error, good, done)
+                if not update.has_finite_gradients():
+                    outputs = [*graph.gradients.values(), graph.loss]
+                    error = self._explain("a gradient is not finite", batch, graph, outputs)
+                    return self._ended(error, good, done)
+                update.step(batch, lr)
+                if not train_step.has_finite_weights():
+                    return self._ended(_overflow(done + 1), good, done)
+        return self._ended(_overflow(done + 1), good, done)
+
+    def _ended(self, error: Diagnostic, weights: Array, good_steps: int) -> Diverged:
+        self._train_step.load_weights(weights)
+        return Diverged(error, good_steps)
 
     def _restore_last_good_snapshot(self) -> None:
         """Take the snapshots that were skipped, since a step with all checks is much slower."""
@@ -132,20 +143,29 @@ class DivergenceCheck:
             self._snapshot_step = end
             del rates[: len(steps)]
 
-    def _explain(self, what: str, batch: Batch, outputs: Sequence[Value]) -> Diagnostic:
+    def _explain(
+        self, what: str, batch: Batch, graph: StepGraph, outputs: Sequence[Value]
+    ) -> Diagnostic:
         self._train_step.sync_weights()
-        feeds = Feeds(self._setup.runtime, len(batch.indices))
+        feeds = Feeds(replace(self._setup.runtime, seed=graph.update.seed), len(batch.indices))
         feeds.step[0], feeds.progress[0] = batch.step, batch.progress
+        if graph.update.name:
+            what += f" in the update `{graph.update.name}`"
         what += f" at step {self._steps_before + batch.step + 1}"
         trace = partial(explain_nan, what, outputs, feeds, self._setup.rows, batch.indices)
         # The trace finds nothing if only the engine's order of sums overflowed.
         return self._setup.runtime.group.run_on_root(trace) or Diagnostic(what, help=_SLOW_DOWN)
 
 
-def _steps_between_snapshots(setup: StepSetup) -> float:
+def _overflow(step: int) -> Diagnostic:
+    return Diagnostic(
+        f"the update of step {step} made the weights infinite or NaN", help=_SLOW_DOWN
+    )
+
+
+def _steps_between_snapshots(graph: StepGraph, rows: int) -> float:
     """Space snapshots so that a lazy optimizer's mean step takes the same time for any table."""
-    graph, rows = setup.graph, setup.batches.batch
-    if not setup.stage.options.optimizer.is_lazy:
+    if not graph.update.optimizer.is_lazy:
         return 0
     tables = sum(graph.gradients[path].type.size for path in graph.sparse)
     updated = [*graph.dense.values(), *(x.updates for each in graph.sparse.values() for x in each)]

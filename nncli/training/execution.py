@@ -65,7 +65,7 @@ class ExecutionConfig:
 
 def choose_execution(
     plan: Plan,
-    graphs: Mapping[str, StepGraph],
+    graphs: Mapping[str, list[StepGraph]],
     default_rows: int | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
     cores: int = 0,
@@ -87,10 +87,10 @@ def choose_execution(
         engine = kept["engine"] if engine == "auto" else engine
     workloads, updates = [], []
     for stage in plan.stages:
-        if graph := graphs.get(stage.name):
+        for graph in graphs.get(stage.name, ()):
             workloads.append(each := _workload(stage, graph, default_rows, repeats))
-            if not isinstance(optimizer := stage.options.optimizer, Lbfgs):
-                update = update_graph(optimizer, plan.recipe.dtype)
+            if not isinstance(optimizer := graph.update.optimizer, Lbfgs):
+                update = update_graph(optimizer.elementwise, plan.recipe.dtype)
                 updates.append(Work(update, each.gradient_size + each.table_size, each.work.runs))
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
@@ -125,17 +125,17 @@ def _check_memory(workloads: Sequence[Workload], workers: int) -> None:
         )
 
 
-def estimated_bytes(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
+def estimated_bytes(plan: Plan, graphs: Mapping[str, list[StepGraph]]) -> float:
     """Estimate roughly the memory for the steps of a plan that has its data, in one process."""
-    each = (_workload(x, graphs[x.name]) for x in plan.stages if x.name in graphs)
-    return max((x.likely_bytes(plan.parallel.shards or 1, 1) for x in each), default=0)
+    by_stage = ([_workload(x, graph) for graph in graphs.get(x.name, ())] for x in plan.stages)
+    return max(sum(x.likely_bytes(plan.parallel.shards or 1, 1) for x in own) for own in by_stage)
 
 
-def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
+def estimated_seconds(plan: Plan, graphs: Mapping[str, list[StepGraph]]) -> float:
     """Estimate roughly how long one process takes for all the steps of a plan that has its data."""
     works = fitting_works(plan) if plan.model.is_sized else []
     for stage in plan.stages:
-        if graph := graphs.get(stage.name):
+        for graph in graphs.get(stage.name, ()):
             works.append(_work(stage, graph, stage.batches().batch, stage.steps()))
     return sum(time_estimator(x)(x.rows) + x.runs * _SECONDS_PER_STEP for x in works)
 
@@ -143,24 +143,23 @@ def estimated_seconds(plan: Plan, graphs: Mapping[str, StepGraph]) -> float:
 def _workload(
     stage: Stage, graph: StepGraph, default_rows: int | None = None, repeats: int = 1
 ) -> Workload:
-    count, optimizer = len(stage.splits.get("train", ())) or default_rows, stage.options.optimizer
+    count, optimizer = len(stage.splits.get("train", ())) or default_rows, graph.update.optimizer
     work = _work(stage, graph, stage.batches(count).batch, stage.steps(count) * repeats)
     updated = graph.dense if optimizer.is_lazy else graph.gradients
     sent, changed = (sum(x.type.size for x in y.values()) for y in (graph.dense, updated))
     tensors, itemsize = stage.evaluation.tensors, np.dtype(stage.evaluation.dtype).itemsize
     held = sum(x.size for path, x in tensors.items() if path in stage.trainable or not x.pretrained)
-    slots = 2 if isinstance(optimizer, Lbfgs) else len(optimizer.slots())
-    shared = (held + slots * changed) * itemsize
+    shared = (held + (optimizer.state_size + bool(stage.options.ema)) * changed) * itemsize
     return Workload(work, sent, graph.exchanges, changed - sent, shared, sent * itemsize)
 
 
 def _work(stage: Stage, graph: StepGraph, batch: int, steps: int) -> Work:
-    """Return the work of a stage's steps, without the padding that they skip."""
+    """Return the work of one update in a stage's steps, without the padding that they skip."""
     share = token_share([graph.loss], stage.splits["train"]) if "train" in stage.splits else 1
-    return Work(Graph.of(graph.outputs), batch, steps, share)
+    return Work(Graph.of(graph.outputs), batch, -(-steps // graph.update.every), share)
 
 
-def _with_guessed_sizes(plan: Plan) -> tuple[Plan, dict[str, StepGraph]]:
+def _with_guessed_sizes(plan: Plan) -> tuple[Plan, dict[str, list[StepGraph]]]:
     """Return the plan and its graphs with guesses for the sizes that fitting will decide."""
     guess, report = plan, Report()
     with report.catching():

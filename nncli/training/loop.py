@@ -47,7 +47,7 @@ class StageLoop:
         self._stage = stage = setup.stage
         self._group, self._batches, self._pause = setup.runtime.group, setup.batches, setup.pause
         self._steps = stage.steps()
-        self.state = StageState(ScheduleState(stage.options.optimizer.lr))
+        self.state = StageState(ScheduleState(stage.peak_lr))
         self._best_weights: Array = np.zeros(0, stage.evaluation.dtype)
         self._scored: dict[int, dict[str, float]] = {}
         """The metrics of each evaluation, by the run's steps until then."""
@@ -126,6 +126,7 @@ class StageLoop:
         if state.has_best:
             self.load_best_weights()
         else:
+            self._train_step.swap_average()
             run.kept_step = run.steps
         first_loss = state.first_loss
         if first_loss is not None and (error := self._divergence.growth_error(first_loss)):
@@ -191,6 +192,7 @@ class StageLoop:
         stage, run, state = self._stage, self._run_state, self.state
         self._divergence.check_weights()
         run.train_metrics = self._train_step.metrics()
+        self._train_step.swap_average()
         metrics, valid = {"train": run.train_metrics}, stage.splits.get("valid")
         if valid is not None:
             metrics["valid"] = self._evaluator(valid)
@@ -212,6 +214,7 @@ class StageLoop:
         state.evaluated_step = state.steps
         state.evaluations_since_best += 1
         self._track_best(judged)
+        self._train_step.swap_average()
 
     def _monitored(self, metrics: Mapping[str, float]) -> float:
         """Return the monitored metric, such that lower is better."""
@@ -223,7 +226,7 @@ class StageLoop:
         score, self._scored[run.steps] = self._monitored(metrics), metrics
         if score < state.best_score or state.best_score == math.inf:
             state.best_score, state.evaluations_since_best = score, 0
-            if (stage.options.keep or ("best" if "valid" in stage.splits else "last")) == "best":
+            if stage.keeps_best:
                 state.has_best, run.kept_step = True, run.steps
                 del self._best_weights  # or memory would hold both copies
                 self._best_weights = self._train_step.copy_weights()

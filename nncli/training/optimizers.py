@@ -1,23 +1,37 @@
 """This module defines the optimizers: their options, and their formulas from `torch.optim`.
 
-Each formula is written in the IR for one element of the weights, so every engine can run it.
+Each formula is written in the IR, for one element of the weights or one matrix, so every engine
+can run it.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input, Value
-from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
-from nncli.recipe.options import Bool, Count, NonNegative, OptionError, Options, Share
+from nncli.ir.types import FLOAT, ORIGIN, Origin, Shape, Type, using
+from nncli.recipe.options import (
+    Bool,
+    Count,
+    Float,
+    NonNegative,
+    Number,
+    OneOrMany,
+    OptionError,
+    Options,
+    Share,
+    Text,
+)
 
 State = dict[str, Value]
 Rates = Mapping[str, Value]
+
+_GRAM_ITERATIONS = 5  # each magnifies the rounding of a Gram matrix 12-fold
 
 
 class Optimizer(Options):
@@ -27,6 +41,16 @@ class Optimizer(Options):
     """The share of a weight that is added to its gradient; in `adamw`, taken off the weight."""
     is_lazy: ClassVar[bool] = False
     """Whether a step leaves alone those rows of a table that the batch did not look up."""
+
+    @property
+    def elementwise(self) -> Optimizer:
+        """The optimizer of the tensors that are updated element by element."""
+        return self
+
+    @property
+    def state_size(self) -> int:
+        """The least memory of its state, as a multiple of the parameters'."""
+        return 2 if isinstance(self, Lbfgs) else len(self.elementwise.slots())
 
     def slots(self) -> dict[str, float]:
         """Return the name and the initial value of each number that it keeps for an element."""
@@ -178,6 +202,69 @@ class Adagrad(Optimizer):
         return gradient / (ops.sqrt(state["sum"]) + self.eps)
 
 
+class Muon(Optimizer):
+    """As `torch.optim.Muon` for the matrices of layers, and `adamw` for the other tensors."""
+
+    weight_decay: NonNegative = 0.1
+    """Each step takes `lr * weight_decay` of a matrix off it."""
+    momentum: Share = 0.95
+    nesterov: Bool = True
+    ns_coefficients: tuple[Float, Float, Float] = (3.4445, -4.775, 2.0315)
+    eps: NonNegative = 1e-7
+    ns_steps: Annotated[int, Number(whole=True, at_least=1, at_most=99)] = 5
+    adjust_lr_fn: Literal["original", "match_rms_adamw"] = "original"
+    exclude: OneOrMany[Text] = ()
+    """Selectors: matrices to leave to `adamw`, such as the output layer's."""
+    adamw: AdamW = AdamW.model_construct()
+    """The options for the other tensors."""
+
+    @property
+    def elementwise(self) -> Optimizer:
+        return self.adamw
+
+    def slots(self) -> dict[str, float]:
+        return {"exp_avg": 0}  # the momentum, which takes the matrix's part of AdamW's slot
+
+    def rates(self, lr: float, decay: float, step: int) -> dict[str, float]:
+        return {"lr": lr, "undecayed": 1 - lr * decay}
+
+    def update(self, weight: Value, gradient: Value, state: State, rates: Rates) -> Value:
+        direction = _moving_average(state, "exp_avg", gradient, self.momentum)
+        if self.nesterov:
+            direction = direction * self.momentum + gradient * (1 - self.momentum)
+        x = direction / ops.maximum(ops.sqrt(ops.reduce_sum(direction * direction)), self.eps)
+        rows, columns = x.shape
+        is_oblong = max(rows, columns) >= 2 * min(rows, columns)
+        at_once = _GRAM_ITERATIONS if is_oblong else 1
+        for done in range(0, self.ns_steps, at_once):
+            x = self._newton_schulz(x, min(at_once, self.ns_steps - done))
+        is_original = self.adjust_lr_fn == "original"
+        ratio = math.sqrt(max(1, rows / columns) if is_original else 0.04 * max(rows, columns))
+        return weight * rates["undecayed"] - rates["lr"] * ratio * x
+
+    def _newton_schulz(self, x: Value, iterations: int) -> Value:
+        """Map each singular value `s` to `a * s + b * s**3 + c * s**5`, that many times.
+
+        Each iteration multiplies `x` by a polynomial of its Gram matrix. These factors are
+        multiplied with each other first, as they are smaller than an oblong `x`.
+        """
+        (a, b, c), is_tall = self.ns_coefficients, x.shape[0] > x.shape[1]
+
+        def times(left: Value, right: Value) -> Value:
+            """Multiply, in reverse for a tall `x`, which then needs no transposing."""
+            return ops.matmul(right, left) if is_tall else ops.matmul(left, right)
+
+        gram = times(x, ops.transpose(x))
+        index = ops.arange(gram.shape[0])
+        diagonal = ops.real(ops.equal(ops.expand_dims(index, -1), index)) * a
+        product = factor = diagonal + gram * b + times(gram, gram) * c
+        for _ in range(iterations - 1):
+            gram = times(times(factor, gram), factor)
+            factor = diagonal + gram * b + times(gram, gram) * c
+            product = times(factor, product)
+        return times(product, x)
+
+
 class Lbfgs(Optimizer):
     """As `torch.optim.LBFGS` with `max_iter=1` and a strong Wolfe line search."""
 
@@ -201,16 +288,18 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "sparse_adam": SparseAdam,
     "rmsprop": RmsProp,
     "adagrad": Adagrad,
+    "muon": Muon,
     "lbfgs": Lbfgs,
 }
 
 
-def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1) -> Graph:
+def update_graph(optimizer: Optimizer, dtype: str, terms: int = 1, matrix: Shape = ()) -> Graph:
     """Build the graph from (weight, *state, *gradients, factor, *rates) to (weight, *state).
 
-    Each element of the weights is a row of this graph. Without `terms`, the gradient is 0.
+    Each element of the weights is a row of this graph, unless it is for a whole `matrix` of that
+    shape. Without `terms`, the gradient is 0.
     """
-    element, scalar = Type((), dtype, batched=True), Type((), dtype)
+    element, scalar = Type(matrix, dtype, batched=not matrix), Type((), dtype)
     with using(FLOAT, dtype), using(ORIGIN, Origin("optimizer")):
         weight = Input("weight", element)()
         gradients = [Input(f"gradient{index or ''}", element)() for index in range(terms)]

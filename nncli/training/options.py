@@ -19,6 +19,7 @@ from nncli.recipe.options import (
     Options,
     Positive,
     Raw,
+    Share,
     Tagged,
     Text,
 )
@@ -38,6 +39,24 @@ class Monitor(Options):
     """Whether lower or higher is better. A name under `metrics` needs it."""
 
 
+_Optimizer = Annotated[Optimizer, Tagged(OPTIMIZERS, default="adam")]
+
+
+class UpdateOptions(Options):
+    """One of the updates that take turns on each batch."""
+
+    loss: Raw | None = None
+    """In place of the stage's."""
+    penalty: Raw | None = None
+    """In place of the stage's."""
+    only: OneOrMany[Text] = ()
+    """Selectors: what this update changes. Default: all that is not frozen."""
+    optimizer: _Optimizer = Adam.model_construct()
+    """Laid over the stage's."""
+    every: Count = 1
+    """Steps between its turns. The first step has one."""
+
+
 class TrainOptions(Options):
     """How to train, for the whole run or for one stage."""
 
@@ -51,12 +70,16 @@ class TrainOptions(Options):
     """Whether each epoch has a new order."""
     last_batch: Literal["keep", "drop", "wrap"] = "keep"
     """What becomes of an epoch's short last batch."""
-    optimizer: Annotated[Optimizer, Tagged(OPTIMIZERS, default="adam")] = Adam.model_construct()
+    optimizer: _Optimizer = Adam.model_construct()
     schedule: Annotated[Schedule, Tagged(SCHEDULES, default="constant")] = (
         Schedule.model_construct()
     )
     clip: Positive | None = None
     """The limit on the norm of all gradients together."""
+    updates: dict[Text, UpdateOptions] | None = None
+    """Named updates that take turns on each batch, each with its own loss and optimizer."""
+    ema: Share | None = None
+    """The decay of a moving average of the weights, which is what is evaluated and saved."""
     freeze: OneOrMany[Text] = ()
     """Selectors: these stay untouched."""
     unfreeze: OneOrMany[Text] = ()
@@ -69,6 +92,8 @@ class TrainOptions(Options):
     """Selector to a factor on the weight decay. The last match wins."""
     stop_gradient: OneOrMany[Text] = ()
     """Selectors: these nodes train, but pass no gradient to their inputs."""
+    evaluating: OneOrMany[Text] = ()
+    """Selectors: these nodes run as in evaluation, without dropout or batch statistics."""
     reset: OneOrMany[Text] = ()
     """Selectors: these are initialised again when the stage starts."""
     fit: OneOrMany[Text] = ()
@@ -95,6 +120,9 @@ class TrainOptions(Options):
     def _check(self) -> Self:
         if self.epochs is not None and self.steps is not None:
             raise OptionError("`epochs` and `steps` both set the length", "steps", "remove one")
+        if self.updates and all(each.every > 1 for each in self.updates.values()):
+            advice = "remove `every` from the most frequent one"
+            raise OptionError("one of the `updates` must run in every step", "updates", advice)
         return self
 
 

@@ -39,7 +39,7 @@ from nncli.training.options import StageOptions, TrainOptions
 from nncli.training.pretrained_checks import check_pretrained
 from nncli.training.stage import Stage, StageSpec, resolve_stage
 from nncli.training.stage_checks import check_stage
-from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.graph import StepGraph, graphs_of
 from nncli.training.target_leaks import check_target_leaks
 from nncli.training.untrained_inputs import pinned_encoders, with_untrained_classes
 from nncli.unknown import Unknown
@@ -142,10 +142,10 @@ class Plan:
         return replace(self, model_spec=model_spec, stages=stages, start=start)
 
 
-def step_graphs(plan: Plan) -> dict[str, StepGraph]:
-    """Build the graph of each stage that takes steps, or none while a size awaits fitting."""
+def step_graphs(plan: Plan) -> dict[str, list[StepGraph]]:
+    """Build the graphs of each stage that takes steps, or none while a size awaits fitting."""
     stages = plan.stages if plan.model.is_sized else []
-    return {stage.name: StepGraph(stage, plan.encoders) for stage in stages if stage.steps()}
+    return {stage.name: graphs_of(stage, plan.encoders) for stage in stages if stage.steps()}
 
 
 def _start_model(model_spec: ModelSpec, stages: list[Stage], report: Report) -> Model:

@@ -29,28 +29,31 @@ Borders = dict[str, list[Value]]
 """The values to precompute for each split that has any."""
 
 
-def step_border(stage: Stage, graph: StepGraph, rows: RowSource) -> list[Value]:
+def step_border(stage: Stage, graphs: Sequence[StepGraph], rows: RowSource) -> list[Value]:
     """Return the values that the steps read precomputed. Less than an epoch would not use all."""
     if stage.steps(len(rows)) < stage.batches(len(rows)).steps_per_epoch:
         return []
-    return frozen_border(graph.outputs, _changing(stage, graph), rows)
+    outputs = [value for graph in graphs for value in graph.outputs]
+    return frozen_border(outputs, _changing(stage, graphs), rows)
 
 
-def stage_borders(stage: Stage, graph: StepGraph, evaluator: Evaluator, with_test: bool) -> Borders:
+def stage_borders(
+    stage: Stage, graphs: Sequence[StepGraph], evaluator: Evaluator, with_test: bool
+) -> Borders:
     """Choose what to precompute. Evaluation has no random draws, so its part may be longer."""
-    borders = {"train": step_border(stage, graph, stage.splits["train"])}
+    borders = {"train": step_border(stage, graphs, stage.splits["train"])}
     names = [name for name in ("valid", "test")[: 1 + with_test] if name in stage.splits]
     if held_out := [stage.splits[name] for name in names]:  # one program scores them all
-        border = frozen_border(evaluator.outputs, _changing(stage, graph), max(held_out, key=len))
+        border = frozen_border(evaluator.outputs, _changing(stage, graphs), max(held_out, key=len))
         borders |= dict.fromkeys(names, border)
     return {name: border for name, border in borders.items() if border}
 
 
-def _changing(stage: Stage, graph: StepGraph) -> Collection[str]:
+def _changing(stage: Stage, graphs: Sequence[StepGraph]) -> Collection[str]:
     """Return the paths of the tensors that change in the course of the stage."""
     online = online_layers(stage)
     fitted = (x for x in stage.evaluation.tensors if any(is_within(x, layer) for layer in online))
-    return {*stage.trainable, *graph.buffers.slices, *fitted}
+    return {*stage.trainable, *(x for graph in graphs for x in graph.buffers.slices), *fitted}
 
 
 @dataclass
@@ -105,14 +108,17 @@ class Precomputer:
 
 
 def precompute_for_members(
-    plan: Plan, graphs: Mapping[str, StepGraph], execution: ExecutionConfig, callback: Callback
+    plan: Plan,
+    graphs: Mapping[str, list[StepGraph]],
+    execution: ExecutionConfig,
+    callback: Callback,
 ) -> PrecomputedCache:
     """Compute what the first stage of a member's `plan` needs, for all members to start with."""
     stage, cache = plan.stages[0], PrecomputedCache()
-    if not (graph := graphs.get(stage.name)):
+    if not (own := graphs.get(stage.name)):
         return cache
     with_test = plan.stages[-1].frozen >= stage.frozen
-    borders = stage_borders(stage, graph, Evaluator(stage.evaluation, plan.encoders), with_test)
+    borders = stage_borders(stage, own, Evaluator(stage.evaluation, plan.encoders), with_test)
     read = fed_inputs((x for border in borders.values() for x in border), FeedKind.TENSOR)
     tensors = stage.evaluation.tensors
     if not borders or any(tensors[x].role == "fitted" or x in stage.reset for x in read):

@@ -74,6 +74,10 @@ def _stage_section(plan: Plan, key: str, item: Item) -> Any:
 def _resolved_stage(plan: Plan, stage: Stage) -> dict[str, Any]:
     """Return the stage's options, with those that it inherits from `train`."""
     options, data = stage.options, stage.options.dump()
+    for name, update in (options.updates or {}).items():
+        for key in ("loss", "penalty"):
+            if item := getattr(update, key):
+                data["updates"][name][key] = resolve_plain(item, plan.recipe.names)
     if isinstance(options, StageOptions):
         for key in ("loss", "penalty", "metrics"):
             if item := getattr(options, key):

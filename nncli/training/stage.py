@@ -8,29 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 from nncli.data.batches import BatchOrder
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.metrics import HIGHER_IS_BETTER
-from nncli.ir.graph import Value, toposort
-from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.core.scope import Mode
 from nncli.model.lora import frozen_by_lora
 from nncli.model.model import Model, ModelSpec
 from nncli.model.selectors import select, select_tensors
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.tree import Item
+from nncli.training.optimizers import Optimizer
 from nncli.training.options import TrainOptions, selected
-
-
-class Scales(NamedTuple):
-    """`Scales` holds one tensor's factors from `grad_scale`, `lr_scale` and `decay_scale`."""
-
-    gradient: float
-    lr: float
-    decay: float
+from nncli.training.updates import Scales, Update, resolve_updates
 
 
 @dataclass(frozen=True)
@@ -68,8 +59,9 @@ class Stage(StageSpec):
     rebuilt: Callable[[Mode], Model]
     """The function that builds this stage's model in another mode."""
     frozen: frozenset[str]
+    updates: list[Update]
     trainable: dict[str, Scales]
-    """The parameters that are not frozen and that the loss's gradient reaches."""
+    """The parameters that any of the updates changes."""
     reset: list[str]
     """The tensors to initialise again when the stage starts."""
     fit: list[str]
@@ -82,6 +74,24 @@ class Stage(StageSpec):
         return self.options.steps or (self.options.epochs or 0) * self.batches(rows).steps_per_epoch
 
     @property
+    def peak_lr(self) -> float:
+        """The highest `lr` of the stage's optimizers, which is the one that the schedule gives."""
+        return max(max(x.optimizer.lr, x.optimizer.elementwise.lr) for x in self.updates)
+
+    def lr_ratio(self, optimizer: Optimizer) -> float:
+        """Return the factor from the schedule's rate to that of one of the stage's optimizers."""
+        return optimizer.lr / self.peak_lr if self.peak_lr else 1
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether the stage keeps its best weights. By default, no update's loss chooses them."""
+        has_own_loss = self.evaluation.objective.summed_loss is not None
+        is_judged = "valid" in self.splits and (
+            has_own_loss or self.options.monitor.metric != "loss"
+        )
+        return self.options.keep == "best" if self.options.keep else is_judged
+
+    @property
     def maximises(self) -> bool:
         """Whether a higher value of the monitored metric is better."""
         return (self.options.monitor.goal or self.built_in_goal) == "max"
@@ -89,8 +99,8 @@ class Stage(StageSpec):
     @property
     def built_in_goal(self) -> str | None:
         """The better direction of the monitored metric, or None if the recipe defines it."""
-        name = self.options.monitor.metric
-        if name in self.evaluation.objective.metrics:
+        name, objective = self.options.monitor.metric, self.evaluation.objective
+        if name in objective.metrics.keys() - {f"{each}.loss" for each in objective.updates}:
             return None
         return "max" if name.rpartition(".")[2] in HIGHER_IS_BETTER else "min"
 
@@ -119,15 +129,16 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
     stopped = frozenset(paths("stop_gradient", partial(_select_nodes, evaluation)))
     bases = (node for node in evaluation.root.walk() if node.type == "pretrained")
     whole = (node.path for node in bases if frozen >= {x.path for x in node.parameters()})
-    training = build(Mode(True, frozen, stopped, evaluated=frozenset(whole)))
-    loss = training.objective.loss
-    reached = _reached_by_gradient(loss.total) if loss else set()
-    scales = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]
-    trainable = {
-        path: Scales(*(each.get(path, 1) for each in scales))
+    evaluating = frozenset(paths("evaluating", partial(_select_subtrees, evaluation)))
+    training = build(Mode(True, frozen, stopped, evaluated=frozenset(whole), evaluating=evaluating))
+    by_key = [factors(key) for key in ("grad_scale", "lr_scale", "decay_scale")]
+    scales = {
+        path: Scales(*(each.get(path, 1) for each in by_key))
         for path, tensor in training.tensors.items()
-        if tensor.role == "parameter" and tensor.value in reached and path not in frozen
+        if tensor.role == "parameter" and path not in frozen
     }
+    updates = resolve_updates(options, training, scales, spec.seed, report)
+    trainable = {k: x for k, x in scales.items() if any(k in each.trainable for each in updates)}
     roles = {path: evaluation.tensors[path].role for path in paths("reset")}
     reset = [path for path, role in roles.items() if role != "fitted"]
     fit = [*paths("fit", partial(_select_fitted, evaluation)), *(roles.keys() - reset)]
@@ -136,21 +147,18 @@ def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Sta
             advice = suggest(path, sorted(evaluation.clones))
             report.error(f"`{path}` is not a clone", options.key_span("copies", path), help=advice)
     given = spec.name, spec.item, options, spec.data, spec.splits, spec.seed, spec.copies
-    return Stage(*given, evaluation, training, build, frozen, trainable, reset, fit)
-
-
-def _reached_by_gradient(loss: Value) -> set[Value]:
-    reached = {loss}
-    for node in reversed(toposort([loss])):
-        if not reached.isdisjoint(node.outputs) and not isinstance(node.op, StopGradient):
-            reached.update(value for value in node.inputs if value.type.is_float)
-    return reached
+    return Stage(*given, evaluation, training, build, frozen, updates, trainable, reset, fit)
 
 
 def _select_nodes(model: Model, selector: str) -> list[str]:
     if not (nodes := [x.path for x in select(model.root, selector) if x.kind == "node"]):
         raise NncliError(f"`{selector}` matches no node", help="name a layer")
     return nodes
+
+
+def _select_subtrees(model: Model, selector: str) -> list[str]:
+    _select_nodes(model, selector)  # for its error
+    return [inner.path for module in select(model.root, selector) for inner in module.walk()]
 
 
 def _select_fitted(model: Model, selector: str) -> list[str]:

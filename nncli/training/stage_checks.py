@@ -17,15 +17,20 @@ from nncli.recipe.options import Options
 from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows, chunks
 from nncli.runtime.weights import Weights
 from nncli.training.fitting.statistics import check_memory
-from nncli.training.optimizers import Lbfgs, Sgd
+from nncli.training.optimizers import Lbfgs, Muon, Sgd
 from nncli.training.stage import Stage
+from nncli.training.updates import Update
 from nncli.unknown import Unknown
-from nncli.wording import quoted
+from nncli.wording import counted, quoted
+
+_MOST_OF_START = 0.1  # the share of the first weights in a final average that gets no warning
 
 
 def check_stage(stage: Stage, report: Report) -> None:
     """Report what would make training this stage fail or do nothing."""
     with report.catching():
+        for update in stage.updates if stage.options.updates else ():
+            _check_update(stage, update)
         _check_length(stage, report)
     with report.catching():
         check_memory(stage.evaluation)
@@ -36,16 +41,40 @@ def check_stage(stage: Stage, report: Report) -> None:
         report.error(message, monitor.span("metric"), help=suggest(monitor.metric, names))
     elif stage.trainable and not (stage.data and stage.data.rules == 1):  # an old run resumes
         _check_goal(stage, report)
-        _check_ignored_options(stage, report)
-        if stage.splits and stage.steps():
-            with report.catching():
-                _check_loss_weight(stage)
+        for update in (each for each in stage.updates if each.trainable):
+            _check_ignored_options(stage, update, report)
+            if stage.splits and stage.steps():
+                with report.catching():
+                    _check_loss_weight(stage, update)
+        _check_average(stage, report)
     if stage.splits and not stage.batches().steps_per_epoch:
         report.error(
             f"`last_batch: drop` leaves no batch of {stage.options.batch} "
             f"among {len(stage.splits['train'])} training rows",
             stage.options.span("last_batch"),
             help="lower `batch`, or `keep` the short one",
+        )
+
+
+def _check_update(stage: Stage, update: Update) -> None:
+    """Require that one of the listed `updates` has something to do."""
+    what, span = f"the update `{update.name}`", stage.options.key_span("updates", update.name)
+    if update.model.objective.loss is None:
+        raise NncliError(f"{what} has no loss", span, help="give it, or the recipe, a `loss`")
+    if not update.trainable:
+        advice = "`only` must select parameters that are not frozen, and that its loss depends on"
+        if stage.name:
+            advice += f"; `updates: {{{update.name}: null}}` drops it from the stage `{stage.name}`"
+        raise NncliError(f"{what} has nothing to train", span, help=advice)
+
+
+def _check_average(stage: Stage, report: Report) -> None:
+    decay, steps = stage.options.ema, stage.steps() if stage.splits else stage.options.steps
+    if decay and steps and (share := decay**steps) > _MOST_OF_START:
+        report.warn(
+            f"after {counted(steps, 'step')}, {share:.0%} of the average is the first weights",
+            stage.options.span("ema"),
+            help="lower `ema`, or train for longer",
         )
 
 
@@ -76,13 +105,13 @@ def _check_length(stage: Stage, report: Report) -> None:
 
 def _check_training_memory(stage: Stage) -> None:
     """Refuse a model whose tensors, gradients and optimizer state alone exceed the memory."""
-    model, optimizer = stage.evaluation, stage.options.optimizer
+    model = stage.evaluation
     sizes = {path: x.size for path, x in model.tensors.items() if not isinstance(x.size, Unknown)}
-    trained = sum(size for path, size in sizes.items() if path in stage.trainable)
     mapped = {path for path, tensor in model.tensors.items() if tensor.pretrained}
-    slots = 2 if isinstance(optimizer, Lbfgs) else len(optimizer.slots())
     held = sum(x for path, x in sizes.items() if path in stage.trainable or path not in mapped)
-    elements = held + (1 + slots) * trained
+    copies = [(1 + each.optimizer.state_size, each.trainable) for each in stage.updates]
+    copies += [(1, stage.trainable)] if stage.options.ema else []
+    elements = held + sum(count * sizes.get(path, 0) for count, paths in copies for path in paths)
     if shortage := memory_shortage(elements * np.dtype(model.dtype).itemsize):
         node = max(model.root.nodes, key=lambda x: sum(sizes.get(t.path, 0) for t in x.tensors()))
         raise NncliError(
@@ -109,8 +138,14 @@ def _check_goal(stage: Stage, report: Report) -> None:
         )
 
 
-def _check_ignored_options(stage: Stage, report: Report) -> None:
-    options, optimizer, scales = stage.options, stage.options.optimizer, stage.trainable.values()
+def _check_ignored_options(stage: Stage, update: Update, report: Report) -> None:
+    options, optimizer, scales = stage.options, update.optimizer, update.trainable.values()
+    if isinstance(optimizer, Muon) and not update.matrices:
+        report.error(
+            "`muon` has no matrix to train, so its `lr` would do nothing",
+            optimizer.key_span(),
+            help="use `adamw` for embeddings, biases and what `exclude` selects",
+        )
     changes_gradient = {"clip": options.clip, "grad_scale": any(x.gradient != 1 for x in scales)}
     for key, is_set in changes_gradient.items():
         if is_set and isinstance(optimizer, Lbfgs):
@@ -134,12 +169,12 @@ def _check_ignored_options(stage: Stage, report: Report) -> None:
         require("momentum", "dampening", optimizer)
 
 
-def _check_loss_weight(stage: Stage) -> None:
+def _check_loss_weight(stage: Stage, update: Update) -> None:
     """Refuse a loss that has weight 0 on every training row.
 
     A weight that depends on the model's tensors or on the step may grow later, so it passes.
     """
-    model, rows = stage.training, stage.splits["train"]
+    model, rows = update.model, stage.splits["train"]
     assert model.objective.loss
     weight = model.objective.loss.weight
     kinds = {Feed.of(value).kind for value in inputs_of([weight])}

@@ -35,8 +35,8 @@ from nncli.training.precomputing import Precomputer, stage_borders
 from nncli.training.stage import Stage
 from nncli.training.stage_start import begin_stage, fitted, tensors_for
 from nncli.training.state import TrainerState
+from nncli.training.steps.composite import make_step
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.lbfgs import make_step
 from nncli.training.steps.protocol import PauseRequest, StepSetup
 from nncli.wording import some
 
@@ -50,7 +50,7 @@ class TrainingJob:
 
     execution: ExecutionConfig
     plan: Plan | None = None
-    graphs: Mapping[str, StepGraph] = field(default_factory=dict)
+    graphs: Mapping[str, list[StepGraph]] = field(default_factory=dict)
     """The plan's `step_graphs`, or empty to have them built again."""
     checkpoint: Checkpoint | None = None
     pause: PauseRequest = field(default_factory=PauseRequest)
@@ -134,15 +134,15 @@ class Trainer:
         if not resumed:
             weights = begin_stage(plan, number, self._runtime.weights, self._emit)
             self._runtime = replace(self._runtime, weights=weights)
-        evaluator, graph = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
-        if graph and state.precomputes:
-            stage, graph = self._precompute(stage, graph, evaluator)
-        only_fits = not graph and stage.evaluation.fit_tasks  # so no epoch gives training metrics
+        evaluator, graphs = Evaluator(stage.evaluation, plan.encoders), self._graphs.get(stage.name)
+        if graphs and state.precomputes:
+            stage, graphs = self._precompute(stage, graphs, evaluator)
+        only_fits = not graphs and stage.evaluation.fit_tasks  # so no epoch gives training scores
         sizes = [len(rows) for name, rows in stage.splits.items() if name != "train" or only_fits]
         if sizes:
             evaluator.start(self._runtime, max(sizes))
         rows, shards = stage.splits["train"], self._execution.shards
-        if not graph:
+        if not graphs:
             self._offer_checkpoint(number, None)
             if only_fits:
                 state.train_metrics = evaluator(rows)
@@ -150,7 +150,7 @@ class Trainer:
             return stage, evaluator
 
         runtime = replace(self._runtime, seed=stage.seed)
-        setup = StepSetup(stage, graph, runtime, rows, stage.batches(), shards, pause)
+        setup = StepSetup(stage, graphs, runtime, rows, stage.batches(), shards, pause)
         step = make_step(setup)
         online = None
         if online_layers(stage):
@@ -173,14 +173,15 @@ class Trainer:
         return stage, evaluator
 
     def _precompute(
-        self, stage: Stage, graph: StepGraph, evaluator: Evaluator
-    ) -> tuple[Stage, StepGraph]:
+        self, stage: Stage, graphs: list[StepGraph], evaluator: Evaluator
+    ) -> tuple[Stage, list[StepGraph]]:
         """Compute the frozen part once. The results, and `evaluator` from now on, only read it."""
-        if not (borders := stage_borders(stage, graph, evaluator, stage is self._plan.stages[-1])):
-            return stage, graph
+        is_last = stage is self._plan.stages[-1]
+        if not (borders := stage_borders(stage, graphs, evaluator, is_last)):
+            return stage, graphs
         once = Precomputer(borders, self._runtime, self._precomputed, self._emit, self._is_stopped)
         once.adapt(evaluator)
-        return once.extended(stage), once.step_graph(graph)
+        return once.extended(stage), list(map(once.step_graph, graphs))
 
     def _is_stopped(self) -> bool:
         """Tell all ranks of a signal that one has received."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.oracles.stored import read_cases
 
-CASES = read_cases("training")
+CASES = read_cases("training") | read_cases("updates")
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,16 @@ depend only on the number of shards, and the number of ranks only decides who up
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from nncli.engine.arena import aligned_zeros
-from nncli.ir.types import Array
+from nncli.ir.types import Array, Shape
 from nncli.runtime.weights import Weights
-from nncli.training.stage import Scales
+from nncli.training.updates import Scales
 
 LARGEST_BUCKET = 1 << 15  # elements; NumPy's passes over one bucket stay in the cache
 _CACHE_LINE = 16  # elements; no two ranks write to one cache line
@@ -27,6 +28,8 @@ class Bucket(NamedTuple):
     scales: Scales
     weights: slice
     gradients: slice
+    matrix: Shape = ()
+    """The rows and columns, if it is a whole matrix that Muon updates."""
 
     @property
     def size(self) -> int:
@@ -37,11 +40,17 @@ class ParameterBuckets:
     """`ParameterBuckets` gives each rank one contiguous slice of the flat gradient, in buckets.
 
     With `by_tensor`, each large tensor is one bucket, for kernels that several threads share. A
-    thread then updates the part of a matrix that it has just multiplied.
+    thread then updates the part of a matrix that it has just multiplied. Each of `matrices` is a
+    bucket of its own, since Muon needs all of it.
     """
 
     def __init__(
-        self, trainable: Mapping[str, Scales], weights: Weights, shards: int, by_tensor: bool
+        self,
+        trainable: Mapping[str, Scales],
+        weights: Weights,
+        shards: int,
+        by_tensor: bool,
+        matrices: Collection[str],
     ) -> None:
         self.weights, group = weights, weights.group
         self.size = sum(weights.tensors[path].size for path in trainable)
@@ -51,10 +60,12 @@ class ParameterBuckets:
         longest = max(_CACHE_LINE * lines, self.size if by_tensor else 0)
         self.by_rank: list[list[Bucket]] = [[] for _ in range(group.size)]
         offset = 0
-        for scales, span in _merged_spans(trainable, weights, by_tensor):
-            for start in range(span.start, span.stop, longest):
-                size = min(longest, span.stop - start)
-                bucket = Bucket(scales, slice(start, start + size), slice(offset, offset + size))
+        for scales, span, matrix in _merged_spans(trainable, weights, by_tensor, matrices):
+            length = math.prod(matrix) if matrix else longest
+            for start in range(span.start, span.stop, length):
+                size = min(length, span.stop - start)
+                spans = slice(start, start + size), slice(offset, offset + size)
+                bucket = Bucket(scales, *spans, matrix)
                 self.by_rank[(offset + size // 2) * group.size // self.size].append(bucket)
                 offset += size
         lengths = (sum(bucket.size for bucket in own) for own in self.by_rank)
@@ -92,14 +103,16 @@ def pieces(arrays: Iterable[Array]) -> Iterator[Array]:
 
 
 def _merged_spans(
-    trainable: Mapping[str, Scales], weights: Weights, by_tensor: bool
-) -> list[tuple[Scales, slice]]:
+    trainable: Mapping[str, Scales], weights: Weights, by_tensor: bool, matrices: Collection[str]
+) -> list[tuple[Scales, slice, Shape]]:
     """Return the tensors' spans in the flat weights, merging neighbours with equal scales."""
-    found: list[tuple[Scales, slice]] = []
+    found: list[tuple[Scales, slice, Shape]] = []
     for path, scales in trainable.items():
-        span = weights.layout.slices[path]
-        is_apart = by_tensor and span.stop - span.start > LARGEST_BUCKET
-        if found and found[-1][0] == scales and found[-1][1].stop == span.start and not is_apart:
+        span, shape = weights.layout.slices[path], weights.tensors[path].value.shape
+        matrix = (shape[0], math.prod(shape[1:])) if path in matrices else ()
+        is_apart = matrix or (by_tensor and span.stop - span.start > LARGEST_BUCKET)
+        follows = found and found[-1][1].stop == span.start and not found[-1][2]
+        if follows and found[-1][0] == scales and not is_apart:
             span = slice(found.pop()[1].start, span.stop)
-        found.append((scales, span))
+        found.append((scales, span, matrix))
     return found

@@ -1,13 +1,14 @@
 """This module implements `TrainStep` for weights in host memory, on any number of ranks.
 
 `HostStep` computes each shard's gradients, and has `reduction.py` add them up. Its subclasses add
-the update: `GradientStep` in `update.py` for the elementwise optimizers, and `LbfgsStep`.
+the update: `GradientStep` in `update.py` for most optimizers, and `LbfgsStep`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
 
@@ -18,6 +19,7 @@ from nncli.runtime.runner import Feeds, Runner, split
 from nncli.runtime.sharded import LockstepRunner, ShardedRunner
 from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
 from nncli.training.steps.buckets import ParameterBuckets, pieces
+from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
 from nncli.training.steps.snapshot import Snapshot
@@ -25,7 +27,7 @@ from nncli.training.steps.sparse_gradient import SparseGradient
 
 
 class HostStep(TrainStep):
-    """A `HostStep` is a `TrainStep` that changes `runtime.weights` in place.
+    """A `HostStep` is a `TrainStep` of one update, which changes `runtime.weights` in place.
 
     Rank `r` computes the shards `r`, `r + size` and so on, and keeps running metrics for each.
     """
@@ -33,14 +35,10 @@ class HostStep(TrainStep):
     _optimizer_state: dict[str, Array]
     """This rank's share of the optimizer's state, which the subclass sets."""
 
-    def __init__(self, setup: StepSetup) -> None:
-        graph, runtime, group = setup.graph, setup.runtime, setup.runtime.group
-        self.group, self._weights, self._graph, self._rows = (
-            group,
-            runtime.weights,
-            graph,
-            setup.rows,
-        )
+    def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
+        runtime = replace(setup.runtime, seed=graph.update.seed)
+        self.group = group = runtime.group
+        self._weights, self._graph, self._rows = runtime.weights, graph, setup.rows
         self._root_weights = [] if group.rank else runtime.weights.changing(setup.stage.trainable)
         self._shards = shards = min(setup.shards, setup.batches.batch)
         self._is_unsharded = shards == group.size == 1
@@ -49,8 +47,9 @@ class HostStep(TrainStep):
         self._metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
 
         trainable = {path: setup.stage.trainable[path] for path in graph.dense}
+        matrices = graph.update.matrices
         by_tensor = shards == 1 and runtime.engine.name == "fused"
-        self._buckets = ParameterBuckets(trainable, runtime.weights, shards, by_tensor)
+        self._buckets = ParameterBuckets(trainable, runtime.weights, shards, by_tensor, matrices)
         feeds = Feeds(runtime, -(-setup.batches.batch // shards))
         self._sparse = {
             path: SparseGradient(path, lookups, runtime, feeds.capacity, shards)
@@ -79,11 +78,11 @@ class HostStep(TrainStep):
         """Update the weights with the gradients from the last call of `loss`."""
         raise NotImplementedError
 
-    def step(self, batch: Batch, lr: float, snapshot: bool = False) -> float:
+    def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
         loss = self.loss(batch)
         if math.isfinite(loss):
-            if snapshot:
-                self.save_snapshot()
+            if before:
+                before()
             for buffer, new in self._reducer.new_buffers:
                 buffer[:] = new
             self.update(batch, lr)
@@ -109,6 +108,12 @@ class HostStep(TrainStep):
         sums: list[float] = self._sums.tolist()
         self._metrics[number].add(sums, self._observed, len(indices))
         return sums
+
+    def updates(self) -> Sequence[TrainStep]:
+        return [self]
+
+    def swap_average(self) -> None:
+        """Do nothing, as only a `CompositeStep` keeps an average."""
 
     def flush_denormals(self) -> None:
         """Do nothing, unless the subclass has state that decays."""

@@ -13,10 +13,10 @@ import numpy as np
 
 from nncli.ir.types import Array
 from nncli.training.optimizers import Lbfgs
+from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.host import HostStep
 from nncli.training.steps.line_search import Trial, strong_wolfe
 from nncli.training.steps.protocol import Batch, StepSetup
-from nncli.training.steps.update import GradientStep
 
 _LEAST_CURVATURE = 1e-10  # a flatter pair would spoil the estimate
 _RESOLUTION = 1e-9  # the smallest change of a weight that the line search tries
@@ -65,11 +65,11 @@ class CurvatureHistory:
 class LbfgsStep(HostStep):
     """An `LbfgsStep` takes one iteration of L-BFGS on each batch."""
 
-    def __init__(self, setup: StepSetup) -> None:
-        super().__init__(setup)
-        options, dtype = setup.stage.options.optimizer, self._weights.dtype
+    def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
+        super().__init__(setup, graph)
+        options, dtype = graph.update.optimizer, self._weights.dtype
         assert isinstance(options, Lbfgs)
-        self._options = options
+        self._options, self._lr_ratio = options, setup.stage.lr_ratio(options)
         buckets = [] if self.group.rank else [x for own in self._buckets.by_rank for x in own]
         ranges = [np.arange(bucket.weights.start, bucket.weights.stop) for bucket in buckets]
         self._indices = np.concatenate([np.zeros(0, int), *ranges])
@@ -85,6 +85,7 @@ class LbfgsStep(HostStep):
         self._optimizer_state = self._history.state
 
     def update(self, batch: Batch, lr: float) -> None:
+        lr *= self._lr_ratio
         weights, start = self._weights, self._weights.flat[self._indices]
         (loss, gradient), direction = self._objective(), np.zeros_like(start)
 
@@ -133,9 +134,3 @@ class LbfgsStep(HostStep):
         if self.group.rank == 0:
             for name, own in self._optimizer_state.items():
                 own[: len(saved[name])] = saved[name][: len(own)]  # a longer run keeps more pairs
-
-
-def make_step(setup: StepSetup) -> HostStep:
-    """Return the kind of step that the stage's optimizer needs."""
-    is_lbfgs = isinstance(setup.stage.options.optimizer, Lbfgs)
-    return LbfgsStep(setup) if is_lbfgs else GradientStep(setup)

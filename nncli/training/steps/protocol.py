@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -51,7 +51,8 @@ class StepSetup:
     """A `StepSetup` holds what the steps of one stage work with, on one rank."""
 
     stage: Stage
-    graph: StepGraph
+    graphs: Sequence[StepGraph]
+    """The graph of each of the stage's updates."""
     runtime: Runtime
     rows: RowSource
     batches: BatchOrder
@@ -68,14 +69,17 @@ class TrainStep(Protocol):
     All methods are collective: every rank makes the same calls in the same order.
     """
 
-    def step(self, batch: Batch, lr: float, snapshot: bool = False) -> float:
+    def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
         """Return the batch's mean loss, and update the weights unless it is not finite.
 
-        With `snapshot`, call `save_snapshot` just before the update.
+        Call `before` once a finite loss is known, and before any weight changes.
         """
 
     def loss(self, batch: Batch) -> float:
         """Compute the batch's mean loss and its gradients, and update nothing."""
+
+    def updates(self) -> Sequence[TrainStep]:
+        """Return a step for each of the stage's updates alone, to find the one that fails."""
 
     def state_dict(self) -> dict[str, Array]:
         """Return the optimizer's state and the running metrics, which are complete on rank 0."""
@@ -90,6 +94,9 @@ class TrainStep(Protocol):
 
     def sync_weights(self) -> None:
         """Bring the host's `Weights` up to date, for evaluation and checkpoints."""
+
+    def swap_average(self) -> None:
+        """Exchange the weights, in the host's `Weights` too, with their average if there is one."""
 
     def copy_weights(self) -> Array:
         """Return a flat copy of the weights that can change. On ranks other than 0 it is empty."""

@@ -17,9 +17,9 @@ from nncli.engine.program import Program
 from nncli.ir.types import Array
 from nncli.runtime.runner import Runtime
 from nncli.training.optimizers import Optimizer, update_graph
-from nncli.training.stage import Scales
 from nncli.training.steps.buckets import LARGEST_BUCKET
 from nncli.training.steps.sparse_gradient import SparseGradient
+from nncli.training.updates import Scales
 
 
 class SparseUpdate:

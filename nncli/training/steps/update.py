@@ -1,6 +1,7 @@
 """This module implements a step of SGD, Adam and the like: clip the gradient, and then update.
 
 The optimizer's formula is compiled like any graph, and runs in place on this rank's buckets.
+Under Muon, a bucket that is a matrix has its own formula.
 """
 
 from __future__ import annotations
@@ -9,17 +10,20 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from nncli.ir.types import Array
+from nncli.engine.program import Program
+from nncli.ir.types import Array, Shape
 from nncli.runtime.weights import FlatLayout
-from nncli.training.optimizers import update_graph
+from nncli.training.optimizers import Optimizer, update_graph
 from nncli.training.steps.buckets import pieces
+from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.host import HostStep
 from nncli.training.steps.protocol import Batch, StepSetup
 from nncli.training.steps.sparse_update import SparseUpdate
+from nncli.training.updates import Scales
 
 _DOT_LENGTH = 4096  # a longer dot product loses digits, and BLAS would split it by its threads
 
@@ -27,11 +31,12 @@ _DOT_LENGTH = 4096  # a longer dot product loses digits, and BLAS would split it
 class GradientStep(HostStep):
     """A `GradientStep` applies an optimizer such as SGD or Adam, each rank to its own slice."""
 
-    def __init__(self, setup: StepSetup) -> None:
-        super().__init__(setup)
-        self._optimizer = optimizer = setup.stage.options.optimizer
+    def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
+        super().__init__(setup, graph)
+        optimizer, self._every = graph.update.optimizer.elementwise, graph.update.every
+        self._lr_ratio = setup.stage.lr_ratio(optimizer)
         self._clip, weights, buckets = setup.stage.options.clip, self._weights, self._buckets
-        self._layout = FlatLayout({path: x.type.size for path, x in setup.graph.gradients.items()})
+        self._layout = FlatLayout({path: x.type.size for path, x in graph.gradients.items()})
         """The layout of each slot in a checkpoint, as if every gradient were dense."""
         # Ranks on one host share their state in that layout, so that saving it takes no copy.
         self._is_shared = is_shared = len(set(self.group.all_gather_object(self.group.host))) == 1
@@ -40,27 +45,43 @@ class GradientStep(HostStep):
         self._state = state
         # The kernel has the same operands for any number of ranks, so that it rounds the same.
         terms = self._reducer.operands(most=1 if self._clip else 2)
-        largest = max((bucket.size for bucket in buckets.own), default=1)
-        in_place = {index: index for index in range(1 + len(state))}
-        graph = update_graph(optimizer, weights.dtype, len(terms))
+        largest = max((bucket.size for bucket in buckets.own if not bucket.matrix), default=1)
         engine = replace(setup.runtime.engine, timed=False)
-        program = engine.compile(graph, largest, in_place, [0] if self.group.size > 1 else [])
+        shared = [0] if self.group.size > 1 else []
 
-        count = 1 + len(optimizer.rates(0, 0, 1))
-        by_scales = {bucket.scales: np.zeros(count, weights.dtype) for bucket in buckets.own}
-        self._scalars = [(*scales, array.data) for scales, array in by_scales.items()]
-        self._pack = struct.Struct(weights.flat.dtype.char * count).pack_into  # quicker than NumPy
+        @cache
+        def program(matrix: Shape) -> Program:
+            formula = graph.update.optimizer if matrix else optimizer
+            in_place = {index: index for index in range(1 + len(formula.slots()))}
+            built = update_graph(formula, weights.dtype, len(terms), matrix)
+            return engine.compile(built, 1 if matrix else largest, in_place, shared)
+
+        self._scalars: list[tuple[Optimizer, float, float, float, Callable[..., None]]] = []
+        """For each formula and scales: the factors on the gradient and on `lr`, and the decay."""
+
+        @cache
+        def scalars(scales: Scales, is_matrix: bool) -> Array:
+            formula = graph.update.optimizer if is_matrix else optimizer
+            array = np.zeros(1 + len(formula.rates(0, 0, 1)), weights.dtype)
+            packer = struct.Struct(array.dtype.char * len(array))  # quicker than NumPy
+            lr = scales.lr * setup.stage.lr_ratio(formula)
+            decay = scales.decay * formula.weight_decay
+            write = partial(packer.pack_into, array.data, 0)
+            self._scalars.append((formula, scales.gradient, lr, decay, write))
+            return array[:, None]
+
         self._runs: list[Callable[[], None]] = []
         self._optimizer_state = {}
         for bucket in buckets.own:
-            own, scalars = bucket.gradients, by_scales[bucket.scales][:, None]
+            own, matrix = bucket.gradients, bucket.matrix
             span = self._in_layout(own) if is_shared else own
-            for slot, start in optimizer.slots().items():
+            slots = (graph.update.optimizer if matrix else optimizer).slots()
+            for slot, start in slots.items():
                 self._optimizer_state[f"{slot}/{own.start}"] = state[slot][span]
                 state[slot][span] = start
-            changed = [weights.flat[bucket.weights], *(x[span] for x in state.values())]
-            inputs = [*changed, *(x[own] for x in terms), *scalars]
-            self._runs.append(program.bind(inputs, changed, bucket.size))
+            changed = [weights.flat[bucket.weights], *(state[slot][span] for slot in slots)]
+            inputs = [*changed, *(x[own] for x in terms), *scalars(bucket.scales, bool(matrix))]
+            self._runs.append(program(matrix).bind(inputs, changed, 1 if matrix else bucket.size))
 
         self._gradients = [(x.scales.gradient, terms[0][x.gradients]) for x in buckets.own]
         self._squares = np.zeros(max(map(len, buckets.by_rank)))
@@ -87,12 +108,13 @@ class GradientStep(HostStep):
         return bucket
 
     def update(self, batch: Batch, lr: float) -> None:
+        turn = batch.step // self._every + 1
         if self._is_unsharded:
-            self._apply(lr, batch.step + 1)
+            self._apply(lr, turn)
             return
         started = self._reducer.busy_clock()
         self._reducer.presum()
-        self._apply(lr, batch.step + 1)
+        self._apply(lr, turn)
         self._buckets.all_gather_weights()
         self.group.bytes_received += self._buckets.foreign_bytes
         self._reducer.seconds += self._reducer.busy_clock() - started
@@ -104,16 +126,15 @@ class GradientStep(HostStep):
 
     def _apply(self, lr: float, step: int) -> None:
         """Update this rank's buckets. `step` counts from 1."""
-        factor, optimizer = 1 / self._divisor, self._optimizer
+        factor = 1 / self._divisor
         if self._clip:
             factor *= min(1, self._clip / (abs(factor) * self._norm() + 1e-6))
-        for gradient_scale, lr_scale, decay_scale, scalars in self._scalars:
-            rates = optimizer.rates(lr * lr_scale, decay_scale * optimizer.weight_decay, step)
-            self._pack(scalars, 0, factor * gradient_scale, *rates.values())
+        for formula, gradient_scale, lr_scale, decay, write in self._scalars:
+            write(factor * gradient_scale, *formula.rates(lr * lr_scale, decay, step).values())
         for run in self._runs:
             run()
         for table in self._tables.values():
-            table.apply(factor, lr, step)
+            table.apply(factor, lr * self._lr_ratio, step)
 
     def _norm(self) -> float:
         """Return the norm of all ranks' scaled gradients, summed in bucket order."""
