@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.diagnostics import NncliError
+from nncli.training.steps.host import cores_share_cache
 
 ONE_STEP = """
 dtype: float64
@@ -154,3 +155,12 @@ def test_the_largest_seeds_work(project):
     project.data(x=[1.0, 3])
     sets = ("loss=w * x + 0 * random_uniform()", "train.stages={a: {}, b: {}}")
     assert project.train(ONE_STEP, f"seed={2**63 - 1}", *sets).tensors["w"] == 1 - 2 * 2
+
+
+@pytest.mark.parametrize(("sharing", "expected"), [("0-15\n", True), ("0-7\n", False), ("", False)])
+def test_cores_share_a_cache_only_if_linux_lists_them_all(tmp_path, sharing, expected):
+    (tmp_path / "online").write_text("0-15\n")
+    if sharing:
+        (folder := tmp_path / "cpu0/cache/index3").mkdir(parents=True)
+        (folder / "shared_cpu_list").write_text(sharing)
+    assert cores_share_cache(tmp_path) == expected

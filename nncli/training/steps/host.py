@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,14 @@ from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.reduction import GradientReducer
 from nncli.training.steps.snapshot import Snapshot
 from nncli.training.steps.sparse_gradient import SparseGradient
+
+
+def cores_share_cache(cpus: Path = Path("/sys/devices/system/cpu")) -> bool:
+    """Return whether Linux reports one L3 cache for all cores."""
+    with suppress(OSError):
+        sharing = cpus / "cpu0/cache/index3/shared_cpu_list"
+        return sharing.read_bytes() == (cpus / "online").read_bytes()
+    return False
 
 
 class HostStep(TrainStep):
@@ -64,7 +74,9 @@ class HostStep(TrainStep):
         self._progress: Any = feeds.progress.data
         into = np.split(message, np.cumsum([value.type.size for value in graph.summed]))[:-1]
         into += [array for gradient in sparse for array in gradient.into]
-        published = range(len(graph.dense) if group.size > 1 else 0)
+        self._bypasses_cache = group.size > 1 and not cores_share_cache()
+        """Whether to store what other ranks read straight to memory. It affects only speed."""
+        published = range(len(graph.dense) if self._bypasses_cache else 0)
         self._runner: Runner | ShardedRunner | LockstepRunner
         if self._is_unsharded:
             self._runner = Runner(graph.outputs, feeds, into)

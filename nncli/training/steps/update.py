@@ -47,7 +47,7 @@ class GradientStep(HostStep):
         terms = self._reducer.operands(most=1 if self._clip else 2)
         largest = max((bucket.size for bucket in buckets.own if not bucket.matrix), default=1)
         engine = replace(setup.runtime.engine, timed=False)
-        shared = [0] if self.group.size > 1 else []
+        shared = [0] if self._bypasses_cache else []
 
         @cache
         def program(matrix: Shape) -> Program:
