@@ -8,7 +8,7 @@ import pytest
 from nncli import layers  # noqa: F401 (they fill the registry)
 from nncli.model.layer_types import plugins
 from nncli.model.layer_types.base import LAYERS
-from tests.helpers import Project
+from tests.helpers import Project, shrink_blocks
 
 gc.set_threshold(100_000)  # as the command line does
 
@@ -48,3 +48,11 @@ def no_plugins(monkeypatch):
     yield
     LAYERS.clear()
     LAYERS.update(built_in)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch, tmp_path):
+    """Treat a few dozen rows as large data, with a cache of its own, whose folder is returned."""
+    shrink_blocks(monkeypatch)
+    monkeypatch.setenv("NNCLI_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -67,3 +67,18 @@ class Project:
         (error,) = self.errors(recipe.replace("^", ""), data=data)
         assert (error.span.line, error.span.column) == (len(before), len(before[-1]) + 1)
         return error
+
+
+def shrink_blocks(patch, rows=20):
+    """Make more than `rows` rows large data, which is read in blocks of a few rows."""
+    for name, value in {
+        "sources.large.array.MOST_IN_MEMORY": rows,
+        "sources.large.array.BLOCK_ELEMENTS": rows,
+        "sources.large.array.WINDOW_BYTES": 32 * rows,
+        "sources.files.MOST_BYTES_IN_MEMORY": 8 * rows,
+        "sources.files.PIECE_BYTES": 16 * rows,
+        "sources.formats.tables._BLOCK_BYTES": 16 * rows,
+        "sources.formats.tables._FIRST_ROWS": 2,
+        "sources.large.cache.LEAST_FILE_BYTES": rows,
+    }.items():
+        patch.setattr(f"nncli.{name}", value)

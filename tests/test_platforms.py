@@ -3,7 +3,6 @@
 Most imitate the difference, so that they run everywhere. `.ci/wine` runs them on Windows' Python.
 """
 
-import mmap
 import os
 import shutil
 import subprocess
@@ -22,7 +21,6 @@ from nncli import api
 from nncli.cli import main, terminal
 from nncli.engine import threads
 from nncli.parallel.machine import memory_shortage
-from nncli.sources import chunks
 from nncli.sources.mapped_tensors import only_mapped
 from nncli.storage import atomic_files, file_format
 
@@ -33,14 +31,6 @@ model: {w: {type: param, init: 1}}
 loss: (w - x)**2
 train: {steps: 3, batch: 4}
 """
-
-
-def test_a_large_map_is_read_without_madvise(tmp_path, monkeypatch):
-    monkeypatch.delattr(mmap, "MADV_DONTNEED", raising=False)
-    monkeypatch.setattr(chunks, "_LARGE_MAP_BYTES", 0)
-    np.save(tmp_path / "x.npy", np.arange(6).reshape(3, 2))
-    rows = chunks.flat_rows(np.load(tmp_path / "x.npy", mmap_mode="r"), np.array([0, 2]))
-    assert rows.tolist() == [[0, 1], [4, 5]]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.model.layer_types.plugins import load_files
 from nncli.recipe.overrides import Overrides
+from nncli.sources.large import is_large
 from nncli.storage.run_folder import read_summary, read_trials
 from nncli.training.events import Callback, Evaluated, Event, TrialEnded
 
@@ -110,6 +111,7 @@ class Run:
             return results.greedy_answers(self._generator, *given, _warn)
         jobs = results.prediction_jobs(self._predictor, _source(data), split, options, kept, _warn)
         columns = joined_folds([job.perform() for job in jobs])
+        columns = {name: np.array(x) if is_large(x) else x for name, x in columns.items()}
         return results.with_contributions(columns, self._predictor, jobs) if explain else columns
 
     def generate(self, prompt: str | Messages = "", **options: Any) -> str:

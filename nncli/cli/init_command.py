@@ -69,7 +69,8 @@ def init(
     init_options = api.InitOptions(
         target or "", task, exclude or (), categories or (), test, time, group, horizon, model
     )
-    draft = api.init(data, init_options, out=out, sets=sets or (), callback=Progress())
+    with Progress() as progress:
+        draft = api.init(data, init_options, out=out, sets=sets or (), callback=progress)
     for line in draft.profile.summary():
         say(line)
     _show_next([draft.path])

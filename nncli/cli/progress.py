@@ -17,6 +17,7 @@ from nncli.cli import errors
 from nncli.cli.terminal import err, plain
 from nncli.diagnostics import Diagnostic
 from nncli.engine.llvm.events import ON_COMPILE
+from nncli.sources.progress import ON_PROGRESS
 from nncli.training.events import (
     Evaluated,
     Event,
@@ -34,6 +35,7 @@ from nncli.wording import counted, number
 
 _MOST_LINES = 50  # of a stage, unless it would then be silent for longer than this:
 _LONGEST_SILENCE = 30  # seconds
+_DATA_LINE_SECONDS = 2  # between lines on different passes over large data
 _MOST_METRICS = 4
 _MOST_LEADERS = 8
 
@@ -48,16 +50,22 @@ class Progress:
         self._valid = ""
         self._started = self._printed_at = time.monotonic()
         self._printed_step = self._compiled = 0
+        self._data_bar: Live | None = None
+        self._data_title, self._data_share, self._data_shown_at = "", -1.0, 0.0
 
     def __enter__(self) -> Self:
         self._compile_token = ON_COMPILE.set(self._show_compiling)
+        self._progress_token = ON_PROGRESS.set(self._show_data)
         return self
 
     def __exit__(self, *_: object) -> None:
         ON_COMPILE.reset(self._compile_token)
+        ON_PROGRESS.reset(self._progress_token)
+        self._end_data()
         self._end_stage()
 
     def __call__(self, event: Event) -> None:
+        self._end_data()
         match event:
             case Diagnostic():
                 errors.show([event])
@@ -90,6 +98,30 @@ class Progress:
         if not self._compiled:
             _log("Compiling kernels. Later runs find them in the cache.")
         self._compiled += 1
+
+    def _show_data(self, title: str, share: float | None) -> None:
+        """Show a pass over large data, unless another bar is showing."""
+        if self._live or (now := time.monotonic()) - self._data_shown_at < 0.1:
+            return
+        is_new = title != self._data_title
+        if share is not None or is_new:
+            self._data_share = -1 if share is None else share
+        self._data_shown_at, done = now, self._data_share
+        if _can_animate():
+            bar = _titled_bar(title, round(1000 * done), 1000 if done >= 0 else None)
+            if not self._data_bar:
+                self._data_bar = Live(console=err, transient=True, redirect_stdout=False)
+                self._data_bar.start()
+            self._data_bar.update(bar)
+            self._data_title = title
+        elif now - self._printed_at > (_DATA_LINE_SECONDS if is_new else _LONGEST_SILENCE / 3):
+            _log(f"{title}: {done:.0%}" if done >= 0 else title)
+            self._data_title, self._printed_at = title, now
+
+    def _end_data(self) -> None:
+        if self._data_bar:
+            self._data_bar.stop()
+            self._data_bar = None
 
     def _show_pass(self, title: str, event: Fitting | Precomputing) -> None:
         """Show a pass over the rows that takes no steps."""
@@ -193,7 +225,7 @@ def _can_animate() -> bool:
     return err.is_terminal and not err.is_dumb_terminal
 
 
-def _titled_bar(title: str, done: int, total: int) -> Table:
+def _titled_bar(title: str, done: int, total: int | None) -> Table:
     line = Table.grid(Column(overflow="fold"), padding=(0, 2))
     line.add_row(plain(title, "bold"), ProgressBar(total, done, width=30))
     return line

@@ -48,7 +48,8 @@ def evaluate(
     if data and split:
         raise BadParameter("give DATA or --split, not both")
     overrides = api.Overrides(sets or (), withs or ())
-    result = api.evaluate(run, data, overrides, split=split, sums=sums or (), callback=Progress())
+    with Progress() as progress:
+        result = api.evaluate(run, data, overrides, split=split, sums=sums or (), callback=progress)
     if result:
         (print_json if as_json else _show_evaluation)(result)
 
@@ -103,19 +104,22 @@ def predict(
         raise BadParameter("give either DATA or --split")
     overrides = api.Overrides(sets or (), withs or ())
     write = result_writer(out, run, data, overrides)
-    columns = api.predict(
-        run,
-        data,
-        overrides,
-        split=split,
-        keep=keep or (),
-        outputs=outputs or (),
-        probabilities=probabilities,
-        interval=interval,
-        explain=explain,
-        callback=Progress(),
-    )
-    if columns:
+    with Progress() as progress:
+        columns = api.predict(
+            run,
+            data,
+            overrides,
+            split=split,
+            keep=keep or (),
+            outputs=outputs or (),
+            probabilities=probabilities,
+            interval=interval,
+            explain=explain,
+            callback=progress,
+        )
+        if columns and out:
+            write(columns)
+    if columns and not out:  # the bar must be gone before the rows come
         write(columns)
 
 

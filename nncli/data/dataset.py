@@ -36,7 +36,9 @@ from nncli.data.token_targets import Encoders, with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array
+from nncli.sources.progress import activity
 from nncli.sources.source import Source, normalized_name
 
 __all__ = ["Dataset", "Given", "InMemory", "Rows", "declared_specs", "load_dataset", "read_rows"]
@@ -96,10 +98,16 @@ def load_dataset(
     return replace(dataset, splits={}, origins={}) if found.errors else replace(dataset)
 
 
+@large.cached
+def _without(rows: Array, others: Array) -> Array:
+    return rows[~np.isin(rows, others)]
+
+
 def _encoded_bytes(loaded: tuple[Dataset, Report]) -> int:
     """Estimate a dataset's memory, from above."""
     width = sum(math.prod(spec.shape or ()) for spec in loaded[0].specs.values())
-    return 8 * (width + 2) * sum(map(len, loaded[0].splits.values()))
+    rows = (x for x in loaded[0].splits.values() if not large.is_large(x.source_rows))
+    return 8 * (width + 2) * max(sum(map(len, rows)), 1)
 
 
 def read_rows(
@@ -151,7 +159,7 @@ class _DatasetLoader(DatasetReader):
                 if split != "train" and "train" in sources and options.checks_leaks:
                     check_separate_files(options, split)
         for split, opened in sources.items():
-            with report.catching(options.span(split)):
+            with report.catching(options.span(split)), activity(f"preparing {opened.name}"):
                 if split == "train":
                     splits = self._load_training_source(sources, dataset)
                 else:
@@ -194,7 +202,8 @@ class _DatasetLoader(DatasetReader):
         categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
         class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]
         table = self.cache.hashed(source, options, columns, self.targets)
-        split = split_rows(table, rows, class_columns, self.seed, report)
+        with activity("splitting the rows"):
+            split = split_rows(table, rows, class_columns, self.seed, report)
         if not len(split["train"]):
             return {}
         origins = out.origins = {name: SplitRows(table, own) for name, own in split.items()}
@@ -210,7 +219,7 @@ class _DatasetLoader(DatasetReader):
             origins["train"] = SplitRows(table, split["train"])
         fold_rows = None
         if options.split.folds and options.rules > 1:
-            fold_rows = rows[~np.isin(rows, split.get("test", ()))]
+            fold_rows = _without(rows, split["test"]) if "test" in split else rows
         sized = {x: columns[x] for x in columns if issubclass(kinds[x], TokenizerEncoder)}
         all_splits = {name: [self.field_data(name, own, rows)] for name, own in sized.items()}
         for name in others if sized else ():
@@ -252,7 +261,7 @@ class _DatasetLoader(DatasetReader):
             options = fields[name]
             own = data[name] if options.window else replace(data[name], example_rows=group_ends)
             own = replace(own, fold_rows=fold_rows, all_splits=all_splits.get(name, ()))
-            with self.report.catching(own.span):
+            with self.report.catching(own.span), activity(f"fitting `{name}`"):
                 if shared := self.preset.get(name) or encoders.get(options.like or ""):
                     encoders[name] = shared.share_with(options, own)
                 elif options.like is None:

@@ -13,16 +13,18 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.rows import FieldTensors, Rows, Timeline, encode_examples, row_layout
+from nncli.data.rows import FieldTensors, Rows, Timeline, encode_examples, read_ahead, row_layout
 from nncli.data.series import examples
 from nncli.data.series.examples import Examples, LookBack, Series, as_series
 from nncli.data.series.ordering import sorted_rows
 from nncli.data.token_targets import Encoders, check_tags
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.data_options import DataOptions, SourceOption
+from nncli.sources import large
 from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column, Notation
 from nncli.sources.opening import open_source
+from nncli.sources.progress import activity
 from nncli.sources.source import Source
 
 Columns = dict[str, Column]
@@ -83,7 +85,7 @@ class DatasetReader:
 
     def usable_rows(self, source: Source, kinds: Kinds, columns: FieldColumns, sort: bool) -> Array:
         """Return the rows that `data.blanks` keeps, in the order of `data.order` if `sort`."""
-        rows = np.arange(len(source))
+        rows = large.arange(len(source))
         if self.predicting:
             return rows
         if self.options.blanks == "drop":
@@ -92,14 +94,14 @@ class DatasetReader:
             with self.report.catching(self.options.span("order")):
                 # In a series a dropped row keeps its position, and helps to infer the notation.
                 is_series = self.options.is_series and len(rows) < len(source)
-                ordered = np.arange(len(source)) if is_series else rows
+                ordered = large.arange(len(source)) if is_series else rows
                 ordered = sorted_rows(source, self.options, ordered)
                 rows = ordered[np.isin(ordered, rows)] if is_series else ordered
         return rows
 
     def _blank_rows(self, source: Source, kinds: Kinds, columns: FieldColumns) -> Array:
         """Flag the rows that have a blank which their field cannot encode, and warn of them."""
-        dropped, span = np.zeros(len(source), bool), self.options.span("blanks")
+        dropped, span = large.full(len(source), False), self.options.span("blanks")
         causes: dict[str, None] = {}
         for name, found in columns.items():
             for column in found.values():
@@ -107,7 +109,7 @@ class DatasetReader:
                 blank = None if is_label else kinds[name].blank_rows(column)
                 if self.options.rules == 1 and kinds[name] is NumberEncoder:  # `-` was never 0
                     values = column.values("number", np.arange(0), Notation(is_recorded=False))
-                    blank = rows_where(values, np.arange(len(source)), np.isnan)
+                    blank = rows_where(values, large.arange(len(source)), np.isnan)
                 if blank is not None and blank.any():
                     dropped |= blank
                     causes[f"`{column.name}`"] = None
@@ -130,7 +132,7 @@ class DatasetReader:
         for name in data:
             if self.options.original(name) not in (name, *tensors):  # its error is reported
                 continue
-            with self.report.catching(data[name].span):
+            with self.report.catching(data[name].span), activity(f"checking `{name}`"):
                 tensors[name] = encoders[name].transform(data[name])
                 others = (name,) if data[name].is_variant else tensors
                 equal = next(x for x in others if encoders[x].encodes_as(encoders[name]))
@@ -153,6 +155,7 @@ class DatasetReader:
             for key, at in splits.items():
                 arrays, sources = encode_examples(tensors, at)
                 found[key] = Rows(arrays, origin, sources, layout=layout)
+                found[key].ahead = read_ahead(arrays, len(sources))
             if options.reads_time and (train := splits.get("train")) is not None:
                 (series,) = as_series(source, {"train": train}, options, self.report)
                 found["train"].timeline = series.timeline_of_rows(train)
@@ -167,9 +170,9 @@ class DatasetReader:
             with self.report.catching(widest.span("window")):
                 chosen = self._examples(series, tensors, training=split == "train")
                 arrays = examples.windows(tensors, options.fields, series.rows, chosen)
-                found[split] = Rows(
-                    arrays, origin, series.rows[chosen.ends], is_windowed=True, layout=layout
-                )
+                ends = large.take(series.rows, chosen.ends)
+                found[split] = Rows(arrays, origin, ends, is_windowed=True, layout=layout)
+                found[split].ahead = read_ahead(arrays, len(ends))
                 if options.reads_time and split == "train":
                     follows = series.follows(chosen.ends, options.stride)
                     found[split].timeline = Timeline(np.arange(len(follows)), follows)
@@ -218,6 +221,11 @@ class DatasetReader:
         chosen = self.usable_rows(source, kinds, columns, sort)
         tensors = self.encode(encoders, columns, chosen)
         (rows,) = self.rows(source, tensors, {"test": chosen}, chosen).values()
-        kept = map_checked(lambda name: source.column(name).raw_text()[rows.source_rows], keep)
-        rows.kept = dict(zip(keep, kept, strict=True))
+        rows.kept = kept_columns(source, keep, rows)
         return rows
+
+
+def kept_columns(source: Source, names: Sequence[str], rows: Rows) -> dict[str, Array]:
+    """Return the cells of `rows` in the columns `names`, as the file has them."""
+    cells = map_checked(lambda name: source.column(name).raw_text(), names)
+    return {x: large.take(own, rows.source_rows) for x, own in zip(names, cells, strict=True)}

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from nncli.data.read_ahead import ReadAhead
 from nncli.data.statistics import SQUASH, Scaling
 from nncli.diagnostics import NncliError
+from nncli.sources import large
 from nncli.sources.chunks import Array, flat_rows, slices
 from nncli.sources.columns.column import RowOrigin
 from nncli.wording import quoted
@@ -46,6 +48,10 @@ class ColumnTransform(ABC):
     @cached_property
     def width(self) -> int:
         return math.prod(self.values.shape[1:]) * self.expansion
+
+    @property
+    def is_on_disk(self) -> bool:
+        return any(map(large.is_large, vars(self).values()))
 
     def fill(self, rows: Array, out: Array) -> None:
         """Write the encoded `rows` into the matrix `out`."""
@@ -197,6 +203,10 @@ class EncodedField:
     def width(self) -> int:
         return math.prod(self.shape)
 
+    @cached_property
+    def is_on_disk(self) -> bool:
+        return any(each.is_on_disk for each in self.transforms)
+
     def spans(self) -> list[tuple[ColumnTransform, slice]]:
         """Pair each transform with the part of a flattened row that it fills."""
         edges = accumulate((each.width for each in self.transforms), initial=0)
@@ -211,9 +221,10 @@ class EncodedField:
     def of_rows(self, rows: Array) -> Encoded:
         """Return the field for `rows`, encoded in advance as far as that saves time."""
         itemsize, width = np.dtype(self.dtype).itemsize, self.width
-        if width == 1:  # it takes no more memory than `rows` does
+        if width == 1 and not large.is_large(rows):  # it takes no more memory than `rows` does
             return self._encode(rows)
-        if self.per_batch:
+        is_big = self.is_on_disk and len(rows) * width * itemsize > 2 * SMALL_BYTES
+        if self.per_batch or is_big or large.is_large(rows):
             return _LazyField(self, rows, [False] * len(self.transforms))
         is_compact = [x.width * itemsize <= 2 * x.values[:1].nbytes for x in self.transforms]
         if all(is_compact) or len(rows) * width * itemsize <= SMALL_BYTES:
@@ -223,7 +234,8 @@ class EncodedField:
     def _encode(self, rows: Array) -> Array:
         encoded = np.empty((len(rows), *self.shape), self.dtype)
         # Parts are small enough for the cache, but long enough to repay a call for each column.
-        for part in slices(len(rows), 4 * max([64, *(x.width for x in self.transforms)])):
+        widest = max([4 if self.is_on_disk else 64, *(x.width for x in self.transforms)])
+        for part in slices(len(rows), 4 * widest):
             self.fill(rows[part], encoded[part])
         return encoded
 
@@ -244,19 +256,32 @@ class _LazyField:
 
     def __init__(self, whole: EncodedField, rows: Array, is_eager: list[bool]) -> None:
         self._rows, self._width = rows, whole.width
+        self._widest = max([4, *(each.width for each in whole.transforms)])
+        is_on_disk = whole.is_on_disk or large.is_large(rows)
+        self.bytes_on_disk = whole.width * np.dtype(whole.dtype).itemsize if is_on_disk else 0
+        """The size of an encoded row, if reading it takes a file."""
         self._lazy = [pair for pair, now in zip(whole.spans(), is_eager, strict=True) if not now]
         widths = [each.width for each in whole.transforms]
         self._eager_positions = positions = np.flatnonzero(np.repeat(is_eager, widths))
         transforms = list(compress(whole.transforms, is_eager))
-        self._eager = replace(whole, transforms=transforms, shape=positions.shape)._encode(rows)
+        eager = replace(whole, transforms=transforms, shape=positions.shape)
+        self._eager = eager._encode(rows if transforms else np.arange(0))
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
         matrix, indices = out.reshape(indices.size, self._width), indices.ravel()
         if len(self._eager_positions):
             matrix[:, self._eager_positions] = self._eager.take(indices, 0, None, mode)
-        rows = self._rows.take(indices, 0, None, mode)
-        for transform, span in self._lazy:
-            transform.fill(rows, matrix[:, span])
+        for part in slices(len(indices), 4 * self._widest) if self.bytes_on_disk else [slice(None)]:
+            rows = self._rows.take(indices[part], 0, None, mode)
+            for transform, span in self._lazy:
+                transform.fill(rows, matrix[part, span])
+
+
+def read_ahead(arrays: Mapping[str, Encoded], rows: int) -> ReadAhead | None:
+    """Return a `ReadAhead` for those of `arrays` that are read from files, if any are."""
+    sizes = {name: getattr(each, "bytes_on_disk", 0) for name, each in arrays.items()}
+    on_disk = {name: arrays[name] for name, size in sizes.items() if size}
+    return ReadAhead(on_disk, rows, sum(sizes.values())) if on_disk else None
 
 
 FieldTensors = dict[str, dict[str, EncodedField]]
@@ -292,7 +317,7 @@ def encode_examples(tensors: FieldTensors, rows: Array) -> tuple[dict[str, Encod
         message = f"{quoted(cuts)} cut the rows into different examples"
         raise NncliError(message, help="give the model one such target, of one `length`")
     whole = encode_rows({name: own for name, own in tensors.items() if name not in cuts}, rows)
-    pieces = encode_rows({name: own for name, (_, own) in cuts.items()}, np.arange(len(rows)))
+    pieces = encode_rows({name: own for name, (_, own) in cuts.items()}, large.arange(len(rows)))
     return whole | pieces, rows
 
 
@@ -321,6 +346,8 @@ class Rows:
     digest: str = ""
     """For a split, a hash of all the cells that it was read from."""
     layout: RowLayout = field(default_factory=dict)
+    ahead: ReadAhead | None = None
+    """For rows that lie in files, those that the next batches need."""
 
     @classmethod
     def none(cls) -> Rows:
@@ -332,7 +359,8 @@ class Rows:
 
     def gather(self, name: str, indices: Array, out: Array) -> None:
         """Write a field, `FIELD.known` or `FIELD.length` into the C-contiguous batch `out`."""
-        self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
+        if not (self.ahead and self.ahead.gather(name, indices, out)):
+            self._arrays[name].take(indices, 0, out, "clip")  # any other mode buffers `out`
 
     def with_fields(self, arrays: Mapping[str, Encoded]) -> Rows:
         """Return these rows with further arrays to gather from."""

@@ -14,6 +14,7 @@ from typing import Literal
 
 import numpy as np
 
+from nncli.sources import large
 from nncli.sources.chunks import Array, chunks, flat_rows
 
 FAR = 2
@@ -35,17 +36,11 @@ class Scaling:
 
     @classmethod
     def fit(cls, values: Array, rows: Array, method: Literal["standard", "minmax"]) -> Scaling:
-        """Fit `rows` in one pass, skipping NaN. A constant is shifted to 0 and not scaled."""
-        width = math.prod(values.shape[1:])
-        count, mean, squares = np.zeros((3, width))
-        low, high = np.full((2, width), np.nan)
+        """Fit `rows`, skipping NaN. A constant is shifted to 0 and not scaled."""
+        low, high, _ = extremes(values, rows)
         with np.errstate(all="ignore"):  # an infinity is reported when the rows are encoded
-            for chunk in chunks(values, rows):
-                low, high = _extend(low, high, chunk)
-                if method == "standard":
-                    count, mean, squares = _add_moments(count, mean, squares, chunk)
             if method == "standard":
-                offset, scale = mean, np.sqrt(squares / count)
+                offset, scale = _mean_and_deviation(values, rows)
             else:
                 offset, scale = low, high - low
             is_scaled = varies(low, high) & (scale > 0)
@@ -123,9 +118,30 @@ def _sorted(values: Array, rows: Array) -> Iterator[Array]:
     """Yield each element's finite values in order, from evenly spaced rows if there are many."""
     width = math.prod(values.shape[1:])
     most = max(_MIN_SAMPLE, min(_MAX_SAMPLE, _MAX_SAMPLE_ELEMENTS // width))
-    sample = flat_rows(values, rows[:: -(-len(rows) // most)]).astype(np.float64)
+    sample = flat_rows(values, large.loaded(rows, slice(0, None, -(-len(rows) // most)))).astype(
+        np.float64
+    )
     for element in np.sort(sample.T, axis=1):
         yield element[np.isfinite(element)]
+
+
+@large.cached
+def extremes(values: Array, rows: Array) -> tuple[Array, Array, bool]:
+    """Return each element's lowest and highest value in `rows`, and whether any is blank."""
+    low, high = np.full((2, math.prod(values.shape[1:])), np.nan)
+    has_blanks = False
+    for chunk in chunks(values, rows):
+        low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
+        has_blanks = has_blanks or bool(chunk.dtype.kind == "f" and np.isnan(chunk).any())
+    return low, high, has_blanks
+
+
+@large.cached
+def _mean_and_deviation(values: Array, rows: Array) -> tuple[Array, Array]:
+    count, mean, squares = np.zeros((3, math.prod(values.shape[1:])))
+    for chunk in chunks(values, rows):
+        count, mean, squares = _add_moments(count, mean, squares, chunk)
+    return mean, np.sqrt(squares / count)
 
 
 def _add_moments(
@@ -164,11 +180,7 @@ class ValueRange:
         If a row's `shape` has several axes, each channel of the last has one range, because layers
         share their weights among the positions of an image or a sequence.
         """
-        low, high = np.full((2, math.prod(values.shape[1:])), np.nan)
-        has_blanks = False
-        for chunk in chunks(values, rows):
-            low, high = _extend(low, high, chunk)
-            has_blanks = has_blanks or bool(chunk.dtype.kind == "f" and np.isnan(chunk).any())
+        low, high, has_blanks = extremes(values, rows)
         if len(shape) > 1:
             positions = math.prod(shape[:-1])
             low = np.tile(np.fmin.reduce(low.reshape(positions, -1)), positions)
@@ -185,9 +197,9 @@ class ValueRange:
 
     def widened(self, values: Array, rows: Array) -> ValueRange:
         """Return a range that also covers `rows`."""
-        low, high = self._bounds
-        for chunk in chunks(values, rows):
-            low, high = _extend(low, high, chunk.reshape(-1, len(low)))
+        low, high, _ = extremes(values, rows)
+        low = np.fmin.reduce(np.vstack([self.low, low.reshape(-1, len(self.low))]))
+        high = np.fmax.reduce(np.vstack([self.high, high.reshape(-1, len(self.high))]))
         return self._from_arrays(low, high, self.has_blanks)
 
     def fits(self, width: int) -> bool:
@@ -214,10 +226,6 @@ class ValueRange:
     @cached_property
     def _bounds(self) -> Array:
         return np.array([self.low, self.high])
-
-
-def _extend(low: Array, high: Array, chunk: Array) -> tuple[Array, Array]:
-    return np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
 
 
 def varies(low: Array, high: Array) -> Array:

@@ -13,11 +13,14 @@ import numpy as np
 
 from nncli.data.encoders.base import map_checked
 from nncli.data.encoders.text_feature import MOST_EMBEDDED_LABELS
+from nncli.data.statistics import extremes
 from nncli.diagnostics import NncliError, Report
 from nncli.drafting.subjects import SubjectColumn, subject_columns
 from nncli.drafting.target import DETERMINES, TargetColumn, Task, profile_target
-from nncli.sources.chunks import Array
+from nncli.sources import large
+from nncli.sources.chunks import Array, any_row
 from nncli.sources.columns.column import Column
+from nncli.sources.progress import activity
 from nncli.sources.source import Source
 
 Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
@@ -65,15 +68,18 @@ class Profiler:
         if kind == "number" and column.has_leading_zeros(self._target.sample):
             return self._text(column, "its numbers have leading zeros")
         values = column.values(kind, self._rows)
-        filled = values[self._rows]
-        filled = filled[~np.isnan(filled)]
-        if not len(filled) or filled.min() == filled.max():
-            if 0 < len(filled) < len(self._rows):  # the mean would fill its blanks with that value
-                return self._text(column, "it has one value, and blanks")
-            return _unused(column, "it is constant" if len(filled) else "it is empty")
+        (low,), (high,), has_blanks = extremes(values, self._rows)
+        if np.isnan(low):
+            return _unused(column, "it is empty")
+        if low == high and has_blanks:  # the mean would fill its blanks with that value
+            return self._text(column, "it has one value, and blanks")
+        if low == high:
+            return _unused(column, "it is constant")
         strength = self._target.association(values, keys_are_ordered=True)
-        is_whole = kind == "number" and np.array_equal(filled, filled.round())
+        is_whole = kind == "number" and not any_row(values, self._rows, lambda x: x > np.floor(x))
         if is_whole and not column.notation(kind).unit:
+            filled = large.take(values, self._rows)
+            filled = filled[~np.isnan(filled)]
             if _is_identifier(column.name, filled, strength):
                 return _unused(column, "an identifier: its numbers hardly repeat")
             if _CODE.search(column.name):
@@ -82,6 +88,8 @@ class Profiler:
 
     def _text(self, column: Column, why_codes: str) -> InputColumn:
         """Choose the role of a column of labels. `why_codes` is set if they look like numbers."""
+        if column.is_varied:
+            return self._varied_text(column, why_codes, "it has too many different values")
         labels = column.labels
         counts = labels.count(self._rows)[~labels.is_blank]
         distinct, filled = np.count_nonzero(counts), counts.sum()
@@ -93,9 +101,14 @@ class Profiler:
         if not (is_varied or is_named or distinct > MOST_EMBEDDED_LABELS):
             strength = self._target.association(codes, keys_are_ordered=False)
             return self._used(column, "codes" if why_codes else "text", strength, why_codes)
+        variety = f"{distinct:,} different values in {filled:,} rows"
+        reason = f"an identifier: {variety}" if is_varied or is_named else f"{variety} are too many"
+        return self._varied_text(column, why_codes, reason)
 
-        texts = filter(None, (labels.texts[code] for code in codes[self._target.sample].tolist()))
-        words = [len(text.split()) for text in texts] or [0]
+    def _varied_text(self, column: Column, why_codes: str, why_unused: str) -> InputColumn:
+        """Choose the role of a column whose texts are too varied to be labels."""
+        counts = (len(text.split()) for text in column.texts(self._target.sample))
+        words = list(filter(None, counts)) or [0]
         if np.mean(words) >= _PROSE_WORDS:  # punctuation makes tokens too
             length = int(min(1.3 * np.quantile(words, 0.98), 256))
             return InputColumn(column.name, "prose", words=length)
@@ -105,10 +118,7 @@ class Profiler:
                 help="make every cell a plain number, or list markers of blanks in `data.missing`",
             )
             return _unused(column, "it mixes numbers and text")
-        variety = f"{distinct:,} different values in {filled:,} rows"
-        if is_varied or is_named:
-            return _unused(column, f"an identifier: {variety}")
-        return _unused(column, f"{variety} are too many")
+        return _unused(column, why_unused)
 
     def _used(self, column: Column, role: Role, strength: float, reason: str = "") -> InputColumn:
         return InputColumn(column.name, role, reason, strength > DETERMINES[self._target.task])
@@ -205,7 +215,7 @@ def check_enough_rows(source: Source, target: str, rows: int) -> None:
 def profile_table(source: Source, init_options: InitOptions, report: Report) -> Profile:
     """Choose the task, the role of each column, and the column to group by."""
     column = source.column(init_options.target)
-    target = profile_target(column, np.arange(len(source)), init_options.task)
+    target = profile_target(column, large.arange(len(source)), init_options.task)
     check_enough_rows(source, target.name, len(target.rows))
     excluded = set(map(source.spelling, init_options.exclude))
     as_text = set(map(source.spelling, init_options.categories))
@@ -215,7 +225,8 @@ def profile_table(source: Source, init_options: InitOptions, report: Report) -> 
         if name in excluded:
             return InputColumn(name, "unused", "as asked")
         try:
-            return profiler.profile(source.column(name), as_text=name in as_text)
+            with activity(f"examining column `{name}`"):
+                return profiler.profile(source.column(name), as_text=name in as_text)
         except NncliError as error:
             flags = "with `init`, pass `--category COLUMN` or `--exclude COLUMN`"
             advised = (replace(one, help=f"{one.help}; {flags}") for one in error.diagnostics)

@@ -15,6 +15,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.drafting.target import DETERMINES, FEWEST_PAIRS, TargetColumn
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column, Kind
 
@@ -100,12 +101,16 @@ def _keys(column: Column, kind: Kind, rows: Array) -> Array:
     if kind != "text":
         return column.values(kind, rows)
     codes = column.labels.indices(column.labels.values)
-    return np.where(column.labels.is_blank[codes], np.nan, codes)
+    return large.take(
+        np.where(column.labels.is_blank, np.nan, np.arange(len(column.labels.texts))), codes
+    )
 
 
 def _measure(column: Column, target: TargetColumn) -> SubjectColumn | None:
     """Compare the targets of rows that share a value. Return None if they are not alike."""
     kind, sample = column.kind(target.rows), target.sample
+    if column.is_varied and len(set(column.texts(sample))) > len(sample) - FEWEST_PAIRS:
+        return None
     keys = _keys(column, kind, target.rows)
     rows = sample[~np.isnan(keys[sample])]
     rows = rows[keys[rows].argsort(kind="stable")]

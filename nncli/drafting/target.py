@@ -12,8 +12,10 @@ from typing import Literal
 
 import numpy as np
 
+from nncli.data.batches import permutation
 from nncli.data.encoders.labels import merged_indices
 from nncli.diagnostics import NncliError
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 
@@ -49,12 +51,13 @@ class TargetColumn:
     @cached_property
     def sample(self) -> Array:
         """Some of `rows`, in random order."""
-        return np.random.default_rng(list(b"profile")).permutation(self.rows)[:_SAMPLE_ROWS]
+        order = permutation(np.random.default_rng(list(b"profile")), len(self.rows))
+        return self.rows[large.loaded(order, slice(_SAMPLE_ROWS))]
 
-    @property
+    @cached_property
     def class_sizes(self) -> Array:
         """The number of rows in each class."""
-        sizes = np.bincount(self.values[self.rows])
+        sizes = np.bincount(large.take(self.values, self.rows))
         return sizes[sizes > 0]
 
     def comparable(self, rows: Array) -> tuple[Array, float]:
@@ -113,14 +116,14 @@ def profile_target(column: Column, all_rows: Array, task: Task | None) -> Target
         filled = np.flatnonzero(~np.isnan(values))
         target = TargetColumn(column.name, task, filled, values, is_guess)
     else:
-        codes = merged_indices(column.labels.texts)[column.labels.indices(column.labels.values)]
-        filled = np.flatnonzero(~column.labels.is_blank[codes])
+        codes = large.take(merged_indices(column.labels.texts), column.labels.codes())
+        filled = np.flatnonzero(~large.take(column.labels.is_blank, codes))
         target = TargetColumn(column.name, "classification", filled, codes, is_guess)
         if task is None:
             _check_classes(column, target)
         if kind == "number" and not is_asked:
             _check_missing(column, filled)
-    if not len(target.rows) or np.ptp(target.values[target.rows]) == 0:
+    if not len(target.rows) or np.ptp(large.take(target.values, target.rows)) == 0:
         state = "has one value" if len(target.rows) else "is blank"
         raise NncliError(
             f"column `{column.name}` {state} in every row, so there is nothing to learn",
@@ -131,6 +134,9 @@ def profile_target(column: Column, all_rows: Array, task: Task | None) -> Target
 
 def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:
     """Return the task for a numeric column, and whether the other task would suit it too."""
+    first = np.unique(values[:_SCAN_ROWS])
+    if len(first := first[np.isfinite(first)]) > 2 and np.any(first % 1):
+        return "regression", False
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) <= 2:
         return "classification", False

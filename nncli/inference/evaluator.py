@@ -27,6 +27,7 @@ from nncli.model.objective.objective import Objective
 from nncli.recipe.field_spec import FieldSpec, predicts_next
 from nncli.runtime.runner import Feeds, RowSource, Runtime, Shard, chunk_rows, chunks, split
 from nncli.runtime.sharded import ShardedRunner
+from nncli.sources.progress import activity
 from nncli.storage.checkpoint import prefixed, under
 
 _MAX_PENDING_ELEMENTS = 1 << 15
@@ -229,8 +230,9 @@ class Evaluator:
 
         metrics, group = self._metrics.fresh(), self.runner.feeds.runtime.group
         self.extra_sums = {name: np.zeros(value.shape) for name, value in self._extras.items()}
-        for state, extras in group.ordered_map(score, self.runner.prepare_chunks(rows)):
-            metrics.merge(state)
-            for total, extra in zip(self.extra_sums.values(), extras, strict=True):
-                total += extra[0]
+        with activity("scoring"):
+            for state, extras in group.ordered_map(score, self.runner.prepare_chunks(rows)):
+                metrics.merge(state)
+                for total, extra in zip(self.extra_sums.values(), extras, strict=True):
+                    total += extra[0]
         return metrics

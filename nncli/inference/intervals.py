@@ -18,6 +18,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.feeds import FeedKind, fed_inputs
+from nncli.sources import large
 from nncli.sources.chunks import slices
 from nncli.storage.model_statistics import Calibration
 from nncli.wording import counted
@@ -78,13 +79,18 @@ class Intervals:
         """Return `NAME_lower` and `NAME_upper` for the predictions `values` of `rows`."""
         terms = [term for own in self.calibrations[name].scales for term in own]
         tensors = input_tensors(saved, name)
-        inputs: dict[tuple[str, int], Array] = {}
-        for tensor in {term.tensor for term in terms if term.tensor}:
-            elements = [term.element for term in terms if term.tensor == tensor]
-            found = gathered(rows, tensor, tensors[tensor], np.arange(len(rows)), elements)
-            inputs |= {(tensor, element): found[:, at] for at, element in enumerate(elements)}
-        lower, upper = self.bounds(name, values, inputs)
-        return {f"{name}_lower": lower, f"{name}_upper": upper}
+        lower, upper = large.Spool(), large.Spool()
+        for part in large.block_slices(values):
+            indices = np.arange(*part.indices(len(rows)))
+            inputs: dict[tuple[str, int], Array] = {}
+            for tensor in {term.tensor for term in terms if term.tensor}:
+                elements = [term.element for term in terms if term.tensor == tensor]
+                found = gathered(rows, tensor, tensors[tensor], indices, elements)
+                inputs |= {(tensor, element): found[:, at] for at, element in enumerate(elements)}
+            low, high = self.bounds(name, large.loaded(values, part), inputs)
+            lower.append(low)
+            upper.append(high)
+        return {f"{name}_lower": lower.array(), f"{name}_upper": upper.array()}
 
     def _factors(self, calibration: Calibration) -> Array:
         """Return both quantiles of each element, with the correction for a finite sample."""

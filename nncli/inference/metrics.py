@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.objective.targets import Target
 from nncli.recipe.field_spec import predicts_next
+from nncli.sources import large
 
 HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 FAILED = -1
 """The predicted class of a row whose logits are NaN or infinite."""
 
@@ -40,7 +43,8 @@ class CategoryAccumulator:
         self._unknown = unknown
         self._counts = np.zeros((3, classes))
         self._hits, self._actual, self._predicted = self._counts
-        self._margins: list[tuple[Array, Array]] = []
+        self._margins, self._labels = large.Spool(), large.Spool()
+        self._has_margins = False
 
     def add(
         self,
@@ -61,19 +65,27 @@ class CategoryAccumulator:
         self._actual += np.bincount(actual, minlength=classes)
         self._predicted += np.bincount(predicted, minlength=classes)
         if margin is not None:
-            self._margins.append((scored(margin), actual))
+            self._add_margins(scored(margin), actual)
+
+    def _add_margins(self, margins: Array, actual: Array) -> None:
+        self._has_margins = True
+        for part in large.blocks(large.on_disk(margins)):
+            self._margins.append(part)
+        for part in large.blocks(large.on_disk(actual)):
+            self._labels.append(part.astype(np.uint8))
 
     def state(self) -> dict[str, Array]:
         state = {"counts": self._counts.copy()}
-        if self._margins:
-            state["margin"], state["actual"] = map(np.concatenate, zip(*self._margins, strict=True))
+        if self._has_margins:
+            state["margin"] = np.asarray(self._margins.array())
+            state["actual"] = np.asarray(self._labels.array())
         return state
 
     def merge(self, state: Mapping[str, Array]) -> None:
         """Add the `state` of another accumulator to this one."""
         self._counts += state["counts"]
         if "margin" in state:
-            self._margins.append((state["margin"], state["actual"]))
+            self._add_margins(state["margin"], state["actual"])
 
     @property
     def has_failed(self) -> bool:
@@ -92,13 +104,13 @@ class CategoryAccumulator:
             "accuracy": _ratio(self._hits.sum(), self._actual.sum()),
             "f1": _ratio(f1.sum(), len(f1)),
         }
-        return scores | {"auc": self._auc()} if self._margins else scores
+        return scores | {"auc": self._auc()} if self._has_margins else scores
 
     def _auc(self) -> float:
         """Return the chance that a positive row outscores a negative one. Ties count half."""
-        margins, actual = map(np.concatenate, zip(*self._margins, strict=True))
+        margins, actual = self._margins.array(), self._labels.array()
         negatives, positives = np.sort(margins[actual == 0]), np.sort(margins[actual == 1])
-        below, up_to = negatives.searchsorted(positives), negatives.searchsorted(positives, "right")
+        below, up_to = (np.searchsorted(negatives, positives, side) for side in _SIDES)
         return _ratio((below.sum() + up_to.sum()) / 2, len(negatives) * len(positives))
 
 

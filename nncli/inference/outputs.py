@@ -22,6 +22,7 @@ from nncli.ir.subgraphs import Control
 from nncli.ir.types import FLOAT, Array, using
 from nncli.recipe.tree import Item
 from nncli.runtime.runner import fields_read
+from nncli.sources import large
 from nncli.storage.result_files import Columns, check_distinct, flat_columns
 from nncli.wording import counted
 
@@ -78,7 +79,7 @@ class OutputDecoder:
         if not rows.is_windowed:
             return columns
         file_order = rows.source_rows.argsort(kind="stable")  # windows come series by series
-        return {name: column[file_order] for name, column in columns.items()}
+        return {name: large.take(column, file_order) for name, column in columns.items()}
 
 
 def named_values(saved: SavedModel, option: str, arguments: Sequence[str]) -> dict[str, Value]:
@@ -123,7 +124,7 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
 
 def _column(name: str, value: Value, convert: Callable[[Array], Array] = np.asarray) -> _Output:
     """Return an output that becomes the one column `name`."""
-    return _Output(name, value, lambda rows: {name: convert(rows)})
+    return _Output(name, value, lambda rows: {name: large.rowwise(convert, rows)})
 
 
 def _classes(name: str, logits: Value, labels: Sequence[str], every_class: bool) -> list[_Output]:
@@ -175,7 +176,7 @@ def _deciding_values(output: Value) -> Iterator[Value]:
 
 def _check_finite(name: str, arrays: Iterable[Array], rows: Rows) -> None:
     """Raise an error that names the first row with a NaN or an infinity in any of `arrays`."""
-    is_finite = np.ones(len(rows), bool)
+    is_finite = large.full(len(rows), True)
     for array in arrays:
         if array.dtype.kind == "f":
             is_finite &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))

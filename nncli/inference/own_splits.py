@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.data.cache import DataCache
-from nncli.data.encoders.base import map_checked
+from nncli.data.reader import kept_columns
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.outputs import OutputOptions
 from nncli.inference.predictor import Predictor
 from nncli.inference.provenance import check_still_held_out
+from nncli.sources import large
 from nncli.storage.result_files import Columns
 
 SplitParts = list[tuple[Predictor, Rows]]
@@ -55,8 +56,7 @@ def read_own_split(
                 check_still_held_out(fold, seen, split, report)
         report.raise_errors()
         rows, source = dataset.splits[split], dataset.origins[split].table.source
-        columns = zip(keep, map_checked(source.column, keep), strict=True)
-        kept = {name: column.raw_text()[rows.source_rows] for name, column in columns}
+        kept = kept_columns(source, keep, rows)
         own = predictor if model.model is saved.model else Predictor(model)
         parts.append((own, replace(rows, kept=kept)))
     return split, parts
@@ -71,7 +71,7 @@ def numbered_predictions(predictor: Predictor, rows: Rows, options: OutputOption
         name += "_number"
     numbers = np.sort(rows.source_rows) if rows.is_windowed else rows.source_rows  # as `columns`
     order = numbers.argsort(kind="stable")
-    return {key: column[order] for key, column in ({name: numbers} | columns).items()}
+    return {key: large.take(column, order) for key, column in ({name: numbers} | columns).items()}
 
 
 def joined_folds(parts: Sequence[Columns]) -> Columns:
@@ -80,4 +80,4 @@ def joined_folds(parts: Sequence[Columns]) -> Columns:
         return parts[0]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = next(iter(columns.values())).argsort(kind="stable")
-    return {name: column[order] for name, column in columns.items()}
+    return {name: large.take(column, order) for name, column in columns.items()}

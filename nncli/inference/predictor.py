@@ -23,10 +23,13 @@ from nncli.ir.types import Array
 from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.runner import Feeds, RowSource, Runtime, chunk_rows
 from nncli.runtime.sharded import ShardedRunner
+from nncli.sources import large
+from nncli.sources.progress import activity
 from nncli.storage.result_files import Columns
 
 _MAX_PROGRAMS = 32  # one set of outputs needs up to 11, for capacities from 1 to 1,024
 _MAX_ROW_COUNTS = 1024
+_MOST_BYTES_IN_MEMORY = 1 << 27
 
 
 class Predictor:
@@ -69,7 +72,9 @@ class Predictor:
     def predict(self, rows: Rows, options: OutputOptions) -> Columns:
         """Run the model on `rows` and decode its outputs. Only rank 0 gets columns."""
         decoder = self.decoder(options)
-        arrays = self.compute(decoder.values, rows)
+        size = len(rows) * sum(value.type.nbytes for value in decoder.values)
+        is_large = large.is_long(len(rows)) or size > _MOST_BYTES_IN_MEMORY
+        arrays = (self._compute_to_disk if is_large else self.compute)(decoder.values, rows)
         if self.saved.weights.group.rank:
             return {}
         return decoder.decode(arrays, rows, options.intervals)
@@ -104,6 +109,16 @@ class Predictor:
             program = self._program(values, len(rows), calls, seed)
             program.feeds.step[0] = -1 - call  # training's steps count up from 0
             return program.compute(rows)
+
+    def _compute_to_disk(self, values: tuple[Value, ...], rows: RowSource) -> list[Array]:
+        spools = [large.Spool() for _ in values]
+        with self.lock, np.errstate(all="ignore"), activity("predicting"):
+            program = self._program(values, len(rows))
+            program.feeds.step[0] = -1
+            for _, results in program.computed(rows):
+                for spool, result in zip(spools, results, strict=True):
+                    spool.append(result.copy())
+        return [spool.array() for spool in spools if spool.rows]
 
     def capacity(self, values: tuple[Value, ...], rows: int) -> int:
         """Return the size of the chunks in which `values` are computed for `rows` rows."""

@@ -20,10 +20,10 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from nncli.data.large_arrays import descriptor_folder, map_again
 from nncli.engine.arena import CACHE_LINE
 from nncli.ir.types import Array
 from nncli.parallel.process_group import AllToAllBuffer, ProcessGroup
+from nncli.sources.large.maps import descriptor_folder, map_again
 
 T = TypeVar("T")
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.large_arrays import mapped_zeros
 from nncli.data.rows import Rows
 from nncli.ir.fingerprint import value_digests
 from nncli.ir.graph import Value, inputs_of, substitutions
@@ -22,6 +21,7 @@ from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.runtime.frozen_part import MAX_BYTES, row_bytes
 from nncli.runtime.runner import Feeds, Runner, Runtime, Shard, chunk_rows, chunks
 from nncli.runtime.weights import Weights
+from nncli.sources.large.maps import mapped_zeros
 
 MOST_BYTES_IN_MEMORY = 1 << 28
 _HASHED_BYTES = 1 << 24  # of encoded rows, at a time

@@ -32,7 +32,9 @@ from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.parallel.machine import memory_shortage
 from nncli.parallel.process_group import ProcessGroup
 from nncli.runtime.weights import Weights
+from nncli.sources import large
 from nncli.sources.mapped_tensors import MappedTensor
+from nncli.sources.progress import advance
 
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
 _CHUNK_ELEMENTS = 1 << 20
@@ -288,9 +290,28 @@ def _packed(outputs: tuple[Value, ...]) -> tuple[Value, ...]:
     return () if packed is graph else packed.outputs
 
 
-def chunks(rows: int, size: int) -> list[Shard]:
+def chunks(rows: int, size: int) -> Sequence[Shard]:
     """Split the rows from 0 to `rows` into consecutive shards of `size`."""
-    return [(np.arange(first, min(first + size, rows)), first) for first in range(0, rows, size)]
+    shards = _Chunks(rows, size)
+    return shards if large.is_long(rows) else shards[:]
+
+
+@dataclass(frozen=True)
+class _Chunks(Sequence[Shard]):
+    """`_Chunks` makes each shard when it is asked for, and reports how far that has come."""
+
+    rows: int
+    size: int
+
+    def __len__(self) -> int:
+        return -(-self.rows // self.size)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(firsts := range(0, self.rows, self.size)[key], int):
+            return self[key : key + 1 or None][0]
+        if firsts and large.is_long(self.rows):
+            advance(firsts[0] / self.rows)
+        return [(np.arange(first, min(first + self.size, self.rows)), first) for first in firsts]
 
 
 def fields_read(outputs: Sequence[Value]) -> set[str]:

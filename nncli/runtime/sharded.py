@@ -41,7 +41,7 @@ class ShardedRunner:
         for phase in self._phases:
             phase.add_up(rows, shards)
 
-    def prepare_chunks(self, rows: RowSource) -> list[Shard]:
+    def prepare_chunks(self, rows: RowSource) -> Sequence[Shard]:
         """Split all `rows` into shards of the feeds' capacity, and compute their totals."""
         shards = chunks(len(rows), self.feeds.capacity)
         self.add_up_rows(rows, shards)
@@ -49,19 +49,22 @@ class ShardedRunner:
 
     def compute(self, rows: RowSource) -> list[Array]:
         """Return a new array of all rows for each output. Only rank 0's arrays have rows."""
-
-        def run(shard: Shard) -> list[Array]:
-            self.run(rows, *shard)
-            return self.results
-
-        group, shards = self.feeds.runtime.group, self.prepare_chunks(rows)
-        count = 0 if group.rank else len(rows)
+        count = 0 if self.feeds.runtime.group.rank else len(rows)
         arrays = [np.empty((count, *x.shape[1:]), x.dtype) for x in self.results]
-        computed: Iterator[list[Array]] = group.ordered_map(run, shards, group.gather_object)
-        for results, (indices, start) in zip(computed, shards, strict=False):
+        for start, results in self.computed(rows):
             for array, result in zip(arrays, results, strict=True):
-                array[start : start + len(indices)] = result[: len(indices)]
+                array[start : start + len(result)] = result
         return arrays
+
+    def computed(self, rows: RowSource) -> Iterator[tuple[int, list[Array]]]:
+        """On rank 0, yield each chunk's first row and its outputs, which the next overwrites."""
+
+        def run(shard: Shard) -> tuple[int, list[Array]]:
+            self.run(rows, *shard)
+            return shard[1], [result[: len(shard[0])] for result in self.results]
+
+        group = self.feeds.runtime.group
+        return group.ordered_map(run, self.prepare_chunks(rows), group.gather_object)
 
 
 class _PhaseTotals:

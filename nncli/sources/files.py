@@ -9,16 +9,26 @@ import gzip
 import logging
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from nncli import locations
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.data_options import Download
+from nncli.sources import large
+from nncli.sources.chunks import Array
+from nncli.sources.progress import advance
 
 SET_ENCODING = "set `data.encoding`: Windows programs write `cp1252` or `utf-16`"
+MOST_BYTES_IN_MEMORY = 1 << 26
+"""A file's text, or a source's cells, go into a temporary file beyond this size."""
+PIECE_BYTES = 1 << 23
 _GZIP_MAGIC = b"\x1f\x8b"
+_BYTE_ORDER_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
 
 
 def suffix(file: Path | str) -> str:
@@ -70,15 +80,55 @@ def read_bytes(path: Path) -> bytes:
         return gzip.decompress(data) if data.startswith(_GZIP_MAGIC) else data
 
 
-def read_utf8(path: Path, encoding: str) -> bytes:
-    """Decode a text file, and return it as UTF-8 without a byte order mark."""
-    try:
-        data = read_bytes(path).decode(encoding).encode(errors="replace")
-    except UnicodeError as error:
-        line = getattr(error, "object", b"").count(b"\n", 0, getattr(error, "start", 0)) + 1
-        message = f"row {line} of {path.name} is not {encoding} text"
-        raise NncliError(message, help=SET_ENCODING) from error
-    return data.removeprefix(codecs.BOM_UTF8)
+def decoded(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the text of a file, which may be gzipped, in pieces and without a byte order mark."""
+    with reading(path), path.open("rb") as raw:
+        size = path.stat().st_size
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+        data, codec = file.read(PIECE_BYTES), codecs.lookup(encoding).name
+        if codec in ("utf-16", "utf-32") and not data.startswith(_BYTE_ORDER_MARKS):
+            codec += "-le"  # only the incremental decoders insist on a mark
+        decoder, line, is_first = codecs.getincrementaldecoder(codec)(), 1, True
+        while data:
+            following = file.read(PIECE_BYTES)
+            try:
+                text = decoder.decode(data, final=not following)
+            except UnicodeError as error:
+                line += getattr(error, "object", b"").count(b"\n", 0, getattr(error, "start", 0))
+                message = f"row {line} of {path.name} is not {encoding} text"
+                raise NncliError(message, help=SET_ENCODING) from error
+            yield text.removeprefix("\ufeff") if is_first else text
+            if data := following:
+                line, is_first = line + text.count("\n"), False
+                advance(raw.tell() / size if size else None)
+
+
+def read_text(path: Path, encoding: str) -> Array:
+    """Return the bytes of a text file in UTF-8."""
+    return spooled(text.encode(errors="replace") for text in decoded(path, encoding))
+
+
+def spooled(parts: Iterable[bytes]) -> Array:
+    """Join bytes, in a temporary file if they are many."""
+    spool = large.Spool(MOST_BYTES_IN_MEMORY)
+    for part in chain(parts, [b""]):
+        if part or not spool.rows:
+            spool.append(np.frombuffer(part, np.uint8))
+    return spool.array()
+
+
+def pieces(text: Array, start: int = 0, *, at_returns: bool = True) -> Iterator[bytes]:
+    """Yield the bytes of a text from `start` on, in pieces that end where a line does."""
+    rest = b""
+    for first in range(start, len(text), PIECE_BYTES):
+        piece = rest + large.loaded(text, slice(first, first + PIECE_BYTES)).tobytes()
+        end = len(piece)
+        if first + PIECE_BYTES < len(text):
+            advance(first / len(text))
+            end = piece.rfind(b"\n") + 1 or (piece.rfind(b"\r", 0, -1) + 1 if at_returns else 0)
+        if end:
+            yield piece[:end]
+        rest = piece[end:]
 
 
 def no_rows(name: str) -> NncliError:

@@ -6,16 +6,19 @@ Readers that need pyarrow or openpyxl are imported only when a file needs them, 
 import glob
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from nncli.diagnostics import NncliError, Report
-from nncli.recipe.data_options import RULES, DataOptions, Download, SourceOption
+from nncli.recipe.data_options import READING_KEYS, RULES, DataOptions, Download, SourceOption
+from nncli.sources import large
 from nncli.sources.files import download, expand, fixed_folder, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, find_images, is_image_file
 from nncli.sources.formats.partitions import parquet_files, partition_of
 from nncli.sources.formats.passages import PassageSource
+from nncli.sources.progress import activity
 from nncli.sources.source import Source
 
 DELIMITED = (".csv", ".tsv", ".data", ".dat", ".test")
@@ -36,7 +39,7 @@ def open_source(
         options = options.with_rules(RULES)
     only_column = needed[0] if len(needed) == 1 else None
     if isinstance(source, dict):
-        files = {column: _one_file(file) for column, file in source.items()}
+        files = {column: _paths(file) for column, file in source.items()}
         return ArraySource("the mapping of columns to files", files, options)
     paths = _paths(source)
     if (root := paths[0]).is_dir():
@@ -58,9 +61,9 @@ def open_source(
     path = next(path for path in paths if suffix(path) not in TABLES)
     if len(paths) == 1 and suffix(path) == ".npz":
         return ArraySource.of_archive(path, options)
-    if len(paths) == 1 and (suffix(path) == ".npy" or "idx" in path.name.lower()):
+    if all(suffix(each) == ".npy" or "idx" in each.name.lower() for each in paths):
         if only_column:
-            return ArraySource(path.name, {only_column: path}, options)
+            return ArraySource(name, {only_column: paths}, options)
         raise NncliError(
             f"{path.name} holds one array, with no column name",
             help=f"in a recipe, map each column to its file, as in `train: {{x: {path.name}}}`; "
@@ -95,13 +98,6 @@ def _paths(file: Path | Download) -> list[Path]:
     return [download(file)] if isinstance(file, Download) else expand(file)
 
 
-def _one_file(file: Path | Download) -> Path:
-    first, *others = _paths(file)
-    if others:
-        raise NncliError(f"{file} matches several files", help="give one file for each column")
-    return first
-
-
 def _open_tables(
     name: str,
     root: Path,
@@ -111,21 +107,42 @@ def _open_tables(
     report: Report,
 ) -> Source:
     """Read each file in its own format, and join the tables by column name."""
-    from nncli.sources.formats import delimited, header, tables
+    from nncli.sources.blocks import BlockStore
+    from nncli.sources.formats import delimited, header, json_lines, tables
 
-    finder = header.HeaderFinder(options, needed)
+    finder, store, warnings = header.HeaderFinder(options, needed), BlockStore(), Report()
+    partitions = [partition_of(path, root, finder.wanted) for path in paths]
 
-    def read(path: Path) -> tables.TableFile:
+    def read(path: Path, partition: dict[str, str]) -> tables.TableFile:
         if suffix(path) in (*DELIMITED, ".txt", ""):
-            return delimited.read_delimited(path, options, finder, report)
+            return delimited.read_delimited(path, options, finder, warnings, store)
         if suffix(path) in WORKBOOKS:
             from nncli.sources.formats.workbook import read_workbook
 
-            return read_workbook(path, options, finder, report)
+            return read_workbook(path, options, finder, warnings, store)
         if suffix(path) == ".parquet":
-            return tables.read_parquet(path, partition_of(path, root, finder.wanted))
+            return tables.read_parquet(path, partition, store)
         if suffix(path) == ".json":
-            return tables.read_json(path, options.encoding)
-        return tables.read_json_lines(path, options.encoding)
+            return json_lines.read_json(path, options.encoding, store)
+        return json_lines.read_json_lines(path, options.encoding, store)
 
-    return tables.TableSource(name, list(map(read, paths)), options)
+    def read_all() -> tuple[list[tables.TableFile], Report]:
+        return [read(*each).compact() for each in zip(paths, partitions, strict=True)], warnings
+
+    def layout(path: Path) -> object:
+        if suffix(path) in (*DELIMITED, ".txt", ""):
+            return delimited.layout_key(path, options, finder)
+        return finder.key if suffix(path) in WORKBOOKS else None
+
+    def key() -> object:
+        settings = [getattr(options, x) for x in (*READING_KEYS, "rules") if x != "missing"]
+        return [(path.name, layout(path)) for path in paths], partitions, settings
+
+    try:
+        with activity(f"reading {name}"):
+            files, warnings = large.cached_for_files(paths, key, read_all)
+    finally:
+        for warning in warnings.diagnostics:
+            report.add(warning)
+    files = [replace(file, path=path) for file, path in zip(files, paths, strict=True)]
+    return tables.TableSource(name, files, options)

@@ -5,7 +5,8 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, TextIO
@@ -14,6 +15,8 @@ import numpy as np
 
 from nncli.diagnostics import NncliError, printable
 from nncli.ir.types import Array
+from nncli.sources import large
+from nncli.sources.progress import activity, advance
 from nncli.storage.atomic_files import open_output
 
 Columns = dict[str, Array]
@@ -23,7 +26,7 @@ _SIGN = r"[-+=@\uff0d\uff0b\uff1d\uff20]"  # full-width signs too
 _FORMULA_START = re.compile(rf"[\t\r]|\s*{_SIGN}")
 _INNER_START = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|")*{_SIGN})')
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
-_ROWS_AT_ONCE = 10_000
+_CELLS_AT_ONCE = 1 << 18
 
 
 def writer_for(path: Path) -> Callable[[Columns], None]:
@@ -33,7 +36,7 @@ def writer_for(path: Path) -> Callable[[Columns], None]:
         raise NncliError(f"cannot write {path}", help="end its name in .csv, .parquet or .npz")
 
     def save(columns: Columns) -> None:
-        with open_output(path) as file:
+        with open_output(path) as file, activity(f"writing {path.name}"):
             writers[path.suffix.lower()](columns, file)
 
     return save
@@ -69,14 +72,26 @@ def write_csv(columns: Columns, file: TextIO) -> None:
     writer = csv.writer(unix_lines, lineterminator="\r\n")
     check_distinct(header := [as_cell(name) for name, _ in flat])
     writer.writerow(header)
-    for start in range(0, len(flat[0][1]), _ROWS_AT_ONCE):
-        cells = (_cells(column[start : start + _ROWS_AT_ONCE], as_cell) for _, column in flat)
+    for part in _parts(columns, _CELLS_AT_ONCE):
+        cells = (_cells(large.loaded(column, part), as_cell) for _, column in flat)
         writer.writerows(zip(*cells, strict=True))
 
 
+def _parts(columns: Columns, cells: int) -> Iterator[slice]:
+    """Cut the rows into one or more parts of about so many cells."""
+    count, width = len(next(iter(columns.values()))), sum(x[:1].size for x in columns.values())
+    step = max(1, cells // max(1, width))
+    for start in range(0, count or 1, step):
+        if large.is_long(count):
+            advance(start / count)
+        yield slice(start, start + step)
+
+
 def _cells(column: Array, as_cell: Callable[[str], str]) -> list[Any]:
-    texts: list[Any] = column.astype(str).tolist()  # a float32 prints no more digits than it has
-    return texts if column.dtype.kind in "biuf" else list(map(as_cell, texts))
+    if column.dtype.kind in "biuf":
+        return list(column.astype(str).tolist())  # a float32 prints no more digits than it has
+    texts = list(map(str, (column if column.dtype == object else column.astype(str)).tolist()))
+    return list(map({text: as_cell(text) for text in set(texts)}.get, texts))
 
 
 def _escape_formulas(text: str) -> str:
@@ -117,12 +132,25 @@ def _save_parquet(columns: Columns, file: BinaryIO) -> None:
             column = pyarrow.FixedSizeListArray.from_arrays(column, size)
         return column
 
-    pyarrow.parquet.write_table(pyarrow.table({k: nested(v) for k, v in columns.items()}), file)
+    parts = _parts(columns, 8 * _CELLS_AT_ONCE)
+    tables = (
+        pyarrow.table({k: nested(large.loaded(v, at)) for k, v in columns.items()}) for at in parts
+    )
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def _save_npz(columns: Columns, file: BinaryIO) -> None:
     with zipfile.ZipFile(file, "w") as archive:  # `np.savez` cannot name an array `file`
         for name, array in columns.items():
+            dtype = array.dtype
+            if dtype.hasobject:  # the format pads each text to the longest
+                texts = (str(text) for block in large.blocks(array) for text in block.flat)
+                dtype = np.dtype((str, max(map(len, texts), default=1) or 1))
+            header = {"descr": dtype.str, "fortran_order": False, "shape": array.shape}
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                plain = array.astype(str) if array.dtype == object else array
-                np.lib.format.write_array(entry, plain, allow_pickle=False)
+                np.lib.format.write_array_header_1_0(entry, header)
+                for block in large.blocks(array, max(1, 64 * _CELLS_AT_ONCE // dtype.itemsize)):
+                    entry.write(block.astype(dtype).tobytes())

@@ -13,6 +13,7 @@ import numpy as np
 
 from nncli.inference.evaluator import Evaluator
 from nncli.ir.types import Array
+from nncli.runtime.runner import split
 from nncli.storage.checkpoint import BEST_WEIGHTS, StoredStageState
 from nncli.training.divergence import Diverged, DivergenceCheck
 from nncli.training.events import Callback, Evaluated, Notice, StageStarted, StepEnded
@@ -51,6 +52,9 @@ class StageLoop:
         self._best_weights: Array = np.zeros(0, stage.evaluation.dtype)
         self._scored: dict[int, dict[str, float]] = {}
         """The metrics of each evaluation, by the run's steps until then."""
+        self._ahead = stage.splits["train"].ahead
+        self._read_until = 0 if self._ahead else self._steps
+        """The first step whose rows have not been read ahead."""
 
     def kept_metrics(self) -> dict[str, dict[str, float]]:
         """Return the kept weights' metrics on the validation rows, if this loop computed them."""
@@ -107,6 +111,8 @@ class StageLoop:
         # A longer run would not evaluate here, so the checkpoint comes before the last evaluation.
         divergence.check_weights()
         checkpoint()
+        if self._ahead:
+            self._ahead.expect(np.arange(0))
         self._finish()
 
     def _finish(self) -> None:
@@ -153,6 +159,8 @@ class StageLoop:
         exchanged, waited = train_step.exchange_seconds(), group.wait_seconds
         received = group.bytes_received
         for step in range(state.steps, end):
+            if step >= self._read_until:
+                self._read_ahead(step)
             started = now()
             batch, lr = Batch(indices(step), step, step / steps), rate(peak_lr, step, steps)
             if online:
@@ -181,6 +189,21 @@ class StageLoop:
         run.bytes_received += group.bytes_received - received
         state.steps, state.lr = step + 1, lr
         return bool(paused)
+
+    def _read_ahead(self, first: int) -> None:
+        """Announce this rank's rows for as many steps from `first` on as memory has room for."""
+        assert self._ahead
+        batches, rank, size = self._batches, self._group.rank, self._group.size
+        if batches.rows <= self._ahead.capacity:
+            self._ahead.expect(np.arange(batches.rows))
+            self._read_until = self._steps
+            return
+        epoch_end = (first // batches.steps_per_epoch + 1) * batches.steps_per_epoch
+        last = min(first + self._ahead.capacity * size // batches.batch, epoch_end, self._steps)
+        shards = (split(batches.indices(step), self._setup.shards) for step in range(first, last))
+        own = (indices for each in shards for indices, _ in each[rank::size])
+        self._ahead.expect(np.concatenate([np.arange(0), *own]))
+        self._read_until = last
 
     def _progress(self, step: int, loss: float) -> StepEnded:
         batch = min(self._batches.batch, self._batches.rows / self._batches.steps_per_epoch)

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import nncli as library
-from nncli.sources import chunks
 from nncli.storage.atomic_files import open_output
 
 RECIPE = """\
@@ -223,7 +222,7 @@ def test_predicting_keeps_the_edits_of_a_private_map(project, monkeypatch):
     project.data(x=np.ones((2, 512)))
     recipe = "data: {train: data.npz, fields: {x: number}}\nmodel: {s: sum(x)}\noutputs: {s: s}"
     run = library.load(project.train(recipe).folder)
-    monkeypatch.setattr(chunks, "_LARGE_MAP_BYTES", 0)
+    monkeypatch.setattr("nncli.sources.large.array.WINDOW_BYTES", 1)
     np.save("x.npy", np.zeros((8, 512), np.float32))
     edited = np.load("x.npy", mmap_mode="c")
     edited[:] = 1

@@ -4,7 +4,8 @@ import gzip
 
 import pytest
 
-from nncli.sources.formats import delimited, text_table
+from nncli.sources import files
+from nncli.sources.formats import delimited
 
 FIELDS = {"x": "number", "y": "category"}
 
@@ -146,7 +147,7 @@ def test_a_table_in_a_txt_file_needs_its_separator(load, write):
 
 def test_a_table_of_many_blocks_that_leaves_memory(load, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(text_table, "IN_MEMORY_BYTES", 512)
+    monkeypatch.setattr(files, "MOST_BYTES_IN_MEMORY", 512)
     rows = "Title\nx,y\n" + "".join(
         f"{n},0{n % 3}\n" + (",,\n" if n == 70 else "") for n in range(500)
     )

@@ -16,10 +16,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import nncli
-from nncli import api
+from nncli import api, locations
 from nncli.data.dataset import InMemory
 from nncli.diagnostics import NncliError
-from nncli.sources.formats import delimited, text_table
+from nncli.sources import files
+from nncli.sources.formats import delimited
 
 ROWS = 60
 RANDOM = np.random.default_rng(0)
@@ -300,11 +301,11 @@ def test_a_full_temporary_folder_is_named(load, monkeypatch):
     def full(**_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(text_table, "IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(files, "MOST_BYTES_IN_MEMORY", 1)
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     error = load("x,y\n1,a\n", XY).error
-    assert f"in {tempfile.gettempdir()}: No space" in error
-    assert "TMPDIR" in error
+    assert f"in {locations.cache('arrays')}: No space" in error
+    assert "NNCLI_CACHE" in error
     assert "train.csv" not in error
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nncli.data.large_arrays import mapped_zeros
 from nncli.diagnostics import NncliError
 from nncli.parallel.shared_memory import (
     SharedMemoryGroup,
@@ -19,6 +18,7 @@ from nncli.parallel.shared_memory import (
     map_shared,
     pickle_shared,
 )
+from nncli.sources.large.maps import mapped_zeros
 
 
 @pytest.fixture(params=["nameless", "in files"])

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array, ElementTest, chunks, rows_where
 from nncli.sources.columns.column import Column, Notation
 from nncli.unknown import UNKNOWN
@@ -86,13 +87,11 @@ class FieldData:
         if values.dtype.kind != "f":
             return False
         limit = np.float64(min(float(np.finfo(self.dtype).max), 1e150))  # its square is finite too
-        parts = chunks(values, self.rows)
-        if all(-limit <= x.min(initial=0) and x.max(initial=0) <= limit for x in parts):
-            return False
-        if cell := column.find(values, self.rows, lambda batch: np.abs(batch) > limit):
+        is_beyond, has_blanks = _beyond_or_blank(values, self.rows, limit)
+        if is_beyond and (cell := column.find(values, self.rows, lambda x: np.abs(x) > limit)):
             problem = f"is infinite, or too large for {self.dtype}"
             raise cell.error(problem, "correct it or leave it blank")
-        return True
+        return has_blanks
 
     def refuse_blanks(self, column: Column, values: Array, is_blank: ElementTest) -> None:
         """Raise an error that names the first blank cell of the rows, if there is one."""
@@ -105,15 +104,30 @@ class FieldData:
         if self.is_variant:
             return
         files = column.origin.files
-        file_indices = np.cumsum([x.count for x in files[:-1]]).searchsorted(self.rows, "right")
+        file_indices = np.searchsorted(np.cumsum([x.count for x in files[:-1]]), self.rows, "right")
         is_filled = rows_where(values, self.rows, lambda batch: ~is_blank(batch))
+        counts, filled = (
+            np.bincount(x, None, len(files)) for x in (file_indices, file_indices[is_filled])
+        )
         help = "fill it in; if it holds formulas, save the file again from a spreadsheet program"
-        for index in np.setdiff1d(file_indices, file_indices[is_filled]).tolist():
+        for index in np.flatnonzero((counts > 0) & (filled == 0)).tolist():
             where = f"column `{column.name}` of {files[index].name}"
             message = f"{where} has only blanks, but it had none in training"
-            if np.count_nonzero(file_indices == index) >= _MIN_BLANK_ROWS:
+            if counts[index] >= _MIN_BLANK_ROWS:
                 raise NncliError(message, help=help)
             self.warn(f"{message}, so its training mean is used", help)
+
+
+@large.cached
+def _beyond_or_blank(values: Array, rows: Array, limit: np.float64) -> tuple[bool, bool]:
+    """Return whether any of the rows' numbers is beyond `limit`, and else whether any is NaN."""
+    has_blanks = False
+    for chunk in chunks(values, rows):
+        if not (-limit <= chunk.min(initial=0) and chunk.max(initial=0) <= limit):
+            if (np.abs(chunk) > limit).any():
+                return True, True
+            has_blanks = True
+    return False, has_blanks
 
 
 class Encoder(ABC):

@@ -21,6 +21,7 @@ from nncli.data.rows import ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column
 from nncli.unknown import UNKNOWN
@@ -59,7 +60,7 @@ class CategoryEncoder(IndexEncoder):
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
         labels = column.labels
-        return rows_where(labels.values, np.arange(len(labels.values)), labels.blank())
+        return rows_where(labels.values, large.arange(len(labels.values)), labels.blank())
 
     @classmethod
     def fit(cls, options: CategoryOptions, data: FieldData) -> Self:

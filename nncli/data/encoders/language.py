@@ -17,11 +17,13 @@ from nncli.data.encoders.pretrained_tokens import MAX_DEFAULT_LENGTH, TokenizerE
 from nncli.data.rows import CutField, EncodedField
 from nncli.data.text import chat
 from nncli.data.text.chat import Example, Messages
+from nncli.data.text.documents import Documents, of_passages, of_texts
 from nncli.data.text.tokenizer import TextStream, Tokenizer
 from nncli.data.text.tokenizer_files import read_tokenizer
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokenizerSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.formats.passages import PassageColumn
@@ -30,6 +32,8 @@ from nncli.wording import counted
 
 Located = list[tuple[int, Example]]
 """Examples, each with its row of the source."""
+_Runs = tuple[Array, Array, Array, Array, Array]
+"""Each example's row, the ids of all, each one's start and length, and which ids are scored."""
 
 _LENGTH_STEP = 16  # a default length is a multiple of this, which fills the kernels' vectors
 
@@ -69,7 +73,7 @@ class LanguageEncoder(TokenizerEncoder):
     def blank_rows(cls, column: Column) -> Array | None:
         if isinstance(column, PassageColumn) or column.width != 1:
             return None
-        return column.labels.is_blank.take(column.labels.codes())
+        return large.take(column.labels.is_blank, column.labels.codes())
 
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
@@ -99,8 +103,12 @@ class LanguageEncoder(TokenizerEncoder):
 
     def _default_length(self, data: FieldData) -> int:
         """Return room for the longest example of any split. Only a document may be cut."""
-        found = [(x, *located) for x in data.all_splits or [data] for located in self._examples(x)]
-        sizes = [example.spans[-1][1] - 1 for *_, example in found]
+        splits = data.all_splits or [data]
+        if self.form == "document":
+            sizes = [int(self._documents(x).sizes.max(initial=0)) - 1 for x in splits]
+        else:
+            found = [(x, *located) for x in splits for located in self._examples(x)]
+            sizes = [example.spans[-1][1] - 1 for *_, example in found]
         length = -(-max([1, *sizes]) // _LENGTH_STEP) * _LENGTH_STEP
         limit = self.tokenizer.limit or length
         if self.form == "document":
@@ -121,24 +129,17 @@ class LanguageEncoder(TokenizerEncoder):
     def _cut(self, whole: FieldData, rows: Array) -> tuple[Array, dict[str, EncodedField]]:
         """Return the row of each example that `rows` give, and the examples' tensors."""
         data, name = replace(whole, rows=rows), whole.name
-        found = self._examples(data)
-        found = [*self._pieces(found)] if self.form == "document" else self._fitting(found, data)
-        if not found:
+        runs = self._pieces(data) if self.form == "document" else self._answers(data)
+        sources, ids, starts, lengths, is_scored = runs
+        if not len(sources):
             message = f"`{name}` has no text to learn or score in {counted(len(rows), 'row')}"
             raise NncliError(message, help="check which column it reads")
-        sources = np.array([row for row, _ in found])
         if data.predicting and not np.array_equal(sources, rows):
             raise NncliError(
                 f"a prediction needs one example of `{name}` in each row, "
                 "but some are blank or longer than its `length`",
                 help="`nncli evaluate` scores such rows",
             )
-        sizes = np.array([len(example.ids) for _, example in found])
-        ids = np.concatenate([example.ids for _, example in found], dtype=np.int32)
-        starts, lengths, is_scored = sizes.cumsum() - sizes, sizes - 1, np.zeros(len(ids), bool)
-        for first, (_, example) in zip(starts.tolist(), found, strict=True):
-            for start, stop in example.spans:
-                is_scored[first + start : first + stop] = True
         return sources, {
             name: self._padded(ids, starts, lengths, self.tokenizer.pad_id),
             f"{name}.next": self._padded(ids, starts + 1, lengths, self.tokenizer.pad_id),
@@ -147,9 +148,7 @@ class LanguageEncoder(TokenizerEncoder):
         }
 
     def _examples(self, data: FieldData) -> Located:
-        """Return the examples of the rows, at their full length."""
-        if self.form == "document":
-            return [*self._documents(data)]
+        """Return the prompts with their answers, or the chats, at their full length."""
         if isinstance(data.column, PassageColumn):
             message = f"a .txt file has no answers for `{data.name}`"
             raise NncliError(message, help="give a table, such as a .jsonl file")
@@ -176,25 +175,31 @@ class LanguageEncoder(TokenizerEncoder):
         ids = [*prompt, *self.tokenizer.ids(cells[1], splits_special=True), self.end_ids[0]]
         yield Example(ids, [(len(prompt), len(ids))])
 
-    def _documents(self, data: FieldData) -> Iterator[tuple[int, Example]]:
-        """Yield each row's text with its end token. A .txt file ends only where the file does."""
+    def _documents(self, data: FieldData) -> Documents:
+        """Return each row's text with its end token. A .txt file ends only where the file does."""
         if isinstance(column := data.column, PassageColumn):
-            rows, texts, are_ended = zip(*column.joined(data.rows), strict=True)
-        else:
-            rows, texts = tuple(data.rows.tolist()), tuple(texts_of(column, data.rows))
-            are_ended = (True,) * len(rows)
-        encodings = self.tokenizer.encodings(texts, adds_special=False)
-        for row, text, encoding, is_ended in zip(rows, texts, encodings, are_ended, strict=True):
-            ids = [*self.tokenizer.start_ids, *encoding.ids, *self.end_ids[:is_ended]]
-            if text.strip() and len(ids) > 1:
-                yield row, Example(np.array(ids, np.int32), [(1, len(ids))])
+            bare = replace(self.tokenizer)  # what it has cached is no part of a key
+            return of_passages(column.labels.texts, column.runs(data.rows), bare, self.end_ids[0])
+        return of_texts(partial(texts_of, column), data.rows, self.tokenizer, self.end_ids[0])
 
-    def _pieces(self, documents: Located) -> Iterator[tuple[int, Example]]:
+    def _pieces(self, data: FieldData) -> _Runs:
         """Cut documents into consecutive pieces, so that each token is scored once."""
-        for row, (ids, _) in documents:
-            for start in range(0, len(ids) - 1, self.length):
-                piece = ids[start : start + self.length + 1]
-                yield row, Example(piece, [(1, len(piece))])
+        rows, sizes, ids = self._documents(data)
+        counts, ends = -(-(sizes - 1) // self.length), sizes.cumsum()
+        numbers = large.arange(int(counts.sum())) - large.repeat(counts.cumsum() - counts, counts)
+        starts = large.repeat(ends - sizes, counts) + numbers * self.length
+        lengths = np.minimum(large.repeat(ends - 1, counts) - starts, self.length)
+        return large.repeat(rows, counts), ids, starts, lengths, large.full(len(ids), True)
+
+    def _answers(self, data: FieldData) -> _Runs:
+        found = self._fitting(self._examples(data), data)
+        sizes = np.array([len(example.ids) for _, example in found], int)
+        ids = np.concatenate([np.arange(0), *(x.ids for _, x in found)], dtype=np.int32)
+        starts, is_scored = sizes.cumsum() - sizes, np.zeros(len(ids), bool)
+        for first, (_, example) in zip(starts.tolist(), found, strict=True):
+            for start, stop in example.spans:
+                is_scored[first + start : first + stop] = True
+        return np.array([row for row, _ in found]), ids, starts, sizes - 1, is_scored
 
     def _fitting(self, examples: Located, data: FieldData) -> Located:
         """Keep the answers that fit whole. Part of one would teach the model not to stop."""

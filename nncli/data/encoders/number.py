@@ -17,7 +17,8 @@ from nncli.data.statistics import Scaling
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.chunks import Array, rows_where
+from nncli.sources import large
+from nncli.sources.chunks import Array, any_row, is_filled
 from nncli.sources.columns.column import Column, Notation
 from nncli.sources.source import normalized_name
 
@@ -65,13 +66,11 @@ class NumberEncoder(Encoder):
     @classmethod
     def fit(cls, options: NumberOptions, data: FieldData) -> Self:
         arrays = map_checked(lambda column: column.values("number", data.rows), data.columns)
-        if data.masked and not any(
-            rows_where(values, data.rows, lambda batch: ~np.isnan(batch)).any() for values in arrays
-        ):
+        if data.masked and not any(any_row(values, data.rows, is_filled) for values in arrays):
             raise data.all_blank_error()
         parts, shift = [Scaling()], None
         if options.log:
-            has_zeros = (rows_where(x, data.layout_rows, np.logical_not).any() for x in arrays)
+            has_zeros = (any_row(x, data.layout_rows, np.logical_not) for x in arrays)
             shift = float(any(has_zeros))
             arrays = map_checked(partial(_logarithm, shift, data), data.columns, arrays)
         if (method := options.normalize) != "none":
@@ -164,6 +163,10 @@ class NumberEncoder(Encoder):
 def _logarithm(shift: float, data: FieldData, column: Column, values: Array) -> Array:
     if cell := column.find(values, data.rows, lambda batch: batch <= -shift):
         raise cell.error("has no logarithm", f"correct it, or remove `log` from `{data.name}`")
+    return large.rowwise(partial(_shifted_log, shift), values)
+
+
+def _shifted_log(shift: float, values: Array) -> Array:
     with np.errstate(all="ignore"):  # other rows may hold anything
         return np.asarray(np.log(values + np.float64(shift)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.column_stats import ColumnStats
 from nncli.data.rows import ColumnTransform, CyclicDates, ElementMap, Quantiles, ScaledNumbers
-from nncli.data.statistics import Scaling, bin_edges
+from nncli.data.statistics import Scaling, bin_edges, extremes
 from nncli.recipe.field_options import FeaturesOptions
-from nncli.sources.chunks import Array, rows_where
+from nncli.sources import large
+from nncli.sources.chunks import Array, any_row, chunks, is_filled
 from nncli.sources.columns.column import Column
 
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
@@ -66,21 +68,21 @@ class NumericFeature(ColumnStats):
         """Choose the scaling, the cycles and the bins. `observe` records the rest."""
         values, periods, is_robust = column.values(kind, rows), [], options.normalize == "robust"
         if kind == "date":
-            periods = [YEAR, WEEK, DAY] if np.any(values[rows] % 1 > 0) else [YEAR, WEEK]
+            periods = [YEAR, WEEK, DAY] if _has_times(values, rows) else [YEAR, WEEK]
         scaling = (
             Scaling.fit_robust(values, rows) if is_robust else Scaling.fit(values, rows, "standard")
         )
         return cls(
             *(name, kind, column.row_shape, scaling.offset, scaling.scale, tuple(periods)),
             limits=scaling.limits(values, rows) if is_robust else (),
-            has_flags=options.flags and bool(0 < rows_where(values, rows, np.isnan).mean() < 1),
+            has_flags=options.flags and _is_sometimes_blank(values, rows),
             edges=bin_edges(values, rows, options.bins) if options.bins else (),
         )
 
     def observe(self, column: Column, data: FieldData) -> Self:
         """Record the training rows of a new column."""
         fixed = (
-            _constant_phases(column.values("date", data.rows)[data.rows]) if self.periods else {}
+            _constant_phases(column.values("date", data.rows), data.rows) if self.periods else {}
         )
         return replace(self.recorded(column, self.kind, data, ()), fixed=tuple(fixed.items()))
 
@@ -88,7 +90,7 @@ class NumericFeature(ColumnStats):
         """Extend the record to further training rows of the same column."""
         if fixed := dict(self.fixed):
             days = column.values("date", data.rows, self.trained_notation)
-            fixed = _constant_phases(days[data.rows], fixed)
+            fixed = _constant_phases(days, data.rows, fixed)
         return replace(self.widened(column, self.kind, data), fixed=tuple(fixed.items()))
 
     @property
@@ -126,7 +128,7 @@ class NumericFeature(ColumnStats):
         if has_blanks and was_filled and has_effect:
             data.refuse_all_blank(column, values, np.isnan)
         if (time := self.pinned_time) is not None:
-            values = np.floor(values) + time
+            values = large.rowwise(partial(_at_time, time), values)
         found: list[ColumnTransform]
         found = [ScaledNumbers(values, self.scaling, self.constants, has_blanks, self.limits)]
         if self.periods:
@@ -142,20 +144,38 @@ class NumericFeature(ColumnStats):
         return [Quantiles(flat[:, at], edges, offset) for at, (edges, offset) in pairs if edges]
 
 
+def _at_time(time: float, days: Array) -> Array:
+    return np.asarray(np.floor(days) + time)
+
+
+@large.cached
+def _has_times(days: Array, rows: Array) -> bool:
+    return any_row(days, rows, lambda batch: batch > np.floor(batch))
+
+
+def _is_sometimes_blank(values: Array, rows: Array) -> bool:
+    """Return whether some of the rows have a blank, but not all."""
+    has_blanks = extremes(values, rows)[2]
+    return has_blanks and any(is_filled(x).all(axis=1).any() for x in chunks(values, rows))
+
+
+@large.cached
 def _constant_phases(
-    days: Array, earlier: Mapping[float, float] | None = None
+    days: Array, rows: Array, earlier: Mapping[float, float] | None = None
 ) -> dict[float, float]:
-    """Map each period in which all `days` have the same phase to one day that has that phase.
+    """Map each period in which all `rows` have the same phase to one day that has that phase.
 
     Mondays all have one phase of the week, for example. If `earlier` is the result for other
     days, the phase must also be theirs.
     """
-    days = days[np.isfinite(days)]
     if earlier is None:
-        earlier = dict.fromkeys(_TOLERANCE, float(days.min())) if len(days) else {}
+        first = float(np.fmin.reduce(extremes(days, rows)[0]))
+        earlier = dict.fromkeys(_TOLERANCE, first) if math.isfinite(first) else {}
 
-    def is_constant(period: float, day: float) -> bool:
-        shifts = np.floor(days) - np.floor(day) if period == WEEK else days - day
-        return bool((abs(shifts - np.round(shifts / period) * period) <= _TOLERANCE[period]).all())
+    def differs(period: float, day: float, batch: Array) -> Array:
+        shifts = np.floor(batch) - np.floor(day) if period == WEEK else batch - day
+        return np.asarray(abs(shifts - np.round(shifts / period) * period) > _TOLERANCE[period])
 
-    return {period: day for period, day in earlier.items() if is_constant(period, day)}
+    return {
+        x: day for x, day in earlier.items() if not any_row(days, rows, partial(differs, x, day))
+    }

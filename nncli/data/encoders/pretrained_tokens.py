@@ -15,6 +15,7 @@ from nncli.data.text.tokenizer_files import read_tokenizer
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokenizerSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.formats.passages import PassageColumn
@@ -44,7 +45,7 @@ class TokenizerEncoder(Encoder):
 
     def _padded(self, values: Array, starts: Array, lengths: Array, fill: int) -> EncodedField:
         """Return a tensor whose rows are these runs of `values`."""
-        runs = np.arange(len(starts)), np.asarray, values, starts, lengths, fill
+        runs = large.arange(len(starts)), np.asarray, values, starts, lengths, fill
         transform = PaddedTokens(*runs, expansion=self.length, column=" + ".join(self.columns))
         dtype = "bool" if values.dtype == bool else "int64"
         return EncodedField([transform], (self.length,), dtype, False)

@@ -72,7 +72,9 @@ class TextFeature:
         """Record how often each label occurs in the training rows of a new column."""
         table, counts = self._index.find(column.labels.texts), np.zeros(self._size)
         starts = np.arange(column.width) * len(self.labels)
-        for chunk in chunks(column.labels.values, data.rows):
+        if column.width == 1:
+            np.add.at(counts, table[table >= 0], column.labels.count(data.rows)[table >= 0])
+        for chunk in chunks(column.labels.values, data.rows) if column.width > 1 else ():
             indices = table[column.labels.indices(chunk)]
             counts += np.bincount((starts + indices)[indices >= 0], minlength=self._size)
         shares = tuple((counts / len(data.rows)).tolist())

@@ -1,12 +1,12 @@
 """This module encodes a `tokens` field, turning a text into padded vocabulary indices.
 
-Its tokenizers split all of a column's distinct texts at once, into words or characters.
+Its tokenizers split many of a column's distinct texts at once, into words or characters.
 """
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -19,6 +19,7 @@ from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokensSpec
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell
 from nncli.unknown import UNKNOWN
@@ -27,6 +28,7 @@ RESERVED = ("<pad>", UNKNOWN_LABEL)
 UNSEEN = RESERVED.index(UNKNOWN_LABEL)
 """The index of every token outside the vocabulary."""
 _MAX_DEFAULT_LENGTH = 512
+_BATCH_CHARACTERS = _MOST_TOKENS_IN_MEMORY = 1 << 22
 
 # A mark or a symbol, or an ideograph, as those are written without spaces. Accents stay attached.
 _SINGLE_TOKEN = r"((?:[^\pL\pN\pM\pZ\p{Cf}\s]|\p{Han})\pM*)"
@@ -113,7 +115,7 @@ class TokensEncoder(IndexEncoder):
     def _indices(self, tokens: Tokens) -> Array:
         """Return each token's index in the vocabulary."""
         table = [self._vocabulary_index.get(token, UNSEEN) for token in tokens.distinct]
-        return np.array(table, np.int32).take(tokens.indices)
+        return large.take(np.array(table, np.int32), tokens.indices)
 
     def _encoding_key(self) -> object:
         return self.columns, self.length, self.unit, self.vocabulary
@@ -156,12 +158,36 @@ def tokenize(data: FieldData, unit: str) -> Tokens:
             "but `tokens` reads one text",
             help="read text that is already split into tokens as a `category`",
         )
-    return TOKENIZERS[unit](column.labels.texts)
+    return _tokens_of(column.labels.texts, unit)
+
+
+@large.cached
+def _tokens_of(texts: Sequence[str], unit: str) -> Tokens:
+    """Split the texts a batch at a time, as that takes many times their memory."""
+    known: dict[str, int] = {}
+    indices, lengths = large.Spool(_MOST_TOKENS_IN_MEMORY), large.Spool()
+    for batch in _batches(texts):
+        own = TOKENIZERS[unit](batch)
+        table = np.array([known.setdefault(x, len(known)) for x in own.distinct], np.int32)
+        indices.append(table[own.indices])
+        lengths.append(own.lengths)
+    return Tokens(list(known), indices.array(), lengths.array())
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        if (size := size + len(text) + 8) > _BATCH_CHARACTERS and batch:
+            yield batch
+            batch, size = [], len(text)
+        batch.append(text)
+    yield batch
 
 
 def _uses(tokens: Tokens, data: FieldData) -> Array:
     """Count, for each token of the distinct texts, how many of the rows have its text."""
-    return data.column.labels.count(data.rows).repeat(tokens.lengths)
+    return large.repeat(data.column.labels.count(data.rows), tokens.lengths)
 
 
 def _is_filled(data: FieldData) -> bool:
@@ -170,7 +196,7 @@ def _is_filled(data: FieldData) -> bool:
 
 def _default_length(tokens: Tokens, data: FieldData) -> int:
     """Return the length of the longest training text, up to a limit."""
-    longest = int(tokens.lengths[data.column.labels.codes(data.rows)].max())
+    longest = int(large.take(tokens.lengths, data.column.labels.codes(data.rows)).max())
     if longest > _MAX_DEFAULT_LENGTH:
         data.warn(
             f"`{data.name}` keeps the first {_MAX_DEFAULT_LENGTH} tokens of each text, "
@@ -186,7 +212,7 @@ def _warn_of_unseen(tokens: Tokens, is_unseen: Array, data: FieldData) -> None:
     unseen, total = int(uses[is_unseen].sum()), int(uses.sum())
     if unseen <= (0 if data.predicting else total / 2):
         return
-    text_of_unseen = np.arange(len(labels.texts)).repeat(tokens.lengths)[is_unseen]
+    text_of_unseen = large.repeat(large.arange(len(labels.texts)), tokens.lengths)[is_unseen]
     texts = labels.codes(data.rows)
     has_unseen = np.isin(texts, text_of_unseen)
     first = has_unseen.argmax()
@@ -213,11 +239,14 @@ class Tokens:
     @property
     def starts(self) -> Array:
         """The position in `indices` of each text's first token."""
-        return np.asarray(self.lengths.cumsum() - self.lengths)
+        starts: Array = self.lengths.cumsum() - self.lengths
+        return starts
 
     def truncated(self, length: int) -> Tokens:
         """Keep the first `length` tokens of each text."""
-        is_kept = np.arange(len(self.indices)) - self.starts.repeat(self.lengths) < length
+        if self.lengths.max(initial=0) <= length:
+            return self
+        is_kept = large.arange(len(self.indices)) < large.repeat(self.starts + length, self.lengths)
         return Tokens(self.distinct, self.indices[is_kept], np.minimum(self.lengths, length))
 
 

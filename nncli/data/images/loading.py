@@ -14,11 +14,11 @@ import numpy as np
 from nncli.data.images import pixels
 from nncli.data.images.pixels import Levels, Pixels, PixelScale, ScaleError, Size
 from nncli.data.images.preprocessor import Preprocessor, StandardisedPixels
-from nncli.data.large_arrays import mapped_zeros
 from nncli.diagnostics import NncliError, missing_extra
 from nncli.resources import usable_cores
 from nncli.sources.chunks import Array
 from nncli.sources.columns.image_column import ImageColumn, ImageFile
+from nncli.sources.large.maps import mapped_zeros
 
 T = TypeVar("T")
 Shape = tuple[int, int, int]

@@ -5,6 +5,7 @@ Their windows are gathered a batch at a time, from one encoded copy of the serie
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
@@ -58,8 +60,10 @@ class Series:
 
     def is_complete(self, spans: Iterable[tuple[Array, Array]]) -> Array:
         """Flag the examples with no dropped row in `spans` (starts and stops). Require some."""
+        if not self.is_dropped.any():
+            return large.full(len(next(iter(spans))[0]), True)
         before = np.concatenate([[0], self.is_dropped.cumsum()])
-        complete: Array = np.logical_and.reduce([before[a] == before[b] for a, b in spans])
+        complete: Array = reduce(np.logical_and, (before[a] == before[b] for a, b in spans))
         if not complete.any():
             raise NncliError(
                 f"every example of {self.name} holds a row that is dropped for a blank",
@@ -70,7 +74,8 @@ class Series:
 
     def next_gap(self, positions: Array) -> Array:
         """Return, for each position, the next one that follows a gap, or else `len(rows)`."""
-        return np.append(self.gaps, len(self.rows))[self.gaps.searchsorted(positions, "right")]
+        following = np.searchsorted(self.gaps, positions, "right")
+        return large.take(np.append(self.gaps, len(self.rows)), following)
 
     def describe_gap(self, position: int) -> str:
         """Name the gap before `position` for a message."""
@@ -84,7 +89,7 @@ class Series:
 
     def follows(self, positions: Array, stride: int = 1) -> Array:
         """Flag the examples at sorted `positions` that directly follow the one before in time."""
-        runs = np.union1d(self.starts, self.gaps).searchsorted(positions, "right")
+        runs = np.searchsorted(np.union1d(self.starts, self.gaps), positions, "right")
         is_next = np.diff(positions, prepend=0) == stride
         return np.asarray(is_next & (np.diff(runs, prepend=-1) == 0))
 
@@ -122,7 +127,16 @@ def as_series(
     look_back: LookBack | None = None,
 ) -> Iterator[Series]:
     """Sort each split's rows by `data.group` and `data.order`. A row in no split was dropped."""
-    rows = np.arange(len(source))
+    names = [source.name if len(splits) == 1 else f"the {x} split of {source.name}" for x in splits]
+    spans = [range(own[0], own[-1] + 1) for own in splits.values() if len(own)]
+    is_whole = len(spans) == len(splits) and sum(map(len, splits.values())) == len(source)
+    if options.group is options.order is None and is_whole and sum(map(len, spans)) == len(source):
+        for split, name, span in zip(splits, names, spans, strict=True):  # as in a running text
+            earlier = look_back.length if look_back and split != "train" else 0
+            rows = large.arange(max(span.start - earlier, 0), span.stop)
+            yield Series(rows, large.full(len(rows), False), np.arange(1), name=name)
+        return
+    rows = large.arange(len(source))
     groups = np.zeros_like(rows)
     if options.group is not None:
         with report.catching(options.span("group")):
@@ -136,19 +150,18 @@ def as_series(
     rows = rows[groups[rows].argsort(kind="stable")]
     groups = groups[rows]
 
-    after_gap = np.zeros(len(rows), bool)
+    after_gap = large.full(len(rows), False)
     if times and options.checks_time and _slides(options) and not report.errors:
         with report.catching(options.span("order")):
             check_repeats(source, options, rows, groups, times.values[rows])
             after_gap = find_gaps(times.at(rows), groups)
 
-    split_of = np.full(len(rows), -1)
+    split_of = large.full(len(rows), -1, np.int8)
     for number, split_rows in enumerate(splits.values()):
         split_of[split_rows] = number
     is_dropped = split_of[rows] < 0
     in_order, rows = rows, rows[_substitutes(is_dropped, groups)]
-    for number, split in enumerate(splits):
-        name = source.name if len(splits) == 1 else f"the {split} split of {source.name}"
+    for number, (split, name) in enumerate(zip(splits, names, strict=True)):
         own = np.flatnonzero(split_of[rows] == number)
         is_start = (np.diff(own, prepend=-2) > 1) | (np.diff(groups[own], prepend=-1) != 0)
         own_rows, own_dropped = rows[own], is_dropped[own]
@@ -171,8 +184,14 @@ def _with_earlier(
     firsts = positions[is_start]
     added = np.minimum(count, firsts - groups.searchsorted(groups[firsts]))
     sizes = np.diff(np.flatnonzero(is_start), append=len(positions)) + added
-    ranks = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
-    return (firsts - added).repeat(sizes) + ranks, ranks == 0, ranks < added.repeat(sizes)
+    ranks = _ranks_within(sizes)
+    positions = large.repeat(firsts - added, sizes) + ranks
+    return positions, ranks == 0, ranks < large.repeat(added, sizes)
+
+
+def _ranks_within(sizes: Array) -> Array:
+    """Count from 0 within each of consecutive runs."""
+    return large.arange(int(sizes.sum())) - large.repeat(sizes.cumsum() - sizes, sizes)
 
 
 def _slides(options: DataOptions) -> bool:
@@ -215,8 +234,10 @@ def sliding(
             f"for having fewer than the {needed:,} rows that the windows and offsets need",
             help="with `pad: true`, a group of any length is one example",
         )
-    numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    anchors = series.starts.repeat(counts) - first + numbers * stride
+    if len(sizes) == 1:
+        anchors = large.arange(-first, int(counts[0]) * stride - first, stride)
+    else:
+        anchors = large.repeat(series.starts - first, counts) + _ranks_within(counts) * stride
     if len(series.gaps):
         gaps = series.next_gap(anchors + min(each.offset for each in fields))
         crosses = gaps < anchors + end
@@ -235,7 +256,7 @@ def sliding(
         anchors = anchors[~crosses]
     complete = series.is_complete((anchors + each.offset, anchors + each.end) for each in fields)
     last = max((each.end for each in fields if each.window), default=end) - 1
-    return Examples(anchors[complete], anchors[complete] + last)
+    return Examples(anchors := anchors[complete], anchors + last)
 
 
 def known_enough(known: Array, total: Array | int) -> Array:
@@ -281,6 +302,10 @@ class _Window:
     """The rows to take, counted from an anchor. It is a scalar for a field without a window."""
     lengths: Array | None = None
     """With `pad`, how many of each example's steps are real."""
+
+    @property
+    def bytes_on_disk(self) -> int:
+        return int(getattr(self.series, "bytes_on_disk", 0) * self.steps.size)
 
     def take(self, indices: Array, axis: int, out: Array, mode: Any) -> None:
         """Write the windows of the examples at `indices` to `out`, as `ndarray.take` would."""

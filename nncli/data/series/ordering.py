@@ -16,6 +16,7 @@ from nncli.data.series import time_notations
 from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns import units
 from nncli.sources.columns.column import Column, Notation
@@ -34,13 +35,13 @@ def group_codes(source: Source, name: str, rows: Array, merged: bool = True) -> 
     """Return a group number for each of `rows`. If `merged`, `1` and `1.0` are one group."""
     column = _scalar_column(source, name)
     codes = _filled_codes(column, rows)
-    return merged_indices(column.labels.texts)[codes] if merged else codes
+    return large.take(merged_indices(column.labels.texts), codes) if merged else codes
 
 
 def first_occurrences(keys: Array) -> Array:
     """Return, for each key, the index of the first key that equals it."""
     _, firsts, indices = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts.take(indices)
+    return large.take(firsts, indices)
 
 
 def _scalar_column(source: Source, name: str) -> Column:
@@ -63,7 +64,12 @@ def _filled_codes(column: Column, rows: Array) -> Array:
 
 def sorted_rows(source: Source, options: DataOptions, rows: Array) -> Array:
     """Return `rows` sorted by `data.order`. Ties keep their order."""
-    return rows[read_times(source, options, rows).values.argsort(kind="stable")]
+    return _sorted_by(rows, read_times(source, options, rows).values)
+
+
+@large.cached
+def _sorted_by(rows: Array, times: Array) -> Array:
+    return rows[times.argsort(kind="stable")]
 
 
 def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
@@ -79,7 +85,7 @@ def read_times(source: Source, options: DataOptions, rows: Array) -> Times:
     values = column.values(kind, rows, None if options.checks_time else Notation(is_recorded=False))
     if cell := column.find(values, rows, np.isnan):
         raise cell.error("is blank", "fill it in: every row needs a time to be sorted by")
-    values = values[rows].ravel()
+    values = large.take(values, rows).ravel()
     if not options.checks_time:
         return Times(values)
     times = reader.from_dates(values) if kind == "date" else reader.from_numbers(values)
@@ -178,7 +184,7 @@ class _TimeReader:
         """Return each row's time minus that of the row above it in its group, in `_group_order`."""
         order, starts_group = self._group_order
         values = times.values[order]
-        return np.where(starts_group, 0, values - np.roll(values, 1))
+        return np.where(starts_group, 0, np.diff(values, prepend=values[:1]))
 
     def _is_sorted(self, times: Times) -> bool:
         """Return whether the file is sorted by these times, in either direction."""

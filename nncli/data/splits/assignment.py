@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from nncli.data.series.ordering import first_occurrences, group_codes
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions, SplitOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.source import Source
@@ -31,7 +33,7 @@ def split_rows(
     """
     source, options, shares = table.source, table.options, _shares(table.options)
     in_order, merges_spellings = options.splits_in_order, options.rules > 1
-    groups = np.zeros_like(rows) if in_order else np.arange(len(rows))
+    groups = np.zeros_like(rows) if in_order else large.arange(len(rows))
     if options.group is not None:
         with report.catching(options.span("group")):
             groups = group_codes(source, options.group, rows, merges_spellings)
@@ -39,30 +41,36 @@ def split_rows(
         return {"train": rows}
 
     reasons = []
-    if in_order:
-        assigned = _split_in_order(groups, shares, options.rules)
+    is_wanted = (True, shares.valid or shares.folds, shares.test)
+    if in_order and options.group is None and (options.rules > 1 or not shares.folds):
+        parts = [rows[span] for span in _spans_in_order(len(rows), shares, options.rules)]
+    elif in_order:
+        parts = _by_split(rows, _split_in_order(*_ranks(groups), shares, options.rules))
     else:
         classes = [
-            merged_indices(column.labels.texts, merges_spellings)[column.labels.codes(rows)]
+            large.rowwise(
+                merged_indices(column.labels.texts, merges_spellings).take,
+                column.labels.codes(rows),
+            )
             for column in targets
         ]
         if classes:
             reasons.append("each class keeps a training row")
         if classes and options.is_padded:  # a group's class is that of its last row
-            classes.insert(0, classes[0][_maxima(groups, np.arange(len(rows)))[groups]])
+            lasts = large.take(_maxima(groups, large.arange(len(rows))), groups)
+            classes.insert(0, large.take(classes[0], lasts))
         units, times = groups, None
         if options.checks_leaks and not report.errors:
-            units = _merge_groups(groups, table.duplicate_keys()[rows])
-        if (units != groups).any():
+            units = _merge_groups(groups, large.take(table.duplicate_keys(), rows))
+        if units is not groups and (units != groups).any():
             reasons.append("copies of a row stay together")
         if options.order and options.holds_out_latest and not report.errors:
             labels = source.column(options.order).labels.codes(rows)
             times = np.cumsum(np.diff(labels, prepend=-1) != 0)  # `rows` are in time order
         seed = seed if shares.seed is None else shares.seed
-        assigned = _split_at_random(units, classes, options, seed, times)
+        parts = _by_split(rows, _split_at_random(units, classes, options, seed, times))
 
-    is_wanted = (True, shares.valid or shares.folds, shares.test)
-    splits = {name: rows[assigned == code] for code, name in enumerate(SPLITS) if is_wanted[code]}
+    splits = {name: parts[code] for code, name in enumerate(SPLITS) if is_wanted[code]}
     needed = (shares.train or 0) + int(shares.valid) + int(shares.test)
     if shares.train and needed > (longest := np.bincount(groups).max()):
         holder = source.name if options.group is None else f"the longest series in {source.name}"
@@ -81,7 +89,7 @@ def split_rows(
 
 def last_rows(source: Source, group: str, rows: Array) -> Array:
     """Return the last of `rows` in each group."""
-    ends = _maxima(group_codes(source, group, rows), np.arange(len(rows)))
+    ends = _maxima(group_codes(source, group, rows), large.arange(len(rows)))
     return rows.take(ends[ends >= 0])
 
 
@@ -91,32 +99,58 @@ def _shares(options: DataOptions) -> SplitOptions:
     return split.model_copy(update=given | {"fold": (split.fold or 0) % (split.folds or 1)})
 
 
+@large.cached
+def _by_split(rows: Array, assigned: Array) -> list[Array]:
+    return [rows[assigned == code] for code in (TRAIN, VALID, TEST)]
+
+
 def _merge_groups(groups: Array, keys: Array) -> Array:
     """Merge the groups whose rows share a key, each into the one with the lowest number."""
-    if (np.diff(keys) > 0).all():  # the usual table has no copies
-        return groups
+    has_no_copies = large.as_range(keys) or (np.diff(keys) > 0).all()  # as is usual
+    return groups if has_no_copies else _merged(groups, keys)
+
+
+@large.cached
+def _merged(groups: Array, keys: Array) -> Array:
     firsts = first_occurrences(keys)
-    while (groups != groups[firsts]).any():
-        merged = np.arange(groups.max() + 1)
-        lower = np.minimum(groups, groups[firsts])
+    while (groups != (others := large.take(groups, firsts))).any():
+        merged, lower = large.arange(int(groups.max()) + 1), np.minimum(groups, others)
         np.minimum.at(merged, groups, lower)
-        np.minimum.at(merged, groups[firsts], lower)
-        groups = merged[merged][groups]
+        np.minimum.at(merged, others, lower)
+        groups = large.take(merged[merged], groups)
     return groups
 
 
 def _maxima(keys: Array, values: Array) -> Array:
     """Return the greatest of `values` for each number in `keys`, or -1 for one that is absent."""
-    found = np.full(keys.max() + 1, -1)
+    found = large.full(int(keys.max()) + 1, -1)
     np.maximum.at(found, keys, values)
     return found
 
 
-def _split_in_order(groups: Array, shares: SplitOptions, rules: int) -> Array:
-    """Return each row's split: train, valid and test in turn, within each group."""
-    rank, size = _ranks(groups)
-    valid, test = _row_count(shares.valid, size), _row_count(shares.test, size)
-    rest = np.full_like(size, shares.train) + valid if shares.train else size - test
+def _spans_in_order(count: int, shares: SplitOptions, rules: int) -> list[slice]:
+    """Return the rows of each split of a single series, without a look at every row."""
+
+    def split_of(rank: int) -> int:
+        return int(_split_in_order(np.array([rank]), np.array([count]), shares, rules)[0])
+
+    rest, test = (int(x[0]) for x in _rest_and_test(np.array([count]), shares))
+    earlier = range(min(rest, count))
+    start, stop = (find(earlier, VALID, key=split_of) for find in (bisect_left, bisect_right))
+    return [slice(start), slice(start, stop), slice(max(rest, 0), rest + test)]
+
+
+def _rest_and_test(size: Array, shares: SplitOptions) -> tuple[Array, Array]:
+    """Return how many of a group's rows come before its test rows, and how many those are."""
+    test = _row_count(shares.test, size)
+    if shares.train:
+        return _row_count(shares.valid, size) + shares.train, test
+    return size - test, test
+
+
+def _split_in_order(rank: Array, size: Array, shares: SplitOptions, rules: int) -> Array:
+    """Return the split of each row, given its `rank` in a group of `size` rows."""
+    valid, (rest, test) = _row_count(shares.valid, size), _rest_and_test(size, shares)
     if shares.folds and rules > 1:
         earlier = _forward_fold(rank, np.maximum(rest, 1), shares)
     elif shares.folds:
@@ -148,68 +182,103 @@ def _split_at_random(
     start last are held out, and chance only settles ties.
     """
     shares, groups = _shares(options), np.unique(groups, return_inverse=True)[1]
-    sizes = np.ones(groups.max() + 1, np.int64) if options.is_padded else np.bincount(groups)
-    strata = _strata(groups, targets[0]) if targets else np.zeros(len(sizes), np.int64)
-    # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
-    bits = np.random.PCG64([seed % 2**64, _OWN_STREAM]).random_raw((2, len(sizes)))
-    noise, offsets = bits / 2.0**64
-    shuffled = noise.argsort(kind="stable")
+    held_out = shares.test, shares.valid, bool(shares.folds)
+    splits, rest = _held_out(groups, [*targets], times, held_out, options.is_padded, seed)
+    if shares.folds and times is not None:
+        splits[rest] = _forward_fold(large.arange(len(rest)), np.array(len(rest)), shares)
+    elif shares.folds:
+        splits[fold := rest[shares.fold :: shares.folds]] = VALID
+        if options.rules == 1:
+            others = large.take(
+                shuffled := _shuffled(len(splits), seed)[0],
+                np.flatnonzero(large.take(splits, shuffled) == TRAIN),
+            )
+            splits[_last_of_each_class(np.concatenate([fold, others]), groups, targets)] = TRAIN
+    return large.take(splits, groups)
+
+
+@large.cached
+def _held_out(
+    groups: Array,
+    targets: list[Array],
+    times: Array | None,
+    held_out: tuple[float, float, bool],
+    counts_groups: bool,
+    seed: int,
+) -> tuple[Array, Array]:
+    """Return each group's split without folds, and the order in which folds deal out the rest.
+
+    `held_out` has the shares for test and validation, and whether there are folds.
+    """
+    test, valid, has_folds = held_out
+    sizes = large.full(int(groups.max()) + 1, 1) if counts_groups else np.bincount(groups)
+    strata = _strata(groups, targets[0]) if targets else large.full(len(sizes), 0)
+    shuffled, bits = _shuffled(len(sizes), seed)
+    strata, offsets = large.take(strata, shuffled), _noise(bits, int(strata.max()) + 1)
 
     # Each stratum is spread evenly along the queue, so any stretch of it is stratified.
-    rank, size = _ranks(strata[shuffled])
-    queue = shuffled[((rank + offsets[strata[shuffled]]) / size).argsort(kind="stable")]
+    rank, size = _ranks(strata)
+    queue = shuffled[((rank + large.take(offsets, strata)) / size).argsort(kind="stable")]
     if times is not None:
-        starts = np.full(len(sizes), times.max())
+        starts = large.full(len(sizes), times.max())
         np.minimum.at(starts, groups, times)
         queue = queue[(-starts[queue]).argsort(kind="stable")]
     queue = queue[~np.isin(queue, _last_of_each_class(queue, groups, targets))]
 
-    splits = np.full(len(sizes), TRAIN)
-    for split, share in ((TEST, shares.test), (VALID, shares.valid)):
+    splits = large.full(len(sizes), TRAIN, np.int8)
+    for split, share in ((TEST, test), (VALID, valid)):
         if wanted := _row_count(share, sizes.sum()):
-            middles = sizes[queue].cumsum() - sizes[queue] / 2
+            middles = (own := sizes[queue]).cumsum() - own / 2
             taken = max(1, int(middles.searchsorted(wanted)))
             splits[queue[:taken]] = split
             queue = queue[taken:]
-    rest = shuffled[splits[shuffled] == TRAIN]
-    if shares.folds and times is not None:
-        rest = rest[starts[rest].argsort(kind="stable")]
-        splits[rest] = _forward_fold(np.arange(len(rest)), np.array(len(rest)), shares)
-    elif shares.folds:
-        fold = rest[strata[rest].argsort(kind="stable")][shares.fold :: shares.folds]
-        splits[fold] = VALID
-        if options.rules == 1:
-            others = rest[splits[rest] == TRAIN]
-            splits[_last_of_each_class(np.concatenate([fold, others]), groups, targets)] = TRAIN
-    return splits[groups]
+    if not has_folds:
+        return splits, np.arange(0)
+    rest = shuffled[is_left := splits[shuffled] == TRAIN]
+    return splits, rest[(strata[is_left] if times is None else starts[rest]).argsort(kind="stable")]
+
+
+def _shuffled(count: int, seed: int) -> tuple[Array, np.random.PCG64]:
+    """Return the numbers below `count` in random order, and the source of further random bits."""
+    bits = np.random.PCG64([seed % 2**64, _OWN_STREAM])
+    return _noise(bits, count).argsort(kind="stable"), bits
+
+
+def _noise(bits: np.random.PCG64, count: int) -> Array:
+    # Unlike a Generator's methods, the raw bits stay the same in every NumPy release.
+    parts = (range(count)[at] for at in large.block_slices(large.arange(count)))
+    return large.collected(bits.random_raw(len(part)) / 2.0**64 for part in parts)
 
 
 def _row_count(wanted: float, total: Array) -> Array:
     """Return how many of `total` rows a split gets. `wanted` is a share, or from 1 on a number."""
     rows = np.minimum(wanted, total) if wanted >= 1 else total * wanted
-    return np.asarray(np.floor(rows + 0.5), np.int64)
+    count: Array = np.floor(rows + 0.5).astype(np.int64)
+    return count
 
 
 def _ranks(keys: Array) -> tuple[Array, Array]:
     """Return for each key how many equal ones come before it, and how many there are in all."""
     sizes = np.bincount(keys)
     order = keys.argsort(kind="stable")
-    ranks = np.empty(len(keys), np.int64)
-    ranks[order] = np.arange(len(keys)) - (sizes.cumsum() - sizes)[keys[order]]
-    return ranks, sizes[keys]
+    ranks = large.full(len(keys), 0)
+    ranks[order] = large.arange(len(keys)) - large.repeat(sizes.cumsum() - sizes, sizes)
+    return ranks, large.take(sizes, keys)
 
 
 def _strata(groups: Array, classes: Array) -> Array:
     """Return a number for each group, which stands for the rarest class in it."""
     rarity = np.bincount(classes).argsort(kind="stable").argsort()
-    strata = np.full(groups.max() + 1, len(rarity))
-    np.minimum.at(strata, groups, rarity[classes])
+    strata = large.full(int(groups.max()) + 1, len(rarity))
+    np.minimum.at(strata, groups, large.take(rarity, classes))
     return np.unique(strata, return_inverse=True)[1]
 
 
 def _last_of_each_class(queue: Array, groups: Array, targets: Sequence[Array]) -> Array:
     """Return, for each class, the last group in `queue` that holds it."""
-    position = np.full(groups.max() + 1, -1)
-    position[queue] = np.arange(len(queue))
-    last = np.concatenate([np.arange(0), *(_maxima(each, position[groups]) for each in targets)])
+    position = large.full(int(groups.max()) + 1, -1)
+    position[queue] = large.arange(len(queue))
+    last = np.concatenate(
+        [np.arange(0), *(_maxima(each, large.take(position, groups)) for each in targets)]
+    )
     return queue.take(last[last >= 0])

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,9 @@ from nncli.data.series.ordering import first_occurrences, group_codes, sorted_ro
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array, chunks
+from nncli.sources.progress import activity
 from nncli.sources.source import Source, normalized_name
 
 _TEXT_COLLISION = 1e-6
@@ -78,13 +80,14 @@ class HashedTable:
     @property
     def all_rows(self) -> Array:
         self.source.column(self.columns[0])  # a file of arrays knows its length only after this
-        return np.arange(len(self.source))
+        return large.arange(len(self.source))
 
     @cached_property
     def hashes(self) -> Array:
         """The hash of each row, by all of `columns`."""
         others = {name: name for name in self.columns if name not in self._inputs}
-        return self._with_preceding_rows(self._input_hashes.of_all + self._sum_of_hashes(others))
+        hashes = _total([self._input_hashes.of_all, *self._hashes_of(others)])
+        return self._with_preceding_rows(hashes)
 
     def hashes_as(self, names: Mapping[str, str]) -> Array:
         """Hash each row as another table did. `names` maps that table's columns to this one's."""
@@ -101,11 +104,15 @@ class HashedTable:
         """Leave out the last rows of each series, which a later file may repeat as its context."""
         if not self.options.is_series or self.options.is_padded:
             return rows
+        span = max(0, *(field.end for field in self.options.fields.values()))
+        if self.options.group is None and self.options.order is None:
+            return np.sort(rows)[: max(0, len(rows) - span)]
         ordered, groups = self._series
         is_chosen = np.isin(ordered, rows)
         ordered, groups = ordered[is_chosen], groups[is_chosen]
-        span = max(field.end for field in self.options.fields.values())
-        kept: Array = ordered[groups.searchsorted(groups, "right") - np.arange(len(groups)) > span]
+        kept: Array = ordered[
+            groups.searchsorted(groups, "right") - large.arange(len(groups)) > span
+        ]
         return kept
 
     def duplicate_keys(self) -> Array:
@@ -132,13 +139,15 @@ class HashedTable:
         """
         if not is_matched.any():
             return is_matched
-        return _unexplained_matches(is_matched, count * (self._match_probability[rows] + error))
+        return _unexplained_matches(
+            is_matched, count * (large.take(self._match_probability, rows) + error)
+        )
 
     @cached_property
     def _match_probability(self) -> Array:
         """For each row, the probability that a row of an unrelated table equals it."""
         if self.options.is_series:
-            estimate, by_chance = np.zeros(len(self.hashes)), _repeats(self.hashes) - 1
+            estimate, by_chance = large.full(len(self.hashes), 0.0), _repeats(self.hashes) - 1
         else:
             hashes, estimate = self._input_hashes.of_all, self._input_probability
             by_chance = _repeats(hashes) - 1
@@ -146,19 +155,22 @@ class HashedTable:
                 by_chance -= _repeats(_keys_of_copies(hashes, estimate)) - 1
         # The table's own chance repeats correct the estimate where its columns are correlated.
         observed = np.maximum(by_chance, by_chance.mean()) / len(by_chance)
-        return np.asarray(np.maximum(estimate, observed))
+        probability: Array = np.maximum(estimate, observed)
+        return probability
 
     @cached_property
     def _input_hashes(self) -> _InputHashes:
-        hashes, real_hashes = np.zeros((2, len(self.all_rows)), np.uint64)
-        real_columns = []
+        real: list[Array] = []
+        others: list[Array] = []
+        real_columns, first_rows = [], np.arange(min(len(self.all_rows), 1000))
         for name in self._inputs:
-            own = hash_rows(name, cells := self._cells(name))
-            hashes += own
-            if any(map(_has_fractions, chunks(cells, self.all_rows[:1000]))):
-                real_hashes += own
-                real_columns.append(name)
-        return _InputHashes(hashes, real_hashes, real_columns)
+            is_real = any(map(_has_fractions, chunks(cells := self._cells(name), first_rows)))
+            _add(real if is_real else others, hash_rows(name, cells))
+            real_columns += [name] if is_real else []
+        if not real:
+            return _InputHashes(_total(others), large.full(len(self.source), 0, np.uint64), [])
+        real_hashes = _total(real)
+        return _InputHashes(_total([real_hashes, *others]), real_hashes, real_columns)
 
     @cached_property
     def _input_probability(self) -> Array:
@@ -166,7 +178,7 @@ class HashedTable:
 
     def _probability(self, names: Sequence[str]) -> Array:
         """Return, for each row, the probability that an independent row has these cells."""
-        probability = np.ones(len(self.source))
+        probability = large.full(len(self.source), 1.0)
         for name in names:
             field = self._fields[normalized_name(name)]
             if isinstance(field, ImageOptions):
@@ -178,11 +190,9 @@ class HashedTable:
 
     def _targets_agree(self, hashes: Array) -> bool:
         """Tell whether the rows that repeat an earlier one's hash mostly repeat its targets too."""
-        firsts = first_occurrences(hashes)
-        if not (is_repeat := firsts < np.arange(len(hashes))).any():
+        if not _has_repeats(hashes):
             return True
-        targets = self._sum_of_hashes({name: name for name in self.targets})
-        return bool((targets == targets[firsts])[is_repeat].mean() >= _AGREEING_SHARE)
+        return _agree(hashes, self._sum_of_hashes({name: name for name in self.targets}))
 
     def _sequence_keys(self) -> Array:
         """Return `duplicate_keys` for padded sequences, each of which is one example."""
@@ -197,8 +207,13 @@ class HashedTable:
         return keys
 
     def _sum_of_hashes(self, names: Mapping[str, str]) -> Array:
-        hashes = (hash_rows(hashed_name, self._cells(name)) for hashed_name, name in names.items())
-        return sum(hashes, np.zeros(len(self.all_rows), np.uint64))
+        return _total(self._hashes_of(names) or [large.full(len(self.all_rows), 0, np.uint64)])
+
+    def _hashes_of(self, names: Mapping[str, str]) -> list[Array]:
+        terms: list[Array] = []
+        for hashed_name, name in names.items():
+            _add(terms, hash_rows(hashed_name, self._cells(name)))
+        return terms
 
     def _cells(self, name: str) -> Array:
         return comparable_cells(self.source.column(name), self._fields.get(normalized_name(name)))
@@ -208,8 +223,8 @@ class HashedTable:
         if not self.options.is_series:
             return hashes
         rows, groups = self._series
-        mixed = np.empty_like(hashes)
-        mixed[rows] = hash_runs(hashes[rows], groups)
+        mixed = large.full(len(hashes), 0, np.uint64)
+        mixed[rows] = hash_runs(large.take(hashes, rows), groups)
         return mixed
 
     @cached_property
@@ -223,6 +238,33 @@ class HashedTable:
         return rows[order], groups[order]
 
 
+def _add(terms: list[Array], hashes: Array) -> None:
+    """Add hashes to the terms of a sum. Large ones, which are yet to be computed, stay apart."""
+    if terms and not large.is_large(hashes) and not large.is_large(terms[-1]):
+        hashes = hashes + terms.pop()
+    terms.append(hashes)
+
+
+def _total(terms: list[Array]) -> Array:
+    is_cheap = len(terms) == 1 and getattr(terms[0], "row_elements", 1) == 1
+    with activity("hashing the rows"):
+        return terms[0] if is_cheap else _sum(terms)
+
+
+@large.cached
+def _sum(terms: list[Array]) -> Array:
+    parts = large.block_slices(max(terms, key=lambda each: getattr(each, "row_elements", 0)))
+    return large.collected(reduce(np.add, (large.loaded(x, at) for x in terms)) for at in parts)
+
+
+@large.cached
+def _agree(hashes: Array, targets: Array) -> bool:
+    firsts = first_occurrences(hashes)
+    agrees = targets == large.take(targets, firsts)
+    return bool(agrees[firsts < large.arange(len(hashes))].mean() >= _AGREEING_SHARE)
+
+
+@large.cached
 def _keys_of_copies(hashes: Array, probability: Array) -> Array:
     """Give each row the index of the first row that it is a copy of, or else its own."""
     repeats = _repeats(hashes)
@@ -230,15 +272,16 @@ def _keys_of_copies(hashes: Array, probability: Array) -> Array:
     is_lookup = np.median(repeats) >= _LOOKUP_REPEATS and np.median(probability) > _IMPOSSIBLE
     expected = len(hashes) * np.where(is_default | is_lookup, 1.0, probability)
     is_copy = _unexplained_matches(repeats > 1, expected)
-    return np.where(is_copy, first_occurrences(hashes), np.arange(len(hashes)))
+    return np.where(is_copy, first_occurrences(hashes), large.arange(len(hashes)))
 
 
 def _repeats(hashes: Array) -> Array:
     """Return how often each hash occurs."""
     _, indices, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    return counts.take(indices)
+    return large.take(counts, indices)
 
 
+@large.cached
 def _has_repeats(hashes: Array) -> bool:
     ordered = np.sort(hashes)
     return bool((ordered[1:] == ordered[:-1]).any())
@@ -248,14 +291,16 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return sorted({normalized_name(name): name for name in names}.values())
 
 
+@large.cached
 def _collision_probability(cells: Array) -> Array:
     """Return, for each row of a column, the probability that an independent row equals it."""
     if math.prod(cells.shape[1:]) > _MAX_CHANCE_WIDTH:
-        return np.zeros(len(cells))
-    probability = np.ones(len(cells))
-    for element in cells.reshape(len(cells), -1).T:
+        return large.full(len(cells), 0.0)
+    probability = large.full(len(cells), 1.0)
+    matrix = cells.reshape(len(cells), -1)
+    for element in (matrix[:, index] for index in range(matrix.shape[1])):
         values, indices, counts = np.unique(element, return_inverse=True, return_counts=True)
-        probability *= counts[indices] / len(cells)
+        probability *= large.take(counts, indices) / len(cells)
         gaps = np.diff(values[np.isfinite(values)].astype(float))
         if _has_fractions(values) and len(gaps):
             # Measurements leave most of their possible values unused, and rounded readings few.
@@ -278,4 +323,5 @@ def _unexplained_matches(is_matched: Array, expected: Array) -> Array:
     by_chance = expected[is_rare].sum()
     # The threshold is a multiple of the expected count, plus a margin for its spread.
     is_excess = is_matched[is_rare].sum() > 4 * by_chance + 3 * math.sqrt(2 * by_chance) + 2
-    return np.asarray(is_matched & (is_rare if is_excess else expected < _NEGLIGIBLE_MATCHES))
+    is_copy: Array = is_matched & (is_rare if is_excess else expected < _NEGLIGIBLE_MATCHES)
+    return is_copy

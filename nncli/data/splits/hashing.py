@@ -6,14 +6,18 @@ Saved models hold some of these hashes, so the functions must never change their
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
-from nncli.sources.chunks import Array, chunks
+from nncli.sources import large
+from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.source import normalized_name
@@ -21,49 +25,67 @@ from nncli.sources.source import normalized_name
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _RUN_LENGTH = 32
+_CACHED_ELEMENTS = 1 << 15  # mixing makes many passes, so its blocks fit the processor's cache
 
 
 def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
     """Return a column's rows as numbers that are equal where `field` reads the cells alike."""
-    rows = np.arange(sum(file.count for file in column.origin.files))
+    rows = large.arange(sum(file.count for file in column.origin.files))
     if isinstance(field, ImageOptions) and (files := ImageColumn.of(column)):
         return _hash_bytes(_image_bytes(files, row) for row in rows.tolist())
     with suppress(NncliError):  # a column with an unreadable cell is compared as text
         if (kind := column.kind(rows)) != "text":
             values = column.values(kind, rows)
-            return _canonical(values, rounds=kind == "number") if column.width == 1 else values
+            canonical = partial(_canonical, rounds=kind == "number")
+            return large.rowwise(canonical, values) if column.width == 1 else values
     labels = column.labels
-    texts = labels.texts
-    if isinstance(field, TokensOptions):
-        texts = [" ".join(text.lower().split()) for text in texts]
-    hashes = _hash_bytes(text.encode(errors="replace") for text in texts)
+    hashes = _text_hashes(labels.texts, isinstance(field, TokensOptions))
     hashes[labels.is_blank] = np.float64(np.nan).view(np.uint64)
-    return hashes.take(labels.indices(labels.values))
+    return large.rowwise(labels.lookup(hashes), labels.values)
+
+
+@large.cached
+def _text_hashes(texts: Sequence[str], is_prose: bool) -> Array:
+    compared = (" ".join(text.lower().split()) for text in texts) if is_prose else texts
+    return _hash_bytes(text.encode(errors="replace") for text in compared)
 
 
 def hash_rows(name: str, cells: Array) -> Array:
     """Hash each row of a column. The hashes of several columns add up, in any order."""
     (seed,) = _hash_bytes([normalized_name(name).encode(errors="replace")])
-    parts = [np.zeros(0, np.uint64)]
-    for chunk in chunks(cells, np.arange(len(cells))):
-        raw = np.ascontiguousarray(chunk).view(np.uint8)
+    return large.rowwise(partial(_hash_rows, seed), cells)
+
+
+def _hash_rows(seed: np.uint64, cells: Array) -> Array:
+    parts, width = [np.zeros(0, np.uint64)], math.prod(cells.shape[1:])
+    for block in large.blocks(cells, _CACHED_ELEMENTS):
+        raw = np.ascontiguousarray(block).reshape(len(block), width).view(np.uint8)
         words = (np.pad(raw, ((0, 0), (0, pad))) if (pad := -raw.shape[1] % 8) else raw).view("<u8")
-        offsets = _mix(np.arange(words.shape[1], dtype=np.uint64) + seed)
-        parts.append(_mix(words + offsets).sum(axis=1, dtype=np.uint64))
+        offsets = mix(np.arange(words.shape[1], dtype=np.uint64) + seed)
+        parts.append(mix(words + offsets).sum(axis=1, dtype=np.uint64))
     return np.concatenate(parts)
 
 
 def hash_runs(hashes: Array, groups: Array) -> Array:
-    """Hash each row together with the rows before it in its group, `_RUN_LENGTH` in all."""
-    hashes, shift = hashes.copy(), 1
-    while shift < _RUN_LENGTH:
-        earlier = _mix(hashes[:-shift] + np.uint64(shift))
-        hashes[shift:] += np.where(groups[shift:] == groups[:-shift], earlier, np.uint64(0))
-        shift *= 2
-    return hashes
+    """Hash each row together with the rows before it in its group. `groups` are sorted."""
+    return large.rowwise(partial(_hash_runs, hashes, groups), large.arange(len(hashes)))
 
 
-def _mix(words: Array) -> Array:
+def _hash_runs(all_hashes: Array, all_groups: Array, rows: Array) -> Array:
+    found = np.empty(len(rows), np.uint64)
+    for at, own, span in large.windows(rows, _CACHED_ELEMENTS):
+        span = slice(max(span.start - _RUN_LENGTH, 0), span.stop)
+        hashes, groups = large.loaded(all_hashes, span).copy(), large.loaded(all_groups, span)
+        for shift in (1 << power for power in range(_RUN_LENGTH.bit_length() - 1)):
+            earlier = mix(hashes[:-shift] + np.uint64(shift))
+            if groups[0] != groups[-1]:
+                earlier *= groups[shift:] == groups[:-shift]
+            hashes[shift:] += earlier
+        found[at] = hashes[own - span.start]
+    return found
+
+
+def mix(words: Array) -> Array:
     """Spread each bit of a word over all 64, in place."""
     for _ in range(2):
         words ^= words >> _HALF
@@ -82,8 +104,11 @@ def _canonical(values: Array, rounds: bool) -> Array:
 
 
 def _hash_bytes(contents: Iterable[bytes]) -> Array:
-    digests = b"".join(hashlib.sha256(content).digest()[:8] for content in contents)
-    return np.frombuffer(digests, "<u8").copy()
+    digests, hashes = (hashlib.sha256(content).digest()[:8] for content in contents), large.Spool()
+    while True:
+        hashes.append(part := np.frombuffer(bytearray().join(islice(digests, 1 << 16)), "<u8"))
+        if not len(part):
+            return hashes.array()
 
 
 def _image_bytes(column: ImageColumn, row: int) -> bytes:

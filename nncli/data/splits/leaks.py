@@ -19,9 +19,11 @@ import numpy as np
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions, SourceOption
-from nncli.sources.chunks import Array
+from nncli.sources import large
+from nncli.sources.chunks import Array, chunks
 from nncli.sources.files import expand
 from nncli.sources.opening import file_name
+from nncli.sources.progress import activity
 from nncli.sources.source import normalized_name
 from nncli.wording import counted
 
@@ -42,13 +44,33 @@ class SplitRows:
     @cached_property
     def sketch(self) -> RowSketch:
         rows = self.table.without_context(self.rows)
-        hashes = np.sort(_high_bits(self.table.hashes[rows]))
-        distinct = np.concatenate([hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]]])
-        return RowSketch(tuple(self.table.columns), len(rows), distinct[:_SKETCH_SIZE].tobytes())
+        with activity("hashing the rows"):
+            lowest = _lowest_hashes(self.table.hashes, rows)
+        return RowSketch(tuple(self.table.columns), len(rows), lowest.tobytes())
 
     def digest(self) -> str:
         """Hash every cell of the rows, in their order."""
-        return hashlib.sha256(self.table.hashes[self.rows].tobytes()).hexdigest()[:16]
+        with activity("hashing the rows"):
+            return _digest(self.table.hashes, self.rows)
+
+
+@large.cached
+def _lowest_hashes(hashes: Array, rows: Array) -> Array:
+    lowest = np.zeros(0, "<u4")
+    for own in map(_high_bits, chunks(hashes, rows)):
+        lowest = np.sort(
+            np.append(lowest, own[own < lowest[-1]] if len(lowest) == _SKETCH_SIZE else own)
+        )
+        lowest = np.append(lowest[:1], lowest[1:][lowest[1:] != lowest[:-1]])[:_SKETCH_SIZE]
+    return lowest
+
+
+@large.cached
+def _digest(hashes: Array, rows: Array) -> str:
+    sha = hashlib.sha256()
+    for chunk in chunks(hashes, rows):
+        sha.update(chunk.tobytes())
+    return sha.hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -77,7 +99,7 @@ class RowSketch:
         if (names := self._names_in(table)) is None:
             return None
         sketched = np.frombuffer(self.hashes, "<u4")
-        rows, hashes = split.rows, _high_bits(table.hashes_as(names)[split.rows])
+        rows, hashes = split.rows, _high_bits(large.take(table.hashes_as(names), split.rows))
         if len(sketched) == _SKETCH_SIZE:  # a full sketch says nothing of larger hashes
             rows, hashes = rows[hashes <= sketched[-1]], hashes[hashes <= sketched[-1]]
         seen = rows[table.copies_among(rows, np.isin(hashes, sketched), self.count, 2.0**-32)]
@@ -132,7 +154,7 @@ def without_copies(train: SplitRows, held_out: Mapping[str, SplitRows], report: 
         is_own_source = split.table is not table
         span = table.options.span(name if is_own_source else "split")
         try:
-            hashes = split.table.hashes[split.rows]
+            hashes = large.take(split.table.hashes, split.rows)
         except NncliError:  # reading the split reports the error, with its position
             continue
         if table.options.is_series:  # leaving rows out would tear the series
@@ -140,7 +162,9 @@ def without_copies(train: SplitRows, held_out: Mapping[str, SplitRows], report: 
                 message = f"the {name} split is not held out: `train` has {leak}"
                 raise NncliError(message, span, help=f"start `{name}` where `train` ends")
             continue
-        is_copy = table.copies_among(rows, np.isin(table.hashes[rows], hashes), len(hashes))
+        is_copy = table.copies_among(
+            rows, _is_among(large.take(table.hashes, rows), hashes), len(hashes)
+        )
         if not (count := int(is_copy.sum())):
             continue
         holder = split.table.source.name if is_own_source else f"the {name} split"
@@ -152,6 +176,11 @@ def without_copies(train: SplitRows, held_out: Mapping[str, SplitRows], report: 
         report.warn(f"{found}, so training leaves those out", span, help=first)
         rows = rows[~is_copy]
     return rows
+
+
+@large.cached
+def _is_among(values: Array, others: Array) -> Array:
+    return np.isin(values, others)
 
 
 def check_separate_files(options: DataOptions, split: str) -> None:

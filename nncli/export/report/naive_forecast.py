@@ -49,7 +49,7 @@ def naive_forecast(run: TrainedRun) -> NaiveForecast:
             saved = predictor.saved
             size = sum(np.prod(saved.model_spec.specs[x].shape or ()) for x in (past, target))
             for part in slices(len(rows), int(size)):
-                indices = np.arange(len(rows))[part]
+                indices = np.arange(*part.indices(len(rows)))
                 window, actual = (_values(saved, rows, x, indices) for x in (past, target))
                 ahead = saved.data.fields[target].offset - saved.data.fields[past].end
                 guess = _repeated(window, season, ahead + np.arange(actual.shape[1]))

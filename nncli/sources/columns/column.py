@@ -10,7 +10,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -18,6 +18,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from nncli.diagnostics import NncliError
+from nncli.sources import large
 from nncli.sources.chunks import Array, ElementTest, chunks, flat_rows, rows_where
 from nncli.sources.columns import units
 
@@ -26,6 +27,8 @@ Kind = Literal["number", "date", "text"]
 Refuse = Callable[[Array, str, str], None]
 """A function that raises a problem, with its help, if a cell has one of the texts in a mask."""
 
+_LONGEST_PADDED = 64
+_MOST_IN_TABLE = 1 << 18
 MOST_LEVELS = 12
 """The most distinct amounts that a column may have and still count as a category."""
 
@@ -101,7 +104,7 @@ class FileRows:
 
     name: str
     count: int
-    lines: Array | None = None
+    lines: Any = None
     """In a text file, the line on which each row starts."""
     folder: Path = Path()
     """The folder from which paths in its cells start."""
@@ -114,6 +117,8 @@ class RowOrigin:
     """A `RowOrigin` lists the files that a source's rows came from, in order."""
 
     files: Sequence[FileRows]
+    first: int = field(default=0, kw_only=True)
+    """The row of the files that counts as row 0."""
 
     @property
     def count(self) -> int:
@@ -129,6 +134,7 @@ class RowOrigin:
 
     def locate(self, row: int) -> tuple[FileRows, int]:
         """Return a row's file, and its index in that file."""
+        row += self.first
         for file in self.files:
             if row < file.count:
                 return file, row
@@ -144,23 +150,28 @@ class Labels:
     """The column's elements, which `indices` turns into indices of `texts`."""
     distinct: Array | None
     """The sorted values that `texts` stand for; None if the values are indices already."""
-    texts: list[str]
+    texts: Sequence[str]
     """The distinct texts."""
 
     def indices(self, values: Array) -> Array:
         """Return the index in `texts` of each of `values`."""
-        return values if self.distinct is None else self.distinct.searchsorted(values)
+        return values if self.distinct is None else large.rowwise(self._index_of, values)
 
-    def codes(self, rows: Array | slice = slice(None)) -> Array:
-        """Return the index in `texts` of each element of `rows`, as a vector."""
-        return self.indices(self.values[rows]).ravel()
+    @cached_property
+    def _index_of(self) -> Callable[[Array], Array]:
+        if (distinct := self.distinct) is None:
+            return np.asarray
+        if distinct.dtype.kind not in "iu" or distinct[0] < 0 or distinct[-1] >= _MOST_IN_TABLE:
+            return partial(np.searchsorted, distinct)  # type: ignore[return-value]
+        return np.searchsorted(distinct, np.arange(int(distinct[-1]) + 1)).take  # it is quicker
+
+    def codes(self, rows: Array | None = None) -> Array:
+        """Return the index in `texts` of each element of `rows`, or of all rows, as a vector."""
+        return self.indices(self.values if rows is None else large.take(self.values, rows)).ravel()
 
     def count(self, rows: Array) -> Array:
         """Count how often each text occurs in `rows`."""
-        counts = np.zeros(len(self.texts), np.int64)
-        for chunk in chunks(self.values, rows):
-            counts += np.bincount(self.indices(chunk).ravel(), minlength=len(counts))
-        return counts
+        return count_codes(self.values, rows, len(self.texts), self._index_of)
 
     def seen(self, rows: Array) -> list[str]:
         """Return the texts that occur in `rows`, except the blank."""
@@ -169,18 +180,39 @@ class Labels:
 
     @cached_property
     def is_blank(self) -> Array:
-        return np.array([not text for text in self.texts], bool)
+        return np.fromiter((not text for text in self.texts), bool, len(self.texts))
 
     def lookup(self, table: Array) -> Callable[[Array], Array]:
         """Return a function that maps elements through `table`, which has a value for each text."""
-        return partial(self._look_up, table)  # unlike a lambda, it can be sent to a worker
-
-    def _look_up(self, table: Array, values: Array) -> Array:
-        return table.take(self.indices(values))
+        return partial(
+            _look_up, table, self._index_of
+        )  # unlike a lambda, it can be sent to a worker
 
     def blank(self) -> ElementTest:
         """Return a test for blank elements."""
         return self.lookup(self.is_blank)
+
+
+def text_array(texts: Sequence[str]) -> Array:
+    """Return NumPy's strings, which pad each text to the longest, or for long texts Python's."""
+    return np.array(texts, str if max(map(len, texts), default=0) <= _LONGEST_PADDED else object)
+
+
+def _look_up(table: Array, index_of: Callable[[Array], Array], values: Array) -> Array:
+    return large.take(table, large.rowwise(index_of, values))
+
+
+@large.cached
+def count_codes(
+    values: Array, rows: Array, size: int, index_of: Callable[[Array], Array] = np.asarray
+) -> Array:
+    """Count how often each of `size` indices occurs in some rows."""
+    if large.is_long(size):
+        return np.bincount(large.rowwise(index_of, large.take(values, rows)).ravel(), None, size)
+    counts = np.zeros(size, np.int64)
+    for chunk in chunks(values, rows):
+        counts += np.bincount(index_of(chunk).ravel(), minlength=size)
+    return counts
 
 
 @dataclass(eq=False)
@@ -240,6 +272,11 @@ class Column(ABC):
         """Return the column with a blank for each of `markers`. Numbers match by their value."""
         return self
 
+    @property
+    def is_varied(self) -> bool:
+        """Whether the column is text, with too many different ones to hold them in memory."""
+        return False
+
     def feature_kind(self, rows: Array) -> Kind:
         """Return how a `features` field reads the column by default."""
         return self.kind(rows)
@@ -258,10 +295,10 @@ class Column(ABC):
 
     def find(self, values: Array, rows: Array, test: ElementTest) -> BadCell | None:
         """Return the first element of `values` in `rows` that passes `test`, if there is one."""
-        found = rows[rows_where(values, rows, test)]
-        if not len(found):
+        if not (is_found := rows_where(values, rows, test)).any():
             return None
-        first = found.min(keepdims=True)
+        found = rows[is_found]
+        first = np.array([found.min()])
         row, element = int(first[0]), int(test(flat_rows(values, first)).argmax())
         return BadCell(self.origin.describe(row), self.name, self.cell(row, element), len(found))
 
@@ -301,7 +338,7 @@ class ArrayColumn(Column):
         super().__init__(name, origin, array.shape[1:])
         self._unit = unit
         self.mapped = isinstance(array, np.memmap)
-        self._array = np.asarray(array)
+        self._array = large.on_disk(array)
         self._boolean = boolean or array.dtype == bool
 
     def kind(self, rows: Array) -> Kind:
@@ -333,13 +370,12 @@ class ArrayColumn(Column):
 
     def missing(self) -> Array:
         if self._array.dtype.kind != "f":
-            return np.zeros(len(self._array), bool)
-        return rows_where(self._array, np.arange(len(self._array)), np.isnan)
+            return large.full(len(self._array), False)
+        return rows_where(self._array, large.arange(len(self._array)), np.isnan)
 
     @cached_property
     def labels(self) -> Labels:
-        parts = [np.unique(chunk) for chunk in chunks(self._array, np.arange(len(self._array)))]
-        distinct = np.unique(np.concatenate(parts))
+        distinct = _distinct(self._array)
         return Labels(self._array, distinct, [self._label(value) for value in distinct])
 
     def raw_text(self) -> Array:
@@ -355,3 +391,10 @@ class ArrayColumn(Column):
         if self._boolean:
             return "true" if value else "false"
         return str(int(value)) if value.is_integer() and abs(int(value)) < 2**64 else str(value)
+
+
+@large.cached
+def _distinct(array: Array) -> Array:
+    if large.is_large(array):
+        return np.unique(array)
+    return np.unique(np.concatenate([*map(np.unique, chunks(array, large.arange(len(array))))]))

@@ -91,8 +91,16 @@ def _years(days: Array) -> Array:
 
 def cast_dates(texts: Cells) -> Array | None:
     """Cast plain ISO 8601 dates and nulls to days. Return None if there is any other text."""
-    stamps = try_cast(texts, pa.timestamp("s"))
-    return None if stamps is None else _to_days(stamps)
+    if (stamps := try_cast(texts, pa.timestamp("s"))) is not None:
+        return _to_days(stamps)
+    if try_cast(texts, pa.timestamp("ns")) is None:
+        return None
+    minutes = try_cast(pc.utf8_slice_codeunits(texts, 0, 16), pa.timestamp("s"))
+    seconds = try_cast(pc.utf8_slice_codeunits(texts, 17, 40), pa.float64())  # with their fraction
+    if minutes is None or seconds is None:
+        return None
+    whole = to_numpy(minutes.cast(pa.int64()).cast(pa.float64()), np.nan)
+    return np.asarray((whole + to_numpy(seconds)) / SECONDS_A_DAY)
 
 
 def _to_days(stamps: Cells) -> Array:

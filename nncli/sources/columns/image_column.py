@@ -16,7 +16,7 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Kind, Notation
+from nncli.sources.columns.column import Column, Kind, Notation, text_array
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
@@ -59,7 +59,7 @@ class ImageColumn(Column):
         return np.array([not (path or content) for path, content in pairs], bool)
 
     def raw_text(self) -> Array:
-        return np.array(self.paths, str)
+        return text_array(self.paths)
 
     def cell(self, row: int, element: int) -> str:
         return self.paths[row]

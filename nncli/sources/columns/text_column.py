@@ -1,11 +1,14 @@
 """This module defines the column of text, which is parsed when a field asks for numbers or dates.
 
 Arrow's casts read plain numbers and ISO dates. Any other column is dictionary-encoded, and
-`NumberTexts` or `DateTexts` parses each distinct text once.
+`NumberTexts` or `DateTexts` parses each distinct text once. If a large column has too many of
+those, evenly spaced cells give its kind and notation, and each block is then read as new rows are.
 """
 
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -13,25 +16,34 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncli.sources import arrow
+from nncli.diagnostics import NncliError
+from nncli.sources import arrow, large
 from nncli.sources.arrow import MISSING, Cells, matches
-from nncli.sources.chunks import Array
+from nncli.sources.blocks import CellBlocks
+from nncli.sources.chunks import Array, any_row, is_filled
 from nncli.sources.columns import clock, dates
 from nncli.sources.columns.column import (
     AS_BLANK,
     DECIMAL_NUMBER,
     MOST_LEVELS,
     Column,
+    FileRows,
     Kind,
     Labels,
     Notation,
+    RowOrigin,
     TextFormat,
+    count_codes,
+    text_array,
 )
+from nncli.sources.columns.dictionary import Dictionary, dictionary_of, filled, varied_dictionary
 from nncli.sources.columns.numbers import NumberTexts, cast_numbers
+from nncli.sources.progress import activity
 
 _MOST = 0.9
 """A column is numbers, or dates, when more than this fraction of its filled cells are."""
 
+_SAMPLE_CELLS = 200_000
 _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 
 
@@ -39,21 +51,18 @@ _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 class TextColumn(Column):
     """A `TextColumn` holds cells as the file spells them, and infers their kind and notation."""
 
-    stored: Cells | Callable[[], Cells]
-    """The elements of all the rows as one vector, or a function that fetches them from disk."""
+    cells: CellBlocks
+    """The elements of all the rows as one vector."""
     format: TextFormat
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the parsers out of a pickle, as they hold caches. A worker makes its own."""
         return {key: x for key, x in vars(self).items() if key not in ("_numbers", "_dates")}
 
-    def cells(self) -> Cells:
-        return self.stored() if callable(self.stored) else self.stored
-
     def without(self, markers: Sequence[str]) -> Column:
         decimal = self.format.stated_decimal or self.format.decimal or "."
         pattern = "|".join(_marker_pattern(marker.strip(), decimal) for marker in markers)
-        return replace(self, stored=partial(_blanked, self.cells, pattern))
+        return replace(self, cells=self.cells.map(partial(_blanked, pattern)))
 
     def kind(self, rows: Array) -> Kind:
         if self.format.date_format:
@@ -61,9 +70,9 @@ class TextColumn(Column):
             if self._fraction(rows, ~np.isnan(days)) > _MOST:
                 return "date"
         if self._cast_numbers is not None:
-            return "text" if np.isnan(self._cast_numbers)[rows].all() else "number"
+            return "number" if any_row(self._cast_numbers, rows, is_filled) else "text"
         if self._cast_dates is not None:
-            return "text" if np.isnan(self._cast_dates)[rows].all() else "date"
+            return "date" if any_row(self._cast_dates, rows, is_filled) else "text"
         if self._fraction(rows, matches(self._distinct, dates.ANY_DATE)) > _MOST:
             return "text" if self._has_times_of_day else "date"
         return "number" if self._fraction(rows, self._numbers.numbers()) > _MOST else "text"
@@ -86,7 +95,7 @@ class TextColumn(Column):
         return int(np.count_nonzero(self._counts(rows)[self._numbers.sure_amounts()]))
 
     def has_leading_zeros(self, rows: Array) -> bool:
-        cells = pc.utf8_trim_whitespace(self.cells().take(arrow.from_numpy(rows)))
+        cells = pc.utf8_trim_whitespace(self.cells.take(large.loaded(rows)))
         return bool(matches(cells, r"0\d+").any() and not matches(cells, r".*\d[.,]\d.*").any())
 
     def notation(self, kind: Kind) -> Notation:
@@ -100,11 +109,13 @@ class TextColumn(Column):
             return clock.NOTATION if self._has_times_of_day else self._numbers.notation
         if self.format.decimal or self.format.stated_decimal or self.format.has_typed_numbers:
             return Notation(self.format.stated_decimal or self.format.decimal)
-        return Notation("." if pc.any(pc.match_substring(self.cells(), ".")).as_py() else None)
+        return Notation("." if _has_point(self.cells) else None)
 
     def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> Array:
         if (cast := self._cast(kind, trained or Notation())) is not None:
             return cast
+        if self._dictionary is None:
+            return self._values_by_block(kind, rows, trained or self.notation(kind))
 
         def refuse(mask: Array, problem: str, help: str) -> None:
             if mask.any() and (cell := self.find(self._codes, rows, mask.take)):
@@ -114,31 +125,75 @@ class TextColumn(Column):
             hours = clock.parse_hours(self._distinct)
             help = f"write it as in `18:30`; {AS_BLANK}"
             refuse(np.isnan(hours) & ~self._is_missing, "is not a time of day", help)
-            return hours.take(self._codes)
+            return self._looked_up(hours)
         texts = self._dates if kind == "date" else self._numbers
-        return texts.read(trained, refuse).take(self._codes)
+        return self._looked_up(texts.read(trained, refuse))
 
     def missing(self) -> Array:
-        if self._cast_numbers is None:
-            blank = self._numbers.blanks(self._numbers.notation)[self._codes]
-        else:
+        if self._cast_numbers is not None:
             blank = np.isnan(self._cast_numbers)
-        return np.asarray(blank.reshape(-1, self.width).any(axis=1))
+        elif self._dictionary is None:
+            notation = self._numbers.notation
+            parts = (x._looked_up(x._numbers.blanks(notation)) for x in self._block_columns())
+            blank = self.cells.collect(parts)
+        else:
+            blank = self._looked_up(self._numbers.blanks(self._numbers.notation))
+        return blank.reshape(-1, self.width).any(axis=1)  # type: ignore[return-value]
 
     @cached_property
     def labels(self) -> Labels:
-        return Labels(self._codes, None, self._distinct.to_pylist())
+        if self._dictionary is not None:
+            return Labels(self._codes, None, self._distinct.to_pylist())
+        with activity(f"finding the texts of column `{self.name}`"):
+            distinct, codes = varied_dictionary(self.cells)
+        return Labels(codes.reshape(-1, *self.row_shape), None, distinct.texts())
+
+    @property
+    def is_varied(self) -> bool:
+        is_plain = self._cast_numbers is not None or self._cast_dates is not None
+        return self.cells.is_large and not is_plain and self._dictionary is None
 
     def raw_text(self) -> Array:
-        texts = np.array(self._filled.to_pylist(), dtype=np.dtypes.StringDType())
-        longest = int(np.strings.str_len(texts).max(initial=1))
-        return texts.astype(f"U{longest}").reshape(-1, *self.row_shape)
+        if not self.cells.is_large:
+            texts = text_array(filled(self.cells.whole()).to_pylist())
+            return texts.reshape(-1, *self.row_shape)
+        read = partial(_texts_of_rows, self.cells, self.row_shape)
+        return large.rowwise(read, large.arange(self.origin.count, to_disk=True))
 
     def texts(self, rows: Array) -> list[str]:
-        return list(self._filled.take(arrow.from_numpy(rows)).to_pylist())
+        return list(filled(self.cells.take(large.loaded(rows))).to_pylist())
 
     def cell(self, row: int, element: int) -> str:
-        return (self.cells()[row * self.width + element].as_py() or "").strip()
+        return self.texts(np.array([row * self.width + element]))[0].strip()
+
+    def _looked_up(self, table: Array) -> Array:
+        """Return, for each element, the value that `table` has for its text."""
+        return large.rowwise(table.take, self._codes)
+
+    def _block_columns(self) -> Iterator["TextColumn"]:
+        """Yield each block as a column of its own, whose messages name the rows of the source."""
+        for block, start in zip(self.cells, self.cells.starts, strict=False):
+            origin = replace(self.origin, first=start // self.width)
+            yield replace(self, origin=origin, cells=CellBlocks.of(block))
+
+    def _values_by_block(self, kind: Kind, rows: Array, notation: Notation) -> Array:
+        with activity(f"parsing column `{self.name}`"):
+            if (kind, notation) not in self._parsed:
+                self._parsed[kind, notation] = _parsed(self.cells, self.format, kind, notation)
+            if (values := self._parsed[kind, notation]) is not None:
+                return values.reshape(-1, *self.row_shape)
+            rows = np.sort(rows)  # some cell cannot be read, which only matters in these
+
+            def read(column: TextColumn) -> Array:
+                first, count = column.origin.first, len(column.cells) // self.width
+                own = large.loaded(rows, slice(*rows.searchsorted([first, first + count])))
+                return column.values(kind, own - first, notation)
+
+            return self.cells.collect(map(read, self._block_columns()))
+
+    @cached_property
+    def _parsed(self) -> dict[tuple[Kind, Notation], Array | None]:
+        return {}
 
     def _cast(self, kind: Kind, expected: Notation) -> Array | None:
         """Return the result of Arrow's cast, unless the notation could change what it means."""
@@ -149,41 +204,42 @@ class TextColumn(Column):
         may_group = decimal == "," or (format.point_may_group and not (decimal or format.decimal))
         return None if may_group or expected.needs_unit else self._cast_numbers
 
-    @property
-    def _filled(self) -> Cells:
-        cells = self.cells()
-        return pc.coalesce(cells, arrow.EMPTY_TEXT) if cells.null_count else cells
-
     @cached_property
     def _cast_numbers(self) -> Array | None:
         """Cast the cells to numbers if all are plain or blank, as in most numeric columns."""
-        if "," in (self.format.decimal, self.format.stated_decimal):
-            return None
-        cells = self.cells()
-        values = cast_numbers(cells)
-        if values is None and cast_numbers(_trimmed(cells[:100])) is not None:
-            values = cast_numbers(_trimmed(cells))
-        return None if values is None else values.reshape(-1, *self.row_shape)
+        is_comma = "," in (self.format.decimal, self.format.stated_decimal)
+        return None if is_comma else self._cast_by(_numbers_or_blanks)
 
     @cached_property
     def _cast_dates(self) -> Array | None:
         """Cast the cells to days if all are ISO 8601. This skips the dictionary encoding."""
-        values = None if self.format.date_format else dates.cast_dates(self.cells())
+        return None if self.format.date_format else self._cast_by(dates.cast_dates)
+
+    def _cast_by(self, cast: Callable[[Cells], Array | None]) -> Array | None:
+        with activity(f"parsing column `{self.name}`"):
+            values = _cast_blocks(self.cells, cast)
         return None if values is None else values.reshape(-1, *self.row_shape)
 
     @cached_property
-    def _dictionary(self) -> Cells:
-        trimmed = pc.utf8_trim_whitespace(self._filled).cast(pa.large_string())
-        return arrow.unchunked(trimmed).dictionary_encode()
+    def _dictionary(self) -> Dictionary | None:
+        with activity(f"finding the texts of column `{self.name}`"):
+            return dictionary_of(self.cells)
+
+    @cached_property
+    def _typical(self) -> Dictionary:
+        """The dictionary of the column or, if it is too varied, of evenly spaced cells."""
+        found = self._dictionary or dictionary_of(CellBlocks.of(_sample(self.cells)))
+        assert found
+        return found
 
     @property
     def _distinct(self) -> Cells:
-        return self._dictionary.dictionary
+        return self._typical.distinct
 
     @cached_property
     def _codes(self) -> Array:
         """Return each element's index among the distinct texts."""
-        return arrow.to_numpy(self._dictionary.indices).reshape(-1, *self.row_shape)
+        return self._typical.codes.reshape(-1, *self.row_shape)
 
     @cached_property
     def _is_missing(self) -> Array:
@@ -201,7 +257,9 @@ class TextColumn(Column):
 
     @cached_property
     def _numbers(self) -> NumberTexts:
-        counts = np.bincount(self._codes.ravel(), minlength=len(self._distinct))
+        counts = count_codes(
+            codes := self._typical.codes, large.arange(len(codes)), len(self._distinct)
+        )
         return NumberTexts(self._distinct, counts, self.format)
 
     @cached_property
@@ -210,9 +268,11 @@ class TextColumn(Column):
 
     def _counts(self, rows: Array) -> Array:
         """Count each distinct text in `rows`, with 0 for one that means a blank."""
-        counts = np.bincount(self._codes[rows].ravel(), minlength=len(self._distinct))
-        counts[self._is_missing] = 0
-        return counts
+        if self._dictionary is None:
+            counts = np.bincount(self._typical.codes)
+        else:
+            counts = count_codes(self._codes, rows, len(self._distinct))
+        return np.where(self._is_missing, 0, counts)
 
     def _fraction(self, rows: Array, chosen: Array) -> float:
         """Return the fraction of filled cells that have one of the `chosen` distinct texts."""
@@ -230,9 +290,63 @@ def _marker_pattern(marker: str, decimal: str) -> str:
     return f"{whole}(?:[{decimal}]0*|[.,]00?)?"  # the other mark before `000` groups thousands
 
 
-def _blanked(fetch: Callable[[], Cells], pattern: str) -> Cells:
-    """Fetch the cells, with a null for each that matches `pattern`."""
-    is_marker = pc.match_substring_regex(cells := fetch(), rf"^\s*(?:{pattern})\s*$")
+class _NotCast(Exception):
+    pass
+
+
+@large.cached
+def _cast_blocks(cells: CellBlocks, cast: Callable[[Cells], Array | None]) -> Array | None:
+    """Cast every block, or return None if any of them fails."""
+
+    def checked(block: Cells) -> Array:
+        if (values := cast(block)) is None:
+            raise _NotCast
+        return values
+
+    with suppress(_NotCast):
+        return cells.collect(map(checked, cells))
+    return None
+
+
+def _numbers_or_blanks(cells: Cells) -> Array | None:
+    values = cast_numbers(cells)
+    if values is None and cast_numbers(_trimmed(cells[:100])) is not None:
+        return cast_numbers(_trimmed(cells))
+    return values
+
+
+@large.cached
+def _parsed(cells: CellBlocks, format: TextFormat, kind: Kind, notation: Notation) -> Array | None:
+    """Parse every block in a `notation`, or return None if any cell cannot be read."""
+    origin = RowOrigin([FileRows("", len(cells))])
+    columns = (TextColumn("", origin, (), CellBlocks.of(block), format) for block in cells)
+    with suppress(NncliError):
+        return cells.collect(x.values(kind, np.arange(len(x.cells)), notation) for x in columns)
+    return None
+
+
+@large.cached
+def _has_point(cells: CellBlocks) -> bool:
+    return any(pc.any(pc.match_substring(block, ".")).as_py() for block in cells)
+
+
+@large.cached
+def _sample(cells: CellBlocks) -> Cells:
+    """Return evenly spaced cells, cut to a length that no number or date has."""
+    step = -(-len(cells) // _SAMPLE_CELLS)
+    short = cells.map(partial(pc.utf8_slice_codeunits, start=0, stop=200))
+    return arrow.unchunked(short.take(np.arange(0, len(cells), step)))
+
+
+def _texts_of_rows(cells: CellBlocks, row_shape: tuple[int, ...], rows: Array) -> Array:
+    width = math.prod(row_shape)
+    texts = filled(cells.take((rows[:, None] * width + np.arange(width)).ravel())).to_pylist()
+    return np.array(texts, object).reshape(-1, *row_shape)
+
+
+def _blanked(pattern: str, cells: Cells) -> Cells:
+    """Replace each cell that matches `pattern` by null."""
+    is_marker = pc.match_substring_regex(cells, rf"^\s*(?:{pattern})\s*$")
     return pc.if_else(is_marker, pa.nulls(1, cells.type)[0], cells)
 
 

@@ -1,13 +1,14 @@
-"""This module reads arrays: an .npz archive, or one .npy or IDX file for each column."""
+"""This module reads arrays: an .npz archive, or .npy or IDX files for each column."""
 
 from __future__ import annotations
 
 import math
 import struct
 import zipfile
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
 
@@ -15,9 +16,12 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
+from nncli.sources import files as source_files
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.files import no_rows, read_bytes, reading, suffix
+from nncli.sources.progress import activity
 from nncli.sources.source import Source
 
 _NPY_MAGIC = b"\x93NUMPY"
@@ -28,9 +32,11 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 class ArraySource(Source):
     """An `ArraySource` has an array for each column, whose first axis counts the rows."""
 
-    def __init__(self, name: str, files: Mapping[str, Path], options: DataOptions) -> None:
+    def __init__(
+        self, name: str, files: Mapping[str, Sequence[Path]], options: DataOptions
+    ) -> None:
         super().__init__(name, list(files), options.markers)
-        self._files = {column.strip(): (column, path) for column, path in files.items()}
+        self._files = {column.strip(): (column, paths) for column, paths in files.items()}
         self._date_format = options.date_format
         self._first: Column | None = None
         self._archives: dict[Path, zipfile.ZipFile] = {}
@@ -46,7 +52,7 @@ class ArraySource(Source):
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise no_rows(path.name)
-        return cls(path.name, dict.fromkeys(names, path), options)
+        return cls(path.name, {name: [path] for name in names}, options)
 
     @cached_property
     def origin(self) -> RowOrigin:  # type: ignore[override]
@@ -54,11 +60,16 @@ class ArraySource(Source):
         return (self._first or self.column(self.names[0])).origin
 
     def _read(self, name: str) -> Column:
-        key, path = self._files[name]
-        array = self._read_array(path, key)
-        if not array.ndim or not len(array):
-            raise no_rows(f"array `{name}` of {path.name}")
-        column = self._to_column(name, path, array)
+        key, (path, *others) = self._files[name]
+        if others:
+            with activity(f"joining the files of `{name}`"):
+                join = partial(self._joined, paths := [path, *others], key)
+                array, counts = large.cached_for_files(paths, lambda: "arrays", join)
+        else:
+            counts = [len(array := self._read_rows(path, key))]
+        pairs = zip([path, *others], counts, strict=True)
+        origin = RowOrigin([FileRows(x.name, count, folder=x.parent) for x, count in pairs])
+        column = self._to_column(name, path, origin, array)
         self._first = self._first or column
         if len(array) != len(self):
             raise NncliError(
@@ -68,9 +79,31 @@ class ArraySource(Source):
             )
         return column
 
-    def _to_column(self, name: str, path: Path, array: Array) -> Column:
+    def _read_rows(self, path: Path, key: str) -> Array:
+        if not (array := self._read_array(path, key)).ndim or not len(array):
+            raise no_rows(f"array `{key.strip()}` of {path.name}")
+        return array
+
+    def _joined(self, paths: Sequence[Path], key: str) -> tuple[Array, list[int]]:
+        """Join the rows of several files, in a type that holds them all. Count each file's."""
+        found = [(x.shape, x.dtype) for x in (self._read_rows(path, key) for path in paths)]
+        (_, *wanted), kind = found[0][0], found[0][1].kind
+        for path, ((_, *shape), dtype) in zip(paths, found, strict=True):
+            if shape != wanted or (dtype.kind != kind and not {dtype.kind, kind} <= set("biuf")):
+                raise NncliError(
+                    f"the rows of {path.name} are {dtype} {shape}, "
+                    f"but those of {paths[0].name} are {found[0][1]} {wanted}",
+                    help="the files of one column hold rows of one shape and kind",
+                )
+        common = np.result_type(*{dtype for _, dtype in found})
+        arrays = (large.on_disk(self._read_rows(path, key)) for path in paths)
+        spool = large.Spool(source_files.MOST_BYTES_IN_MEMORY // max(1, common.itemsize))
+        for block in chain.from_iterable(map(large.blocks, arrays)):
+            spool.append(block.astype(common))
+        return spool.array(), [shape[0] for shape, _ in found]
+
+    def _to_column(self, name: str, path: Path, origin: RowOrigin, array: Array) -> Column:
         """Wrap numbers as they are, and strings or dates as text."""
-        origin = RowOrigin([FileRows(path.name, len(array), folder=path.parent)])
         if array.dtype.kind in "biuf":
             return ArrayColumn(name, origin, array)
         if array.dtype.kind not in "SUM":
@@ -79,13 +112,14 @@ class ArraySource(Source):
                 help="save it as real numbers, booleans, text or dates",
             )
         from nncli.sources.arrow import from_texts
+        from nncli.sources.blocks import CellBlocks
         from nncli.sources.columns.text_column import TextColumn
 
-        if array.dtype.kind == "M":
+        if (array := np.asarray(array)).dtype.kind == "M":
             array = array.astype(np.promote_types(array.dtype, "datetime64[D]"))
         with reading(path, ValueError):
             texts = np.strings.decode(array) if array.dtype.kind == "S" else array.astype(str)
-        cells = from_texts(texts.ravel().tolist())
+        cells = CellBlocks.of(from_texts(texts.ravel().tolist()))
         format = TextFormat(date_format=self._date_format)
         return TextColumn(name, origin, array.shape[1:], cells, format)
 

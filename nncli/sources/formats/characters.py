@@ -1,15 +1,20 @@
 """This module reads .txt files as one column, `char`, with a row for each character."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nncli.diagnostics import NncliError
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, Kind, Notation, RowOrigin
-from nncli.sources.files import SET_ENCODING, no_rows, read_utf8
+from nncli.sources.files import SET_ENCODING, decoded, no_rows
+from nncli.sources.progress import activity
 from nncli.sources.source import Source, normalized_name
 
 
@@ -26,7 +31,7 @@ class CharacterColumn(ArrayColumn):
         )
 
     def raw_text(self) -> Array:
-        return self._array.view("<U1")
+        return large.rowwise(_characters, self._array)
 
     def cell(self, row: int, element: int) -> str:
         character = super().cell(row, element)
@@ -41,9 +46,13 @@ class CharacterSource(Source):
 
     def __init__(self, name: str, paths: Sequence[Path], encoding: str) -> None:
         super().__init__(name, ["char"])
-        texts = (read_utf8(path, encoding).decode() for path in paths)
-        parts = [np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts]
-        self._code_points = np.concatenate(parts)
+        with activity(f"reading {name}"):
+            read = partial(_code_points, paths, encoding)
+            self._code_points, counts = large.cached_for_files(
+                paths, lambda: ("char", encoding), read
+            )
+        spans = pairwise(accumulate(counts, initial=0))
+        parts = (self._code_points[start:stop] for start, stop in spans)
         self.origin = RowOrigin(list(map(_file_rows, paths, parts)))
         if not len(self):
             raise no_rows(name)
@@ -60,9 +69,35 @@ class CharacterSource(Source):
         return CharacterColumn(name, self.origin, self._code_points)
 
 
+def _code_points(paths: Sequence[Path], encoding: str) -> tuple[Array, list[int]]:
+    """Return the characters of all files, as bytes if they are ASCII, and each file's count."""
+    is_ascii = all(text.isascii() for path in paths for text in decoded(path, encoding))
+    codec, dtype = ("ascii", "u1") if is_ascii else ("utf-32-le", "<u4")
+    spool, ends = large.Spool(), [0]
+    spool.append(np.zeros(0, dtype))
+    for path in paths:
+        for text in decoded(path, encoding):
+            spool.append(np.frombuffer(text.encode(codec, "replace"), dtype))
+        ends.append(spool.rows)
+    return spool.array(), np.diff(ends).tolist()
+
+
+def _characters(code_points: Array) -> Array:
+    return code_points.astype("<u4").view("<U1")
+
+
 def _file_rows(path: Path, code_points: Array) -> FileRows:
-    """Record the line that each character is on, for messages."""
     if 0 in code_points[:2]:
         raise NncliError(f"row 1 of {path.name} holds a NUL character", help=SET_ENCODING)
-    ends_line = code_points == ord("\n")
-    return FileRows(path.name, len(code_points), ends_line.cumsum(dtype=np.int32) - ends_line + 1)
+    return FileRows(path.name, len(code_points), _LineNumbers(code_points))
+
+
+@dataclass(frozen=True, eq=False)
+class _LineNumbers:
+    """`_LineNumbers` finds the line that a character is on, when a message needs it."""
+
+    code_points: Array
+
+    def __getitem__(self, index: int) -> int:
+        before = large.blocks(self.code_points[:index])
+        return 1 + sum(int(np.count_nonzero(block == ord("\n"))) for block in before)

@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,14 +20,27 @@ import pyarrow.csv
 
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
+from nncli.sources import large
 from nncli.sources.arrow import Cells, to_numpy
+from nncli.sources.blocks import BlockStore
 from nncli.sources.chunks import Array
 from nncli.sources.columns.numbers import infer_decimal
-from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading, suffix
+from nncli.sources.files import (
+    SET_ENCODING,
+    decoded,
+    no_rows,
+    pieces,
+    read_text,
+    reading,
+    spooled,
+    suffix,
+)
 from nncli.sources.formats import layout, quotes
 from nncli.sources.formats.header import HeaderFinder
+from nncli.sources.formats.stored_table import StoredTable, all_but, text_table
 from nncli.sources.formats.tables import TableFile
-from nncli.sources.formats.text_table import TextTable
+from nncli.sources.large.maps import release
+from nncli.sources.progress import advance
 from nncli.wording import counted
 
 _SAMPLE_BYTES = 1 << 18
@@ -52,33 +65,22 @@ class _FirstRows(NamedTuple):
 
 
 def read_delimited(
-    path: Path, options: DataOptions, finder: HeaderFinder, report: Report
+    path: Path, options: DataOptions, finder: HeaderFinder, report: Report, store: BlockStore
 ) -> TableFile:
     """Read one file. The column names that `finder` wants help to find its separator."""
-    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
-    data = read_utf8(path, options.encoding)
-    separators = options.separator
-    if hint := _EXCEL_HINT.match(data):
-        separators, data = separators or hint[1].decode(), data[hint.end() :]
-    separators = separators or _likely_separators(path, data)
     with reading(path, pa.ArrowException, csv.Error):
-        samples = [x for each in separators if (x := _sample(data, each, options, finder))]
-        sample = max(samples, key=lambda each: _score(each, finder.wanted), default=None)
-        if sample is None or not re.sub("[,;|]", "", "".join(sample.header)).strip():
-            raise no_rows(path.name)
-        if sum(name.count("\0") for name in sample.header) > 1:
-            raise NncliError(f"the header of {path.name} holds NUL characters", help=SET_ENCODING)
+        data, sample = _with_first_rows(path, read_text(path, options.encoding), options, finder)
         separator, width = sample.separator, len(sample.header)
-        data = _prepared(data, separator, options)
-        checks_quotes = options.rules > 1 and options.quotes is None and b'"' in data
+        if separator == " " or options.quotes is False:
+            data = spooled(_prepared(piece, separator, options) for piece in pieces(data))
+        checks_quotes = options.rules > 1 and options.quotes is None and _holds(data, b'"')
         if checks_quotes and quotes.may_be_unquoted(data, separator):
             body = quotes.TableLines(data, separator, width, sample.header_line)
             if body.is_unquoted(path.name):
-                data = body.with_quoting()
+                data = spooled(body.with_quoting())
                 sample = _sample(data, separator, options, finder) or sample
-        check = finder.check if sample.has_header else finder.check_unnamed
-        check(sample.header, sample.rows, path.name)
-        table, lines = _parse(data, sample, path.name, bool(options.short_rows))
+        _check_header(path, sample, finder)
+        table, lines = _parse(data, sample, path.name, bool(options.short_rows), store)
         if checks_quotes and sample.header_line + len(lines) < (count := _count_lines(data)):
             starts = lines[np.diff(lines, append=count + 1) > 1] - 1
             body = quotes.TableLines(data, separator, width, sample.header_line, starts)
@@ -88,8 +90,58 @@ def read_delimited(
     return TableFile(path, table, lines, decimal, point_may_group=separator == ";")
 
 
-def _count_lines(data: bytes, start: int = 0) -> int:
-    return data.count(b"\n", start) + (not data.endswith(b"\n"))
+def layout_key(path: Path, options: DataOptions, finder: HeaderFinder) -> object:
+    """Return all that `finder` adds to reading a file. Most recipes for it have the same key."""
+    top = bytearray()
+    with suppress(NncliError, csv.Error):
+        for text in decoded(path, options.encoding):
+            top += text.encode(errors="replace")
+            if len(top) > 2 * _SAMPLE_BYTES + _BLOCK_BYTES:
+                break
+        data, sample = _with_first_rows(path, np.frombuffer(top, np.uint8), options, finder)
+        _check_header(path, sample, finder)
+        if sample.separator not in "\t|" or b'"' not in _top(data):  # else they may be read again
+            return sample
+    return finder.key
+
+
+def _with_first_rows(
+    path: Path, data: Array, options: DataOptions, finder: HeaderFinder
+) -> tuple[Array, _FirstRows]:
+    """Return the text without Excel's line that names the separator, and its first rows."""
+    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
+    separators = options.separator
+    if hint := _EXCEL_HINT.match(_top(data)):
+        separators, data = separators or hint[1].decode(), data[hint.end() :]
+    separators = separators or _likely_separators(path, _top(data))
+    samples = [x for each in separators if (x := _sample(data, each, options, finder))]
+    sample = max(samples, key=lambda each: _score(each, finder.wanted), default=None)
+    if sample is None or not re.sub("[,;|]", "", "".join(sample.header)).strip():
+        raise no_rows(path.name)
+    if sum(name.count("\0") for name in sample.header) > 1:
+        raise NncliError(f"the header of {path.name} holds NUL characters", help=SET_ENCODING)
+    return data, sample
+
+
+def _check_header(path: Path, sample: _FirstRows, finder: HeaderFinder) -> None:
+    check = finder.check if sample.has_header else finder.check_unnamed
+    check(sample.header, sample.rows, path.name)
+
+
+def _top(data: Array) -> bytes:
+    """Return the first lines."""
+    top = large.loaded(data, slice(2 * _SAMPLE_BYTES)).tobytes()
+    if top.find(b"\n", _SAMPLE_BYTES) < 0:
+        top = large.loaded(data, slice(_SAMPLE_BYTES + _BLOCK_BYTES)).tobytes()
+    return top[: top.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+
+
+def _holds(data: Array, wanted: bytes, start: int = 0) -> bool:
+    return any(wanted in piece for piece in pieces(data, start))
+
+
+def _count_lines(data: Array, start: int = 0) -> int:
+    return sum(piece.count(b"\n") for piece in pieces(data, start)) + int(data[-1] != ord("\n"))
 
 
 def _likely_separators(path: Path, data: bytes) -> str:
@@ -107,11 +159,10 @@ def _prepared(data: bytes, separator: str, options: DataOptions) -> bytes:
 
 
 def _sample(
-    data: bytes, separator: str, options: DataOptions, finder: HeaderFinder
+    data: Array, separator: str, options: DataOptions, finder: HeaderFinder
 ) -> _FirstRows | None:
     """Split the first rows at `separator`, and find the header. An empty file gives None."""
-    top = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or _BLOCK_BYTES]
-    reader = quotes.csv_reader(_prepared(top, separator, options), separator)
+    reader = quotes.csv_reader([_prepared(_top(data), separator, options)], separator)
     numbered = ((row, reader.line_num) for row in reader if layout.count_filled(row))
     if not (found := list(islice(numbered, layout.SAMPLE_ROWS))):
         return None
@@ -139,42 +190,44 @@ def _decimal_mark(sample: _FirstRows) -> str | None:
 
 
 def _parse(
-    data: bytes, sample: _FirstRows, file: str, may_be_short: bool
-) -> tuple[TextTable, Array]:
+    data: Array, sample: _FirstRows, file: str, may_be_short: bool, store: BlockStore
+) -> tuple[StoredTable, Array]:
     """Return the rows under the header, and the number of the line that each starts on.
 
     pyarrow alone is enough where all rows are equally wide. It forgives bad quoting, so that is
     looked for if a cell spans lines, or a space precedes a quote.
     """
-    ends = (0, *(end.end() for end in islice(_LINE_END.finditer(data), sample.header_line)))
-    start, body = ends[-1], memoryview(data)[ends[-1] :]
-    has_quotes = data.find(b'"', start) >= 0
-    is_strict = cache(partial(quotes.is_strict_csv, body, sample.separator))
-    if not has_quotes or data.find(f'{sample.separator} "'.encode(), start) < 0 or is_strict():
+    ends = islice(_LINE_END.finditer(_top(data)), sample.header_line)
+    start, first = max((end.end() for end in ends), default=0), sample.header_line + 1
+    has_quotes = _holds(data, b'"', start)
+    is_strict = cache(lambda: quotes.is_strict_csv(pieces(data, start), sample.separator))
+    if not has_quotes or not _holds(data, f'{sample.separator} "'.encode(), start) or is_strict():
         with suppress(pa.ArrowInvalid):
             skipped: list[int] = []
-            table = TextTable(sample.header, _read_blocks(body, sample, has_quotes, skipped))
-            rows, count = len(table.kept) + len(skipped), _count_lines(data, start)
-            lines = sample.header_line + 1 + np.delete(np.arange(rows), skipped)
+            blocks = _read_blocks(data[start:], sample, has_quotes, skipped)
+            table = text_table(sample.header, blocks, store)
+            rows, count = table.starts[-1] + len(skipped), _count_lines(data, start)
+            lines = all_but(rows, skipped) + first
             if rows == count:
                 return table, lines
             if has_quotes and is_strict() and rows + (breaks := _breaks(table)).sum() == count:
                 return table, lines + breaks.cumsum() - breaks
-    text, lines = _rewrite_rows(data, sample, file, may_be_short)
-    return TextTable(sample.header, _read_blocks(text, sample, has_quotes=True, skipped=[])), lines
+    numbers = large.Spool()
+    text = spooled(_rewrite_rows(data, sample, file, may_be_short, numbers))
+    blocks = _read_blocks(text, sample, has_quotes=True, skipped=[])
+    return text_table(sample.header, blocks, store), numbers.array()
 
 
-def _breaks(table: TextTable) -> Array:
-    """Count the line breaks within the cells of each row."""
-    in_kept, breaks = np.zeros(len(table), np.int64), np.zeros(len(table.kept), np.int64)
-    for index in range(len(table.column_names)):
-        in_kept += to_numpy(pc.count_substring(table.column(index), "\n"))
-    breaks[table.kept] = in_kept
-    return breaks
+def _breaks(table: StoredTable) -> Array:
+    """Count the line breaks within the cells of each stored row."""
+    return large.collected(
+        np.asarray(sum(to_numpy(pc.count_substring(cells, "\n")) for cells in columns))
+        for columns in table.blocks()
+    )
 
 
 def _read_blocks(
-    text: memoryview, sample: _FirstRows, has_quotes: bool, skipped: list[int]
+    text: Array, sample: _FirstRows, has_quotes: bool, skipped: list[int]
 ) -> Iterator[list[Cells]]:
     """Yield the columns of each block. Skip empty rows of another width, noting their indices."""
 
@@ -182,11 +235,11 @@ def _read_blocks(
         skipped.append(row.number - 1)
         return "error" if row.text.replace(sample.separator, "").strip() else "skip"
 
-    if not text:
+    if not len(text):
         return
     names = [str(index) for index in range(len(sample.header))]
     with pyarrow.csv.open_csv(
-        pa.BufferReader(text),
+        pa.BufferReader(pa.py_buffer(content := np.asarray(text))),
         pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=sample.separator,
@@ -201,23 +254,36 @@ def _read_blocks(
             check_utf8=False,
         ),
     ) as reader:
-        yield from (block.columns for block in reader)
+        for number, block in enumerate(reader, 1):
+            yield block.columns
+            release(content)
+            if (done := number * _BLOCK_BYTES / len(text)) < 1:
+                advance(done)
 
 
 def _rewrite_rows(
-    data: bytes, sample: _FirstRows, file: str, may_be_short: bool
-) -> tuple[memoryview, Array]:
-    """Rewrite the rows as strict CSV for pyarrow, and return the line that each starts on.
+    data: Array, sample: _FirstRows, file: str, may_be_short: bool, numbers: large.Spool
+) -> Iterator[bytes]:
+    """Rewrite the rows as strict CSV for pyarrow, and add the line of each to `numbers`.
 
     This slow path adds or removes empty cells at the end of a row, and names any other bad row.
     """
     separator, width = sample.separator, len(sample.header)
     named = max(index + 1 for index, name in enumerate(sample.header) if name.strip())
-    text = io.TextIOWrapper(io.BufferedWriter(content := io.BytesIO()), "utf-8", newline="")
-    writer, reader = csv.writer(text, delimiter=separator), quotes.csv_reader(data, separator)
+    writer = csv.writer(text := io.StringIO(newline=""), delimiter=separator)
+    reader = quotes.csv_reader(pieces(data), separator)
+    lines: list[int] = []
+
+    def written() -> bytes:
+        numbers.append(np.array(lines, np.int64))
+        piece = text.getvalue().encode()
+        lines.clear()
+        text.truncate(text.seek(0))
+        return piece
+
     while reader.line_num < sample.header_line and next(reader, None) is not None:
         pass
-    lines, start = [], reader.line_num + 1
+    start, size = reader.line_num + 1, 0
     for row in reader:
         if len(row) != width:
             is_short = len(row) < named and layout.count_filled(row) and not may_be_short
@@ -225,13 +291,15 @@ def _rewrite_rows(
                 quotes.check_closed(data, separator, file, last_line=start)
                 raise _width_error(f"row {start} of {file}", len(row), sample)
             row[:] = (row + [""] * width)[:width]
-        writer.writerow(row)
+        size += writer.writerow(row)
         lines.append(start)
         start = reader.line_num + 1
-    if sample.header_line + len(lines) < reader.line_num:
+        if size > _BLOCK_BYTES // 4:
+            size = 0
+            yield written()
+    yield written()
+    if sample.header_line + numbers.rows < reader.line_num:
         quotes.check_closed(data, separator, file, last_line=start)
-    text.detach().detach()  # this flushes, and leaves `content` open
-    return content.getbuffer(), np.array(lines, np.int64)
 
 
 def _width_error(row: str, cells: int, sample: _FirstRows) -> NncliError:

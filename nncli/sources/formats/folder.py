@@ -56,9 +56,10 @@ class FolderSource(Source):
                 "if they are classes, rename one",
             )
         from nncli.sources.arrow import from_texts
+        from nncli.sources.blocks import CellBlocks
         from nncli.sources.columns.text_column import TextColumn
 
-        cells = from_texts(self._texts[name])
+        cells = CellBlocks.of(from_texts(self._texts[name]))
         return TextColumn(name, self.origin, (), cells, TextFormat())
 
 

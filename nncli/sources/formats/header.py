@@ -34,6 +34,11 @@ class HeaderFinder:
         self._options, self._needed = options, set(map(normalized_name, needed))
         self.wanted = self._needed | set(map(normalized_name, options.named_columns()))
 
+    @property
+    def key(self) -> object:
+        """All that the finder's answers depend on, apart from the options for reading."""
+        return sorted(self.wanted), self._without_targets(sorted(self.wanted))
+
     def find(self, rows: Sequence[Row]) -> TableHeader:
         """Return the header, given the first rows that are not empty."""
         index = find_header(rows, self.wanted)

@@ -5,18 +5,20 @@ data, with a warning for each kind: repeated headers, units and totals.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
 
 from nncli.diagnostics import NncliError, Report
-from nncli.sources import arrow
-from nncli.sources.arrow import MISSING, Cells, from_numpy, from_texts, to_numpy
+from nncli.sources import arrow, large
+from nncli.sources.arrow import MISSING, Cells, from_texts, to_numpy
 from nncli.sources.chunks import Array
 from nncli.sources.columns.numbers import Amounts, parse_numbers
-from nncli.sources.formats.text_table import TextTable
+from nncli.sources.formats.stored_table import StoredTable
 from nncli.sources.source import normalized_name
 from nncli.wording import counted
 
@@ -113,20 +115,20 @@ class RowFilter:
     Repeated headers divide the table into sections, one for each file that was concatenated.
     """
 
-    table: TextTable
+    table: StoredTable
     file: str
     lines: Array
     report: Report
 
     def apply(self, titles: Sequence[Row], rules: int) -> Array:
-        """Clear `table.kept` for the rows that are not data, and return the other rows' `lines`.
+        """Drop the rows that are not data, and return the other rows' `lines`.
 
         `titles` are the rows above the header. Runs under `rules` 1 keep all but their totals.
         """
         table, headers = self.table, []
         for index, name in enumerate(table.column_names):
             # A nameless first column is the index that pandas and R write.
-            if index and not name and not arrow.is_blank(table.column(index)).all():
+            if index and not name and not all(arrow.is_blank(x).all() for x in table.column(index)):
                 message = f"column {index + 1} of {self.file} has no name, so it is left out"
                 self.report.warn(message, help="name it in the header")
         if rules > 1:
@@ -134,7 +136,7 @@ class RowFilter:
             self._drop_units(headers)
         if len(table.column_names) > 1:
             self._drop_totals(headers, is_strict=rules > 1)
-        return self.lines if table.kept.all() else self.lines[table.kept]
+        return large.take(self.lines, table.kept)
 
     def _drop_headers(self, titles: Sequence[Row]) -> list[int]:
         """Drop the rows that repeat the header or its titles, and return the headers' indices."""
@@ -162,7 +164,7 @@ class RowFilter:
             firsts = {_normalized_row(row)[0] for row in titles} - {""}
             for section in self._sections(indices)[:-1]:
                 above = self.table.rows(ends := section[-len(titles) :])
-                self.table.kept[ends] = [_normalized_row(row)[0] not in firsts for row in above]
+                self.table.drop(ends[[_normalized_row(row)[0] in firsts for row in above]])
         return indices
 
     def _drop_units(self, headers: list[int]) -> None:
@@ -178,8 +180,8 @@ class RowFilter:
         for section, row in zip(sections, self.table.rows(ends), strict=True):
             if (label := _find_total_label(row)) is None:
                 continue
-            alike = pc.is_in(self.table.column(label), from_texts([row[label]]))
-            if np.setdiff1d(np.flatnonzero(self.table.kept)[to_numpy(alike)], ends).size:
+            alike = self._rows_where(label, partial(pc.is_in, value_set=from_texts([row[label]])))
+            if np.setdiff1d(alike, ends).size:
                 continue  # other rows have this label too
             if any(self._ends_in_sum(column, section) for column, cell in enumerate(row) if cell):
                 totals.append(section[-1])
@@ -192,28 +194,37 @@ class RowFilter:
 
     def _ends_in_sum(self, column: int, section: Array) -> bool:
         """Return whether a column's last number sums the others, by either decimal mark."""
-        in_section = from_numpy(np.isin(np.flatnonzero(self.table.kept), section))
-        texts = Amounts.of(pc.utf8_trim_whitespace(self.table.column(column).filter(in_section)))
+        first, cells = int(self.table.kept.searchsorted(section[0])), self.table.column(column)
         for decimal in ".,":
-            values = parse_numbers(texts.bare, decimal)
+            texts = (Amounts.of(pc.utf8_trim_whitespace(block)).bare for block in cells)
+            values = cells.collect(parse_numbers(bare, decimal) for bare in texts)
+            values = values[first : first + len(section)]
             terms = values[:-1][np.isfinite(values[:-1])]
             if np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), values[-1], 1e-3):
                 return True
         return False
 
     def _sections(self, headers: list[int]) -> list[Array]:
-        kept = np.flatnonzero(self.table.kept)
-        return np.split(kept, np.searchsorted(kept, headers))
+        kept = self.table.kept
+        return [kept[a:b] for a, b in pairwise([0, *kept.searchsorted(headers), len(kept)])]
+
+    def _rows_where(self, column: int, test: Callable[[Cells], Cells]) -> Array:
+        """Return the indices of the kept rows whose cell in `column` passes `test`."""
+        cells = self.table.column(column)
+        found = np.flatnonzero(large.collected(to_numpy(test(block)) for block in cells))
+        return large.take(self.table.kept, found)
 
     def _rows_holding(self, column: int, names: list[str]) -> Array:
         """Return the indices of the rows whose normalised cell in `column` is one of `names`."""
-        cells = _normalized(pc.coalesce(self.table.column(column), arrow.EMPTY_TEXT))
-        return np.flatnonzero(self.table.kept)[to_numpy(pc.is_in(cells, from_texts(names)))]
+        wanted = from_texts(names)
+        return self._rows_where(
+            column, lambda x: pc.is_in(_normalized(pc.coalesce(x, arrow.EMPTY_TEXT)), wanted)
+        )
 
     def _drop(self, indices: list[int], reason: str) -> None:
         """Drop some rows, with one warning that names the first."""
         if indices:
-            self.table.kept[indices] = False
+            self.table.drop(indices)
             others = f", like {counted(len(indices) - 1, 'other row')}" if len(indices) > 1 else ""
             self.report.warn(
                 f"{self._describe(indices[0])} {reason}, so it is left out{others}",

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
+from nncli.sources.blocks import CellBlocks
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat
 from nncli.sources.columns.numbers import infer_decimal
 from nncli.sources.files import no_rows
@@ -67,7 +68,7 @@ class MemorySource(Source):
             first = filter(None, cells[:SAMPLE_ROWS].to_pylist())
             decimal = self._decimal if any(map(_EITHER_MARK.fullmatch, first)) else None
         format = TextFormat(decimal, options.decimal, options.date_format, is_mixed)
-        return to_column(self, name, [cells], format)
+        return to_column(self, name, CellBlocks.of(cells), cells.type, format)
 
     @cached_property
     def _decimal(self) -> str | None:

@@ -6,31 +6,41 @@ file's writer did not follow those rules, such a quote is just text, and would s
 
 import csv
 import io
+import itertools
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nncli.diagnostics import NncliError
+from nncli.sources import large
 from nncli.sources.arrow import matches
+from nncli.sources.chunks import Array
+from nncli.sources.files import pieces
 from nncli.sources.formats.layout import SAMPLE_ROWS, Row, count_filled, is_number
 
 _QUOTED_CELL = re.compile(r' *"(?:[^"]|"")*+" *')
 _AS_TEXT = "if the file does not quote its cells, set `data.quotes` to `false`"
 
 
-def csv_reader(data: bytes, separator: str, *, strict: bool = False) -> Any:
-    """Return a `csv.reader` of UTF-8 bytes."""
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline="")
-    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+def csv_reader(text: Iterable[bytes], separator: str, *, strict: bool = False) -> Any:
+    """Return a `csv.reader` of pieces of UTF-8."""
+    lines = chain.from_iterable(map(_lines_of, text))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def check_closed(data: bytes, separator: str, file: str, last_line: int) -> None:
+def _lines_of(piece: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(piece), "utf-8", "ignore", newline="")
+
+
+def check_closed(text: Array, separator: str, file: str, last_line: int) -> None:
     """Raise an error if a row that starts by `last_line` opens a quote and does not close it."""
-    reader = csv_reader(data, separator, strict=True)
+    reader = csv_reader(pieces(text), separator, strict=True)
     while (start := reader.line_num + 1) <= last_line:
         try:
             if next(reader, None) is None:
@@ -44,13 +54,23 @@ def check_closed(data: bytes, separator: str, file: str, last_line: int) -> None
                 ) from error
 
 
-def is_strict_csv(text: memoryview, separator: str) -> bool:
+def is_strict_csv(text: Iterable[bytes], separator: str) -> bool:
     """Return whether each quote that opens a cell also closes it, with no space outside them."""
     edge = rf"\x{ord(separator):02x}\r\n"
     cell = f'(?:"(?:[^"]|"")*"| *(?:[^" {edge}][^{edge}]*)?)'
-    buffers = [None, pa.py_buffer(np.array([0, len(text)], np.int64)), pa.py_buffer(text)]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
-    return bool(matches(whole, f"(?:{cell}[{edge}])*{cell}")[0])
+
+    def is_strict(piece: bytes) -> bool:
+        buffers = [None, pa.py_buffer(np.array([0, len(piece)], np.int64)), pa.py_buffer(piece)]
+        whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+        return bool(matches(whole, f"(?:{cell}[{edge}])*{cell}")[0])
+
+    opening = b""  # a quote, if the piece before ended within a cell
+    for piece in text:
+        if is_strict(piece := opening + piece):
+            opening = b""
+        elif not is_strict(piece + (opening := b'"')):
+            return False
+    return not opening
 
 
 def escaped(data: bytes, separator: str) -> bytes:
@@ -60,7 +80,7 @@ def escaped(data: bytes, separator: str) -> bytes:
     return re.sub(pattern, lambda cell: b'"%b"' % cell[0].replace(b'"', b'""'), data)
 
 
-def may_be_unquoted(data: bytes, separator: str) -> bool:
+def may_be_unquoted(data: Array, separator: str) -> bool:
     """Return whether, between tabs or bars, a quote starts a cell and does not end that cell.
 
     Texts seldom hold those separators, so many programs write such files without quoting.
@@ -69,7 +89,33 @@ def may_be_unquoted(data: bytes, separator: str) -> bool:
     text = f'[^"{edge}]*+'
     opening = rf'"(?:(?<![^{edge}]")|(?<=[{edge}] "))'
     pattern = f'{opening}(?!{text}(?:""{text})*+" *(?![^{edge}]))'
-    return separator in "\t|" and bool(re.search(pattern.encode(), data))
+    return separator in "\t|" and any(
+        re.search(pattern.encode(), b"\n" + piece if number else piece)
+        for number, piece in enumerate(pieces(data))
+    )
+
+
+class _Lines:
+    """`_Lines` acts as a list of a text's lines, of which it holds those of a few pieces."""
+
+    def __init__(self, text: Array) -> None:
+        self._text, self._offsets, self._starts = text, [0], [0]
+        for piece in pieces(text):
+            ends = piece.count(b"\n") + piece.count(b"\r") - piece.count(b"\r\n")
+            self._starts.append(self._starts[-1] + ends + (piece[-1] not in b"\r\n"))
+            self._offsets.append(self._offsets[-1] + len(piece))
+        self._piece = lru_cache(3)(self._read)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> str:
+        number = bisect_right(self._starts, index) - 1
+        return self._piece(number)[index - self._starts[number]]
+
+    def _read(self, number: int) -> list[str]:
+        span = slice(*self._offsets[number : number + 2])
+        return _lines_of(large.loaded(self._text, span).tobytes()).readlines()
 
 
 class TableLines:
@@ -80,14 +126,14 @@ class TableLines:
 
     def __init__(
         self,
-        data: bytes,
+        text: Array,
         separator: str,
         width: int,
         header_line: int,
         starts: Iterable[int] | None = None,
     ) -> None:
         """`starts`, if known, has the index of each line that may start a record of several."""
-        self._lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="").readlines()
+        self._text, self._lines = text, _Lines(text)
         self._separator, self._width, self._start = separator, width, header_line
         inner = f"[^{re.escape(separator)}]"
         self._cell = re.compile(
@@ -121,18 +167,21 @@ class TableLines:
                 help = 'quote the cell and double its own quote: """a" reads as "a'
                 raise _joined_rows_error(record, file, help)
 
-    def with_quoting(self) -> bytes:
-        """Return the file with its stray quotes escaped, so that CSV readers find a row a line."""
+    def with_quoting(self) -> Iterator[bytes]:
+        """Yield the file with its stray quotes escaped, so that CSV readers find a row a line."""
 
         def quote(cell: str) -> str:
             is_valid = '"' not in cell or _QUOTED_CELL.fullmatch(cell)
             return cell if is_valid else '"{}"'.format(cell.replace('"', '""'))
 
-        body = (
-            self._separator.join(map(quote, self._split(line))) + "\n" if '"' in line else line
-            for line in self._lines[self._start :]
-        )
-        return "".join([*self._lines[: self._start], *body]).encode()
+        numbers = itertools.count()
+        for piece in pieces(self._text):
+            yield "".join(
+                self._separator.join(map(quote, self._split(line))) + "\n"
+                if next(numbers) >= self._start and '"' in line
+                else line
+                for line in _lines_of(piece)
+            ).encode()
 
     def _records(self, first: int) -> Iterator[range]:
         """Yield the lines of each row from the line `first` on, by the rules of CSV."""

@@ -1,17 +1,16 @@
 """This module joins table files (CSV, Excel, JSON Lines, Parquet) by column name into one source.
 
-It also reads the last two, whose columns have Arrow types. Numbers, booleans and durations become
+It also reads Parquet, and wraps columns of Arrow types. Numbers, booleans and durations become
 an `ArrayColumn`, binary data an `ImageColumn`, and the rest a `TextColumn`. Lists of one length
 become further axes, and lists of objects, such as a chat's messages, become JSON text.
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +21,23 @@ import pyarrow.json
 
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
+from nncli.sources import large
 from nncli.sources.arrow import Cells, from_numpy, from_texts, to_numpy, try_cast, unchunked
+from nncli.sources.blocks import BlockStore, CellBlocks
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat, Zone
 from nncli.sources.columns.image_column import ImageColumn
 from nncli.sources.columns.text_column import TextColumn
-from nncli.sources.files import SET_ENCODING, no_rows, read_utf8, reading
-from nncli.sources.formats.text_table import TextTable
+from nncli.sources.files import no_rows, reading
+from nncli.sources.formats.stored_table import StoredTable
+from nncli.sources.progress import activity, advance
 from nncli.sources.source import ColumnNames, Source, normalized_name
 
 _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
-_JSON_BLOCK_BYTES = 1 << 26  # no row may be longer
-
-_Place = tuple[str | None, ...]
-"""The keys that lead to a value in a record, with None for an element of a list."""
-_Shapes = defaultdict[_Place, set[type]]
-"""Whether each place holds objects, lists or single values."""
+_BLOCK_BYTES, _FIRST_ROWS = 1 << 25, 256
+_BUFFER_BYTES = 1 << 16  # for each column of a Parquet file
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,8 @@ class TableFile:
     """A `TableFile` is what the reader of a table format returns for one file."""
 
     path: Path
-    table: Any
-    """A `pyarrow.Table` or a `TextTable`."""
-    lines: Array | None = None
+    table: StoredTable
+    lines: Array | range | None = None
     """The number of the line on which each row starts, in a file that has lines."""
     decimal: str | None = None
     """The decimal mark, if the recipe states it or the first rows prove it."""
@@ -58,111 +55,62 @@ class TableFile:
     point_may_group: bool = False
     """Whether `1.234` may well be over a thousand, as it may between semicolons."""
 
+    def compact(self) -> "TableFile":
+        """Return the file with its lines as a range, if they are consecutive."""
+        if (lines := self.lines) is None or not len(lines):
+            return self
+        run = range(lines[0], lines[-1] + 1)
+        return replace(self, lines=run) if len(run) == len(lines) else self
 
-def read_parquet(path: Path, partition: Mapping[str, str]) -> TableFile:
-    """Read a whole Parquet file, with its structs flattened, and the columns of its `partition`."""
+
+def read_parquet(path: Path, partition: Mapping[str, str], store: BlockStore) -> TableFile:
+    """Read a Parquet file, with its structs flattened, and the columns of its `partition`."""
     from pyarrow.parquet import ParquetFile
 
-    with reading(path, pa.ArrowException, UnicodeError), ParquetFile(path) as file:
-        table = file.read()
-        table.validate(full=True)  # Parquet has no checksums by default
-        for name, value in partition.items():
-            if name not in table.column_names:
-                table = table.append_column(name, pa.repeat(from_texts([value])[0], len(table)))
-        return TableFile(path, _unnested(table))
+    def tables(file: Any) -> Iterator[Any]:
+        for table in _parquet_blocks(file):
+            table.validate(full=True)  # Parquet has no checksums by default
+            for name, value in partition.items():
+                if name not in table.column_names:
+                    table = table.append_column(name, pa.repeat(from_texts([value])[0], len(table)))
+            yield table
+
+    with (
+        reading(path, pa.ArrowException, UnicodeError),
+        ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
+    ):
+        return TableFile(path, typed_table(tables(file), store))
 
 
-def read_json(path: Path, encoding: str) -> TableFile:
-    """Read a file that holds a list of objects, or else one on each line."""
-    if not (data := read_utf8(path, encoding)).lstrip().startswith(b"["):
-        return _from_json_lines(data, path)
-    with reading(path, ValueError, RecursionError):
-        records = json.loads(data)
-    table = _from_json_lines("\n".join(map(json.dumps, records)).encode(), path)
-    return replace(table, lines=None)
+def _parquet_blocks(file: Any) -> Iterator[Any]:
+    """Yield a Parquet file as one or more tables, however large its row groups are."""
+    rows, done = file.metadata.num_rows, 0
+    if not rows or not file.metadata.num_columns:
+        yield file.read()
+        return
+    first = next(file.iter_batches(_FIRST_ROWS))  # the stored sizes are those after encoding
+    count = max(1, _BLOCK_BYTES * len(first) // max(first.nbytes, 8 * len(first)))
+    for batch in [first] if len(first) == rows else file.iter_batches(count):
+        yield pa.Table.from_batches([batch])
+        if (done := done + len(batch)) < rows:
+            advance(done / rows)
 
 
-def read_json_lines(path: Path, encoding: str) -> TableFile:
-    return _from_json_lines(read_utf8(path, encoding), path)
+def typed_table(tables: Iterator[Any], store: BlockStore) -> StoredTable:
+    """Store Arrow tables that have one schema, with their structs flattened."""
+
+    def columns(table: Any) -> list[tuple[str, Cells]]:
+        found = chain.from_iterable(map(leaves, table.column_names, table.columns))
+        return [(name, _decoded(cells)) for name, cells in found]
+
+    first = next(tables)
+    names = [name for name, _ in columns(first)]
+    blocks = ([cells for _, cells in columns(table)] for table in chain([first], tables))
+    return StoredTable(names, blocks, store)
 
 
-def _from_json_lines(data: bytes, path: Path) -> TableFile:
-    """Read one object from each line. If that fails, read the values as text."""
-    lines = np.array([number for number, line in enumerate(BytesIO(data), 1) if not line.isspace()])
-    if not len(lines):
-        raise no_rows(path.name)
-    with reading(path, pa.ArrowException, RecursionError):
-        with suppress(pa.ArrowException):
-            if len(table := _parse_json(data)) == len(lines):
-                return TableFile(path, _unnested(table), lines)
-        table = _parse_json(_with_values_as_text(data, path))
-        return TableFile(path, _unnested(table), lines, has_typed_numbers=True)
-
-
-def _parse_json(data: bytes) -> Any:
-    """Parse to an Arrow table. Dates stay text, as a timestamp would lose their spelling."""
-
-    blocks = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
-    table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
-    fields = [
-        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
-        for field in table.schema
-    ]
-    if pa.schema(fields) == table.schema:
-        return table
-    as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(fields))
-    return pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
-
-
-def _with_values_as_text(data: bytes, path: Path) -> bytes:
-    """Rewrite numbers and booleans as strings, or name the line that is not a JSON object.
-
-    This slow path is for what pyarrow refuses: mixed types, NaN and huge integers. Where a key
-    mixes lists, objects and single values, the first two become JSON text.
-    """
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-    records = []
-    shapes: _Shapes = defaultdict(set)
-    for number, line in enumerate(BytesIO(data), 1):
-        if line.isspace():
-            continue
-        try:
-            record = decoder.decode(line.decode())
-            if not isinstance(record, dict):
-                raise json.JSONDecodeError("Expecting '{'", "", 0)
-        except json.JSONDecodeError as error:
-            help = 'JSON Lines has one whole object on each line, as in {"x": 1, "y": "a"}'
-            raise NncliError(
-                f"row {number} of {path.name} is not a JSON object: "
-                f"{error.msg.lower()} at character {error.pos + 1}",
-                help=SET_ENCODING if b"\0" in line else help,
-            ) from error
-        _note_shapes(record, (), shapes)
-        records.append(line)
-    texts = (_as_text(decoder.decode(x.decode()), json.loads(x), (), shapes) for x in records)
-    return "\n".join(map(json.dumps, texts)).encode()
-
-
-def _note_shapes(value: Any, place: _Place, shapes: _Shapes) -> None:
-    if value is not None:
-        shapes[place].add(type(value) if isinstance(value, dict | list) else str)
-    if isinstance(value, dict):
-        for key, each in value.items():
-            _note_shapes(each, (*place, key), shapes)
-    elif isinstance(value, list):
-        for each in value:
-            _note_shapes(each, (*place, None), shapes)
-
-
-def _as_text(value: Any, typed: Any, place: _Place, shapes: _Shapes) -> Any:
-    """Give `value` the one Arrow type of its place. `typed` is `value` with its numbers parsed."""
-    if not isinstance(value, dict | list):
-        return str(value).lower() if isinstance(value, bool) else value
-    if len(shapes[place]) > 1 or dict in shapes[inner := (*place, None)]:
-        return json_text(typed) if value else None
-    if isinstance(value, list):
-        return [_as_text(*pair, inner, shapes) for pair in zip(value, typed, strict=True)]
-    return {key: _as_text(x, typed[key], (*place, key), shapes) for key, x in value.items()}
+def _decoded(cells: Cells) -> Cells:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
 def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
@@ -172,11 +120,6 @@ def leaves(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
         return
     for field, part in zip(cells.type, cells.flatten(), strict=True):
         yield from leaves(f"{name}.{field.name}", part)
-
-
-def _unnested(table: Any) -> Any:
-    found = [leaf for each in map(leaves, table.column_names, table.columns) for leaf in each]
-    return pa.Table.from_arrays([cells for _, cells in found], [name for name, _ in found])
 
 
 class TableSource(Source):
@@ -204,37 +147,51 @@ class TableSource(Source):
 
     def _read(self, name: str) -> Column:
         found = [(table, names.index(name)) for table, names in self._files]
-        if all(isinstance(table, TextTable) for table, _ in found):  # the text stays on disk
-            return TextColumn(name, self.origin, (), partial(_read_cells, found), self._format)
-        return to_column(self, name, [table.column(at) for table, at in found], self._format)
+        dtype = _common_type([table.types[index] for table, index in found])
+        columns = [table.column(index).map(partial(_cast, dtype)) for table, index in found]
+        parts, sizes = ([*chain(*(getattr(x, key) for x in columns))] for key in ("parts", "sizes"))
+        cells = CellBlocks(parts, sizes, columns[0].is_large)
+        with activity(f"reading column `{name}`"):
+            return to_column(self, name, cells, dtype, self._format)
 
 
-def _read_cells(columns: Sequence[tuple[TextTable, int]]) -> Cells:
-    return _concatenated([table.column(index) for table, index in columns])
-
-
-def to_column(source: Source, name: str, parts: list[Cells], format: TextFormat) -> Column:
-    """Make one column of `parts`, which has an array for each file of the source."""
+def to_column(
+    source: Source, name: str, cells: CellBlocks, dtype: Any, format: TextFormat
+) -> Column:
+    """Make a column of cells of the Arrow type `dtype`."""
     try:
-        return _wrap(name, source.origin, _concatenated(parts), format)
+        cells = cells if cells.is_large else CellBlocks.of(_decoded(cells.whole()))
+        return _wrap(name, source.origin, cells, format)
     except pa.ArrowException as error:
         raise NncliError(
-            f"cannot read column `{name}` of {source.name}, of type {parts[0].type}: {error}",
+            f"cannot read column `{name}` of {source.name}, of type {dtype}: {error}",
             help="store it as numbers, text, dates or lists of those, or leave it out",
         ) from error
+    except _UnevenLists as error:
+        row, length, usual = error.args
+        raise NncliError(
+            f"{source.origin.describe(row)}: column `{name}` holds a list of {length}, "
+            f"where those before it hold {usual}",
+            help="pad or cut the lists to one length",
+        ) from None
 
 
-def _concatenated(parts: list[Cells]) -> Cells:
-    """Concatenate arrays in a type that holds them all, or else as text."""
-    parts = [x.cast(x.type.value_type) if pa.types.is_dictionary(x.type) else x for x in parts]
-    if len(parts) == 1:
-        return parts[0]
-    try:
-        schemas = [pa.schema([("column", part.type)]) for part in parts]
-        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except pa.ArrowTypeError:
-        common = pa.string()
-    return pa.chunked_array([chunk for part in parts for chunk in part.cast(common).chunks], common)
+class _UnevenLists(Exception):
+    """Its arguments are a row, the length of a list there, and that of the lists before it."""
+
+
+def _common_type(types: list[Any]) -> Any:
+    """Return a type that holds all of `types`, or else that of text."""
+    if types.count(types[0]) == len(types):
+        return types[0]
+    with suppress(pa.ArrowTypeError):
+        schemas = [pa.schema([("column", dtype)]) for dtype in types]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    return pa.string()
+
+
+def _cast(dtype: Any, cells: Cells) -> Cells:
+    return cells if cells.type == dtype else cells.cast(dtype)
 
 
 def _is_image_struct(dtype: Any) -> bool:
@@ -243,41 +200,81 @@ def _is_image_struct(dtype: Any) -> bool:
     return is_pair and dtype["bytes"].type in (*_BINARY, pa.null())
 
 
-def _wrap(name: str, origin: RowOrigin, cells: Cells, format: TextFormat) -> Column:
-    """Flatten any lists, and pick the column's class by the type of their elements."""
-    if _is_image_struct(cells.type):
+def _wrap(name: str, origin: RowOrigin, blocks: CellBlocks, format: TextFormat) -> Column:
+    """Pick the column's class by the type of its elements."""
+    if (dtype := blocks.parts[0]().type) == pa.string():
+        return TextColumn(name, origin, (), blocks, format)
+    if _is_image_struct(dtype):
+        cells = blocks.whole()
         contents, paths = (pc.struct_field(cells, key).to_pylist() for key in ("bytes", "path"))
         return ImageColumn(name, origin, [str(each or "") for each in paths], contents)
     # Some writers store text as binary, so only what is not UTF-8 is taken for images.
-    if cells.type in _BINARY and try_cast(cells, pa.string()) is None:
-        return ImageColumn(name, origin, [""] * len(cells), cells.to_pylist())
-    is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
-    if is_list and pa.types.is_struct(cells.type.value_type):
-        lists = cells.to_pylist()
-        cells = from_texts(json_text(_without_nulls(x)) if x else "" for x in lists)
-    shape: tuple[int, ...] = (len(cells),)
-    if isinstance(cells.type, pa.FixedShapeTensorType):
-        cells, shape = _flatten_tensors(name, origin, unchunked(cells))
-    while isinstance(cells.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
-        cells, length = _flatten_lists(name, origin, unchunked(cells), shape)
-        shape += (length,)
-    dtype = cells.type
-    if (boolean := pa.types.is_boolean(dtype)) or pa.types.is_floating(dtype):
-        array = to_numpy(cells.cast(pa.float32()) if boolean else cells, np.nan)
-        return ArrayColumn(name, origin, array.reshape(shape), boolean=boolean)
-    if pa.types.is_integer(dtype) and not cells.null_count:
-        return ArrayColumn(name, origin, to_numpy(cells).reshape(shape))
-    if pa.types.is_duration(dtype):
-        array = to_numpy(cells.cast(pa.int64()).cast(pa.float64(), safe=False), np.nan)
-        return ArrayColumn(name, origin, array.reshape(shape), unit=str(dtype))
+    if dtype in _BINARY and any(try_cast(cells, pa.string()) is None for cells in blocks):
+        return ImageColumn(name, origin, [""] * len(blocks), blocks.whole().to_pylist())
+    elements, dtype, row_shape = _elements(blocks)
+    if not isinstance(elements, CellBlocks):
+        unit = str(dtype) if pa.types.is_duration(dtype) else ""
+        return ArrayColumn(name, origin, elements, boolean=pa.types.is_boolean(dtype), unit=unit)
     if pa.types.is_decimal(dtype):
         format = replace(format, decimal=".", stated_decimal=".")
     if pa.types.is_timestamp(dtype):
         zone: Zone = "none" if dtype.tz is None else "utc" if dtype.tz in _UTC else "offset"
         format = replace(format, zone=zone)
-        cells = cells.cast(pa.timestamp(dtype.unit))  # in UTC, so no zone database is needed
-    texts = cells.cast(pa.string())
-    return TextColumn(name, origin, shape[1:], texts, format)
+    return TextColumn(name, origin, row_shape, elements, format)
+
+
+@large.cached
+def _elements(blocks: CellBlocks) -> tuple[Array | CellBlocks, Any, tuple[int, ...]]:
+    """Flatten any lists. Return the elements as numbers or text, their type, and a row's shape."""
+    for block, start in zip(blocks, blocks.starts, strict=False):
+        first, row_shape = _flattened(block, start, ())
+        if all(row_shape):  # the lists of a block may all be null
+            break
+
+    def flattened() -> Iterable[Cells]:
+        pairs = zip(blocks, blocks.starts, strict=False)
+        return (_flattened(*x, row_shape)[0] for x in pairs) if blocks.is_large else [first]
+
+    dtype = first.type
+    is_whole = pa.types.is_integer(dtype) and not any(cells.null_count for cells in flattened())
+    is_real = (
+        pa.types.is_floating(dtype) or pa.types.is_boolean(dtype) or pa.types.is_duration(dtype)
+    )
+    if not (is_whole or is_real):
+        texts = map(_texts, flattened())
+        cells = CellBlocks.stored(texts, True) if blocks.is_large else CellBlocks.of(*texts)
+        return cells, dtype, row_shape
+    pairs = zip(flattened(), blocks.sizes, strict=True)
+    arrays = (_numbers(cells).reshape(size, *row_shape) for cells, size in pairs)
+    return blocks.collect(arrays), dtype, row_shape
+
+
+def _numbers(cells: Cells) -> Array:
+    if pa.types.is_duration(cells.type):
+        cells = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return to_numpy(cells.cast(pa.float32()) if pa.types.is_boolean(cells.type) else cells, np.nan)
+
+
+def _texts(cells: Cells) -> Cells:
+    if pa.types.is_timestamp(cells.type):
+        cells = cells.cast(pa.timestamp(cells.type.unit))  # in UTC, so no zone database is needed
+    return cells.cast(pa.string())
+
+
+def _flattened(cells: Cells, start: int, wanted: tuple[int, ...]) -> tuple[Cells, tuple[int, ...]]:
+    """Return the elements of the rows from `start` on, and their shape, which may be `wanted`."""
+    is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
+    if is_list and pa.types.is_struct(cells.type.value_type):
+        cells = from_texts(json_text(_without_nulls(x)) if x else "" for x in cells.to_pylist())
+    shape: tuple[int, ...] = (len(cells),)
+    if isinstance(cells.type, pa.FixedShapeTensorType):
+        cells, shape = _flatten_tensors(unchunked(cells))
+    while isinstance(cells.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
+        cells, length = _flatten_lists(
+            unchunked(cells), shape, start, *wanted[len(shape) - 1 :][:1]
+        )
+        shape += (length,)
+    return cells, shape[1:]
 
 
 def json_text(value: Any) -> str:
@@ -292,9 +289,9 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _flatten_tensors(name: str, origin: RowOrigin, tensors: Cells) -> tuple[Cells, tuple[int, ...]]:
+def _flatten_tensors(tensors: Cells) -> tuple[Cells, tuple[int, ...]]:
     """Return the elements of Arrow's tensors in row-major order, and the shape of them all."""
-    elements, _ = _flatten_lists(name, origin, tensors.storage, (len(tensors),))
+    elements, _ = _flatten_lists(tensors.storage, (len(tensors),), 0)
     stored = (len(tensors), *tensors.type.shape)
     axes = [0, *(axis + 1 for axis in tensors.type.permutation or range(len(stored) - 1))]
     if axes != sorted(axes):
@@ -304,19 +301,16 @@ def _flatten_tensors(name: str, origin: RowOrigin, tensors: Cells) -> tuple[Cell
 
 
 def _flatten_lists(
-    name: str, origin: RowOrigin, lists: Cells, shape: tuple[int, ...]
+    lists: Cells, shape: tuple[int, ...], start: int, length: int | None = None
 ) -> tuple[Cells, int]:
     """Return the elements of equally long lists, and that length. A null list gives nulls."""
     lengths = to_numpy(pc.list_value_length(lists), null=-1)
     present = lengths >= 0
-    length = getattr(lists.type, "list_size", max(0, int(lengths[present.argmax()])))
+    if length is None:
+        length = getattr(lists.type, "list_size", int(lengths[present][:1].sum()))
     if len(uneven := np.flatnonzero(present & (lengths != length))):
-        row = int(np.unravel_index(uneven[0], shape)[0])
-        raise NncliError(
-            f"{origin.describe(row)}: column `{name}` holds a list of "
-            f"{lengths[uneven[0]]}, where those before it hold {length}",
-            help="pad or cut the lists to one length",
-        )
+        row = start + int(np.unravel_index(uneven[0], shape)[0])
+        raise _UnevenLists(row, lengths[uneven[0]], length)
     elements = lists.flatten()
     if lists.null_count:
         filled = present.repeat(length)

@@ -17,11 +17,12 @@ import openpyxl
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.recipe.data_options import DataOptions
 from nncli.sources.arrow import from_texts, null_where
+from nncli.sources.blocks import BlockStore
 from nncli.sources.files import no_rows, reading
 from nncli.sources.formats import layout
 from nncli.sources.formats.header import HeaderFinder
+from nncli.sources.formats.stored_table import text_table
 from nncli.sources.formats.tables import TableFile
-from nncli.sources.formats.text_table import TextTable
 from nncli.sources.source import normalized_name
 from nncli.wording import quoted
 
@@ -31,7 +32,7 @@ _OPENPYXL_ERRORS = (KeyError, IndexError, TypeError, ValueError, ParseError)
 
 
 def read_workbook(
-    path: Path, options: DataOptions, finder: HeaderFinder, report: Report
+    path: Path, options: DataOptions, finder: HeaderFinder, report: Report, store: BlockStore
 ) -> TableFile:
     """Read one sheet. The column names that `finder` wants help to find it."""
     with (
@@ -54,7 +55,7 @@ def read_workbook(
         raise NncliError(message, help="check `data.header`")
     columns = list(zip_longest(names, *rows[start:], fillvalue=""))
     block = [null_where(from_texts(cells[1:]), [""]) for cells in columns]
-    table = TextTable([cells[0] for cells in columns], [block])
+    table = text_table([cells[0] for cells in columns], [block], store)
     lines, titles = np.array(numbers[start:]), rows[:start][:-1]
     lines = layout.RowFilter(table, path.name, lines, report).apply(titles, options.rules)
     return TableFile(path, table, lines, options.decimal, has_typed_numbers=True)
