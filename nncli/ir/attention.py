@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nncli.ir import ops
 from nncli.ir.autodiff import vjp
@@ -28,6 +28,7 @@ def plain_attention(
     *,
     causal: bool,
     mask: Value | None = None,
+    dropout: Callable[[Value], Value] | None = None,
 ) -> Value:
     """Return attention by its formula, which holds the score of every query for every key."""
     (steps, heads, width), (size, groups, _) = queries.shape, keys.shape
@@ -41,7 +42,8 @@ def plain_attention(
     if lengths:
         conditions.append(positions < lengths)
     visible = functools.reduce(ops.logical_and, conditions or [ops.constant(True)])
-    mixed = ops.matmul(_softmax_among(scores, visible), values)
+    weights = _softmax_among(scores, visible)
+    mixed = ops.matmul(dropout(weights) if dropout else weights, values)
     return ops.reshape(ops.transpose(mixed, [2, 0, 1, 3]), [steps, heads, -1])
 
 

@@ -124,7 +124,7 @@ def _guarded_nodes(nodes: Sequence[Node]) -> set[Node]:
             tainted.add(node)
     if not tainted:
         return tainted
-    selections = [node.outputs[0] for node in nodes if _selects(node)]
+    selections = [node.outputs[0] for node in nodes if selects(node)]
     return tainted.intersection(toposort(selections))
 
 
@@ -164,8 +164,8 @@ def _is_partial(node: Node) -> bool:
     return role == "partial" and isinstance(op, Sqrt | Log | Log1p | Exp | Power)
 
 
-def _selects(node: Node) -> bool:
+def selects(node: Node) -> bool:
     """Return whether the node may discard some elements of its operands."""
     if node.origin.role in ("selection", "guarded"):
         return True
-    return isinstance(node.op, Control) and any(map(_selects, node.op.body.nodes))
+    return isinstance(node.op, Control) and any(map(selects, node.op.body.nodes))

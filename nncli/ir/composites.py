@@ -6,6 +6,7 @@ The formulas are PyTorch's. Losses are not reduced: they give one value for each
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from nncli.ir import ops
 from nncli.ir.attention import DotProductAttention, plain_attention
@@ -145,12 +146,13 @@ def attention(
     lengths: Value | None = None,
     mask: Value | None = None,
     offset: Value | None = None,
+    dropout: Callable[[Value], Value] | None = None,
 ) -> Value:
     """Return scaled dot-product attention from `[T, H, D]` queries to `[S, G, D]` keys and values.
 
     Each run of `H / G` heads shares its keys. A query sees the first `lengths` keys, where `mask`
     is true, and with `causal` only up to its own position, which counts from `offset`. One that
-    sees no key gives zeros.
+    sees no key gives zeros. `dropout` is applied to the weights.
     """
     shapes = queries.shape, keys.shape, values.shape
     (_, heads, width), (size, groups, key_width), _ = shapes
@@ -161,6 +163,6 @@ def attention(
         )
     arrays = ops.unify(queries, keys, values, least="float")
     bounds = [lengths or ops.constant(size), offset] if offset else [lengths] if lengths else []
-    if mask or any(x.shape or x.type.dtype != "int64" for x in bounds):
-        return plain_attention(*arrays, *bounds, causal=causal, mask=mask)
+    if mask or dropout or any(x.shape or x.type.dtype != "int64" for x in bounds):
+        return plain_attention(*arrays, *bounds, causal=causal, mask=mask, dropout=dropout)
     return DotProductAttention(causal)(*arrays, *bounds)

@@ -15,6 +15,7 @@ from nncli.ir.primitives.views import arange, broadcast, for_each_row, full
 
 # Arithmetic and products
 from nncli.ir.primitives.elementwise import add, divide, floor_divide, multiply, remainder, subtract
+from nncli.ir.primitives.elementwise import floor, rint
 from nncli.ir.primitives.transcendental import cos, erf, exp, log, log1p, power, sin, sqrt
 from nncli.ir.primitives.transcendental import sigmoid, softplus, tanh
 from nncli.ir.primitives.contract import linear, matmul
@@ -29,6 +30,7 @@ from nncli.ir.primitives.views import expand_dims, flip, reshape, squeeze, trans
 from nncli.ir.primitives.views import concat, pad, slice_axis, stack
 from nncli.ir.primitives.windows import windows
 from nncli.ir.primitives.indexing import Subscript, as_index, lookup, matches, subscript
+from nncli.ir.primitives.sorting import argsort, sort, top_k
 
 # Reductions
 from nncli.ir.primitives.reductions import Axes, argmax, cumsum, mean, reduce_max, reduce_sum

@@ -18,15 +18,15 @@ from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose
 from nncli.ir.primitives.elementwise import Elementwise
 from nncli.ir.primitives.indexing import CheckIndex, Gather, ScatterAdd
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Reduction, Sum
+from nncli.ir.primitives.sorting import ArgSort
 from nncli.ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.subgraphs import argument, closed
 from nncli.ir.types import ORIGIN, Type, using
 
 # These count their axes from the end, if they have any, so a new first axis changes nothing.
-_RANK_AGNOSTIC = (
-    Slice | Pad | Windows | OverlapAdd | Reduction | ArgMax | CumSum | CheckIndex | AcrossShards
-)
+_ALONG_AXES = Slice | Pad | Windows | OverlapAdd | Reduction | ArgMax | ArgSort | CumSum
+_RANK_AGNOSTIC = _ALONG_AXES | CheckIndex | AcrossShards
 
 
 @dataclass

@@ -1,8 +1,21 @@
 """This module defines the `attention` layer: multi-head attention with PyTorch's tensors."""
 
+from functools import partial
+
 from nncli import plugin as nn
 from nncli.layers.rotary import Rotary
-from nncli.plugin import NncliError, Scope, ShapeError, Value, composites, layer, ops, show
+from nncli.layers.stochastic import Probability
+from nncli.plugin import (
+    NncliError,
+    Scope,
+    ShapeError,
+    Value,
+    composites,
+    layer,
+    layer_ops,
+    ops,
+    show,
+)
 
 
 @layer("attention")
@@ -26,6 +39,8 @@ class Attention(nn.RaggedLayer):
     """Which keys each query may see: booleans that broadcast to `[queries, keys]`."""
     rotary: Rotary | None = None
     """Rotary positions: their base, or `{base, factor, ramp}` to scale them."""
+    dropout: Probability = 0
+    """The chance that a weight is zeroed in training. Above 0, a step stores all the scores."""
     init: nn.Init | None = None
     """How the weights start. Default: PyTorch's."""
 
@@ -64,8 +79,10 @@ class Attention(nn.RaggedLayer):
                 raise NncliError(message, self.span("mask"), help="give it a row for each query")
         if self.rotary:
             queries, keys = self.rotary.rotated(queries), self.rotary.rotated(keys)
+        drops = scope.training and self.dropout
+        dropout = partial(layer_ops.dropout, scope, rate=self.dropout) if drops else None
         mixed = composites.attention(
-            queries, keys, values, causal=self.causal, lengths=lengths, mask=mask
+            queries, keys, values, causal=self.causal, lengths=lengths, mask=mask, dropout=dropout
         )
         return ops.reshape(mixed, [steps, heads * width])
 

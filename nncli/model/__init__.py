@@ -4,5 +4,5 @@
 registers the container types, which are part of the recipe language.
 """
 
-from nncli.model.containers import block, clone, inverse, loop, sequential, switch  # noqa: F401
+from nncli.model.containers import block, clone, inverse, loop, sequential, state, switch  # noqa: F401
 from nncli.model.pretrained import layer  # noqa: F401

@@ -114,6 +114,7 @@ class NodeBuilder(Scope):
         if not self.path:
             self._expect_layers(replace(nodes, value=items))
         built: dict[str, ModuleNode] = {}
+        earlier, self.state.pending = self.state.pending, []
         positions, last = {name: i for i, name in enumerate(items)}, None
         for name, item in items.items():
             visible = Namespace(self.visible, built, positions, len(built))
@@ -123,13 +124,16 @@ class NodeBuilder(Scope):
                 inner._build(self.names.resolve(item), last or first_input)
                 inner._finish()
             last = built[name] = inner.module
+        pending, self.state.pending = self.state.pending, earlier
+        for finish in pending:
+            finish(Namespace(self.visible, built, positions, len(built)))
         return last
 
     def perturb(self, module: ModuleNode) -> Perturbed:
         assert module.value
         container = next(x for x in reversed(self.calls) if _encloses(x, module))
         call, zeros = self.calls[container], ops.full(module.value.type, 0)
-        target = module.nodes[-1] if module.type in ("case", "copy") else module
+        target = [*module.members.values()][-1] if module.type in ("case", "copy") else module
         # The second build draws the same numbers, and adds no updates or fit tasks.
         state = copy.copy(self.state)
         state.draws, state.updates, state.fit_tasks = Counter({container.path: call.draws}), [], []
@@ -276,4 +280,4 @@ def _encloses(container: ModuleNode, module: ModuleNode) -> bool:
     """Tell whether `container` is the outermost finished loop, switch or clone around `module`."""
     if container.is_enclosed or not module.path.startswith(f"{container.path}."):
         return False
-    return any(node.is_enclosed and module in node.walk() for node in container.nodes)
+    return any(node.is_enclosed and module in node.walk() for node in container.members.values())

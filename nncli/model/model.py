@@ -14,6 +14,7 @@ from typing import Any
 from nncli.diagnostics import NncliError, Report
 from nncli.ir.graph import Value, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Type, using
+from nncli.model.batch_rows import batch_size
 from nncli.model.builder import NodeBuilder
 from nncli.model.containers.block import Catalogue
 from nncli.model.core.reading import section_entries
@@ -98,8 +99,8 @@ class Model:
         latest: dict[str, Value] = {}
         with using(FLOAT, self.dtype):
             for tensor, change, trigger in self.buffer_updates:
-                if trigger.node in running:
-                    with using(ORIGIN, trigger.node.origin):
+                if trigger is None or trigger.node in running:
+                    with using(ORIGIN, (trigger or tensor.value).node.origin):
                         latest[tensor.path] = change(latest.get(tensor.path, tensor.value))
         return latest
 
@@ -165,6 +166,8 @@ class ModelSpec:
         specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
         state = BuildState(Report(), self.sizes, specs, is_format_1=self.is_format_1)
         state.families = recipe.section("families")
+        state.guessed = ranks.keys()
+        state.batch = batch_size(stage or recipe.section("train"), self.names)
         with using(FLOAT, recipe.dtype), state.budget.enforced():
             catalogue = Catalogue(recipe.section("blocks"), self.names, state.report)
             root = NodeBuilder.root(state, mode, catalogue)

@@ -60,8 +60,8 @@ class BufferUpdate(NamedTuple):
     tensor: TensorSpec
     change: Callable[[Value], Value]
     """The function from the buffer's old value to its new one."""
-    trigger: Value
-    """The value that a step must compute for the update to apply."""
+    trigger: Value | None
+    """The value that a step must compute for the update to apply, if there is one."""
 
 
 class Ends(NamedTuple):

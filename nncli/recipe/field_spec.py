@@ -41,6 +41,14 @@ class FieldSpec:
 
 
 @dataclass(frozen=True)
+class StandardisedImageSpec(FieldSpec):
+    """The spec of an `image` field whose `preprocessor` standardises each channel of 0..1."""
+
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class TokensSpec(FieldSpec):
     """The spec of a `tokens` field. As a target, it learns its end or takes it from an input."""
 

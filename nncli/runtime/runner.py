@@ -28,6 +28,7 @@ from nncli.ir.graph import Graph, Node, Value, copy_node, inputs_of, rewrite, to
 from nncli.ir.interpreter import interpret
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import BFLOAT16, Array, Type
+from nncli.ir.whole_batch import WholeBatch
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.parallel.machine import memory_shortage
 from nncli.parallel.process_group import ProcessGroup
@@ -258,8 +259,12 @@ def split(indices: Array, count: int) -> list[Shard]:
 def chunk_rows(outputs: Sequence[Value], rows: int, engine: str = "auto") -> int:
     """Return how many rows to evaluate at once: enough for large products, few for the cache.
 
-    The `reference` engine computes the padding too, which the compiled ones skip.
+    The `reference` engine computes the padding too, which the compiled ones skip. Rows that read
+    each other go batch by batch.
     """
+    for node in toposort(outputs):
+        if isinstance(node.op, WholeBatch):
+            return max(1, min(rows, node.op.batch or rows))
     nodes = toposort(outputs if engine == "reference" else _packed(tuple(outputs)) or outputs)
     types = [value.type for node in nodes for value in node.outputs]
     sizes = (x.size * (x.packing.likely(1) if x.packing else 1) for x in types if x.batched)

@@ -15,13 +15,15 @@ from nncli.engine.primitives import Exchange
 from nncli.ir.graph import Node, Value, copy_node, rewrite
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import Array
+from nncli.ir.whole_batch import across_shards
 from nncli.runtime.runner import Feeds, RowSource, Runner, Shard, chunks
 
 
 class ShardedRunner:
     """A `ShardedRunner` runs a batch shard by shard, after the passes that its row totals need.
 
-    Every rank constructs one, and the ranks divide those passes among them.
+    Every rank constructs one, and the ranks divide those passes among them. `shards` make up one
+    batch for `all_rows`, so by default each is a batch of its own.
     """
 
     def __init__(
@@ -30,7 +32,10 @@ class ShardedRunner:
         feeds: Feeds,
         into: Sequence[Array] = (),
         published: Collection[int] = (),
+        shards: int = 1,
     ) -> None:
+        if shards > 1:
+            outputs = across_shards(outputs, feeds.capacity * shards)
         phases, outputs = split_phases(outputs)
         self._phases = [_PhaseTotals(phase, feeds) for phase in phases]
         last = Runner(outputs, feeds, into, published)
@@ -105,6 +110,7 @@ class LockstepRunner:
     ) -> None:
         self._group = group = feeds.runtime.group
         rounds = -(-shards // group.size)
+        outputs = across_shards(outputs, feeds.capacity * shards)
         first = Runner(rewrite(outputs, {}, _with_exchange), feeds, into, published, copies=rounds)
         self._runners = [first, *(first.copy() for _ in range(1, rounds))]
         self._by_offset: dict[int, Runner] = {}

@@ -14,6 +14,7 @@ UNARY = (
     *(f"{name}(@)" for name in (*ACTIVATIONS, "sin", "cos", "erf", "abs", "leaky_relu")),
     *("-@", "@ * 0.5 + 1", "sqrt(@**2 + 1)", "log1p(square(@))", "exp(-abs(@))", "tanh(@)**3"),
     *("clip(@, -0.53, 0.71)", "where(@ > 0.13, @, sin(@))", "@ + stop_gradient(cos(@))"),
+    *("@ + floor(@ + 0.37) / 8", "@ * cos(round(@ + 0.13))"),
 )
 BINARY = ("A + B", "A - B", "A * tanh(B)", "A / (2 + sin(B))", "maximum(A, B + 0.13)")
 REDUCTIONS = ("tanh(sum(@))", "mean(@)", "max(@)", "min(@)", "tanh(logsumexp(@))")
@@ -110,6 +111,8 @@ class Writer:
                 "target_loss + 0.1 * sum(out.weight**2)",
                 {"value": "huber(out, y)", "weight": "count + 1"},
                 "target_loss + sum(mean_rows(out)**2)",
+                "cross_entropy(all_rows(tanh(out)) @ (out + y), row_index, smoothing=0.1)",
+                "target_loss + mean((all_rows(label) == label) * tanh(all_rows(out) @ y))",
                 "mae(out, y) + cross_entropy(out, label, smoothing=0.1)",
             )
         )
@@ -145,7 +148,10 @@ class Writer:
             self.kinds.add(node.get("type"))
             if node.get("type") in ("dense", "conv", "layer_norm", "gru", "attention"):
                 body.reusable += [] if "from" in node else [(name, x.shape, shape)]
-            if node.get("type") not in ("loop", "param", "embedding") and "from" not in node:
+            if (
+                node.get("type") not in ("loop", "param", "embedding", "state")
+                and "from" not in node
+            ):
                 node = node | {"from": x.path}
                 node |= {"repeat": 2} if shape == x.shape and self.may_repeat(node, members) else {}
         body.nodes[name] = node
@@ -188,6 +194,10 @@ class Writer:
         reduction = self.pick(REDUCTIONS).replace("@", f"{x.path}, axis={axis}, keepdims={keep}")
         along = [f"{name}({x.path}, axis={axis})" for name in ("softmax", "log_softmax", "flip")]
         along += [f"tanh(cumsum({x.path}, axis={axis}))"]
+        along += [f"sort({x.path}, axis={axis}, descending={keep})"]
+        if self.maybe(6):
+            k = self.random.randint(1, x.shape[axis])
+            return f"top_k({x.path}, {k}, {axis})", (*x.shape[:axis], k, *x.shape[axis + 1 :])
         if self.maybe():
             return self.pick(along + [f"{x.path} - {reduction}"] * keep), x.shape
         return reduction, np.zeros(x.shape).sum(axis, keepdims=keep).shape
@@ -214,7 +224,8 @@ class Writer:
         return text, shape
 
     def derivative(self, body, x):
-        if "batch_norm" in self.kinds or body.depth or x.path == "x" or len(body.nodes) > 1:
+        is_blocked = self.kinds & {"batch_norm", "mixup", "with"}
+        if is_blocked or body.depth or x.path == "x" or len(body.nodes) > 1:
             return None
         return f"tanh(grad(sin({x.path}) * mean(x), x))", body.visible[0].shape
 
@@ -279,7 +290,33 @@ class Writer:
     def noise(self, body, x):
         spatial = [{"type": "random_flip"}, {"type": "random_crop", "padding": 1}]
         nodes = [{"type": "dropout", "rate": 0.3}] + spatial * (len(x.shape) in (2, 3))
-        return self.pick(nodes), x.shape
+        if len(x.shape) == 3:
+            nodes.append({"type": "random_resized_crop", "scale": [0.3, 1]})
+            jitter = {"type": "color_jitter", "brightness": 0.3, "contrast": 0.3, "saturation": 0.3}
+            nodes += [jitter] * (x.shape[2] in (1, 3))
+        if not (body.depth or "mixup" in self.kinds):
+            nodes.append({"type": "mixup", "from": x.path, "alpha": 0.6, "with": ["label", "y"]})
+        node = self.pick(nodes)
+        if node["type"].startswith("random") and not (body.depth or body.nodes) and self.maybe():
+            self.kinds.add("with")
+            node = node | {"with": "x"}
+        return node, x.shape
+
+    def resized(self, body, x):
+        if len(x.shape) != 3:
+            return None
+        size, mode = (
+            [self.pick(SIZES[:6]), self.pick(SIZES[:6])],
+            self.pick(("bilinear", "bicubic")),
+        )
+        return {"type": "interpolate", "size": size, "mode": mode}, (*size, x.shape[2])
+
+    def state(self, body, x):
+        if body.is_enclosed:
+            return None
+        total = self.pick(("mean_rows(tanh(@))", "max(all_rows(tanh(@)), axis=0)"))
+        change = f"n{self.count + 1} / 2 + {total.replace('@', x.path)}"
+        return {"type": "state", "shape": list(x.shape), "init": "normal", "next": change}, x.shape
 
     def table(self, body, x):
         if not body.sees_fields or self.maybe(3):
@@ -291,7 +328,7 @@ class Writer:
         if len(x.shape) != 2 or x.shape[0] > 20 or x.shape[1] > 100:
             return None
         heads = self.pick([n for n in (1, 2, 3, 4) if x.shape[1] % n == 0])
-        options = self.some(causal=True) | self.lengths(body, x.shape[0])
+        options = self.some(causal=True, dropout=0.3) | self.lengths(body, x.shape[0])
         return {"type": "attention", "heads": heads, **options}, x.shape
 
     def recurrent(self, body, x):
@@ -374,6 +411,7 @@ KINDS = [Writer.elementwise, Writer.combined, Writer.convolution, Writer.attenti
 KINDS += [Writer.recurrent, Writer.reduced, Writer.pooling, Writer.normalisation, Writer.reuse]
 KINDS += [Writer.convolution, Writer.dense, Writer.dense, Writer.derivative, Writer.rearranged]
 KINDS += [Writer.noise, Writer.table, Writer.rearranged, Writer.combined]
+KINDS += [Writer.resized, Writer.noise, Writer.state]
 CONTAINERS = [Writer.clone, Writer.block, Writer.loop, Writer.switch]
 
 examples = st.randoms(use_true_random=False).map(lambda random: Writer(random).example())

@@ -94,6 +94,8 @@ CASES = {
     ),
     "max": (lambda a: ops.reduce_max(a, 0) * ops.reduce_max(a), [(2, 3)]),
     "first max": (lambda a: FirstMax((-3, -1))(a), [(2, 3, 2)]),
+    "floor, round": (lambda a: (ops.floor(3 * a) + 2 * ops.rint(3 * a)) * a, [(3,)]),
+    "sort": (lambda a: ops.sort(a, 0) * ops.top_k(a, 1) + ops.argsort(a), [(3, 4)]),
     "cumsum": (lambda a: ops.cumsum(a, 0), [(3, 2)]),
     "softmax": (lambda a: composites.softmax(a) * composites.log_softmax(a, 0), [(2, 3)]),
     "logsumexp, norm": (lambda a: composites.logsumexp(a, -1) * composites.norm(a), [(2, 3)]),

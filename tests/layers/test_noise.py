@@ -51,7 +51,7 @@ def test_random_crop_gives_every_shift_of_the_padded_image(project):
     assert np.array_equal(np.unique(found, axis=0), np.unique(shifts, axis=0))
 
 
-@pytest.mark.parametrize("kind", ["dropout", "random_flip", "random_crop"])
+@pytest.mark.parametrize("kind", ["dropout", "random_flip", "random_crop", "random_resized_crop"])
 def test_evaluation_sees_no_noise(project, kind):
     project.data(x=np.arange(24.0).reshape(4, 2, 3, 1))
     recipe = f"""
@@ -60,3 +60,60 @@ def test_evaluation_sees_no_noise(project, kind):
     metrics: {{same: noisy == x}}
     """
     assert project.train(recipe).summary["metrics"]["valid"] == {"same": 1}
+
+
+@pytest.mark.parametrize("alpha", [0.1, 1, 4])
+def test_mixup_draws_from_a_beta_distribution(project, alpha):
+    """Rows of 1 and 0 alternate, so a row's result is its share or the rest."""
+    project.data(x=np.arange(4000.0) % 2)
+    recipe = f"""
+    data: {{train: data.npz, fields: {{x: {{type: number}}}}}}
+    model: {{m: {{type: mixup, alpha: {alpha}, with: []}}, w: {{type: param}}}}
+    loss: w
+    metrics: {{first: m * (1 - m), second: (m * (1 - m))**2, own: abs(m - x) <= 0.5}}
+    train: {{steps: 1, batch: all, shuffle: false}}
+    """
+    first = alpha / (2 * (2 * alpha + 1))
+    second = first * (alpha + 1) / (2 * (2 * alpha + 3))
+    expected = {"loss": 0, "first": first, "second": second, "own": 1}
+    assert project.train(recipe).summary["metrics"]["train"] == pytest.approx(expected, rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("a: {type: random_flip, with: label}", "does not start with"),
+        ("a: x, b: {type: random_crop, with: a}", "is not a field"),
+        ("a: {type: random_flip, with: mask}, b: {use: a, from: x}", "but not this input"),
+        ("a: {type: clone, body: {b: {type: random_flip, with: mask}}}", "inside a clone"),
+        ("a: {type: clone, body: {b: {type: mixup, with: []}}}", "inside a clone"),
+        ("a: {type: mixup, with: label}, b: {type: mixup, with: mask}", "only one node"),
+        ("a: {type: mixup, from: mask, with: label}", "cannot be blended"),
+        ("a: {type: mixup}", "`with`"),
+        ("a: {type: color_jitter}", "changes nothing"),
+        ("a: {type: color_jitter, hue: 0.1}", "1 or 3 channels"),
+        ("a: {type: random_resized_crop, scale: [1, 0.5]}", "is not a range"),
+    ],
+)
+def test_an_augmentation_that_cannot_work_is_an_error(project, nodes, message):
+    project.data(x=np.zeros((2, 4, 4, 2)), mask=np.arange(32).reshape(2, 4, 4) % 2, label=[0, 1])
+    fields = "{x: {type: number}, mask: {type: category}, label: {type: category}}"
+    (error,) = project.errors(f"data: {{train: data.npz, fields: {fields}}}\nmodel: {{{nodes}}}")
+    assert message in error.message
+
+
+def test_color_jitter_sees_through_a_preprocessor(project):
+    """Brightness is a factor on the pixels from before they were standardised."""
+    (project.folder / "preprocessor_config.json").write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": 2, "image_std": 0.25}'
+    )
+    project.data(x=np.broadcast_to(np.uint8([30, 60, 90]), (8, 2, 2, 3)))
+    recipe = """
+    data: {train: data.npz, fields: {x: {type: image, preprocessor: .}}}
+    model: {j: {type: color_jitter, brightness: 0.5}, p: j / 4 + 0.5, w: {type: param}}
+    loss: w
+    metrics: {ratio: "p[..., 2] / p[..., 0]", changed: abs(j - x) > 1e-5}
+    train: {steps: 1}
+    """
+    found = project.train(recipe).summary["metrics"]["train"]
+    assert found == pytest.approx({"loss": 0, "ratio": 3, "changed": 1}, rel=1e-4)

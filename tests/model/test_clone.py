@@ -83,3 +83,22 @@ def test_batch_norm_pools_the_slices_that_share_it(project, copies):
     rows = (DATA["x"][:, 1] if copies else DATA["x"]).reshape(-1, 2)
     variance = tensors["tiles.1.norm.running_var" if copies else "tiles.norm.running_var"]
     np.testing.assert_allclose(variance, rows.var(axis=0, ddof=1))
+
+
+@pytest.mark.parametrize("sets", [[], ["train.stop_gradient=tiles.1.b"]])
+def test_a_node_of_the_copies_is_stacked(project, sets):
+    project.data(**DATA)
+    body = {"a": DENSE, "inner": {"type": "block", "body": {"c": "sin(a)"}}, "b": DENSE}
+    recipe = {
+        "data": {"train": "data.npz", "fields": {"x": {"type": "number"}}},
+        "model": {"tiles": {"type": "clone", "copies": True, "body": body}},
+        "loss": "tiles",
+        "metrics": {
+            "node": "abs(tiles.a - stack(tiles.0.a, tiles.1.a, tiles.2.a))",
+            "nested": "abs(tiles.inner.c - sin(tiles.a))",
+            "slope": "abs(grad(tiles.inner**2, tiles.a) - sin(2 * tiles.a))",
+        },
+        "train": {"steps": 1},
+    }
+    found = project.train(recipe, *sets).summary["metrics"]["train"]
+    assert max(found[name] for name in recipe["metrics"]) < 1e-6

@@ -16,7 +16,7 @@ from nncli.data.images.preprocessor import Preprocessor, read_preprocessor
 from nncli.data.rows import EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
-from nncli.recipe.field_spec import FieldSpec
+from nncli.recipe.field_spec import FieldSpec, StandardisedImageSpec
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.image_column import ImageColumn
@@ -119,6 +119,10 @@ class ImageEncoder(Encoder):
         return pixels.Levels(0, 1) if values.dtype == bool else levels
 
     def spec(self, name: str) -> FieldSpec:
+        if own := self.preprocessor:
+            return StandardisedImageSpec(
+                name, "number", self.shape, mean=own.mean, deviation=own.deviation
+            )
         return FieldSpec(name, "number", self.shape)
 
     def state(self) -> State:

@@ -94,7 +94,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "tanh": tanh,
     "erf": erf,
     **{name: functools.partial(_from_library, name) for name in _FROM_LIBRARY},
-    "sqrt": functools.partial(vector.intrinsic, "sqrt"),
+    **{name: functools.partial(vector.intrinsic, name) for name in ("sqrt", "floor", "rint")},
     "derive_key": functools.partial(random.derive_key, to=SimpleNamespace(**_CASTS)),
     "draw_uniform": functools.partial(random.draw_uniform, to=SimpleNamespace(**_CASTS)),
 }

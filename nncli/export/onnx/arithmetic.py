@@ -14,6 +14,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Primitive, Value
 from nncli.ir.primitives import elementwise, reductions, transcendental
 from nncli.ir.primitives.random import DeriveKey, DrawUniform
+from nncli.ir.primitives.sorting import ArgSort
 
 _SHORT = 4  # along such an axis, as in pooling, onnxruntime compares slices faster than it reduces
 
@@ -24,6 +25,8 @@ _OPERATORS: dict[type[Primitive], str] = {
     elementwise.Multiply: "Mul",
     elementwise.Divide: "Div",
     elementwise.Abs: "Abs",
+    elementwise.Floor: "Floor",
+    elementwise.Round: "Round",
     elementwise.Maximum: "Max",
     elementwise.Less: "Less",
     elementwise.LessEqual: "LessOrEqual",
@@ -173,6 +176,15 @@ def _reduce(write: Writer, kind: str, op: reductions.Reduction, x: OnnxValue) ->
 def _numeric(write: Writer, x: OnnxValue) -> OnnxValue:
     """Cast booleans to integers, which ONNX can reduce."""
     return write.lower(lambda x: ops.cast(x, "int64"), x) if x.type.dtype == "bool" else x
+
+
+@rule(ArgSort)
+def argsort(write: Writer, op: ArgSort, x: OnnxValue) -> str:
+    """Write a `TopK` of the whole axis. It has no order for NaN, so that counts as infinity."""
+    if x.type.is_float:
+        x = write.lower(lambda x: ops.where(ops.equal(x, x), x, math.inf), x)
+    count = [x.shape[op.axis]]
+    return write.several("TopK", 2, x, count, axis=op.axis, largest=int(op.descending))[1]
 
 
 @rule(reductions.Max, reductions.FirstMax)

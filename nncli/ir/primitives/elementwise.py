@@ -148,6 +148,28 @@ class Remainder(Elementwise, name="remainder"):
 remainder = binary(Remainder())
 
 
+class Floor(Elementwise, name="floor"):
+    array, scalar = np.floor, "floor({0})"
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (None,)
+
+
+floor = unary(Floor())
+
+
+class Round(Elementwise, name="round"):
+    """A `Round` gives the nearest whole number, and the even one at a tie."""
+
+    array, scalar = np.rint, "rint({0})"
+
+    def gradient(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return (None,)
+
+
+rint = unary(Round())
+
+
 class Abs(Elementwise, name="abs"):
     array, scalar = np.absolute, "abs({0})"
 

@@ -84,7 +84,9 @@ class Clone(Layer):
         scope.state.fit_tasks += [_pooled(task, vmap) for task in built.fit_tasks]
         for tensor, change, trigger in built.updates:
             shared = _remade(change, tensor.value, lambda each: _averaged(vmap, each))
-            scope.state.updates.append(BufferUpdate(tensor, shared, vmap.mapped(trigger)))
+            scope.state.updates.append(
+                BufferUpdate(tensor, shared, trigger and vmap.mapped(trigger))
+            )
         assert scope.module.body_ends
         return vmap[scope.module.body_ends.output]
 
@@ -92,7 +94,8 @@ class Clone(Layer):
         """Build the body for the slice `one`. The caller maps its updates and fit tasks."""
         state, path, given = scope.state, scope.path, scope.input("input", one)
         updates, tasks, failures = len(state.updates), len(state.fit_tasks), state.failures
-        last = replace(scope, key=key).seeing({"input": given}).build_nodes(self.body, given)
+        inside = replace(scope, key=key, in_clone=True)
+        last = inside.seeing({"input": given}).build_nodes(self.body, given)
         given.is_enclosed = True
         cuts, evaluating = (
             frozenset(x.removeprefix(root) for x in paths for root in roots if is_within(x, root))
@@ -131,13 +134,17 @@ class Clone(Layer):
             built = self._build(inner, own_slice, key)
             alike.setdefault(built.signature, {})[number] = built
         if len(alike) == 1:
-            return _map_copies(scope, list(alike.popitem()[1].values()), given)
-        stacks = []
-        for group in alike.values():
-            picked = {each: _picked(stack, list(group)) for each, stack in given.items()}
-            stacks.append(_map_copies(scope, list(group.values()), picked))
-        order = [number for group in alike.values() for number in group]
-        return _picked(ops.concat(stacks, 0), np.argsort(order).tolist())
+            stacks = _map_copies(scope, list(alike.popitem()[1].values()), given)
+        else:
+            groups = []
+            for group in alike.values():
+                picked = {each: _picked(stack, list(group)) for each, stack in given.items()}
+                groups.append(_map_copies(scope, list(group.values()), picked))
+            order = np.argsort([number for group in alike.values() for number in group]).tolist()
+            stacks = [_picked(ops.concat(same, 0), order) for same in zip(*groups, strict=True)]
+        first = scope.module.nodes[0]
+        _add_stacks(scope.module, first, dict(zip(inner_modules([first]), stacks, strict=True)))
+        return stacks[0]
 
     def invert(self, module: ModuleNode, y: Value) -> Value:
         copies = [module] if module.body_ends else module.nodes
@@ -153,8 +160,11 @@ def _vmap(given: dict[Value, Value], *, pooled: bool) -> Vmap:
     return Vmap(stack.shape[0], given, created_after(one), pooled)
 
 
-def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> Value:
-    """Vectorise equal copies: the first one's graph runs with all their tensors stacked."""
+def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -> list[Value]:
+    """Vectorise equal copies: the first one's graph runs with all their tensors stacked.
+
+    Return the stack of each of a copy's `inner_modules`, the first of which is the copy itself.
+    """
     first, modules = copies[0], [copy.module for copy in copies]
     vmap = _vmap(given | _tensor_stacks(modules), pooled=False)
 
@@ -172,16 +182,29 @@ def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -
         own = partial(of_copy, number)
 
         for (tensor, *_), (_, change, trigger) in zip(copy.updates, first.updates, strict=True):
-            update = BufferUpdate(tensor, _remade(change, tensor.value, own), vmap.mapped(trigger))
-            scope.state.updates.append(update)
+            remade = _remade(change, tensor.value, own)
+            scope.state.updates.append(
+                BufferUpdate(tensor, remade, trigger and vmap.mapped(trigger))
+            )
 
     assert first.module.body_ends
     for module in modules:
         module.value = first.module.body_ends.output
+    stacks = [vmap[value] for value in values_of(inner_modules([first.module]))]
     for same_modules in zip(*(inner_modules([module]) for module in modules), strict=True):
         value = values_of(same_modules)[0]
         enclose(same_modules, [of_copy(number, value) for number in range(len(copies))])
-    return vmap[first.module.body_ends.output]
+    return stacks
+
+
+def _add_stacks(parent: ModuleNode, like: ModuleNode, stacks: dict[ModuleNode, Value]) -> None:
+    """Give `parent` a result for each member of the copy `like`, unless a copy has its name."""
+    for name, member in like.members.items():
+        if member in stacks and name not in parent.members:
+            path, kind = f"{parent.path}.{name}", "case" if member.type == "case" else "stack"
+            stack = ModuleNode(path, kind, member.span, stacks[member], "result", is_enclosed=True)
+            parent.members[name] = stack
+            _add_stacks(stack, member, stacks)
 
 
 def _tensor_stacks(copies: Sequence[ModuleNode]) -> dict[Value, Value]:

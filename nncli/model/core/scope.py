@@ -83,6 +83,9 @@ class Scope(ABC):
     perturbation: Perturbation | None = None
     allows_totals: bool = False
     """Whether expressions may call `sum_rows` and `mean_rows`."""
+    row_index: Value | None = None
+    """Where expressions may call `all_rows`, the row's index in its result."""
+    in_clone: bool = False
     pretrained: Callable[[str, Shape], PretrainedTensor] | None = None
     """Inside a `pretrained` node, the function from a new tensor's `family` to its record."""
 
@@ -127,6 +130,12 @@ class Scope(ABC):
                 if self.state.first_failed.setdefault(found.span, self.path) == self.path:
                     self.state.report.add(found)
 
+    def refuse_enclosed(self, what: str, span: Span | None = None) -> None:
+        """Raise an error about `what` if the node runs on only a step, a slice or some rows."""
+        if container := "clone" if self.in_clone else self.enclosure:
+            message = f"{what} can't be used inside a {container}"
+            raise NncliError(message, span, help=f"move `{self.path}` out of it")
+
     def is_frozen(self) -> bool:
         """Tell whether all the parameters that the node has so far are frozen."""
         return all(tensor.path in self.mode.frozen for tensor in self.module.parameters())
@@ -135,7 +144,9 @@ class Scope(ABC):
         """Declare a tensor that gradients train. With an empty name, it takes the node's path."""
         return self._tensor(name, shape, init, "parameter")
 
-    def buffer(self, name: str, shape: Shape, init: float, *, counter: bool = False) -> Value:
+    def buffer(
+        self, name: str, shape: Shape, init: Initialiser | float, *, counter: bool = False
+    ) -> Value:
         """Declare a tensor that is saved with the model, and that only `update` changes."""
         return self._tensor(name, shape, init, "counter" if counter else "buffer")
 
@@ -148,8 +159,10 @@ class Scope(ABC):
         tensor = self.state.tensors.get(joined(self.owner, name))
         return tensor.value.shape if tensor else None
 
-    def update(self, name: str, change: Callable[[Value], Value], *, if_used: Value) -> None:
-        """Change a buffer after each training step that computes `if_used`."""
+    def update(
+        self, name: str, change: Callable[[Value], Value], *, if_used: Value | None = None
+    ) -> None:
+        """Change a buffer after each training step, or only each that computes `if_used`."""
         tensor = self.state.tensors[joined(self.owner, name)]
         self.state.updates.append(BufferUpdate(tensor, change, if_used))
 

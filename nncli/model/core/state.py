@@ -6,7 +6,7 @@ It also caches the containers that `grad` has built again, to differentiate by a
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from nncli.diagnostics import Report, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.model.core.budget import Budget
+from nncli.model.core.namespace import Namespace
 from nncli.model.estimators import FitTask
 from nncli.model.lora import LoraTargets
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
@@ -43,8 +44,11 @@ class Perturbation:
         All copies share one graph, so each adds the zeros, masked to the wanted copy.
         """
         wanted, dot, rest = self.path.removeprefix(f"{clone}.").partition(".")
-        if not (self.path.startswith(f"{clone}.") and wanted.isdigit()):
+        if not self.path.startswith(f"{clone}."):
             return self
+        if not wanted.isdigit():  # the node of all copies, stacked
+            own = self.narrowed(lambda zeros: ops.lookup(zeros, index))
+            return replace(own, path=f"{clone}.{number}.{wanted}{dot}{rest}")
         masked = self.narrowed(lambda zeros: ops.mask(ops.equal(index, int(wanted)), zeros))
         return replace(masked, path=f"{clone}.{number}{dot}{rest}")
 
@@ -56,6 +60,15 @@ class Perturbed(NamedTuple):
     zeros: Value
     rebuilt: dict[Value, Value]
     """For each value of the container, an equal value that depends on `zeros`."""
+
+
+class Mixture(NamedTuple):
+    """A `Mixture` blends the loss with its value for another row's targets."""
+
+    share: Value
+    """The share of the row's own targets."""
+    others: dict[Value, Value]
+    """For each tensor of the mixed fields, the other row's."""
 
 
 @dataclass(eq=False)
@@ -72,6 +85,15 @@ class BuildState:
     families: Item | None = None
     """The recipe's `families` section."""
     lora: LoraTargets | None = None
+    guessed: Collection[str] = ()
+    """The fields whose ranks are guesses, as no data was read."""
+    batch: int | None = None
+    """The rows in a full batch of the stage. None means all of a split."""
+    augmented: dict[str, ModuleNode] = field(default_factory=dict)
+    """The last node that changed each field through its `with`."""
+    mixture: Mixture | None = None
+    pending: list[Callable[[Namespace], None]] = field(default_factory=list)
+    """What nodes have left until their body is built. Each gets all the names of that body."""
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
     updates: list[BufferUpdate] = field(default_factory=list)
     fit_tasks: list[FitTask] = field(default_factory=list)

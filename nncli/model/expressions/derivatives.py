@@ -16,6 +16,7 @@ from nncli.ir.primitives.reductions import Sum
 from nncli.ir.primitives.views import Concat, View
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import ORIGIN
+from nncli.ir.whole_batch import AllRows, WholeBatch
 from nncli.model.core.scope import Scope
 from nncli.model.dataflow import computed_from, dependents, flat_indices, operands, view_base
 from nncli.model.modules import ModuleNode, is_within
@@ -68,6 +69,11 @@ def _derivative(scope: Scope, y: Value, x: Value, equals: Mapping[Value, Value])
     nodes = toposort([substitutions([y], equals).get(y, y)])
     from_x = dependents([x], nodes)
     for node in nodes:
+        if isinstance(node.op, AllRows | WholeBatch) and not from_x.isdisjoint(node.inputs):
+            raise NncliError(
+                "`grad` cannot pass through `all_rows` or `mixup`, which mix rows",
+                help="take it by a later value, or put `all_rows` around the `grad`",
+            )
         if isinstance(node.op, Sum) and node.op.rows and node.inputs[0] in from_x:
             raise NncliError(
                 f"`grad` cannot pass through `{node.origin.path}`, which mixes rows",

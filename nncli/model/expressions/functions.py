@@ -20,6 +20,7 @@ from nncli.ir.graph import Value, toposort
 from nncli.ir.ops import Axes
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import FLOAT, ORIGIN, Role, Shape, ShapeError, Type, show, using
+from nncli.ir.whole_batch import all_rows as stack_rows
 from nncli.model.core.scope import Scope
 from nncli.model.expressions.derivatives import grad
 from nncli.model.expressions.unseen_labels import with_averages
@@ -100,7 +101,7 @@ def sum_rows(scope: Scope, x: Value) -> Value:
     """Sum `x` over the rows of the whole batch."""
     if not scope.allows_totals:
         raise NncliError(
-            "a total over rows belongs in `loss` or `metrics`",
+            "a total over rows belongs in `loss` or `metrics`, or in a state's `next`",
             help="a row's result never depends on other rows",
         )
     if any(node.op == AcrossShards() for node in toposort([x])):
@@ -113,6 +114,16 @@ def sum_rows(scope: Scope, x: Value) -> Value:
 
 def mean_rows(scope: Scope, x: Value) -> Value:
     return sum_rows(scope, x) / ops.sum_rows(ops.constant(1.0))
+
+
+def all_rows(scope: Scope, x: Value) -> Value:
+    """Stack `x` of all the rows of the batch along a new first axis."""
+    if scope.row_index is None:
+        raise NncliError(
+            "`all_rows` belongs in `loss` or `metrics`, or in a state's `next`",
+            help="a row's result never depends on other rows",
+        )
+    return stack_rows(x, scope.row_index)
 
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
@@ -134,6 +145,8 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu": composites.gelu,
     "gelu_tanh": composites.gelu_tanh,
     "erf": ops.erf,
+    "round": ops.rint,
+    "floor": ops.floor,
     "sum": ops.reduce_sum,
     "mean": ops.mean,
     "max": with_role("selection", ops.reduce_max),
@@ -144,6 +157,8 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "softmax": composites.softmax,
     "log_softmax": composites.log_softmax,
     "cumsum": ops.cumsum,
+    "sort": ops.sort,
+    "argsort": ops.argsort,
     "flatten": flatten,
     "transpose": ops.transpose,
     "flip": flip,
@@ -157,6 +172,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "maximum": with_role("selection", ops.maximum),
     "clip": with_role("selection", composites.clip),
     "where": with_role("selection", ops.where),
+    "top_k": with_role("selection", ops.top_k),
     "reshape": ops.reshape,
     "concat": concat,
     "stack": stack,
@@ -174,6 +190,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "grad": grad,
     "sum_rows": sum_rows,
     "mean_rows": mean_rows,
+    "all_rows": all_rows,
 }
 
 

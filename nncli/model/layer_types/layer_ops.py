@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from nncli.ir import noise, ops
 from nncli.ir.graph import Value
 from nncli.ir.primitives.contract import Contract
@@ -13,10 +15,14 @@ from nncli.ir.primitives.elementwise import StopTrainingGradient
 from nncli.ir.primitives.reductions import AcrossShards, FirstMax, Sum
 from nncli.ir.primitives.windows import OverlapAdd, Windows
 from nncli.ir.types import Shape
+from nncli.model.augmented import Companions as Companions
+from nncli.model.augmented import previous_row as previous_row
 from nncli.model.core.scope import Scope
 from nncli.model.expressions.unseen_labels import with_averages
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.initialisers import by_fan_in
 from nncli.model.lora import LORA_A, LORA_B
+from nncli.recipe.field_spec import StandardisedImageSpec
 
 
 def convolve(
@@ -82,6 +88,14 @@ def dropout(scope: Scope, x: Value, rate: float) -> Value:
         return x
     kept = noise.uniform(scope.fresh_key(), x.shape) >= rate
     return ops.mask(kept, x * (1 / (1 - rate) if rate < 1 else 0.0))
+
+
+def pixel_scale(scope: Scope, x: Value) -> tuple[Value, Value]:
+    """Return the mean and deviation by which the field behind `x` has standardised its pixels."""
+    specs = (scope.state.specs.get(name) for name in fed_inputs([x], FeedKind.FIELD))
+    spec = next((each for each in specs if isinstance(each, StandardisedImageSpec)), None)
+    mean, deviation = (spec.mean, spec.deviation) if spec else (0, 1)
+    return ops.constant(np.array(mean, float)), ops.constant(np.array(deviation, float))
 
 
 def with_adapter(scope: Scope, x: Value, y: Value, *, is_tied: bool) -> Value:

@@ -20,8 +20,9 @@ from nncli.ir.primitives.indexing import CheckIndex, Gather
 from nncli.ir.primitives.reductions import AcrossShards, ArgMax, CumSum, Max, Sum
 from nncli.ir.primitives.views import Broadcast, Concat, Reshape, View
 from nncli.ir.types import ORIGIN, is_one, using
+from nncli.ir.whole_batch import AllRows, all_rows
 from nncli.model.expressions.functions import with_role
-from nncli.model.feeds import Feed, FeedKind
+from nncli.model.feeds import Feed, FeedKind, fed_inputs
 
 select = with_role("selection", ops.mask)
 """Like `ops.mask`, but the dropped elements have a gradient of 0 even where they are NaN."""
@@ -139,6 +140,9 @@ class WeightPropagation:
             return combined_weight(parts)
         if isinstance(op, Concat):
             return op(*(self._weight_of(x) for x in node.inputs))
+        if isinstance(op, AllRows):  # other rows keep their blanks, but not their class weights
+            has_blanks = any("." in name for name in fed_inputs([first.weight], FeedKind.FIELD))
+            return ops.real(all_rows(first.full_weight > 0, node.inputs[1])) if has_blanks else None
         if all(is_one(part.weight.type.size) for part in parts):
             return ops.reshape(combined_weight(parts), ())
         if isinstance(op, View):

@@ -13,9 +13,11 @@ from nncli.diagnostics import NncliError, Report, Span
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
+from nncli.model.batch_rows import seeing_rows
 from nncli.model.core.reading import checked, section_entries
 from nncli.model.core.scope import Scope
 from nncli.model.modules import ModuleNode
+from nncli.model.objective.batch_terms import for_any_batch, mixed
 from nncli.model.objective.probabilities import check_logits
 from nncli.model.objective.targets import Target
 from nncli.model.objective.weighting import FieldWeighting, Term
@@ -142,12 +144,12 @@ def build_objective(
     with scope.detached("loss").attempt(sections["outputs"].span if sections["outputs"] else None):
         if objective.targets and len(objective.outputs) == len(outputs):
             terms = [Term(target.losses, target.weights) for target in objective.targets.values()]
-            objective.set_loss(terms)
+            objective.set_loss(mixed(scope, terms))
             default.value = row_sum(terms)
     if state.fields.keys() & outputs.keys():
         named[default.path] = default
     new = {name: module for name, module in named.items() if scope.visible.get(name) is None}
-    scope = replace(scope.seeing(new), allows_totals=True)
+    scope = seeing_rows(replace(scope.seeing(new), allows_totals=True))
 
     weighting = FieldWeighting(
         state.specs, state.fields, scope.module, objective.outputs, default.value
@@ -161,12 +163,22 @@ def build_objective(
         with inner.attempt(item.span):
             if name in ("loss", *objective.built_in_metrics, *objective.metrics):
                 raise NncliError(f"`{name}` is reported already", item.key_span, help="rename this")
-            value = inner.expression(item)
-            mean = Average.of_terms(_terms(inner, weighting, Term(value), item.span))
-            if nans := weighting.hidden_nans(value):
-                mean = replace(mean, total=mean.total + ops.shard_total(nans))
-            objective.metrics[name] = mean
+            objective.metrics[name] = _metric(inner, weighting, item)
     return objective
+
+
+def _metric(scope: Scope, weighting: FieldWeighting, item: Item) -> Average:
+    """Return the mean of a written metric, which is NaN if the metric compares a NaN."""
+    values: list[Value] = []
+
+    def terms(each: Scope) -> list[Term]:
+        values.append(each.expression(item))
+        return _terms(each, weighting, Term(values[-1]), item.span)
+
+    mean = Average.of_terms(for_any_batch(scope, terms))
+    if nans := weighting.hidden_nans(values[0]):
+        return replace(mean, total=mean.total + ops.shard_total(nans))
+    return mean
 
 
 def _set_written(
@@ -180,10 +192,16 @@ def _set_written(
     if loss and loss.value is not None:
         objective.loss, inner = None, scope.detached("loss")
         with inner.attempt(loss.span):
-            objective.set_loss(_terms(inner, weighting, _written_loss(inner, loss), loss.span))
+            terms = for_any_batch(
+                inner, lambda each: _terms(each, weighting, _written_loss(each, loss), loss.span)
+            )
+            objective.set_loss(mixed(scope, terms))
     if penalty and penalty.value is not None:
         with (inner := scope.detached("penalty")).attempt(penalty.span):
-            objective.penalty = ops.reduce_sum(ops.real(inner.expression(penalty)))
+            (term,) = for_any_batch(
+                inner, lambda each: [Term(ops.reduce_sum(ops.real(each.expression(penalty))))]
+            )
+            objective.penalty = term.value
 
 
 def _add_updates(

@@ -18,6 +18,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Input, Value, toposort
 from nncli.ir.primitives.elementwise import Equal, Less, LessEqual
 from nncli.ir.primitives.reductions import ArgMax, Sum
+from nncli.ir.primitives.sorting import ArgSort
 from nncli.model.dataflow import dependents
 from nncli.model.feeds import Feed, FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
@@ -86,7 +87,7 @@ class FieldWeighting:
         """Return NaN for a row whose NaN prediction a comparison or `argmax` hides, else 0."""
         boundary = self._boundary(self._learned([value]), value)
         nodes = toposort([value], boundary)
-        hiding = [x for x in nodes if isinstance(x.op, ArgMax | Equal | Less | LessEqual)]
+        hiding = [x for x in nodes if isinstance(x.op, ArgMax | ArgSort | Equal | Less | LessEqual)]
         compared = [x for node in hiding for x in node.inputs]
         read = [*compared, *(x for node in toposort(compared, boundary) for x in node.inputs)]
         counts = [

@@ -83,7 +83,7 @@ class HostStep(TrainStep):
         elif graph.exchanges and shards > 1:
             self._runner = LockstepRunner(graph.outputs, feeds, into, published, shards)
         else:
-            self._runner = ShardedRunner(graph.outputs, feeds, into, published)
+            self._runner = ShardedRunner(graph.outputs, feeds, into, published, shards)
         self._observed = self._runner.results[len(into) :]
 
     def update(self, batch: Batch, lr: float) -> None:

@@ -1,0 +1,77 @@
+"""This module lets a random layer change fields, so that a target follows its augmented input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nncli.diagnostics import AlreadyReported, NncliError, Span
+from nncli.ir import ops
+from nncli.ir.graph import Value, toposort
+from nncli.ir.primitives.elementwise import StopTrainingGradient
+from nncli.ir.primitives.indexing import Gather
+from nncli.ir.whole_batch import all_rows
+from nncli.model.batch_rows import in_any_batch
+from nncli.model.core.scope import Scope
+from nncli.model.core.state import Mixture
+from nncli.model.modules import ModuleNode
+
+
+class Companions(NamedTuple):
+    """`Companions` holds the fields that a random layer changes together with its input."""
+
+    scope: Scope
+    fields: list[ModuleNode]
+
+    @classmethod
+    def of(cls, scope: Scope, x: Value, names: Sequence[str], span: Span | None) -> Companions:
+        """Find the fields `names`, and check that they still belong with the input `x`."""
+        if names:
+            scope.refuse_enclosed("`with`", span)
+        fields = [scope.visible.find(name, span) for name in dict.fromkeys(names)]
+        for field in fields:
+            if field.kind != "field":
+                advice = "name the fields that it is computed from, and put it below this node"
+                raise NncliError(f"`{field.path}` is not a field", span, help=advice)
+            if field.value is None:
+                raise AlreadyReported()
+            earlier = scope.state.augmented.get(field.path)
+            if earlier and earlier.value and earlier.value.node not in toposort([x]):
+                raise NncliError(
+                    f"`{earlier.path}` has changed `{field.path}`, but not this input",
+                    span,
+                    help=f"take the input from `{earlier.path}`",
+                )
+            scope.state.augmented[field.path] = scope.module
+        return cls(scope, [x for x in fields if x.path not in scope.state.guessed])
+
+    def change(self, function: Callable[[Value, ModuleNode], Value]) -> None:
+        """Replace each tensor of each field by `function(tensor, field)`, for all later nodes."""
+        for field in self.fields:
+            for module in field.walk():
+                assert module.value
+                # A node of its own, or the loss's weighting would look through a mere view.
+                module.value = StopTrainingGradient()(function(module.value, field))
+
+    def mix(self, share: Value) -> None:
+        """Weight the loss by `share`, and by the rest the loss for the previous row's fields."""
+        if not self.fields:
+            return
+        if self.scope.state.mixture:
+            raise NncliError("only one node can mix targets", help="remove `with` from the other")
+        self.change(lambda x, _: x)  # what was computed from them so far stays as it is
+        own = [x.value for field in self.fields for x in field.walk() if x.value]
+        others = dict(zip(own, previous_row(self.scope, own), strict=True))
+        self.scope.state.mixture = Mixture(share, others)
+
+
+def previous_row(scope: Scope, values: Sequence[Value]) -> Sequence[Value]:
+    """Return the values of the row before this one in the batch. The first row gets the last's."""
+
+    def build(inner: Scope) -> list[Value]:
+        index = inner.row_index
+        assert index and index.type.classes is not None
+        before = ops.where(ops.equal(index, 0), index.type.classes, index) - 1
+        return [Gather()(all_rows(x, index), before) for x in values]
+
+    return in_any_batch(scope, build)
