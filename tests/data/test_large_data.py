@@ -252,10 +252,10 @@ def test_token_ids_take_less_memory_than_their_file(load, tmp_path, monkeypatch,
     np.save(path := tmp_path / "ids.npy", np.random.default_rng(0).integers(0, 50, 400_000))
     field = {"type": "category", "column": "ids", "window": 8}
     fields = {"x": field, "y": field | {"offset": 1}}
-    assert peak_bytes(lambda: load({"ids": path}, fields, split={"valid": 0.1})) < 3.2e6 / 3
+    assert peak_bytes(lambda: load({"ids": path}, fields, split={"valid": 0.1})) < 800_000
 
 
-@extended
+@slow
 def test_a_table_takes_less_memory_than_a_number_for_each_row(
     load, tmp_path, monkeypatch, small_blocks
 ):

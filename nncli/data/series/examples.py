@@ -265,13 +265,17 @@ def known_enough(known: Array, total: Array | int) -> Array:
 
 
 def without_blank_windows(
-    series: Series, chosen: Examples, masks: Iterable[tuple[FieldOptions, Array]], report: Report
+    series: Series, chosen: Examples, masks: Collection[tuple[FieldOptions, Array]], report: Report
 ) -> Examples:
     """Leave out the examples with a mostly blank window. A mask has a row for each position."""
-    is_kept = np.ones(len(chosen.anchors), bool)
+    if not masks:
+        return chosen
+    is_kept = large.full(len(chosen.anchors), True)
     for options, known in masks:
         before = np.append(0, known.reshape(len(known), -1).mean(1).cumsum())
-        found = before[chosen.anchors + options.end] - before[chosen.anchors + options.offset]
+        found = large.take(before, chosen.anchors + options.end) - large.take(
+            before, chosen.anchors + options.offset
+        )
         is_kept &= known_enough(found, options.window or 1)
     advice = "fill the blanks, or shorten `window`"
     if not is_kept.any():
