@@ -108,9 +108,7 @@ def nncli_embedding(texts, file, folder):
         "outputs": {"embedding": "encoder.pooled"},
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
-    run = nncli.load(
-        nncli.train(folder / "recipe.yaml", folder / "run"), settings={"engine": "auto"}
-    )
+    run = nncli.train(folder / "recipe.yaml", folder / "run")
     return lambda: run.predict({"text": texts})["embedding"]
 
 

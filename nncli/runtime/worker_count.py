@@ -80,8 +80,8 @@ class Workload:
 
     @cached_property
     def _useful_threads(self) -> int:
-        """Count on threads only to train with large weights, which each worker goes through."""
-        is_large = self.gradient_size and sum(multiplied_weights(self.work)) >= _LARGE_WEIGHTS
+        """Count on threads only with large weights, which each worker goes through."""
+        is_large = sum(multiplied_weights(self.work)) >= _LARGE_WEIGHTS
         return choose_threads(self.work) if is_large else 1
 
     @cached_property

@@ -41,6 +41,7 @@ _TIME_FRACTION = 0.02  # of the training time, for each of those three
 _MIN_SECONDS, _MAX_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest steps that a measurement takes
 _SECONDS_TO_TIME = 1  # what those steps may take, even after a short run
+_MAX_TO_TIME = 1 << 22  # parameters; timing takes more memory for them than training did
 
 
 def write_report(
@@ -79,7 +80,8 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
             results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
         with thread_limit(1):  # further threads would only wait
             explanation = explanation_section(run, seconds)
-        if _STEPS_TO_TIME * _step_seconds(run, summary) < max(seconds, _SECONDS_TO_TIME):
+        is_quick = _STEPS_TO_TIME * _step_seconds(run, summary) < max(seconds, _SECONDS_TO_TIME)
+        if is_quick and summary["parameters"] <= _MAX_TO_TIME:
             bench = StepBenchmark(inspected)
             timings = bench.measure(seconds / 10)
             timed = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."
