@@ -34,6 +34,8 @@ def model_of_file(
         recipe = recipe_from_text(text, name, Path(), report, overrides)
         if overrides.sets or overrides.withs:
             check_fields(recipe, recipe_from_text(text, name, Path(), Report()), report)
+        if recipe.engine == "numpy" and recipe.tree.value["engine"].span.file == recipe.path:
+            recipe = replace(recipe, engine="auto")  # it was chosen for training, however short
         return recipe.with_data_rules(file.data_rules)
 
     def build(own: ModelFile, fold: int | None) -> SavedModel:

@@ -72,8 +72,6 @@ class SavedModel:
     ) -> SavedModel:
         """Build the recipe's model, and load `tensors` into weights that `group` shares."""
         path = recipe.path
-        if recipe.engine == "numpy" and recipe.tree.value["engine"].span.file == path:
-            recipe = replace(recipe, engine="auto")  # it was chosen for training, however short
         stages = recipe.stage_items(report).values()
         *_, stage = stages
         data, targets = recipe.staged_data(stage, report), output_names(recipe)

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.api import Overrides
+from nncli.diagnostics import Report
 from nncli.engine.program import Engine
+from nncli.inference.opening import open_model
 
 RECIPE = """
 data: {train: data.npz, fields: {x: {type: number}, y: {type: number}}}
@@ -34,6 +37,13 @@ def capacities(run, monkeypatch):
 
     monkeypatch.setattr(Engine, "compile", counting)
     return found
+
+
+@pytest.mark.parametrize(("sets", "expected"), [([], "fused"), (["engine=numpy"], "numpy")])
+def test_much_work_gets_kernels_whatever_engine_trained(project, sets, expected):
+    project.data(x=[0.0, 1e4], y=[0.0, 2e4])
+    saved = open_model(project.train(RECIPE, "engine=numpy").folder, Report(), Overrides(sets))
+    assert saved.runtime([*saved.model.outputs.values()], 10**12).engine.name == expected
 
 
 def test_a_program_is_compiled_once_for_each_power_of_two(run, capacities):
