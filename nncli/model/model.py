@@ -166,7 +166,7 @@ class ModelSpec:
         specs = {**self.specs, **{name: self.specs[name].of_rank(n) for name, n in ranks.items()}}
         state = BuildState(Report(), self.sizes, specs, is_format_1=self.is_format_1)
         state.families = recipe.section("families")
-        state.guessed = ranks.keys()
+        state.guessed = set(ranks)
         state.batch = batch_size(stage or recipe.section("train"), self.names)
         with using(FLOAT, recipe.dtype), state.budget.enforced():
             catalogue = Catalogue(recipe.section("blocks"), self.names, state.report)

@@ -43,7 +43,7 @@ def capacities(run, monkeypatch):
 def test_much_work_gets_kernels_whatever_engine_trained(project, sets, expected):
     project.data(x=[0.0, 1e4], y=[0.0, 2e4])
     saved = open_model(project.train(RECIPE, "engine=numpy").folder, Report(), Overrides(sets))
-    assert saved.runtime([*saved.model.outputs.values()], 10**12).engine.name == expected
+    assert saved.runtime([saved.model.objective.outputs["y"]], 10**12).engine.name == expected
 
 
 def test_a_program_is_compiled_once_for_each_power_of_two(run, capacities):
