@@ -41,10 +41,13 @@ def _elementwise(function: Any, *inputs: Any, **options: Any) -> Any:
     """Apply a function that broadcasts its inputs."""
     if function is np.add and (rows := as_range(inputs[0])) and type(inputs[1]) is int:
         return arange(rows.start + inputs[1], rows.stop + inputs[1], rows.step)
+    if function is np.divmod:
+        return np.floor_divide(*inputs), np.remainder(*inputs)
     shape = np.broadcast_shapes(*map(np.shape, inputs))
     has_rows = [np.ndim(x) == len(shape) and len(x) == shape[0] for x in inputs]
     pairs = list(zip(inputs, has_rows, strict=True))
-    if getattr(function, "signature", None) or any(is_large(x) and not own for x, own in pairs):
+    is_usual = not getattr(function, "signature", None) and getattr(function, "nout", 1) == 1
+    if not is_usual or any(is_large(x) and not own for x, own in pairs):
         return NotImplemented
     return collected(
         function(*(loaded(x, at) if own else x for x, own in pairs), **options)
