@@ -1,5 +1,5 @@
 # A small GPT that writes plays, a character at a time. Its validation loss, on the last 10% of
-# the text, ends near 1.7 with the default seed. After training:
+# the text, ends near 1.64 with the default seed. After training:
 #   nncli generate RUN --prompt "ROMEO:" --steps 500
 # Data: tiny Shakespeare, public-domain plays as collected by Andrej Karpathy for char-rnn.
 # It is downloaded once (1 MB). For a local copy, add --set data.train=FILE.
@@ -22,10 +22,16 @@ model:
   logits: {type: dense, units: $next.classes}
 outputs: {next: logits}
 train:
-  steps: 2000
-  batch: 12
-  optimizer: {type: adamw, lr: 4e-3, betas: [0.9, 0.99], weight_decay: 0.1}
-  schedule: {type: linear, warmup: 150}
+  steps: 1200
+  batch: 16
+  optimizer:
+    type: muon
+    lr: 0.015
+    momentum: 0.9
+    weight_decay: 0.05
+    exclude: [logits]
+    adamw: {lr: 6e-3, betas: [0.9, 0.99], weight_decay: 0.1}
+  schedule: {type: linear, warmup: 50}
   decay_scale: {"*bias": 0, type=layer_norm: 0}
   clip: 1
-  evaluate_every: 1000
+  evaluate_every: 600
