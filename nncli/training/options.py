@@ -116,11 +116,16 @@ class TrainOptions(Options):
     stages: dict[Text, Raw] | None = None
     """Named stages in order, each laid over these settings."""
 
+    @property
+    def main_update(self) -> str | None:
+        """The first of `updates` that runs in every step, which does what a step does only once."""
+        return next((name for name, own in (self.updates or {}).items() if own.every == 1), None)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.epochs is not None and self.steps is not None:
             raise OptionError("`epochs` and `steps` both set the length", "steps", "remove one")
-        if self.updates and all(each.every > 1 for each in self.updates.values()):
+        if self.updates and self.main_update is None:
             advice = "remove `every` from the most frequent one"
             raise OptionError("one of the `updates` must run in every step", "updates", advice)
         return self

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nncli.diagnostics import NncliError, Report, suggest
+from nncli.diagnostics import AlreadyReported, NncliError, Report, suggest
 from nncli.engine.program import Engine
 from nncli.inference.evaluator import score_names
 from nncli.ir.graph import inputs_of, toposort
@@ -30,7 +30,7 @@ def check_stage(stage: Stage, report: Report) -> None:
     """Report what would make training this stage fail or do nothing."""
     with report.catching():
         for update in stage.updates if stage.options.updates else ():
-            _check_update(stage, update)
+            _check_update(stage, update, report)
         _check_length(stage, report)
     with report.catching():
         check_memory(stage.evaluation)
@@ -56,12 +56,14 @@ def check_stage(stage: Stage, report: Report) -> None:
         )
 
 
-def _check_update(stage: Stage, update: Update) -> None:
+def _check_update(stage: Stage, update: Update, report: Report) -> None:
     """Require that one of the listed `updates` has something to do."""
     what, span = f"the update `{update.name}`", stage.options.key_span("updates", update.name)
     if update.model.objective.loss is None:
         raise NncliError(f"{what} has no loss", span, help="give it, or the recipe, a `loss`")
     if not update.trainable:
+        if report.errors:  # a selector that matches nothing may be the cause
+            raise AlreadyReported()
         advice = "`only` must select parameters that are not frozen, and that its loss depends on"
         if stage.name:
             advice += f"; `updates: {{{update.name}: null}}` drops it from the stage `{stage.name}`"

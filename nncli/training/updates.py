@@ -14,7 +14,6 @@ from nncli.diagnostics import Report
 from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.elementwise import StopGradient
 from nncli.model.model import Model
-from nncli.model.objective.objective import Objective
 from nncli.model.selectors import select_tensors
 from nncli.training.optimizers import Muon, Optimizer
 from nncli.training.options import TrainOptions, UpdateOptions, selected
@@ -56,35 +55,36 @@ def resolve_updates(
     """Return the stage's updates in order. `scales` has the parameters that are not frozen."""
     whole = UpdateOptions.model_construct(optimizer=options.optimizer)
     listed = options.updates or {"": whole}
-    objectives = _objectives(model.objective, options.updates or {})
     updates = []
     for number, (name, own) in enumerate(listed.items()):
-        objective = objectives.get(name, model.objective)
+        own_model, own_seed = _model_of(name, model, options), seed ^ (number << 48)
         only = set(selected(own, "only", partial(select_tensors, model.root), report))
-        reached = _reached_by_gradient(objective.loss.total) if objective.loss else set()
+        loss = own_model.objective.loss
+        reached = _reached_by_gradient(loss.total) if loss else set()
         trainable = {
             path: factors
             for path, factors in scales.items()
             if model.tensors[path].value in reached and (path in only or not own.only)
         }
         matrices = frozenset(_matrices(model, own.optimizer, report)).intersection(trainable)
-        own_model, own_seed = replace(model, objective=objective), seed ^ (number << 48)
         updates.append(
             Update(name, own_model, own.optimizer, trainable, matrices, own.every, own_seed)
         )
     return updates
 
 
-def _objectives(stage: Objective, updates: Mapping[str, UpdateOptions]) -> dict[str, Objective]:
-    """Return each update's objective. The first that runs in every step has the stage's scores."""
-    found = dict(stage.updates) if updates else {}
-    first = next((name for name, own in updates.items() if own.every == 1), None)
-    if first in found and stage.loss:
-        losses = {f"{name}.loss" for name in found}
-        metrics = {name: x for name, x in stage.metrics.items() if name not in losses}
-        metrics[STAGE_LOSS] = stage.loss
-        found[first] = replace(found[first], targets=stage.targets, metrics=metrics)
-    return found
+def _model_of(name: str, model: Model, options: TrainOptions) -> Model:
+    """Return an update's model. Only the main one has the stage's scores and advances a `state`."""
+    stage = model.objective
+    if (own := stage.updates.get(name)) is None:
+        return model
+    if name != options.main_update or not stage.loss:
+        triggered = [each for each in model.buffer_updates if each.trigger]
+        return replace(model, objective=own, buffer_updates=triggered)
+    losses = {f"{each}.loss" for each in stage.updates}
+    metrics = {key: x for key, x in stage.metrics.items() if key not in losses}
+    metrics[STAGE_LOSS] = stage.loss
+    return replace(model, objective=replace(own, targets=stage.targets, metrics=metrics))
 
 
 def _reached_by_gradient(loss: Value) -> set[Value]:
