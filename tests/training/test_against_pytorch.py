@@ -4,7 +4,7 @@ import pytest
 
 from tests.oracles.stored import read_cases
 
-CASES = read_cases("training") | read_cases("updates")
+CASES, UPDATES = read_cases("training"), read_cases("updates")
 
 
 @pytest.mark.parametrize(
@@ -18,3 +18,17 @@ def test_training_follows_pytorch(project, name, engine):
 @pytest.mark.parametrize("name", CASES)
 def test_shards_leave_the_result_as_it_is(project, name):
     CASES[name].assert_followed_by(CASES[name].train(project, "engine=numpy", "parallel.shards=3"))
+
+
+@pytest.mark.parametrize(
+    ("engine", "shards"),
+    [
+        ("numpy", 3),
+        pytest.param("fused", 1, marks=pytest.mark.extended),
+        pytest.param("reference", 1, marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("name", UPDATES)
+def test_updates_averages_and_muon_follow_pytorch(project, name, engine, shards):
+    sets = (f"engine={engine}", f"parallel={{shards: {shards}, backend: none}}")
+    UPDATES[name].assert_followed_by(UPDATES[name].train(project, *sets))
