@@ -184,4 +184,5 @@ class Catalogue:
         if name in ACTIVATIONS:
             return f"`{name}` is a function: write `activation: {name}` or `{name}(NODE)`"
         advice = did_you_mean(name, [*self.blocks, *layer_types()])
-        return advice or f"`nncli layers` lists the types; {HOW_TO_LOAD}"
+        start = f"{advice} If not," if advice else "`nncli layers` lists the types;"
+        return f"{start} {HOW_TO_LOAD}"
