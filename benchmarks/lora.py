@@ -75,7 +75,8 @@ def with_pytorch(steps: int, whole: bool, dtype: str) -> None:
     if not whole:
         adapters = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=TARGETS)
         model = peft.get_peft_model(model, adapters)
-    optimizer = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], RATE)
+    trained = [x for x in model.parameters() if x.requires_grad]
+    optimizer = torch.optim.AdamW(trained, RATE, fused=True)
 
     def loss(split: str, number: int) -> torch.Tensor:
         lines = Path(f"{split}.jsonl").read_text().splitlines()[number * BATCH :][:BATCH]
