@@ -1,6 +1,6 @@
 """This module chooses the season of some series, by how well earlier cycles predict later ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,16 +12,16 @@ _DIP = 0.15
 """A season's error is at least this share below the mean error of the lags up to it."""
 
 
-def choose_season(series: Sequence[Array], calendar: Sequence[int] | None, longest: int) -> int:
+def choose_season(series: Iterable[Array], calendar: Sequence[int] | None, longest: int) -> int:
     """Return a season of at most `longest` rows, or 1 for none. Each of `series` must vary.
 
     It is one of the `calendar`'s cycles. Without a calendar, it is searched for.
     """
     sample, rows = [], 0
     for values in series:
-        if rows < _MOST_ROWS:
-            sample.append(values[-_MOST_ROWS:] / np.nanstd(values))
-            rows += len(sample[-1])
+        sample.append(np.asarray(values[-_MOST_ROWS:]) / values[~np.isnan(values)].std())
+        if (rows := rows + len(sample[-1])) >= _MOST_ROWS:
+            break
     lags = [x for x in (_SEARCHED_LAGS if calendar is None else calendar) if x <= longest]
     if not lags:
         return 1

@@ -1,6 +1,6 @@
 """This module profiles a table of time series, and chooses a forecaster's window and splits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from nncli.drafting.profile import InitOptions
 from nncli.drafting.seasons import choose_season
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import NumberOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.source import Source
 from nncli.wording import counted
@@ -73,7 +74,7 @@ def profile_series(
     named = list(filter(None, [column.name, time, group]))
     if len(set(named)) < len(named):
         raise NncliError("`--target`, `--time` and `--group` must name different columns")
-    rows = np.arange(len(source))
+    rows = large.arange(len(source))
     if column.row_shape or column.kind(rows) == "date":
         message = f"column `{column.name}` does not hold one number in each row"
         raise NncliError(message, help="name another `--target`, or write a recipe by hand")
@@ -94,18 +95,23 @@ def profile_series(
             help=f"give `--horizon {most}` or less" if most > 0 else "give more rows",
         )
     held_out = max(horizon, min(round(_HELD_OUT_SHARE * size), horizon + (size - needed) // 4))
-    training = [x[: -2 * held_out] for x in np.split(values[series.rows], series.starts[1:])]
-    varying = [x for x in training if not np.isnan(x).all() and np.nanmax(x) > np.nanmin(x)]
+    values, varying, moments = large.take(values, series.rows), [], []
+    for start, count in zip(series.starts, series.sizes, strict=True):
+        training = values[span := slice(start, start + max(count - 2 * held_out, 0))]
+        if len(filled := training[~np.isnan(training)]) and filled.max() > filled.min():
+            varying.append(span)
+            moments.append((filled.std(), filled.mean()))
     if not varying:
         raise NncliError(
             f"column `{column.name}` never varies in the training rows of a series, "
             "so there is nothing to learn",
             help="name another `--target`",
         )
-    spreads, levels = (np.array([f(x) for x in varying]) for f in (np.nanstd, np.nanmean))
+    spreads, levels = np.transpose(moments)
     room = size - 2 * held_out - horizon - _FEWEST_EXAMPLES + 1  # the longest window that fits
     is_calendar = step and series.times and (step.seasons or series.times.day)
-    season = _season(varying, step.seasons if step and is_calendar else None, room, report)
+    calendar = step.seasons if step and is_calendar else None
+    season = _season((values[span] for span in varying), calendar, room, report)
     return SeriesProfile(
         *(column.name, time, group, horizon, series.sizes, step, season),
         window=_window(season, horizon, room),
@@ -116,7 +122,7 @@ def profile_series(
     )
 
 
-def _season(series: list[Array], calendar: list[int] | None, room: int, report: Report) -> int:
+def _season(series: Iterable[Array], calendar: list[int] | None, room: int, report: Report) -> int:
     """Choose a season that fits `room` twice, or else the calendar's shortest if it fits once."""
     season = choose_season(series, calendar, min(room // 2, _LONGEST_SEASON))
     if season > 1 or not calendar or calendar[0] > _LONGEST_SEASON:
@@ -150,7 +156,7 @@ def _sorted_series(source: Source, reading: DataOptions, time: str, group: str |
     """Sort the rows, and check their times as for any window."""
     fields = {"past": NumberOptions.model_construct(window=2)}
     options = reading.model_copy(update={"order": time, "group": group, "fields": fields})
-    (series,) = as_series(source, {"train": np.arange(len(source))}, options, found := Report())
+    (series,) = as_series(source, {"train": large.arange(len(source))}, options, found := Report())
     for error in found.errors:
         flags = "with `init`, `--time` sets `order` and `--group` sets `group`"
         raise NncliError(error.message, help=f"{error.help}; {flags}")

@@ -38,6 +38,9 @@ EXPRESSIONS = """
     reals.sum(); mask.mean(); ties.max(); np.fmin.reduce(ties); mask.all(); (keys > 24).any()
     np.isnan(matrix).any(axis=1); keys.argmax(); ties.argmax(); np.count_nonzero(mask)
     divmod(order, 7); np.round(reals, 2); np.isclose(reals, 0, 0, 1)
+    np.maximum.accumulate(reals); reals.std(); np.union1d(keys, order)
+    np.quantile(reals, 0.9, method="lower"); np.quantile(ties, 0.5, method="lower")
+    matrix[..., 1][[[0, 5], [7, 2]]]; matrix[:, ::-1][[[3], [1]]]
     reals.cumsum(); mask.cumsum(); np.diff(keys, prepend=-1); np.flatnonzero(mask); np.ptp(keys)
     reals[order]; reals[mask]; matrix[order]; reals[rows[5:200]]; rows[order]; rows[mask]
     reals[::-7]; reals[-1]; matrix[..., 1]; matrix[4, 2]; reals[[3, -2]]; matrix.ravel()

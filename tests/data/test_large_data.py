@@ -171,6 +171,29 @@ def test_running_text(project, both_ways, split):
     both_ways(lambda out: results(project, recipe, out, Path("t.txt"), ["char"]), rows=40)
 
 
+def write_series(rows, sites):
+    """Write hourly readings of interleaved sites, which lack four days before their middle row."""
+    hours = np.arange(rows := rows // sites).repeat(sites)
+    loads = np.sin(hours * np.pi / 12) + np.random.default_rng(0).normal(size=len(hours))
+    at = np.datetime64("2024-01-01T00:00:00") + (hours + 96 * (hours >= rows // 2)) * 3600
+    columns = {"at": at, "site": np.tile(np.arange(sites), rows), "load": loads}
+    pyarrow.parquet.write_table(pa.table(columns), path := Path("series.parquet"))
+    return path, api.InitOptions("load", time="at", group="site", horizon=2)
+
+
+@extended
+def test_a_forecaster_of_series_with_gaps(project, both_ways, monkeypatch):
+    def drafted(out):
+        text = api.init(path, options, out=Path(f"{out}.yaml")).text
+        run = project.train(text, "train.steps=3", "engine=numpy", out=out)
+        assert any("cross a gap" in getattr(each, "message", "") for each in run.events)
+        return text, run.tensors, api.forecast(run.folder, path)
+
+    monkeypatch.delattr(large.array, "_on_whole")
+    path, options = write_series(900, 2)
+    both_ways(drafted, rows=200)
+
+
 def test_a_glob_of_arrays(load, tmp_path, small_blocks):
     whole = np.arange(300).reshape(100, 3)
     np.save(tmp_path / "x-0.npy", whole[:70].astype("u1"))

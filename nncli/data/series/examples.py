@@ -53,7 +53,7 @@ class Series:
 
     def of_runs(self, is_kept: Array) -> "Series":
         """Return the series with only some of its runs."""
-        kept, sizes = np.flatnonzero(is_kept.repeat(self.sizes)), self.sizes[is_kept]
+        kept, sizes = np.flatnonzero(large.repeat(is_kept, self.sizes)), self.sizes[is_kept]
         gaps, times = np.flatnonzero(np.isin(kept, self.gaps)), self.times and self.times.at(kept)
         rows, is_dropped = self.rows[kept], self.is_dropped[kept]
         return Series(rows, is_dropped, sizes.cumsum() - sizes, gaps, self.order, self.name, times)
@@ -261,7 +261,7 @@ def sliding(
 
 def known_enough(known: Array, total: Array | int) -> Array:
     """Flag the masked input windows that can be forecast from: those at most half blank."""
-    return np.asarray(2 * known >= total)
+    return 2 * known >= total
 
 
 def without_blank_windows(

@@ -102,7 +102,7 @@ class _TimeReader:
         """Read labels such as `Jan-15`, `9:00` or `week 2`."""
         texts, indices = self._labels
         if not self._options.checks_time:  # older runs sorted as text, and keep their splits
-            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[indices])
+            return Times(np.argsort(sorted(range(len(texts)), key=texts.__getitem__))).at(indices)
         candidates = [each.at(indices) for each in time_notations.text_candidates(texts)]
         candidates = [x for x in candidates if not x.is_guess or self._file_steps(x).min() >= 0]
         if not candidates:
@@ -157,8 +157,8 @@ class _TimeReader:
         if not is_change.any() or np.mean(is_back & ~is_change) > 0.01:
             return times
         hour_numbers = is_new_hour.cumsum() - 1
-        positions = np.arange(len(order)) - np.flatnonzero(is_new_hour)[hour_numbers]
-        fractions = (positions + 0.5) / np.bincount(hour_numbers)[hour_numbers]
+        positions = large.arange(len(order)) - large.take(np.flatnonzero(is_new_hour), hour_numbers)
+        fractions = (positions + 0.5) / large.take(np.bincount(hour_numbers), hour_numbers)
         spread = (hours + (fractions if is_rising else 1 - fractions)) * times.day / 24
         values[order] = np.where(np.isin(hour_numbers, hour_numbers[is_change]), spread, values)
         return replace(times, values=values)

@@ -13,6 +13,7 @@ from nncli.data.series.ordering import group_codes
 from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError
 from nncli.recipe.data_options import DataOptions
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.source import Source
 
@@ -76,10 +77,10 @@ def _recurring(is_shared: Array, groups: Array) -> Array:
     steps = np.diff(shared, prepend=shared[0])
     is_even = (np.abs(np.diff(steps, prepend=0)) <= steps / 4) & (steps <= _SPARSEST_SERIES)
     is_even &= np.diff(groups[shared], prepend=-1) == 0
-    numbers = np.arange(len(shared))
+    numbers = large.arange(len(shared))
     streaks = 1 + numbers - np.maximum.accumulate(np.where(is_even, 0, numbers))
-    found = np.zeros(len(groups), bool)
-    found[shared] = (streaks >= 10) & (streaks * steps >= np.bincount(groups)[groups[shared]] / 20)
+    found, sizes = large.full(len(groups), False), large.take(np.bincount(groups), groups[shared])
+    found[shared] = (streaks >= 10) & (streaks * steps >= sizes / 20)
     return found
 
 
@@ -99,7 +100,7 @@ def _likely_group(source: Source, rows: Array, repeats: Array) -> str | None:
 
 def find_gaps(times: Times, groups: Array) -> Array:
     """Flag each row that follows a gap. The rows are sorted by `groups`, and then by time."""
-    found = np.zeros(len(groups), bool)
+    found = large.full(len(groups), False)
     if not times.has_distances:
         return found
     values = times.values.astype(np.float64) / (times.day or 1)
@@ -130,7 +131,8 @@ def _opening_days(days: Array, indices: Array, steps: Array) -> Array | None:
     if closed.max() > max(3 / 24, 2 * np.median(steps)):
         shifted = days - hours[closed.argmax()] + 1e-6  # a day starts at the opening hour
         if np.any(shifted[indices] % 1 <= shifted[indices - 1] % 1 + 1e-7):
-            return np.asarray(np.floor(shifted))
+            opening_days: Array = np.floor(shifted)
+            return opening_days
     weeks, weekdays = np.divmod(days - _SATURDAY - 0.5, 7)  # from Saturday noon
     is_weekend = (weeks[indices] != weeks[indices - 1]) & (steps < 5)
     return np.floor(days) if weekdays.min() > 0.5 and is_weekend.any() else None
@@ -142,22 +144,27 @@ def _are_gaps(steps: Array, groups: Array, in_days: bool) -> Array:
     A series with a fixed interval and a series of irregular events each have their own rule. All
     series are judged at once: `starts`, `counts` and the limits have an element for each.
     """
-    order = np.lexsort((steps, groups))
+    order = steps.argsort(kind="stable")
+    order = order[groups[order].argsort(kind="stable")]
     by_length = steps[order]
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     counts = np.diff(starts, append=len(steps))
 
     def count(flags: Array) -> Array:
         """Count the flagged steps of each series."""
-        return np.add.reduceat(flags, starts, dtype=np.int64)
+        return np.diff(flags.cumsum()[starts + counts - 1], prepend=0)
+
+    def for_steps(values: Array) -> Array:
+        """Give each step the value of its series."""
+        return large.repeat(values, counts)
 
     def quantile(q: float, among: Array) -> Array:
         """Return a quantile of the `among` shortest steps of each series."""
-        return np.asarray(by_length[starts + (q * (among - 1)).astype(np.int64)])
+        return large.take(by_length, starts + (q * (among - 1)).astype(np.int64))
 
     # A series is regular if half its steps are close to the median.
     median = quantile(0.5, counts)
-    equal = count(np.abs(by_length / median.repeat(counts) - 1) < 0.12) - 1  # the median aside
+    equal = count(np.abs(by_length / for_steps(median) - 1) < 0.12) - 1  # the median aside
     is_regular = (2 * equal >= counts - 1) & (equal > 0)
     if 2 * equal.sum() < (counts - 1).sum():
         is_regular &= counts >= _FEW_STEPS
@@ -166,24 +173,25 @@ def _are_gaps(steps: Array, groups: Array, in_days: bool) -> Array:
     # Between whole dates no long step does, however frequent: `_HOLIDAYS` covers their weekends.
     factor = np.where(in_days & (median >= 28), _MONTHLY_GAP, _GAP)
     longest_usual = median * np.where(in_days & (median > 0.9), factor, 24)
-    usual = quantile(0.9 if in_days else 0.93, count(by_length <= longest_usual.repeat(counts)))
+    usual = quantile(0.9 if in_days else 0.93, count(by_length <= for_steps(longest_usual)))
     limit = usual * factor
 
     # Among events, a gap is one of the few longest steps, and stands far above all the others.
-    rank = (starts + counts).repeat(counts) - np.arange(len(steps))
+    rank = for_steps(starts + counts) - large.arange(len(steps))
     most_gaps = np.maximum(np.clip(counts / 5, 2, 8), counts / 20)
-    is_rare = rank <= np.minimum(most_gaps, counts / 2).repeat(counts)
-    shorter = np.roll(by_length, 1)
-    long = np.minimum(quantile(0.9, counts).repeat(counts), shorter)
+    is_rare = rank <= for_steps(np.minimum(most_gaps, counts / 2))
+    shorter = np.append(by_length[-1], by_length[:-1])
+    long = np.minimum(for_steps(quantile(0.9, counts)), shorter)
     if len(starts) > 1 and len(steps) >= _FEW_STEPS:
         pooled = np.quantile(steps, 0.9, method="lower")
-        long = np.where(counts.repeat(counts) < _FEW_STEPS, np.maximum(long, pooled), long)
+        long = np.where(for_steps(counts < _FEW_STEPS), np.maximum(long, pooled), long)
     is_apart = is_rare & (by_length > _GAP * shorter) & (by_length > 10 * long)
-    event_limit = np.minimum.reduceat(np.where(is_apart, shorter, np.inf), starts)
+    apart, event_limit = np.flatnonzero(is_apart), large.full(len(starts), np.inf)
+    np.minimum.at(event_limit, np.searchsorted(starts, apart, "right") - 1, shorter[apart])
 
     limit = np.where(is_regular, limit, event_limit)
     if in_days:
         limit = np.where(median > 0.9, np.maximum(limit, _HOLIDAYS), limit)
-    found = np.empty(len(steps), bool)
-    found[order] = by_length > limit.repeat(counts)
+    found = large.full(len(steps), False)
+    found[order[by_length > for_steps(limit)]] = True
     return found

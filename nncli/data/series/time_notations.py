@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.gregorian import MONTH_NAMES, SECONDS_A_DAY, days_since_1970
 
@@ -56,7 +57,7 @@ class Times:
 
     def at(self, indices: Array) -> Times:
         """Select or reorder the values."""
-        return replace(self, values=self.values[indices])
+        return replace(self, values=large.take(self.values, indices))
 
 
 def changes_order(unit: str) -> bool:
@@ -294,7 +295,8 @@ def _with_century(years: Array) -> Array:
     """Expand two-digit years from their widest gap on, so that `99` comes before `00`."""
     distinct = np.unique(years)
     first = distinct[np.diff(distinct, prepend=distinct[-1] - 100).argmax()]
-    return np.asarray(1900 + first + (years - first) % 100)
+    full_years: Array = 1900 + first + (years - first) % 100
+    return full_years
 
 
 def _year_periods(years: Array, periods: Array, least: int) -> Times:

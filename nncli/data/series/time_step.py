@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from nncli.data.series.time_notations import YEAR, Times
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.wording import counted
 
@@ -160,16 +161,19 @@ def find_step(times: Times, starts: Array) -> tuple[TimeStep | None, Array]:
     Also return the positions that are not one step after the row before them.
     """
     values = instants(times)
-    later = np.setdiff1d(np.arange(len(values)), starts, assume_unique=True)
+    is_later = large.full(len(values), True)
+    is_later[starts] = False
+    later = np.flatnonzero(is_later)
     advances = later[values[later] > values[later - 1]]
     if not times.has_distances or times.cycle or not len(advances):
         return None, later[:0]
     before, after = values[advances - 1], values[advances]
     rules = _calendar_steps(before, after) if times.day else _number_steps(before, after)
-    share, step = max(((x.leads(before, after).mean(), x) for x in rules), key=lambda x: x[0])
+    shares = ((large.rowwise(x.leads, before, after).mean(), x) for x in rules)
+    share, step = max(shares, key=lambda x: x[0])
     if share < _REGULAR_SHARE:
         return None, later[:0]
-    return step, later[~step.leads(values[later - 1], values[later])]
+    return step, later[~large.rowwise(step.leads, values[later - 1], values[later])]
 
 
 def _number_steps(before: Array, after: Array) -> Iterator[TimeStep]:

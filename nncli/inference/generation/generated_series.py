@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nncli.data.encoders.base import map_checked
 from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError
 from nncli.inference.generation.feedback import ColumnKey, Feedback, WindowField
+from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, Kind, Notation, RowOrigin
 from nncli.sources.source import Source, normalized_name
@@ -50,11 +52,10 @@ class GeneratedSeries:
         self.feedback, self.source, self.series = feedback, source, series
         read = feedback.read_columns
         columns = dict(zip(read, map_checked(source.column, read.values()), strict=True))
-        is_blank = np.logical_and.reduce(
-            [_blank_rows(columns[key], key) for key in read if key in feedback.predicted_columns]
-        )
-        counts = np.where(is_blank[series.rows], 0, np.arange(1, len(series.rows) + 1))
-        ends = np.maximum(np.maximum.reduceat(counts, series.starts), series.starts)
+        blanks = (_blank_rows(columns[x], x) for x in read if x in feedback.predicted_columns)
+        filled = np.flatnonzero(~large.take(reduce(np.logical_and, blanks), series.rows))
+        counts = np.searchsorted(filled, series.starts + series.sizes)
+        ends = np.maximum(np.append(0, filled + 1)[counts], series.starts)
         self.past = ends - series.starts
         """The number of rows that each series has before the first step."""
         self.future = series.sizes - self.past

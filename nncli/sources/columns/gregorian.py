@@ -13,7 +13,7 @@ MONTH_NAMES = (
 
 def days_since_1970(years: Array, months: Array, days: Array) -> Array:
     """Convert dates to days since 1970, with NaN for an impossible one such as 30 February."""
-    month = np.asarray((years - 1970) * 12 + months - 1).astype(np.int64).astype("datetime64[M]")
+    month = ((years - 1970) * 12 + months - 1).astype(np.int64).astype("datetime64[M]")
     first, following = ((month + n).astype("datetime64[D]").astype(float) for n in (0, 1))
     exists = (months >= 1) & (months <= 12) & (days >= 1) & (days <= following - first)
     return np.where(exists, first + days - 1, np.nan)

@@ -67,6 +67,8 @@ FUNCTIONS.update(
         np.zeros_like: lambda array, dtype=None: np.full_like(array, 0, dtype),
         np.ptp: lambda array: array.max() - array.min(),
         np.mean: lambda array: array.sum(dtype=float) / array.size,
+        np.std: lambda array: np.sqrt(np.square(array - array.mean()).mean()),
+        np.union1d: lambda a, b: np.unique(np.append(a, b)),
         np.count_nonzero: lambda array: sum(map(np.count_nonzero, blocks(array))),
         np.array_equal: lambda a, b: np.shape(a) == np.shape(b) and bool((a == b).all()),
         np.append: lambda *parts: np.concatenate(
@@ -145,6 +147,20 @@ def _cumsum(array: Array, dtype: Any = None) -> Array:
             yield last[1:]
 
     return collected(sums())
+
+
+@implements("accumulate")
+def _accumulate(ufunc: np.ufunc, array: Array, **options: Any) -> Any:
+    if options or array.ndim > 1:
+        return NotImplemented
+
+    def parts() -> Iterator[Array]:
+        last = loaded(array, slice(0))
+        for block in blocks(array):
+            carried = last[-1:]
+            yield (last := ufunc.accumulate(np.concatenate([carried, block]))[len(carried) :])
+
+    return collected(parts())
 
 
 @implements(np.concatenate)

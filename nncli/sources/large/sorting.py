@@ -105,6 +105,14 @@ def _median(array: Array) -> Any:
     return ordered[-1] if np.isnan(ordered[-1]) else middle.mean()
 
 
+@implements(np.quantile)
+def _quantile(array: Array, q: Any, **options: Any) -> Any:
+    if options != {"method": "lower"} or np.ndim(q):
+        return NotImplemented
+    ordered = np.sort(array.ravel())
+    return ordered[-1 if np.isnan(ordered[-1]) else int(q * (len(ordered) - 1))]
+
+
 @implements(np.unique)
 def _unique(
     array: Array,
