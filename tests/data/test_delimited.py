@@ -157,6 +157,14 @@ def test_a_table_of_many_blocks_that_leaves_memory(load, monkeypatch):
     assert "row 504 of train.csv: `5O` in column `x`" in load(rows + "5O,00\n", FIELDS).error
 
 
+@pytest.mark.parametrize("rows", ["1,a\n" * 200, "1\n" + "1,a\n" * 200], ids=["even", "short"])
+def test_pyarrow_frees_what_it_was_lent_before_reading_ends(load, monkeypatch, rows):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(delimited, "_SECONDS_TO_FREE", 30)
+    monkeypatch.setattr(delimited, "Empty", ())  # so that waiting in vain raises
+    assert len(load("x,y\n" + rows, {"x": "number"}, short_rows=True)("x")) == rows.count("\n")
+
+
 def test_a_cell_of_megabytes(load):
     assert load(f'x,y\n1,"{"a" * 3_000_000}\nb"\n2,c\n', FIELDS)("x").tolist() == [1, 2]
 

@@ -6,11 +6,13 @@ Python's `csv` reads the first rows to infer the separator and the header. pyarr
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from functools import cache
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +47,7 @@ from nncli.wording import counted
 
 _SAMPLE_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 24  # no row may be longer
+_SECONDS_TO_FREE = 1
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?(?=[\r\n])')
 _LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
 
@@ -238,27 +241,53 @@ def _read_blocks(
     if not len(text):
         return
     names = [str(index) for index in range(len(sample.header))]
-    with pyarrow.csv.open_csv(
-        pa.BufferReader(pa.py_buffer(content := np.asarray(text))),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=sample.separator,
-            newlines_in_values=has_quotes,
-            ignore_empty_lines=False,
-            invalid_row_handler=skip_if_empty,
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
-    ) as reader:
-        for number, block in enumerate(reader, 1):
-            yield block.columns
-            release(content)
-            if (done := number * _BLOCK_BYTES / len(text)) < 1:
-                advance(done)
+    content = np.asarray(text)
+    with _lending() as lend:
+        reader = pyarrow.csv.open_csv(
+            pa.BufferReader(pa.py_buffer(lend(content.view()))),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=sample.separator,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=lend(partial(skip_if_empty)),
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        try:
+            for number, block in enumerate(reader, 1):
+                yield block.columns
+                release(content)
+                if (done := number * _BLOCK_BYTES / len(text)) < 1:
+                    advance(done)
+        finally:
+            del reader
+
+
+@contextmanager
+def _lending() -> Iterator[Callable[[Any], Any]]:
+    """Yield a function that marks objects as pyarrow's alone, and then wait until it frees them.
+
+    Its threads do so some time after a reader ends, and abort the process if Python is exiting.
+    """
+    freed: SimpleQueue[object] = SimpleQueue()
+    lent = []
+
+    def lend(value: Any) -> Any:
+        lent.append(weakref.ref(value, freed.put))
+        return value
+
+    try:
+        yield lend
+    finally:
+        with suppress(Empty):
+            for _ in lent:
+                freed.get(timeout=_SECONDS_TO_FREE)
 
 
 def _rewrite_rows(

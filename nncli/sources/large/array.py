@@ -86,8 +86,8 @@ class LargeArray(NDArrayOperatorsMixin):
         """Copy some rows into memory."""
         content = self.content
         if isinstance(content, _Computed):
-            if np.ndim(key) > 1:  # the function takes rows along one axis
-                return self.read(np.ravel(key)).reshape(np.shape(key) + self.shape[1:])
+            if not isinstance(key, slice) and key.ndim > 1:  # the function takes a list of rows
+                return self.read(key.ravel()).reshape(key.shape + self.shape[1:])
             return content.function(*(loaded(x, key) for x in content.arrays))
         if isinstance(key, slice):
             rows = range(len(self))[key]
