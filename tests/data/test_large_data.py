@@ -28,8 +28,10 @@ from nncli.storage.result_files import writer_for
 from tests.helpers import shrink_blocks
 from tests.tiny_tokenizers import tokenizer_source
 
+pytestmark = pytest.mark.extended
+
 ROWS = 160
-extended, slow = pytest.mark.extended, pytest.mark.slow
+slow = pytest.mark.slow
 
 
 def records():
@@ -121,7 +123,7 @@ def results(project, recipe, out, data=None, keep=(), **options):
     ("name", "data"),
     [
         ("t.csv", {}),
-        pytest.param("t.parquet", {"split": {"folds": 2, "test": 0.2}}, marks=extended),
+        pytest.param("t.parquet", {"split": {"folds": 2, "test": 0.2}}),
         pytest.param("t-*.jsonl", {"order": "at"}, marks=slow),
         pytest.param("t.csv.gz", {"group": "shop", "missing": [7]}, marks=slow),
         pytest.param("hive", {"split": {"folds": 2, "by": "order"}}, marks=slow),
@@ -151,7 +153,6 @@ def test_workers_read_their_own_shards(project, both_ways):
     both_ways(lambda out: results(project, recipe, out), rows=40)
 
 
-@extended
 @pytest.mark.parametrize("split", [{"valid": 0.2, "look_back": True}, {"valid": 60, "train": 200}])
 def test_running_text(project, both_ways, split):
     letters = np.random.default_rng(0).choice(list("abc é\n"), 400)
@@ -181,7 +182,6 @@ def write_series(rows, sites):
     return path, api.InitOptions("load", time="at", group="site", horizon=2)
 
 
-@extended
 def test_a_forecaster_of_series_with_gaps(project, both_ways, monkeypatch):
     def drafted(out):
         text = api.init(path, options, out=Path(f"{out}.yaml")).text

@@ -9,6 +9,8 @@ import numpy as np
 import openpyxl
 import pytest
 
+pytestmark = pytest.mark.extended
+
 RECIPES = Path(__file__).parents[2] / "recipes"
 NUMBER, DATE = re.compile(r"-?\d+(\.\d+)?"), re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -70,8 +72,8 @@ def saved_again(folder, rows):
     ("recipe", "table"),
     [
         ("penguins", "penguins"),
-        pytest.param("elnino", "elnino", marks=pytest.mark.extended),
-        pytest.param("auto-mpg", "auto_mpg", marks=pytest.mark.extended),
+        ("elnino", "elnino"),
+        ("auto-mpg", "auto_mpg"),
         pytest.param("digits", "digits", marks=pytest.mark.slow),
         pytest.param("slow-features", "logistic-map", marks=pytest.mark.slow),
     ],

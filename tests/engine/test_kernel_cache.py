@@ -14,6 +14,8 @@ from nncli.ir.graph import Input
 from nncli.ir.types import Type
 from tests.ir.cases import run
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def kernels(tmp_path, monkeypatch):

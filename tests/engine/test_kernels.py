@@ -10,6 +10,8 @@ from nncli.ir.graph import Graph, Input
 from nncli.ir.primitives.convolution import Conv, Geometry
 from nncli.ir.types import FLOAT, Type, using
 
+pytestmark = pytest.mark.extended
+
 CAPACITY = 21
 
 

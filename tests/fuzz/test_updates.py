@@ -12,6 +12,8 @@ from tests.fuzz.recipes import Writer
 from tests.fuzz.seeds import MANY
 from tests.fuzz.test_recipes import check
 
+pytestmark = pytest.mark.extended
+
 
 class UpdatesWriter(Writer):
     def optimizer(self):
@@ -35,7 +37,7 @@ class UpdatesWriter(Writer):
 
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(x, marks=pytest.mark.slow if x else pytest.mark.extended) for x in range(MANY)],
+    [pytest.param(x, marks=pytest.mark.slow if x else ()) for x in range(MANY)],
 )
 def test_many_recipes(project, seed):
     example = UpdatesWriter(random.Random(seed)).example()

@@ -84,10 +84,10 @@ def test_misuse_is_an_error(project, setting, message):
     assert message in error.message
 
 
-def test_each_update_may_read_all_rows_and_advances_the_states(project):
+def test_each_update_may_read_all_rows_and_a_state_advances_once_a_step(project):
     updates = "train.updates={a: {loss: mean(all_rows(h))}, b: {loss: h**2}}"
     state = "model.turns={type: state, next: turns + 1}"
-    assert project.train(RECIPE, updates, state, "parallel.shards=2").tensors["turns"] == 2 * 3
+    assert project.train(RECIPE, updates, state, "parallel.shards=2").tensors["turns"] == 3
 
 
 SUMMING = "{total: {type: state, next: total + sum_rows(sum(input))}, same: input}"

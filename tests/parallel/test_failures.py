@@ -12,7 +12,10 @@ from nncli import api
 from nncli.diagnostics import NncliError
 from tests.parallel.conftest import TWO_HOSTS, until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+]
 slow = pytest.mark.slow
 ENDLESS = """
 data: {train: data.npz, fields: {x: {type: number}}}

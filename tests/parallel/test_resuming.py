@@ -22,6 +22,8 @@ from nncli.training.events import Notice
 from nncli.training.steps.host import HostStep
 from tests.parallel.conftest import TWO_HOSTS, results, until
 
+pytestmark = pytest.mark.extended
+
 slow = pytest.mark.slow
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 SMALL = """

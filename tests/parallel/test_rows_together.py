@@ -5,6 +5,8 @@ import pytest
 from tests.parallel.conftest import results, write_rows
 from tests.parallel.test_resuming import resume as resume
 
+pytestmark = pytest.mark.extended
+
 RECIPE = """
 data:
   train: data.npz
@@ -30,7 +32,6 @@ def together(project):
     return project.recipe(RECIPE)
 
 
-@pytest.mark.extended
 def test_a_resumed_run_has_the_same_bytes(project, together, resume):
     assert resume(together, stop=4)["steps"] == 4
     resume(together)

@@ -10,6 +10,8 @@ from nncli import api
 from nncli.training.steps.composite import CompositeStep
 from tests.parallel.conftest import TWO_HOSTS, results, write_rows
 
+pytestmark = pytest.mark.extended
+
 RECIPE = """
 data:
   train: data.npz
@@ -72,7 +74,6 @@ def resume(recipe, monkeypatch):
     return resume
 
 
-@pytest.mark.extended
 def test_stopping_in_every_stage_loses_nothing(project, recipe, resume):
     assert [resume(stop=stop)["steps"] for stop in (5, 5, 3, None)] == [5, 10, 13, 15]
     assert results("run") == results(project.train(recipe).folder)
@@ -98,7 +99,6 @@ def test_ranks_on_two_hosts_give_the_bytes_of_one(project, recipe, resume, start
     assert results("run") == results(project.train(recipe).folder)
 
 
-@pytest.mark.extended
 def test_folds_train_and_score_every_update(project, recipe):
     sets = ("data.valid=null", "data.split.folds=2", "train.stages=null", "parallel.workers=1")
     run = project.train(recipe, *sets, html=True)
