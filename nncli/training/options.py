@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from nncli.diagnostics import Report
+from nncli.model.batch_rows import DEFAULT_BATCH
 from nncli.recipe.options import (
     Bool,
     Count,
@@ -64,7 +65,7 @@ class TrainOptions(Options):
     """Passes over the training rows."""
     steps: Natural | None = None
     """Updates, in place of `epochs`."""
-    batch: Count | Literal["all"] = 32
+    batch: Count | Literal["all"] = DEFAULT_BATCH
     """Rows a step."""
     shuffle: Bool = True
     """Whether each epoch has a new order."""

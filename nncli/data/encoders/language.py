@@ -186,8 +186,7 @@ class LanguageEncoder(TokenizerEncoder):
         """Cut documents into consecutive pieces, so that each token is scored once."""
         rows, sizes, ids = self._documents(data)
         counts, ends = -(-(sizes - 1) // self.length), sizes.cumsum()
-        numbers = large.arange(int(counts.sum())) - large.repeat(counts.cumsum() - counts, counts)
-        starts = large.repeat(ends - sizes, counts) + numbers * self.length
+        starts = large.repeat(ends - sizes, counts) + large.ranks_within(counts) * self.length
         lengths = np.minimum(large.repeat(ends - 1, counts) - starts, self.length)
         return large.repeat(rows, counts), ids, starts, lengths, large.full(len(ids), True)
 

@@ -184,14 +184,9 @@ def _with_earlier(
     firsts = positions[is_start]
     added = np.minimum(count, firsts - groups.searchsorted(groups[firsts]))
     sizes = np.diff(np.flatnonzero(is_start), append=len(positions)) + added
-    ranks = _ranks_within(sizes)
+    ranks = large.ranks_within(sizes)
     positions = large.repeat(firsts - added, sizes) + ranks
     return positions, ranks == 0, ranks < large.repeat(added, sizes)
-
-
-def _ranks_within(sizes: Array) -> Array:
-    """Count from 0 within each of consecutive runs."""
-    return large.arange(int(sizes.sum())) - large.repeat(sizes.cumsum() - sizes, sizes)
 
 
 def _slides(options: DataOptions) -> bool:
@@ -237,7 +232,7 @@ def sliding(
     if len(sizes) == 1:
         anchors = large.arange(-first, int(counts[0]) * stride - first, stride)
     else:
-        anchors = large.repeat(series.starts - first, counts) + _ranks_within(counts) * stride
+        anchors = large.repeat(series.starts - first, counts) + large.ranks_within(counts) * stride
     if len(series.gaps):
         gaps = series.next_gap(anchors + min(each.offset for each in fields))
         crosses = gaps < anchors + end

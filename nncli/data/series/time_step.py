@@ -161,9 +161,7 @@ def find_step(times: Times, starts: Array) -> tuple[TimeStep | None, Array]:
     Also return the positions that are not one step after the row before them.
     """
     values = instants(times)
-    is_later = large.full(len(values), True)
-    is_later[starts] = False
-    later = np.flatnonzero(is_later)
+    later = large.all_but(len(values), starts)
     advances = later[values[later] > values[later - 1]]
     if not times.has_distances or times.cycle or not len(advances):
         return None, later[:0]

@@ -262,7 +262,7 @@ def _ranks(keys: Array) -> tuple[Array, Array]:
     sizes = np.bincount(keys)
     order = keys.argsort(kind="stable")
     ranks = large.full(len(keys), 0)
-    ranks[order] = large.arange(len(keys)) - large.repeat(sizes.cumsum() - sizes, sizes)
+    ranks[order] = large.ranks_within(sizes)
     return ranks, large.take(sizes, keys)
 
 

@@ -39,7 +39,7 @@ from nncli.sources.files import (
 )
 from nncli.sources.formats import layout, quotes
 from nncli.sources.formats.header import HeaderFinder
-from nncli.sources.formats.stored_table import StoredTable, all_but, text_table
+from nncli.sources.formats.stored_table import StoredTable, text_table
 from nncli.sources.formats.tables import TableFile
 from nncli.sources.large.maps import release
 from nncli.sources.progress import advance
@@ -210,7 +210,7 @@ def _parse(
             blocks = _read_blocks(data[start:], sample, has_quotes, skipped)
             table = text_table(sample.header, blocks, store)
             rows, count = table.starts[-1] + len(skipped), _count_lines(data, start)
-            lines = all_but(rows, skipped) + first
+            lines = large.all_but(rows, skipped) + first
             if rows == count:
                 return table, lines
             if has_quotes and is_strict() and rows + (breaks := _breaks(table)).sum() == count:

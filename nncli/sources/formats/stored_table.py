@@ -46,7 +46,7 @@ class StoredTable:
     @cached_property
     def kept(self) -> Array:
         """The indices of the stored rows that are data."""
-        return all_but(self.starts[-1], self.dropped)
+        return large.all_but(self.starts[-1], self.dropped)
 
     def column(self, index: int) -> CellBlocks:
         """Return a column's cells in the rows that are kept."""
@@ -94,15 +94,6 @@ def text_table(
         empty = empty[(empty < filled[0]) | (empty > filled[-1])]  # the inner ones are blanks
     table.drop(empty)
     return table
-
-
-def all_but(count: int, indices: Any) -> Array:
-    """Return the numbers below `count` that are not among `indices`."""
-    if not len(indices):
-        return large.arange(count)
-    is_kept = large.full(count, True)
-    is_kept[indices] = False
-    return np.flatnonzero(is_kept)
 
 
 def _read(store: BlockStore, number: int, dropped: bytes) -> Cells:

@@ -24,10 +24,11 @@ from nncli.sources.large.array import (
     windows,
 )
 from nncli.sources.large.cache import cached, cached_for_files
-from nncli.sources.large.functions import repeat
+from nncli.sources.large.functions import all_but, ranks_within, repeat
 
 __all__ = [
     "Spool",
+    "all_but",
     "arange",
     "as_range",
     "block_slices",
@@ -40,6 +41,7 @@ __all__ = [
     "is_long",
     "loaded",
     "on_disk",
+    "ranks_within",
     "repeat",
     "rowwise",
     "take",

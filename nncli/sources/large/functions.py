@@ -205,6 +205,20 @@ def repeat(values: Array, counts: Any) -> Array:
     return take(values, np.searchsorted(counts.cumsum(), arange(total), "right"))
 
 
+def ranks_within(sizes: Array) -> Array:
+    """Count from 0 within each of consecutive runs."""
+    return arange(int(sizes.sum())) - repeat(sizes.cumsum() - sizes, sizes)
+
+
+def all_but(count: int, indices: Any) -> Array:
+    """Return the numbers below `count` that are not among `indices`."""
+    if not len(indices):
+        return arange(count)
+    is_kept = full(count, True)
+    is_kept[indices] = False
+    return np.flatnonzero(is_kept)
+
+
 @implements("at")
 def _at(ufunc: np.ufunc | None, target: Any, key: Any, values: Any) -> None:
     """Do as `ufunc.at`, or without a `ufunc` as `target[key] = values`."""
