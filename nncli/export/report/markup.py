@@ -12,7 +12,8 @@ from nncli.wording import number
 
 Child = Element | str | None
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # nothing is fetched, and nothing runs
+# Nothing is fetched, and nothing runs.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:

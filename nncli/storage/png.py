@@ -1,0 +1,24 @@
+"""This module encodes a picture as PNG, so that writing one needs no imaging library."""
+
+import struct
+import zlib
+
+import numpy as np
+
+from nncli.ir.types import Array
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_COLOUR_TYPES = {1: 0, 3: 2}  # by the number of channels: grey and RGB
+
+
+def png_bytes(pixels: Array) -> bytes:
+    """Encode uint8 `pixels` of shape [height, width] or [height, width, 1 or 3]."""
+    height, width, channels = np.atleast_3d(pixels).shape
+    header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
+    lines = pixels.astype(np.uint8, casting="safe").reshape(height, width * channels)
+    unfiltered = np.pad(lines, ((0, 0), (1, 0)))  # each line starts with its filter, here none
+    chunks = {b"IHDR": header, b"IDAT": zlib.compress(unfiltered.tobytes()), b"IEND": b""}
+    return _SIGNATURE + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
