@@ -48,6 +48,8 @@ _REQUIRED = {
 
 DType = Literal["float32", "float64"]
 EngineName = Literal["auto", "numpy", "fused", "reference"]
+DeviceName = Literal["auto", "cpu", "gpu"]
+Precision = Literal["float32", "bfloat16"]
 ORDERED = {
     *("fields", "model", "body", "cases"),
     *("stages", "updates", "grad_scale", "lr_scale", "decay_scale"),
@@ -70,6 +72,10 @@ class Header(Options):
     """The precision of weights and arithmetic."""
     engine: EngineName = "auto"
     """How the graph runs. `reference` goes op by op, with no optimisation."""
+    device: DeviceName = "auto"
+    """`gpu` runs the `xla` engine there. `auto` does so if there is one, for a large model."""
+    precision: Precision = "float32"
+    """With `bfloat16`, the `xla` engine rounds the operands of products to it."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,8 @@ class Recipe:
     seed: int
     dtype: DType
     engine: EngineName
+    device: DeviceName
+    precision: Precision
     data: DataOptions | None
     """The checked `data` section, or None if it has errors."""
 
