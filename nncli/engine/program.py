@@ -40,7 +40,8 @@ from nncli.ir.interpreter import trace
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array, Origin, Packing, using
 
-EngineName = Literal["reference", "numpy", "fused"]
+EngineName = Literal["reference", "numpy", "fused", "xla"]
+Precision = Literal["float32", "bfloat16"]
 Clock = Callable[[Origin | None], None]
 
 _PROGRAMS: ContextVar[dict[Hashable, CompiledProgram] | None] = ContextVar("programs", default=None)
@@ -49,11 +50,15 @@ _MAX_PROGRAMS = 32
 
 @dataclass(frozen=True)
 class Engine:
-    """An `Engine` compiles graphs in one of the three ways that `name` may choose."""
+    """An `Engine` compiles graphs in one of the four ways that `name` may choose."""
 
     name: EngineName
     timed: bool = False
     """Whether to keep recipe nodes in kernels of their own, and read the clock between steps."""
+    device: Literal["cpu", "gpu"] = "cpu"
+    """Where `xla` runs."""
+    precision: Precision = "float32"
+    """The dtype in which `xla` multiplies the float32 operands of products and convolutions."""
 
     def compile(
         self,

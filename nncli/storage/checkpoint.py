@@ -34,7 +34,7 @@ METRICS_PREFIX = "scores"
 class StoredExecution(TypedDict):
     """These keys say how a run executes. `summary.json` has them too."""
 
-    engine: Literal["reference", "numpy", "fused"]
+    engine: Literal["reference", "numpy", "fused", "xla"]
     threads: int
     shards: int
     backend: str

@@ -1,0 +1,38 @@
+"""This module has the context managers around every use of JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+
+from nncli.diagnostics import NncliError
+
+
+@contextmanager
+def jax_settings() -> Iterator[None]:
+    """Set JAX up for making arrays, tracing and calling, without changing it for the user's code.
+
+    Indices and random keys have 64 bits, which JAX would otherwise cut to 32.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+@contextmanager
+def reporting_out_of_memory() -> Iterator[None]:
+    """Turn a device's lack of memory into an `NncliError`. It may show only as a result is read."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise NncliError(
+            f"the model is too large for the device's memory: {str(error).splitlines()[0]}",
+            help="set more `parallel.shards`, or lower `train.batch`",
+        ) from None
