@@ -48,7 +48,7 @@ def member_execution(
 ) -> ExecutionConfig:
     """Choose how each of several like members runs on `cores`, whatever the number of workers."""
     alone = replace(plan, parallel=plan.parallel.model_copy(update={"backend": "none"}))
-    return choose_execution(alone, graphs, cores=max(1, cores), kept=kept, repeats=members)
+    return choose_execution(alone, graphs, cores=max(1, cores), kept=kept, members=members)
 
 
 def recipe_text(recipe: Recipe, member: Plan, execution: ExecutionConfig) -> str:

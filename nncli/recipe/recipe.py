@@ -47,7 +47,7 @@ _REQUIRED = {
 }
 
 DType = Literal["float32", "float64"]
-EngineName = Literal["auto", "numpy", "fused", "reference"]
+EngineName = Literal["auto", "numpy", "fused", "xla", "reference"]
 DeviceName = Literal["auto", "cpu", "gpu"]
 Precision = Literal["float32", "bfloat16"]
 ORDERED = {
@@ -107,6 +107,12 @@ class Recipe:
     def with_settings(self, sets: Sequence[str], report: Report) -> Recipe:
         """Return the recipe with these further arguments of `--set`. No file is read again."""
         return _merge_and_check([self.tree], RecipeLoader(report), report, Overrides(sets))
+
+    @property
+    def needs_xla(self) -> bool:
+        """Whether `engine` is `xla`, or is `auto` beside a setting that no other engine has."""
+        has_own_setting = self.device == "gpu" or self.precision != "float32"
+        return self.engine == "xla" or (self.engine == "auto" and has_own_setting)
 
     @property
     def split_seed(self) -> int:

@@ -130,7 +130,10 @@ def requested_parallelism(
     item = recipe.section("parallel") or Item({})
     item = item.without(*without) if without else item
     asked: ParallelOptions | None = check(ParallelOptions, item, recipe.names, report)
-    return asked or ParallelOptions.model_construct()
+    asked = asked or ParallelOptions.model_construct()
+    if recipe.needs_xla and asked.backend == "auto" and not asked.workers:
+        return asked.model_copy(update={"workers": 1})  # which has all the cores or GPUs
+    return asked
 
 
 def layers_are_importable() -> bool:

@@ -103,10 +103,14 @@ class Weights:
             return f"{tensor.file.sha256} {tensor.name} {tensor.transposed}"
         return hashlib.sha256(np.ascontiguousarray(self[path]).data).hexdigest()
 
+    def changing_paths(self, trainable: Collection[str]) -> list[str]:
+        """Return the tensors in `flat` that can change while only these parameters are trained."""
+        paths = self.layout.slices
+        return [x for x in paths if x in trainable or self.tensors[x].role != "parameter"]
+
     def changing(self, trainable: Collection[str]) -> list[Array]:
-        """Return the parts of `flat` that can change while only these parameters are trained."""
-        others = (path for path, tensor in self.tensors.items() if tensor.role != "parameter")
-        return self.parts({*trainable, *others})
+        """Return the parts of `flat` that hold `changing_paths`."""
+        return self.parts({*self.changing_paths(trainable)})
 
     def parts(self, paths: Collection[str]) -> list[Array]:
         """Return the fewest views of `flat` that hold just these tensors."""

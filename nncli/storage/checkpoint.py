@@ -35,6 +35,9 @@ class StoredExecution(TypedDict):
     """These keys say how a run executes. `summary.json` has them too."""
 
     engine: Literal["reference", "numpy", "fused", "xla"]
+    device: NotRequired[Literal["cpu", "gpu"]]
+    """Only `xla` has this key and the next."""
+    precision: NotRequired[Literal["float32", "bfloat16"]]
     threads: int
     shards: int
     backend: str

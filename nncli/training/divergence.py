@@ -25,6 +25,7 @@ _UPDATES_PER_COPY = (
     16  # elements that steps update, for each that a snapshot copies of a lazy table
 )
 _LEAST_STEP = 1 << 17  # any step takes about as long as updating this many elements
+_DEVICE_STEPS = 4096  # between snapshots, each of which may take as long as 100 steps on a GPU
 
 
 class Diverged(NncliError):
@@ -48,6 +49,8 @@ class DivergenceCheck:
         self.learning_rates: list[float] = []
         """The rate of each step since the snapshot. The loop appends one before every step."""
         self._spacing = max(_steps_between_snapshots(x, setup.batches.batch) for x in setup.graphs)
+        if setup.runtime.engine.name == "xla":
+            self._spacing = max(self._spacing, _DEVICE_STEPS)
         self._skipped: list[int] = []
         """The steps since the snapshot at which another was not yet due."""
         self.restart(first_step)

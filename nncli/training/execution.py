@@ -1,20 +1,23 @@
-"""This module chooses a run's engine, threads, shards and workers, where the recipe has `auto`."""
+"""This module chooses a run's engine, device, threads, shards and workers, if they are `auto`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from nncli.diagnostics import NncliError, Report
 from nncli.engine.cost_model import Work, choose_engine, choose_threads, time_estimator
-from nncli.engine.program import EngineName
+from nncli.engine.program import Engine, EngineName, Precision
 from nncli.engine.threads import usable_threads
+from nncli.engine.xla.devices import device_error, devices
 from nncli.ir.graph import Graph
 from nncli.model.model import Model
 from nncli.parallel.machine import cores_of, memory_shortage
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from nncli.runtime.engine_choice import xla_engine
 from nncli.runtime.runner import token_share
 from nncli.runtime.worker_count import Workload, choose_workers
 from nncli.storage.checkpoint import StoredExecution
@@ -35,7 +38,7 @@ _SECONDS_PER_STEP = 3e-5  # beyond its arithmetic
 class ExecutionConfig:
     """An `ExecutionConfig` says how a run executes.
 
-    `engine`, `threads` and `shards` affect rounding, so a resumed run keeps them.
+    `engine`, `threads` and `shards` affect rounding, so a resumed run keeps them if it can.
     """
 
     engine: EngineName
@@ -43,18 +46,31 @@ class ExecutionConfig:
     shards: int
     backend: str
     workers: int
+    device: Literal["cpu", "gpu"] = "cpu"
+    precision: Precision = "float32"
+
+    def make_engine(self) -> Engine:
+        return Engine(self.engine, device=self.device, precision=self.precision)
 
     def stored(self) -> StoredExecution:
-        return {
+        stored: StoredExecution = {
             "engine": self.engine,
             "threads": self.threads,
             "shards": self.shards,
             "backend": self.backend,
             "workers": self.workers,
         }
+        if self.engine == "xla":
+            stored["device"], stored["precision"] = self.device, self.precision
+        return stored
 
     def __str__(self) -> str:
         text = counted(self.threads, "thread")
+        if self.engine == "xla":
+            text = counted(
+                len(devices(self.device)), "GPU" if self.device == "gpu" else "CPU device"
+            )
+            text += ", bfloat16 products" if self.precision == "bfloat16" else ""
         if self.backend != "none":
             rank = "MPI rank" if self.backend == "mpi" else "worker"
             text = f"{counted(self.workers, rank)} of {text}"
@@ -70,31 +86,37 @@ def choose_execution(
     group: ProcessGroup = SINGLE_PROCESS,
     cores: int = 0,
     kept: StoredExecution | None = None,
-    repeats: int = 1,
+    members: int = 0,
 ) -> ExecutionConfig:
     """Settle every `auto` from the estimated work of `graphs`, the stages' step graphs.
 
     `group` is the MPI job, if any, and `cores` counts its cores. `default_rows` stands in for the
     training rows if no data was read. A resumed run takes what the recipe leaves open from `kept`.
-    `repeats` counts the runs that will use the same compiled kernels, as the folds of a recipe do.
+    `members` counts the folds or trials that train side by side, with the same compiled kernels.
     """
     if not plan.model.is_sized:
         plan, graphs = _with_guessed_sizes(plan)
-    asked, engine, cores = plan.parallel, plan.recipe.engine, cores or cores_of(SINGLE_PROCESS)
-    if kept:
-        threads, shards = asked.threads or kept["threads"], asked.shards or kept["shards"]
-        asked = asked.model_copy(update={"threads": threads, "shards": shards})
-        engine = kept["engine"] if engine == "auto" else engine
+    asked, cores = plan.parallel, cores or cores_of(SINGLE_PROCESS)
     workloads, updates = [], []
     for stage in plan.stages:
         for graph in graphs.get(stage.name, ()):
-            workloads.append(each := _workload(stage, graph, default_rows, repeats))
+            workloads.append(each := _workload(stage, graph, default_rows, members or 1))
             if not isinstance(optimizer := graph.update.optimizer, Lbfgs):
                 update = update_graph(optimizer.elementwise, plan.recipe.dtype)
                 updates.append(Work(update, each.gradient_size + each.table_size, each.work.runs))
 
+    xla = _xla_engine(plan, [x.work for x in workloads] + updates, group, cores, kept, members)
+    engine = xla.name if xla else plan.recipe.engine
+    if kept:
+        engine = kept["engine"] if engine == "auto" and kept["engine"] != "xla" else engine
+        threads = asked.threads or (kept["threads"] if engine == kept["engine"] else None)
+        shards = asked.shards or kept["shards"]
+        asked = asked.model_copy(update={"threads": threads, "shards": shards})
+
     fitting = fitting_works(plan) if plan.model.is_sized else []
-    if group.backend == "mpi":
+    if xla:
+        backend, workers = "none", 1
+    elif group.backend == "mpi":
         backend, workers = "mpi", group.size
     else:
         passes = [Workload(Work(work.graph, work.rows * work.runs, 1)) for work in fitting]
@@ -108,10 +130,41 @@ def choose_execution(
     share = max(1, cores // max(shards, workers))
     wanted = [*map(choose_threads, works + fitting if share > 1 else [])]
     wanted += [usable_threads() for workload in workloads if workload.table_size]
-    busy, name = max(wanted, default=1), choose_engine(engine, works)
+    busy, name = max(wanted, default=1), xla.name if xla else choose_engine(engine, works)
     if name == "fused" and busy > 1:
         busy = min(_KERNEL_THREADS * busy, usable_threads())
-    return ExecutionConfig(name, asked.threads or min(share, busy), shards, backend, workers)
+    config = ExecutionConfig(name, asked.threads or min(share, busy), shards, backend, workers)
+    return replace(config, device=xla.device, precision=xla.precision) if xla else config
+
+
+def _xla_engine(
+    plan: Plan,
+    works: Sequence[Work],
+    group: ProcessGroup,
+    cores: int,
+    kept: StoredExecution | None,
+    members: int,
+) -> Engine | None:
+    """Return the `xla` engine if the run should have it. It trains a model in one process."""
+    recipe, asked = plan.recipe, plan.parallel
+    has_workers = (asked.workers or (2 if asked.backend == "processes" else 1)) > 1
+    if group.size > 1 or (has_workers and asked.backend != "none"):
+        if not recipe.needs_xla:
+            return None
+        section = recipe.section("parallel")
+        raise NncliError(
+            "the `xla` engine trains a model in one process, "
+            + ("but MPI has started several" if group.size > 1 else "but `parallel` asks for more"),
+            section.key_span if section else None,
+            help="one process uses all GPUs of its host; for workers, set `engine: auto`, "
+            "`device: cpu` and `precision: float32`",
+        )
+    if kept and recipe.engine in ("auto", "xla"):
+        device = kept.get("device")
+        if device and recipe.device in ("auto", device) and not device_error(device):
+            return Engine("xla", device=device, precision=recipe.precision)
+    # Members would share the GPU unasked, and a resumed run would change its rounding.
+    return xla_engine(recipe, [] if members or (kept and not recipe.needs_xla) else works, cores)
 
 
 def _check_memory(workloads: Sequence[Workload], workers: int) -> None:

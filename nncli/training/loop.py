@@ -99,6 +99,7 @@ class StageLoop:
             if self._online and state.steps % epoch == 0:
                 divergence.check_weights()
                 self._online.solve(self._callback)
+                self._train_step.reload_weights()
                 divergence.restart(state.steps)  # a replay could not repeat the fit
             if state.steps % evaluate_every == 0:
                 self._evaluate()
@@ -164,6 +165,7 @@ class StageLoop:
             started = now()
             batch, lr = Batch(indices(step), step, step / steps), rate(peak_lr, step, steps)
             if online:
+                train_step.sync_weights()
                 online.partial_fit(batch.indices)
             rates.append(lr)
             if step % _SNAPSHOT_STEPS:

@@ -28,6 +28,7 @@ from nncli.recipe.options import OneOrMany, check
 from nncli.recipe.recipe import ONLY_STAGE, Recipe
 from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
+from nncli.runtime.engine_choice import check_engine_settings
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.weights import Weights
 from nncli.sources.mapped_tensors import MappedTensor, Tensor, only_mapped
@@ -197,6 +198,7 @@ def make_plan(
     All errors go into `report`. Without `with_data`, no file is opened. `resumed` holds the
     encoders of a run that is resumed, which fits none and loads nothing.
     """
+    check_engine_settings(recipe, report)
     loads = _loads(recipe, report)
     files: list[tuple[Load, ModelFile]] = []
     if with_data and resumed is None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit, usable_threads
 from nncli.inference.evaluator import Evaluator
 from nncli.ir.graph import Value
@@ -123,7 +122,7 @@ def precompute_for_members(
     tensors = stage.evaluation.tensors
     if not borders or any(tensors[x].role == "fitted" or x in stage.reset for x in read):
         return cache
-    runtime = Runtime(Engine(execution.engine), plan.initial_weights(stage), plan.recipe.seed)
+    runtime = Runtime(execution.make_engine(), plan.initial_weights(stage), plan.recipe.seed)
     threads = execution.threads
     if execution.engine == "fused":  # whose results do not depend on the threads
         threads = min(usable_threads(), threads * execution.workers)

@@ -25,6 +25,7 @@ def resolved_settings(plan: Plan, execution: ExecutionConfig) -> dict[str, Any]:
         "seed": recipe.seed,
         "dtype": recipe.dtype,
         "engine": execution.engine,
+        **{key: x for key, x in execution.stored().items() if key in ("device", "precision")},
         "data": recipe.data.dump(),
         "blocks": {name: _resolved_block(plan, blocks[name]) for name in used},
     }

@@ -23,6 +23,7 @@ from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
 
 _ABSENT = object()
+_ENGINE_KEYS = ("engine", "device", "precision")
 
 
 class _Change(NamedTuple):
@@ -73,20 +74,38 @@ def check_ranks_agree(group: ProcessGroup, own: StoredIdentity) -> None:
 def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetadata) -> str:
     """Raise an error for each change since the checkpoint, or return a notice for the user."""
     before = checkpoint["identity"]
-    changes = _changes(_as_of(now, checkpoint), before, _moves_of_bases(plan, checkpoint))
+    old, new = (_engine_of(x) for x in (before, now))
+    compared = _as_of(_on_engine_of(now, before) if old != new else now, checkpoint)
+    changes = _changes(compared, before, _moves_of_bases(plan, checkpoint))
     advice = "unless this run diverged, `load` can start from it"
     _refuse(plan, changes or [*_length_changes(plan, before, checkpoint["stage"])], advice)
     notice = f"Resuming after step {checkpoint['history']['steps']:,}."
     if (steps := _total_steps(now)) > _total_steps(before):
         notice += f" The run is longer now, {steps:,} steps in place of {_total_steps(before):,},"
         notice += " and continues along the new schedule."
+    if old != new:
+        notice += f" It moves from {old} to {new}, which changes the rounding."
     return notice
+
+
+def _engine_of(identity: StoredIdentity) -> str:
+    name, device, precision = map(identity["settings"].get, _ENGINE_KEYS)
+    return f"`{name}`" + (f" ({device}, {precision})" if device else "")
+
+
+def _on_engine_of(now: StoredIdentity, before: StoredIdentity) -> StoredIdentity:
+    """Return `now` with the engine and the threads of `before`, as a run may change engines."""
+    settings = {key: x for key, x in now["settings"].items() if key not in _ENGINE_KEYS}
+    settings |= {key: x for key, x in before["settings"].items() if key in _ENGINE_KEYS}
+    threads = before["settings"]["parallel"]["threads"]
+    return {**now, "settings": settings | {"parallel": settings["parallel"] | {"threads": threads}}}
 
 
 def check_same_search(plan: Plan, now: StoredIdentity, stored: Mapping[str, Any]) -> None:
     """Raise an error for each change since a search began, as its trials would not compare."""
     before = stored["identity"]
-    changes = _changes(_as_of(now, stored), before)
+    has_moved = _engine_of(now) != _engine_of(before)
+    changes = _changes(_as_of(_on_engine_of(now, before) if has_moved else now, stored), before)
     if not changes and now["lengths"] != before["lengths"]:
         text = f"`train` gives {_total_steps(now):,} steps, not {_total_steps(before):,}"
         changes = [_Change(["train"], text)]

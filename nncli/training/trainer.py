@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from nncli.engine.program import Engine
 from nncli.engine.threads import thread_limit
 from nncli.inference.evaluator import Evaluator
 from nncli.parallel.machine import stop_signals
@@ -111,7 +110,7 @@ class Trainer:
             self._plan = plan = fitted(plan, self._emit, group)
             weights = plan.initial_weights(plan.stages[0], group)
         self._graphs = self._graphs or step_graphs(plan)
-        self._runtime = Runtime(Engine(self._execution.engine), weights, plan.recipe.seed)
+        self._runtime = Runtime(self._execution.make_engine(), weights, plan.recipe.seed)
 
         given = plan.loaded.tensors.keys() | plan.solved
         plan.loaded.tensors.clear()  # the weights have them now

@@ -128,7 +128,6 @@ def test_a_longer_run_follows_the_new_schedule(small, resume):
         ("train.steps=10", "`train.steps` gives 10 steps, not 20"),
         ("model.hidden.units=9", "`model.hidden.units` is 9, not 8"),
         ("seed=1", "`seed` is 1, not 0"),
-        ("engine=reference", "`engine`"),
         ("parallel.shards=2", "`parallel.shards` is 2, not 1"),
         ("parallel.threads=2", "`parallel.threads` is 2, not 1"),
         ("data={train: held.npz, valid: data.npz}", "the data differs: `x` in the train rows"),

@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.engine.arena import aligned_zeros
 from nncli.ir.graph import Graph, Input
-from nncli.ir.types import FLOAT, ORIGIN, Origin, Type, using
+from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, Type, using
 from nncli.training.steps.buckets import LARGEST_BUCKET, pieces
 from nncli.training.steps.protocol import StepSetup
 
@@ -27,21 +27,22 @@ def average_graph(decay: float, dtype: str) -> Graph:
         return Graph((average, weight), (average + (weight - average) * (1 - decay),))
 
 
+def averaged_paths(setup: StepSetup) -> set[str]:
+    """Return the parameters and buffers that the steps of a stage change."""
+    tensors = setup.runtime.weights.tensors
+    buffers = (path for graph in setup.graphs for path in graph.buffers.slices)
+    return {*setup.stage.trainable, *(x for x in buffers if tensors[x].role == "buffer")}
+
+
 class WeightAverage:
-    """A `WeightAverage` follows the parameters and buffers that the steps of a stage change."""
+    """A `WeightAverage` follows the tensors of `averaged_paths`, in the order of the weights."""
 
     def __init__(self, setup: StepSetup, decay: float) -> None:
         self._weights = weights = setup.runtime.weights
-        buffers = (path for graph in setup.graphs for path in graph.buffers.slices)
-        paths = {
-            *setup.stage.trainable,
-            *(x for x in buffers if weights.tensors[x].role == "buffer"),
-        }
-        current = [] if weights.group.rank else list(pieces(weights.parts(paths)))
+        current = [] if weights.group.rank else list(pieces(weights.parts(averaged_paths(setup))))
         ends = list(accumulate(map(len, current), initial=0))
-        self.flat = aligned_zeros(ends[-1], weights.dtype)
-        """The average. On ranks other than 0 it is empty."""
-        self._pairs = list(zip(np.split(self.flat, ends[1:]), current, strict=False))
+        self._flat = aligned_zeros(ends[-1], weights.dtype)
+        self._pairs = list(zip(np.split(self._flat, ends[1:]), current, strict=False))
         for average, weight in self._pairs:
             average[:] = weight
         engine = replace(setup.runtime.engine, timed=False)
@@ -60,3 +61,10 @@ class WeightAverage:
                 average[:], weight[:] = weight.copy(), average.copy()
 
         self._weights.write_on_root(exchange)
+
+    def saved(self) -> Array:
+        """Return the average. On ranks other than 0 it is empty."""
+        return self._flat
+
+    def load(self, flat: Array) -> None:
+        self._flat[:] = flat

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from nncli.inference.evaluator import score_names
 from nncli.ir.types import Array
@@ -17,12 +18,29 @@ from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
 from nncli.training.steps.update import GradientStep
 from nncli.training.updates import STAGE_LOSS
 
+if TYPE_CHECKING:
+    from nncli.training.steps.xla.weights import DeviceAverage
+
 
 def make_step(setup: StepSetup) -> TrainStep:
     """Return the kind of step that the stage needs."""
-    options = setup.stage.options
-    is_plain = not options.updates and options.ema is None
-    return host_step(setup, setup.graphs[0]) if is_plain else CompositeStep(setup)
+    options, graphs = setup.stage.options, setup.graphs
+    steps: Sequence[TrainStep]
+    average: WeightAverage | DeviceAverage | None
+    if stays_on_devices(setup):
+        from nncli.training.steps.xla.step import device_steps  # JAX is an extra
+
+        steps, average = device_steps(setup)
+    else:
+        steps = [host_step(setup, graph) for graph in graphs]
+        average = None if options.ema is None else WeightAverage(setup, options.ema)
+    return CompositeStep(setup, steps, average) if options.updates or average else steps[0]
+
+
+def stays_on_devices(setup: StepSetup) -> bool:
+    """Return whether `xla` keeps the weights. L-BFGS searches on the host, which then has them."""
+    searches = any(isinstance(graph.update.optimizer, Lbfgs) for graph in setup.graphs)
+    return setup.runtime.engine.name == "xla" and not searches
 
 
 def host_step(setup: StepSetup, graph: StepGraph) -> HostStep:
@@ -37,12 +55,16 @@ class CompositeStep(TrainStep):
     The loss that it returns is that of the first update that runs in every step.
     """
 
-    def __init__(self, setup: StepSetup) -> None:
-        self._stage, decay = setup.stage, setup.stage.options.ema
-        self._steps = [host_step(setup, graph) for graph in setup.graphs]
+    def __init__(
+        self,
+        setup: StepSetup,
+        steps: Sequence[TrainStep],
+        average: WeightAverage | DeviceAverage | None,
+    ) -> None:
+        self._stage, self._steps, self._average = setup.stage, steps, average
+        self._is_root = setup.runtime.group.rank == 0
         self._turns = [(x.update, y) for x, y in zip(setup.graphs, self._steps, strict=True)]
         self._main = next(each for update, each in self._turns if update.every == 1)
-        self._average = None if decay is None else WeightAverage(setup, decay)
 
     def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
         for update, each in self._turns:
@@ -63,7 +85,7 @@ class CompositeStep(TrainStep):
         return self._steps
 
     def state_dict(self) -> dict[str, Array]:
-        state = {AVERAGE_WEIGHTS: self._average.flat} if self._average else {}
+        state = {AVERAGE_WEIGHTS: self._average.saved()} if self._average else {}
         for number, each in enumerate(self._steps):
             state |= prefixed(f"{UPDATES_PREFIX}/{number}", each.state_dict())
         return state
@@ -71,8 +93,8 @@ class CompositeStep(TrainStep):
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         for number, each in enumerate(self._steps):
             each.load_state_dict(under(f"{UPDATES_PREFIX}/{number}", state))
-        if self._average and self._main.group.rank == 0:
-            self._average.flat[:] = state[AVERAGE_WEIGHTS]
+        if self._average and self._is_root:
+            self._average.load(state[AVERAGE_WEIGHTS])
 
     def metrics(self) -> dict[str, float]:
         found = self._main.metrics()
@@ -88,6 +110,9 @@ class CompositeStep(TrainStep):
 
     def sync_weights(self) -> None:
         self._main.sync_weights()
+
+    def reload_weights(self) -> None:
+        self._main.reload_weights()
 
     def swap_average(self) -> None:
         if self._average:

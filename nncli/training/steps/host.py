@@ -7,10 +7,9 @@ the update: `GradientStep` in `update.py` for most optimizers, and `LbfgsStep`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,11 @@ import numpy as np
 from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, Runner, split
 from nncli.runtime.sharded import LockstepRunner, ShardedRunner
-from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
-from nncli.training.steps.buckets import ParameterBuckets, pieces
+from nncli.training.steps.buckets import ParameterBuckets
 from nncli.training.steps.graph import StepGraph
-from nncli.training.steps.protocol import Batch, StepSetup, TrainStep
+from nncli.training.steps.protocol import Batch, StepSetup
 from nncli.training.steps.reduction import GradientReducer
-from nncli.training.steps.snapshot import Snapshot
+from nncli.training.steps.single import SingleStep
 from nncli.training.steps.sparse_gradient import SparseGradient
 
 
@@ -36,25 +34,21 @@ def cores_share_cache(cpus: Path = Path("/sys/devices/system/cpu")) -> bool:
     return False
 
 
-class HostStep(TrainStep):
+class HostStep(SingleStep):
     """A `HostStep` is a `TrainStep` of one update, which changes `runtime.weights` in place.
 
-    Rank `r` computes the shards `r`, `r + size` and so on, and keeps running metrics for each.
+    Rank `r` computes the shards `r`, `r + size` and so on.
     """
 
     _optimizer_state: dict[str, Array]
     """This rank's share of the optimizer's state, which the subclass sets."""
 
     def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
+        super().__init__(setup, graph)
         runtime = replace(setup.runtime, seed=graph.update.seed)
-        self.group = group = runtime.group
-        self._weights, self._graph, self._rows = runtime.weights, graph, setup.rows
-        self._root_weights = [] if group.rank else runtime.weights.changing(setup.stage.trainable)
-        self._shards = shards = min(setup.shards, setup.batches.batch)
+        group, shards = self.group, self._shards
         self._is_unsharded = shards == group.size == 1
         self._is_mean, self._divisor = setup.stage.options.reduce == "mean", 1.0
-        self._snapshot = Snapshot()
-        self._metrics = {x: graph.metrics.fresh() for x in range(group.rank, shards, group.size)}
 
         trainable = {path: setup.stage.trainable[path] for path in graph.dense}
         matrices = graph.update.matrices
@@ -121,62 +115,11 @@ class HostStep(TrainStep):
         self._metrics[number].add(sums, self._observed, len(indices))
         return sums
 
-    def updates(self) -> Sequence[TrainStep]:
-        return [self]
-
-    def swap_average(self) -> None:
-        """Do nothing, as only a `CompositeStep` keeps an average."""
-
-    def flush_denormals(self) -> None:
-        """Do nothing, unless the subclass has state that decays."""
-
-    def state_dict(self) -> dict[str, Array]:
-        state = prefixed(OPTIMIZER_PREFIX, self._gathered_optimizer_state())
-        for shard, metrics in self._metric_states():
-            state |= prefixed(f"{METRICS_PREFIX}/{shard}", metrics)
-        return state
-
-    def load_state_dict(self, state: Mapping[str, Array]) -> None:
-        self._load_optimizer_state(under(OPTIMIZER_PREFIX, state))
-        for shard, metrics in self._metrics.items():
-            metrics.merge(under(f"{METRICS_PREFIX}/{shard}", state))
-
-    def _gathered_optimizer_state(self) -> dict[str, Array]:
-        raise NotImplementedError
-
-    def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
-        raise NotImplementedError
-
-    def metrics(self) -> dict[str, float]:
-        merged = self._graph.metrics.fresh()
-        for _, state in self._metric_states():
-            merged.merge(state)
-        return merged.result()
-
-    def _metric_states(self) -> list[tuple[int, dict[str, Array]]]:
-        """Return the running metrics of all ranks' shards, with their numbers and in order."""
-        own = [(shard, metrics.state()) for shard, metrics in self._metrics.items()]
-        return sorted(chain.from_iterable(self.group.all_gather_object(own)))
-
-    def reset_metrics(self) -> None:
-        for metrics in self._metrics.values():
-            metrics.reset()
-
     def sync_weights(self) -> None:
         """Do nothing, as the host's weights are the only copy."""
 
-    def copy_weights(self) -> Array:
-        return np.concatenate([self._weights.flat[:0], *self._root_weights])
-
-    def load_weights(self, flat: Array) -> None:
-        whole = self._weights.flat  # which a checkpoint before format 3 has
-        parts = [whole] if len(flat) == len(whole) else self._root_weights
-
-        def load() -> None:
-            for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
-                part[:] = flat[end - len(part) : end]
-
-        self._weights.write_on_root(load)
+    def reload_weights(self) -> None:
+        """Do nothing, for the same reason."""
 
     def save_snapshot(self) -> None:
         self._snapshot.save([*self._optimizer_state.values(), *self._root_weights])
@@ -187,16 +130,9 @@ class HostStep(TrainStep):
         self._snapshot.restore(state)
         self._weights.write_on_root(lambda: self._snapshot.restore([*state, *self._root_weights]))
 
-    def has_finite_weights(self) -> bool:
-        return self._is_finite_on_all_ranks(*self._root_weights)
-
     def has_finite_gradients(self) -> bool:
         is_finite = all(np.isfinite(gradient.rows).all() for gradient in self._sparse.values())
         return self._is_finite_on_all_ranks(self._reducer.summed_slice()) and is_finite
-
-    def _is_finite_on_all_ranks(self, *own: Array) -> bool:
-        is_finite = all(np.isfinite(piece).all() for piece in pieces(own))
-        return all(self.group.all_gather_object(is_finite))
 
     def exchange_seconds(self) -> float:
         return self._reducer.seconds

@@ -95,6 +95,9 @@ class TrainStep(Protocol):
     def sync_weights(self) -> None:
         """Bring the host's `Weights` up to date, for evaluation and checkpoints."""
 
+    def reload_weights(self) -> None:
+        """Continue from the host's `Weights`, which were changed after `sync_weights`."""
+
     def swap_average(self) -> None:
         """Exchange the weights, in the host's `Weights` too, with their average if there is one."""
 

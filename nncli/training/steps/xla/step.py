@@ -1,0 +1,199 @@
+"""This module implements `TrainStep` as one jitted function, whose state stays on the devices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nncli.engine.program import Engine
+from nncli.ir.types import Array
+from nncli.runtime.runner import Feeds, split
+from nncli.runtime.sharded import ShardedRunner
+from nncli.runtime.weights import FlatLayout
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.protocol import Batch, StepSetup
+from nncli.training.steps.single import SingleStep
+from nncli.training.steps.xla.batches import DeviceBatches
+from nncli.training.steps.xla.gradients import BatchGradients, BatchResults, StepInputs
+from nncli.training.steps.xla.update import Slots, TracedOptimizer
+from nncli.training.steps.xla.weights import DeviceAverage, DeviceWeights, using_devices
+
+Arrays = dict[str, jax.Array]
+
+
+def device_steps(setup: StepSetup) -> tuple[list[XlaStep], DeviceAverage | None]:
+    """Return a step for each of the stage's updates, and the average if it has one."""
+    batches, decay = DeviceBatches(setup), setup.stage.options.ema
+    weights = DeviceWeights(setup, batches.replicated)
+    steps = [XlaStep(setup, graph, weights, batches) for graph in setup.graphs]
+    return steps, None if decay is None else DeviceAverage(setup, decay, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class _StepFunction:
+    """A `_StepFunction` is the pure part of a step. It holds no array, as JAX's caches hold it.
+
+    Its `numbers` are one array, which takes one transfer: the batch's rows, `step`, `progress`,
+    whether to update, and the optimizer's rates. `rows` repeats the first if it is static.
+    """
+
+    gradients: BatchGradients
+    optimizer: TracedOptimizer
+    is_mean: bool
+
+    def step(
+        self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
+    ) -> tuple[tuple[Arrays, Slots], list[jax.Array]]:
+        """Return the new state, and for the host: the loss, sums and failures, and the observed."""
+        weights, slots = state
+        results = self._results(weights | read, fields, numbers, rows)
+        sums = results.sums.astype("float64")
+        total, weight = sums.sum(0)[:2]
+        weight = jnp.where(weight == 0, 1, weight)  # a batch without weight has no gradient either
+        loss = jnp.where(jnp.isfinite(weight) & ~results.failed.any(), total / weight, jnp.nan)
+        applies = jnp.isfinite(loss) & (numbers[3] > 0)
+        factor = 1 / weight if self.is_mean else jnp.ones(())
+        new, slots = self.optimizer(weights, slots, results, factor, numbers[4:], applies)
+        new |= {path: jnp.where(applies, x, weights[path]) for path, x in results.buffers.items()}
+        report = jnp.concatenate([loss[None], sums.ravel(), results.failed.ravel()])
+        return (new, slots), [report, *results.observed]
+
+    def has_finite_gradients(
+        self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
+    ) -> jax.Array:
+        results = self._results(state[0] | read, fields, numbers, rows)
+        gradients = [*results.dense.values(), *(x.rows for x in results.sparse.values())]
+        return jnp.array([jnp.isfinite(x).all() for x in gradients]).all()
+
+    def _results(self, tensors: Arrays, fields: Arrays, numbers: Any, rows: int) -> BatchResults:
+        count = rows or numbers[0].astype("int64")
+        return self.gradients(StepInputs(tensors, fields, count, numbers[1], numbers[2]))
+
+
+class XlaStep(SingleStep):
+    """An `XlaStep` is a `TrainStep` of one update, in one process, on one or several devices.
+
+    The stage's other updates share its `weights` and `batches`.
+    """
+
+    def __init__(
+        self, setup: StepSetup, graph: StepGraph, weights: DeviceWeights, batches: DeviceBatches
+    ) -> None:
+        super().__init__(setup, graph)
+        self._runtime, self._on_devices, self._batches = setup.runtime, weights, batches
+        gradients = BatchGradients(graph, setup.runtime, batches.shards, batches.capacity)
+        optimizer = TracedOptimizer(setup.stage, graph)
+        self._function = _StepFunction(gradients, optimizer, setup.stage.options.reduce == "mean")
+        # A short batch is masked, unless rows read each other: then it has its own program.
+        self._is_static = batches.is_uniform or gradients.passes[-1].prefers_static_rows
+        whole = batches.replicated
+        self._step = jax.jit(
+            self._function.step,
+            in_shardings=(whole, whole, batches.by_row, whole),
+            out_shardings=whole,
+            static_argnums=4,
+            donate_argnums=0,
+        )
+        self._written = [*graph.gradients, *graph.buffers.slices]
+        self._read = [path for path in weights.changing if path not in self._written]
+        self._constants = weights.constants(gradients.inputs)
+        self._layout = FlatLayout({path: x.type.size for path, x in graph.gradients.items()})
+        self._slots: Slots = {slot: {} for slot in graph.update.optimizer.elementwise.slots()}
+        for path, gradient in graph.gradients.items():
+            for slot, start in optimizer.slots(path).items():
+                array = np.full((1, *gradient.shape), start, gradient.type.dtype)
+                self._slots[slot][path] = weights.put(array)
+
+    def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
+        if before:  # which is rare enough to compute the batch twice
+            if not math.isfinite(loss := self.loss(batch)):
+                return loss
+            before()
+        return self._run(batch, lr)
+
+    def loss(self, batch: Batch) -> float:
+        self._last_batch = batch
+        return self._run(batch, None)
+
+    def _arguments(self, batch: Batch, fields: Arrays, lr: float | None) -> tuple[Any, ...]:
+        changing, rows = self._on_devices.changing, len(batch.indices)
+        state = {path: changing[path] for path in self._written}, self._slots
+        read = self._constants | {path: changing[path] for path in self._read}
+        rates = self._function.optimizer.rates(lr or 0, batch.step)
+        numbers = np.array([rows, batch.step, batch.progress, lr is not None, *rates], np.float64)
+        return state, read, fields, numbers, rows if self._is_static else 0
+
+    def _run(self, batch: Batch, lr: float | None) -> float:
+        """Return a batch's loss. With `lr`, update the weights and the running metrics."""
+        with using_devices():
+            _, counts, fields = self._batches.get(batch.indices)
+            (written, self._slots), results = self._step(*self._arguments(batch, fields, lr))
+            self._on_devices.changing.update(written)
+            for result in results:
+                result.copy_to_host_async()
+            if lr is not None:
+                self._on_devices.is_ahead = True
+                self._batches.prefetch(batch.step + 1)
+            report, *observed = map(np.asarray, results)
+        (loss, *sums), size = report.tolist(), len(self._graph.metrics.sums)
+        if not math.isfinite(loss):
+            self._raise_if_failed(batch, report[1 + self._batches.shards * size :])
+        for shard, count in enumerate(counts) if lr is not None else ():
+            own = sums[shard * size : (shard + 1) * size]
+            self._metrics[shard].add(own, [x[shard] for x in observed], count)
+        return float(loss)
+
+    def _raise_if_failed(self, batch: Batch, failed: Array) -> None:
+        """Raise the error of an index that is out of range. The host finds its row."""
+        if not failed.any():
+            return
+        self.sync_weights()
+        count, passes = self._batches.shards, self._function.gradients.passes
+        runtime = replace(self._runtime, engine=Engine("numpy"), seed=self._graph.update.seed)
+        feeds, shards = Feeds(runtime, self._batches.capacity), split(batch.indices, count)
+        feeds.step[0], feeds.progress[0] = batch.step, batch.progress
+        runner = ShardedRunner(self._graph.outputs, feeds, shards=count)
+        runner.add_up_rows(self._rows, shards)
+        for shard in shards:
+            runner.run(self._rows, *shard)
+        for lowered, by_shard in zip(passes, failed.reshape(-1, count, 2), strict=True):
+            for each in by_shard:  # the host has rounded otherwise
+                lowered.raise_if(each)
+
+    @using_devices()
+    def has_finite_gradients(self) -> bool:
+        batch = self._last_batch
+        arguments = self._arguments(batch, self._batches.get(batch.indices).fields, None)
+        return bool(jax.jit(self._function.has_finite_gradients, static_argnums=4)(*arguments))
+
+    def sync_weights(self) -> None:
+        self._on_devices.download()
+
+    def reload_weights(self) -> None:
+        self._on_devices.upload()
+
+    def _gathered_optimizer_state(self) -> dict[str, Array]:
+        return {x: self._on_devices.flattened(own, self._layout) for x, own in self._slots.items()}
+
+    def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
+        for slot, own in self._slots.items():
+            self._on_devices.unflatten(saved[slot], self._layout, own)
+
+    def save_snapshot(self) -> None:
+        self.sync_weights()
+        self._snapshot.save([*self._gathered_optimizer_state().values(), *self._root_weights])
+
+    def restore_snapshot(self) -> None:
+        state = {slot: np.empty(self._layout.size, self._weights.dtype) for slot in self._slots}
+        self._snapshot.restore([*state.values(), *self._root_weights])
+        self._load_optimizer_state(state)
+        self.reload_weights()
+
+    def exchange_seconds(self) -> float:
+        return 0

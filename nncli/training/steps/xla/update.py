@@ -1,0 +1,132 @@
+"""This module traces an optimizer's update of all tensors, from the graphs of `optimizers.py`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nncli.engine.xla.lowering import Lowered, lower
+from nncli.ir.types import Shape
+from nncli.training.optimizers import Optimizer, update_graph
+from nncli.training.stage import Stage
+from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.xla.gradients import BatchResults, LookedUp
+from nncli.training.updates import Scales
+
+Slots = dict[str, dict[str, jax.Array]]
+"""The optimizer's state: for each of its slots, the arrays by their tensors' paths."""
+
+
+class _ParameterGroup(NamedTuple):
+    """The tensors of a `_ParameterGroup` share their rates."""
+
+    scales: Scales
+    is_matrix: bool
+    is_lazy: bool
+
+
+class TracedOptimizer:
+    """A `TracedOptimizer` clips a batch's gradients and applies them. The host gives its rates."""
+
+    def __init__(self, stage: Stage, graph: StepGraph) -> None:
+        self._update, self._clip = update, _ = graph.update, stage.options.clip
+        self._dtype, is_lazy = update.model.dtype, update.optimizer.is_lazy
+        self._group_of = {
+            x: _ParameterGroup(
+                stage.trainable[x], x in update.matrices, is_lazy and x in graph.sparse
+            )
+            for x in graph.gradients
+        }
+        self._groups = {x: stage.lr_ratio(self._formula(x)) for x in self._group_of.values()}
+        self._lowered = functools.cache(functools.partial(_lowered, update.optimizer, self._dtype))
+
+    def _formula(self, group: _ParameterGroup) -> Optimizer:
+        return self._update.optimizer if group.is_matrix else self._update.optimizer.elementwise
+
+    def slots(self, path: str) -> dict[str, float]:
+        return self._formula(self._group_of[path]).slots()
+
+    def rates(self, lr: float, step: int) -> list[float]:
+        """Return all groups' scalars for the stage's step number `step`."""
+        found: list[float] = []
+        for group, ratio in self._groups.items():
+            formula, scales = self._formula(group), group.scales
+            rates = formula.table_rates if group.is_lazy else formula.rates
+            decay, turn = scales.decay * formula.weight_decay, step // self._update.every + 1
+            found += rates(lr * scales.lr * ratio, decay, turn).values()
+        return found
+
+    def __call__(
+        self,
+        weights: Mapping[str, jax.Array],
+        slots: Slots,
+        results: BatchResults,
+        factor: jax.Array,
+        rates: jax.Array,
+        applies: jax.Array,
+    ) -> tuple[dict[str, jax.Array], Slots]:
+        """Return the new weights and slots, or unless `applies` the old ones.
+
+        `factor` multiplies the gradients before they are clipped.
+        """
+        gradients, touched = dict(results.dense), {}
+        for path, looked_up in results.sparse.items():
+            keys = weights[path].shape[1]
+            if self._group_of[path].is_lazy:
+                touched[path], looked_up = _distinct(looked_up, keys)
+                keys = len(touched[path])
+            zeros = jnp.zeros((keys, *looked_up.rows.shape[1:]), self._dtype)
+            gradients[path] = zeros.at[looked_up.indices].add(looked_up.rows, mode="drop")[None]
+        if self._clip:
+            # The gradients that most need clipping overflow a float32 when they are squared.
+            squares = sum(
+                self._group_of[path].scales.gradient ** 2 * jnp.square(x.astype("float64")).sum()
+                for path, x in gradients.items()
+            )
+            factor *= jnp.fmin(1, self._clip / (abs(factor) * jnp.sqrt(squares) + 1e-6))
+
+        given, scalars = iter(rates.astype(self._dtype)[:, None]), {}
+        for group in self._groups:
+            scaled = (factor * group.scales.gradient).astype(self._dtype)[None]
+            scalars[group] = [scaled, *(next(given) for _ in self._formula(group).rates(0, 0, 1))]
+        new_weights: dict[str, jax.Array] = {}
+        new_slots: Slots = {slot: {} for slot in slots}
+        for path, group in self._group_of.items():
+            old = [weights[path], *(slots[slot][path] for slot in self.slots(path))]
+            rows = [x[:, touched[path]] for x in old] if group.is_lazy else old
+            new = self._updated(group, [*rows, gradients[path]], scalars[group])
+            if group.is_lazy:
+                at = jnp.where(applies, touched[path], weights[path].shape[1])
+                new = [x.at[:, at].set(y, mode="drop") for x, y in zip(old, new, strict=True)]
+            else:
+                new = [jnp.where(applies, y, x) for x, y in zip(old, new, strict=True)]
+            new_weights[path] = new[0]
+            for slot, array in zip(self.slots(path), new[1:], strict=True):
+                new_slots[slot][path] = array
+        return new_weights, new_slots
+
+    def _updated(
+        self, group: _ParameterGroup, arrays: Sequence[jax.Array], scalars: Sequence[jax.Array]
+    ) -> list[jax.Array]:
+        """Map one tensor's (weight, *slots, gradient) to its new (weight, *slots)."""
+        shape = arrays[0].shape
+        own = [x.reshape(1, shape[1], -1) for x in arrays] if group.is_matrix else arrays
+        results, _ = self._lowered(group.is_matrix, own[0].shape[1:])([*own, *scalars], 1)
+        return [x.reshape(shape) for x in results]
+
+
+def _lowered(optimizer: Optimizer, dtype: str, is_matrix: bool, shape: Shape) -> Lowered:
+    """Lower the update of a whole tensor. Muon magnifies rounding, so it never uses bfloat16."""
+    formula = optimizer if is_matrix else optimizer.elementwise
+    return lower(update_graph(formula, dtype, matrix=shape), 1)
+
+
+def _distinct(looked_up: LookedUp, keys: int) -> tuple[jax.Array, LookedUp]:
+    """Return the table's rows that are looked up, padded with `keys`, and a gradient for those."""
+    indices, size = looked_up.indices, len(looked_up.indices)
+    distinct, places = jnp.unique(indices, return_inverse=True, size=size, fill_value=keys)
+    return distinct, looked_up._replace(indices=jnp.where(indices < keys, places, size))
