@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,10 @@ from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
 from nncli.runtime.launcher import Launcher, requested_parallelism
 from nncli.runtime.worker_count import pool_size
-from nncli.training.events import Callback, ignore
+from nncli.storage.checkpoint import CHECKPOINT_FILE
+from nncli.storage.run_folder import RECIPE_FILE, RunFolder, is_foreign
+from nncli.tracking.callback import Tracking
+from nncli.training.events import Callback, Event, ModelBuilt, RunStarted, ignore
 from nncli.training.plan import make_plan, step_graphs
 
 
@@ -44,11 +48,13 @@ def train(
     out: Path | None = None,
     resume: bool = False,
     html: bool = True,
+    track: Sequence[str] = (),
     callback: Callback = ignore,
 ) -> dict[str, Any]:
     """Train a recipe into a run folder, and return the run's summary.
 
-    Under MPI, only rank 0 writes files and reports events. The other ranks' summaries have `rank`.
+    `track` names the trackers to log to: `tensorboard`, `mlflow` or both. Under MPI, only rank 0
+    writes files, reports events and logs. The other ranks' summaries have `rank`.
     """
     # These imports are slow, and `validate` does not need them.
     from nncli.experiments.folds import FoldsCoordinator
@@ -58,18 +64,40 @@ def train(
     from nncli.training.launch import launch
 
     report = Report()
-    with Launcher(preload=launch.__module__) as launcher:
-        read = launcher.start(partial(read_recipe, recipe, report, overrides))
-        if read.data and read.data.split.member_folds:
-            begin = partial(FoldsCoordinator, launcher, read, report, out, resume, callback)
-            result, summary = run_experiment(launcher, begin)
-            trained = result and result.for_report
-        else:
-            plan, summary = launch(launcher, read, report, out, resume, callback)
-            trained = partial(TrainedRun.of_plan, plan, summary)
-    if html and trained and "rank" not in summary:
-        write_report(trained, summary, callback)
+    with Tracking(track, callback) as tracking:
+        with _AnnouncingLauncher(preload=launch.__module__) as launcher:
+            read = launcher.start(partial(read_recipe, recipe, report, overrides))
+            tracking.open(launcher.group)
+            if read.data and read.data.split.member_folds:
+                begin = partial(FoldsCoordinator, launcher, read, report, out, resume, tracking)
+                result, summary = run_experiment(launcher, begin)
+                trained = result and result.for_report
+            else:
+                announcing = partial(launcher.announce, tracking)
+                plan, summary = launch(launcher, read, report, out, resume, announcing)
+                trained = partial(TrainedRun.of_plan, plan, summary)
+        if html and trained and "rank" not in summary:
+            write_report(trained, summary, callback)
+        tracking.finish(summary)
     return summary
+
+
+class _AnnouncingLauncher(Launcher):
+    """This launcher notes the folder that `launch` enters into it, to send `RunStarted`."""
+
+    def enter_context(self, cm: Any) -> Any:
+        if isinstance(cm, RunFolder):
+            self._folder = cm
+        return super().enter_context(cm)
+
+    def announce(self, callback: Callback, event: Event) -> None:
+        """Pass on an event of `launch`. `ModelBuilt` comes before any checkpoint of its own."""
+        if isinstance(event, ModelBuilt):
+            folder = self._folder.path
+            is_edited = is_foreign(path := folder / RECIPE_FILE) or not path.exists()
+            recipe = "" if is_edited else path.read_text(encoding="utf-8")
+            callback(RunStarted(folder, recipe, resumed=(folder / CHECKPOINT_FILE).exists()))
+        callback(event)
 
 
 def search(
@@ -79,6 +107,7 @@ def search(
     out: Path | None = None,
     resume: bool = False,
     html: bool = True,
+    track: Sequence[str] = (),
     callback: Callback = ignore,
     started: float | None = None,
 ) -> dict[str, Any]:
@@ -87,19 +116,22 @@ def search(
     `started` is the `time.perf_counter()` from which a budget counts. By default that is now.
     """
     started, report = started or time.perf_counter(), Report()
-    with Launcher(preload="nncli.experiments.trial") as launcher:
-        read = launcher.start(partial(read_recipe, recipe, report, overrides))
-        if not find_spec("optuna"):
-            raise missing_extra("`nncli search`", "search")
-        if read.section("search") and not report.errors:  # they start while this process imports
-            cores = cores_of(SINGLE_PROCESS)
-            launcher.spawn(pool_size(requested_parallelism(read, Report()), cores, math.inf))
-        from nncli.experiments.pool import run_experiment
-        from nncli.experiments.search import SearchCoordinator
-        from nncli.export.report.writing import write_report
+    with Tracking(track, callback) as tracking:
+        with Launcher(preload="nncli.experiments.trial") as launcher:
+            read = launcher.start(partial(read_recipe, recipe, report, overrides))
+            if not find_spec("optuna"):
+                raise missing_extra("`nncli search`", "search")
+            if read.section("search") and not report.errors:  # they start during the imports
+                cores = cores_of(SINGLE_PROCESS)
+                launcher.spawn(pool_size(requested_parallelism(read, Report()), cores, math.inf))
+            tracking.open(launcher.group)
+            from nncli.experiments.pool import run_experiment
+            from nncli.experiments.search import SearchCoordinator
+            from nncli.export.report.writing import write_report
 
-        begin = partial(SearchCoordinator, launcher, read, report, out, resume, callback, started)
-        result, summary = run_experiment(launcher, begin)
-    if html and result:
-        write_report(result.for_report, summary, callback)
+            arguments = launcher, read, report, out, resume, tracking, started
+            result, summary = run_experiment(launcher, partial(SearchCoordinator, *arguments))
+        if html and result:
+            write_report(result.for_report, summary, callback)
+        tracking.finish(summary)
     return summary

@@ -6,6 +6,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,12 +20,23 @@ from nncli.wording import counted, number, score_columns
 ReportFormat = Literal["text", "json", "github"]
 
 
+class _TrackerName(StrEnum):
+    tensorboard = "tensorboard"
+    mlflow = "mlflow"
+
+
+Trackers = Annotated[
+    list[_TrackerName] | None, Option(help="Log the run to this tracker. Repeat it for both.")
+]
+
+
 def train(
     recipe: Annotated[Path, Argument(help="A YAML recipe.")],
     out: OutFolder = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from the folder's checkpoint, if it has one.")
     ] = False,
+    track: Trackers = None,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -36,7 +48,9 @@ def train(
 
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
-        summary = api.train(recipe, overrides, out=out, resume=resume, callback=progress)
+        summary = api.train(
+            recipe, overrides, out=out, resume=resume, track=track or (), callback=progress
+        )
     _finish(summary, as_json)
 
 
@@ -46,6 +60,7 @@ def search(
     resume: Annotated[
         bool, Option("--resume", help="Go on after the folder's finished trials, if it has any.")
     ] = False,
+    track: Trackers = None,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
@@ -59,7 +74,13 @@ def search(
     with Progress() as progress:
         overrides = api.Overrides(sets or (), withs or ())
         summary = api.search(
-            recipe, overrides, out=out, resume=resume, callback=progress, started=started
+            recipe,
+            overrides,
+            out=out,
+            resume=resume,
+            track=track or (),
+            callback=progress,
+            started=started,
         )
     _finish(summary, as_json)
 
@@ -109,6 +130,10 @@ def _show_summary(summary: Described) -> None:
         say(f"To go on, {command} again with: --out {run} --resume")
     if "report" in summary:
         say(f"Report: {summary['report']}")
+    if "tensorboard" in summary:
+        say(f"Curves: tensorboard --logdir {_argument(summary['tensorboard'])}")
+    if "mlflow" in summary:
+        say(f"MLflow run: {summary['mlflow']}")
     if "data" in summary:
         say(f"Next: nncli {_next_command(summary, run)}", "bold")
 

@@ -75,6 +75,8 @@ class _FoldWork:
             pause.signal = worker.stop_signal(pause.signal)
             if isinstance(event, events.StageStarted | events.StepEnded | events.Evaluated):
                 worker.send(_FoldEvent(fold, event))
+            elif isinstance(event, events.ModelBuilt):
+                worker.send(events.FoldStarted(fold, read_log(out)))
 
         recipe = self.recipe.for_fold(fold)
         sharing = Sharing(self.cache, self.execution, pause, self.precomputed)
@@ -112,6 +114,7 @@ class FoldsCoordinator:
 
         self._recipe = recipe_text(recipe, plan, execution)
         folder.begin(self._recipe)
+        callback(events.RunStarted(folder.path, self._recipe, resumed=bool(kept)))
         self._execution = replace(execution, backend=launcher.backend, workers=launcher.size)
         self._steps = [[0, 0] for _ in self._waiting]
         """For each fold, the steps of its ended stages and of its current one."""
@@ -140,8 +143,10 @@ class FoldsCoordinator:
     def next_task(self) -> int | None:
         return self._waiting.pop(0) if self._waiting else None
 
-    def receive(self, message: _FoldEvent | _TrainedFold | None) -> None:
+    def receive(self, message: events.FoldStarted | _FoldEvent | _TrainedFold | None) -> None:
         match message:
+            case events.FoldStarted():
+                self._callback(message)
             case _TrainedFold(fold, summary):
                 self._trained[fold], self._steps[fold] = message, [self._length, 0]
                 if "signal" not in summary:

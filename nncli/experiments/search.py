@@ -26,6 +26,7 @@ from nncli.experiments.space import PREDICTION_LOSS, Interval, SearchSpace, Sett
 from nncli.experiments.study import Record, suggest_settings
 from nncli.experiments.trial import WITH_MODEL, TrialResult, TrialTask, TrialWork
 from nncli.recipe.recipe import Recipe
+from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.runtime.launcher import Launcher
 from nncli.storage.experiment_folder import TRIALS, ExperimentFolder
 from nncli.storage.model_file import Member, ModelFile
@@ -85,6 +86,9 @@ class SearchCoordinator:
             check_same_search(plan, identity, before)
         folder.begin(recipe_text(recipe, plan, execution))
         finished = folder.begin_search({"identity": identity})
+        section = {key: getattr(space.options, key) for key in ("trials", "seconds", "ensemble")}
+        text = dump_yaml({"search": section | _stored(space)})
+        callback(events.RunStarted(folder.path, text, bool(before), finished))
         self._records: dict[int, Record] = {record["trial"]: record for record in finished}
         self._running: dict[int, Settings] = {}
         spent = max((record["elapsed"] for record in finished), default=0)
@@ -161,7 +165,7 @@ class SearchCoordinator:
         self._folder.log_trial(record)
         for number in before - leaders:
             self._folder.remove_candidate(number)
-        self._callback(events.TrialEnded(record))
+        self._callback(events.TrialEnded(record, result.log))
 
     def finish(self, signal: int) -> Outcome:
         """Choose the ensemble, and only then score the test rows."""

@@ -66,6 +66,8 @@ class TrialResult:
     score: float | None = None
     curve: list[float | None] = field(default_factory=list)
     """The scores on the way, by which later trials are pruned."""
+    log: list[dict[str, Any]] = field(default_factory=list)
+    """Its evaluations, as lines of `metrics.jsonl`."""
     error: str | None = None
     steps: int = 0
     seconds: float = 0
@@ -122,7 +124,6 @@ class _TrialRunner:
         assert self._recipe.data
         self._data = self._recipe.data
         self._folds: Sequence[int | None] = self._data.split.member_folds or [None]
-        self._log: list[dict[str, Any]] = []
         self._kept_steps: list[int] = []
 
     def run(self) -> None:
@@ -157,7 +158,7 @@ class _TrialRunner:
         result.score = score
         result.file = ModelFile.of_members(fold_members(files, self._data, 1))
         kept = self._kept_steps[0] if fold is None else self._kept_steps
-        result.facts |= {"interface": interface, "log": self._log, "kept_step": kept}
+        result.facts |= {"interface": interface, "log": result.log, "kept_step": kept}
 
     def _train(self, job: TrainingJob, fold: int | None, folds_left: int) -> None:
         """Train one member. It gets an equal share of the time that is left after it compiles."""
@@ -175,7 +176,8 @@ class _TrialRunner:
             case events.StageStarted():
                 self._stage_steps = event.steps if event.name == self._last_stage else 0
             case events.Evaluated(progress, record):
-                self._log.append(record if self._fold is None else record | {"fold": self._fold})
+                fold = {} if self._fold is None else {"fold": self._fold}
+                self._result.log.append(record | fold)
                 if self._fold is None and self._stage_steps:
                     self._observe(progress.step, record["valid"].get(self._space.metric))
             case events.WeightsReady():

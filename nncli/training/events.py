@@ -6,6 +6,7 @@ A callback ignores the events that it does not know. Only rank 0 has callbacks.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nncli.diagnostics import Diagnostic
@@ -20,6 +21,17 @@ class Notice(NamedTuple):
     """A `Notice` is a line of information for the user."""
 
     text: str
+
+
+class RunStarted(NamedTuple):
+    """`RunStarted` comes once the folder is claimed, and its log holds only the lines to keep."""
+
+    folder: Path
+    recipe: str
+    """The resolved recipe. A search has only its `search` section until it has a result."""
+    resumed: bool
+    trials: Sequence[dict[str, Any]] = ()
+    """The lines of `trials.jsonl` that a search resumes after."""
 
 
 class Fitting(NamedTuple):
@@ -114,6 +126,14 @@ class FoldsProgress(NamedTuple):
     """The share of all steps."""
 
 
+class FoldStarted(NamedTuple):
+    """`FoldStarted` comes before a member trains."""
+
+    fold: int
+    log: list[dict[str, Any]]
+    """The lines of its `metrics.jsonl` that it resumes after."""
+
+
 class FoldEnded(NamedTuple):
     """`FoldEnded` gives the validation metrics of a member that is trained."""
 
@@ -136,12 +156,14 @@ class TrialEnded(NamedTuple):
     """`TrialEnded` gives a line of `trials.jsonl` that has just been written."""
 
     record: dict[str, Any]
+    log: Sequence[dict[str, Any]] = ()
+    """The trial's evaluations, as lines of `metrics.jsonl`."""
 
 
-_Experiment = FoldsProgress | FoldEnded | SearchProgress | TrialEnded
+_Experiment = FoldsProgress | FoldStarted | FoldEnded | SearchProgress | TrialEnded
 _Pass = Fitting | Precomputing
 _Progress = Notice | _Pass | ModelBuilt | StageStarted | StepEnded | Evaluated | Diagnostic
-Event = _Progress | _Experiment | CheckpointReady | WeightsReady | RunEnded
+Event = RunStarted | _Progress | _Experiment | CheckpointReady | WeightsReady | RunEnded
 Callback = Callable[[Event], None]
 
 
