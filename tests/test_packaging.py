@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-FOR_USERS = {name: needs for name, needs in EXTRAS.items() if name not in ("all", "dev")}
+FOR_USERS = {name: needs for name, needs in EXTRAS.items() if name not in ("all", "test", "dev")}
 
 
 def test_the_readme_lists_every_extra():
@@ -25,4 +25,4 @@ def test_every_dependency_has_a_lower_bound_and_is_installed_for_the_tests():
     needs = [*PROJECT["dependencies"], *(each for extra in FOR_USERS.values() for each in extra)]
     assert [each for each in needs if ">=" not in each] == []
     assert EXTRAS["all"] == [f"nncli[{','.join(sorted(FOR_USERS))}]"]
-    assert "nncli[all]" in EXTRAS["dev"]
+    assert "nncli[all,test]" in EXTRAS["dev"]

@@ -25,7 +25,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install --prefer-binary -e ".[dev]"
+      # JAX, which `dev` brings, has no wheel for Intel Macs.
+      - run: pip install --prefer-binary --no-compile -e ".[${{ runner.os == 'Linux' && 'dev' || 'test' }}]"
       - run: ruff check . && ruff format --check . && mypy && lint-imports
         if: matrix.python == '3.11'
       - run: pytest -n auto -m "not (slow or pretrained)" ${{ matrix.tests }}
