@@ -2,6 +2,14 @@
 
 import gc
 import os
+import sys
+
+# ruff: noqa: E402 (these settings precede the imports that they act on)
+# Every worker of pytest, and many tests, start Python anew. Each would compile all that it imports.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# OpenBLAS's idle threads would spin on the cores of pytest's other workers.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 import pytest
 
@@ -11,6 +19,10 @@ from nncli.model.layer_types.base import LAYERS
 from tests.helpers import Project, shrink_blocks
 
 gc.set_threshold(100_000)  # as the command line does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and tests stay to the end, so no collection need look at them
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,12 +36,10 @@ def kernel_cache(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def bytecode_cache(tmp_path_factory):
-    """Many tests start nncli anew. Where bytecode is not kept, each would compile all of it."""
+def no_fsync():
+    """No test can cut the power, so none need wait for the disk."""
     with pytest.MonkeyPatch.context() as patch:
-        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
-            patch.delenv("PYTHONDONTWRITEBYTECODE")
-            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+        patch.setattr(os, "fsync", lambda _: None)
         yield
 
 

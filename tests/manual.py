@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-FENCE = re.compile(r"([^\n]*)\n+```(\w*)\n(.*?)^```", re.S | re.M)
+FENCE = re.compile(r"(?:^|(?<=```))([^\n]*)\n+```(\w*)\n(.*?)^```", re.S | re.M)
 
 
 @dataclass
