@@ -114,12 +114,14 @@ def test_a_refused_prediction_changes_no_file(nncli, run, arguments, message):
     assert {path: path.is_dir() or path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.extended
 def test_a_pipe_gets_utf_8_in_an_ascii_locale(spawn, run, labels):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     text, _ = spawn("predict", run, "rows.csv", env=ascii_only).communicate()
     assert [row["label"] for row in records(text.decode())] == as_csv_has_them(labels)
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(sys.platform == "win32", reason="its pipes fail in another way")
 @pytest.mark.parametrize("command", ["predict", "evaluate"])
 def test_a_closed_pipe_ends_the_command_quietly(spawn, run, command):

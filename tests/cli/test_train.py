@@ -82,6 +82,7 @@ def test_a_signal_saves_the_model_even_if_no_one_reads_progress(nncli, spawn, re
     assert nncli("evaluate", "run", "--json").json()["rows"] == 12
 
 
+@pytest.mark.extended
 @posix_only
 def test_a_terminal_gets_a_live_bar_and_its_cursor_back(spawn, recipe):
     ours, theirs = os.openpty()

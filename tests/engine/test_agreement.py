@@ -26,7 +26,9 @@ def assert_agrees(engine, inputs, outputs, arrays, rows=ROWS, tolerance=1e-11):
 
 
 @pytest.mark.parametrize("engine", COMPILED)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.extended if "in a loop" in x else ()) for x in CASES]
+)
 def test_values_and_gradients(name, engine):
     choices = list(operands(name))
     with using(FLOAT, "float64"):
@@ -37,9 +39,17 @@ def test_values_and_gradients(name, engine):
                 assert_agrees(engine, inputs, outputs, arrays, rows)
 
 
-@pytest.mark.parametrize(("engine", "count"), [("numpy", 150), ("fused", 30)])
-def test_random_graphs(engine, count):
-    for seed in range(count):
+@pytest.mark.parametrize(
+    ("engine", "first", "stop"),
+    [
+        ("numpy", 0, 30),
+        ("fused", 0, 6),
+        pytest.param("numpy", 30, 150, marks=pytest.mark.extended),
+        pytest.param("fused", 6, 30, marks=pytest.mark.extended),
+    ],
+)
+def test_random_graphs(engine, first, stop):
+    for seed in range(first, stop):
         assert_agrees(engine, *random_graph(seed), tolerance=1e-8)
 
 

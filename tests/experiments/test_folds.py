@@ -129,6 +129,7 @@ def test_a_folds_targets_do_not_reach_its_member(project, recipe, columns):
     assert (old["size"] == new["size"]).tolist() == np.isin(old["row"], rows).tolist()
 
 
+@pytest.mark.extended
 def test_folds_keep_groups_whole(project, recipe, columns):
     project.data(**columns, family=(family := np.arange(90) % 15))
     run = project.train(recipe, "data.group=family").folder
@@ -136,6 +137,7 @@ def test_folds_keep_groups_whole(project, recipe, columns):
     assert sorted(group for each in held for group in each) == list(range(15))
 
 
+@pytest.mark.extended
 def test_ordered_folds_validate_forwards(project, recipe, columns):
     project.data(**columns, day=(day := np.random.default_rng(1).permutation(90)))
     run = project.train(recipe, "data.order=day").folder

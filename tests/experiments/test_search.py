@@ -75,6 +75,7 @@ def test_the_report_plots_the_score_over_time_and_against_each_setting(searched)
         assert axis in chart and chart.count("<circle") >= 3
 
 
+@pytest.mark.extended
 def test_without_an_ensemble_the_saved_recipe_trains_the_saved_model(recipe, project):
     sets = WITHOUT_FOLDS, "search.ensemble=false", "train.monitor=size.r2"
     summary = search(recipe, *sets)
@@ -101,6 +102,7 @@ def test_the_test_rows_choose_nothing(recipe, project, columns):
     assert all(results()[key] == results("before")[key] for key in ("trials", "model"))
 
 
+@pytest.mark.extended
 def test_coin_flips_score_a_half_on_the_test_rows(recipe, project):
     random = np.random.default_rng(0)
     for name, rows in (("data.npz", 60), ("test.npz", 2500)):
@@ -112,6 +114,7 @@ def test_coin_flips_score_a_half_on_the_test_rows(recipe, project):
     assert scores["test"]["kind.accuracy"] == pytest.approx(0.5, abs=0.03)  # 3 standard errors
 
 
+@pytest.mark.extended
 def test_the_data_is_opened_once(recipe, monkeypatch):
     opened, initialise = [], Source.__init__
     monkeypatch.setattr(Source, "__init__", lambda *x, **y: opened.append(initialise(*x, **y)))
@@ -131,6 +134,7 @@ def test_trials_that_fail_are_recorded_and_the_search_goes_on(recipe):
     assert summary["best"]["trial"] == 0
 
 
+@pytest.mark.extended
 def test_repeated_settings_are_one_candidate(recipe):
     space = "search.space={train.optimizer.lr: [0.03], vars.width: [4, 8]}"
     search(recipe, WITHOUT_FOLDS, space)
@@ -182,6 +186,7 @@ def test_a_missing_optuna_names_the_extra(recipe, monkeypatch):
         search(recipe)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "loss", ["target_loss + $decay * sum(hidden.weight**2)", "target_loss + penalty"]
 )
@@ -236,6 +241,7 @@ def test_no_other_command_changes_a_searchs_folder(searched, recipe, command, se
     assert files(run) == before
 
 
+@pytest.mark.extended
 def test_each_search_without_out_gets_a_new_folder(recipe):
     found = [search(recipe, *ONE_TRIAL, out=None, resume=x)["run"] for x in (False, False, True)]
     assert [Path(each).name for each in found] == ["net", "net-2", "net-2"]

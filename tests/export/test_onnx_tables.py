@@ -28,6 +28,7 @@ def write(name, columns):
     return Path(name)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("target", ["price", "rooms"])
 def test_the_members_of_a_draft_export_as_one_model(project, exported, target):
     columns = made_up(90)

@@ -175,6 +175,7 @@ def test_an_error_in_the_report_leaves_the_run_intact(project, tested, monkeypat
     assert "report.html was not written" in warning.message and run.summary["steps"] == 20
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("name", "part"), [("ponder", "switch"), ("digits-vae", "divergence"), ("auto-mpg", "mpg.r2")]
 )

@@ -52,6 +52,7 @@ def test_a_solved_prefix_is_computed_once_if_it_fits(project, monkeypatch):
         np.testing.assert_allclose(kept[name], tensor, atol=1e-9)
 
 
+@pytest.mark.extended
 def test_memory_does_not_follow_the_size_of_a_mapped_source(project):
     frames = np.lib.format.open_memmap("x.npy", "w+", np.float64, (80_000, 256))
     frames[:, :8] = np.random.default_rng(0).normal(size=(80_000, 8))

@@ -213,6 +213,7 @@ def dice(project):
     return trained(project, "t.txt", fields, {"y": "log([1, 2, 5]) + 0 * x[0]"})
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("options", "odds"),
     [({}, [1, 2, 5]), ({"temperature": 0.5}, [1, 4, 25]), ({"top_k": 2}, [0, 2, 5])],

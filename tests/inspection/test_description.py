@@ -85,6 +85,7 @@ def test_selectors_choose_nodes(opened, selectors, parents):
     assert {node["path"]: node["parent"] for node in model["nodes"]} == parents
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("engine", ["reference", "numpy"])
 def test_a_containers_time_is_its_childrens_and_its_own(opened, engine):
     model = api.inspect(opened(NET, f"engine={engine}", "model.tower.from.0=exp(drop)"))

@@ -49,10 +49,10 @@ def is_long(name):
 
 @pytest.mark.parametrize(
     ("name", "order"),
-    [
-        pytest.param(name, order, marks=[pytest.mark.slow] if order == 2 and is_long(name) else [])
+    [(name, 1) for name in CASES]
+    + [
+        pytest.param(name, 2, marks=pytest.mark.slow if is_long(name) else pytest.mark.extended)
         for name in CASES
-        for order in (1, 2)
     ],
 )
 def test_derivatives_match_finite_differences(name, order):

@@ -111,6 +111,7 @@ outputs: {last: both.last, h: walk.h, stack: walk, steps: walk.steps, derivative
 """
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("engine", ["numpy", pytest.param("fused", marks=pytest.mark.slow)])
 def test_a_row_does_not_depend_on_its_batch_or_its_padding(project, engine):
     random = np.random.default_rng(0)
@@ -146,6 +147,7 @@ def test_a_length_out_of_range_names_its_row_and_its_place(project, engine, leng
     assert str(length) in error.message and "from 0 to 6, on row 1 " in error.message
 
 
+@pytest.mark.extended
 def test_the_program_does_not_grow_with_the_steps(project):
     def lines(steps):
         project.data(x=np.ones((2, steps, 2)), n=[1, 2])
@@ -165,6 +167,7 @@ outputs: {draws: draws}
     assert len(np.unique(computed(project, engine, recipe, [0, 0])["draws"])) == 6
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "name", ["elnino", pytest.param("encoder-decoder", marks=pytest.mark.slow)]
 )

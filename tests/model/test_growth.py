@@ -11,6 +11,7 @@ DOUBLING = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("kind", "most"), [("use", 0), ("sequential", 0), ("grad", 30_000)])
 def test_exponential_growth_is_refused_early(project, monkeypatch, kind, most):
     made, admit = [], Budget._admit

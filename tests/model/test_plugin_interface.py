@@ -24,6 +24,7 @@ def test_the_manual_names_the_whole_interface():
     assert set(plugin.__all__) <= set(re.findall(r"\w+", code))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["dense", "loop"])
 def test_a_plugin_that_is_imported_first_cannot_take_a_built_in_name(name):
     command = [sys.executable, "-c", TAKES_A_NAME, name]

@@ -50,6 +50,7 @@ def as_float16(tensors):
     return save({key: x.astype(np.float16) for key, x in tensors.items()})
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("encode", "sets"),
     [
@@ -107,6 +108,7 @@ def test_a_run_finds_its_base_by_its_hash(project):
         states("alone", "model.net.source=base")
 
 
+@pytest.mark.extended
 def test_a_run_resumes_and_is_loaded_after_its_base_has_moved(project):
     write_model(project, "qwen2")
     recipe = partly_frozen(project)

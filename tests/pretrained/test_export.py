@@ -100,6 +100,7 @@ def test_an_adapter_on_a_tied_head_unties_it(project):
     assert b.any() and read(folder, "config.json")["tie_word_embeddings"] is False
 
 
+@pytest.mark.extended
 def test_a_linear_head_on_pictures_becomes_the_classifier(project):
     write_model(project, "dinov2", config={"architectures": ["Dinov2Model"]})
     labels, norm = ["cat", "dog", "eel", "cat"], {"type": "batch_norm"}
@@ -116,6 +117,7 @@ def test_a_linear_head_on_pictures_becomes_the_classifier(project):
     assert tensors.keys() == {f"dinov2.{key}" for key in CASES["dinov2"].start}
 
 
+@pytest.mark.extended
 def test_a_formula_before_the_node_is_not_lost(project):
     write_model(project, "vit")
     recipe = with_head(project, "vit", [*"abab"], {"type": "category"})
@@ -124,6 +126,7 @@ def test_a_formula_before_the_node_is_not_lost(project):
     assert read(folder, "head.json")["recipe"]["model"]["net"]["from"] == "2 * x - 1"
 
 
+@pytest.mark.extended
 def test_a_sentence_model_gets_a_dense_module_in_the_units_of_the_target(project):
     files = sentence_files({"pooling_mode": "mean"}, "Normalize")
     base = write_model(project, "roberta", files=files)
@@ -142,6 +145,7 @@ def test_a_sentence_model_gets_a_dense_module_in_the_units_of_the_target(project
     np.testing.assert_allclose(y[:, 0], found["y"], rtol=1e-5)
 
 
+@pytest.mark.extended
 def test_any_other_head_lies_beside_the_model_with_a_warning(project):
     write_model(project, "vit", config={"architectures": ["ViTForImageClassification"]})
     hidden = {"type": "dense", "units": 2, "activation": "tanh"}

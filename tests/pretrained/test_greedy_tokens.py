@@ -79,6 +79,7 @@ def test_a_long_prompt_is_read_in_long_chunks(project, drawn_from, monkeypatch):
     assert_generates(model, "qwen3", drawn_from)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("family", ["gpt2", "qwen3"])
 def test_adapters_beyond_the_trained_length(project, drawn_from, monkeypatch, family):
     monkeypatch.setattr(language, "_MIN_LENGTH", 16)  # so the cache grows as the text does

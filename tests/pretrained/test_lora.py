@@ -42,6 +42,7 @@ def test_the_base_is_frozen_and_a_new_head_is_not(project):
     assert project.errors(recipe, data=False) == []
 
 
+@pytest.mark.extended
 def test_onnx_has_the_adapters_and_holds_a_tied_weight_once(project):
     import onnx
     import onnxruntime

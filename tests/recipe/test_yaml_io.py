@@ -137,6 +137,7 @@ trees = st.recursive(
 )
 
 
+@pytest.mark.extended
 @quick
 @given(trees)
 def test_what_is_written_reads_back(data):

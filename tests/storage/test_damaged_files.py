@@ -46,7 +46,10 @@ def flipped(content, bit):
     return changed
 
 
-@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "stride",
+    [53, pytest.param(11, marks=pytest.mark.extended), pytest.param(1, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(("path", "kind"), [(MODEL, ModelFile), (CHECKPOINT, Checkpoint)])
 def test_no_cut_and_no_flipped_bit_goes_unseen(path, kind, stride):
     content = path.read_bytes()

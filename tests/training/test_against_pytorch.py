@@ -8,13 +8,19 @@ CASES, UPDATES = read_cases("training"), read_cases("updates")
 
 
 @pytest.mark.parametrize(
-    "engine", [pytest.param("reference", marks=pytest.mark.slow), "numpy", "fused"]
+    "engine",
+    [
+        pytest.param("reference", marks=pytest.mark.slow),
+        pytest.param("numpy", marks=pytest.mark.extended),
+        "fused",
+    ],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_training_follows_pytorch(project, name, engine):
     CASES[name].assert_followed_by(CASES[name].train(project, f"engine={engine}"))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", CASES)
 def test_shards_leave_the_result_as_it_is(project, name):
     CASES[name].assert_followed_by(CASES[name].train(project, "engine=numpy", "parallel.shards=3"))

@@ -54,6 +54,7 @@ def test_a_gradient_that_is_not_finite_is_reported(project):
         project.train(BOWL, "loss=sqrt(w - 1) + v")
 
 
+@pytest.mark.extended
 def test_the_oscillator_recipe_finds_the_sine(project):
     run = project.train(Path(__file__).parents[2] / "recipes/oscillator.yaml", "engine=numpy")
     times = np.linspace(0, 3, 301)

@@ -127,6 +127,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", CHANGES)
 def test_values_that_change_are_not_reused(project, monkeypatch, name):
     sets, expected = CHANGES[name]
@@ -201,6 +202,7 @@ def test_the_number_of_workers_changes_no_bit(project, sets):
     assert next(files).read_bytes() == next(files).read_bytes()
 
 
+@pytest.mark.extended
 def test_a_pretrained_model_that_is_frozen_whole_has_no_dropout(project):
     write_model(project, "bert")
     recipe = recipe_for(project, "bert")
