@@ -37,7 +37,12 @@ def _contract(trace: Trace, op: Contract, node: Node, *operands: jax.Array) -> j
         (trace.masked(value, x) if op.rows else x) if value.type.batched else x[0]
         for value, x in zip(node.inputs, operands, strict=True)
     )
-    return _einsum(trace, f"{left}{op.left},{right}{op.right}->{result}{op.result}", a, b)
+    left, right, result = left + op.left, right + op.right, result + op.result
+    # A sum over several axes becomes one over a single axis, or XLA would transpose the operands.
+    while len(left) > 1 and left[:2] == right[:2] and not {*left[:2]} & {*result}:
+        a, b = (x.reshape(-1, *x.shape[2:]) for x in (a, b))
+        left, right = left[1:], right[1:]
+    return _einsum(trace, f"{left},{right}->{result}", a, b)
 
 
 @rule(CachedAttention)

@@ -44,7 +44,8 @@ class DeviceBatches:
         mesh = Mesh(found, ("rows",))
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self.by_row = NamedSharding(mesh, PartitionSpec(None, "rows"))
-        self._needs_transfer = len(found) > 1 or found[0].platform != "cpu"
+        self.needs_transfer = len(found) > 1 or found[0].platform != "cpu"
+        """Whether the devices cannot simply read the host's arrays."""
         outputs = [value for graph in setup.graphs for value in graph.outputs]
         self._types = {name: x.type for name, x in fed_inputs(outputs, FeedKind.FIELD).items()}
         self._ready: list[DeviceBatch] = []
@@ -76,5 +77,5 @@ class DeviceBatches:
             array = np.empty((padded.size, *type.shape), type.dtype)
             self._rows.gather(name, padded.ravel(), array)
             fields[name] = array.reshape(shape + type.shape)
-        on_devices = jax.device_put(fields, self.by_row) if self._needs_transfer else fields
+        on_devices = jax.device_put(fields, self.by_row) if self.needs_transfer else fields
         return DeviceBatch(indices, counts, on_devices)

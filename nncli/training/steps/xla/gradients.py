@@ -68,7 +68,7 @@ class BatchGradients:
     def __call__(self, given: StepInputs) -> BatchResults:
         graph, shards, failures = self._graph, self._shards, []
         totals: dict[Value, jax.Array] = {}
-        size, longer = given.rows // shards, given.rows % shards
+        size, longer = divmod(given.rows, shards) if shards > 1 else (given.rows, 0)
         numbers = np.arange(shards)
         counts = size + (numbers < longer)
         firsts = size * numbers + jnp.minimum(numbers, longer)

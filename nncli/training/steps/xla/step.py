@@ -135,10 +135,11 @@ class XlaStep(SingleStep):
             _, counts, fields = self._batches.get(batch.indices)
             (written, self._slots), results = self._step(*self._arguments(batch, fields, lr))
             self._on_devices.changing.update(written)
-            for result in results:
-                result.copy_to_host_async()
+            self._on_devices.is_ahead |= lr is not None
+            if self._batches.needs_transfer:
+                for result in results:
+                    result.copy_to_host_async()
             if lr is not None:
-                self._on_devices.is_ahead = True
                 self._batches.prefetch(batch.step + 1)
             report, *observed = map(np.asarray, results)
         (loss, *sums), size = report.tolist(), len(self._graph.metrics.sums)

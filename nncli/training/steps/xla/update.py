@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from nncli.engine.xla.lowering import Lowered, lower
-from nncli.ir.types import Shape
+from nncli.ir import ops
+from nncli.ir.graph import Graph, Input, substitutions
+from nncli.ir.types import Shape, Type
 from nncli.training.optimizers import Optimizer, update_graph
 from nncli.training.stage import Stage
 from nncli.training.steps.graph import StepGraph
@@ -93,6 +95,7 @@ class TracedOptimizer:
         for group in self._groups:
             scaled = (factor * group.scales.gradient).astype(self._dtype)[None]
             scalars[group] = [scaled, *(next(given) for _ in self._formula(group).rates(0, 0, 1))]
+            scalars[group].append(applies[None])
         new_weights: dict[str, jax.Array] = {}
         new_slots: Slots = {slot: {} for slot in slots}
         for path, group in self._group_of.items():
@@ -100,10 +103,8 @@ class TracedOptimizer:
             rows = [x[:, touched[path]] for x in old] if group.is_lazy else old
             new = self._updated(group, [*rows, gradients[path]], scalars[group])
             if group.is_lazy:
-                at = jnp.where(applies, touched[path], weights[path].shape[1])
+                at = touched[path]
                 new = [x.at[:, at].set(y, mode="drop") for x, y in zip(old, new, strict=True)]
-            else:
-                new = [jnp.where(applies, y, x) for x, y in zip(old, new, strict=True)]
             new_weights[path] = new[0]
             for slot, array in zip(self.slots(path), new[1:], strict=True):
                 new_slots[slot][path] = array
@@ -120,9 +121,17 @@ class TracedOptimizer:
 
 
 def _lowered(optimizer: Optimizer, dtype: str, is_matrix: bool, shape: Shape) -> Lowered:
-    """Lower the update of a whole tensor. Muon magnifies rounding, so it never uses bfloat16."""
-    formula = optimizer if is_matrix else optimizer.elementwise
-    return lower(update_graph(formula, dtype, matrix=shape), 1)
+    """Lower the update of a whole tensor, which changes nothing unless a last input is true.
+
+    Muon magnifies rounding, so its products never use bfloat16.
+    """
+    graph = update_graph(optimizer if is_matrix else optimizer.elementwise, dtype, matrix=shape)
+    applies = Input("applies", Type((), "bool"))()
+    (old_weight, *old), (weight, *state) = graph.inputs[: len(graph.outputs)], graph.outputs
+    # The weight reads the state that is kept. Otherwise XLA computes it twice, from copies.
+    kept = {new: ops.where(applies, new, x) for new, x in zip(state, old, strict=True)}
+    weight = ops.where(applies, substitutions([weight], kept).get(weight, weight), old_weight)
+    return lower(Graph((*graph.inputs, applies), (weight, *kept.values())), 1)
 
 
 def _distinct(looked_up: LookedUp, keys: int) -> tuple[jax.Array, LookedUp]:
