@@ -15,12 +15,14 @@ from nncli.inference.evaluator import Scores, pooled
 from nncli.inference.generation.answers import answer_rows, only_writes_text
 from nncli.inference.generation.generator import GenerationOptions, TextGenerator
 from nncli.inference.jobs import InferenceJob, run_on_ranks
+from nncli.inference.misfits import Misfit
 from nncli.inference.opening import open_model
 from nncli.inference.outputs import OutputOptions
 from nncli.inference.own_splits import joined_folds, numbered_predictions, read_own_split
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
 from nncli.inference.untrained import open_untrained, pretrained_source
+from nncli.model.model import Part
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.runtime.runner import fields_read
 from nncli.storage import comparison
@@ -30,8 +32,13 @@ from nncli.training.events import Callback, ignore
 from nncli.training.plan import check_training_keys
 
 
-def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
-    """Open a run, a model file or a pretrained language model. A diverged run is refused."""
+def open_run(
+    run: Path, overrides: Overrides, callback: Callback, needs: Part | None = "outputs"
+) -> SavedModel:
+    """Open a run, a model file or a pretrained language model. A diverged run is refused.
+
+    Only the part that the caller `needs` must fit. Any other raises its errors when it is used.
+    """
     report, source = Report(), pretrained_source(run)
     saved = (
         open_untrained(source, report, overrides) if source else open_model(run, report, overrides)
@@ -42,6 +49,9 @@ def open_run(run: Path, overrides: Overrides, callback: Callback) -> SavedModel:
             help="train it again, or use its best.safetensors if it has one; "
             "`inspect` still reads it",
         )
+    if needs:
+        saved.model.require(needs)
+    report = Report([each for each in report.diagnostics if not isinstance(each, Misfit)])
     if overrides.sets or overrides.withs:
         check_training_keys(saved.model_spec, report)
     report.flush(callback)
@@ -77,6 +87,7 @@ def evaluation_jobs(
     callback: Callback,
 ) -> tuple[str | None, list[InferenceJob[Scores]]]:
     """Read the rows to score, and return their split's name and a job for each of its folds."""
+    predictor.saved.model.require("scores")
     if not (values := predictor.evaluator(sums).outputs):
         advice = "add `--sum NAME=EXPRESSION`, or use `nncli predict`"
         raise NncliError("the model has no loss or metric to evaluate", help=advice)
@@ -110,7 +121,7 @@ def predict(
     answers: Columns = {}
 
     def prepare() -> list[InferenceJob[Columns]]:
-        predictor = Predictor(open_run(run, overrides, callback))
+        predictor = Predictor(open_run(run, overrides, callback, None if outputs else "outputs"))
         options = output_options(predictor, outputs, probabilities, interval, explain)
         if not outputs and only_writes_text(predictor.saved):
             generator = TextGenerator(predictor)
@@ -166,6 +177,9 @@ def output_options(
     if outputs and (explain or interval is not None):
         message = "intervals and explanations are for the targets, which `--output` replaces"
         raise NncliError(message, help="ask for one or the other")
+    if predictor.saved.model.samples and not (outputs or predictor.saved.model.objective.outputs):
+        advice = "`nncli generate RUN --rows N` draws its `samples`"
+        raise NncliError("the recipe has no `outputs`", help=advice)
     intervals = None if interval is None else intervals_of(predictor, interval)
     return OutputOptions(tuple(outputs), probabilities, intervals)
 

@@ -14,6 +14,7 @@ from nncli.cli.result_commands import result_writer
 from nncli.diagnostics import NncliError, printable
 
 if TYPE_CHECKING:
+    from nncli.api import Overrides
     from nncli.data.text.chat import Messages
 
 
@@ -35,7 +36,16 @@ def generate(
         bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")
     ] = False,
     data: Annotated[
-        Path | None, Option(metavar="FILE", help="The series to continue, or a table of prompts.")
+        Path | None,
+        Option(metavar="FILE", help="The series to continue, or a table of prompts or conditions."),
+    ] = None,
+    rows: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Draw N samples from a VAE, GAN or diffusion model."),
+    ] = None,
+    given: Annotated[
+        list[str] | None,
+        repeatable("--given", "COLUMN=VALUE", "A condition of the samples, such as their class."),
     ] = None,
     steps: Annotated[
         int | None,
@@ -60,23 +70,36 @@ def generate(
         Option(metavar="LEVEL", help="For a forecast's bounds; 0 for none. Default: 0.9."),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="For --data: a .csv, .parquet or .npz.")
+        Path | None,
+        Option(metavar="PATH", help="A .csv, .parquet or .npz; for pictures, a new folder."),
     ] = None,
     sets: Sets = None,
     withs: Withs = None,
     plugins: Plugins = None,
 ) -> None:
-    """Write text or continue a series, by feeding predictions back."""
+    """Write text, continue a series, or draw samples."""
     from nncli import api
     from nncli.cli.progress import Progress
 
-    if sum(given is not None for given in (prompt, messages, data)) > 1:
+    overrides = api.Overrides(sets or (), withs or ())
+    if rows is not None:
+        others: dict[str, object]
+        others = {"prompt": prompt, "system": system, "messages": messages, "raw": raw or None}
+        others |= {"steps": steps, "stop": stop or None, "interval": interval, "top-k": top_k}
+        others |= {"temperature": temperature, "top-p": None if top_p == 1 else top_p}
+        if unused := [name for name, value in others.items() if value is not None]:
+            raise BadParameter(f"--{unused[0]} is for text or a forecast, and not for --rows")
+        _sample(run, rows, overrides, seed, given or (), data, out)
+        return
+    if given:
+        raise BadParameter("--given is for samples: add --rows N")
+    if sum(each is not None for each in (prompt, messages, data)) > 1:
         raise BadParameter("give only one of --prompt, --messages and --data")
     if out and not data:
-        raise BadParameter("--out writes the table for --data; for text, use `> FILE`")
+        raise BadParameter("--out writes the result of --data or --rows; for text, use `> FILE`")
     if interval is not None and not data:
         raise BadParameter("--interval is for a forecast from --data")
-    overrides, progress = api.Overrides(sets or (), withs or ()), Progress()
+    progress = Progress()
     options: dict[str, Any] = {"steps": steps, "top_k": top_k, "top_p": top_p, "seed": seed}
     options |= {"stop": stop or (), "system": system, "raw": raw, "callback": progress}
     if temperature is not None:
@@ -85,11 +108,51 @@ def generate(
         write = result_writer(out, run, data, overrides)
         write(api.forecast(run, data, overrides, interval=interval, **options))
         return
-    given = _conversation(messages) if messages else prompt or ""
-    text = api.generate_text(run, given, overrides, **options)
+    start = _conversation(messages) if messages else prompt or ""
+    text = api.generate_text(run, start, overrides, **options)
     _stream(text if text.is_answer else itertools.chain([prompt or ""], text))
     if text.warning:
         progress(text.warning)
+
+
+def _sample(
+    run: Path,
+    rows: int,
+    overrides: "Overrides",
+    seed: int | None,
+    arguments: Iterable[str],
+    data: Path | None,
+    out: Path | None,
+) -> None:
+    """Write samples as a table or, if `out` has no suffix, as a folder of pictures."""
+    from nncli.api.generating import sample
+    from nncli.cli.progress import Progress
+
+    given: dict[str, list[str]] = {}
+    for argument in arguments:
+        column, equals, value = argument.partition("=")
+        if not equals:
+            raise BadParameter(f"write --given COLUMN=VALUE, and not `{printable(argument)}`")
+        given.setdefault(column, []).append(value)
+    if given and data:
+        raise BadParameter("give either --given or --data")
+    folder = out if out and not out.suffix else None
+    write = result_writer(None if folder else out, run, data, overrides)
+    with Progress() as progress:
+        columns = sample(
+            run,
+            rows,
+            overrides,
+            seed=seed,
+            given=given,
+            data=data,
+            folder=folder,
+            callback=progress,
+        )
+        if columns and out:
+            write(columns)
+    if not out:  # the bar must be gone before the rows come
+        write(columns)
 
 
 def _conversation(file: Path) -> "Messages":

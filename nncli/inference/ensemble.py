@@ -42,6 +42,8 @@ class Ensemble(SavedModel):
     @classmethod
     def of_members(cls, members: Weighted, group: ProcessGroup = SINGLE_PROCESS) -> SavedModel:
         """Join models that read the same columns and predict the same outputs."""
+        if unusable := {k: x for own, _ in members for k, x in own.model.unusable.items()}:
+            members = [(replace(own, model=own.model.without(unusable)), x) for own, x in members]
         first = members[0][0]
         if len(members) == 1:
             return first

@@ -11,13 +11,12 @@ from nncli.data.dataset import Dataset, Given, Rows, load_dataset, read_rows
 from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
 from nncli.data.splits.leaks import RowSketch
-from nncli.diagnostics import NncliError, Report
+from nncli.diagnostics import Report
 from nncli.engine.cost_model import Work, choose_engine
 from nncli.engine.program import Engine
+from nncli.inference.misfits import raise_other_errors, usable_part
 from nncli.ir.graph import Graph, Value
-from nncli.ir.types import show
 from nncli.model.core.scope import Mode
-from nncli.model.layer_types.plugins import HOW_TO_LOAD
 from nncli.model.model import Model, ModelSpec, output_names
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
@@ -70,12 +69,14 @@ class SavedModel:
         report: Report,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> SavedModel:
-        """Build the recipe's model, and load `tensors` into weights that `group` shares."""
-        path = recipe.path
+        """Build the recipe's model, and load `tensors` into weights that `group` shares.
+
+        What no longer fits is left out, and is added to `report` as a `Misfit`.
+        """
         stages = recipe.stage_items(report).values()
         *_, stage = stages
         data, targets = recipe.staged_data(stage, report), output_names(recipe)
-        report.raise_errors()
+        raise_other_errors(report)
         assert data is not None
         encoders = {
             name: each.with_options(data.fields.get(name)) for name, each in encoders.items()
@@ -85,20 +86,11 @@ class SavedModel:
         }
         model_spec = ModelSpec(recipe, specs)
         mode = Mode(copies=recipe.copies_after(stages))
-        model = model_spec.build(report, mode, stage)
+        model = model_spec.build(found := Report(), mode, stage)
         if sizes := model.sizes_in(tensors):
             model_spec = replace(model_spec, sizes=sizes)
-            model = model_spec.build(report, mode, stage)
-        if unknown := ", ".join(sorted(model.catalogue.unknown_types)):
-            message = f"{path} has layers of a type that is not built in: `{unknown}`"
-            raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
-        for name, tensor in model.tensors.items():
-            if name not in tensors or tensors[name].shape != tensor.value.shape:
-                report.error(
-                    f"{path} has no `{name}` of shape {show(tensor.value.shape)}",
-                    help="a trained model's layers cannot change: `load` it into a new recipe",
-                )
-        report.raise_errors()
+            model = model_spec.build(found, mode, stage)
+        model = usable_part(model, recipe, tensors, found, report)
         weights = Weights.of(model.tensors, recipe.dtype, tensors, group)
         return cls(model_spec, model, weights, encoders, data)
 

@@ -6,12 +6,12 @@ A `Model` is the recipe's graph for one row, with its table of tensors.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from nncli.diagnostics import NncliError, Report
+from nncli.diagnostics import Diagnostic, NncliError, Report, Span
 from nncli.ir.graph import Value, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Type, using
 from nncli.model.batch_rows import batch_size
@@ -28,6 +28,7 @@ from nncli.model.lora import LoraOptions, LoraTargets
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.model.objective.objective import Objective, build_objective
 from nncli.model.objective.targets import with_end
+from nncli.model.samples import build_samples
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import check
 from nncli.recipe.recipe import OBJECTIVE_SECTIONS, Recipe
@@ -37,6 +38,9 @@ from nncli.sources.mapped_tensors import Tensor
 from nncli.unknown import UNKNOWN, Unknown
 
 _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
+
+Part = Literal["outputs", "samples", "scores"]
+"""A `Part` of a model is what one kind of command needs. The scores are the loss and metrics."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,23 @@ class Model:
     is_whole: bool
     """Whether everything in the recipe could be built."""
     lora: LoraOptions | None = None
+    samples: dict[str, Value] = field(default_factory=dict)
+    failed_at: Collection[Span | None] = ()
+    """The spans of the errors that stopped only a node or an expression, and what reads it."""
+    unusable: Mapping[Part, Sequence[Diagnostic]] = field(default_factory=dict)
+    """The parts that a saved model has been opened without, each with its errors."""
+
+    def require(self, part: Part) -> None:
+        """Raise the errors for which `part` is unusable, if it is."""
+        if part in self.unusable:
+            raise NncliError.of(self.unusable[part])
+
+    def without(self, unusable: Mapping[Part, Sequence[Diagnostic]]) -> Model:
+        """Return the model without its scores, and without any other part in `unusable`."""
+        own = Objective() if "outputs" in unusable else self.objective
+        objective = Objective(own.outputs, own.targets)
+        samples = {} if "samples" in unusable else self.samples
+        return replace(self, objective=objective, samples=samples, unusable=unusable)
 
     @property
     def is_sized(self) -> bool:
@@ -183,6 +204,7 @@ class ModelSpec:
             scope = root.seeing(root.module.members | fields)
             sections = {key: recipe.staged(stage, key) for key in OBJECTIVE_SECTIONS}
             objective = build_objective(scope, sections, recipe.updates_of(stage))
+            samples = build_samples(scope, sections["samples"])
         model = Model(
             root=root.module,
             fields=fields,
@@ -197,6 +219,8 @@ class ModelSpec:
             expression=partial(_extra_expression, scope, recipe.dtype),
             is_whole=nodes is not None and not state.report.errors and not state.failures,
             lora=lora,
+            samples=samples,
+            failed_at=set(state.first_failed),
         )
         return model, state
 

@@ -29,7 +29,7 @@ from nncli.recipe.substitution import Names
 from nncli.recipe.tree import Item
 
 VERSION = 1
-OBJECTIVE_SECTIONS = ("outputs", "loss", "penalty", "metrics")
+OBJECTIVE_SECTIONS = ("outputs", "samples", "loss", "penalty", "metrics")
 SECTIONS = (
     "families",
     "blocks",

@@ -8,11 +8,11 @@ import numpy as np
 from nncli.ir.types import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_COLOUR_TYPES = {1: 0, 3: 2}  # by the number of channels: grey and RGB
+_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # by the number of channels: grey, RGB and RGBA
 
 
 def png_bytes(pixels: Array) -> bytes:
-    """Encode uint8 `pixels` of shape [height, width] or [height, width, 1 or 3]."""
+    """Encode uint8 `pixels` of shape [height, width] or [height, width, 1, 3 or 4]."""
     height, width, channels = np.atleast_3d(pixels).shape
     header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
     lines = pixels.astype(np.uint8, casting="safe").reshape(height, width * channels)

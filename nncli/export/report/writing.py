@@ -1,6 +1,6 @@
 """This module lays out and writes a run's `report.html`, with its opening facts and scores.
 
-Predictions, explanations and node times each get a small fraction of the time that training took.
+Predictions, samples, explanations and node times each get a small fraction of the training time.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from nncli.export.report.explanation_section import explanation_section
 from nncli.export.report.graph_section import graph_section
 from nncli.export.report.markup import document, format_number, label, note, table, tag
 from nncli.export.report.naive_forecast import NaiveForecast, naive_forecast
+from nncli.export.report.sample_section import sample_section
 from nncli.export.report.search_section import search_section
 from nncli.export.report.target_section import TargetResult, target_section
 from nncli.export.report.trained_run import TrainedRun
@@ -37,7 +38,7 @@ from nncli.storage.run_folder import (
 from nncli.training.events import Callback
 from nncli.wording import score_columns
 
-_TIME_FRACTION = 0.02  # of the training time, for each of those three
+_TIME_FRACTION = 0.02  # of the training time, for each of those
 _MIN_SECONDS, _MAX_SECONDS = 0.25, 10
 _STEPS_TO_TIME = 8  # the fewest steps that a measurement takes
 _SECONDS_TO_TIME = 1  # what those steps may take, even after a short run
@@ -72,12 +73,13 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
 
     results, timings, timed, name = [], None, None, folder.resolve().name
     naive = None
-    explanation = []
+    explanation, samples = [], []
     if "signal" not in summary:
         naive = naive_forecast(run)
         with thread_limit(summary["threads"]):
             targets = plan.model.objective.targets
             results = [TargetResult(run, x, seconds / len(targets)) for x in targets]
+            samples = sample_section(run, seconds)
         with thread_limit(1):  # further threads would only wait
             explanation = explanation_section(run, seconds)
         is_quick = _STEPS_TO_TIME * _step_seconds(run, summary) < max(seconds, _SECONDS_TO_TIME)
@@ -93,6 +95,7 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         *(search_section(read_trials(folder), summary) if "trials" in summary else ()),
         *learning_curves(read_log(folder), summary["kept_step"]),
         *(part for result in results for part in target_section(result)),
+        *samples,
         *explanation,
         *graph_section(describe(inspected, (), timings), timed),
         tag("h2", "Recipe"),

@@ -19,6 +19,7 @@ from nncli.inference.generation.generated_text import FinishReason, Tokens
 from nncli.inference.generation.sampling import Sampling
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.graph import Value
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model
 from nncli.runtime.runner import fields_read
 from nncli.wording import quoted
@@ -148,7 +149,9 @@ class LanguageModel:
         model_spec = replace(saved.model_spec, specs={**saved.model_spec.specs, self.name: spec})
         *_, stage = saved.recipe.stage_items(report).values()
         model = model_spec.build(report, saved.model.mode, stage)
-        old, new = ({k: x.value.type for k, x in y.tensors.items()} for y in (saved.model, model))
-        return (
-            None if report.errors or old != new else decoding_graph(*self._logits_and_inputs(model))
-        )
+        if self.name not in model.objective.targets:  # an error elsewhere does no harm
+            return None
+        values = self._logits_and_inputs(model)
+        trained = {name: tensor.value.type for name, tensor in saved.model.tensors.items()}
+        read = fed_inputs(values[:1], FeedKind.TENSOR).items()
+        return decoding_graph(*values) if all(trained.get(k) == x.type for k, x in read) else None
