@@ -28,6 +28,7 @@ def explain(
 
 
 def explanation(predictor: Predictor, data: Given | None, callback: Callback) -> dict[str, Any]:
+    predictor.saved.model.require("targets")
     report, split, has_targets = Report(), None, True
     if data is not None:
         rows, has_targets = _read(predictor, data, report)

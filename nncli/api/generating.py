@@ -75,7 +75,7 @@ def forecast(
 
 
 def _open_to_continue(run: Path, overrides: Overrides, callback: Callback) -> Predictor:
-    saved = open_run(run, overrides, callback)
+    saved = open_run(run, overrides, callback, "targets")
     if not saved.model.objective.targets:
         raise NncliError(
             "the model has no target, so it cannot continue a text or a series",

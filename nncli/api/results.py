@@ -180,6 +180,8 @@ def output_options(
     if predictor.saved.model.samples and not (outputs or predictor.saved.model.objective.outputs):
         advice = "`nncli generate RUN --rows N` draws its `samples`"
         raise NncliError("the recipe has no `outputs`", help=advice)
+    if explain or interval is not None:
+        predictor.saved.model.require("targets")
     intervals = None if interval is None else intervals_of(predictor, interval)
     return OutputOptions(tuple(outputs), probabilities, intervals)
 

@@ -7,17 +7,19 @@ not stop a prediction. A mistake in the text of `--set` or `--with` itself alway
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.diagnostics import Diagnostic, NncliError, Report
 from nncli.ir.graph import Value
 from nncli.ir.types import show
 from nncli.model.core.reading import section_entries
 from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.layer_types.plugins import HOW_TO_LOAD
-from nncli.model.model import Model, Part
-from nncli.recipe.recipe import Recipe
+from nncli.model.model import Model, ModelSpec, Part
+from nncli.model.objective.objective import Objective
 from nncli.recipe.tree import Item
 from nncli.sources.mapped_tensors import Tensor
 
@@ -33,10 +35,15 @@ def raise_other_errors(report: Report) -> None:
 
 
 def usable_part(
-    model: Model, recipe: Recipe, tensors: Mapping[str, Tensor], found: Report, report: Report
+    model: Model,
+    model_spec: ModelSpec,
+    tensors: Mapping[str, Tensor],
+    encoders: Mapping[str, Encoder],
+    found: Report,
+    report: Report,
 ) -> Model:
     """Return what `tensors` can compute of `model`, and add what was `found` to `report`."""
-    path = recipe.path
+    recipe, path = model_spec.recipe, model_spec.recipe.path
     if unknown := ", ".join(sorted(model.catalogue.unknown_types)):
         message = f"{path} has layers of a type that is not built in: `{unknown}`"
         raise NncliError(message, help=f"a saved model holds no code, so {HOW_TO_LOAD}")
@@ -57,20 +64,42 @@ def usable_part(
     raise_other_errors(report)
     if not errors:
         return model
-    unusable: dict[Part, Sequence[Diagnostic]] = {"scores": errors}
-    built: dict[Part, dict[str, Value]] = {
-        "outputs": model.objective.outputs,
-        "samples": model.samples,
-    }
-    for part, values in built.items():
-        written = section_entries(recipe.section(part), recipe.names, part, Report())
-        if len(values) < len(written) or _reads(values.values(), missing):
-            unusable[part] = errors
-    return replace(
-        model.without(unusable),
+    model = replace(
+        model,
         tensors={name: x for name, x in model.tensors.items() if name not in missing},
         expression=partial(_expression, model.expression, missing, errors),
     )
+    unusable: list[Part] = ["scores"]
+    outputs, samples = (
+        section_entries(recipe.section(key), recipe.names, key, Report())
+        for key in ("outputs", "samples")
+    )
+    if len(model.samples) < len(samples) or _reads(model.samples.values(), missing):
+        unusable.append("samples")
+    if len(model.objective.outputs) < len(outputs):
+        unusable.append("targets")
+        with suppress(NncliError):
+            model = replace(model, objective=_resized(model, model_spec, encoders, outputs))
+    values = model.objective.outputs.values()
+    if len(values) < len(outputs) or _reads(values, missing):
+        unusable += ["outputs", "targets"]
+    return model.without(dict.fromkeys(unusable, errors))
+
+
+def _resized(
+    model: Model, model_spec: ModelSpec, encoders: Mapping[str, Encoder], items: Mapping[str, Item]
+) -> Objective:
+    """Return the outputs, where a target that is a sequence may have another length."""
+    objective = Objective({name: model.expression(name, item) for name, item in items.items()})
+    for name, value in objective.outputs.items():
+        if spec := model_spec.specs.get(name):
+            own = encoders[name]
+            has_positions = isinstance(own, NumberEncoder) and len(own.offset) > 1
+            is_sequence = spec.window_shape or (len(own.columns) == 1 and not has_positions)
+            if is_sequence and spec.shape and value.shape:
+                spec = replace(spec, shape=(value.shape[0], *spec.shape[1:]))
+            objective.targets[name] = model.target(spec, value)
+    return objective
 
 
 def _reads(values: Iterable[Value], tensors: Collection[str]) -> bool:

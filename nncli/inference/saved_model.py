@@ -90,7 +90,7 @@ class SavedModel:
         if sizes := model.sizes_in(tensors):
             model_spec = replace(model_spec, sizes=sizes)
             model = model_spec.build(found, mode, stage)
-        model = usable_part(model, recipe, tensors, found, report)
+        model = usable_part(model, model_spec, tensors, encoders, found, report)
         weights = Weights.of(model.tensors, recipe.dtype, tensors, group)
         return cls(model_spec, model, weights, encoders, data)
 

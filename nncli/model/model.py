@@ -27,7 +27,7 @@ from nncli.model.layer_types.fitted import FittedLayer
 from nncli.model.lora import LoraOptions, LoraTargets
 from nncli.model.modules import BufferUpdate, ModuleNode, TensorSpec
 from nncli.model.objective.objective import Objective, build_objective
-from nncli.model.objective.targets import with_end
+from nncli.model.objective.targets import Target, with_end
 from nncli.model.samples import build_samples
 from nncli.recipe.field_spec import FieldSpec
 from nncli.recipe.options import check
@@ -39,8 +39,11 @@ from nncli.unknown import UNKNOWN, Unknown
 
 _LIKELY_RANKS: dict[str, Sequence[int]] = {"number": (1, 0, 2, 3, 4), "category": (0, 1, 2)}
 
-Part = Literal["outputs", "samples", "scores"]
-"""A `Part` of a model is what one kind of command needs. The scores are the loss and metrics."""
+Part = Literal["outputs", "targets", "samples", "scores"]
+"""A `Part` of a model is what one kind of command needs.
+
+With `targets`, the outputs also have the shapes of their fields. `scores` are the loss and metrics.
+"""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Model:
     """The recipe's named blocks, with a record of the types that its nodes have asked for."""
     expression: Callable[[str, Item], Value]
     """The function that evaluates one more named expression on this model's nodes."""
+    target: Callable[[FieldSpec, Value], Target]
+    """The function that pairs a value with a field as it would be with another spec."""
     is_whole: bool
     """Whether everything in the recipe could be built."""
     lora: LoraOptions | None = None
@@ -217,6 +222,7 @@ class ModelSpec:
             clones=state.clones,
             catalogue=catalogue,
             expression=partial(_extra_expression, scope, recipe.dtype),
+            target=partial(_extra_target, scope, recipe.dtype),
             is_whole=nodes is not None and not state.report.errors and not state.failures,
             lora=lora,
             samples=samples,
@@ -241,6 +247,14 @@ def _extra_expression(scope: Scope, dtype: str, name: str, item: Item) -> Value:
     with using(FLOAT, dtype), state.budget.enforced(), scope.attempt(item.span):
         return scope.expression(item)
     raise NncliError.of(state.report.diagnostics)
+
+
+def _extra_target(scope: Scope, dtype: str, spec: FieldSpec, output: Value) -> Target:
+    with using(FLOAT, dtype):
+        fields = {spec.name: _field(spec.name, spec)}
+        state = replace(scope.state, fields=fields, specs={spec.name: spec})
+        inner = replace(scope, state=state).seeing(fields).detached(f"outputs.{spec.name}")
+        return Target.of(inner, spec.name, output)
 
 
 def _neighbours(ranks: dict[str, int], likely: dict[str, Sequence[int]]) -> list[dict[str, int]]:

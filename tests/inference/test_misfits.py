@@ -89,3 +89,23 @@ def test_an_ensemble_needs_only_its_outputs(project, run, new):
     assert np.array_equal(api.predict(run, new, LONGER)["route"], ROUTES)
     with pytest.raises(NncliError, match="in `error`"):
         api.evaluate(run, None, LONGER)
+
+
+@pytest.mark.parametrize("folds", [None, pytest.param(2, marks=pytest.mark.extended)])
+def test_a_target_may_be_predicted_at_another_length(project, run, new, folds):
+    sets = "outputs={path: walk, route: null}", f"data.split.folds={folds or 'null'}"
+    run = project.train(RECIPE, *sets, "parallel.workers=1").folder
+    assert np.array_equal(api.predict(run, new, LONGER)["path"], ROUTES)
+    for refused in (
+        lambda: api.predict(run, new, LONGER, interval=0.5),
+        lambda: api.explain(run, new, LONGER),
+        lambda: api.forecast(run, new, LONGER),
+    ):
+        with pytest.raises(NncliError, match=r"\[5\] does not fit a target of shape \[3\]"):
+            refused()
+
+
+def test_a_target_that_is_scaled_by_position_keeps_its_length(project, run, new):
+    sets = "outputs.path=walk", "data.fields.path={type: number, normalize: standard}"
+    with pytest.raises(NncliError, match="does not fit a target"):
+        api.predict(project.train(RECIPE, *sets).folder, new, LONGER)

@@ -72,6 +72,7 @@ class TextGenerator:
         self, prompt: str | Messages, options: GenerationOptions, report: Report
     ) -> GeneratedText:
         """Return the text for a prompt or a conversation. A bad one raises before any iteration."""
+        self.predictor.saved.model.require("targets")
         steps = options.steps or DEFAULT_STEPS
         sampling = options.sampling(self.predictor.saved.recipe.seed)
         if (model := self._language_model) is None:

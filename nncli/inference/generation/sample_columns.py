@@ -31,8 +31,8 @@ _DAYS = -719_162, 2_932_896  # the years 1 to 9999, counted from 1970
 
 
 @dataclass(frozen=True)
-class _Column:
-    """A `_Column` is encoded as `width` consecutive elements of its field."""
+class _EncodedColumn:
+    """An `_EncodedColumn` is `width` consecutive elements of its field."""
 
     name: str
     width: int
@@ -78,32 +78,34 @@ class SampleDecoder:
         return pixels.reshape(-1, *self.picture_shape)
 
 
-def _cells(layout: Shape, start: int, column: _Column, rows: Array) -> Array:
+def _cells(layout: Shape, start: int, column: _EncodedColumn, rows: Array) -> Array:
     elements = rows.reshape(len(rows), *layout)[..., start : start + column.width]
     with np.errstate(all="ignore"):
         return column.convert(elements).reshape(*elements.shape[:-1], *column.cell)
 
 
-def _columns(name: str, encoder: Encoder | None, shape: Shape) -> Iterator[_Column]:
+def _columns(name: str, encoder: Encoder | None, shape: Shape) -> Iterator[_EncodedColumn]:
     size = math.prod(shape)
     if isinstance(encoder, NumberEncoder):
         yield from _number_columns(name, encoder)
     elif isinstance(encoder, FeaturesEncoder):
         for x in (feature for feature in encoder.features if feature.width):
             if isinstance(x, NumericFeature):
-                yield _Column(x.column, x.width, x.shape, partial(_feature, x), x.range)
+                yield _EncodedColumn(x.column, x.width, x.shape, partial(_feature, x), x.range)
             else:
-                yield _Column(x.column, x.width, x.shape, partial(_hottest, np.array(x.labels)))
+                yield _EncodedColumn(
+                    x.column, x.width, x.shape, partial(_hottest, np.array(x.labels))
+                )
     elif isinstance(encoder, CategoryEncoder | TokensEncoder):
         for own, cell in _cell_shapes(name, encoder.columns, shape):
-            yield _Column(own, math.prod(cell), cell, np.array(encoder.labels).take)
+            yield _EncodedColumn(own, math.prod(cell), cell, np.array(encoder.labels).take)
     elif isinstance(encoder, ImageEncoder) and (given := encoder.preprocessor):
         offset, scale = (x * (size // len(x)) for x in (given.mean, given.deviation))
         convert = partial(_numbers, Scaling(offset, scale), None)
-        yield _Column(encoder.columns[0], size, shape, convert)
+        yield _EncodedColumn(encoder.columns[0], size, shape, convert)
     else:
         own = encoder.columns[0] if isinstance(encoder, ImageEncoder) else name
-        yield _Column(own, size, shape, np.asarray)
+        yield _EncodedColumn(own, size, shape, np.asarray)
 
 
 def _cell_shapes(field: str, columns: Sequence[str], shape: Shape) -> list[tuple[str, Shape]]:
@@ -113,12 +115,12 @@ def _cell_shapes(field: str, columns: Sequence[str], shape: Shape) -> list[tuple
     return [(columns[0] if len(columns) == 1 else field, shape)]
 
 
-def _number_columns(field: str, encoder: NumberEncoder) -> Iterator[_Column]:
+def _number_columns(field: str, encoder: NumberEncoder) -> Iterator[_EncodedColumn]:
     cells = _cell_shapes(field, encoder.columns, encoder.source_shape)
     for at, ((name, cell), stats) in enumerate(zip(cells, encoder.stats, strict=False)):
         width = math.prod(cell)
         convert = partial(_numbers, encoder.scaling.sliced(at, at + width), encoder.log_shift)
-        yield _Column(name, width, cell, convert, stats.range)
+        yield _EncodedColumn(name, width, cell, convert, stats.range)
 
 
 def _numbers(scaling: Scaling, log_shift: float | None, elements: Array) -> Array:

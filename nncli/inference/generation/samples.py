@@ -104,7 +104,7 @@ class Sampler:
         runtime = self.saved.runtime(self.values, _USUAL_ROWS)
         feeds = Feeds(
             runtime if seed is None else replace(runtime, seed=seed),
-            chunk_rows(self.values, _USUAL_ROWS),
+            chunk_rows(self.values, _USUAL_ROWS, runtime.engine.name),
         )
         rows = self._conditions(count, report)
         runner, spools = Runner(self.values, feeds), [large.Spool() for _ in self.values]
