@@ -17,14 +17,14 @@ class Span:
     """A `Span` is a range of characters in one line of a recipe or of a command-line argument."""
 
     file: str
-    line: int  # from 1
+    line: int  # from 1, or 0 in a Python dict, where `text` is the path of keys
     column: int  # from 1
     length: int
     text: str  # the whole line
 
     @property
     def location(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.text
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nncli.diagnostics import Report
-from nncli.drafting.draft import Draft, draft_recipe
+from nncli.drafting.draft import Draft, draft_recipe, reading_options, recipe_path
 from nncli.drafting.profile import InitOptions as InitOptions
 from nncli.storage.atomic_files import open_output
 from nncli.training.events import Callback, ignore
@@ -19,8 +19,8 @@ def init(
     callback: Callback = ignore,
 ) -> Draft:
     """Write a recipe for the data. `out` is its file or folder. No file is ever replaced."""
-    report = Report()
-    draft = draft_recipe(table, init_options, out, sets, report)
+    report, options = Report(), reading_options(sets)
+    draft = draft_recipe(table, init_options, recipe_path(table, out), options, report)
     report.flush(callback)
     with open_output(draft.path) as file:  # drafting has checked that the name is free
         file.write(draft.text.encode())

@@ -42,20 +42,18 @@ class Draft:
 
 
 def draft_recipe(
-    table: Path, init_options: InitOptions, out: Path | None, sets: Sequence[str], report: Report
+    table: Path, init_options: InitOptions, path: Path, options: DataOptions, report: Report
 ) -> Draft:
     """Profile `table` and return a recipe for it, without writing any file.
 
-    `sets` may give the keys that say how to read a table.
+    `path` is where the recipe will be, and `options` say how to read a table.
     """
     from nncli.sources.formats.tables import TableSource  # Arrow is slow to import
 
-    options = _reading_options(sets)
     table = Path(os.path.abspath(table))  # noqa: PTH100 (links keep their names)
-    path = _recipe_path(table, out)
-    data: dict[str, object] = {"train": _path_from(path.parent, table)}
+    data: dict[str, object] = {"train": path_from(path.parent, table)}
     if init_options.test:
-        data["test"] = _path_from(path.parent, init_options.test)
+        data["test"] = path_from(path.parent, init_options.test)
     data |= {key: getattr(options, key) for key in READING_KEYS if key in options.model_fields_set}
     wanted = [init_options.target, *init_options.exclude, *init_options.categories]
     wanted = list(filter(None, [*wanted, init_options.time or "", init_options.group or ""]))
@@ -100,7 +98,7 @@ def _tuning_draft(
     assert init_options.model
     base = BaseModelInfo.read(init_options.model)
     profile = profile_for_model(source, base, init_options)
-    name = base.source if isinstance(base.source, str) else _path_from(path.parent, base.source)
+    name = base.source if isinstance(base.source, str) else path_from(path.parent, base.source)
     cache, first_report = DataCache(sys.maxsize), Report()
     if profile.target:
         first = head_text(profile, data, name, HeadSettings())
@@ -132,20 +130,24 @@ def _checked_plan(
     return plan
 
 
-def _recipe_path(table: Path, out: Path | None) -> Path:
+def recipe_name(table: Path) -> str:
+    name = Path(os.path.abspath(table)).name.removesuffix(".gz")  # noqa: PTH100
+    return Path(name).stem.translate(dict.fromkeys(map(ord, "*?[]"))).strip("-_.") or "recipe"
+
+
+def recipe_path(table: Path, out: Path | None) -> Path:
     """Return the recipe's path, from `--out` or the table's name. It must not exist yet."""
-    stem = Path(table.name.removesuffix(".gz")).stem.translate(dict.fromkeys(map(ord, "*?[]")))
     path = out or Path()
     if path.suffix.lower() not in (".yaml", ".yml"):
         if path.suffix and not path.is_dir():
             raise NncliError(f"{path} is not a name for a recipe", help="end it in .yaml")
-        path /= f"{stem.strip('-_.') or 'recipe'}.yaml"
+        path /= f"{recipe_name(table)}.yaml"
     if path.exists():
         raise NncliError(f"{path} exists already", help="remove it, or give another with `--out`")
     return path
 
 
-def _reading_options(sets: Sequence[str]) -> DataOptions:
+def reading_options(sets: Sequence[str]) -> DataOptions:
     """Return data options that hold the `--set` arguments, checked as in any recipe."""
     allowed = [f"data.{key}" for key in READING_KEYS]
     for argument in sets:
@@ -161,7 +163,7 @@ def _reading_options(sets: Sequence[str]) -> DataOptions:
     return recipe.data
 
 
-def _path_from(folder: Path, table: Path) -> str:
+def path_from(folder: Path, table: Path) -> str:
     """Return the table's path, relative to `folder` if they are near enough to move together."""
     table = Path(os.path.abspath(table))  # noqa: PTH100
     shared = set(table.parents) & {folder.absolute(), *folder.absolute().parents[:2]}

@@ -19,6 +19,8 @@ class Overrides:
 
     sets: Sequence[str] = ()
     withs: Sequence[Path] = ()
+    trees: Sequence[Item] = ()
+    """Mappings from a Python caller, which are merged last."""
 
 
 NO_OVERRIDES = Overrides()

@@ -211,13 +211,15 @@ class Recipe:
         return None
 
 
-def read_recipe(path: Path, report: Report, overrides: Overrides = NO_OVERRIDES) -> Recipe:
-    """Read a file, and merge the files of `--with` and then the values of `--set` over it.
+def read_recipe(source: Path | Item, report: Report, overrides: Overrides = NO_OVERRIDES) -> Recipe:
+    """Read a file or a tree, and merge the files of `--with` and then `--set` over it.
 
     Errors go to `report`. NncliError is raised only when they leave nothing to check.
     """
     loader = RecipeLoader(report)
-    return _merge_and_check(loader.load_file(path, str(path)), loader, report, overrides)
+    if isinstance(source, Item):
+        return _merge_and_check(loader.load_tree(source), loader, report, overrides)
+    return _merge_and_check(loader.load_file(source, str(source)), loader, report, overrides)
 
 
 def recipe_from_text(
@@ -238,6 +240,7 @@ def _merge_and_check(
     for argument in overrides.sets:
         if override := read_override(argument, tree, report):
             tree = reduce(merge, loader.load_tree(override), tree)
+    tree = reduce(merge, overrides.trees, tree)
     _check_set_vars(tree, declared, report)
     # A missing section is reported in the recipe's own file, and not in an included one.
     tree = replace(tree, span=own[-1].span)

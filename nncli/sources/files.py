@@ -7,6 +7,7 @@ import codecs
 import glob
 import gzip
 import logging
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,7 @@ SET_ENCODING = "set `data.encoding`: Windows programs write `cp1252` or `utf-16`
 MOST_BYTES_IN_MEMORY = 1 << 26
 """A file's text, or a source's cells, go into a temporary file beyond this size."""
 PIECE_BYTES = 1 << 23
+ROWS_FOLDER, ROWS_NAME = "rows", re.compile(r"(?:train|valid|test)-[0-9a-f]{16}\.parquet")
 _GZIP_MAGIC = b"\x1f\x8b"
 _BYTE_ORDER_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
 
@@ -34,6 +36,11 @@ _BYTE_ORDER_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_B
 def suffix(file: Path | str) -> str:
     """Return the extension that gives a file's format: `.csv` for `Sales.CSV.gz`."""
     return Path(str(file).lower().removesuffix(".gz")).suffix
+
+
+def is_rows_file(path: Path) -> bool:
+    """Tell whether a path is named as `rows_file.py` names a Python caller's data."""
+    return path.parent.name == ROWS_FOLDER and bool(ROWS_NAME.fullmatch(path.name))
 
 
 def expand(pattern: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import READING_KEYS, RULES, DataOptions, Download, SourceOption
 from nncli.sources import large
-from nncli.sources.files import download, expand, fixed_folder, suffix
+from nncli.sources.files import download, expand, fixed_folder, is_rows_file, suffix
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, find_images, is_image_file
@@ -145,4 +145,8 @@ def _open_tables(
         for warning in warnings.diagnostics:
             report.add(warning)
     files = [replace(file, path=path) for file, path in zip(files, paths, strict=True)]
+    if len(paths) == 1 and is_rows_file(paths[0]):
+        from nncli.sources.rows_file import rows_source
+
+        return rows_source(files[0], options)
     return tables.TableSource(name, files, options)

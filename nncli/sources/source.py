@@ -16,6 +16,11 @@ def normalized_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
+def is_data_name(name: str) -> bool:
+    """Tell whether a column has a name of its own, unlike the index that pandas saves."""
+    return bool(name) and not _PANDAS_INDEX.fullmatch(normalized_name(name))
+
+
 class ColumnNames:
     """`ColumnNames` looks up a table's columns by name, without a search through them all."""
 
@@ -43,6 +48,8 @@ class Source(ABC):
 
     origin: RowOrigin
     """The files that the rows came from. Every subclass sets it."""
+    index: Sequence[str] = ()
+    """The columns that were a data frame's named index."""
 
     def __init__(self, name: str, names: Sequence[str], markers: Sequence[str] = ()) -> None:
         """Messages call the source `name`. Its columns are `names`, and `markers` are blanks."""
@@ -77,5 +84,4 @@ class Source(ABC):
 
     def data_names(self) -> list[str]:
         """Return the column names, except those of an index that pandas saved with the data."""
-        named = filter(None, self.names)
-        return [name for name in named if not _PANDAS_INDEX.fullmatch(normalized_name(name))]
+        return [name for name in self.names if is_data_name(name) and name not in self.index]

@@ -110,7 +110,7 @@ class ExperimentFolder(RunFolder):
         """Keep a trial's model for the ensemble, with its errors on the validation rows."""
         model, validation = self._candidate_paths(number)
         with writing(model):
-            file.write(model)
+            file.write(model, self.path)
             write_versioned(validation, "nncli.search", errors, json.loads(to_json(facts)))
 
     def candidate_model(self, number: int) -> ModelFile:

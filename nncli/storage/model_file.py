@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from nncli.data.splits.leaks import RowSketch
 from nncli.recipe.data_options import RULES
 from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.file_format import read_versioned, write_versioned
+from nncli.storage.kept_rows import with_absolute_rows, with_relative_rows
 from nncli.storage.model_statistics import Calibration, ColumnSummary
 
 MODEL_FILE = "model.safetensors"
@@ -102,13 +104,15 @@ class ModelFile:
         sketches = dict.fromkeys(sketch for file in files for sketch in file.trained_on or ())
         return replace(files[0], tensors=tensors, trained_on=[*sketches], members=members)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, run: Path | None = None) -> None:
+        """`run` is the folder that keeps any rows files, if that is not the file's own."""
+        stored = cache(partial(with_relative_rows, folder=path.parent, run=run or path.parent))
         sketches = list(self.trained_on or ())
         recipes: dict[str, int] = {}
         encoders: dict[str, int] = {}
         members = [
             MemberMetadata(
-                recipe=recipes.setdefault(file.recipe or "", len(recipes)),
+                recipe=recipes.setdefault(stored(file.recipe or ""), len(recipes)),
                 preprocessing={
                     name: encoders.setdefault(json.dumps(encoder.state()), len(encoders))
                     for name, encoder in file.encoders.items()
@@ -120,7 +124,7 @@ class ModelFile:
             for file, weight, fold in self.members
         ]
         metadata = ModelMetadata(
-            recipe=self.recipe,
+            recipe=self.recipe and stored(self.recipe),
             preprocessing={name: encoder.state() for name, encoder in self.encoders.items()},
             trained_on=[sketch.state() for sketch in sketches],
             data_rules=self.data_rules,
@@ -137,13 +141,15 @@ class ModelFile:
     @classmethod
     def read(cls, path: Path) -> ModelFile:
         """Read a safetensors file, or the model of a run folder."""
-        tensors, entries = read_versioned(path / MODEL_FILE if path.is_dir() else path)
+        tensors, entries = read_versioned(path := path / MODEL_FILE if path.is_dir() else path)
         if not entries or "nncli.search" in entries:
             return cls(tensors, None, {})
         (stored,) = map(ModelMetadata.model_validate, entries.values())
         encoders = {name: encoder_from_state(state) for name, state in stored.preprocessing.items()}
         trained_on = stored.trained_on and list(map(RowSketch.from_state, stored.trained_on))
-        file = cls(tensors, stored.recipe, encoders, trained_on, stored.data_rules, stored.diverged)
+        located = cache(partial(with_absolute_rows, folder=path.parent))
+        recipe = stored.recipe and located(stored.recipe)
+        file = cls(tensors, recipe, encoders, trained_on, stored.data_rules, stored.diverged)
         shared = list(map(encoder_from_state, stored.encoders))
 
         def member(number: int, own: MemberMetadata) -> Member:
@@ -152,7 +158,7 @@ class ModelFile:
             found = replace(
                 file,
                 tensors={path: tensors[name] for path, name in paths.items()},
-                recipe=stored.recipes[own.recipe],
+                recipe=located(stored.recipes[own.recipe]),
                 encoders={name: shared[index] for name, index in own.preprocessing.items()},
                 trained_on=[(trained_on or [])[index] for index in own.trained_on],
             )

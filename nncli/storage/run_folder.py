@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,8 +16,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nncli.diagnostics import NncliError
-from nncli.storage.atomic_files import write_atomically
+from nncli.sources.files import ROWS_FOLDER
+from nncli.storage.atomic_files import replace_atomically, write_atomically
 from nncli.storage.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointMetadata
+from nncli.storage.kept_rows import rows_files, with_relative_rows
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 
 if sys.platform == "win32":
@@ -92,7 +95,7 @@ def read_recipe_text(run: Path) -> str:
     """Return a run's recipe. The model's copy is preferred, as people edit `recipe.yaml`."""
     if (run / RECIPE_FILE).is_file() and not (run / MODEL_FILE).exists():
         return (run / RECIPE_FILE).read_text(encoding="utf-8", errors="replace")
-    return read_model(run)[1]
+    return with_relative_rows(read_model(run)[1], folder_of(run), folder_of(run))
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:
@@ -155,13 +158,23 @@ class RunFolder(ExitStack):
     From `reopen` or `begin` on it holds a lock, so no other process can train into the folder.
     """
 
-    def __init__(self, path: Path | None, name: str) -> None:
-        """Without a `path`, the folder is `runs/NAME`, or else `runs/NAME-2` and so on."""
+    def __init__(self, path: Path | None, name: str, outer: Path | None = None) -> None:
+        """Without a `path`, the folder is `runs/NAME`, or else `runs/NAME-2` and so on.
+
+        `outer` is the run of which this one is a member.
+        """
         super().__init__()
         self.path, self._is_named = path or Path("runs", name), path is not None
         self._log: BinaryIO | None = None
         self._records = 0
         self._is_new = False
+        self._outer = outer
+        self._added_rows: list[Path] = []
+
+    @property
+    def rows_keeper(self) -> Path:
+        """The run folder that keeps this run's rows files."""
+        return self._outer or self.path
 
     def reopen(self) -> Checkpoint | None:
         """Lock an existing run for `--resume`, and return its checkpoint if it has one.
@@ -194,9 +207,21 @@ class RunFolder(ExitStack):
         self._records = len(kept)
         self._remove_own(SUMMARY_FILE, REPORT_FILE)  # they would describe other weights
         self.push(self._release_if_unused)
+        for file in rows_files(recipe):
+            self._keep_rows(file)
         self._write_recipe(recipe)
 
+    def _keep_rows(self, file: Path) -> None:
+        """Copy a rows file into the run. Its name has its hash, so none is ever replaced."""
+        if not (kept := self.rows_keeper / ROWS_FOLDER / file.name).exists():
+            self._added_rows.append(kept)
+            with writing(kept):
+                kept.parent.mkdir(exist_ok=True)
+                with replace_atomically(kept) as draft:
+                    shutil.copyfile(file, draft)
+
     def _write_recipe(self, recipe: str) -> None:
+        recipe = with_relative_rows(recipe, self.path, self.rows_keeper)
         if not is_foreign(self.path / RECIPE_FILE):  # the user's edits stay
             write_atomically(self.path / RECIPE_FILE, with_hash(recipe.encode()))
 
@@ -296,6 +321,10 @@ class RunFolder(ExitStack):
         if failure and self._log and not has_results:
             self._log.close()
             self._remove_own(RECIPE_FILE, METRICS_FILE)
+            for file in self._added_rows:
+                with suppress(OSError):  # the folder goes with its last file
+                    file.unlink(missing_ok=True)
+                    file.parent.rmdir()
             if self._is_new:
                 with suppress(OSError):  # it may hold the user's own files by now
                     self.path.rmdir()

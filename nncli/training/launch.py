@@ -64,7 +64,8 @@ def launch(
     Under MPI every rank calls this. Ranks other than 0 get no events, and a summary with `rank`.
     """
     group, is_root = launcher.group, launcher.group.rank == 0
-    folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem))
+    outer = out.parents[1] if sharing and out else None  # a member is in `folds/NUMBER`
+    folder = launcher.enter_context(RunFolder(out, Path(recipe.path).stem, outer))
     checkpoint = group.run_on_all(lambda: folder.reopen() if resume and is_root else None)
     resumed = group.all_gather_object(checkpoint.metadata if checkpoint else None)[0]
     cache = sharing.cache if sharing else DataCache(0)

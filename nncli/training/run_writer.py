@@ -20,6 +20,7 @@ from nncli.model.model import Model
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_spec import predicts_next
 from nncli.recipe.yaml_io.writing import dump_yaml
+from nncli.sources.files import is_rows_file
 from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -116,7 +117,7 @@ class RunWriter:
             calibrations = self._calibrations(event.tensors)
             file = replace(file, calibrations=calibrations, column_summaries=self._summaries)
         with writing(path):
-            file.write(path)
+            file.write(path, self._folder.rows_keeper)
 
     def _calibrations(self, tensors: Mapping[str, Tensor]) -> dict[str, Calibration]:
         """Calibrate the number targets. A failure leaves the model to be saved without that."""
@@ -168,6 +169,6 @@ def example_data(data: DataOptions, model: Model) -> str:
     source = data.test or data.train
     languages = {name for name, x in model.objective.targets.items() if predicts_next(x.spec)}
     can_predict = model.objective.outputs.keys() - languages and data.blanks != "drop"
-    if not (can_predict and isinstance(source, Path)):
+    if not (can_predict and isinstance(source, Path)) or is_rows_file(source):
         return "DATA"
     return str(source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source)
