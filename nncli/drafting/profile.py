@@ -28,7 +28,7 @@ Role = Literal["number", "date", "text", "codes", "prose", "group", "unused"]
 
 _FEWEST_ROWS = 20  # below this, values that all differ prove nothing
 _FEWEST_TO_TRAIN = 10
-_PROSE_WORDS = 5
+_PROSE_WORDS, _PHRASE_WORDS = 5, 2
 _MOST_NAMES = 8
 _ROLES = {"number": "numbers", "date": "dates", "text": "text", "codes": "codes", "prose": "prose"}
 _IDENTIFIER = re.compile(
@@ -55,8 +55,12 @@ class InputColumn:
 class Profiler:
     """A `Profiler` examines columns one at a time, on the rows that have a target."""
 
-    def __init__(self, target: TargetColumn, report: Report) -> None:
+    def __init__(
+        self, target: TargetColumn, report: Report, finds_identifiers: bool = True
+    ) -> None:
+        """Without `finds_identifiers`, numbers stay numbers, and no text is too varied to use."""
         self._target, self._rows, self._report = target, target.rows, report
+        self._finds_identifiers = finds_identifiers
 
     def profile(self, column: Column, *, as_text: bool) -> InputColumn:
         """Choose a column's role. With `as_text`, its numbers and dates are read as labels."""
@@ -77,7 +81,7 @@ class Profiler:
             return _unused(column, "it is constant")
         strength = self._target.association(values, keys_are_ordered=True)
         is_whole = kind == "number" and not any_row(values, self._rows, lambda x: x > np.floor(x))
-        if is_whole and not column.notation(kind).unit:
+        if is_whole and self._finds_identifiers and not column.notation(kind).unit:
             filled = large.take(values, self._rows)
             filled = filled[~np.isnan(filled)]
             if _is_identifier(column.name, filled, strength):
@@ -109,9 +113,11 @@ class Profiler:
         """Choose the role of a column whose texts are too varied to be labels."""
         counts = (len(text.split()) for text in column.texts(self._target.sample))
         words = list(filter(None, counts)) or [0]
-        if np.mean(words) >= _PROSE_WORDS:  # punctuation makes tokens too
-            length = int(min(1.3 * np.quantile(words, 0.98), 256))
+        if np.mean(words) >= (_PROSE_WORDS if self._finds_identifiers else _PHRASE_WORDS):
+            length = int(min(1.3 * np.quantile(words, 0.98), 256))  # punctuation makes tokens too
             return InputColumn(column.name, "prose", words=length)
+        if not self._finds_identifiers:
+            return InputColumn(column.name, "codes" if why_codes else "text", why_codes)
         if not why_codes and (share := column.numeric_share(self._rows)) > 0.5:
             self._report.warn(
                 f"column `{column.name}` is left out, though {share:.0%} of it looks like numbers",

@@ -18,10 +18,12 @@ _Line = tuple[str, str]
 """Some entries of a mapping, and a comment on them, which may be empty."""
 
 
-def table_text(profile: Profile, data: Mapping[str, object]) -> str:
+def table_text(
+    profile: Profile, data: Mapping[str, object], settings: TableSettings | None = None
+) -> str:
     """Return the recipe. `data` has the keys that name the tables and say how to read them."""
     target, has_block = profile.target, bool(profile.features)
-    names, settings = _NodeNames(target.name), TableSettings.of(profile, "test" in data)
+    names, settings = _NodeNames(target.name), settings or TableSettings.of(profile, "test" in data)
     lines = [
         comment(f"{target.task.capitalize()} of `{target.name}`, drafted by `nncli init`."),
         *(["include: nncli:blocks/table"] if has_block else []),

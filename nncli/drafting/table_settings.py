@@ -36,14 +36,17 @@ class TableSettings:
     search_seconds: int
 
     @classmethod
-    def of(cls, profile: Profile, has_test_file: bool) -> TableSettings:
+    def of(
+        cls, profile: Profile, has_test_file: bool, epochs: int = 0, folds: int = 0
+    ) -> TableSettings:
+        """Size the settings, apart from any `epochs` and `folds` that are given."""
         target, columns = profile.target, len(profile.features)
         test = 0 if has_test_file else 0.15 if len(target.rows) < _MANY_ROWS else 0.05
         rows = len(target.rows) * (1 - test)
-        folds = min(6 if rows < _MANY_ROWS else 4, max(2, profile.units // 4))
+        folds = folds or min(6 if rows < _MANY_ROWS else 4, max(2, profile.units // 4))
         has_many_classes = target.has_classes and len(target.class_sizes) > 2 and rows >= 1000
-        epochs = max(4, round(128 * (4000 / rows) ** 0.4))
-        epochs = min(epochs, _PROSE_EPOCHS) if profile.having("prose") else epochs
+        usual = max(4, round(128 * (4000 / rows) ** 0.4))
+        epochs = epochs or (min(usual, _PROSE_EPOCHS) if profile.having("prose") else usual)
         batch = 2 ** min(max(round(math.log2(rows) / 2), 5), 9)
         steps = epochs * math.ceil(rows * (folds - 1) / folds / batch)
         return cls(

@@ -1,0 +1,62 @@
+"""This module drafts the recipe of a scikit-learn estimator.
+
+It is that of `init`, but the caller has chosen the columns and does the testing. So every column
+that varies is an input, every row trains, and any number of rows will do.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nncli.data.encoders.base import map_checked
+from nncli.diagnostics import Report
+from nncli.drafting.profile import InputColumn, Profile, Profiler
+from nncli.drafting.table_recipe import table_text
+from nncli.drafting.table_settings import TableSettings
+from nncli.drafting.target import TargetColumn
+from nncli.recipe.yaml_io.reading import parse_yaml
+from nncli.sources.source import Source
+
+_FEWEST_FOR_FOLDS = 20  # different rows; fewer have none to spare for validation
+_SAMPLE_ROWS = 200
+_MOST_EPOCHS = 300  # `init` gives more only to tables of under 500 rows
+_FEWEST_STEPS = 200
+
+
+def estimator_recipe(
+    source: Source,
+    target: TargetColumn,
+    categories: Collection[str],
+    epochs: int | None,
+    folds: int | None,
+) -> dict[str, Any]:
+    """Return the recipe as plain data. `source` has the inputs alone."""
+    profiler, rows = Profiler(target, Report(), finds_identifiers=False), len(target.rows)
+
+    def profiled(name: str) -> InputColumn:
+        column = profiler.profile(source.column(name), as_text=name in categories)
+        return replace(column, gives_away=False)
+
+    inputs = map_checked(profiled, source.names)
+    if all(column.role == "unused" for column in inputs):  # the model then learns the average
+        inputs = [InputColumn(column.name, "codes") for column in inputs]
+    columns, sample = map(source.column, source.names), target.sample[:_SAMPLE_ROWS].tolist()
+    cells = ([x.cell(row, min(row, x.width - 1)) for row in sample] for x in columns)
+    has_few_rows = len(set(zip(*cells, strict=True))) < _FEWEST_FOR_FOLDS
+
+    profile = Profile(target, inputs, None, rows)
+    settings = TableSettings.of(profile, True)
+    folds = folds or (1 if has_few_rows else settings.folds)
+    fewest = math.ceil(_FEWEST_STEPS / math.ceil(rows / settings.batch))
+    epochs = epochs or min(max(settings.epochs, fewest), _MOST_EPOCHS)
+    settings = TableSettings.of(profile, True, epochs, max(2, folds))
+    tree = parse_yaml(table_text(profile, {}, settings), "recipe", Path(), Report())
+    assert tree
+    recipe: dict[str, Any] = tree.without("search").plain()
+    if folds == 1:
+        del recipe["data"]["split"], recipe["train"]["patience"]
+    if has_few_rows:  # or the copies of a row would stay together, and leave a fold empty
+        recipe["data"]["allow_leaks"] = True
+    return recipe
