@@ -13,6 +13,7 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
+from nncli.data.encoders.number_block import block_layout
 from nncli.data.rows import FieldTensors, Rows, Timeline, encode_examples, read_ahead, row_layout
 from nncli.data.series import examples
 from nncli.data.series.examples import Examples, LookBack, Series, as_series
@@ -150,8 +151,8 @@ class DatasetReader:
         found, options, origin = dict.fromkeys(splits, Rows.none()), self.options, source.origin
         if self.report.errors:
             return found
-        layout = row_layout(tensors)
-        if not self._needs_series(tensors):
+        layout = row_layout(tensors) | block_layout(tensors)
+        if not self.needs_series(tensors):
             for key, at in splits.items():
                 arrays, sources = encode_examples(tensors, at)
                 found[key] = Rows(arrays, origin, sources, layout=layout)
@@ -178,7 +179,7 @@ class DatasetReader:
                     found[split].timeline = Timeline(np.arange(len(follows)), follows)
         return found
 
-    def _needs_series(self, names: Collection[str]) -> bool:
+    def needs_series(self, names: Collection[str]) -> bool:
         """Return whether the examples hold several rows, given the fields that are read."""
         if not self.predicting or self.options.is_padded:
             return self.options.is_series
@@ -214,9 +215,11 @@ class DatasetReader:
     ) -> Rows:
         """Take all the steps for a whole source, with encoders that are already fitted."""
         columns: FieldColumns = {}
+        found: dict[tuple[str, ...], Columns] = {}  # an ensemble's members read the same ones
         for name, encoder in encoders.items():
             with self.report.catching():
-                columns[name] = self.columns(source, name, encoder.columns)
+                own = found.get(encoder.columns) or self.columns(source, name, encoder.columns)
+                columns[name] = found[encoder.columns] = own
         kinds = {name: type(encoder) for name, encoder in encoders.items()}
         chosen = self.usable_rows(source, kinds, columns, sort)
         tensors = self.encode(encoders, columns, chosen)

@@ -17,6 +17,7 @@ from pydantic import Field
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, map_checked
 from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
+from nncli.data.encoders.number_block import MOST_ROWS, NumberBlock
 from nncli.data.encoders.numeric_feature import NumericFeature
 from nncli.data.encoders.text_feature import TextFeature, check_not_numeric
 from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
@@ -114,46 +115,88 @@ class FeaturesEncoder(Encoder):
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         parsed: list[NumericColumn] = []
         unseen: list[BadCell] = []
+        vector: list[ColumnTransform] = []
         parts: dict[str, list[ColumnTransform]] = {name: [] for name in PARTS}
         starts = self.label_starts
+        is_few = data.predicting and len(data.rows) <= MOST_ROWS
+        block = self._block.encode(data) if is_few and self._block else None
 
-        def transforms(feature: Feature, column: Column) -> list[ColumnTransform]:
+        def add_numbers(at: int, feature: NumericFeature, column: Column) -> None:
+            is_in_block = block and at not in self._outside_block
+            if block and at in block.runs:
+                vector.append(block.runs[at][0])
+                parts["quantiles"].append(block.runs[at][1])
+                if at not in block.unusual:
+                    return
             check_shape([column], feature.shape)
-            if isinstance(feature, NumericFeature):
-                values = column.values(feature.kind, data.rows, feature.trained_notation)
-                parsed.append((column, values, feature))
+            values = column.values(feature.kind, data.rows, feature.trained_notation)
+            parsed.append((column, values, feature))
+            has_blanks = feature.check(column, values, data)
+            if not is_in_block:
                 parts["quantiles"] += [x.of_column(column.name) for x in feature.quantiles(values)]
-                return feature.transforms(column, values, data)
+                own = feature.transforms(values, has_blanks)
+                vector.extend(x.of_column(column.name) for x in own)
+
+        def add(at: int) -> None:
+            feature, column = self.features[at], data.columns[at]
+            if isinstance(feature, NumericFeature):
+                add_numbers(at, feature, column)
+                return
+            check_shape([column], feature.shape)
             table = feature.indices(column)
-            is_unseen = (table < 0) & ~column.labels.is_blank
-            feature.refuse_all_blank(column, data)
-            if feature.labels and (cell := column.find_label(is_unseen, data.rows)):
-                unseen.append(cell)
+            if not data.is_variant:
+                is_unseen = (table < 0) & ~column.labels.is_blank
+                feature.refuse_all_blank(column, data)
+                if feature.labels and (cell := column.find_label(is_unseen, data.rows)):
+                    unseen.append(cell)
             if not feature.is_embedded:
-                return [feature.one_hot(column, table)]
+                vector.append(feature.one_hot(column, table).of_column(column.name))
+                return
             indices = np.where(table < 0, starts[-1], table + starts[len(parts["labels"])])
             lookup = ElementMap(column.labels.values, column.labels.lookup(indices))
             parts["labels"].append(lookup.of_column(column.name))
-            return []
 
-        by_column = map_checked(transforms, self.features, data.columns)
+        if block:
+            map_checked(add, sorted({*self._outside_block, *block.runs, *block.unusual}))
+        else:
+            map_checked(add, range(len(self.features)))
         warn_of_outliers(parsed, data)
         if unseen:
             message = unseen[0].message("was never seen in training, so it is read as a blank")
             if others := quoted(cell.column for cell in unseen[1:]):
                 message += f"; so is some text in {others}"
             data.warn(message, "check the spelling, or train on rows that hold it")
-        pairs = zip(data.columns, by_column, strict=True)
-        vector = [x.of_column(column.name) for column, each in pairs for x in each]
-        zero = ElementMap(np.broadcast_to(np.uint8(0), data.column.origin.count), np.asarray)
-        fields = self._encoded_fields(data, vector if any(x.width for x in vector) else [zero])
-        per_batch = fields[data.name].per_batch
-        for key, spec in zip(self.parts, self.spec(data.name).parts, strict=True):
+        per_batch = not block and (data.is_variant or any(x.mapped for x in data.columns))
+
+        def encoded(spec: FieldSpec, transforms: list[ColumnTransform]) -> EncodedField:
+            if not any(each.width for each in transforms):
+                zeros = np.broadcast_to(np.uint8(0), data.column.origin.count)
+                transforms = [ElementMap(zeros, np.asarray)]
             dtype = "int64" if spec.classes else data.dtype
-            fields[spec.name] = EncodedField(
-                parts[key] or [zero], spec.shape or (), dtype, per_batch
-            )
+            return EncodedField(transforms, spec.shape or (), dtype, per_batch)
+
+        fields = {data.name: encoded(self._unnamed_spec, vector)}
+        for key, spec in zip(self.parts, self._unnamed_spec.parts, strict=True):
+            fields[data.name + spec.name] = encoded(spec, parts[key])
         return fields
+
+    @cached_property
+    def _block(self) -> NumberBlock | None:
+        numbers = {
+            at: x
+            for at, x in enumerate(self.features)
+            if isinstance(x, NumericFeature) and x.kind == "number" and not x.shape
+        }
+        return NumberBlock(numbers) if numbers else None
+
+    @cached_property
+    def _outside_block(self) -> frozenset[int]:
+        inside = self._block.indices if self._block else ()
+        return frozenset(range(len(self.features))).difference(inside)
+
+    @cached_property
+    def _unnamed_spec(self) -> FieldSpec:
+        return self.spec("")
 
     @cached_property
     def embedded(self) -> list[TextFeature]:

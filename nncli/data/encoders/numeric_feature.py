@@ -120,13 +120,20 @@ class NumericFeature(ColumnStats):
     def encoding_key(self) -> tuple[object, ...]:
         return *super().encoding_key, self.pinned_phases
 
-    def transforms(self, column: Column, values: Array, data: FieldData) -> list[ColumnTransform]:
-        """Check the rows of the column's `values`, and return the transforms that encode them."""
-        was_filled = self.range is not None and not self.range.has_blanks
+    @property
+    def _was_filled(self) -> bool:
+        return self.range is not None and not self.range.has_blanks
+
+    def check(self, column: Column, values: Array, data: FieldData) -> bool:
+        """Check the rows of the column's `values`, and return whether any has a blank."""
         has_effect = not self.constants or None in self.constants
         has_blanks = data.check_finite(column, values)
-        if has_blanks and was_filled and has_effect:
+        if has_blanks and self._was_filled and has_effect:
             data.refuse_all_blank(column, values, np.isnan)
+        return has_blanks
+
+    def transforms(self, values: Array, has_blanks: bool) -> list[ColumnTransform]:
+        """Return the transforms that encode the column's `values`."""
         if (time := self.pinned_time) is not None:
             values = large.rowwise(partial(_at_time, time), values)
         found: list[ColumnTransform]
@@ -134,7 +141,7 @@ class NumericFeature(ColumnStats):
         if self.periods:
             periods, count = np.array(self.periods), 2 * len(self.periods)
             fixed = np.array([self.pinned_phases.get(period) for period in self.periods], float)
-            found.append(CyclicDates(values, periods, fixed, was_filled, expansion=count))
+            found.append(CyclicDates(values, periods, fixed, self._was_filled, expansion=count))
         return [*found, ElementMap(values, np.isnan)] if self.has_flags else found
 
     def quantiles(self, values: Array) -> list[ColumnTransform]:
