@@ -106,8 +106,8 @@ class FileRows:
     count: int
     lines: Any = None
     """In a text file, the line on which each row starts."""
-    folder: Path = Path()
-    """The folder from which paths in its cells start."""
+    folder: Path | None = Path()
+    """The folder from which paths in its cells start. With None, no cell may name a file."""
     row_names: Sequence[str] = ()
     """In a folder of images, each row's file name."""
 

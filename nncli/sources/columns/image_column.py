@@ -46,10 +46,13 @@ class ImageColumn(Column):
         return cls(column.name, column.origin, [texts[index] for index in indices.tolist()])
 
     def file(self, row: int) -> ImageFile:
-        """Return a row's bytes, or its path from the folder of its table."""
+        """Return a row's bytes, or its path. This is the only place where a cell becomes one."""
         if self.contents and (content := self.contents[row]):
             return content
         folder, name = self.origin.locate(row)[0].folder, self.paths[row]
+        if folder is None:
+            message = f"{self.origin.describe(row)}: column `{self.name}` holds no picture"
+            raise NncliError(message, help="give the content of the file, and not its name")
         if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110 (it never raises)
             name = name.replace("\\", "/")  # the table was written on Windows
         return folder / name
