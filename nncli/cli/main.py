@@ -19,6 +19,7 @@ from nncli.cli.inspect_command import inspect
 from nncli.cli.language_commands import layers, schema
 from nncli.cli.recipe_commands import search, train, validate
 from nncli.cli.result_commands import compare, evaluate, export, predict
+from nncli.cli.serve_command import serve
 from nncli.cli.terminal import discard
 from nncli.diagnostics import NncliError
 
@@ -66,7 +67,7 @@ def _options(
     """Train neural networks from YAML."""
 
 
-_RUN_COMMANDS = (evaluate, predict, explain, compare, generate, export)
+_RUN_COMMANDS = (evaluate, predict, explain, compare, generate, serve, export)
 for _command in (init, train, search, validate, inspect, *_RUN_COMMANDS, layers, schema):
     app.command()(_command)
 
