@@ -92,7 +92,9 @@ def send(port: int, bodies: Iterator[bytes], clients: int, check: Check) -> list
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        head = b"POST /invocations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        head = (
+            b"POST /invocations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        )
         for body in bodies:
             start = time.perf_counter()
             writer.write(b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body))

@@ -22,10 +22,9 @@ from nncli.inference.calibrating import calibrated_targets
 from nncli.inference.intervals import Intervals
 from nncli.inference.outputs import OutputDecoder, OutputOptions
 from nncli.inference.saved_model import SavedModel
-from nncli.ir.graph import Value, inputs_of, toposort
+from nncli.ir.graph import Value
 from nncli.ir.types import Array
-from nncli.ir.whole_batch import WholeBatch
-from nncli.model.feeds import Feed, FeedKind, fed_inputs
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.runtime.runner import Feeds, chunk_rows
 from nncli.runtime.sharded import ShardedRunner
 from nncli.serving.cells import RequestCells

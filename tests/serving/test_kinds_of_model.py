@@ -39,9 +39,7 @@ def numbers_model(project, model):
     """).folder
 
 
-@pytest.mark.parametrize(
-    "model", ["{type: pca, units: 1}", "{type: random_normal, shape: [2]}"]
-)
+@pytest.mark.parametrize("model", ["{type: pca, units: 1}", '"x + random_normal(2)"'])
 def test_requests_do_not_read_each_other(project, model):
     run = numbers_model(project, model)
     first, second = [{"x": [1, 2]}, {"x": [3, 7.5]}], [{"x": [-4, 1]}]
