@@ -27,7 +27,7 @@ def make_step(setup: StepSetup) -> TrainStep:
     options, graphs = setup.stage.options, setup.graphs
     steps: Sequence[TrainStep]
     average: WeightAverage | DeviceAverage | None
-    if stays_on_devices(setup):
+    if setup.runtime.engine.name == "xla":
         from nncli.training.steps.xla.step import device_steps  # JAX is an extra
 
         steps, average = device_steps(setup)
@@ -35,12 +35,6 @@ def make_step(setup: StepSetup) -> TrainStep:
         steps = [host_step(setup, graph) for graph in graphs]
         average = None if options.ema is None else WeightAverage(setup, options.ema)
     return CompositeStep(setup, steps, average) if options.updates or average else steps[0]
-
-
-def stays_on_devices(setup: StepSetup) -> bool:
-    """Return whether `xla` keeps the weights. L-BFGS searches on the host, which then has them."""
-    searches = any(isinstance(graph.update.optimizer, Lbfgs) for graph in setup.graphs)
-    return setup.runtime.engine.name == "xla" and not searches
 
 
 def host_step(setup: StepSetup, graph: StepGraph) -> HostStep:

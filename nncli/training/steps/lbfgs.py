@@ -7,7 +7,8 @@ them, so the number of ranks cannot change a bit. On other ranks those vectors a
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,32 +63,42 @@ class CurvatureHistory:
         return direction
 
 
-class LbfgsStep(HostStep):
-    """An `LbfgsStep` takes one iteration of L-BFGS on each batch."""
+class SummedLoss(NamedTuple):
+    """A `SummedLoss` is a batch's objective and its flat gradient, before they are divided."""
+
+    total: float
+    gradient: Array
+    divisor: float
+
+
+class LbfgsUpdate:
+    """An `LbfgsUpdate` moves the host's weights by one iteration of L-BFGS, on any engine."""
 
     def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
-        super().__init__(setup, graph)
-        options, dtype = graph.update.optimizer, self._weights.dtype
+        self._weights = weights = setup.runtime.weights
+        options, self._group = graph.update.optimizer, weights.group
         assert isinstance(options, Lbfgs)
         self._options, self._lr_ratio = options, setup.stage.lr_ratio(options)
-        buckets = [] if self.group.rank else [x for own in self._buckets.by_rank for x in own]
-        ranges = [np.arange(bucket.weights.start, bucket.weights.stop) for bucket in buckets]
+        paths = [] if self._group.rank else list(graph.dense)
+        ranges = [np.r_[weights.layout.slices[path]] for path in paths]
         self._indices = np.concatenate([np.zeros(0, int), *ranges])
+        scales, sizes = [setup.stage.trainable[x] for x in paths], np.array([*map(len, ranges)], int)
 
         def per_element(factors: list[float]) -> Array:
-            return np.repeat(np.array(factors, dtype), np.array([x.size for x in buckets], int))
+            return np.repeat(np.array(factors, weights.dtype), sizes)
 
         # Searching in these units scales plain gradient descent by `lr_scale`.
-        self._units = per_element([math.sqrt(bucket.scales.lr) for bucket in buckets])
-        self._decay = per_element([options.weight_decay * x.scales.decay for x in buckets])
+        self._units = per_element([math.sqrt(x.lr) for x in scales])
+        self._decay = per_element([options.weight_decay * x.decay for x in scales])
         pairs = min(options.history_size, setup.stage.steps(len(setup.rows)) or 1)
-        self._history = CurvatureHistory(pairs, len(self._indices), dtype)
-        self._optimizer_state = self._history.state
+        self._history = CurvatureHistory(pairs, len(self._indices), weights.dtype)
+        self.state = self._history.state
 
-    def update(self, batch: Batch, lr: float) -> None:
+    def apply(self, lr: float, summed: SummedLoss, compute: Callable[[], SummedLoss]) -> None:
+        """Search from the weights that gave `summed`. `compute` repeats that for each trial."""
         lr *= self._lr_ratio
         weights, start = self._weights, self._weights.flat[self._indices]
-        (loss, gradient), direction = self._objective(), np.zeros_like(start)
+        (loss, gradient), direction = self._objective(summed), np.zeros_like(start)
 
         def choose_direction() -> tuple[Trial, float, float]:
             """Return the trial at length 0, the first length, and the direction's largest size."""
@@ -104,33 +115,55 @@ class LbfgsStep(HostStep):
 
         def loss_and_slope(length: float) -> tuple[float, float]:
             move(length)
-            self.loss(batch)
-            loss, gradient = self._objective()
-            return self.group.run_on_root(lambda: (loss, float(gradient @ direction)))
+            loss, gradient = self._objective(compute())
+            return self._group.run_on_root(lambda: (loss, float(gradient @ direction)))
 
-        origin, first, largest = self.group.run_on_root(choose_direction)
+        origin, first, largest = self._group.run_on_root(choose_direction)
         if not math.isfinite(origin.slope):
             move(math.nan)  # as any optimizer would, so that the divergence check finds the cause
         elif first and origin.slope < -self._options.tolerance_change:
-            reported = self._metrics  # trials do not count in the training metrics
-            self._metrics = {shard: each.fresh() for shard, each in reported.items()}
             trials, resolution = self._options.max_eval, _RESOLUTION / largest
             length = strong_wolfe(loss_and_slope, origin, first, trials, resolution)
-            self._metrics = reported
             move(length)
             self._history.state["last_step"][:] = length * direction
 
-    def _objective(self) -> tuple[float, Array]:
-        """Return the last computed loss with its weight decay, and the gradient of that."""
+    def _objective(self, summed: SummedLoss) -> tuple[float, Array]:
+        """Return the loss with its weight decay, and the gradient of that."""
         weights = self._weights.flat[self._indices]
-        decay, total = self._decay * weights, self._reducer.objective[0]
-        gradient = self._buckets.gather(self._reducer.summed_slice()) / self._divisor + decay
-        return float(total / self._divisor + decay @ weights / 2), gradient * self._units
+        decay = self._decay * weights
+        gradient = summed.gradient / summed.divisor + decay
+        return float(summed.total / summed.divisor + decay @ weights / 2), gradient * self._units
+
+    def load(self, saved: Mapping[str, Array]) -> None:
+        if self._group.rank == 0:
+            for name, own in self.state.items():
+                own[: len(saved[name])] = saved[name][: len(own)]  # a longer run keeps more pairs
+
+
+class LbfgsStep(HostStep):
+    """An `LbfgsStep` takes one iteration of L-BFGS on each batch."""
+
+    def __init__(self, setup: StepSetup, graph: StepGraph) -> None:
+        super().__init__(setup, graph)
+        self._update = LbfgsUpdate(setup, graph)
+        self._optimizer_state = self._update.state
+
+    def update(self, batch: Batch, lr: float) -> None:
+        def compute() -> SummedLoss:
+            self.loss(batch)
+            return self._summed()
+
+        reported = self._metrics  # trials do not count in the training metrics
+        self._metrics = {shard: each.fresh() for shard, each in reported.items()}
+        self._update.apply(lr, self._summed(), compute)
+        self._metrics = reported
+
+    def _summed(self) -> SummedLoss:
+        total = self._reducer.objective[0]
+        return SummedLoss(total, self._buckets.gather(self._reducer.summed_slice()), self._divisor)
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
         return self._optimizer_state
 
     def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
-        if self.group.rank == 0:
-            for name, own in self._optimizer_state.items():
-                own[: len(saved[name])] = saved[name][: len(own)]  # a longer run keeps more pairs
+        self._update.load(saved)

@@ -43,6 +43,8 @@ class BatchResults(NamedTuple):
     dense: dict[str, jax.Array]
     sparse: dict[str, LookedUp]
     buffers: dict[str, jax.Array]
+    objective: jax.Array
+    """The summed loss that the gradients belong to. Only L-BFGS's graph has it."""
     sums: jax.Array
     observed: list[jax.Array]
     failed: jax.Array
@@ -97,6 +99,8 @@ class BatchGradients:
         results = iter(run_pass(-1, len(graph.dense)))
         dense = {path: next(results) for path in graph.dense}
         sums = jnp.concatenate([*islice(results, len(graph.metrics.sums))], 1)
+        searched = graph.trailer.slices["objective"]
+        objective = next(results).sum() if searched.stop > searched.start else jnp.zeros(())
         buffers = {
             path: _mean_of(next(results), given.tensors[path], counts)
             for path in graph.buffers.slices
@@ -106,7 +110,7 @@ class BatchGradients:
             table = given.tensors[path]
             terms = [_real(x, next(results), next(results), counts, table) for x in lookups]
             sparse[path] = LookedUp(*map(jnp.concatenate, zip(*terms, strict=True)))
-        return BatchResults(dense, sparse, buffers, sums, [*results], jnp.stack(failures))
+        return BatchResults(dense, sparse, buffers, objective, sums, [*results], jnp.stack(failures))
 
     def _fed(self, value: Value, given: StepInputs, first: jax.Array) -> jax.Array:
         """Return an input of the shard that starts at row `first` of the batch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,9 @@ from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, split
 from nncli.runtime.sharded import ShardedRunner
 from nncli.runtime.weights import FlatLayout
+from nncli.training.optimizers import Lbfgs
 from nncli.training.steps.graph import StepGraph
+from nncli.training.steps.lbfgs import LbfgsUpdate, SummedLoss
 from nncli.training.steps.protocol import Batch, StepSetup
 from nncli.training.steps.single import SingleStep
 from nncli.training.steps.xla.batches import DeviceBatches
@@ -31,7 +34,10 @@ def device_steps(setup: StepSetup) -> tuple[list[XlaStep], DeviceAverage | None]
     """Return a step for each of the stage's updates, and the average if it has one."""
     batches, decay = DeviceBatches(setup), setup.stage.options.ema
     weights = DeviceWeights(setup, batches.replicated)
-    steps = [XlaStep(setup, graph, weights, batches) for graph in setup.graphs]
+    steps = []
+    for graph in setup.graphs:
+        kind = XlaLbfgsStep if isinstance(graph.update.optimizer, Lbfgs) else XlaStep
+        steps.append(kind(setup, graph, weights, batches))
     return steps, None if decay is None else DeviceAverage(setup, decay, weights)
 
 
@@ -52,7 +58,7 @@ class _StepFunction:
     ) -> tuple[tuple[Arrays, Slots], list[jax.Array]]:
         """Return the new state, and for the host: the loss, sums and failures, and the observed."""
         weights, slots = state
-        results = self._results(weights | read, fields, numbers, rows)
+        results = self.results(state, read, fields, numbers, rows)
         sums = results.sums.astype("float64")
         total, weight = sums.sum(0)[:2]
         weight = jnp.where(weight == 0, 1, weight)  # a batch without weight has no gradient either
@@ -64,16 +70,11 @@ class _StepFunction:
         report = jnp.concatenate([loss[None], sums.ravel(), results.failed.ravel()])
         return (new, slots), [report, *results.observed]
 
-    def has_finite_gradients(
+    def results(
         self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
-    ) -> jax.Array:
-        results = self._results(state[0] | read, fields, numbers, rows)
-        gradients = [*results.dense.values(), *(x.rows for x in results.sparse.values())]
-        return jnp.array([jnp.isfinite(x).all() for x in gradients]).all()
-
-    def _results(self, tensors: Arrays, fields: Arrays, numbers: Any, rows: int) -> BatchResults:
+    ) -> BatchResults:
         count = rows or numbers[0].astype("int64")
-        return self.gradients(StepInputs(tensors, fields, count, numbers[1], numbers[2]))
+        return self.gradients(StepInputs(state[0] | read, fields, count, numbers[1], numbers[2]))
 
 
 class XlaStep(SingleStep):
@@ -92,23 +93,18 @@ class XlaStep(SingleStep):
         self._function = _StepFunction(gradients, optimizer, setup.stage.options.reduce == "mean")
         # A short batch is masked, unless rows read each other: then it has its own program.
         self._is_static = batches.is_uniform or gradients.passes[-1].prefers_static_rows
-        whole = batches.replicated
-        self._step = jax.jit(
-            self._function.step,
-            in_shardings=(whole, whole, batches.by_row, whole),
-            out_shardings=whole,
-            static_argnums=4,
-            donate_argnums=0,
-        )
+        whole, by_row = batches.replicated, batches.by_row
+        jit = partial(jax.jit, in_shardings=(whole, whole, by_row, whole), out_shardings=whole)
+        self._step = jit(self._function.step, static_argnums=4, donate_argnums=0)
+        self._results = jit(self._function.results, static_argnums=4)
         self._written = [*graph.gradients, *graph.buffers.slices]
         self._read = [path for path in weights.changing if path not in self._written]
         self._constants = weights.constants(gradients.inputs)
         self._layout = FlatLayout({path: x.type.size for path, x in graph.gradients.items()})
-        self._slots: Slots = {slot: {} for slot in graph.update.optimizer.elementwise.slots()}
-        for path, gradient in graph.gradients.items():
-            for slot, start in optimizer.slots(path).items():
-                array = np.full((1, *gradient.shape), start, gradient.type.dtype)
-                self._slots[slot][path] = weights.put(array)
+        self._slots: Slots = {}
+        for slot, starts in optimizer.slots().items():
+            arrays = (np.full_like(self._weights[path][None], x) for path, x in starts.items())
+            self._slots[slot] = dict(zip(starts, map(weights.put, arrays), strict=True))
 
     def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
         if before:  # which is rare enough to compute the batch twice
@@ -168,10 +164,16 @@ class XlaStep(SingleStep):
                 lowered.raise_if(each)
 
     @using_devices()
-    def has_finite_gradients(self) -> bool:
-        batch = self._last_batch
+    def _fetched_results(self, batch: Batch) -> BatchResults:
+        """Compute a batch with a second program, which returns its gradients to the host."""
         arguments = self._arguments(batch, self._batches.get(batch.indices).fields, None)
-        return bool(jax.jit(self._function.has_finite_gradients, static_argnums=4)(*arguments))
+        results: BatchResults = jax.device_get(self._results(*arguments))
+        return results
+
+    def has_finite_gradients(self) -> bool:
+        results = self._fetched_results(self._last_batch)
+        gradients = [*results.dense.values(), *(x.rows for x in results.sparse.values())]
+        return all(np.isfinite(x).all() for x in gradients)
 
     def sync_weights(self) -> None:
         self._on_devices.download()
@@ -191,10 +193,44 @@ class XlaStep(SingleStep):
         self._snapshot.save([*self._gathered_optimizer_state().values(), *self._root_weights])
 
     def restore_snapshot(self) -> None:
-        state = {slot: np.empty(self._layout.size, self._weights.dtype) for slot in self._slots}
+        state = self._gathered_optimizer_state()
         self._snapshot.restore([*state.values(), *self._root_weights])
         self._load_optimizer_state(state)
         self.reload_weights()
 
     def exchange_seconds(self) -> float:
         return 0
+
+
+class XlaLbfgsStep(XlaStep):
+    """An `XlaLbfgsStep` searches on the host, with losses and gradients from the devices."""
+
+    def __init__(
+        self, setup: StepSetup, graph: StepGraph, weights: DeviceWeights, batches: DeviceBatches
+    ) -> None:
+        super().__init__(setup, graph, weights, batches)
+        self._update = LbfgsUpdate(setup, graph)
+
+    def step(self, batch: Batch, lr: float, before: Callable[[], None] | None = None) -> float:
+        def compute() -> SummedLoss:
+            self.reload_weights()
+            return self._summed(batch)
+
+        first = self._summed(batch)
+        if math.isfinite(loss := super().step(batch, lr, before)):  # for the buffers and metrics
+            self.sync_weights()
+            self._update.apply(lr, first, compute)
+            self.reload_weights()
+        return loss
+
+    def _summed(self, batch: Batch) -> SummedLoss:
+        results = self._fetched_results(batch)
+        gradient = np.concatenate([results.dense[path] for path in self._graph.dense], axis=None)
+        divisor = float(results.sums[:, 1].sum()) if self._function.is_mean else 1
+        return SummedLoss(float(results.objective), gradient, divisor or 1)
+
+    def _gathered_optimizer_state(self) -> dict[str, Array]:
+        return self._update.state
+
+    def _load_optimizer_state(self, saved: Mapping[str, Array]) -> None:
+        self._update.load(saved)

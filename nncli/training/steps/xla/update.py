@@ -13,7 +13,7 @@ from nncli.engine.xla.lowering import Lowered, lower
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Input, substitutions
 from nncli.ir.types import Shape, Type
-from nncli.training.optimizers import Optimizer, update_graph
+from nncli.training.optimizers import Lbfgs, Optimizer, update_graph
 from nncli.training.stage import Stage
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.xla.gradients import BatchResults, LookedUp
@@ -32,7 +32,10 @@ class _ParameterGroup(NamedTuple):
 
 
 class TracedOptimizer:
-    """A `TracedOptimizer` clips a batch's gradients and applies them. The host gives its rates."""
+    """A `TracedOptimizer` clips a batch's gradients and applies them. The host gives its rates.
+
+    For L-BFGS it changes nothing, as the host searches.
+    """
 
     def __init__(self, stage: Stage, graph: StepGraph) -> None:
         self._update, self._clip = update, _ = graph.update, stage.options.clip
@@ -42,6 +45,7 @@ class TracedOptimizer:
                 stage.trainable[x], x in update.matrices, is_lazy and x in graph.sparse
             )
             for x in graph.gradients
+            if not isinstance(update.optimizer, Lbfgs)
         }
         self._groups = {x: stage.lr_ratio(self._formula(x)) for x in self._group_of.values()}
         self._lowered = functools.cache(functools.partial(_lowered, update.optimizer, self._dtype))
@@ -49,8 +53,11 @@ class TracedOptimizer:
     def _formula(self, group: _ParameterGroup) -> Optimizer:
         return self._update.optimizer if group.is_matrix else self._update.optimizer.elementwise
 
-    def slots(self, path: str) -> dict[str, float]:
-        return self._formula(self._group_of[path]).slots()
+    def slots(self) -> dict[str, dict[str, float]]:
+        """Return the initial value in each of the `Slots`. Muon's matrices leave some out."""
+        names = self._update.optimizer.elementwise.slots() if self._groups else ()
+        own = {path: self._formula(group).slots() for path, group in self._group_of.items()}
+        return {name: {path: x[name] for path, x in own.items() if name in x} for name in names}
 
     def rates(self, lr: float, step: int) -> list[float]:
         """Return all groups' scalars for the stage's step number `step`."""
@@ -86,8 +93,8 @@ class TracedOptimizer:
         if self._clip:
             # The gradients that most need clipping overflow a float32 when they are squared.
             squares = sum(
-                self._group_of[path].scales.gradient ** 2 * jnp.square(x.astype("float64")).sum()
-                for path, x in gradients.items()
+                group.scales.gradient ** 2 * jnp.square(gradients[path].astype("float64")).sum()
+                for path, group in self._group_of.items()
             )
             factor *= jnp.fmin(1, self._clip / (abs(factor) * jnp.sqrt(squares) + 1e-6))
 
@@ -96,17 +103,18 @@ class TracedOptimizer:
             scaled = (factor * group.scales.gradient).astype(self._dtype)[None]
             scalars[group] = [scaled, *(next(given) for _ in self._formula(group).rates(0, 0, 1))]
             scalars[group].append(applies[None])
-        new_weights: dict[str, jax.Array] = {}
+        new_weights = dict(weights)
         new_slots: Slots = {slot: {} for slot in slots}
         for path, group in self._group_of.items():
-            old = [weights[path], *(slots[slot][path] for slot in self.slots(path))]
+            names = self._formula(group).slots()
+            old = [weights[path], *(slots[slot][path] for slot in names)]
             rows = [x[:, touched[path]] for x in old] if group.is_lazy else old
             new = self._updated(group, [*rows, gradients[path]], scalars[group])
             if group.is_lazy:
                 at = touched[path]
                 new = [x.at[:, at].set(y, mode="drop") for x, y in zip(old, new, strict=True)]
             new_weights[path] = new[0]
-            for slot, array in zip(self.slots(path), new[1:], strict=True):
+            for slot, array in zip(names, new[1:], strict=True):
                 new_slots[slot][path] = array
         return new_weights, new_slots
 
