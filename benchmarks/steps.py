@@ -7,6 +7,9 @@ Every measurement is a process of its own, and they take turns, so that all see 
 nncli's figure is the `step_ms` of `nncli train` on the recipe as it is written. For `minilm_embed`
 a step is all the texts, and for `smollm2` it is one token. Only small workloads have a peer in JAX.
 It needs Linux.
+
+`small --engine xla --peers jax` holds the `xla` engine against JAX written by hand.
+`--device gpu` puts nncli and the peers of `small` and `large` on a GPU. It has never been run.
 """
 
 import argparse
@@ -92,8 +95,9 @@ def contenders(workload, folder, args):
     else:
         recipe, data = workload, folder / "data.npz"
         np.savez(data, **make_data(workload))
-        peers = {x: script("peers.py", x, workload) for x in names}
-    return {"nncli": partial(train, recipe, f"data.train={data}", f"engine={args.engine}"), **peers}
+        peers = {x: script("peers.py", x, workload, "--device", args.device) for x in names}
+    settings = f"data.train={data}", f"engine={args.engine}", f"device={args.device}"
+    return {"nncli": partial(train, recipe, *settings), **peers}
 
 
 def first_step(result):
@@ -106,7 +110,8 @@ def measure(workload, folder, args, peak):
     runs = contenders(workload, folder, args)
     starts = []
     if args.starts and workload in WORKLOADS:  # `auto` would not compile for a single step
-        once = "train.steps=1", f"engine={args.engine.replace('auto', 'fused')}"
+        compiling = "xla" if args.device == "gpu" else "fused"
+        once = "train.steps=1", f"engine={args.engine.replace('auto', compiling)}"
         starts = [first_step(runs["nncli"](*once)) for _ in ("cold", "cached")]
     results = {name: [] for name in runs}
     for _ in range(args.rounds):
@@ -133,7 +138,8 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=["small", "large"])
     parser.add_argument("--banking77", type=Path, help="its train.csv, for the MiniLM workloads")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--engine", default="auto")
+    parser.add_argument("--engine", choices=["auto", "fused", "numpy", "xla"], default="auto")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--limit", type=float, default=240, help="seconds for a peer; then `inf`")
     parser.add_argument("--avx2", action="store_true", help="hold nncli and the peers to AVX2")
@@ -148,6 +154,8 @@ def main():
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(known)}")
     if set(workloads) & set(MINILM) and not args.banking77:
         parser.error("the MiniLM workloads need --banking77")
+    if args.device == "gpu" and set(workloads) - set(WORKLOADS):
+        parser.error("the pretrained workloads have no peers on a GPU")
 
     peak = run(HERE / "peak.py")["flops"]
     print(f"Peak: {peak / 1e9:.0f} GFLOP/s. Each row's lists are in the order of its times.\n")

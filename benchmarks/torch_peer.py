@@ -207,7 +207,7 @@ def make_step(workload, compiled):
 
     def step(*arrays):
         optimizer.zero_grad()
-        loss = loss_of(*map(torch.from_numpy, arrays))
+        loss = loss_of(*map(torch.as_tensor, arrays))
         loss.backward()
         optimizer.step()
         return loss.item()

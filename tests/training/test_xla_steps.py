@@ -59,6 +59,11 @@ VARIANTS = {
         "train={clip: null, keep: best, steps: 4}",
         "train.stages={head: {freeze: [table, hidden]}, all: {}, polish: {optimizer: lbfgs}}",
     ],
+    "searched": [
+        "model.inner={type: batch_norm}",
+        "train={clip: null, steps: 2, optimizer: {type: lbfgs, weight_decay: 0.1}}",
+        'train.updates={fit: {}, rival: {loss: "sin(logits[0])", optimizer: {type: sgd}}}',
+    ],
     "online": ["model.inner={type: standardize, online: true}"],
 }
 

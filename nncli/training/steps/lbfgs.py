@@ -82,7 +82,10 @@ class LbfgsUpdate:
         paths = [] if self._group.rank else list(graph.dense)
         ranges = [np.r_[weights.layout.slices[path]] for path in paths]
         self._indices = np.concatenate([np.zeros(0, int), *ranges])
-        scales, sizes = [setup.stage.trainable[x] for x in paths], np.array([*map(len, ranges)], int)
+        scales, sizes = (
+            [setup.stage.trainable[x] for x in paths],
+            np.array([*map(len, ranges)], int),
+        )
 
         def per_element(factors: list[float]) -> Array:
             return np.repeat(np.array(factors, weights.dtype), sizes)

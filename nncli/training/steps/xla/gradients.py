@@ -110,7 +110,9 @@ class BatchGradients:
             table = given.tensors[path]
             terms = [_real(x, next(results), next(results), counts, table) for x in lookups]
             sparse[path] = LookedUp(*map(jnp.concatenate, zip(*terms, strict=True)))
-        return BatchResults(dense, sparse, buffers, objective, sums, [*results], jnp.stack(failures))
+        return BatchResults(
+            dense, sparse, buffers, objective, sums, [*results], jnp.stack(failures)
+        )
 
     def _fed(self, value: Value, given: StepInputs, first: jax.Array) -> jax.Array:
         """Return an input of the shard that starts at row `first` of the batch."""

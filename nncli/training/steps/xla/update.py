@@ -93,7 +93,7 @@ class TracedOptimizer:
         if self._clip:
             # The gradients that most need clipping overflow a float32 when they are squared.
             squares = sum(
-                group.scales.gradient ** 2 * jnp.square(gradients[path].astype("float64")).sum()
+                group.scales.gradient**2 * jnp.square(gradients[path].astype("float64")).sum()
                 for path, group in self._group_of.items()
             )
             factor *= jnp.fmin(1, self._clip / (abs(factor) * jnp.sqrt(squares) + 1e-6))
