@@ -10,6 +10,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -73,11 +74,11 @@ class MlflowTracker:
             _ = self._client
         except Exception as error:
             advice = "set MLFLOW_TRACKING_URI to your MLflow server, as in http://localhost:5000"
-            if self._uri.startswith("sqlite"):
-                advice += "; a local database needs all of MLflow: pip install mlflow"
-            message = f"MLflow cannot log to {self._uri}: {str(error).strip()}"
-            if not self._mlflow.is_tracking_uri_set():
-                message = "`--track mlflow` has no server to log to"
+            cause = str(error).strip()
+            if self._uri.startswith("sqlite") and not find_spec("sqlalchemy"):
+                cause = "a local database needs the full `mlflow` package"
+            default = "" if self._mlflow.is_tracking_uri_set() else "its default "
+            message = f"MLflow cannot log to {default}{self._uri}: {cause}"
             raise NncliError(without_url_secrets(message), help=advice) from None
 
     def start(self, folder: Path, resumed: bool) -> None:
