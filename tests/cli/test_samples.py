@@ -10,8 +10,10 @@ import pytest
 from PIL import Image
 
 from nncli import api
-from nncli.api.generating import sample
+from nncli.api.generating import sample, sample_table
+from nncli.api.results import open_run
 from nncli.diagnostics import NncliError
+from nncli.inference.predictor import Predictor
 from tests.helpers import shrink_blocks
 
 RECIPE = """
@@ -94,6 +96,13 @@ def test_conditions_are_taken_in_turn(project, run):
     assert drawn(run, 2, *sets, given={"size": [5], "kind": ["c"]})["both"].tolist() == [25, 25]
     file = project.data("some.npz", kind=["c", "a"], size=[3.0, 4.0])
     assert drawn(run, 3, *sets, data=file)["both"].tolist() == [23, 14, 23]
+
+
+def test_a_caller_in_python_gives_a_value_or_several(run):
+    saved = open_run(run, api.Overrides(["samples.both=10 * kind + size"]), print)
+    table = sample_table(Predictor(saved), 3, 1, {"kind": "c", "size": np.arange(2)}, None, print)
+    assert table["both"].tolist() == [20, 21, 20]
+    assert np.array_equal(table["x"], drawn(run, 3, seed=1)["x"])
 
 
 def test_a_class_is_drawn_from_logits(run):
