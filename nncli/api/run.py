@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nncli.api import explaining, results
+from nncli.api import explaining, generating, results
 from nncli.api.arguments import Data, FileName, warn
 from nncli.data.dataset import Given, InMemory
 from nncli.data.text.chat import Messages
@@ -126,6 +126,20 @@ class Run:
         text = self._generator.generate(prompt, options, report := Report())
         report.flush(warn)
         return text
+
+    def sample(
+        self,
+        rows: int,
+        *,
+        seed: int | None = None,
+        given: Mapping[str, Any] | None = None,
+        data: Data | None = None,
+    ) -> dict[str, np.ndarray[Any, Any]]:
+        """Return an array for each column that `nncli generate --rows` gives.
+
+        `given` has a value, or a list of them, for each column that is a condition.
+        """
+        return generating.sample_table(self._predictor, rows, seed, given, _source(data), warn)
 
     def explain(self, data: Data | None = None) -> dict[str, Any]:
         """Return what `nncli explain --json` prints, for `data` or else the run's held-out rows."""

@@ -9,11 +9,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from nncli import api
-from nncli.api.generating import sample, sample_table
-from nncli.api.results import open_run
+from nncli import api, load
+from nncli.api.generating import sample
 from nncli.diagnostics import NncliError
-from nncli.inference.predictor import Predictor
 from tests.helpers import shrink_blocks
 
 RECIPE = """
@@ -99,8 +97,10 @@ def test_conditions_are_taken_in_turn(project, run):
 
 
 def test_a_caller_in_python_gives_a_value_or_several(run):
-    saved = open_run(run, api.Overrides(["samples.both=10 * kind + size"]), print)
-    table = sample_table(Predictor(saved), 3, 1, {"kind": "c", "size": np.arange(2)}, None, print)
+    loaded = load(run, settings={"samples.both": "10 * kind + size"})
+    frame = pd.DataFrame({"kind": ["a"], "size": [3]})
+    assert loaded.sample(2, data=frame)["both"].tolist() == [13, 13]
+    table = loaded.sample(3, seed=1, given={"kind": "c", "size": np.arange(2)})
     assert table["both"].tolist() == [20, 21, 20]
     assert np.array_equal(table["x"], drawn(run, 3, seed=1)["x"])
 
