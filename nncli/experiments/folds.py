@@ -31,6 +31,7 @@ from nncli.runtime.precomputed import PrecomputedCache
 from nncli.runtime.worker_count import pool_size
 from nncli.storage.checkpoint import StoredExecution
 from nncli.storage.experiment_folder import FOLDS, ExperimentFolder
+from nncli.storage.kept_rows import with_relative_rows
 from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_log
 from nncli.training import events
@@ -114,7 +115,8 @@ class FoldsCoordinator:
 
         self._recipe = recipe_text(recipe, plan, execution)
         folder.begin(self._recipe)
-        callback(events.RunStarted(folder.path, self._recipe, resumed=bool(kept)))
+        saved = with_relative_rows(self._recipe, folder.path, folder.path)
+        callback(events.RunStarted(folder.path, saved, resumed=bool(kept)))
         self._execution = replace(execution, backend=launcher.backend, workers=launcher.size)
         self._steps = [[0, 0] for _ in self._waiting]
         """For each fold, the steps of its ended stages and of its current one."""

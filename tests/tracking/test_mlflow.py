@@ -6,6 +6,7 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import socketserver
@@ -160,6 +161,28 @@ def test_no_secret_or_row_is_logged_and_any_name_is_taken(project, client, monke
     predicted = mlflow.pyfunc.load_model("got/model").predict(frame[5:])
     assert predicted["y"].tolist() == nncli.load("run").predict(frame[5:])["y"].tolist()
     assert predicted.index.tolist() == list(range(5, 40))
+
+
+def test_a_frame_stays_out_and_its_model_needs_no_run_folder(project, client):
+    frame = pandas.DataFrame({"a": np.arange(40.0), "y": np.arange(40.0) % 7})
+    recipe = {
+        "data": {
+            "split": {"folds": 2},
+            "fields": {"x": {"type": "features"}, "y": {"type": "number"}},
+        },
+        "model": {"out": {"type": "dense", "units": 1}},
+        "outputs": {"y": "out"},
+        "train": {"epochs": 1},
+    }
+    expected = nncli.train(recipe, "run", data=frame, track="mlflow").predict(frame)["y"]
+    logged = runs(client)["run"]
+    assert Path("run", logged.data.params["data.train"]).is_file()
+    assert "data.train" not in logged.data.tags
+    names = {each.path for each in client.list_artifacts(logged.info.run_id)}
+    assert names == {"model", "recipe.yaml", "report.html"}
+    shutil.rmtree("run")
+    model = mlflow.pyfunc.load_model(f"runs:/{logged.info.run_id}/model")
+    assert model.predict(frame)["y"].tolist() == expected.tolist()
 
 
 def test_a_resumed_run_continues_without_doubled_points(recipe, client):
