@@ -1,5 +1,6 @@
-# Sentence embeddings in which queries of one intent lie together, by supervised contrastive
-# learning (Khosla et al., 2020). `predict` gives the vectors. It needs the `hub` extra.
+# Sentence embeddings in which queries of one intent lie together: a residual head on frozen MiniLM,
+# with the soft nearest-neighbour loss (Frosst et al., 2019) and class proxies.
+# `predict` gives the vectors. It needs the `hub` extra.
 # Data: Banking77, by Casanueva, Temcinas, Gerz, Henderson and Vulic (PolyAI), CC BY 4.0.
 # It is downloaded once (1 MB). For a local copy, add --set data.train=FILE.
 # Weights: all-MiniLM-L6-v2, by the Sentence Transformers project, Apache 2.0 (91 MB).
@@ -10,7 +11,8 @@ vars:
   # Each of these has an element for every row of the batch.
   other: all_rows(row_index) != row_index
   alike: $other and all_rows(category) == category
-  scores: where($other, all_rows(encoder.pooled) @ encoder.pooled / $temperature, -1000)
+  scores: where($other, all_rows(vector) @ vector / $temperature, -1000)
+  neighbour_loss: (sum($alike) > 0) * (logsumexp($scores) - logsumexp(where($alike, $scores, -1000)))
 data:
   train:
     url: $upstream/train.csv
@@ -21,15 +23,20 @@ data:
     category: {type: category}
 model:
   encoder: {type: pretrained, source: $base, dropout: 0}    # `pooled` has length 1
-outputs: {embedding: encoder.pooled}
-loss:
-  value: -log_softmax($scores)
-  weight: $alike / maximum(sum($alike), 1)
+  scaled: encoder.pooled * sqrt(384)
+  thinned: {type: dropout, rate: 0.3}
+  hidden: {type: dense, units: 768, activation: gelu}
+  shift: {type: dense, units: 384, init: zeros}             # so training starts from MiniLM's vectors
+  moved: thinned + shift
+  vector: moved / norm(moved)
+  proxies: {type: param, shape: [$category.classes, 384], init: {type: normal, std: 0.05}}
+  cosines: proxies @ vector / norm(proxies, axis=1)         # to a learned vector for each intent
+outputs: {embedding: vector}
+loss: $neighbour_loss + cross_entropy(cosines / $temperature, category, smoothing=0.1)
 train:
-  freeze: [encoder.embeddings, "encoder.encoder.layer.[01]"]
-  epochs: 3
-  batch: 96
-  optimizer: {type: adamw, lr: 0.0002}
-  schedule: {type: linear, warmup: 25}
-  clip: 1
+  freeze: [encoder]
+  epochs: 25
+  batch: 256
+  optimizer: {type: adamw, lr: 0.003}
+  schedule: linear
   keep: last
