@@ -1,4 +1,5 @@
-# A variational autoencoder of 8x8 digits. `predict` gives each image's code and reconstruction.
+# A variational autoencoder of 8x8 digits. `predict` gives each image's code and reconstruction,
+# and `nncli generate RUN --rows 100 --out pictures` draws new digits.
 # Data: UCI, by Alpaydin and Kaynak, CC BY 4.0; see data/README.md.
 include: nncli:blocks/residual
 vars: {latent: 8}
@@ -25,7 +26,9 @@ model:
       deep: {type: residual_dense, width: 96, activation: silu}
       out: {type: dense, units: $pixels.size}
   divergence: sum(encoder.centre**2 + spread**2 - encoder.log_variance - 1) / 2
+  from_prior: {use: decoder, from: "random_normal([$latent])"}
 outputs: {code: encoder.centre, reconstruction: decoder}
+samples: {pixels: "reshape(from_prior, [8, 8, 1])"}
 loss: sum(mse(decoder, bounded)) + divergence
 metrics:
   squared_error: mse(decoder, bounded)

@@ -1,5 +1,6 @@
 # A GAN whose critic and generator take turns. It learns eight Gaussians on a ring, a usual test
 # of whether a generator drops modes. `modes` counts those that get 5% of the samples or more.
+# `nncli generate RUN --rows 1000` draws points.
 # Data: synthetic; see data/README.md.
 data:
   train: data/ring.csv
@@ -26,6 +27,7 @@ model:
   angle: pi / 4 * [0, 1, 2, 3, 4, 5, 6, 7]
   is_near: (generator[0] - 2 * cos(angle))**2 + (generator[1] - 2 * sin(angle))**2 < 0.15**2
 outputs: {sample: generator}
+samples: {point: generator}
 metrics:
   modes: sum(mean_rows(is_near) >= 0.05)
   near_a_mode: sum(is_near)

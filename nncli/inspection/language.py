@@ -74,6 +74,7 @@ def schema() -> dict[str, Any]:
         "model": dict[Text, Raw],
         "lora": LoraOptions,
         "outputs": dict[Text, Expr],
+        "samples": dict[Text, Expr],
         "loss": LossOptions,
         "penalty": Expr,
         "metrics": dict[Text, Expr],

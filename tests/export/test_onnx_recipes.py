@@ -34,7 +34,7 @@ def recipes():
     for path in sorted(RECIPES.glob("*.yaml")):
         if "type: pretrained" in path.read_text():  # it would download its model
             continue
-        if path.stem == "ring-gan":  # its output reads no field, which `export` refuses
+        if path.stem in ("ring-gan", "digits-diffusion"):  # no output reads a field
             continue
         yield pytest.param(path, id=path.stem, marks=[] if path.stem in QUICK else pytest.mark.slow)
 

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 import nncli
 from nncli import api
+from nncli.api.generating import sample
 from nncli.diagnostics import NncliError
 from nncli.training.events import Precomputing
 
@@ -204,8 +205,8 @@ def test_frozen_layers_are_precomputed_for_all_updates(project):
 def test_the_shipped_gan_finds_every_mode(project, seed):
     recipe = Path(__file__).parents[2] / "recipes/ring-gan.yaml"
     run = project.train(recipe, f"seed={seed}")
-    samples = nncli.load(run.folder).predict({"x": np.zeros(2000), "y": np.zeros(2000)})["sample"]
+    drawn = sample(run.folder, 2000)
     centres = 2 * np.exp(2j * np.pi * np.arange(8) / 8)
-    shares = (abs((samples @ [1, 1j])[:, None] - centres) < 3 * 0.05).mean(0)
+    shares = (abs((drawn["x"] + 1j * drawn["y"])[:, None] - centres) < 3 * 0.05).mean(0)
     assert shares.min() > 0.05 and shares.sum() > 0.8
     assert run.summary["metrics"]["valid"]["modes"] == 8
