@@ -74,7 +74,10 @@ def predict(
     ] = None,
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A .csv, .parquet or .npz. Default: CSV on stdout."),
+        Option(
+            metavar="FILE",
+            help="A .csv, .parquet or .npz, or a new folder for masks. Default: CSV on stdout.",
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None, repeatable("--keep", "COLUMN", "Copy a column into the result.")

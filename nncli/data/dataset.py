@@ -16,11 +16,13 @@ from types import MappingProxyType
 
 import numpy as np
 
+from nncli.data.alignment import with_aligned_sizes
 from nncli.data.cache import DataCache
 from nncli.data.encoders import (
     CategoryEncoder,
     Encoder,
     FeaturesEncoder,
+    MaskEncoder,
     NumberEncoder,
     TokenizerEncoder,
     encoder_type,
@@ -220,7 +222,9 @@ class _DatasetLoader(DatasetReader):
         fold_rows = None
         if options.split.folds and options.rules > 1:
             fold_rows = _without(rows, split["test"]) if "test" in split else rows
-        sized = {x: columns[x] for x in columns if issubclass(kinds[x], TokenizerEncoder)}
+        sized = {
+            x: columns[x] for x in columns if issubclass(kinds[x], TokenizerEncoder | MaskEncoder)
+        }
         all_splits = {name: [self.field_data(name, own, rows)] for name, own in sized.items()}
         for name in others if sized else ():
             self._add_split(sources[name], kinds, all_splits)
@@ -266,4 +270,5 @@ class _DatasetLoader(DatasetReader):
                     encoders[name] = shared.share_with(options, own)
                 elif options.like is None:
                     encoders[name] = encoder_type(options, own.is_target).fit(options, own)
-        return with_token_targets(encoders, data, self.options, self.preset)
+        encoders = with_token_targets(encoders, data, self.options, self.preset)
+        return with_aligned_sizes(encoders, self.options)

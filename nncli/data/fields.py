@@ -74,7 +74,7 @@ def _example_spec(
         spec = replace(spec, shape=shape, window_shape=(field.window,), parts=tuple(parts))
         spec = replace(spec, padded=spec.padded or field.pad, padded_axis=axis)
     masks_blanks = cls.can_mask and data.masks(data.original(spec.name), is_target)
-    return replace(spec, masked=masks_blanks or (is_target and spec.padded))
+    return replace(spec, masked=spec.masked or masks_blanks or (is_target and spec.padded))
 
 
 def with_shared_classes(

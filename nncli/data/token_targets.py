@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nncli.data.alignment import check_alignment
 from nncli.data.encoders import Encoder, TokensEncoder
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.tokens import TOKENIZERS, tokenize
@@ -48,13 +49,14 @@ def with_token_targets(
 
 
 def check_tags(encoders: Encoders, data: Mapping[str, FieldData]) -> None:
-    """Report each target of tags that has a row without one tag for each token of its input."""
+    """Report each field that has a row without one tag or class for each position of another."""
+    check_alignment(encoders, data)
     tokens = {name: x for name, x in encoders.items() if isinstance(x, TokensEncoder)}
     for name, tagger in tokens.items():
         if (other := tagger.aligned_with) is not None and other in tokens:
             tags, text = (_count_tokens(data[x], tokens[x].unit) for x in (name, other))
             with data[name].report.catching(data[name].span):
-                _check_alignment(tags, text, data[name].rows)
+                _check_counts(tags, text, data[name].rows)
 
 
 class _TokenCounts(NamedTuple):
@@ -74,7 +76,7 @@ def _misaligned_rows(tags: _TokenCounts, text: _TokenCounts) -> Array:
     return np.flatnonzero((tags.counts > 0) & (tags.counts != text.counts))
 
 
-def _check_alignment(tags: _TokenCounts, text: _TokenCounts, rows: Array) -> None:
+def _check_counts(tags: _TokenCounts, text: _TokenCounts, rows: Array) -> None:
     """Raise an error that names the first misaligned one of `rows`, if there is one."""
     if len(misaligned := np.intersect1d(_misaligned_rows(tags, text), rows)):
         row = int(misaligned[0])
@@ -114,7 +116,7 @@ class _TokenFields:
             misaligned, lengths = _misaligned_rows(tags, text), tags.counts[tags.counts > 0]
             is_close = len(misaligned) <= _MAX_MISALIGNED * len(lengths)
             if (is_close and looks_like_tags) or (marks_spans and text.unit != "char"):
-                _check_alignment(tags, text, misaligned)
+                _check_counts(tags, text, misaligned)
             if is_close and (looks_like_tags or lengths.min() < lengths.max()):
                 chosen, aligned_with = tags, None if len(misaligned) else text.data.name
                 self._refit(text.data.name, text.unit)

@@ -10,21 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, TokensEncoder
-from nncli.data.encoders.tokens import UNSEEN
+from nncli.data.encoders import Encoder
 from nncli.diagnostics import NncliError
-from nncli.inference.metrics import (
-    CategoryAccumulator,
-    NumberAccumulator,
-    TokenAccumulator,
-    observed_values,
-)
+from nncli.inference.metrics import new_accumulator, observed_values
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import FLOAT, ORIGIN, Array, Origin, using
 from nncli.model.model import Model
 from nncli.model.objective.objective import Objective
-from nncli.recipe.field_spec import FieldSpec, predicts_next
 from nncli.runtime.runner import Feeds, RowSource, Runtime, Shard, chunk_rows, chunks, split
 from nncli.runtime.sharded import ShardedRunner
 from nncli.sources.progress import activity
@@ -36,17 +29,6 @@ _MAX_PENDING_ELEMENTS = 1 << 15
 def score_names(objective: Objective) -> list[str]:
     """Return the names of all scores, in the order in which they are reported."""
     return [*(["loss"] if objective.loss else []), *objective.built_in_metrics, *objective.metrics]
-
-
-def _new_accumulator(
-    spec: FieldSpec, encoder: Encoder
-) -> CategoryAccumulator | NumberAccumulator | TokenAccumulator:
-    if predicts_next(spec):
-        return TokenAccumulator()
-    if spec.classes is None:
-        return NumberAccumulator(encoder)
-    is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
-    return CategoryAccumulator(spec.classes, UNSEEN if is_text else None)
 
 
 class MetricAccumulator:
@@ -83,7 +65,7 @@ class MetricAccumulator:
         self._pending: list[list[Array]] = []
         self._pending_rows = 0
         self._targets = {
-            name: _new_accumulator(target.spec, self._encoders[name])
+            name: new_accumulator(target.spec, self._encoders[name])
             for name, target in self._objective.targets.items()
         }
 

@@ -1,23 +1,29 @@
 """This module accumulates a target's built-in metrics, as running counts and sums in float64."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, NumberEncoder
+from nncli.data.encoders import Encoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders.tokens import UNSEEN
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.objective.targets import Target
-from nncli.recipe.field_spec import predicts_next
+from nncli.recipe.field_spec import FieldSpec, MaskSpec, predicts_next
 from nncli.sources import large
 
-HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2")
+_HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2", "iou")
 _SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 FAILED = -1
 """The predicted class of a row whose logits are NaN or infinite."""
+
+
+def is_higher_better(name: str) -> bool:
+    """Tell whether a built-in score such as `digit.accuracy` or `mask.iou_sky` should rise."""
+    return name.rpartition(".")[2] in _HIGHER_IS_BETTER or ".iou_" in name
 
 
 def observed_values(target: Target) -> dict[str, Value]:
@@ -114,6 +120,21 @@ class CategoryAccumulator:
         return _ratio((below.sum() + up_to.sum()) / 2, len(negatives) * len(positives))
 
 
+class MaskAccumulator(CategoryAccumulator):
+    """A `MaskAccumulator` adds the intersection over union of each class, and their mean."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        super().__init__(len(labels))
+        self._names = [f"iou_{label}" for label in labels]
+
+    def result(self) -> dict[str, float]:
+        unions = self._actual + self._predicted - self._hits
+        own = zip(self._names, self._hits, unions, strict=True)
+        by_class = {name: float(hits / union) for name, hits, union in own if union > 0}
+        scores = super().result()
+        return scores and scores | by_class | {"iou": _ratio(sum(by_class.values()), len(by_class))}
+
+
 class TokenAccumulator:
     """A `TokenAccumulator` sums over a language model's scored tokens, whatever its vocabulary."""
 
@@ -194,6 +215,20 @@ class NumberAccumulator:
             "mae": _ratio(absolutes.sum(), count.sum()),
             "r2": 1 - _ratio(squares.sum(), variation),
         }
+
+
+def new_accumulator(
+    spec: FieldSpec, encoder: Encoder
+) -> CategoryAccumulator | NumberAccumulator | TokenAccumulator:
+    """Return an empty accumulator that suits a target."""
+    if predicts_next(spec):
+        return TokenAccumulator()
+    if spec.classes is None:
+        return NumberAccumulator(encoder)
+    if isinstance(spec, MaskSpec):
+        return MaskAccumulator(spec.labels)
+    is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
+    return CategoryAccumulator(spec.classes, UNSEEN if is_text else None)
 
 
 def _ratio(numerator: float, denominator: float) -> float:

@@ -5,13 +5,21 @@ Decoding restores the user's labels and units, and refuses a result that rests o
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nncli.data.encoders import CategoryEncoder, LanguageEncoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import (
+    CategoryEncoder,
+    LanguageEncoder,
+    MaskEncoder,
+    NumberEncoder,
+    TokensEncoder,
+)
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report, Span
+from nncli.inference.cells import pictures
 from nncli.inference.intervals import Intervals
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
@@ -45,6 +53,8 @@ class _Output(NamedTuple):
     value: Value
     decode: Callable[[Array], Columns]
     must_be_finite: bool = True
+    mask: MaskEncoder | None = None
+    """The field whose pictures the columns become."""
 
 
 class OutputDecoder:
@@ -58,8 +68,9 @@ class OutputDecoder:
         self._saved = saved
         self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
         self.values = tuple(ops.for_each_row(output.value) for output in self._outputs)
-        self.fields = fields_read(self.values)
-        """The names of the fields that `values` depend on."""
+        inputs = {x.mask.aligned_with for x in outputs if x.mask and x.mask.aligned_with}
+        self.fields = fields_read(self.values) | inputs
+        """The names of the fields that the columns depend on."""
 
     def decode(
         self, arrays: Sequence[Array], rows: Rows, intervals: Intervals | None = None
@@ -71,6 +82,8 @@ class OutputDecoder:
                 decoded = output.decode(array)
             if output.must_be_finite:
                 _check_finite(output.name, decoded.values() or [array], rows)
+            if output.mask:
+                decoded = {key: pictures(output.mask, x, rows) for key, x in decoded.items()}
             named += decoded.items()
             if intervals and (name := output.name) in decoded and name in intervals.calibrations:
                 named += intervals.columns(self._saved, name, decoded[name], rows).items()
@@ -112,6 +125,9 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
         if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
             with using(FLOAT, saved.model.dtype):
                 outputs += _classes(name, target.prediction, encoder.labels, probabilities)
+        elif target and isinstance(encoder, MaskEncoder):
+            with using(FLOAT, saved.model.dtype):
+                outputs += _mask(name, target.prediction, encoder, probabilities)
         elif target and isinstance(encoder, NumberEncoder):
             outputs.append(_column(name, target.prediction, encoder.inverse_transform))
         else:
@@ -127,20 +143,30 @@ def _column(name: str, value: Value, convert: Callable[[Array], Array] = np.asar
     return _Output(name, value, lambda rows: {name: large.rowwise(convert, rows)})
 
 
+def _by_class(name: str, labels: Sequence[str], rows: Array) -> Columns:
+    """Return a column for the probability of each label."""
+    columns: Columns = {}
+    for index, label in enumerate(labels):  # a field's columns may share a label
+        column = f"{name}_probability_{label}"
+        columns[column] = columns.get(column, 0) + rows[..., index]
+    return columns
+
+
+def _mask(name: str, logits: Value, encoder: MaskEncoder, every_class: bool) -> list[_Output]:
+    """Return the outputs for a mask as the training masks are stored, and for any probabilities."""
+    outputs = [_column(name, ops.argmax(logits, -1), partial(large.take, encoder.stored_values()))]
+    if every_class:
+        by_class = partial(_by_class, name, encoder.labels)
+        outputs.append(_Output(name, composites.softmax(logits), by_class))
+    return [output._replace(mask=encoder) for output in outputs]
+
+
 def _classes(name: str, logits: Value, labels: Sequence[str], every_class: bool) -> list[_Output]:
     """Return the outputs for the winning label, and for its probability or that of every class."""
-
-    def by_class(rows: Array) -> Columns:
-        columns: Columns = {}
-        for index, label in enumerate(labels):  # a field's columns may share a label
-            column = f"{name}_probability_{label}"
-            columns[column] = columns.get(column, 0) + rows[..., index]
-        return columns
-
     probabilities = composites.softmax(logits)
     winner = _column(name, ops.argmax(logits, -1), np.array(labels).take)
     if every_class:
-        return [winner, _Output(name, probabilities, by_class)]
+        return [winner, _Output(name, probabilities, partial(_by_class, name, labels))]
     highest = ops.reduce_max(probabilities, -1)
     return [winner, _Output(name, highest, lambda rows: {f"{name}_probability": rows})]
 

@@ -37,6 +37,8 @@ class _Augmentation(nn.Layer):
     def companions(self, scope: Scope, x: Value, sizes: Shape = ()) -> layer_ops.Companions:
         """Return the fields of `with`, whose shapes must start with `sizes`."""
         found = layer_ops.Companions.of(scope, x, self.with_, self.span("with"))
+        if sizes and "with_" not in self.model_fields_set:
+            found.refuse_left_masks(x, self.key_span())
         for module in (each for field in found.fields for each in field.walk()):
             if module.value and module.value.shape[: len(sizes)] != sizes:
                 raise NncliError(

@@ -14,7 +14,9 @@ from nncli.ir.whole_batch import all_rows
 from nncli.model.batch_rows import in_any_batch
 from nncli.model.core.scope import Scope
 from nncli.model.core.state import Mixture
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
+from nncli.recipe.field_spec import MaskSpec
 
 
 class Companions(NamedTuple):
@@ -44,6 +46,17 @@ class Companions(NamedTuple):
                 )
             scope.state.augmented[field.path] = scope.module
         return cls(scope, [x for x in fields if x.path not in scope.state.guessed])
+
+    def refuse_left_masks(self, x: Value, span: Span | None) -> None:
+        """Refuse to move `x` alone if it comes from a picture that has a mask."""
+        read = fed_inputs([x], FeedKind.FIELD)
+        for name, spec in self.scope.state.specs.items():
+            if isinstance(spec, MaskSpec) and spec.aligned_with in read:
+                raise NncliError(
+                    f"`{self.scope.path}` moves `{spec.aligned_with}`, but not its mask `{name}`",
+                    span,
+                    help=f"add `with: {name}`, or `with: []` if the mask is to stay as it is",
+                )
 
     def change(self, function: Callable[[Value, ModuleNode], Value]) -> None:
         """Replace each tensor of each field by `function(tensor, field)`, for all later nodes."""

@@ -15,6 +15,8 @@ from nncli.recipe.field_options import (
     FIELD_TYPES,
     AnyField,
     FeaturesOptions,
+    ImageOptions,
+    MaskOptions,
     NumberOptions,
     RowCount,
     TokensOptions,
@@ -149,7 +151,7 @@ class DataOptions(Options):
     """Where the rows come from, and how their columns become tensors."""
 
     train: SourceOption
-    """A table, a glob, an .npz, a .txt, a folder of images, or column names to array files."""
+    """A table, a glob, an .npz, a .txt, a folder of images, or column names to their files."""
     valid: SourceOption | None = None
     """The source of the validation rows."""
     test: SourceOption | None = None
@@ -227,6 +229,10 @@ class DataOptions(Options):
         split = self.split
         is_taken = True, split.valid or split.folds, split.test
         return [x for x, taken in zip(SPLITS, is_taken, strict=True) if taken or getattr(self, x)]
+
+    @property
+    def has_masks(self) -> bool:
+        return any(isinstance(field, MaskOptions) for field in self.fields.values())
 
     @property
     def is_padded(self) -> bool:
@@ -396,4 +402,15 @@ class DataOptions(Options):
             if other.like is not None:
                 message = f"`{field.like}` is itself like `{other.like}`"
                 raise OptionError(message, key, "name a field that has no `like`")
+        return self
+
+    @model_validator(mode="after")
+    def _link_aligned_fields(self) -> Self:
+        """Tell each field what it is aligned with, and whether another is aligned with it."""
+        pictures = {name: x for name, x in self.fields.items() if isinstance(x, ImageOptions)}
+        for field in self.fields.values():
+            if isinstance(field, MaskOptions):
+                field._picture = next((k for k, x in pictures.items() if not x.reads_series), None)
+                for picture in pictures.values():
+                    picture._has_aligned = True
         return self

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -17,6 +19,7 @@ from nncli.recipe.options import (
     OneOrMany,
     OptionError,
     Options,
+    Positive,
     Tagged,
     Text,
 )
@@ -24,6 +27,8 @@ from nncli.recipe.options import (
 ClassCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
 Side = Annotated[int, Number(whole=True, at_least=1, at_most=16_384)]
 RowCount = Annotated[int, Number(whole=True, at_least=1, at_most=10_000_000)]
+MaskValue = int | str
+"""What a mask holds for a class: an id, or a colour as `#rrggbb`."""
 
 
 def trimmed(label: str) -> str:
@@ -49,6 +54,13 @@ class FieldOptions(Options):
     """Example i holds row i + `offset`, or the window that starts there."""
     pad: Bool = False
     """Make one example of each group: its last `window` rows, then zeros."""
+
+    _has_aligned: bool = False
+
+    @property
+    def has_aligned(self) -> bool:
+        """Whether another field is aligned with this one, which must then lose no position."""
+        return self._has_aligned
 
     @property
     def most_columns(self) -> int | None:
@@ -221,7 +233,8 @@ class ImageOptions(FieldOptions):
     )
 
     size: Side | tuple[Side, Side] | None = None
-    """N or `[H, W]`: resize to cover it, then crop the centre. Default: the images' own."""
+    """N or `[H, W]`: resize to cover it, then crop the centre. Beside a `mask`, stretch to it.
+    Default: the images' own."""
     channels: Literal[1, 3, 4] | None = None
     """Grey, RGB or RGBA. Default: those of a pixel array; for files, 1 if all are grey, else 3."""
     preprocessor: ModelSource | None = None
@@ -236,12 +249,89 @@ class ImageOptions(FieldOptions):
         return (self.size, self.size) if isinstance(self.size, int) else self.size
 
 
+class MaskOptions(FieldOptions):
+    """A class index for each pixel, as `[H, W]`, from an array or an image file."""
+
+    conflicts = (
+        *(("like", key) for key in ("classes", "ignore", "threshold")),
+        ("threshold", "ignore"),
+    )
+
+    size: Side | tuple[Side, Side] | None = None
+    """N or `[H, W]`. Default: that of the first `image` field, or else the masks' own."""
+    classes: ClassCount | tuple[Text, ...] | dict[Text, Text] | None = None
+    """Their number, their names, their ids or colours, or a mapping from names to those.
+    Default: the ids or colours that the masks hold."""
+    ignore: OneOrMany[Text] | None = None
+    """The ids or colours that count in no loss or metric. Default: 255 among small ids, and
+    negative ids."""
+    threshold: Positive | None = None
+    """Read two classes, of which the second has the pixels of at least this value."""
+
+    _picture: str | None = None
+
+    @property
+    def aligned_with(self) -> str | None:
+        """The `image` field of the masks' pictures."""
+        return self._picture
+
+    @property
+    def most_columns(self) -> int:
+        return 1
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        if isinstance(self.classes, int):
+            return tuple(map(str, range(self.classes)))
+        return tuple(map(trimmed, self.classes or ()))
+
+    @property
+    def class_values(self) -> tuple[MaskValue, ...]:
+        """Each class's id or colour, if the recipe states them."""
+        stated = self.classes.values() if isinstance(self.classes, dict) else self.classes
+        return () if stated is None or isinstance(stated, int) else _mask_values(stated)
+
+    @property
+    def ignored(self) -> tuple[MaskValue, ...] | None:
+        return None if self.ignore is None else _mask_values(self.ignore)
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        self._refuse_empty_or_repeated("classes")
+        values, advice = self.class_values, 'write an id as in 7, or a colour as in "#ff8000"'
+        if isinstance(self.classes, dict) and not values:
+            raise OptionError("each class needs an id or a colour", "classes", advice)
+        if self.ignore and not self.ignored:
+            raise OptionError("`ignore` takes ids and colours", "ignore", advice)
+        for value, count in Counter([*values, *{*(self.ignored or ())}]).items():
+            if count > 1:
+                raise OptionError(f"`{value}` has two meanings", "classes", "list it once")
+        if self.threshold and (values or len(self.class_names) not in (0, 2)):
+            raise OptionError("`threshold` gives two classes", "classes", "list only two names")
+        if self.reads_series:
+            key = "window" if self.window else "offset"
+            raise OptionError(f"a mask takes no `{key}`", key, "remove it")
+        return self
+
+
+def _mask_values(texts: Collection[str]) -> tuple[MaskValue, ...]:
+    """Read ids and colours. If any text is neither, there are none."""
+    if not all(re.fullmatch(r"-?[0-9]{1,9}|#[0-9a-fA-F]{6}", text) for text in texts):
+        return ()
+    return tuple(text.lower() if text.startswith("#") else int(text) for text in texts)
+
+
 FIELD_TYPES: dict[str, type[FieldOptions]] = {
     "features": FeaturesOptions,
     "number": NumberOptions,
     "category": CategoryOptions,
     "tokens": TokensOptions,
     "image": ImageOptions,
+    "mask": MaskOptions,
 }
 
 AnyField = Annotated[FieldOptions, Tagged(FIELD_TYPES)]

@@ -34,6 +34,8 @@ class FieldSpec:
     """Each class's weight in that average. There is one tuple for each list of labels."""
     parts: tuple[FieldSpec, ...] = ()
     """Further tensors of the same columns, such as `NAME.quantiles`."""
+    aligned_with: str | None = None
+    """The field whose pixels, words or elements this one has a value for."""
 
     def of_rank(self, rank: int) -> FieldSpec:
         """Return the spec with a guess that a row of the source has `rank` axes."""
@@ -49,6 +51,14 @@ class StandardisedImageSpec(FieldSpec):
 
 
 @dataclass(frozen=True)
+class MaskSpec(FieldSpec):
+    """The spec of a `mask` field. `NAME.known` is false at its ignored pixels."""
+
+    labels: tuple[str, ...] = ()
+    """The classes' names, each of which has a metric."""
+
+
+@dataclass(frozen=True)
 class TokensSpec(FieldSpec):
     """The spec of a `tokens` field. As a target, it learns its end or takes it from an input."""
 
@@ -56,8 +66,6 @@ class TokensSpec(FieldSpec):
     """Whether the first position of padding is scored, as the token that ends the text."""
     skips_blanks: bool = False
     """Whether a blank cell is a missing text, and not an empty one."""
-    aligned_with: str | None = None
-    """The input that has one token for each of its tags."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from nncli.sources.files import download, expand, fixed_folder, is_rows_file, su
 from nncli.sources.formats.arrays import ArraySource
 from nncli.sources.formats.characters import CharacterSource
 from nncli.sources.formats.folder import FolderSource, find_images, is_image_file
+from nncli.sources.formats.paired import PairedSource, column_folders
 from nncli.sources.formats.partitions import parquet_files, partition_of
 from nncli.sources.formats.passages import PassageSource
 from nncli.sources.progress import activity
@@ -40,9 +41,16 @@ def open_source(
     only_column = needed[0] if len(needed) == 1 else None
     if isinstance(source, dict):
         files = {column: _paths(file) for column, file in source.items()}
+        if any(own[0].is_dir() or any(map(is_image_file, own)) for own in files.values()):
+            places = {k: x if isinstance(x, Path) else files[k][0] for k, x in source.items()}
+            return PairedSource(places)
         return ArraySource("the mapping of columns to files", files, options)
     paths = _paths(source)
     if (root := paths[0]).is_dir():
+        if options.has_masks and (
+            places := column_folders(root, needed or options.named_columns())
+        ):
+            return PairedSource(places)
         if not (images := list(find_images(root))) and (parts := parquet_files(root)):
             return _open_tables(root.name or str(root), root, parts, options, needed, report)
         return FolderSource(root, images, options.rules, only_column)

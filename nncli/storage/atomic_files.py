@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from nncli.diagnostics import NncliError
@@ -56,6 +57,22 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         advice = "fix that, or give another name; an earlier file of this name is unchanged"
         raise NncliError(f"cannot write {path}: {error.strerror or error}", help=advice) from None
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a draft that then becomes the folder `path`, which must be absent or empty."""
+    try:
+        (real := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".draft", ".nncli-", real.parent) as hidden:
+            (draft := Path(hidden, "draft")).mkdir()
+            yield draft
+            with suppress(FileNotFoundError):
+                real.rmdir()
+            draft.rename(real)
+    except OSError as error:
+        message = f"cannot write {path}: {error.strerror or error}"
+        raise NncliError(message, help="fix that, or give another name") from None
 
 
 def _open_in_place(path: Path) -> BinaryIO | None:

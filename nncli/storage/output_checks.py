@@ -30,6 +30,9 @@ def check_output(path: Path, run: Path, data: Path | None, overrides: Overrides)
     for source, what in dict.fromkeys(inputs + sources):
         if _is_same(path, source) or any(_is_same(path, each) for each in _glob_files(source)):
             raise _refusal(f"the result would overwrite {what} in {path}")
+        if not path.suffix and _would_hold(source, path):
+            message = f"{path} is within {source}, so its pictures would be read as {what}"
+            raise NncliError(message, help="name a folder elsewhere")
         if _would_match(path, source):
             message = f"{path} matches {source}, so the result would be read as {what}"
             raise NncliError(message, help="write it to another folder, or in another format")
@@ -85,6 +88,12 @@ def _glob_files(source: Path) -> list[Path]:
     with suppress(NncliError):
         return expand(source) if glob.has_magic(str(source)) else []
     return []
+
+
+def _would_hold(source: Path, folder: Path) -> bool:
+    """Tell whether `source` reads images at any depth, and so those of a new `folder` in it."""
+    root = fixed_folder(source) if "**" in source.parts else source
+    return root.is_dir() and _resolved(folder).is_relative_to(_resolved(root))
 
 
 def _would_match(path: Path, source: Path) -> bool:

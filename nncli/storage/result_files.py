@@ -1,11 +1,13 @@
-"""This module writes predictions and forecasts as CSV, Parquet or npz."""
+"""This module writes predictions and forecasts as CSV, Parquet, npz or a folder of pictures."""
 
 import csv
 import io
+import os
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +19,8 @@ from nncli.diagnostics import NncliError, printable
 from nncli.ir.types import Array
 from nncli.sources import large
 from nncli.sources.progress import activity, advance
-from nncli.storage.atomic_files import open_output
+from nncli.storage.atomic_files import new_folder, open_output
+from nncli.storage.picture_files import holds_pictures, save_pictures
 
 Columns = dict[str, Array]
 """A result: named arrays whose first axis counts the rows."""
@@ -27,19 +30,55 @@ _FORMULA_START = re.compile(rf"[\t\r]|\s*{_SIGN}")
 _INNER_START = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|")*{_SIGN})')
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
 _CELLS_AT_ONCE = 1 << 18
+_TABLE_IN_FOLDER = "predictions.csv"
+_FORMATS = "end its name in .csv, .parquet or .npz"
 
 
 def writer_for(path: Path) -> Callable[[Columns], None]:
     """Return the function that saves columns to `path`. A bad suffix is refused at once."""
     writers = {".csv": _save_csv, ".parquet": _save_parquet, ".npz": _save_npz}
+    if not path.suffix:
+        if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+            advice = f"name a new or empty folder for pictures, or {_FORMATS}"
+            raise NncliError(f"cannot write {path}, which exists", help=advice)
+        return partial(_save_folder, path)
     if path.suffix.lower() not in writers:
-        raise NncliError(f"cannot write {path}", help="end its name in .csv, .parquet or .npz")
+        advice = f"{_FORMATS}; a folder for pictures has a name without a dot"
+        raise NncliError(f"cannot write {path}", help=advice)
 
     def save(columns: Columns) -> None:
         with open_output(path) as file, activity(f"writing {path.name}"):
             writers[path.suffix.lower()](columns, file)
 
     return save
+
+
+def _save_folder(path: Path, columns: Columns) -> None:
+    """Write each column of pictures into a folder, beside a table of their paths and the rest."""
+    if not (names := [name for name, column in columns.items() if holds_pictures(column)]):
+        raise NncliError(f"the result has no pictures for the folder {path}", help=_FORMATS)
+    with new_folder(path) as draft, activity(f"writing {path.name}"):
+        paths = {name: save_pictures(columns[name], name, draft) for name in names}
+        with (draft / _TABLE_IN_FOLDER).open("xb") as file:
+            _save_csv(columns | paths, file)
+
+
+def _with_stacked_pictures(columns: Columns) -> Columns:
+    """Turn each column of pictures into one array, or refuse those that differ in size."""
+    stacked = {}
+    for name, column in columns.items():
+        if holds_pictures(column):
+            spool, shape = large.Spool(), column[0].shape
+            for picture in map(column.__getitem__, range(len(column))):
+                if picture.shape != shape:
+                    raise _needs_folder(f"the pictures of `{name}` differ in size")
+                spool.append(np.asarray(picture)[None])
+            stacked[name] = spool.array()
+    return columns | stacked
+
+
+def _needs_folder(cause: str) -> NncliError:
+    return NncliError(cause, help="name a new folder for them, as in `--out predicted`")
 
 
 def flat_columns(columns: Columns) -> list[tuple[str, Array]]:
@@ -63,6 +102,9 @@ def check_distinct(names: Iterable[str]) -> None:
 
 def write_csv(columns: Columns, file: TextIO) -> None:
     """Write `columns` with Unix line ends, escaping text that a spreadsheet would run."""
+    for name, column in columns.items():
+        if holds_pictures(column):
+            raise _needs_folder(f"`{name}` holds pictures, which CSV cannot")
     flat = flat_columns(columns)
     as_cell = (
         (lambda text: printable(_escape_formulas(text))) if file.isatty() else _escape_formulas
@@ -132,6 +174,7 @@ def _save_parquet(columns: Columns, file: BinaryIO) -> None:
             column = pyarrow.FixedSizeListArray.from_arrays(column, size)
         return column
 
+    columns = _with_stacked_pictures(columns)
     parts = _parts(columns, 8 * _CELLS_AT_ONCE)
     tables = (
         pyarrow.table({k: nested(large.loaded(v, at)) for k, v in columns.items()}) for at in parts
@@ -144,7 +187,7 @@ def _save_parquet(columns: Columns, file: BinaryIO) -> None:
 
 def _save_npz(columns: Columns, file: BinaryIO) -> None:
     with zipfile.ZipFile(file, "w") as archive:  # `np.savez` cannot name an array `file`
-        for name, array in columns.items():
+        for name, array in _with_stacked_pictures(columns).items():
             dtype = array.dtype
             if dtype.hasobject:  # the format pads each text to the longest
                 texts = (str(text) for block in large.blocks(array) for text in block.flat)

@@ -12,7 +12,7 @@ from functools import partial
 from nncli.data.batches import BatchOrder
 from nncli.data.dataset import Rows
 from nncli.diagnostics import NncliError, Report, suggest
-from nncli.inference.metrics import HIGHER_IS_BETTER
+from nncli.inference.metrics import is_higher_better
 from nncli.model.core.scope import Mode
 from nncli.model.lora import frozen_by_lora
 from nncli.model.model import Model, ModelSpec
@@ -102,7 +102,7 @@ class Stage(StageSpec):
         name, objective = self.options.monitor.metric, self.evaluation.objective
         if name in objective.metrics.keys() - {f"{each}.loss" for each in objective.updates}:
             return None
-        return "max" if name.rpartition(".")[2] in HIGHER_IS_BETTER else "min"
+        return "max" if is_higher_better(name) else "min"
 
 
 def resolve_stage(spec: StageSpec, model_spec: ModelSpec, report: Report) -> Stage:

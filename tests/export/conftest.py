@@ -91,6 +91,7 @@ class Exported:
                     found = np.exp(found - np.logaddexp.reduce(found, -1, keepdims=True))
                 if "labels" in about:
                     each = [predicted[f"{name}_probability_{x}"] for x in about["labels"]]
+                    each = [np.stack(x) if x.dtype == object else x for x in each]  # pictures
                     predicted[name] = np.stack(each, -1)
                 wanted = predicted[name.removesuffix("_output")][:count].astype(float)
                 assert found.shape == wanted.shape

@@ -10,6 +10,7 @@ from nncli.data.encoders.features import FeaturesEncoder as FeaturesEncoder
 from nncli.data.encoders.image import ImageEncoder as ImageEncoder
 from nncli.data.encoders.labels import IndexEncoder as IndexEncoder
 from nncli.data.encoders.language import LanguageEncoder as LanguageEncoder
+from nncli.data.encoders.mask import MaskEncoder as MaskEncoder
 from nncli.data.encoders.number import NumberEncoder as NumberEncoder
 from nncli.data.encoders.pretrained_tokens import PretrainedTokensEncoder as PretrainedTokensEncoder
 from nncli.data.encoders.pretrained_tokens import TokenizerEncoder as TokenizerEncoder
@@ -27,6 +28,7 @@ _ENCODERS: dict[str, type[Encoder]] = {
         PretrainedTokensEncoder,
         LanguageEncoder,
         ImageEncoder,
+        MaskEncoder,
     )
 }
 

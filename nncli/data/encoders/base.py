@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -58,7 +58,10 @@ class FieldData:
     is_variant: bool = False
     """Whether another field has encoded and checked these cells, for another ensemble member."""
     all_splits: Sequence[FieldData] = ()
-    """When fitting, the field's data in every split, for a size that must hold them all."""
+    """When fitting, the field's data in every split, for a size that must hold them all.
+    The first has all rows of the training source."""
+    own_sizes: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Each row's height and width before resizing, which encoding a mask or its picture notes."""
 
     @property
     def layout_rows(self) -> Array:
@@ -67,7 +70,7 @@ class FieldData:
 
     @property
     def column(self) -> Column:
-        """The first column, which is the only one of a `tokens` or `image` field."""
+        """The first column, which is the only one of most types of field."""
         return self.columns[0]
 
     def row_shape(self, is_vector: bool) -> tuple[int, ...]:

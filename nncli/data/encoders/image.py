@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Self
 
@@ -13,7 +13,7 @@ from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, PixelScale
 from nncli.data.images.preprocessor import Preprocessor, read_preprocessor
-from nncli.data.rows import EncodedField
+from nncli.data.rows import ElementMap, EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
 from nncli.recipe.field_spec import FieldSpec, StandardisedImageSpec
@@ -37,6 +37,8 @@ class ImageEncoder(Encoder):
     """The pixel values that are black and white."""
     preprocessor: Preprocessor | None = None
     """A pretrained model's own resizing and standardising."""
+    stretches: bool = False
+    """Whether nothing is cropped, because a mask has a class for every pixel."""
 
     @classmethod
     def declare(cls, name: str, options: ImageOptions, scalar_cells: bool) -> FieldSpec:
@@ -53,7 +55,8 @@ class ImageEncoder(Encoder):
     def fit(cls, options: ImageOptions, data: FieldData) -> Self:
         if options.preprocessor:
             preprocessor = read_preprocessor(options.preprocessor)
-            return cls(data.names, (*preprocessor.size, 3), _fit_scale(data), preprocessor)
+            fitted = cls(data.names, (*preprocessor.size, 3), _fit_scale(data), preprocessor)
+            return fitted.share_with(options, data)
         size, channels = options.height_and_width, options.channels
         if files := _files(data):
             size = size or loading.common_size(files, data.rows)
@@ -61,21 +64,25 @@ class ImageEncoder(Encoder):
         else:
             height, width, depth = pixels.stored_shape(data.column, size, channels)
             size = size or (height, width)
-        return cls(data.names, (*size, channels or depth), _fit_scale(data))
+        return cls(data.names, (*size, channels or depth), _fit_scale(data)).share_with(
+            options, data
+        )
 
     def share_with(self, options: ImageOptions, data: FieldData) -> Self:
         size, scale = options.height_and_width or self.shape[:2], self.scale
         if options.like and data.names != self.columns:  # a mask's depth may not be its photo's
             own = _fit_scale(data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
-        if self.preprocessor:
-            return type(self)(data.names, self.shape, scale, self.preprocessor)
-        return type(self)(data.names, (*size, options.channels or self.shape[2]), scale)
+        shared = replace(self, columns=data.names, scale=scale, stretches=options.has_aligned)
+        if not (own := self.preprocessor):
+            return replace(shared, shape=(*size, options.channels or self.shape[2]))
+        own = replace(own, resize=own.size) if shared.stretches else own
+        return replace(shared, preprocessor=own)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         if files := _files(data):
             images = loading.decode_files(
-                files, data.rows, self.shape, self.scale, self.preprocessor
+                files, data.rows, self.shape, self.scale, self.preprocessor, self.stretches
             )
         else:
             images = self._from_arrays(data)
@@ -86,7 +93,26 @@ class ImageEncoder(Encoder):
                 f"so the model extrapolates ({count} of `{data.column.name}`)",
                 "check that the images were taken and saved as those of training were",
             )
-        return {data.name: EncodedField([images], self.shape, data.dtype, per_batch=True)}
+        tensors = {data.name: EncodedField([images], self.shape, data.dtype, per_batch=True)}
+        return tensors | self._originals(data, files) if self.stretches else tensors
+
+    def _originals(self, data: FieldData, files: ImageColumn | None) -> dict[str, EncodedField]:
+        """Return each image's own size and file, which a predicted mask takes on."""
+        rows, count = data.rows.tolist(), data.column.origin.count
+        if files:
+            data.own_sizes.update(loading.own_sizes(files, data.rows))
+        else:
+            shape = pixels.stored_shape(data.column, self.shape[:2], self.shape[2])
+            data.own_sizes.update(dict.fromkeys(rows, shape[:2]))
+        sizes = np.zeros((count, 2), np.int64)
+        sizes[rows] = [data.own_sizes[row] for row in rows]
+        paths = np.array(files.paths if files else [""] * count, object)
+        return {
+            f"{data.name}.{key}": EncodedField(
+                [ElementMap(values, np.asarray)], values.shape[1:], values.dtype.name, False
+            )
+            for key, values in {"own_size": sizes, "file": paths}.items()
+        }
 
     def _from_arrays(self, data: FieldData) -> Pixels:
         """Read a column of pixel arrays, and resize them if necessary."""
@@ -96,7 +122,9 @@ class ImageEncoder(Encoder):
         images = Pixels(values.reshape(len(values), *shape), self._levels(values, data), channels)
         if self.preprocessor:
             return loading.preprocessed(images, data.rows, self.preprocessor)
-        return images if shape[:2] == size else loading.resized(images, data.rows, size, self.scale)
+        if shape[:2] == size:
+            return images
+        return loading.resized(images, data.rows, size, self.scale, self.stretches)
 
     def _levels(self, values: Array, data: FieldData) -> pixels.Levels:
         """Return the values of black and white in a column of pixel arrays."""

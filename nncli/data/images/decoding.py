@@ -1,4 +1,4 @@
-"""This module decodes and resizes a single image. It is the only one that imports Pillow."""
+"""This module decodes and resizes a single image. No other reads one with Pillow."""
 
 import math
 import re
@@ -40,19 +40,20 @@ def pixel_range(file: ImageFile) -> PixelRange:
         return _range_of(_deep_pixels(image, file))
 
 
-def decode(file: ImageFile, size: Size, channels: int, scale: PixelScale) -> Array:
+def decode(file: ImageFile, size: Size, channels: int, scale: PixelScale, stretches: bool) -> Array:
     """Decode to upright `[*size, channels]`: float32 in 0..1 if `scale` has levels, else uint8."""
     with _open(file) as image:
         if scale.kinds:
             deep = _deep_pixels(image, file)
             levels = scale.levels_of(_range_of(deep))
             if deep is not None:
-                floats = resize(with_channels(pixels.as_floats(deep, levels), channels, 1), size)
+                floats = with_channels(pixels.as_floats(deep, levels), channels, 1)
+                floats = resize(floats, size, stretches)
                 return floats if scale.levels else as_bytes(floats, 1)
         # A JPEG can skip detail as it decodes. Twice the size leaves the filter enough to work on.
         image.draft(None, (2 * max(size),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
-        values = _resize_and_crop(_to_8_bits(image), size)
+        values = _resize_and_crop(_to_8_bits(image), size, stretches)
     values = as_bytes(with_channels(values, channels, 255), 255)
     return values / np.float32(255) if scale.levels else values
 
@@ -68,6 +69,21 @@ def as_stored(file: ImageFile, scale: PixelScale) -> Array:
         return np.atleast_3d(np.asarray(_to_8_bits(image)))
 
 
+def mask_pixels(file: ImageFile, allows_loss: bool) -> tuple[Array, Array | None]:
+    """Return a mask's upright `[H, W, C]` pixels as they are stored, and any `[256, 3]` palette."""
+    with _open(file) as image:
+        if image.format in ("JPEG", "MPO") and not allows_loss:
+            advice = "save masks as PNG, or set `threshold: 128` for two classes"
+            raise pixels.ScaleError("is a JPEG, which does not keep ids or colours exactly", advice)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in ("1", "P"):
+            colours = (image.mode == "P" and image.getpalette()) or [0, 0, 0, 255, 255, 255]
+            palette = np.array([*colours, *[0] * (768 - len(colours))], np.uint8).reshape(256, 3)
+            return np.atleast_3d(np.asarray(image).astype(np.uint8)), palette
+        is_plain = len(image.getbands()) == 1 or image.mode == "RGB"
+        return np.atleast_3d(np.asarray(image if is_plain else image.convert("RGBA"))), None
+
+
 def preprocess(values: Array, preprocessor: Preprocessor) -> Array:
     """Resize and crop `[H, W, C]` pixels to RGB bytes, in the steps that `transformers` takes."""
     values = values if values.dtype == np.uint8 else as_bytes(values.clip(0, 1), 1)
@@ -78,13 +94,13 @@ def preprocess(values: Array, preprocessor: Preprocessor) -> Array:
     return np.asarray(image)[top : top + size[0], left : left + size[1]]
 
 
-def resize(values: Array, size: Size) -> Array:
+def resize(values: Array, size: Size, stretches: bool) -> Array:
     """Resize and crop `[H, W, C]` pixels of uint8 or float32."""
     if values.dtype == np.float32:  # Pillow has no such mode with several channels
         planes = map(Image.fromarray, np.moveaxis(values, -1, 0))
-        return np.concatenate([_resize_and_crop(each, size) for each in planes], -1)
+        return np.concatenate([_resize_and_crop(each, size, stretches) for each in planes], -1)
     image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-    return _resize_and_crop(image, size)
+    return _resize_and_crop(image, size, stretches)
 
 
 @cache
@@ -168,13 +184,13 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     return image.convert("L" if _is_grey(image) else "RGB")
 
 
-def _resize_and_crop(image: Image.Image, size: Size) -> Array:
-    """Resize to cover `size`, and crop the centre, on whole pixels."""
+def _resize_and_crop(image: Image.Image, size: Size, stretches: bool) -> Array:
+    """Resize to cover `size`, and crop the centre, on whole pixels. `stretches` keeps all."""
     height, width = size
     scale = max(height / image.height, width / image.width)
 
     def middle(wanted: int, length: int) -> tuple[float, float]:
-        scaled = math.floor(length * scale + 0.5)
+        scaled = wanted if stretches else math.floor(length * scale + 0.5)
         start = (scaled - wanted) // 2
         return start * length / scaled, (start + wanted) * length / scaled
 

@@ -44,7 +44,7 @@ _NO_DATA = 1e30  # rasters mark missing pixels with huge values
 
 
 class ScaleError(ValueError):
-    """A `ScaleError` says that an image cannot be scaled. Its arguments are problem and help."""
+    """A `ScaleError` says that an image is unusable. Its arguments are problem and help."""
 
 
 class PixelRange(NamedTuple):

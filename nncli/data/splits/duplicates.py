@@ -18,7 +18,7 @@ import numpy as np
 from nncli.data.series.ordering import first_occurrences, group_codes, sorted_rows
 from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
 from nncli.recipe.data_options import DataOptions
-from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
+from nncli.recipe.field_options import FieldOptions, ImageOptions, MaskOptions, TokensOptions
 from nncli.sources import large
 from nncli.sources.chunks import Array, chunks
 from nncli.sources.progress import activity
@@ -181,7 +181,7 @@ class HashedTable:
         probability = large.full(len(self.source), 1.0)
         for name in names:
             field = self._fields[normalized_name(name)]
-            if isinstance(field, ImageOptions):
+            if isinstance(field, ImageOptions | MaskOptions):
                 return np.zeros_like(probability)
             probability *= _collision_probability(self._cells(name))
             if isinstance(field, TokensOptions):

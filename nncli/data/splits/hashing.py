@@ -15,7 +15,7 @@ from itertools import islice
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.recipe.field_options import FieldOptions, ImageOptions, TokensOptions
+from nncli.recipe.field_options import FieldOptions, ImageOptions, MaskOptions, TokensOptions
 from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
@@ -31,7 +31,7 @@ _CACHED_ELEMENTS = 1 << 15  # mixing makes many passes, so its blocks fit the pr
 def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
     """Return a column's rows as numbers that are equal where `field` reads the cells alike."""
     rows = large.arange(sum(file.count for file in column.origin.files))
-    if isinstance(field, ImageOptions) and (files := ImageColumn.of(column)):
+    if isinstance(field, ImageOptions | MaskOptions) and (files := ImageColumn.of(column)):
         return _hash_bytes(_image_bytes(files, row) for row in rows.tolist())
     with suppress(NncliError):  # a column with an unreadable cell is compared as text
         if (kind := column.kind(rows)) != "text":

@@ -18,6 +18,7 @@ from nncli.data.encoders import (
     FeaturesEncoder,
     ImageEncoder,
     IndexEncoder,
+    MaskEncoder,
     NumberEncoder,
     TokenizerEncoder,
     TokensEncoder,
@@ -38,6 +39,7 @@ HOLDS = {
     "pretrained_tokens": "indices",
     "language": "indices",
     "image": "pixels",
+    "mask": "indices",
 }
 """What an input holds, by its field's type."""
 _FAR = 4096
@@ -144,6 +146,10 @@ def description(encoder: Encoder) -> dict[str, Any]:
         found["levels"] = list(encoder.scale.levels)
         if encoder.scale.has_hot_pixels:
             found["has_hot_pixels"] = True
+    if isinstance(encoder, ImageEncoder) and encoder.stretches:
+        found["stretches"] = True
+    if isinstance(encoder, MaskEncoder):
+        found["values"] = list(encoder.values)
     if isinstance(encoder, NumberEncoder) and encoder.log_shift is not None:
         found["above"] = 0 - encoder.log_shift  # only such values have a logarithm
     if isinstance(encoder, TokensEncoder):

@@ -15,8 +15,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from nncli.data.encoders import (
+    Encoder,
     IndexEncoder,
     LanguageEncoder,
+    MaskEncoder,
     NumberEncoder,
     TokenizerEncoder,
     TokensEncoder,
@@ -28,8 +30,15 @@ from nncli.export.report import markup
 from nncli.export.report.axes import Axes, AxisScale
 from nncli.export.report.calibration_curve import calibration_curve
 from nncli.export.report.markup import clipped, label, note, svg, table, tag, text
+from nncli.export.report.mask_pictures import mask_pictures
 from nncli.export.report.trained_run import TrainedRun
-from nncli.inference.metrics import FAILED, CategoryAccumulator, NumberAccumulator, observed_values
+from nncli.inference.metrics import (
+    FAILED,
+    CategoryAccumulator,
+    NumberAccumulator,
+    new_accumulator,
+    observed_values,
+)
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
 from nncli.ir.graph import Graph
@@ -83,7 +92,7 @@ class TargetResult:
             {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
             for parts in (truths, outcomes)
         )
-        self.guess, self.baseline = _baseline(target, train, scored)
+        self.guess, self.baseline = _baseline(target, encoder, train, scored)
         self.baseline_rows = len(scored["actual"])
         self.actual, self.predicted = found["actual"], found["predicted"]
         self.losses, self.known = found["loss"], found["known"]
@@ -98,6 +107,15 @@ class TargetResult:
         rows = np.argsort(-losses.max(1), kind="stable")[:_WORST]
         rows = rows[self.known[rows].any(1)]
         return rows, losses[rows].argmax(1)
+
+    def pictures(self) -> list[Element]:
+        """Return some rows as pictures, if the target is a mask."""
+        if not isinstance(encoder := self._plan.encoders[self.name], MaskEncoder):
+            return []
+        name = encoder.aligned_with
+        picture = self._plan.encoders[name].spec(name) if name else None
+        masks = self.actual, self.predicted, self.known
+        return list(mask_pictures(encoder, picture, self.sampled, masks, self.losses))
 
     def text(self, rows: Rows, row: int, element: int) -> str:
         """Return a row's text, if it has one. A language model's is what leads up to `element`."""
@@ -154,14 +172,15 @@ def _sample(
 
 
 def _baseline(
-    target: Target, train: Mapping[str, Array], scored: Mapping[str, Array]
+    target: Target, encoder: Encoder, train: Mapping[str, Array], scored: Mapping[str, Array]
 ) -> tuple[Array, dict[str, float]]:
     """Return the training rows' most frequent class or their mean, and the scores of that guess."""
     actual, known = train["actual"], train["known"]
     accumulator: CategoryAccumulator | NumberAccumulator
     if classes := target.spec.classes:
         guess = np.full(actual.shape[1:], np.bincount(actual[known], minlength=1).argmax())
-        accumulator = CategoryAccumulator(classes)
+        own = new_accumulator(target.spec, encoder)
+        accumulator = own if isinstance(own, CategoryAccumulator) else CategoryAccumulator(classes)
     else:
         guess = np.asarray(actual.sum(0, float, where=known) / np.maximum(known.sum(0), 1))
         accumulator = NumberAccumulator()
@@ -182,6 +201,10 @@ def target_section(result: TargetResult) -> Iterator[Element]:
     if result.is_language and result.known.any():
         yield tag("h3", "The most surprising tokens")
         yield _worst_rows(result)
+    elif result.known.any() and result.labels and (pictures := result.pictures()):
+        yield from pictures
+        yield tag("h3", "Pixels")
+        yield from _classes(result, result.labels)
     elif result.known.any():
         yield from _classes(result, result.labels) if result.labels else _numbers(result)
         if result.labels and result.confidence is not None:

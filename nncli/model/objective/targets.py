@@ -16,7 +16,7 @@ from nncli.ir.types import ShapeError, show
 from nncli.model.core.scope import Scope
 from nncli.model.objective.probabilities import logits_of
 from nncli.model.objective.weighting import class_weights
-from nncli.recipe.field_spec import FieldSpec, TokensSpec, predicts_next
+from nncli.recipe.field_spec import FieldSpec, MaskSpec, TokensSpec, predicts_next
 
 _IMPOSSIBLE = -1e9  # as a logit; -inf would look like a failure
 
@@ -51,10 +51,11 @@ class Target:
         if predicts_next(spec) and output.shape:  # a model's table may have unused rows
             classes = max(classes, output.shape[-1])
         if output.shape != (wanted := (*actual.shape, classes)):
+            kind, key = ("mask", "filters") if isinstance(spec, MaskSpec) else ("category", "units")
             raise ShapeError(
-                f"the category `{spec.name}` needs logits of shape {show(wanted)}, "
+                f"the {kind} `{spec.name}` needs logits of shape {show(wanted)}, "
                 f"but got {show(output.shape)}",
-                help=f"end with a layer of `units: ${spec.name}.classes`",
+                help=f"end with a layer of `{key}: ${spec.name}.classes`",
             )
         if balance := class_weights(spec, actual):
             weights = balance * weights if weights else balance
@@ -77,6 +78,8 @@ class Target:
             return ["rmse", "mae", "r2"]
         if predicts_next(self.spec):
             return ["perplexity", "accuracy"]
+        if isinstance(self.spec, MaskSpec):
+            return ["iou", "accuracy", "f1", *(f"iou_{label}" for label in self.spec.labels)]
         return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
 
 

@@ -1,6 +1,6 @@
 """This module lists image files as a source: a folder of them, a glob, or a single file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nncli.diagnostics import NncliError
@@ -55,12 +55,15 @@ class FolderSource(Source):
                 help="name each split's own folder, as in `train: images/train`; "
                 "if they are classes, rename one",
             )
-        from nncli.sources.arrow import from_texts
-        from nncli.sources.blocks import CellBlocks
-        from nncli.sources.columns.text_column import TextColumn
+        return text_column(name, self.origin, self._texts[name])
 
-        cells = CellBlocks.of(from_texts(self._texts[name]))
-        return TextColumn(name, self.origin, (), cells, TextFormat())
+
+def text_column(name: str, origin: RowOrigin, texts: Sequence[str]) -> Column:
+    from nncli.sources.arrow import from_texts  # Arrow is slow to import
+    from nncli.sources.blocks import CellBlocks
+    from nncli.sources.columns.text_column import TextColumn
+
+    return TextColumn(name, origin, (), CellBlocks.of(from_texts(texts)), TextFormat())
 
 
 def is_image_file(path: Path) -> bool:

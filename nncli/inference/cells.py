@@ -1,0 +1,41 @@
+"""This module turns predictions of one shape into cells that each have their own: pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from nncli.data.encoders import MaskEncoder
+from nncli.data.images.masks import nearest
+from nncli.data.rows import Rows
+from nncli.ir.types import Array
+from nncli.sources import large
+from nncli.storage.picture_files import Picture, picture_names
+
+
+def pictures(encoder: MaskEncoder, column: Array, rows: Rows) -> Array:
+    """Stretch each row to the size of its input picture, and name it after that picture's file."""
+    sizes, files = np.full((len(rows), 2), encoder.size), np.full(len(rows), "", object)
+    if picture := encoder.aligned_with:
+        rows.gather(f"{picture}.own_size", np.arange(len(rows)), sizes)
+        rows.gather(f"{picture}.file", np.arange(len(rows)), files)
+    palette = np.zeros((256, 3), np.uint8)
+    has_palette = encoder.palette and column.ndim == 3 and column.dtype == np.uint8
+    if has_palette:
+        palette[encoder.stored_values()] = encoder.colours()
+    names = picture_names(files.tolist())
+    stretch = partial(_pictures, column, sizes, names, palette.tobytes() if has_palette else b"")
+    is_large = large.is_long(int(sizes.prod(1).sum()))
+    return large.rowwise(stretch, large.arange(len(rows), to_disk=is_large))
+
+
+def _pictures(
+    column: Array, sizes: Array, names: Sequence[str], palette: bytes, rows: Array
+) -> Array:
+    cells = np.empty(len(rows), object)
+    for at, row in enumerate(rows.tolist()):
+        cells[at] = picture = nearest(column[row], sizes[row]).view(Picture)
+        picture.name, picture.palette = names[row], palette
+    return cells

@@ -1,0 +1,75 @@
+"""This module defines the cell of a result that is a picture, and writes such cells as PNG."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from nncli.diagnostics import NncliError, missing_extra
+from nncli.ir.types import Array
+from nncli.sources.progress import advance
+
+
+class Picture(np.ndarray[Any, Any]):
+    """A `Picture` holds ids or probabilities as `[H, W]`, or colours as `[H, W, 3]`."""
+
+    name = ""
+    """The path of its file, without an extension."""
+    palette: bytes = b""
+    """The colour of each id, in three bytes."""
+
+
+def holds_pictures(column: Array) -> bool:
+    return column.dtype == object and len(column) > 0 and isinstance(column[0], Picture)
+
+
+def picture_names(paths: Sequence[str]) -> list[str]:
+    """Name results after the files of their inputs, from the folder that all those share.
+
+    A row without a file gets its number, and so does a name that is taken.
+    """
+    parts = [PurePosixPath(path.replace("\\", "/")).parts for path in paths]
+    shared = len(os.path.commonprefix([own[:-1] for own in parts if own]))
+    names: dict[str, str] = {}
+    for row, own in enumerate(parts):
+        inner = [_safe(part) for part in own[shared:] if part not in ("/", "..")]
+        name = "/".join([*inner[:-1], PurePosixPath(inner[-1]).stem]) if inner else str(row)
+        while name.casefold() in names:  # some file systems ignore case
+            name += f"-{row}"
+        names[name.casefold()] = name
+    return list(names.values())
+
+
+def _safe(name: str) -> str:
+    """Replace the characters that would lead out of a folder, or that Windows refuses."""
+    return "".join("_" if x in '/\\:*?"<>|' or x < " " else x for x in name)
+
+
+def save_pictures(column: Array, name: str, folder: Path) -> Array:
+    """Write a column's pictures under `folder`, and return their paths from there."""
+    try:
+        from PIL import Image
+    except ImportError:
+        raise missing_extra("writing pictures", "images") from None
+    paths = []
+    for row in range(len(column)):  # a large column computes each picture as it is read
+        picture = column[row]
+        pixels = np.asarray(picture)
+        if pixels.dtype.kind == "f":
+            pixels = np.rint(pixels * 255).astype(np.uint8)
+        if pixels.dtype not in (np.uint8, np.uint16):
+            message = f"a PNG file cannot hold the ids of `{name}`, which are not within 0..65535"
+            raise NncliError(message, help="write them to an .npz file")
+        image = Image.fromarray(pixels)
+        if picture.palette:
+            image.putpalette(picture.palette)
+        paths.append(f"{_safe(name)}/{picture.name}.png")
+        (path := folder / paths[-1]).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            image.save(file, "PNG")
+        advance(row / len(column))
+    return np.array(paths, object)
