@@ -19,7 +19,6 @@ import numpy as np
 from nncli.data.alignment import with_aligned_sizes
 from nncli.data.cache import DataCache
 from nncli.data.encoders import (
-    CategoryEncoder,
     Encoder,
     FeaturesEncoder,
     MaskEncoder,
@@ -28,6 +27,7 @@ from nncli.data.encoders import (
     encoder_type,
 )
 from nncli.data.encoders.base import FieldData
+from nncli.data.encoders.multi_label import strata
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
 from nncli.data.markers import suspected_marker
 from nncli.data.reader import DatasetReader, FieldColumns, Kinds
@@ -37,9 +37,11 @@ from nncli.data.splits.leaks import SplitRows, check_separate_files, without_cop
 from nncli.data.token_targets import Encoders, with_token_targets
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import SPLITS, DataOptions
+from nncli.recipe.field_options import CategoryOptions, FieldOptions, MultiLabelOptions
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources import large
 from nncli.sources.chunks import Array
+from nncli.sources.columns.column import Column
 from nncli.sources.progress import activity
 from nncli.sources.source import Source, normalized_name
 
@@ -103,6 +105,14 @@ def load_dataset(
 @large.cached
 def _without(rows: Array, others: Array) -> Array:
     return rows[~np.isin(rows, others)]
+
+
+def _class_columns(target: FieldOptions, columns: list[Column]) -> list[Column]:
+    """Return the columns of a target's classes, by which a random split is stratified."""
+    if isinstance(target, MultiLabelOptions):
+        return strata(target, columns)
+    is_class = isinstance(target, CategoryOptions) and not target.list_separator
+    return [column for column in columns if is_class and column.width == 1]
 
 
 def _encoded_bytes(loaded: tuple[Dataset, Report]) -> int:
@@ -201,8 +211,10 @@ class _DatasetLoader(DatasetReader):
             if marker := suspected_marker(x for name in numeric for x in columns[name].values()):
                 report.warn(marker.message, options.span("train"), help=marker.help)
         rows = self.usable_rows(source, kinds, columns, sort=True)
-        categories = [x for x in columns if x in self.targets and kinds[x] is CategoryEncoder]
-        class_columns = [x for name in categories for x in columns[name].values() if x.width == 1]
+        targets = [name for name in columns if name in self.targets]
+        class_columns = [
+            x for k in targets for x in _class_columns(shared[k], [*columns[k].values()])
+        ]
         table = self.cache.hashed(source, options, columns, self.targets)
         with activity("splitting the rows"):
             split = split_rows(table, rows, class_columns, self.seed, report)
@@ -223,7 +235,9 @@ class _DatasetLoader(DatasetReader):
         if options.split.folds and options.rules > 1:
             fold_rows = _without(rows, split["test"]) if "test" in split else rows
         sized = {
-            x: columns[x] for x in columns if issubclass(kinds[x], TokenizerEncoder | MaskEncoder)
+            x: columns[x]
+            for x in columns
+            if issubclass(kinds[x], TokenizerEncoder | MaskEncoder) or shared[x].list_separator
         }
         all_splits = {name: [self.field_data(name, own, rows)] for name, own in sized.items()}
         for name in others if sized else ():

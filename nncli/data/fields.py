@@ -44,6 +44,9 @@ def _check_language(
             field.span("answer" if field.answer else "chat"),
             help=f"name the logits after it, as in `outputs: {{{name}: lm.logits}}`",
         )
+    elif is_target and field.has_aligned:
+        message = f"`{name}` trains a language model, so no field can be aligned with it"
+        report.error(message, field.key_span(), help="remove it from `outputs`")
     elif is_target and len(field.columns or ()) > 1:
         advice = "name the two columns as `prompt` and `answer`"
         report.error("a pair of texts cannot be a target", field.span("columns"), help=advice)

@@ -182,6 +182,62 @@ class PaddedTokens(ColumnTransform):
         out[is_token] = self.indices[(self.starts[texts] + positions)[is_token]]
 
 
+@dataclass(eq=False)
+class _Runs(ColumnTransform):
+    """`_Runs` gives each row some consecutive elements. `values` counts the rows."""
+
+    starts: Array
+    lengths: Array
+
+    def _of(self, batch: Array) -> tuple[Array, Array]:
+        return large.loaded(self.starts, batch[:, 0]), large.loaded(self.lengths, batch[:, 0])
+
+
+@dataclass(eq=False)
+class MultiHot(_Runs):
+    """Give a vector of `expansion` flags, with 1 at each of a row's `indices`, except -1."""
+
+    indices: Array
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        starts, lengths = self._of(batch)
+        rows = np.arange(len(batch)).repeat(lengths)
+        elements = np.arange(len(rows)) + (starts + lengths - lengths.cumsum())[rows]
+        indices = large.loaded(self.indices, elements)
+        out[...] = 0
+        out[rows[indices >= 0], indices[indices >= 0]] = 1
+
+
+@dataclass(eq=False)
+class PaddedElements(_Runs):
+    """Put the encoded `elements` of each row's list into `length` positions, and 0 in the rest."""
+
+    length: int
+    elements: EncodedField | None
+    """None gives 1 for each element."""
+    positions_name: str | None = None
+    """The tensor that flags the positions to fill. By default, those are the first."""
+    positions: EncodedField | None = None
+
+    @property
+    def is_on_disk(self) -> bool:
+        return super().is_on_disk or bool(self.elements and self.elements.is_on_disk)
+
+    def _encode(self, batch: Array, out: Array) -> None:
+        (starts, lengths), is_filled = self._of(batch), np.ones((len(batch), self.length), bool)
+        if self.positions:
+            self.positions.fill(batch[:, 0], is_filled)
+        ranks = is_filled.cumsum(1) - 1
+        is_filled &= ranks < lengths[:, None]
+        rows = (starts[:, None] + ranks)[is_filled]
+        found = np.ones((len(rows), self.width // self.length), out.dtype)
+        if self.elements:
+            self.elements.fill(rows, found)
+        padded = np.zeros((*is_filled.shape, found.shape[1]), out.dtype)
+        padded[is_filled] = found
+        out[...] = padded.reshape(out.shape)
+
+
 class Encoded(Protocol):
     """An encoded field is an array, or an object that computes rows with the same `take`."""
 
@@ -303,6 +359,13 @@ def row_layout(tensors: FieldTensors) -> RowLayout:
 def encode_rows(tensors: FieldTensors, rows: Array) -> dict[str, Encoded]:
     """Encode `rows` of each tensor. Names that have the same `EncodedField` share one copy."""
     fields = {name: each for own in tensors.values() for name, each in own.items()}
+    for name, each in fields.items():
+        for first in each.transforms[:1]:
+            if isinstance(first, PaddedElements) and (other := first.positions_name):
+                if other not in fields:
+                    message = f"`{name}` lies at `{other}`, but nothing reads that field"
+                    raise NncliError(message, help="compute the result from it too")
+                first.positions = fields[other]
     encoded = {each: each.of_rows(rows) for each in dict.fromkeys(fields.values())}
     return {name: encoded[each] for name, each in fields.items()}
 

@@ -39,7 +39,7 @@ def with_token_targets(
     declared = {name: x for name, x in options.fields.items() if isinstance(x, TokensOptions)}
     fields, failed = _TokenFields(tokens, data, declared, preset), set()
     for name, encoder in tokens.items():
-        is_decided = encoder.learns_end or encoder.aligned_with in tokens
+        is_decided = encoder.learns_end or encoder.marks_words or encoder.aligned_with in tokens
         if data[name].is_target and not is_decided and options.rules != 1:
             failed.add(name)
             with data[name].report.catching(data[name].span):
@@ -109,6 +109,12 @@ class _TokenFields:
         options = options[-1:] if looks_like_tags else options
         inputs = [x for name in self._inputs(target) for x in self._candidates(name, "spaced_word")]
         chosen, aligned_with = options[0], None
+        subwords = [name for name, each in self.options.items() if each.tokenizer]
+        if marks_spans and subwords and not inputs:
+            raise NncliError(
+                f"`{target}` holds a tag for each word, but `{subwords[0]}` cuts words into pieces",
+                help=f"write `{target}: {{type: category, aligned_with: {subwords[0]}}}`",
+            )
         if inputs:
             # The units that the fields have already come first, and so win a tie.
             pairs = itertools.product(options, inputs)
@@ -135,6 +141,7 @@ class _TokenFields:
             name
             for name in self.encoders
             if not self.data[name].is_target and not own.pad
+            if not self.encoders[name].marks_words
             if (other := self.options[name]).window == own.window and other.offset == own.offset
             if self.encoders[name].columns != self.encoders[target].columns
         ]

@@ -56,7 +56,7 @@ def intervals_of(predictor: Predictor, level: float) -> Intervals:
     if not (names := calibrated_targets(saved)):
         raise NncliError(
             "an interval needs a number target, and the model has no suitable one",
-            help=f"a target may have up to {_MAX_ELEMENTS:,} elements; "
+            help=f"a target may have up to {_MAX_ELEMENTS:,} elements, and no lists; "
             "for a category, `--probabilities` tells how sure the model is",
         )
     if "valid" not in saved.data.split_names and not predictor.calibrations:
@@ -84,7 +84,8 @@ def calibrated_targets(saved: SavedModel) -> list[str]:
     return [
         name
         for name, target in saved.model.objective.targets.items()
-        if isinstance(saved.encoders[name], NumberEncoder)
+        if isinstance(encoder := saved.encoders[name], NumberEncoder)
+        and not encoder.lists
         and target.actual.type.size <= _MAX_ELEMENTS
     ]
 
@@ -139,6 +140,7 @@ def _scale_inputs(models: list[SavedModel], name: str) -> dict[str, Value]:
         encoder = saved.encoders[field]
         is_tabular = isinstance(encoder, FeaturesEncoder | NumberEncoder | CategoryEncoder)
         is_tabular &= len(value.shape) <= 1 and not saved.data.is_series
+        is_tabular &= not getattr(encoder, "lists", None)
         is_shared = all(tensor in own and own[tensor].type == value.type for own in others)
         is_variant = saved.data.original(field) != field
         if is_tabular and is_shared and not is_variant and value.type.size <= room:

@@ -1,4 +1,4 @@
-"""This module turns predictions of one shape into cells that each have their own: pictures."""
+"""This module turns predictions into cells of varying size: lists, or pictures."""
 
 from __future__ import annotations
 
@@ -12,7 +12,19 @@ from nncli.data.images.masks import nearest
 from nncli.data.rows import Rows
 from nncli.ir.types import Array
 from nncli.sources import large
+from nncli.sources.columns.list_column import list_cells
 from nncli.storage.picture_files import Picture, picture_names
+
+
+def lists(column: Array, is_kept: Array, separator: str) -> Array:
+    """Return, for each row, the list of the elements that its flags keep."""
+    return large.rowwise(partial(_lists, separator), column, is_kept)
+
+
+def _lists(separator: str, column: Array, is_kept: Array) -> Array:
+    outer = is_kept.shape[:-1]  # a window has a list for each of its rows
+    found = [column[index][is_kept[index]] for index in np.ndindex(outer)]
+    return list_cells(found, separator if column.ndim == is_kept.ndim else "").reshape(outer)
 
 
 def pictures(encoder: MaskEncoder, column: Array, rows: Rows) -> Array:

@@ -93,10 +93,10 @@ def summaries_of(predictor: Predictor) -> Summaries:
 
 
 def _kinds(encoder: Encoder) -> Iterator[Kind]:
-    """Yield how a tabular field reads each of its columns. Pictures and tokens give nothing."""
+    """Yield how a tabular field reads each of its columns. Pictures and lists give nothing."""
     if isinstance(encoder, FeaturesEncoder):
         yield from (feature.kind for feature in encoder.features)
-    elif isinstance(encoder, NumberEncoder | CategoryEncoder):
+    elif isinstance(encoder, NumberEncoder | CategoryEncoder) and not encoder.lists:
         yield from (
             "number" if isinstance(encoder, NumberEncoder) else "text" for _ in encoder.columns
         )

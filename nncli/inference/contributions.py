@@ -37,6 +37,9 @@ def leading_contributions(parts: SplitParts, summaries: Summaries) -> Columns:
 
 def _of_part(inputs: ColumnInputs, rows: Rows, summaries: Summaries) -> Columns:
     saved = inputs.predictor.saved
+    if inputs.has_lists:
+        advice = "`nncli explain` ranks the columns for all rows together"
+        raise NncliError("a list has no single prediction to explain", help=advice)
     columns = _candidates(inputs, rows, summaries)
     count = min(max(_TURNS // len(columns) // 2 * 2, _MIN_PATHS), _MAX_PATHS)
     donor = encode_choices(saved, inputs.fields, summaries, stratified_choices(summaries, count))

@@ -23,8 +23,9 @@ from nncli.ir.graph import Input, Value, inputs_of, rewrite, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Origin, Shape, using
 from nncli.model.feeds import Feed, FeedKind
 from nncli.model.objective.objective import Average, Objective
-from nncli.model.objective.probabilities import logits_of
+from nncli.model.objective.probabilities import label_logits_of, logits_of
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from nncli.recipe.field_spec import MultiLabelSpec
 from nncli.recipe.tree import Item
 from nncli.runtime.weights import Weights
 from nncli.storage.model_file import member_path
@@ -191,13 +192,15 @@ class _JoinedGraph:
         """Return each member's value of an output, with the average in that member's units."""
         own = [member.model.objective.outputs[name] for member in self._members]
         target = self._members[0].model.objective.targets.get(name)
+        is_labels = target and isinstance(target.spec, MultiLabelSpec)
         if is_category := target and target.spec.kind == "category":
-            own = list(map(logits_of, own))
+            own = list(map(label_logits_of if is_labels else logits_of, own))
         copies = [self._copy(number, [value])[0] for number, value in enumerate(own)]
-        if is_category:
-            logs = map(composites.log_softmax, copies)
-            weighted = [x + math.log(share) for x, share in zip(logs, self._shares, strict=True)]
-            averages = [composites.logsumexp(ops.stack(weighted, 0), 0)] * len(own)
+        if is_labels:
+            yes, no = (self._log_mean([-ops.softplus(x * s) for x in copies]) for s in (-1, 1))
+            averages = [yes - no] * len(own)
+        elif is_category:
+            averages = [self._log_mean(list(map(composites.log_softmax, copies)))] * len(own)
         elif target:
             first, *_ = encoders = [member.encoders[name] for member in self._members]
             shaped = (ops.reshape(value, target.actual.shape) for value in copies)
@@ -209,6 +212,11 @@ class _JoinedGraph:
 
     def _mean(self, values: Sequence[Value]) -> Value:
         return reduce(ops.add, map(ops.multiply, values, self._shares.tolist()))
+
+    def _log_mean(self, logs: Sequence[Value]) -> Value:
+        """Return the logarithm of the mean of some probabilities, given their logarithms."""
+        weighted = [x + math.log(share) for x, share in zip(logs, self._shares, strict=True)]
+        return composites.logsumexp(ops.stack(weighted, 0), 0)
 
     def _vote(self, values: Sequence[Value]) -> Value:
         """Return, for each element, the whole number or flag that the most weight agrees on."""

@@ -113,7 +113,7 @@ class Explainer:
 
     def _effects(self, columns: Sequence[int], summaries: Summaries) -> dict[str, Any]:
         """Return the mean prediction with each column set to each of its typical values."""
-        if not columns:
+        if not columns or self._inputs.has_lists:
             return {}
         own = [summaries[self._inputs.keys[column]] for column in columns]
         lengths = [len(summary.shares) for summary in own]

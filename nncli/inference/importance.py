@@ -13,6 +13,7 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.inference.perturbation import ColumnInputs, Replacement
 from nncli.ir.types import Array
+from nncli.recipe.field_spec import MultiLabelSpec
 
 _MIN_LOG_PROBABILITY = -30.0
 _MAX_COLUMNS = 32
@@ -41,7 +42,9 @@ def permutation_importance(
     losses = []
     for number, target in enumerate(inputs.targets.values()):
         truth, own = truths[number] if truths else None, unshuffled[number]
-        if target.spec.kind == "category":
+        if isinstance(target.spec, MultiLabelSpec):
+            losses.append(_loss_of_labels(own, truth))
+        elif target.spec.kind == "category":
             losses.append(_log_loss(own, truth))
         else:
             losses.append(
@@ -79,6 +82,16 @@ def _log_loss(unshuffled: Array, truth: Truth | None) -> Callable[[Array], float
         weights = np.exp(log_softmax(unshuffled))
         weights /= weights.sum()
     return lambda x: -float((weights * np.maximum(log_softmax(x), _MIN_LOG_PROBABILITY)).sum())
+
+
+def two_classes(logits: Array) -> Array:
+    """Turn the logit of each label into those of its absence and its presence."""
+    return np.stack([np.zeros_like(logits), logits], -1)
+
+
+def _loss_of_labels(unshuffled: Array, truth: Truth | None) -> Callable[[Array], float]:
+    loss = _log_loss(two_classes(unshuffled), truth)
+    return lambda x: loss(two_classes(x))
 
 
 def _squared_error(actual: Array, known: Array, window_axes: int) -> Callable[[Array], float]:

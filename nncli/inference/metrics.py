@@ -6,16 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from nncli.data.encoders import Encoder, NumberEncoder, TokensEncoder
+from nncli.data.encoders import Encoder, IndexEncoder, NumberEncoder, TokensEncoder
 from nncli.data.encoders.tokens import UNSEEN
+from nncli.data.text.entities import EntityFinder
 from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.objective.targets import Target
-from nncli.recipe.field_spec import FieldSpec, MaskSpec, predicts_next
+from nncli.recipe.field_spec import FieldSpec, ListSpec, MaskSpec, MultiLabelSpec, predicts_next
 from nncli.sources import large
 
-_HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2", "iou")
+_HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "r2", "iou", "micro_f1", "entity_f1")
 _SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 FAILED = -1
 """The predicted class of a row whose logits are NaN or infinite."""
@@ -31,13 +32,17 @@ def observed_values(target: Target) -> dict[str, Value]:
     observed = {"actual": target.actual, "predicted": target.prediction}
     if target.spec.kind == "category":
         is_valid = ops.equal(target.losses, target.losses)  # a NaN or +inf logit makes it NaN
-        observed["predicted"] = ops.where(is_valid, ops.argmax(target.prediction, -1), FAILED)
+        is_labels = isinstance(target.spec, MultiLabelSpec)
+        chosen = target.prediction > 0 if is_labels else ops.argmax(target.prediction, -1)
+        observed["predicted"] = ops.where(is_valid, chosen, FAILED)
     if target.known and predicts_next(target.spec):  # no other position needs its logits
         predicted = ops.mask(target.known, observed["predicted"])
         observed |= {"predicted": predicted, "losses": target.losses}
     if "auc" in target.metrics:
         negative, positive = (ops.subscript(target.prediction, [..., index]) for index in (0, 1))
         observed["margin"] = positive - negative
+    if target.known and isinstance(target.spec, ListSpec):  # padding need not be computed
+        observed = {name: ops.mask(target.known, value) for name, value in observed.items()}
     return observed | {"known": target.known} if target.known else observed
 
 
@@ -135,6 +140,74 @@ class MaskAccumulator(CategoryAccumulator):
         return scores and scores | by_class | {"iou": _ratio(sum(by_class.values()), len(by_class))}
 
 
+class _WholesAccumulator(CategoryAccumulator):
+    """A `_WholesAccumulator` also counts things that are right only if all their elements are."""
+
+    def __init__(self, classes: int, unknown: int | None = None) -> None:
+        super().__init__(classes, unknown)
+        self._wholes = np.zeros(2)
+        """The numerator and the denominator of their score."""
+
+    def state(self) -> dict[str, Array]:
+        return super().state() | {"wholes": self._wholes.copy()}
+
+    def merge(self, state: Mapping[str, Array]) -> None:
+        super().merge(state)
+        self._wholes += state.get("wholes", 0)  # an older checkpoint of a tagger has none
+
+
+class EntityAccumulator(_WholesAccumulator):
+    """An `EntityAccumulator` adds `entity_f1`, for which type, start and end must all be right."""
+
+    def __init__(self, labels: Sequence[str], unknown: int | None) -> None:
+        super().__init__(len(labels), unknown)
+        self._finder = EntityFinder(labels)
+
+    def add(
+        self,
+        actual: Array,
+        predicted: Array,
+        margin: Array | None = None,
+        known: Array | None = None,
+    ) -> None:
+        super().add(actual, predicted, margin, known)
+        assert known is not None
+        texts = np.flatnonzero(known) // known.shape[-1]
+        true, found = (self._finder.keys(tags[known], texts) for tags in (actual, predicted))
+        hits = np.count_nonzero(true[true == found])
+        self._wholes += 2 * hits, np.count_nonzero(true) + np.count_nonzero(found)
+
+    def result(self) -> dict[str, float]:
+        return (scores := super().result()) and scores | {"entity_f1": _ratio(*self._wholes)}
+
+
+class MultiLabelAccumulator(_WholesAccumulator):
+    """A `MultiLabelAccumulator` counts hits by label. Its `accuracy` is that of whole rows."""
+
+    def add(
+        self,
+        actual: Array,
+        predicted: Array,
+        margin: Array | None = None,
+        known: Array | None = None,
+    ) -> None:
+        known = np.ones(actual.shape, bool) if known is None else known
+        actual, predicted, known = (
+            x.reshape(-1, len(self._hits)) for x in (actual, predicted, known)
+        )
+        if (predicted[known] == FAILED).any():
+            self._hits += math.nan
+        true, found = ((x > 0) & known for x in (actual, predicted))
+        self._counts += [flags.sum(0) for flags in (true & found, true, found)]
+        is_scored = known.any(1)
+        self._wholes += (true == found).all(1)[is_scored].sum(), is_scored.sum()
+
+    def result(self) -> dict[str, float]:
+        micro = _ratio(2 * self._hits.sum(), self._actual.sum() + self._predicted.sum())
+        scores = super().result()
+        return scores and scores | {"micro_f1": micro, "accuracy": _ratio(*self._wholes)}
+
+
 class TokenAccumulator:
     """A `TokenAccumulator` sums over a language model's scored tokens, whatever its vocabulary."""
 
@@ -167,7 +240,9 @@ class TokenAccumulator:
 class NumberAccumulator:
     """A `NumberAccumulator` sums errors in the target's own units, for `rmse`, `mae` and `r2`."""
 
-    def __init__(self, encoder: Encoder | None = None) -> None:
+    def __init__(self, encoder: Encoder | None = None, spec: FieldSpec | None = None) -> None:
+        self._width = math.prod(spec.shape[1:]) if isinstance(spec, ListSpec) and spec.shape else 0
+        """In a list, the size of an element, as `r2` takes all positions together."""
         self._unscale = (
             encoder.inverse_transform if isinstance(encoder, NumberEncoder) else np.float64
         )
@@ -176,7 +251,7 @@ class NumberAccumulator:
         """For each element: the count, squared and absolute errors, offsets and their squares."""
 
     def add(self, actual: Array, predicted: Array, known: Array | None = None) -> None:
-        rows = len(actual)
+        rows = actual.size // self._width if self._width else len(actual)
         actual, predicted = (np.reshape(self._unscale(x), (rows, -1)) for x in (actual, predicted))
         counted = np.ones(actual.shape, bool) if known is None else known.reshape(actual.shape)
         if self._origin is None:
@@ -224,10 +299,14 @@ def new_accumulator(
     if predicts_next(spec):
         return TokenAccumulator()
     if spec.classes is None:
-        return NumberAccumulator(encoder)
+        return NumberAccumulator(encoder, spec)
+    if isinstance(spec, MultiLabelSpec):
+        return MultiLabelAccumulator(spec.classes)
     if isinstance(spec, MaskSpec):
         return MaskAccumulator(spec.labels)
     is_text = isinstance(encoder, TokensEncoder) and (encoder.learns_end or encoder.aligned_with)
+    if spec.marks_spans and isinstance(encoder, IndexEncoder):
+        return EntityAccumulator(encoder.labels, UNSEEN if is_text else None)
     return CategoryAccumulator(spec.classes, UNSEEN if is_text else None)
 
 

@@ -12,14 +12,16 @@ import numpy as np
 
 from nncli.data.encoders import (
     CategoryEncoder,
+    Encoder,
     LanguageEncoder,
     MaskEncoder,
+    MultiLabelEncoder,
     NumberEncoder,
     TokensEncoder,
 )
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError, Report, Span
-from nncli.inference.cells import pictures
+from nncli.inference.cells import lists, pictures
 from nncli.inference.intervals import Intervals
 from nncli.inference.saved_model import SavedModel
 from nncli.ir import composites, ops
@@ -28,6 +30,7 @@ from nncli.ir.primitives.elementwise import Mask, Where
 from nncli.ir.primitives.reductions import ArgMax
 from nncli.ir.subgraphs import Control
 from nncli.ir.types import FLOAT, Array, using
+from nncli.model.objective.targets import Target
 from nncli.recipe.tree import Item
 from nncli.runtime.runner import fields_read
 from nncli.sources import large
@@ -55,6 +58,9 @@ class _Output(NamedTuple):
     must_be_finite: bool = True
     mask: MaskEncoder | None = None
     """The field whose pictures the columns become."""
+    kept: Value | None = None
+    """The flags of the elements that make each row's list, if the columns hold lists."""
+    separator: str = ""
 
 
 class OutputDecoder:
@@ -67,7 +73,8 @@ class OutputDecoder:
         ] or _recipe_outputs(saved, options.probabilities)
         self._saved = saved
         self._outputs = [*outputs, *(check for each in outputs for check in _nan_checks(each))]
-        self.values = tuple(ops.for_each_row(output.value) for output in self._outputs)
+        self._kept = [*dict.fromkeys(output.kept for output in outputs if output.kept)]
+        self.values = tuple(map(ops.for_each_row, [*(x.value for x in self._outputs), *self._kept]))
         inputs = {x.mask.aligned_with for x in outputs if x.mask and x.mask.aligned_with}
         self.fields = fields_read(self.values) | inputs
         """The names of the fields that the columns depend on."""
@@ -77,12 +84,16 @@ class OutputDecoder:
     ) -> Columns:
         """Return the columns for `rows`, in the order of the file. `arrays` match `values`."""
         named: list[tuple[str, Array]] = []
-        for output, array in zip(self._outputs, arrays, strict=True):
+        flags = dict(zip(self._kept, arrays[len(self._outputs) :], strict=True))
+        for output, array in zip(self._outputs, arrays, strict=False):
             with np.errstate(over="ignore", invalid="ignore"):  # the check reports these
                 decoded = output.decode(array)
             if output.must_be_finite:
                 _check_finite(output.name, decoded.values() or [array], rows)
-            if output.mask:
+            if output.kept:
+                own = flags[output.kept], output.separator
+                decoded = {key: lists(x, *own) for key, x in decoded.items()}
+            elif output.mask:
                 decoded = {key: pictures(output.mask, x, rows) for key, x in decoded.items()}
             named += decoded.items()
             if intervals and (name := output.name) in decoded and name in intervals.calibrations:
@@ -122,20 +133,51 @@ def _recipe_outputs(saved: SavedModel, probabilities: bool) -> list[_Output]:
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
         if isinstance(encoder, LanguageEncoder):
             continue
-        if target and isinstance(encoder, CategoryEncoder | TokensEncoder):
-            with using(FLOAT, saved.model.dtype):
-                outputs += _classes(name, target.prediction, encoder.labels, probabilities)
-        elif target and isinstance(encoder, MaskEncoder):
-            with using(FLOAT, saved.model.dtype):
-                outputs += _mask(name, target.prediction, encoder, probabilities)
-        elif target and isinstance(encoder, NumberEncoder):
-            outputs.append(_column(name, target.prediction, encoder.inverse_transform))
-        else:
-            outputs.append(_column(name, target.prediction if target else value))
+        with using(FLOAT, saved.model.dtype):
+            outputs += (
+                _of_target(name, target, encoder, probabilities)
+                if target and encoder
+                else [_column(name, value)]
+            )
     if not outputs:
         advice = "`nncli generate` writes text with it, and `nncli evaluate` scores texts"
         raise NncliError("a language model has no column to predict", help=advice)
     return outputs
+
+
+def _of_target(name: str, target: Target, encoder: Encoder, every_class: bool) -> list[_Output]:
+    """Return a target's outputs. One that is aligned with an input has a list in each row."""
+    value, kept = target.prediction, target.positions
+    if kept:  # whatever the model computes for padding is no result
+        value = ops.mask(ops.reshape(kept, (-1, *[1] * (len(value.shape) - 1))), value)
+    if isinstance(encoder, MaskEncoder):
+        return _mask(name, value, encoder, every_class)
+    if isinstance(encoder, MultiLabelEncoder):
+        return _labels(name, value, encoder, every_class)
+    if isinstance(encoder, CategoryEncoder | TokensEncoder):
+        outputs = _classes(name, value, encoder.labels, every_class)
+    elif isinstance(encoder, NumberEncoder):
+        outputs = [_column(name, value, encoder.inverse_transform)]
+    else:
+        return [_column(name, value)]
+    separator = (
+        "" if isinstance(encoder, TokensEncoder) or not encoder.lists else encoder.lists.separator
+    )
+    return [output._replace(kept=kept, separator=separator) for output in outputs]
+
+
+def _labels(
+    name: str, logits: Value, encoder: MultiLabelEncoder, every_class: bool
+) -> list[_Output]:
+    """Return the outputs for the labels that are likelier than not, and for probabilities."""
+    is_chosen, labels = logits > 0, np.array(encoder.labels, object)
+    chosen = _column(name, is_chosen, lambda flags: np.broadcast_to(labels, flags.shape))
+    chosen = chosen._replace(kept=is_chosen, separator=encoder.separator or ";")
+    probabilities = ops.sigmoid(logits)
+    if every_class:
+        return [chosen, _Output(name, probabilities, partial(_by_class, name, encoder.labels))]
+    decode = _column(f"{name}_probability", probabilities).decode
+    return [chosen, chosen._replace(value=probabilities, decode=decode)]
 
 
 def _column(name: str, value: Value, convert: Callable[[Array], Array] = np.asarray) -> _Output:

@@ -20,7 +20,7 @@ from nncli.ir import ops
 from nncli.ir.graph import Value
 from nncli.ir.types import Array
 from nncli.model.feeds import Feed
-from nncli.recipe.field_spec import predicts_next
+from nncli.recipe.field_spec import ListSpec, predicts_next
 from nncli.sources.source import normalized_name
 
 _ROWS_A_CALL = 8192
@@ -50,6 +50,8 @@ class ColumnInputs:
         if any(predicts_next(target.spec) for target in targets.values()):
             advice = "`nncli evaluate` scores it, and `nncli generate` shows what it writes"
             raise NncliError("a language model has no columns to explain it by", help=advice)
+        self.has_lists = any(isinstance(target.spec, ListSpec) for target in targets.values())
+        """Whether a prediction has padding, so that its mean says nothing."""
         self.values = tuple(ops.for_each_row(target.prediction) for target in targets.values())
         self.tensors: dict[str, Value] = dict(sorted(input_tensors(saved, *targets).items()))
         self.fields = {Feed.of(value).field for value in self.tensors.values()}

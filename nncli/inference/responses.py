@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nncli.data.encoders import IndexEncoder, NumberEncoder
-from nncli.inference.importance import log_softmax
+from nncli.data.encoders import IndexEncoder, MultiLabelEncoder, NumberEncoder
+from nncli.inference.importance import log_softmax, two_classes
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array
 
@@ -20,14 +20,20 @@ class Response:
 
     def __init__(self, saved: SavedModel, target: str) -> None:
         self._encoder = encoder = saved.encoders[target]
-        self.labels = encoder.labels if isinstance(encoder, IndexEncoder) else ()
+        self.labels = (
+            encoder.labels if isinstance(encoder, IndexEncoder | MultiLabelEncoder) else ()
+        )
         columns = encoder.columns
-        has_columns = encoder.spec(target).shape == (len(columns),)
+        has_columns = encoder.spec(target).shape == (len(columns),) and not isinstance(
+            encoder, MultiLabelEncoder
+        )
         self.names = columns if has_columns and 1 < len(columns) <= _MAX_COLUMNS else (target,)
 
     def of(self, prediction: Array) -> Array:
         """Return `[rows, steps, names, classes]`: probabilities, or numbers in their own units."""
-        if self.labels:
+        if isinstance(self._encoder, MultiLabelEncoder):
+            prediction = np.exp(log_softmax(two_classes(prediction)))[..., 1]
+        elif self.labels:
             prediction = np.exp(log_softmax(prediction))
         elif isinstance(self._encoder, NumberEncoder):
             prediction = self._encoder.inverse_transform(prediction)

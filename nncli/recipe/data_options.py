@@ -14,7 +14,9 @@ from nncli.diagnostics import suggest
 from nncli.recipe.field_options import (
     FIELD_TYPES,
     AnyField,
+    ElementOptions,
     FeaturesOptions,
+    FieldOptions,
     ImageOptions,
     MaskOptions,
     NumberOptions,
@@ -408,9 +410,25 @@ class DataOptions(Options):
     def _link_aligned_fields(self) -> Self:
         """Tell each field what it is aligned with, and whether another is aligned with it."""
         pictures = {name: x for name, x in self.fields.items() if isinstance(x, ImageOptions)}
-        for field in self.fields.values():
-            if isinstance(field, MaskOptions):
+        for name, field in self.fields.items():
+            if isinstance(field, ElementOptions) and field.aligned_with is not None:
+                field._other = self._positions_of(
+                    field.aligned_with, ("fields", name, "aligned_with")
+                )
+                field._other._has_aligned = True
+            elif isinstance(field, MaskOptions):
                 field._picture = next((k for k, x in pictures.items() if not x.reads_series), None)
                 for picture in pictures.values():
                     picture._has_aligned = True
         return self
+
+    def _positions_of(self, name: str, key: tuple[str, ...]) -> FieldOptions:
+        """Return the field that `aligned_with` names, if it has words or elements to follow."""
+        if (other := self.fields.get(name)) is None:
+            raise OptionError(f"there is no field `{name}`", key, suggest(name, self.fields))
+        is_text = isinstance(other, TokensOptions) and not (other.answer or other.chat)
+        is_list = isinstance(other, ElementOptions) and other.length
+        if not (is_text or is_list) or other.reads_series or len(other.columns or ()) > 1:
+            advice = "name a `tokens` field of one text, or a `number` or `category` with `length`"
+            raise OptionError(f"`{name}` has no words or elements to align with", key, advice)
+        return other

@@ -63,6 +63,11 @@ class FieldOptions(Options):
         return self._has_aligned
 
     @property
+    def list_separator(self) -> str | None:
+        """What parts the elements in a text, if the field reads each cell as a list."""
+        return None
+
+    @property
     def most_columns(self) -> int | None:
         return None
 
@@ -94,6 +99,11 @@ class FieldOptions(Options):
         entry, count = Counter(map(trimmed, entries)).most_common(1)[0]
         if count > 1:
             raise OptionError(f"`{key}` lists `{entry}` {count} times", key, "list it once")
+
+    def _refuse_unusable_classes(self, classes: object) -> None:
+        self._refuse_empty_or_repeated("classes")
+        if isinstance(classes, tuple) and not all(map(trimmed, classes)):
+            raise OptionError("a class can't be blank", "classes", "see `data.blanks` for blanks")
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
@@ -135,10 +145,55 @@ class FeaturesOptions(FieldOptions):
         return None if self.column is None and not self.columns else super().named_columns(name)
 
 
-class NumberOptions(FieldOptions):
+class ElementOptions(FieldOptions):
+    """A field that treats each element alike, and so can read lists of any length."""
+
+    length: RowCount | Literal["auto"] | None = None
+    """Read each cell as a list, padded to this length. `auto` is that of the longest."""
+    aligned_with: Text | None = None
+    """Read each cell as a list with one element for each word of this `tokens` field, or for
+    each element of this field of lists."""
+    separator: Text | None = None
+    """What parts the elements of a list in a text. Default: `;`, or spaces for those of words."""
+
+    _other: FieldOptions | None = None
+
+    @property
+    def follows_words(self) -> bool:
+        return isinstance(self._other, TokensOptions)
+
+    @property
+    def list_separator(self) -> str | None:
+        is_list = self.length or self.aligned_with is not None
+        return (self.separator or (" " if self.follows_words else ";")) if is_list else None
+
+    @property
+    def list_length(self) -> int | None:
+        """The length that lists are padded to, if the recipe states it."""
+        length = getattr(self._other or self, "length", None)
+        return length if isinstance(length, int) else None
+
+    @model_validator(mode="after")
+    def _check_lists(self) -> Self:
+        if self.separator is not None and self.list_separator is None:
+            raise OptionError("`separator` is for lists", "separator", "add `length: auto`")
+        return self
+
+
+_LIST_CONFLICTS = (
+    *((x, y) for x in ("length", "aligned_with") for y in ("columns", "window", "offset")),
+    ("aligned_with", "length"),
+)
+
+
+class NumberOptions(ElementOptions):
     """A scalar, an array column's row, or a vector of `columns`."""
 
-    conflicts = ("like", "normalize"), ("like", "log")
+    conflicts = (
+        *(("like", key) for key in ("normalize", "log")),
+        *((key, "shape") for key in ("length", "aligned_with")),
+        *_LIST_CONFLICTS,
+    )
 
     shape: OneOrMany[Count] | None = None
     """The shape to give each row's elements, in row-major order."""
@@ -148,10 +203,14 @@ class NumberOptions(FieldOptions):
     """Take the logarithm first: of 1 plus the value if a training row has 0."""
 
 
-class CategoryOptions(FieldOptions):
+class CategoryOptions(ElementOptions):
     """A class index."""
 
-    conflicts = ("like", "classes"), ("like", "unknown"), ("like", "blank"), ("classes", "blank")
+    conflicts = (
+        *(("like", key) for key in ("classes", "unknown", "blank")),
+        ("classes", "blank"),
+        *_LIST_CONFLICTS,
+    )
 
     classes: ClassCount | tuple[Text, ...] | None = None
     """The labels in order, or N for the labels 0..N-1. Default: those of the training rows."""
@@ -164,9 +223,32 @@ class CategoryOptions(FieldOptions):
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
-        self._refuse_empty_or_repeated("classes")
-        if isinstance(self.classes, tuple) and not all(map(trimmed, self.classes)):
-            raise OptionError("a class can't be blank", "classes", "see `data.blanks` for blanks")
+        self._refuse_unusable_classes(self.classes)
+        return self
+
+
+class MultiLabelOptions(FieldOptions):
+    """Any number of labels, as a vector of 0 and 1: from a list, or from `columns` of flags."""
+
+    conflicts = (
+        *(("like", key) for key in ("classes", "unknown")),
+        *(("columns", key) for key in ("classes", "unknown", "separator")),
+    )
+
+    classes: ClassCount | tuple[Text, ...] | None = None
+    """The labels in order, or N for the labels 0..N-1. Default: those in the rows of `train`."""
+    unknown: Bool = False
+    """Reserve a last class for labels that are not among the classes."""
+    separator: Text | None = None
+    """What parts the labels in a text. Default: `;`."""
+
+    @property
+    def list_separator(self) -> str | None:
+        return None if self.columns else self.separator or ";"
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        self._refuse_unusable_classes(self.classes)
         return self
 
 
@@ -201,6 +283,10 @@ class TokensOptions(FieldOptions):
     @property
     def most_columns(self) -> int:
         return 2 if self.tokenizer else 1
+
+    @property
+    def list_separator(self) -> str | None:
+        return " " if self.has_aligned else None
 
     @property
     def _column_keys(self) -> list[str]:
@@ -329,6 +415,7 @@ FIELD_TYPES: dict[str, type[FieldOptions]] = {
     "features": FeaturesOptions,
     "number": NumberOptions,
     "category": CategoryOptions,
+    "labels": MultiLabelOptions,
     "tokens": TokensOptions,
     "image": ImageOptions,
     "mask": MaskOptions,

@@ -14,7 +14,7 @@ class FieldSpec:
 
     name: str
     kind: Literal["number", "category"]
-    """Real numbers (`features` and `image` too), or class indices (`tokens` too)."""
+    """Real numbers (`features`, `image` and `labels` too), or class indices (`tokens`, `mask`)."""
     shape: tuple[int, ...] | None
     """One row's shape. Without data a size may be `UNKNOWN`, and None means an unknown rank."""
     classes: int | None = None
@@ -27,7 +27,7 @@ class FieldSpec:
     padded_axis: int = 0
     """`NAME.length` has the shape of the axes before it: a window of texts has a length each."""
     window_shape: tuple[int, ...] = ()
-    """The axis that a window puts first in `shape`. It is known even when the rest is not."""
+    """The axis that a window or list puts first in `shape`. It is known when the rest is not."""
     unseen: tuple[int, ...] = ()
     """The class indices that no training row has, which stand for the average of the others."""
     label_counts: tuple[tuple[float, ...], ...] | None = None
@@ -36,6 +36,8 @@ class FieldSpec:
     """Further tensors of the same columns, such as `NAME.quantiles`."""
     aligned_with: str | None = None
     """The field whose pixels, words or elements this one has a value for."""
+    marks_spans: bool = False
+    """Whether the classes may be tags of entities, such as `B-PER`."""
 
     def of_rank(self, rank: int) -> FieldSpec:
         """Return the spec with a guess that a row of the source has `rank` axes."""
@@ -48,6 +50,16 @@ class StandardisedImageSpec(FieldSpec):
 
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class ListSpec(FieldSpec):
+    """The spec of a `number` or `category` field that pads lists along its first axis."""
+
+
+@dataclass(frozen=True)
+class MultiLabelSpec(FieldSpec):
+    """The spec of a `labels` field, whose last axis has a 0 or a 1 for each of `classes`."""
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,13 @@ class CellBlocks:
         )
         return cls(parts, sizes, store.is_large)
 
+    @classmethod
+    def of_filled(cls, blocks: Iterable[Cells], is_large: bool) -> CellBlocks:
+        """Store the blocks that have cells. If none has, the result is one null text."""
+        others = filter(len, blocks)
+        filled = chain([next(others, pa.nulls(1, pa.string()))], others)
+        return cls.stored(filled, True) if is_large else cls.of(_chained(list(filled)))
+
     def __len__(self) -> int:
         return self.starts[-1]
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -33,7 +33,8 @@ def picture_names(paths: Sequence[str]) -> list[str]:
     A row without a file gets its number, and so does a name that is taken.
     """
     parts = [PurePosixPath(path.replace("\\", "/")).parts for path in paths]
-    shared = len(os.path.commonprefix([own[:-1] for own in parts if own]))
+    levels = zip(*(own[:-1] for own in parts if own), strict=False)
+    shared = len([*takewhile(lambda folders: len(set(folders)) == 1, levels)])
     names: dict[str, str] = {}
     for row, own in enumerate(parts):
         inner = [_safe(part) for part in own[shared:] if part not in ("/", "..")]

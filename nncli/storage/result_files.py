@@ -168,16 +168,27 @@ def _save_parquet(columns: Columns, file: BinaryIO) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    def nested(array: Array) -> Any:
-        column = pyarrow.array(array.reshape(-1))
+    def list_type(column: Array) -> Any:
+        """Return the type of a column of lists, which a part of only empty ones does not show."""
+        if column.dtype != object or not isinstance(
+            next(large.loaded(column, slice(1)).flat, 0), list
+        ):
+            return None
+        cells = (cell for block in large.blocks(column) for cell in block.flat if cell)
+        return pyarrow.array([next(cells, [""])]).type
+
+    def nested(array: Array, cell_type: Any) -> Any:
+        column = pyarrow.array(array.reshape(-1), cell_type)
         for size in reversed(array.shape[1:]):
             column = pyarrow.FixedSizeListArray.from_arrays(column, size)
         return column
 
     columns = _with_stacked_pictures(columns)
+    types = {name: list_type(column) for name, column in columns.items()}
     parts = _parts(columns, 8 * _CELLS_AT_ONCE)
     tables = (
-        pyarrow.table({k: nested(large.loaded(v, at)) for k, v in columns.items()}) for at in parts
+        pyarrow.table({k: nested(large.loaded(v, at), types[k]) for k, v in columns.items()})
+        for at in parts
     )
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
@@ -196,4 +207,5 @@ def _save_npz(columns: Columns, file: BinaryIO) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array_header_1_0(entry, header)
                 for block in large.blocks(array, max(1, 64 * _CELLS_AT_ONCE // dtype.itemsize)):
-                    entry.write(block.astype(dtype).tobytes())
+                    cells = list(map(str, block.flat)) if block.dtype.hasobject else block
+                    entry.write(np.asarray(cells, dtype).tobytes())

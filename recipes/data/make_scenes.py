@@ -1,4 +1,4 @@
-"""Write the data of `unet` beside this file: pictures of two handwritten digits, and their masks."""
+"""Write the data of `unet` and `digit-pairs` beside this file: pictures of two digits each."""
 
 from pathlib import Path
 
@@ -24,4 +24,6 @@ if __name__ == "__main__":
             picture[box] = np.maximum(picture[box], ink * random.integers(10, 16))
             mask[box][(ink >= 4) & (mask[box] == 0)] = UNLABELLED  # a stroke's faint edge
             mask[box][ink >= 6] = digit + 1
-    np.savez_compressed(Path(__file__).with_name("scenes.npz"), picture=pictures, mask=masks)
+    digits = [f"{first:g};{second:g}" for first, second in pairs[..., -1]]
+    path = Path(__file__).with_name("scenes.npz")
+    np.savez_compressed(path, picture=pictures, mask=masks, digits=digits)

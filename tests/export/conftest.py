@@ -51,6 +51,14 @@ def encoded(about, columns):
     return tokens
 
 
+def filled_in(cells, padded):
+    """Pictures or lists as one array, with the file's own values where a list has padding."""
+    whole = padded.copy()
+    for row, cell in zip(whole, cells, strict=False):
+        row[: len(cell)] = cell
+    return whole
+
+
 class Exported:
     def __init__(self, run, *sets, **options):
         self.run, self.overrides, self.events = run, api.Overrides(sets), []
@@ -87,11 +95,16 @@ class Exported:
             ]
             for name, about in self.outputs.items():
                 found = np.concatenate([part[name] for part in parts])
-                if about["holds"] == "logits":
+                if about.get("type") == "labels" and about["holds"] == "logits":
+                    found = 1 / (1 + np.exp(-found))
+                elif about["holds"] == "logits":
                     found = np.exp(found - np.logaddexp.reduce(found, -1, keepdims=True))
                 if "labels" in about:
                     each = [predicted[f"{name}_probability_{x}"] for x in about["labels"]]
-                    each = [np.stack(x) if x.dtype == object else x for x in each]  # pictures
+                    each = [
+                        filled_in(x, found[..., at]) if x.dtype == object else x
+                        for at, x in enumerate(each)
+                    ]
                     predicted[name] = np.stack(each, -1)
                 wanted = predicted[name.removesuffix("_output")][:count].astype(float)
                 assert found.shape == wanted.shape

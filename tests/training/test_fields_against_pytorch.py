@@ -11,7 +11,7 @@ from tests.tiny_tokenizers import json_lines
 CASES = read_cases("fields")
 
 
-@pytest.mark.parametrize("name", ["mask"])
+@pytest.mark.parametrize("name", CASES)
 def test_training_and_scores_agree(project, name):
     case, sets = CASES[name], []
     if rows := case.answers.get("rows"):

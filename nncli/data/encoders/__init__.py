@@ -11,6 +11,7 @@ from nncli.data.encoders.image import ImageEncoder as ImageEncoder
 from nncli.data.encoders.labels import IndexEncoder as IndexEncoder
 from nncli.data.encoders.language import LanguageEncoder as LanguageEncoder
 from nncli.data.encoders.mask import MaskEncoder as MaskEncoder
+from nncli.data.encoders.multi_label import MultiLabelEncoder as MultiLabelEncoder
 from nncli.data.encoders.number import NumberEncoder as NumberEncoder
 from nncli.data.encoders.pretrained_tokens import PretrainedTokensEncoder as PretrainedTokensEncoder
 from nncli.data.encoders.pretrained_tokens import TokenizerEncoder as TokenizerEncoder
@@ -29,6 +30,7 @@ _ENCODERS: dict[str, type[Encoder]] = {
         LanguageEncoder,
         ImageEncoder,
         MaskEncoder,
+        MultiLabelEncoder,
     )
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,13 +17,16 @@ from nncli.data.encoders.labels import (
     LabelIndex,
     fit_labels,
 )
+from nncli.data.encoders.lists import ListLayout, declared_lists, training_elements
 from nncli.data.rows import ElementMap, EncodedField
+from nncli.data.text.entities import marks_spans
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources import large
 from nncli.sources.chunks import Array, rows_where
-from nncli.sources.columns.column import Column
+from nncli.sources.columns.column import BadCell, Column
+from nncli.sources.columns.list_column import ListColumn
 from nncli.unknown import UNKNOWN
 
 
@@ -44,6 +47,10 @@ class CategoryEncoder(IndexEncoder):
     """With `balance`, each class's weight in the loss."""
     has_blank: bool = False
     """Whether the last label of each list stands for a blank."""
+    lists: ListLayout | None = None
+    """If a cell is a list, how it is padded. The other attributes describe one element."""
+    is_numbered: bool = False
+    """Whether a cell may give a class by its index, as data sets give the tags of entities."""
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -55,15 +62,18 @@ class CategoryEncoder(IndexEncoder):
         given = len(options.classes) if isinstance(options.classes, tuple) else options.classes
         classes = UNKNOWN if given is None else given + int(options.unknown)
         shape = declared_shape(options.columns, scalar_cells)
-        return FieldSpec(name, "category", shape, classes)
+        return declared_lists(FieldSpec(name, "category", shape, classes), options)
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
+        if isinstance(column, ListColumn):
+            return column.any_blank(cls.blank_rows(column.elements))
         labels = column.labels
         return rows_where(labels.values, large.arange(len(labels.values)), labels.blank())
 
     @classmethod
     def fit(cls, options: CategoryOptions, data: FieldData) -> Self:
+        cells, data = data, training_elements(options, data)
         if options.classes is None:
             classes = tuple(fit_labels(column, data) for column in data.columns)
             if not any(classes):
@@ -71,12 +81,11 @@ class CategoryEncoder(IndexEncoder):
             classes = tuple(
                 (*labels, BLANK_LABEL) if options.blank else labels for labels in classes
             )
-        elif isinstance(options.classes, int):
-            classes = (tuple(map(str, range(options.classes))),)
         else:
-            classes = (tuple(map(trimmed, options.classes)),)
+            classes = (stated_classes(options.classes),)
+        is_numbered = bool(options.list_separator and options.classes) and marks_spans(classes[0])
         encoder = cls((), (), classes, options.unknown, None, options.blank)
-        encoder = encoder.share_with(options, data)
+        encoder = replace(encoder, is_numbered=is_numbered).share_with(options, cells)
         may_lack_rows = options.classes or options.unknown or options.blank
         if not may_lack_rows and data.fold_rows is None:
             return encoder  # every class has training rows
@@ -89,8 +98,11 @@ class CategoryEncoder(IndexEncoder):
                 f"but reads {len(data.columns)}",
                 help="give it as many `columns`, or list `classes` that suit them all",
             )
+        is_own = self.columns == data.names or not options.like
+        lists = ListLayout.of(options, data, self.lists if is_own else None)
+        data = training_elements(options, data)
         shape = data.row_shape(bool(options.columns))
-        other = replace(self, columns=data.names, shape=shape)
+        other = replace(self, columns=data.names, shape=shape, lists=lists)
         if options.like and other.columns != self.columns:
             other = other._with_unseen(options, data)
         elif self.unseen:
@@ -108,8 +120,11 @@ class CategoryEncoder(IndexEncoder):
         first = sum(lengths) if data.is_target else int(options.pad)  # padding trains class 0
         return self.with_counts(self._count(data.columns, data.rows), lengths, first)
 
+    def with_options(self, options: object) -> Self:
+        return replace(self, lists=self.lists.with_options(options)) if self.lists else self
+
     def _encoding_key(self) -> object:
-        return self.columns, self.shape, self.classes, self.unknown
+        return self.columns, self.shape, self.classes, self.unknown, self.lists
 
     def _count(self, columns: Iterable[Column], rows: Array) -> Array:
         """Count each class in `rows`."""
@@ -127,22 +142,24 @@ class CategoryEncoder(IndexEncoder):
         """Return the class of each distinct text of the column at `position`, or -1 for none."""
         position = min(position, len(self.classes) - 1)
         found = self._label_indexes[position].find(column.labels.texts)
+        if self.is_numbered:
+            numbers = LabelIndex(stated_classes(len(self.classes[0])))
+            found = np.maximum(found, numbers.find(column.labels.texts))
         first = sum(map(len, self.classes[:position]))
         table = np.where(found >= 0, found + first, len(self.labels) - 1 if self.unknown else -1)
         blank = first + len(self.classes[position]) - 1 if self.has_blank else -1
         return np.where(column.labels.is_blank, blank, table)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        if self.lists:
+            return self.lists.transform(replace(self, lists=None), data)
+
         def lookup(position: int, column: Column) -> ElementMap:
             labels, table = column.labels, self._indices(position, column)
             if labels.is_blank.any() and not (data.masked or self.has_blank):
                 data.refuse_blanks(column, labels.values, labels.blank())
             if cell := column.find_label((table < 0) & ~labels.is_blank, data.rows):
-                raise cell.error(
-                    f"is not among the classes of `{data.name}`",
-                    "correct it, or train with it in `classes` or with `unknown: true`; "
-                    + suggest(cell.value, self.labels),
-                )
+                raise strange_label(cell, data.name, self.labels)
             classes = labels.lookup(np.maximum(table, 0))
             return ElementMap(labels.values, classes, column=column.name)
 
@@ -157,7 +174,27 @@ class CategoryEncoder(IndexEncoder):
 
     def spec(self, name: str) -> FieldSpec:
         spec = FieldSpec(name, "category", self.shape, len(self.labels), self.weights)
-        return replace(spec, unseen=self.unseen, label_counts=self.counts)
+        spec = replace(spec, unseen=self.unseen, label_counts=self.counts)
+        if not self.lists:
+            return spec
+        return self.lists.spec(
+            replace(spec, marks_spans=not self.shape and marks_spans(self.labels))
+        )
+
+
+def stated_classes(classes: int | tuple[str, ...] | None) -> tuple[str, ...]:
+    """Return the labels that a `classes` option gives."""
+    return tuple(
+        map(str, range(classes)) if isinstance(classes, int) else map(trimmed, classes or ())
+    )
+
+
+def strange_label(cell: BadCell, field: str, labels: Sequence[str]) -> NncliError:
+    """Return the error for a cell whose label is not among a field's `labels`."""
+    advice = "correct it, or train with it in `classes` or with `unknown: true`; "
+    return cell.error(
+        f"is not among the classes of `{field}`", advice + suggest(cell.value, labels)
+    )
 
 
 def _balanced_weights(counts: Array) -> tuple[float, ...]:

@@ -74,10 +74,10 @@ class ImageEncoder(Encoder):
             own = _fit_scale(data)
             scale = scale if own.levels and own.kinds == scale.kinds else own
         shared = replace(self, columns=data.names, scale=scale, stretches=options.has_aligned)
-        if not (own := self.preprocessor):
+        if not (steps := self.preprocessor):
             return replace(shared, shape=(*size, options.channels or self.shape[2]))
-        own = replace(own, resize=own.size) if shared.stretches else own
-        return replace(shared, preprocessor=own)
+        steps = replace(steps, resize=steps.size) if shared.stretches else steps
+        return replace(shared, preprocessor=steps)
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
         if files := _files(data):

@@ -85,7 +85,7 @@ class MaskEncoder(IndexEncoder):
             ignored = () if palette is None else _void_ids(options, by_mask)
         skips = cls((), (0, 0), (), (), ignored, tuple(sorted((palette or {}).items())))
         kept = [each for each in seen if skips._index(each) == _NO_CLASS]
-        own: Collection[MaskValue] = {x.id for x in kept if isinstance(x.id, int)}
+        own: Collection[MaskValue] = _ids(kept)
         if palette is None:
             own = set(filter(None, (x.colour or grey(x.id) for x in kept)))
         values = options.class_values or _class_values(options, data.name, sorted(own))
@@ -182,18 +182,24 @@ def _shape_and_values(row: int, mask: StoredMask) -> tuple[Size, frozenset[Pixel
     return mask.codes.shape, frozenset(whole)
 
 
+def _ids(values: Collection[PixelValue]) -> set[int]:
+    ids = (value.id for value in values)
+    return {each for each in ids if isinstance(each, int)}
+
+
 def _zero_if_ignored(count: int, indices: Array) -> Array:
     return np.asarray(indices * (indices != count))
 
 
 def _void_ids(options: MaskOptions, by_mask: Collection[frozenset[PixelValue]]) -> tuple[int, ...]:
     """Return the ids that by custom mark unlabelled pixels: negative ones, and 255 among small."""
-    by_ids = [{x.id for x in values if isinstance(x.id, int)} for values in by_mask]
+    by_ids = list(map(_ids, by_mask))
     ids, count = set[int]().union(*by_ids), len(options.class_names)
     void = {each for each in ids if each < 0}
-    if count <= WHITE and any(WHITE in own and own - void - {0, WHITE} for own in by_ids):
-        if 1 in ids or options.class_values or max(ids - {WHITE}) < count:
-            void.add(WHITE)
+    is_beside_others = any(WHITE in own and own - void - {0, WHITE} for own in by_ids)
+    stands_apart = 1 in ids or options.class_values or max(ids - {WHITE}, default=0) < count
+    if is_beside_others and stands_apart and count <= WHITE:
+        void.add(WHITE)
     return tuple(sorted(void.difference(options.class_values)))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
 from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
+from nncli.data.encoders.lists import ListLayout, declared_lists, training_elements
 from nncli.data.rows import ElementMap, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
 from nncli.diagnostics import NncliError
@@ -40,6 +41,8 @@ class NumberEncoder(Encoder):
     """The record of each column. A model of format 1 has none."""
     log_shift: float | None = None
     """With `log`, the value is `log(cell + log_shift)`."""
+    lists: ListLayout | None = None
+    """If a cell is a list, how it is padded. The other attributes describe one element."""
 
     def __post_init__(self) -> None:
         if not self.scaling.fits(math.prod(self.shape)) or len(self.stats) != len(self.columns):
@@ -57,7 +60,7 @@ class NumberEncoder(Encoder):
     @classmethod
     def declare(cls, name: str, options: NumberOptions, scalar_cells: bool) -> FieldSpec:
         shape = _reshaped(declared_shape(options.columns, scalar_cells), options)
-        return FieldSpec(name, "number", shape)
+        return declared_lists(FieldSpec(name, "number", shape), options)
 
     @classmethod
     def blank_rows(cls, column: Column) -> Array:
@@ -65,6 +68,7 @@ class NumberEncoder(Encoder):
 
     @classmethod
     def fit(cls, options: NumberOptions, data: FieldData) -> Self:
+        cells, data = data, training_elements(options, data)
         arrays = map_checked(lambda column: column.values("number", data.rows), data.columns)
         if data.masked and not any(any_row(values, data.rows, is_filled) for values in arrays):
             raise data.all_blank_error()
@@ -78,9 +82,12 @@ class NumberEncoder(Encoder):
         offset = tuple(x for part in parts for x in part.offset)
         scale = tuple(x for part in parts for x in part.scale)
         unbound = cls((), (len(offset),), (), offset, scale, log_shift=shift)
-        return unbound.share_with(options, data)  # which records the columns
+        return unbound.share_with(options, cells)  # which records the columns
 
     def share_with(self, options: NumberOptions, data: FieldData) -> Self:
+        is_own = self.columns == data.names or not options.like
+        lists = ListLayout.of(options, data, self.lists if is_own else None)
+        data = training_elements(options, data)
         known = dict(zip(map(normalized_name, self.columns), self.stats, strict=True))
 
         def column_stats(column: Column) -> ColumnStats:
@@ -99,9 +106,11 @@ class NumberEncoder(Encoder):
                 f"but the scaling that it shares is for {list(self.shape)}",
                 help="give it as many elements, or a `normalize` of its own",
             )
-        return replace(
-            self, columns=data.names, shape=shape, source_shape=source_shape, histories=stats
-        )
+        own = replace(self, columns=data.names, shape=shape, histories=stats, lists=lists)
+        return replace(own, source_shape=source_shape)
+
+    def with_options(self, options: object) -> Self:
+        return replace(self, lists=self.lists.with_options(options)) if self.lists else self
 
     @property
     def constants(self) -> tuple[float | None, ...]:
@@ -122,6 +131,8 @@ class NumberEncoder(Encoder):
         return self, [stats.encoding_key for stats in self.stats]
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        if self.lists:
+            return self.lists.transform(replace(self, lists=None), data)
         parsed: list[NumericColumn] = []
 
         def scaled(column: Column, stats: ColumnStats, end: int) -> ScaledNumbers:
@@ -157,7 +168,8 @@ class NumberEncoder(Encoder):
         return np.asarray(unscaled if self.log_shift is None else np.exp(unscaled) - self.log_shift)
 
     def spec(self, name: str) -> FieldSpec:
-        return FieldSpec(name, "number", self.shape)
+        spec = FieldSpec(name, "number", self.shape)
+        return self.lists.spec(spec) if self.lists else spec
 
 
 def _logarithm(shift: float, data: FieldData, column: Column, values: Array) -> Array:

@@ -9,6 +9,8 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData
+from nncli.data.encoders.tokens import check_one_text
+from nncli.data.encoders.words import Words, most_tokens, roomy_length, starts_spec
 from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
 from nncli.data.text.tokenizer import Input, Tokenizer
 from nncli.data.text.tokenizer_files import read_tokenizer
@@ -63,28 +65,34 @@ class PretrainedTokensEncoder(TokenizerEncoder):
 
     was_filled: bool = False
     """Whether every training row had a text."""
+    marks_words: bool = False
+    """Whether a cell is read as words, with which another field is aligned."""
 
     @classmethod
     def declare(cls, name: str, options: TokensOptions, scalar_cells: bool) -> FieldSpec:
         is_pair = len(options.columns or ()) == 2
-        return _spec(name, options.length or UNKNOWN, UNKNOWN, UNKNOWN if is_pair else None)
+        segments = UNKNOWN if is_pair else None
+        return _spec(name, options.length or UNKNOWN, UNKNOWN, segments, options.has_aligned)
 
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
         assert options.tokenizer
         tokenizer = read_tokenizer(options.tokenizer)
-        length = options.length or _default_length(tokenizer, data)
+        length = options.length or _default_length(tokenizer, data, options.has_aligned)
         return cls(data.names, length, tokenizer, True).share_with(options, data)
 
     def share_with(self, options: TokensOptions, data: FieldData) -> Self:
-        is_filled = not any(x.find_label(x.labels.is_blank, data.rows) for x in data.columns)
-        own = self.with_options(options)
+        columns = () if options.has_aligned else data.columns
+        is_filled = not any(x.find_label(x.labels.is_blank, data.rows) for x in columns)
+        own = replace(self.with_options(options), marks_words=options.has_aligned)
         return replace(own, columns=data.names, was_filled=self.was_filled and is_filled)
 
     def _encoding_key(self) -> object:
-        return self.type_name, self.columns, self.length, self.tokenizer
+        return self.type_name, self.columns, self.length, self.tokenizer, self.marks_words
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        if self.marks_words:
+            return self._of_words(Words(data))
         inputs, tokenizer = _inputs(data, data.rows), self.tokenizer
         if self.was_filled and len(data.rows) > 1:
             for column in data.columns:
@@ -103,16 +111,32 @@ class PretrainedTokensEncoder(TokenizerEncoder):
             shorter = tokenizer.encodings([inputs[at] for at in cut], length=self.length)
             for at, each in zip(cut, shorter, strict=True):
                 found[at] = np.array([each.ids, each.type_ids], np.int32)
+        return self._tensors(data, found)
+
+    def _of_words(self, words: Words) -> dict[str, EncodedField]:
+        """Encode each word by itself, as `transformers` does with `is_split_into_words`."""
+        tokenizer, data = self.tokenizer, words.data
+        pieces, before, after = tokenizer.word_ids(words.distinct), *tokenizer.margin_ids
+        sizes, margins = np.array(list(map(len, pieces))), (len(before), len(after))
+        starts = words.starts(sizes, self.length, margins, tokenizer.limit)
+        found = []
+        for row in data.rows.tolist():
+            own = (each for code in words.codes_of(row) for each in pieces[code])
+            found.append(np.array([[*before, *own, *after] or [tokenizer.pad_id]], np.int32))
+        return self._tensors(data, found) | {f"{data.name}.starts": starts}
+
+    def _tensors(self, data: FieldData, found: Sequence[Array]) -> dict[str, EncodedField]:
+        """Pad each row's ids. For a pair, `found` has its segments under those."""
         starts, lengths = np.zeros((2, data.column.origin.count), np.int64)
         lengths[data.rows] = counts = np.array([each.shape[1] for each in found])
         starts[data.rows] = counts.cumsum() - counts
-        ids, segments = np.concatenate(found, axis=1)
+        ids, *segments = np.concatenate(found, axis=1)
         tensors = {
-            data.name: self._padded(ids, starts, lengths, tokenizer.pad_id),
+            data.name: self._padded(ids, starts, lengths, self.tokenizer.pad_id),
             f"{data.name}.length": self._lengths(lengths),
         }
         if len(self.columns) == 2:
-            tensors[f"{data.name}.segments"] = self._padded(segments, starts, lengths, 0)
+            tensors[f"{data.name}.segments"] = self._padded(segments[0], starts, lengths, 0)
         return tensors
 
     def _warn_of_cuts(self, data: FieldData, rows: Array, longest: int) -> None:
@@ -133,24 +157,21 @@ class PretrainedTokensEncoder(TokenizerEncoder):
         if len(self.columns) == 2:
             (pair,) = self.tokenizer.encodings([("a", "b")])
             segments = max(pair.type_ids, default=0) + 1
-        spec = _spec(name, self.length, self.tokenizer.size, segments)
+        spec = _spec(name, self.length, self.tokenizer.size, segments, self.marks_words)
         return replace(spec, pad_id=self.tokenizer.pad_id)
 
 
-def _spec(name: str, length: int, size: int, segments: int | None) -> TokenizerSpec:
+def _spec(
+    name: str, length: int, size: int, segments: int | None, marks_words: bool
+) -> TokenizerSpec:
     part = FieldSpec(f"{name}.segments", "category", (length,), segments)
-    parts = () if segments is None else (part,)
+    parts = (starts_spec(name, length),) if marks_words else () if segments is None else (part,)
     return TokenizerSpec(name, "category", (length,), size, padded=True, parts=parts)
 
 
 def texts_of(column: Column, rows: Array) -> list[str]:
     """Return the cells of `rows` with their outer spaces, which some tokenizers read."""
-    if column.width != 1:
-        raise NncliError(
-            f"column `{column.name}` has {column.width} elements a row, "
-            "but `tokens` reads one text",
-            help="read text that is already split into tokens as a `category`",
-        )
+    check_one_text(column)
     return column.texts(rows)
 
 
@@ -164,9 +185,14 @@ def _inputs(data: FieldData, rows: Array) -> Sequence[Input]:
     return list(zip(first, second[0], strict=True)) if second else first
 
 
-def _default_length(tokenizer: Tokenizer, data: FieldData) -> int:
-    """Return a power of two with room for later texts that are longer than any so far."""
+def _default_length(tokenizer: Tokenizer, data: FieldData, marks_words: bool) -> int:
+    """Return a length with room for later texts, within the model's limit."""
+    if marks_words:  # no row may be cut, so only that limit applies
+        longest = most_tokens(data, lambda x: np.array(list(map(len, tokenizer.word_ids(x)))))
+        longest += sum(map(len, tokenizer.margin_ids))
+        roomy = max(_MIN_DEFAULT_LENGTH, roomy_length(longest))
+        return min(roomy, tokenizer.limit or roomy)
     inputs = [text for each in data.all_splits or [data] for text in _inputs(each, each.rows)]
     longest = max(len(each.ids) for each in tokenizer.encodings(inputs))
-    roomy = max(_MIN_DEFAULT_LENGTH, 1 << (longest * 5 // 4).bit_length())
+    roomy = max(_MIN_DEFAULT_LENGTH, roomy_length(longest))
     return min(roomy, tokenizer.limit or roomy, MAX_DEFAULT_LENGTH)

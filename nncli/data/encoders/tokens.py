@@ -15,13 +15,16 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder
+from nncli.data.encoders.words import Words, most_tokens, roomy_length, starts_spec
 from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
+from nncli.data.text.entities import marks_spans
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokensSpec
 from nncli.sources import large
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import BadCell
+from nncli.sources.columns.column import BadCell, Column
+from nncli.sources.columns.list_column import ListColumn
 from nncli.unknown import UNKNOWN
 
 RESERVED = ("<pad>", UNKNOWN_LABEL)
@@ -53,6 +56,8 @@ class TokensEncoder(IndexEncoder):
     """For a target, whether a blank cell is a missing text and not an empty one."""
     aligned_with: str | None = None
     """For a target of tags, the input that has one token for each tag."""
+    marks_words: bool = False
+    """Whether a cell is read as words, with which another field is aligned."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,11 +74,17 @@ class TokensEncoder(IndexEncoder):
 
     @classmethod
     def declare(cls, name: str, options: TokensOptions, scalar_cells: bool) -> FieldSpec:
-        return FieldSpec(name, "category", (options.length or UNKNOWN,), UNKNOWN, padded=True)
+        length = options.length or UNKNOWN
+        parts = (starts_spec(name, length),) if options.has_aligned else ()
+        spec = FieldSpec(name, "category", (length,), UNKNOWN, padded=True, parts=parts)
+        return replace(spec, marks_spans=True)
 
     @classmethod
     def fit(cls, options: TokensOptions, data: FieldData) -> Self:
-        unit = options.unit or "word"
+        unit, length = options.unit or "word", options.length
+        if options.has_aligned:
+            length = length or roomy_length(most_tokens(data, partial(_sizes, unit)))
+            data = Words(data).as_texts()
         tokens, whole = tokenize(data, unit), replace(data, rows=data.layout_rows)
         counts = np.bincount(tokens.indices, _uses(tokens, whole), len(tokens.distinct)).tolist()
         pairs = zip(counts, tokens.distinct, strict=True)
@@ -82,9 +93,9 @@ class TokensEncoder(IndexEncoder):
             raise data.all_blank_error()
         if options.vocabulary:
             del ranked[options.vocabulary - len(RESERVED) :]
-        length = options.length or _default_length(tokens, whole)
+        length = length or _default_length(tokens, whole)
         encoder = cls(data.names, length, unit, tuple(ranked), _is_filled(data))
-        return encoder._with_unseen(tokens, data)
+        return replace(encoder, marks_words=options.has_aligned)._with_unseen(tokens, data)
 
     def share_with(self, options: TokensOptions, data: FieldData) -> Self:
         if options.unit and (options.unit == "char") != (self.unit == "char"):
@@ -94,11 +105,15 @@ class TokensEncoder(IndexEncoder):
                 help="remove `unit`, or give the field a vocabulary of its own",
             )
         is_new_column = data.names != self.columns
-        tokens, length = tokenize(data, self.unit), options.length or self.length
-        if is_new_column and not options.length:
-            length = _default_length(tokens, replace(data, rows=data.layout_rows))
+        length = options.length or (None if is_new_column else self.length)
+        if options.has_aligned:
+            length = length or roomy_length(most_tokens(data, partial(_sizes, self.unit)))
+            data = Words(data).as_texts()
+        tokens = tokenize(data, self.unit)
+        length = length or _default_length(tokens, replace(data, rows=data.layout_rows))
         was_filled = self.was_filled and _is_filled(data)
         other = replace(self, columns=data.names, length=length, was_filled=was_filled)
+        other = replace(other, marks_words=options.has_aligned)
         recounted = other._with_unseen(tokens, data)
         if options.like and is_new_column:
             return recounted
@@ -117,12 +132,25 @@ class TokensEncoder(IndexEncoder):
         table = [self._vocabulary_index.get(token, UNSEEN) for token in tokens.distinct]
         return large.take(np.array(table, np.int32), tokens.indices)
 
+    def with_options(self, options: object) -> Self:
+        length = getattr(options, "length", None) if self.marks_words else None
+        return replace(self, length=length) if length else self
+
     def _encoding_key(self) -> object:
-        return self.columns, self.length, self.unit, self.vocabulary
+        return self.type_name, self.columns, self.length, self.unit, self.vocabulary
 
     def transform(self, data: FieldData) -> dict[str, EncodedField]:
+        if self.marks_words:
+            words, after = Words(data), -1 if self.unit == "char" else 0  # no space ends a text
+            starts = words.starts(_sizes(self.unit, words.distinct), self.length, (0, after))
+            tensors = replace(self, marks_words=False).transform(words.as_texts())
+            return tensors | {f"{data.name}.starts": starts}
         column, name = data.column, data.name
-        tokens, texts = tokenize(data, self.unit).truncated(self.length), column.labels
+        tokens, texts = tokenize(data, self.unit), column.labels
+        if data.predicting and (cell := column.find_label(tokens.lengths > self.length, data.rows)):
+            problem = f"is cut to the {self.length:,} tokens that `{name}` reads"
+            data.warn(cell.message(problem), "split it, or train with a greater `length`")
+        tokens = tokens.truncated(self.length)
         if self.was_filled and not data.is_target and len(data.rows) > 1:
             data.refuse_all_blank(column, texts.values, texts.blank())
         indices = self._indices(tokens)
@@ -147,18 +175,31 @@ class TokensEncoder(IndexEncoder):
             learns_end=self.learns_end,
             skips_blanks=self.skips_blanks,
             aligned_with=self.aligned_with,
+            marks_spans=bool(self.aligned_with) and marks_spans(self.labels),
+            parts=(starts_spec(name, self.length),) if self.marks_words else (),
         )
 
 
 def tokenize(data: FieldData, unit: str) -> Tokens:
     """Split each of the column's distinct texts into tokens."""
-    if (column := data.column).width != 1:
+    check_one_text(data.column)
+    return _tokens_of(data.column.labels.texts, unit)
+
+
+def check_one_text(column: Column) -> None:
+    if column.width != 1 or isinstance(column, ListColumn):
         raise NncliError(
             f"column `{column.name}` has {column.width} elements a row, "
             "but `tokens` reads one text",
-            help="read text that is already split into tokens as a `category`",
+            help="read lists of words as a `category` with `length: auto`; "
+            "to tag them, give the tags `{type: category, aligned_with: FIELD}`",
         )
-    return _tokens_of(column.labels.texts, unit)
+
+
+def _sizes(unit: str, words: Sequence[str]) -> Array:
+    """Count each word's tokens. Among characters, the space after it counts too."""
+    sizes: Array = _tokens_of(words, unit).lengths + (unit == "char")
+    return sizes
 
 
 @large.cached

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.data.series.ordering import first_occurrences, group_codes, sorted_rows
-from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs
+from nncli.data.splits.hashing import comparable_cells, hash_rows, hash_runs, lists_of
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions, ImageOptions, MaskOptions, TokensOptions
 from nncli.sources import large
@@ -183,7 +183,11 @@ class HashedTable:
             field = self._fields[normalized_name(name)]
             if isinstance(field, ImageOptions | MaskOptions):
                 return np.zeros_like(probability)
-            probability *= _collision_probability(self._cells(name))
+            if lists := lists_of(self.source.column(name), field):
+                each = _collision_probability(comparable_cells(lists.elements, None))
+                probability *= np.exp(lists.sums(np.log(np.maximum(each, _IMPOSSIBLE))))
+            else:
+                probability *= _collision_probability(self._cells(name))
             if isinstance(field, TokensOptions):
                 probability *= _TEXT_COLLISION
         return probability

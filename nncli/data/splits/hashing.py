@@ -20,6 +20,8 @@ from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
 from nncli.sources.columns.image_column import ImageColumn
+from nncli.sources.columns.list_column import ListColumn
+from nncli.sources.columns.splitting import as_lists
 from nncli.sources.source import normalized_name
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -30,7 +32,11 @@ _CACHED_ELEMENTS = 1 << 15  # mixing makes many passes, so its blocks fit the pr
 
 def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
     """Return a column's rows as numbers that are equal where `field` reads the cells alike."""
-    rows = large.arange(sum(file.count for file in column.origin.files))
+    if lists := lists_of(column, field):
+        elements = hash_rows("", comparable_cells(lists.elements, None))
+        ranks = large.arange(len(elements)) - large.take(lists.starts, lists.owners)
+        return lists.sums(large.rowwise(_at_rank, elements, ranks))
+    rows = large.arange(column.origin.count)
     if isinstance(field, ImageOptions | MaskOptions) and (files := ImageColumn.of(column)):
         return _hash_bytes(_image_bytes(files, row) for row in rows.tolist())
     with suppress(NncliError):  # a column with an unreadable cell is compared as text
@@ -42,6 +48,18 @@ def comparable_cells(column: Column, field: FieldOptions | None) -> Array:
     hashes = _text_hashes(labels.texts, isinstance(field, TokensOptions))
     hashes[labels.is_blank] = np.float64(np.nan).view(np.uint64)
     return large.rowwise(labels.lookup(hashes), labels.values)
+
+
+def lists_of(column: Column, field: FieldOptions | None) -> ListColumn | None:
+    """Return the column as lists, if it holds those of several lengths or `field` reads it so."""
+    separator = field.list_separator if field else None
+    return (
+        as_lists(column, separator or "") if separator or isinstance(column, ListColumn) else None
+    )
+
+
+def _at_rank(hashes: Array, ranks: Array) -> Array:
+    return mix(hashes + ranks.astype(np.uint64))
 
 
 @large.cached

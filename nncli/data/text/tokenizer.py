@@ -88,11 +88,22 @@ class Tokenizer:
         (found,) = self.encodings([text], adds_special=False, splits_special=splits_special)
         return list(found.ids)
 
+    def word_ids(self, words: Sequence[str]) -> list[list[int]]:
+        """Return the ids that each word has within a text. One of no tokens gets the pad id."""
+        skipped = len(self.ids("a"))  # many tokenizers read a text's first word in another way
+        found = self.encodings([f"a {word}" for word in words], adds_special=False)
+        return [list(each.ids[skipped:]) or [self.pad_id] for each in found]
+
     @cached_property
-    def start_ids(self) -> tuple[int, ...]:
-        """The special tokens that the tokenizer puts before a text."""
+    def margin_ids(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The special tokens that the tokenizer puts before a text, and those after it."""
         (whole,), own = self.encodings(["a"]), self.ids("a")
-        return tuple(whole.ids[: whole.ids.index(own[0])] if own else ())
+        start = whole.ids.index(own[0]) if own else 0
+        return tuple(whole.ids[:start]), tuple(whole.ids[start + len(own) :])
+
+    @property
+    def start_ids(self) -> tuple[int, ...]:
+        return self.margin_ids[0]
 
     @cached_property
     def special_ids(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.encoders import IndexEncoder, NumberEncoder
+from nncli.data.encoders import IndexEncoder, MultiLabelEncoder, NumberEncoder
 from nncli.export.hf.tuned import Files, TunedModel
 from nncli.ir.graph import Graph, Node, Value, inputs_of, toposort
 from nncli.ir.interpreter import interpret
@@ -88,6 +88,8 @@ def _encoder(tuned: TunedModel, name: str) -> object:
 def _described(tuned: TunedModel, name: str) -> dict[str, Any]:
     if isinstance(encoder := _encoder(tuned, name), IndexEncoder):
         return {"labels": list(encoder.labels)}
+    if isinstance(encoder, MultiLabelEncoder):
+        return {"labels": list(encoder.labels), "problem_type": "multi_label_classification"}
     if not isinstance(encoder, NumberEncoder):
         return {}
     offset, scale = (x.ravel().tolist() for x in encoder.scaling.arrays(encoder.shape))

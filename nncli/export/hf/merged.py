@@ -110,5 +110,5 @@ def _labels(head: Head, count: int) -> dict[str, Any]:
     return {
         "id2label": dict(enumerate(labels)),
         "label2id": {label: n for n, label in enumerate(labels)},
-        "problem_type": None if "labels" in about else "regression",
+        "problem_type": about.get("problem_type") if "labels" in about else "regression",
     }

@@ -19,6 +19,7 @@ from nncli.data.encoders import (
     ImageEncoder,
     IndexEncoder,
     MaskEncoder,
+    MultiLabelEncoder,
     NumberEncoder,
     TokenizerEncoder,
     TokensEncoder,
@@ -40,6 +41,7 @@ HOLDS = {
     "language": "indices",
     "image": "pixels",
     "mask": "indices",
+    "labels": "flags",
 }
 """What an input holds, by its field's type."""
 _FAR = 4096
@@ -73,6 +75,9 @@ def transform(encoder: Encoder, raw: Value, dtype: str, masked: bool) -> Value:
         return ops.cast(_nan_to_zero(scaled) if masked else scaled, dtype)
     if isinstance(encoder, ImageEncoder) and (own := encoder.preprocessor):
         return (raw - ops.constant(own.mean, dtype)) / ops.constant(own.deviation, dtype)
+    if isinstance(encoder, MultiLabelEncoder):
+        constants = [0 if at in encoder.constants else None for at in range(len(encoder.labels))]
+        return _with_constants(raw, constants, raw.shape[-1:])
     return raw
 
 
@@ -133,12 +138,14 @@ def _is_index(feature: Feature) -> bool:
 def description(encoder: Encoder) -> dict[str, Any]:
     """Describe the preprocessing that the file leaves to its user, for the metadata."""
     found: dict[str, Any] = {"type": encoder.type_name, "columns": list(encoder.columns)}
-    if isinstance(encoder, IndexEncoder):
+    if isinstance(encoder, IndexEncoder | MultiLabelEncoder):
         found["labels"] = list(encoder.labels)
-    if isinstance(encoder, CategoryEncoder):
+    if isinstance(encoder, NumberEncoder | CategoryEncoder) and encoder.lists:
+        found["aligned_with"] = encoder.lists.aligned_with
+    if isinstance(encoder, CategoryEncoder | MultiLabelEncoder):
         found["unknown"] = len(encoder.labels) - 1 if encoder.unknown else None
-        if len(encoder.classes) > 1:
-            found["labels_per_column"] = list(map(len, encoder.classes))
+    if isinstance(encoder, CategoryEncoder) and len(encoder.classes) > 1:
+        found["labels_per_column"] = list(map(len, encoder.classes))
     notations = {column: encoder.notation(column) for column in encoder.columns}
     if units := {column: each.unit for column, each in notations.items() if each and each.unit}:
         found["units"] = units

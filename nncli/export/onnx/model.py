@@ -17,6 +17,7 @@ from nncli.data.encoders import (
     FeaturesEncoder,
     IndexEncoder,
     LanguageEncoder,
+    MultiLabelEncoder,
     NumberEncoder,
     TokensEncoder,
 )
@@ -98,8 +99,10 @@ def _outputs(saved: SavedModel, softmax: bool) -> tuple[dict[str, Value], dict[s
         target, encoder = objective.targets.get(name), saved.encoders.get(name)
         value, described[name] = target.prediction if target else value, {"holds": "values"}
         with using(ORIGIN, Origin(f"outputs.{name}")):
-            if target and isinstance(encoder, IndexEncoder | LanguageEncoder):
-                value = composites.softmax(value) if softmax else value
+            if target and isinstance(encoder, IndexEncoder | LanguageEncoder | MultiLabelEncoder):
+                if softmax:
+                    is_labels = isinstance(encoder, MultiLabelEncoder)
+                    value = ops.sigmoid(value) if is_labels else composites.softmax(value)
                 described[name] = {"holds": "probabilities" if softmax else "logits"}
                 described[name] |= fields.description(encoder)
             elif target and isinstance(encoder, NumberEncoder):
@@ -139,7 +142,9 @@ class _FileInputs:
         field_name, _, suffix = name.partition(".")
         if suffix:
             return {
-                "holds": {"length": "lengths", "known": "flags"}.get(suffix, "indices"),
+                "holds": {"length": "lengths", "known": "flags", "starts": "flags"}.get(
+                    suffix, "indices"
+                ),
                 "of": field_name,
             }
         options = self.saved.data.fields[name]
@@ -157,7 +162,7 @@ class _FileInputs:
         encoder, is_padded = self.saved.encoders[variant], self.saved.data.fields[variant].pad
         field_name = self.saved.data.original(variant)  # all members read the same raw input
         name = field_name + dot + suffix
-        if suffix and isinstance(encoder, TokensEncoder) and not is_padded:
+        if suffix in ("known", "length") and isinstance(encoder, TokensEncoder) and not is_padded:
             shape = self.saved.model_spec.specs[field_name].shape or ()
             is_real = self._input(field_name, Type(shape, "int64", batched=True)) > 0
             return is_real if suffix == "known" else ops.reduce_sum(is_real, -1)
@@ -170,7 +175,9 @@ class _FileInputs:
         else:
             masked = self.saved.model_spec.specs[name].masked
             value = fields.transform(encoder, raw, type.dtype, masked)
-        if not is_padded:
+        if (lists := getattr(encoder, "lists", None)) and lists.follows_words:
+            return ops.mask(self._input(f"{name}.known", Type(type.shape, "bool", True)), value)
+        if not (is_padded or lists):
             return value
         length = self._input(f"{field_name}.length", Type((), "int64", batched=True))
         steps = ops.reshape(ops.arange(type.shape[0]), (-1, *(1,) * (len(type.shape) - 1)))

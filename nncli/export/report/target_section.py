@@ -19,6 +19,7 @@ from nncli.data.encoders import (
     IndexEncoder,
     LanguageEncoder,
     MaskEncoder,
+    MultiLabelEncoder,
     NumberEncoder,
     TokenizerEncoder,
     TokensEncoder,
@@ -44,7 +45,7 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Graph
 from nncli.ir.types import FLOAT, Array, using
 from nncli.model.objective.targets import Target
-from nncli.recipe.field_spec import predicts_next
+from nncli.recipe.field_spec import ListSpec, MultiLabelSpec, predicts_next
 from nncli.runtime.runner import Feeds, Runner, Runtime, chunk_rows
 
 Pairs = Counter[tuple[int, int]]
@@ -73,7 +74,10 @@ class TargetResult:
         plan, share = run.plan, seconds / len(run.parts)
         target, encoder = plan.model.objective.targets[name], plan.encoders[name]
         self._plan, self.name, self.columns, self.split = plan, name, encoder.columns, run.split
-        self.labels = encoder.labels if isinstance(encoder, IndexEncoder) else None
+        self.labels = (
+            encoder.labels if isinstance(encoder, IndexEncoder | MultiLabelEncoder) else None
+        )
+        self.is_multi_label = isinstance(encoder, MultiLabelEncoder)
         self.is_language = isinstance(encoder, LanguageEncoder)
         if isinstance(encoder, LanguageEncoder):  # the logits may be wider than the vocabulary
             unused = range(len(encoder.labels), target.prediction.shape[-1])
@@ -147,7 +151,8 @@ def _sample(
         wanted = {"actual": target.actual, "known": known}
         if predicts:
             wanted |= {"predicted": observed_values(target)["predicted"], "loss": target.losses}
-        if predicts and target.spec.classes and not predicts_next(target.spec):
+        is_one_class = target.spec.classes and not isinstance(target.spec, MultiLabelSpec)
+        if predicts and is_one_class and not predicts_next(target.spec):
             wanted["confidence"] = ops.reduce_max(composites.softmax(target.prediction), -1)
         values = [ops.for_each_row(value) for value in wanted.values()]
     count = min(len(rows), -(-_MAX_ELEMENTS // values[0].type.size))
@@ -178,13 +183,21 @@ def _baseline(
     actual, known = train["actual"], train["known"]
     accumulator: CategoryAccumulator | NumberAccumulator
     if classes := target.spec.classes:
-        guess = np.full(actual.shape[1:], np.bincount(actual[known], minlength=1).argmax())
+        if isinstance(target.spec, MultiLabelSpec):
+            guess = (actual * known).reshape(-1, classes).sum(0).argmax(0, keepdims=True)
+            answer = np.arange(actual.shape[1]) % classes == guess
+        else:
+            guess = answer = np.bincount(actual[known], minlength=1).argmax(0, keepdims=True)
         own = new_accumulator(target.spec, encoder)
         accumulator = own if isinstance(own, CategoryAccumulator) else CategoryAccumulator(classes)
     else:
+        accumulator = NumberAccumulator(spec=target.spec)
+        if isinstance(target.spec, ListSpec):
+            width = target.actual.type.size // target.actual.shape[0]
+            actual, known = actual.reshape(-1, width), known.reshape(-1, width)
         guess = np.asarray(actual.sum(0, float, where=known) / np.maximum(known.sum(0), 1))
-        accumulator = NumberAccumulator()
-    guesses = np.broadcast_to(guess, scored["actual"].shape)
+        answer = np.resize(guess, scored["actual"].shape[1])
+    guesses = np.broadcast_to(answer, scored["actual"].shape)
     accumulator.add(scored["actual"], guesses, known=scored["known"])
     scores = accumulator.result() | {"auc": 0.5}
     return guess, {name: score for name, score in scores.items() if name in target.metrics}
@@ -205,6 +218,10 @@ def target_section(result: TargetResult) -> Iterator[Element]:
         yield from pictures
         yield tag("h3", "Pixels")
         yield from _classes(result, result.labels)
+    elif result.known.any() and result.labels and result.is_multi_label:
+        yield from _label_scores(result, result.labels)
+        yield tag("h3", "The worst rows")
+        yield _worst_rows(result)
     elif result.known.any():
         yield from _classes(result, result.labels) if result.labels else _numbers(result)
         if result.labels and result.confidence is not None:
@@ -234,6 +251,23 @@ def _classes(result: TargetResult, labels: Sequence[str]) -> Iterator[Element]:
             for (actual, guess), n in wrong[:_MAX_CONFUSIONS]
         )
         yield table(["actual", "predicted"], ["times", "of the class"], rows)
+
+
+def _label_scores(result: TargetResult, labels: Sequence[str]) -> Iterator[Element]:
+    """Yield a table of each label's precision, recall and F1, the most frequent first."""
+    true, found = (
+        ((x > 0) & result.known).reshape(-1, len(labels)) for x in (result.actual, result.predicted)
+    )
+    hits, actual, predicted = (flags.sum(0) for flags in (true & found, true, found))
+    with np.errstate(invalid="ignore"):
+        scores = np.stack([hits / predicted, hits / actual, 2 * hits / (actual + predicted)], 1)
+    rows = (
+        [label(labels[at]), f"{actual[at]:,}", *map(markup.format_number, scores[at].tolist())]
+        for at in np.argsort(-actual, kind="stable")[:_MAX_CLASSES]
+    )
+    yield table(["label"], ["rows", "precision", "recall", "f1"], rows)
+    if len(labels) > _MAX_CLASSES:
+        yield note(f"The table shows the {_MAX_CLASSES} most frequent labels.")
 
 
 def _matrix(pairs: Pairs, totals: Sequence[int], names: dict[int, str]) -> Element:
@@ -311,12 +345,15 @@ def _worst_rows(result: TargetResult) -> Element:
     words = {"row": [part.describe(index) for part, index in located]}
     if any(texts := list(map(result.text, *zip(*located, strict=True), elements))):
         words["text, as read"] = [markup.shortened(label(each), 120) for each in texts]
-    if (width := result.actual.shape[1]) > 1:
+    labels = ("no", "yes") if result.is_multi_label else result.labels
+    if result.labels and result.is_multi_label:
+        words["label"] = [label(result.labels[at % len(result.labels)]) for at in elements]
+    elif (width := result.actual.shape[1]) > 1:
         names = result.columns if len(result.columns) == width else range(width)
         words["element"] = [str(names[element]) for element in elements]
-    if result.labels:
-        words["actual"] = [label(result.labels[index]) for index in actual]
-        words["predicted"] = [label(result.labels[index]) for index in predicted]
+    if labels:
+        words["actual"] = [label(labels[int(index)]) for index in actual]
+        words["predicted"] = [label(labels[index]) for index in predicted]
         figures = {"probability of actual": np.exp(-result.losses[worst], dtype=float)}
     else:
         error = np.subtract(predicted, actual, dtype=float)

@@ -33,14 +33,9 @@ class _Normalised(NamedTuple):
 
 def logits_of(output: Value) -> Value:
     """Return a category's logits: the output, or the input of the softmax that it ends in."""
-    probabilities, copies = output, []
-    while isinstance(probabilities.op, each.Copy):
-        copies.append(probabilities.op)
-        (probabilities,) = probabilities.node.inputs
+    probabilities, copies = _behind_copies(output)
     if (softmax := _softmax_of(probabilities)) and softmax.axes == (-1,):
-        output = softmax.operand
-        for copy in reversed(copies):  # one may stop the gradient
-            output = copy(output)
+        output = _copied(softmax.operand, copies)
     if kind := _probabilities([output], {}).get(output):
         raise NncliError(
             "a category's output must be logits or end in one softmax over the classes, "
@@ -48,6 +43,34 @@ def logits_of(output: Value) -> Value:
             help=f"remove that `{kind}`, or output the `log` of the probabilities",
         )
     return output
+
+
+def label_logits_of(output: Value) -> Value:
+    """Return the logits of `labels`: the output, or the input of the sigmoid that it ends in."""
+    probabilities, copies = _behind_copies(output)
+    if isinstance(probabilities.op, Sigmoid):
+        output = _copied(probabilities.node.inputs[0], copies)
+    if kind := _probabilities([output], {}).get(output):
+        raise NncliError(
+            "the output for `labels` must be logits or end in one sigmoid, "
+            f"but this one is made of probabilities from a `{kind}`",
+            help=f"remove that `{kind}`",
+        )
+    return output
+
+
+def _behind_copies(value: Value) -> tuple[Value, list[each.Copy]]:
+    copies = []
+    while isinstance(value.op, each.Copy):
+        copies.append(value.op)
+        (value,) = value.node.inputs
+    return value, copies
+
+
+def _copied(value: Value, copies: Sequence[each.Copy]) -> Value:
+    for copy in reversed(copies):  # one may stop the gradient
+        value = copy(value)
+    return value
 
 
 def check_logits(value: Value) -> None:

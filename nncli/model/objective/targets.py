@@ -6,7 +6,7 @@ a pretrained tokenizer is a language model's, in which each position predicts th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,16 @@ from nncli.ir import composites, ops
 from nncli.ir.graph import Value
 from nncli.ir.types import ShapeError, show
 from nncli.model.core.scope import Scope
-from nncli.model.objective.probabilities import logits_of
+from nncli.model.objective.probabilities import label_logits_of, logits_of
 from nncli.model.objective.weighting import class_weights
-from nncli.recipe.field_spec import FieldSpec, MaskSpec, TokensSpec, predicts_next
+from nncli.recipe.field_spec import (
+    FieldSpec,
+    ListSpec,
+    MaskSpec,
+    MultiLabelSpec,
+    TokensSpec,
+    predicts_next,
+)
 
 _IMPOSSIBLE = -1e9  # as a logit; -inf would look like a failure
 
@@ -26,23 +33,49 @@ class Target:
     """A `Target` pairs an output with the field that it predicts, and has its default loss."""
 
     spec: FieldSpec
+    """The field's spec. That of `labels` has the kind `category`, as its loss is a log loss."""
     prediction: Value
-    """The logits of a category, or the normalised numbers in the field's shape."""
+    """The logits of a category or of labels, or the normalised numbers in the field's shape."""
     actual: Value
     known: Value | None
     """The mask of the elements that are scored, if some are blanks or padding."""
     losses: Value
     weights: Value | None
     """The weight of each of the `losses`, from the mask and `balance`."""
+    positions: Value | None = None
+    """For a list that is aligned with an input, the mask of the positions that it has."""
 
     @classmethod
     def of(cls, scope: Scope, name: str, output: Value) -> Target:
         """Check the output against the field `name`, and compute each element's default loss."""
+        target = cls._of_elements(scope, name, output)
+        if not (isinstance(spec := target.spec, ListSpec) and target.known):
+            return target
+        target = replace(target, losses=ops.mask(target.known, target.losses))
+        if (other := spec.aligned_with) is None:
+            return target
+        if "starts" in scope.state.fields[other].members:
+            return replace(target, positions=scope.read(f"{other}.starts", None) > 0)
+        length = scope.read(f"{other}.length", None)
+        return replace(target, positions=ops.arange(target.actual.shape[0]) < length)
+
+    @classmethod
+    def _of_elements(cls, scope: Scope, name: str, output: Value) -> Target:
         actual, spec = scope.value_of(scope.state.fields[name]), scope.state.specs[name]
         known = scope.read(f"{name}.known", None) if spec.masked else None
         if spec.kind == "category" and not scope.state.is_format_1:
             output = logits_of(output)
         weights = ops.real(known) if known else None
+        if isinstance(spec, MultiLabelSpec):
+            if output.shape != actual.shape:
+                raise ShapeError(
+                    f"the labels `{name}` need logits of shape {show(actual.shape)}, "
+                    f"but got {show(output.shape)}",
+                    help=f"end with a layer of `units: ${name}.classes`",
+                )
+            logits = ops.real(label_logits_of(output))
+            losses = composites.binary_cross_entropy(logits, actual)
+            return cls(replace(spec, kind="category"), logits, actual, known, losses, weights)
         if spec.kind == "number":
             prediction = ops.reshape(composites.paired(output, actual)[0], actual.shape)
             losses = composites.mse(prediction, actual)
@@ -80,7 +113,10 @@ class Target:
             return ["perplexity", "accuracy"]
         if isinstance(self.spec, MaskSpec):
             return ["iou", "accuracy", "f1", *(f"iou_{label}" for label in self.spec.labels)]
-        return ["accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
+        if isinstance(self.spec, MultiLabelSpec):
+            return ["micro_f1", "f1", "accuracy"]
+        entities = ["entity_f1"] if self.spec.marks_spans else []
+        return [*entities, "accuracy", "f1", *(["auc"] if self.spec.classes == 2 else [])]
 
 
 def with_end(spec: FieldSpec, known: Value) -> Value:

@@ -1,8 +1,7 @@
 """This module pairs the images of several folders or globs by their names, as a source."""
 
-import re
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 
 from nncli.diagnostics import NncliError
@@ -78,8 +77,8 @@ def _images(place: Path) -> tuple[Path, set[Path]]:
 def _by_name(root: Path, images: set[Path], trims: bool) -> dict[_Key, Path]:
     """Index images by name. `trims` drops a start and an end that all share, but no digits."""
     stems = [path.stem for path in images] if trims else []
-    start = re.sub(r"\d+$", "", commonprefix(stems))
-    end = re.sub(r"\d+$", "", commonprefix([stem[len(start) :][::-1] for stem in stems]))[::-1]
+    start = _shared_start(stems)
+    end = _shared_start([stem[len(start) :][::-1] for stem in stems])[::-1]
     found: dict[_Key, Path] = {}
     for path in sorted(images):
         key = *path.relative_to(root).parts[:-1], path.stem.removeprefix(start).removesuffix(end)
@@ -87,6 +86,11 @@ def _by_name(root: Path, images: set[Path], trims: bool) -> dict[_Key, Path]:
             message = f"{found[key]} and {path} have the same name, so they cannot be paired"
             raise NncliError(message, help=f"remove one, or give a glob such as `*{path.suffix}`")
     return found
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in shared).rstrip("0123456789")
 
 
 def _paired_count(files: Mapping[str, Mapping[_Key, Path]]) -> int:

@@ -2,7 +2,8 @@
 
 It also reads Parquet, and wraps columns of Arrow types. Numbers, booleans and durations become
 an `ArrayColumn`, binary data an `ImageColumn`, and the rest a `TextColumn`. Lists of one length
-become further axes, and lists of objects, such as a chat's messages, become JSON text.
+become further axes, other lists a `ListColumn`, and lists of objects, such as a chat's messages,
+JSON text.
 """
 
 import json
@@ -27,6 +28,7 @@ from nncli.sources.blocks import BlockStore, CellBlocks
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import ArrayColumn, Column, FileRows, RowOrigin, TextFormat, Zone
 from nncli.sources.columns.image_column import ImageColumn
+from nncli.sources.columns.list_column import ElementOrigin, ListColumn
 from nncli.sources.columns.text_column import TextColumn
 from nncli.sources.files import no_rows, reading
 from nncli.sources.formats.stored_table import StoredTable
@@ -167,17 +169,10 @@ def to_column(
             f"cannot read column `{name}` of {source.name}, of type {dtype}: {error}",
             help="store it as numbers, text, dates or lists of those, or leave it out",
         ) from error
-    except _UnevenLists as error:
-        row, length, usual = error.args
-        raise NncliError(
-            f"{source.origin.describe(row)}: column `{name}` holds a list of {length}, "
-            f"where those before it hold {usual}",
-            help="pad or cut the lists to one length",
-        ) from None
 
 
 class _UnevenLists(Exception):
-    """Its arguments are a row, the length of a list there, and that of the lists before it."""
+    """The lists of a column are no array, as they differ in length or are all empty."""
 
 
 def _common_type(types: list[Any]) -> Any:
@@ -211,7 +206,12 @@ def _wrap(name: str, origin: RowOrigin, blocks: CellBlocks, format: TextFormat) 
     # Some writers store text as binary, so only what is not UTF-8 is taken for images.
     if dtype in _BINARY and any(try_cast(cells, pa.string()) is None for cells in blocks):
         return ImageColumn(name, origin, [""] * len(blocks), blocks.whole().to_pylist())
-    elements, dtype, row_shape = _elements(blocks)
+    try:
+        elements, dtype, row_shape = _elements(blocks)
+    except _UnevenLists:
+        inner, sizes = _unnested(blocks)
+        own = ElementOrigin.of(origin, lengths := np.maximum(sizes, 0))
+        return ListColumn(_wrap(name, own, inner, format), lengths, sizes < 0)
     if not isinstance(elements, CellBlocks):
         unit = str(dtype) if pa.types.is_duration(dtype) else ""
         return ArrayColumn(name, origin, elements, boolean=pa.types.is_boolean(dtype), unit=unit)
@@ -224,16 +224,25 @@ def _wrap(name: str, origin: RowOrigin, blocks: CellBlocks, format: TextFormat) 
 
 
 @large.cached
+def _unnested(blocks: CellBlocks) -> tuple[CellBlocks, Array]:
+    """Return the elements of all lists, and how many each list has: -1 for a null."""
+    sizes = blocks.collect(to_numpy(pc.list_value_length(x).cast(pa.int64()), -1) for x in blocks)
+    elements = (_decoded(unchunked(cells).flatten()) for cells in blocks)
+    return CellBlocks.of_filled(elements, blocks.is_large), sizes
+
+
+@large.cached
 def _elements(blocks: CellBlocks) -> tuple[Array | CellBlocks, Any, tuple[int, ...]]:
     """Flatten any lists. Return the elements as numbers or text, their type, and a row's shape."""
-    for block, start in zip(blocks, blocks.starts, strict=False):
-        first, row_shape = _flattened(block, start, ())
+    for block in blocks:
+        first, row_shape = _flattened(block, ())
         if all(row_shape):  # the lists of a block may all be null
             break
+    else:
+        raise _UnevenLists
 
     def flattened() -> Iterable[Cells]:
-        pairs = zip(blocks, blocks.starts, strict=False)
-        return (_flattened(*x, row_shape)[0] for x in pairs) if blocks.is_large else [first]
+        return (_flattened(x, row_shape)[0] for x in blocks) if blocks.is_large else [first]
 
     dtype = first.type
     is_whole = pa.types.is_integer(dtype) and not any(cells.null_count for cells in flattened())
@@ -261,8 +270,8 @@ def _texts(cells: Cells) -> Cells:
     return cells.cast(pa.string())
 
 
-def _flattened(cells: Cells, start: int, wanted: tuple[int, ...]) -> tuple[Cells, tuple[int, ...]]:
-    """Return the elements of the rows from `start` on, and their shape, which may be `wanted`."""
+def _flattened(cells: Cells, wanted: tuple[int, ...]) -> tuple[Cells, tuple[int, ...]]:
+    """Return the elements of some rows, and their shape, which may be `wanted`."""
     is_list = isinstance(cells.type, pa.ListType | pa.LargeListType)
     if is_list and pa.types.is_struct(cells.type.value_type):
         cells = from_texts(json_text(_without_nulls(x)) if x else "" for x in cells.to_pylist())
@@ -270,9 +279,7 @@ def _flattened(cells: Cells, start: int, wanted: tuple[int, ...]) -> tuple[Cells
     if isinstance(cells.type, pa.FixedShapeTensorType):
         cells, shape = _flatten_tensors(unchunked(cells))
     while isinstance(cells.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
-        cells, length = _flatten_lists(
-            unchunked(cells), shape, start, *wanted[len(shape) - 1 :][:1]
-        )
+        cells, length = _flatten_lists(unchunked(cells), *wanted[len(shape) - 1 :][:1])
         shape += (length,)
     return cells, shape[1:]
 
@@ -291,7 +298,7 @@ def _without_nulls(value: Any) -> Any:
 
 def _flatten_tensors(tensors: Cells) -> tuple[Cells, tuple[int, ...]]:
     """Return the elements of Arrow's tensors in row-major order, and the shape of them all."""
-    elements, _ = _flatten_lists(tensors.storage, (len(tensors),), 0)
+    elements, _ = _flatten_lists(tensors.storage)
     stored = (len(tensors), *tensors.type.shape)
     axes = [0, *(axis + 1 for axis in tensors.type.permutation or range(len(stored) - 1))]
     if axes != sorted(axes):
@@ -300,17 +307,14 @@ def _flatten_tensors(tensors: Cells) -> tuple[Cells, tuple[int, ...]]:
     return elements, tuple(stored[axis] for axis in axes)
 
 
-def _flatten_lists(
-    lists: Cells, shape: tuple[int, ...], start: int, length: int | None = None
-) -> tuple[Cells, int]:
+def _flatten_lists(lists: Cells, length: int | None = None) -> tuple[Cells, int]:
     """Return the elements of equally long lists, and that length. A null list gives nulls."""
     lengths = to_numpy(pc.list_value_length(lists), null=-1)
     present = lengths >= 0
     if length is None:
         length = getattr(lists.type, "list_size", int(lengths[present][:1].sum()))
-    if len(uneven := np.flatnonzero(present & (lengths != length))):
-        row = start + int(np.unravel_index(uneven[0], shape)[0])
-        raise _UnevenLists(row, lengths[uneven[0]], length)
+    if (present & (lengths != length)).any():
+        raise _UnevenLists
     elements = lists.flatten()
     if lists.null_count:
         filled = present.repeat(length)
