@@ -1,7 +1,7 @@
-"""This module is the entry point of the three engines: `Engine.compile` makes a `Program`.
+"""This module is the entry point of the engines: `Engine.compile` makes a `Program`.
 
 `reference` interprets the graph. `numpy` and `fused` share one compiler, and differ in their passes
-and their lowering. Both kinds of program have these members:
+and their lowering. `xla` hands the graph to JAX. All kinds of program have these members:
 
 - `bind(inputs, outputs, rows, clock)` returns a function that reads `inputs` and fills `outputs`
   each time it is called. Arrays are contiguous, and batched ones have at least `rows` rows. A timed
@@ -20,7 +20,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -34,17 +34,22 @@ from nncli.engine.passes.fusion import NUMBERS_AS_OPERANDS
 from nncli.engine.passes.pipelines import fused_passes, numpy_passes
 from nncli.engine.primitives import Exchange, exchanged_sizes
 from nncli.engine.subprograms import CaseRunner, ChunkRunner
+from nncli.engine.xla.devices import devices
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Graph, Value
 from nncli.ir.interpreter import trace
 from nncli.ir.subgraphs import prune
 from nncli.ir.types import Array, Origin, Packing, using
+from nncli.recipe.recipe import Precision as Precision
+
+if TYPE_CHECKING:
+    from nncli.engine.xla.program import XlaProgram
 
 EngineName = Literal["reference", "numpy", "fused", "xla"]
-Precision = Literal["float32", "bfloat16"]
 Clock = Callable[[Origin | None], None]
 
-_PROGRAMS: ContextVar[dict[Hashable, CompiledProgram] | None] = ContextVar("programs", default=None)
+_PROGRAMS: ContextVar[dict[Hashable, Program] | None] = ContextVar("programs", default=None)
+_XLA_PROGRAMS: dict[Hashable, Program] = {}  # always kept, as no cache of kernels backs them
 _MAX_PROGRAMS = 32
 
 
@@ -74,17 +79,27 @@ class Engine:
         """
         if self.name == "reference":
             return InterpretedProgram(graph, capacity)
-        overwrites, programs = overwrites or {}, _PROGRAMS.get()
+        overwrites = overwrites or {}
+        programs = _XLA_PROGRAMS if self.name == "xla" else _PROGRAMS.get()
         if programs is None:
-            return CompiledProgram(graph, capacity, self, overwrites, shared)
+            return self._compile(graph, capacity, overwrites, shared)
         key = self, capacity, tuple(overwrites.items()), tuple(shared), _structure(graph)
-        found = programs.pop(key, None) or CompiledProgram(
-            graph, capacity, self, overwrites, shared
-        )
+        found = programs.pop(key, None) or self._compile(graph, capacity, overwrites, shared)
         programs[key] = found
-        if len(programs) > _MAX_PROGRAMS:
-            del programs[next(iter(programs))]
+        for oldest in list(programs)[:-_MAX_PROGRAMS]:
+            programs.pop(oldest, None)
         return found.copy()
+
+    def _compile(
+        self, graph: Graph, capacity: int, overwrites: Mapping[int, int], shared: Collection[int]
+    ) -> Program:
+        if self.name != "xla" or exchanged_sizes(graph):  # a jitted function cannot pause
+            return CompiledProgram(graph, capacity, self, overwrites, shared)
+        device = devices(self.device)[0]
+        from nncli.engine.xla.lowering import lower  # JAX is an extra
+        from nncli.engine.xla.program import XlaProgram
+
+        return XlaProgram(graph, lower(graph, capacity, self.precision), device, overwrites)
 
 
 @contextmanager
@@ -259,7 +274,7 @@ class CompiledProgram:
         self._namespace = namespace
 
 
-Program = InterpretedProgram | CompiledProgram
+Program: TypeAlias = "InterpretedProgram | CompiledProgram | XlaProgram"
 
 
 def _layouts(name: str, values: Sequence[Value]) -> list[Layout]:

@@ -22,10 +22,12 @@ from nncli.engine.arena import CACHE_LINE, aligned_zeros
 from nncli.engine.packed import Locate
 from nncli.engine.passes.packing import pack_tokens
 from nncli.engine.passes.simplify import simplify
-from nncli.engine.program import Clock, CompiledProgram, Engine
+from nncli.engine.program import Clock, CompiledProgram, Engine, InterpretedProgram, Program
+from nncli.engine.resident import Resident
 from nncli.ir import ops
 from nncli.ir.graph import Graph, Node, Value, copy_node, inputs_of, rewrite, toposort
 from nncli.ir.interpreter import interpret
+from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.indexing import OutOfRange
 from nncli.ir.types import BFLOAT16, Array, Type
 from nncli.ir.whole_batch import WholeBatch
@@ -39,6 +41,7 @@ from nncli.sources.progress import advance
 
 _EVALUATION_STEP = -1  # so that draws outside training are the same each time
 _CHUNK_ELEMENTS = 1 << 20
+_DEVICE_CHUNK_ELEMENTS = 1 << 24  # a GPU needs far more work than fits in a cache
 _CHUNK_ROWS = 1024
 _SAMPLED_ROWS = 128
 _READ_IN_PLACE = {
@@ -84,6 +87,8 @@ class Feeds:
         self.step, self.progress = np.full(1, _EVALUATION_STEP), np.ones(1, runtime.weights.dtype)
         self.arrays: dict[Value, Array] = {}
         """The arrays that were allocated for inputs such as fields."""
+        self.residents: dict[Value, Resident] = {}
+        """Those of them that the host never writes again, so that they may stay on a device."""
 
     def zeros(self, value: Value) -> Array:
         """Allocate an aligned array for `value`."""
@@ -105,6 +110,23 @@ class Feeds:
         if value not in self.arrays:
             self.arrays[value] = self.zeros(value)
         return self.arrays[value]
+
+    def bind(
+        self, program: Program, graph: Graph, outputs: Sequence[Array], rows: int
+    ) -> Callable[[], Any]:
+        """Bind the program of `graph` to these arrays. On a device, the weights stay there."""
+        inputs = [self[value] for value in graph.inputs]
+        if isinstance(program, InterpretedProgram | CompiledProgram):
+            return program.bind(inputs, outputs, rows, self.runtime.clock)
+        residents = {at: x for at, x in enumerate(map(self.resident, graph.inputs)) if x}
+        return program.bind(inputs, outputs, rows, residents=residents)
+
+    def resident(self, value: Value) -> Resident | None:
+        """Return the holder of an input's copy on the device, or None if each run sends it."""
+        (kind, path), runtime = Feed.of(value), self.runtime
+        if kind in (FeedKind.TENSOR, FeedKind.MAPPED):
+            return runtime.weights.resident(path, runtime.engine.device, kind is FeedKind.MAPPED)
+        return self.residents.get(value)
 
     def graph_of(self, outputs: Sequence[Value]) -> Graph:
         """Return the graph to compile, which reads mapped tensors as their files hold them.
@@ -187,8 +209,7 @@ class Runner:
 
     def prepare(self, count: int) -> tuple[Callable[..., None], Callable[[], Any]]:
         """Bind the program for `count` rows, and return functions that fill and run it."""
-        inputs = [self._feeds[value] for value in self.graph.inputs]
-        run = self.program.bind(inputs, self.results, count, self._feeds.runtime.clock)
+        run = self._feeds.bind(self.program, self.graph, self.results, count)
         self._bound[count] = self._feeds.filler(self.graph.inputs, count), run
         return self._bound[count]
 
@@ -259,17 +280,21 @@ def split(indices: Array, count: int) -> list[Shard]:
 def chunk_rows(outputs: Sequence[Value], rows: int, engine: str = "auto") -> int:
     """Return how many rows to evaluate at once: enough for large products, few for the cache.
 
-    The `reference` engine computes the padding too, which the compiled ones skip. Rows that read
-    each other go batch by batch.
+    `reference` and `xla` compute the padding too, which the others skip. Rows that read each other
+    go batch by batch.
     """
     for node in toposort(outputs):
         if isinstance(node.op, WholeBatch):
             return max(1, min(rows, node.op.batch or rows))
-    nodes = toposort(outputs if engine == "reference" else _packed(tuple(outputs)) or outputs)
-    types = [value.type for node in nodes for value in node.outputs]
+    elements = _CHUNK_ELEMENTS
+    if engine == "xla":
+        outputs, elements = rewrite(outputs, {}, expand_composite), _DEVICE_CHUNK_ELEMENTS
+    elif engine != "reference":
+        outputs = _packed(tuple(outputs)) or outputs
+    types = [value.type for node in toposort(outputs) for value in node.outputs]
     sizes = (x.size * (x.packing.likely(1) if x.packing else 1) for x in types if x.batched)
     widest = max(sizes, default=1)
-    return max(1, min(rows, _CHUNK_ROWS, _CHUNK_ELEMENTS // widest))
+    return max(1, min(rows, _CHUNK_ROWS, elements // widest))
 
 
 def token_share(outputs: Sequence[Value], rows: RowSource) -> float:

@@ -7,6 +7,7 @@ Only pretrained tensors that never change stay outside it, in their own files.
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, pairwise, starmap
@@ -15,6 +16,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from nncli.engine.resident import Resident
 from nncli.ir.types import Array
 from nncli.model.modules import TensorSpec
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
@@ -55,6 +57,7 @@ class Weights:
         ordered = sorted(own, key=lambda tensor: tensor.role != "parameter")
         self.layout = FlatLayout({tensor.path: tensor.size for tensor in ordered})
         self.flat = group.zeros(self.layout.size, dtype)
+        self._residents: defaultdict[tuple[str, str, bool], Resident] = defaultdict(Resident)
 
     @classmethod
     def of(
@@ -72,7 +75,17 @@ class Weights:
 
     def write_on_root(self, change: Callable[[], T]) -> T:
         """Run `change` on rank 0, and let all ranks see what it wrote. Every rank calls this."""
+        self._drop_copies(self.layout.slices)
         return self.group.write_on_root(self.flat, change)
+
+    def resident(self, path: str, device: str, as_stored: bool) -> Resident:
+        """Return the holder of a tensor's copy on a device, which a write here empties."""
+        return self._residents[path, device, as_stored]
+
+    def _drop_copies(self, paths: Collection[str]) -> None:
+        for (path, *_), resident in self._residents.items():
+            if path in paths:
+                resident.copy = None
 
     def __getitem__(self, path: str) -> Array:
         if path in self.mapped:
@@ -84,6 +97,7 @@ class Weights:
         self.write_on_root(lambda: self.assign({path: given[path] for path in self.layout.slices}))
 
     def assign(self, given: Mapping[str, Tensor]) -> None:
+        self._drop_copies(given)
         for path, tensor in given.items():
             self[path][...] = np.asarray(tensor)
 

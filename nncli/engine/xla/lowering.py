@@ -15,19 +15,19 @@ import numpy as np
 
 from nncli.engine.passes.embedding_products import multiply_tables_first
 from nncli.engine.passes.simplify import canonicalize, simplify
-from nncli.engine.program import Precision
 from nncli.engine.xla import control_flow, products, rules  # noqa: F401 (they register rules)
 from nncli.engine.xla.tracing import Error, Trace
 from nncli.ir.graph import Graph
 from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.whole_batch import WholeBatch
+from nncli.recipe.recipe import Precision
 
 
 class Lowered:
     """A `Lowered` is a graph as a pure function of JAX arrays, which is not yet jitted."""
 
     def __init__(self, graph: Graph, capacity: int, precision: Precision) -> None:
-        self._graph, self._capacity, self._precision = graph, capacity, precision
+        self._graph, self.capacity, self._precision = graph, capacity, precision
         self._errors: list[Error] = []
         self.prefers_static_rows = any(isinstance(node.op, WholeBatch) for node in graph.nodes)
         """Whether rows read each other. With `rows` traced, the host does that in a short batch."""
@@ -41,10 +41,10 @@ class Lowered:
         others may hold anything: they reach no total and no check, and are zeros in the outputs.
         Totals across shards are those of the real rows.
         """
-        is_full = isinstance(rows, int) and rows == self._capacity
-        numbers = (np if isinstance(rows, int) else jnp).arange(self._capacity)
+        is_full = isinstance(rows, int) and rows == self.capacity
+        numbers = (np if isinstance(rows, int) else jnp).arange(self.capacity)
         live = None if is_full else numbers < rows
-        trace = Trace(self._capacity, self._precision, self._errors, live)
+        trace = Trace(self.capacity, self._precision, self._errors, live)
         results = trace.run(self._graph, list(map(jnp.asarray, inputs)))
         return list(map(trace.masked, self._graph.outputs, results)), jnp.asarray(trace.failed)
 

@@ -13,6 +13,7 @@ from nncli.diagnostics import NncliError
 from nncli.engine.cost_model import Work, choose_engine, choose_threads
 from nncli.engine.llvm.host import jit_error
 from nncli.engine.program import Engine, Program
+from nncli.engine.resident import Resident
 from nncli.engine.threads import THREAD_POOL, ThreadPool, thread_limit
 from nncli.inference.generation.decoding_graph import DecodingGraph, logits_at
 from nncli.inference.saved_model import SavedModel
@@ -91,9 +92,10 @@ class CachedDecoder(_Decoder):
             message = f"the cache for {self.length:,} tokens {shortage}"
             raise NncliError(message, help="give a shorter prompt, or fewer `--steps`")
         super().__init__(saved, Work(self._graph, 1, runs), _LONG_CHUNK, saved.recipe.seed)
-        if self._engine.name == "fused":  # NumPy would widen bfloat16 again for each token
+        if self._engine.name in ("fused", "xla"):  # NumPy would widen bfloat16 for each token
             self._graph = self._feeds.graph_of(self._graph.outputs)
         self._feeds.arrays.update(zip(decoding.tables, _tables(saved, decoding), strict=True))
+        self._feeds.residents = {x: Resident() for x in (*decoding.tables, *decoding.states)}
         self._logits = self._feeds.zeros(decoding.logits)
         self._programs: dict[int, Program] = {}
         self._bound: dict[tuple[int, int], Callable[[], Any]] = {}
@@ -120,6 +122,8 @@ class CachedDecoder(_Decoder):
         """Return the size of the chunks in which to read `count` tokens."""
         if self._decoding.is_recurrent:
             return 1
+        if self._engine.name == "xla":  # it computes a whole chunk, however few tokens are in it
+            return 1 if count == 1 else min(self.length, _LONG_CHUNK)
         if count < _LONG_PROMPT:
             return _SHORT_CHUNK
         self._in_long_prompts += count
@@ -130,8 +134,8 @@ class CachedDecoder(_Decoder):
         if capacity not in self._programs:
             overwrites = dict(enumerate(map(graph.inputs.index, states)))
             self._programs[capacity] = self._engine.compile(graph, capacity, overwrites)
-        inputs, outputs = ([self._feeds[x] for x in own] for own in (graph.inputs, states))
-        bound = self._programs[capacity].bind(inputs, [*outputs, self._logits], count)
+        outputs = [*(self._feeds[x] for x in states), self._logits]
+        bound = self._feeds.bind(self._programs[capacity], graph, outputs, count)
         return self._bound.setdefault((capacity, count), bound)
 
 
