@@ -87,7 +87,7 @@ def _for_ranks(job: InferenceJob[T], launcher: Launcher, cores: int) -> _RankJob
     """Spawn the workers that the job is worth, and return what to send them."""
     saved, size = job.predictor.saved, job.predictor.capacity(job.values, len(job.rows))
     asked, chunks = saved.parallel, -(-len(job.rows) // size)
-    if chunks > 1:
+    if chunks > 1 and job.predictor.engine(job.values, len(job.rows)).name != "xla":
         share = token_share(job.values, job.rows)
         workload = Workload(Work(Graph.of(job.values), size * chunks, 1, share))
         launcher.spawn(min(chunks, choose_workers(asked, [workload], cores)))

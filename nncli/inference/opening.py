@@ -11,6 +11,7 @@ from nncli.inference.saved_model import SavedModel
 from nncli.recipe.field_options import FieldOptions
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import Recipe, recipe_from_text, without_pretrained_option
+from nncli.runtime.engine_choice import check_engine_settings, without_saved_engine
 from nncli.storage.model_file import ModelFile
 from nncli.storage.run_folder import read_divergence, read_model
 
@@ -34,8 +35,8 @@ def model_of_file(
         recipe = recipe_from_text(text, name, Path(), report, overrides)
         if overrides.sets or overrides.withs:
             check_fields(recipe, recipe_from_text(text, name, Path(), Report()), report)
-        if recipe.engine == "numpy" and recipe.tree.value["engine"].span.file == recipe.path:
-            recipe = replace(recipe, engine="auto")  # it was chosen for training, however short
+        recipe = without_saved_engine(recipe)
+        check_engine_settings(recipe, report)
         return recipe.with_data_rules(file.data_rules)
 
     def build(own: ModelFile, fold: int | None) -> SavedModel:

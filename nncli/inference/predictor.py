@@ -15,6 +15,7 @@ import numpy as np
 from nncli.data.dataset import Given
 from nncli.data.rows import Rows
 from nncli.diagnostics import Report
+from nncli.engine.program import Engine
 from nncli.inference.evaluator import Evaluator, Scores
 from nncli.inference.outputs import OutputDecoder, OutputOptions, named_values
 from nncli.inference.saved_model import SavedModel
@@ -46,7 +47,7 @@ class Predictor:
         self._decoders = lru_cache(_MAX_PROGRAMS)(partial(OutputDecoder, saved))
         self._evaluators = lru_cache(_MAX_PROGRAMS)(partial(_evaluator, saved))
         self._programs = lru_cache(_MAX_PROGRAMS)(_compile)
-        self._capacities = lru_cache(_MAX_PROGRAMS)(partial(chunk_rows, engine=saved.recipe.engine))
+        self._capacities = lru_cache(_MAX_PROGRAMS)(chunk_rows)
         self._runtimes = lru_cache(_MAX_ROW_COUNTS)(saved.runtime)
 
     def __reduce__(self) -> tuple[type[Predictor], tuple[SavedModel]]:
@@ -120,9 +121,14 @@ class Predictor:
                     spool.append(result.copy())
         return [spool.array() for spool in spools if spool.rows]
 
-    def capacity(self, values: tuple[Value, ...], rows: int) -> int:
+    def engine(self, values: tuple[Value, ...], rows: int) -> Engine:
+        """Return the engine that computes `values` for `rows` rows."""
+        return self._runtimes(values, rows).engine
+
+    def capacity(self, values: tuple[Value, ...], rows: int, calls: int = 1) -> int:
         """Return the size of the chunks in which `values` are computed for `rows` rows."""
-        return self._capacities(values, 1 << (rows - 1).bit_length())
+        engine = self.engine(values, rows * calls)
+        return self._capacities(values, 1 << (rows - 1).bit_length(), engine.name)
 
     def _program(
         self, values: tuple[Value, ...], rows: int, calls: int = 1, seed: int | None = None
@@ -130,7 +136,7 @@ class Predictor:
         runtime = self._runtimes(values, rows * calls)
         if seed is not None:
             runtime = replace(runtime, seed=seed)
-        return self._programs(values, runtime, self.capacity(values, rows))
+        return self._programs(values, runtime, self.capacity(values, rows, calls))
 
 
 def _compile(values: Sequence[Value], runtime: Runtime, capacity: int) -> ShardedRunner:

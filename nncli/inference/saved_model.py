@@ -12,8 +12,7 @@ from nncli.data.encoders import Encoder
 from nncli.data.fields import field_spec
 from nncli.data.splits.leaks import RowSketch
 from nncli.diagnostics import Report
-from nncli.engine.cost_model import Work, choose_engine
-from nncli.engine.program import Engine
+from nncli.engine.cost_model import Work
 from nncli.inference.misfits import raise_other_errors, usable_part
 from nncli.ir.graph import Graph, Value
 from nncli.model.core.scope import Mode
@@ -22,6 +21,7 @@ from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.recipe import Recipe
 from nncli.recipe.tree import Item
+from nncli.runtime.engine_choice import inference_engine
 from nncli.runtime.launcher import ParallelOptions, requested_parallelism
 from nncli.runtime.runner import Runtime, chunk_rows
 from nncli.runtime.weights import Weights
@@ -113,16 +113,11 @@ class SavedModel:
         return partial(SavedModel.of, self.recipe, self.weights.saved(), self.encoders, Report())
 
     def runtime(self, outputs: Sequence[Value], rows: int) -> Runtime:
-        """Return a runtime with the engine that suits computing `outputs` for `rows` rows.
-
-        A saved `engine: fused` counts as `auto`, so llvmlite stays optional.
-        """
+        """Return a runtime with the engine that suits computing `outputs` for `rows` rows."""
         size = chunk_rows(outputs, rows)
-        requested = self.recipe.engine
-        if requested == "fused" and self.recipe.tree.value["engine"].span.file == self.recipe.path:
-            requested = "auto"
-        name = choose_engine(requested, [Work(Graph.of(outputs), size, -(-rows // size))])
-        return Runtime(Engine(name), self.weights, self.recipe.seed)
+        work = Work(Graph.of(outputs), size, -(-rows // size))
+        engine = inference_engine(self.recipe, work, self.weights.group.size)
+        return Runtime(engine, self.weights, self.recipe.seed)
 
     def dataset(self, report: Report, cache: DataCache | None = None) -> Dataset:
         """Read the data that the model was trained and scored on again."""

@@ -24,7 +24,7 @@ from nncli.runtime.runner import Feeds, Runner, Runtime, token_share
 from nncli.training.execution import choose_execution
 from nncli.training.precomputing import step_border
 from nncli.training.steps.average import WeightAverage
-from nncli.training.steps.composite import host_step
+from nncli.training.steps.composite import host_step, make_step, stays_on_devices
 from nncli.training.steps.graph import graphs_of
 from nncli.training.steps.protocol import Batch, StepSetup
 
@@ -42,6 +42,7 @@ class Timings:
     step_ms: float
     """The real step: gathering rows, the program with all its fusion, and the update."""
     update_ms: float
+    """It is 0 on `xla`, whose step is one function."""
     data_ms: float
     """The time to gather the rows."""
 
@@ -74,8 +75,10 @@ class StepBenchmark:
             for graph in self.graphs:
                 graph.outputs = list(reading(graph.outputs, names, dtype, FeedKind.INTERNAL))
         execution = choose_execution(plan, graphs, len(self._rows))
-        self.engine, self.threads = Engine(execution.engine), execution.threads
+        self.engine, self.threads = execution.make_engine(), execution.threads
         self.rows = -(-batch // execution.shards)
+        self._by_node = Engine("numpy") if self.engine.name == "xla" else self.engine
+        """The engine that times each node. XLA's program has no borders between them."""
         weights = plan.initial_weights(stage, writable=stage.trainable)
         self._runtime = Runtime(self.engine, weights, plan.recipe.seed)
         model = stage.evaluation
@@ -84,7 +87,7 @@ class StepBenchmark:
         self._outputs = [graph.outputs for graph in self.graphs] or [forward]
 
     def programs(self) -> list[CompiledProgram]:
-        """Compile each update. `reference` generates no code, so `numpy` replaces it."""
+        """Compile each update. `numpy` stands in for the engines that generate no Python."""
         engine = self.engine if self.engine.name == "fused" else Engine("numpy")
         graphs = map(Feeds(self._runtime, self.rows).graph_of, self._outputs)
         return [CompiledProgram(graph, self.rows, engine, {}, ()) for graph in graphs]
@@ -99,7 +102,7 @@ class StepBenchmark:
         rows, stopwatch = self._rows, _Stopwatch()
         batches = BatchOrder(len(rows), self.rows, shuffle=True, last_batch="keep", seed=0)
         indices = batches.indices(0)
-        timed = replace(self._runtime, engine=replace(self.engine, timed=True), clock=stopwatch)
+        timed = replace(self._runtime, engine=replace(self._by_node, timed=True), clock=stopwatch)
         runners = [Runner(outputs, Feeds(timed, self.rows)) for outputs in self._outputs]
         prepared = [runner.prepare(self.rows) for runner in runners]
 
@@ -115,14 +118,17 @@ class StepBenchmark:
         computing: list[Callable[[], object]] = []
         updating: list[Callable[[], object]] = []
         setup = StepSetup(self._inspected.stage, self.graphs, self._runtime, rows, batches)
-        for graph in self.graphs:
-            train_step, batch = host_step(setup, graph), Batch(indices, 0, 0)
+        batch, is_one_call = Batch(indices, 0, 0), bool(self.graphs) and stays_on_devices(setup)
+        if is_one_call:
+            computing.append(partial(make_step(setup).step, batch, 0))
+        for graph in () if is_one_call else self.graphs:
+            train_step = host_step(setup, graph)
             computing.append(partial(train_step.loss, batch))
             updating.append(partial(train_step.update, batch, 0))
         if not self.graphs:
             forward = Runner(self._outputs[0], Feeds(self._runtime, self.rows))
             computing.append(partial(forward.run, rows, indices))
-        elif (decay := setup.stage.options.ema) is not None:
+        elif not is_one_call and (decay := setup.stage.options.ema) is not None:
             updating.append(WeightAverage(setup, decay).update)
         with thread_limit(self.threads):
             data_ms, _, *own_ms = _medians_ms([gather, by_node, *computing, *updating], seconds)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nncli.diagnostics import NncliError, Report, Span
-from nncli.engine.cost_model import Work, time_estimator
+from nncli.engine.cost_model import Work, choose_engine, time_estimator
 from nncli.engine.program import Engine
+from nncli.engine.threads import usable_threads
 from nncli.engine.xla.devices import device_error, has_gpu_plugin
 from nncli.recipe.recipe import Recipe
 
@@ -35,6 +36,30 @@ def check_engine_settings(recipe: Recipe, report: Report) -> None:
             _span(recipe, "precision"),
             help="remove one of them",
         )
+
+
+def without_saved_engine(recipe: Recipe) -> Recipe:
+    """Return a saved model's recipe with only the engine settings that are given anew.
+
+    The saved ones suited training, perhaps on another machine. `reference` is kept, as a check.
+    """
+
+    def is_saved(key: str) -> bool:
+        return (span := _span(recipe, key)) is not None and span.file == recipe.path
+
+    return replace(
+        recipe,
+        engine="auto" if is_saved("engine") and recipe.engine != "reference" else recipe.engine,
+        device="auto" if is_saved("device") else recipe.device,
+        precision="float32" if is_saved("precision") else recipe.precision,
+    )
+
+
+def inference_engine(recipe: Recipe, work: Work | None, ranks: int = 1) -> Engine:
+    """Return the engine for some work of a trained model. Ranks do not share a GPU unasked."""
+    works = [work] if work else []
+    xla = xla_engine(recipe, works if ranks == 1 else [], usable_threads())
+    return xla or Engine(choose_engine(recipe.engine, works))
 
 
 def xla_engine(recipe: Recipe, works: Sequence[Work], cores: int) -> Engine | None:

@@ -131,6 +131,16 @@ def test_extreme_numbers():
     assert_right([x, n], outputs, [np.array([special], "float32"), np.array([[0, 7, -7, 2]])], 1e-6)
 
 
+def test_a_maximum_equals_one_of_its_elements():
+    """XLA would compute `x` in each kernel, with a fused multiply-add in only some."""
+    inputs = a, b, c = batched(3, 2), batched(2), batched(2)
+    x = a * b - c
+    graph = Graph(inputs, tuple(gradients(ops.reduce_max(x, -1), [a])))
+    with jax_settings():
+        compiled = jax.jit(lower(graph, 3)).lower([y.type.zeros(3) for y in inputs], 2).compile()
+    assert compiled.as_text().count(" subtract(") == 1
+
+
 @pytest.mark.parametrize("traced", [True, False])
 def test_rows_that_read_each_other(traced):
     x, numbers = batched(2, dtype="float64"), batched(dtype="int64")

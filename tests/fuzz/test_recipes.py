@@ -60,7 +60,7 @@ def check_shapes_and_gradients(example, project):
     return subject.plan.initial_tensors(subject.stage), subject.stage.frozen
 
 
-def check_engines_agree(example, project, start):
+def check_engines_agree(example, project, start, engines=("numpy", "fused")):
     """`reference` takes each batch whole.
 
     The run on the recipe's own engine is returned. It alone has a validation split.
@@ -68,7 +68,7 @@ def check_engines_agree(example, project, start):
     (initial, frozen), recipe = start, example.recipe
     wanted = project.train(recipe, "engine=reference", "parallel.shards=1", out="reference")
     runs = {}
-    for engine in ("numpy", "fused"):
+    for engine in engines:
         sets = [f"data.valid={project.folder / 'data.npz'}", "data.allow_leaks=true"]
         scored = sets if engine == recipe["engine"] else []
         runs[engine] = project.train(recipe, f"engine={engine}", *scored, out=engine)
@@ -86,7 +86,7 @@ def check_engines_agree(example, project, start):
     return runs[recipe["engine"]]
 
 
-def check_saved_model(example, run):
+def check_saved_model(example, run, rounding=0):
     """It scores as it did in memory, and a row's result is the same in any company."""
     saved, plain = (
         nncli.load(run.folder, settings={"engine": engine})
@@ -94,7 +94,7 @@ def check_saved_model(example, run):
     )
     columns = example.columns
     assert saved.evaluate(columns) == pytest.approx(
-        run.summary["metrics"]["valid"], rel=0, abs=0, nan_ok=True
+        run.summary["metrics"]["valid"], rel=rounding, abs=rounding, nan_ok=True
     )
     together = plain.predict(columns, outputs={"out": "out"})["out"]
     rows = np.arange(len(together))[::-3]

@@ -26,7 +26,7 @@ class XlaProgram:
         self, graph: Graph, lowered: Lowered, device: jax.Device, overwrites: Mapping[int, int]
     ) -> None:
         self._graph, self._lowered, self._overwrites = graph, lowered, overwrites
-        self._sharding = jax.sharding.SingleDeviceSharding(device)
+        self._device, sharding = device, jax.sharding.SingleDeviceSharding(device)
         is_static = lowered.prefers_static_rows or lowered.capacity == 1
         count = len(graph.inputs)
 
@@ -36,8 +36,8 @@ class XlaProgram:
 
         self._function = jax.jit(
             function,
-            in_shardings=self._sharding,
-            out_shardings=self._sharding,
+            in_shardings=sharding,
+            out_shardings=sharding,
             static_argnums=(0,) if is_static else (),
             donate_argnums=1,
         )
@@ -67,10 +67,7 @@ class XlaProgram:
         def sent(at: int) -> Any:
             if (resident := residents.get(at)) is None:
                 return _padded(inputs[at], shapes[at])
-            if resident.copy is None:
-                array, may_alias = _padded(inputs[at], shapes[at]), at not in kept.values()
-                resident.copy = jax.device_put(array, self._sharding, may_alias=may_alias)
-            return resident.copy
+            return on_device(resident, inputs[at], self._device, may_alias=at not in kept.values())
 
         def run() -> None:
             with jax_settings(), reporting_out_of_memory():
@@ -87,6 +84,15 @@ class XlaProgram:
                 np.copyto(out, result[: len(out)])
 
         return run
+
+
+def on_device(
+    resident: Resident, array: Array, device: jax.Device, may_alias: bool = True
+) -> jax.Array:
+    """Return the device's copy of an array. On a CPU, `may_alias` lets it share the memory."""
+    if resident.copy is None:
+        resident.copy = jax.device_put(array, device, may_alias=may_alias)
+    return resident.copy
 
 
 def _padded(array: Array, shape: Shape) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nncli.diagnostics import NncliError
-from nncli.engine.xla.ties import compared_with_themselves
+from nncli.engine.xla.ties import compared_with_themselves, computed_once
 from nncli.ir.graph import Graph, Node, Primitive, Value
 from nncli.ir.primitives.elementwise import aligned
 from nncli.ir.types import Array
@@ -49,14 +49,14 @@ class Trace:
 
     def run(self, graph: Graph, inputs: Sequence[jax.Array]) -> list[jax.Array]:
         values = dict(zip(graph.inputs, inputs, strict=True))
-        stored = compared_with_themselves(graph)
+        compared = compared_with_themselves(graph)
         for node in graph.nodes:
             lowered = RULES.get(type(node.op), on_host)
             results = lowered(self, node.op, node, *(values[x] for x in node.inputs))
             results = results if isinstance(results, list) else [results]
             for y, result in zip(node.outputs, results, strict=True):
                 assert result.dtype == y.type.dtype, node.op
-                result = jax.lax.optimization_barrier(result) if y in stored else result
+                result = computed_once(result) if y in compared else result
                 values[y] = jnp.broadcast_to(result, y.type.array_shape(self.capacity))
         return [values[y] for y in graph.outputs]
 

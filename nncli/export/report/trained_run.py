@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nncli.engine.llvm.host import jit_error
 from nncli.engine.program import Engine
 from nncli.inference.column_summaries import Summaries
 from nncli.inference.own_splits import SplitParts
 from nncli.inference.predictor import Predictor
+from nncli.runtime.engine_choice import inference_engine
 from nncli.storage.model_file import ModelFile
 from nncli.training.plan import Plan
 from nncli.training.run_writer import saved_model
@@ -31,14 +31,14 @@ class TrainedRun:
 
     @property
     def engine(self) -> Engine:
-        name = self.plan.recipe.engine
-        return Engine("numpy" if name == "auto" or (name == "fused" and jit_error()) else name)
+        return inference_engine(self.plan.recipe, None)
 
     @classmethod
     def of_plan(cls, plan: Plan, summary: Mapping[str, Any]) -> TrainedRun:
         """Return the run that `plan` has just trained."""
         is_long = summary["seconds"] > _SECONDS_TO_FUSE
-        recipe = replace(plan.recipe, engine=summary["engine"] if is_long else "numpy")
+        recipe = replace(plan.recipe, device=summary.get("device", "cpu"))
+        recipe = replace(recipe, engine=summary["engine"] if is_long else "numpy")
         file = ModelFile.read(Path(summary["run"]))
         plan = replace(plan, recipe=recipe).trained(file.tensors)
         saved, last = saved_model(plan), plan.stages[-1]

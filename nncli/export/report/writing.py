@@ -83,7 +83,8 @@ def page(run: TrainedRun, summary: Mapping[str, Any]) -> bytes:
         with thread_limit(1):  # further threads would only wait
             explanation = explanation_section(run, seconds)
         is_quick = _STEPS_TO_TIME * _step_seconds(run, summary) < max(seconds, _SECONDS_TO_TIME)
-        if is_quick and summary["parameters"] <= _MAX_TO_TIME:
+        has_node_times = run.engine.name != "xla"  # XLA fuses across nodes
+        if is_quick and has_node_times and summary["parameters"] <= _MAX_TO_TIME:
             bench = StepBenchmark(inspected)
             timings = bench.measure(seconds / 10)
             timed = f"Times are medians for {bench.rows:,} rows on the {bench.engine.name} engine."

@@ -10,8 +10,7 @@ import numpy as np
 
 from nncli.data.text.chat import shared_length
 from nncli.diagnostics import NncliError
-from nncli.engine.cost_model import Work, choose_engine, choose_threads
-from nncli.engine.llvm.host import jit_error
+from nncli.engine.cost_model import Work, choose_threads
 from nncli.engine.program import Engine, Program
 from nncli.engine.resident import Resident
 from nncli.engine.threads import THREAD_POOL, ThreadPool, thread_limit
@@ -22,6 +21,7 @@ from nncli.ir.graph import Graph, Input, Value
 from nncli.ir.interpreter import interpret
 from nncli.ir.types import Array, Type, using
 from nncli.parallel.machine import memory_shortage
+from nncli.runtime.engine_choice import inference_engine
 from nncli.runtime.runner import Feeds, Runner, Runtime
 
 _SHORT_CHUNK = 8  # tokens; products of so few rows read their weights in place
@@ -34,9 +34,7 @@ class _Decoder:
     """A `_Decoder` has the engine, the threads and the arrays for many runs of one graph."""
 
     def __init__(self, saved: SavedModel, work: Work, capacity: int, seed: int) -> None:
-        asked = saved.recipe.engine
-        asked = "auto" if asked == "fused" and jit_error() else asked
-        self._engine = Engine(choose_engine(asked, [work]))
+        self._engine = inference_engine(saved.recipe, work)
         self._feeds = Feeds(Runtime(self._engine, saved.weights, seed), capacity)
         self._pool = ThreadPool(saved.parallel.threads or choose_threads(work))
         weakref.finalize(self, self._pool.close)

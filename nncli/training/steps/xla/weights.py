@@ -11,7 +11,9 @@ import numpy as np
 from jax.sharding import Sharding
 
 from nncli.engine.xla.context import jax_settings, reporting_out_of_memory
+from nncli.engine.xla.devices import devices
 from nncli.engine.xla.lowering import lower
+from nncli.engine.xla.program import on_device
 from nncli.ir.graph import Graph, Value
 from nncli.ir.types import Array
 from nncli.model.feeds import Feed, FeedKind
@@ -50,12 +52,15 @@ class DeviceWeights:
     @using_devices()
     def constants(self, inputs: Iterable[Value]) -> dict[str, jax.Array]:
         """Return those of the inputs' tensors that never change, each of which is sent once."""
-        found = {}
+        found, feeds = {}, Feeds(self._runtime, 1)
+        first = devices(self._runtime.engine.device)[0]
         for value in inputs:
             kind, path = feed = Feed.of(value)
             if kind in (FeedKind.TENSOR, FeedKind.MAPPED) and path not in self.changing:
                 if feed not in self._constants:
-                    array = Feeds(self._runtime, 1)[value]
+                    resident = feeds.resident(value)  # which evaluation reads too
+                    assert resident
+                    array = on_device(resident, feeds[value], first)
                     self._constants[feed] = jax.device_put(array, self._sharding)
                 found[path] = self._constants[feed]
         return found
