@@ -24,7 +24,7 @@ from nncli.runtime.runner import Feeds, Runner, Runtime, token_share
 from nncli.training.execution import choose_execution
 from nncli.training.precomputing import step_border
 from nncli.training.steps.average import WeightAverage
-from nncli.training.steps.composite import host_step, make_step, stays_on_devices
+from nncli.training.steps.composite import host_step, make_step
 from nncli.training.steps.graph import graphs_of
 from nncli.training.steps.protocol import Batch, StepSetup
 
@@ -118,7 +118,7 @@ class StepBenchmark:
         computing: list[Callable[[], object]] = []
         updating: list[Callable[[], object]] = []
         setup = StepSetup(self._inspected.stage, self.graphs, self._runtime, rows, batches)
-        batch, is_one_call = Batch(indices, 0, 0), bool(self.graphs) and stays_on_devices(setup)
+        batch, is_one_call = Batch(indices, 0, 0), bool(self.graphs) and self.engine.name == "xla"
         if is_one_call:
             computing.append(partial(make_step(setup).step, batch, 0))
         for graph in () if is_one_call else self.graphs:

@@ -15,6 +15,7 @@ from nncli.model.copies import recopied, tied
 from nncli.model.layer_types.fitted import FittedLayer
 from nncli.model.model import Model
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from nncli.runtime.engine_choice import xla_engine
 from nncli.runtime.runner import chunk_rows
 from nncli.runtime.weights import Weights
 from nncli.sources.mapped_tensors import Tensor
@@ -101,6 +102,9 @@ def _reset_tensors(plan: Plan, number: int) -> dict[str, Array]:
 def _fitter(plan: Plan, stage: Stage, group: ProcessGroup, callback: Callback) -> Fitter:
     # Fitting never uses `fused`, so the engine that `auto` picks cannot change its result.
     engine = Engine("reference" if plan.recipe.engine == "reference" else "numpy")
+    if plan.recipe.needs_xla:
+        works = fitting_works(plan) if plan.model.is_sized else []
+        engine = replace(xla_engine(plan.recipe, works, 1) or engine, precision="float32")
     seed, shards = plan.recipe.seed, plan.parallel.shards or 1
     return Fitter(stage.splits["train"], plan.encoders, engine, seed, shards, group, callback)
 

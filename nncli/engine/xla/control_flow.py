@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from nncli.engine.xla.tracing import Trace, on_host, rule
+from nncli.engine.xla.tracing import JaxTrace, on_host, rule
 from nncli.ir.control_flow.loop import Loop
 from nncli.ir.control_flow.when import When
 from nncli.ir.graph import Node, Value
@@ -30,7 +30,7 @@ def _all_true(active: Value) -> bool:
 
 
 @rule(Loop)
-def _loop(trace: Trace, op: Loop, node: Node, active: jax.Array, *operands: jax.Array) -> Any:
+def _loop(trace: JaxTrace, op: Loop, node: Node, active: jax.Array, *operands: jax.Array) -> Any:
     """Scan over all steps, or else run a `while` loop over only those that are taken."""
     starts, captures = list(operands[: op.carries]), operands[op.carries + op.sequences :]
     sequences = [x.swapaxes(0, 1) for x in operands[op.carries :][: op.sequences]]
@@ -68,7 +68,7 @@ def _loop(trace: Trace, op: Loop, node: Node, active: jax.Array, *operands: jax.
 
 
 @rule(When)
-def _when(trace: Trace, op: When, node: Node, picked: jax.Array, *operands: jax.Array) -> Any:
+def _when(trace: JaxTrace, op: When, node: Node, picked: jax.Array, *operands: jax.Array) -> Any:
     """Run the body on all rows, of which only those picked are real. Packed rows stay in place."""
     picked = trace.masked(node.inputs[0], picked)
     inner, any_picked = trace.inner(live=picked), picked.any()
@@ -84,12 +84,14 @@ def _when(trace: Trace, op: When, node: Node, picked: jax.Array, *operands: jax.
 
 
 @rule(AllRows)
-def _all_rows(trace: Trace, op: AllRows, node: Node, x: jax.Array, index: jax.Array) -> jax.Array:
+def _all_rows(
+    trace: JaxTrace, op: AllRows, node: Node, x: jax.Array, index: jax.Array
+) -> jax.Array:
     return x[None]
 
 
 @rule(WholeBatch)
-def _whole_batch(trace: Trace, op: WholeBatch, node: Node, *operands: jax.Array) -> Any:
+def _whole_batch(trace: JaxTrace, op: WholeBatch, node: Node, *operands: jax.Array) -> Any:
     """Trace the body for the number of rows. If that is traced, a short batch runs on the host."""
 
     def on_device(rows: int) -> tuple[list[jax.Array], jax.Array]:

@@ -16,7 +16,7 @@ import numpy as np
 from nncli.engine.passes.embedding_products import multiply_tables_first
 from nncli.engine.passes.simplify import canonicalize, simplify
 from nncli.engine.xla import control_flow, products, rules  # noqa: F401 (they register rules)
-from nncli.engine.xla.tracing import Error, Trace
+from nncli.engine.xla.tracing import Error, JaxTrace
 from nncli.ir.graph import Graph
 from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.whole_batch import WholeBatch
@@ -44,7 +44,7 @@ class Lowered:
         is_full = isinstance(rows, int) and rows == self.capacity
         numbers = (np if isinstance(rows, int) else jnp).arange(self.capacity)
         live = None if is_full else numbers < rows
-        trace = Trace(self.capacity, self._precision, self._errors, live)
+        trace = JaxTrace(self.capacity, self._precision, self._errors, live)
         results = trace.run(self._graph, list(map(jnp.asarray, inputs)))
         return list(map(trace.masked, self._graph.outputs, results)), jnp.asarray(trace.failed)
 

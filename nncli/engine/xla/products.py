@@ -10,13 +10,13 @@ from jax import lax
 
 from nncli.engine.kv_cache import CachedAttention
 from nncli.engine.xla.rules import by_row
-from nncli.engine.xla.tracing import Trace, rule
+from nncli.engine.xla.tracing import JaxTrace, rule
 from nncli.ir.graph import Node
 from nncli.ir.primitives.contract import ROW, Contract
 from nncli.ir.primitives.convolution import Conv, ConvFilterGrad, ConvTranspose, Geometry
 
 
-def _factor(trace: Trace, x: jax.Array) -> jax.Array:
+def _factor(trace: JaxTrace, x: jax.Array) -> jax.Array:
     return x.astype(trace.precision) if x.dtype == "float32" else x
 
 
@@ -25,13 +25,13 @@ def _precision(x: jax.Array) -> lax.Precision:
     return lax.Precision.DEFAULT if x.dtype == jnp.bfloat16 else lax.Precision.HIGHEST
 
 
-def _einsum(trace: Trace, formula: str, a: jax.Array, b: jax.Array) -> jax.Array:
+def _einsum(trace: JaxTrace, formula: str, a: jax.Array, b: jax.Array) -> jax.Array:
     dtype, a, b = a.dtype, _factor(trace, a), _factor(trace, b)
     return jnp.einsum(formula, a, b, precision=_precision(a), preferred_element_type=dtype)
 
 
 @rule(Contract)
-def _contract(trace: Trace, op: Contract, node: Node, *operands: jax.Array) -> jax.Array:
+def _contract(trace: JaxTrace, op: Contract, node: Node, *operands: jax.Array) -> jax.Array:
     left, right, result = (ROW if x.type.batched else "" for x in node.inputs + node.outputs)
     a, b = (
         (trace.masked(value, x) if op.rows else x) if value.type.batched else x[0]
@@ -47,7 +47,7 @@ def _contract(trace: Trace, op: Contract, node: Node, *operands: jax.Array) -> j
 
 @rule(CachedAttention)
 def _cached_attention(
-    trace: Trace, op: CachedAttention, node: Node, *operands: jax.Array
+    trace: JaxTrace, op: CachedAttention, node: Node, *operands: jax.Array
 ) -> jax.Array:
     queries, (keys,), (values,), position = operands
     (size, groups, width), rows = keys.shape, len(queries)
@@ -84,7 +84,7 @@ def _adjoint(linear: Callable[..., jax.Array], shape: tuple[int, ...], dy: jax.A
 
 
 @rule(Conv, ConvTranspose)
-def _conv(trace: Trace, op: Conv | ConvTranspose, node: Node, *operands: jax.Array) -> jax.Array:
+def _conv(trace: JaxTrace, op: Conv | ConvTranspose, node: Node, *operands: jax.Array) -> jax.Array:
     g, (x, filters) = op.geometry, (_factor(trace, x) for x in operands)
 
     def apply(x: jax.Array, filters: jax.Array) -> jax.Array:
@@ -97,7 +97,9 @@ def _conv(trace: Trace, op: Conv | ConvTranspose, node: Node, *operands: jax.Arr
 
 
 @rule(ConvFilterGrad)
-def _filter_grad(trace: Trace, op: ConvFilterGrad, node: Node, *operands: jax.Array) -> jax.Array:
+def _filter_grad(
+    trace: JaxTrace, op: ConvFilterGrad, node: Node, *operands: jax.Array
+) -> jax.Array:
     g, rows = op.geometry, max(map(len, operands))
     images, dy = (jnp.broadcast_to(_factor(trace, x), (rows, *x.shape[1:])) for x in operands)
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from nncli.engine.kv_cache import CacheUpdate
 from nncli.engine.primitives import Exchange
-from nncli.engine.xla.tracing import Trace, rule
+from nncli.engine.xla.tracing import JaxTrace, rule
 from nncli.ir.graph import Node, Primitive
 from nncli.ir.primitives import elementwise, random, reductions, transcendental, views
 from nncli.ir.primitives.constant import Constant
@@ -67,7 +67,7 @@ _ELEMENTWISE: dict[type[Primitive], Callable[..., jax.Array]] = {
 
 
 @rule(*_ELEMENTWISE)
-def _elementwise(trace: Trace, op: Primitive, node: Node, *operands: jax.Array) -> jax.Array:
+def _elementwise(trace: JaxTrace, op: Primitive, node: Node, *operands: jax.Array) -> jax.Array:
     type_ = node.outputs[0].type
     result = _ELEMENTWISE[type(op)](*(aligned(x, len(type_.shape) + 1) for x in operands))
     return result.astype(type_.dtype)
@@ -75,12 +75,12 @@ def _elementwise(trace: Trace, op: Primitive, node: Node, *operands: jax.Array) 
 
 @rule(Cast, elementwise.Copy, elementwise.Alias, reductions.AcrossShards, Exchange)
 @rule(elementwise.StopGradient, elementwise.StopTrainingGradient)
-def _copy(trace: Trace, op: Primitive, node: Node, x: jax.Array) -> jax.Array:
+def _copy(trace: JaxTrace, op: Primitive, node: Node, x: jax.Array) -> jax.Array:
     return x.astype(node.outputs[0].type.dtype)
 
 
 @rule(Constant)
-def _constant(trace: Trace, op: Constant, node: Node) -> jax.Array:
+def _constant(trace: JaxTrace, op: Constant, node: Node) -> jax.Array:
     array = op.array[None]
     if array.dtype == np.int64 and np.array_equal(array.ravel(), np.arange(array.size)):
         return jnp.arange(array.size).reshape(array.shape)  # as for dropout, which then reads none
@@ -88,17 +88,17 @@ def _constant(trace: Trace, op: Constant, node: Node) -> jax.Array:
 
 
 @rule(views.Reshape, views.Transpose)
-def _view(trace: Trace, op: views.View, node: Node, x: jax.Array) -> jax.Array:
+def _view(trace: JaxTrace, op: views.View, node: Node, x: jax.Array) -> jax.Array:
     return op.view(x)
 
 
 @rule(views.Broadcast)
-def _broadcast(trace: Trace, op: views.Broadcast, node: Node, x: jax.Array) -> jax.Array:
+def _broadcast(trace: JaxTrace, op: views.Broadcast, node: Node, x: jax.Array) -> jax.Array:
     return aligned(x, len(op.shape) + 1)
 
 
 @rule(Slice)
-def _slice(trace: Trace, op: Slice, node: Node, x: jax.Array) -> jax.Array:
+def _slice(trace: JaxTrace, op: Slice, node: Node, x: jax.Array) -> jax.Array:
     return _sliced(x, op)
 
 
@@ -120,12 +120,12 @@ def _padded(x: jax.Array, region: Slice, size: int, fill: float = 0) -> jax.Arra
 
 
 @rule(views.Pad)
-def _pad(trace: Trace, op: views.Pad, node: Node, x: jax.Array) -> jax.Array:
+def _pad(trace: JaxTrace, op: views.Pad, node: Node, x: jax.Array) -> jax.Array:
     return _padded(x, op.region, op.size, op.fill)
 
 
 @rule(views.Concat)
-def _concat(trace: Trace, op: views.Concat, node: Node, *parts: jax.Array) -> jax.Array:
+def _concat(trace: JaxTrace, op: views.Concat, node: Node, *parts: jax.Array) -> jax.Array:
     rows = max(map(len, parts))
     return jnp.concatenate([jnp.broadcast_to(x, (rows, *x.shape[1:])) for x in parts], op.axis)
 
@@ -136,46 +136,46 @@ def _taps(op: Windows) -> list[Slice]:
 
 
 @rule(Windows)
-def _windows(trace: Trace, op: Windows, node: Node, x: jax.Array) -> jax.Array:
+def _windows(trace: JaxTrace, op: Windows, node: Node, x: jax.Array) -> jax.Array:
     return jnp.stack([_sliced(x, tap) for tap in _taps(op)], op.axis)
 
 
 @rule(OverlapAdd)
-def _overlap_add(trace: Trace, op: OverlapAdd, node: Node, x: jax.Array) -> jax.Array:
+def _overlap_add(trace: JaxTrace, op: OverlapAdd, node: Node, x: jax.Array) -> jax.Array:
     pairs = zip(jnp.unstack(x, axis=op.windows.axis), _taps(op.windows), strict=True)
     return reduce(jnp.add, (_padded(part, tap, op.size) for part, tap in pairs))
 
 
 @rule(reductions.Sum)
-def _sum(trace: Trace, op: reductions.Sum, node: Node, x: jax.Array) -> jax.Array:
+def _sum(trace: JaxTrace, op: reductions.Sum, node: Node, x: jax.Array) -> jax.Array:
     x = trace.masked(node.inputs[0], x) if op.rows else x
     return jnp.sum(x, op.array_axes, x.dtype, keepdims=True)
 
 
 @rule(reductions.Max, reductions.FirstMax)
-def _max(trace: Trace, op: reductions.Max, node: Node, x: jax.Array) -> jax.Array:
+def _max(trace: JaxTrace, op: reductions.Max, node: Node, x: jax.Array) -> jax.Array:
     if op.rows:
         x = trace.masked(node.inputs[0], x, -np.inf if x.dtype.kind == "f" else -(2**63))
     return jnp.max(x, op.array_axes, keepdims=True)
 
 
 @rule(reductions.ArgMax)
-def _argmax(trace: Trace, op: reductions.ArgMax, node: Node, x: jax.Array) -> jax.Array:
+def _argmax(trace: JaxTrace, op: reductions.ArgMax, node: Node, x: jax.Array) -> jax.Array:
     return jnp.argmax(x, op.axis, keepdims=True)
 
 
 @rule(reductions.CumSum)
-def _cumsum(trace: Trace, op: reductions.CumSum, node: Node, x: jax.Array) -> jax.Array:
+def _cumsum(trace: JaxTrace, op: reductions.CumSum, node: Node, x: jax.Array) -> jax.Array:
     return jnp.cumsum(x, op.axis)
 
 
 @rule(ArgSort)
-def _argsort(trace: Trace, op: ArgSort, node: Node, x: jax.Array) -> jax.Array:
+def _argsort(trace: JaxTrace, op: ArgSort, node: Node, x: jax.Array) -> jax.Array:
     return jnp.argsort(x, op.axis, stable=True, descending=op.descending).astype("int64")
 
 
 @rule(CheckIndex)
-def _check_index(trace: Trace, op: CheckIndex, node: Node, x: jax.Array) -> jax.Array:
+def _check_index(trace: JaxTrace, op: CheckIndex, node: Node, x: jax.Array) -> jax.Array:
     index = x.astype("int64")
     wrong = (index != x) | (index >= op.size) | (index < (-op.size if op.from_end else 0))
     flags = trace.masked(node.inputs[0], wrong).ravel()
@@ -197,13 +197,15 @@ def _narrowed(index: jax.Array, size: int) -> jax.Array:
 
 
 @rule(Gather)
-def _gather(trace: Trace, op: Gather, node: Node, table: jax.Array, index: jax.Array) -> jax.Array:
+def _gather(
+    trace: JaxTrace, op: Gather, node: Node, table: jax.Array, index: jax.Array
+) -> jax.Array:
     return by_row(partial(jnp.take, axis=0, mode="clip"), table, _narrowed(index, table.shape[1]))
 
 
 @rule(ScatterAdd)
 def _scatter_add(
-    trace: Trace, op: ScatterAdd, node: Node, updates: jax.Array, index: jax.Array
+    trace: JaxTrace, op: ScatterAdd, node: Node, updates: jax.Array, index: jax.Array
 ) -> jax.Array:
     def scattered(updates: jax.Array, index: jax.Array) -> jax.Array:
         zeros = jnp.zeros(node.outputs[0].shape, updates.dtype)
@@ -219,7 +221,12 @@ def _scatter_add(
 
 @rule(CacheUpdate)
 def _cache_update(
-    trace: Trace, op: CacheUpdate, node: Node, cache: jax.Array, new: jax.Array, position: jax.Array
+    trace: JaxTrace,
+    op: CacheUpdate,
+    node: Node,
+    cache: jax.Array,
+    new: jax.Array,
+    position: jax.Array,
 ) -> jax.Array:
     position = trace.masked(node.inputs[2], position, cache.shape[1])
     return cache.at[0, position].set(new[:, 0], mode="drop")

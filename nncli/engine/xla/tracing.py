@@ -1,4 +1,4 @@
-"""This module has the registry of lowering rules, and the `Trace` that applies them to a graph."""
+"""This module has the registry of lowering rules, and the `JaxTrace` that applies them."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ def rule(*kinds: type[Primitive]) -> Callable[[R], R]:
 
 
 @dataclass
-class Trace:
-    """A `Trace` turns the nodes of one graph or body into JAX operations on `capacity` rows."""
+class JaxTrace:
+    """A `JaxTrace` turns the nodes of one graph or body into JAX operations on `capacity` rows."""
 
     capacity: int
     precision: str
@@ -60,7 +60,7 @@ class Trace:
                 values[y] = jnp.broadcast_to(result, y.type.array_shape(self.capacity))
         return [values[y] for y in graph.outputs]
 
-    def inner(self, **changes: Any) -> Trace:
+    def inner(self, **changes: Any) -> JaxTrace:
         """Return the trace for a body, whose failure the caller must `report`."""
         return replace(self, failed=np.zeros(2), **changes)
 
@@ -80,7 +80,7 @@ class Trace:
         return jnp.where(aligned(self.live, x.ndim), x, np.array(fill, x.dtype))
 
 
-def on_host(trace: Trace, op: Primitive, node: Node, *operands: jax.Array) -> list[jax.Array]:
+def on_host(trace: JaxTrace, op: Primitive, node: Node, *operands: jax.Array) -> list[jax.Array]:
     """Call back to a primitive's NumPy rule, on the real rows. This serves those with no other."""
     types = [y.type for y in node.outputs]
 

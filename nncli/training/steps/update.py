@@ -109,7 +109,6 @@ class GradientStep(HostStep):
 
     def update(self, batch: Batch, lr: float) -> None:
         turn = batch.step // self._every + 1
-        self._weights.drop_copies(self._layout.slices)  # beside L-BFGS, `xla` computes gradients
         if self._is_unsharded:
             self._apply(lr, turn)
             return
