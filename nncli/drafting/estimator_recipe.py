@@ -20,6 +20,7 @@ from nncli.recipe.yaml_io.reading import parse_yaml
 from nncli.sources.source import Source
 
 _FEWEST_FOR_FOLDS = 20  # different rows; fewer have none to spare for validation
+_FEW_ROWS, _FEW_FOLDS = 100, 3  # there, building a member takes longer than training it
 _SAMPLE_ROWS = 200
 _MOST_EPOCHS = 300  # `init` gives more only to tables of under 500 rows
 _FEWEST_STEPS = 200
@@ -48,7 +49,7 @@ def estimator_recipe(
 
     profile = Profile(target, inputs, None, rows)
     settings = TableSettings.of(profile, True)
-    folds = folds or (1 if has_few_rows else settings.folds)
+    folds = folds or (1 if has_few_rows else _FEW_FOLDS if rows < _FEW_ROWS else settings.folds)
     fewest = math.ceil(_FEWEST_STEPS / math.ceil(rows / settings.batch))
     epochs = epochs or min(max(settings.epochs, fewest), _MOST_EPOCHS)
     settings = TableSettings.of(profile, True, epochs, max(2, folds))
