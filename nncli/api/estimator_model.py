@@ -14,6 +14,7 @@ from nncli.api.run import Run
 from nncli.diagnostics import Report
 from nncli.inference.opening import model_of_file
 from nncli.recipe.overrides import Overrides
+from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 
 
@@ -34,7 +35,9 @@ class EstimatorModel:
         return EstimatorModel, (self.content, self.summary)
 
     @classmethod
-    def train(cls, recipe: Any, overrides: Overrides, columns: Mapping[str, Any]) -> EstimatorModel:
+    def train(
+        cls, recipe: Path | Item, overrides: Overrides, columns: Mapping[str, Any]
+    ) -> EstimatorModel:
         """Train on `columns`, in a run folder that is removed afterwards."""
         with (
             TemporaryDirectory(prefix="nncli-", ignore_cleanup_errors=True) as folder,

@@ -28,6 +28,7 @@ from nncli.api.run import Run as Run
 from nncli.diagnostics import Diagnostic, NncliError, Report, suggest
 from nncli.model.layer_types.plugins import load_files
 from nncli.recipe.overrides import Overrides
+from nncli.recipe.tree import Item
 from nncli.training.events import Evaluated, Event, TrialEnded, ignore
 
 OnRecord = Callable[[dict[str, Any]], object]
@@ -110,7 +111,7 @@ def _run(
 @contextmanager
 def _arguments(
     recipe: GivenRecipe, data: Data | None, overrides: Overrides, plugins: Files
-) -> Iterator[tuple[Any, Overrides]]:
+) -> Iterator[tuple[Path | Item, Overrides]]:
     """Yield a command's recipe and overrides. A draft brings the rows that nothing else names."""
     load_files(paths(plugins))
     source, splits = recipe_source(recipe), splits_of(data)

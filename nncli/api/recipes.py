@@ -16,17 +16,16 @@ from nncli.parallel.machine import cores_of
 from nncli.parallel.process_group import SINGLE_PROCESS
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.recipe.recipe import read_recipe
+from nncli.recipe.tree import Item
 from nncli.runtime.launcher import Launcher, requested_parallelism
 from nncli.runtime.worker_count import pool_size
-from nncli.storage.checkpoint import CHECKPOINT_FILE
-from nncli.storage.run_folder import RECIPE_FILE, RunFolder, is_foreign
 from nncli.tracking.callback import Tracking
-from nncli.training.events import Callback, Event, ModelBuilt, RunStarted, ignore
+from nncli.training.events import Callback, ignore
 from nncli.training.plan import make_plan, step_graphs
 
 
 def validate(
-    recipe: Path, overrides: Overrides = NO_OVERRIDES, *, data: bool = True
+    recipe: Path | Item, overrides: Overrides = NO_OVERRIDES, *, data: bool = True
 ) -> list[Diagnostic]:
     """Return every error and warning of a recipe. With `data=False`, no data file is opened."""
     report, cache = Report(), DataCache(0)
@@ -42,7 +41,7 @@ def validate(
 
 
 def train(
-    recipe: Path,
+    recipe: Path | Item,
     overrides: Overrides = NO_OVERRIDES,
     *,
     out: Path | None = None,
@@ -65,7 +64,7 @@ def train(
 
     report = Report()
     with Tracking(track, callback) as tracking:
-        with _AnnouncingLauncher(preload=launch.__module__) as launcher:
+        with Launcher(preload=launch.__module__) as launcher:
             read = launcher.start(partial(read_recipe, recipe, report, overrides))
             tracking.open(launcher.group)
             if read.data and read.data.split.member_folds:
@@ -73,8 +72,7 @@ def train(
                 result, summary = run_experiment(launcher, begin)
                 trained = result and result.for_report
             else:
-                announcing = partial(launcher.announce, tracking)
-                plan, summary = launch(launcher, read, report, out, resume, announcing)
+                plan, summary = launch(launcher, read, report, out, resume, tracking)
                 trained = partial(TrainedRun.of_plan, plan, summary)
         if html and trained and "rank" not in summary:
             write_report(trained, summary, callback)
@@ -82,26 +80,8 @@ def train(
     return summary
 
 
-class _AnnouncingLauncher(Launcher):
-    """This launcher notes the folder that `launch` enters into it, to send `RunStarted`."""
-
-    def enter_context(self, cm: Any) -> Any:
-        if isinstance(cm, RunFolder):
-            self._folder = cm
-        return super().enter_context(cm)
-
-    def announce(self, callback: Callback, event: Event) -> None:
-        """Pass on an event of `launch`. `ModelBuilt` comes before any checkpoint of its own."""
-        if isinstance(event, ModelBuilt):
-            folder = self._folder.path
-            is_edited = is_foreign(path := folder / RECIPE_FILE) or not path.exists()
-            recipe = "" if is_edited else path.read_text(encoding="utf-8")
-            callback(RunStarted(folder, recipe, resumed=(folder / CHECKPOINT_FILE).exists()))
-        callback(event)
-
-
 def search(
-    recipe: Path,
+    recipe: Path | Item,
     overrides: Overrides = NO_OVERRIDES,
     *,
     out: Path | None = None,

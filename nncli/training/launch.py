@@ -26,7 +26,7 @@ from nncli.storage.checkpoint import CheckpointMetadata
 from nncli.storage.model_statistics import ColumnSummary
 from nncli.storage.run_folder import RunFolder
 from nncli.training.divergence import Diverged
-from nncli.training.events import Callback, Notice
+from nncli.training.events import Callback, Notice, RunStarted
 from nncli.training.execution import ExecutionConfig, choose_execution
 from nncli.training.plan import Plan, make_plan, share_plan, step_graphs
 from nncli.training.resuming import check_ranks_agree, check_resumable, run_identity
@@ -94,7 +94,9 @@ def launch(
             message = f"{busy} threads share {counted(cores, 'core')}, which is slow"
             advice = "lower `parallel.workers`, or `parallel.threads` in a new run"
             callback(Diagnostic(message, help=advice, severity="warning"))
-        return RunWriter(plan, execution, identity, folder, resumed, summaries)
+        writer = RunWriter(plan, execution, identity, folder, resumed, summaries)
+        callback(RunStarted(folder.path, writer.saved_recipe, resumed=bool(resumed)))
+        return writer
 
     writer = group.run_on_all(lambda: open_writer() if is_root else None)
     chosen = {"threads": execution.threads, "shards": execution.shards}

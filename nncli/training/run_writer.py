@@ -23,6 +23,7 @@ from nncli.recipe.yaml_io.writing import dump_yaml
 from nncli.sources.files import is_rows_file
 from nncli.sources.mapped_tensors import Tensor
 from nncli.storage.checkpoint import Checkpoint, CheckpointMetadata, StoredIdentity
+from nncli.storage.kept_rows import with_relative_rows
 from nncli.storage.model_file import MODEL_FILE, ModelFile
 from nncli.storage.model_statistics import Calibration, ColumnSummary
 from nncli.storage.run_folder import BEST_FILE, RunFolder, read_summary, writing
@@ -63,6 +64,7 @@ class RunWriter:
         self._recipe = dump_yaml(without_empty_sections(settings))
         self._had_diverged = bool(resumed) and "error" in read_summary(folder.path)
         folder.begin(self._recipe, resumed.get("records", 0) if resumed else 0)
+        self.saved_recipe = with_relative_rows(self._recipe, folder.path, folder.rows_keeper)
         self.summary: dict[str, Any] = {}
         """The contents of `summary.json`, once the run has ended."""
         self.saved_after_divergence: list[str] = []
