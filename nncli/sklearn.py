@@ -31,6 +31,7 @@ from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.field_options import FIELD_TYPES
 from nncli.recipe.recipe import read_recipe
 from nncli.sources.formats.memory import MemorySource
+from nncli.sources.frame_types import with_plain_types
 from nncli.storage.atomic_files import open_output
 
 try:
@@ -137,7 +138,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
         return values
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Return a frame as it is, and all else as an array. Check the columns against `fit`."""
+        """Return a frame as a frame, and all else as an array. Check the columns against `fit`."""
         table = X
         if not hasattr(X, "columns"):
             if isinstance(X, Sequence) and np.asarray(X).dtype.kind in "SU":
@@ -151,7 +152,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
         elif not all(X.shape):
             raise ValueError(f"X has no rows or no columns: its shape is {X.shape}")
         validate_data(self, table, reset=reset, skip_check_array=True)
-        return table
+        return with_plain_types(table)
 
     def _inputs(self, table: Any) -> dict[str, Any]:
         if len(self._names) != self.n_features_in_:  # the whole array is the recipe's one column

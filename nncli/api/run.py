@@ -20,6 +20,7 @@ from nncli.inference.generation.generator import GenerationOptions, TextGenerato
 from nncli.inference.own_splits import joined_folds
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
+from nncli.sources.frame_types import with_plain_types
 from nncli.sources.large import is_large
 from nncli.storage.run_folder import folder_of, read_log, read_summary, read_trials
 
@@ -160,4 +161,4 @@ class Run:
 def _source(data: Data | None) -> Given | None:
     if data is None:
         return None
-    return Path(data) if isinstance(data, str | os.PathLike) else InMemory(data)
+    return Path(data) if isinstance(data, str | os.PathLike) else InMemory(with_plain_types(data))

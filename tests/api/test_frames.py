@@ -91,6 +91,16 @@ def test_polars_trains_that_model_too(frame):
     table = table.cast({"kind": polars.Categorical, "y": polars.Enum(["yes", "no"])})
     run = nncli.train(RECIPE, data=table)
     assert_same_model(run, nncli.train(RECIPE, data="rows.csv"))
+    assert run.evaluate(table) == run.evaluate("rows.csv")
+
+
+def test_intervals_and_periods_are_read_as_their_text(frame):
+    frame = frame.assign(size=pd.cut(frame["size"], 3), day=frame["day"].dt.to_period("M"))
+    frame.to_csv("rows.csv")
+    before, run = frame.copy(), nncli.train(RECIPE, data=frame)
+    assert_same_model(run, nncli.train(RECIPE, data="rows.csv"))
+    assert run.evaluate(frame) == run.evaluate({**frame}) == run.evaluate("rows.csv")
+    pd.testing.assert_frame_equal(frame, before)
 
 
 @pytest.mark.extended

@@ -102,6 +102,7 @@ def test_labels_come_back_as_they_were(labels):
         pd.DataFrame({"a": 0, "": np.arange(60) / 7, "$b, c": "k"}),
         pd.DataFrame({"title": [f"{['cheap', 'dear'][n // 30]} item{n}" for n in range(60)]}),
         pd.DataFrame({"patient": pd.Categorical(np.arange(60) // 3)}),
+        pd.DataFrame({"band": pd.cut(np.arange(60), 2)}),
         pd.DataFrame({"month": pd.period_range("2000-01", periods=60, freq="M")}),
         pd.DataFrame({7: [np.array([n, 1.0]) for n in range(60)]}),
     ],
