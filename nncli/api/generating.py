@@ -22,8 +22,9 @@ from nncli.inference.generation.language import language_field
 from nncli.inference.generation.samples import Sampler, Samples
 from nncli.inference.predictor import Predictor
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
+from nncli.storage.atomic_files import check_unused
 from nncli.storage.output_checks import check_output
-from nncli.storage.picture_folder import check_unused, write_pictures
+from nncli.storage.picture_folder import write_pictures
 from nncli.storage.result_files import Columns
 from nncli.training.events import Callback, ignore
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ from nncli.data.rows import Rows
 from nncli.ir.types import Array
 from nncli.sources import large
 from nncli.sources.columns.list_column import list_cells
-from nncli.storage.picture_files import Picture, picture_names
+from nncli.storage.picture_files import Picture
 
 
 def lists(column: Array, is_kept: Array, separator: str) -> Array:
@@ -28,7 +27,7 @@ def _lists(separator: str, column: Array, is_kept: Array) -> Array:
 
 
 def pictures(encoder: MaskEncoder, column: Array, rows: Rows) -> Array:
-    """Stretch each row to the size of its input picture, and name it after that picture's file."""
+    """Stretch each row to the size of its input picture, and note where that came from."""
     sizes, files = np.full((len(rows), 2), encoder.size), np.full(len(rows), "", object)
     if picture := encoder.aligned_with:
         rows.gather(f"{picture}.own_size", np.arange(len(rows)), sizes)
@@ -37,17 +36,18 @@ def pictures(encoder: MaskEncoder, column: Array, rows: Rows) -> Array:
     has_palette = encoder.palette and column.ndim == 3 and column.dtype == np.uint8
     if has_palette:
         palette[encoder.stored_values()] = encoder.colours()
-    names = picture_names(files.tolist())
-    stretch = partial(_pictures, column, sizes, names, palette.tobytes() if has_palette else b"")
+    stretch = partial(_pictures, column, palette.tobytes() if has_palette else b"")
     is_large = large.is_long(int(sizes.prod(1).sum()))
-    return large.rowwise(stretch, large.arange(len(rows), to_disk=is_large))
+    return large.rowwise(
+        stretch, large.arange(len(rows), to_disk=is_large), sizes, files, rows.source_rows
+    )
 
 
 def _pictures(
-    column: Array, sizes: Array, names: Sequence[str], palette: bytes, rows: Array
+    column: Array, palette: bytes, rows: Array, sizes: Array, files: Array, numbers: Array
 ) -> Array:
     cells = np.empty(len(rows), object)
     for at, row in enumerate(rows.tolist()):
-        cells[at] = picture = nearest(column[row], sizes[row]).view(Picture)
-        picture.name, picture.palette = names[row], palette
+        cells[at] = picture = nearest(column[row], sizes[at]).view(Picture)
+        picture.source, picture.row, picture.palette = files[at], int(numbers[at]), palette
     return cells

@@ -59,6 +59,11 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
         raise NncliError(f"cannot write {path}: {error.strerror or error}", help=advice) from None
 
 
+def check_unused(folder: Path) -> None:
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise NncliError(f"{folder} exists", help="name a new folder, or an empty one")
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a draft that then becomes the folder `path`, which must be absent or empty."""

@@ -1,4 +1,4 @@
-"""This module defines the cell of a result that is a picture, and writes such cells as PNG."""
+"""This module defines the cell of a predicted mask, and writes such cells as PNG files."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ from nncli.sources.progress import advance
 class Picture(np.ndarray[Any, Any]):
     """A `Picture` holds ids or probabilities as `[H, W]`, or colours as `[H, W, 3]`."""
 
-    name = ""
-    """The path of its file, without an extension."""
+    source = ""
+    """The file of the input that it was predicted for, if that has one."""
+    row = 0
+    """That input's index in the data."""
     palette: bytes = b""
     """The colour of each id, in three bytes."""
 
@@ -27,16 +29,16 @@ def holds_pictures(column: Array) -> bool:
     return column.dtype == object and len(column) > 0 and isinstance(column[0], Picture)
 
 
-def picture_names(paths: Sequence[str]) -> list[str]:
+def _names(inputs: Sequence[tuple[str, int]]) -> list[str]:
     """Name results after the files of their inputs, from the folder that all those share.
 
     A row without a file gets its number, and so does a name that is taken.
     """
-    parts = [PurePosixPath(path.replace("\\", "/")).parts for path in paths]
+    parts = [PurePosixPath(path.replace("\\", "/")).parts for path, _ in inputs]
     levels = zip(*(own[:-1] for own in parts if own), strict=False)
     shared = len([*takewhile(lambda folders: len(set(folders)) == 1, levels)])
     names: dict[str, str] = {}
-    for row, own in enumerate(parts):
+    for (_, row), own in zip(inputs, parts, strict=True):
         inner = [_safe(part) for part in own[shared:] if part not in ("/", "..")]
         name = "/".join([*inner[:-1], PurePosixPath(inner[-1]).stem]) if inner else str(row)
         while name.casefold() in names:  # some file systems ignore case
@@ -56,10 +58,11 @@ def save_pictures(column: Array, name: str, folder: Path) -> Array:
         from PIL import Image
     except ImportError:
         raise missing_extra("writing pictures", "images") from None
-    paths = []
-    for row in range(len(column)):  # a large column computes each picture as it is read
-        picture = column[row]
-        pixels = np.asarray(picture)
+    rows = range(len(column))  # a large column computes each picture as it is read
+    names = _names([(each.source, each.row) for each in map(column.__getitem__, rows)])
+    paths = [f"{_safe(name)}/{own}.png" for own in names]
+    for row in rows:
+        pixels = np.asarray(picture := column[row])
         if pixels.dtype.kind == "f":
             pixels = np.rint(pixels * 255).astype(np.uint8)
         if pixels.dtype not in (np.uint8, np.uint16):
@@ -68,8 +71,7 @@ def save_pictures(column: Array, name: str, folder: Path) -> Array:
         image = Image.fromarray(pixels)
         if picture.palette:
             image.putpalette(picture.palette)
-        paths.append(f"{_safe(name)}/{picture.name}.png")
-        (path := folder / paths[-1]).parent.mkdir(parents=True, exist_ok=True)
+        (path := folder / paths[row]).parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             image.save(file, "PNG")
         advance(row / len(column))

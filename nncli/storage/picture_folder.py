@@ -1,6 +1,5 @@
 """This module writes pictures into a folder, with a table of what belongs to each."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -17,11 +16,6 @@ from nncli.storage.result_files import Columns, check_distinct, writer_for
 
 TABLE_FILE = "samples.csv"
 _PICTURES_A_REPORT = 1024  # of progress
-
-
-def check_unused(folder: Path) -> None:
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise NncliError(f"{folder} exists", help="name a new folder, or an empty one")
 
 
 def write_pictures(folder: Path, pictures: Mapping[str, Iterable[Array]], others: Columns) -> None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import zipfile
 from collections import Counter
@@ -19,7 +18,7 @@ from nncli.diagnostics import NncliError, printable
 from nncli.ir.types import Array
 from nncli.sources import large
 from nncli.sources.progress import activity, advance
-from nncli.storage.atomic_files import new_folder, open_output
+from nncli.storage.atomic_files import check_unused, new_folder, open_output
 from nncli.storage.picture_files import holds_pictures, save_pictures
 
 Columns = dict[str, Array]
@@ -38,9 +37,7 @@ def writer_for(path: Path) -> Callable[[Columns], None]:
     """Return the function that saves columns to `path`. A bad suffix is refused at once."""
     writers = {".csv": _save_csv, ".parquet": _save_parquet, ".npz": _save_npz}
     if not path.suffix:
-        if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
-            advice = f"name a new or empty folder for pictures, or {_FORMATS}"
-            raise NncliError(f"cannot write {path}, which exists", help=advice)
+        check_unused(path)
         return partial(_save_folder, path)
     if path.suffix.lower() not in writers:
         advice = f"{_FORMATS}; a folder for pictures has a name without a dot"

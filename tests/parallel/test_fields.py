@@ -9,6 +9,7 @@ import pytest
 
 import nncli
 from nncli import api
+from nncli.storage.result_files import writer_for
 from nncli.training.steps.host import HostStep
 from tests.helpers import shrink_blocks
 from tests.parallel.conftest import results
@@ -100,6 +101,8 @@ def test_folds_average_the_probabilities_of_labels(project, recipe):
     sets = "data.split.valid=null", "data.split.folds=2", "parallel.workers=1"
     run = nncli.load(project.train(recipe, *sets, html=True).folder)
     assert (run.path / "report.html").exists() and len(run.predict(split="valid")["tags"]) == 45
+    writer_for(Path("out"))(api.predict(run.path, None, split="valid"))
+    assert {x.name for x in Path("out/mask").iterdir()} == {f"{row}.png" for row in range(45)}
     each = run.predict(
         "rows.jsonl",
         outputs={"p": "sigmoid(votes.bias + concat(flags, [size]) @ transpose(votes.weight))"},

@@ -183,7 +183,7 @@ def _shape_and_values(row: int, mask: StoredMask) -> tuple[Size, frozenset[Pixel
 
 
 def _ids(values: Collection[PixelValue]) -> set[int]:
-    ids = (value.id for value in values)
+    ids: list[object] = [value.id for value in values]
     return {each for each in ids if isinstance(each, int)}
 
 
