@@ -75,14 +75,15 @@ class Weights:
 
     def write_on_root(self, change: Callable[[], T]) -> T:
         """Run `change` on rank 0, and let all ranks see what it wrote. Every rank calls this."""
-        self._drop_copies(self.layout.slices)
+        self.drop_copies(self.layout.slices)
         return self.group.write_on_root(self.flat, change)
 
     def resident(self, path: str, device: str, as_stored: bool) -> Resident:
         """Return the holder of a tensor's copy on a device, which a write here empties."""
         return self._residents[path, device, as_stored]
 
-    def _drop_copies(self, paths: Collection[str]) -> None:
+    def drop_copies(self, paths: Collection[str]) -> None:
+        """Forget the devices' copies of tensors that are about to change."""
         for (path, *_), resident in self._residents.items():
             if path in paths:
                 resident.copy = None
@@ -97,7 +98,7 @@ class Weights:
         self.write_on_root(lambda: self.assign({path: given[path] for path in self.layout.slices}))
 
     def assign(self, given: Mapping[str, Tensor]) -> None:
-        self._drop_copies(given)
+        self.drop_copies(given)
         for path, tensor in given.items():
             self[path][...] = np.asarray(tensor)
 

@@ -114,7 +114,7 @@ def choose_execution(
         asked = asked.model_copy(update={"threads": threads, "shards": shards})
 
     fitting = fitting_works(plan) if plan.model.is_sized else []
-    if xla:
+    if xla and workloads:
         backend, workers = "none", 1
     elif group.backend == "mpi":
         backend, workers = "mpi", group.size
@@ -145,12 +145,14 @@ def _xla_engine(
     kept: StoredExecution | None,
     members: int,
 ) -> Engine | None:
-    """Return the `xla` engine if the run should have it. It trains a model in one process."""
+    """Return the `xla` engine if the run should have it. Its steps run in one process."""
     recipe, asked = plan.recipe, plan.parallel
     has_workers = (asked.workers or (2 if asked.backend == "processes" else 1)) > 1
     if group.size > 1 or (has_workers and asked.backend != "none"):
         if not recipe.needs_xla:
             return None
+        if not works:  # ranks can share fitting and evaluation
+            return xla_engine(recipe, works, cores)
         section = recipe.section("parallel")
         raise NncliError(
             "the `xla` engine trains a model in one process, "

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from tests.pretrained.models import ADAPTERS, adapter_paths, lora_recipe
 jax = pytest.importorskip("jax")
 pytestmark = pytest.mark.slow
 
+RECIPES = Path(__file__).parents[2] / "recipes"
 CASES = read_cases("training") | read_cases("updates")
 # 23 rows in batches of 11 leave a last batch of one.
 RECIPE = """
@@ -242,6 +244,36 @@ def test_folds_and_trials_train_on_it(project, recipe):
     )
     assert found["engine"] == "xla"
     assert found["best"]["score"] == pytest.approx(wanted["best"]["score"])
+
+
+def test_workers_may_share_a_run_without_steps(project):
+    run = project.train(RECIPES / "slow-hierarchy.yaml", "engine=xla")
+    assert (run.summary["engine"], run.summary["workers"]) == ("xla", 2)
+    found = api.predict(run.folder, video := RECIPES / "data/video.npz")["features"]
+    assert abs(np.corrcoef(found[:, 0], np.load(video)["phase"])[0, 1]) > 0.9
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("auto-mpg", "digits", "digits-codebook", "digits-ema", "digits-fda", "digits-transfer"),
+        *("digits-vae", "elnino", "experts", "penguins", "ponder"),
+    ],
+)
+def test_a_shipped_recipe_reaches_its_score(project, name):
+    """Rounding grows in a long run, and may move a few of the test rows to another class."""
+    found, expected = (
+        project.train(RECIPES / f"{name}.yaml", f"engine={engine}").summary["metrics"]["test"]
+        for engine in ("xla", "numpy")
+    )
+    assert found["loss"] == pytest.approx(expected["loss"], rel=0.1)
+    for metric in (x for x in expected if x.endswith((".accuracy", ".r2"))):
+        assert found[metric] == pytest.approx(expected[metric], abs=0.015)
+
+
+def test_rows_that_are_read_ahead_fill_padded_shards(project, recipe, small_blocks):
+    expected = project.train(recipe, "engine=numpy", "parallel.shards=2")
+    assert_agree(project.train(recipe, "engine=xla", "parallel.shards=2"), expected)
 
 
 COUNTING = """

@@ -16,8 +16,9 @@ from nncli.ir.graph import Node, Value
 from nncli.ir.primitives.composite import expand_composite
 from nncli.ir.primitives.constant import Constant
 from nncli.ir.primitives.views import Broadcast
-from nncli.ir.subgraphs import prune
-from nncli.ir.whole_batch import AllRows, WholeBatch
+from nncli.ir.subgraphs import argument, prune
+from nncli.ir.types import Type
+from nncli.ir.whole_batch import AllRows, StackedBatch, WholeBatch, row_index
 
 
 def _all_true(active: Value) -> bool:
@@ -114,4 +115,20 @@ def _whole_batch(trace: JaxTrace, op: WholeBatch, node: Node, *operands: jax.Arr
         is_full = jnp.array_equal(live, np.arange(trace.capacity) < full)
         results, failed = lax.cond(is_full, lambda: on_device(full), short)
     trace.report(failed)
+    return results
+
+
+@rule(StackedBatch)
+def _stacked_batch(
+    trace: JaxTrace, op: StackedBatch, node: Node, count: jax.Array, *operands: jax.Array
+) -> Any:
+    """Run the `WholeBatch` with the stacks as its rows."""
+    values, arrays = [row_index(None)], [jnp.arange(op.size)]
+    stacked = op.stacked[len(node.outputs) :]
+    for x, array, is_stack in zip(node.inputs[1:], operands, stacked, strict=True):
+        values.append(argument(Type(x.shape[1:], x.type.dtype, True)) if is_stack else x)
+        arrays.append(array[0] if is_stack else array)
+    inner = trace.inner(capacity=op.size, live=arrays[0] < count)
+    results = _whole_batch(inner, op.op, Node(op.op, values), *arrays)
+    trace.report(inner.failed)
     return results

@@ -129,9 +129,9 @@ class XlaStep(SingleStep):
         """Return a batch's loss. With `lr`, update the weights and the running metrics."""
         with using_devices():
             _, counts, fields = self._batches.get(batch.indices)
+            self._on_devices.begin_change()
             (written, self._slots), results = self._step(*self._arguments(batch, fields, lr))
             self._on_devices.changing.update(written)
-            self._on_devices.is_ahead |= lr is not None
             if self._batches.needs_transfer:
                 for result in results:
                     result.copy_to_host_async()

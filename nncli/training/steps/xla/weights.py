@@ -37,11 +37,10 @@ class DeviceWeights:
 
     def __init__(self, setup: StepSetup, sharding: Sharding) -> None:
         self._runtime, self._sharding = setup.runtime, sharding
-        self._paths = setup.runtime.weights.changing_paths(setup.stage.trainable)
+        self._paths = dict.fromkeys(setup.runtime.weights.changing_paths(setup.stage.trainable))
         self._constants: dict[Feed, jax.Array] = {}
         self.changing: dict[str, jax.Array] = {}
-        self.is_ahead = False
-        """Whether `changing` is newer than the host's weights."""
+        self._is_ahead = False
         self.upload()
 
     @using_devices()
@@ -66,15 +65,26 @@ class DeviceWeights:
         return found
 
     def upload(self) -> None:
+        self.begin_change()
         self.changing.clear()  # or the devices would hold both
         self.changing |= {path: self.put(self._runtime.weights[path][None]) for path in self._paths}
-        self.is_ahead = False
+        self._is_ahead = False
+
+    def begin_change(self) -> None:
+        """Take `changing` back from evaluation, before its arrays are donated or replaced."""
+        if not self._is_ahead:
+            self._runtime.weights.drop_copies(self._paths)
+            self._is_ahead = True
 
     @using_devices()
     def download(self) -> None:
-        if self.is_ahead:
-            self._runtime.weights.assign(jax.device_get(self.changing))
-            self.is_ahead = False
+        """Bring the host up to date, and let evaluation read the first device's arrays."""
+        if self._is_ahead:
+            host, device = self._runtime.weights, self._runtime.engine.device
+            host.assign(jax.device_get(self.changing))
+            for path, array in self.changing.items():
+                host.resident(path, device, as_stored=False).copy = array.addressable_data(0)
+            self._is_ahead = False
 
     @using_devices()
     def flattened(self, arrays: Mapping[str, jax.Array], layout: FlatLayout) -> Array:
@@ -107,10 +117,10 @@ class DeviceAverage:
         self._arrays = dict(zip(self._arrays, averaged, strict=True))
 
     def swap(self) -> None:
+        self._weights.begin_change()
         current = self._weights.changing
         for path, average in self._arrays.items():
             self._arrays[path], current[path] = current[path], average
-        self._weights.is_ahead = True
         self._weights.download()
 
     def saved(self) -> Array:
