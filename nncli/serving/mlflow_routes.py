@@ -32,7 +32,7 @@ class Invocations:
         params: dict[str, Any] = {}
         if predictor := model.predictor:
             self.columns, highest = predictor.columns, predictor.highest_interval
-            params["probabilities"] = bool, Field(False, description="Give every class's")
+            params["probabilities"] = bool | None, Field(False, description="Give every class's")
             if highest:
                 about = "Add bounds that hold this share of the values"
                 params["interval"] = float | None, Field(None, gt=0, le=highest, description=about)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nncli.diagnostics import NncliError, suggest
-from nncli.serving.limits import Refusal
 from nncli.wording import counted, quoted
 
 FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
@@ -47,7 +46,7 @@ def read_records(body: Any, names: Sequence[str], most: int) -> list[Record]:
 def check_row_count(count: int, most: int) -> None:
     if count > most:
         message = f"the request has {count:,} rows, and the limit is {most:,}"
-        raise Refusal(413, message, "send them in several requests")
+        raise NncliError(message, help="send them in several requests")
 
 
 def _check_keys(given: Mapping[str, Any], known: Sequence[str], what: str) -> None:

@@ -17,7 +17,7 @@ from nncli.inference.generation.generator import GenerationOptions, TextGenerato
 from nncli.inference.generation.language import DEFAULT_STEPS, language_field, prompt_ids
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
-from nncli.serving.limits import MOST_PROMPTS, Refusal
+from nncli.serving.limits import MOST_PROMPTS
 
 Prompt = str | Messages
 
@@ -69,11 +69,11 @@ class TextWriter:
         most = self.most_tokens
         if len(prompts) > MOST_PROMPTS:
             message = f"the request has {len(prompts):,} prompts, and the limit is {MOST_PROMPTS}"
-            raise Refusal(413, message, "send them in several requests")
+            raise NncliError(message, help="send them in several requests")
         if (options.steps or 0) > most:
             raise NncliError(f"cannot generate {options.steps:,} tokens: the limit is {most:,}")
         if any(len(str(prompt)) > _CHARACTERS_PER_TOKEN * most for prompt in prompts):
-            raise Refusal(413, f"the prompt is too long for the limit of {most:,} tokens")
+            raise NncliError(f"the prompt is too long for the limit of {most:,} tokens")
 
     def write(
         self,

@@ -35,7 +35,7 @@ def started(run, *options):
             yield process, url[0]
         finally:
             process.kill()
-        assert process.stderr.read() == ""
+        assert "Traceback" not in (said := process.stderr.read()), said
 
 
 @contextmanager

@@ -138,7 +138,7 @@ def test_a_bad_body_is_refused(client):
     good = json.dumps({"dataframe_records": [ROW | {"age": float("nan")}]})
     assert post(good).json() == invoke(client, [ROW | {"age": None}]).json()
     refusal(post(good, "text/plain"), 415)
-    assert "301 rows" in refusal(invoke(client, [ROW] * 301), 413)
+    assert "301 rows" in refusal(invoke(client, [ROW] * 301))
     assert "1 MB" in refusal(post(b" " * 1_000_001), 413)
     assert "1 MB" in refusal(post(iter([b" " * 600_000] * 2)), 413)
     assert client.get("/invocations").headers["allow"] == "POST"

@@ -139,7 +139,7 @@ def test_prompts_are_bounded_and_can_be_predicted(chatter):
         assert complete(prompt="~" * 35, max_tokens=40).json()["usage"]["total_tokens"] == 40
         for body in ({"prompt": "~" * 40, "stream": True}, {"prompt": "a", "max_tokens": 41}):
             assert "limit is 40" in complete(**body).json()["error"]["message"]
-        assert [complete(prompt=x).status_code for x in ("a" * 2000, ["a"] * 65)] == [413, 413]
+        assert [complete(prompt=x).status_code for x in ("a" * 2000, ["a"] * 65)] == [400, 400]
     with served(chatter) as own:
         rows = [{"messages": HELLO}, {"messages": [*HELLO, {"role": "assistant", "content": "a"}]}]
         assert_same(invoke(own, rows), nncli.load(chatter).predict(rows))
