@@ -15,6 +15,8 @@ from nncli.data.encoders import (
     FeaturesEncoder,
     ImageEncoder,
     LanguageEncoder,
+    MaskEncoder,
+    MultiLabelEncoder,
     NumberEncoder,
     PretrainedTokensEncoder,
     TokensEncoder,
@@ -28,8 +30,11 @@ from nncli.sources.source import normalized_name
 Schema = dict[str, Any]
 CellKind = Literal["number", "date", "text", "picture", "other"]
 
+PICTURE: Schema = {"type": "string", "contentEncoding": "base64", "contentMediaType": "image/*"}
+
+_LISTS = "A list, or a text that parts its elements as the training data did"
 _MOST_LISTED = 1000  # classes in a schema
-_PLAIN_NUMBER = r"^[+-]?[0-9]{1,15}(\.[0-9]{1,15})?$"
+_PLAIN_NUMBER = r"([+-]?[0-9]{1,15}(\.[0-9]{0,15})?([eE][+-]?[0-9])?)"
 _LABEL: Schema = {"type": ["string", "number", "boolean", "null"]}
 
 
@@ -80,7 +85,14 @@ def prompt_column(encoder: LanguageEncoder) -> RequestColumn:
 def _columns_of(encoder: Encoder, saved: SavedModel, field: str) -> Iterator[RequestColumn]:
     names, dtype = encoder.columns, saved.recipe.dtype
     masked = saved.data.masks(saved.data.original(field), field in saved.model.objective.targets)
-    if isinstance(encoder, FeaturesEncoder):
+    reads_lists = getattr(encoder, "lists", None) or getattr(encoder, "marks_words", False)
+    if reads_lists or (isinstance(encoder, MultiLabelEncoder) and encoder.separator is not None):
+        schema: Schema = {"type": ["array", "string", "null"], "description": _LISTS}
+        yield RequestColumn(names[0], "other", schema, [], is_scalar=False)
+    elif isinstance(encoder, MultiLabelEncoder) and len(names) == len(encoder.labels):
+        flags = {"enum": [0, 1, False, True, *[None] * masked]}
+        yield from (RequestColumn(name, "text", flags, 0) for name in names)
+    elif isinstance(encoder, FeaturesEncoder):
         for each in encoder.features:
             if isinstance(each, TextFeature):
                 column = RequestColumn(each.column, "text", _LABEL, (*each.labels, None)[0])
@@ -99,11 +111,11 @@ def _columns_of(encoder: Encoder, saved: SavedModel, field: str) -> Iterator[Req
             yield _shaped(column, _cell_shape(len(names), encoder.shape))
     elif isinstance(encoder, TokensEncoder | PretrainedTokensEncoder):
         yield from (RequestColumn(name, "text", _LABEL, "some text") for name in names)
-    elif isinstance(encoder, ImageEncoder):
-        file = {"type": "string", "contentEncoding": "base64", "contentMediaType": "image/*"}
+    elif isinstance(encoder, ImageEncoder | MaskEncoder):
         pixels = {"type": "array", "description": "Pixels: [height, width] or with channels"}
-        schema = {"anyOf": [file, pixels]}
-        yield RequestColumn(names[0], "picture", schema, is_scalar=False, size=encoder.shape[:2])
+        size = encoder.size if isinstance(encoder, MaskEncoder) else encoder.shape[:2]
+        schema = {"anyOf": [PICTURE, pixels]}
+        yield RequestColumn(names[0], "picture", schema, is_scalar=False, size=size)
     else:
         yield from map(_other, names)
 
@@ -122,6 +134,7 @@ def _number(name: str, stats: ColumnStats, dtype: str, may_be_blank: bool) -> Re
     limit = min(float(np.finfo(dtype).max), 1e150)
     schema = {"type": ["number", "string", "boolean", *blank], "minimum": -limit, "maximum": limit}
     pattern = _PLAIN_NUMBER.replace(r"\.", ",") if notation.decimal == "," else _PLAIN_NUMBER
+    pattern = f"^{pattern}{'?' * may_be_blank}$"
     example = (stats.range.low[0] + stats.range.high[0]) / 2 if stats.range else 0
     return RequestColumn(name, "number", schema | {"pattern": pattern}, float(f"{example:.6g}"))
 

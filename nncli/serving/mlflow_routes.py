@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +19,11 @@ from nncli.serving.inputs import prompt_column
 from nncli.serving.limits import MOST_PROMPTS, RequestLimits
 from nncli.serving.model_thread import ModelThread
 from nncli.serving.payload import read_records
+from nncli.serving.pictures import as_png
 from nncli.serving.predicting import Answer, Params, Prediction
 from nncli.serving.writing import Prompt
+from nncli.sources.chunks import Array
+from nncli.storage.picture_files import holds_pictures
 from nncli.storage.result_files import Columns
 
 
@@ -89,9 +92,15 @@ def _rendered(answer: Answer) -> bytes:
     return _body(answer.columns, answer.warnings)
 
 
-def _body(columns: Mapping[str, Any], warnings: Sequence[str]) -> bytes:
+def _cells(column: Array) -> Iterable[Any]:
+    if holds_pictures(column):
+        return (as_png(column[row]) for row in range(len(column)))
+    return column.tolist() if column.ndim == 1 else map(np.ndarray.tolist, column)
+
+
+def _body(columns: Columns, warnings: Sequence[str]) -> bytes:
     """Write one row at a time, so that a long answer lets the event loop run."""
-    cells = (x.tolist() if x.ndim == 1 else map(np.ndarray.tolist, x) for x in columns.values())
+    cells = map(_cells, columns.values())
     rows = (as_json(dict(zip(columns, row, strict=True))) for row in zip(*cells, strict=False))
     notes = b',"warnings":' + as_json(warnings) if warnings else b""
     return b'{"predictions":[' + b",".join(rows) + b"]" + notes + b"}"

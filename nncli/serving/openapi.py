@@ -7,12 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from nncli import __version__
-from nncli.serving.inputs import Schema
+from nncli.serving.inputs import PICTURE, Schema
 from nncli.serving.limits import MOST_PROMPTS, RequestLimits
 from nncli.serving.mlflow_routes import Invocations
 from nncli.serving.openai_bodies import ChatBody, CompletionBody, EmbeddingsBody
 from nncli.serving.openai_routes import CHAT, COMPLETIONS, EMBEDDINGS, OpenAiRoutes
 from nncli.sources.chunks import Array
+from nncli.storage.picture_files import holds_pictures
 
 _STRING: Schema = {"type": "string"}
 _INTEGER: Schema = {"type": "integer"}
@@ -116,7 +117,10 @@ def _predictions(route: Invocations) -> Schema:
 
 
 def _result(column: Array) -> Schema:
-    schema: Schema = {"type": _TYPES.get(column.dtype.kind, "string")}
+    if holds_pictures(column):
+        return {"anyOf": [PICTURE, {"type": "array"}]}
+    is_list = isinstance(column.flat[0], list)
+    schema: Schema = {"type": "array" if is_list else _TYPES.get(column.dtype.kind, "string")}
     for size in reversed(column.shape[1:]):
         schema = _list(schema) | {"minItems": size, "maxItems": size}
     return schema

@@ -1,14 +1,19 @@
-"""This module bounds the pixels of a request's pictures, from their headers alone."""
+"""This module bounds a request's pixels by its pictures' headers, and writes predicted masks."""
 
+import base64
+import io
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any
 
-from nncli.diagnostics import NncliError, missing_extra
+import numpy as np
+
+from nncli.data.images.loading import pillow_decoding
+from nncli.diagnostics import NncliError
 from nncli.serving.cells import RequestCells
 from nncli.serving.inputs import RequestColumn
 from nncli.serving.limits import Refusal
+from nncli.storage.picture_files import Picture
 
 
 def check_pixels(cells: RequestCells, columns: Sequence[RequestColumn], megapixels: int) -> None:
@@ -25,15 +30,13 @@ def check_pixels(cells: RequestCells, columns: Sequence[RequestColumn], megapixe
 
 
 def _size(content: bytes, where: str) -> tuple[int, int]:
-    if find_spec("PIL") is None:
-        raise missing_extra("reading image files", "images")
+    decoding = pillow_decoding()
     from PIL.Image import DecompressionBombError
-
-    from nncli.data.images import decoding
 
     try:
         with warnings.catch_warnings(action="ignore"), decoding._open(content) as image:
-            return image.size
+            width, height = image.size
+            return width, height
     except DecompressionBombError:
         return 1 << 31, 1 << 31
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file
@@ -48,3 +51,16 @@ def _sides(pixels: Any) -> list[int]:
         sizes.append(len(pixels))
         pixels = pixels[0]
     return sorted(sizes)[-2:] if len(sizes) > 1 else [1, 1]
+
+
+def as_png(picture: Picture) -> Any:
+    """Return in base64 the file that `predict` writes, or lists of ids that no PNG can hold."""
+    pixels = np.asarray(picture)
+    pixels = np.rint(pixels * 255).astype(np.uint8) if pixels.dtype.kind == "f" else pixels
+    if pixels.dtype not in (np.uint8, np.uint16):
+        return pixels.tolist()
+    image, file = pillow_decoding().Image.fromarray(pixels), io.BytesIO()
+    if picture.palette:
+        image.putpalette(picture.palette)
+    image.save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()

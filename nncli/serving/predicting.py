@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nncli.data.encoders import ImageEncoder
 from nncli.data.encoders.number_block import MOST_ROWS
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError
@@ -103,14 +104,23 @@ class BatchPredictor:
         capacity = chunk_rows(values, _CAPACITY, self.saved.recipe.engine)
         program = ShardedRunner(values, Feeds(self.saved.runtime(values, _LIFETIME_ROWS), capacity))
         with suppress(NncliError):  # an index may be out of range for such a row
-            program.compute(_zeros(values))
+            program.compute(self._zeros(values))
         return program
+
+    def _zeros(self, values: Sequence[Value]) -> Rows:
+        """Return one encoded row of zeros, whose texts have one token and pictures one pixel."""
+        arrays = {name: x.type.zeros(1) for name, x in fed_inputs(values, FeedKind.FIELD).items()}
+        arrays |= {name: np.ones_like(x) for name, x in arrays.items() if name.endswith(".length")}
+        for name in (key for key, x in self.encoders.items() if isinstance(x, ImageEncoder)):
+            arrays[f"{name}.own_size"] = np.ones((1, 2), int)
+            arrays[f"{name}.file"] = np.full(1, "", object)
+        return Rows(arrays, RowOrigin([FileRows("a trial", 1)]), np.arange(1))
 
     def blank_answer(self, params: Params) -> Columns:
         """Return a row of results that has the names, types and shapes of any, but no meaning."""
         decoder = self._decoders[params.probabilities]
         arrays = [value.type.zeros(1) for value in decoder.values]
-        return self._decoded(arrays, _zeros(decoder.values), params)
+        return self._decoded(arrays, self._zeros(decoder.values), params)
 
     def _decoded(self, arrays: Sequence[Array], rows: Rows, params: Params) -> Columns:
         if self.is_series:  # its results are fewer than its rows
@@ -171,11 +181,3 @@ class BatchPredictor:
 def _reads_positions(values: Sequence[Value]) -> bool:
     """Tell whether a row's result depends on its position, as a random draw does."""
     return any(x.type.batched for x in fed_inputs(values, FeedKind.RUN).values())
-
-
-def _zeros(values: Sequence[Value]) -> Rows:
-    """Return one encoded row of zeros, whose texts have one token."""
-    inputs = fed_inputs(values, FeedKind.FIELD)
-    arrays = {name: x.type.zeros(1) for name, x in inputs.items()}
-    arrays |= {name: np.ones_like(x) for name, x in arrays.items() if name.endswith(".length")}
-    return Rows(arrays, RowOrigin([FileRows("a trial", 1)]), np.arange(1))

@@ -35,7 +35,8 @@ def started(run, *options):
             yield process, url[0]
         finally:
             process.kill()
-        assert "Traceback" not in (said := process.stderr.read()), said
+        said = process.stderr.read()
+        assert "Traceback" not in said, said
 
 
 @contextmanager
@@ -64,6 +65,8 @@ def assert_same(response, expected):
         found = [row[name] for row in rows]
         if column.dtype.kind == "f":
             np.testing.assert_allclose(found, column, rtol=1e-4, atol=1e-5)
+        elif "probability" in name:  # lists of any length
+            np.testing.assert_allclose(np.concatenate(found), np.concatenate(column), rtol=1e-4)
         else:
             assert found == column.tolist()
 

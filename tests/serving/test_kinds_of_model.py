@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -123,3 +124,81 @@ def test_pictures_come_as_bytes_and_never_by_name(project, monkeypatch):
             for name in names[:4] if kind == "text" else names[:5]:
                 assert "holds no picture" in refusal(invoke(client, [{"photo": name}]))
         assert opened == []
+
+
+def test_lists_labels_and_tags_are_lists(project):
+    rows = [
+        {
+            "words": ["to", "Rome"][:n],
+            "steps": [1.5] * n,
+            "tags": ["O", "B"][:n],
+            "kinds": ["a", "b"][:n],
+        }
+        for n in (1, 2, 2, 1)
+    ]
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run = project.train("""
+        engine: numpy
+        data:
+          train: t.jsonl
+          fields:
+            words: {type: tokens}
+            steps: {type: number, length: auto}
+            tags: {type: category, aligned_with: words}
+            kinds: {type: labels}
+        model:
+          each: {type: embedding, from: words, units: 2}
+          whole: {type: dense, from: steps, units: 2}
+        outputs: {tags: each, kinds: whole}
+        train: {steps: 1}
+    """).folder
+    rows[1]["words"] = "to Rome"
+    with served(run) as client:
+        for every in (False, True):
+            expected = nncli.load(run).predict(rows, probabilities=every)
+            assert_same(response := invoke(client, rows, probabilities=every), expected)
+        assert [len(row["tags"]) for row in response.json()["predictions"]] == [1, 2, 2, 1]
+        assert "row 0 of the request: column `steps`" in refusal(
+            invoke(client, [rows[0] | {"steps": [1] * 9}])
+        )
+
+
+def test_a_mask_is_a_png_of_its_picture_s_size(project):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 6, 10), dtype="uint8")
+    for n, each in enumerate(pixels):
+        Image.fromarray(each).save(f"{n}.png")
+        Image.fromarray((each > 127).astype("uint8")).save(f"m{n}.png")
+    Path("p.csv").write_text("photo,mask\n0.png,m0.png\n1.png,m1.png\n")
+    run = project.train("""
+        engine: numpy
+        data: {train: p.csv, fields: {photo: {type: image, size: 4}, mask: {type: mask}}}
+        model: {y: "concat(0.5 - photo, photo - 0.5)"}
+        outputs: {mask: y}
+    """).folder
+    with served(run) as client:
+        found = invoke(client, [{"photo": png(x)} for x in pixels]).json()["predictions"]
+    masks = [np.array(Image.open(io.BytesIO(base64.b64decode(row["mask"])))) for row in found]
+    assert np.array_equal(masks, list(nncli.load(run).predict("p.csv")["mask"]))
+    assert masks[0].shape == (6, 10) and masks[0].any()
+
+
+def test_a_character_model_completes_but_does_not_chat(project):
+    Path("t.txt").write_text("abc" * 40)
+    run = project.train("""
+        engine: numpy
+        data:
+          train: t.txt
+          fields:
+            text: {type: category, column: char, window: 4}
+            next: {type: category, column: char, window: 4, offset: 1}
+        model: {y: {type: embedding, units: 3}}
+        outputs: {next: y}
+        train: {steps: 1}
+    """).folder
+    with served(run) as client:
+        (choice,) = client.post("/v1/completions", json={"prompt": "ab", "seed": 1}).json()[
+            "choices"
+        ]
+        assert choice["text"] == nncli.load(run).generate("ab", seed=1, steps=16)
+        assert "never seen" in client.post("/v1/completions", json={"prompt": "z"}).text
+        assert client.post("/v1/chat/completions", json={}).status_code == 404
