@@ -23,6 +23,7 @@ NEW = {
     "gaps": [3, None, 1e30, 7.25, 2],
     "kind": ["k0", "k1", "new", None, "k2"],
     "constant": [4, 5, None, 4, 4],
+    "side": ["l", "r", None, "middle", "r"],
     "day": ["2024-01-03", "2024-02-01", None, "2024-01-09", "2024-01-10"],
     "flag": ["0", "1", "NA", "1", "0"],
 }
@@ -31,7 +32,7 @@ NEW = {
 @pytest.mark.parametrize("normalize", ["robust", "standard"])
 def test_values_layout_and_messages_are_the_same(project, monkeypatch, normalize):
     lines = [
-        f"{n**1.5},{n if n % 4 else ''},k{n % 3},4,2024-01-{n + 1:02},{n % 2},{n}"
+        f"{n**1.5},{n if n % 4 else ''},k{n % 3},4,{'lr'[n % 2]},2024-01-{n + 1:02},{n % 2},{n}"
         for n in range(30)
     ]
     (project.folder / "t.csv").write_text("\n".join([",".join([*NEW, "y"]), *lines]))

@@ -17,13 +17,14 @@ from pydantic import Field
 
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, map_checked
 from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
-from nncli.data.encoders.number_block import MOST_ROWS, NumberBlock
+from nncli.data.encoders.number_block import MOST_ROWS, AdjacentColumns, FewRowsField, NumberBlock
 from nncli.data.encoders.numeric_feature import NumericFeature
 from nncli.data.encoders.text_feature import TextFeature, check_not_numeric
-from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
+from nncli.data.rows import ColumnTransform, ElementMap, EncodedField, OneHot
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
+from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column, Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
@@ -33,6 +34,8 @@ PARTS = ("quantiles", "labels")
 """The further tensors that the options `bins` and `one_hot` give a field."""
 
 Feature = NumericFeature | TextFeature
+
+_MOST_IN_TABLE = 128  # labels whose one-hot vectors are kept
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,10 @@ class FeaturesEncoder(Encoder):
                 feature.refuse_all_blank(column, data)
                 if feature.labels and (cell := column.find_label(is_unseen, data.rows)):
                     unseen.append(cell)
+            if is_few and not column.row_shape and at in self._one_hot_tables:
+                found = self._one_hot_tables[at][table[column.labels.codes()]]
+                vector.append(AdjacentColumns(found, np.asarray, [column.name], [feature.width]))
+                return
             if not feature.is_embedded:
                 vector.append(feature.one_hot(column, table).of_column(column.name))
                 return
@@ -166,14 +173,16 @@ class FeaturesEncoder(Encoder):
             if others := quoted(cell.column for cell in unseen[1:]):
                 message += f"; so is some text in {others}"
             data.warn(message, "check the spelling, or train on rows that hold it")
-        per_batch = not block and (data.is_variant or any(x.mapped for x in data.columns))
+        per_batch = data.is_variant or any(x.mapped for x in data.columns)
+        cls = FewRowsField if is_few else EncodedField
 
         def encoded(spec: FieldSpec, transforms: list[ColumnTransform]) -> EncodedField:
             if not any(each.width for each in transforms):
-                zeros = np.broadcast_to(np.uint8(0), data.column.origin.count)
+                count = data.column.origin.count
+                zeros = np.zeros(count, np.uint8) if is_few else np.broadcast_to(np.uint8(0), count)
                 transforms = [ElementMap(zeros, np.asarray)]
             dtype = "int64" if spec.classes else data.dtype
-            return EncodedField(transforms, spec.shape or (), dtype, per_batch)
+            return cls(transforms, spec.shape or (), dtype, per_batch)
 
         fields = {data.name: encoded(self._unnamed_spec, vector)}
         for key, spec in zip(self.parts, self._unnamed_spec.parts, strict=True):
@@ -188,6 +197,18 @@ class FeaturesEncoder(Encoder):
             if isinstance(x, NumericFeature) and x.kind == "number" and not x.shape
         }
         return NumberBlock(numbers) if numbers else None
+
+    @cached_property
+    def _one_hot_tables(self) -> dict[int, Array]:
+        """The vector of each label of the narrow one-hot columns, and last that of index -1."""
+        tables = {}
+        for at, x in enumerate(self.features):
+            if isinstance(x, TextFeature) and not x.shape and 0 < x.width <= _MOST_IN_TABLE:
+                indices = np.array([*range(x.width), -1])
+                unseen = (x.is_trained, x.fallback) if x.is_pinned else ()
+                tables[at] = np.empty((len(indices), x.width))
+                OneHot(indices, np.asarray, *unseen, expansion=x.width).fill(indices, tables[at])
+        return tables
 
     @cached_property
     def _outside_block(self) -> frozenset[int]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.numeric_feature import NumericFeature
-from nncli.data.rows import ColumnTransform, ElementMap, FieldTensors, RowLayout
+from nncli.data.rows import ColumnTransform, ElementMap, EncodedField, FieldTensors, RowLayout
 from nncli.data.statistics import SQUASH
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
@@ -30,6 +30,17 @@ class AdjacentColumns(ElementMap):
 
     names: Sequence[str]
     widths: Sequence[int]
+
+    def fill(self, rows: Array, out: Array) -> None:
+        out[...] = self.values.take(rows, axis=0)
+
+
+class FewRowsField(EncodedField):
+    """A `FewRowsField` is encoded at once, with no planning for memory."""
+
+    def of_rows(self, rows: Array) -> Array:
+        self.fill(rows, encoded := np.empty((len(rows), *self.shape), self.dtype))
+        return encoded
 
 
 def block_layout(tensors: FieldTensors) -> RowLayout:
