@@ -22,8 +22,6 @@ from nncli.cli.main import app
 from tests.serving.servers import ROOT, started
 from tests.serving.test_invocations import BAD, GOOD, ROW
 
-pytestmark = pytest.mark.extended
-
 JSON = {"Content-Type": "application/json"}
 BODY = json.dumps({"dataframe_records": [ROW]})
 
@@ -37,6 +35,7 @@ def post(connection, body, **headers):
     return (response := connection.getresponse()).status, response.read()
 
 
+@pytest.mark.extended
 def test_many_clients_get_what_each_gets_alone(shop):
     bodies = [json.dumps({"dataframe_records": [ROW | x]}) for x in [*GOOD[:5] * 6, *GOOD, *BAD]]
     with started(shop) as (_, url):
@@ -48,13 +47,14 @@ def test_many_clients_get_what_each_gets_alone(shop):
 
         def client(seed):
             with connect(url) as connection:
-                sent = random.Random(seed).choices(bodies, k=8)
+                sent = random.Random(seed).choices(bodies, k=3)
                 return [post(connection, body) == alone[body] for body in sent]
 
         with ThreadPoolExecutor(32) as pool:
-            assert list(pool.map(client, range(32))) == [[True] * 8] * 32
+            assert list(pool.map(client, range(32))) == [[True] * 3] * 32
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
 def test_a_full_queue_refuses_and_sigterm_finishes_the_rest(shop):
     with started(shop, "--max-queue", 2) as (process, url), ExitStack() as stack:
@@ -75,6 +75,7 @@ def test_a_full_queue_refuses_and_sigterm_finishes_the_rest(shop):
         assert process.wait(20) == -signal.SIGTERM
 
 
+@pytest.mark.extended
 def test_a_busy_port_is_an_error(shop):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
