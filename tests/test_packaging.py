@@ -4,6 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
+from nncli.tracking.callback import _TRACKERS
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
@@ -18,7 +20,8 @@ def test_the_readme_lists_every_extra():
 
 def test_errors_name_the_extras_that_exist():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("nncli/**/*.py"))
-    assert set(re.findall(r'missing_extra\([^()]*, "(\w+)"', source)) == set(FOR_USERS)
+    named = re.findall(r'missing_extra\([^()]*, "(\w+)"', source)
+    assert {*named, *_TRACKERS} == set(FOR_USERS)  # a tracker's extra has its name
 
 
 def test_every_dependency_has_a_lower_bound_and_is_installed_for_the_tests():
