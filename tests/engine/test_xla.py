@@ -192,9 +192,9 @@ def test_a_primitive_without_a_rule_runs_on_the_host():
         among_nan([x], [Ranks()(x)], [np.zeros((1, 3))])
 
 
-@pytest.mark.parametrize("name", ["linear", "convolve"])
-def test_products_in_bfloat16(name):
-    inputs, arrays = list(operands(name, "float32"))[1]
+@pytest.mark.parametrize(("name", "choice"), [("linear", 1), ("convolve", 0), ("convolve", 1)])
+def test_products_in_bfloat16(name, choice):
+    inputs, arrays = list(operands(name, "float32"))[choice]
     output = CASES[name][0](*inputs)
     outputs = [output, *gradients(output, inputs)]
     rounded = [x.astype(jax.numpy.bfloat16).astype("float32") for x in arrays]

@@ -92,21 +92,30 @@ def _conv(trace: JaxTrace, op: Conv | ConvTranspose, node: Node, *operands: jax.
             return _convolve(g, x, filters)
         return _adjoint(lambda images: _convolve(g, images, filters), (len(x), *g.image), x)
 
-    y = apply(x, filters[0]) if len(filters) == 1 else by_row(apply, x[:, None], filters)[:, 0]
-    return y.astype(operands[0].dtype)
+    if len(filters) == 1:
+        return apply(x, filters[0]).astype(operands[0].dtype)
+    x, filters = _real_rows(trace, node, x, filters)
+    return by_row(apply, x[:, None], filters)[:, 0].astype(operands[0].dtype)
+
+
+def _real_rows(trace: JaxTrace, node: Node, *operands: jax.Array) -> list[jax.Array]:
+    """Give both operands all rows, with zeros in those that are not real.
+
+    Rows with filters of their own are groups of one convolution, which XLA may keep apart by
+    multiplying with zeros. NaN would get through that.
+    """
+    rows, batched = max(map(len, operands)), max(node.inputs, key=lambda x: bool(x.type.batched))
+    return [trace.masked(batched, jnp.broadcast_to(x, (rows, *x.shape[1:]))) for x in operands]
 
 
 @rule(ConvFilterGrad)
 def _filter_grad(
     trace: JaxTrace, op: ConvFilterGrad, node: Node, *operands: jax.Array
 ) -> jax.Array:
-    g, rows = op.geometry, max(map(len, operands))
-    images, dy = (jnp.broadcast_to(_factor(trace, x), (rows, *x.shape[1:])) for x in operands)
+    g, (images, dy) = op.geometry, _real_rows(trace, node, *(_factor(trace, x) for x in operands))
 
     def apply(images: jax.Array, dy: jax.Array) -> jax.Array:
         return _adjoint(lambda filters: _convolve(g, images, filters), g.filters, dy)
 
-    if not op.rows:
-        return by_row(apply, images[:, None], dy[:, None]).astype(operands[0].dtype)
-    batched = max(node.inputs, key=lambda x: bool(x.type.batched))
-    return apply(trace.masked(batched, images), trace.masked(batched, dy)).astype(operands[0].dtype)
+    y = apply(images, dy) if op.rows else by_row(apply, images[:, None], dy[:, None])
+    return y.astype(operands[0].dtype)
