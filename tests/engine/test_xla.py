@@ -76,8 +76,7 @@ def test_every_primitive_has_a_rule():
     own = {x for x in kinds(Primitive) - kinds(Composite) if x.__module__.startswith(modules)}
     bases = {"Primitive", "Elementwise", "View", "Reduction", "Control"}
     never_lowered = {"Input", "Call"}
-    on_host = {"StackedBatch"}  # its number of rows is an operand
-    assert {x.__name__ for x in own - RULES.keys()} == bases | never_lowered | on_host
+    assert {x.__name__ for x in own - RULES.keys()} == bases | never_lowered
 
 
 @pytest.mark.parametrize(
