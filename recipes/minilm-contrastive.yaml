@@ -1,5 +1,5 @@
-# Sentence embeddings in which queries of one intent lie together: a residual head on frozen MiniLM,
-# with the soft nearest-neighbour loss (Frosst et al., 2019) and class proxies.
+# Sentence embeddings in which queries of one intent lie together. MiniLM and a residual head learn
+# from the soft nearest-neighbour loss (Frosst et al., 2019), and from a proxy for each intent.
 # `predict` gives the vectors. It needs the `hub` extra.
 # Data: Banking77, by Casanueva, Temcinas, Gerz, Henderson and Vulic (PolyAI), CC BY 4.0.
 # It is downloaded once (1 MB). For a local copy, add --set data.train=FILE.
@@ -34,9 +34,14 @@ model:
 outputs: {embedding: vector}
 loss: $neighbour_loss + cross_entropy(cosines / $temperature, category, smoothing=0.1)
 train:
-  freeze: [encoder]
-  epochs: 25
-  batch: 256
-  optimizer: {type: adamw, lr: 0.003}
-  schedule: linear
+  optimizer: adamw
   keep: last
+  stages:
+    head: {freeze: [encoder], epochs: 10, batch: 256, optimizer: {lr: 0.003}, schedule: linear}
+    all:
+      freeze: [encoder.embeddings]
+      epochs: 3
+      batch: 48
+      optimizer: {lr: 0.0001}
+      schedule: {type: linear, warmup: 40}
+      clip: 1
