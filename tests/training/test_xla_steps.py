@@ -209,6 +209,17 @@ def test_shards_lower_the_memory_of_a_step(project, monkeypatch):
     assert sizes[8] < sizes[1] / 4
 
 
+def test_a_lack_of_memory_is_an_error_that_suggests_shards(project, recipe, monkeypatch):
+    from nncli.training.steps.xla.step import XlaStep
+
+    def failing(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes")
+
+    monkeypatch.setattr(XlaStep, "_arguments", failing)
+    with pytest.raises(NncliError, match=r"too large for the device's memory.*parallel\.shards"):
+        project.train(recipe, "engine=xla")
+
+
 def test_bfloat16_rounds_the_products_and_keeps_float32_weights(project):
     project.data(x=[[1 + 2**-10, 0]], y=[0.0])
     recipe = """

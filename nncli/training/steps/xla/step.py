@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nncli.engine.program import Engine
+from nncli.engine.xla.context import jax_settings, reporting_out_of_memory
 from nncli.ir.types import Array
 from nncli.runtime.runner import Feeds, split
 from nncli.runtime.sharded import ShardedRunner
@@ -53,6 +54,7 @@ class _StepFunction:
     optimizer: TracedOptimizer
     is_mean: bool
 
+    @jax_settings()
     def step(
         self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
     ) -> tuple[tuple[Arrays, Slots], list[jax.Array]]:
@@ -97,6 +99,7 @@ class XlaStep(SingleStep):
         jit = partial(jax.jit, in_shardings=(whole, whole, by_row, whole), out_shardings=whole)
         self._step = jit(self._function.step, static_argnums=4, donate_argnums=0)
         self._results = jit(self._function.results, static_argnums=4)
+        self._uncounted: tuple[list[int], Array, list[jax.Array]] | None = None
         self._written = [*graph.gradients, *graph.buffers.slices]
         self._read = [path for path in weights.changing if path not in self._written]
         self._constants = weights.constants(gradients.inputs)
@@ -126,25 +129,52 @@ class XlaStep(SingleStep):
         return state, read, fields, numbers, rows if self._is_static else 0
 
     def _run(self, batch: Batch, lr: float | None) -> float:
-        """Return a batch's loss. With `lr`, update the weights and the running metrics."""
-        with using_devices():
-            _, counts, fields = self._batches.get(batch.indices)
-            self._on_devices.begin_change()
-            (written, self._slots), results = self._step(*self._arguments(batch, fields, lr))
-            self._on_devices.changing.update(written)
-            if self._batches.needs_transfer:
-                for result in results:
+        """Return a batch's loss. With `lr`, update the weights and the running metrics.
+
+        The host does all that it can between starting the step and waiting for its loss.
+        """
+        try:
+            with jax.enable_x64(True):  # `using_devices` would add a tenth to a small step
+                _, counts, fields = self._batches.get(batch.indices)
+                self._on_devices.begin_change()
+                (written, self._slots), results = self._step(*self._arguments(batch, fields, lr))
+                self._on_devices.changing.update(written)
+                for result in results if self._batches.needs_transfer else ():
                     result.copy_to_host_async()
-            if lr is not None:
-                self._batches.prefetch(batch.step + 1)
-            report, *observed = map(np.asarray, results)
-        (loss, *sums), size = report.tolist(), len(self._graph.metrics.sums)
-        if not math.isfinite(loss):
-            self._raise_if_failed(batch, report[1 + self._batches.shards * size :])
-        for shard, count in enumerate(counts) if lr is not None else ():
-            own = sums[shard * size : (shard + 1) * size]
-            self._metrics[shard].add(own, [x[shard] for x in observed], count)
-        return float(loss)
+                self._add_metrics()
+                if lr is not None:
+                    self._batches.prefetch(batch.step + 1)
+                report = np.asarray(results[0])
+        except Exception:
+            with reporting_out_of_memory():
+                raise
+        end = 1 + self._batches.shards * len(self._graph.metrics.sums)
+        if not math.isfinite(loss := float(report[0])):
+            self._raise_if_failed(batch, report[end:])
+        if lr is not None:
+            self._uncounted = counts, report[1:end], results[1:]
+        return loss
+
+    def _add_metrics(self) -> None:
+        """Add the last step's results to the running metrics, unless that is done."""
+        if self._uncounted:
+            (counts, sums, on_devices), self._uncounted = self._uncounted, None
+            by_shard, observed = (
+                sums.reshape(self._batches.shards, -1),
+                [*map(np.asarray, on_devices)],
+            )
+            for shard, count in enumerate(counts):
+                self._metrics[shard].add(
+                    by_shard[shard].tolist(), [x[shard] for x in observed], count
+                )
+
+    def _metric_states(self) -> list[tuple[int, dict[str, Array]]]:
+        self._add_metrics()
+        return super()._metric_states()
+
+    def reset_metrics(self) -> None:
+        self._uncounted = None
+        super().reset_metrics()
 
     def _raise_if_failed(self, batch: Batch, failed: Array) -> None:
         """Raise the error of an index that is out of range. The host finds its row."""
