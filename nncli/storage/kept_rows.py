@@ -44,7 +44,8 @@ def _rewritten(recipe: str, change: Callable[[Path], Path]) -> str:
 def _mentions(recipe: str) -> Iterator[tuple[Path, slice]]:
     """Yield each rows file, with the place of its path in the text."""
     last = max((found.start() for found in ROWS_NAME.finditer(recipe)), default=-1)
-    for token in takewhile(lambda x: x.start_mark.index <= last, yaml.scan(recipe)):  # it is slow
+    tokens = yaml.scan(recipe) if last >= 0 else ()  # it is slow
+    for token in takewhile(lambda x: x.start_mark.index <= last, tokens):
         text = token.value if isinstance(token, yaml.ScalarToken) else ""
         if is_rows_file(path := Path(text.replace("$$", "$"))):
             yield path, slice(token.start_mark.index, token.end_mark.index)
