@@ -20,6 +20,7 @@ from nncli.drafting.target import DETERMINES, TargetColumn, Task, profile_target
 from nncli.sources import large
 from nncli.sources.chunks import Array, any_row
 from nncli.sources.columns.column import Column
+from nncli.sources.columns.list_column import ListColumn
 from nncli.sources.progress import activity
 from nncli.sources.source import Source
 
@@ -64,6 +65,8 @@ class Profiler:
 
     def profile(self, column: Column, *, as_text: bool) -> InputColumn:
         """Choose a column's role. With `as_text`, its numbers and dates are read as labels."""
+        if isinstance(column, ListColumn):
+            return _unused(column, "its lists differ in length, so it needs a field of its own")
         kind = "text" if as_text else column.feature_kind(self._rows)
         if column.row_shape:
             return InputColumn(column.name, kind)
@@ -195,7 +198,7 @@ class Profile:
     def summary(self) -> Iterator[str]:
         """Yield lines for the user: the task, and the columns grouped by how they are used."""
         target = self.target
-        classes = f" into {len(target.class_sizes):,} classes" if target.has_classes else ""
+        classes = f" into {target.classes}" if target.has_classes else ""
         other = "regression" if target.has_classes else "classification"
         advice = f" For {other}, add `--task {other}`." if target.is_guess else ""
         rows = f"{len(target.rows):,} rows"

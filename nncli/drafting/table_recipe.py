@@ -114,14 +114,16 @@ def _listed(key: str, columns: list[InputColumn]) -> Iterator[_Line]:
 
 
 def _target(target: TargetColumn) -> Iterator[str]:
-    key = flow_yaml(target.name)
+    line = f"{flow_yaml(target.name)}: {{type: {target.field}}}"
     if target.task == "regression":
-        yield f"{key}: {{type: number, normalize: standard}}"
+        yield line
         return
     sizes = target.class_sizes
-    if sizes.max() > 10 * sizes.min():
+    if target.separator:
+        yield "# A blank cell has no label. If it means unlabelled, set `data.blanks: drop`."
+    elif sizes.max() > 10 * sizes.min():
         yield "# Some classes are rare. `balance: true` finds more of them, at a cost in accuracy."
-    yield f"{key}: {{type: category}}    # {len(sizes):,} classes"
+    yield f"{line}    # {target.classes}"
 
 
 def _model(profile: Profile, settings: TableSettings, names: _NodeNames) -> Iterator[str]:

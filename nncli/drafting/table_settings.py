@@ -57,7 +57,7 @@ class TableSettings:
             bins=8 if columns > _MANY_COLUMNS else 32 if rows < 10_000 else 64,
             lasso=0.25 / math.sqrt(rows) * max(1, columns / _NOISY_COLUMNS) ** 0.25,
             delays_penalty=columns > _NOISY_COLUMNS,
-            smoothing=min(0.02, 100 / rows) if target.has_classes else 0,
+            smoothing=min(0.02, 100 / rows) if target.has_classes and not target.separator else 0,
             epochs=epochs,
             batch=batch,
             evaluate_every=-(-steps // _EVALUATIONS),

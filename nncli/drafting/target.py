@@ -14,10 +14,14 @@ import numpy as np
 
 from nncli.data.batches import permutation
 from nncli.data.encoders.labels import merged_indices
+from nncli.data.splits.hashing import mix
 from nncli.diagnostics import NncliError
 from nncli.sources import large
 from nncli.sources.chunks import Array
 from nncli.sources.columns.column import Column
+from nncli.sources.columns.list_column import ListColumn
+from nncli.sources.columns.splitting import as_lists
+from nncli.sources.columns.text_column import TextColumn
 
 Task = Literal["classification", "regression"]
 
@@ -43,6 +47,23 @@ class TargetColumn:
     """The target of every row of the table: a number, or the code of a class."""
     is_guess: bool
     """Whether the other task would suit it too."""
+    separator: str | None = None
+    """If a row has several labels, what parts them. A class is then a set of labels."""
+    label_sizes: Array | None = None
+    """The number of rows that have each of those labels."""
+
+    @property
+    def field(self) -> str:
+        """The type and options of its field in a recipe."""
+        if self.separator:
+            return "labels" if self.separator == ";" else f'labels, separator: "{self.separator}"'
+        return "category" if self.has_classes else "number, normalize: standard"
+
+    @property
+    def classes(self) -> str:
+        """Its classes, counted for the user."""
+        noun = "labels, of which a row may have several" if self.separator else "classes"
+        return f"{len(self.class_sizes):,} {noun}"
 
     @property
     def has_classes(self) -> bool:
@@ -56,8 +77,9 @@ class TargetColumn:
 
     @cached_property
     def class_sizes(self) -> Array:
-        """The number of rows in each class."""
-        sizes = np.bincount(large.take(self.values, self.rows))
+        """The number of rows in each class, or with each label."""
+        sizes = self.label_sizes
+        sizes = np.bincount(large.take(self.values, self.rows)) if sizes is None else sizes
         return sizes[sizes > 0]
 
     def comparable(self, rows: Array) -> tuple[Array, float]:
@@ -98,6 +120,8 @@ class TargetColumn:
 
 def profile_target(column: Column, all_rows: Array, task: Task | None) -> TargetColumn:
     """Read the target column. If `task` is None, infer it from the values."""
+    if task != "regression" and (target := _labels_target(column, all_rows, task is not None)):
+        return target
     if column.row_shape:
         raise NncliError(
             f"column `{column.name}` holds an array in each row",
@@ -130,6 +154,39 @@ def profile_target(column: Column, all_rows: Array, task: Task | None) -> Target
             help="name another `--target`",
         )
     return target
+
+
+def _labels_target(column: Column, all_rows: Array, wants_classes: bool) -> TargetColumn | None:
+    """Read lists, or texts such as `a;b`, as several labels a row. Other cells give None."""
+    is_text = isinstance(column, TextColumn) and not column.is_varied
+    if not (
+        isinstance(column, ListColumn) or (is_text and (column.row_shape or not wants_classes))
+    ):
+        return None
+    cells = [] if column.row_shape else column.texts(all_rows[:: len(all_rows) // _SAMPLE_ROWS + 1])
+    separator = max(";|", key=lambda mark: sum(mark in cell for cell in cells))
+    if cells and not any(separator in cell or cell[:1] == "[" for cell in cells):
+        return None
+    lists = as_lists(column, separator)
+    if not lists.elements.row_shape:
+        labels = lists.elements.labels
+        codes = large.take(merged_indices(labels.texts), labels.codes())
+        pairs = np.unique(lists.owners * len(labels.texts) + codes)
+        sizes = np.bincount(pairs % len(labels.texts), minlength=len(labels.texts))
+        sizes = sizes[~labels.is_blank & (sizes > 0)]
+        keys, sets = np.unique(lists.sums(mix(codes.astype(np.uint64) + 1)), return_inverse=True)
+        # Labels recur in other sets, and not within a row as the tags of words do.
+        most = len(keys) - 1 if cells else max(_FEW_CLASSES, len(pairs) / 2)
+        if 1 < len(sizes) <= most and len(keys) > 1 and len(pairs) > 0.9 * len(codes):
+            return TargetColumn(
+                column.name, "classification", all_rows, sets, False, separator, sizes
+            )
+    if cells:
+        return None
+    raise NncliError(
+        f"column `{column.name}` holds lists that are not sets of labels",
+        help="write a recipe by hand; for a tag at each word, start from `--example tagger`",
+    )
 
 
 def _task_for_numbers(name: str, values: Array) -> tuple[Task, bool]:

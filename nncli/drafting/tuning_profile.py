@@ -77,7 +77,7 @@ class TuningProfile:
         """Yield lines for the user: the task, the columns that it leaves out, and the plan."""
         sizes = [f"{self.rows:,} rows"] if self.rows else []
         if (target := self.target) and target.has_classes:
-            sizes.append(f"{len(target.class_sizes):,} classes")
+            sizes.append(target.classes)
         yield f"{self.title} ({', '.join(sizes)})." if sizes else f"{self.title}."
         if target and target.is_guess:
             other = "regression" if target.has_classes else "classification"

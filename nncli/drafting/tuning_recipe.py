@@ -61,7 +61,7 @@ def head_text(
         "init: zeros}",
         f"outputs: {{{flow_yaml(name)}: head}}",
     ]
-    if settings.epochs and target.has_classes:
+    if settings.epochs and target.has_classes and not target.separator:
         lines.append(f"loss: cross_entropy(head, {name}, smoothing=0.1)")
     lines += [comment(settings.reason), "train:"]
     if settings.epochs:
@@ -109,8 +109,7 @@ def _fields(profile: TuningProfile, target: TargetColumn, name: str) -> Iterator
         yield f"image: {{type: image, preprocessor: $base{column('image', *profile.columns)}}}"
     else:
         yield f"text: {{type: tokens, tokenizer: $base{column('text', *profile.columns)}}}"
-    kind = "category" if target.has_classes else "number, normalize: standard"
-    yield f"{flow_yaml(name)}: {{type: {kind}{column(name, target.name)}}}"
+    yield f"{flow_yaml(name)}: {{type: {target.field}{column(name, target.name)}}}"
 
 
 def _encoder(profile: TuningProfile, settings: HeadSettings) -> Iterator[str]:
@@ -144,7 +143,9 @@ def _tuning(target: TargetColumn, name: str, settings: HeadSettings) -> Iterator
     yield "lr_scale: {head: 10}"
     yield f"schedule: {{type: linear, warmup: {settings.warmup}}}"
     yield "clip: 1"
-    if target.has_classes:
+    if target.separator:
+        yield f"monitor: {name}.micro_f1"
+    elif target.has_classes:
         sizes = target.class_sizes
         yield f"monitor: {name}.{'f1' if sizes.max() > 10 * sizes.min() else 'accuracy'}"
     yield "evaluate_at_start: true    # so the result is never worse than the head alone"

@@ -90,6 +90,8 @@ def _prior_variance(profile: TuningProfile) -> float:
     assert profile.target
     if not profile.target.has_classes:
         return 0.5
+    if profile.target.separator:  # the loss is a mean over the labels, where `C` weighs their sum
+        return 30 * len(profile.target.class_sizes)
     return 30 if len(profile.target.class_sizes) > 2 else 10
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nncli
 from nncli import api
 
 ROWS = 300
@@ -120,3 +121,26 @@ def test_wishes_settle_columns(draft):
     codes = [*cycled(1, 2, 3)[1:], "3b"]
     made = draft(CLASS, {"categories": ["A"], "exclude": ["b"]}, a=codes, b=codes)
     assert [column.role for column in made.profile.inputs] == ["number", "codes", "unused"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "task", "field"),
+    [
+        (("a;b", "a", "", "b;c", "c"), None, "{type: labels}    # 3 labels"),
+        (("a|b", "a", "b"), None, '{type: labels, separator: "|"}    # 2 labels'),
+        (("a;b", "a", "b"), "classification", "{type: category}    # 3 classes"),
+        (("Lee; Ann", "Roy; Bob"), None, "{type: category}    # 2 classes"),
+    ],
+)
+def test_a_target_with_several_labels(draft, cells, task, field):
+    text = draft(cycled(*cells), {"task": task}).text
+    assert f"y: {field}" in text and ("smoothing" in text) == ("category" in field)
+
+
+def test_columns_of_lists(project):
+    lists = {"y": [["a", "b"], ["b"], []], "tags": [["O", "O", "B-X"], ["O"], ["B-X"]]}
+    data = {name: own * (ROWS // 3) for name, own in lists.items()} | {"x": NOISE}
+    fields = nncli.init(data, "y")["data"]["fields"]
+    assert (fields["y"], fields["inputs"]["exclude"]) == ({"type": "labels"}, ["tags"])
+    with pytest.raises(nncli.NncliError, match="`tags` holds lists that are not sets of labels"):
+        nncli.init(data, "tags")
