@@ -50,7 +50,7 @@ def with_head(project, name, y, field, **nodes):
     recipe = recipe_for(project, name)
     project.data(**np.load(project.folder / "data.npz"), y=y)
     recipe["data"]["fields"]["y"] = field
-    units = "$y.classes" if field["type"] == "category" else 1
+    units = "$y.classes" if field["type"] != "number" else 1
     recipe["model"] |= {"vector": "net.pooled", **nodes, "head": {"type": "dense", "units": units}}
     return recipe | {"outputs": {"y": "head", "pooled": "net.pooled"}, "train": SGD}
 
@@ -115,6 +115,15 @@ def test_a_linear_head_on_pictures_becomes_the_classifier(project):
     logits = joined @ tensors.pop("classifier.weight").T + tensors.pop("classifier.bias")
     np.testing.assert_allclose(logits, found["logits"], atol=1e-5)
     assert tensors.keys() == {f"dinov2.{key}" for key in CASES["dinov2"].start}
+
+
+@pytest.mark.extended
+def test_a_head_for_several_labels_says_so(project):
+    write_model(project, "vit")
+    run = project.train(with_head(project, "vit", ["a;b", "b", "c", "a"], {"type": "labels"}))
+    config = read(exported(project, run)[0], "config.json")
+    assert config["problem_type"] == "multi_label_classification"
+    assert config["id2label"] == {"0": "a", "1": "b", "2": "c"}
 
 
 @pytest.mark.extended
