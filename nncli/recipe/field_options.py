@@ -100,10 +100,14 @@ class FieldOptions(Options):
         if count > 1:
             raise OptionError(f"`{key}` lists `{entry}` {count} times", key, "list it once")
 
-    def _refuse_unusable_classes(self, classes: object) -> None:
-        self._refuse_empty_or_repeated("classes")
-        if isinstance(classes, tuple) and not all(map(trimmed, classes)):
-            raise OptionError("a class can't be blank", "classes", "see `data.blanks` for blanks")
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        if isinstance(classes := getattr(self, "classes", None), tuple):
+            self._refuse_empty_or_repeated("classes")
+            if not all(map(trimmed, classes)):
+                advice = "see `data.blanks` for blanks"
+                raise OptionError("a class can't be blank", "classes", advice)
+        return self
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
@@ -221,11 +225,6 @@ class CategoryOptions(ElementOptions):
     blank: Bool = False
     """Read a blank as a label of its own, `<blank>`."""
 
-    @model_validator(mode="after")
-    def _check_classes(self) -> Self:
-        self._refuse_unusable_classes(self.classes)
-        return self
-
 
 class MultiLabelOptions(FieldOptions):
     """Any number of labels, as a vector of 0 and 1: from a list, or from `columns` of flags."""
@@ -245,11 +244,6 @@ class MultiLabelOptions(FieldOptions):
     @property
     def list_separator(self) -> str | None:
         return None if self.columns else self.separator or ";"
-
-    @model_validator(mode="after")
-    def _check_classes(self) -> Self:
-        self._refuse_unusable_classes(self.classes)
-        return self
 
 
 class TokensOptions(FieldOptions):
@@ -310,7 +304,21 @@ class TokensOptions(FieldOptions):
         return self
 
 
-class ImageOptions(FieldOptions):
+class _PictureOptions(FieldOptions):
+    """A field that reads one picture a row."""
+
+    size: Side | tuple[Side, Side] | None = None
+
+    @property
+    def most_columns(self) -> int:
+        return 1
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+
+class ImageOptions(_PictureOptions):
     """An image as `[H, W, C]` in 0..1, from pixels or from an image file."""
 
     conflicts = (
@@ -326,16 +334,8 @@ class ImageOptions(FieldOptions):
     preprocessor: ModelSource | None = None
     """A pretrained model's resizing, crop and scaling: `hf://owner/name`, or a folder."""
 
-    @property
-    def most_columns(self) -> int:
-        return 1
 
-    @property
-    def height_and_width(self) -> tuple[int, int] | None:
-        return (self.size, self.size) if isinstance(self.size, int) else self.size
-
-
-class MaskOptions(FieldOptions):
+class MaskOptions(_PictureOptions):
     """A class index for each pixel, as `[H, W]`, from an array or an image file."""
 
     conflicts = (
@@ -362,14 +362,6 @@ class MaskOptions(FieldOptions):
         return self._picture
 
     @property
-    def most_columns(self) -> int:
-        return 1
-
-    @property
-    def height_and_width(self) -> tuple[int, int] | None:
-        return (self.size, self.size) if isinstance(self.size, int) else self.size
-
-    @property
     def class_names(self) -> tuple[str, ...]:
         if isinstance(self.classes, int):
             return tuple(map(str, range(self.classes)))
@@ -387,7 +379,6 @@ class MaskOptions(FieldOptions):
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
-        self._refuse_empty_or_repeated("classes")
         values, advice = self.class_values, 'write an id as in 7, or a colour as in "#ff8000"'
         if isinstance(self.classes, dict) and not values:
             raise OptionError("each class needs an id or a colour", "classes", advice)
