@@ -32,6 +32,8 @@ def mask_pictures(
     actual, predicted, known = masks
     means = np.where(known, losses, 0).sum(1) / np.maximum(known.sum(1), 1)
     order = [row for row in means.argsort(kind="stable").tolist() if known[row].any()]
+    if not order:
+        return
     chosen = [order[at] for at in np.unique(np.linspace(0, len(order) - 1, _SHOWN).astype(int))]
     colours = np.vstack([_colours(encoder), _IGNORED]).astype(np.uint8)
     lines = {
