@@ -132,6 +132,10 @@ class RowOrigin:
         number = f"{index} (counting from 0)" if file.lines is None else file.lines[index]
         return f"row {number} of {file.name}"
 
+    def count_rows(self, rows: Array) -> int:
+        """Return how many rows of the files hold these distinct `rows`."""
+        return len(rows)
+
     def locate(self, row: int) -> tuple[FileRows, int]:
         """Return a row's file, and its index in that file."""
         row += self.first
@@ -300,7 +304,8 @@ class Column(ABC):
         found = rows[is_found]
         first = np.array([found.min()])
         row, element = int(first[0]), int(test(flat_rows(values, first)).argmax())
-        return BadCell(self.origin.describe(row), self.name, self.cell(row, element), len(found))
+        count = self.origin.count_rows(found)
+        return BadCell(self.origin.describe(row), self.name, self.cell(row, element), count)
 
     def find_label(self, chosen: Array, rows: Array) -> BadCell | None:
         """Return the first element in `rows` whose text is in `chosen`, a mask of the labels."""

@@ -67,6 +67,9 @@ class ElementOrigin(RowOrigin):
     def row_of(self, elements: Array) -> Array:
         return np.searchsorted(self.starts, elements, "right") - 1
 
+    def count_rows(self, rows: Array) -> int:
+        return self.rows.count_rows(np.unique(self.row_of(rows + self.first)))
+
     def locate(self, row: int) -> tuple[FileRows, int]:
         return self.rows.locate(int(self.row_of(np.array([row + self.first]))[0]))
 

@@ -30,6 +30,8 @@ _ORDINALS = ("st", "nd", "rd", "th")
 _SET_DECIMAL = 'set `data.decimal` to the mark that starts a fraction: "," or "."'
 _WRITE_AS_OTHERS = f"write it as the other numbers of the column are written; {AS_TEXT}"
 _CORRECT = f"correct it or leave it blank; {AS_BLANK}; {AS_TEXT}"
+_LIST = r"\[[-+.,\de\s]*\]|[-+.\de\s]+(?:;[-+.\de\s]+)+"
+_AS_LIST = f"to read lists, give a `number` field `length: auto`; {AS_TEXT}"
 _OTHER_MARK = "is ambiguous: the file's decimal mark is not that of the training rows"
 _ZERO_OR_BLANK = "may be 0, as in accounts, or a blank, as in the training rows"
 
@@ -273,6 +275,8 @@ class NumberTexts:
         may_group = self._ambiguous_points(trained)
         is_amount, not_a_number = matches(self._texts, AMOUNT), "is not a number"
         refuse(is_unread & self._is_number, not_a_number, _SET_DECIMAL)
+        if is_unread.any():
+            refuse(is_unread & matches(self._texts, _LIST), not_a_number, _AS_LIST)
         refuse(is_unread & is_amount, not_a_number, _WRITE_AS_OTHERS)
         refuse(is_unread | (has_wrong_unit & ~self.lookalikes()), not_a_number, _CORRECT)
         refuse(has_wrong_unit, problem, f"{help}; {AS_TEXT}")
