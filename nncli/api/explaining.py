@@ -54,7 +54,9 @@ def _read(predictor: Predictor, data: Given, report: Report) -> tuple[Rows, bool
     """Read the rows with their targets if they have them, and tell whether they do."""
     saved = predictor.saved
     targets = saved.model.objective.targets.values()
-    inputs = fields_read([target.prediction for target in targets])
+    inputs = fields_read(
+        [x for target in targets for x in (target.prediction, target.positions) if x]
+    )
     scored = fields_read([x for target in targets for x in (target.actual, target.known) if x])
     try:
         rows = saved.read(data, inputs | scored, found := Report(), predicting=False)

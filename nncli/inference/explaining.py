@@ -101,7 +101,7 @@ class Explainer:
         repeats = min(max(wanted // sum(sizes), 1), _MAX_REPEATS)
         rises = []
         for inputs, rows, indices in samples:
-            truths = [*_truths(inputs, rows, indices)] if self._has_targets else None
+            truths = _truths(inputs, rows, indices, self._has_targets)
             arrays, own = inputs.arrays(rows, indices), self._indices_in(inputs, columns)
             rises.append(permutation_importance(inputs, arrays, own, truths, repeats))
         return sum(sizes), np.average(rises, axis=0, weights=sizes)
@@ -148,15 +148,14 @@ class Explainer:
         }
 
 
-def _truths(inputs: ColumnInputs, rows: Rows, indices: Array) -> Iterator[Truth]:
-    """Yield each target's values as the model is scored on them."""
-    wanted = [x for target in inputs.targets.values() for x in (target.actual, target.known) if x]
-    found = iter(
-        inputs.predictor.compute(tuple(map(ops.for_each_row, wanted)), RowSubset(rows, indices))
-    )
-    for target in inputs.targets.values():
-        actual = next(found)
-        yield actual, np.broadcast_to(next(found) if target.known else True, actual.shape)
+def _truths(inputs: ColumnInputs, rows: Rows, indices: Array, has_targets: bool) -> list[Truth]:
+    """Return each target's values as the model is scored on them, or else only its positions."""
+    pairs = [
+        (x.actual, x.known) if has_targets else (None, x.positions) for x in inputs.targets.values()
+    ]
+    wanted = tuple(ops.for_each_row(x) for pair in pairs for x in pair if x)
+    found = iter(inputs.predictor.compute(wanted, RowSubset(rows, indices)) if wanted else ())
+    return [(next(found) if x else None, next(found) if known else None) for x, known in pairs]
 
 
 def _mean_figures(responses: Sequence[Response], predictions: Sequence[Array]) -> Array:

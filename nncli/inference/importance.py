@@ -18,8 +18,9 @@ from nncli.recipe.field_spec import MultiLabelSpec
 _MIN_LOG_PROBABILITY = -30.0
 _MAX_COLUMNS = 32
 
-Truth = tuple[Array, Array]
-"""A target's encoded values in each row, and the mask of those that are known."""
+Truth = tuple[Array | None, Array | None]
+"""A target's encoded values in each row, if it has any, and the mask of those that count."""
+_Loss = Callable[[Array], float]
 
 
 def permutation_importance(
@@ -41,17 +42,14 @@ def permutation_importance(
 
     losses = []
     for number, target in enumerate(inputs.targets.values()):
-        truth, own = truths[number] if truths else None, unshuffled[number]
+        (actual, known), own = truths[number] if truths else (None, None), unshuffled[number]
         if isinstance(target.spec, MultiLabelSpec):
-            losses.append(_loss_of_labels(own, truth))
+            losses.append(_loss_of_labels(own, actual, known))
         elif target.spec.kind == "category":
-            losses.append(_log_loss(own, truth))
+            losses.append(_log_loss(own, actual, known))
         else:
-            losses.append(
-                _squared_error(
-                    *truth or (own, np.ones(own.shape, bool)), len(target.spec.window_shape)
-                )
-            )
+            axes = len(target.spec.window_shape)
+            losses.append(_squared_error(own if actual is None else actual, known, axes))
 
     def total(predicted: Sequence[Array]) -> float:
         return sum(loss(array) for loss, array in zip(losses, predicted, strict=True))
@@ -73,14 +71,18 @@ def log_softmax(logits: Array) -> Array:
     return np.asarray(np.moveaxis(shifted - np.log(np.exp(shifted).sum(axis=0)), 0, -1))
 
 
-def _log_loss(unshuffled: Array, truth: Truth | None) -> Callable[[Array], float]:
-    if truth:
-        actual, known = truth
-        is_actual = actual[..., None] == np.arange(unshuffled.shape[-1])
-        weights = (is_actual & known[..., None]) / max(known.sum(), 1)
+def _counted(known: Array | None, shape: tuple[int, ...]) -> Array:
+    """Return a flag for each element of `shape`, from those of its first axes."""
+    return np.broadcast_to(True if known is None else known.T, shape[::-1]).T
+
+
+def _log_loss(unshuffled: Array, actual: Array | None, known: Array | None) -> _Loss:
+    if actual is None:
+        shares = np.exp(log_softmax(unshuffled))
     else:
-        weights = np.exp(log_softmax(unshuffled))
-        weights /= weights.sum()
+        shares = actual[..., None] == np.arange(unshuffled.shape[-1])
+    counted = _counted(known, unshuffled.shape[:-1])
+    weights = np.where(counted[..., None], shares, 0) / max(counted.sum(), 1)
     return lambda x: -float((weights * np.maximum(log_softmax(x), _MIN_LOG_PROBABILITY)).sum())
 
 
@@ -89,13 +91,14 @@ def two_classes(logits: Array) -> Array:
     return np.stack([np.zeros_like(logits), logits], -1)
 
 
-def _loss_of_labels(unshuffled: Array, truth: Truth | None) -> Callable[[Array], float]:
-    loss = _log_loss(two_classes(unshuffled), truth)
+def _loss_of_labels(unshuffled: Array, actual: Array | None, known: Array | None) -> _Loss:
+    loss = _log_loss(two_classes(unshuffled), actual, known)
     return lambda x: loss(two_classes(x))
 
 
-def _squared_error(actual: Array, known: Array, window_axes: int) -> Callable[[Array], float]:
+def _squared_error(actual: Array, known: Array | None, window_axes: int) -> _Loss:
     """Return the loss in which the error of each of a target's columns is over its variance."""
+    known = _counted(known, actual.shape)
     actual, axes = actual.astype(float), tuple(range(1 + window_axes))
     counts = np.maximum(known.sum(axes), 1)
     mean = (actual * known).sum(axes) / counts
