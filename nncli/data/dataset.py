@@ -29,6 +29,7 @@ from nncli.data.encoders import (
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.multi_label import strata
 from nncli.data.fields import column_names, declared_specs, field_spec, with_shared_classes
+from nncli.data.list_fields import list_options
 from nncli.data.markers import suspected_marker
 from nncli.data.reader import DatasetReader, FieldColumns, Kinds
 from nncli.data.rows import Rows
@@ -70,6 +71,8 @@ class Dataset:
     """`train`, and `valid` and `test` where there are such. Empty after an error."""
     origins: dict[str, SplitRows] = field(default_factory=dict)
     """The source rows of each split. They keep the sources in memory."""
+    added_options: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The options that the data has given to fields of lists, by field."""
 
 
 def load_dataset(
@@ -170,6 +173,12 @@ class _DatasetLoader(DatasetReader):
                 sources[split] = self.cache.source(options, split, opener)
                 if split != "train" and "train" in sources and options.checks_leaks:
                     check_separate_files(options, split)
+        if "train" in sources and (
+            added := list_options(options, sources["train"], self.targets, self.preset)
+        ):
+            self.options = self.options.with_field_options(added)
+            options = self.options.without_variants()
+            dataset = Dataset(declared_specs(options, self.targets), added_options=added)
         for split, opened in sources.items():
             with report.catching(options.span(split)), activity(f"preparing {opened.name}"):
                 if split == "train":

@@ -79,7 +79,8 @@ def check_fields(now: Recipe, trained: Recipe, report: Report) -> None:
 
     def encoding(field: FieldOptions | None) -> dict[str, Any]:
         options = field.dump() if field else {}
-        if "tokenizer" in fields.get(options.get("like", ""), options):
+        is_pretrained = "tokenizer" in fields.get(options.get("like", ""), options)
+        if is_pretrained or (field and field.list_separator):
             options.pop("length", None)
         return {key: x for key, x in options.items() if key not in _WINDOW_KEYS}
 

@@ -275,6 +275,11 @@ class DataOptions(Options):
     def with_split(self, **changes: object) -> Self:
         return self.model_copy(update={"split": self.split.model_copy(update=changes)})
 
+    def with_field_options(self, added: Mapping[str, Mapping[str, str]]) -> Self:
+        """Return these options with further ones in some fields."""
+        fields = {name: x.model_copy(update=added.get(name)) for name, x in self.fields.items()}
+        return self.model_copy(update={"fields": fields})._linked()
+
     def with_variants(self, originals: Mapping[str, str]) -> Self:
         """Add further encodings of some fields, which the members of an ensemble read.
 
@@ -408,6 +413,9 @@ class DataOptions(Options):
 
     @model_validator(mode="after")
     def _link_aligned_fields(self) -> Self:
+        return self._linked()
+
+    def _linked(self) -> Self:
         """Tell each field what it is aligned with, and whether another is aligned with it."""
         pictures = {name: x for name, x in self.fields.items() if isinstance(x, ImageOptions)}
         for name, field in self.fields.items():

@@ -41,7 +41,10 @@ class FieldSpec:
 
     def of_rank(self, rank: int) -> FieldSpec:
         """Return the spec with a guess that a row of the source has `rank` axes."""
-        return replace(self, shape=self.window_shape + (UNKNOWN,) * rank)
+        spec = replace(self, shape=self.window_shape + (UNKNOWN,) * rank)
+        if self.window_shape or not rank:
+            return spec
+        return replace(spec, padded=True, marks_spans=self.kind == "category")  # it may be lists
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ class Recipe:
                 fold = shared.fold if split.member_folds else split.fold
                 seed = shared.seed if split.seed is None else split.seed
                 options = options.with_rules(self.data.rules).with_split(fold=fold, seed=seed)
+                options = options.model_copy(update={"fields": self.data.fields})
                 return options.in_time() if self.data.reads_time else options
         return None
 

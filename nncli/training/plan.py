@@ -20,6 +20,7 @@ from nncli.diagnostics import Report
 from nncli.inference.provenance import rows_of_loaded
 from nncli.ir.types import Array, show
 from nncli.model.copies import recopied
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model, ModelSpec, check_unused_blocks, output_names
 from nncli.model.pretrained.pinning import pinned_recipe
 from nncli.parallel.process_group import SINGLE_PROCESS, ProcessGroup
@@ -209,7 +210,9 @@ def make_plan(
     recipe = pinned_recipe(recipe, report, with_files=with_data, resumes=resumed is not None)
     recipe = _with_time_order(recipe)
     dataset = _dataset(recipe, recipe.data, resumed or preset, with_data, report, cache)
-    model_spec = ModelSpec(recipe, dataset.specs)
+    if recipe.data and (added := dataset.added_options):
+        recipe = replace(recipe, data=recipe.data.with_field_options(added))
+    model_spec, lists = ModelSpec(recipe, dataset.specs), dataset.added_options
     trained_on = {
         sketch: str(load.source)
         for load, file in files
@@ -239,6 +242,7 @@ def make_plan(
     check_unused_blocks(recipe, model, report)
     if recipe.data and dataset.splits and not report.errors:
         check_target_leaks(recipe.data, dataset, model, report)
+        _advise_lengths(recipe.data, lists, model, report)
     for load in loads:  # their selectors need no file
         load.wanted(model, report)
     for load, file in files:
@@ -256,6 +260,22 @@ def make_plan(
         plan = plan.resized(model.sizes_in(loaded.tensors), report)
         loaded.complete(plan.start, report)
     return plan
+
+
+def _advise_lengths(
+    options: DataOptions, names: Collection[str], model: Model, report: Report
+) -> None:
+    """Warn of each field in `names` that was padded unasked, if the model ignores its length."""
+    read = fed_inputs(model.objective.outputs.values(), FeedKind.FIELD)
+    for name in names:
+        field = options.fields[name]
+        is_unmasked = name in read and f"{name}.length" not in read
+        if is_unmasked and getattr(field, "length", None) and not field.has_aligned:
+            report.warn(
+                f"the lists of `{name}` are padded with zeros, but nothing reads `{name}.length`",
+                field.key_span(),
+                help="give it to a layer as `lengths`, or add `length: auto` if zeros do no harm",
+            )
 
 
 def _with_time_order(recipe: Recipe) -> Recipe:

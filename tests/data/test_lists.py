@@ -114,7 +114,9 @@ def test_padding_is_in_no_statistic(load, table):
 @pytest.mark.parametrize(
     ("x", "y", "options", "message"),
     [
-        ([[1], [1, 2]], None, {}, "row 2 of t.jsonl: column `x` holds a list of 2, where"),
+        ([[1]] * 9 + [[1, 2]], None, {}, "row 10 of t.jsonl: column `x` holds a list of 2, where"),
+        (["1;2", "3"], None, {}, "`1;2` in column `x` is not a number"),
+        (["a;b", "1", "c"], None, {"length": 2}, "is not a number (2 such rows)"),
         ([[], [1, None]], None, {"length": 2}, "row 2 of t.jsonl: column `x` is blank"),
         (["1;2", "", "3;four"], None, {"length": 2}, "row 3 of t.jsonl: `four` in column `x`"),
         ([[[1, 2]], [[1, 2], [3]]], None, {"length": 2}, "row 2 of t.jsonl: column `x` holds a"),
@@ -132,6 +134,45 @@ def test_errors_in_lists(load, table, x, y, options, message):
     fields = {"x": {"type": "number", **options}}
     fields |= {"y": {"type": "number", "aligned_with": "x"}} if y else {}
     assert message in load(table(x=x, y=y or x), fields).error
+
+
+def test_ragged_lists_need_no_option(load, table):
+    lists = {"x": [[1, 2], [3], []], "w": ["a", "a b", "a b c"]}
+    lists |= {"y": [["p", "q"], ["q"], []], "z": [[1], [2, 3], [4, 5, 6]], "v": [[1], [1], [2, 3]]}
+    fields = {"y": "category", "x": "number", "w": "tokens", "z": "number", "v": "number"}
+    loaded = load(table(**lists), fields, targets=("y", "v"))
+    assert loaded("x").tolist() == [[1, 2], [3, 0], [0, 0]]
+    assert loaded("x.length").tolist() == [2, 1, 0]
+    assert loaded.dataset.added_options == {
+        "x": {"length": "auto"},
+        "y": {"aligned_with": "x"},
+        "z": {"aligned_with": "w"},
+        "v": {"length": "auto"},
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*the targets are not used")
+def test_a_run_keeps_the_options_that_its_lists_gave(project):
+    points = [np.arange(2.0 * count).reshape(-1, 2) / count for count in (1, 3, 2)]
+    frame = pd.DataFrame({"x": points, "y": [x.sum(1) for x in points]})
+    recipe = {
+        "data": {"train": "t.parquet", "fields": {"x": "number", "y": "number"}},
+        "model": {"sums": {"type": "dense", "units": 1}},
+        "outputs": {"y": "sums"},
+        "train": {"steps": 1, "stages": {"a": {}, "b": {"data": {"split": {"by": "order"}}}}},
+        "engine": "numpy",
+    }
+    assert not nncli.validate(recipe | {"metrics": {"count": "x.length"}}, data=False)
+    run = nncli.train(recipe, data=frame)
+    assert list(map(len, run.predict(frame)["y"])) == [1, 3, 2]
+    roomy = nncli.load(run.path, settings={"data.fields.x.length": 20})
+    assert roomy.evaluate(frame) == pytest.approx(run.evaluate(frame))
+    inputs = frame[["x"]]  # without targets too, padding does not count
+    assert roomy.explain(inputs)["importance"] == pytest.approx(run.explain(inputs)["importance"])
+
+    recipe["data"]["fields"].pop("y")
+    unmasked = recipe | {"outputs": {"s": "sums"}, "loss": "mean(sums)"}
+    assert "nothing reads `x.length`" in nncli.validate(unmasked, data=frame)[0].message
 
 
 def test_only_a_stated_length_cuts_an_input(load, table):
@@ -245,3 +286,5 @@ def test_predictions_are_lists(project, table):
     long = {"x": ["stop " * 5 + "Ann"]}
     with pytest.raises(nncli.NncliError, match="last words would get no tag"):
         run.predict(long)
+    roomy = nncli.load(run.path, settings={"data.fields.x.length": 6})
+    assert roomy.predict(long)["y"].tolist() == [["O"] * 5 + ["B-PER"]]

@@ -61,7 +61,7 @@ def test_json_lines_keep_dates_as_written_and_reach_into_objects(load, write):
         ('{"x": 1}\n\n{"x": }\n', "row 3 of t.jsonl is not a JSON object"),
         ('[{"x": 1}]\n', "row 1 of t.jsonl is not a JSON object"),
         ('{"x": 1}\n\n{"z": 1}\n', "row 3 of t.jsonl: column `x` is blank"),
-        ('{"x": [1]}\n{"x": [1, 2]}\n', "row 2 of t.jsonl: column `x` holds a list of 2"),
+        ('{"x": [1]}\n' * 9 + '{"x": [1, 2]}\n', "row 10 of t.jsonl: column `x` holds a list of 2"),
         ('{"x": []}\n', "no elements"),
         ("\n", "no rows"),
         ('{"x": 1}\n'.encode("utf-16"), "data.encoding"),

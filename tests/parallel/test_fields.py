@@ -29,8 +29,8 @@ data:
     topics: {type: labels}
     words: {type: tokens, length: 9}
     tags: {type: category, aligned_with: words}
-    steps: {type: number, length: auto, normalize: standard}
-    sums: {type: number, aligned_with: steps, normalize: standard}
+    steps: {type: number, normalize: standard}
+    sums: {type: number, normalize: standard}
 model:
   shifted: {type: random_crop, padding: 1, with: mask}
   pixels: {type: conv, filters: $mask.classes, kernel: 1}

@@ -14,7 +14,8 @@ _INSTEAD_OF = {
     "shape": "shapes are fixed: write the number, or `$FIELD.size`",
     "size": "for a field's number of elements, write `${}.size`",
     "classes": "for a field's number of classes, write `${}.classes`",
-    "length": "only a `tokens` field has it, or a window with `pad: true`",
+    "length": "only `tokens`, lists and a window with `pad: true` have it; `length: auto` reads "
+    "the cells of a `number` or `category` as lists",
     "quantiles": "only a `features` field with `bins` has it",
     "labels": "only a `features` field with `one_hot` has it",
     "known": "only a target has it, with padding or under `data.blanks: mask`; `mask_all` gives "

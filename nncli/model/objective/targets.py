@@ -85,10 +85,17 @@ class Target:
             classes = max(classes, output.shape[-1])
         if output.shape != (wanted := (*actual.shape, classes)):
             kind, key = ("mask", "filters") if isinstance(spec, MaskSpec) else ("category", "units")
+            advice = f"end with a layer of `{key}: ${spec.name}.classes`"
+            if kind == "category" and output.shape[-1:] == (classes,) and not spec.aligned_with:
+                advice = (
+                    "for a tag at each word, add `aligned_with: FIELD` to the field"
+                    if len(output.shape) > 1
+                    else "for several labels a row, give the field `type: labels`"
+                ) + f"; otherwise give the output the shape {show(wanted)}"
             raise ShapeError(
                 f"the {kind} `{spec.name}` needs logits of shape {show(wanted)}, "
                 f"but got {show(output.shape)}",
-                help=f"end with a layer of `{key}: ${spec.name}.classes`",
+                help=advice,
             )
         if balance := class_weights(spec, actual):
             weights = balance * weights if weights else balance

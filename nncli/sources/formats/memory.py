@@ -167,6 +167,9 @@ def _to_array(cells: Any) -> Any:
     first = next(iter(cells))
     if isinstance(first, np.ndarray) and len({np.shape(row) for row in cells}) == 1:
         return _to_array(np.stack(list(cells)))
+    if _holds_objects(cells) and any(getattr(row, "ndim", 0) > 1 for row in cells):
+        # Arrow converts only vectors.
+        cells = [x.tolist() if isinstance(x, np.ndarray) else x for x in cells]
     if _holds_objects(cells) and _mixes_times(cells):
         return None
     try:
