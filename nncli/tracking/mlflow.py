@@ -59,6 +59,8 @@ class MlflowTracker:
         self._active = mlflow.active_run()
         # As MLflow does, use this once: a second run in the process is another run.
         self._given_id = None if self._active else os.environ.pop("MLFLOW_RUN_ID", None)
+        # `mlflow.set_experiment` sets the first of these.
+        self._chosen = [os.environ.get(f"MLFLOW_EXPERIMENT_{key}") for key in ("ID", "NAME")]
         self._runs: dict[str, _LoggedRun] = {}
         self._earlier: dict[str, Any] = {}
         """The child runs from before `--resume`, by name."""
@@ -108,17 +110,25 @@ class MlflowTracker:
 
     def _create_whole(self) -> None:
         from mlflow.tracking.context.registry import resolve_tags
-        from mlflow.tracking.fluent import _get_experiment_id
 
         tags = {name: without_url_secrets(value) for name, value in resolve_tags().items()}
         if self._active:
             self._experiment = self._active.info.experiment_id
             tags[_PARENT_TAG] = self._active.info.run_id
         else:
-            self._experiment = _get_experiment_id()
+            self._experiment = self._chosen_experiment()
         tags["nncli.version"], name = __version__, self._folder.resolve().name
         run = self._client.create_run(self._experiment, tags=tags, run_name=name)
         self._runs[WHOLE_RUN] = _LoggedRun(run.info.run_id)
+
+    def _chosen_experiment(self) -> str | None:
+        from mlflow.tracking.default_experiment.registry import get_experiment_id
+
+        chosen, name = self._chosen
+        if name and not chosen:
+            found = self._client.get_experiment_by_name(name)
+            chosen = found.experiment_id if found else self._client.create_experiment(name)
+        return chosen or get_experiment_id()
 
     def _continue_whole(self, run: Any, resumed: bool) -> None:
         self._experiment, token = run.info.experiment_id, None

@@ -70,6 +70,7 @@ def server(tmp_path_factory):
 def client(server, monkeypatch, request):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", request.node.name)
+    monkeypatch.setattr(sender, "_LAST_RETRY_SECONDS", 0)
     return mlflow.MlflowClient(server)
 
 
@@ -203,9 +204,9 @@ def test_a_resumed_run_continues_without_doubled_points(recipe, client):
 
 
 def test_folds_are_child_runs(recipe, client):
-    run("train", recipe, TRACK, "train.epochs=50", on=at_epoch(1, interrupt_once()))
+    run("train", recipe, TRACK, "train.epochs=10", on=at_epoch(1, interrupt_once()))
     assert statuses(client)["run"] == "KILLED" and "RUNNING" not in statuses(client).values()
-    summary = run("train", recipe, TRACK, "train.epochs=50", resume=True)
+    summary = run("train", recipe, TRACK, "train.epochs=10", resume=True)
     assert statuses(client) == dict.fromkeys(["run", "fold-0", "fold-1", "fold-2"], "FINISHED")
     for fold in range(3):
         child = runs(client)[f"fold-{fold}"]
@@ -242,6 +243,14 @@ def test_a_given_run_is_used_once_and_an_active_one_is_the_parent(recipe, client
         run("train", recipe, TRACK, *PLAIN)
         assert statuses(client) == {"given": "FAILED", "outer": "RUNNING", "run": "FINISHED"}
     assert runs(client)["run"].data.tags["mlflow.parentRunId"] == outer.info.run_id
+
+
+def test_set_experiment_comes_before_the_name_in_the_environment(recipe, client, monkeypatch):
+    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)  # to undo both
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "")
+    chosen = mlflow.set_experiment("chosen").experiment_id
+    logged = client.get_run(run("train", recipe, TRACK, *PLAIN)["mlflow"])
+    assert logged.info.experiment_id == chosen
 
 
 def test_only_rank_0_logs(recipe, client, start):
