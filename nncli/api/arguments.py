@@ -26,7 +26,7 @@ from nncli.training.events import Event
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 FileName = str | os.PathLike[str]
-Files = FileName | Iterable[FileName]
+Files = FileName | Iterable[FileName] | None
 GivenRecipe = FileName | Mapping[str, Any]
 
 
@@ -55,26 +55,27 @@ def warn(event: Event) -> None:
 
 
 def paths(files: Files) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
+    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files or ()))
 
 
 def overrides_of(settings: Mapping[str, Any] | None, merge: Files = ()) -> Overrides:
     """Turn Python values into the text of `--set`."""
-
-    def plain(value: Any) -> Any:
-        return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
-
-    sets = [  # JSON is YAML
-        f"{key}={json.dumps(value, ensure_ascii=False, default=plain)}"
-        for key, value in (settings or {}).items()
-    ]
-    return Overrides(sets, paths(merge))
+    values = tree_of(settings or {}, "settings").plain()
+    sets = [f"{key}={json.dumps(x, ensure_ascii=False)}" for key, x in values.items()]
+    return Overrides(sets, paths(merge))  # JSON is YAML
 
 
 def recipe_source(recipe: GivenRecipe, name: str = "recipe") -> Path | Item:
     if isinstance(recipe, str) and "\n" in recipe:
         raise NncliError("the recipe is YAML text", help="give its file's path, or a dict")
-    return tree_of(recipe, name) if isinstance(recipe, Mapping) else Path(recipe)
+    return tree_of(recipe, name) if isinstance(recipe, Mapping) else path_of(recipe, "recipe")
+
+
+def path_of(given: FileName, argument: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        message = f"`{argument}` is a `{type(given).__name__}`, where a path belongs"
+        raise NncliError(message, help="give rows by name, as in `train(recipe, data=frame)`")
+    return Path(given)
 
 
 def splits_of(data: Data | None) -> Splits:
@@ -85,7 +86,8 @@ def splits_of(data: Data | None) -> Splits:
         unknown = [key for key in data if key not in SPLITS]
         if not unknown:
             return data
-        if any(hasattr(x, "columns") or isinstance(x, os.PathLike) for x in data.values()):
+        is_table = (hasattr(x, "columns") or isinstance(x, os.PathLike) for x in data.values())
+        if any(is_table) or isinstance(data.get("train"), str | Mapping):
             message = f"`data` names a split `{unknown[0]}`, which does not exist"
             raise NncliError(message, help=suggest(str(unknown[0]), SPLITS))
     return {"train": data}

@@ -15,6 +15,7 @@ from nncli.api.arguments import (
     GivenRecipe,
     files_of,
     overrides_of,
+    path_of,
     paths,
     recipe_source,
     splits_of,
@@ -32,7 +33,7 @@ from nncli.recipe.tree import Item
 from nncli.training.events import Evaluated, Event, TrialEnded, ignore
 
 OnRecord = Callable[[dict[str, Any]], object]
-Columns = str | int | Iterable[str | int]
+Columns = str | int | Iterable[str | int] | None
 _TASKS = ("classification", "regression")
 
 
@@ -45,7 +46,7 @@ def train(
     merge: Files = (),
     plugins: Files = (),
     resume: bool = False,
-    track: str | Sequence[str] = (),
+    track: str | Sequence[str] | None = (),
     progress: bool = True,
     on_evaluation: OnRecord | None = None,
 ) -> Run:
@@ -69,7 +70,7 @@ def search(
     merge: Files = (),
     plugins: Files = (),
     resume: bool = False,
-    track: str | Sequence[str] = (),
+    track: str | Sequence[str] | None = (),
     progress: bool = True,
     on_trial: OnRecord | None = None,
 ) -> Run:
@@ -99,9 +100,9 @@ def _run(
         if on_record and isinstance(event, kind):
             on_record(event.record)
 
+    folder = None if out is None else path_of(out, "out")
     with NotebookProgress() if progress and is_in_notebook() else nullcontext(ignore) as show:
         with _arguments(*inputs) as arguments:
-            folder = None if out is None else Path(out)
             summary = command(*arguments, out=folder, callback=callback, **options)
         if "signal" in summary:  # training deferred it until its work was saved
             signal.raise_signal(summary["signal"])
@@ -166,6 +167,9 @@ def init(
 
     if target is None and model is None:
         raise TypeError("give the `target` column, or a `model` to tune")
+    if isinstance(target, Iterable) and not isinstance(target, str | tuple):
+        message = f"`target` is a `{type(target).__name__}`, where one column's name belongs"
+        raise NncliError(message, help='put it in the table, as in `init(X.assign(y=y), "y")`')
     if task not in (None, *_TASKS):
         raise NncliError(f"there is no task `{task}`", help=suggest(str(task), _TASKS))
     splits = {"test": test, **splits_of(data)}
@@ -190,7 +194,7 @@ def init(
 
 def _names(columns: Columns) -> list[str]:
     if isinstance(columns, str) or not isinstance(columns, Iterable):
-        return [str(columns)]
+        return [] if columns is None else [str(columns)]
     return list(map(str, columns))
 
 

@@ -45,7 +45,7 @@ class Tracking:
     """
 
     def __init__(self, names: Sequence[str], callback: events.Callback) -> None:
-        self._names = [names] if isinstance(names, str) else list(map(str, names))
+        self._names = list(map(str, names))
         self._callback = callback
         self._trackers: dict[str, Tracker] = {}
         self._senders: list[Sender] = []

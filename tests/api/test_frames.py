@@ -183,7 +183,7 @@ def test_splits_come_as_a_dict(frame):
     frame[:30].to_csv("a.csv", index=False), frame[30:].to_csv("b.csv", index=False)
     expected = nncli.train(RECIPE, settings={"data.train": "a.csv", "data.test": "b.csv"})
     for test in (frame[30:], "b.csv"):
-        run = nncli.train(RECIPE, data={"train": frame[:30], "test": test})
+        run = nncli.train(RECIPE, data={"train": frame[:30], "test": test}, track=None, merge=None)
         assert run.summary["metrics"] == expected.summary["metrics"]
         assert run.evaluate() == expected.evaluate()
 
@@ -192,6 +192,7 @@ def test_splits_come_as_a_dict(frame):
     ("change", "message"),
     [
         (lambda x: {"train": x, "validation": x}, "split `validation`.*did you mean `valid`"),
+        (lambda _: {"train": "a.csv", "val": "b.csv"}, "names a split `val`"),
         (lambda x: {"train": x, "test": x.drop(columns="y")}, "the test data has no column `y`"),
         (lambda x: x.assign(size=["big", *x["size"][1:]]), r"row 0 \(.*\) of the data: `big`"),
         (lambda x: pd.concat([x, x["size"]], axis=1), "the data has 2 columns named `size`"),
@@ -204,6 +205,17 @@ def test_bad_data_is_named_and_leaves_nothing(frame, change, message):
         nncli.train(RECIPE, data=change(frame))
     assert nncli.validate(RECIPE, data=change(frame)) == raised.value.diagnostics
     assert sorted(map(str, Path().iterdir())) == ["rows.csv", "temp"]
+
+
+def test_a_frame_in_the_wrong_place_is_named(frame):
+    for call, message in [
+        (lambda: nncli.train(RECIPE, frame), r"`out` is a `DataFrame`.*data=frame"),
+        (lambda: nncli.train(frame), "`recipe` is a `DataFrame`"),
+        (lambda: nncli.train(RECIPE, settings={"data.train": frame}), "the argument `data`"),
+        (lambda: nncli.init(frame, frame["y"]), "`target` is a `Series`"),
+    ]:
+        with pytest.raises(nncli.NncliError, match=message):
+            call()
 
 
 def test_a_failure_before_any_result_takes_the_rows_away_again(frame, monkeypatch):
