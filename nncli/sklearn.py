@@ -13,6 +13,7 @@ from nncli.api.arguments import FileName, GivenRecipe, overrides_of, recipe_sour
 from nncli.api.estimator_data import (
     class_texts,
     classes_and_codes,
+    dense,
     free_name,
     is_categorical,
     named_columns,
@@ -32,6 +33,7 @@ from nncli.recipe.field_options import FIELD_TYPES
 from nncli.recipe.recipe import read_recipe
 from nncli.sources.formats.memory import MemorySource
 from nncli.sources.frame_types import with_plain_types
+from nncli.sources.source import normalized_name
 from nncli.storage.atomic_files import open_output
 
 try:
@@ -87,7 +89,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -140,10 +142,11 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any, reset: bool) -> Any:
         """Return a frame as a frame, and all else as an array. Check the columns against `fit`."""
         table = X
-        if not hasattr(X, "columns"):
+        if not (hasattr(X, "shape") and hasattr(X, "columns")):
             if isinstance(X, Sequence) and np.asarray(X).dtype.kind in "SU":
                 X = np.array(X, object)  # or numbers and blanks beside text would become text
-            table = check_array(X, dtype=None, ensure_all_finite=False, allow_nd=True)
+            table = check_array(X, "csc", dtype=None, ensure_all_finite=False, allow_nd=True)
+            table = table if isinstance(table, np.ndarray) else dense(table)
             if table.dtype == object and (odd := set(map(type, table.flat)) & {dict, set}):
                 kind = odd.pop().__name__
                 raise TypeError(
@@ -163,7 +166,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
         """Name the columns, and return a drafted recipe, its reading options and no settings."""
         names, cells = named_columns(table)
         self._names: list[str] = usable_names(names, len(cells))
-        self._field = self._column = free_name("y", self._names)
+        self._field = self._column = free_name("y", set(map(normalized_name, self._names)))
         keys = [f"data.{key}" for key in READING_KEYS]
         reading = {key: x for key, x in self._settings().items() if key in keys}
         options = reading_options(overrides_of(reading).sets)

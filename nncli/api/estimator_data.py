@@ -1,7 +1,7 @@
 """This module turns the `X` and the labels of a scikit-learn estimator into named columns."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,21 @@ import pyarrow as pa
 
 from nncli.data.encoders.labels import merged_indices
 from nncli.ir.types import Array
+from nncli.parallel.machine import memory_shortage
 from nncli.sources.source import is_data_name, normalized_name
+
+_BYTES_A_CELL = 32  # as a float64, in the rows file, read from that, and encoded
+
+
+def dense(matrix: Any) -> Array:
+    """Return a sparse matrix as an array whose columns are contiguous."""
+    rows, columns = matrix.shape
+    if shortage := memory_shortage(rows * columns * _BYTES_A_CELL):
+        raise ValueError(
+            f"a sparse X of {rows:,} by {columns:,} is made dense, which {shortage}; "
+            "give the text or the labels themselves, or fewer columns, as from `TruncatedSVD`"
+        )
+    return np.asarray(matrix.toarray(order="F"))
 
 
 def named_columns(table: Any) -> tuple[list[str], list[Any]]:
@@ -34,12 +48,13 @@ def usable_names(names: Sequence[str], count: int) -> list[str]:
     uses, found = Counter(map(normalized_name, names)), []
     for number, name in enumerate(names):
         is_usable = is_data_name(name) and uses[normalized_name(name)] == 1
-        found.append(name if is_usable else free_name(f"x{number}", names))
+        found.append(name if is_usable else free_name(f"x{number}", uses))
     return found
 
 
-def free_name(name: str, taken: Sequence[str]) -> str:
-    while name in map(normalized_name, taken):
+def free_name(name: str, taken: Collection[str]) -> str:
+    """Lengthen `name` until it is none of the normalized names `taken`."""
+    while name in taken:
         name += "_"
     return name
 

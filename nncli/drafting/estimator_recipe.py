@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from nncli.data.encoders.base import map_checked
-from nncli.diagnostics import Report
+from nncli.diagnostics import NncliError, Report
 from nncli.drafting.profile import InputColumn, Profile, Profiler
 from nncli.drafting.table_recipe import table_text
 from nncli.drafting.table_settings import TableSettings
 from nncli.drafting.target import TargetColumn
+from nncli.ir.types import Array
 from nncli.recipe.yaml_io.reading import parse_yaml
+from nncli.sources.columns.column import MOST_LEVELS, Column
+from nncli.sources.columns.list_column import ListColumn
 from nncli.sources.source import Source
 
 _FEWEST_FOR_FOLDS = 20  # different rows; fewer have none to spare for validation
@@ -37,15 +40,16 @@ def estimator_recipe(
     profiler, rows = Profiler(target, Report(), finds_identifiers=False), len(target.rows)
 
     def profiled(name: str) -> InputColumn:
-        column = profiler.profile(source.column(name), as_text=name in categories)
-        return replace(column, gives_away=False)
+        if isinstance(column := source.column(name), ListColumn):
+            message = f"the lists in column `{name}` differ in length"
+            raise NncliError(message, help="give a `recipe` with a field for them")
+        as_text = name in categories or _holds_codes(column, target.rows)
+        return replace(profiler.profile(column, as_text=as_text), gives_away=False)
 
     inputs = map_checked(profiled, source.names)
     if all(column.role == "unused" for column in inputs):  # the model then learns the average
         inputs = [InputColumn(column.name, "codes") for column in inputs]
-    columns, sample = map(source.column, source.names), target.sample[:_SAMPLE_ROWS].tolist()
-    cells = ([x.cell(row, min(row, x.width - 1)) for row in sample] for x in columns)
-    has_few_rows = len(set(zip(*cells, strict=True))) < _FEWEST_FOR_FOLDS
+    has_few_rows = _has_few_different(source, target.sample[:_SAMPLE_ROWS].tolist())
 
     profile = Profile(target, inputs, None, rows)
     settings = TableSettings.of(profile, True)
@@ -61,3 +65,32 @@ def estimator_recipe(
     if has_few_rows:  # or the copies of a row would stay together, and leave a fold empty
         recipe["data"]["allow_leaks"] = True
     return recipe
+
+
+def _holds_codes(column: Column, rows: Array) -> bool:
+    """Tell codes, such as `349909` and `PC17599`, from numbers with a few words for blanks."""
+    if column.numeric_share(rows) <= 0.5:
+        return False
+    amounts = column.distinct_amounts(rows)
+    if amounts <= MOST_LEVELS:
+        return False
+    try:
+        column.values("number", rows)
+    except NncliError as error:
+        if len(column.labels.seen(rows)) - amounts > MOST_LEVELS:
+            return True
+        advice = "make its cells numbers or blanks, or for labels make the column categorical"
+        raise NncliError.of(replace(x, help=advice) for x in error.diagnostics) from None
+    return False
+
+
+def _has_few_different(source: Source, rows: list[int]) -> bool:
+    """Compare the rows column by column, as the first few of a wide table settle it."""
+    kinds = [0] * len(rows)
+    for column in map(source.column, source.names):
+        found: dict[tuple[int, object], int] = {}
+        cells = (column.cell(row, min(row, column.width - 1)) for row in rows)
+        kinds = [found.setdefault(pair, len(found)) for pair in zip(kinds, cells, strict=True)]
+        if len(found) >= _FEWEST_FOR_FOLDS:
+            return False
+    return True

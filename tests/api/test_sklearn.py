@@ -2,8 +2,6 @@
 
 import datetime
 import pickle
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,11 +12,12 @@ import pytest
 
 pytest.importorskip("sklearn")
 
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
 
 import nncli
@@ -104,12 +103,24 @@ def test_labels_come_back_as_they_were(labels):
         pd.DataFrame({"patient": pd.Categorical(np.arange(60) // 3)}),
         pd.DataFrame({"band": pd.cut(np.arange(60), 2)}),
         pd.DataFrame({"month": pd.period_range("2000-01", periods=60, freq="M")}),
+        pd.DataFrame({"ticket": [f"{n // 2}" if n < 34 else f"V{n // 2}" for n in range(60)]}),
         pd.DataFrame({7: [np.array([n, 1.0]) for n in range(60)]}),
     ],
 )
 def test_any_column_is_used(X):
     y = np.arange(60) // 30 * 1e3 + 1e9
     assert NncliRegressor(folds=1).fit(X, y).score(X, y) > 0.9
+
+
+def test_a_sparse_matrix_trains_the_model_that_its_array_trains():
+    X, y = table()
+    pipeline = make_pipeline(OneHotEncoder(), NncliClassifier(**QUICK)).fit(X[["colour"]], y)
+    matrix = pipeline[0].transform(X[["colour"]])
+    assert sparse.issparse(matrix)
+    expected = NncliClassifier(**QUICK).fit(matrix.toarray(), y).predict_proba(matrix.toarray())
+    np.testing.assert_array_equal(pipeline.predict_proba(X[["colour"]]), expected)
+    with pytest.raises(ValueError, match="10,000,000 by 1,000,000 is made dense"):
+        NncliClassifier().fit(sparse.csc_array((10**7, 10**6)), [0, 1])
 
 
 def test_tiny_and_constant_data_works():
@@ -141,20 +152,14 @@ def test_a_drafted_recipe_trains_on_the_rows_of_fit_alone():
 
 def test_a_pickle_needs_nothing_else():
     X, y = table()
-    model = NncliClassifier(epochs=2, folds=2, random_state=1).fit(X, y)
-    Path("model.pickle").write_bytes(pickle.dumps((model, X)))
-    code = "import pickle; m, X = pickle.load(open('model.pickle', 'rb')); "
-    code += "pickle.dump(m.predict_proba(X), open('found.pickle', 'wb'))"
-    subprocess.run([sys.executable, "-c", code], check=True)
-    found = pickle.loads(Path("found.pickle").read_bytes())
-    np.testing.assert_array_equal(found, model.predict_proba(X))
-    np.testing.assert_array_equal(found, clone(model).fit(X, y).predict_proba(X))
+    model, rows = NncliClassifier(epochs=2, folds=2, random_state=1), np.arange(len(y))
+    elsewhere = cross_validate(model, X, y, cv=[(rows, rows)], n_jobs=2, return_estimator=True)
+    found = pickle.loads(pickle.dumps(elsewhere["estimator"][0])).predict_proba(X)
+    np.testing.assert_array_equal(found, model.fit(X, y).predict_proba(X))
     assert (clone(model).set_params(random_state=2).fit(X, y).predict_proba(X) != found).any()
     model.save_model("model.safetensors")
     shares = nncli.load("model.safetensors").predict(X, probabilities=True)["y_probability_True"]
     np.testing.assert_allclose(shares, found[:, 1], atol=1e-6)
-    scores = [cross_val_score(model, X, y, cv=2, n_jobs=n, scoring="neg_log_loss") for n in (1, 2)]
-    np.testing.assert_allclose(*scores)
 
 
 def test_bad_input_is_a_value_error_that_names_it():
@@ -163,5 +168,9 @@ def test_bad_input_is_a_value_error_that_names_it():
         NncliClassifier().fit(X, pd.array([*y[1:], None], "boolean"))
     with pytest.raises(ValueError, match=r"row 2 .*`inf` in column `size`"):
         NncliClassifier().fit(X.assign(size=[0.5, 1, np.inf] * 40), y)
+    with pytest.raises(ValueError, match=r"`soon` in column `size` .*make the column categorical"):
+        NncliClassifier().fit(X.assign(size=[n / 7 if n % 4 else "soon" for n in range(120)]), y)
+    with pytest.raises(ValueError, match="the lists in column `size` differ"):
+        NncliClassifier().fit(X.assign(size=[[1], [1, 2]] * 60), y)
     with pytest.raises(ValueError, match="did you mean `width`"):
         NncliClassifier(settings={"model.net.widht": 3}).fit(X, y)
