@@ -74,6 +74,9 @@ class NncliError(Exception):
     def __str__(self) -> str:
         return "\n".join(map(str, self.diagnostics))
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class AlreadyReported(NncliError):
     """This error stops work that depends on something whose error is reported already."""

@@ -32,7 +32,6 @@ from nncli.recipe.data_options import READING_KEYS, DataOptions
 from nncli.recipe.field_options import FIELD_TYPES
 from nncli.recipe.recipe import read_recipe
 from nncli.sources.formats.memory import MemorySource
-from nncli.sources.frame_types import with_plain_types
 from nncli.sources.source import normalized_name
 from nncli.storage.atomic_files import open_output
 
@@ -155,7 +154,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
         elif not all(X.shape):
             raise ValueError(f"X has no rows or no columns: its shape is {X.shape}")
         validate_data(self, table, reset=reset, skip_check_array=True)
-        return with_plain_types(table)
+        return table
 
     def _inputs(self, table: Any) -> dict[str, Any]:
         if len(self._names) != self.n_features_in_:  # the whole array is the recipe's one column
@@ -233,7 +232,7 @@ class _NncliEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         columns = self._inputs(self._checked(X, reset=False))
         with _as_value_error():
-            return self._model.run.predict(columns, probabilities=probabilities)
+            return self._model.predict(columns, probabilities)
 
 
 class NncliClassifier(ClassifierMixin, _NncliEstimator):  # type: ignore[misc]

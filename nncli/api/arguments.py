@@ -20,7 +20,6 @@ from nncli.recipe.overrides import Overrides
 from nncli.recipe.python_values import tree_of
 from nncli.recipe.recipe import read_recipe
 from nncli.recipe.tree import Item
-from nncli.sources.frame_types import with_plain_types
 from nncli.training.events import Event
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
@@ -121,7 +120,7 @@ def files_of(splits: Splits, options: DataOptions) -> Iterator[dict[str, Path | 
         from nncli.sources.rows_file import write_rows  # Arrow is slow to import
 
         needed = () if _has_names(data) else _column_names(data, options)
-        return write_rows(with_plain_types(data), needed, options, split, Path(folder))
+        return write_rows(data, needed, options, split, Path(folder))
 
     with TemporaryDirectory(prefix="nncli-", ignore_cleanup_errors=True) as folder:
         yield {split: file(split, data) for split, data in splits.items()}

@@ -11,8 +11,10 @@ from typing import Any
 from nncli.api import recipes
 from nncli.api.arguments import supplying, warn
 from nncli.api.run import Run
+from nncli.data.dataset import InMemory
 from nncli.diagnostics import Report
 from nncli.inference.opening import model_of_file
+from nncli.ir.types import Array
 from nncli.recipe.overrides import Overrides
 from nncli.recipe.tree import Item
 from nncli.storage.model_file import MODEL_FILE, ModelFile
@@ -33,6 +35,10 @@ class EstimatorModel:
 
     def __reduce__(self) -> tuple[type[EstimatorModel], tuple[bytes, dict[str, Any]]]:
         return EstimatorModel, (self.content, self.summary)
+
+    def predict(self, columns: Mapping[str, Any], probabilities: bool) -> dict[str, Array]:
+        rows: Any = InMemory(columns, are_independent=True)  # scikit-learn's tools pick any subset
+        return self.run.predict(rows, probabilities=probabilities)
 
     @classmethod
     def train(

@@ -20,7 +20,6 @@ from nncli.inference.generation.generator import GenerationOptions, TextGenerato
 from nncli.inference.own_splits import joined_folds
 from nncli.inference.predictor import Predictor
 from nncli.inference.saved_model import SavedModel
-from nncli.sources.frame_types import with_plain_types
 from nncli.sources.large import is_large
 from nncli.storage.run_folder import folder_of, read_log, read_summary, read_trials
 
@@ -158,7 +157,7 @@ class Run:
         return results.exported_hf(self._predictor.saved, Path(folder), adapter, warn)
 
 
-def _source(data: Data | None) -> Given | None:
-    if data is None:
-        return None
-    return Path(data) if isinstance(data, str | os.PathLike) else InMemory(with_plain_types(data))
+def _source(data: Data | InMemory | None) -> Given | None:
+    if data is None or isinstance(data, InMemory):
+        return data
+    return Path(data) if isinstance(data, str | os.PathLike) else InMemory(data)

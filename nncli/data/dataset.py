@@ -54,6 +54,8 @@ class InMemory:
     """This wraps a Python caller's data, such as a data frame, to tell it from a path."""
 
     data: object
+    are_independent: bool = False
+    """As in `FileRows`."""
 
 
 Given = Path | InMemory
@@ -148,7 +150,7 @@ def read_rows(
         if isinstance(source, InMemory):
             from nncli.sources.formats.memory import MemorySource  # Arrow is slow to import
 
-            opened: Source = MemorySource(source.data, needed, options)
+            opened: Source = MemorySource(source.data, needed, options, source.are_independent)
         else:
             opened = reader.open(source, None, needed)
         rows = reader.read(opened, encoders, sort=False, keep=keep)

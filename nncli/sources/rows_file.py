@@ -22,14 +22,8 @@ from nncli.sources.arrow import Cells
 from nncli.sources.columns.numbers import infer_decimal
 from nncli.sources.files import ROWS_FOLDER, reading
 from nncli.sources.formats.layout import SAMPLE_ROWS
-from nncli.sources.formats.memory import (
-    MemorySource,
-    _is_blank,
-    _leaves,
-    _named_columns,
-    _text,
-    _to_array,
-)
+from nncli.sources.formats.memory import MemorySource
+from nncli.sources.formats.python_data import text_cells, typed_cells
 from nncli.sources.formats.tables import TableFile, TableSource
 
 _KEY = b"nncli"
@@ -51,10 +45,12 @@ def write_rows(
     data: Any, needed: Sequence[str], options: DataOptions, split: str, folder: Path
 ) -> Path:
     """Write a rows file under `folder`. `needed` names the columns of an array without names."""
-    names = MemorySource(data, needed, options).names  # which checks the lengths too
-    given = [x for name, own in _named_columns(data, needed) for _, x in _leaves(str(name), own)]
-    typed = list(map(_typed, given))
-    columns = [_as_text(x) if own is None else own for x, own in zip(given, typed, strict=True)]
+    source = MemorySource(data, needed, options)
+    names, typed = source.names, list(map(_typed, source.given))
+    columns = [
+        text_cells(name, given) if own is None else own
+        for name, given, own in zip(names, source.given, typed, strict=True)
+    ]
     first = [str(x) for own in columns if not own.type.num_fields for x in own[:SAMPLE_ROWS]]
     levels = getattr(getattr(data, "index", None), "names", ())
     metadata = RowsMetadata(
@@ -94,7 +90,7 @@ def rows_source(file: TableFile, options: DataOptions) -> TableSource:
 
 def _typed(given: Any) -> Cells | None:
     """Convert a column to Arrow, or return None if it has no one type that Parquet can hold."""
-    cells = _to_array(given.tolist() if np.ma.isMaskedArray(given) else given)
+    cells = typed_cells(given)
     if isinstance(array := cells, np.ndarray):
         dtype = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
         cells = pa.array(array.astype(dtype, copy=False).ravel())
@@ -102,11 +98,6 @@ def _typed(given: Any) -> Cells | None:
             offsets = np.arange(np.prod(array.shape[:axis]) + 1) * array.shape[axis]
             cells = pa.LargeListArray.from_arrays(offsets, cells)
     return cells if cells is not None and _fits_parquet(cells.type) else None
-
-
-def _as_text(cells: Any) -> Cells:
-    values = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
-    return pa.array([None if _is_blank(x) else _text(x) for x in values], pa.string())
 
 
 @cache

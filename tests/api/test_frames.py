@@ -91,7 +91,7 @@ def test_polars_trains_that_model_too(frame):
     table = table.cast({"kind": polars.Categorical, "y": polars.Enum(["yes", "no"])})
     run = nncli.train(RECIPE, data=table)
     assert_same_model(run, nncli.train(RECIPE, data="rows.csv"))
-    assert run.evaluate(table) == run.evaluate("rows.csv")
+    assert run.evaluate(table) == run.evaluate(pa.table(table)) == run.evaluate("rows.csv")
 
 
 def test_intervals_and_periods_are_read_as_their_text(frame):
@@ -196,6 +196,7 @@ def test_splits_come_as_a_dict(frame):
         (lambda x: {"train": x, "test": x.drop(columns="y")}, "the test data has no column `y`"),
         (lambda x: x.assign(size=["big", *x["size"][1:]]), r"row 0 \(.*\) of the data: `big`"),
         (lambda x: pd.concat([x, x["size"]], axis=1), "the data has 2 columns named `size`"),
+        (lambda x: {**x, "kind": ["caf\udce9"] * 40}, r"caf.udce9' in column `kind` is not valid"),
         (lambda x: x[:0], "the data has no rows"),
         (lambda x: x.to_numpy(), "without column names"),
     ],
@@ -203,6 +204,7 @@ def test_splits_come_as_a_dict(frame):
 def test_bad_data_is_named_and_leaves_nothing(frame, change, message):
     with pytest.raises(nncli.NncliError, match=message) as raised:
         nncli.train(RECIPE, data=change(frame))
+    assert repr(raised.value) == f"NncliError({str(raised.value)!r})"
     assert nncli.validate(RECIPE, data=change(frame)) == raised.value.diagnostics
     assert sorted(map(str, Path().iterdir())) == ["rows.csv", "temp"]
 

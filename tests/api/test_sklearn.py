@@ -123,6 +123,15 @@ def test_a_sparse_matrix_trains_the_model_that_its_array_trains():
         NncliClassifier().fit(sparse.csc_array((10**7, 10**6)), [0, 1])
 
 
+def test_rows_that_are_all_blank_are_predicted_as_they_are_among_others():
+    X, y = table()
+    model = NncliClassifier(**QUICK).fit(X.fillna({"size": 0, "colour": "none"}), y)
+    for name in X:
+        is_blank = X[name].isna()
+        expected = model.predict_proba(X)[is_blank]
+        np.testing.assert_allclose(model.predict_proba(X[is_blank]), expected)
+
+
 def test_tiny_and_constant_data_works():
     assert NncliClassifier().fit([[0, "a"], [1, None]], ["x", "z"]).predict([[1, None]]) == ["z"]
     assert NncliClassifier(epochs=1).fit([[0.5], [1]], [7, 7]).predict_proba([[3]]) == [[1]]

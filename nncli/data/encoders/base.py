@@ -116,7 +116,7 @@ class FieldData:
         for index in np.flatnonzero((counts > 0) & (filled == 0)).tolist():
             where = f"column `{column.name}` of {files[index].name}"
             message = f"{where} has only blanks, but it had none in training"
-            if counts[index] >= _MIN_BLANK_ROWS:
+            if counts[index] >= _MIN_BLANK_ROWS and not files[index].are_independent:
                 raise NncliError(message, help=help)
             self.warn(f"{message}, so its training mean is used", help)
 

@@ -110,6 +110,8 @@ class FileRows:
     """The folder from which paths in its cells start. With None, no cell may name a file."""
     row_names: Sequence[str] = ()
     """In a folder of images, each row's file name."""
+    are_independent: bool = False
+    """Whether the rows are together by chance, so that a column of only blanks is no mistake."""
 
 
 @dataclass(frozen=True)
