@@ -3,6 +3,7 @@
 from typing import Any
 
 from nncli.api.library import Run, load
+from nncli.data.dataset import InMemory
 
 
 class PyfuncModel:
@@ -17,7 +18,8 @@ class PyfuncModel:
     def predict(self, data: Any) -> Any:
         import pandas
 
-        columns = self._run.predict(data)
+        rows: Any = InMemory(data, folder=None)  # MLflow may serve it, so nothing may name a file
+        columns = self._run.predict(rows)
         return pandas.DataFrame(
             {name: x if x.ndim == 1 else x.tolist() for name, x in columns.items()},
             index=data.index if _has_same_rows(data, columns) else None,

@@ -55,7 +55,8 @@ class InMemory:
 
     data: object
     are_independent: bool = False
-    """As in `FileRows`."""
+    folder: Path | None = Path()
+    """These two are as in `FileRows`."""
 
 
 Given = Path | InMemory
@@ -150,7 +151,9 @@ def read_rows(
         if isinstance(source, InMemory):
             from nncli.sources.formats.memory import MemorySource  # Arrow is slow to import
 
-            opened: Source = MemorySource(source.data, needed, options, source.are_independent)
+            opened: Source = MemorySource(
+                source.data, needed, options, source.are_independent, source.folder
+            )
         else:
             opened = reader.open(source, None, needed)
         rows = reader.read(opened, encoders, sort=False, keep=keep)

@@ -5,7 +5,6 @@ Nothing here sees a second request, so no type or notation is inferred from anot
 
 from __future__ import annotations
 
-import base64
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from nncli.diagnostics import NncliError
 from nncli.serving.inputs import RequestColumn
 from nncli.serving.payload import Record
 from nncli.sources.chunks import Array
+from nncli.sources.columns.image_column import from_base64
 from nncli.sources.source import normalized_name
 from nncli.wording import some
 
@@ -97,11 +97,8 @@ def _label(cell: Any) -> str:
 
 
 def _picture(row: int, column: RequestColumn, cell: Any) -> bytes:
-    if isinstance(cell, str):
-        text = cell.partition(";base64,")[2] if cell.startswith("data:") else cell
-        with suppress(ValueError):
-            if content := base64.b64decode("".join(text.split()), validate=True):
-                return content
+    if isinstance(cell, str) and (content := from_base64(cell)):
+        return content
     raise _bad_cell(row, column, "is not a picture in base64", _AS_BASE64)
 
 

@@ -122,7 +122,8 @@ def test_pictures_come_as_bytes_and_never_by_name(project, monkeypatch):
             predictor.columns[:] = [replace(predictor.columns[0], kind=kind)]
             predictor._by_name["photo"] = predictor.columns[0]
             for name in names[:4] if kind == "text" else names[:5]:
-                assert "holds no picture" in refusal(invoke(client, [{"photo": name}]))
+                cause = "no known image format" if name == "AAAA" else "holds no picture"
+                assert cause in refusal(invoke(client, [{"photo": name}]))
         assert opened == []
 
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,15 @@ SUFFIXES = (
 )
 
 ImageFile = Path | bytes
+
+
+def from_base64(text: str) -> bytes:
+    """Return the bytes that a text or a `data:` URI has in base64. Any other text gives none."""
+    text = text.partition(";base64,")[2] if text.startswith("data:") else text
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        return b""
 
 
 @dataclass(eq=False)
@@ -51,8 +61,10 @@ class ImageColumn(Column):
             return content
         folder, name = self.origin.locate(row)[0].folder, self.paths[row]
         if folder is None:
+            if content := from_base64(name):
+                return content
             message = f"{self.origin.describe(row)}: column `{self.name}` holds no picture"
-            raise NncliError(message, help="give the content of the file, and not its name")
+            raise NncliError(message, help="give the file's bytes or their base64, not its name")
         if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110 (it never raises)
             name = name.replace("\\", "/")  # the table was written on Windows
         return folder / name

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,12 @@ class MemorySource(Source):
     """A `MemorySource` converts only the columns that are read, so the rest may hold anything."""
 
     def __init__(
-        self, data: Any, needed: Sequence[str], options: DataOptions, are_independent: bool = False
+        self,
+        data: Any,
+        needed: Sequence[str],
+        options: DataOptions,
+        are_independent: bool = False,
+        folder: Path | None = Path(),
     ) -> None:
         """`needed` names the columns of an array that has no names."""
         columns = named_columns(data, needed)
@@ -52,7 +58,9 @@ class MemorySource(Source):
             )
         if not (count := max(lengths.values(), default=0)):
             raise no_rows(_NAME)
-        self.origin = RowOrigin([FileRows(_NAME, count, are_independent=are_independent)])
+        self.origin = RowOrigin(
+            [FileRows(_NAME, count, folder=folder, are_independent=are_independent)]
+        )
 
     def _read(self, name: str) -> Column:
         given = self._cells[name]
