@@ -126,7 +126,7 @@ class RandomResizedCrop(_Augmentation):
         centres = []
         for size, square in zip(sizes, (area / ratio, area * ratio), strict=True):
             share = ops.minimum(ops.sqrt(square), 1)
-            start = _between(scope, 0, size) * (1 - share)
+            start = _between(scope, 0, 1) * size * (1 - share)
             centres.append(start + (ops.arange(size) + 0.5) * share - 0.5)
 
         def resized(y: Value, field: ModuleNode | None = None) -> Value:
