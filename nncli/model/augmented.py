@@ -13,7 +13,8 @@ from nncli.ir.primitives.indexing import Gather
 from nncli.ir.whole_batch import all_rows
 from nncli.model.batch_rows import in_any_batch
 from nncli.model.core.scope import Scope
-from nncli.model.core.state import Mixture
+from nncli.model.core.state import FieldChange, Mixture
+from nncli.model.dataflow import dependents, operands
 from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.modules import ModuleNode
 from nncli.recipe.field_spec import MaskSpec
@@ -62,9 +63,12 @@ class Companions(NamedTuple):
         """Replace each tensor of each field by `function(tensor, field)`, for all later nodes."""
         for field in self.fields:
             for module in field.walk():
-                assert module.value
+                old = module.value
+                assert old
                 # A node of its own, or the loss's weighting would look through a mere view.
-                module.value = StopTrainingGradient()(function(module.value, field))
+                module.value = StopTrainingGradient()(function(old, field))
+                change = FieldChange(self.scope.module, field.path, old, module.value)
+                self.scope.state.changes.append(change)
 
     def mix(self, share: Value) -> None:
         """Weight the loss by `share`, and by the rest the loss for the previous row's fields."""
@@ -76,6 +80,30 @@ class Companions(NamedTuple):
         own = [x.value for field in self.fields for x in field.walk() if x.value]
         others = dict(zip(own, previous_row(self.scope, own), strict=True))
         self.scope.state.mixture = Mixture(share, others)
+
+
+def check_changed_fields(scope: Scope, scored: Sequence[Value]) -> None:
+    """Refuse to combine a random layer's result with a copy of a field from before its change.
+
+    A whole branch above the layer, with its own tensors, may still score the unchanged field.
+    """
+    state = scope.state
+    nodes = toposort(scored) if state.changes else []
+    learned = dependents((tensor.value for tensor in state.tensors.values()), nodes)
+    for layer, field, old, new in state.changes:
+        changed = dependents(filter(None, [layer.value]), nodes)
+        stale = dependents([old], nodes) - dependents([new], nodes) - changed - learned
+        meetings = (node for node in nodes if not changed.isdisjoint(node.inputs))
+        if found := next((x for node in meetings for x in node.inputs if x in stale), None):
+            sources = operands(found, toposort([found])) & stale
+            reader = next((x for x in scope.module.walk() if x.value in sources), layer)
+            state.report.error(
+                f"`{reader.path}` reads `{field}` before `{layer.path}` changes it, "
+                "so the two would not match",
+                reader.span,
+                help=f"move it below `{layer.path}`",
+            )
+            return
 
 
 def previous_row(scope: Scope, values: Sequence[Value]) -> Sequence[Value]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from nncli.diagnostics import NncliError, Report
-from nncli.ir.graph import Value, inputs_of
+from nncli.ir.graph import Value, inputs_of, rewrite
 from nncli.ir.types import Type
 from nncli.ir.whole_batch import row_index, whole_batch
 from nncli.model.core.scope import Scope
@@ -51,12 +51,17 @@ def reads_rows(scope: Scope, values: Sequence[Value]) -> bool:
 def in_any_batch(scope: Scope, build: Callable[[Scope], Sequence[Value]]) -> Sequence[Value]:
     """Return the values that `build` makes, for however many rows a batch turns out to have."""
     draws, batch = scope.state.draws.copy(), scope.state.batch
+    changes, earlier = scope.state.changes, len(scope.state.changes)
 
     def built(index: Value) -> Sequence[Value]:
         state = copy.copy(scope.state)
         state.draws = draws.copy()  # so that each size draws the same numbers
+        as_then: dict[Value, Value] = {}  # layers further down may have changed fields since
+        for *_, old, new in changes[earlier:]:
+            as_then[new] = as_then.get(old, old)
         try:
-            return build(seeing_rows(replace(scope, state=state), index))
+            values = build(seeing_rows(replace(scope, state=state), index))
+            return rewrite(values, as_then) if as_then else values
         except NncliError as error:
             rows = counted(index.type.classes or 0, "row")
             notes = (

@@ -14,9 +14,11 @@ from typing import Any, Literal
 from nncli.diagnostics import Diagnostic, NncliError, Report, Span
 from nncli.ir.graph import Value, toposort
 from nncli.ir.types import FLOAT, ORIGIN, Type, using
+from nncli.model.augmented import check_changed_fields
 from nncli.model.batch_rows import batch_size
 from nncli.model.builder import NodeBuilder
 from nncli.model.containers.block import Catalogue
+from nncli.model.containers.state import updates_in_training
 from nncli.model.core.reading import section_entries
 from nncli.model.core.scope import Mode, Scope
 from nncli.model.core.state import BuildState
@@ -124,7 +126,7 @@ class Model:
         running = set(toposort(computed))
         latest: dict[str, Value] = {}
         with using(FLOAT, self.dtype):
-            for tensor, change, trigger in self.buffer_updates:
+            for tensor, change, trigger, _ in self.buffer_updates:
                 if trigger is None or trigger.node in running:
                     with using(ORIGIN, (trigger or tensor.value).node.origin):
                         latest[tensor.path] = change(latest.get(tensor.path, tensor.value))
@@ -210,6 +212,8 @@ class ModelSpec:
             sections = {key: recipe.staged(stage, key) for key in OBJECTIVE_SECTIONS}
             objective = build_objective(scope, sections, recipe.updates_of(stage))
             samples = build_samples(scope, sections["samples"])
+            check_changed_fields(root, objective.scored)
+        results = [*objective.outputs.values(), *samples.values()]
         model = Model(
             root=root.module,
             fields=fields,
@@ -218,7 +222,7 @@ class ModelSpec:
             dtype=recipe.dtype,
             mode=mode,
             fit_tasks=state.fit_tasks,
-            buffer_updates=state.updates,
+            buffer_updates=updates_in_training(root, objective.scored, results),
             clones=state.clones,
             catalogue=catalogue,
             expression=partial(_extra_expression, scope, recipe.dtype),

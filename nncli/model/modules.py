@@ -62,6 +62,8 @@ class BufferUpdate(NamedTuple):
     """The function from the buffer's old value to its new one."""
     trigger: Value | None
     """The value that a step must compute for the update to apply, if there is one."""
+    node: str
+    """The path of the node that asks for it."""
 
 
 class Ends(NamedTuple):

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import nncli
+
 ROWS = 64
 
 
@@ -100,6 +102,50 @@ def test_an_augmentation_that_cannot_work_is_an_error(project, nodes, message):
     fields = "{x: {type: number}, mask: {type: category}, label: {type: category}}"
     (error,) = project.errors(f"data: {{train: data.npz, fields: {fields}}}\nmodel: {{{nodes}}}")
     assert message in error.message
+
+
+@pytest.mark.parametrize(
+    ("above", "loss", "message"),
+    [
+        ("hot: 'one_hot(mask, 2)'", "mse(p, hot)", "`hot` reads `mask` before `moved` changes it"),
+        ("same: mask", "cross_entropy(p, same)", "`same` reads `mask` before"),
+        ("soft: 'one_hot(label, 2)'", "-soft * log_softmax(p)", "`soft` reads `label` before `m`"),
+        ("unread: 'one_hot(mask, 2)'", "cross_entropy(p, mask)", None),
+        ("own: 'cross_entropy(q, mask)'", "own + cross_entropy(p, mask)", None),
+    ],
+)
+def test_a_loss_cannot_pair_a_changed_input_with_an_unchanged_target(project, above, loss, message):
+    project.data(x=np.zeros((2, 4, 4, 2)), mask=np.arange(32).reshape(2, 4, 4) % 2, label=[0, 1])
+    recipe = f"""
+    data:
+      train: data.npz
+      fields: {{x: {{type: number}}, mask: {{type: category}}, label: {{type: category}}}}
+    model:
+      q: {{type: dense, units: 2}}
+      {above}
+      moved: {{type: random_flip, from: x, with: mask}}
+      m: {{type: mixup, with: label}}
+      p: {{type: dense, units: 2}}
+    loss: {loss}
+    train: {{steps: 1}}
+    """
+    found = [error.message[: len(message or "")] for error in project.errors(recipe)]
+    assert found == ([message] if message else [])
+
+
+@pytest.mark.parametrize("kind", ["random_flip", "random_crop", "random_resized_crop", "mixup"])
+def test_a_picture_of_unknown_size_keeps_its_axes(kind):
+    """A search checks its settings without reading the data."""
+    recipe = {
+        "data": {"train": "none.npz", "fields": {"x": {"type": "image"}, "y": {"type": "mask"}}},
+        "model": {
+            "moved": {"type": kind, "with": "y"},
+            "logits": {"type": "conv", "filters": "$y.classes", "kernel": 1},
+        },
+        "outputs": {"y": "logits"},
+        "train": {"steps": 1},
+    }
+    assert nncli.validate(recipe, data=False) == []
 
 
 def test_color_jitter_sees_through_a_preprocessor(project):

@@ -90,7 +90,15 @@ def test_each_update_may_read_all_rows_and_a_state_advances_once_a_step(project)
     assert project.train(RECIPE, updates, state, "parallel.shards=2").tensors["turns"] == 3
 
 
+def test_a_state_above_a_layer_that_changes_a_field_reads_it_unchanged(project):
+    block = "{type: block, body: {s: {type: state, next: 's + sum(all_rows(x[0]))'}}}"
+    flip = "{type: random_flip, from: x, axis: 0, rate: 0.9, with: x}"
+    run = project.train(RECIPE, f"model.b={block}", f"model.f={flip}", "loss=h**2")
+    assert run.tensors["b.s"] == pytest.approx(X[:, 0].sum())
+
+
 SUMMING = "{total: {type: state, next: total + sum_rows(sum(input))}, same: input}"
+AGAIN = "model.again={use: b, from: 2 * x}"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +106,10 @@ SUMMING = "{total: {type: state, next: total + sum_rows(sum(input))}, same: inpu
     [
         ([], {"b.total": X.sum()}),
         (["train.freeze=b"], {"b.total": 0}),
-        (["model.again={use: b, from: 2 * x}"], {"b.total": 3 * X.sum()}),
+        ([AGAIN], {"b.total": 3 * X.sum()}),
+        ([AGAIN, "samples={s: again}"], {"b.total": X.sum()}),
+        ([AGAIN, "outputs={s: again}"], {"b.total": X.sum()}),
+        ([AGAIN, "samples={s: again}", "metrics={m: again.same}"], {"b.total": 3 * X.sum()}),
         (["model.b.type=clone", f"model.b.body={SUMMING}"], {"b.total": X.sum()}),
         (
             [f"model.b={{type: clone, copies: true, body: {SUMMING}}}"],

@@ -82,10 +82,10 @@ class Clone(Layer):
         modules = inner_modules(scope.module.nodes)
         enclose(modules, [vmap[value] for value in values_of(modules)])
         scope.state.fit_tasks += [_pooled(task, vmap) for task in built.fit_tasks]
-        for tensor, change, trigger in built.updates:
+        for tensor, change, trigger, node in built.updates:
             shared = _remade(change, tensor.value, lambda each: _averaged(vmap, each))
             scope.state.updates.append(
-                BufferUpdate(tensor, shared, trigger and vmap.mapped(trigger))
+                BufferUpdate(tensor, shared, trigger and vmap.mapped(trigger), node)
             )
         assert scope.module.body_ends
         return vmap[scope.module.body_ends.output]
@@ -181,10 +181,12 @@ def _map_copies(scope: Scope, copies: list[_Built], given: dict[Value, Value]) -
     for number, copy in enumerate(copies):
         own = partial(of_copy, number)
 
-        for (tensor, *_), (_, change, trigger) in zip(copy.updates, first.updates, strict=True):
+        for (tensor, *_, node), (_, change, trigger, _) in zip(
+            copy.updates, first.updates, strict=True
+        ):
             remade = _remade(change, tensor.value, own)
             scope.state.updates.append(
-                BufferUpdate(tensor, remade, trigger and vmap.mapped(trigger))
+                BufferUpdate(tensor, remade, trigger and vmap.mapped(trigger), node)
             )
 
     assert first.module.body_ends

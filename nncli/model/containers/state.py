@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nncli.diagnostics import NncliError
 from nncli.ir import ops
-from nncli.ir.graph import Value
+from nncli.ir.graph import Value, toposort
 from nncli.ir.primitives.reductions import AcrossShards
 from nncli.ir.types import show
 from nncli.model.batch_rows import in_any_batch, reads_rows, seeing_rows
@@ -14,6 +15,7 @@ from nncli.model.core.namespace import Namespace
 from nncli.model.core.scope import Scope
 from nncli.model.initialisers import Init
 from nncli.model.layer_types.base import Layer, layer
+from nncli.model.modules import BufferUpdate, is_within
 from nncli.recipe.options import Count, Expr, OneOrMany
 
 
@@ -73,3 +75,21 @@ class StateLayer(Layer):
                 help=f"a state keeps its shape: give it `shape: {show(value.shape)}`",
             )
         return value
+
+
+def updates_in_training(
+    scope: Scope, scored: Iterable[Value], results: Iterable[Value]
+) -> list[BufferUpdate]:
+    """Return the buffers' updates, but for those of a `use` that only `results` need.
+
+    A sampler that runs a block on noise must not move the states that the data has set.
+    """
+    if all(each.trigger for each in scope.state.updates):
+        return scope.state.updates
+    trained, others = ({x.origin.path for x in toposort(list(own))} for own in (scored, results))
+    idle = [
+        use
+        for use in (module.path for module in scope.module.walk() if module.uses)
+        if any(is_within(x, use) for x in others) and not any(is_within(x, use) for x in trained)
+    ]
+    return [x for x in scope.state.updates if not any(is_within(x.node, use) for use in idle)]

@@ -164,7 +164,7 @@ class Scope(ABC):
     ) -> None:
         """Change a buffer after each training step, or only each that computes `if_used`."""
         tensor = self.state.tensors[joined(self.owner, name)]
-        self.state.updates.append(BufferUpdate(tensor, change, if_used))
+        self.state.updates.append(BufferUpdate(tensor, change, if_used, self.path))
 
     def result(self, name: str, value: Value) -> None:
         """Declare an extra value of this node, which expressions read as `NODE.name`."""

@@ -71,6 +71,15 @@ class Mixture(NamedTuple):
     """For each tensor of the mixed fields, the other row's."""
 
 
+class FieldChange(NamedTuple):
+    """A `FieldChange` is a random layer's change to one tensor of a field that `with` names."""
+
+    layer: ModuleNode
+    field: str
+    old: Value
+    new: Value
+
+
 @dataclass(eq=False)
 class BuildState:
     """A `BuildState` is shared by all the scopes of one build."""
@@ -91,6 +100,7 @@ class BuildState:
     """The rows in a full batch of the stage. None means all of a split."""
     augmented: dict[str, ModuleNode] = field(default_factory=dict)
     """The last node that changed each field through its `with`."""
+    changes: list[FieldChange] = field(default_factory=list)
     mixture: Mixture | None = None
     pending: list[Callable[[Namespace], None]] = field(default_factory=list)
     """What nodes have left until their body is built. Each gets all the names of that body."""

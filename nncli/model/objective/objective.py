@@ -108,6 +108,14 @@ class Objective:
         return reduce(ops.add, (x.value for x in self.weighting.terms(Term(value), balances=False)))
 
     @property
+    def scored(self) -> list[Value]:
+        """The values that the losses, penalties and metrics are computed from."""
+        means = filter(None, [self.loss, *self.metrics.values()])
+        penalties = filter(None, [x.penalty for x in (self, *self.updates.values())])
+        losses = (target.losses for target in self.targets.values())
+        return [*(x for mean in means for x in (mean.total, mean.weight)), *penalties, *losses]
+
+    @property
     def built_in_metrics(self) -> list[str]:
         return [
             f"{name}.{each}" for name, target in self.targets.items() for each in target.metrics
