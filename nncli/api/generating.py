@@ -24,8 +24,7 @@ from nncli.inference.predictor import Predictor
 from nncli.recipe.overrides import NO_OVERRIDES, Overrides
 from nncli.storage.atomic_files import check_unused
 from nncli.storage.output_checks import check_output
-from nncli.storage.picture_folder import write_pictures
-from nncli.storage.result_files import Columns
+from nncli.storage.result_files import Columns, save_samples
 from nncli.training.events import Callback, ignore
 
 
@@ -111,7 +110,7 @@ def sample(
     samples = _drawn(predictor, sampler, rows, seed, callback)
     if not folder:
         return samples.table()
-    write_pictures(folder, samples.pictures(), samples.table(pictures=False))
+    save_samples(folder, rows, samples.pictures(), samples.table(pictures=False))
     return {}
 
 

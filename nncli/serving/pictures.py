@@ -1,7 +1,6 @@
 """This module bounds a request's pixels by its pictures' headers, and writes predicted masks."""
 
 import base64
-import io
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from nncli.diagnostics import NncliError
 from nncli.serving.cells import RequestCells
 from nncli.serving.inputs import RequestColumn
 from nncli.serving.limits import Refusal
-from nncli.storage.picture_files import Picture
+from nncli.storage.picture_files import Picture, encoded
 
 
 def check_pixels(cells: RequestCells, columns: Sequence[RequestColumn], megapixels: int) -> None:
@@ -55,12 +54,5 @@ def _sides(pixels: Any) -> list[int]:
 
 def as_png(picture: Picture) -> Any:
     """Return in base64 the file that `predict` writes, or lists of ids that no PNG can hold."""
-    pixels = np.asarray(picture)
-    pixels = np.rint(pixels * 255).astype(np.uint8) if pixels.dtype.kind == "f" else pixels
-    if pixels.dtype not in (np.uint8, np.uint16):
-        return pixels.tolist()
-    image, file = pillow_decoding().Image.fromarray(pixels), io.BytesIO()
-    if picture.palette:
-        image.putpalette(picture.palette)
-    image.save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
+    content = encoded(picture)
+    return base64.b64encode(content).decode() if content else np.asarray(picture).tolist()

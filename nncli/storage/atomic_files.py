@@ -66,15 +66,23 @@ def check_unused(folder: Path) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a draft that then becomes the folder `path`, which must be absent or empty."""
+    """Yield a draft that then becomes the folder `path`, which must be absent or empty.
+
+    An empty folder is filled and not replaced, as it may be a mount point or the working folder.
+    """
     try:
         (real := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(".draft", ".nncli-", real.parent) as hidden:
+        place = real if real.is_dir() else real.parent
+        with TemporaryDirectory(".draft", ".nncli-", place) as hidden:
             (draft := Path(hidden, "draft")).mkdir()
             yield draft
-            with suppress(FileNotFoundError):
-                real.rmdir()
-            draft.rename(real)
+            if place != real:
+                draft.rename(real)
+            elif len(list(real.iterdir())) > 1:
+                raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+            else:
+                for entry in list(draft.iterdir()):
+                    entry.rename(real / entry.name)
     except OSError as error:
         message = f"cannot write {path}: {error.strerror or error}"
         raise NncliError(message, help="fix that, or give another name") from None

@@ -1,17 +1,21 @@
-"""This module defines the cell of a predicted mask, and writes such cells as PNG files."""
+"""This module defines the cell of a predicted mask, and names and writes PNG files."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from nncli.diagnostics import NncliError, missing_extra
+from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
+from nncli.sources import large
 from nncli.sources.progress import advance
+from nncli.storage.png import png_bytes
 
 
 class Picture(np.ndarray[Any, Any]):
@@ -49,30 +53,48 @@ def _names(inputs: Sequence[tuple[str, int]]) -> list[str]:
 
 def _safe(name: str) -> str:
     """Replace the characters that would lead out of a folder, or that Windows refuses."""
-    return "".join("_" if x in '/\\:*?"<>|' or x < " " else x for x in name)
+    return re.sub(r'[/\\:*?"<>|\x00-\x1f]|\.$', "_", name)
 
 
-def save_pictures(column: Array, name: str, folder: Path) -> Array:
-    """Write a column's pictures under `folder`, and return their paths from there."""
-    try:
-        from PIL import Image
-    except ImportError:
-        raise missing_extra("writing pictures", "images") from None
-    rows = range(len(column))  # a large column computes each picture as it is read
-    names = _names([(each.source, each.row) for each in map(column.__getitem__, rows)])
-    paths = [f"{_safe(name)}/{own}.png" for own in names]
-    for row in rows:
-        pixels = np.asarray(picture := column[row])
-        if pixels.dtype.kind == "f":
-            pixels = np.rint(pixels * 255).astype(np.uint8)
-        if pixels.dtype not in (np.uint8, np.uint16):
+def named_paths(name: str, column: Array) -> Array:
+    """Return a path for each `Picture` of the column `name`, from the name of its input."""
+    names = _names([(each.source, each.row) for each in one_by_one(column)])
+    return np.array([f"{_safe(name)}/{own}.png" for own in names], object)
+
+
+def numbered_paths(folder: str, count: int) -> Array:
+    """Return the paths `000000.png` and so on, within `folder` unless that is empty."""
+    prefix = f"{_safe(folder)}/" if folder else ""
+    return large.rowwise(partial(_numbered, prefix), large.arange(count))
+
+
+def _numbered(prefix: str, rows: Array) -> Array:
+    return np.array([f"{prefix}{row:06}.png" for row in rows.tolist()], object)
+
+
+def one_by_one(column: Array) -> Iterator[Picture]:
+    """Yield a column's pictures. A large column computes each as it is read."""
+    return map(column.__getitem__, range(len(column)))
+
+
+def encoded(picture: Array) -> bytes | None:
+    """Return the PNG file of pixels, ids or probabilities. Ids beyond 0..65535 give None."""
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind == "f":
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype not in (np.uint8, np.uint16):
+        return None
+    return png_bytes(pixels, picture.palette if isinstance(picture, Picture) else b"")
+
+
+def save_pictures(name: str, pictures: Iterable[Array], paths: Array, folder: Path) -> None:
+    """Write the pictures of the column `name` to their `paths` under `folder`."""
+    files = (folder / path for block in large.blocks(paths) for path in block)
+    for row, (picture, path) in enumerate(zip(pictures, files, strict=True)):
+        if (content := encoded(picture)) is None:
             message = f"a PNG file cannot hold the ids of `{name}`, which are not within 0..65535"
             raise NncliError(message, help="write them to an .npz file")
-        image = Image.fromarray(pixels)
-        if picture.palette:
-            image.putpalette(picture.palette)
-        (path := folder / paths[row]).parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            image.save(file, "PNG")
-        advance(row / len(column))
-    return np.array(paths, object)
+            file.write(content)
+        advance(row / len(paths))

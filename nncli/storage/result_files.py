@@ -1,11 +1,11 @@
-"""This module writes predictions and forecasts as CSV, Parquet, npz or a folder of pictures."""
+"""This module writes results as CSV, Parquet, npz or a folder of pictures."""
 
 import csv
 import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -19,17 +19,23 @@ from nncli.ir.types import Array
 from nncli.sources import large
 from nncli.sources.progress import activity, advance
 from nncli.storage.atomic_files import check_unused, new_folder, open_output
-from nncli.storage.picture_files import holds_pictures, save_pictures
+from nncli.storage.picture_files import (
+    holds_pictures,
+    named_paths,
+    numbered_paths,
+    one_by_one,
+    save_pictures,
+)
 
 Columns = dict[str, Array]
 """A result: named arrays whose first axis counts the rows."""
+_Pictures = Mapping[str, Iterable[Array]]
 
 _SIGN = r"[-+=@\uff0d\uff0b\uff1d\uff20]"  # full-width signs too
 _FORMULA_START = re.compile(rf"[\t\r]|\s*{_SIGN}")
 _INNER_START = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|")*{_SIGN})')
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
 _CELLS_AT_ONCE = 1 << 18
-_TABLE_IN_FOLDER = "predictions.csv"
 _FORMATS = "end its name in .csv, .parquet or .npz"
 
 
@@ -54,10 +60,26 @@ def _save_folder(path: Path, columns: Columns) -> None:
     """Write each column of pictures into a folder, beside a table of their paths and the rest."""
     if not (names := [name for name, column in columns.items() if holds_pictures(column)]):
         raise NncliError(f"the result has no pictures for the folder {path}", help=_FORMATS)
+    paths = {name: named_paths(name, columns[name]) for name in names}
+    pictures = {name: one_by_one(columns[name]) for name in names}
+    _write_folder(path, pictures, columns | paths, "predictions.csv")
+
+
+def save_samples(path: Path, count: int, pictures: _Pictures, others: Columns) -> None:
+    """Write numbered pictures, in a folder for each kind if there are several, and any `others`."""
+    check_distinct([*pictures, *others])
+    paths = {name: numbered_paths(name if len(pictures) > 1 else "", count) for name in pictures}
+    _write_folder(path, pictures, paths | others, "samples.csv" if others else None)
+
+
+def _write_folder(path: Path, pictures: _Pictures, columns: Columns, table: str | None) -> None:
+    """Write all of a new folder or nothing. `columns` have the paths of the `pictures`."""
     with new_folder(path) as draft, activity(f"writing {path.name}"):
-        paths = {name: save_pictures(columns[name], name, draft) for name in names}
-        with (draft / _TABLE_IN_FOLDER).open("xb") as file:
-            _save_csv(columns | paths, file)
+        for name, own in pictures.items():
+            save_pictures(name, own, columns[name], draft)
+        if table:
+            with (draft / table).open("xb") as file:
+                _save_csv(columns, file)
 
 
 def _with_stacked_pictures(columns: Columns) -> Columns:
@@ -66,7 +88,7 @@ def _with_stacked_pictures(columns: Columns) -> Columns:
     for name, column in columns.items():
         if holds_pictures(column):
             spool, shape = large.Spool(), column[0].shape
-            for picture in map(column.__getitem__, range(len(column))):
+            for picture in one_by_one(column):
                 if picture.shape != shape:
                     raise _needs_folder(f"the pictures of `{name}` differ in size")
                 spool.append(np.asarray(picture)[None])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from nncli.export.hf.merged import classifier_for, merged_files
 from nncli.export.hf.processors import processor_files, sentence_files
 from nncli.export.hf.tuned import Files, TunedModel
 from nncli.inference.saved_model import SavedModel
+from nncli.storage.atomic_files import new_folder
 
 
 def write_hf(saved: SavedModel, folder: Path, report: Report, *, adapter: bool) -> dict[str, Any]:
@@ -60,10 +60,8 @@ def write_hf(saved: SavedModel, folder: Path, report: Report, *, adapter: bool) 
 
 
 def _write(folder: Path, files: Files) -> int:
-    """Write a hidden draft and rename it, so that a failure leaves nothing. Return its size."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".draft", ".nncli-", folder.parent) as hidden:
-        draft = Path(hidden, "draft")
+    """Write all of the folder or nothing, and return its size."""
+    with new_folder(folder) as draft:
         for name, content in files.items():
             (path := draft / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):
@@ -76,5 +74,4 @@ def _write(folder: Path, files: Files) -> int:
                 arrays = {key: np.asarray(x, order="C") for key, x in content.items()}
                 save_file(arrays, path, {"format": "pt"})
                 path.chmod(mode)
-        draft.rename(folder)
     return sum((folder / name).stat().st_size for name in files)
