@@ -165,6 +165,8 @@ def _outcome(summary: Described, run: str) -> Iterator[str]:
 
 
 def _next_command(summary: Described, run: str) -> str:
+    if kind := summary.get("samples"):
+        return f"generate {run} --rows " + ("100 --out samples" if kind == "pictures" else "10")
     if summary["data"] != "DATA":  # the placeholder for a run with no file to predict on
         return f"predict {run} {_argument(summary['data'])}"
     return f"evaluate {run}" if any(summary["metrics"].values()) else f"inspect {run}"

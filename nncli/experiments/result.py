@@ -25,7 +25,7 @@ from nncli.recipe.data_options import DataOptions
 from nncli.runtime.precomputed import PrecomputedCache
 from nncli.storage.experiment_folder import ExperimentFolder
 from nncli.storage.model_file import Member, ModelFile
-from nncli.training.run_writer import example_data
+from nncli.training.run_writer import example_use
 
 
 def fold_members(files: Sequence[ModelFile], data: DataOptions, weight: float) -> list[Member]:
@@ -101,7 +101,7 @@ class Result:
             "seconds": time.perf_counter() - started,
             "metrics": facts["metrics"] | {name: x["metrics"] for name, x in scores.items()},
             **{key: scores["valid"][key] for key in ("spread", "folds") if key in scores["valid"]},
-            "data": example_data(saved.data, saved.model),
+            **example_use(saved.data, saved.model),
             "members": len(members),
             "parameters": sum(
                 x.size for x in saved.model.tensors.values() if x.role == "parameter"

@@ -26,6 +26,10 @@ def build_samples(scope: Scope, section: Item | None) -> dict[str, Value]:
     return samples
 
 
+def is_picture(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[2] in (1, 3, 4)
+
+
 def likeliest_class(logits: Value) -> Value:
     """Return the index of the greatest logit, or -1 if one is NaN."""
     nans = ops.reduce_sum(ops.where(ops.equal(logits, logits), 0, 1), -1)

@@ -16,7 +16,9 @@ from nncli.inference.calibrating import calibrate
 from nncli.inference.predictor import Predictor
 from nncli.inference.row_hashes import split_hashes
 from nncli.inference.saved_model import SavedModel
+from nncli.model.feeds import FeedKind, fed_inputs
 from nncli.model.model import Model
+from nncli.model.samples import is_picture
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_spec import predicts_next
 from nncli.recipe.yaml_io.writing import dump_yaml
@@ -146,7 +148,7 @@ class RunWriter:
             "seconds": time.perf_counter() - state.started,
             "step_ms": 1e3 * statistics.median(state.step_seconds or [state.earlier_step_seconds]),
             "metrics": event.metrics,
-            "data": example_data(last.data, last.evaluation),
+            **example_use(last.data, last.evaluation),
             "kept_step": state.kept_step,
             "parameters": self._model.parameters,
             "rows": {name: len(rows) for name, rows in last.splits.items()},
@@ -166,7 +168,18 @@ def saved_model(plan: Plan) -> SavedModel:
     return SavedModel(model_spec, plan.model, plan.initial_weights(), plan.encoders, data)
 
 
-def example_data(data: DataOptions, model: Model) -> str:
+def example_use(data: DataOptions, model: Model) -> dict[str, str]:
+    """Return the summary's `data`, and `samples` if the model draws them without any data."""
+    found, values = {"data": _example_data(data, model)}, model.samples.values()
+    conditions = (x.type for x in fed_inputs(values, FeedKind.FIELD).values())
+    if not values or any(x.is_float or x.shape for x in conditions):
+        return found
+    fields = (model.fields[name].value for name in model.samples if name in model.fields)
+    has_pictures = any(x and x.type.is_float and is_picture(x.shape) for x in (*values, *fields))
+    return found | {"samples": "pictures" if has_pictures else "table"}
+
+
+def _example_data(data: DataOptions, model: Model) -> str:
     """Return a path that the user could try `predict` on, or else the word `DATA`."""
     source = data.test or data.train
     languages = {name for name, x in model.objective.targets.items() if predicts_next(x.spec)}

@@ -1,6 +1,7 @@
 """`generate --rows` draws samples, and writes them in the data's columns and units."""
 
 import csv
+import errno
 import io
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from PIL import Image
 from nncli import api, load
 from nncli.api.generating import sample
 from nncli.diagnostics import NncliError
+from nncli.storage.png import png_bytes
 from tests.helpers import shrink_blocks
 
 RECIPE = """
@@ -147,6 +149,42 @@ def test_pictures_go_into_a_new_folder(nncli, run):
     before = {path: path.read_bytes() for path in Path("a/b").iterdir()}
     assert "exists" in nncli(*arguments, *only(photo="1 - photo"), status=1).output
     assert {path: path.read_bytes() for path in Path("a/b").iterdir()} == before
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_folder_gets_all_its_pictures_or_none(nncli, run, monkeypatch, exists):
+    written = []
+
+    def until_full(pixels, palette):
+        written.append(pixels)
+        if len(written) == 3:
+            raise OSError(errno.ENOSPC, "No space left")
+        return png_bytes(pixels, palette)
+
+    monkeypatch.setattr("nncli.storage.picture_files.png_bytes", until_full)
+    if exists:
+        Path("out").mkdir()
+    before = {path: path.stat().st_ino for path in Path().rglob("*")}
+    arguments = "generate", run, "--rows", 4, "--out", "out", *only(a="ones([2, 2, 1])")
+    assert "No space left" in nncli(*arguments, status=1).output
+    assert set(Path().rglob("*")) == before.keys()
+    nncli(*arguments)
+    assert sorted(x.name for x in Path("out").iterdir()) == [f"00000{n}.png" for n in range(4)]
+    assert {path: path.stat().st_ino for path in before} == before  # it may be a mount point
+
+
+@pytest.mark.parametrize(
+    ("samples", "words"),
+    [
+        ({"point": "made + kind"}, "generate new --rows 10"),
+        ({"photo": "random_uniform([45])"}, "generate new --rows 100 --out samples"),
+        ({"point": "made + size"}, "evaluate new"),
+    ],
+)
+def test_train_suggests_samples_that_need_no_data(nncli, run, samples, words):
+    result = nncli("train", run / "recipe.yaml", "--out=new", *only(**samples))
+    assert result.stdout.splitlines()[-1] == f"Next: nncli {words}"
+    nncli(*words.split())
 
 
 def test_a_field_of_numbers_is_shaded_by_its_training_range(nncli, run):

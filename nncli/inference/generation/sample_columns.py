@@ -21,6 +21,7 @@ from nncli.data.encoders.numeric_feature import DAY, NumericFeature
 from nncli.data.statistics import SQUASH, Scaling, ValueRange
 from nncli.inference.saved_model import SavedModel
 from nncli.ir.types import Array, Shape
+from nncli.model.samples import is_picture
 from nncli.sources import large
 
 _Convert = Callable[[Array], Array]
@@ -53,7 +54,7 @@ class SampleDecoder:
         self._width = math.prod(own[len(self._window) :])
         self.classes = spec.classes if spec and spec.kind == "category" else None
         is_numbers = not self.classes and all(x.width == math.prod(x.cell) for x in self._columns)
-        pictures = [x for x in (shape, own) if len(x) == 3 and x[2] in (1, 3, 4) and is_numbers]
+        pictures = [x for x in (shape, own) if is_picture(x) and is_numbers]
         self.picture_shape = pictures[0] if pictures else None
         """The height, width and channels, if the sample or its field has such a shape."""
 
