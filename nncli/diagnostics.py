@@ -10,6 +10,21 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Errors name an extra's packages, since `.[extra]` needs a checkout, and `nncli[extra]` could
+# fetch another project of that name. A test compares this with pyproject.toml.
+_EXTRAS = {
+    "fast": ["llvmlite>=0.45"],
+    "hub": ["huggingface_hub>=0.26", "jinja2>=3.1.6", "tokenizers>=0.21"],
+    "images": ["pillow>=11.3"],
+    "mlflow": ["mlflow-skinny>=3"],
+    "mpi": ["mpi4py>=4.1"],
+    "onnx": ["onnx>=1.17"],
+    "search": ["optuna>=4"],
+    "serve": ["httptools>=0.6.3", "starlette>=0.46", "uvicorn>=0.34"],
+    "sklearn": ["scikit-learn>=1.6"],
+    "tensorboard": ["tensorboardX>=2.6.4"],
+    "xla": ["jax>=0.10.2"],
+}
 
 
 @dataclass(frozen=True)
@@ -163,5 +178,5 @@ def missing_extra(feature: str, extra: str, span: Span | None = None) -> NncliEr
     return NncliError(
         f"{feature} needs the `{extra}` extra, which is not installed",
         span,
-        help=f'in the nncli checkout, run: pip install ".[{extra}]"',
+        help="run: pip install " + " ".join(f'"{each}"' for each in _EXTRAS[extra]),
     )

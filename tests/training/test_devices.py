@@ -110,7 +110,7 @@ def test_a_setting_of_xla_selects_it_for_any_model(recipe, machine, setting, tex
         ("device=gpu", set(), 'pip install "jax[cuda13]"'),
         ("device=gpu", {"jax"}, 'pip install "jax[cuda13]"'),
         ("device=gpu", {"jax", "jax_plugins"}, "nvidia-smi"),
-        ("engine=xla", set(), 'pip install ".[xla]"'),
+        ("engine=xla", set(), 'pip install "jax>='),
     ],
 )
 def test_what_is_missing_is_an_error_with_the_command(recipe, machine, setting, packages, advice):
