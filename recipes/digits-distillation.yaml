@@ -1,5 +1,5 @@
-# Distillation. A wide teacher learns the digits, and a student of 16 units then learns the
-# teacher's probabilities on noisy images. The scores of `digit` are the student's.
+# Distil a wide teacher into a student of 16 units. The teacher learns the digits, and the student
+# then learns its probabilities on noisy images. The scores of `digit` are the student's.
 # Data: UCI, by Alpaydin and Kaynak, CC BY 4.0; see data/README.md.
 vars: {temperature: 2}
 data:

@@ -1,4 +1,4 @@
-# Averaged weights. The rate stays high, so the weights never settle, but their average does.
+# Digits by averaged weights: at a high rate the weights never settle, but their average does.
 # Its validation loss ends near 0.57, and near 0.60 with --set train.ema=null.
 # Data: UCI, by Alpaydin and Kaynak, CC BY 4.0; see data/README.md.
 data:
