@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from nncli.api.results import open_run
 from nncli.diagnostics import Diagnostic, NncliError
+from nncli.inference.untrained import pretrained_source
 from nncli.recipe.overrides import Overrides
 from nncli.serving.application import HostCheck, application
 from nncli.serving.limits import RequestLimits
@@ -63,7 +64,8 @@ def serve(
         )
         server = _UvicornServer(config)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        ready = Notice(f"Serving {run} at {url}, with POST {', '.join(paths)}. Ctrl-C stops it.")
+        name = pretrained_source(run) or run
+        ready = Notice(f"Serving {name} at {url}, with POST {', '.join(paths)}. Ctrl-C stops it.")
         server.on_ready = lambda: callback(ready)
         server.run([listener])
 
