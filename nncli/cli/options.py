@@ -11,11 +11,12 @@ def repeatable(name: str, metavar: str, help: str) -> Any:
     return Option(name, metavar=metavar, help=help, show_default=False)
 
 
-def _load_plugins(context: Context, files: list[Path] | None) -> None:
+def _load_plugins(context: Context, files: list[Path] | None) -> list[Path] | None:
     if files and not context.resilient_parsing:  # as it is while a shell completes a word
         from nncli.model.layer_types import plugins
 
         plugins.load_files(files)
+    return files
 
 
 Sets = Annotated[

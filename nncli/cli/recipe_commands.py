@@ -51,7 +51,7 @@ def train(
         summary = api.train(
             recipe, overrides, out=out, resume=resume, track=track or (), callback=progress
         )
-    _finish(summary, as_json)
+    _finish(summary, plugins or [], as_json)
 
 
 def search(
@@ -82,12 +82,15 @@ def search(
             callback=progress,
             started=started,
         )
-    _finish(summary, as_json)
+    _finish(summary, plugins or [], as_json)
 
 
-def _finish(summary: Described, as_json: bool) -> None:
+def _finish(summary: Described, plugins: list[Path], as_json: bool) -> None:
     if "rank" not in summary:  # only the MPI ranks other than 0 have this key
-        (print_json if as_json else _show_summary)(summary)
+        if as_json:
+            print_json(summary)
+        else:
+            _show_summary(summary, plugins)
     if "signal" in summary:  # a signal stopped the run
         raise Exit(128 + summary["signal"])
 
@@ -119,7 +122,7 @@ def validate(
     raise Exit(int(any(each.severity == "error" for each in found)))
 
 
-def _show_summary(summary: Described) -> None:
+def _show_summary(summary: Described, plugins: list[Path]) -> None:
     """Print a finished or stopped run's scores, where it was saved, and what to run next."""
     show_scores(score_columns(summary))
     run, command = _argument(summary["run"]), "search" if "trials" in summary else "train"
@@ -135,7 +138,8 @@ def _show_summary(summary: Described) -> None:
     if "mlflow" in summary:
         say(f"MLflow run: {summary['mlflow']}")
     if "data" in summary:
-        say(f"Next: nncli {_next_command(summary, run)}", "bold")
+        options = "".join(f" --plugin {_argument(str(file))}" for file in plugins)
+        say(f"Next: nncli {_next_command(summary, run)}{options}", "bold")
 
 
 def _outcome(summary: Described, run: str) -> Iterator[str]:

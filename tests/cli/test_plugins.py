@@ -66,7 +66,8 @@ def test_workers_load_it_too(nncli, project, net):
 
 def test_a_saved_model_does_not_load_its_plugin(nncli, spawn, net):
     assert "--plugin FILE.py" in nncli("validate", net, status=1).stderr
-    nncli("train", net, "--plugin", "snake.py", "--out", "run")
+    shown = nncli("train", net, "--plugin", "snake.py", "--out", "run").stdout
+    assert shown.splitlines()[-1] == "Next: nncli predict run data.npz --plugin snake.py"
     process = spawn("predict", "run", "data.npz")
     errors = process.communicate()[1].decode()
     assert process.returncode == 1 and errors.count("error") == 1
