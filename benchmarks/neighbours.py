@@ -4,7 +4,7 @@
 
 The run needs an output `embedding`. Nearness is cosine similarity, and LABEL is `category` by
 default. For the model before tuning, train `recipes/minilm-contrastive.yaml` with
-`--set train.epochs=0`.
+`--set train.stages=null --set train.epochs=0`.
 """
 
 import sys
