@@ -121,3 +121,14 @@ def test_a_state_in_a_container(project, sets, expected):
     block = f"model.b={{type: block, body: {SUMMING}}}"
     tensors = project.train(RECIPE, block, *sets, "model.b.from=x", "parallel.shards=2").tensors
     assert {path: tensors[path] for path in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("pairs", ["{} * all_rows(y.known)", "where(all_rows(y.known), {}, 0)"])
+def test_the_mask_of_other_rows_does_not_make_a_blank_row_count(project, pairs):
+    y = np.where(np.arange(11) % 3, X[:, 1], np.nan)
+    project.data(x=X, y=y)
+    metric = f"sum({pairs.format('(all_rows(y) - y)**2')}) / sum(all_rows(y.known))"
+    field = "data.fields.y={type: number, normalize: none}"
+    sets = "data.blanks=mask", "outputs.y=h[0]", "train.batch=all"
+    run = project.train(RECIPE, field, *sets, f"metrics.pairs='{metric}'")
+    assert run.summary["metrics"]["valid"]["pairs"] == pytest.approx(2 * np.nanvar(y))

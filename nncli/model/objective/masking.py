@@ -85,6 +85,7 @@ class WeightPropagation:
         """Rebuild `value` so that it skips blanks. Return None if it reads none of the sources."""
         nodes = toposort([value], self.boundary)
         self._masks_read: dict[Value, set[str]] = {}  # the fields whose mask or length each reads
+        self._own_masks: dict[Value, set[str]] = {}  # the same, but not through `all_rows`
         self._reductions: dict[object, Weighted] = {}  # operands that skip blanks, by op and shape
         # The second pass lets `norm(p)` skip the elements that `norm(y)` skips, wherever it stands.
         for _ in range(2):
@@ -99,11 +100,13 @@ class WeightPropagation:
     def _apply(self, node: Node) -> None:
         """Apply the rule for the node's operation, and record its weighted results."""
         masks = set[str]().union(*(self._masks_read.get(x, ()) for x in node.inputs))
+        own = set[str]().union(*(self._own_masks.get(x, ()) for x in node.inputs))
         if isinstance(node.op, Input):
             feed = Feed.of(node.outputs[0])
             if feed.kind is FeedKind.FIELD and feed.name != feed.field:
-                masks.add(feed.field)
+                masks = own = {feed.field}
         self._masks_read |= dict.fromkeys(node.outputs, masks)
+        self._own_masks |= dict.fromkeys(node.outputs, set() if type(node.op) is AllRows else own)
 
         parts = [self._found[x] for x in node.inputs if x in self._found]
         if isinstance(node.op, Sum | Max | ArgMax):
@@ -115,7 +118,13 @@ class WeightPropagation:
             operands = [self._found[x].value if x in self._found else x for x in node.inputs]
             fields = frozenset().union(*(part.fields for part in parts))
             for old, new in zip(node.outputs, copy_node(node, operands), strict=True):
-                self._found[old] = self._unmasked(node, operands, Weighted(new, weight, fields))
+                masked = Weighted(new, weight, fields)
+                result = self._unmasked(node, operands, masked)
+                if result is not masked and not self._own_masks[old] & fields:
+                    # The masks of other rows do not make a row count that is itself blank.
+                    counts = ops.reduce_max(masked.full_weight, tuple(range(-len(new.shape), 0)))
+                    result = replace(result, weight=ops.mask(counts > 0, result.weight))
+                self._found[old] = result
 
     def _unmasked(self, node: Node, operands: list[Value], result: Weighted) -> Weighted:
         """Count the blanks that the recipe itself discards, as in `mse(p, y) * y.known`."""
