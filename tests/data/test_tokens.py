@@ -7,6 +7,7 @@ import pytest
 
 import nncli
 from nncli.data.encoders import encoder_from_state
+from nncli.data.encoders.tokens import TOKENIZERS
 
 
 def tokens(**options):
@@ -37,6 +38,13 @@ def test_the_most_frequent_come_first_and_ties_go_by_spelling(load):
 def test_words(load, text, expected):
     data = load(table(text), tokens())
     assert [data.labels("x")[index] for index in data("x")[0]] == expected.split()
+
+
+def test_a_latin_text_is_split_the_same_beside_any_other():
+    texts = [f"a{chr(code)}b" for code in range(0x250)]
+    alone, beside = TOKENIZERS["word"](texts), TOKENIZERS["word"]([*texts, "漢"])
+    assert alone.lengths.tolist() == beside.lengths[:-1].tolist()
+    assert alone.distinct == beside.distinct[:-1]
 
 
 def test_characters_keep_their_case(load):

@@ -5,6 +5,7 @@ Its tokenizers split many of a column's distinct texts at once, into words or ch
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +36,9 @@ _BATCH_CHARACTERS = _MOST_TOKENS_IN_MEMORY = 1 << 22
 
 # A mark or a symbol, or an ideograph, as those are written without spaces. Accents stay attached.
 _SINGLE_TOKEN = r"((?:[^\pL\pN\pM\pZ\p{Cf}\s]|\p{Han})\pM*)"
+# The same up to U+024F. Each call compiles its pattern, which for Unicode's classes takes 3 ms.
+_SINGLE_LATIN_TOKEN = r"([^a-zA-Z0-9\s\xa0\xadªµº²³¹¼-¾À-ÖØ-öø-\x{24f}])"
+_BEYOND_LATIN = re.compile(r"[^\0-\u024f]")
 
 
 @dataclass(frozen=True)
@@ -308,7 +312,8 @@ def _words(texts: Sequence[str], *, splits_marks: bool = True, keeps_case: bool 
 
     spaced = from_texts(texts, large=True)
     if splits_marks:
-        spaced = pc.replace_substring_regex(spaced, _SINGLE_TOKEN, r" \1 ")
+        pattern = _SINGLE_TOKEN if any(map(_BEYOND_LATIN.search, texts)) else _SINGLE_LATIN_TOKEN
+        spaced = pc.replace_substring_regex(spaced, pattern, r" \1 ")
     lists = pc.utf8_split_whitespace(spaced)
     parts = lists.flatten().dictionary_encode()
     # Python lowers the case, as Arrow ignores a letter's position (Greek's final sigma).

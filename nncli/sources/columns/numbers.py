@@ -273,12 +273,13 @@ class NumberTexts:
         is_new_ledger = self.notation.dash_is_zero and not notation.dash_is_zero
         is_odd_dash = self._is_dash & is_new_ledger & notation.is_recorded
         may_group = self._ambiguous_points(trained)
-        is_amount, not_a_number = matches(self._texts, AMOUNT), "is not a number"
+        not_a_number = "is not a number"
         refuse(is_unread & self._is_number, not_a_number, _SET_DECIMAL)
-        if is_unread.any():
+        if is_unread.any():  # each call compiles its pattern, which for `AMOUNT` takes 4 ms
             refuse(is_unread & matches(self._texts, _LIST), not_a_number, _AS_LIST)
-        refuse(is_unread & is_amount, not_a_number, _WRITE_AS_OTHERS)
-        refuse(is_unread | (has_wrong_unit & ~self.lookalikes()), not_a_number, _CORRECT)
+            refuse(is_unread & matches(self._texts, AMOUNT), not_a_number, _WRITE_AS_OTHERS)
+        is_no_amount = has_wrong_unit & ~self.lookalikes() if has_wrong_unit.any() else False
+        refuse(is_unread | is_no_amount, not_a_number, _CORRECT)
         refuse(has_wrong_unit, problem, f"{help}; {AS_TEXT}")
         refuse(is_ambiguous, _OTHER_MARK, _SET_DECIMAL)
         refuse(may_group, "may have a point for thousands", _SET_DECIMAL)

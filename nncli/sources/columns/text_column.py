@@ -46,6 +46,9 @@ _MOST = 0.9
 _SAMPLE_CELLS = 200_000
 _COMMON_BLANKS = ("", "NA", "N/A", "NULL", "null", "None", "?")
 
+_Problem = tuple[Array, str, str]
+"""The arguments of a `Refuse`."""
+
 
 @dataclass(eq=False)
 class TextColumn(Column):
@@ -57,7 +60,8 @@ class TextColumn(Column):
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the parsers out of a pickle, as they hold caches. A worker makes its own."""
-        return {key: x for key, x in vars(self).items() if key not in ("_numbers", "_dates")}
+        parsers = "_numbers", "_dates", "_readings"
+        return {key: x for key, x in vars(self).items() if key not in parsers}
 
     def without(self, markers: Sequence[str]) -> Column:
         decimal = self.format.stated_decimal or self.format.decimal or "."
@@ -126,8 +130,14 @@ class TextColumn(Column):
             help = f"write it as in `18:30`; {AS_BLANK}"
             refuse(np.isnan(hours) & ~self._is_missing, "is not a time of day", help)
             return self._looked_up(hours)
-        texts = self._dates if kind == "date" else self._numbers
-        return self._looked_up(texts.read(trained, refuse))
+        if (kind, trained) not in self._readings:
+            texts = self._dates if kind == "date" else self._numbers
+            found: list[_Problem] = []
+            self._readings[kind, trained] = texts.read(trained, lambda *x: found.append(x)), found
+        table, problems = self._readings[kind, trained]
+        for problem in problems:
+            refuse(*problem)
+        return self._looked_up(table)
 
     def missing(self) -> Array:
         if self._cast_numbers is not None:
@@ -193,6 +203,11 @@ class TextColumn(Column):
 
     @cached_property
     def _parsed(self) -> dict[tuple[Kind, Notation], Array | None]:
+        return {}
+
+    @cached_property
+    def _readings(self) -> dict[tuple[Kind, Notation | None], tuple[Array, list[_Problem]]]:
+        """The values of the distinct texts. Each of an ensemble's members asks for them."""
         return {}
 
     def _cast(self, kind: Kind, expected: Notation) -> Array | None:
