@@ -35,6 +35,11 @@ PICTURE: Schema = {"type": "string", "contentEncoding": "base64", "contentMediaT
 _LISTS = "A list, or a text that parts its elements as the training data did"
 _MOST_LISTED = 1000  # classes in a schema
 _PLAIN_NUMBER = r"([+-]?[0-9]{1,15}(\.[0-9]{0,15})?([eE][+-]?[0-9])?)"
+_LOCAL_TIME = (  # JSON Schema's `date-time` needs a zone
+    "^([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)"
+    "|(0[13578]|1[02])-31)|([1-9][0-9](0[48]|[2468][048]|[13579][26])|2000)-02-29)"
+    r"[T ]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,9})?)?$"
+)
 _LABEL: Schema = {"type": ["string", "number", "boolean", "null"]}
 
 
@@ -76,8 +81,13 @@ def input_columns(
 def prompt_column(encoder: LanguageEncoder) -> RequestColumn:
     """Return the column of a language model's prompts."""
     if encoder.form != "chat":
-        return RequestColumn(encoder.columns[0], "text", {"type": "string", "minLength": 1}, "Hi")
-    schema = {"type": "array", "items": {"type": "object", "required": ["role", "content"]}}
+        filled = {"type": _LABEL["type"][:-1], "minLength": 1}
+        schema = _LABEL if encoder.form == "document" else filled
+        return RequestColumn(encoder.columns[0], "text", schema, "Hi")
+    keys = {"role": {"enum": ["system", "user", "assistant"]}, "content": {"type": "string"}}
+    message = {"type": "object", "properties": keys, "required": list(keys)}
+    question = {"properties": {"role": {"not": {"const": "assistant"}}}}
+    schema = {"type": "array", "items": message, "contains": question}
     example = [{"role": "user", "content": "Hi"}]
     return RequestColumn(encoder.columns[0], "other", schema, example, is_scalar=False)
 
@@ -141,7 +151,11 @@ def _number(name: str, stats: ColumnStats, dtype: str, may_be_blank: bool) -> Re
 
 def _date(name: str, stats: ColumnStats) -> RequestColumn:
     description = "A date or a time, in ISO 8601 or as the training data wrote it"
-    schema = {"type": ["string", "null"], "format": "date", "description": description}
+    zone = stats.trained_notation.zone
+    forms: list[Schema] = [{"format": "date"}, {"pattern": _LOCAL_TIME}, {"format": "date-time"}]
+    forms = forms[::2] if zone == "offset" else forms if zone == "utc" else forms[:2]
+    each_form = [*({"type": "string"} | form for form in forms), {"enum": ["", None]}]
+    schema = {"anyOf": each_form, "description": description}
     day = np.datetime64(int(stats.range.high[0]) if stats.range else 0, "D")
     return RequestColumn(name, "date", schema, str(day))
 

@@ -7,18 +7,37 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from nncli.serving.endpoint import without_nulls
+
+
+def _refuse_true(flag: bool) -> bool:
+    """Unlike `Literal[False]`, this leaves 0 to be refused as no boolean."""
+    if flag:
+        raise ValueError("it is not supported")
+    return flag
+
 
 _Text = Annotated[str, Field(min_length=1)]
 _Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 _Zero = Annotated[float, Field(ge=0, le=0)]
-_Count = Annotated[int, Field(ge=1)]
+_Empty = Annotated[list[Any], Field(max_length=0)]
+_AS_INTEGER = BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
+"""JSON has one kind of number, so `5.0` is 5."""
+_Integer = Annotated[int, _AS_INTEGER]
+_Count = Annotated[int, Field(ge=1), _AS_INTEGER]
+_One = Annotated[int, Field(ge=1, le=1), _AS_INTEGER]
+_False = Annotated[bool, AfterValidator(_refuse_true), Field(json_schema_extra={"const": False})]
 
 
 class _Object(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        json_schema_extra={"additionalProperties": {"type": "null"}},
+    )
 
     _without_nulls = model_validator(mode="before")(without_nulls)
 
@@ -31,32 +50,36 @@ class _OpenAiBody(_Object):
 class EmbeddingsBody(_OpenAiBody):
     input: _Text | Annotated[list[_Text], Field(min_length=1)]
     encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(None, description="Only the model's own number")
+    dimensions: _Integer | None = Field(None, description="Only the model's own number")
 
 
 class StreamOptions(_Object):
     include_usage: bool | None = None
+    include_obfuscation: _False | None = None
 
 
 class GenerationBody(_OpenAiBody):
     max_tokens: _Count | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    top_k: _Count | None = None
-    seed: int | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1), _AS_INTEGER] | None = None
+    """-1 and 0 keep all tokens."""
+    seed: _Integer | None = None
     stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    n: Annotated[int, Field(ge=1, le=1)] | None = None
+    n: _One | None = None
     frequency_penalty: _Zero | None = None
     presence_penalty: _Zero | None = None
+    repetition_penalty: Annotated[float, Field(ge=1, le=1)] | None = None
     logit_bias: Annotated[dict[str, Any], Field(max_length=0)] | None = None
 
 
 class CompletionBody(GenerationBody):
     prompt: str | Annotated[list[str], Field(min_length=1)]
-    best_of: Annotated[int, Field(ge=1, le=1)] | None = None
-    echo: Literal[False] | None = None
+    best_of: _One | None = None
+    echo: _False | None = None
+    suffix: Literal[""] | None = None
 
 
 class TextPart(_Object):
@@ -68,8 +91,8 @@ class ChatMessage(_Object):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[TextPart]
     name: str | None = None
-    annotations: Annotated[list[Any], Field(max_length=0)] | None = None
-    tool_calls: Annotated[list[Any], Field(max_length=0)] | None = None
+    annotations: _Empty | None = None
+    tool_calls: _Empty | None = None
 
     def for_template(self) -> dict[str, str]:
         parts = [self.content] if isinstance(self.content, str) else [x.text for x in self.content]
@@ -85,8 +108,15 @@ class TextResponseFormat(_Object):
 class ChatBody(GenerationBody):
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
     max_completion_tokens: _Count | None = None
-    logprobs: Literal[False] | None = None
-    store: Literal[False] | None = None
+    logprobs: _False | None = None
+    store: _False | None = None
     response_format: TextResponseFormat | None = None
-    tools: Annotated[list[Any], Field(max_length=0)] | None = None
+    tools: _Empty | None = None
     tool_choice: Literal["none", "auto"] | None = None
+    parallel_tool_calls: bool | None = None
+    top_logprobs: _Zero | None = None
+    modalities: list[Literal["text"]] | None = None
+    service_tier: Literal["auto", "default"] | None = None
+    metadata: dict[str, str] | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None

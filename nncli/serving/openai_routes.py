@@ -56,7 +56,8 @@ class OpenAiRoutes:
             self.handlers[EMBEDDINGS] = self._embed
         if model.writer:
             self.handlers[COMPLETIONS] = self._complete
-        if model.writer and model.writer.can_chat:
+        if model.writer and (encoder := model.writer.encoder) and encoder.form != "document":
+            self.reads_one_message = encoder.separator is not None
             self.handlers[CHAT] = self._chat
 
     async def _embed(self, call: HttpCall) -> Response:
@@ -65,7 +66,8 @@ class OpenAiRoutes:
         if isinstance(given, list):
             check_row_count(len(given), self._limits.rows)
             if any(isinstance(each, int | list) for each in given):
-                raise BadOption("input", "`input` must be text, and not the ids of tokens")
+                advice = "for LangChain, set `check_embedding_ctx_length=False`"
+                raise BadOption("input", f"`input` must be text, and not ids of tokens ({advice})")
         body, columns = (
             validated(EmbeddingsBody, call.body, "the body"),
             self._model.predictor.columns,
@@ -97,10 +99,9 @@ class OpenAiRoutes:
         return await self._generate(call, body, prompts, steps)
 
     async def _chat(self, call: HttpCall) -> Response:
-        assert self._model.writer and self._model.writer.encoder
         body = validated(ChatBody, call.body, "the body")
         prompt: Prompt = (messages := [message.for_template() for message in body.messages])
-        if self._model.writer.encoder.separator is not None:
+        if self.reads_one_message:
             if [message["role"] for message in messages] != ["user"]:
                 raise BadOption("messages", "the model reads one message, of the role `user`")
             prompt = messages[0]["content"]
@@ -114,11 +115,12 @@ class OpenAiRoutes:
         options = GenerationOptions(
             steps=steps,
             temperature=1 if body.temperature is None else body.temperature,
-            top_k=body.top_k,
+            top_k=1 if body.top_p == 0 else max(body.top_k or 0, 0) or None,
             top_p=body.top_p or 1,
             seed=secrets.randbits(63) if body.seed is None else body.seed,
             stop=body.stop or (),
             raw=not is_chat,
+            adds_turn=True,
         )
         kind = "chat.completion" if is_chat else "text_completion"
         head = {

@@ -73,6 +73,12 @@ def openapi_document(
                 option["anyOf"][0]["maximum"] = limits.tokens
             elif key == "prompt":
                 option["anyOf"][1]["maxItems"] = MOST_PROMPTS
+            elif key == "messages" and openai.reads_one_message:
+                text_only = {
+                    "role": {"const": "user"},
+                    "content": {"type": "string", "minLength": 1},
+                }
+                option |= {"maxItems": 1, "items": option["items"] | {"properties": text_only}}
         choice = _object({"index": _INTEGER, "finish_reason": {"enum": ["stop", "length"]}, **text})
         answer = _object(
             {"id": _STRING, "model": _STRING, "choices": _list(choice), "usage": usage}

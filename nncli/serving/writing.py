@@ -60,10 +60,6 @@ class TextWriter:
             list(writer._generator.generate("", options, Report()))
         return writer
 
-    @property
-    def can_chat(self) -> bool:
-        return self.encoder is not None and self.encoder.form != "document"
-
     def check(self, prompts: Sequence[Prompt], options: GenerationOptions) -> None:
         """Refuse at once what is sure to be beyond the limits."""
         most = self.most_tokens
@@ -103,7 +99,7 @@ class TextWriter:
         count = 0  # a model of characters reads only its last window
         if encoder := self.encoder:  # counted first, as `generate` makes room in the cache
             encoder = replace(encoder, form="document") if options.raw else encoder
-            count = len(prompt_ids(encoder, prompt, None))
+            count = len(prompt_ids(encoder, prompt, None, options.adds_turn))
         if (room := self.most_tokens - count) < 1:
             message = f"the prompt has {count:,} tokens, and the limit is {self.most_tokens:,}"
             raise NncliError(f"{message} with its answer", help="shorten it")

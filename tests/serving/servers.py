@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from starlette.testclient import TestClient
 
 from nncli import api
@@ -49,6 +50,22 @@ def served(run, **limits):
     ):
         client.model = model
         yield client
+
+
+def assert_fits_schema(run):
+    """Let schemathesis test the server by its own schema, with all checks."""
+    pytest.importorskip("schemathesis")
+    command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as x; x()", "run"]
+    options = ["--checks", "all", "--max-examples", "30", "--seed", "1"]
+    with started(run) as (_, url):
+        result = subprocess.run(
+            [*command, f"{url}/openapi.json", *options],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"DO_NOT_TRACK": "1"},
+            cwd=Path(run).parent,
+        )
+    assert result.returncode == 0, result.stdout
 
 
 def invoke(client, records, **params):

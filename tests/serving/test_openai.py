@@ -18,7 +18,7 @@ import nncli
 from nncli.data.text.tokenizer_files import read_tokenizer
 from nncli.inference.generation.generator import GenerationOptions
 from tests.helpers import Project
-from tests.serving.servers import assert_same, invoke, served, started
+from tests.serving.servers import assert_fits_schema, assert_same, invoke, served, started
 from tests.tiny_tokenizers import json_lines, tokenizer_source
 
 pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -96,6 +96,22 @@ def test_a_completion_obeys_its_options(client, chatter):
     chunks = list(client.completions.create(model="m", prompt="so", stream=True))
     assert "".join(x.choices[0].text for x in chunks) == ANSWER
     assert [x.choices[0].finish_reason for x in chunks] == [None] * len(ANSWER) + ["stop"]
+
+
+def test_options_that_change_nothing_are_accepted(client):
+    unused = {"parallel_tool_calls": False, "top_logprobs": 0, "metadata": {"a": "b"}, "stop": []}
+    unused |= {"max_tokens": 20.0, "extra_body": {"top_k": -1, "repetition_penalty": 1}}
+    messages = [*HELLO, {"role": "assistant", "content": "a"}]  # it gets a further turn
+    found = client.chat.completions.create(model="m", messages=messages, **unused)
+    assert found.choices[0].message.content == ANSWER
+    langchain = {"temperature": 0.7, "frequency_penalty": 0, "logit_bias": {}, "logprobs": None}
+    found = client.completions.create(model="m", prompt=["~"], max_tokens=3, top_p=0, **langchain)
+    assert found.choices[0].text == "~~~"
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_fault(chatter):
+    assert_fits_schema(chatter)
 
 
 @pytest.mark.parametrize(

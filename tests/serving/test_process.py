@@ -2,11 +2,9 @@
 
 import http.client
 import json
-import os
 import random
 import signal
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -19,7 +17,7 @@ pytest.importorskip("uvicorn")
 pytest.importorskip("httpx")
 
 from nncli.cli.main import app
-from tests.serving.servers import ROOT, started
+from tests.serving.servers import ROOT, assert_fits_schema, started
 from tests.serving.test_invocations import BAD, GOOD, ROW
 
 JSON = {"Content-Type": "application/json"}
@@ -84,19 +82,12 @@ def test_a_busy_port_is_an_error(shop):
 
 
 @pytest.mark.slow
-def test_schemathesis_finds_no_fault(project):
-    pytest.importorskip("schemathesis")
+def test_schemathesis_finds_no_fault_in_a_drafted_table(project):
     data = ROOT / "recipes/data/penguins.csv"
     assert CliRunner().invoke(app, ["init", str(data), "--target", "body_mass_g"]).exit_code == 0
-    run = project.train(project.folder / "penguins.yaml", "train.epochs=1").folder
-    with started(run) as (_, url):
-        command = [
-            sys.executable,
-            "-c",
-            "from schemathesis.cli import schemathesis as x; x()",
-            "run",
-        ]
-        command += [f"{url}/openapi.json", "--checks", "all", "--max-examples", "30", "--seed", "1"]
-        environment = os.environ | {"DO_NOT_TRACK": "1"}
-        result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert result.returncode == 0, result.stdout
+    assert_fits_schema(project.train(project.folder / "penguins.yaml", "train.epochs=1").folder)
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_fault_in_dates_and_text(shop):
+    assert_fits_schema(shop)

@@ -35,6 +35,8 @@ class GenerationOptions:
     system: str | None = None
     raw: bool = False
     """Whether a model that answers should continue the prompt as plain text instead."""
+    adds_turn: bool = False
+    """Whether a conversation that ends in an answer gets another one, as it does from OpenAI."""
 
     def __post_init__(self) -> None:
         if self.steps is not None and not 1 <= self.steps <= _MAX_STEPS:
@@ -82,7 +84,8 @@ class TextGenerator:
             count, tokens = continue_text(self.predictor, prompt, steps, sampling, report)
             return GeneratedText(tokens, options.stops, count)
         encoder = replace(model.encoder, form="document") if options.raw else model.encoder
-        model.check_room(ids := prompt_ids(encoder, prompt, options.system), steps)
+        ids = prompt_ids(encoder, prompt, options.system, options.adds_turn)
+        model.check_room(ids, steps)
         return GeneratedText(
             model.tokens(encoder, ids, steps, sampling),
             options.stops,

@@ -34,7 +34,9 @@ def language_field(saved: SavedModel) -> str | None:
     return next((x for x in targets if isinstance(saved.encoders[x], LanguageEncoder)), None)
 
 
-def prompt_ids(encoder: LanguageEncoder, prompt: str | Messages, system: str | None) -> list[int]:
+def prompt_ids(
+    encoder: LanguageEncoder, prompt: str | Messages, system: str | None, adds_turn: bool = False
+) -> list[int]:
     """Check a text or a conversation, and lay it out as in training."""
     if prompt == "" and encoder.form != "document":
         raise NncliError("the prompt is empty", help="give the model something to answer")
@@ -45,7 +47,7 @@ def prompt_ids(encoder: LanguageEncoder, prompt: str | Messages, system: str | N
         messages = exchange(prompt) if isinstance(prompt, str) else prompt
         first = [] if system is None else [{"role": "system", "content": system}]
         prompt = parse_messages(json.dumps([*first, *messages]), "the prompt")
-        if not prompt or prompt[-1]["role"] == "assistant":
+        if not prompt or (prompt[-1]["role"] == "assistant" and not adds_turn):
             advice = "end it with a message of the role `user`"
             raise NncliError("the conversation leaves nothing to answer", help=advice)
     try:
