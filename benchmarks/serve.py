@@ -171,13 +171,15 @@ def under_load(port: int, process: psutil.Process, cases: dict[bytes, Any], coun
             counts[key] += is_counted
 
     send(port, iter(cases), 1, lambda body, _, answer: alone.setdefault(body, answer))
-    choose, megabytes = random.Random(1), []
+    choose, megabytes, start = random.Random(1), [], time.perf_counter()
     for part in range(6):
         bodies = choose.choices(list(cases), k=count // 5)
         send(port, iter(bodies), CLIENTS, check if part else lambda *_: None)
         megabytes.append(f"{process.memory_info().rss / 1e6:.1f}")
     found = ", ".join(f"{number:,} {key}" for key, number in counts.items())
-    return f"{count:,} requests: {found}. Resident MB before and after each fifth: {megabytes}"
+    rate = 6 * (count // 5) / (time.perf_counter() - start)
+    memory = f"Resident MB before and after each fifth: {megabytes}"
+    return f"{count:,} requests, {rate:,.0f} a second: {found}. {memory}"
 
 
 def main() -> None:

@@ -13,7 +13,6 @@ import numpy as np
 
 from nncli.data.encoders import Encoder, NumberEncoder
 from nncli.data.encoders.base import FieldData, map_checked
-from nncli.data.encoders.number_block import block_layout
 from nncli.data.rows import FieldTensors, Rows, Timeline, encode_examples, read_ahead, row_layout
 from nncli.data.series import examples
 from nncli.data.series.examples import Examples, LookBack, Series, as_series
@@ -151,7 +150,7 @@ class DatasetReader:
         found, options, origin = dict.fromkeys(splits, Rows.none()), self.options, source.origin
         if self.report.errors:
             return found
-        layout = row_layout(tensors) | block_layout(tensors)
+        layout = row_layout(tensors)
         if not self.needs_series(tensors):
             for key, at in splits.items():
                 arrays, sources = encode_examples(tensors, at)

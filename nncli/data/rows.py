@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, compress, pairwise, starmap
@@ -44,6 +44,10 @@ class ColumnTransform(ABC):
         """Set `column`. A field of several columns must, for the transforms of all its tensors."""
         self.column = name
         return self
+
+    def layout(self) -> Iterable[tuple[str, int]]:
+        """Return the columns that it encodes, each with its number of elements."""
+        return [(self.column, self.width)]
 
     @cached_property
     def width(self) -> int:
@@ -350,7 +354,7 @@ RowLayout = dict[str, list[tuple[str, int]]]
 
 def row_layout(tensors: FieldTensors) -> RowLayout:
     return {
-        name: [(transform.column, transform.width) for transform in each.transforms]
+        name: [span for transform in each.transforms for span in transform.layout()]
         for own in tensors.values()
         for name, each in own.items()
     }

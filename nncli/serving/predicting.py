@@ -7,7 +7,7 @@ to single requests, so every error and warning comes from a request on its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.data.encoders import ImageEncoder
+from nncli.data.encoders import Encoder, FeaturesEncoder, ImageEncoder
 from nncli.data.encoders.number_block import MOST_ROWS
 from nncli.data.rows import Rows
 from nncli.diagnostics import NncliError
@@ -32,8 +32,8 @@ from nncli.serving.cells import RequestCells
 from nncli.serving.inputs import input_columns
 from nncli.serving.limits import RequestLimits
 from nncli.serving.pictures import check_pixels
-from nncli.serving.reading import RequestReader, RequestSource
-from nncli.sources.columns.column import FileRows, RowOrigin
+from nncli.serving.reading import RequestReader, RequestSource, request_origin
+from nncli.serving.usual_rows import UsualRows
 from nncli.storage.result_files import Columns
 
 _CAPACITY = 64  # rows; one program serves every batch, so its size cannot change the rounding
@@ -65,6 +65,8 @@ class Prediction:
     cells: RequestCells
     params: Params
     render: Callable[[Answer], bytes]
+    usual: Array | None = None
+    """The cells as `UsualRows` has parsed them, if it could."""
 
 
 Outcome = tuple[Prediction, bytes | Exception]
@@ -83,6 +85,11 @@ class BatchPredictor:
         self.columns = input_columns(saved, fields, self.is_series)
         self._by_name = {column.name: column for column in self.columns}
         self._treats_rows_alone = not (self.is_series or _reads_positions(plain.values))
+        table = self.encoders, self._by_name, saved.data, saved.recipe.dtype
+        self._usual = None if self.is_series else UsualRows.of(*table)
+        self._others = {
+            name: x for name, x in self.encoders.items() if not isinstance(x, FeaturesEncoder)
+        }
 
         self.highest_interval: float | None = None
         """The highest level that the calibration allows, if there is one."""
@@ -114,7 +121,7 @@ class BatchPredictor:
         for name in (key for key, x in self.encoders.items() if isinstance(x, ImageEncoder)):
             arrays[f"{name}.own_size"] = np.ones((1, 2), int)
             arrays[f"{name}.file"] = np.full(1, "", object)
-        return Rows(arrays, RowOrigin([FileRows("a trial", 1)]), np.arange(1))
+        return Rows(arrays, request_origin(1), np.arange(1))
 
     def blank_answer(self, params: Params) -> Columns:
         """Return a row of results that has the names, types and shapes of any, but no meaning."""
@@ -132,16 +139,18 @@ class BatchPredictor:
     def answer(self, requests: Sequence[Prediction]) -> Iterator[list[Outcome]]:
         """Yield the outcomes of the requests, some at a time as they are known."""
         batches: list[list[Prediction]] = []
-        growing: dict[Params, tuple[list[Prediction], int]] = {}
+        growing: dict[tuple[Params, bool], tuple[list[Prediction], int]] = {}
         for request in requests:
-            batch, rows = growing.get(request.params, ([], MOST_ROWS))
+            request.usual = self._usual.parsed(request.cells) if self._usual else None
+            kind = request.params, request.usual is None
+            batch, rows = growing.get(kind, ([], MOST_ROWS))
             can_share = self._treats_rows_alone and request.cells.can_share
             if not can_share or rows + request.cells.count > MOST_ROWS:
                 batches.append(batch := [])
                 rows = 0
             batch.append(request)
             if can_share:
-                growing[request.params] = batch, rows + request.cells.count
+                growing[kind] = batch, rows + request.cells.count
         for batch in batches:
             yield from self._divided(batch)
 
@@ -153,19 +162,19 @@ class BatchPredictor:
         if outcomes:
             yield outcomes
             return
-        size = -(-len(batch) // _PARTS)
+        is_unusual = self._usual and batch[0].usual is None  # then many have something to report
+        size = 1 if is_unusual else -(-len(batch) // _PARTS)
         for start in range(0, len(batch), size):
             yield from self._divided(batch[start : start + size])
 
     def _together(self, batch: Sequence[Prediction]) -> list[Outcome]:
         """Return an outcome for each request, or none if they share a warning."""
-        cells, reader, params = [x.cells for x in batch], self._reader(), batch[0].params
-        for each in cells:
-            check_pixels(each, self.columns, self._limits.megapixels)
-        source = RequestSource(cells, self._by_name, self.saved.data)
-        rows = reader.read(source, self.encoders, sort=False)
-        reader.report.raise_errors()
-        warnings = [each.message for each in reader.report.diagnostics]
+        cells, params = [x.cells for x in batch], batch[0].params
+        if self._usual and (usual := [x.usual for x in batch if x.usual is not None]):
+            rows, warnings = self._read(cells, self._others)
+            rows = rows.with_fields(self._usual.encoded(np.concatenate(usual)))
+        else:
+            rows, warnings = self._read(cells, self.encoders)
         if warnings and batch[1:]:
             return []
         columns = self._decoded(self._programs[params.probabilities].compute(rows), rows, params)
@@ -176,6 +185,20 @@ class BatchPredictor:
             answer = Answer(own, warnings, rows, np.arange(start, stop))
             outcomes.append((request, request.render(answer)))
         return outcomes
+
+    def _read(
+        self, cells: Sequence[RequestCells], encoders: Mapping[str, Encoder]
+    ) -> tuple[Rows, list[str]]:
+        """Return the rows of some fields, and the warnings."""
+        if not encoders:
+            count = sum(each.count for each in cells)
+            return Rows({}, request_origin(count), np.arange(count)), []
+        for each in cells:
+            check_pixels(each, self.columns, self._limits.megapixels)
+        source, reader = RequestSource(cells, self._by_name, self.saved.data), self._reader()
+        rows = reader.read(source, encoders, sort=False)
+        reader.report.raise_errors()
+        return rows, [each.message for each in reader.report.diagnostics]
 
 
 def _reads_positions(values: Sequence[Value]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -18,6 +19,7 @@ from nncli.sources.blocks import CellBlocks
 from nncli.sources.chunks import Array, ElementTest
 from nncli.sources.columns.column import (
     ArrayColumn,
+    BadCell,
     Column,
     FileRows,
     Kind,
@@ -33,11 +35,13 @@ from nncli.sources.source import Source
 _NAME = "the request"
 
 
-class RequestSource(Source):
-    """A `RequestSource` has the rows of some requests. If they are several, all `can_share`.
+def request_origin(count: int) -> RowOrigin:
+    """Return an origin without a folder, so that no cell can become the path of a file."""
+    return RowOrigin([FileRows(_NAME, count, range(count), folder=None)])
 
-    Its origin has no folder, so no cell can become the path of a file, whatever field reads it.
-    """
+
+class RequestSource(Source):
+    """A `RequestSource` has the rows of some requests. If they are several, all `can_share`."""
 
     def __init__(
         self,
@@ -46,8 +50,7 @@ class RequestSource(Source):
         options: DataOptions,
     ) -> None:
         super().__init__(_NAME, list(columns), options.markers)
-        count = sum(request.count for request in requests)
-        self.origin = RowOrigin([FileRows(_NAME, count, range(count), folder=None)])
+        self.origin = request_origin(sum(request.count for request in requests))
         self._requests, self._inputs, self._options = requests, columns, options
         self._spellings = dict(zip(self.names, columns, strict=True))
         self._whole: Source | None = None
@@ -61,15 +64,27 @@ class RequestSource(Source):
         if self._inputs[key].kind == "text":
             texts = CellBlocks.of(pa.array(cells, pa.string()))
             return TextColumn(name, self.origin, (), texts, TextFormat(None, options.decimal))
+        if self._inputs[key].kind == "date" and not options.date_format:
+            _refuse_timestamps(name, cells)
         if isinstance(cells[0], bytes):
             return ImageColumn(name, self.origin, [""] * len(cells), cells)
         if len(requests) > 1:
-            parts = [RequestSource([x], self._inputs, options).column(name) for x in requests]
-            return _ParsedApart(name, self.origin, parts)
+            return _ParsedApart(name, self.origin, [x.column(name) for x in self._apart])
         if self._whole is None:
             self._whole = MemorySource(requests[0].lists, (), options)
             self._whole.name, self._whole.origin = self.name, self.origin
         return self._whole.column(name)
+
+    @cached_property
+    def _apart(self) -> list[RequestSource]:
+        return [RequestSource([each], self._inputs, self._options) for each in self._requests]
+
+
+def _refuse_timestamps(name: str, cells: Sequence[object]) -> None:
+    """Explain the numbers that pandas writes for dates by default. They do not tell their unit."""
+    if (row := next((at for at, x in enumerate(cells) if type(x) is int), None)) is not None:
+        cell = BadCell(f"row {row} of {_NAME}", name, str(cells[row]), 1)
+        raise cell.error("is not a date", 'send it as text, as `to_json(date_format="iso")` does')
 
 
 class _ParsedApart(ArrayColumn):

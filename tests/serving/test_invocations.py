@@ -83,6 +83,7 @@ def test_a_bad_cell_is_named_by_row_and_column(client, shop):
         message = refusal(invoke(client, [ROW, ROW | change]))
         assert "row 1 of the request" in message and f"`{next(iter(change))}`" in message
         assert str(shop.parent) not in message and "run" not in message.split()
+    assert 'date_format="iso"' in refusal(invoke(client, [ROW | {"day": 1711238400000}]))
     lacking = {key: x for key, x in ROW.items() if key != "age"}
     assert "row 1 of the request has no column `age`" in refusal(invoke(client, [ROW, lacking]))
 
@@ -112,7 +113,8 @@ def test_an_answer_is_the_same_to_the_bit_in_any_batch(client, monkeypatch):
         batch = choose.sample(requests, count)
         assert outcomes(batch) == [alone[each] for each in batch]
     quiet = [x for x, found in alone.items() if isinstance(found, bytes) and b"warn" not in found]
-    assert len(quiet) > 10 and len(list(predictor.answer(quiet))) == 2  # one call for each `params`
+    calls = list(predictor.answer(quiet))  # for each `params`, the usual requests and the others
+    assert len(quiet) > 10 and len(calls) == 4
     assert outcomes(quiet) == [alone[each] for each in quiet]
 
 

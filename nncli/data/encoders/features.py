@@ -20,11 +20,10 @@ from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
 from nncli.data.encoders.number_block import MOST_ROWS, AdjacentColumns, FewRowsField, NumberBlock
 from nncli.data.encoders.numeric_feature import NumericFeature
 from nncli.data.encoders.text_feature import TextFeature, check_not_numeric
-from nncli.data.rows import ColumnTransform, ElementMap, EncodedField, OneHot
+from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec
-from nncli.sources.chunks import Array
 from nncli.sources.columns.column import BadCell, Column, Notation
 from nncli.sources.source import normalized_name
 from nncli.unknown import UNKNOWN
@@ -34,8 +33,6 @@ PARTS = ("quantiles", "labels")
 """The further tensors that the options `bins` and `one_hot` give a field."""
 
 Feature = NumericFeature | TextFeature
-
-_MOST_IN_TABLE = 128  # labels whose one-hot vectors are kept
 
 
 @dataclass(frozen=True)
@@ -152,8 +149,8 @@ class FeaturesEncoder(Encoder):
                 feature.refuse_all_blank(column, data)
                 if feature.labels and (cell := column.find_label(is_unseen, data.rows)):
                     unseen.append(cell)
-            if is_few and not column.row_shape and at in self._one_hot_tables:
-                found = self._one_hot_tables[at][table[column.labels.codes()]]
+            if is_few and not column.row_shape and feature.vectors is not None:
+                found = feature.vectors[table[column.labels.codes()]]
                 vector.append(AdjacentColumns(found, np.asarray, [column.name], [feature.width]))
                 return
             if not feature.is_embedded:
@@ -197,18 +194,6 @@ class FeaturesEncoder(Encoder):
             if isinstance(x, NumericFeature) and x.kind == "number" and not x.shape
         }
         return NumberBlock(numbers) if numbers else None
-
-    @cached_property
-    def _one_hot_tables(self) -> dict[int, Array]:
-        """The vector of each label of the narrow one-hot columns, and last that of index -1."""
-        tables = {}
-        for at, x in enumerate(self.features):
-            if isinstance(x, TextFeature) and not x.shape and 0 < x.width <= _MOST_IN_TABLE:
-                indices = np.array([*range(x.width), -1])
-                unseen = (x.is_trained, x.fallback) if x.is_pinned else ()
-                tables[at] = np.empty((len(indices), x.width))
-                OneHot(indices, np.asarray, *unseen, expansion=x.width).fill(indices, tables[at])
-        return tables
 
     @cached_property
     def _outside_block(self) -> frozenset[int]:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, compress
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.numeric_feature import NumericFeature
-from nncli.data.rows import ColumnTransform, ElementMap, EncodedField, FieldTensors, RowLayout
+from nncli.data.rows import ElementMap, EncodedField
 from nncli.data.statistics import SQUASH
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
@@ -31,6 +31,9 @@ class AdjacentColumns(ElementMap):
     names: Sequence[str]
     widths: Sequence[int]
 
+    def layout(self) -> Iterable[tuple[str, int]]:
+        return compress(zip(self.names, self.widths, strict=True), self.widths)
+
     def fill(self, rows: Array, out: Array) -> None:
         out[...] = self.values.take(rows, axis=0)
 
@@ -41,22 +44,6 @@ class FewRowsField(EncodedField):
     def of_rows(self, rows: Array) -> Array:
         self.fill(rows, encoded := np.empty((len(rows), *self.shape), self.dtype))
         return encoded
-
-
-def block_layout(tensors: FieldTensors) -> RowLayout:
-    """Return the layout of the tensors that have `AdjacentColumns`, column by column."""
-
-    def spans(part: ColumnTransform) -> Iterable[tuple[str, int]]:
-        if not isinstance(part, AdjacentColumns):
-            return [(part.column, part.width)]
-        return compress(zip(part.names, part.widths, strict=True), part.widths)
-
-    return {
-        name: list(chain.from_iterable(map(spans, each.transforms)))
-        for own in tensors.values()
-        for name, each in own.items()
-        if AdjacentColumns in map(type, each.transforms)
-    }
 
 
 class EncodedBlock(NamedTuple):
@@ -114,7 +101,7 @@ class NumberBlock:
             return None
         is_usual = ((self._low <= values) & (values <= self._high)).all(axis=0)
         with np.errstate(all="ignore"):  # an infinity is unusual, so the checks refuse it
-            encoded = self._vector(values), self._quantiles(values)
+            encoded = self.vector(values), self.quantiles(values)
         names = [column.name for column in columns]
 
         def run(start: int, stop: int) -> tuple[AdjacentColumns, AdjacentColumns]:
@@ -130,7 +117,8 @@ class NumberBlock:
         runs = {self.indices[start]: run(start, stop) for start, stop in self._runs}
         return EncodedBlock(runs, [self.indices[at] for at in (~is_usual).nonzero()[0]])
 
-    def _vector(self, values: Array) -> Array:
+    def vector(self, values: Array) -> Array:
+        """Scale a matrix that has a column for each feature, and add the flags."""
         scaled = (np.where(self._is_constant, self._constants, values) - self._offset) / self._scale
         clipped = np.minimum(np.maximum(scaled, self._limits[0]), self._limits[1])
         squashed = clipped / np.sqrt(1 + np.square(clipped / SQUASH))
@@ -138,7 +126,7 @@ class NumberBlock:
         scaled[np.isnan(scaled)] = 0
         return np.concatenate([scaled, np.isnan(values)], axis=1).take(self._order, axis=1)
 
-    def _quantiles(self, values: Array) -> Array:
+    def quantiles(self, values: Array) -> Array:
         filled = np.where(np.isnan(values), self._offset, values).take(self._binned, axis=1)
         inside = np.minimum(np.maximum(filled, self._ends[0]), self._ends[1])
         bins = self._before_rows + (self._edges <= inside[..., None]).sum(axis=-1)

@@ -121,6 +121,11 @@ class NumericFeature(ColumnStats):
         return *super().encoding_key, self.pinned_phases
 
     @property
+    def cycles_key(self) -> tuple[object, ...]:
+        """All that the sines and cosines of a date depend on."""
+        return self.periods, *self.pinned_phases.items(), self.pinned_time, self._was_filled
+
+    @property
     def _was_filled(self) -> bool:
         return self.range is not None and not self.range.has_blanks
 

@@ -21,6 +21,8 @@ MOST_LABELS = 20_000
 """A one-hot column may have this many different texts."""
 MOST_EMBEDDED_LABELS = 1_000_000
 
+_MOST_IN_TABLE = 128  # labels whose one-hot vectors are kept
+
 
 @dataclass(frozen=True)
 class TextFeature:
@@ -113,6 +115,17 @@ class TextFeature:
         """
         shares = np.reshape(self.shares, (-1, len(self.labels)))
         return np.asarray(shares * (shares.sum(axis=1, keepdims=True) > 1 - 1e-9))
+
+    @cached_property
+    def vectors(self) -> Array | None:
+        """For a narrow one-hot column, the vector of each label, and last that of index -1."""
+        if self.shape or not 0 < self.width <= _MOST_IN_TABLE:
+            return None
+        indices = np.array([*range(self.width), -1])
+        unseen = (self.is_trained, self.fallback) if self.is_pinned else ()
+        table = np.empty((len(indices), self.width))
+        OneHot(indices, np.asarray, *unseen, expansion=self.width).fill(indices, table)
+        return table
 
     @cached_property
     def _index(self) -> LabelIndex:
