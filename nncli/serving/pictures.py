@@ -33,9 +33,8 @@ def _size(content: bytes, where: str) -> tuple[int, int]:
     from PIL.Image import DecompressionBombError
 
     try:
-        with warnings.catch_warnings(action="ignore"), decoding._open(content) as image:
-            width, height = image.size
-            return width, height
+        with warnings.catch_warnings(action="ignore"):
+            return decoding.pixel_sides(content)
     except DecompressionBombError:
         return 1 << 31, 1 << 31
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file

@@ -22,6 +22,12 @@ _QUARTER_TURNS = (5, 6, 7, 8)  # of the EXIF orientations
 _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
+def pixel_sides(file: ImageFile) -> Size:
+    """Return the shorter and the longer side, from the header. A PNG's EXIF may need its pixels."""
+    with _open(file) as image:
+        return min(image.size), max(image.size)
+
+
 def upright_size(file: ImageFile) -> Size:
     """Return an image's height and width after its EXIF orientation is applied."""
     with _open(file) as image:
