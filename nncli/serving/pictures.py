@@ -34,7 +34,8 @@ def _size(content: bytes, where: str) -> tuple[int, int]:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return decoding.pixel_sides(content)
+            short, long = decoding.pixel_sides(content)
+            return short, long
     except DecompressionBombError:
         return 1 << 31, 1 << 31
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file
