@@ -21,7 +21,7 @@ from nncli.api.estimator_data import (
 )
 from nncli.api.estimator_model import EstimatorModel
 from nncli.data.encoders import CategoryEncoder
-from nncli.data.encoders.labels import LabelIndex
+from nncli.data.encoders.label_index import LabelIndex
 from nncli.diagnostics import NncliError, Report, missing_extra
 from nncli.drafting.draft import reading_options
 from nncli.drafting.estimator_recipe import estimator_recipe

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nncli.data.encoders.labels import merged_indices
+from nncli.data.encoders.label_index import merged_indices
 from nncli.ir.types import Array
 from nncli.parallel.machine import memory_shortage
 from nncli.sources.source import is_data_name, normalized_name

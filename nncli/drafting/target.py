@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from nncli.data.batches import permutation
-from nncli.data.encoders.labels import merged_indices
+from nncli.data.encoders.label_index import merged_indices
 from nncli.data.splits.hashing import mix
 from nncli.diagnostics import NncliError
 from nncli.sources import large

@@ -22,7 +22,7 @@ from nncli.data.encoders import (
     TokensEncoder,
 )
 from nncli.data.encoders.column_stats import ColumnStats
-from nncli.data.encoders.labels import BLANK_LABEL
+from nncli.data.encoders.label_index import BLANK_LABEL
 from nncli.data.encoders.text_feature import TextFeature
 from nncli.inference.saved_model import SavedModel
 from nncli.sources.source import normalized_name

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from nncli.data.encoders import Encoder, FeaturesEncoder
 from nncli.data.encoders.features import Feature
-from nncli.data.encoders.labels import LabelIndex
+from nncli.data.encoders.label_index import LabelIndex
 from nncli.data.encoders.number_block import MOST_ROWS, NumberBlock
 from nncli.data.encoders.numeric_feature import NumericFeature
 from nncli.data.encoders.text_feature import TextFeature

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from nncli.data.encoders import Encoder, FeaturesEncoder
 from nncli.data.encoders.features import PARTS
-from nncli.data.encoders.labels import LabelIndex
+from nncli.data.encoders.label_index import LabelIndex
 from nncli.diagnostics import Report
 from nncli.ir.graph import Input, Node, Value, inputs_of, toposort
 from nncli.model.feeds import Feed, FeedKind

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from nncli.data import rows
+from nncli.data import transforms
 from nncli.sources import chunks
 
 FIELDS = {"x": "number", "y": "category"}
@@ -166,7 +166,7 @@ def test_a_memory_map_is_streamed_and_keeps_its_precision(
 
 
 def test_narrow_arrays_stay_narrow(load, npz, monkeypatch):
-    monkeypatch.setattr(rows, "SMALL_BYTES", 0)
+    monkeypatch.setattr(transforms, "SMALL_BYTES", 0)
     pixels = np.random.default_rng(0).integers(0, 2, (100, 500), dtype="u1") * 255
     fields = {"x": {"type": "number", "normalize": "minmax"}, "y": "category"}
     data = load(npz(x=pixels, y=pixels), fields, blanks="mask")
@@ -236,9 +236,9 @@ def test_a_large_table_gives_the_same_rows_as_a_small_one(load, monkeypatch):
         f"{n},t{n % 7},2024-01-{n + 1:02},u{n % 4},{n % 5 or ''}\n" for n in range(30)
     )
     for field in ({"type": "features"}, {"type": "features", "window": 3}):
-        monkeypatch.setattr(rows, "SMALL_BYTES", 1 << 26)
+        monkeypatch.setattr(transforms, "SMALL_BYTES", 1 << 26)
         small = load(table, {"x": field}, split={"test": 0.3})
-        monkeypatch.setattr(rows, "SMALL_BYTES", 0)
+        monkeypatch.setattr(transforms, "SMALL_BYTES", 0)
         large = load(table, {"x": field}, split={"test": 0.3})
         sent = pickle.loads(pickle.dumps(large.dataset.splits["test"]))
         np.testing.assert_array_equal(large("x", sent), small("x", "test"))

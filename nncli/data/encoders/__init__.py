@@ -8,7 +8,7 @@ from nncli.data.encoders.base import Encoder as Encoder
 from nncli.data.encoders.category import CategoryEncoder as CategoryEncoder
 from nncli.data.encoders.features import FeaturesEncoder as FeaturesEncoder
 from nncli.data.encoders.image import ImageEncoder as ImageEncoder
-from nncli.data.encoders.labels import IndexEncoder as IndexEncoder
+from nncli.data.encoders.label_index import IndexEncoder as IndexEncoder
 from nncli.data.encoders.language import LanguageEncoder as LanguageEncoder
 from nncli.data.encoders.mask import MaskEncoder as MaskEncoder
 from nncli.data.encoders.multi_label import MultiLabelEncoder as MultiLabelEncoder

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from pydantic import TypeAdapter
 
-from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
+from nncli.data.transforms import ColumnTransform, ElementMap, EncodedField
 from nncli.diagnostics import NncliError, Report, Span
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources import large

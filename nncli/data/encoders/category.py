@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData, check_shape, declared_shape, map_checked
-from nncli.data.encoders.labels import (
+from nncli.data.encoders.label_index import (
     BLANK_LABEL,
     UNKNOWN_LABEL,
     IndexEncoder,
@@ -18,8 +18,8 @@ from nncli.data.encoders.labels import (
     fit_labels,
 )
 from nncli.data.encoders.lists import ListLayout, declared_lists, training_elements
-from nncli.data.rows import ElementMap, EncodedField
 from nncli.data.text.entities import marks_spans
+from nncli.data.transforms import ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import CategoryOptions, trimmed
 from nncli.recipe.field_spec import FieldSpec

@@ -20,7 +20,7 @@ from nncli.data.encoders.column_stats import NumericColumn, warn_of_outliers
 from nncli.data.encoders.number_block import MOST_ROWS, AdjacentColumns, FewRowsField, NumberBlock
 from nncli.data.encoders.numeric_feature import NumericFeature
 from nncli.data.encoders.text_feature import TextFeature, check_not_numeric
-from nncli.data.rows import ColumnTransform, ElementMap, EncodedField
+from nncli.data.transforms import ColumnTransform, ElementMap, EncodedField
 from nncli.diagnostics import NncliError, suggest
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.recipe.field_spec import FieldSpec

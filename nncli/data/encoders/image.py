@@ -13,7 +13,7 @@ from nncli.data.encoders.base import Encoder, FieldData, State, to_state
 from nncli.data.images import loading, pixels
 from nncli.data.images.pixels import Pixels, PixelScale
 from nncli.data.images.preprocessor import Preprocessor, read_preprocessor
-from nncli.data.rows import ElementMap, EncodedField
+from nncli.data.transforms import ElementMap, EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ImageOptions
 from nncli.recipe.field_spec import FieldSpec, StandardisedImageSpec

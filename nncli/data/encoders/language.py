@@ -14,12 +14,12 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.pretrained_tokens import MAX_DEFAULT_LENGTH, TokenizerEncoder, texts_of
-from nncli.data.rows import CutField, EncodedField
 from nncli.data.text import chat
 from nncli.data.text.chat import Example, Messages
 from nncli.data.text.documents import Documents, of_passages, of_texts
 from nncli.data.text.tokenizer import TextStream, Tokenizer
 from nncli.data.text.tokenizer_files import read_tokenizer
+from nncli.data.transforms import CutField, EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokenizerSpec

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData
-from nncli.data.rows import ElementMap, EncodedField, PaddedElements
+from nncli.data.transforms import ElementMap, EncodedField, PaddedElements
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import ElementOptions, FieldOptions
 from nncli.recipe.field_spec import FieldSpec, ListSpec

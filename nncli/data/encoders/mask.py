@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
-from nncli.data.encoders.labels import IndexEncoder
+from nncli.data.encoders.label_index import IndexEncoder
 from nncli.data.images import loading
 from nncli.data.images.masks import (
     WHITE,
@@ -23,7 +23,7 @@ from nncli.data.images.masks import (
     nearest,
 )
 from nncli.data.images.pixels import Size
-from nncli.data.rows import ElementMap, EncodedField
+from nncli.data.transforms import ElementMap, EncodedField
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import MaskOptions, MaskValue
 from nncli.recipe.field_spec import FieldSpec, MaskSpec

@@ -9,9 +9,9 @@ import numpy as np
 
 from nncli.data.encoders.base import Encoder, FieldData, map_checked
 from nncli.data.encoders.category import CategoryEncoder, stated_classes, strange_label
-from nncli.data.encoders.labels import UNKNOWN_LABEL, LabelIndex, fit_labels
+from nncli.data.encoders.label_index import UNKNOWN_LABEL, LabelIndex, fit_labels
 from nncli.data.encoders.lists import padded, training_elements
-from nncli.data.rows import ElementMap, EncodedField, MultiHot
+from nncli.data.transforms import ElementMap, EncodedField, MultiHot
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import MultiLabelOptions
 from nncli.recipe.field_spec import FieldSpec, MultiLabelSpec

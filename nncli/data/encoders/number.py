@@ -13,8 +13,8 @@ import numpy as np
 from nncli.data.encoders.base import Encoder, FieldData, check_shape, declared_shape, map_checked
 from nncli.data.encoders.column_stats import ColumnStats, NumericColumn, warn_of_outliers
 from nncli.data.encoders.lists import ListLayout, declared_lists, training_elements
-from nncli.data.rows import ElementMap, EncodedField, ScaledNumbers
 from nncli.data.statistics import Scaling
+from nncli.data.transforms import ElementMap, EncodedField, ScaledNumbers
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import NumberOptions
 from nncli.recipe.field_spec import FieldSpec

@@ -15,8 +15,8 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.numeric_feature import NumericFeature
-from nncli.data.rows import ElementMap, EncodedField
 from nncli.data.statistics import SQUASH
+from nncli.data.transforms import ElementMap, EncodedField
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from nncli.data.encoders.base import FieldData
 from nncli.data.encoders.column_stats import ColumnStats
-from nncli.data.rows import ColumnTransform, CyclicDates, ElementMap, Quantiles, ScaledNumbers
 from nncli.data.statistics import Scaling, bin_edges, extremes
+from nncli.data.transforms import ColumnTransform, CyclicDates, ElementMap, Quantiles, ScaledNumbers
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.sources import large
 from nncli.sources.chunks import Array, any_row, chunks, is_filled

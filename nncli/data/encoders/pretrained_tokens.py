@@ -11,9 +11,9 @@ import numpy as np
 from nncli.data.encoders.base import Encoder, FieldData
 from nncli.data.encoders.tokens import check_one_text
 from nncli.data.encoders.words import Words, most_tokens, roomy_length, starts_spec
-from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
 from nncli.data.text.tokenizer import Input, Tokenizer
 from nncli.data.text.tokenizer_files import read_tokenizer
+from nncli.data.transforms import ElementMap, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokenizerSpec

@@ -10,8 +10,8 @@ from typing import Literal, Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
-from nncli.data.encoders.labels import LabelIndex, fit_labels
-from nncli.data.rows import OneHot
+from nncli.data.encoders.label_index import LabelIndex, fit_labels
+from nncli.data.transforms import OneHot
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import FeaturesOptions
 from nncli.sources.chunks import Array, chunks

@@ -15,10 +15,10 @@ from typing import Self
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
-from nncli.data.encoders.labels import UNKNOWN_LABEL, IndexEncoder
+from nncli.data.encoders.label_index import UNKNOWN_LABEL, IndexEncoder
 from nncli.data.encoders.words import Words, most_tokens, roomy_length, starts_spec
-from nncli.data.rows import ElementMap, EncodedField, PaddedTokens
 from nncli.data.text.entities import marks_spans
+from nncli.data.transforms import ElementMap, EncodedField, PaddedTokens
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_options import TokensOptions
 from nncli.recipe.field_spec import FieldSpec, TokensSpec

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from nncli.data.encoders.base import FieldData
-from nncli.data.rows import EncodedField, MultiHot
+from nncli.data.transforms import EncodedField, MultiHot
 from nncli.diagnostics import NncliError
 from nncli.recipe.field_spec import FieldSpec
 from nncli.sources import large

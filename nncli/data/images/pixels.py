@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.rows import ColumnTransform
+from nncli.data.transforms import ColumnTransform
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array, rows_where
 from nncli.sources.columns.column import Column

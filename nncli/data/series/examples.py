@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.data.rows import Encoded, FieldTensors, Timeline, encode_rows
+from nncli.data.rows import FieldTensors, Timeline, encode_rows
 from nncli.data.series.ordering import first_occurrences, group_codes, read_times
 from nncli.data.series.spacing import check_repeats, find_gaps
 from nncli.data.series.time_notations import Times
+from nncli.data.transforms import Encoded
 from nncli.diagnostics import NncliError, Report
 from nncli.recipe.data_options import DataOptions
 from nncli.recipe.field_options import FieldOptions

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.data.encoders.labels import merged_indices
+from nncli.data.encoders.label_index import merged_indices
 from nncli.data.series import time_notations
 from nncli.data.series.time_notations import Times
 from nncli.diagnostics import NncliError

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncli.data.encoders.labels import merged_indices
+from nncli.data.encoders.label_index import merged_indices
 from nncli.data.series.ordering import first_occurrences, group_codes
 from nncli.data.splits.duplicates import HashedTable
 from nncli.diagnostics import NncliError, Report

@@ -16,7 +16,7 @@ import numpy as np
 
 from nncli.data.dataset import Given, InMemory, Rows
 from nncli.data.encoders import CategoryEncoder, ImageEncoder
-from nncli.data.encoders.labels import BLANK_LABEL
+from nncli.data.encoders.label_index import BLANK_LABEL
 from nncli.diagnostics import NncliError, Report, suggest
 from nncli.inference.generation.sample_columns import SampleDecoder
 from nncli.inference.outputs import with_kept_columns

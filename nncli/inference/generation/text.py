@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nncli.data.encoders import CategoryEncoder
-from nncli.data.encoders.labels import LabelIndex
+from nncli.data.encoders.label_index import LabelIndex
 from nncli.data.rows import Rows
 from nncli.data.series.examples import Series
 from nncli.diagnostics import NncliError, Report, suggest
