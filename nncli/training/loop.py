@@ -184,7 +184,6 @@ class StageLoop:
             if ended - self._reported > _REPORT_SECONDS and step + 1 < end:
                 self._reported = ended
                 self._callback(self._progress(step + 1, loss))
-        train_step.sync_weights()
         run.steps += step + 1 - state.steps
         run.exchange_seconds += train_step.exchange_seconds() - exchanged
         run.wait_seconds += group.wait_seconds - waited

@@ -33,7 +33,8 @@ def compared_with_themselves(graph: Graph) -> set[Value]:
     # A body's maximum may be compared in the body of its gradient.
     found = set().union(*(_sources(y) for y in graph.outputs if isinstance(y.op, Max)))
     for node in graph.nodes:
-        compares = isinstance(node.op, Equal | Less | LessEqual)
+        # `x == x`, the test for NaN, reads a single copy.
+        compares = isinstance(node.op, Equal | Less | LessEqual) and len({*node.inputs}) > 1
         if compares and all(x.node.inputs for x in node.inputs):
             found |= _sources(node.inputs[0]) & _sources(node.inputs[1])
     return {x for x in found if x.node.inputs}

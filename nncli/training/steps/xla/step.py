@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import jax
@@ -29,6 +30,8 @@ from nncli.training.steps.xla.update import Slots, TracedOptimizer
 from nncli.training.steps.xla.weights import DeviceAverage, DeviceWeights, using_devices
 
 Arrays = dict[str, jax.Array]
+
+_MOST_JOINED = 1 << 13  # elements, for which a transfer costs more than widening them to float64
 
 
 def device_steps(setup: StepSetup) -> tuple[list[XlaStep], DeviceAverage | None]:
@@ -58,7 +61,10 @@ class _StepFunction:
     def step(
         self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
     ) -> tuple[tuple[Arrays, Slots], list[jax.Array]]:
-        """Return the new state, and for the host: the loss, sums and failures, and the observed."""
+        """Return the new state, a report for the host, and the observed values that it lacks.
+
+        The report has the loss, the sums, the failures and, if they are few, the observed values.
+        """
         weights, slots = state
         results = self.results(state, read, fields, numbers, rows)
         sums = results.sums.astype("float64")
@@ -69,8 +75,10 @@ class _StepFunction:
         factor = 1 / weight if self.is_mean else jnp.ones(())
         new, slots = self.optimizer(weights, slots, results, factor, numbers[4:], applies)
         new |= {path: jnp.where(applies, x, weights[path]) for path, x in results.buffers.items()}
-        report = jnp.concatenate([loss[None], sums.ravel(), results.failed.ravel()])
-        return (new, slots), [report, *results.observed]
+        joins = sum(x.size for x in results.observed) <= _MOST_JOINED
+        joined, apart = (results.observed, []) if joins else ([], results.observed)
+        report = jnp.concatenate([loss, sums, results.failed, *joined], axis=None)
+        return (new, slots), [report, *apart]
 
     def results(
         self, state: tuple[Arrays, Slots], read: Arrays, fields: Arrays, numbers: Any, rows: int
@@ -100,6 +108,14 @@ class XlaStep(SingleStep):
         self._step = jit(self._function.step, static_argnums=4, donate_argnums=0)
         self._results = jit(self._function.results, static_argnums=4)
         self._uncounted: tuple[list[int], Array, list[jax.Array]] | None = None
+        shards, observed = batches.shards, graph.metrics.observed
+        sizes = [1, shards * len(graph.metrics.sums), shards * len(gradients.passes) * 2]
+        sizes += [shards * batches.capacity * x.type.size for x in observed]
+        _, self._sums, self._failed, *parts = starmap(slice, pairwise([0, *accumulate(sizes)]))
+        self._observed = [
+            (part, (shards, batches.capacity, *x.shape), np.dtype(x.type.dtype))
+            for part, x in zip(parts, observed, strict=True)
+        ]
         self._written = [*graph.gradients, *graph.buffers.slices]
         self._read = [path for path in weights.changing if path not in self._written]
         self._constants = weights.constants(gradients.inputs)
@@ -148,21 +164,20 @@ class XlaStep(SingleStep):
         except Exception:
             with reporting_out_of_memory():
                 raise
-        end = 1 + self._batches.shards * len(self._graph.metrics.sums)
         if not math.isfinite(loss := float(report[0])):
-            self._raise_if_failed(batch, report[end:])
+            self._raise_if_failed(batch, report[self._failed])
         if lr is not None:
-            self._uncounted = counts, report[1:end], results[1:]
+            self._uncounted = counts, report, results[1:]
         return loss
 
     def _add_metrics(self) -> None:
         """Add the last step's results to the running metrics, unless that is done."""
         if self._uncounted:
-            (counts, sums, on_devices), self._uncounted = self._uncounted, None
-            by_shard, observed = (
-                sums.reshape(self._batches.shards, -1),
-                [*map(np.asarray, on_devices)],
-            )
+            (counts, report, apart), self._uncounted = self._uncounted, None
+            by_shard = report[self._sums].reshape(self._batches.shards, -1)
+            observed = [*map(np.asarray, apart)] or [
+                report[part].astype(dtype).reshape(shape) for part, shape, dtype in self._observed
+            ]
             for shard, count in enumerate(counts):
                 self._metrics[shard].add(
                     by_shard[shard].tolist(), [x[shard] for x in observed], count
