@@ -16,6 +16,7 @@ from nncli.diagnostics import NncliError
 from nncli.engine.program import Engine
 from nncli.engine.xla.context import jax_settings, reporting_out_of_memory
 from nncli.engine.xla.lowering import lower
+from nncli.engine.xla.ties import compared_with_themselves
 from nncli.engine.xla.tracing import RULES
 from nncli.ir import composites, noise, ops
 from nncli.ir.autodiff import gradients
@@ -130,6 +131,11 @@ def test_extreme_numbers():
     assert_right([x, n], outputs, [np.array([special], "float32"), np.array([[0, 7, -7, 2]])], 1e-6)
 
 
+def test_a_test_for_nan_does_not_split_kernels():
+    y = ops.sin(x := batched())
+    assert not compared_with_themselves(Graph((x,), (ops.equal(y, y),)))
+
+
 def test_a_maximum_equals_one_of_its_elements():
     """XLA would compute `x` in each kernel, with a fused multiply-add in only some."""
     inputs = a, b, c = batched(3, 2), batched(2), batched(2)
@@ -242,5 +248,13 @@ def test_lack_of_device_memory_is_an_error_with_advice():
     with pytest.raises(NncliError, match="too large for the device's memory") as caught:
         program.bind([np.ones(1, "float32")], [np.zeros(1, "int64")], 1)()
     assert "parallel.shards" in caught.value.diagnostics[0].help
+    for line in (
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "Underlying backend ran out of memory trying to instantiate command buffer",
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ):
+        with pytest.raises(NncliError, match=f"memory: {line}"), reporting_out_of_memory():
+            raise jax.errors.JaxRuntimeError(f"INTERNAL: a call failed\n{line}")
     with pytest.raises(ValueError, match="another"), reporting_out_of_memory():
         raise ValueError("another")

@@ -1,5 +1,6 @@
 """These tests check the choice of a device, against a make-believe JAX that may see a GPU."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -122,6 +123,21 @@ def test_what_is_missing_is_an_error_with_the_command(recipe, machine, setting, 
     assert setting in error.span.text
 
 
+def test_a_plug_in_that_cannot_start_gives_its_cause_and_no_traceback(recipe, machine, caplog):
+    def local_devices(backend):
+        cause = RuntimeError("Unable to load cuPTI")
+        logging.getLogger("jax._src.xla_bridge").error("configuration error", exc_info=cause)
+        assert backend == "gpu"  # as JAX does if no platform has started
+        raise RuntimeError("Unknown backend")
+
+    sys.modules["jax"].local_devices = local_devices
+    assert chosen(recipe, *LARGE).device == "cpu"
+    for device in ("gpu", "cpu"):
+        with pytest.raises(NncliError, match=f"no {device.upper()}: Unable to load cuPTI"):
+            devices.devices(device)
+    assert not caplog.records
+
+
 @pytest.mark.parametrize(
     ("sets", "message"),
     [
@@ -152,6 +168,14 @@ def test_a_resumed_run_keeps_its_device_if_it_can(recipe, machine):
     assert chosen(recipe, "device=cpu", kept=ON_GPU).engine == "numpy"
     machine.gpus = 0
     assert chosen(recipe, kept=ON_GPU).engine == "numpy"
+
+
+@pytest.mark.parametrize(("workers", "shards"), [(8, 1), (2, 8)])
+def test_a_move_to_a_gpu_drops_the_shards_that_only_served_workers(
+    recipe, machine, workers, shards
+):
+    kept = {"engine": "fused", "threads": 1, "shards": 8, "workers": workers}
+    assert chosen(recipe, "device=gpu", kept=kept).shards == shards
 
 
 def test_a_run_from_a_gpu_resumes_on_a_machine_without_jax(project, recipe, machine):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
 
 from nncli.diagnostics import NncliError
+
+# XLA's allocator, the CUDA driver, cuBLAS and cuDNN each have their own words.
+_OUT_OF_MEMORY = re.compile(r".*(RESOURCE_EXHAUSTED|out.of.memory|ALLOC(ATION)?_FAILED).*", re.I)
 
 
 @contextmanager
@@ -30,9 +34,10 @@ def reporting_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
-        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+        if not (line := _OUT_OF_MEMORY.search(str(error))):
             raise
         raise NncliError(
-            f"the model is too large for the device's memory: {str(error).splitlines()[0]}",
-            help="set more `parallel.shards`, or lower `train.batch`",
+            f"the model is too large for the device's memory: {line[0].strip()}",
+            help="to train, set more `parallel.shards`, which `--resume` allows, or if a "
+            "`batch_norm` trains, lower `train.batch`; if the weights don't fit, set `device: cpu`",
         ) from None

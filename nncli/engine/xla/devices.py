@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from importlib.util import find_spec
 from typing import Any
@@ -13,6 +14,12 @@ _MEMORY_SETTINGS = (
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "XLA_CLIENT_MEM_FRACTION",
 )
+_WITHOUT_DEVICE = {
+    "cpu": "set the environment variable `JAX_PLATFORMS=cpu`, or set `device: gpu`",
+    # The plug-ins for two versions of CUDA get in each other's way.
+    "gpu": "check `nvidia-smi` and `CUDA_VISIBLE_DEVICES`; for a driver that lacks CUDA 13, run in "
+    'a new environment: pip install "jax[cuda12]"; or set `device: cpu`',
+}
 
 
 def has_jax() -> bool:
@@ -35,12 +42,8 @@ def device_error(device: str) -> NncliError | None:
         )
     try:
         _local_devices(device)
-    except RuntimeError as error:
-        return NncliError(
-            f"`device: gpu` needs a GPU, and JAX sees none: {error}",
-            help="check `nvidia-smi` and `CUDA_VISIBLE_DEVICES`; for a driver that lacks CUDA 13, "
-            'run: pip install "jax[cuda12]"; or set `device: cpu`',
-        )
+    except NncliError as error:
+        return error
     return None
 
 
@@ -58,4 +61,20 @@ def _local_devices(device: str) -> list[Any]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    return list(jax.local_devices(backend=device))
+    causes: list[BaseException | None] = []
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        """JAX logs a traceback for a plug-in that cannot start, and goes on without it."""
+        causes.extend(record.exc_info[1:2] if record.exc_info else ())
+        return not record.exc_info
+
+    (logger := logging.getLogger("jax._src.xla_bridge")).addFilter(is_shown)
+    try:
+        return list(jax.local_devices(backend=device))
+    except (RuntimeError, AssertionError) as error:  # it asserts that a platform has started
+        cause = str([*causes, error][0]) or "none of `JAX_PLATFORMS` has started"
+        raise NncliError(
+            f"JAX sees no {device.upper()}: {cause}", help=_WITHOUT_DEVICE[device]
+        ) from None
+    finally:
+        logger.removeFilter(is_shown)

@@ -26,7 +26,7 @@ class XlaProgram:
         self, graph: Graph, lowered: Lowered, device: jax.Device, overwrites: Mapping[int, int]
     ) -> None:
         self._graph, self._lowered, self._overwrites = graph, lowered, overwrites
-        self._device, sharding = device, jax.sharding.SingleDeviceSharding(device)
+        self._device, sharding = device, jax.sharding.make_single_device_sharding(device)
         is_static = lowered.prefers_static_rows or lowered.capacity == 1
         count = len(graph.inputs)
 
