@@ -6,8 +6,9 @@ stored under its path, which lets `load` read a checkpoint. The names of other a
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
@@ -156,3 +157,10 @@ def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """Return the arrays whose names start with `prefix/`, with that start removed."""
     start = f"{prefix}/"
     return {name[len(start) :]: x for name, x in arrays.items() if name.startswith(start)}
+
+
+def under_shard(
+    prefix: str, arrays: Mapping[str, Array], shard: int, shards: int
+) -> Iterator[dict[str, Array]]:
+    """Yield the saved states that one of `shards` takes over, however many were saved."""
+    return takewhile(bool, (under(f"{prefix}/{x}", arrays) for x in count(shard, shards)))

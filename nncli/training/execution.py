@@ -110,7 +110,10 @@ def choose_execution(
     if kept:
         engine = kept["engine"] if engine == "auto" and kept["engine"] != "xla" else engine
         threads = asked.threads or (kept["threads"] if engine == kept["engine"] else None)
-        shards = asked.shards or kept["shards"]
+        # Shards that only served workers would slow a GPU down, as it runs them in turn.
+        has_own_batches = plan.recipe.data and plan.recipe.data.rules == 1
+        loses_workers = xla and workloads and kept["shards"] == kept.get("workers")
+        shards = asked.shards or (1 if loses_workers and not has_own_batches else kept["shards"])
         asked = asked.model_copy(update={"threads": threads, "shards": shards})
 
     fitting = fitting_works(plan) if plan.model.is_sized else []

@@ -21,6 +21,7 @@ from nncli.storage.file_format import FORMAT
 from nncli.training.execution import ExecutionConfig
 from nncli.training.plan import Plan
 from nncli.training.resolved import resolved_settings
+from nncli.wording import counted
 
 _ABSENT = object()
 _ENGINE_KEYS = ("engine", "device", "precision")
@@ -75,7 +76,7 @@ def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetad
     """Raise an error for each change since the checkpoint, or return a notice for the user."""
     before = checkpoint["identity"]
     old, new = (_engine_of(x) for x in (before, now))
-    compared = _as_of(_on_engine_of(now, before) if old != new else now, checkpoint)
+    compared = _as_of(_on_engine_of(now, before), checkpoint)
     changes = _changes(compared, before, _moves_of_bases(plan, checkpoint))
     advice = "unless this run diverged, `load` can start from it"
     _refuse(plan, changes or [*_length_changes(plan, before, checkpoint["stage"])], advice)
@@ -85,6 +86,8 @@ def check_resumable(plan: Plan, now: StoredIdentity, checkpoint: CheckpointMetad
         notice += " and continues along the new schedule."
     if old != new:
         notice += f" It moves from {old} to {new}, which changes the rounding."
+    if (shards := _shards_of(now)) != _shards_of(before):
+        notice += f" It has {counted(shards, 'shard')} now, in place of {_shards_of(before)}."
     return notice
 
 
@@ -93,19 +96,27 @@ def _engine_of(identity: StoredIdentity) -> str:
     return f"`{name}`" + (f" ({device}, {precision})" if device else "")
 
 
+def _shards_of(identity: StoredIdentity) -> int:
+    return int(identity["settings"]["parallel"]["shards"])
+
+
 def _on_engine_of(now: StoredIdentity, before: StoredIdentity) -> StoredIdentity:
-    """Return `now` with the engine and the threads of `before`, as a run may change engines."""
+    """Return `now` with the engine of `before`, as a run may change engines.
+
+    Threads may change with it. So may shards to, on and from `xla`, which keeps no bits anyway.
+    """
+    kept = ["threads"] * (_engine_of(now) != _engine_of(before))
+    kept += ["shards"] * any(x["settings"]["engine"] == "xla" for x in (now, before))
     settings = {key: x for key, x in now["settings"].items() if key not in _ENGINE_KEYS}
     settings |= {key: x for key, x in before["settings"].items() if key in _ENGINE_KEYS}
-    threads = before["settings"]["parallel"]["threads"]
-    return {**now, "settings": settings | {"parallel": settings["parallel"] | {"threads": threads}}}
+    parallel = settings["parallel"] | {key: before["settings"]["parallel"][key] for key in kept}
+    return {**now, "settings": settings | {"parallel": parallel}}
 
 
 def check_same_search(plan: Plan, now: StoredIdentity, stored: Mapping[str, Any]) -> None:
     """Raise an error for each change since a search began, as its trials would not compare."""
     before = stored["identity"]
-    has_moved = _engine_of(now) != _engine_of(before)
-    changes = _changes(_as_of(_on_engine_of(now, before) if has_moved else now, stored), before)
+    changes = _changes(_as_of(_on_engine_of(now, before), stored), before)
     if not changes and now["lengths"] != before["lengths"]:
         text = f"`train` gives {_total_steps(now):,} steps, not {_total_steps(before):,}"
         changes = [_Change(["train"], text)]

@@ -9,7 +9,7 @@ from nncli.diagnostics import NncliError
 from nncli.ir.types import Array
 from nncli.model.estimators import as_arrays, from_arrays
 from nncli.runtime.runner import Runtime, split
-from nncli.storage.checkpoint import prefixed, under
+from nncli.storage.checkpoint import prefixed, under, under_shard
 from nncli.training.events import Callback, Notice
 from nncli.training.fitting.statistics import (
     StatisticsCollector,
@@ -94,9 +94,9 @@ class OnlineFitter:
 
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         for shard in range(self._shards)[self._group.rank :: self._group.size]:
-            if own := under(f"online/{shard}", state):
-                indices = range(len(self._tasks))
-                self._by_shard[shard] = [from_arrays(under(str(i), own)) for i in indices]
+            for own in under_shard("online", state, shard, self._shards):
+                saved = [from_arrays(under(str(i), own)) for i in range(len(self._tasks))]
+                self._by_shard[shard] = merge(self._tasks, self._by_shard.get(shard), saved)
 
     def _gather_shards(self) -> dict[int, TaskStatistics | None]:
         """Return the statistics of every rank's shards on rank 0, and none on the others."""

@@ -8,7 +8,7 @@ from itertools import accumulate, chain
 import numpy as np
 
 from nncli.ir.types import Array
-from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under
+from nncli.storage.checkpoint import METRICS_PREFIX, OPTIMIZER_PREFIX, prefixed, under, under_shard
 from nncli.training.steps.buckets import pieces
 from nncli.training.steps.graph import StepGraph
 from nncli.training.steps.protocol import StepSetup, TrainStep
@@ -47,7 +47,8 @@ class SingleStep(TrainStep):
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         self._load_optimizer_state(under(OPTIMIZER_PREFIX, state))
         for shard, metrics in self._metrics.items():
-            metrics.merge(under(f"{METRICS_PREFIX}/{shard}", state))
+            for saved in under_shard(METRICS_PREFIX, state, shard, self._shards):
+                metrics.merge(saved)
 
     def _gathered_optimizer_state(self) -> dict[str, Array]:
         raise NotImplementedError
