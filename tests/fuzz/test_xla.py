@@ -19,7 +19,8 @@ pytestmark = pytest.mark.extended
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(x, marks=pytest.mark.slow if x else ()) for x in range(MANY // 3)]
+    "seed",
+    [pytest.param(x, marks=() if x in (0, 2) else pytest.mark.slow) for x in range(MANY // 3)],
 )
 def test_recipes(project, seed):
     example = (UpdatesWriter if seed % 3 == 2 else Writer)(random.Random(seed)).example()
@@ -34,8 +35,10 @@ def test_recipes(project, seed):
     check_saved_model(example, run, TOLERANCES[example.recipe["dtype"]] / 10)
 
 
-@pytest.mark.slow
-def test_recipes_on_four_devices():
+@pytest.mark.parametrize("seed", ["[1]", pytest.param("", marks=pytest.mark.slow, id="all")])
+def test_recipes_on_four_devices(seed):
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "FUZZ_SEEDS": str(MANY // 2)}
     command = [sys.executable, "-m", "pytest", "-q", "-m", "extended or slow"]
-    subprocess.run([*command, f"{__file__}::test_recipes"], env=os.environ | flags, check=True)
+    subprocess.run(
+        [*command, f"{__file__}::test_recipes{seed}"], env=os.environ | flags, check=True
+    )

@@ -20,7 +20,7 @@ from tests.pretrained import test_greedy_tokens as greedy
 from tests.pretrained.test_greedy_tokens import drawn_from  # noqa: F401 (a fixture)
 
 jax = pytest.importorskip("jax")
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 RECIPE = """
 data:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from tests.oracles.stored import read_cases
 from tests.pretrained.models import ADAPTERS, adapter_paths, lora_recipe
 
 jax = pytest.importorskip("jax")
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 CASES = read_cases("training") | read_cases("updates")
@@ -70,6 +71,12 @@ VARIANTS = {
 }
 
 
+def slow_but(quick, *rest):
+    """Return the cases `quick`, and the `rest` marked as slow."""
+    others = (x if type(x) is tuple else (x,) for x in rest if x not in quick)
+    return [*quick, *(pytest.param(*x, marks=pytest.mark.slow) for x in others)]
+
+
 @pytest.fixture
 def recipe(project):
     random = np.random.default_rng(0)
@@ -101,19 +108,24 @@ def resumed(recipe, folder, *sets):
     return Trained(folder, summary, events)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", slow_but(["clip-scaled", "gan-every-clip-ema", "grad-nested"], *CASES)
+)
 def test_training_follows_pytorch(project, name):
     CASES[name].assert_followed_by(CASES[name].train(project, "engine=xla"))
 
 
-@pytest.mark.parametrize("shards", [1, 3])
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    ("name", "shards"),
+    slow_but([("stages", 1), ("all rows", 3)], *product(VARIANTS, [1, 3])),
+)
 def test_it_trains_as_the_reference_does(project, recipe, name, shards):
     sets = [*VARIANTS[name], f"parallel.shards={shards}"]
     expected = project.train(recipe, *sets, "engine=reference")
     assert_agree(project.train(recipe, *sets, "engine=xla"), expected)
 
 
+@pytest.mark.slow
 def test_a_large_table_gets_the_update_of_a_dense_gradient(project, recipe, monkeypatch):
     expected = project.train(recipe, "engine=reference", "parallel.shards=2")
     monkeypatch.setattr(graph, "_LARGE_TABLE", 1)
@@ -139,7 +151,9 @@ print(json.dumps(sorted(pieces)))
 
 @pytest.mark.parametrize(
     ("name", "shards"),
-    [("lazy table", 2), ("batch statistics", 1), ("totals", 2), ("all rows", 1), ("all rows", 2)],
+    slow_but(
+        [("batch statistics", 1)], ("lazy table", 2), ("totals", 2), *product(["all rows"], [1, 2])
+    ),
 )
 def test_four_devices_share_batches_that_four_does_not_divide(project, recipe, name, shards):
     sets = [*VARIANTS[name], f"parallel.shards={shards}"]
@@ -153,7 +167,7 @@ def test_four_devices_share_batches_that_four_does_not_divide(project, recipe, n
 
 
 @pytest.mark.parametrize("engines", [("xla", "numpy"), ("numpy", "xla")])
-@pytest.mark.parametrize("name", ["lazy table", "updates"])
+@pytest.mark.parametrize("name", slow_but(["lazy table"], "updates"))
 def test_a_run_resumes_on_another_engine_in_mid_epoch(project, recipe, name, engines):
     sets = [*VARIANTS[name], "parallel.shards=2"]
     begun = project.train(recipe, *sets, "train.steps=4", f"engine={engines[0]}")
@@ -163,7 +177,30 @@ def test_a_run_resumes_on_another_engine_in_mid_epoch(project, recipe, name, eng
     assert_agree(run, project.train(recipe, *sets, "engine=reference"))
 
 
-@pytest.mark.extended
+@pytest.mark.parametrize(("name", "before", "after"), slow_but([("online", 3, 2)], ("plain", 1, 4)))
+def test_a_resumed_run_may_have_other_shards(project, recipe, name, before, after):
+    """It stops in mid-epoch, so each shard has running metrics and statistics to pass on."""
+    sets = [*VARIANTS[name], "engine=xla"]
+    begun = project.train(recipe, *sets, "train.steps=4", f"parallel.shards={before}")
+    run = resumed(recipe, begun.folder, *sets, f"parallel.shards={after}")
+    assert any(f"{after} shards now" in x.text for x in run.events if type(x) is Notice)
+    assert resumed(recipe, begun.folder, *sets).summary["shards"] == after
+    expected = project.train(recipe, *sets, "engine=reference", f"parallel.shards={after}")
+    assert_agree(run, expected)
+
+
+def test_weights_come_to_the_host_only_when_it_reads_them(project, recipe, monkeypatch):
+    from nncli.training.steps.xla import step
+
+    sets, fetched, get = ["train={batch: all, steps: 20, evaluate_every: 10}"], [], jax.device_get
+    expected = project.train(recipe, *sets, "engine=numpy")
+    monkeypatch.setattr(jax, "device_get", lambda x: fetched.append(type(x)) or get(x))
+    monkeypatch.setattr(step, "_MOST_JOINED", 0)  # as for a large batch
+    assert_agree(project.train(recipe, *sets, "engine=xla"), expected)
+    assert fetched.count(dict) == 2  # for the evaluations, and not for the 20 epochs
+
+
+@pytest.mark.slow
 def test_a_resumed_run_stays_on_xla(project, recipe):
     begun = project.train(recipe, "train.steps=4", "engine=xla")
     run = resumed(recipe, begun.folder)
@@ -235,12 +272,14 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(project):
         np.testing.assert_array_equal(run.tensors["out.weight"], expected, strict=True)
 
 
+@pytest.mark.slow
 def test_adapters_on_a_mapped_base_match_peft(project):
     found = project.train(lora_recipe(project, "gpt2"), "engine=xla", "dtype=float64").tensors
     for path, tensor in adapter_paths(ADAPTERS["gpt2"].end, "gpt2").items():
         np.testing.assert_allclose(found[path], tensor, rtol=0, atol=1e-6, err_msg=path)
 
 
+@pytest.mark.slow
 def test_folds_and_trials_train_on_it(project, recipe):
     folds = ["data.valid=null", "data.split.folds=2", "train.steps=3"]
     run, expected = (project.train(recipe, *folds, f"engine={x}") for x in ("xla", "numpy"))
@@ -257,6 +296,7 @@ def test_folds_and_trials_train_on_it(project, recipe):
     assert found["best"]["score"] == pytest.approx(wanted["best"]["score"])
 
 
+@pytest.mark.slow
 def test_workers_may_share_a_run_without_steps(project):
     run = project.train(RECIPES / "slow-hierarchy.yaml", "engine=xla")
     assert (run.summary["engine"], run.summary["workers"]) == ("xla", 2)
@@ -264,6 +304,7 @@ def test_workers_may_share_a_run_without_steps(project):
     assert abs(np.corrcoef(found[:, 0], np.load(video)["phase"])[0, 1]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -282,6 +323,7 @@ def test_a_shipped_recipe_reaches_its_score(project, name):
         assert found[metric] == pytest.approx(expected[metric], abs=0.015)
 
 
+@pytest.mark.slow
 def test_rows_that_are_read_ahead_fill_padded_shards(project, recipe, small_blocks):
     expected = project.train(recipe, "engine=numpy", "parallel.shards=2")
     assert_agree(project.train(recipe, "engine=xla", "parallel.shards=2"), expected)
