@@ -182,7 +182,7 @@ def test_train_ignores_the_section(recipe, project):
 
 def test_a_missing_optuna_names_the_extra(recipe, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(NncliError, match=r"\[search\]"):
+    with pytest.raises(NncliError, match=r"the `search` extra.*pip install .optuna"):
         search(recipe)
 
 
