@@ -17,7 +17,8 @@ import numpy as np
 
 from nncli.diagnostics import NncliError
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, Kind, Notation, text_array
+from nncli.sources.columns.column import Column, text_array
+from nncli.sources.columns.opaque_column import OpaqueColumn
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
@@ -37,7 +38,7 @@ def from_base64(text: str) -> bytes:
 
 
 @dataclass(eq=False)
-class ImageColumn(Column):
+class ImageColumn(OpaqueColumn):
     """An `ImageColumn` has an image file in each row. Only an `image` field can read it."""
 
     row_shape: tuple[int, ...] = field(default=(), init=False)
@@ -78,16 +79,6 @@ class ImageColumn(Column):
 
     def cell(self, row: int, element: int) -> str:
         return self.paths[row]
-
-    def kind(self, rows: Array) -> NoReturn:
-        self._refuse()
-
-    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> NoReturn:
-        self._refuse()
-
-    @property
-    def labels(self) -> NoReturn:
-        self._refuse()
 
     def _refuse(self) -> NoReturn:
         raise NncliError(

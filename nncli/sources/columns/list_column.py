@@ -16,7 +16,8 @@ import numpy as np
 from nncli.diagnostics import NncliError
 from nncli.sources import large
 from nncli.sources.chunks import Array
-from nncli.sources.columns.column import Column, FileRows, Kind, Notation, RowOrigin
+from nncli.sources.columns.column import Column, FileRows, RowOrigin
+from nncli.sources.columns.opaque_column import OpaqueColumn
 
 
 class ListCell(list[Any]):
@@ -74,7 +75,7 @@ class ElementOrigin(RowOrigin):
         return self.rows.locate(int(self.row_of(np.array([row + self.first]))[0]))
 
 
-class ListColumn(Column):
+class ListColumn(OpaqueColumn):
     """A `ListColumn` has `lengths` of its `elements` in each row. A blank cell has none."""
 
     def __init__(self, elements: Column, lengths: Array, is_blank: Array) -> None:
@@ -118,16 +119,6 @@ class ListColumn(Column):
     def cell(self, row: int, element: int) -> str:
         index, inner = divmod(element, self.elements.width)
         return self.elements.cell(int(self.starts[row]) + index, inner)
-
-    def kind(self, rows: Array) -> NoReturn:
-        self._refuse()
-
-    def values(self, kind: Kind, rows: Array, trained: Notation | None = None) -> NoReturn:
-        self._refuse()
-
-    @property
-    def labels(self) -> NoReturn:
-        self._refuse()
 
     def _refuse(self) -> NoReturn:
         usual = int(self.lengths[int((~self.is_blank).argmax())])
